@@ -1,0 +1,1 @@
+"""cacheledger: whose cached state served whom, where it sat, and who pays."""

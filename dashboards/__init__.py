@@ -1,0 +1,1 @@
+"""Streamlit pages, which only draw what the reports return."""

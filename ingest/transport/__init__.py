@@ -1,0 +1,1 @@
+"""Carries records, as bytes, from engines to the consumer: a disk spool, and Kafka."""

@@ -1,0 +1,90 @@
+"""Real services for the tests: each starts on first use, on loopback, and stops with the run."""
+
+import shutil
+
+import pytest
+
+from tests.support import browser as browsers
+from tests.support import data, tiers
+from tests.support import kafka as brokers
+from tests.support import postgres as clusters
+
+
+def pytest_configure(config):
+    for tier in sorted(set(tiers.FIXTURE_TIERS.values())):
+        config.addinivalue_line("markers", f"{tier}: needs the real {tier}, and is skipped without it")
+
+
+def pytest_itemcollected(item):
+    for name in getattr(item, "fixturenames", ()):
+        if name in tiers.FIXTURE_TIERS:
+            item.add_marker(tiers.FIXTURE_TIERS[name])
+
+
+def pytest_terminal_summary(terminalreporter):
+    if tiers.skipped:
+        terminalreporter.section("tiers skipped", yellow=True)
+        for name, how_to_get in sorted(tiers.skipped.items()):
+            terminalreporter.line(f"{name}: {how_to_get}")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The run's cluster. A test that stops it starts it again."""
+    tiers.require("postgres", clusters.binaries(), clusters.HOW_TO_GET)
+    cluster = clusters.Postgres()
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.remove()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty database of this test's own."""
+    return postgres.create_database()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def database_url(request, tmp_path):
+    """Runs the test once on each database."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return f"sqlite:///{tmp_path / 'ledger.sqlite'}"
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The run's broker. A test that stops it starts it again."""
+    tiers.require("kafka", brokers.installed(), brokers.HOW_TO_GET)
+    broker = brokers.Kafka(tmp_path_factory.mktemp("kafka"))
+    broker.start()
+    yield broker
+    broker.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Playwright keeps an event loop running, which would break asyncio.run in other modules' tests.
+    tiers.require("browser", browsers.executable(), browsers.HOW_TO_GET)
+    with browsers.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport=browsers.VIEWPORT) as context:
+        yield context.new_page()
+
+
+@pytest.fixture(scope="session")
+def go():
+    """The path of the Go toolchain."""
+    tiers.require("go", shutil.which("go"), "put Go on the PATH (apt-get install golang-go)")
+    return shutil.which("go")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    return data.shared_data()

@@ -1,0 +1,1 @@
+"""Launchers and helpers that the tests share."""

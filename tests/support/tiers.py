@@ -1,0 +1,28 @@
+"""Tiers: tests that need something beyond Python. A missing one is skipped and named, never silent."""
+
+import os
+
+import pytest
+
+# A test that uses one of these fixtures, directly or not, gets the tier's mark.
+FIXTURE_TIERS = {
+    "kafka": "kafka",
+    "postgres": "postgres",
+    "browser": "browser",
+    "sglang": "sglang",
+    "sglang_python": "sglang",
+    "go": "go",
+}
+
+skipped: dict[str, str] = {}
+
+
+def require(name, present, how_to_get):
+    """Return if the tier is present. Otherwise skip, or fail under CACHELEDGER_REQUIRE_TIERS=1."""
+    if present:
+        return
+    message = f"the {name} tier is missing: {how_to_get}"
+    if os.environ.get("CACHELEDGER_REQUIRE_TIERS") == "1":
+        pytest.fail(message, pytrace=False)
+    skipped[name] = how_to_get
+    pytest.skip(message)

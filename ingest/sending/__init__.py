@@ -1,0 +1,1 @@
+"""The sending side: numbers events, batches them and writes them to the spool."""

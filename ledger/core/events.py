@@ -1,0 +1,242 @@
+"""What engines report. One set of types serves on the wire and in the log.
+
+On the wire, people and documents are keyed pseudonyms and `Hit.private` is in the clear. The fold
+swaps each pseudonym for its vault handle and seals `private`, so neither enters an entry.
+Events about a segment may go into either party's evidence pack. So they name a party by entity and
+opaque handle alone; projects and agents appear only on that party's own hit.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from ledger.core.scopes import Scope, Sensitivity
+from ledger.core.times import END_OF_TIME_MS
+
+MAX_SEGMENTS = 4096
+MAX_SUBJECTS = 64
+HEARTBEAT_MS = 5000
+
+Instant = Annotated[int, Meta(ge=0, lt=END_OF_TIME_MS)]
+Count = Annotated[int, Meta(ge=0, lt=2**40)]
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+
+SegmentType = Literal[
+    "template",
+    "system",
+    "tools",
+    "user",
+    "document",
+    "tool_input",
+    "tool_output",
+    "scratchpad",
+    "summary",
+    "output",
+    "media",
+]
+Tier = Literal["device", "host", "storage"]
+EvictionCause = Literal["pressure", "flush", "expiry", "purge", "restart"]
+Origin = Literal["engine", "trace", "generated", "provider"]
+
+
+class Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A value inside an event."""
+
+
+class Labels(Part, frozen=True):
+    """What is known of a segment. Scope and sensitivity are effective: narrowed by all before it."""
+
+    type: SegmentType
+    scope: Scope
+    sensitivity: Sensitivity
+    owner: Name | None = None
+    person: Name | None = None
+    """The user whose request carried the segment. A public segment names none."""
+    subjects: Annotated[tuple[Name, ...], Meta(max_length=MAX_SUBJECTS)] = ()
+    document: Name | None = None
+    ttl_s: Count | None = None
+
+    @property
+    def public(self) -> bool:
+        return self.scope == "public"
+
+
+class Segment(Part, frozen=True):
+    """A span of a prompt. A hit lists them in order, so each starts where the last ended."""
+
+    labels: Labels
+    tokens: Count
+    cached: Count = 0
+    fingerprint: Name | None = None
+    """Only a public segment's; the others' are in `Private`."""
+
+
+class Caller(Part, frozen=True):
+    """Who sent a request, by the word of a trusted party. With no entity it is unlabelled."""
+
+    entity: Name | None = None
+    project: Name | None = None
+    agent: Name | None = None
+    population: Name | None = None
+    person: Name | None = None
+
+
+class Private(Part, frozen=True):
+    """What could identify someone later. It is stored only under the keys of all whom the hit names."""
+
+    request_id: Name | None = None
+    trace_id: Name | None = None
+    conversation: Name | None = None
+    turn: Name | None = None
+    fingerprints: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    """Of each segment's own tokens, whatever came before them; None where the segment is public."""
+    versions: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    """Keyed digests of each segment's document version; empty where none has one."""
+    answer: Name | None = None
+    """The fingerprint of the output."""
+
+
+class Contract(Part, frozen=True):
+    """What an engine's cache is, read from the live engine."""
+
+    model: Name
+    page_size: Count = 1
+    capacity_tokens: Count | None = None
+    kv_bytes_per_token: Count | None = None
+    """Of the layers that keep every token."""
+    window_bytes_per_token: Count = 0
+    """Of the layers that keep only the last `window_tokens`."""
+    window_tokens: Count | None = None
+    tiers: tuple[Tier, ...] = ("device",)
+    reuse_key: dict[Name, Name] | None = None
+    """The engine's parts of the reuse key, such as weights and tokenizer, each as a name or digest."""
+    settings: dict[Name, Name] | None = None
+    """All else by name, such as KV dtype, eviction order and queue limits."""
+
+
+class BaseEvent(Struct, tag_field="kind", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    at: Instant
+    """The engine's clock, which sets the period."""
+
+
+class EngineStart(BaseEvent, tag="start"):
+    """The first event of a boot. It closes whatever the replica's earlier boots left resident."""
+
+    origin: Origin
+    mode: Literal["observe", "enforce"]
+    contract: Contract
+    route: Name | None = None
+    release: Name | None = None
+    heartbeat_ms: Count | None = None
+    """The longest that the engine stays quiet; None where it promises no heartbeat."""
+    warnings: Annotated[tuple[Name, ...], Meta(max_length=64)] = ()
+
+
+class Heartbeat(BaseEvent, tag="heartbeat"):
+    spool_bytes: Count = 0
+
+
+class EngineStop(BaseEvent, tag="stop"):
+    """The last event of a boot. Without one, the boot's tail is unknown."""
+
+
+class Loss(BaseEvent, tag="loss"):
+    """The engine's own count of what it could not report since `since`."""
+
+    since: Instant
+    count: Count
+    reason: Name
+
+
+class Hit(BaseEvent, tag="hit"):
+    """One request's look-up, reported when it ends and dated when it was admitted.
+
+    `prompt_tokens` includes the cached ones. The engine's tiers sum to `cached_tokens`, which is None
+    where it was not reported.
+    """
+
+    request: Name
+    """Opaque, and unique across engines: see `request_handle`."""
+    model: Name
+    caller: Caller
+    prompt_tokens: Count
+    cached_tokens: Count | None
+    cached_host: Count = 0
+    cached_storage: Count = 0
+    output_tokens: Count = 0
+    first_token_us: Count | None = None
+    samples: Count = 1
+    tool_calls: Count = 0
+    status: Literal["finished", "aborted"] = "finished"
+    endpoint: Name | None = None
+    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
+    segments: Annotated[tuple[Segment, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    reuse_key: dict[Name, Name] | None = None
+    """The request's own parts of the reuse key, such as adapter and tool set, as keyed digests."""
+    private: Private | None = None
+    sealed: bytes | None = None
+
+
+class Reuse(BaseEvent, tag="reuse"):
+    """Tokens `start` to `start + tokens` of a request's segment, served from cache.
+
+    The labels are the writer's. A request's reuses and exposures together sum to its cached tokens.
+    """
+
+    request: Name
+    segment: Count
+    start: Count
+    tokens: Count
+    labels: Labels
+    consumer: Name | None
+    writer: Name | None
+    """The request that computed the tokens, or None where that was not seen."""
+    writer_entity: Name | None = None
+    writer_segment: Count | None = None
+    written_at: Instant | None = None
+    tier: Tier = "device"
+
+
+class Exposure(Reuse, tag="exposure"):
+    """A reuse of a segment that is not public, or whose writer is unknown."""
+
+    consumer_person: Name | None = None
+    shared: Scope = "public"
+    """The narrowest scope that writer and consumer are known to share."""
+    possible: Scope | None = None
+    """The narrowest that they might share, where missing ids make that differ from `shared`."""
+    salts_differ: bool = False
+
+
+class Store(BaseEvent, tag="store"):
+    """Tokens of a segment enter a tier. The output's index is one past the prompt's last segment."""
+
+    writer: Name
+    segment: Count
+    start: Count
+    tokens: Count
+    labels: Labels
+    tier: Tier = "device"
+
+
+class Eviction(BaseEvent, tag="eviction"):
+    """Tokens that a store reported leave their tier."""
+
+    writer: Name
+    segment: Count
+    start: Count
+    tokens: Count
+    labels: Labels
+    cause: EvictionCause
+    written_at: Instant
+    tier: Tier = "device"
+    displaced_by: Name | None = None
+    """The entity whose request needed the room, where that is known."""
+
+
+Event = EngineStart | Heartbeat | EngineStop | Loss | Hit | Reuse | Exposure | Store | Eviction
+
+
+def request_handle(boot: str, number: int) -> str:
+    """The ledger's name for a boot's nth request. Handles sort in order of admission."""
+    return f"{boot}-{number:09x}"

@@ -1,0 +1,122 @@
+"""What a policy says. Field names are the TOML keys."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from datetime import date
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from ledger.core.events import Count, Name, SegmentType
+from ledger.core.scopes import DeclaredScope, Sensitivity
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A table of the policy file."""
+
+
+class SegmentRule(Table, frozen=True, kw_only=True):
+    """The labels of a type of segment, where the request does not say."""
+
+    scope: DeclaredScope | None = None
+    sensitivity: Sensitivity | None = None
+    ttl_s: Count | None = None
+
+
+class SensitivityRule(Table, frozen=True, kw_only=True):
+    """Ceilings that no label can lift."""
+
+    widest_scope: DeclaredScope | None = None
+    longest_ttl_s: Count | None = None
+
+
+class Jurisdiction(Table, frozen=True, kw_only=True):
+    name: Name | None = None
+
+
+class Project(Table, frozen=True, kw_only=True):
+    name: Name | None = None
+    segments: dict[SegmentType, SegmentRule] = {}
+
+
+class Entity(Table, frozen=True, kw_only=True):
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    projects: dict[Name, Project] = {}
+
+
+class Engine(Table, frozen=True, kw_only=True):
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    replicas: Annotated[int, Meta(ge=1, le=4096)] = 1
+
+
+class Permission(Table, frozen=True, kw_only=True):
+    """Lets data of the listed sensitivities go one way. Both dates are included, as days in UTC."""
+
+    id: Name
+    source: Name = field(name="from")
+    target: Name = field(name="to")
+    sensitivities: tuple[Sensitivity, ...]
+    valid_from: date = date.min
+    valid_until: date = date.max
+    basis: str | None = None
+
+
+class Policy(Table, frozen=True, kw_only=True):
+    """The default is the policy of a ledger that has none: it knows no place and permits nothing."""
+
+    format: Literal[1] = 1
+    preset: Literal["strict", "balanced"] = "balanced"
+    jurisdictions: dict[Name, Jurisdiction] = {}
+    entities: dict[Name, Entity] = {}
+    engines: dict[Name, Engine] = {}
+    transfers: tuple[Permission, ...] = ()
+    """Between jurisdictions."""
+    sharing: tuple[Permission, ...] = ()
+    """Between entities."""
+    segments: dict[SegmentType, SegmentRule] = {}
+    sensitivities: dict[Sensitivity, SensitivityRule] = {}
+
+    def entity_place(self, entity: str | None) -> str | None:
+        return self.entities[entity].jurisdiction if entity in self.entities else None
+
+    def engine_place(self, engine: str) -> str | None:
+        return self.engines[engine].jurisdiction if engine in self.engines else None
+
+
+def permission_for(
+    permissions: Iterable[Permission], source: str, target: str, sensitivity: Sensitivity, day: date
+) -> Permission | None:
+    for permission in permissions:
+        if (
+            (permission.source, permission.target) == (source, target)
+            and sensitivity in permission.sensitivities
+            and permission.valid_from <= day <= permission.valid_until
+        ):
+            return permission
+    return None
+
+
+class PolicyVersion(Struct, frozen=True):
+    version: int
+    effective: int
+    policy: Policy
+
+
+class PolicyHistory:
+    """At any instant, the version in force is the newest whose effective time has come."""
+
+    def __init__(self, versions: Iterable[PolicyVersion] = ()) -> None:
+        self.versions = sorted(versions, key=lambda each: each.version)
+        self._timeline = [PolicyVersion(0, -1, Policy())]
+        for each in self.versions:
+            self._timeline = [*(old for old in self._timeline if old.effective < each.effective), each]
+        self._starts = [each.effective for each in self._timeline]
+
+    def at(self, instant: int) -> PolicyVersion:
+        return self._timeline[max(bisect_right(self._starts, instant) - 1, 0)]
+
+    def next_change(self, instant: int) -> int | None:
+        following = bisect_right(self._starts, instant)
+        return self._starts[following] if following < len(self._starts) else None

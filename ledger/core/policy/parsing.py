@@ -1,0 +1,140 @@
+"""Reads a policy from TOML. Every refusal names the file, the place and the cause."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Collection
+from datetime import date, datetime
+from difflib import get_close_matches
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from ledger.core.errors import BadInput
+from ledger.core.policy.model import Policy
+from ledger.core.times import END_OF_TIME_MS, to_ms
+
+MAX_POLICY_BYTES = 512 * 1024
+
+
+def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
+    """The policy and the instant from which it is in force."""
+    try:
+        if len(text.encode()) > MAX_POLICY_BYTES:
+            raise BadInput(f"it is larger than the limit of {MAX_POLICY_BYTES} bytes")
+        document = _lower_keys(tomllib.loads(text), "")
+        effective = _effective(document.pop("effective", None))
+        policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
+        _check_references(policy)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError, BadInput) as error:
+        raise BadInput(f"{source}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{source}: its values are nested too deeply") from None
+    return policy, effective
+
+
+def _effective(value: object) -> int:
+    if value is None:
+        raise BadInput("effective: missing; say from when the policy holds, as in effective = 2026-01-01")
+    try:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        moment = None
+    if not isinstance(moment, date) or not 0 <= to_ms(moment) < END_OF_TIME_MS:
+        raise BadInput(f"effective: {value} is not a date since 1970; write it as 2026-01-01")
+    return to_ms(moment)
+
+
+def _tidy(value: Any, shape: inspect.Type, place: str) -> Any:
+    """Puts the policy's own words in lower case, and checks each value where its place is known.
+
+    msgspec's messages leave out the keys of tables, which is where a reader needs to look.
+    """
+    if isinstance(shape, inspect.UnionType):
+        shape = shape.types[0]  # TOML has no null, so the first arm of `X | None` is the only one.
+    if isinstance(shape, inspect.StructType | inspect.DictType) and not isinstance(value, dict):
+        raise BadInput(f"{place}: should be a table, written [{place}]")
+    if isinstance(shape, inspect.StructType):
+        fields = {each.encode_name: each for each in shape.fields}
+        table = _lower_keys(value, place)
+        for key in table:
+            _known(key, fields, _join(place, key), "a setting")
+        for key, each in fields.items():
+            if each.required and key not in table:
+                raise BadInput(f"{_join(place, key)}: missing")
+        return {key: _tidy(item, fields[key].type, _join(place, key)) for key, item in table.items()}
+    if isinstance(shape, inspect.DictType):
+        table = _lower_keys(value, place) if isinstance(shape.key_type, inspect.LiteralType) else value
+        return {
+            _tidy(key, shape.key_type, place): _tidy(item, shape.value_type, _join(place, key))
+            for key, item in table.items()
+        }
+    if isinstance(shape, inspect.VarTupleType):
+        items = value if isinstance(value, list) else [value]
+        return [_tidy(item, shape.item_type, f"{place}[{n}]") for n, item in enumerate(items, 1)]
+    if isinstance(shape, inspect.LiteralType):
+        word = value.strip().lower() if isinstance(value, str) else value
+        if word not in shape.values:
+            raise BadInput(f"{place}: {value!r} is not one of {', '.join(map(str, shape.values))}")
+        return word
+    return _scalar(value, shape, place)
+
+
+def _scalar(value: Any, shape: inspect.Type, place: str) -> Any:
+    if isinstance(shape, inspect.DateType):
+        try:
+            return msgspec.convert(value, date)
+        except msgspec.ValidationError:
+            raise BadInput(f"{place}: {value} is not a date; write it as 2026-01-31") from None
+    if isinstance(shape, inspect.IntType):
+        least = shape.ge or 0
+        most = shape.le or (shape.lt or 2**63) - 1
+        if type(value) is not int or not least <= value <= most:
+            raise BadInput(f"{place}: {value!r} is not a whole number from {least} to {most}")
+    if isinstance(shape, inspect.StrType):
+        most = shape.max_length or MAX_POLICY_BYTES
+        if not isinstance(value, str) or not (shape.min_length or 0) <= len(value) <= most:
+            raise BadInput(f"{place}: should be text in quotes, of 1 to {most} characters")
+    return value
+
+
+def _lower_keys(table: dict[str, Any], place: str) -> dict[str, Any]:
+    for key, times in Counter(key.lower() for key in table).items():
+        if times > 1:
+            raise BadInput(f"{_join(place, key)}: given twice, in different letter case")
+    return {key.lower(): item for key, item in table.items()}
+
+
+def _join(place: str, key: str) -> str:
+    return f"{place}.{key}" if place else key
+
+
+def _known(name: str | None, names: Collection[str], place: str, what: str) -> None:
+    if name is None or name in names:
+        return
+    by_lower = {each.lower(): each for each in names}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    hint = f"; did you mean {by_lower[close[0]]!r}?" if close else ""
+    raise BadInput(f"{place}: {name!r} is not {what}{hint}")
+
+
+def _check_references(policy: Policy) -> None:
+    a_place = "listed under [jurisdictions]"
+    for name, entity in policy.entities.items():
+        _known(entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_place)
+    for name, engine in policy.engines.items():
+        _known(engine.jurisdiction, policy.jurisdictions, f"engines.{name}.jurisdiction", a_place)
+    ids: set[str] = set()
+    for table, permissions, names, what in (
+        ("transfers", policy.transfers, policy.jurisdictions.keys(), a_place),
+        ("sharing", policy.sharing, policy.entities.keys(), "listed under [entities]"),
+    ):
+        for number, permission in enumerate(permissions, 1):
+            place = f"{table}[{number}]"
+            _known(permission.source, names, f"{place}.from", what)
+            _known(permission.target, names, f"{place}.to", what)
+            if permission.valid_until < permission.valid_from:
+                raise BadInput(f"{place}.valid_until: it is before valid_from")
+            if permission.id in ids:
+                raise BadInput(f"{place}.id: {permission.id!r} is used twice")
+            ids.add(permission.id)

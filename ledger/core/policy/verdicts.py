@@ -1,0 +1,152 @@
+"""What a policy makes of an event. A verdict rests on that event alone, never on order of arrival."""
+
+from datetime import date
+from typing import Literal
+
+from ledger.core.events import Part
+from ledger.core.policy.labelling import widest_scope
+from ledger.core.policy.model import Policy, permission_for
+from ledger.core.scopes import Scope, Sensitivity, admits, narrow
+
+Code = Literal[
+    "out_of_scope",
+    "cross_entity",
+    "salt_ignored",
+    "residency_stored",
+    "residency_served",
+    "residency_consumer",
+    "writer_unknown",
+    "unlabelled",
+    "count_mismatch",
+]
+Certainty = Literal["violation", "unknown"]
+
+EXPLANATIONS: dict[tuple[Code, Certainty], str] = {
+    ("out_of_scope", "violation"): "Cached state served a request outside the segment's scope.",
+    ("out_of_scope", "unknown"): "An id that the segment's scope needs was missing from one of the requests.",
+    ("cross_entity", "violation"): "Cached state served another entity, with no permission to share it.",
+    ("cross_entity", "unknown"): "The entity of the owner or of the consumer is not known.",
+    ("salt_ignored", "violation"): "Two requests with different cache salts shared cached state.",
+    (
+        "residency_stored",
+        "violation",
+    ): "State was stored in a jurisdiction that its owner may not send it to.",
+    ("residency_stored", "unknown"): "State was stored, and the owner's or the engine's place is not known.",
+    (
+        "residency_served",
+        "violation",
+    ): "State was served in a jurisdiction that its owner may not send it to.",
+    ("residency_served", "unknown"): "State was served, and the owner's or the engine's place is not known.",
+    ("residency_consumer", "violation"): "State served a consumer in a jurisdiction that is not permitted.",
+    ("residency_consumer", "unknown"): "State served another entity, and the place of one is not known.",
+    ("writer_unknown", "unknown"): "Cached state was served, and the request that computed it was not seen.",
+    ("unlabelled", "unknown"): "A request came with no valid context, so nobody is known to own it.",
+    ("count_mismatch", "unknown"): "The engine's token counts for this request contradict each other.",
+}
+
+
+class Finding(Part, frozen=True):
+    code: Code
+    certainty: Certainty
+    outcome: Literal["detected", "prevented"] = "detected"
+
+
+class Transfer(Part, frozen=True):
+    """Data left its owner's jurisdiction, under the named permission or under none."""
+
+    leg: Literal["engine", "consumer"]
+    source: str
+    target: str
+    permission: str | None = None
+
+
+class Verdict(Part, frozen=True):
+    findings: tuple[Finding, ...] = ()
+    owner_place: str | None = None
+    engine_place: str | None = None
+    consumer_place: str | None = None
+    transfers: tuple[Transfer, ...] = ()
+    sharing: tuple[str, ...] = ()
+    """The permissions between entities that were relied on."""
+
+
+def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
+    findings = () if labelled else (Finding("unlabelled", "unknown"),)
+    if not counts_agree:
+        findings += (Finding("count_mismatch", "unknown"),)
+    return Verdict(findings) if findings else None
+
+
+def judge_store(
+    policy: Policy, day: date, engine: str, owner: str | None, sensitivity: Sensitivity
+) -> Verdict | None:
+    """Public data may sit anywhere, and needs no verdict."""
+    if sensitivity == "public":
+        return None
+    owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)
+    findings, transfers = _residency(policy, day, sensitivity, owner_place, engine_place, "residency_stored")
+    return Verdict(findings, owner_place, engine_place, transfers=transfers)
+
+
+def judge_exposure(
+    policy: Policy,
+    day: date,
+    engine: str,
+    owner: str | None,
+    sensitivity: Sensitivity,
+    scope: Scope,
+    writer_known: bool,
+    writer_entity: str | None,
+    consumer: str | None,
+    shared: Scope,
+    possible: Scope,
+    salts_differ: bool,
+) -> Verdict:
+    owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)
+    consumer_place = policy.entity_place(consumer)
+    if not writer_known:
+        return Verdict((Finding("writer_unknown", "unknown"),), None, engine_place, consumer_place)
+
+    scope = narrow(scope, widest_scope(policy, sensitivity))
+    findings: tuple[Finding, ...] = ()
+    sharing: tuple[str, ...] = ()
+    if owner is None or writer_entity is None or consumer is None:
+        findings = (
+            Finding("out_of_scope", "violation") if scope == "none" else Finding("cross_entity", "unknown"),
+        )
+    else:
+        # The state holds the owner's data, and a hit on it also tells what the writer sent.
+        givers = sorted({owner, writer_entity} - {consumer})
+        permissions = [permission_for(policy.sharing, each, consumer, sensitivity, day) for each in givers]
+        sharing = tuple(each.id for each in permissions if each)
+        if len(sharing) < len(givers):
+            findings = (Finding("cross_entity", "violation"),)
+        elif not admits(scope, narrow(shared, "entity")):
+            certain = not admits(scope, narrow(possible, "entity"))
+            findings = (Finding("out_of_scope", "violation" if certain else "unknown"),)
+    if salts_differ:
+        findings += (Finding("salt_ignored", "violation"),)
+
+    transfers: tuple[Transfer, ...] = ()
+    if sensitivity != "public":
+        legs: list[tuple[str | None, Code]] = [(engine_place, "residency_served")]
+        if consumer != owner:
+            legs.append((consumer_place, "residency_consumer"))
+        for place, code in legs:
+            found, moved = _residency(policy, day, sensitivity, owner_place, place, code)
+            findings += found
+            transfers += moved
+    return Verdict(findings, owner_place, engine_place, consumer_place, transfers, sharing)
+
+
+def _residency(
+    policy: Policy, day: date, sensitivity: Sensitivity, source: str | None, target: str | None, code: Code
+) -> tuple[tuple[Finding, ...], tuple[Transfer, ...]]:
+    if source is None or target is None:
+        return (Finding(code, "unknown"),), ()
+    if source == target:
+        return (), ()
+    permission = permission_for(policy.transfers, source, target, sensitivity, day)
+    leg: Literal["engine", "consumer"] = "consumer" if code == "residency_consumer" else "engine"
+    transfer = Transfer(leg, source, target, permission.id if permission else None)
+    return (() if permission else (Finding(code, "violation"),)), (transfer,)

@@ -1,0 +1,117 @@
+"""The home folder: the keys, the spool, the projections and, unless a URL says otherwise, the database.
+
+This module loads no database library, so that an engine on the same host can use it.
+"""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from ledger.core.errors import BadInput
+from ledger.core.keys import EngineKeys, Key, Purpose, batch_key
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+    database_url: str | None = None
+    kafka_url: str | None = None
+
+    @classmethod
+    def from_environment(cls, folder: Path | None = None) -> "Home":
+        folder = folder or Path(os.environ.get("CACHELEDGER_HOME") or Path.home() / ".cacheledger")
+        urls = (os.environ.get(f"CACHELEDGER_{name}_URL") or None for name in ("DATABASE", "KAFKA"))
+        return cls(folder.expanduser().absolute(), *urls)
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{self.folder / 'ledger.db'}"
+
+    @property
+    def spool(self) -> Path:
+        return self.folder / "spool"
+
+    @property
+    def projections(self) -> Path:
+        return self.folder / "projections"
+
+    def make(self) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot use {self.folder} as the home folder: {error.strerror}") from None
+
+    def key_file(self, purpose: Purpose) -> Path:
+        return self.folder / "keys" / f"{purpose}.json"
+
+    def keys(self, purpose: Purpose) -> list[Key]:
+        """Every key of a purpose, the current one last. The first is made on first use."""
+        if not self.key_file(purpose).exists():
+            self._add_key(purpose, only_first=True)
+        return read_keys(self.key_file(purpose))
+
+    def key(self, purpose: Purpose) -> Key:
+        return self.keys(purpose)[-1]
+
+    def rotate(self, purpose: Purpose) -> Key:
+        """Makes a new current key. Earlier ones stay, to read and verify what they made."""
+        self._add_key(purpose, only_first=False)
+        return self.key(purpose)
+
+    def engine_keys(self, engine: str) -> EngineKeys:
+        return EngineKeys(
+            engine,
+            batch_key(self.key("batch"), engine),
+            self.key("pseudonym"),
+            self.key("fingerprint"),
+            self.key("fork"),
+            {key.name: key.public() for key in self.keys("context")},
+            {key.name: key.public() for key in self.keys("control")},
+        )
+
+    def _add_key(self, purpose: Purpose, *, only_first: bool) -> None:
+        path = self.key_file(purpose)
+        self.make()
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(path.parent / ".lock"):
+            keys = read_keys(path) if path.exists() else []
+            if not (keys and only_first):
+                new = Key(secrets.token_hex(3), secrets.token_bytes(32))
+                write_private(path, msgspec.json.encode([*keys, new]))
+
+
+def read_keys(path: Path) -> list[Key]:
+    try:
+        keys = msgspec.json.decode(path.read_bytes(), type=list[Key])
+    except OSError as error:
+        raise BadInput(f"cannot read the key file {path}: {error.strerror}") from None
+    except msgspec.DecodeError:
+        keys = []
+    if not keys or any(len(key.secret) != 32 for key in keys):
+        raise BadInput(f"{path} is not a cacheledger key file")
+    return keys
+
+
+def read_engine_keys(path: Path) -> EngineKeys:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=EngineKeys)
+    except OSError as error:
+        raise BadInput(f"cannot read the engine's key file {path}: {error.strerror}") from None
+    except msgspec.DecodeError:
+        raise BadInput(
+            f"{path} is not an engine's key file; make one with `cacheledger keys engine`"
+        ) from None
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces the file whole and durably, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,98 @@
+"""Which request computed each position of the engine's tree, and in which tiers it sits."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ingest.tracking.request import Request
+from ingest.tracking.tree import CacheKey, Ints, Node, Tree, common_length
+from ledger.core.events import Tier
+
+
+class Copy(NamedTuple):
+    writer: Request
+    written_at: int
+
+
+Run: TypeAlias = Node[dict[Tier, Copy]]
+"""Positions with one history. A run with no copy only leads to its children."""
+
+
+class Mirror:
+    """Its size follows the cache's: a run goes when no tier holds it or anything below it.
+
+    Only each run's first and last page are indexed, since a page is often one token. That finds all
+    that an engine reports: it evicts from the leaves up and copies from the root down.
+    """
+
+    def __init__(self, page_size: int) -> None:
+        self.tree: Tree[dict[Tier, Copy]] = Tree(page_size, {}, dict.copy)
+        self._by_page: dict[int, list[Run]] = {}
+
+    def cover(self, key: CacheKey, start: int, pages: Ints) -> list[Run]:
+        """The runs that are exactly these pages of the key, made where they are missing."""
+        size = self.tree.page_size
+        end = start + len(pages) * size
+        path, reached = self.tree.match(key, end)
+        if path and reached < path[-1].end:
+            path[-1] = self._split(path[-1], reached)
+        if reached < end:
+            path.append(self.tree.grow(path[-1] if path else self.tree.root, key, end, {}))
+        runs = [run for run in path if run.end > start]
+        if runs[0].start < start:
+            self._split(runs[0], start)
+        for run in runs:
+            self._unindex(run)
+            run.pages = pages[(run.start - start) // size : (run.end - start) // size]
+            self._index(run)
+        return runs
+
+    def find(self, pages: Sequence[int], tier: Tier | None) -> Iterator[Run]:
+        """The runs that are exactly the known ones of these pages, and are in `tier` if one is given."""
+        names, size = array("q", pages), self.tree.page_size
+        done = 0
+        for at, name in enumerate(names):
+            if at < done or name not in self._by_page:
+                continue
+            holders = [run for run in self._by_page[name] if tier is None or tier in run.value]
+            if not holders:
+                continue
+            run = min(holders, key=lambda each: bool(each.children))
+            if run.pages[0] == name:
+                count = common_length(run.pages, names[at : at + len(run.pages)])
+                done = at + count
+                if count < len(run.pages):
+                    run = self._split(run, run.start + count * size)
+            else:
+                count = common_length(
+                    run.pages[::-1], names[max(done, at + 1 - len(run.pages)) : at + 1][::-1]
+                )
+                done = at + 1
+                self._split(run, run.end - count * size)
+            yield run
+
+    def prune(self, run: Run) -> None:
+        while run.parent is not None and not run.value and not run.children:
+            self._unindex(run)
+            run = self.tree.remove(run)
+
+    def _split(self, run: Run, position: int) -> Run:
+        self._unindex(run)
+        upper = self.tree.split(run, position)
+        self._index(upper)
+        self._index(run)
+        return upper
+
+    def _index(self, run: Run) -> None:
+        for name in _outer_pages(run):
+            self._by_page.setdefault(name, []).append(run)
+
+    def _unindex(self, run: Run) -> None:
+        for name in _outer_pages(run):
+            self._by_page[name].remove(run)
+            if not self._by_page[name]:
+                del self._by_page[name]
+
+
+def _outer_pages(run: Run) -> set[int]:
+    return {run.pages[0], run.pages[-1]} if run.pages else set()

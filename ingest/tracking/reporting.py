@@ -1,0 +1,113 @@
+"""Turns ranges of tokens into events, one for each segment that a range touches."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ingest.tracking.mirror import Copy
+from ingest.tracking.request import Piece, Request
+from ingest.tracking.tree import CacheKey, Ints
+from ledger.core.events import Exposure, Reuse, Segment, Tier
+from ledger.core.keys import Key, fingerprint
+from ledger.core.scopes import narrow, relate
+
+
+class Extent(NamedTuple):
+    """Tokens `start` to `end` of a key, in one tier. Without a copy, their writer is unknown."""
+
+    start: int
+    end: int
+    tier: Tier
+    copy: Copy | None
+
+
+def merged(extents: Iterable[Extent]) -> list[Extent]:
+    """Joins each extent to the one before it, where it continues that one."""
+    joined: list[Extent] = []
+    for extent in extents:
+        if joined and joined[-1].end == extent.start and joined[-1][2:] == extent[2:]:
+            joined[-1] = joined[-1]._replace(end=extent.end)
+        elif extent.start < extent.end:
+            joined.append(extent)
+    return joined
+
+
+def reuses(consumer: Request, extent: Extent, at: int) -> Iterator[Reuse]:
+    """Cut wherever the consumer's or the writer's segment changes."""
+    for own in consumer.pieces(extent.start, extent.end):
+        if extent.copy is None:
+            yield _unexplained(consumer, own, extent.tier, at)
+            continue
+        writer, written_at = extent.copy
+        first, start = consumer.starts[own.segment] + own.start, own.start
+        for written in writer.pieces(first, first + own.tokens):
+            common = (
+                at,
+                consumer.handle,
+                own.segment,
+                start,
+                written.tokens,
+                written.labels,
+                consumer.labelled.caller.entity,
+                writer.handle,
+                writer.labelled.caller.entity,
+                written.segment,
+                written_at,
+                extent.tier,
+            )
+            start += written.tokens
+            if written.labels.public:
+                yield Reuse(*common)
+                continue
+            shared, possible = relate(writer.labelled.identity, consumer.labelled.identity)
+            yield Exposure(
+                *common,
+                consumer_person=consumer.labelled.caller.person,
+                shared=shared,
+                possible=None if possible == shared else possible,
+                salts_differ=writer.salt != consumer.salt,
+            )
+
+
+def _unexplained(consumer: Request, own: Piece, tier: Tier, at: int) -> Exposure:
+    """The text is the same as the consumer's, so its labels describe it. Whose it was is not known."""
+    labels = replace(own.labels, scope=narrow(own.labels.scope, "entity"), owner=None, person=None)
+    caller = consumer.labelled.caller
+    return Exposure(
+        at,
+        consumer.handle,
+        own.segment,
+        own.start,
+        own.tokens,
+        labels,
+        caller.entity,
+        None,
+        tier=tier,
+        consumer_person=caller.person,
+    )
+
+
+def segment_fingerprints(secret: Key, request: Request, key: CacheKey, tokens: Ints) -> list[str]:
+    """Of each segment's own tokens or, in a trace, of the blocks that it touches."""
+    found = []
+    for start, end in zip(request.starts, request.starts[1:], strict=False):
+        if key.offsets is not None:
+            start, end = bisect_right(key.offsets, start) - 1, bisect_left(key.offsets, end)
+        found.append(fingerprint(secret, tokens[start:end].tobytes()))
+    return found
+
+
+def hit_segments(request: Request) -> tuple[Segment, ...]:
+    cached = sum(request.cached or ())
+    return tuple(
+        Segment(labels, tokens, min(max(cached - start, 0), tokens), mark if labels.public else None)
+        for labels, tokens, start, mark in zip(
+            request.labelled.segments,
+            request.lengths,
+            request.starts,
+            request.fingerprints or [None] * len(request.lengths),
+            strict=False,
+        )
+    )

@@ -55,3 +55,10 @@ class Source(Protocol):
         """Make the next poll claim every source again, and resume from the stored positions."""
 
     def close(self) -> None: ...
+
+
+def oversized(record: Record) -> str | None:
+    """Why no transport would carry this record, or None if all do."""
+    if len(record.data) > MAX_RECORD_BYTES:
+        return f"oversized record: {len(record.data)} bytes of data, and the limit is {MAX_RECORD_BYTES}"
+    return None

@@ -1,0 +1,56 @@
+# `make demo` and `make test` need only Python 3.11+ and make. Each makes .venv if it is missing.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: help demo test lint bench kafka-install sglang-install sglang-demo constraints
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/.installed ## run a generated scenario and serve the dashboards
+	CACHELEDGER_HOME=.demo $(BIN)/cacheledger demo $(ARGS)
+
+test: $(VENV)/.installed-dev ## run the tests, and name any tier that was skipped; ARGS go to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev ## check style, types and import directions
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev ## run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+kafka-install: ## fetch an Apache Kafka broker for the tests (needs Java 17+ and Maven)
+	mkdir -p "$(CACHE)"
+	rm -rf "$(CACHE)/kafka.new"
+	mvn --batch-mode --quiet --file tests/support/kafka-pom.xml dependency:copy-dependencies \
+		-DincludeScope=runtime -DoutputDirectory="$(CACHE)/kafka.new"
+	rm -rf "$(CACHE)/kafka"
+	mv "$(CACHE)/kafka.new" "$(CACHE)/kafka"
+
+sglang-install: ## install SGLang for the CPU, in an environment of its own
+	scripts/sglang-cpu-install
+
+sglang-demo: sglang-install $(VENV)/.installed-dev ## serve two tenants from a real SGLang with the plugin
+	$(BIN)/python examples/sglang_cpu.py $(ARGS)
+
+constraints: ## pin the newest versions that fit pyproject.toml, for every supported Python (needs uv)
+	uv pip compile pyproject.toml --quiet --extra dev --universal --python-version 3.11 --upgrade \
+		--no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "set PYTHON to Python 3.11+")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[dev]'
+	touch $@ $(VENV)/.installed

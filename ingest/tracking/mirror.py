@@ -50,24 +50,25 @@ class Mirror:
     def find(self, pages: Sequence[int], tier: Tier | None) -> Iterator[Run]:
         """The runs that are exactly the known ones of these pages, and are in `tier` if one is given."""
         names, size = array("q", pages), self.tree.page_size
-        done = 0
-        for at, name in enumerate(names):
-            if at < done or name not in self._by_page:
-                continue
-            holders = [run for run in self._by_page[name] if tier is None or tier in run.value]
+        at = done = 0
+        while at < len(names):
+            name = names[at]
+            known = self._by_page.get(name)
+            holders = known and [run for run in known if tier is None or tier in run.value]
             if not holders:
+                at += 1
                 continue
             run = min(holders, key=lambda each: bool(each.children))
             if run.pages[0] == name:
                 count = common_length(run.pages, names[at : at + len(run.pages)])
-                done = at + count
+                at = done = at + count
                 if count < len(run.pages):
                     run = self._split(run, run.start + count * size)
             else:
                 count = common_length(
                     run.pages[::-1], names[max(done, at + 1 - len(run.pages)) : at + 1][::-1]
                 )
-                done = at + 1
+                at = done = at + 1
                 self._split(run, run.end - count * size)
             yield run
 

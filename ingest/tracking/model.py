@@ -1,0 +1,114 @@
+"""A model of SGLang's prefix cache, serving one request at a time and telling a tracker what it does."""
+
+from array import array
+from bisect import bisect_right
+from collections import OrderedDict
+
+from ingest.tracking.request import Cached, Request
+from ingest.tracking.tracker import Tracker
+from ingest.tracking.tree import CacheKey, Ints, Node, Tree
+
+
+class CacheModel:
+    """Evicts whole leaves, least recently used first. A match or an insert that ends inside a node splits it.
+
+    A parent is always touched after its children, so the oldest node is a leaf.
+    """
+
+    def __init__(
+        self,
+        tracker: Tracker,
+        capacity_tokens: int | None = None,
+        *,
+        last_token_rule: bool = True,
+        stores_output: bool = True,
+    ) -> None:
+        """With `last_token_rule`, a full repeat computes its last token again. Pages are the tracker's."""
+        self.resident_tokens = 0
+        self._tracker = tracker
+        self._capacity = capacity_tokens
+        self._last_token_rule = last_token_rule
+        self._stores_output = stores_output
+        self._tree: Tree[None] = Tree(tracker.page_size, None, lambda value: value)
+        self._oldest_first: OrderedDict[Node[None], None] = OrderedDict()
+        self._pages_named = 0
+
+    def serve(
+        self,
+        request: Request,
+        key: CacheKey,
+        at: int,
+        output: "Ints | None" = None,
+        tokens: "Ints | None" = None,
+    ) -> int:
+        """Admits the request, stores what it computes and returns its cached tokens. The caller finishes it.
+
+        Only a key of tokens can store `output`, whose last token is never fed back and so has no state.
+        Of a request larger than the cache, as much is stored as fits.
+        """
+        held = self._touch(key, max(len(key.elements) - self._last_token_rule, 0))
+        cached = key.token_at(held.end)
+        self._tracker.admit(request, key, Cached(cached), at, tokens)
+        held = self._compute(request, key, held, at)
+        if output and len(output) > 1 and self._stores_output and key.offsets is None:
+            self._compute(request, key._replace(elements=key.elements + output[:-1]), held, at)
+        return cached
+
+    def flush(self, at: int) -> None:
+        self._tree.root.children.clear()
+        self._oldest_first.clear()
+        self.resident_tokens = 0
+        self._tracker.flush(at)
+
+    def _compute(self, request: Request, key: CacheKey, held: Node[None], at: int) -> Node[None]:
+        """Makes room for all of the key past `held`, then stores the whole pages that the tree lacks."""
+        size, end = self._tree.page_size, len(key.elements)
+        if self._capacity is not None:
+            fits = self._capacity if key.offsets is None else bisect_right(key.offsets, self._capacity) - 1
+            end = min(end, fits // size * size)
+            allocated = -(-end // size) * size if key.offsets is None else key.offsets[end]
+            self._evict_down_to(self._capacity - (allocated - key.token_at(held.end)), held, request, at)
+        end = end // size * size
+        parent = self._touch(key, end)
+        if parent.end >= end:
+            return parent
+        leaf = self._tree.grow(parent, key, end, None)
+        first_page, self._pages_named = self._pages_named, self._pages_named + (end - leaf.start) // size
+        leaf.pages = array("q", range(first_page, self._pages_named))
+        self.resident_tokens += _tokens(leaf)
+        self._refresh(leaf)
+        self._tracker.store(request, key, leaf.start, leaf.pages, at)
+        return leaf
+
+    def _touch(self, key: CacheKey, limit: int) -> Node[None]:
+        """The node at which the match ends. The unmatched half of a split node counts as used too."""
+        path, reached = self._tree.match(key, limit)
+        if not path:
+            return self._tree.root
+        last = self._tree.split(path[-1], reached) if reached < path[-1].end else path[-1]
+        self._refresh(path[-1])
+        return last
+
+    def _refresh(self, node: Node[None]) -> None:
+        while node.parent is not None:
+            self._oldest_first[node] = None
+            self._oldest_first.move_to_end(node)
+            node = node.parent
+
+    def _evict_down_to(self, tokens: int, held: Node[None], request: Request, at: int) -> None:
+        pages = array("q")
+        while self.resident_tokens > tokens and self._oldest_first:
+            leaf = next(iter(self._oldest_first))
+            if leaf is held:
+                break
+            del self._oldest_first[leaf]
+            self._tree.remove(leaf)
+            self.resident_tokens -= _tokens(leaf)
+            pages += leaf.pages
+        if pages:
+            self._tracker.evict(pages, at, displaced_by=request.labelled.caller.entity)
+
+
+def _tokens(node: Node[None]) -> int:
+    start, end = node.token_range()
+    return end - start

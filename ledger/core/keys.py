@@ -8,9 +8,7 @@ import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Struct
 
-Purpose = Literal[
-    "checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork", "tombstone"
-]
+Purpose = Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"]
 Named = Literal["person", "document", "conversation", "turn", "version"]
 
 

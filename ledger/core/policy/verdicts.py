@@ -71,7 +71,7 @@ class Verdict(Part, frozen=True):
 
 
 def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
-    findings = () if labelled else (Finding("unlabelled", "unknown"),)
+    findings: tuple[Finding, ...] = () if labelled else (Finding("unlabelled", "unknown"),)
     if not counts_agree:
         findings += (Finding("count_mismatch", "unknown"),)
     return Verdict(findings) if findings else None

@@ -1,0 +1,1 @@
+"""Merkle trees (RFC 6962) and signed checkpoints (C2SP). A verifier here needs no store."""

@@ -1,0 +1,96 @@
+"""Signed checkpoints and proofs as text: C2SP signed-note, tlog-checkpoint and tlog-proof."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.keys import Key
+from ledger.core.proofs.tree import HASH_BYTES
+
+MAX_NOTE_BYTES = 64 * 1024
+_ED25519 = b"\x01"
+
+
+class Verifier(NamedTuple):
+    name: str
+    public: bytes
+
+    @property
+    def id(self) -> bytes:
+        return sha256(self.name.encode() + b"\n" + _ED25519 + self.public).digest()[:4]
+
+    def __str__(self) -> str:
+        return f"{self.name}+{self.id.hex()}+{_text(_ED25519 + self.public)}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Verifier":
+        match = re.fullmatch(r"([^\s+]+)\+([0-9a-f]{8})\+(A[A-Za-z0-9+/]{43})", text.strip())
+        verifier = cls(match[1], b64decode(match[3])[1:]) if match else None
+        if verifier is None or str(verifier) != text.strip():
+            raise BadInput("that is not a verifier key; `cacheledger key` prints one")
+        return verifier
+
+
+class Checkpoint(NamedTuple):
+    origin: str
+    """The ledger's name, a slash and the log's name."""
+    size: int
+    root: bytes
+
+    @property
+    def log(self) -> str:
+        return self.origin.rpartition("/")[2]
+
+
+def sign_checkpoint(checkpoint: Checkpoint, name: str, key: Key) -> str:
+    body = f"{checkpoint.origin}\n{checkpoint.size}\n{_text(checkpoint.root)}\n"
+    signature = Verifier(name, key.public()).id + key.signer().sign(body.encode())
+    return f"{body}\n\N{EM DASH} {name} {_text(signature)}\n"
+
+
+def open_checkpoint(note: str, verifiers: Iterable[Verifier]) -> Checkpoint:
+    """Needs a good signature by one of the verifiers and no bad one. Others' signatures are passed over."""
+    text, _, signatures = note.rpartition("\n\n")
+    try:
+        body = f"{text}\n".encode()
+        origin, size, root = text.split("\n")[:3]
+        checkpoint = Checkpoint(origin, int(size), b64decode(root, validate=True))
+        lines = [line.split(" ") for line in signatures.removesuffix("\n").split("\n")]
+        signed = [(dash, name, b64decode(signature, validate=True)) for dash, name, signature in lines]
+        well_formed = (
+            len(note) <= MAX_NOTE_BYTES
+            and size == str(abs(checkpoint.size))
+            and len(checkpoint.root) == HASH_BYTES
+            and all(dash == "\N{EM DASH}" for dash, _, _ in signed)
+        )
+    except ValueError:
+        well_formed = False
+    if not well_formed:
+        raise CheckFailed("the checkpoint is not a well-formed signed note")
+    known = {(each.name, each.id): each.public for each in verifiers}
+    ours = [(known[name, each[:4]], each[4:]) for _, name, each in signed if (name, each[:4]) in known]
+    if not ours:
+        raise CheckFailed(f"the checkpoint of {checkpoint.size} entries is not signed by a trusted key")
+    try:
+        for public, signature in ours:
+            Ed25519PublicKey.from_public_bytes(public).verify(signature, body)
+    except InvalidSignature:
+        raise CheckFailed(f"the signature on the checkpoint of {checkpoint.size} entries is wrong") from None
+    return checkpoint
+
+
+def format_proof(index: int, proof: Sequence[bytes], note: str) -> str:
+    return (
+        "".join(f"{line}\n" for line in ["c2sp.org/tlog-proof@v1", f"index {index}", *map(_text, proof), ""])
+        + note
+    )
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()

@@ -1,0 +1,54 @@
+"""Data that can be read only while each of its holders still has a key in the vault."""
+
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+
+import msgspec
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ledger.core.events import Hit, Private
+
+LEDGER = "ledger"
+"""The holder of everything sealed, so that data which names nobody has a key too."""
+ERASED = "erased"
+"""Stands where a handle would, in events of an erased person or document that arrive after the erasure."""
+NONCE_BYTES = 12
+
+_private = msgspec.json.Decoder(Private)
+
+
+def seal(plain: bytes, holders: Iterable[str], keys: Mapping[str, bytes], nonce: bytes) -> bytes | None:
+    """AES-256-GCM under a hash of all the holders' keys, or None if one of them is erased."""
+    cipher = _cipher(holders, keys)
+    return nonce + cipher.encrypt(nonce, plain, None) if cipher else None
+
+
+def unseal(sealed: bytes, holders: Iterable[str], keys: Mapping[str, bytes]) -> bytes | None:
+    cipher = _cipher(holders, keys)
+    return cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], None) if cipher else None
+
+
+def holders_of(hit: Hit) -> set[str]:
+    """The hit's user, and each data subject and document in a segment that is not public."""
+    holders = {hit.caller.person} if hit.caller.person else set()
+    for segment in hit.segments:
+        labels = segment.labels
+        if labels.scope != "public":
+            holders.update(labels.subjects)
+            if labels.document:
+                holders.add(labels.document)
+    return holders
+
+
+def open_private(hit: Hit, keys: Mapping[str, bytes]) -> Private | None:
+    """`keys` holds the vault's keys for LEDGER and for `holders_of(hit)`, as far as they still exist."""
+    plain = unseal(hit.sealed, holders_of(hit), keys) if hit.sealed else None
+    return _private.decode(plain) if plain else None
+
+
+def _cipher(holders: Iterable[str], keys: Mapping[str, bytes]) -> AESGCM | None:
+    try:
+        material = b"".join([keys[holder] for holder in sorted({LEDGER, *holders})])
+    except KeyError:
+        return None
+    return AESGCM(blake2b(material, digest_size=32).digest())

@@ -1,0 +1,98 @@
+"""An open ledger: a home's keys together with its database."""
+
+from typing import Self
+
+from ledger.clock import now_ms
+from ledger.core.boots import Boot
+from ledger.core.entries import Act, ActT, PolicyApplied
+from ledger.core.policy.model import PolicyHistory
+from ledger.core.policy.parsing import parse_policy
+from ledger.core.proofs.notes import Verifier
+from ledger.home import Home, write_private
+from ledger.store import acts, boots, checkpoints, logs
+from ledger.store.database import Database
+
+SYSTEM = "cacheledger"
+"""The author of what the ledger does by itself."""
+
+
+class Ledger:
+    """Safe to share between threads. For more than is here, use `ledger.store` on `database`."""
+
+    def __init__(self, home: Home) -> None:
+        home.make()
+        self.home = home
+        self.database = Database(home.database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    def sizes(self) -> dict[str, int]:
+        with self.database.reading() as connection:
+            return {log: tree.size for log, tree in logs.heads(connection).items()}
+
+    def boot(self, boot: str) -> Boot | None:
+        with self.database.reading() as connection:
+            return boots.read(connection, boot)
+
+    def boots(self) -> list[Boot]:
+        with self.database.reading() as connection:
+            return boots.read_all(connection)
+
+    def record(self, act: Act, author: str) -> int:
+        with self.database.writing() as connection:
+            entry = acts.record(connection, act, author, now_ms())
+        self.sign_if_able()
+        return entry
+
+    def acts(self, kind: type[ActT]) -> list[acts.Recorded[ActT]]:
+        with self.database.reading() as connection:
+            return acts.read(connection, kind)
+
+    def policies(self) -> PolicyHistory:
+        with self.database.reading() as connection:
+            return acts.policies(connection)
+
+    def apply_policy(self, text: str, source: str, author: str) -> PolicyApplied:
+        """Records a new version, unless the newest already says the same. Old verdicts stay as they are."""
+        policy, effective = parse_policy(text, source)
+        with self.database.writing() as connection:
+            acts.lock(connection)
+            earlier = acts.read(connection, PolicyApplied)
+            if earlier and parse_policy(earlier[-1].act.text) == (policy, effective):
+                return earlier[-1].act
+            applied = PolicyApplied(len(earlier) + 1, effective, text)
+            acts.record(connection, applied, author, now_ms())
+        write_private(self.home.folder / "policy.toml", text.encode())
+        self.sign_if_able()
+        return applied
+
+    def sign(self, *only: str, author: str = SYSTEM) -> None:
+        """Signs a checkpoint of every log, or of those named, that has grown since its last."""
+        keys = self.home.keys("checkpoint")
+        with self.database.reading() as connection:
+            current = [key.public for key in checkpoints.published_keys(connection)[-1:]] == [
+                keys[-1].public()
+            ]
+        if not current:
+            with self.database.writing() as connection:
+                checkpoints.publish_key(connection, keys, author, now_ms())
+        for log in only or self.sizes():
+            with self.database.writing() as connection:
+                checkpoints.sign(connection, log, keys, now_ms())
+
+    def sign_if_able(self) -> None:
+        """A host with no signing key, such as the dashboards', leaves signing to a consumer."""
+        if self.database.embedded or self.home.key_file("checkpoint").exists():
+            self.sign()
+
+    def verifiers(self) -> list[Verifier]:
+        """This home's own keys, the current one last; on a host with none, those that the admin log names."""
+        with self.database.reading() as connection:
+            if not self.home.key_file("checkpoint").exists():
+                return checkpoints.published_keys(connection)
+            name = checkpoints.ledger_name(connection)
+        return [Verifier(name, key.public()) for key in self.home.keys("checkpoint")]

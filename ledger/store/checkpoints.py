@@ -1,0 +1,76 @@
+"""Signs what is already durable, and proves entries against what is signed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, insert, select
+
+from ledger.core.entries import SigningKeyAdded
+from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.keys import Key
+from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint, sign_checkpoint
+from ledger.core.proofs.paths import check_consistency, prove_consistency
+from ledger.store import acts, logs, tables
+
+
+class Signed(NamedTuple):
+    size: int
+    signed_at: int
+    note: str
+
+
+def ledger_name(connection: Connection) -> str:
+    name: str = connection.execute(select(tables.identity.c.name)).scalar_one()
+    return name
+
+
+def published_keys(connection: Connection) -> list[Verifier]:
+    """The keys that the admin log names, the current one last. An auditor needs them by another way too."""
+    return [Verifier.parse(each.act.verifier) for each in acts.read(connection, SigningKeyAdded)]
+
+
+def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: int) -> None:
+    """Records the last of `keys` as current. The ledger's first key, or one it already has, must be among them."""
+    acts.lock(connection)
+    name = ledger_name(connection)
+    ours = [Verifier(name, key.public()) for key in keys]
+    published = published_keys(connection)
+    if published and published[-1] not in ours:
+        raise BadInput(
+            "this home does not hold the ledger's current signing key; "
+            "copy the keys folder from the home that made or last rotated it"
+        )
+    if ours[-1] not in published:
+        acts.record(connection, SigningKeyAdded(str(ours[-1])), author, at)
+
+
+def latest(connection: Connection, log: str) -> Signed | None:
+    column = tables.checkpoints.c
+    query = select(column.size, column.signed_at, column.note).where(column.log == log)
+    row = connection.execute(query.order_by(column.size.desc(), column.signed_at.desc()).limit(1)).first()
+    return Signed(*row) if row else None
+
+
+def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None:
+    """Signs the log's head with the last key, unless it does not extend the checkpoint before."""
+    tree, name, key = logs.lock(connection, log), ledger_name(connection), keys[-1]
+    column = tables.checkpoints.c
+    if connection.scalar(
+        select(1).where(column.log == log, column.size == tree.size, column.key == key.name)
+    ):
+        return
+    if last := latest(connection, log):
+        try:
+            old = open_checkpoint(last.note, [Verifier(name, each.public()) for each in keys])
+            proof = (
+                prove_consistency(old.size, tree.size, logs.node_reader(connection, log))
+                if old.size <= tree.size
+                else []
+            )
+            check_consistency(old.size, tree.size, old.root, tree.root, proof)
+        except CheckFailed as error:
+            raise CheckFailed(f"log {log} was not signed: {error}; run `cacheledger verify`") from None
+    note = sign_checkpoint(Checkpoint(f"{name}/{log}", tree.size, tree.root), name, key)
+    connection.execute(
+        insert(tables.checkpoints).values(log=log, size=tree.size, key=key.name, signed_at=at, note=note)
+    )

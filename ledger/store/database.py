@@ -1,0 +1,126 @@
+"""Connections and transactions, the same on SQLite and PostgreSQL."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
+
+from ledger.core.errors import BadInput, Unavailable
+
+REVISION = "0001"
+_LOCK_WAIT_S = 60
+_MIGRATION_LOCK = 0x6361636865
+
+
+class Database:
+    """Opening one brings its schema up to date."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            address = make_url(url)
+        except (ArgumentError, ValueError):
+            raise BadInput("the database URL is malformed; write postgresql://user@host/name") from None
+        self.name = address.set(query={}).render_as_string(hide_password=True)
+        self.embedded = address.get_backend_name() == "sqlite"
+        if self.embedded:
+            self._engine = create_engine(address, connect_args={"timeout": _LOCK_WAIT_S})
+            event.listen(self._engine, "connect", _configure_sqlite)
+            with FileLock(f"{address.database}.lock"):  # SQLite does not wait to enter WAL mode.
+                self._migrate()
+        elif address.get_backend_name() in ("postgresql", "postgres"):
+            address = address.set(drivername="postgresql+psycopg")
+            self._engine = create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+            self._migrate()
+        else:
+            raise BadInput(f"{self.name} is neither a SQLite nor a PostgreSQL database")
+        self._engine.hide_parameters = True
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One unchanging view of the database, which never blocks a writer."""
+        with self._transaction(
+            "BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+        ) as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """All or nothing, and durable once the block ends."""
+        with self._transaction("BEGIN IMMEDIATE", None) as connection:
+            yield connection
+
+    def scrub(self) -> None:
+        """Removes deleted vault rows from the database's own files, as far as a client can."""
+        with self._available(), self._engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)" if self.embedded else "VACUUM vault")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, on_sqlite: str, on_postgresql: str | None) -> Iterator[Connection]:
+        with self._available(), self._engine.begin() as connection:
+            if statement := on_sqlite if self.embedded else on_postgresql:
+                connection.exec_driver_sql(statement)
+            yield connection
+
+    @contextmanager
+    def _available(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            # The bare class is how SQLite says that a file is damaged or is no database.
+            if not isinstance(error, OperationalError) and type(error) is not DatabaseError:
+                raise
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise Unavailable(f"the database {self.name} cannot be used: {cause}") from None
+        except InterfaceError:
+            raise Unavailable(f"the connection to the database {self.name} was lost") from None
+
+    def _migrate(self) -> None:
+        with self.reading() as connection:
+            if _revision(connection) == REVISION:
+                return
+        from alembic import command, util  # Slow to import, and seldom needed.
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option(
+            "script_location", str(Path(__file__).parent / "migrations").replace("%", "%%")
+        )
+        with self.writing() as connection:
+            if not self.embedded:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _MIGRATION_LOCK})
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except util.CommandError:
+                raise BadInput(
+                    f"{self.name} was written by a newer cacheledger, or by another program"
+                ) from None
+
+
+def insert_new(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that passes over rows whose key is already there."""
+    if connection.dialect.name == "sqlite":
+        return sqlite.insert(table).on_conflict_do_nothing()
+    return postgresql.insert(table).on_conflict_do_nothing()
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # We begin transactions ourselves, to choose their locks.
+    for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+        connection.execute(f"PRAGMA {setting}")

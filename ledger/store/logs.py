@@ -1,0 +1,126 @@
+"""Append-only logs. A row holds a bundle: up to 2,048 leaves, one a line, compressed together."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import zstandard
+from sqlalchemy import Connection, func, insert, select, update
+
+from ledger.core.errors import CheckFailed
+from ledger.core.proofs.paths import NodeReader
+from ledger.core.proofs.tree import HASH_BYTES, TILE_LEVEL, Tree, leaf_hashes
+from ledger.store import tables
+from ledger.store.database import insert_new
+
+BUNDLE_ENTRIES = 2048
+_ROWS_PER_READ = 32
+
+
+class Bundle(NamedTuple):
+    log: str
+    first: int
+    entries: int
+    root: bytes
+    """Of the whole log, up to this bundle's last entry."""
+    data: bytes
+
+    def lines(self) -> bytes:
+        """The leaves as JSON Lines, with no newline after the last."""
+        try:
+            return zstandard.decompress(self.data)
+        except (zstandard.ZstdError, MemoryError):
+            last = self.first + self.entries - 1
+            raise CheckFailed(f"log {self.log}: entries {self.first} to {last} are damaged") from None
+
+    def leaves(self) -> list[bytes]:
+        return self.lines().split(b"\n")
+
+
+def heads(connection: Connection) -> dict[str, Tree]:
+    """Each log's tree as it stands, by name."""
+    rows = connection.execute(select(tables.logs).where(tables.logs.c.size > 0))
+    return {
+        name: _tree(size, edge) for name, size, edge in sorted(rows, key=lambda row: (len(row[0]), row[0]))
+    }
+
+
+def lock(connection: Connection, log: str) -> Tree:
+    """The log's tree, which no other transaction can then extend until this one ends."""
+    head = select(tables.logs.c.size, tables.logs.c.edge).where(tables.logs.c.name == log).with_for_update()
+    row = connection.execute(head).first()
+    if row is None:
+        connection.execute(insert_new(connection, tables.logs).values(name=log, size=0, edge=b""))
+        row = connection.execute(head).one()
+    return _tree(*row)
+
+
+def append(connection: Connection, log: str, tree: Tree, leaves: Sequence[bytes]) -> Tree:
+    """Adds leaves to the log whose tree `lock` gave."""
+    if not leaves:
+        return tree
+    bundles, nodes = [], []
+    for start in range(0, len(leaves), BUNDLE_ENTRIES):
+        chunk = leaves[start : start + BUNDLE_ENTRIES]
+        first = tree.size
+        tree, completed = tree.extend(leaf_hashes(chunk))
+        data = zstandard.compress(b"\n".join(chunk), 1)
+        bundles.append({"log": log, "first": first, "count": len(chunk), "root": tree.root, "data": data})
+        nodes += [{"log": log, **node._asdict()} for node in completed]
+    connection.execute(insert(tables.bundles), bundles)
+    if nodes:
+        connection.execute(insert(tables.nodes), nodes)
+    head = update(tables.logs).where(tables.logs.c.name == log)
+    connection.execute(head.values(size=tree.size, edge=b"".join(tree.edge)))
+    return tree
+
+
+def bundles(connection: Connection, log: str, start: int = 0, end: int | None = None) -> Iterator[Bundle]:
+    """The bundles that hold any of entries `start` up to `end`, in order, read a few at a time."""
+    table = tables.bundles
+    mine = table.c.log == log
+    first = connection.scalar(select(func.max(table.c.first)).where(mine, table.c.first <= start)) or 0
+    query = select(table).where(mine).order_by(table.c.first).limit(_ROWS_PER_READ)
+    if end is not None:
+        query = query.where(table.c.first < end)
+    while True:
+        found = [Bundle(*row) for row in connection.execute(query.where(table.c.first >= first))]
+        yield from (bundle for bundle in found if bundle.first + bundle.entries > start)
+        if len(found) < _ROWS_PER_READ:
+            return
+        first = found[-1].first + 1
+
+
+def leaves(connection: Connection, log: str, start: int, end: int) -> list[bytes]:
+    """Entries `start` up to `end`, as far as the log has them."""
+    return [
+        leaf
+        for bundle in bundles(connection, log, start, end)
+        for leaf in bundle.leaves()[max(start - bundle.first, 0) : end - bundle.first]
+    ]
+
+
+def node_reader(connection: Connection, log: str) -> NodeReader:
+    """Reads high nodes from their table, and recomputes low ones from their tile's leaves."""
+
+    @lru_cache(4)
+    def tile(number: int) -> list[bytes]:
+        return leaf_hashes(leaves(connection, log, number << TILE_LEVEL, (number + 1) << TILE_LEVEL))
+
+    @lru_cache(1024)
+    def read(level: int, number: int) -> bytes:
+        if level < TILE_LEVEL:
+            tile_number, offset = divmod(number << level, 1 << TILE_LEVEL)
+            return Tree().extend(tile(tile_number)[offset : offset + (1 << level)])[0].root
+        column = tables.nodes.c
+        query = select(column.hash).where(column.log == log, column.level == level, column.number == number)
+        found: bytes | None = connection.scalar(query)
+        if found is None:
+            raise CheckFailed(f"log {log}: the tree's node over entries from {number << level} is missing")
+        return found
+
+    return read
+
+
+def _tree(size: int, edge: bytes) -> Tree:
+    return Tree(size, tuple(edge[start : start + HASH_BYTES] for start in range(0, len(edge), HASH_BYTES)))

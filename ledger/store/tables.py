@@ -1,0 +1,96 @@
+"""The schema as it is now. The migrations make it, and a test holds the two together."""
+
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+
+identity = Table("identity", metadata, Column("name", Text, primary_key=True))
+
+# The logs. The database refuses to change or delete a row of `bundles`, `nodes` or `checkpoints`.
+logs = Table(
+    "logs",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("edge", LargeBinary, nullable=False),
+)
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("log", Text, primary_key=True),
+    Column("first", BigInteger, primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("root", LargeBinary, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("log", Text, primary_key=True),
+    Column("level", Integer, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("hash", LargeBinary, nullable=False),
+)
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("log", Text, primary_key=True),
+    Column("size", BigInteger, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("signed_at", BigInteger, nullable=False),
+    Column("note", Text, nullable=False),
+)
+
+# Primary data outside the logs, since it must be deletable.
+vault = Table(
+    "vault",
+    metadata,
+    Column("handle", Text, primary_key=True),
+    Column("pseudonym", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("entity", Text),
+    Column("key", LargeBinary, nullable=False),
+)
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("erased_at", BigInteger, primary_key=True),
+)
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("log", Text, nullable=False),
+    Column("received", BigInteger, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("sealed", LargeBinary),
+)
+positions = Table(
+    "positions",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("position", BigInteger),
+    Column("claim", Text, nullable=False),
+)
+
+# The fold's state and an index, which a rebuild derives from the logs.
+boots = Table(
+    "boots",
+    metadata,
+    Column("boot", Text, primary_key=True),
+    Column("state", LargeBinary, nullable=False),
+)
+batches = Table(
+    "batches",
+    metadata,
+    Column("boot", Text, primary_key=True),
+    Column("first", BigInteger, primary_key=True),
+    Column("digest", Text, nullable=False),
+)
+acts = Table(
+    "acts",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("entry", BigInteger, primary_key=True),
+)

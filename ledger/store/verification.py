@@ -1,0 +1,127 @@
+"""Recomputes a log from its leaves, in bounded memory, and holds it against every checkpoint."""
+
+from collections.abc import Callable, Iterator, Sequence
+from heapq import merge
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select, tuple_, union
+
+from ledger.core.errors import CheckFailed
+from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint
+from ledger.core.proofs.tree import Node, Tree, leaf_hashes
+from ledger.store import checkpoints, logs, tables
+
+_NOTES_PER_READ = 1000
+
+
+class Verified(NamedTuple):
+    log: str
+    entries: int
+    signed: int
+    """Entries past this one are not yet under any checkpoint."""
+    checkpoints: int
+    problem: str | None = None
+
+
+def verify_logs(
+    connection: Connection,
+    verifiers: Sequence[Verifier],
+    kept_elsewhere: Sequence[Checkpoint] = (),
+    progress: Callable[[int], object] = lambda entries: None,
+) -> list[Verified]:
+    """One result for each log that any table, or any checkpoint kept elsewhere, knows of."""
+    heads = logs.heads(connection)
+    named = union(select(tables.bundles.c.log), select(tables.checkpoints.c.log))
+    names = dict.fromkeys([*heads, *connection.scalars(named), *(each.log for each in kept_elsewhere)])
+    results = []
+    for log in names:
+        outside = sorted((each for each in kept_elsewhere if each.log == log), key=lambda each: each.size)
+        walk = _Walk(connection, log)
+        try:
+            walk.run(
+                merge(_stored(connection, log, verifiers), outside, key=lambda each: each.size), progress
+            )
+            if walk.tree != (head := heads.get(log, Tree())):
+                raise CheckFailed(
+                    f"it holds {walk.tree.size} entries that do not match its head of {head.size}"
+                )
+            problem = None
+        except CheckFailed as error:
+            problem = str(error).removeprefix(f"log {log}: ")
+        results.append(Verified(log, walk.tree.size, walk.signed, walk.checkpoints, problem))
+    return results
+
+
+class _Walk:
+    def __init__(self, connection: Connection, log: str) -> None:
+        self._connection, self._log = connection, log
+        self._origin = f"{checkpoints.ledger_name(connection)}/{log}"
+        self.tree = Tree()
+        self.signed = 0
+        self.checkpoints = 0
+
+    def run(self, signed: Iterator[Checkpoint], progress: Callable[[int], object]) -> None:
+        due = next(signed, None)
+        for bundle in logs.bundles(self._connection, self._log):
+            before = self.tree
+            hashes = self._read(bundle)
+            while due and due.size <= self.tree.size:
+                reached = (
+                    self.tree
+                    if due.size == self.tree.size
+                    else before.extend(hashes[: due.size - before.size])[0]
+                )
+                self._check(due, reached)
+                due = next(signed, None)
+            progress(bundle.entries)
+        if due:
+            raise CheckFailed(
+                f"it ends after {self.tree.size} entries, but a checkpoint was signed for {due.size}"
+            )
+
+    def _read(self, bundle: logs.Bundle) -> list[bytes]:
+        if bundle.first > self.tree.size:
+            raise CheckFailed(f"entries {self.tree.size} to {bundle.first - 1} are missing")
+        hashes = leaf_hashes(bundle.leaves())
+        tree, nodes = self.tree.extend(hashes)
+        start, end = bundle.first, bundle.first + bundle.entries
+        wrong = self._first_wrong(nodes)
+        if (start, end, bundle.root) != (self.tree.size, tree.size, tree.root):
+            first = max(start, wrong.number << wrong.level) if wrong else start
+            raise CheckFailed(f"entries {first} to {end - 1} hold a change: one was edited, removed or moved")
+        if wrong:
+            raise CheckFailed(
+                f"the tree's stored node over entries from {wrong.number << wrong.level} is wrong"
+            )
+        self.tree = tree
+        return hashes
+
+    def _first_wrong(self, nodes: list[Node]) -> Node | None:
+        if not nodes:
+            return None
+        column = tables.nodes.c
+        wanted = [(self._log, node.level, node.number) for node in nodes]
+        query = select(column.level, column.number, column.hash)
+        stored = {
+            Node(*row)
+            for row in self._connection.execute(
+                query.where(tuple_(column.log, column.level, column.number).in_(wanted))
+            )
+        }
+        return next((node for node in nodes if node not in stored), None)
+
+    def _check(self, checkpoint: Checkpoint, tree: Tree) -> None:
+        if checkpoint.origin != self._origin:
+            raise CheckFailed(f"the checkpoint of {checkpoint.size} entries is for {checkpoint.origin}")
+        if (checkpoint.size, checkpoint.root) != (tree.size, tree.root):
+            first = self.signed if self.signed < checkpoint.size else 0
+            raise CheckFailed(f"entries {first} to {checkpoint.size - 1} differ from those that were signed")
+        self.signed = checkpoint.size
+        self.checkpoints += 1
+
+
+def _stored(connection: Connection, log: str, verifiers: Sequence[Verifier]) -> Iterator[Checkpoint]:
+    column = tables.checkpoints.c
+    query = select(column.note).where(column.log == log).order_by(column.size)
+    for note in connection.scalars(query.execution_options(yield_per=_NOTES_PER_READ)):
+        yield open_checkpoint(note, verifiers)

@@ -8,6 +8,7 @@ from typing import Any
 from kafka import KafkaAdminClient, errors
 from kafka.net.compat import KafkaNetClient
 
+from ingest.transport.kafka import internals
 from ingest.transport.kafka.url import KafkaUrl
 from ledger.core.errors import BadInput
 
@@ -58,7 +59,7 @@ def connect(kind: Callable[..., Any], url: KafkaUrl, **settings: Any) -> Any:
 
     def network(**config: Any) -> Any:
         networks.append(KafkaNetClient(**config))
-        _watch_connections(networks[-1]._manager, refusals)
+        internals.watch_connections(networks[-1], refusals)
         return networks[-1]
 
     try:
@@ -104,24 +105,3 @@ def _tls(url: KafkaUrl) -> ssl.SSLContext:
     except OSError as error:
         raise BadInput(f"{url}: cafile, certfile and keyfile must be unencrypted PEM: {error}") from None
     return context
-
-
-def _watch_connections(manager: Any, refusals: list[str]) -> None:
-    """Note why connections fail: kafka-python reports a wrong password at start as a mere timeout."""
-    get_connection = manager.get_connection
-
-    def note(error: BaseException) -> None:
-        if isinstance(error, errors.SaslAuthenticationFailedError):
-            refusals[:] = ["the broker refused the user or password"]
-        elif isinstance(error, errors.UnsupportedSaslMechanismError):
-            refusals[:] = ["the broker does not offer this SASL mechanism"]
-        elif "CERTIFICATE_VERIFY_FAILED" in str(error):
-            refusals[:] = ["the broker's certificate is not trusted for this host name; check cafile"]
-
-    def watched(*arguments: Any, **options: Any) -> Any:
-        connection = get_connection(*arguments, **options)
-        if not connection.init_future.is_done:
-            connection.init_future.add_errback(note)
-        return connection
-
-    manager.get_connection = watched

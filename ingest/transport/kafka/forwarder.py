@@ -10,6 +10,7 @@ from typing import Any
 
 from kafka import KafkaProducer
 
+from ingest.transport.kafka import internals
 from ingest.transport.kafka.clients import client_settings, connect, ensure_topic
 from ingest.transport.kafka.messages import to_message
 from ingest.transport.kafka.url import KafkaUrl
@@ -100,8 +101,7 @@ class Forwarder:
                     logger.info("events flow to %s again", self._url)
                     self.problem = None
         finally:
-            with suppress(Exception):  # it raises when there is something unsent, which the spool still has
-                producer.close(timeout=0.2)
+            internals.abandon(producer)
 
     def _send(self, producer: Any, deliveries: Sequence[Delivery]) -> bool:
         """True once Kafka holds them all; False if told to stop first. Raises if one fails."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, errors
 
+from ingest.transport.kafka import internals
 from ingest.transport.kafka.clients import CONNECT_TIMEOUT_MS, KafkaUnavailable, connect, ensure_topic
 from ingest.transport.kafka.messages import to_delivery
 from ingest.transport.kafka.url import KafkaUrl
@@ -128,6 +129,7 @@ class KafkaSource:
             fetch_max_wait_ms=200,
             metrics_enabled=False,
         )
+        internals.finish_joins_between_polls(self._consumer)
         self._assignment = _Assignment(self._consumer)
         self._consumer.subscribe([self._url.topic], listener=self._assignment)
 
@@ -142,10 +144,13 @@ class KafkaSource:
             out_of_range = list(error.args[0])
         except errors.LogTruncationError as error:
             out_of_range = list(error.divergent_offsets)
-        topic, assigned = self._topic_identity(), self._assignment.partitions
+        topic, assigned = (
+            internals.topic_identity(self._consumer, self._url.topic),
+            self._assignment.partitions,
+        )
         if self._topic not in (None, topic):
             raise KafkaUnavailable(f"{self._url} was deleted or made anew")
-        self._report(None if self._is_connected() else f"{self._url} does not answer")
+        self._report(None if internals.is_connected(self._consumer) else f"{self._url} does not answer")
         if assigned is not self._claimed:
             self._take(assigned)
             return
@@ -154,14 +159,6 @@ class KafkaSource:
         for partition, batch in messages.items():
             self._fetched.extend(to_delivery(message, *self._names(partition)) for message in batch)
 
-    def _topic_identity(self) -> str:
-        cluster = self._consumer._cluster  # the metadata that fetches use; the consumer has no public view
-        topic_id = cluster.topic_id(self._url.topic)
-        return f"kafka:{cluster.cluster_id}:{self._url.topic}:{topic_id.hex if topic_id else ''}"
-
-    def _is_connected(self) -> bool:
-        return any(each.connected for each in list(self._consumer._manager._conns.values()))
-
     def _names(self, partition: Any) -> tuple[str, str]:
         return f"{self._topic}:{partition.partition}", f"kafka-{partition.partition}"
 
@@ -169,7 +166,7 @@ class KafkaSource:
         self._partitions, self._positions = {}, {}
         if assigned:
             earliest = self._consumer.beginning_offsets(assigned, CONNECT_TIMEOUT_MS)
-            self._topic = self._topic_identity()
+            self._topic = internals.topic_identity(self._consumer, self._url.topic)
             for partition in assigned:
                 source, log = self._names(partition)
                 stored = self._claim(source, log)

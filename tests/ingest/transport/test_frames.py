@@ -41,8 +41,9 @@ def test_damage_costs_only_the_records_it_touches_however_the_bytes_arrive(seed)
         data = bytes(data[: chance.choice([len(data), chance.randrange(len(data))])])
         found, position = [], 0
         for end in [*sorted(chance.choices(range(len(data) + 1), k=5)), None]:
-            for position, each in frames.parse(data[position:end], position, final=end is None):  # noqa: B020
+            for after, each in frames.parse(data[position:end], position, final=end is None):
                 found.append(each)
+                position = after
         intact = [
             r for r, s in zip(sent, spans, strict=True) if data[s.start : s.stop] == clean[s.start : s.stop]
         ]

@@ -4,7 +4,7 @@ from typing import Self
 
 from ledger.clock import now_ms
 from ledger.core.boots import Boot
-from ledger.core.entries import Act, ActT, PolicyApplied
+from ledger.core.entries import ADMIN_LOG, Act, ActT, PolicyApplied
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.policy.parsing import parse_policy
 from ledger.core.proofs.notes import Verifier
@@ -45,7 +45,7 @@ class Ledger:
     def record(self, act: Act, author: str) -> int:
         with self.database.writing() as connection:
             entry = acts.record(connection, act, author, now_ms())
-        self.sign_if_able()
+        self.sign_if_able(ADMIN_LOG)
         return entry
 
     def acts(self, kind: type[ActT]) -> list[acts.Recorded[ActT]]:
@@ -67,7 +67,7 @@ class Ledger:
             applied = PolicyApplied(len(earlier) + 1, effective, text)
             acts.record(connection, applied, author, now_ms())
         write_private(self.home.folder / "policy.toml", text.encode())
-        self.sign_if_able()
+        self.sign_if_able(ADMIN_LOG)
         return applied
 
     def sign(self, *only: str, author: str = SYSTEM) -> None:
@@ -80,14 +80,15 @@ class Ledger:
         if not current:
             with self.database.writing() as connection:
                 checkpoints.publish_key(connection, keys, author, now_ms())
+            only = only and (*only, ADMIN_LOG)
         for log in only or self.sizes():
             with self.database.writing() as connection:
                 checkpoints.sign(connection, log, keys, now_ms())
 
-    def sign_if_able(self) -> None:
+    def sign_if_able(self, *only: str) -> None:
         """A host with no signing key, such as the dashboards', leaves signing to a consumer."""
         if self.database.embedded or self.home.key_file("checkpoint").exists():
-            self.sign()
+            self.sign(*only)
 
     def verifiers(self) -> list[Verifier]:
         """This home's own keys, the current one last; on a host with none, those that the admin log names."""

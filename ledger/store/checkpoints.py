@@ -9,13 +9,20 @@ from ledger.core.entries import SigningKeyAdded
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.keys import Key
 from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint, sign_checkpoint
-from ledger.core.proofs.paths import check_consistency, prove_consistency
+from ledger.core.proofs.paths import check_consistency, check_inclusion, prove_consistency, prove_inclusion
+from ledger.core.proofs.tree import leaf_hashes
 from ledger.store import acts, logs, tables
 
 
 class Signed(NamedTuple):
     size: int
     signed_at: int
+    note: str
+
+
+class Proof(NamedTuple):
+    leaf: bytes
+    hashes: list[bytes]
     note: str
 
 
@@ -30,7 +37,7 @@ def published_keys(connection: Connection) -> list[Verifier]:
 
 
 def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: int) -> None:
-    """Records the last of `keys` as current. The ledger's first key, or one it already has, must be among them."""
+    """Records the last of `keys` as current. The one that was current must be among them."""
     acts.lock(connection)
     name = ledger_name(connection)
     ours = [Verifier(name, key.public()) for key in keys]
@@ -54,6 +61,8 @@ def latest(connection: Connection, log: str) -> Signed | None:
 def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None:
     """Signs the log's head with the last key, unless it does not extend the checkpoint before."""
     tree, name, key = logs.lock(connection, log), ledger_name(connection), keys[-1]
+    if not tree.size:
+        return
     column = tables.checkpoints.c
     if connection.scalar(
         select(1).where(column.log == log, column.size == tree.size, column.key == key.name)
@@ -74,3 +83,15 @@ def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None
     connection.execute(
         insert(tables.checkpoints).values(log=log, size=tree.size, key=key.name, signed_at=at, note=note)
     )
+
+
+def prove(connection: Connection, log: str, index: int, verifiers: Sequence[Verifier]) -> Proof:
+    """An entry with its proof against the latest checkpoint, checked before it is returned."""
+    last = latest(connection, log)
+    if last is None or not 0 <= index < last.size:
+        raise BadInput(f"no checkpoint of log {log} covers entry {index} yet")
+    signed = open_checkpoint(last.note, verifiers)
+    leaf = b"".join(logs.leaves(connection, log, index, index + 1))
+    hashes = prove_inclusion(index, signed.size, logs.node_reader(connection, log))
+    check_inclusion(index, signed.size, leaf_hashes([leaf])[0], hashes, signed.root)
+    return Proof(leaf, hashes, last.note)

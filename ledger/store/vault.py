@@ -52,7 +52,7 @@ def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
 
 
 def erasures(connection: Connection) -> int:
-    """Grows with each erasure, so that whoever holds something derived from the vault can tell it is stale."""
+    """Grows with each erasure, so that what was derived from the vault can be seen to be stale."""
     return connection.scalar(select(func.count()).select_from(tables.tombstones)) or 0
 
 

@@ -1,0 +1,3 @@
+from cacheledger.cli import main
+
+main()

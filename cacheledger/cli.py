@@ -1,0 +1,58 @@
+"""The `cacheledger` command: which commands there are, and what each kind of error does to the exit status."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from cacheledger.commands import consume, keys, policy, proofs
+from ledger.core.errors import BadInput, CheckFailed, Unavailable
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadInput, CheckFailed, Unavailable) as error:
+            message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(error))
+            typer.echo(f"cacheledger: {message}", err=True)
+            raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _top(
+    home: Annotated[Path | None, typer.Option(help="The home folder, as CACHELEDGER_HOME.")] = None,
+) -> None:
+    """Whose cached LLM state served whom, where it sat, and who pays."""
+    if home:
+        os.environ["CACHELEDGER_HOME"] = str(home)
+
+
+for command in (
+    consume.consume,
+    proofs.verify,
+    proofs.key,
+    proofs.checkpoint,
+    proofs.entry,
+    proofs.prove,
+    consume.rebuild,
+):
+    app.command()(command)
+app.add_typer(policy.app, name="policy")
+app.add_typer(keys.app, name="keys")
+app.add_typer(consume.set_aside_app, name="set-aside")
+
+
+def main() -> None:
+    app(prog_name="cacheledger")

@@ -1,0 +1,1 @@
+"""One file for each command or group. Each imports its work inside the function, so `--help` is quick."""

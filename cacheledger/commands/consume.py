@@ -1,0 +1,85 @@
+"""Commands that feed the ledger and keep what is derived from it."""
+
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands.options import HomeOption, JsonOption, open_ledger, print_json
+
+set_aside_app = typer.Typer(help="Records that the consumer could not fold.", no_args_is_help=True)
+
+
+def consume(
+    home: HomeOption = None,
+    once: Annotated[bool, typer.Option("--once", help="Fold what is waiting, then stop.")] = False,
+) -> None:
+    """Fold events into the ledger: from Kafka if CACHELEDGER_KAFKA_URL is set, else from the spool."""
+    import logging
+    import signal
+    import threading
+
+    from ingest.consuming.service import run_consumer
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    for noisy in ("kafka", "alembic"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with open_ledger(home) as ledger:
+        counts = run_consumer(ledger, stop, until_idle=once)
+    typer.echo(
+        f"Folded {counts['events']:,} events; {counts['repeats']:,} batches were repeats, "
+        f"and {counts['set_aside'] + counts['conflicts']:,} records were set aside."
+    )
+
+
+def rebuild(home: HomeOption = None) -> None:
+    """Derive the projections and the fold's state again from the logs and the vault."""
+    from ledger import projections
+    from ledger.store.rebuilding import rebuild_state
+
+    with open_ledger(home) as ledger:
+        with ledger.database.writing() as connection:
+            rebuild_state(connection)
+        projections.rebuild(ledger)
+        typer.echo(f"Rebuilt from {sum(ledger.sizes().values()):,} entries.")
+
+
+@set_aside_app.command("list")
+def list_set_aside(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Show each record that is set aside, with its reason."""
+    from ledger.core.times import iso
+    from ledger.store import set_aside
+
+    with open_ledger(home) as ledger, ledger.database.reading() as connection:
+        kept = set_aside.read_all(connection)
+    if as_json:
+        print_json({"set_aside": [{**each._asdict(), "received": iso(each.received)} for each in kept]})
+    else:
+        lines = [f"{each.digest}  {iso(each.received)}  {each.log}  {each.reason}" for each in kept]
+        typer.echo("\n".join(lines) or "Nothing is set aside.")
+
+
+@set_aside_app.command()
+def retry(home: HomeOption = None) -> None:
+    """Fold the records that can be read now, such as after an upgrade or with the right keys."""
+    from ingest.consuming.consumer import retry_set_aside
+
+    with open_ledger(home) as ledger:
+        typer.echo(f"Folded {retry_set_aside(ledger):,} records.")
+
+
+@set_aside_app.command()
+def drop(
+    digests: Annotated[list[str], typer.Argument(help="As `list` prints them.")], home: HomeOption = None
+) -> None:
+    """Delete records for good. The log keeps the entry that says they were set aside."""
+    from ledger.core.errors import BadInput
+    from ledger.store import set_aside
+
+    with open_ledger(home) as ledger, ledger.database.writing() as connection:
+        if unknown := set(digests) - {each.digest for each in set_aside.read_all(connection)}:
+            raise BadInput(f"no record is set aside as {min(unknown)!r}")
+        set_aside.release(connection, digests)
+    typer.echo(f"Dropped {len(set(digests)):,} records.")

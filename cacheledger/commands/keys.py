@@ -1,0 +1,48 @@
+"""Commands that make keys and hand them to their holders."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cacheledger.commands.options import AuthorOption, HomeOption, author_or_login, home_at, open_ledger
+from ledger.core.errors import BadInput
+
+app = typer.Typer(help="Make, hand out and rotate keys.", no_args_is_help=True)
+
+
+@app.command()
+def engine(
+    name: Annotated[str, typer.Argument(help="The engine's name, as under [engines] in the policy.")],
+    out: Annotated[Path, typer.Option(help="The file to write, for that engine's host alone.")],
+    home: HomeOption = None,
+) -> None:
+    """Write the keys that one engine needs. They cannot sign contexts, controls or checkpoints."""
+    import msgspec
+
+    from ledger.core.events import Name
+    from ledger.home import write_private
+
+    try:
+        write_private(out, msgspec.json.encode(home_at(home).engine_keys(msgspec.convert(name, Name))))
+    except msgspec.ValidationError:
+        raise BadInput("an engine's name has 1 to 256 characters") from None
+    except OSError as error:
+        raise BadInput(f"cannot write {out}: {error.strerror}") from None
+    typer.echo(f"Wrote {out}.")
+
+
+@app.command()
+def rotate(
+    purpose: Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
+    home: HomeOption = None,
+    author: AuthorOption = None,
+) -> None:
+    """Make a new current key. Earlier ones stay, to read and verify what they made."""
+    with open_ledger(home) as ledger:
+        ledger.sign()  # Only a home that holds the ledger's keys may add to them.
+        ledger.home.keys(purpose)
+        key = ledger.home.rotate(purpose)
+        ledger.sign(author=author_or_login(author))
+    holders = "other hosts' keys folders" if purpose == "checkpoint" else "each engine's key file"
+    typer.echo(f"The {purpose} key is now {key.name}. Renew {holders}.")

@@ -1,0 +1,83 @@
+"""Commands that check, apply and show policies."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands.options import (
+    AuthorOption,
+    HomeOption,
+    JsonOption,
+    author_or_login,
+    open_ledger,
+    print_json,
+    read_text,
+)
+from ledger.core.errors import BadInput
+
+app = typer.Typer(help="Check, apply and show policies.", no_args_is_help=True)
+
+FileArgument = Annotated[Path, typer.Argument(help="A policy in TOML.")]
+
+
+def read_policy(file: Path) -> str:
+    from ledger.core.policy.parsing import MAX_POLICY_BYTES, parse_policy
+
+    text = read_text(file, MAX_POLICY_BYTES)
+    parse_policy(text, str(file))
+    return text
+
+
+@app.command()
+def check(file: FileArgument, as_json: JsonOption = False) -> None:
+    """Read a policy and say what is wrong with it, without applying it."""
+    from ledger.core.policy.parsing import parse_policy
+    from ledger.core.times import iso
+
+    policy, effective = parse_policy(read_policy(file))
+    counts = {name: len(getattr(policy, name)) for name in ("entities", "engines", "transfers", "sharing")}
+    if as_json:
+        print_json({"effective": iso(effective), **counts})
+    else:
+        typer.echo(
+            f"Valid, from {iso(effective)}. " + ", ".join(f"{name}: {n}" for name, n in counts.items())
+        )
+
+
+@app.command()
+def apply(file: FileArgument, home: HomeOption = None, author: AuthorOption = None) -> None:
+    """Record a policy as the next version. Entries already in the ledger keep their verdicts."""
+    from ledger.core.times import iso
+
+    text = read_policy(file)
+    with open_ledger(home) as ledger:
+        applied = ledger.apply_policy(text, str(file), author_or_login(author))
+    typer.echo(f"Policy version {applied.version} holds from {iso(applied.effective)}.")
+
+
+@app.command()
+def show(
+    version: Annotated[int | None, typer.Argument(help="By default, the one in force now.")] = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a version of the policy as it was applied."""
+    from ledger.clock import now_ms
+    from ledger.core.entries import PolicyApplied
+    from ledger.core.times import iso
+
+    with open_ledger(home) as ledger:
+        wanted = ledger.policies().at(now_ms()).version if version is None else version
+        found = next((each for each in ledger.acts(PolicyApplied) if each.act.version == wanted), None)
+    if found is None:
+        raise BadInput(
+            f"there is no policy version {version}"
+            if version is not None
+            else "no policy is in force; see `policy apply`"
+        )
+    if as_json:
+        times = {"effective": iso(found.act.effective), "applied": iso(found.at)}
+        print_json({"version": wanted, **times, "author": found.author, "text": found.act.text})
+    else:
+        typer.echo(found.act.text, nl=False)

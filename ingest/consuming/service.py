@@ -1,0 +1,62 @@
+"""The long-running consumer: it waits out outages, and keeps this host's projections fresh."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from functools import partial
+
+from ingest.consuming.consumer import Consumer
+from ingest.transport.record import Claim, Source
+from ingest.transport.spool import SpoolSource
+from ledger import projections
+from ledger.core.errors import Unavailable
+from ledger.home import Home
+from ledger.ledger import Ledger
+
+POLL_S = 0.25
+PROJECT_EVERY_S = 0.5
+RETRY_S = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = False) -> Counter[str]:
+    """Returns once `stop` is set, with all that was read durable and signed."""
+    with Consumer(ledger, partial(_open_source, ledger.home)) as consumer:
+        logger.info("consuming into %s", ledger.database.name)
+        projected_at, outage = 0.0, ""
+        while not stop.is_set():
+            try:
+                if not consumer.step(POLL_S) and until_idle and _caught_up(consumer.source):
+                    break
+                if time.monotonic() - projected_at >= PROJECT_EVERY_S:
+                    projections.catch_up(ledger)
+                    projected_at = time.monotonic()
+            except Unavailable as error:
+                if until_idle:
+                    raise
+                if outage != str(error):
+                    logger.warning("%s; trying again", outage := str(error))
+                stop.wait(RETRY_S)
+            else:
+                if outage:
+                    logger.info("consuming again")
+                outage = ""
+        consumer.sign()
+        projections.catch_up(ledger)
+    return consumer.counts
+
+
+def _open_source(home: Home, claim: Claim) -> Source:
+    if home.kafka_url is None:
+        return SpoolSource(home.spool, claim)
+    from ingest.transport.kafka import KafkaSource
+
+    return KafkaSource(home.kafka_url, claim)
+
+
+def _caught_up(source: Source) -> bool:
+    """A Kafka consumer that has no partition yet has not seen what is waiting."""
+    lag = source.lag()
+    return isinstance(source, SpoolSource) or (bool(lag) and not any(lag.values()))

@@ -1,0 +1,56 @@
+"""Sends a boot that can be made again, event for event, through a spool into the ledger, exactly once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from ingest.consuming.consumer import drain_spool
+from ingest.sending.emitter import Emitter
+from ledger.core.events import Event
+from ledger.core.keys import EngineKeys
+from ledger.home import Home
+from ledger.ledger import Ledger
+
+
+@contextmanager
+def own_spool(home: Home, ledger: Ledger, name: str) -> Iterator[Path]:
+    """A spool that no running consumer reads, with whatever an interrupted run left in it folded.
+
+    Blocks while another process has the spool of this name.
+    """
+    folder = home.folder / f"spool-{name}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with FileLock(home.folder / f".spool-{name}.lock"):
+        drain_spool(ledger, folder)
+        yield folder
+
+
+class Feed:
+    """Passes over the events that the ledger already has."""
+
+    def __init__(self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0) -> None:
+        known = ledger.store.boot(boot)
+        self._drain = lambda: drain_spool(ledger, spool)
+        self._emitter = Emitter(keys, spool, replica=replica, boot=boot, after_batch=self._drain)
+        self._emitter.sequence = self._folded = known.next_sequence if known else 0
+        self._stopped = bool(known and known.stopped)
+
+    def emit(self, event: Event) -> None:
+        if self._folded:
+            self._folded -= 1
+        else:
+            self._emitter.emit(event)
+
+    def lose(self) -> None:
+        """Uses a sequence number and sends nothing, as when a transport loses an event."""
+        if self._folded:
+            self._folded -= 1
+        else:
+            self._emitter.flush()
+            self._emitter.sequence += 1
+
+    def close(self, at: int) -> None:
+        self._emitter.close(None if self._stopped else at)
+        self._drain()

@@ -1,0 +1,87 @@
+"""Replays a trace into the ledger: all of it is checked first, and none of it ever counts twice."""
+
+from collections.abc import Callable, Iterator
+from hashlib import blake2b
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ingest.traces import agent, mooncake, ragpulse
+from ingest.traces.feeding import Feed, own_spool
+from ingest.traces.reading import Traced
+from ingest.traces.simulation import Format, Options, simulate
+from ledger.core.errors import BadInput
+from ledger.core.events import Event, Hit
+from ledger.core.times import END_OF_TIME_MS
+from ledger.home import Home
+from ledger.ledger import Ledger
+
+READERS: dict[Format, Callable[[Path], Iterator[Traced]]] = {
+    "mooncake": mooncake.read,
+    "ragpulse": ragpulse.read,
+    "agent": agent.read,
+}
+
+
+class Replayed(msgspec.Struct):
+    """`cached_tokens` is None where nothing was run."""
+
+    outcome: Literal["replayed", "resumed", "already replayed"]
+    engine: str
+    boot: str
+    requests: int
+    prompt_tokens: int
+    cached_tokens: int | None = None
+
+
+class _Survey(NamedTuple):
+    digest: bytes
+    requests: int
+    prompt_tokens: int
+    duration_ms: int
+
+
+def replay(home: Home, path: Path, options: Options, now: int, start: int | None = None) -> Replayed:
+    """With no `start`, the trace ends `now`. A replay that the ledger knows keeps the time that it had."""
+    survey = _survey(path, options.format)
+    start = now - survey.duration_ms if start is None else start
+    if not 0 <= start < END_OF_TIME_MS - survey.duration_ms:
+        raise BadInput(
+            f"{path}: the trace would lie outside the years 1970 to 9998; check its times and --start"
+        )
+    keys = home.engine_keys(f"replay-{options.format}")
+    with Ledger(home) as ledger, own_spool(home, ledger, "replay") as spool:
+        boots = [
+            key.digest("replay", survey.digest, *options, size=8).hex() for key in home.keys("fingerprint")
+        ]
+        boot = next((each for each in boots if ledger.store.boot(each)), boots[-1])
+        known = ledger.store.boot(boot)
+        if known and known.stopped:
+            return Replayed("already replayed", keys.engine, boot, survey.requests, survey.prompt_tokens)
+        feed, cached = Feed(ledger, spool, keys, boot), 0
+
+        def emit(event: Event) -> None:
+            nonlocal cached
+            cached += (event.cached_tokens or 0) if isinstance(event, Hit) else 0
+            feed.emit(event)
+
+        trace = READERS[options.format](path)
+        feed.close(simulate(trace, options, keys, boot, known.first_at if known else start, emit))
+    outcome: Literal["replayed", "resumed"] = "resumed" if known else "replayed"
+    return Replayed(outcome, keys.engine, boot, survey.requests, survey.prompt_tokens, cached)
+
+
+def _survey(path: Path, format: Format) -> _Survey:
+    """The digest is of what was read, so line endings, spacing and the file's name do not change it."""
+    digest, encode = blake2b(), msgspec.msgpack.Encoder(enc_hook=list).encode
+    requests = prompt_tokens = first = last = 0
+    for traced in READERS[format](path):
+        digest.update(encode(traced))
+        first = first if requests else traced.at_ms
+        last = max(last, traced.at_ms)
+        requests += 1
+        prompt_tokens += sum(chunk.tokens for chunk in traced.chunks)
+    if not requests:
+        raise BadInput(f"{path}: it holds no request in the {format} format")
+    return _Survey(digest.digest(), requests, prompt_tokens, last - first)

@@ -1,0 +1,1 @@
+"""Rates and budgets, read from CSV or xlsx as finance saves them."""

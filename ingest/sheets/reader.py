@@ -1,0 +1,194 @@
+"""Finds the table in a CSV or xlsx file, whatever its separator, letter case, title or blank rows."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from ingest.sheets.cells import Cell, Notation, from_workbook, notation_of
+from ledger.core.errors import BadInput
+
+MAX_BYTES = 10_000_000
+MAX_UNPACKED_BYTES = 100_000_000
+MAX_ROWS = 50_000
+MAX_COLUMNS = 256
+_HEADER_WITHIN = 50
+_REMARKS = {"note", "notes", "comment", "comments", "description", "remark", "remarks"}
+
+T = TypeVar("T")
+Grid = list[list[Cell]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kind of sheet: each column with the other titles that it goes by."""
+
+    columns: Mapping[str, Sequence[str]]
+    required: Sequence[str]
+    numbers: Sequence[str]
+    dates: Sequence[str]
+
+    def column(self, title: Cell) -> str | None:
+        plain = _plain(title)
+        return next(
+            (name for name, others in self.columns.items() if plain in map(_plain, (name, *others))), None
+        )
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    cells: Mapping[str, Cell]
+    """Only those that are not blank."""
+    notation: Notation
+
+    def optional(self, column: str, read: Callable[[Cell], T]) -> T | None:
+        return self.required(column, read) if column in self.cells else None
+
+    def required(self, column: str, read: Callable[[Cell], T]) -> T:
+        if column not in self.cells:
+            raise BadInput(f"{column} is empty")
+        try:
+            return read(self.cells[column])
+        except BadInput as error:
+            raise BadInput(f"{column}: {error}") from None
+
+
+def read_sheet(
+    path: Path, layout: Layout, build: Callable[[Row], T], key: Callable[[T], Hashable]
+) -> tuple[T, ...]:
+    """Every row, or BadInput naming the row and the cause. Rows with one key must agree, and count once."""
+    try:
+        rows = _rows(_table(path, layout), layout)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    found: dict[Hashable, tuple[int, T]] = {}
+    for row in rows:
+        try:
+            value = build(row)
+            number, earlier = found.setdefault(key(value), (row.number, value))
+            if earlier != value:
+                raise BadInput(f"it contradicts row {number}; keep one, or give them different dates")
+        except BadInput as error:
+            raise BadInput(f"{path}: row {row.number}: {error}") from None
+    return tuple(value for _, value in found.values())
+
+
+def _table(path: Path, layout: Layout) -> tuple[Grid, int]:
+    """The one grid that has the layout's header, and where."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read it: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"it is larger than {MAX_BYTES:,} bytes")
+    grids = _worksheets(content) if content.startswith(b"PK\x03\x04") else _separated(content, layout)
+    tables = {name: (grid, at) for name, grid in grids.items() if (at := _header(grid, layout)) is not None}
+    if len(tables) > 1:
+        raise BadInput(f"the sheets {' and '.join(map(repr, tables))} each hold such a table; keep one")
+    if not tables:
+        raise BadInput(f"found no header row with the columns {', '.join(layout.required)}")
+    return next(iter(tables.values()))
+
+
+def _separated(content: bytes, layout: Layout) -> dict[str, Grid]:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput("it is neither xlsx nor UTF-8 text; save it as xlsx or as CSV UTF-8") from None
+    for separator in ",;\t|":
+        try:
+            opening = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+            if _header([[*row] for row in islice(opening, _HEADER_WITHIN)], layout) is None:
+                continue
+        except csv.Error:
+            continue
+        return {"": _bounded(_records(text, separator))}
+    return {}
+
+
+def _records(text: str, separator: str) -> Iterator[list[Cell]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            yield [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise BadInput(f"line {reader.line_num}: {error}") from None
+
+
+def _worksheets(content: bytes) -> dict[str, Grid]:
+    from openpyxl import load_workbook  # Slow to import, and CSV does without.
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise BadInput(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+        books = [load_workbook(io.BytesIO(content), read_only=True, data_only=only) for only in (True, False)]
+        grids = {}
+        for values, formulas in zip(*(book.worksheets for book in books), strict=True):
+            if values.sheet_state == "visible":
+                for sheet in (values, formulas):
+                    sheet.reset_dimensions()  # type: ignore[attr-defined]  # The stated size may be wrong.
+                pairs = zip(values.iter_rows(), formulas.iter_rows(values_only=True), strict=True)
+                grids[values.title] = _bounded(list(map(from_workbook, *pair)) for pair in pairs)
+        return grids
+    except BadInput:
+        raise
+    except Exception:  # openpyxl passes on whatever its ZIP and XML readers raise.
+        raise BadInput("it is not a readable xlsx workbook; save it again as xlsx or CSV") from None
+
+
+def _bounded(rows: Iterator[list[Cell]]) -> Grid:
+    grid: Grid = []
+    for row in rows:
+        if len(grid) == MAX_ROWS or any(cell != "" for cell in row[MAX_COLUMNS:]):
+            raise BadInput(f"it has more than {MAX_ROWS:,} rows or {MAX_COLUMNS} columns")
+        grid.append(row[:MAX_COLUMNS])
+    return grid
+
+
+def _header(grid: Grid, layout: Layout) -> int | None:
+    for index, row in enumerate(grid[:_HEADER_WITHIN]):
+        if set(layout.required) <= {layout.column(title) for title in row[:MAX_COLUMNS] if title}:
+            return index
+    return None
+
+
+def _rows(table: tuple[Grid, int], layout: Layout) -> list[Row]:
+    grid, header = table
+    titles = grid[header]
+    columns = [layout.column(title) for title in titles]
+    for title, column in zip(titles, columns, strict=True):
+        # Passing over a misspelt column would turn a project's budget into its entity's.
+        if column is None and title != "" and _plain(title) not in _REMARKS:
+            known = ", ".join(layout.columns)
+            raise BadInput(f"row {header + 1}: {title!r} is not a column; use {known} or note")
+        if column and columns.count(column) > 1:
+            raise BadInput(f"row {header + 1}: two columns give the {column}")
+    records = {}
+    for number, row in enumerate(grid[header + 1 :], header + 2):
+        if row == titles:
+            continue
+        for index, cell in enumerate(row):
+            if cell != "" and (index >= len(titles) or titles[index] == ""):
+                raise BadInput(f"row {number}: {cell!r} has no column; quote a value that holds a comma")
+        if cells := {name: cell for name, cell in zip(columns, row, strict=False) if name and cell != ""}:
+            records[number] = cells
+    if not records:
+        raise BadInput("there are no rows under the header")
+    numbers, dates = (
+        [cells[name] for cells in records.values() for name in names if name in cells]
+        for names in (layout.numbers, layout.dates)
+    )
+    notation = notation_of(numbers, dates)
+    return [Row(number, cells, notation) for number, cells in records.items()]
+
+
+def _plain(title: Cell) -> str:
+    return re.sub(r"[\W_]+", "", str(title).casefold())

@@ -1,0 +1,1 @@
+"""Exact money: currencies, dated rates, budgets and what tokens cost."""

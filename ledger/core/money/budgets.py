@@ -1,0 +1,89 @@
+"""Budgets: a limit in money or tokens on some traffic, for each calendar period of a time zone."""
+
+from collections.abc import Iterable
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Literal
+
+from msgspec.structs import asdict
+
+from ledger.core.entries import Act
+from ledger.core.events import Name, Part, SegmentType
+from ledger.core.scopes import Scope
+
+Calendar = Literal["day", "week", "month", "quarter", "year"]
+TOKENS = "tokens"
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+
+
+class Target(Part, frozen=True, kw_only=True):
+    """The traffic that matches every level named. Naming none means all traffic."""
+
+    entity: Name | None = None
+    cost_centre: Name | None = None
+    project: Name | None = None
+    agent: Name | None = None
+    population: Name | None = None
+    model: Name | None = None
+    segment_type: SegmentType | None = None
+    scope: Scope | None = None
+
+    def levels(self) -> dict[str, str]:
+        return {level: name for level, name in asdict(self).items() if name is not None}
+
+
+class Budget(Part, frozen=True, kw_only=True):
+    target: Target
+    amount: Decimal
+    unit: Name
+    """A currency, or `TOKENS`: prompt and output tokens together."""
+    period: Calendar = "month"
+    zone: Name = "UTC"
+    thresholds: tuple[int, ...] = (80, 100)
+    """Per cent of the amount, rising."""
+    valid_from: date = date.min
+    valid_until: date = date.max
+    """It governs the periods that any day between these two, both included, falls in."""
+
+    @property
+    def line(self) -> tuple[Target, Calendar, bool]:
+        """Budgets of one line succeed each other; those of different lines hold side by side."""
+        return self.target, self.period, self.unit == TOKENS
+
+    @property
+    def key(self) -> tuple[tuple[Target, Calendar, bool], date]:
+        """A later load replaces the budget with the same key."""
+        return self.line, self.valid_from
+
+
+class BudgetsLoaded(Act, frozen=True, tag="budgets"):
+    budgets: tuple[Budget, ...]
+    source: str
+
+
+def current(loads: Iterable[BudgetsLoaded]) -> list[Budget]:
+    """Every budget that no later load replaced."""
+    return list({budget.key: budget for load in loads for budget in load.budgets}.values())
+
+
+def days_around(day: date, period: Calendar) -> tuple[date, date]:
+    """The first day of the period that holds `day`, and of the next. Weeks begin on Monday."""
+    if period == "day":
+        return day, day + timedelta(1)
+    if period == "week":
+        monday = day - timedelta(day.weekday())
+        return monday, monday + timedelta(7)
+    length = _MONTHS[period]
+    before = (day.month - 1) // length * length
+    years, months = divmod(before + length, 12)
+    return date(day.year, before + 1, 1), date(day.year + years, months + 1, 1)
+
+
+def in_force(budgets: Iterable[Budget], day: date) -> list[Budget]:
+    """Of each line, the budget that began last among those that govern the period around `day`."""
+    lines = {}
+    for budget in sorted(budgets, key=lambda each: each.valid_from):
+        first, following = days_around(day, budget.period)
+        if budget.valid_from < following and budget.valid_until >= first:
+            lines[budget.line] = budget
+    return list(lines.values())

@@ -1,4 +1,4 @@
-"""The `cacheledger` command: which commands there are, and what each kind of error does to the exit status."""
+"""The `cacheledger` command: which commands there are, and the exit status of each kind of error."""
 
 import os
 from pathlib import Path

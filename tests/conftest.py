@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from ledger.home import Home
+from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import data, tiers
 from tests.support import kafka as brokers
@@ -88,3 +90,23 @@ def go():
 @pytest.fixture(scope="session")
 def shared_data():
     return data.shared_data()
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path / "home")
+
+
+@pytest.fixture
+def ledger(home):
+    """An empty embedded ledger."""
+    with Ledger(home) as opened:
+        yield opened
+
+
+@pytest.fixture
+def each_ledger(tmp_path, database_url):
+    """An empty ledger, once on each database."""
+    with Ledger(Home(tmp_path / "home", database_url)) as opened:
+        opened.home.keys("checkpoint")
+        yield opened

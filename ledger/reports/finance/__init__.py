@@ -1,0 +1,1 @@
+"""What traffic cost, and how that stands against budgets."""

@@ -1,0 +1,181 @@
+"""A month's spend against each budget, with a line for all that has none, and the burn-down by day."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Any
+
+from ledger.core.errors import BadInput
+from ledger.core.money.budgets import Budget, BudgetsLoaded, Target, current, days_around, in_force
+from ledger.core.policy.model import Policy
+from ledger.core.times import Period, time_zone, to_datetime
+from ledger.reports.coverage import coverage
+from ledger.reports.finance.cost import LEVELS, Spend, spend
+from ledger.reports.finance.standing import STATES, Window, against, burn_down, describe, unbudgeted, window
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and output together.")
+_LINE = Column("line", "Line", "id", "Joins a budget to its days.", detail=True)
+_BUDGETS = (
+    Column("name", "For"),
+    Column("status", "Status"),
+    Column("budget", "Budget", "money"),
+    Column("spent", "Spent", "money", "Tokens at the rates in force when each request was admitted."),
+    Column("remaining", "Remaining", "money"),
+    _UNIT,
+    Column("used", "Used", "share"),
+    Column("period", "Period"),
+    Column("time_zone", "Time zone", definition="The clocks by which the period begins and ends."),
+    Column("unpriced_tokens", "Unpriced", "tokens", "Tokens that no rate covers. They are not free."),
+    Column("other_currencies", "Also spent", definition="In currencies other than the budget's.", detail=True),
+    Column("threshold", "Threshold passed", "share", detail=True),
+    Column("requests", "Requests", "count", detail=True),
+    Column("tokens", "Tokens", "tokens", detail=True),
+    Column("first_day", "First day", detail=True),
+    Column("last_day", "Last day", detail=True),
+    Column("entity", "Entity", detail=True),
+    Column("project", "Project", detail=True),
+    Column("state", "State code", detail=True),
+    _LINE,
+)
+_DAYS = (
+    Column("name", "For"),
+    Column("day", "Day", definition="In the budget's time zone."),
+    Column("spent", "Spent", "money"),
+    Column("so_far", "So far", "money"),
+    Column("remaining", "Remaining", "money"),
+    _UNIT,
+    _LINE,
+)
+_COUNTED = {
+    "over": ("Over budget", "Budgets whose spend is above their amount."),
+    "near": ("Past a threshold", "Budgets that have passed a warning threshold, and are not over."),
+    "within": ("Within budget", "Budgets that are fully priced, and below every threshold."),
+}
+
+
+def visible_budgets(reader: Reader, filters: Filters = EVERYTHING) -> list[Budget]:
+    """A budget over several entities is shown only where all of them are."""
+    limits = [limit for limit in (reader.viewer.entities, filters.entities or None) if limit is not None]
+    loaded = current(each.act for each in reader.ledger.acts(BudgetsLoaded))
+    return [budget for budget in loaded if all(budget.target.entity in limit for limit in limits)]
+
+
+def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = None) -> Report:
+    """`month` is written 2026-07, and is by default that of the newest request. `filters.period` is not used.
+
+    Each budget is measured in its own time zone. One that is not monthly is shown for its period that
+    holds the month's last day so far.
+    """
+    loaded = visible_budgets(reader, filters)
+    zone = _usual_zone(loaded)
+    day = _last_day(reader, filters, month, zone)
+    held = [(budget, window(day, budget.period, budget.zone)) for budget in in_force(loaded, day)]
+    months = {each: window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in held)}}
+    cuts = {at for span in (*months.values(), *(span for _, span in held)) for at in span.midnights}
+    filters = replace(filters, period=Period(min(cuts), max(cuts)))
+    levels = {"entity", "project", *(level for budget, _ in held for level in budget.target.levels())}
+    spends = _Spends(spend(reader, filters, sorted(levels), cuts))
+    policy = reader.policies.at(reader.now).policy
+
+    rows, days = [], []
+    for line, (budget, span) in enumerate(held, 1):
+        named = {"name": describe(budget.target, policy), "line": line}
+        own = spends.of(budget.target, span)
+        rows.append(named | against(budget, span, own))
+        if own is not None and rows[-1]["spent"] is not None:
+            days += [named | each for each in burn_down(budget, span, own, reader.now)]
+    rows += _without_budget([budget for budget, _ in held], spends, months, zone, policy)
+    rows.sort(key=lambda row: (list(STATES).index(row["state"]), -(row["used"] or 0), row["name"]))
+    states = Counter(row["state"] for row in rows)
+    covered = coverage(reader, filters)
+    return Report(
+        f"Budgets for {day:%B %Y}",
+        covered,
+        [
+            Figure("month", "Month", f"{day:%Y-%m}", "text", "Each budget's own time zone sets its bounds."),
+            *(Figure(key, label, states[key], "count", text) for key, (label, text) in _COUNTED.items()),
+        ],
+        [
+            Table(
+                "budgets",
+                "Spend against budget",
+                _BUDGETS,
+                [row | {"status": STATES[row["state"]]} for row in rows],
+                covered.none_found("requests"),
+            ),
+            Table("burn_down", "Burn-down by day", _DAYS, days, "No budget is measured in this month."),
+        ],
+        list(_notes(rows, bool(held), spends.all)),
+    )
+
+
+class _Spends:
+    """Finds a target's spend without a pass over all of it for each budget."""
+
+    def __init__(self, spends: Sequence[Spend]) -> None:
+        self.all = spends
+        self._groups: dict[tuple[str, ...], dict[tuple[str | None, ...], list[Spend]]] = {}
+
+    def by(self, *levels: str) -> dict[tuple[str | None, ...], list[Spend]]:
+        if levels not in self._groups:
+            self._groups[levels] = defaultdict(list)
+            for each in self.all:
+                names = each.levels | {"model": str(each.levels["model"]).casefold()}
+                self._groups[levels][tuple(names[level] for level in levels)].append(each)
+        return self._groups[levels]
+
+    def of(self, target: Target, span: Window) -> list[Spend] | None:
+        wanted = target.levels() | ({"model": target.model.casefold()} if target.model else {})
+        if not wanted.keys() <= set(LEVELS):
+            return None
+        return _within(self.by(*wanted).get(tuple(wanted.values()), []), span)
+
+
+def _within(spends: Sequence[Spend], span: Window) -> list[Spend]:
+    period = span.period
+    return [each for each in spends if each.since in period]
+
+
+def _without_budget(
+    held: Sequence[Budget], spends: _Spends, months: dict[str, Window], zone: str, policy: Policy
+) -> Iterator[dict[str, Any]]:
+    monthly = {budget.target for budget in held if budget.period == "month"}
+    for (entity, project), found in spends.by("entity", "project").items():
+        target = Target(entity=entity, project=project)
+        span = months[_usual_zone([each for each in held if entity and each.target.entity == entity], zone)]
+        if (own := _within(found, span)) and not (project and target in monthly):
+            name = describe(target, policy) + ("" if project else " / no project") if entity else "No owner"
+            yield from ({"name": name, "line": None} | row for row in unbudgeted(target, span, own))
+
+
+def _usual_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
+    counts = Counter(budget.zone for budget in among)
+    return max(sorted(counts), key=counts.__getitem__, default=otherwise)
+
+
+def _last_day(reader: Reader, filters: Filters, month: str | None, zone: str) -> date:
+    if month is None:
+        sql = f"SELECT max(at_ms) AS at FROM hits WHERE at_ms <= $now AND {filters.chosen('entity')}"
+        newest = to_datetime(reader.row(sql, filters, now=reader.now)["at"] or reader.now, time_zone(zone))
+        first = newest.date().replace(day=1)
+    else:
+        first = to_datetime(Period.month(month).start).date()
+        if not 1970 <= first.year < 9998:
+            raise BadInput(f"{month!r} is not a month that a ledger can hold")
+    today = to_datetime(reader.now, time_zone(zone)).date()
+    return max(first, min(days_around(first, "month")[1] - timedelta(1), today))
+
+
+def _notes(rows: Sequence[dict[str, Any]], any_budget: bool, spends: Sequence[Spend]) -> Iterator[str]:
+    if not any_budget:
+        yield "No budget holds in this month. Load some with: cacheledger budgets load FILE"
+    if models := sorted({model for each in spends for model in each.cost.unpriced}):
+        yield f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"
+    for row in rows:
+        if row["other_currencies"]:
+            yield f"{row['name']} also spent {row['other_currencies']}, which its budget does not count."
+        if row["state"] == "not_measured":
+            yield f"{row['name']}: spend is not split by cost centre, segment type or scope."

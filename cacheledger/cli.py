@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from cacheledger.commands import consume, keys, policy, proofs
+from cacheledger.commands import consume, demo, keys, policy, proofs, replay
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 
@@ -40,6 +40,8 @@ def _top(
 
 
 for command in (
+    demo.demo,
+    replay.replay,
     consume.consume,
     proofs.verify,
     proofs.key,

@@ -31,17 +31,21 @@ class Feed:
     """Passes over the events that the ledger already has."""
 
     def __init__(self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0) -> None:
-        known = ledger.store.boot(boot)
+        known = ledger.boot(boot)
         self._drain = lambda: drain_spool(ledger, spool)
         self._emitter = Emitter(keys, spool, replica=replica, boot=boot, after_batch=self._drain)
         self._emitter.sequence = self._folded = known.next_sequence if known else 0
         self._stopped = bool(known and known.stopped)
+        self._after_loss = False
 
     def emit(self, event: Event) -> None:
         if self._folded:
             self._folded -= 1
-        else:
-            self._emitter.emit(event)
+            return
+        self._emitter.emit(event)
+        if self._after_loss:  # The ledger dates a gap's end by the batch that follows it.
+            self._after_loss = False
+            self._emitter.flush()
 
     def lose(self) -> None:
         """Uses a sequence number and sends nothing, as when a transport loses an event."""
@@ -50,6 +54,7 @@ class Feed:
         else:
             self._emitter.flush()
             self._emitter.sequence += 1
+            self._after_loss = True
 
     def close(self, at: int) -> None:
         self._emitter.close(None if self._stopped else at)

@@ -1,6 +1,7 @@
 """Replays a trace into the ledger: all of it is checked first, and none of it ever counts twice."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from hashlib import blake2b
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -42,8 +43,20 @@ class _Survey(NamedTuple):
     duration_ms: int
 
 
-def replay(home: Home, path: Path, options: Options, now: int, start: int | None = None) -> Replayed:
-    """With no `start`, the trace ends `now`. A replay that the ledger knows keeps the time that it had."""
+def replay(
+    home: Home,
+    path: Path,
+    options: Options,
+    now: int,
+    start: int | None = None,
+    progress: Callable[[int], AbstractContextManager[Callable[[int], object]]] = lambda _total: nullcontext(
+        lambda _done: None
+    ),
+) -> Replayed:
+    """With no `start`, the trace ends `now`. A replay that the ledger knows keeps the time that it had.
+
+    `progress` takes the number of requests, and gives a function to call with each amount done.
+    """
     survey = _survey(path, options.format)
     start = now - survey.duration_ms if start is None else start
     if not 0 <= start < END_OF_TIME_MS - survey.duration_ms:
@@ -55,19 +68,22 @@ def replay(home: Home, path: Path, options: Options, now: int, start: int | None
         boots = [
             key.digest("replay", survey.digest, *options, size=8).hex() for key in home.keys("fingerprint")
         ]
-        boot = next((each for each in boots if ledger.store.boot(each)), boots[-1])
-        known = ledger.store.boot(boot)
+        boot = next((each for each in boots if ledger.boot(each)), boots[-1])
+        known = ledger.boot(boot)
         if known and known.stopped:
             return Replayed("already replayed", keys.engine, boot, survey.requests, survey.prompt_tokens)
         feed, cached = Feed(ledger, spool, keys, boot), 0
 
         def emit(event: Event) -> None:
             nonlocal cached
-            cached += (event.cached_tokens or 0) if isinstance(event, Hit) else 0
+            if isinstance(event, Hit):
+                cached += event.cached_tokens or 0
+                advance(1)
             feed.emit(event)
 
         trace = READERS[options.format](path)
-        feed.close(simulate(trace, options, keys, boot, known.first_at if known else start, emit))
+        with progress(survey.requests) as advance:
+            feed.close(simulate(trace, options, keys, boot, known.first_at if known else start, emit))
     outcome: Literal["replayed", "resumed"] = "resumed" if known else "replayed"
     return Replayed(outcome, keys.engine, boot, survey.requests, survey.prompt_tokens, cached)
 

@@ -1,0 +1,46 @@
+"""`cacheledger demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands.options import home_at
+
+
+def demo(
+    no_serve: Annotated[bool, typer.Option("--no-serve", help="Fill the ledger, and serve nothing.")] = False,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The dashboards' port.")] = 8501,
+    home: Annotated[
+        Path | None,
+        typer.Option(
+            "--home", envvar="CACHELEDGER_HOME", help="The home folder; ~/.cacheledger-demo by default."
+        ),
+    ] = None,
+) -> None:
+    """Run two months of a generated group's traffic through the pipeline, and serve the dashboards."""
+    import shlex
+
+    from cacheledger.demo.loading import load_demo
+    from ledger import projections
+    from ledger.clock import now_ms
+    from ledger.home import Home
+    from ledger.ledger import Ledger
+
+    # Without a home, the URLs in the environment are a real ledger's.
+    place = home_at(home) if home else Home(Path.home() / ".cacheledger-demo")
+    typer.echo(
+        "Generating two months of traffic. Every company, person and price in it is invented.", err=True
+    )
+    with Ledger(place) as ledger:
+        added = load_demo(ledger, now_ms())
+        projections.catch_up(ledger)
+        entries = sum(ledger.sizes().values())
+    typer.echo(
+        f"The generated demo {'is now' if added else 'was already'} in {place.folder}: {entries:,} entries.\n"
+        f"Try: cacheledger report summary --home {shlex.quote(str(place.folder))}"
+    )
+    if not no_serve:
+        from cacheledger.commands.dashboard import serve
+
+        serve(place, port)

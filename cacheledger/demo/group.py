@@ -1,0 +1,130 @@
+"""The group: its engines, projects, policy, prices and budgets. Times count from the demo's start."""
+
+from decimal import Decimal
+from importlib.resources import files
+from string import Template
+from typing import Literal, NamedTuple
+
+from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
+from ledger.core.money.rates import Rate, RatesLoaded
+from ledger.core.times import DAY_MS, HOUR_MS, iso, to_datetime
+
+DAYS = 60
+AMENDMENT_DAY = 30
+RELEASE_DAY = 33
+OVERFLOW_LAST_DAY = 44
+PRICE_CUT_DAY = 40
+
+LARGE, SMALL = "demo-70b", "demo-8b"
+
+
+class Deployment(NamedTuple):
+    """One boot of one replica."""
+
+    engine: str
+    replica: int
+    model: str
+    capacity_tokens: int
+    release: str = "r1"
+    first_day: int = 0
+    last_day: int = DAYS
+
+
+class Project(NamedTuple):
+    entity: str
+    name: str
+    kind: Literal["chat", "rag", "agent"]
+    engine: str
+    sessions_per_day: float
+    monthly_budget: int
+    first_day: int = 0
+
+
+DEPLOYMENTS = (
+    Deployment("dubai", 0, LARGE, 400_000),
+    Deployment("difc", 0, LARGE, 300_000),
+    Deployment("riyadh", 0, SMALL, 300_000),
+    *(Deployment("frankfurt", replica, LARGE, 400_000, last_day=RELEASE_DAY) for replica in (0, 1)),
+    *(Deployment("frankfurt", replica, LARGE, 400_000, "r2", RELEASE_DAY) for replica in (0, 1)),
+)
+
+PROJECTS = (
+    Project("marsa", "customer-chat", "chat", "dubai", 2.2, 10),
+    Project("marsa", "customs-search", "rag", "dubai", 3, 18),
+    Project("marsa", "dispatch-agent", "agent", "dubai", 0.5, 20),
+    Project("qanat", "adviser-chat", "chat", "difc", 1.4, 8),
+    Project("qanat", "research", "rag", "difc", 3, 15),
+    Project("qanat", "compliance-agent", "agent", "difc", 0.4, 15),
+    Project("nakheel", "member-chat", "chat", "riyadh", 2.2, 4),
+    Project("nakheel", "claims", "rag", "riyadh", 3.5, 6),
+    Project("nakheel", "underwriting-agent", "agent", "riyadh", 0.4, 5),
+    Project("brevanne", "hr-desk", "rag", "frankfurt", 2.5, 16),
+    Project("brevanne", "treasury", "rag", "difc", 1.5, 8, AMENDMENT_DAY + 1),
+    Project("brevanne", "coding-agent", "agent", "frankfurt", 0.7, 25),
+    Project("falkenried", "support", "chat", "frankfurt", 1.6, 17),
+    Project("falkenried", "manuals", "rag", "frankfurt", 2.5, 15),
+    Project("falkenried", "coding-agent", "agent", "frankfurt", 0.6, 20),
+)
+
+
+def after(days: int, hours: int = 0, minutes: int = 0) -> int:
+    """Milliseconds since the demo's start, which is on the hour."""
+    return days * DAY_MS + hours * HOUR_MS + minutes * 60_000
+
+
+def policy_texts(start: int) -> tuple[str, str]:
+    """The policy in force from the start, and its amended version."""
+
+    def day(number: int) -> str:
+        return to_datetime(start + after(number)).date().isoformat()
+
+    dates = {
+        "overflow_until": day(OVERFLOW_LAST_DAY),
+        "treasury_from": day(AMENDMENT_DAY),
+        "treasury_until": day(AMENDMENT_DAY + 365),
+    }
+    first, amendment = (
+        (files(__package__) / name).read_text(encoding="utf-8")
+        for name in ("policy.toml", "policy-amendment.toml")
+    )
+    return (
+        Template(first).substitute(dates, effective=iso(start)),
+        Template(first + amendment).substitute(dates, effective=iso(start + after(AMENDMENT_DAY))),
+    )
+
+
+def rates(start: int) -> RatesLoaded:
+    """Dollars per million tokens. The large model gets cheaper once."""
+    cards = (
+        (LARGE, start, "15", "1.50", "75"),
+        (LARGE, start + after(PRICE_CUT_DAY), "12", "1.20", "60"),
+        (SMALL, start, "4", "0.40", "20"),
+    )
+    return RatesLoaded(
+        tuple(
+            Rate(
+                model=model,
+                effective=effective,
+                currency="USD",
+                input=Decimal(computed),
+                cache_read=Decimal(cached),
+                output=Decimal(output),
+            )
+            for model, effective, computed, cached, output in cards
+        ),
+        source="generated",
+    )
+
+
+def budgets() -> BudgetsLoaded:
+    return BudgetsLoaded(
+        tuple(
+            Budget(
+                target=Target(entity=each.entity, project=each.name),
+                amount=Decimal(each.monthly_budget),
+                unit="USD",
+            )
+            for each in PROJECTS
+        ),
+        source="generated",
+    )

@@ -1,0 +1,74 @@
+"""Puts the demo into a ledger, once, and never into one that holds anything else."""
+
+from functools import partial
+
+from cacheledger.demo import group
+from cacheledger.demo.engines import boot_of, run_engine
+from cacheledger.demo.incidents import DATA_GAP, planted_traffic
+from cacheledger.demo.traffic import ordinary_traffic
+from ingest.traces.feeding import Feed, own_spool
+from ledger.core.entries import ADMIN_LOG, PolicyApplied, SigningKeyAdded
+from ledger.core.errors import BadInput
+from ledger.core.events import Event
+from ledger.core.policy.model import PolicyHistory
+from ledger.core.times import HOUR_MS
+from ledger.ledger import Ledger
+
+AUTHOR = "generated demo"
+
+
+def demo_start(ledger: Ledger) -> int | None:
+    """The instant from which the demo's times count, or None where the ledger holds no demo."""
+    applied = ledger.acts(PolicyApplied)
+    return applied[0].act.effective if applied and applied[0].author == AUTHOR else None
+
+
+def load_demo(ledger: Ledger, now: int) -> bool:
+    """Whether any traffic was missing. The demo ends at the last full hour before its first run."""
+    _refuse_other_data(ledger)
+    with own_spool(ledger.home, ledger, "demo") as spool:
+        start = demo_start(ledger) or now - now % HOUR_MS - group.after(group.DAYS)
+        policies = _record_acts(ledger, start)
+        finished = {boot.boot for boot in ledger.boots() if boot.stopped}
+        missing = [each for each in group.DEPLOYMENTS if boot_of(each) not in finished]
+        calls = [*ordinary_traffic(), *planted_traffic()] if missing else []
+        for deployment in missing:
+            keys = ledger.home.engine_keys(deployment.engine)
+            feed = Feed(ledger, spool, keys, boot_of(deployment), deployment.replica)
+            emit = (
+                partial(_through_outage, feed, start) if deployment.engine == DATA_GAP.engine else feed.emit
+            )
+            run_engine(deployment, calls, policies, keys, start, emit)
+            feed.close(start + group.after(deployment.last_day))
+    return bool(missing)
+
+
+def _refuse_other_data(ledger: Ledger) -> None:
+    ours = {boot_of(each) for each in group.DEPLOYMENTS}
+    acts = ledger.sizes().get(ADMIN_LOG, 0) - len(ledger.acts(SigningKeyAdded))
+    if (
+        any(boot.boot not in ours for boot in ledger.boots())
+        or (acts and demo_start(ledger) is None)
+        or any(ledger.home.spool.glob("*/*"))
+    ):
+        raise BadInput(
+            f"the ledger of {ledger.home.folder} holds other data, and generated data must not mix with it; "
+            "give the demo a new folder with --home, and no CACHELEDGER_DATABASE_URL"
+        )
+
+
+def _record_acts(ledger: Ledger, start: int) -> PolicyHistory:
+    applied = [each for each in ledger.acts(PolicyApplied) if each.author == AUTHOR]
+    for text in group.policy_texts(start)[len(applied) :]:
+        ledger.apply_policy(text, "the demo's policy", AUTHOR)
+    for act in (group.rates(start), group.budgets()):
+        if not any(each.author == AUTHOR for each in ledger.acts(type(act))):
+            ledger.record(act, AUTHOR)
+    return ledger.policies()
+
+
+def _through_outage(feed: Feed, start: int, event: Event) -> None:
+    if DATA_GAP.start <= event.at - start < DATA_GAP.end:
+        feed.lose()
+    else:
+        feed.emit(event)

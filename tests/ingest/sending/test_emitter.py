@@ -1,0 +1,47 @@
+import random
+
+from ingest.consuming.consumer import drain_spool
+from ingest.sending.emitter import Emitter
+from ledger.core.events import HEARTBEAT_MS, EngineStop, Heartbeat, Hit, Loss, Segment
+from tests.support.events import T0, entries, hit, labels, start
+
+
+def noisy_hit(chance, segments):
+    parts = [
+        Segment(labels("system", "public", "public"), 1, 0, chance.randbytes(100).hex())
+        for _ in range(segments)
+    ]
+    return hit(segments=tuple(parts))
+
+
+def test_an_idle_engine_sends_heartbeats_and_a_stop(ledger):
+    emitter = Emitter(ledger.home.engine_keys("dubai"), ledger.home.spool)
+    emitter.emit(start())
+    for now in range(T0, T0 + 2 * HEARTBEAT_MS + 1, 100):
+        emitter.tick(now)
+    emitter.close(T0 + 3 * HEARTBEAT_MS)
+    drain_spool(ledger, ledger.home.spool)
+    assert [type(each.event) for each in entries(ledger)[1:]] == [Heartbeat] * 3 + [EngineStop]
+
+
+def test_a_batch_too_large_for_one_record_is_split(ledger):
+    emitter, chance = Emitter(ledger.home.engine_keys("dubai"), ledger.home.spool), random.Random(1)
+    for _ in range(200):
+        emitter.emit(noisy_hit(chance, 100))
+    emitter.close(None)
+    assert drain_spool(ledger, ledger.home.spool)["events"] == 200
+    assert sum(each.batch is not None for each in entries(ledger)) > 1
+
+
+def test_what_a_full_spool_drops_shows_as_a_gap_and_a_counted_loss(ledger):
+    emitter = Emitter(ledger.home.engine_keys("dubai"), ledger.home.spool, spool_bytes=200_000)
+    emitter.emit(start())
+    emitter.flush()
+    emitter.emit(noisy_hit(random.Random(1), 4000))
+    emitter.flush()
+    emitter.close(T0)
+    drain_spool(ledger, ledger.home.spool)
+    events = [each.event for each in entries(ledger)]
+    assert [(each.count, each.reason) for each in events if isinstance(each, Loss)] == [(1, "spool full")]
+    assert [(gap.first, gap.last) for gap in ledger.boot(emitter.boot).missing] == [(1, 1)]
+    assert not any(isinstance(each, Hit) for each in events)

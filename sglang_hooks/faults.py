@@ -1,0 +1,29 @@
+"""A fault of ours never reaches SGLang, and its report never holds content."""
+
+import logging
+import traceback
+from collections import Counter
+from pathlib import Path
+
+log = logging.getLogger("cacheledger")
+_seen: Counter[str] = Counter()
+
+
+def report(doing: str, error: BaseException) -> None:
+    """Log the kind of fault and its place, ever more seldom as it repeats.
+
+    The exception's message is left out, since it may quote a prompt.
+    """
+    _seen[doing] += 1
+    count = _seen[doing]
+    if count & (count - 1):
+        return
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    log.error("cacheledger: fault %d in %s: %s at %s", count, doing, type(error).__name__, place)
+
+
+def shout(*problems: str) -> None:
+    """Make start-up problems hard to miss in SGLang's long log."""
+    rule = "!" * 78
+    log.error("\n".join(["", rule, *(f"cacheledger: {problem}" for problem in problems), rule]))

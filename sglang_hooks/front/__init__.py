@@ -1,0 +1,1 @@
+"""In the HTTP process: who is asking, and where the segments of the prompt lie."""

@@ -1,0 +1,154 @@
+"""From an HTTP call and one of its tokenised prompts to the note that goes with it. Knows no SGLang type."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from ledger.core.context import (
+    CONTEXT_HEADER,
+    LABELS_HEADER,
+    Label,
+    Reading,
+    read_context,
+    read_labels,
+)
+from ledger.core.errors import BadInput
+from ledger.core.events import MAX_SUBJECTS, Labels
+from ledger.core.keys import fingerprint
+from ledger.core.policy.labelling import Labelled, Span, label_prompt
+from sglang_hooks.faults import report
+from sglang_hooks.front.cutting import Cut, Said, cut_conversation, cut_text, cut_tokens, mark_media
+from sglang_hooks.front.pieces import Json
+from sglang_hooks.front.policy_file import PolicyFile
+from sglang_hooks.front.spelling import Spelling, Vocabulary
+from sglang_hooks.note import Note
+from sglang_hooks.settings import Settings
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
+)
+
+
+@dataclass
+class Call:
+    """One HTTP call, which may hold several prompts."""
+
+    received_us: int
+    endpoint: str | None = None
+    body: Json = field(default_factory=dict)
+    reading: Reading = field(default_factory=lambda: Reading(None, "missing"))
+    labels: Sequence[Label] = ()
+    trace_id: str | None = None
+    internal: bool = False
+    first_id: str | None = None
+
+    @property
+    def conversational(self) -> bool:
+        has_messages = "messages" in self.body or self.endpoint == "/v1/responses"
+        return has_messages and self.body.get("input_ids") is None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: Sequence[int]
+    text: str | None = None
+    media: Sequence[tuple[int, int]] = ()
+    """The first and last token of each medium."""
+    salts: tuple[str | None, str | None] = (None, None)
+    """`cache_salt` and `extra_key`."""
+    adapter: str | None = None
+    samples: int = 1
+
+
+class Noter:
+    def __init__(self, settings: Settings, vocabulary: Vocabulary | None) -> None:
+        """With no vocabulary, as under --skip-tokenizer-init, every prompt is raw token ids."""
+        self._settings = settings
+        self._vocabulary = vocabulary
+        self._policy = PolicyFile(settings.policy_file)
+
+    def read_call(self, endpoint: str | None, headers: Mapping[str, str], body: Json, now_us: int) -> Call:
+        """A header that cannot be read never fails the request, and its context counts as invalid."""
+        trace = _TRACEPARENT.fullmatch(headers.get("traceparent", "").strip())
+        call = Call(now_us, endpoint, body, trace_id=trace[1] if trace else None)
+        try:
+            call.labels = read_labels(headers.get(LABELS_HEADER))
+            call.reading = read_context(
+                headers.get(CONTEXT_HEADER),
+                self._settings.keys.context_verifiers,
+                now_us // 1000,
+                trusted_gateway=self._settings.trusted_gateway,
+            )
+        except BadInput as error:
+            report(f"a request's {CONTEXT_HEADER} or {LABELS_HEADER}", error)
+            call.reading = Reading(None, "invalid")
+        return call
+
+    def note(self, call: Call, prompt: Prompt) -> Note:
+        keys = self._settings.keys
+        policy = self._policy.at(call.received_us // 1000)
+        if call.internal:
+            return Note(label_prompt(policy, None, (), keys.pseudonym), (), internal=True)
+        try:
+            cuts = self._cut(call, prompt)
+        except Exception as error:
+            report("finding segment boundaries", error)
+            cuts = [Cut(0, Span("user"))]
+        labelled = label_prompt(policy, call.reading.context, (cut.span for cut in cuts), keys.pseudonym)
+        labelled, lengths = _without_empty(labelled, [cut.start for cut in cuts], len(prompt.tokens))
+        parts = {"adapter": prompt.adapter, "tools": call.body.get("tools")}
+        return Note(
+            labelled,
+            lengths,
+            call.reading.status,
+            call.received_us,
+            call.endpoint,
+            call.trace_id,
+            self._salt(call, prompt),
+            {name: self._digest(part) for name, part in parts.items() if part} or None,
+            prompt.samples,
+            secrets.token_hex(8) if prompt.samples > 1 else None,
+        )
+
+    def _cut(self, call: Call, prompt: Prompt) -> list[Cut]:
+        context = call.reading.context
+        said = Said(context.labels if context else (), call.labels)
+        if self._vocabulary and call.conversational:
+            spelling = Spelling(self._vocabulary, prompt.tokens)
+            return cut_conversation(spelling, call.body, said, [first for first, _ in prompt.media])
+        if self._vocabulary and prompt.text:
+            return mark_media(
+                cut_text(Spelling(self._vocabulary, prompt.tokens), prompt.text, said), prompt.media
+            )
+        return mark_media(cut_tokens(prompt.tokens, said), prompt.media)
+
+    def _salt(self, call: Call, prompt: Prompt) -> str | None:
+        """A route that drops a salt must not hide it, so the body's word stands where SGLang has none."""
+        asked = (call.body.get("cache_salt"), call.body.get("extra_key"))
+        salts = [
+            kept or (said if isinstance(said, str) else None) or None
+            for kept, said in zip(prompt.salts, asked, strict=True)
+        ]
+        return self._digest(salts) if any(salts) else None
+
+    def _digest(self, value: object) -> str:
+        return fingerprint(self._settings.keys.fingerprint, msgspec.json.encode(value))
+
+
+def _without_empty(labelled: Labelled, starts: list[int], tokens: int) -> tuple[Labelled, tuple[int, ...]]:
+    """A span with no token of its own has narrowed the next, and leaves its data subjects to it."""
+    kept: list[tuple[int, Labels, str | None]] = []
+    subjects: set[str] = set()
+    for start, end, labels, version in zip(
+        starts, [*starts[1:], tokens], labelled.segments, labelled.versions, strict=True
+    ):
+        subjects.update(labels.subjects)
+        if start < min(end, tokens):
+            named = tuple(sorted(subjects))[:MAX_SUBJECTS]
+            kept.append((min(end, tokens) - start, msgspec.structs.replace(labels, subjects=named), version))
+            subjects.clear()
+    segments, versions = tuple(each[1] for each in kept), tuple(each[2] for each in kept)
+    return labelled._replace(segments=segments, versions=versions), tuple(each[0] for each in kept)

@@ -1,0 +1,106 @@
+"""What a scheduler tells its tracker process, in the order that it happened.
+
+These hold token ids and block hashes, so they go through a pipe and are never written or logged.
+Both ends are one installation, so this is no stable format. Tokens are the bytes of an `array("q")`.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from ledger.core.events import Contract, Tier
+
+
+class _Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Started(_Message):
+    replica: int
+    contract: Contract
+    warnings: list[str]
+    tool_call_tokens: list[int]
+    """Tokens with which this model opens a tool call."""
+
+
+class Admitted(_Message):
+    at: int
+    key: int
+    note: str | None
+    request_id: str | None
+    sample: int
+    tokens: bytes
+    namespace: tuple[str | None, str | None]
+    cached: tuple[int, int, int] | None
+    """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
+
+
+class Stored(_Message):
+    """A request put the pages that end at position `end` on the device."""
+
+    at: int
+    key: int
+    end: int
+    pages: list[int]
+    output: bytes
+
+
+class Copied(_Message):
+    """Pages entered a tier, and no request computed them just now."""
+
+    at: int
+    pages: list[int]
+    tier: Tier
+
+
+class Removed(_Message):
+    at: int
+    pages: list[int]
+    tier: Tier
+    for_key: int | None
+    """The request that needed the room."""
+
+
+class Cleared(_Message):
+    at: int
+
+
+class Finished(_Message):
+    at: int
+    key: int
+    output: bytes
+    first_token_at_us: int | None
+    aborted: bool
+
+
+class Lost(_Message):
+    since: int
+    count: int
+    reason: str
+    running: list[int]
+
+
+class Alive(_Message):
+    """Sent by an idle scheduler too, which is how it finds that its tracker has died."""
+
+
+Message = Started | Admitted | Stored | Copied | Removed | Cleared | Finished | Lost | Alive
+
+_encoder = msgspec.msgpack.Encoder()
+_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
+
+
+def frame(message: Message) -> bytearray:
+    data = bytearray()
+    _encoder.encode_into(message, data, 4)
+    data[:4] = (len(data) - 4).to_bytes(4, "big")
+    return data
+
+
+def unframe(buffer: bytearray) -> Iterator[Message]:
+    """Takes each whole message off the front of `buffer`."""
+    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        data = buffer[4:end]
+        del buffer[:end]
+        yield _decoder.decode(data)

@@ -1,0 +1,36 @@
+"""What the HTTP process decides about a request, once, for every rank and for the tracker.
+
+It rides in `sampling_params.custom_params`, which holds only scalars and flat lists. The scheduler
+passes the note on unread. It holds no text and no raw id of a person.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ledger.core.policy.labelling import Labelled
+
+NOTE_PARAM = "cacheledger.note"
+ID_PARAM = "cacheledger.id"
+"""The id that the caller sees. With n > 1, only the samples know it."""
+SAMPLE_PARAM = "cacheledger.sample"
+"""With n > 1: 0 for SGLang's hidden warm-up, whose look-up is the request's, then 1 to n."""
+PARAMS = (NOTE_PARAM, ID_PARAM, SAMPLE_PARAM)
+
+
+class Note(Struct, frozen=True, omit_defaults=True):
+    labelled: Labelled
+    lengths: tuple[int, ...]
+    """The tokens in each of `labelled.segments`."""
+    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "missing"
+    received_us: int | None = None
+    endpoint: str | None = None
+    trace_id: str | None = None
+    salt: str | None = None
+    """A keyed digest of the salt that the caller asked for, whether or not it reached the cache."""
+    reuse_key: dict[str, str] | None = None
+    samples: int = 1
+    group: str | None = None
+    """With n > 1, what the warm-up and the samples have in common."""
+    internal: bool = False
+    """The server's own warm-up or health check."""

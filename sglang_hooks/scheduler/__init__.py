@@ -1,0 +1,1 @@
+"""In the scheduler: hand what the cache does to the tracker process, and nothing more."""

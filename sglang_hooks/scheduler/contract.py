@@ -1,0 +1,125 @@
+"""Reads the cache contract from a live scheduler. Only named settings leave: others may hold secrets."""
+
+from contextlib import suppress
+from typing import Any
+
+from ledger.core.events import Contract, Tier
+
+_SETTINGS = (
+    "radix_eviction_policy",
+    "disable_radix_cache",
+    "mem_fraction_static",
+    "schedule_policy",
+    "retraction_policy",
+    "enable_priority_scheduling",
+    "chunked_prefill_size",
+    "max_queued_requests",
+    "enable_hierarchical_cache",
+    "hicache_storage_backend",
+    "enable_lmcache",
+    "enable_flexkv",
+    "enable_streaming_session",
+    "disaggregation_mode",
+    "speculative_algorithm",
+    "tp_size",
+    "pp_size",
+    "dp_size",
+    "device",
+)
+_HICACHE_SETTINGS = ("hicache_write_policy", "hicache_ratio", "hicache_size")
+_TOOL_CALL_OPENERS = (
+    "<tool_call>",
+    "<|tool_call>",
+    "<|tool_call_begin|>",
+    "<\uff5ctool\u2581call\u2581begin\uff5c>",
+    "<|call|>",
+    "<|python_tag|>",
+    "[TOOL_CALLS]",
+)
+
+
+def read_contract(scheduler: Any) -> Contract:
+    import sglang
+
+    config, runner = scheduler.model_config, scheduler.tp_worker.model_runner
+    dtype = runner.kv_cache_dtype
+    layers = getattr(scheduler.token_to_kv_pool_allocator.get_kvcache(), "full_layer_nums", None)
+    full, window = kv_bytes_per_token(config, dtype.itemsize, layers)
+    tiers: list[Tier] = ["device"]
+    names = [*_SETTINGS]
+    if _setting("enable_hierarchical_cache"):
+        tiers.append("host")
+        names += _HICACHE_SETTINGS
+    if any(map(_setting, ("hicache_storage_backend", "enable_lmcache", "enable_flexkv"))):
+        tiers.append("storage")
+    kv_dtype = str(dtype).removeprefix("torch.")
+    return Contract(
+        model=str(_setting("served_model_name"))[-256:],
+        page_size=scheduler.page_size,
+        capacity_tokens=scheduler.max_total_num_tokens,
+        kv_bytes_per_token=full,
+        window_bytes_per_token=window,
+        window_tokens=config.sliding_window_size if window else None,
+        tiers=tuple(tiers),
+        reuse_key=_named(
+            {
+                name: _setting(name)
+                for name in ("revision", "weight_version", "quantization", "attention_backend")
+            }
+            | {
+                "weights": _setting("model_path"),
+                "tokenizer": _setting("tokenizer_path"),
+                "kv_dtype": kv_dtype,
+            }
+        ),
+        settings=_named(
+            {name: _setting(name) for name in names}
+            | {
+                "engine": f"sglang {sglang.__version__}",
+                "cache": type(scheduler.tree_cache).__name__,
+                "attention": config.attention_arch.name,
+                "kv_dtype": kv_dtype,
+                "max_running_requests": scheduler.max_running_requests,
+                "context_length": config.context_len,
+            }
+        ),
+    )
+
+
+def kv_bytes_per_token(config: Any, element_bytes: int, full_layers: int | None = None) -> tuple[int, int]:
+    """For the whole model, in layers that keep every token and in layers that keep a window.
+
+    `full_layers` is the pool's own count, which leaves out layers that keep no KV.
+    """
+    hybrid = config.is_hybrid_swa
+    window_layers = len(config.swa_attention_layer_ids) if hybrid else 0
+    if full_layers is None:
+        full_layers = len(config.full_attention_layer_ids) if hybrid else config.num_attention_layers
+    if config.attention_arch.name == "MLA":
+        full = config.kv_lora_rank + config.qk_rope_head_dim
+        window = getattr(config, "swa_kv_lora_rank", config.kv_lora_rank) + getattr(
+            config, "swa_qk_rope_head_dim", config.qk_rope_head_dim
+        )
+    else:
+        full = config.get_total_num_kv_heads() * (config.head_dim + config.v_head_dim)
+        window = (
+            config.get_swa_num_kv_heads(1) * (config.swa_head_dim + config.swa_v_head_dim) if hybrid else 0
+        )
+    return full_layers * full * element_bytes, window_layers * window * element_bytes
+
+
+def tool_call_tokens(tokenizer: Any) -> list[int]:
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return [token for token, text in added.items() if str(text) in _TOOL_CALL_OPENERS]
+
+
+def _setting(name: str) -> Any:
+    from sglang.srt.runtime_context import get_context
+
+    with suppress(ValueError):  # another version of SGLang, which lacks it
+        return get_context().config_leaf(name)
+    return None
+
+
+def _named(values: dict[str, Any]) -> dict[str, str]:
+    return {name: str(value)[-256:] for name, value in values.items() if value not in (None, "")}

@@ -1,0 +1,71 @@
+"""The plugin's configuration, which is environment variables alone, since every SGLang process inherits them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ledger.core.errors import BadInput
+from ledger.core.keys import EngineKeys
+from ledger.core.policy.model import Policy
+from ledger.core.policy.parsing import parse_policy
+from ledger.home import Home, read_engine_keys
+
+_YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Settings:
+    keys: EngineKeys
+    spool: Path
+    kafka_url: str | None
+    policy_file: Path
+    mode: Literal["observe", "enforce"]
+    trusted_gateway: bool
+    release: str | None
+    route: str | None
+
+
+def read_settings() -> Settings:
+    """Raises BadInput, naming the variable or file."""
+    home = Home.from_environment()
+    name, key_file = _variable("ENGINE"), _variable("ENGINE_KEYS")
+    keys = read_engine_keys(Path(key_file).expanduser()) if key_file else home.engine_keys(name)
+    if name and name != keys.engine:
+        raise BadInput(f"CACHELEDGER_ENGINE is {name!r}, but {key_file} holds the keys of {keys.engine!r}")
+    if (mode := _variable("MODE").lower() or "observe") != "observe":
+        raise BadInput(f"CACHELEDGER_MODE is {mode!r}; it can only be observe")
+    if (gateway := _variable("TRUSTED_GATEWAY").lower()) not in _YES + _NO:
+        raise BadInput(f"CACHELEDGER_TRUSTED_GATEWAY is {gateway!r}; write 1 or 0")
+    for variable in ("ENGINE", "RELEASE", "ROUTE"):
+        if len(_variable(variable)) > 256:
+            raise BadInput(f"CACHELEDGER_{variable} is longer than the limit of 256 characters")
+    if home.kafka_url:
+        from ingest.transport.kafka import KafkaUrl, client_settings
+
+        client_settings(KafkaUrl.parse(home.kafka_url))
+    policy_file = Path(_variable("POLICY") or home.folder / "policy.toml").expanduser().absolute()
+    if _variable("POLICY") or policy_file.exists():
+        read_policy(policy_file)
+    return Settings(
+        keys,
+        home.spool,
+        home.kafka_url,
+        policy_file,
+        "observe",
+        gateway in _YES,
+        _variable("RELEASE") or None,
+        _variable("ROUTE") or None,
+    )
+
+
+def read_policy(path: Path) -> tuple[Policy, int]:
+    """The policy, and the instant from which it is in force."""
+    try:
+        return parse_policy(path.read_text(encoding="utf-8-sig"), str(path))
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f"cannot read the policy {path}: {error}") from None
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"CACHELEDGER_{name}", "").strip()

@@ -1,0 +1,89 @@
+"""The tracker process. A scheduler starts it with a pipe as its standard input, and it ends with the pipe."""
+
+import logging
+import os
+import select
+import sys
+from collections.abc import Iterator
+
+from ingest.sending.emitter import Emitter
+from ingest.transport.kafka import Forwarder
+from ledger.clock import now_ms
+from ledger.core.events import HEARTBEAT_MS, EngineStart
+from sglang_hooks.faults import log, report
+from sglang_hooks.messages import Message, Started, unframe
+from sglang_hooks.settings import Settings, read_settings
+from sglang_hooks.tracker.following import Follower
+
+_WAKE_EVERY_S = 0.1
+_DRAIN_S = 10.0
+
+
+def track(settings: Settings, pipe: int) -> None:
+    unread = bytearray()
+    messages = _read(pipe, unread)
+    started = next(filter(None, messages), None)
+    if not isinstance(started, Started):
+        return
+    emitter = Emitter(settings.keys, settings.spool, replica=started.replica)
+    log.info("cacheledger: tracker of replica %d is process %d", started.replica, os.getpid())
+    warnings = tuple(warning[:256] for warning in started.warnings[:64])
+    emitter.emit(
+        EngineStart(
+            now_ms(),
+            "engine",
+            settings.mode,
+            started.contract,
+            settings.route,
+            settings.release,
+            HEARTBEAT_MS,
+            warnings,
+        )
+    )
+    follower = Follower(started, settings.keys, emitter.boot, emitter.emit)
+    for message in messages:
+        now = now_ms()
+        if message is not None:
+            follower.follow(message, now)
+        else:
+            follower.tick(now)
+            emitter.tick(now)
+    if unread:
+        follower.lose(1, "scheduler ended mid-message", now_ms())
+    follower.end(now_ms())
+    emitter.close(None if unread else now_ms())
+
+
+def _read(pipe: int, unread: bytearray) -> Iterator[Message | None]:
+    """Each message, with a None after each read and whenever the pipe is quiet."""
+    while True:
+        if select.select([pipe], [], [], _WAKE_EVERY_S)[0]:
+            if not (data := os.read(pipe, 1 << 20)):
+                return
+            unread += data
+            yield from unframe(unread)
+        yield None
+
+
+def main() -> int:
+    # SGLang ends by killing its whole process tree. Outside that tree, we live to send the last events.
+    if os.fork():
+        return 0
+    logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+    try:
+        settings = read_settings()
+        forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
+        if forwarder:
+            forwarder.start()
+        track(settings, sys.stdin.fileno())
+        if forwarder:
+            forwarder.stop(_DRAIN_S)
+    except Exception as error:
+        report("the tracker process", error)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,195 @@
+"""Turns a scheduler's messages into calls on the engine-neutral tracker."""
+
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+
+from ingest.tracking.request import Cached, Request
+from ingest.tracking.tracker import Tracker
+from ingest.tracking.tree import CacheKey
+from ledger.core.events import Event, Loss, request_handle
+from ledger.core.keys import EngineKeys
+from ledger.core.policy.labelling import Span, label_prompt
+from ledger.core.policy.model import Policy
+from sglang_hooks.faults import report
+from sglang_hooks.messages import (
+    Admitted,
+    Cleared,
+    Copied,
+    Finished,
+    Lost,
+    Message,
+    Removed,
+    Started,
+    Stored,
+)
+from sglang_hooks.note import Note
+
+SAMPLES_WAIT_MS = 30_000
+
+
+@dataclass(eq=False)
+class _Open:
+    """A caller's request that has not ended. With n > 1, several of the scheduler's make it up."""
+
+    request: Request
+    note: Note
+    counted: bool
+    awaited: int
+    running: int = 0
+    idle_since: int = 0
+    request_id: str | None = None
+    output_tokens: int = 0
+    output: "array[int] | None" = None
+    first_token_at_us: int | None = None
+    tool_calls: int = 0
+    aborted: bool = False
+
+
+class _Member(NamedTuple):
+    of: _Open
+    key: CacheKey
+    sample: int
+
+
+class Follower:
+    def __init__(
+        self, started: Started, keys: EngineKeys, boot: str, emit: Callable[[Event], object]
+    ) -> None:
+        self._started, self._boot, self._emit = started, boot, emit
+        self._tracker = Tracker(emit, keys.fingerprint, started.contract.page_size)
+        self._unlabelled = label_prompt(Policy(), None, [Span("user")], keys.pseudonym)
+        self._numbers = count()
+        self._members: dict[int, _Member] = {}
+        self._groups: dict[str, _Open] = {}
+        self._whole_at: int | None = None
+        self._decoder = msgspec.json.Decoder(Note)
+
+    def follow(self, message: Message, now: int) -> None:
+        """Never raises. After a fault, as after a loss, earlier writers are unknown, never guessed."""
+        try:
+            self._apply(message, now)
+        except Exception as error:
+            report("the tracker", error)
+            self.lose(1, "tracker fault", now)
+        self._whole_at = getattr(message, "at", self._whole_at)
+
+    def lose(self, messages: int, reason: str, now: int) -> None:
+        self._tracker.forget()
+        self._emit(Loss(now, min(self._whole_at or now, now), messages, reason))
+
+    def tick(self, now: int) -> None:
+        """Ends each n > 1 request whose other samples never came, as when its caller hung up."""
+        for each in list(self._groups.values()):
+            if not each.running and now - each.idle_since >= SAMPLES_WAIT_MS:
+                each.aborted = True
+                self._close(each, now)
+
+    def end(self, now: int) -> None:
+        """The scheduler is gone, and with it all that was in flight or in memory."""
+        for key in list(self._members):
+            self._finish(Finished(now, key, b"", None, True))
+        self.tick(now + SAMPLES_WAIT_MS)
+        self._tracker.flush(now, cause="restart")
+
+    def _apply(self, message: Message, now: int) -> None:
+        match message:
+            case Admitted():
+                self._admit(message)
+            case Stored():
+                self._store(message)
+            case Copied(at, pages, tier):
+                self._tracker.copy(pages, tier, at)
+            case Removed(at, pages, tier, for_key):
+                member = None if for_key is None else self._members.get(for_key)
+                by = member.of.request.labelled.caller.entity if member else None
+                self._tracker.evict(pages, at, tier, "pressure", by)
+            case Cleared(at):
+                self._tracker.flush(at)
+            case Finished():
+                self._finish(message)
+            case Lost(since, messages, reason, running):
+                self._whole_at = since
+                self.lose(messages, reason, now)
+                for key in self._members.keys() - set(running):
+                    self._finish(Finished(now, key, b"", None, True))
+
+    def _admit(self, message: Admitted) -> None:
+        key = CacheKey(array("q", message.tokens), message.namespace)
+        note = self._decoder.decode(message.note) if message.note else Note(self._unlabelled, ())
+        opened = self._groups.get(note.group or "")
+        if opened is None:
+            counted = message.cached is not None and not note.internal and not message.sample
+            awaited = note.samples + 1 - message.sample if note.group else 1
+            opened = _Open(self._request(note, len(key.elements)), note, counted, awaited)
+            if note.group:
+                self._groups[note.group] = opened
+            if counted and message.cached:
+                total, host, storage = message.cached
+                self._tracker.admit(
+                    opened.request, key, Cached(total - host - storage, host, storage), message.at
+                )
+        opened.running += 1
+        opened.request_id = opened.request_id or message.request_id
+        self._members[message.key] = _Member(opened, key, message.sample)
+
+    def _request(self, note: Note, tokens: int) -> Request:
+        handle, model = request_handle(self._boot, next(self._numbers)), self._started.contract.model
+        if note.internal:
+            return Request.of_the_engine(handle, model)
+        labelled, lengths = note.labelled, note.lengths
+        if sum(lengths) != tokens:
+            # The scheduler changed the prompt, as it does for a session: all of it is as narrow as its end.
+            last = labelled.segments[-1] if labelled.segments else labelled.output
+            labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)
+        return Request(
+            handle, labelled, lengths, model, note.salt, note.endpoint, note.context, note.reuse_key
+        )
+
+    def _store(self, message: Stored) -> None:
+        """A request that began before a loss may be unknown. Its pages then have no known writer."""
+        if member := self._members.get(message.key):
+            key = member.key
+            if message.output:
+                key = key._replace(elements=key.elements + array("q", message.output))
+            start = message.end - len(message.pages) * self._tracker.page_size
+            self._tracker.store(member.of.request, key, start, message.pages, message.at)
+
+    def _finish(self, message: Finished) -> None:
+        if (member := self._members.pop(message.key, None)) is None:
+            return
+        opened, output = member.of, array("q", message.output)
+        opened.running -= 1
+        opened.awaited -= 1
+        opened.idle_since = message.at
+        opened.aborted |= message.aborted
+        if member.sample or not opened.note.group:
+            opened.output_tokens += len(output)
+            opened.tool_calls += sum(map(output.count, self._started.tool_call_tokens))
+            if member.sample <= 1:
+                opened.output, opened.first_token_at_us = output, message.first_token_at_us
+        if not opened.running and opened.awaited <= 0:
+            self._close(opened, message.at)
+
+    def _close(self, opened: _Open, at: int) -> None:
+        note = opened.note
+        self._groups.pop(note.group or "", None)
+        if not opened.counted:
+            return
+        began, answered = note.received_us, opened.first_token_at_us
+        self._tracker.finish(
+            opened.request,
+            at,
+            output_tokens=opened.output_tokens,
+            output=opened.output,
+            first_token_us=max(answered - began, 0) if began and answered else None,
+            samples=note.samples,
+            tool_calls=opened.tool_calls,
+            aborted=opened.aborted,
+            request_id=(opened.request_id or "")[:256] or None,
+            trace_id=note.trace_id,
+        )

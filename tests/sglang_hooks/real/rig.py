@@ -1,0 +1,136 @@
+"""A home, signed callers and a reader of the engine's events, around a real server."""
+
+import random
+from contextlib import contextmanager
+
+from ingest.transport.kafka import KafkaSource
+from ingest.transport.spool import SpoolSource
+from ledger.clock import now_ms
+from ledger.core.batches import unpack
+from ledger.core.context import Context, sign_context
+from ledger.core.events import Hit, Reuse
+from ledger.home import Home
+from tests.support import sglang, tiers
+from tests.support.servers import wait_until
+
+ENGINE = "dubai-1"
+POLICY = """
+effective = 2020-01-01
+
+[jurisdictions.AE]
+[jurisdictions.DE]
+
+[entities.gulf-bank]
+jurisdiction = "AE"
+
+[entities.berlin-insurer]
+jurisdiction = "DE"
+
+[engines.dubai-1]
+jurisdiction = "AE"
+"""
+GULF, BERLIN = "gulf-bank", "berlin-insurer"
+_WORDS = "amber basin cedar delta ember field grove harbor island jungle kettle lemon meadow north".split()
+
+
+def words(seed, count):
+    """Text that shares no first word with that of another seed."""
+    return " ".join([f"{seed}:", *random.Random(seed).choices(_WORDS, k=count)])
+
+
+def token_ids(seed, count):
+    return random.Random(seed).choices(range(1000, 40000), k=count)
+
+
+@contextmanager
+def serving(folder, flags=(), kafka_url=None, **variables):
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    home = Home(folder / "home", kafka_url=kafka_url)
+    home.make()
+    (home.folder / "policy.toml").write_text(POLICY)
+    variables = {"CACHELEDGER_HOME": home.folder, "CACHELEDGER_ENGINE": ENGINE} | variables
+    if kafka_url:
+        variables["CACHELEDGER_KAFKA_URL"] = kafka_url
+    with sglang.SGLang(folder, flags, **variables) as server:
+        rig = Rig(home, server)
+        try:
+            yield rig
+        finally:
+            rig.source.close()
+
+
+class Rig:
+    def __init__(self, home, server):
+        self.home, self.server = home, server
+        if home.kafka_url:
+            self.source = KafkaSource(f"{home.kafka_url}?group=test-reader", lambda *_: None)
+        else:
+            self.source = SpoolSource(home.spool, lambda *_: None)
+        self.records, self.batches, self.events = [], [], []
+
+    def signed(self, entity, user="u-1", **claims):
+        context = Context(entity, project="claims", user=user, **claims)
+        return {"X-Cache-Context": sign_context(context, self.home.key("context"), now_ms() + 3_600_000)}
+
+    def generate(self, prompt, headers=None, new_tokens=2, **body):
+        """Returns SGLang's own `meta_info`, with the output's token ids."""
+        body |= {"text" if isinstance(prompt, str) else "input_ids": prompt}
+        sampling = {"temperature": 0, "max_new_tokens": new_tokens, "ignore_eos": True}
+        answer = self.server.post("/generate", {"sampling_params": sampling, **body}, headers)
+        return answer["meta_info"] | {"output_ids": answer["output_ids"]}
+
+    def chat(self, messages, headers=None, **body):
+        body = {"model": "smol", "messages": messages, "max_tokens": 2, "temperature": 0} | body
+        return self.server.post("/v1/chat/completions", body, headers)
+
+    def read(self, kind=object, **fields):
+        """All such events so far. Nothing is acknowledged, so the spool keeps them."""
+        masters = {key.name: key for key in self.home.keys("batch")}
+        seen = {(batch.boot, batch.first) for batch in self.batches}
+        for delivery in self.source.poll(0.05):
+            if (record := delivery.record) is not None:
+                batch, _ = unpack(record.key, record.headers, record.data, masters)
+                self.records.append(record)
+                if (batch.boot, batch.first) not in seen:
+                    seen.add((batch.boot, batch.first))
+                    self.batches.append(batch)
+                    self.events += batch.events
+        return [
+            event
+            for event in self.events
+            if isinstance(event, kind)
+            and all(getattr(event, name) == value for name, value in fields.items())
+        ]
+
+    def hits(self, request_id, count=1):
+        def arrived():
+            found = [hit for hit in self.read(Hit) if hit.private.request_id == request_id]
+            return found if len(found) >= count else None
+
+        return wait_until(arrived, f"the hit of {request_id}", 30)
+
+    def hit(self, request_id):
+        (hit,) = self.hits(request_id)
+        return hit
+
+    def reuses(self, hit):
+        return self.read(Reuse, request=hit.request)
+
+    def writers(self, hit):
+        """Cached tokens by the request that computed them."""
+        tokens = {}
+        for reuse in self.reuses(hit):
+            tokens[reuse.writer] = tokens.get(reuse.writer, 0) + reuse.tokens
+        return tokens
+
+    def settle(self):
+        """Returns once every event of the requests so far has been read."""
+        self.hit(self.generate([7], self.signed(GULF), new_tokens=0)["id"])
+
+
+def cached(usage):
+    return (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+
+
+def shape(hit):
+    return [segment.labels.type for segment in hit.segments]

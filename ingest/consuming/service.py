@@ -31,7 +31,7 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
                 if not consumer.step(POLL_S) and until_idle and _caught_up(consumer.source):
                     break
                 if time.monotonic() - projected_at >= PROJECT_EVERY_S:
-                    projections.catch_up(ledger)
+                    projections.catch_up(ledger, wait=False)
                     projected_at = time.monotonic()
             except Unavailable as error:
                 if until_idle:

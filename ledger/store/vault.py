@@ -1,13 +1,12 @@
 """The vault: a random handle and key for each person and document, which erasure destroys."""
 
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select
 
-from ledger.core.events import Event
-from ledger.core.handles import Links, mentions, returned
+from ledger.core.handles import Links, Mentions
 from ledger.core.keys import Key
 from ledger.core.sealing import LEDGER
 from ledger.store import tables
@@ -65,33 +64,28 @@ class Linker:
     def __init__(self) -> None:
         self._handles: dict[str, str] = {}
         self._keys: dict[str, bytes] = {}
+        self._never_erased: set[str] = set()
         self._erasures = -1
 
     def forget(self) -> None:
         self._erasures = -1
 
-    def links(self, connection: Connection, events: Sequence[Event]) -> Links:
+    def links(self, connection: Connection, mentions: Mentions) -> Links:
         now_erased = erasures(connection)
         if now_erased != self._erasures or len(self._keys) > _REMEMBERED_LINKS:
-            self._handles, self._keys, self._erasures = {}, keys(connection), now_erased
-        wanted = mentions(events)
-        erased_at = _erased_at(connection, wanted) if now_erased else {}
-        gone = erased_at.keys() - returned(events, erased_at) if erased_at else set()
-        unknown = {name for name in wanted if name not in self._handles} - gone
+            self._handles, self._keys, self._never_erased = {}, keys(connection), set()
+            self._erasures = now_erased
+        unsure = mentions.pseudonyms - self._never_erased
+        erased_at = _erased_at(connection, unsure) if self._erasures and unsure else {}
+        self._never_erased |= unsure - erased_at.keys()
+        gone = erased_at.keys() - mentions.returned(erased_at) if erased_at else set()
+        unknown = {name for name in unsure - gone if name not in self._handles}
         self._load(connection, unknown)
         # In one order, so that consumers which meet the same new people cannot deadlock.
         if new := sorted(name for name in unknown if name not in self._handles):
-            rows = [
-                {
-                    "handle": f"{wanted[name].kind[0]}-{secrets.token_hex(8)}",
-                    "pseudonym": name,
-                    "key": secrets.token_bytes(32),
-                    **wanted[name]._asdict(),
-                }
-                for name in new
-            ]
+            rows = [_new_link(name, *mentions.describe(name)) for name in new]
             connection.execute(insert_new(connection, tables.vault), rows)
-            self._load(connection, new)
+            self._load(connection, new)  # Another consumer may have been first.
         return Links(self._handles, self._keys, erased_at)
 
     def _load(self, connection: Connection, names: Collection[str]) -> None:
@@ -99,6 +93,11 @@ class Linker:
         query = select(column.pseudonym, column.handle, column.key)
         for name, handle, key in _among(connection, query, column.pseudonym, names):
             self._handles[name], self._keys[handle] = handle, key
+
+
+def _new_link(pseudonym: str, kind: str, entity: str | None) -> dict[str, object]:
+    handle, key = f"{kind[0]}-{secrets.token_hex(8)}", secrets.token_bytes(32)
+    return {"handle": handle, "pseudonym": pseudonym, "kind": kind, "entity": entity, "key": key}
 
 
 def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select, update
 from ledger.core.batches import Batch
 from ledger.core.entries import ENTRY_FORMAT, Conflict, Entry, PolicyApplied, SetAside
 from ledger.core.fold import Judge, fold
-from ledger.core.handles import conceal
+from ledger.core.handles import Mentions
 from ledger.core.policy.model import PolicyHistory
 from ledger.store import acts, boots, logs, set_aside, tables, vault
 from ledger.store.database import Database, insert_new
@@ -120,7 +120,8 @@ class Writer:
                 counts["repeats"] += 1
             else:
                 entries += _conflict(connection, log, arrival, received, counts)
-        conceal(events, self._linker.links(connection, events), secrets.token_bytes)
+        mentions = Mentions(events)
+        mentions.conceal(self._linker.links(connection, mentions), secrets.token_bytes)
         boots.save(connection, states.values(), digests)
         counts["events"] = len(events)
         counts["findings"] = sum([len(entry.verdict.findings) for entry in entries if entry.verdict])

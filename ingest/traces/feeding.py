@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,7 +33,7 @@ class Feed:
 
     def __init__(self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0) -> None:
         known = ledger.boot(boot)
-        self._drain = lambda: drain_spool(ledger, spool)
+        self._drain = partial(drain_spool, ledger, spool)
         self._emitter = Emitter(keys, spool, replica=replica, boot=boot, after_batch=self._drain)
         self._emitter.sequence = self._folded = known.next_sequence if known else 0
         self._stopped = bool(known and known.stopped)

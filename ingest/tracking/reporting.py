@@ -1,7 +1,7 @@
 """Turns ranges of tokens into events, one for each segment that a range touches."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -101,13 +101,14 @@ def segment_fingerprints(secret: Key, request: Request, key: CacheKey, tokens: I
 
 def hit_segments(request: Request) -> tuple[Segment, ...]:
     cached = sum(request.cached or ())
+    marks: Sequence[str | None] = request.fingerprints or [None for _ in request.lengths]
     return tuple(
         Segment(labels, tokens, min(max(cached - start, 0), tokens), mark if labels.public else None)
         for labels, tokens, start, mark in zip(
             request.labelled.segments,
             request.lengths,
             request.starts,
-            request.fingerprints or [None] * len(request.lengths),
+            marks,
             strict=False,
         )
     )

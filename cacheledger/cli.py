@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from cacheledger.commands import consume, demo, keys, policy, proofs, replay
+from cacheledger.commands import budgets, consume, dashboard, demo, keys, policy, proofs, rates, replay
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 
@@ -43,6 +43,7 @@ for command in (
     demo.demo,
     replay.replay,
     consume.consume,
+    dashboard.dashboard,
     proofs.verify,
     proofs.key,
     proofs.checkpoint,
@@ -52,6 +53,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(policy.app, name="policy")
+app.add_typer(rates.app, name="rates")
+app.add_typer(budgets.app, name="budgets")
 app.add_typer(keys.app, name="keys")
 app.add_typer(consume.set_aside_app, name="set-aside")
 

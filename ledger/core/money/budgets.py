@@ -1,14 +1,16 @@
 """Budgets: a limit in money or tokens on some traffic, for each calendar period of a time zone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Literal
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ledger.core.entries import Act
+from ledger.core.errors import BadInput
 from ledger.core.events import Name, Part, SegmentType
+from ledger.core.policy.model import Entity, Policy, Project
 from ledger.core.scopes import Scope
 
 Calendar = Literal["day", "week", "month", "quarter", "year"]
@@ -87,3 +89,26 @@ def in_force(budgets: Iterable[Budget], day: date) -> list[Budget]:
         if budget.valid_from < following and budget.valid_until >= first:
             lines[budget.line] = budget
     return list(lines.values())
+
+
+def in_policy_terms(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
+    """Finance may write an entity or project by its name, or in another letter case. Requests carry ids."""
+    found: dict[object, Budget] = {}
+    for budget in load.budgets:
+        entity = _id_of(budget.target.entity, policy.entities)
+        project = _id_of(budget.target.project, policy.entities.get(entity or "", Entity()).projects)
+        budget = replace(budget, target=replace(budget.target, entity=entity, project=project))
+        if found.setdefault(budget.key, budget) != budget:
+            named = " / ".join(budget.target.levels().values())
+            raise BadInput(f"{load.source}: two rows give different budgets for {named}; keep one")
+    return BudgetsLoaded(tuple(found.values()), load.source)
+
+
+def _id_of(written: str | None, known: Mapping[str, Entity | Project]) -> str | None:
+    if written is None or written in known:
+        return written
+    wanted = written.casefold()
+    ids = [key for key, each in known.items() if wanted in (key.casefold(), (each.name or "").casefold())]
+    if len(ids) > 1:
+        raise BadInput(f"{written!r} could be {' or '.join(ids)}; write the one that you mean")
+    return ids[0] if ids else written

@@ -29,7 +29,9 @@ _BUDGETS = (
     Column("period", "Period"),
     Column("time_zone", "Time zone", definition="The clocks by which the period begins and ends."),
     Column("unpriced_tokens", "Unpriced", "tokens", "Tokens that no rate covers. They are not free."),
-    Column("other_currencies", "Also spent", definition="In currencies other than the budget's.", detail=True),
+    Column(
+        "other_currencies", "Also spent", definition="In currencies other than the budget's.", detail=True
+    ),
     Column("threshold", "Threshold passed", "share", detail=True),
     Column("requests", "Requests", "count", detail=True),
     Column("tokens", "Tokens", "tokens", detail=True),

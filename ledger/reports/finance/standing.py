@@ -52,7 +52,9 @@ def describe(target: Target, policy: Policy) -> str:
     entity = policy.entities.get(target.entity or "", Entity())
     project = entity.projects.get(target.project or "", Project())
     known = {"entity": entity.name or target.entity, "project": project.name or target.project}
-    words = (known.get(level) or f"{level.replace('_', ' ')} {name}" for level, name in target.levels().items())
+    words = (
+        known.get(level) or f"{level.replace('_', ' ')} {name}" for level, name in target.levels().items()
+    )
     return " / ".join(words) or "All traffic"
 
 

@@ -1,0 +1,69 @@
+"""Commands that load budgets and say how spend stands against them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login, open_ledger
+
+app = typer.Typer(help="Load budgets, and see spend against them.", no_args_is_help=True)
+
+
+@app.command()
+def load(
+    file: Annotated[Path, typer.Argument(help="CSV or xlsx: entity, project, amount, currency, time zone.")],
+    home: HomeOption = None,
+    author: AuthorOption = None,
+) -> None:
+    """Record a sheet of budgets, whole or not at all.
+
+    A row replaces the budget for the same traffic, period and first day. Other budgets stay.
+    """
+    from ingest.sheets.budgets import read_budgets
+    from ledger.clock import now_ms
+    from ledger.core.money.budgets import BudgetsLoaded, current, in_policy_terms
+
+    loaded = read_budgets(file)
+    with open_ledger(home) as ledger:
+        policy = ledger.policies().at(now_ms()).policy
+        loaded = in_policy_terms(loaded, policy)
+        held = set(current(each.act for each in ledger.acts(BudgetsLoaded)))
+        if changed := set(loaded.budgets) - held:
+            ledger.record(loaded, author_or_login(author))
+    typer.echo(f"Budgets read: {len(loaded.budgets):,}. New or changed: {len(changed):,}.")
+    unknown = {budget.target.entity or "" for budget in loaded.budgets} - {"", *policy.entities}
+    if unknown and policy.entities:
+        typer.echo(f"The policy names no entity {', '.join(sorted(unknown))}; check the spelling.", err=True)
+
+
+@app.command("list")
+def list_budgets(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Print every budget."""
+    from cacheledger.output import show
+    from ledger.reports.finance.listings import budget_list
+    from ledger.reports.reader import Reader
+
+    with open_ledger(home) as ledger, Reader(ledger) as reader:
+        show(budget_list(reader), as_json=as_json)
+
+
+@app.command()
+def status(
+    month: Annotated[str | None, typer.Option(help="As 2026-07; by default the newest request's.")] = None,
+    entity: Annotated[list[str] | None, typer.Option(help="Only this entity. May be repeated.")] = None,
+    daily: Annotated[bool, typer.Option("--daily", help="Give the burn-down by day instead.")] = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")] = False,
+) -> None:
+    """Print a month's spend against each budget, and the spend that has none."""
+    from cacheledger.output import show
+    from ledger.reports.finance.budgets import budgets
+    from ledger.reports.reader import Filters, Reader
+
+    with open_ledger(home) as ledger, Reader(ledger) as reader:
+        report = budgets(reader, Filters(entities=tuple(entity or ())), month)
+    table = report.table("burn_down" if daily else "budgets")
+    show(replace(report, tables=[table]), as_json=as_json, as_csv=as_csv)

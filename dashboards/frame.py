@@ -1,0 +1,73 @@
+"""What surrounds every page: its title, the empty and failing ledger, and drawing again as events arrive."""
+
+import time
+from pathlib import Path
+
+import streamlit as st
+
+from dashboards import source
+from dashboards.parts import markup
+from dashboards.parts.visit import Visit
+from dashboards.views import View
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.errors import BadInput, CheckFailed, Unavailable
+from ledger.reports.reader import Reader
+
+WATCH_S = 1.5
+STALE_S = 30
+"""With no new entry, a page is still drawn this often, since an engine's silence is news too."""
+
+_STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
+_EMPTY = """
+This ledger holds no events yet. They show here within seconds of arriving.
+
+**Connect an engine.** Install cacheledger in SGLang's environment, and start the server with a name for it:
+```sh
+CACHELEDGER_ENGINE=my-engine python -m sglang.launch_server --model-path MODEL
+cacheledger consume
+```
+Give both the same `CACHELEDGER_HOME` as these dashboards or, across hosts, the same `CACHELEDGER_KAFKA_URL`.
+
+**Or try it with no engine,** on generated traffic or on a recorded trace:
+```sh
+cacheledger demo
+cacheledger replay TRACE --format mooncake
+```
+"""
+
+
+def draw(view: View) -> None:
+    st.set_page_config(page_title=f"{view.title} · cacheledger")
+    st.html(_STYLE)
+    st.title(view.title, anchor=False)
+    shown = None
+    with st.container():
+        try:
+            with Reader(source.ledger(), wait=False) as reader:
+                shown = reader.positions
+                if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
+                    view.draw(Visit(reader))
+                else:
+                    st.markdown(_EMPTY)
+        except BadInput as error:
+            markup.notice("warning", markup.sentence(str(error)))
+        except CheckFailed as error:
+            markup.notice("bad", markup.sentence(str(error)))
+        except Unavailable as error:
+            shown = None
+            markup.notice("bad", "The ledger cannot be read just now. This page keeps trying.", [str(error)])
+    _watch(shown, time.monotonic())
+
+
+@st.fragment(run_every=WATCH_S)
+def _watch(shown: dict[str, int] | None, drawn_at: float) -> None:
+    """`shown` is the size of each log as drawn, or None where the ledger could not be read."""
+    age_s = time.monotonic() - drawn_at
+    if age_s < WATCH_S / 2:
+        return
+    try:
+        sizes = source.ledger().sizes()
+    except (Unavailable, BadInput):
+        sizes = None
+    if sizes != shown or age_s > STALE_S:
+        st.rerun()

@@ -1,0 +1,106 @@
+"""A report's value in people's words. A column's key says which values are names, codes or links."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dashboards.parts import url
+from dashboards.parts.markup import Html, Tone, join, sign, tag
+from dashboards.parts.visit import Visit
+from ledger.reports.export import display
+from ledger.reports.shape import Kind
+
+FINDINGS = {
+    "out_of_scope": "Reused out of scope",
+    "cross_entity": "Reused across entities",
+    "salt_ignored": "Cache salt ignored",
+    "residency_stored": "Stored in the wrong place",
+    "residency_served": "Served in the wrong place",
+    "residency_consumer": "Consumer in the wrong place",
+    "writer_unknown": "Writer not seen",
+    "unlabelled": "Request with no owner",
+    "count_mismatch": "Token counts disagree",
+}
+_ENTITIES = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
+_CODES = {
+    "type",
+    "sensitivity",
+    "scope",
+    "tier",
+    "cause",
+    "kind",
+    "state",
+    "outcome",
+    "mode",
+    "origin",
+    "period",
+}
+_TONES: dict[tuple[str, object], Tone] = {
+    ("certainty", "violation"): "bad",
+    ("certainty", "unknown"): "warning",
+    ("violation", True): "bad",
+    ("undecided", True): "warning",
+    ("state", "over"): "bad",
+    ("state", "near"): "warning",
+    ("state", "partly_priced"): "warning",
+    ("state", "not_measured"): "warning",
+    ("state", "within"): "good",
+    ("state", "running"): "good",
+    ("state", "silent"): "warning",
+    ("state", "never_heard"): "warning",
+}
+_LONG_WORD = 24
+
+
+def words(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> str:
+    """Plain text."""
+    value = row[key]
+    if value is None:
+        return "Not known" if key in _ENTITIES or key.endswith("_place") else "\N{EN DASH}"
+    if kind == "time":
+        return visit.time(value)
+    if kind != "text" or not isinstance(value, str):
+        return display(value, kind)
+    if key in _ENTITIES:
+        return visit.entities.get(value, value)
+    if key.endswith("_place"):
+        return visit.places.get(value, value)
+    if key == "project":
+        return visit.projects.get((row.get("entity") or "", value), value)
+    if key == "engine":
+        return visit.engines.get(value, value)
+    if key == "code":
+        undecided_place = value.startswith("residency") and row.get("certainty") == "unknown"
+        return FINDINGS.get(value, value).replace(
+            "the wrong", "an unknown" if undecided_place else "the wrong"
+        )
+    return value.replace("_", " ").capitalize() if key in _CODES | {"certainty", "status"} else value
+
+
+def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
+    """A request leads to its lineage, and an entry to its proof."""
+    value, text = row[key], words(visit, key, kind, row)
+    if value is None:
+        return join([text])
+    if key in ("request", "writer"):
+        short = f"Request {text[-9:].lstrip('0') or 0}" if text[-10:-9] == "-" else text
+        href = url.link("lineage", {"request": value})
+        return tag(
+            "a", short, href=href, title=text, css="cl-long" if len(short) > _LONG_WORD else "cl-whole"
+        )
+    if key == "entry" and row.get("log"):
+        href = url.link("audit", {"log": row["log"], "entry": value})
+        return tag("a", text, href=href, title="Verify this entry")
+    if kind == "time":
+        day, clock = text.split()
+        return join([tag("span", day, css="cl-whole"), " ", clock])
+    if kind == "share":
+        return join([text, tag("div", tag("div", style=f"width:{min(value, 1):.1%}"), css="cl-meter")])
+    signed = "state" if key == "status" and "state" in row else key
+    if signed in ("certainty", "violation", "undecided", "state") and (
+        tone := _TONES.get((signed, row[signed]))
+    ):
+        return tag("span", sign(tone), text, css="cl-whole")
+    long = any(len(word) > _LONG_WORD for word in text.split())
+    return tag(
+        "span", text, css="cl-long" if long else "", title=row.get("explanation") if key == "code" else None
+    )

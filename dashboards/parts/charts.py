@@ -1,0 +1,28 @@
+"""What every chart shares. The colours are Okabe and Ito's, and read on light and dark alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+BLUE, ORANGE, RED, GREY = "#1a86c7", "#e69f00", "#d55e00", "#8c8c8c"
+
+DAY = {"field": "day", "type": "temporal", "scale": {"type": "utc"}}
+"""For days written as 2026-07-31. On a UTC scale, the browser's own zone cannot move them."""
+DAY_AXIS = {"format": "%-d %b", "labelOverlap": True, "tickMinStep": 86_400_000}
+
+
+def series(colours: Mapping[str, str]) -> dict[str, Any]:
+    """Colours the field `series`, with a legend that is never cut short."""
+    return {
+        "field": "series",
+        "type": "nominal",
+        "scale": {"domain": list(colours), "range": list(colours.values())},
+        "legend": {"title": None, "orient": "top", "labelLimit": 0},
+    }
+
+
+def draw_chart(rows: Sequence[Mapping[str, Any]], spec: Mapping[str, Any], description: str) -> None:
+    """`spec` is Vega-Lite. Users' text goes in `rows`, never in an expression."""
+    whole = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
+    st.vega_lite_chart(spec=whole, height=280, width="stretch", alt=description)

@@ -1,0 +1,72 @@
+"""Draws any report: its coverage first, then figures with their definitions, tables and notes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from dashboards.parts import markup
+from dashboards.parts.cells import words
+from dashboards.parts.markup import Html, sign, tag
+from dashboards.parts.tables import Ask, draw_table
+from dashboards.parts.visit import Visit
+from ledger.core.money.currencies import rounded
+from ledger.reports.coverage import Coverage
+from ledger.reports.shape import Column, Figure, Report
+
+_HOLES_SHOWN = 20
+
+
+def draw_report(visit: Visit, report: Report, ask: Ask | None = None) -> None:
+    """All that is not a detail. A page that arranges things itself calls the pieces below."""
+    draw_coverage(report.coverage)
+    draw_figures(visit, [figure for figure in report.figures if not figure.detail])
+    for table in report.tables:
+        if not table.detail:
+            draw_table(visit, table, ask=ask)
+    draw_notes(report)
+
+
+def draw_coverage(coverage: Coverage) -> None:
+    for caveat in coverage.caveats:
+        markup.notice("info", caveat)
+    tone: markup.Tone = "good" if coverage.complete else "warning"
+    body = tag("p", coverage.headline)
+    if holes := [hole.explanation for hole in coverage.holes]:
+        more = [f"And {len(holes) - _HOLES_SHOWN:,} more."] if len(holes) > _HOLES_SHOWN else []
+        listed = tag("ul", *(tag("li", line) for line in (*holes[:_HOLES_SHOWN], *more)))
+        body = tag("details", tag("summary", f"{coverage.headline} See what is missing."), listed)
+    markup.show(tag("div", sign(tone), tag("div", body), css=f"cl-notice cl-{tone}", role="status"))
+
+
+def draw_figures(visit: Visit, figures: Sequence[Figure], links: Mapping[str, str] | None = None) -> None:
+    """`links` gives, by key, the page that holds what is behind a figure."""
+    if figures:
+        cards = (_card(visit, figure, (links or {}).get(figure.key)) for figure in figures)
+        markup.show(tag("div", *cards, css="cl-cards"))
+
+
+def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
+    """The reports' notes, or those given, then the definition of each figure and column."""
+    for note in (note for report in reports for note in report.notes) if notes is None else notes:
+        markup.remark(note)
+    terms: list[Figure | Column] = [figure for report in reports for figure in report.figures]
+    terms += [column for report in reports for table in report.tables for column in table.columns]
+    if defined := {term.label: term.definition for term in terms if term.definition}:
+        entries = (markup.join([tag("dt", label), tag("dd", defined[label])]) for label in sorted(defined))
+        markup.show(tag("details", tag("summary", "Definitions"), tag("dl", *entries), css="cl-quiet"))
+
+
+def _card(visit: Visit, figure: Figure, link: str | None) -> Html:
+    value, unit = figure.value, {"tokens": "tokens", "time": visit.zone.key}.get(figure.kind, figure.unit)
+    if figure.kind == "money" and value is not None and figure.unit:
+        value = rounded(value, figure.unit) or value  # What rounds to nothing is not shown as free.
+    text = "Not known" if value is None else words(visit, figure.key, figure.kind, {figure.key: value})
+    shown = markup.join([tag("a", text, href=link) if link else text])
+    beside = [" ", tag("small", unit)] if unit and value is not None else []
+    defined = "cl-defined" if figure.definition else ""
+    size = "cl-value cl-words cl-long" if figure.kind in ("text", "id", "time") else "cl-value"
+    return tag(
+        "div",
+        tag("p", tag("span", figure.label, css=defined, title=figure.definition), css="cl-quiet"),
+        tag("p", shown, *beside, css=size),
+        css="cl-card",
+        data_figure=figure.key,
+    )

@@ -1,0 +1,92 @@
+"""One draw of one page: what it reads through, and the names and clocks that its reader knows."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from functools import cache
+from zoneinfo import available_timezones
+
+import streamlit as st
+
+from dashboards.parts import url
+from ledger.core.errors import BadInput
+from ledger.core.times import DAY_MS, END_OF_TIME_MS, Period, time_zone, to_datetime, to_ms
+from ledger.reports.reader import Filters, Reader
+
+_RECENT = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
+_MONTHS_OFFERED = 60
+
+
+class Visit:
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.zone = time_zone(url.value("zone", "UTC"))
+        self.entities: dict[str, str] = {}
+        """The newest name of each entity that any policy has named. Likewise places and engines."""
+        self.places: dict[str, str] = {}
+        self.engines: dict[str, str] = {}
+        self.projects: dict[tuple[str, str], str] = {}
+        for policy in (version.policy for version in reader.policies.versions):
+            self.places |= {key: place.name or key for key, place in policy.jurisdictions.items()}
+            self.engines |= {key: engine.name or key for key, engine in policy.engines.items()}
+            for key, entity in policy.entities.items():
+                self.entities[key] = entity.name or key
+                self.projects |= {(key, name): each.name or name for name, each in entity.projects.items()}
+
+    def time(self, at: int) -> str:
+        return f"{to_datetime(at, self.zone):%Y-%m-%d %H:%M:%S}"
+
+    def months(self) -> dict[str, str]:
+        """Those since the first event, newest first."""
+        boots = self.reader.boots
+        first = min((boot.first_at for boot in boots), default=self.reader.now)
+        last = min(max((boot.last_at for boot in boots), default=first), max(first, self.reader.now))
+        oldest, day = (to_datetime(at, self.zone).date().replace(day=1) for at in (first, last))
+        found: dict[str, str] = {}
+        while day >= oldest and len(found) < _MONTHS_OFFERED:
+            found[f"{day:%Y-%m}"] = f"{day:%B %Y}"
+            day = (day - timedelta(1)).replace(day=1)
+        return found
+
+    def month(self) -> str | None:
+        """The period filter's month, where it names one."""
+        return (
+            url.value("period") if url.value("period")[:1].isdigit() and "-" in url.value("period") else None
+        )
+
+    def filters(self, *, period: bool = True, entities: bool = True, zone: bool = True) -> Filters:
+        """Draws the filters that the page heeds in the sidebar, and returns what they say."""
+        limit = self.reader.viewer.entities
+        known = {key: name for key, name in self.entities.items() if limit is None or key in limit}
+        with st.sidebar:
+            span = self._period() if period else Period()
+            chosen = url.select_many("Entities", "entity", known, "All") if entities else []
+            if zone:
+                url.select("Show times in", "zone", _zones(), "UTC")
+        return Filters(span, tuple(chosen))
+
+    def _period(self) -> Period:
+        recent = {key: label for key, (label, _) in _RECENT.items()}
+        options = {"all": "All time", **recent, **self.months(), "days": "Choose days"}
+        chosen = url.select("Period", "period", options, "all")
+        if chosen == "all":
+            return Period()
+        if chosen in _RECENT:
+            return Period(self.reader.now - _RECENT[chosen][1] * DAY_MS)
+        if chosen == "days":
+            return self._days(url.day("First day", "from"), url.day("Last day", "until"))
+        return Period.month(chosen, self.zone)
+
+    def _days(self, first: date | None, last: date | None) -> Period:
+        if first and last and last < first:
+            raise BadInput("the last day comes before the first")
+        end = to_ms(last + timedelta(1), self.zone) if last else END_OF_TIME_MS
+        return Period(to_ms(first, self.zone) if first else 0, end)
+
+
+@cache
+def _zones() -> Mapping[str, str]:
+    return {
+        name: name.replace("_", " ")
+        for name in ("UTC", *sorted(available_timezones()))
+        if "/" in name or name == "UTC"
+    }

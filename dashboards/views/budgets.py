@@ -1,0 +1,78 @@
+"""A month's spend against each project's budget, and how it burned down."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import Any
+
+import streamlit as st
+
+from dashboards.parts import charts, markup, url
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.tables import download, draw_table
+from dashboards.parts.visit import Visit
+from dashboards.views import View
+from ledger.reports.finance.budgets import budgets
+from ledger.reports.shape import Report
+
+_SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY}
+
+
+def draw(visit: Visit) -> None:
+    months = visit.months()
+    with st.sidebar:
+        chooser = st.container()
+    filters = visit.filters(period=False, zone=False)
+    report = budgets(visit.reader, filters, url.value("month") or visit.month())
+    with chooser:
+        shown = report.value("month")
+        url.select("Month", "month", months | {shown: f"{date.fromisoformat(f'{shown}-01'):%B %Y}"}, shown)
+    draw_coverage(report.coverage)
+    table = report.table("budgets")
+    if any(row["budget"] is not None for row in table.rows):
+        draw_figures(visit, [figure for figure in report.figures if figure.key != "month"])
+    keys = [column.key for column in table.columns if not column.detail]
+    if not any(row["unpriced_tokens"] for row in table.rows):
+        keys.remove("unpriced_tokens")
+    draw_table(visit, table, title=report.title, keys=keys)
+    _burn_down(visit, report)
+    draw_notes(report)
+
+
+def _burn_down(visit: Visit, report: Report) -> None:
+    days = report.table("burn_down")
+    measured = {row["line"] for row in days.rows}
+    lines = {_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
+    if not lines:
+        return
+    markup.heading("Burn-down")
+    labels = {key: f"{row['name']} ({row['unit']} a {row['period']})" for key, row in lines.items()}
+    chosen = lines.get(url.select("Budget", "budget", labels, next(iter(lines))))
+    if chosen is None:
+        markup.remark("That budget is not measured in this month. Choose another.")
+        return
+    # A day's figure is what is left when it ends, so both lines start full on the eve of the period.
+    eve, amount = str(date.fromisoformat(chosen["first_day"]) - timedelta(1)), chosen["budget"]
+    actual = [(row["day"], row["remaining"]) for row in days.rows if row["line"] == chosen["line"]]
+    points = ([(eve, amount), *actual], [(eve, amount), (chosen["last_day"], 0)])
+    rows = [
+        {"series": name, "day": day, "left": float(left), "words": f"{left:,} {chosen['unit']} after {day}"}
+        for name, each in zip(_SERIES, points, strict=True)
+        for day, left in each
+    ]
+    dashes = {"domain": list(_SERIES), "range": [[1, 0], [6, 4]]}
+    encoding = {
+        "x": charts.DAY | {"title": f"End of day ({chosen['time_zone']})", "axis": charts.DAY_AXIS},
+        "y": {"field": "left", "type": "quantitative", "title": f"Remaining ({chosen['unit']})"},
+        "color": charts.series(_SERIES),
+        "strokeDash": {"field": "series", "scale": dashes, "legend": None},
+        "tooltip": {"field": "words"},
+    }
+    charts.draw_chart(rows, {"mark": {"type": "line", "point": True}, "encoding": encoding}, "Burn-down")
+    download(visit, days, "burn-down", label="Download every budget's days")
+
+
+def _key(row: Mapping[str, Any]) -> str:
+    return f"{row['name']}, {row['unit']}, {row['period']}"
+
+
+VIEW = View("budgets", "Budgets", "Finance", draw)

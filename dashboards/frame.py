@@ -51,6 +51,9 @@ def draw(view: View) -> None:
                     st.markdown(_EMPTY)
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
+            markup.show(
+                markup.tag("a", "Start this page afresh", href=f"./{view.path if view.group else ''}")
+            )
         except CheckFailed as error:
             markup.notice("bad", markup.sentence(str(error)))
         except Unavailable as error:

@@ -48,6 +48,12 @@ _TONES: dict[tuple[str, object], Tone] = {
     ("state", "silent"): "warning",
     ("state", "never_heard"): "warning",
 }
+_NO_PART: dict[object, tuple[str, ...]] = {
+    "residency_stored": ("writer_entity", "consumer", "consumer_place"),
+    "unlabelled": ("owner", "writer_entity", "owner_place", "engine_place"),
+    "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
+}
+"""The facts that have no part in a finding, which is not the same as their being unknown."""
 _LONG_WORD = 24
 
 
@@ -55,9 +61,12 @@ def words(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> str:
     """Plain text."""
     value = row[key]
     if value is None:
-        return "Not known" if key in _ENTITIES or key.endswith("_place") else "\N{EN DASH}"
+        expected = key in _ENTITIES or key.endswith("_place")
+        return "Not known" if expected and key not in _NO_PART.get(row.get("code"), ()) else "\N{EN DASH}"
     if kind == "time":
         return visit.time(value)
+    if kind == "flag":
+        return display(value, kind).capitalize()
     if kind != "text" or not isinstance(value, str):
         return display(value, kind)
     if key in _ENTITIES:
@@ -73,20 +82,21 @@ def words(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> str:
         return FINDINGS.get(value, value).replace(
             "the wrong", "an unknown" if undecided_place else "the wrong"
         )
-    return value.replace("_", " ").capitalize() if key in _CODES | {"certainty", "status"} else value
+    if key in _CODES or key in ("certainty", "status"):
+        return value.replace("_", " ").replace("+", " and ").capitalize()
+    return value
 
 
 def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
     """A request leads to its lineage, and an entry to its proof."""
+    if key == "request" and row[key] is None and row.get("writer"):
+        key = "writer"  # What was stored has no request but the one that wrote it.
     value, text = row[key], words(visit, key, kind, row)
     if value is None:
         return join([text])
     if key in ("request", "writer"):
-        short = f"Request {text[-9:].lstrip('0') or 0}" if text[-10:-9] == "-" else text
-        href = url.link("lineage", {"request": value})
-        return tag(
-            "a", short, href=href, title=text, css="cl-long" if len(short) > _LONG_WORD else "cl-whole"
-        )
+        short = f"{text[:4]}…{text[-4:]}" if len(text) > 12 else text
+        return tag("a", short, href=url.link("lineage", {"request": value}), title=text, css="cl-whole")
     if key == "entry" and row.get("log"):
         href = url.link("audit", {"log": row["log"], "entry": value})
         return tag("a", text, href=href, title="Verify this entry")

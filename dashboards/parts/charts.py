@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-BLUE, ORANGE, RED, GREY = "#1a86c7", "#e69f00", "#d55e00", "#8c8c8c"
+BLUE, RED, GREY = "#1a86c7", "#d55e00", "#8c8c8c"
 
 DAY = {"field": "day", "type": "temporal", "scale": {"type": "utc"}}
 """For days written as 2026-07-31. On a UTC scale, the browser's own zone cannot move them."""
@@ -18,11 +18,11 @@ def series(colours: Mapping[str, str]) -> dict[str, Any]:
         "field": "series",
         "type": "nominal",
         "scale": {"domain": list(colours), "range": list(colours.values())},
-        "legend": {"title": None, "orient": "top", "labelLimit": 0},
+        "legend": {"title": None, "orient": "top", "labelLimit": 0, "symbolType": "stroke"},
     }
 
 
 def draw_chart(rows: Sequence[Mapping[str, Any]], spec: Mapping[str, Any], description: str) -> None:
     """`spec` is Vega-Lite. Users' text goes in `rows`, never in an expression."""
     whole = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
-    st.vega_lite_chart(spec=whole, height=280, width="stretch", alt=description)
+    st.vega_lite_chart(spec=whole, height=300, width="stretch", alt=description)

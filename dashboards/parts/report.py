@@ -39,14 +39,15 @@ def draw_coverage(coverage: Coverage) -> None:
 def draw_figures(visit: Visit, figures: Sequence[Figure], links: Mapping[str, str] | None = None) -> None:
     """`links` gives, by key, the page that holds what is behind a figure."""
     if figures:
-        cards = (_card(visit, figure, (links or {}).get(figure.key)) for figure in figures)
+        values = {figure.key: figure.value for figure in figures}
+        cards = (_card(visit, figure, values, (links or {}).get(figure.key)) for figure in figures)
         markup.show(tag("div", *cards, css="cl-cards"))
 
 
 def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
     """The reports' notes, or those given, then the definition of each figure and column."""
-    for note in (note for report in reports for note in report.notes) if notes is None else notes:
-        markup.remark(note)
+    if lines := [note for report in reports for note in report.notes] if notes is None else list(notes):
+        markup.show(*(tag("p", line, css="cl-quiet cl-note") for line in lines))
     terms: list[Figure | Column] = [figure for report in reports for figure in report.figures]
     terms += [column for report in reports for table in report.tables for column in table.columns]
     if defined := {term.label: term.definition for term in terms if term.definition}:
@@ -54,11 +55,13 @@ def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
         markup.show(tag("details", tag("summary", "Definitions"), tag("dl", *entries), css="cl-quiet"))
 
 
-def _card(visit: Visit, figure: Figure, link: str | None) -> Html:
+def _card(visit: Visit, figure: Figure, values: Mapping[str, object], link: str | None) -> Html:
     value, unit = figure.value, {"tokens": "tokens", "time": visit.zone.key}.get(figure.kind, figure.unit)
     if figure.kind == "money" and value is not None and figure.unit:
         value = rounded(value, figure.unit) or value  # What rounds to nothing is not shown as free.
-    text = "Not known" if value is None else words(visit, figure.key, figure.kind, {figure.key: value})
+    text = (
+        "Not known" if value is None else words(visit, figure.key, figure.kind, {**values, figure.key: value})
+    )
     shown = markup.join([tag("a", text, href=link) if link else text])
     beside = [" ", tag("small", unit)] if unit and value is not None else []
     defined = "cl-defined" if figure.definition else ""

@@ -67,7 +67,7 @@ def _burn_down(visit: Visit, report: Report) -> None:
         "strokeDash": {"field": "series", "scale": dashes, "legend": None},
         "tooltip": {"field": "words"},
     }
-    charts.draw_chart(rows, {"mark": {"type": "line", "point": True}, "encoding": encoding}, "Burn-down")
+    charts.draw_chart(rows, {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}, "Burn-down")
     download(visit, days, "burn-down", label="Download every budget's days")
 
 

@@ -1,5 +1,7 @@
 """Whose non-public cached state served whom."""
 
+import streamlit as st
+
 from dashboards.parts import charts, markup
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
@@ -10,7 +12,10 @@ from ledger.reports.exposures import exposures
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report, Table
 
-_SERIES = {"In violation": charts.RED, "With no violation recorded": charts.BLUE}
+_CHARTS = (
+    ("tokens", "Exposed tokens by day", charts.BLUE),
+    ("violation_tokens", "Of those, in violation", charts.RED),
+)
 
 
 def draw(visit: Visit) -> None:
@@ -35,28 +40,23 @@ def draw(visit: Visit) -> None:
 
 
 def _by_day(days: Table) -> None:
-    rows = [
-        {"day": iso(row["day_ms"])[:10], "series": name, "tokens": tokens}
-        for row in days.rows
-        for name, tokens in zip(
-            _SERIES, (row["violation_tokens"], row["tokens"] - row["violation_tokens"]), strict=True
-        )
-    ]
+    """Two charts, since on one scale a violation would be too small to see."""
     day = charts.DAY | {"timeUnit": "utcyearmonthdate", "title": "Day (UTC)"}
-    tokens = {"field": "tokens", "type": "quantitative", "title": "Tokens", "format": ","}
+    tokens = {"field": "tokens", "type": "quantitative", "title": "Tokens"}
     encoding = {
         "x": day | {"axis": charts.DAY_AXIS},
-        "y": {"field": "tokens", "type": "quantitative", "title": "Tokens"},
-        "color": charts.series(_SERIES),
-        "order": {"field": "series"},
-        "tooltip": [
-            {"field": "day", "type": "temporal", "timeUnit": "utcyearmonthdate", "title": "Day"},
-            {"field": "series", "title": "Exposed"},
-            tokens,
-        ],
+        "y": tokens | {"axis": {"format": "~s"}},
+        "tooltip": {"field": "words"},
     }
-    markup.heading("Exposed tokens by day")
-    charts.draw_chart(rows, {"mark": "bar", "encoding": encoding}, "Exposed tokens by day")
+    for column, (key, title, colour) in zip(st.columns(len(_CHARTS), gap="large"), _CHARTS, strict=True):
+        rows = [
+            {"day": date, "tokens": row[key], "words": f"{row[key]:,} tokens on {date}"}
+            for row in days.rows
+            for date in [iso(row["day_ms"])[:10]]
+        ]
+        with column:
+            markup.heading(title)
+            charts.draw_chart(rows, {"mark": {"type": "bar", "color": colour}, "encoding": encoding}, title)
 
 
 VIEW = View("exposures", "Exposures", "Compliance", draw, order=20)

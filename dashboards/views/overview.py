@@ -31,7 +31,7 @@ def draw(visit: Visit) -> None:
     markup.show(tag("div", *answers, css="cl-cards"))
     markup.heading("Traffic")
     links = dict.fromkeys(("out_of_scope_tokens", "undecided_tokens"), url.link("exposures"))
-    links |= {"requests": url.link("audit"), "cost": url.link("budgets")}
+    links |= {"requests": url.link("lineage"), "cost": url.link("budgets")}
     shown = [
         each for each in totals.figures if not each.detail and (each.value or each.key != "unpriced_tokens")
     ]
@@ -49,7 +49,7 @@ def _anything_wrong(visit: Visit, report: Report) -> Html:
     for row in report.table("groups").rows:
         if row["certainty"] == "violation":
             kinds[words(visit, "code", "text", row)] += row["findings"]
-    lines = [f"{kind}: {count:,}" for kind, count in kinds.most_common(_NAMED)]
+    lines = [f"{kind}: {count:,}" for kind, count in kinds.most_common()]
     tone: Tone
     if violations:
         tone, answer = "bad", _counted(violations, "violation")

@@ -1,0 +1,46 @@
+import pytest
+
+from tests.support.command import answer, run
+from tests.support.events import POLICY, hit, send, start
+
+RATES = "model;currency;input;cache read;output\nm;EUR;2,00;0,20;8\n"
+
+
+@pytest.fixture
+def load(home, tmp_path):
+    def load(kind, text, status=0):
+        (tmp_path / "sheet.csv").write_text(text)
+        return run(home, kind, "load", tmp_path / "sheet.csv", "--author", "finance", status=status)
+
+    return load
+
+
+def test_a_budget_written_with_the_policys_name_measures_that_entity(home, ledger, load):
+    ledger.apply_policy(POLICY.replace('"Alpha"', '"Alpha Trading"'), "policy", "test")
+    send(ledger, [start(), hit(project="chat", prompt=3_000_000, cached=2_000_000, output_tokens=500_000)])
+    load("rates", RATES)
+    loaded = load("budgets", "entity,project,amount,currency\nALPHA TRADING,chat,6,EUR\nbetta,,1,EUR")
+    assert "no entity betta" in loaded.stderr
+    row = answer(home, "budgets", "status")["budgets"][0]
+    assert [row[key] for key in ("entity", "spent", "remaining", "state")] == [
+        "alpha",
+        "6.40",
+        "-0.40",
+        "over",
+    ]
+    assert "Over budget" in run(home, "budgets", "status", "--month", "2026-03").stdout
+    assert "2026-03-10,6.40,6.40,-0.40" in run(home, "budgets", "status", "--daily", "--csv").stdout
+    assert [each["amount"] for each in answer(home, "budgets", "list")["budgets"]] == ["6.00", "1.00"]
+
+
+def test_a_sheet_with_one_bad_row_loads_nothing(home, load):
+    assert "row 3: input" in load("rates", RATES + "n;EUR;soon;;\n", status=2).stderr
+    assert answer(home, "rates", "list")["rates"] == []
+
+
+def test_loading_a_sheet_again_records_nothing(home, ledger, load):
+    load("rates", RATES)
+    before = ledger.sizes()
+    assert "New or changed: 0" in load("rates", RATES).stdout
+    assert ledger.sizes() == before
+    assert [rate["cache_read"] for rate in answer(home, "rates", "list")["rates"]] == ["0.20"]

@@ -87,15 +87,15 @@ class Alive(_Message):
 
 Message = Started | Admitted | Stored | Copied | Removed | Cleared | Finished | Lost | Alive
 
+_scratch = bytearray()  # kept, since growing a new buffer costs as much as the encoding
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 
 
-def frame(message: Message) -> bytearray:
-    data = bytearray()
-    _encoder.encode_into(message, data, 4)
-    data[:4] = (len(data) - 4).to_bytes(4, "big")
-    return data
+def frame(message: Message) -> bytes:
+    """For one thread."""
+    _encoder.encode_into(message, _scratch)
+    return len(_scratch).to_bytes(4, "big") + _scratch
 
 
 def unframe(buffer: bytearray) -> Iterator[Message]:

@@ -1,4 +1,4 @@
-"""The plugin's configuration, which is environment variables alone, since every SGLang process inherits them."""
+"""The plugin's configuration: environment variables, which every SGLang process inherits."""
 
 import os
 from dataclasses import dataclass

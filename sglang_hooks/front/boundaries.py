@@ -92,7 +92,7 @@ def _choose(prompt: Spelling, text: bytes, cursor: int, last: int) -> int:
     if first == last:
         return first
     for _ in range(_MAX_CANDIDATES):
-        if prompt.closes_at(start + len(text)):
+        if prompt.closes_at(start + len(text)) and not prompt.inside_control(start):
             return start
         if (start := prompt.text.find(text, start + 1, last + len(text))) < 0:
             break

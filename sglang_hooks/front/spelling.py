@@ -57,6 +57,10 @@ class Spelling:
     def byte_at(self, position: int) -> int:
         return self._ends[min(position, len(self._ends)) - 1] if position and self._ends else 0
 
+    def inside_control(self, byte: int) -> bool:
+        position = self.token_at(byte)
+        return self._tokens[position] in self._control and byte != self.byte_at(position)
+
     def closes_at(self, byte: int) -> bool:
         """Whether a control token, or the prompt's end, comes next, white space aside."""
         ahead = self.text[byte : byte + 16]

@@ -2,8 +2,8 @@
 
 import logging
 import os
-import select
 import sys
+import time
 from collections.abc import Iterator
 
 from ingest.sending.emitter import Emitter
@@ -15,7 +15,7 @@ from sglang_hooks.messages import Message, Started, unframe
 from sglang_hooks.settings import Settings, read_settings
 from sglang_hooks.tracker.following import Follower
 
-_WAKE_EVERY_S = 0.1
+_POLL_S = 0.01
 _DRAIN_S = 10.0
 
 
@@ -55,10 +55,18 @@ def track(settings: Settings, pipe: int) -> None:
 
 
 def _read(pipe: int, unread: bytearray) -> Iterator[Message | None]:
-    """Each message, with a None after each read and whenever the pipe is quiet."""
+    """Each message, with a None after each read and whenever the pipe is quiet.
+
+    It polls: waking a reader that waits on the pipe would cost the scheduler more than the write does.
+    """
+    os.set_blocking(pipe, False)
     while True:
-        if select.select([pipe], [], [], _WAKE_EVERY_S)[0]:
-            if not (data := os.read(pipe, 1 << 20)):
+        try:
+            data = os.read(pipe, 1 << 20)
+        except BlockingIOError:
+            time.sleep(_POLL_S)
+        else:
+            if not data:
                 return
             unread += data
             yield from unframe(unread)

@@ -6,9 +6,10 @@ import re
 import signal
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
-from tests.support.servers import Server, free_ports
+from tests.support.servers import Server, free_ports, wait_until
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = Path(os.environ.get("CACHELEDGER_SGLANG_ENV") or Path.home() / ".cache/cacheledger/sglang")
@@ -17,7 +18,7 @@ MODEL = ENVIRONMENT / "model"
 HOW_TO_GET = "run `make sglang-install`"
 FLAGS = (
     *("--model-path", str(MODEL), "--served-model-name", "smol", "--host", "127.0.0.1"),
-    *("--device", "cpu", "--attention-backend", "torch_native", "--dtype", "bfloat16"),
+    *("--device", "cpu", "--attention-backend", "torch_native", "--dtype", "float32"),
     *("--disable-overlap-schedule", "--grammar-backend", "none", "--sleep-on-idle"),
     *("--max-total-tokens", "4096", "--context-length", "2048", "--enable-cache-report"),
 )
@@ -33,6 +34,8 @@ def environment(**variables):
     """The environment may hold another checkout's code, so this one's goes first on the path."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("CACHELEDGER_")}
     ours = {"SGLANG_PLATFORM": "plain_cpu", "PYTHONPATH": str(CHECKOUT), "HF_HUB_OFFLINE": "1"}
+    # Without bytecode every start compiles PyTorch again, and spinning threads starve a small machine.
+    ours |= {"PYTHONDONTWRITEBYTECODE": "", "OMP_WAIT_POLICY": "PASSIVE"}
     return inherited | ours | {name: str(value) for name, value in variables.items()}
 
 
@@ -48,11 +51,17 @@ class SGLang(Server):
 
     def __enter__(self):
         try:
-            self.launch(self._command, lambda: b"ready to roll" in self.log.read_bytes(), **self._options)
+            self.launch(self._command, lambda: True, **self._options)
+            wait_until(self._ready, "SGLang to start", 600)
         except BaseException:
             self.kill()
             raise
         return self
+
+    def _ready(self):
+        log = self.log.read_text(errors="replace")
+        assert self.process.poll() is None, f"SGLang exited:\n{log[-3000:]}"
+        return "ready to roll" in log
 
     def __exit__(self, *_):
         self.kill()
@@ -60,10 +69,8 @@ class SGLang(Server):
     def end(self, how):
         """SGLang passes a SIGTERM on to its children itself. A SIGKILL must go to them all."""
         if self.process is not None and how == signal.SIGKILL:
-            try:
+            with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, how)
-            except ProcessLookupError:
-                pass
         super().end(how)
 
     def kill(self):

@@ -3,6 +3,8 @@
 import random
 from contextlib import contextmanager
 
+import zstandard
+
 from ingest.transport.kafka import KafkaSource
 from ingest.transport.spool import SpoolSource
 from ledger.clock import now_ms
@@ -30,7 +32,22 @@ jurisdiction = "DE"
 jurisdiction = "AE"
 """
 GULF, BERLIN = "gulf-bank", "berlin-insurer"
-_WORDS = "amber basin cedar delta ember field grove harbor island jungle kettle lemon meadow north".split()
+_WORDS = [
+    "amber",
+    "basin",
+    "cedar",
+    "delta",
+    "ember",
+    "field",
+    "grove",
+    "harbor",
+    "island",
+    "jungle",
+    "kettle",
+    "lemon",
+    "meadow",
+    "north",
+]
 
 
 def words(seed, count):
@@ -43,9 +60,9 @@ def token_ids(seed, count):
 
 
 @contextmanager
-def serving(folder, flags=(), kafka_url=None, **variables):
+def serving(folder, flags=(), kafka_url=None, database_url=None, **variables):
     tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
-    home = Home(folder / "home", kafka_url=kafka_url)
+    home = Home(folder / "home", database_url, kafka_url)
     home.make()
     (home.folder / "policy.toml").write_text(POLICY)
     variables = {"CACHELEDGER_HOME": home.folder, "CACHELEDGER_ENGINE": ENGINE} | variables
@@ -87,7 +104,7 @@ class Rig:
         """All such events so far. Nothing is acknowledged, so the spool keeps them."""
         masters = {key.name: key for key in self.home.keys("batch")}
         seen = {(batch.boot, batch.first) for batch in self.batches}
-        for delivery in self.source.poll(0.05):
+        for delivery in self.source.poll(0.02):
             if (record := delivery.record) is not None:
                 batch, _ = unpack(record.key, record.headers, record.data, masters)
                 self.records.append(record)
@@ -100,6 +117,18 @@ class Rig:
             for event in self.events
             if isinstance(event, kind)
             and all(getattr(event, name) == value for name, value in fields.items())
+        ]
+
+    def plain_records(self):
+        """Every record as sent and as decompressed."""
+        return [
+            each
+            for record in self.records
+            for each in (
+                repr((record.key, record.headers)).encode(),
+                record.data,
+                zstandard.decompress(record.data),
+            )
         ]
 
     def hits(self, request_id, count=1):

@@ -1,31 +1,32 @@
-"""Real SGLang with its default cache, sending through real Kafka."""
+"""Real SGLang with its default cache, embedded: the spool is the transport."""
 
-import random
-from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ingest.tracking.model import CacheModel
-from ingest.tracking.request import Request
-from ingest.tracking.tracker import Tracker
-from ingest.tracking.tree import CacheKey
 from ledger.core.context import Label
 from ledger.core.events import EngineStart, Eviction, Exposure, Heartbeat, Hit, Loss, Store
+from tests.sglang_hooks.real.checks import (
+    MARKER,
+    assert_no_content,
+    hold_model_against,
+    resident,
+    send_marker,
+)
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
 from tests.support.servers import wait_until
 
-pytestmark = [pytest.mark.sglang, pytest.mark.kafka]
+pytestmark = pytest.mark.sglang
 
 CAPACITY = 1024
 PUBLIC_SYSTEM = (Label(message=0, scope="public"),)
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory, kafka):
+def rig(tmp_path_factory):
     flags = ("--max-total-tokens", str(CAPACITY), "--context-length", "1024")
     settings = {"CACHELEDGER_RELEASE": "2026.12", "CACHELEDGER_ROUTE": "chat"}
-    with serving(tmp_path_factory.mktemp("one"), flags, kafka.topic_url(), **settings) as started:
+    with serving(tmp_path_factory.mktemp("one"), flags, **settings) as started:
         yield started
 
 
@@ -35,8 +36,8 @@ def test_the_engine_starts_with_its_live_contract_and_keeps_a_heartbeat(rig):
     contract = start.contract
     assert (start.mode, start.release, start.route, start.warnings) == ("observe", "2026.12", "chat", ())
     assert (contract.model, contract.page_size, contract.capacity_tokens) == ("smol", 1, CAPACITY)
-    assert contract.kv_bytes_per_token == 2 * 30 * 3 * 64 * 2
-    assert contract.reuse_key["kv_dtype"] == "bfloat16"
+    assert contract.kv_bytes_per_token == 2 * 30 * 3 * 64 * 4
+    assert contract.reuse_key["kv_dtype"] == "float32"
     assert contract.settings["radix_eviction_policy"] == "lru"
 
 
@@ -242,7 +243,7 @@ def test_salts_keep_one_prompts_writers_apart(rig):
     assert [rig.writers(hit) for hit in hits] == [{}, {}, {hits[1].request: 19}]
 
 
-def test_embedding_like_routes_are_recorded_too(rig):
+def test_other_routes_are_recorded_too(rig):
     before = len(rig.read(Hit))
     body = {"model": "smol", "query": words("score", 6), "items": [" yes"], "label_token_ids": [10, 11]}
     rig.server.post("/v1/score", body, rig.signed(BERLIN))
@@ -250,45 +251,17 @@ def test_embedding_like_routes_are_recorded_too(rig):
     assert (rig.read(Hit)[before].endpoint, rig.read(Hit)[before].caller.entity) == ("/v1/score", BERLIN)
 
 
-def resident(events):
-    return sum(
-        event.tokens * (1 if isinstance(event, Store) else -1)
-        for event in events
-        if isinstance(event, Store | Eviction)
-    )
+def test_the_replays_cache_model_agrees_with_the_real_cache_under_eviction(rig):
+    real, modelled = hold_model_against(rig, seed=1, requests=30, page_size=1, capacity=CAPACITY)
+    assert real == modelled
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_the_replays_cache_model_agrees_with_the_real_cache_under_eviction(rig, seed):
-    rig.server.flush_cache()
+def test_no_content_reaches_the_spool_or_the_log(rig):
+    marks = send_marker(rig)
+    rig.chat([{"role": "user", "content": MARKER}], {"X-Cache-Labels": f'[{{"{MARKER}": 1}}]'})
     rig.settle()
-    rig.server.flush_cache()
-    chance, modelled = random.Random(seed), []
-    model = CacheModel(Tracker(modelled.append, rig.home.key("fingerprint")), CAPACITY)
-    history = [token_ids(f"stem{seed}{n}", 60) for n in range(4)]
-    real, expected, hits = [], [], []
-    for n in range(30):
-        earlier = chance.choice(history)
-        prompt = earlier[: chance.choice([len(earlier), chance.randint(1, len(earlier))])][:240]
-        prompt = prompt + token_ids(f"tail{seed}{n}", chance.choice([0, 40, 90, 130]))
-        answer = rig.generate(prompt, rig.signed(chance.choice([GULF, BERLIN])), chance.randint(1, 3))
-        history.append(prompt + answer["output_ids"])
-        key, output = CacheKey(array("q", prompt)), array("q", answer["output_ids"])
-        hits.append(rig.hit(answer["id"]))
-        public = Request.of_the_engine("", "smol").labelled
-        request = Request(hits[-1].request, public._replace(segments=(public.output,)), [len(prompt)], "smol")
-        expected.append(model.serve(request, key, n, output=output))
-        real.append(answer["cached_tokens"])
-
-    assert [hit.cached_tokens for hit in hits] == real == expected
-    handles = {hit.request for hit in hits}
-    ours = [event for event in rig.read(Store | Eviction) if event.writer in handles]
-    evicted = [event for event in ours if isinstance(event, Eviction)]
-    assert sum(event.tokens for event in evicted) > 300
-    assert {event.cause for event in evicted} == {"pressure"}
-    assert {event.displaced_by for event in evicted} >= {GULF, BERLIN}
-    assert resident(ours) == resident(modelled) <= CAPACITY
-    assert all(None not in rig.writers(hit) for hit in hits)
+    files = [path.read_bytes() for path in rig.home.spool.rglob("*") if path.is_file()]
+    assert_no_content(marks, [*files, *rig.plain_records(), rig.server.log.read_bytes()])
 
 
 def test_a_flush_evicts_all_that_was_stored_and_nothing_was_lost(rig):
@@ -297,5 +270,6 @@ def test_a_flush_evicts_all_that_was_stored_and_nothing_was_lost(rig):
     wait_until(lambda: resident(rig.read()) == 0, "every store to be evicted", 30)
     assert rig.read(Eviction)[-1].cause == "flush"
     assert not rig.read(Loss)
-    assert "cacheledger: fault" not in rig.server.log.read_text()
+    assert "in the hook on" not in rig.server.log.read_text()
+    assert "segment boundaries" not in rig.server.log.read_text()
     assert [batch.first for batch in rig.batches[1:]] == [b.last + 1 for b in rig.batches[:-1]]

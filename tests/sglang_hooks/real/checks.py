@@ -1,0 +1,80 @@
+"""Checks that several servers' tests share."""
+
+import random
+import re
+from array import array
+
+import msgspec
+
+from ingest.tracking.model import CacheModel
+from ingest.tracking.request import Request
+from ingest.tracking.tracker import Tracker
+from ingest.tracking.tree import CacheKey
+from ledger.core.context import Label
+from ledger.core.events import Eviction, Store
+from tests.sglang_hooks.real.rig import BERLIN, GULF, token_ids
+
+MARKER = "Zebulon Quixley owes 48213 dirhams"
+PERSON, SALT, DOCUMENT = "zebulon.quixley@example.com", "salt-of-quixley", "file-of-quixley"
+
+
+def resident(events):
+    return sum(
+        e.tokens * (1 if isinstance(e, Store) else -1) for e in events if isinstance(e, Store | Eviction)
+    )
+
+
+def hold_model_against(rig, seed, requests, page_size, capacity):
+    """Seeded traffic that overflows the cache, through the real server and through the replay's model.
+
+    Returns the tokens that each holds at the end.
+    """
+    rig.server.flush_cache()
+    chance, modelled = random.Random(seed), []
+    model = CacheModel(Tracker(modelled.append, rig.home.key("fingerprint"), page_size), capacity)
+    nobody = Request.of_the_engine("", "smol").labelled
+    history = [token_ids(f"stem{seed}{n}", 60) for n in range(4)]
+    answers, expected = [], []
+    for n in range(requests):
+        earlier = chance.choice(history)
+        prompt = earlier[: chance.choice([len(earlier), chance.randint(1, len(earlier))])][:240]
+        prompt = prompt + token_ids(f"tail{seed}{n}", chance.choice([0, 40, 90, 130]))
+        answers.append(rig.generate(prompt, rig.signed(chance.choice([GULF, BERLIN])), chance.randint(1, 3)))
+        output = answers[-1]["output_ids"]
+        history.append(prompt + output)
+        request = Request(str(n), nobody._replace(segments=(nobody.output,)), [len(prompt)], "smol")
+        expected.append(model.serve(request, CacheKey(array("q", prompt)), n, output=array("q", output)))
+
+    hits = [rig.hit(answer["id"]) for answer in answers]
+    assert [hit.cached_tokens for hit in hits] == [answer["cached_tokens"] for answer in answers] == expected
+    assert all(None not in rig.writers(hit) for hit in hits)
+    handles = {hit.request for hit in hits}
+    ours = [event for event in rig.read(Store | Eviction) if event.writer in handles]
+    evicted = [event for event in ours if isinstance(event, Eviction)]
+    assert sum(event.tokens for event in evicted) > 200
+    assert {event.cause for event in evicted} == {"pressure"}
+    assert {event.displaced_by for event in evicted} >= {GULF, BERLIN}
+    assert 0 < resident(ours) <= capacity
+    return resident(ours), resident(modelled)
+
+
+def send_marker(rig, **body):
+    """Sends the marker and raw ids by every door, twice. Returns the patterns that would betray them."""
+    labels = (Label(sensitivity="personal", subjects=(PERSON,), document=DOCUMENT, version=DOCUMENT),)
+    for entity in (GULF, BERLIN):
+        headers = rig.signed(entity, PERSON, conversation=PERSON, labels=labels)
+        rig.chat([{"role": "user", "content": MARKER}], headers, cache_salt=SALT, **body)
+        rig.hit(rig.generate(MARKER, headers, cache_salt=SALT, **body)["id"])
+    tokens = rig.server.post("/tokenize", {"model": "smol", "prompt": MARKER})["tokens"]
+    runs = [tokens[at : at + 3] for at in range(len(tokens) - 2)]
+    packed = [array(code, run).tobytes() for run in runs for code in "iq"]
+    packed += [msgspec.msgpack.encode(run)[1:] for run in runs if max(run) > 255]
+    written = [rb"\D{1,3}".join(b"%d" % token for token in run) for run in runs]
+    return [rb"(?i:quixley)", *map(re.escape, packed), *(rb"(?<!\d)%s(?!\d)" % each for each in written)]
+
+
+def assert_no_content(patterns, places):
+    betrayal = re.compile(b"|".join(patterns))
+    assert betrayal.search(MARKER.encode())
+    assert sum(map(len, places)) > 10_000
+    assert not [found[0] for place in places if (found := betrayal.search(place))]

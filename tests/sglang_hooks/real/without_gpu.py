@@ -1,0 +1,171 @@
+"""Run by SGLang's own Python. Feeds its event types to the plugin, and prints each scenario's events."""
+
+import os
+import sys
+from array import array
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import sglang
+from sglang.srt.disaggregation import kv_events
+from sglang.srt.disaggregation.kv_events import AllBlocksCleared, BlockRemoved, BlockStored, StorageMedium
+
+from ledger.core.context import Context, Reading
+from ledger.core.events import Contract
+from sglang_hooks.front.noting import Call, Noter, Prompt
+from sglang_hooks.messages import Lost, Started, frame, unframe
+from sglang_hooks.note import ID_PARAM, NOTE_PARAM, SAMPLE_PARAM
+from sglang_hooks.scheduler.hooks import _record_kv_events
+from sglang_hooks.scheduler.watch import Watch
+from sglang_hooks.settings import read_settings
+from sglang_hooks.tracker.following import SAMPLES_WAIT_MS, Follower
+
+PAGE = 16
+TOOL_CALL = 9
+GPU, HOST, STORAGE = StorageMedium.GPU, StorageMedium.CPU, StorageMedium.EXTERNAL
+settings = read_settings()
+
+
+class Replica:
+    def __init__(self):
+        self.events, self.queue = [], []
+        started = Started(0, Contract("m", PAGE), [], [TOOL_CALL])
+        self.follower = Follower(started, settings.keys, os.urandom(8).hex(), self.events.append)
+        self.watch = Watch(self.send, self.take, published=False)
+
+    def send(self, message):
+        for each in unframe(frame(message)):
+            self.follower.follow(each, 1)
+
+    def take(self):
+        taken, self.queue = self.queue, []
+        return taken
+
+    def admit(self, entity, tokens, cached=0, host=0, storage=0, salt=None, samples=1, prefill=True):
+        call = Call(1, body={"cache_salt": salt}, reading=Reading(Context(entity, user="u"), "signed"))
+        note = Noter(settings, None).note(call, Prompt(range(tokens), samples=samples))
+        params = {NOTE_PARAM: msgspec.json.encode(note).decode(), ID_PARAM: entity, SAMPLE_PARAM: 0}
+        req = SimpleNamespace(
+            origin_input_ids=array("q", range(tokens)),
+            output_ids=array("q"),
+            output_ids_through_stop=array("q", [TOOL_CALL, 1, TOOL_CALL]),
+            cache_key_token_ids=lambda ids: ids,
+            sampling_params=SimpleNamespace(custom_params=params),
+            cached_tokens=cached,
+            cached_tokens_host=host,
+            cached_tokens_storage=storage,
+            extra_key=None,
+            cache_salt=None,
+            time_stats=SimpleNamespace(prefill_finished_time=0.0),
+            finished_reason=object(),
+        )
+        if prefill:
+            self.watch.batch_prepared([req])
+        return req
+
+    def insert(self, req, start, end):
+        self.watch.before_insert(req)
+        req.kv = SimpleNamespace(cache_inserted_len=end)
+        self.queue.append(stored(start, end, GPU))
+        self.watch.after_insert(req)
+
+    def happen(self, *events):
+        self.queue += events
+        self.watch.tick()
+
+
+def pages(start, end):
+    return [1000 + page for page in range(start // PAGE, end // PAGE)]
+
+
+def stored(start, end, medium):
+    parent = 999 + start // PAGE if start else None
+    return BlockStored(pages(start, end), parent, list(range(start, end)), PAGE, None, medium)
+
+
+def written(**more):
+    replica = Replica()
+    req = replica.admit("a", 64, **more)
+    replica.insert(req, 0, 64)
+    replica.watch.ended(req)
+    return replica
+
+
+def split_over_tiers():
+    replica = written()
+    replica.happen(stored(0, 64, HOST), BlockRemoved(pages(32, 64), GPU))
+    replica.queue.append(stored(32, 64, GPU))
+    req = replica.admit("b", 128, cached=64, host=32)
+    replica.insert(req, 64, 96)
+    replica.watch.batch_prepared([req])
+    replica.insert(req, 96, 128)
+    replica.watch.ended(req)
+    return replica.events
+
+
+def evicted_from_device():
+    replica = written()
+    replica.happen(stored(0, 64, HOST), BlockRemoved(pages(0, 64), GPU))
+    return replica.events
+
+
+def from_storage(seen=True):
+    replica = written()
+    replica.happen(stored(0, 64, HOST), *([stored(0, 64, STORAGE)] if seen else []), AllBlocksCleared())
+    replica.watch.ended(replica.admit("b", 70, cached=64, storage=64))
+    return replica.events
+
+
+def disaggregated():
+    prefill, decode = written(), Replica()
+    prefill.watch.ended(prefill.admit("b", 87, cached=64))
+    req = decode.admit("b", 87, cached=64, prefill=False)
+    decode.insert(req, 0, 80)
+    decode.watch.ended(req)
+    return prefill.events + decode.events
+
+
+def lost_salt():
+    replica = written(salt="A")
+    replica.watch.ended(replica.admit("a", 70, cached=64, salt="B"))
+    return replica.events
+
+
+def after_a_loss():
+    replica = written()
+    replica.admit("c", 10)
+    replica.send(Lost(1, 5, "hand-off full", []))
+    replica.watch.ended(replica.admit("b", 70, cached=64))
+    return replica.events
+
+
+def samples_never_sent():
+    replica = written(samples=3)
+    replica.follower.tick(replica.events[-1].at + 2 * SAMPLES_WAIT_MS)
+    return replica.events
+
+
+def recording_ranks():
+    recording = []
+    for rank in range(3):
+        kv_events.get_parallel = lambda rank=rank: SimpleNamespace(
+            pp_rank=0, attn_tp_rank=rank, attn_cp_rank=0
+        )
+        recording.append(bool(_record_kv_events()))
+    return recording
+
+
+def load_into_another_sglang():
+    from sglang.srt.managers.scheduler_components.request_retirer import RequestRetirer
+    from sglang.srt.plugins import load_plugins
+
+    sglang.__version__ = "9.9.9"
+    del RequestRetirer.abandon
+    load_plugins()
+
+
+scenarios = [split_over_tiers, evicted_from_device, from_storage, disaggregated, lost_salt, after_a_loss]
+results = {each.__name__: each() for each in [*scenarios, samples_never_sent, recording_ranks]}
+Path(sys.argv[1]).write_bytes(msgspec.json.encode(results | {"from_unseen_storage": from_storage(False)}))
+load_into_another_sglang()

@@ -1,0 +1,49 @@
+"""The pipe to the tracker, and the guard around every hook."""
+
+import sys
+import time
+
+from ledger.core.events import Contract
+from sglang_hooks.hooking import Hook
+from sglang_hooks.messages import Copied, Lost, Started, unframe
+from sglang_hooks.scheduler.handoff import Handoff
+from tests.support.servers import wait_until
+
+STARTED = Started(0, Contract("m"), [], [])
+SLOW_READER = """
+import pathlib, sys, time
+folder = pathlib.Path(sys.argv[1])
+while not (folder / "go").exists():
+    time.sleep(0.01)
+(folder / "draft").write_bytes(sys.stdin.buffer.read())
+(folder / "draft").rename(folder / "read")
+"""
+
+
+def test_a_stalled_tracker_never_stalls_the_scheduler_and_every_dropped_message_is_counted(tmp_path):
+    handoff = Handoff(
+        STARTED, lambda: [7], [sys.executable, "-c", SLOW_READER, tmp_path], max_backlog_bytes=100_000
+    )
+    for n in range(500):
+        handoff.send(Copied(n, [2**60] * 1000, "host"))
+    (tmp_path / "go").touch()
+    handoff.close(30)
+    wait_until((tmp_path / "read").exists, "the reader")
+
+    started, *kept, lost = unframe(bytearray((tmp_path / "read").read_bytes()))
+    assert started == STARTED
+    assert [each.at for each in kept] == list(range(len(kept)))
+    assert isinstance(lost, Lost) and lost.since <= time.time() * 1000
+    assert (lost.count, lost.reason, lost.running) == (500 - len(kept), "hand-off full", [7])
+    assert lost.count > 300
+
+
+def test_a_fault_in_a_hook_is_counted_and_neither_reaches_sglang_nor_quotes_content(caplog):
+    def broken(text):
+        raise ValueError(text)
+
+    faults = []
+    hook = Hook("a.target", before=broken, after=broken, on_fault=lambda: faults.append(1))
+    assert hook(str.upper, "my pin") == "MY PIN"
+    assert len(faults) == 2
+    assert "ValueError" in caplog.text and "pin" not in caplog.text

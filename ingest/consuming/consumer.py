@@ -21,7 +21,7 @@ from ledger.store import set_aside
 from ledger.store.writer import Arrival, Fenced, Reject, Writer
 
 MAX_UNREADABLE_RUN = 25
-EVENTS_PER_COMMIT = 4000
+EVENTS_PER_COMMIT = 16_000
 SIGN_EVERY_S = 2.0
 
 logger = logging.getLogger(__name__)

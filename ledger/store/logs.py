@@ -1,6 +1,7 @@
 """Append-only logs. A row holds a bundle: up to 2,048 leaves, one a line, compressed together."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -55,18 +56,25 @@ def lock(connection: Connection, log: str) -> Tree:
     return _tree(*row)
 
 
+def lock_all(connection: Connection) -> list[str]:
+    """Waits for every writer and holds them off until this transaction ends. Returns the logs' names."""
+    return list(connection.scalars(select(tables.logs.c.name).order_by(tables.logs.c.name).with_for_update()))
+
+
 def append(connection: Connection, log: str, tree: Tree, leaves: Sequence[bytes]) -> Tree:
     """Adds leaves to the log whose tree `lock` gave."""
     if not leaves:
         return tree
+    chunks = [leaves[start : start + BUNDLE_ENTRIES] for start in range(0, len(leaves), BUNDLE_ENTRIES)]
     bundles, nodes = [], []
-    for start in range(0, len(leaves), BUNDLE_ENTRIES):
-        chunk = leaves[start : start + BUNDLE_ENTRIES]
-        first = tree.size
-        tree, completed = tree.extend(leaf_hashes(chunk))
-        data = zstandard.compress(b"\n".join(chunk), 1)
-        bundles.append({"log": log, "first": first, "count": len(chunk), "root": tree.root, "data": data})
-        nodes += [{"log": log, **node._asdict()} for node in completed]
+    with ThreadPoolExecutor(1) as helper:  # Compression lets go of the GIL, so it overlaps the hashing.
+        packed = helper.submit(_compress, [b"\n".join(chunk) for chunk in chunks])
+        for chunk in chunks:
+            first = tree.size
+            tree, completed = tree.extend(leaf_hashes(chunk))
+            bundles.append({"log": log, "first": first, "count": len(chunk), "root": tree.root})
+            nodes += [{"log": log, **node._asdict()} for node in completed]
+    bundles = [{**row, "data": data} for row, data in zip(bundles, packed.result(), strict=True)]
     connection.execute(insert(tables.bundles), bundles)
     if nodes:
         connection.execute(insert(tables.nodes), nodes)
@@ -120,6 +128,10 @@ def node_reader(connection: Connection, log: str) -> NodeReader:
         return found
 
     return read
+
+
+def _compress(texts: Sequence[bytes]) -> list[bytes]:
+    return list(map(zstandard.ZstdCompressor(level=1).compress, texts))
 
 
 def _tree(size: int, edge: bytes) -> Tree:

@@ -19,9 +19,7 @@ _decoder = msgspec.json.Decoder(Entry)
 
 def rebuild_state(connection: Connection) -> None:
     """Consumers wait while this runs."""
-    names = list(logs.heads(connection))
-    for log in names:
-        logs.lock(connection, log)
+    names = logs.lock_all(connection)
     for table in (tables.boots, tables.batches, tables.acts):
         connection.execute(delete(table))
     for bundle in logs.bundles(connection, ADMIN_LOG):

@@ -1,15 +1,17 @@
 """The vault: a random handle and key for each person and document, which erasure destroys."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select
 
-from ledger.core.handles import Links, Mentions
+from ledger.core.events import Event
+from ledger.core.handles import Mention, conceal, covered, mentions
 from ledger.core.keys import Key
-from ledger.core.sealing import LEDGER
-from ledger.store import tables
+from ledger.core.sealing import ERASED, LEDGER
+from ledger.store import logs, tables
 from ledger.store.database import insert_new
 
 _NAMES_PER_QUERY = 5000
@@ -42,6 +44,7 @@ def by_handle(connection: Connection, handles: Collection[str]) -> list[Holder]:
 
 def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
     """Destroys the links, and leaves tombstones so that events which come late or again make no new ones."""
+    logs.lock_all(connection)  # No consumer is between looking for a tombstone and making a link.
     marks = _tombstone_names(connection, pseudonyms)
     for mark, name in marks.items():
         connection.execute(insert_new(connection, tables.tombstones).values(digest=mark, erased_at=at))
@@ -55,49 +58,60 @@ def erasures(connection: Connection) -> int:
     return connection.scalar(select(func.count()).select_from(tables.tombstones)) or 0
 
 
-class Linker:
-    """Finds or makes the links that events need, and remembers a bounded number of them.
+class Concealer:
+    """Puts handles in place of pseudonyms, making the links that are new and remembering a bounded number.
 
     Call `forget` when a transaction that used it does not commit.
     """
 
     def __init__(self) -> None:
-        self._handles: dict[str, str] = {}
+        self._handles: dict[str, str] = {}  # Only of pseudonyms that have no tombstone.
         self._keys: dict[str, bytes] = {}
-        self._never_erased: set[str] = set()
         self._erasures = -1
 
     def forget(self) -> None:
         self._erasures = -1
 
-    def links(self, connection: Connection, mentions: Mentions) -> Links:
+    def conceal(self, connection: Connection, events: Sequence[Event]) -> None:
         now_erased = erasures(connection)
         if now_erased != self._erasures or len(self._keys) > _REMEMBERED_LINKS:
-            self._handles, self._keys, self._never_erased = {}, keys(connection), set()
-            self._erasures = now_erased
-        unsure = mentions.pseudonyms - self._never_erased
-        erased_at = _erased_at(connection, unsure) if self._erasures and unsure else {}
-        self._never_erased |= unsure - erased_at.keys()
-        gone = erased_at.keys() - mentions.returned(erased_at) if erased_at else set()
-        unknown = {name for name in unsure - gone if name not in self._handles}
-        self._load(connection, unknown)
-        # In one order, so that consumers which meet the same new people cannot deadlock.
-        if new := sorted(name for name in unknown if name not in self._handles):
-            rows = [_new_link(name, *mentions.describe(name)) for name in new]
-            connection.execute(insert_new(connection, tables.vault), rows)
-            self._load(connection, new)  # Another consumer may have been first.
-        return Links(self._handles, self._keys, erased_at)
+            self._handles, self._keys, self._erasures = {}, keys(connection), now_erased
+        waiting = conceal(events, self._handles, self._keys, secrets.token_bytes)
+        unknown = mentions(waiting, self._handles)
+        erased_at = _erased_at(connection, unknown) if now_erased else {}
+        self._handles |= self._link(
+            connection, {name: unknown[name] for name in unknown.keys() - erased_at.keys()}
+        )
+        for event in conceal(waiting, self._handles, self._keys, secrets.token_bytes):
+            its = mentions([event])
+            gone = {name: ERASED for name in its if name in erased_at and covered(event, erased_at[name])}
+            # Whoever returns with new data after an erasure starts afresh, under a new handle.
+            back = self._link(
+                connection, {name: its[name] for name in (its.keys() & erased_at.keys()) - gone.keys()}
+            )
+            conceal([event], ChainMap(gone, back, self._handles), self._keys, secrets.token_bytes)
 
-    def _load(self, connection: Connection, names: Collection[str]) -> None:
-        column = tables.vault.c
+    def _link(self, connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str]:
+        handles = self._load(connection, wanted)
+        # In one order, so that consumers which meet the same new people cannot deadlock.
+        if new := sorted(wanted.keys() - handles.keys()):
+            connection.execute(
+                insert_new(connection, tables.vault), [_new_link(name, wanted[name]) for name in new]
+            )
+            handles |= self._load(connection, new)  # Another consumer may have been first.
+        return handles
+
+    def _load(self, connection: Connection, names: Collection[str]) -> dict[str, str]:
+        column, handles = tables.vault.c, {}
         query = select(column.pseudonym, column.handle, column.key)
         for name, handle, key in _among(connection, query, column.pseudonym, names):
-            self._handles[name], self._keys[handle] = handle, key
+            handles[name], self._keys[handle] = handle, key
+        return handles
 
 
-def _new_link(pseudonym: str, kind: str, entity: str | None) -> dict[str, object]:
-    handle, key = f"{kind[0]}-{secrets.token_hex(8)}", secrets.token_bytes(32)
-    return {"handle": handle, "pseudonym": pseudonym, "kind": kind, "entity": entity, "key": key}
+def _new_link(pseudonym: str, mention: Mention) -> dict[str, object]:
+    handle, key = f"{mention.kind[0]}-{secrets.token_hex(8)}", secrets.token_bytes(32)
+    return {"handle": handle, "pseudonym": pseudonym, "key": key, **mention._asdict()}
 
 
 def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:

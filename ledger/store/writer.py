@@ -11,7 +11,6 @@ from sqlalchemy import Connection, select, update
 from ledger.core.batches import Batch
 from ledger.core.entries import ENTRY_FORMAT, Conflict, Entry, PolicyApplied, SetAside
 from ledger.core.fold import Judge, fold
-from ledger.core.handles import Mentions
 from ledger.core.policy.model import PolicyHistory
 from ledger.store import acts, boots, logs, set_aside, tables, vault
 from ledger.store.database import Database, insert_new
@@ -47,7 +46,7 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._claims: dict[str, str] = {}
-        self._linker = vault.Linker()
+        self._concealer = vault.Concealer()
         self._judge = Judge(PolicyHistory())
         self._policies = 0
 
@@ -80,7 +79,7 @@ class Writer:
                     entries += _set_aside(connection, log, reject, received, counts)
                 logs.append(connection, log, tree, list(map(_encode, entries)))
         except BaseException:
-            self._linker.forget()
+            self._concealer.forget()
             raise
         return counts
 
@@ -120,8 +119,7 @@ class Writer:
                 counts["repeats"] += 1
             else:
                 entries += _conflict(connection, log, arrival, received, counts)
-        mentions = Mentions(events)
-        mentions.conceal(self._linker.links(connection, mentions), secrets.token_bytes)
+        self._concealer.conceal(connection, events)
         boots.save(connection, states.values(), digests)
         counts["events"] = len(events)
         counts["findings"] = sum([len(entry.verdict.findings) for entry in entries if entry.verdict])

@@ -20,7 +20,7 @@ _OPTIONS: dict[str, object] = {
     "server.enableXsrfProtection": True,
     "server.enableAgentApi": False,
     "server.baseUrlPath": "",
-    "client.toolbarMode": "minimal",
+    "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
     "client.showErrorLinks": False,
     "client.disableDataExport": True,  # The grid's own export would let text pass as a formula.

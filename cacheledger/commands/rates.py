@@ -1,7 +1,7 @@
 """Commands that load and list rate cards."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
@@ -23,6 +23,7 @@ def load(
     A row replaces the rate with the same model, tier and date. Other rates stay.
     """
     from ingest.sheets.rates import read_rates
+    from ledger.core.events import Tier
     from ledger.core.money.rates import RateBook, RatesLoaded
 
     loaded = read_rates(file)
@@ -31,6 +32,10 @@ def load(
         if changed := set(loaded.rates) - held:
             ledger.record(loaded, author_or_login(author))
     typer.echo(f"Rates read: {len(loaded.rates):,}. New or changed: {len(changed):,}.")
+    if tiers := {rate.tier for rate in loaded.rates if rate.tier} - set(get_args(Tier)):
+        typer.echo(f"No engine has the tier {', '.join(sorted(tiers))}; check the spelling.", err=True)
+    if any(rate.cache_write or rate.storage for rate in loaded.rates):
+        typer.echo("Prices of cache writes and storage are recorded, but no report charges them.", err=True)
 
 
 @app.command("list")

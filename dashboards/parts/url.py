@@ -63,7 +63,12 @@ def select_many(label: str, name: str, options: Mapping[str, str], placeholder: 
     chosen = values(name)
     labels = dict(options) | {each: each for each in chosen if each not in options}
     st.multiselect(
-        label, list(labels), format_func=labels.__getitem__, placeholder=placeholder, **_bound(name, chosen)
+        label,
+        list(labels),
+        format_func=labels.__getitem__,
+        placeholder=placeholder,
+        wrap=True,
+        **_bound(name, chosen),
     )
     return chosen
 

@@ -19,6 +19,8 @@ _MONTHS_OFFERED = 60
 class Visit:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
+        self.controls = st.container(horizontal=True)
+        """The row under the title, where a page's filters stand."""
         self.zone = time_zone(url.value("zone", "UTC"))
         self.entities: dict[str, str] = {}
         """The newest name of each entity that any policy has named. Likewise places and engines."""
@@ -54,10 +56,10 @@ class Visit:
         )
 
     def filters(self, *, period: bool = True, entities: bool = True, zone: bool = True) -> Filters:
-        """Draws the filters that the page heeds in the sidebar, and returns what they say."""
+        """Draws the filters that the page heeds, and returns what they say."""
         limit = self.reader.viewer.entities
         known = {key: name for key, name in self.entities.items() if limit is None or key in limit}
-        with st.sidebar:
+        with self.controls:
             span = self._period() if period else Period()
             chosen = url.select_many("Entities", "entity", known, "All") if entities else []
             if zone:

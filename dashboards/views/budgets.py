@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import Any
 
-import streamlit as st
-
 from dashboards.parts import charts, markup, url
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import download, draw_table
@@ -19,8 +17,7 @@ _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY}
 
 def draw(visit: Visit) -> None:
     months = visit.months()
-    with st.sidebar:
-        chooser = st.container()
+    chooser = visit.controls.container(width=240)
     filters = visit.filters(period=False, zone=False)
     report = budgets(visit.reader, filters, url.value("month") or visit.month())
     with chooser:

@@ -30,7 +30,8 @@ _FLAGS = ("violation", "undecided")
 
 
 def draw(visit: Visit) -> None:
-    wanted = url.text("Request", "request", "A request id, a trace id or the ledger's handle")
+    with visit.controls:
+        wanted = url.text("Request", "request", "Request id, trace id or handle")
     if not wanted:
         _newest(visit)
         return

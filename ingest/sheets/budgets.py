@@ -77,7 +77,7 @@ def _unit(cell: cells.Cell) -> str:
 
 
 def _thresholds(cell: cells.Cell) -> tuple[int, ...]:
-    words = re.findall(r"[^\s%,;/|]+", cells.name(cell))
+    words = re.findall(r"[^\s%,;/|]+", re.sub(r"[.,]0+\b", "", cells.name(cell)))
     if not words or not all(re.fullmatch(r"[1-9][0-9]{0,2}", word) for word in words):
         raise BadInput(f"{str(cell)!r} is not a list of whole percentages, such as 80% 100%")
     return tuple(sorted(set(map(int, words))))

@@ -90,9 +90,11 @@ def notation_of(numbers: Sequence[Cell], dates: Sequence[Cell]) -> Notation:
 
 
 def name(cell: Cell) -> str:
-    text = f"{cell:f}" if isinstance(cell, Decimal) else str(cell)
-    if len(text) > 256 or not text.isprintable():
-        raise BadInput("a name is at most 256 characters, on one line")
+    text = f"{cell:f}" if isinstance(cell, Decimal) else str(cell).replace("\N{NO-BREAK SPACE}", " ")
+    if len(text) > 256:
+        raise BadInput("it is longer than 256 characters")
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise BadInput(f"{text!r} holds a line break or a control character")
     return text
 
 

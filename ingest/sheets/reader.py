@@ -134,7 +134,7 @@ def _worksheets(content: bytes) -> dict[str, Grid]:
         for values, formulas in zip(*(book.worksheets for book in books), strict=True):
             if values.sheet_state == "visible":
                 for sheet in (values, formulas):
-                    sheet.reset_dimensions()  # type: ignore[attr-defined]  # The stated size may be wrong.
+                    sheet.reset_dimensions()  # The stated size may be wrong.
                 pairs = zip(values.iter_rows(), formulas.iter_rows(values_only=True), strict=True)
                 grids[values.title] = _bounded(list(map(from_workbook, *pair)) for pair in pairs)
         return grids

@@ -14,12 +14,14 @@ from tests.support.dashboard import figure, rows, table
 expect.set_options(timeout=30_000)
 
 PATHS = [view.path if group else "" for group, members in views.grouped().items() for view in members]
-CLIPPED = """() => [...document.querySelectorAll('.cl *, [data-testid=stSidebarUserContent] :is(p, span)')]
+CLIPPED = """() => [...document.querySelectorAll('.cl *, .stPageLink span, .stMultiSelect span')]
     .filter(each => each.clientWidth > 1 && each.scrollWidth > each.clientWidth + 1)
     .map(each => each.textContent.slice(0, 80))"""
 
 
-@pytest.mark.parametrize("path", [*PATHS, "lineage?request=lost-salt-2", "audit?log=admin&entry=0"])
+@pytest.mark.parametrize(
+    "path", [*PATHS, "?entity=falkenried", "lineage?request=lost-salt-2", "audit?log=admin&entry=0"]
+)
 def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(demo, page, path):
     outside = []
     page.route(lambda url: not url.startswith(demo.url), lambda route: outside.append(route.request.url))

@@ -82,7 +82,8 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     spends = _Spends(spend(reader, filters, sorted(levels), cuts))
     policy = reader.policies.at(reader.now).policy
 
-    rows, days = [], []
+    rows: list[dict[str, Any]] = []
+    days = []
     for line, (budget, span) in enumerate(held, 1):
         named = {"name": describe(budget.target, policy), "line": line}
         own = spends.of(budget.target, span)

@@ -50,7 +50,7 @@ def workbook(tmp_path):
     "text",
     [
         "model,from,currency,input,output\nm,2026-03-01,EUR,1.25,1200.5\n",
-        "\ufeffRates, 2026\r\n\r\nMODEL;Valid From;Currency;Input;Output\r\n;;;;\r\nm;01.03.2026;eur;1,25;1.200,50",
+        "\ufeffRates\r\n\r\nMODEL;Valid From;Currency;Input;Output\r\n;;;;\r\nm;01.03.2026;eur;1,25;1.200,50",
         'model, from, currency, input, output, Notes\nm, 1 Mar 2026, EUR, €1.25, "1,200.50", agreed\n',
         "output\tinput\tcurrency\tfrom\tmodel\t\n1\u00a0200,5 EUR\t1,250\tEUR\tMarch 2026\t m \t\n",
         "model,from,time zone,currency,input,output\nm,2026-03-01 04:00,asia/dubai,EUR,1.25,1.2005E3\n",
@@ -85,7 +85,7 @@ def test_one_plain_date_settles_the_order_of_day_and_month(saved):
 
 def test_a_budget_keeps_its_level_period_zone_and_thresholds(saved):
     text = "Cost Center;Segment type;Budget;Unit;Period;Time Zone;Thresholds\n"
-    text += "007;Tool output;2.000.000;Tokens;Quarterly;Asia/Tokyo;90%, 50%"
+    text += "007;Tool output;2.000.000;Tokens;Quarterly;Asia/Tokyo;90.0%, 50%"
     target = Target(cost_centre="007", segment_type="tool_output")
     assert read_budgets(saved(text)).budgets == (
         Budget(

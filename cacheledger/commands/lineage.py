@@ -1,0 +1,88 @@
+"""`cacheledger lineage`: one request as a tree."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cacheledger.commands.options import HomeOption, JsonOption
+from cacheledger.commands.report import PageOption, PageSizeOption, reading
+
+if TYPE_CHECKING:
+    from ledger.reports.shape import Report
+
+
+def lineage(
+    request_id: Annotated[
+        str, typer.Argument(help="The caller's request id, a trace id, or the ledger's handle.")
+    ],
+    page: PageOption = 1,
+    page_size: PageSizeOption = 20,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """A request's segments, who computed each, and who reused them after."""
+    from cacheledger.output import coverage_lines, paging, say, show
+    from ledger.reports.lineage import lineage as lineage_of
+    from ledger.reports.shape import Page
+
+    with reading(home) as reader:
+        report = lineage_of(reader, request_id, Page(page, page_size))
+    if as_json:
+        show(report, as_json=True)
+    else:
+        more = (f"Later reuses: {line}" for line in paging(report.table("consumers")))
+        say(*_tree(report), *more, "", *coverage_lines(report.coverage))
+
+
+def _tree(report: "Report") -> Iterator[str]:
+    from ledger.reports.export import display
+
+    hit = {figure.key: display(figure.value, figure.kind) for figure in report.figures}
+    caller = (
+        " / ".join(filter(None, map(report.value, ("entity", "project", "agent")))) or "an unlabelled caller"
+    )
+    yield f"Request {hit['request']}" + (f" ({hit['request_id']})" if report.value("request_id") else "")
+    yield f"From {caller} at {hit['at_ms']}, {hit['status']} on {hit['engine']} replica {hit['replica']}, {hit['model']}"
+    yield f"{hit['prompt_tokens']} prompt tokens, {hit['cached_tokens']} cached; {hit['output_tokens']} output"
+
+    branches: dict[int | None, list[str]] = defaultdict(list)
+    for row in report.table("sources").rows:
+        writer = (
+            f"{_party(row['writer_entity'])} in {row['writer']}" if row["writer"] else "an unknown writer"
+        )
+        branches[row["segment"]].append(f"{row['tokens']:,} reused from {row['tier']}, computed by {writer}")
+    for row in report.table("findings").rows:
+        branches[row["segment"]].append(f"{row['code']} ({row['certainty']}): {row['explanation']}")
+    for row in reversed(report.table("consumers").rows):
+        consumer = f"{_party(row['consumer'])} in {row['request']} at {display(row['at_ms'], 'time')}"
+        branches[row["writer_segment"]].append(f"{row['tokens']:,} reused later by {consumer}{_flag(row)}")
+    for row in report.table("evictions").rows:
+        when = display(row["at_ms"], "time")
+        branches[row["segment"]].append(
+            f"{row['tokens']:,} evicted from {row['tier']} at {when} ({row['cause']})"
+        )
+
+    yield from dict.fromkeys(branches.pop(None, []))
+    headings = {
+        row["segment"]: f"{row['type']}, {row['sensitivity']}, scope {row['scope']}"
+        + (f", owned by {row['owner']}" if row["owner"] else "")
+        + f": {display(row['reused'], 'tokens')} reused, {display(row['computed'], 'tokens')} computed"
+        for row in report.table("segments").rows
+    }
+    places = sorted(headings.keys() | branches.keys())
+    for place in places:
+        fork, stem = ("└─", "  ") if place == places[-1] else ("├─", "│ ")
+        yield f"{fork} {place} {headings.get(place, 'output')}"
+        leaves = branches[place]
+        for number, leaf in enumerate(leaves, 1):
+            yield f"{stem} {'└─' if number == len(leaves) else '├─'} {leaf}"
+
+
+def _party(entity: str | None) -> str:
+    return entity or "an unlabelled caller"
+
+
+def _flag(reuse: Mapping[str, Any]) -> str:
+    return " (violation)" if reuse["violation"] else " (undecided)" if reuse["undecided"] else ""

@@ -1,0 +1,71 @@
+"""Writes Parquet files through DuckDB, and merges the small ones."""
+
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from glob import escape
+from pathlib import Path
+
+import duckdb
+
+from ledger.projections.manifest import Part
+
+LARGEST_PART_ROWS = 1_000_000
+"""Bounds how long one merge can hold up the consumer."""
+_ROW_GROUP_ROWS = 61_440
+_MERGE_RATIO = 3
+
+
+def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    """An in-memory DuckDB that downloads nothing, and never spills unsealed values to disk."""
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "memory_limit": f"{memory_mb}MB",
+        "temp_directory": "",
+    }
+    connection = duckdb.connect(config=settings | ({"threads": threads} if threads else {}))
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def write(
+    duck: duckdb.DuckDBPyConnection,
+    folder: Path,
+    table: str,
+    select: str,
+    parameters: Mapping[str, object] | None = None,
+) -> Part:
+    """A new, durable file of the query's rows."""
+    path = folder / f"{table}-{secrets.token_hex(8)}.parquet"
+    options = f"FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, ROW_GROUP_SIZE {_ROW_GROUP_ROWS}"
+    copied = duck.execute(f"COPY ({select}) TO $path ({options})", {"path": str(path), **(parameters or {})})
+    [(rows,)] = copied.fetchall()
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return Part(path.name, rows, path.stat().st_size)
+
+
+def paths(folder: Path, parts: Sequence[Part]) -> list[str]:
+    """As DuckDB must be given them: it reads a path as a pattern."""
+    return [escape(str(folder / part.file)) for part in parts]
+
+
+def compacted(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, parts: list[Part]) -> list[Part]:
+    """Merges the newest parts into an older one that they have outgrown.
+
+    A row is thus rewritten, and the files number, in the logarithm of the table's size.
+    """
+    start, newer_rows = None, 0
+    for place in reversed(range(len(parts))):
+        if newer_rows + parts[place].rows > LARGEST_PART_ROWS:
+            break
+        if len(parts) - place > _MERGE_RATIO and parts[place].rows * _MERGE_RATIO <= newer_rows:
+            start = place
+        newer_rows += parts[place].rows
+    if start is None:
+        return parts
+    select = "FROM read_parquet($files, hive_partitioning = false)"
+    return [*parts[:start], write(duck, folder, table, select, {"files": paths(folder, parts[start:])})]

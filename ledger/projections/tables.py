@@ -1,0 +1,155 @@
+"""The projected tables: how each is cut from the entries, and what a viewer limited to some entities sees.
+
+To add a column, name its field in `ENTRY`, select it in a table, and raise `SCHEMA`. Every home then
+builds its projections afresh. Instants are columns that end in `_ms`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+SCHEMA = 1
+
+_TEXT, _NUMBER = "VARCHAR", "BIGINT"
+
+
+def _fields(texts: str = "", numbers: str = "", **others: object) -> dict[str, Any]:
+    return dict.fromkeys(texts.split(), _TEXT) | dict.fromkeys(numbers.split(), _NUMBER) | others
+
+
+_LABELS = _fields("type scope sensitivity owner person document", "ttl_s", subjects=[_TEXT])
+
+ENTRY = _fields(
+    "engine boot",
+    "received replica policy",
+    event=_fields(
+        "kind request model status endpoint context consumer consumer_person writer writer_entity tier "
+        "shared possible cause displaced_by origin mode route release reason source digest",
+        "at prompt_tokens cached_tokens cached_host cached_storage output_tokens first_token_us samples "
+        "tool_calls segment start tokens writer_segment written_at since count first last position",
+        caller=_fields("entity project agent population person"),
+        segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
+        labels=_LABELS,
+        reuse_key="JSON",
+        contract="JSON",
+        warnings=[_TEXT],
+        salts_differ="BOOLEAN",
+    ),
+    verdict=_fields(
+        "owner_place engine_place consumer_place",
+        findings=[_fields("code certainty outcome")],
+        transfers=[_fields("leg source target permission")],
+        sharing=[_TEXT],
+    ),
+)
+"""The fields read from an entry. In `entries`, the event's and the verdict's stand beside the entry's own."""
+
+
+class Table(NamedTuple):
+    select: str | None
+    """A query on `entries`; None for the table that is made by unsealing."""
+    sides: tuple[str, ...]
+    """A limited viewer sees a row if any of these columns names one of its entities. With none, all see it."""
+    hidden: Mapping[str, str] = {}
+    """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
+
+
+_WHERE_FROM = """log, entry, "at" AS at_ms, engine, coalesce(replica, 0) AS replica, boot,
+    coalesce(policy, 0) AS policy"""
+_LABEL_COLUMNS = ", ".join(f"labels.{name} AS {name}" for name in _LABELS)
+_TIER = "coalesce(tier, 'device') AS tier"
+_PARTIES = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_COLUMNS},
+    writer, writer_entity, coalesce(consumer, caller.entity) AS consumer,
+    coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
+
+_OWNERS = {"document": "owner", "subjects": "owner"}
+_THREE_SIDES = ("owner", "writer_entity", "consumer")
+_EACH_SIDES = _OWNERS | {"person": "writer_entity", "consumer_person": "consumer"}
+_OWNERS_ONLY = {"person": "NULL"}  # A store does not say whose user its writer was.
+
+
+def _has_finding(condition: str) -> str:
+    return f"coalesce(len([1 FOR f IN findings IF {condition}]) > 0, false)"
+
+
+TABLES = {
+    "hits": Table(
+        f"""SELECT {_WHERE_FROM}, received AS received_ms, request, model, caller.*,
+            prompt_tokens, cached_tokens, coalesce(cached_host, 0) AS cached_host,
+            coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
+            first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
+            coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
+            reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch
+        FROM entries WHERE kind = 'hit'""",
+        ("entity",),
+    ),
+    "segments": Table(
+        f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS} FROM (
+            SELECT * EXCLUDE (part), part.labels AS labels, part.tokens AS tokens,
+                coalesce(part.cached, 0) AS cached, part.fingerprint AS fingerprint
+            FROM (
+                SELECT {_WHERE_FROM}, request, caller.entity AS entity,
+                    unnest(range(len(segments))) AS segment, unnest(segments) AS part
+                FROM entries WHERE kind = 'hit'
+            )
+        )""",
+        ("entity",),
+        _OWNERS,
+    ),
+    "reuses": Table(
+        f"""SELECT {_WHERE_FROM}, kind = 'exposure' AS exposure, request, segment, start, tokens,
+            {_LABEL_COLUMNS}, consumer, consumer_person, writer, writer_entity, writer_segment,
+            written_at AS written_ms, {_TIER}, coalesce(shared, 'public') AS shared, possible,
+            coalesce(salts_differ, false) AS salts_differ, owner_place, engine_place, consumer_place, sharing,
+            {_has_finding("f.certainty = 'violation'")} AS violation,
+            {_has_finding("f.certainty = 'unknown'")} AS undecided,
+            {_has_finding("f.certainty = 'violation' AND f.code IN ('out_of_scope', 'cross_entity')")}
+                AS out_of_scope
+        FROM entries WHERE kind IN ('reuse', 'exposure')""",
+        _THREE_SIDES,
+        _EACH_SIDES,
+    ),
+    "stores": Table(
+        f"""SELECT {_WHERE_FROM}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
+            owner_place, engine_place
+        FROM entries WHERE kind = 'store'""",
+        ("owner",),
+        _OWNERS_ONLY,
+    ),
+    "evictions": Table(
+        f"""SELECT {_WHERE_FROM}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
+            cause, written_at AS written_ms, displaced_by
+        FROM entries WHERE kind = 'eviction'""",
+        ("owner",),
+        _OWNERS_ONLY,
+    ),
+    "findings": Table(
+        f"""SELECT * EXCLUDE (finding), finding.code AS code, finding.certainty AS certainty,
+            coalesce(finding.outcome, 'detected') AS outcome
+        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unnest(findings) AS finding
+            FROM entries WHERE findings IS NOT NULL)""",
+        _THREE_SIDES,
+        _EACH_SIDES,
+    ),
+    "transfers": Table(
+        f"""SELECT * EXCLUDE (transfer), transfer.*
+        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unnest(transfers) AS transfer
+            FROM entries WHERE transfers IS NOT NULL)""",
+        _THREE_SIDES,
+        _EACH_SIDES,
+    ),
+    "starts": Table(
+        f"""SELECT {_WHERE_FROM}, origin, mode, route, release, warnings, contract,
+            contract ->> 'model' AS model, coalesce((contract ->> 'page_size')::BIGINT, 1) AS page_size,
+            (contract ->> 'capacity_tokens')::BIGINT AS capacity_tokens,
+            (contract ->> 'kv_bytes_per_token')::BIGINT AS kv_bytes_per_token
+        FROM entries WHERE kind = 'start'""",
+        (),
+    ),
+    "notices": Table(
+        f"""SELECT {_WHERE_FROM}, kind, since AS since_ms, coalesce("count", "last" - "first" + 1) AS events,
+            "first" AS first_sequence, "last" AS last_sequence, reason, source, position, digest
+        FROM entries WHERE kind IN ('stop', 'loss', 'gap', 'gap_closed', 'conflict', 'set_aside')""",
+        (),
+    ),
+    "private": Table(None, ("entity",)),
+}

@@ -1,0 +1,148 @@
+"""The audit trail: a log's own entries in words, and the proof that one of them was signed."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from ledger.core.entries import ADMIN_LOG, LOCAL_LOG
+from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.proofs.notes import open_checkpoint
+from ledger.core.proofs.paths import check_inclusion, prove_inclusion
+from ledger.core.proofs.tree import leaf_hashes
+from ledger.projections.tables import TABLES
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports.wording import in_words
+from ledger.store import checkpoints, logs
+
+_COLUMNS = (
+    shared.ENTRY,
+    shared.AT,
+    Column("kind", "Kind"),
+    Column("source", "From", "text", "The engine that reported it, or the author of an act."),
+    Column("words", "What happened"),
+    *shared.details(
+        shared.REQUEST,
+        shared.POLICY,
+        Column("received_ms", "Received", "time", "By the ledger's clock."),
+        shared.LOG,
+    ),
+)
+_ONE_ROW_AN_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices")
+
+
+def visible_logs(reader: Reader) -> list[str]:
+    """Those that hold events come first. The admin log concerns all entities, so a limited viewer has none."""
+    names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
+    return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
+
+
+def audit(
+    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, log: str | None = None
+) -> Report:
+    """The newest entries first. A filter or a viewer's limit leaves out heartbeats."""
+    log = _checked(reader, log)
+    size = reader.positions.get(log, 0)
+    if filters == EVERYTHING and reader.viewer.entities is None:
+        total = size
+        rows = list(_rows(reader, log, range(size - 1, -1, -1)[page.skipped : page.skipped + page.size]))
+    elif log == ADMIN_LOG:
+        acts = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
+        total, rows = len(acts), acts[page.skipped : page.skipped + page.size]
+    else:
+        entries = _entries(filters)
+        total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, log=log)["total"]
+        chosen = f"FROM ({entries}) ORDER BY entry DESC LIMIT $size OFFSET $skipped"
+        found = reader.rows(chosen, filters, log=log, size=page.size, skipped=page.skipped)
+        rows = list(_rows(reader, log, [row["entry"] for row in found]))
+    table = Table("entries", f"Log {log}, newest first", _COLUMNS, rows, "No entries.", page, total)
+    return Report("Audit trail", coverage(reader, filters), [], [table])
+
+
+def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
+    """Proves the entry's stored bytes against the last signed checkpoint. `verified` holds the result."""
+    log = _checked(reader, log)
+    known = 0 <= entry < reader.sizes.get(log, 0)
+    if known and reader.viewer.entities is not None:
+        known = bool(reader.rows(f"FROM ({_entries(EVERYTHING)}) WHERE entry = $entry", log=log, entry=entry))
+    if not known:
+        raise BadInput(f"log {log} has no entry {entry}")
+    verifiers = reader.ledger.verifiers()
+    verified: bool | None = None
+    rows = []
+    with reader.ledger.database.reading() as connection:
+        signed = checkpoints.latest(connection, log)
+        try:
+            leaves = logs.leaves(connection, log, entry, entry + 1)
+            if not leaves:
+                raise CheckFailed("it is missing from the log")
+            if signed is None or entry >= signed.size:
+                result = "No checkpoint covers this entry yet."
+            else:
+                checkpoint = open_checkpoint(signed.note, verifiers)
+                if checkpoint.origin != f"{checkpoints.ledger_name(connection)}/{log}":
+                    raise CheckFailed(f"the checkpoint is for {checkpoint.origin}")
+                proof = prove_inclusion(entry, checkpoint.size, logs.node_reader(connection, log))
+                check_inclusion(entry, checkpoint.size, leaf_hashes(leaves)[0], proof, checkpoint.root)
+                verified = True
+                result = f"The entry is unchanged in the signed checkpoint of {checkpoint.size:,} entries."
+            rows = [_row(log, entry, leaves[0])]
+        except CheckFailed as error:
+            verified, result = False, f"The entry could not be proved: {error}."
+    figures = [
+        Figure(
+            "verified", "Verified", verified, "flag", "Its hash leads to a root that the ledger's key signed."
+        ),
+        Figure("result", "Result", result, "text"),
+        Figure("signed_at", "Checkpoint signed", signed.signed_at if signed else None, "time"),
+    ]
+    note = (
+        "This does not show that every event reached the ledger. Coverage says what is known to be missing."
+    )
+    table = Table("entries", f"Log {log}", _COLUMNS, rows, "What is stored cannot be trusted.")
+    return Report(f"Entry {entry}", coverage(reader), figures, [table], [note])
+
+
+def _checked(reader: Reader, log: str | None) -> str:
+    names = visible_logs(reader)
+    if log is not None and log not in names:
+        raise BadInput(f"there is no log {log!r}; the logs are: {', '.join(names)}")
+    return log or names[0]
+
+
+def _entries(filters: Filters) -> str:
+    return " UNION ALL ".join(
+        f"SELECT entry FROM {name} WHERE log = $log AND {filters.where(*TABLES[name].sides)}"
+        for name in _ONE_ROW_AN_ENTRY
+    )
+
+
+def _rows(reader: Reader, log: str, entries: Iterable[int]) -> Iterator[dict[str, Any]]:
+    first, leaves = 0, list[bytes]()
+    with reader.ledger.database.reading() as connection:
+        for entry in entries:
+            if not 0 <= entry - first < len(leaves):
+                bundle = next(logs.bundles(connection, log, entry, entry + 1), None)
+                if bundle is None:
+                    raise CheckFailed(f"log {log}: entry {entry} is missing; run `cacheledger verify`")
+                first, leaves = bundle.first, bundle.leaves()
+            yield _row(log, entry, leaves[entry - first])
+
+
+def _row(log: str, index: int, leaf: bytes) -> dict[str, Any]:
+    entry = msgspec.json.decode(leaf)
+    event = entry["event"]
+    return {
+        "log": log,
+        "entry": index,
+        "at_ms": entry["received"] if log == ADMIN_LOG else event["at"],
+        "received_ms": entry["received"],
+        "kind": event["kind"],
+        "source": entry.get("engine") or entry.get("author"),
+        "words": in_words(entry),
+        "request": event.get("request") or event.get("writer"),
+        "policy": None if log == ADMIN_LOG else entry.get("policy", 0),
+    }

@@ -1,0 +1,62 @@
+"""Columns that several reports share, so that each has one label and one definition."""
+
+from collections.abc import Sequence
+
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Column, Page
+
+AT = Column("at_ms", "Time", "time", "By the engine's clock, which sets the period.")
+OWNER = Column("owner", "Owner", "text", "The entity whose data the segment holds.")
+CONSUMER = Column("consumer", "Consumer", "text", "The entity whose request was served.")
+WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request computed the tokens.")
+REQUEST = Column("request", "Request", "id", "The ledger's handle, which leads to the request's lineage.")
+WRITER = Column("writer", "Writer's request", "id", "The request that computed the tokens.")
+ENGINE = Column("engine", "Engine")
+REPLICA = Column("replica", "Replica", "id", "Each replica of an engine has a cache of its own.")
+SEGMENT = Column("segment", "Segment", "id", "Its place in the prompt, from 0. The output comes last.")
+TYPE = Column("type", "Type", "text", "Where the segment came from.")
+SENSITIVITY = Column("sensitivity", "Sensitivity", "text", "The highest of the segment and all before it.")
+SCOPE = Column("scope", "Scope", "text", "Who may reuse the segment, narrowed by all before it.")
+TIER = Column("tier", "Tier", "text", "Device memory, host memory or storage.")
+TOKENS = Column("tokens", "Tokens", "tokens")
+OWNER_PLACE = Column("owner_place", "Owner's place", "text", "The owner's jurisdiction under the policy.")
+ENGINE_PLACE = Column("engine_place", "Engine's place", "text", "The engine's jurisdiction under the policy.")
+CONSUMER_PLACE = Column("consumer_place", "Consumer's place", "text", "The consumer's jurisdiction.")
+POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 where there was none.")
+LOG = Column("log", "Log", "id")
+ENTRY = Column("entry", "Entry", "id", "The index in its log, by which the entry can be proved.")
+
+PARTIES = ("owner", "writer_entity", "consumer")
+
+
+def details(*columns: Column) -> list[Column]:
+    return [column._replace(detail=True) for column in columns]
+
+
+def newest_first(
+    reader: Reader,
+    filters: Filters,
+    page: Page,
+    table: str,
+    condition: str,
+    columns: Sequence[Column],
+    **parameters: object,
+) -> list[dict[str, object]]:
+    """One page of a projected table's rows, in an order that is the same every time."""
+    keys = ", ".join(column.key for column in columns)
+    values = {**parameters, "size": page.size, "skipped": page.skipped}
+    # Sorting the times alone first lets the second query pass over nearly every row group.
+    span = reader.row(
+        f"""SELECT min(at_ms) AS oldest FROM (
+            SELECT at_ms FROM {table} WHERE {condition} ORDER BY at_ms DESC LIMIT $size OFFSET $skipped)""",
+        filters,
+        **values,
+    )
+    return reader.rows(
+        f"""SELECT {keys} FROM {table} WHERE {condition} AND at_ms >= $oldest::BIGINT
+        ORDER BY at_ms DESC, log, entry DESC{", code" if table == "findings" else ""}
+        LIMIT $size OFFSET $skipped""",
+        filters,
+        **values,
+        **span,
+    )

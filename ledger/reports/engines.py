@@ -1,0 +1,142 @@
+"""The engines that report to the ledger, and the coverage that they give it."""
+
+from msgspec.structs import asdict
+
+from ledger.reports import columns as shared
+from ledger.reports.coverage import Coverage, boots_by_replica, coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_REPLICAS = (
+    shared.ENGINE,
+    shared.REPLICA,
+    Column("state", "State", "text", "Running, stopped by its own word, silent, or never heard."),
+    Column("last_at", "Last event", "time"),
+    Column("heard", "Heard in period", "flag"),
+)
+_CONTRACT = (
+    Column("model", "Model"),
+    Column("mode", "Mode", "text", "In observe mode an engine reports, and prevents nothing."),
+    Column("origin", "Origin", "text", "A real engine, a trace, generated data or a hosted provider."),
+    *shared.details(
+        Column("release", "Release"),
+        Column("page_size", "Page size", "tokens"),
+        Column("capacity_tokens", "Capacity", "tokens"),
+        Column("kv_bytes_per_token", "KV size per token", "bytes"),
+        Column("warnings", "Warnings", "text", "What the plugin reported at start-up."),
+    ),
+)
+_HISTORY = (
+    shared.ENGINE_PLACE,
+    Column("boots", "Boots", "count", detail=True),
+    Column("skew_ms", "Clock skew", "duration", "Of the latest boot, where it passed five minutes.", True),
+)
+_HOLES = (
+    Column("kind", "Kind"),
+    Column("explanation", "What is missing"),
+    *shared.details(
+        shared.ENGINE,
+        shared.REPLICA,
+        Column("boot", "Boot", "id"),
+        Column("since", "From", "time"),
+        Column("until", "To", "time"),
+        Column("events", "Events", "count"),
+    ),
+)
+_LOGS = (
+    shared.LOG,
+    Column("entries", "Entries", "count", "How many of the log's entries the answers rest on."),
+    Column("behind", "Behind", "count", "Entries in the log that the answers do not yet include."),
+    Column("signed", "Signed", "count", "Entries under the last signed checkpoint."),
+    Column("signed_at", "Last checkpoint", "time"),
+)
+
+
+def engines(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    covered = coverage(reader, filters)
+    histories = boots_by_replica(reader)
+    keys = [column.key for column in _CONTRACT]
+    starts = {row.pop("boot"): row for row in reader.rows(f"SELECT boot, {', '.join(keys)} FROM starts")}
+    policy = reader.policies.at(reader.now).policy
+    rows, notes = [], []
+    for replica in covered.replicas:
+        boots = histories.get((replica.engine, replica.replica), [])
+        start = (starts.get(boots[-1].boot) if boots else None) or dict.fromkeys(keys)
+        history = {
+            "engine_place": policy.engine_place(replica.engine),
+            "boots": len(boots),
+            "skew_ms": boots[-1].skew_ms if boots else None,
+        }
+        rows.append(asdict(replica) | start | history)
+        notes += [f"{replica.name} warned: {warning}" for warning in start["warnings"] or ()]
+    table = Table(
+        "replicas", "Replicas", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
+    )
+    return Report("Engines", covered, _heard_and_silent(covered), [table], notes)
+
+
+def coverage_report(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    covered = coverage(reader, filters)
+    figures = [
+        Figure(
+            "complete", "Complete", covered.complete, "flag", "Nothing is known or suspected to be missing."
+        ),
+        *_heard_and_silent(covered),
+        Figure(
+            "missing_events", "Missing events", covered.events_in("gap"), "count", "Sent, and not received."
+        ),
+        Figure(
+            "dropped_events",
+            "Dropped events",
+            covered.events_in("dropped"),
+            "count",
+            "By the engines' own count.",
+        ),
+        Figure(
+            "set_aside_records",
+            "Records set aside",
+            covered.events_in("set_aside"),
+            "count",
+            "Received, and not read.",
+        ),
+        Figure(
+            "unlabelled_share",
+            "Unlabelled requests",
+            covered.unlabelled_share,
+            "share",
+            "With no valid context.",
+        ),
+        Figure("last_received", "Last event received", covered.last_received, "time"),
+    ]
+    tables = [
+        Table(
+            "holes",
+            "What is missing",
+            _HOLES,
+            [asdict(each) for each in covered.holes],
+            "Nothing is known to be missing.",
+        ),
+        Table(
+            "replicas",
+            "Replicas",
+            _REPLICAS,
+            [asdict(each) for each in covered.replicas],
+            "No engine has reported yet.",
+        ),
+        Table("logs", "Logs", _LOGS, [asdict(each) for each in covered.logs], "The ledger is empty."),
+    ]
+    return Report("Coverage", covered, figures, tables)
+
+
+def _heard_and_silent(covered: Coverage) -> list[Figure]:
+    heard = sum(replica.heard for replica in covered.replicas)
+    return [
+        Figure("replicas_heard", "Replicas heard", heard, "count", "Those that reported in the period."),
+        Figure(
+            "replicas_silent",
+            "Replicas silent",
+            len(covered.silent),
+            "count",
+            "Expected, and neither heard nor stopped.",
+        ),
+    ]

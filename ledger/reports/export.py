@@ -1,0 +1,119 @@
+"""Any report as JSON or CSV, and any value as people read it."""
+
+import csv
+import io
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from ledger.core.times import END_OF_TIME_MS, iso, to_datetime
+from ledger.reports.coverage import Coverage
+from ledger.reports.shape import Column, Kind, Report, Table
+
+UNKNOWN = "unknown"
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def to_json(report: Report) -> dict[str, Any]:
+    """Figures and tables by key, with `pages`, `notes` and `coverage`. Money is a string, and a time ISO 8601."""
+    document = {_name(each.key, each.kind): _plain(each.value, each.kind) for each in report.figures}
+    for table in report.tables:
+        document[table.key] = [
+            {_name(each.key, each.kind): _plain(row[each.key], each.kind) for each in table.columns}
+            for row in table.rows
+        ]
+    pages = {
+        table.key: {"page": table.page.number, "page_size": table.page.size, "total_rows": table.total_rows}
+        for table in report.tables
+        if table.page
+    }
+    return document | {"pages": pages, "notes": list(report.notes), "coverage": _coverage(report.coverage)}
+
+
+def to_csv(table: Table) -> str:
+    """Headed by the JSON keys. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    out = io.StringIO()
+    writer = csv.writer(out)
+    writer.writerow(_name(column.key, column.kind) for column in table.columns)
+    writer.writerows([_cell(row[column.key], column) for column in table.columns] for row in table.rows)
+    return out.getvalue()
+
+
+def display(value: Any, kind: Kind, unit: str | None = None) -> str:
+    """Plain text, which whoever draws it must still escape."""
+    if value is None:
+        return UNKNOWN
+    match kind:
+        case "flag":
+            return "yes" if value else "no"
+        case "count" | "tokens":
+            return f"{value:,}"
+        case "bytes":
+            power = min((len(str(abs(value))) - 1) // 3, 4)
+            return f"{value / 1000**power:,.4g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+        case "share":
+            return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
+        case "money":
+            return f"{value:,f} {unit or ''}".strip()
+        case "time":
+            return f"{to_datetime(value):%Y-%m-%d %H:%M:%S} UTC"
+        case "duration":
+            return f"{value:,} ms" if abs(value) < 10_000 else f"{value / 1000:,.0f} s"
+    return _text(value)
+
+
+def _name(key: str, kind: Kind) -> str:
+    """A time is no longer in milliseconds once it is written out."""
+    return key.removesuffix("_ms") if kind == "time" else key
+
+
+def _plain(value: Any, kind: Kind) -> Any:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return iso(value) if kind == "time" and value is not None else value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "; ".join(f"{each} {key}" for key, each in value.items())
+    return "; ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _cell(value: Any, column: Column) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | list | tuple | Mapping):
+        return _plain(value, column.kind)
+    text = _text(value)
+    runs = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
+    return f"'{text}" if runs else text
+
+
+def _coverage(coverage: Coverage) -> dict[str, Any]:
+    document: dict[str, Any] = msgspec.to_builtins(coverage)
+    period = coverage.period
+    document["period"] = {
+        "start": period.start or None,
+        "end": period.end if period.end < END_OF_TIME_MS else None,
+    }
+    for part in (document, document["period"], *document["logs"], *document["replicas"], *document["holes"]):
+        for key in part.keys() & {
+            "start",
+            "end",
+            "as_of",
+            "last_received",
+            "signed_at",
+            "last_at",
+            "since",
+            "until",
+        }:
+            part[key] = _plain(part[key], "time")
+    return document | {
+        "entities": list(coverage.entities),
+        "silent": coverage.silent,
+        "missing_events": coverage.events_in("gap"),
+        "dropped_events": coverage.events_in("dropped"),
+        "caveats": coverage.caveats,
+    }

@@ -1,0 +1,76 @@
+"""The ledger's verdicts: what broke the policy of its day, and what could not be decided."""
+
+from typing import Any
+
+from ledger.core.policy.verdicts import EXPLANATIONS
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+
+_CODE = Column("code", "Finding", "text", "A stable code for the rule.")
+_CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
+_OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.", True)
+_EXPLANATION = Column("explanation", "Explanation", detail=True)
+_WHO = (_CODE, _CERTAINTY, shared.OWNER, *shared.details(shared.WRITER_ENTITY), shared.CONSUMER)
+_PLACES = shared.details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
+_GROUPS = (*_WHO, _OUTCOME, shared.ENGINE, *_PLACES)
+_MEASURES = (
+    Column("findings", "Findings", "count", "One entry may have several."),
+    shared.TOKENS,
+    Column("first_ms", "First", "time", detail=True),
+    Column("last_ms", "Last", "time"),
+)
+_ENTRIES = (
+    shared.AT,
+    *_WHO,
+    shared.TOKENS,
+    shared.REQUEST,
+    *shared.details(shared.WRITER, _OUTCOME, shared.TYPE, shared.SENSITIVITY, shared.SCOPE, shared.ENGINE),
+    *_PLACES,
+    *shared.details(shared.POLICY, shared.LOG, shared.ENTRY),
+)
+
+
+def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
+    condition = filters.where(*shared.PARTIES)
+    keys = ", ".join(column.key for column in _GROUPS)
+    groups = reader.rows(
+        f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
+            min(at_ms) AS first_ms, max(at_ms) AS last_ms
+        FROM findings WHERE {condition} GROUP BY ALL ORDER BY certainty DESC, count(*) DESC, {keys}""",
+        filters,
+    )
+    entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES)
+    for row in (*groups, *entries):
+        row["explanation"] = explanation(row)
+    violations, unknowns = (
+        sum(row["findings"] for row in groups if row["certainty"] == each)
+        for each in ("violation", "unknown")
+    )
+    covered = coverage(reader, filters)
+    none = covered.none_found("findings")
+    figures = [
+        Figure("violations", "Violations", violations, "count", "Findings against the policy then in force."),
+        Figure(
+            "unknowns", "Unknown", unknowns, "count", "Findings where a fact that the rule needs is missing."
+        ),
+    ]
+    tables = [
+        Table("groups", "By kind and party", (*_GROUPS, *_MEASURES, _EXPLANATION), groups, none),
+        Table(
+            "entries",
+            "Each finding, newest first",
+            (*_ENTRIES, _EXPLANATION),
+            entries,
+            none,
+            page,
+            violations + unknowns,
+        ),
+    ]
+    notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)
+    return Report("Findings", covered, figures, tables, list(notes))
+
+
+def explanation(finding: dict[str, Any]) -> str:
+    return EXPLANATIONS.get((finding["code"], finding["certainty"]), "A newer cacheledger made this finding.")

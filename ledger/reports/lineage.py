@@ -1,0 +1,158 @@
+"""One request's segments, who computed each, and what became of those that it computed."""
+
+from typing import Any
+
+from ledger.core.errors import BadInput
+from ledger.core.times import Period
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.findings import explanation
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+
+_NAMED_MATCHES = 5
+
+_REQUEST = (
+    shared.REQUEST,
+    Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased.", True),
+    Column("trace_id", "Trace id", "id", detail=True),
+    shared.AT,
+    Column("entity", "Entity"),
+    Column("project", "Project", detail=True),
+    Column("agent", "Agent", detail=True),
+    Column("model", "Model"),
+    shared.ENGINE,
+    shared.REPLICA,
+    Column("status", "Status"),
+    Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
+    Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
+    Column("output_tokens", "Output tokens", "tokens"),
+    shared.LOG,
+    shared.ENTRY,
+)
+_SEGMENTS = (
+    shared.SEGMENT,
+    shared.TYPE,
+    shared.OWNER,
+    shared.SENSITIVITY,
+    shared.SCOPE,
+    shared.TOKENS,
+    Column("reused", "Reused", "tokens", "Served from cache."),
+    Column("computed", "Computed", "tokens", "Computed for this request."),
+)
+_REUSE = (shared.TOKENS, shared.TIER, *shared.details(shared.LOG, shared.ENTRY))
+_FLAGS = (Column("violation", "Violation", "flag"), Column("undecided", "Undecided", "flag"))
+_SOURCES = (
+    shared.SEGMENT,
+    shared.WRITER,
+    shared.WRITER_ENTITY,
+    shared.OWNER,
+    Column("written_ms", "Computed at", "time"),
+    *_FLAGS,
+    *_REUSE,
+)
+_CONSUMERS = (
+    Column("writer_segment", "Segment", "id", "The segment of this request that was reused."),
+    shared.AT,
+    shared.REQUEST,
+    shared.CONSUMER,
+    *_FLAGS,
+    *_REUSE,
+)
+_EVICTIONS = (
+    shared.SEGMENT,
+    shared.AT,
+    Column("cause", "Cause"),
+    Column("displaced_by", "Displaced by", "text", "The entity whose request needed the room."),
+    *_REUSE,
+)
+_FINDINGS = (
+    shared.SEGMENT,
+    Column("code", "Finding"),
+    Column("certainty", "Verdict"),
+    shared.POLICY,
+    shared.ENTRY,
+)
+
+
+def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
+    """Takes the caller's request id, a trace id, or the ledger's handle. Only `consumers` is paged."""
+    hit = _find(reader, request_id.strip())
+    # A request's own events bear its time of admission, and nothing comes of it before then.
+    own = "request = $request AND at_ms = $admitted"
+    after = "writer = $request AND at_ms >= $admitted"
+    values = {"request": hit["request"], "admitted": hit["at_ms"]}
+
+    def rows(columns: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
+        return reader.rows(f"SELECT {', '.join(column.key for column in columns)} FROM {source}", **values)
+
+    segments = rows(
+        _SEGMENTS,
+        f"""(SELECT *, cached AS reused, tokens - cached AS computed FROM segments WHERE {own})
+        ORDER BY segment""",
+    )
+    if hit["cached_tokens"] is None:
+        segments = [row | {"reused": None, "computed": None} for row in segments]
+    sources = rows(_SOURCES, f"reuses WHERE {own} ORDER BY segment, start")
+    evictions = rows(_EVICTIONS, f"evictions WHERE {after} ORDER BY at_ms, entry")
+    found = rows(_FINDINGS, f"findings WHERE ({own}) OR ({after} AND kind = 'store') ORDER BY entry, code")
+    later = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM reuses WHERE {after}", **values)
+    consumers = shared.newest_first(
+        reader,
+        Filters(),
+        page,
+        "reuses",
+        f"{after} AND at_ms <= $last_ms::BIGINT",
+        _CONSUMERS,
+        last_ms=later["last_ms"],
+        **values,
+    )
+    covered = coverage(reader, Filters(Period(hit["at_ms"])))
+    tables = [
+        Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
+        Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
+        Table(
+            "consumers",
+            "Reused later by",
+            _CONSUMERS,
+            consumers,
+            covered.none_found("later reuses"),
+            page,
+            later["total"],
+        ),
+        Table("evictions", "Evictions", _EVICTIONS, evictions, covered.none_found("evictions")),
+        Table(
+            "findings",
+            "Findings",
+            (*_FINDINGS, Column("explanation", "Explanation")),
+            [row | {"explanation": explanation(row)} for row in found],
+            covered.none_found("findings"),
+        ),
+    ]
+    return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
+
+
+def _find(reader: Reader, wanted: str) -> dict[str, Any]:
+    """A handle wins over an outside id, so that no caller can make another's request ambiguous."""
+    if not wanted.isprintable():
+        raise BadInput(f"{wanted!r} is not a request id")
+    found = reader.rows(
+        "SELECT request, at_ms FROM hits WHERE request = $id LIMIT 1", id=wanted
+    ) or reader.rows(
+        """SELECT request, at_ms FROM private WHERE request_id = $id OR trace_id = $id
+        ORDER BY at_ms, request LIMIT $most""",
+        id=wanted,
+        most=_NAMED_MATCHES + 1,
+    )
+    if not found:
+        raise BadInput(
+            f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
+        )
+    if len(found) > 1:
+        handles = ", ".join(row["request"] for row in found[:_NAMED_MATCHES])
+        more = " and more" if len(found) > _NAMED_MATCHES else ""
+        raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
+    this = "request = $request AND at_ms = $at_ms LIMIT 1"
+    ids = reader.rows(f"SELECT request_id, trace_id FROM private WHERE {this}", **found[0])
+    hit = reader.row(f"FROM hits WHERE {this}", **found[0])
+    return hit | (ids[0] if ids else {"request_id": None, "trace_id": None})

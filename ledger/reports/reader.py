@@ -1,0 +1,140 @@
+"""What every report reads through: one view of the ledger, cut down to what its viewer may see."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import duckdb
+
+from ledger.clock import now_ms
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.errors import Unavailable
+from ledger.core.times import Period
+from ledger.ledger import Ledger
+from ledger.projections import catch_up, parts
+from ledger.projections.building import describes
+from ledger.projections.manifest import pinned
+from ledger.projections.tables import TABLES, Table
+from ledger.store import acts, boots, logs, set_aside, vault
+
+_MEMORY_MB = 2048
+
+
+@dataclass(frozen=True)
+class Viewer:
+    entities: frozenset[str] | None = None
+    """The entities whose side of things may be seen. None is all of them, and traffic of no entity."""
+
+
+@dataclass(frozen=True)
+class Filters:
+    """What was asked for. Unlike a viewer's limit, it protects nothing."""
+
+    period: Period = field(default_factory=Period)
+    entities: tuple[str, ...] = ()
+
+    def where(self, *entity_columns: str, at: str = "at_ms") -> str:
+        """An SQL condition: in the period, and one of the columns names a chosen entity. Needs `parameters`."""
+        return f"({at} >= $start_ms AND {at} < $end_ms AND {self.chosen(*entity_columns)})"
+
+    def chosen(self, *entity_columns: str) -> str:
+        """The condition on entities alone."""
+        tests = [f"list_contains($entities, {column})" for column in entity_columns if self.entities]
+        return f"({' OR '.join(tests) or 'true'})"
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        return {"start_ms": self.period.start, "end_ms": self.period.end, "entities": list(self.entities)}
+
+
+EVERYONE = Viewer()
+EVERYTHING = Filters()
+
+
+class Reader:
+    """Catches the projections up, then answers from one unchanging state of them. For one thread; close it.
+
+    With `wait` off it does not wait for another process that is projecting, unless what is there would be
+    wrong rather than late. Coverage then says how far behind the answer is.
+    """
+
+    def __init__(self, ledger: Ledger, viewer: Viewer = EVERYONE, *, wait: bool = True) -> None:
+        self.ledger, self.viewer, self.now = ledger, viewer, now_ms()
+        with ledger.database.reading() as connection:
+            self.sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
+            self.boots = boots.read_all(connection)
+            self.set_aside = set_aside.read_all(connection)
+            self.policies = acts.policies(connection)
+        self._held = ExitStack()
+        self._open(wait)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def rows(self, sql: str, filters: Filters = EVERYTHING, /, **parameters: object) -> list[dict[str, Any]]:
+        """Runs a query on the projected tables. Values go in as `$name`; those of the filters are supplied."""
+        try:
+            return self._run(sql, filters.parameters | parameters)
+        except duckdb.IOException:
+            # An erasure deletes files without waiting for their readers.
+            self.close()
+            self._open(wait=True)
+        try:
+            return self._run(sql, filters.parameters | parameters)
+        except duckdb.IOException:
+            raise Unavailable("the projections cannot be read; run `cacheledger rebuild`") from None
+
+    def row(self, sql: str, filters: Filters = EVERYTHING, /, **parameters: object) -> dict[str, Any]:
+        """For a query that gives exactly one row."""
+        [only] = self.rows(sql, filters, **parameters)
+        return only
+
+    def _open(self, wait: bool) -> None:
+        folder = self.ledger.home.projections
+        current = catch_up(self.ledger, wait=wait)
+        self._manifest = self._held.enter_context(pinned(folder))
+        if not current:
+            with self.ledger.database.reading() as connection:
+                usable = describes(self._manifest, connection)
+                usable = usable and self._manifest.erasures == vault.erasures(connection)
+            if not usable:
+                self.close()
+                self._open(wait=True)
+                return
+        self.positions = {
+            log: size if log == ADMIN_LOG else self._manifest.entries(log) for log, size in self.sizes.items()
+        }
+        self._duck = self._held.enter_context(parts.connect(_MEMORY_MB))
+        self._duck.execute("SET VARIABLE permitted = $1::VARCHAR[]", [sorted(self.viewer.entities or ())])
+        self._views: set[str] = set()
+
+    def _run(self, sql: str, values: Mapping[str, object]) -> list[dict[str, Any]]:
+        [statement] = self._duck.extract_statements(sql)
+        for name in TABLES.keys() - self._views:
+            if name in sql:  # Making a view opens a file, so it waits until a query may need it.
+                files = parts.paths(self.ledger.home.projections, self._manifest.parts[name])
+                self._duck.execute(f"SET VARIABLE {name}_files = $1", [files])
+                self._duck.execute(f"CREATE VIEW {name} AS {_view(name, TABLES[name], self.viewer)}")
+                self._views.add(name)
+        result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def _view(name: str, table: Table, viewer: Viewer) -> str:
+    source = f"read_parquet(getvariable('{name}_files'), hive_partitioning = false)"
+    if viewer.entities is None or not table.sides:
+        return f"FROM {source}"
+    permitted = "list_contains(getvariable('permitted'), {})".format
+    masks = [
+        f"CASE WHEN {permitted(side)} THEN {column} END AS {column}" for column, side in table.hidden.items()
+    ]
+    columns = f"* REPLACE ({', '.join(masks)})" if masks else "*"
+    return f"SELECT {columns} FROM {source} WHERE {' OR '.join(map(permitted, table.sides))}"

@@ -1,0 +1,87 @@
+"""The totals of a period."""
+
+from decimal import Decimal
+
+from ledger.reports.columns import PARTIES
+from ledger.reports.coverage import coverage
+from ledger.reports.finance.cost import cost
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")
+_PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included.")
+_CACHED = Column("cached_tokens", "Cached tokens", "tokens", "Served from cache; never more than the prompt.")
+_OUTPUT = Column("output_tokens", "Output tokens", "tokens")
+_HIT_RATE = Column(
+    "hit_rate", "Hit rate", "share", "Cached over prompt tokens, of the requests whose cached count is known."
+)
+_UNKNOWN = Column(
+    "cached_unknown_requests", "Cached count unknown", "count", "Requests left out of the hit rate.", True
+)
+_MISMATCHED = Column(
+    "count_mismatch_requests", "Counts in conflict", "count", "Requests whose token counts disagree.", True
+)
+_COUNTS = (_REQUESTS, _PROMPT, _CACHED, _HIT_RATE, _OUTPUT, _UNKNOWN, _MISMATCHED)
+_OUT_OF_SCOPE = Column(
+    "out_of_scope_tokens",
+    "Out-of-scope tokens",
+    "tokens",
+    "Served outside their scope or entity without permission.",
+)
+_UNDECIDED = Column(
+    "undecided_tokens",
+    "Undecided tokens",
+    "tokens",
+    "Exposed, where a fact that the verdict needs is missing.",
+)
+
+
+def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    total, *entities = reader.rows(
+        f"""SELECT entity, count(*) AS requests, coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
+            coalesce(sum(capped), 0) AS cached_tokens, coalesce(sum(output_tokens), 0) AS output_tokens,
+            sum(capped) / nullif(sum(prompt_tokens) FILTER (capped IS NOT NULL), 0) AS hit_rate,
+            count(*) FILTER (capped IS NULL) AS cached_unknown_requests,
+            count(*) FILTER (count_mismatch) AS count_mismatch_requests
+        FROM (
+            SELECT *, if(cached_tokens > prompt_tokens, prompt_tokens, cached_tokens) AS capped
+            FROM hits WHERE {filters.where("entity")}
+        )
+        GROUP BY ROLLUP (entity) ORDER BY grouping(entity) DESC, entity NULLS LAST""",
+        filters,
+    )
+    total |= reader.row(
+        f"""SELECT coalesce(sum(tokens) FILTER (out_of_scope), 0) AS out_of_scope_tokens,
+            coalesce(sum(tokens) FILTER (undecided), 0) AS undecided_tokens
+        FROM reuses WHERE {filters.where(*PARTIES)}""",
+        filters,
+    )
+    money = cost(reader, filters).summary_fields()
+    amount = None if money["cost"] is None else Decimal(money["cost"])
+    figures = [
+        *(Figure.of(column, total) for column in (*_COUNTS, _OUT_OF_SCOPE, _UNDECIDED)),
+        Figure("cost", "Cost", amount, "money", "At the rates in force at each request.", money["currency"]),
+        Figure("currency", "Currency", money["currency"], "text", detail=True),
+        Figure(
+            "other_currencies",
+            "Other currencies",
+            money["other_currencies"],
+            "text",
+            "Never added up.",
+            detail=not money["other_currencies"],
+        ),
+        Figure(
+            "unpriced_tokens", "Unpriced tokens", money["unpriced_tokens"], "tokens", "No rate covers them."
+        ),
+        Figure(
+            "unpriced_models",
+            "Unpriced models",
+            money["unpriced_models"],
+            "text",
+            detail=not money["unpriced_models"],
+        ),
+    ]
+    by_entity = Table(
+        "entities", "By entity", (Column("entity", "Entity"), *_COUNTS), entities, "No requests are recorded."
+    )
+    return Report("Summary", coverage(reader, filters), figures, [by_entity])

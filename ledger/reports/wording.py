@@ -1,0 +1,37 @@
+"""An entry in one sentence. It names entities and opaque handles, and never a person, document or project."""
+
+from collections import defaultdict
+from typing import Any
+
+_SEGMENT = "{tokens:,} tokens of a {sensitivity} {type} segment owned by {owner}"
+_SERVED = f"{{consumer}} was served {_SEGMENT}, computed by {{writer_entity}}."
+_SENTENCES = {
+    "start": "The engine started in {mode} mode.",
+    "heartbeat": "The engine reported that it was running.",
+    "stop": "The engine stopped.",
+    "loss": "The engine could not report {count:,} events: {reason}.",
+    "hit": "A request from {entity} had {prompt_tokens:,} prompt tokens, {cached_tokens} of them cached.",
+    "reuse": "{consumer} was served {tokens:,} tokens of a public {type} segment.",
+    "exposure": _SERVED,
+    "store": f"{_SEGMENT} entered the {{tier}} tier.",
+    "eviction": f"{_SEGMENT} left the {{tier}} tier ({{cause}}).",
+    "gap": "Events {first} to {last} had not arrived when later ones did.",
+    "gap_closed": "Events {first} to {last} arrived late.",
+    "conflict": "Events {first} to {last} came again with other content, which was set aside.",
+    "set_aside": "A record was set aside: {reason}.",
+    "policy": "Policy version {version} was applied.",
+    "signing_key": "A key for signing checkpoints was added.",
+}
+
+
+def in_words(entry: dict[str, Any]) -> str:
+    """Takes a leaf's decoded JSON. A kind with no sentence of its own is named, and nothing more."""
+    event = entry["event"]
+    if event["kind"] not in _SENTENCES:
+        return f"Recorded: {event['kind'].replace('_', ' ')}."
+    given = {"tier": "device", **event, **event.get("labels", {}), **event.get("caller", {})}
+    facts = defaultdict(lambda: "an unknown party", {k: v for k, v in given.items() if v is not None})
+    cached = facts.get("cached_tokens")
+    facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
+    found = [f"{each['code']} ({each['certainty']})" for each in entry.get("verdict", {}).get("findings", ())]
+    return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")

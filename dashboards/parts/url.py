@@ -91,7 +91,9 @@ def day(label: str, name: str) -> date | None:
 
 def _bound(name: str, chosen: object) -> dict[str, Any]:
     key = f"url-{name}"
-    st.session_state[key] = chosen
+    # Setting it on every draw would wipe what is being typed whenever an event arrives.
+    if key not in st.session_state or st.session_state[key] != chosen:
+        st.session_state[key] = chosen
 
     def changed() -> None:
         new = st.session_state[key]

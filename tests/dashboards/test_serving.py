@@ -27,8 +27,19 @@ def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload
         expect(figure(page, "requests")).to_have_text("2")
         page.get_by_text("See what is missing").click()
         expect(page.get_by_text("events 2 to 4")).to_be_visible()
-        expect(page.get_by_text("Cannot be ruled out", exact=True)).to_be_visible()
+        expect(page.locator(".cl-answer .cl-value").first).to_contain_text("Cannot be ruled out")
         expect(page.get_by_text("generated data")).to_have_count(0)
+
+
+def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):
+    send(ledger, [start(), hit("r1")])
+    with Dashboard(ledger.home) as dashboard:
+        dashboard.open(page, "lineage")
+        page.get_by_role("textbox", name="Request").press_sequentially("r")
+        send(ledger, [hit("r2", prompt=7)])
+        expect(table(page, "Newest requests").get_by_role("row")).to_have_count(3)
+        page.keyboard.type("2\n")
+        expect(figure(page, "prompt_tokens")).to_have_text("7 tokens")
 
 
 def test_users_text_stays_text_and_a_stored_finding_leads_to_its_writer(ledger, page):

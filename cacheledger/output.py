@@ -38,7 +38,7 @@ def say(*lines: str, err: bool = False) -> None:
 
 
 def printable(text: str) -> str:
-    """Control characters, line breaks and direction marks are spelled out, so that none acts on the terminal."""
+    """Control characters and direction marks are spelled out, so that none acts on the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -53,7 +53,7 @@ def coverage_lines(coverage: Coverage) -> Iterator[str]:
 def paging(table: Table) -> Iterator[str]:
     if table.page and table.total_rows and table.total_rows > len(table.rows):
         pages = -(-table.total_rows // table.page.size)
-        yield f"Page {table.page.number:,} of {pages:,} ({table.total_rows:,} rows): see --page and --page-size."
+        yield f"Page {table.page.number:,} of {pages:,} ({table.total_rows:,} rows): see --page."
 
 
 def _lines(report: Report, tables: list[Table]) -> Iterator[str]:

@@ -44,8 +44,9 @@ def _tree(report: "Report") -> Iterator[str]:
         " / ".join(filter(None, map(report.value, ("entity", "project", "agent")))) or "an unlabelled caller"
     )
     yield f"Request {hit['request']}" + (f" ({hit['request_id']})" if report.value("request_id") else "")
-    yield f"From {caller} at {hit['at_ms']}, {hit['status']} on {hit['engine']} replica {hit['replica']}, {hit['model']}"
-    yield f"{hit['prompt_tokens']} prompt tokens, {hit['cached_tokens']} cached; {hit['output_tokens']} output"
+    yield f"From {caller} at {hit['at_ms']}, {hit['status']}"
+    yield f"Model {hit['model']} on {hit['engine']} replica {hit['replica']}"
+    yield f"{hit['prompt_tokens']} prompt tokens, {hit['cached_tokens']} cached; {hit['output_tokens']} out"
 
     branches: dict[int | None, list[str]] = defaultdict(list)
     for row in report.table("sources").rows:

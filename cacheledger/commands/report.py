@@ -61,7 +61,7 @@ def reading(home: Path | None) -> Iterator["Reader"]:
 
 
 def filters_of(reader: "Reader", period: Period, entities: list[str] | None) -> "Filters":
-    """Refuses an entity that neither policy nor traffic knows: a slip of the hand must not read as no findings."""
+    """Refuses an entity that neither policy nor traffic knows: a typo must not read as no findings."""
     from ledger.reports.reader import Filters
 
     known = {name for version in reader.policies.versions for name in version.policy.entities}

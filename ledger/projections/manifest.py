@@ -54,7 +54,7 @@ class Manifest(msgspec.Struct):
 
 @contextmanager
 def pinned(folder: Path) -> Iterator[Manifest]:
-    """The newest manifest, or a blank one. Its files stay until the block ends, unless an erasure hits them."""
+    """The newest manifest, or a blank one. Its files stay until the block ends, short of an erasure."""
     while versions := _versions(folder):
         try:
             file = versions[-1].open("rb")

@@ -41,14 +41,14 @@ ENTRY = _fields(
         sharing=[_TEXT],
     ),
 )
-"""The fields read from an entry. In `entries`, the event's and the verdict's stand beside the entry's own."""
+"""What is read from an entry. In `entries`, the event's and the verdict's stand beside the entry's own."""
 
 
 class Table(NamedTuple):
     select: str | None
     """A query on `entries`; None for the table that is made by unsealing."""
     sides: tuple[str, ...]
-    """A limited viewer sees a row if any of these columns names one of its entities. With none, all see it."""
+    """A limited viewer sees a row if any of these columns names one of its entities. With none, all do."""
     hidden: Mapping[str, str] = {}
     """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
 

@@ -15,7 +15,7 @@ from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
-from ledger.reports.wording import in_words
+from ledger.reports.wording import entity_names, in_words
 from ledger.store import checkpoints, logs
 
 _COLUMNS = (
@@ -35,7 +35,7 @@ _ONE_ROW_AN_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices
 
 
 def visible_logs(reader: Reader) -> list[str]:
-    """Those that hold events come first. The admin log concerns all entities, so a limited viewer has none."""
+    """Logs of events come first. The admin log concerns all entities, so a limited viewer has none."""
     names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
     return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
 
@@ -89,7 +89,7 @@ def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
                 check_inclusion(entry, checkpoint.size, leaf_hashes(leaves)[0], proof, checkpoint.root)
                 verified = True
                 result = f"The entry is unchanged in the signed checkpoint of {checkpoint.size:,} entries."
-            rows = [_row(log, entry, leaves[0])]
+            rows = [_row(log, entry, leaves[0], entity_names(reader.policies))]
         except CheckFailed as error:
             verified, result = False, f"The entry could not be proved: {error}."
     figures = [
@@ -121,7 +121,7 @@ def _entries(filters: Filters) -> str:
 
 
 def _rows(reader: Reader, log: str, entries: Iterable[int]) -> Iterator[dict[str, Any]]:
-    first, leaves = 0, list[bytes]()
+    first, leaves, names = 0, list[bytes](), entity_names(reader.policies)
     with reader.ledger.database.reading() as connection:
         for entry in entries:
             if not 0 <= entry - first < len(leaves):
@@ -129,10 +129,10 @@ def _rows(reader: Reader, log: str, entries: Iterable[int]) -> Iterator[dict[str
                 if bundle is None:
                     raise CheckFailed(f"log {log}: entry {entry} is missing; run `cacheledger verify`")
                 first, leaves = bundle.first, bundle.leaves()
-            yield _row(log, entry, leaves[entry - first])
+            yield _row(log, entry, leaves[entry - first], names)
 
 
-def _row(log: str, index: int, leaf: bytes) -> dict[str, Any]:
+def _row(log: str, index: int, leaf: bytes, names: dict[str, str]) -> dict[str, Any]:
     entry = msgspec.json.decode(leaf)
     event = entry["event"]
     return {
@@ -142,7 +142,7 @@ def _row(log: str, index: int, leaf: bytes) -> dict[str, Any]:
         "received_ms": entry["received"],
         "kind": event["kind"],
         "source": entry.get("engine") or entry.get("author"),
-        "words": in_words(entry),
+        "words": in_words(entry, names),
         "request": event.get("request") or event.get("writer"),
         "policy": None if log == ADMIN_LOG else entry.get("policy", 0),
     }

@@ -254,7 +254,7 @@ def _boot_holes(boots: list[Boot], period: Period, now: int) -> Iterator[Hole]:
             first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
             if period.touches(first, last) and not (first in period and last in period):
                 way = "ahead" if skew > 0 else "behind"
-                words = f"{name}: its clock was {abs(skew) // 1000:,} s {way}, so events may be in another period."
+                words = f"{name}: its clock was {abs(skew) // 1000:,} s {way}, so periods may be wrong."
                 yield Hole("skew", words, *place, first, last)
 
 

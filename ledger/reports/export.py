@@ -17,7 +17,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def to_json(report: Report) -> dict[str, Any]:
-    """Figures and tables by key, with `pages`, `notes` and `coverage`. Money is a string, and a time ISO 8601."""
+    """Figures and tables by key, with `pages`, `notes` and `coverage`. Money and times are strings."""
     document = {_name(each.key, each.kind): _plain(each.value, each.kind) for each in report.figures}
     for table in report.tables:
         document[table.key] = [

@@ -35,7 +35,7 @@ class Filters:
     entities: tuple[str, ...] = ()
 
     def where(self, *entity_columns: str, at: str = "at_ms") -> str:
-        """An SQL condition: in the period, and one of the columns names a chosen entity. Needs `parameters`."""
+        """An SQL condition: in the period, and one of the columns names a chosen entity."""
         return f"({at} >= $start_ms AND {at} < $end_ms AND {self.chosen(*entity_columns)})"
 
     def chosen(self, *entity_columns: str) -> str:
@@ -79,7 +79,7 @@ class Reader:
         self._held.close()
 
     def rows(self, sql: str, filters: Filters = EVERYTHING, /, **parameters: object) -> list[dict[str, Any]]:
-        """Runs a query on the projected tables. Values go in as `$name`; those of the filters are supplied."""
+        """Queries the projected tables. Values go in as `$name`; those of the filters are supplied."""
         try:
             return self._run(sql, filters.parameters | parameters)
         except duckdb.IOException:

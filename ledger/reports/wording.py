@@ -3,7 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-_SEGMENT = "{tokens:,} tokens of a {sensitivity} {type} segment owned by {owner}"
+from ledger.core.policy.model import PolicyHistory
+
+_SEGMENT = "{tokens} of {sensitivity} {type} segment owned by {owner}"
 _SERVED = f"{{consumer}} was served {_SEGMENT}, computed by {{writer_entity}}."
 _SENTENCES = {
     "start": "The engine started in {mode} mode.",
@@ -11,7 +13,7 @@ _SENTENCES = {
     "stop": "The engine stopped.",
     "loss": "The engine could not report {count:,} events: {reason}.",
     "hit": "A request from {entity} had {prompt_tokens:,} prompt tokens, {cached_tokens} of them cached.",
-    "reuse": "{consumer} was served {tokens:,} tokens of a public {type} segment.",
+    "reuse": "{consumer} was served {tokens} of a public {type} segment.",
     "exposure": _SERVED,
     "store": f"{_SEGMENT} entered the {{tier}} tier.",
     "eviction": f"{_SEGMENT} left the {{tier}} tier ({{cause}}).",
@@ -20,17 +22,30 @@ _SENTENCES = {
     "conflict": "Events {first} to {last} came again with other content, which was set aside.",
     "set_aside": "A record was set aside: {reason}.",
     "policy": "Policy version {version} was applied.",
+    "rates": "Rates were loaded from {source}.",
+    "budgets": "Budgets were loaded from {source}.",
     "signing_key": "A key for signing checkpoints was added.",
 }
 
 
-def in_words(entry: dict[str, Any]) -> str:
+def entity_names(policies: PolicyHistory) -> dict[str, str]:
+    """Each entity's latest name in any policy."""
+    return {key: each.name for v in policies.versions for key, each in v.policy.entities.items() if each.name}
+
+
+def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
     """Takes a leaf's decoded JSON. A kind with no sentence of its own is named, and nothing more."""
     event = entry["event"]
     if event["kind"] not in _SENTENCES:
         return f"Recorded: {event['kind'].replace('_', ' ')}."
     given = {"tier": "device", **event, **event.get("labels", {}), **event.get("caller", {})}
     facts = defaultdict(lambda: "an unknown party", {k: v for k, v in given.items() if v is not None})
+    for party in facts.keys() & {"entity", "owner", "consumer", "writer_entity"}:
+        facts[party] = names.get(facts[party], facts[party])
+    if "labels" in event:
+        facts["tokens"] = "1 token" if event["tokens"] == 1 else f"{event['tokens']:,} tokens"
+        facts["sensitivity"] = ("an " if facts["sensitivity"] == "internal" else "a ") + facts["sensitivity"]
+        facts["type"] = facts["type"].replace("_", " ")
     cached = facts.get("cached_tokens")
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
     found = [f"{each['code']} ({each['certainty']})" for each in entry.get("verdict", {}).get("findings", ())]

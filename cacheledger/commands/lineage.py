@@ -72,7 +72,7 @@ def _tree(report: "Report") -> Iterator[str]:
         + f": {display(row['reused'], 'tokens')} reused, {display(row['computed'], 'tokens')} computed"
         for row in report.table("segments").rows
     }
-    places = sorted(headings.keys() | branches.keys())
+    places = sorted(place for place in headings.keys() | branches.keys() if place is not None)
     for place in places:
         fork, stem = ("└─", "  ") if place == places[-1] else ("├─", "│ ")
         yield f"{fork} {place} {headings.get(place, 'output')}"

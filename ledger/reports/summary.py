@@ -1,6 +1,7 @@
 """The totals of a period."""
 
 from decimal import Decimal
+from typing import Any
 
 from ledger.reports.columns import PARTIES
 from ledger.reports.coverage import coverage
@@ -56,7 +57,7 @@ def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         FROM reuses WHERE {filters.where(*PARTIES)}""",
         filters,
     )
-    money = cost(reader, filters).summary_fields()
+    money: dict[str, Any] = cost(reader, filters).summary_fields()
     amount = None if money["cost"] is None else Decimal(money["cost"])
     figures = [
         *(Figure.of(column, total) for column in (*_COUNTS, _OUT_OF_SCOPE, _UNDECIDED)),

@@ -7,7 +7,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from cacheledger.commands import budgets, consume, dashboard, demo, keys, policy, proofs, rates, replay
+from cacheledger.commands import (
+    budgets,
+    consume,
+    dashboard,
+    demo,
+    keys,
+    lineage,
+    policy,
+    proofs,
+    rates,
+    replay,
+    report,
+)
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 
@@ -44,6 +56,7 @@ for command in (
     replay.replay,
     consume.consume,
     dashboard.dashboard,
+    lineage.lineage,
     proofs.verify,
     proofs.key,
     proofs.checkpoint,
@@ -52,6 +65,7 @@ for command in (
     consume.rebuild,
 ):
     app.command()(command)
+app.add_typer(report.app, name="report")
 app.add_typer(policy.app, name="policy")
 app.add_typer(rates.app, name="rates")
 app.add_typer(budgets.app, name="budgets")

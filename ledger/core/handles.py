@@ -98,4 +98,4 @@ def _conceal_hit(
         if segment.fingerprint and not segment.labels.public:
             force_setattr(segment, "fingerprint", None)
     private, hit.private = hit.private, None
-    hit.sealed = private and seal(_encode(private), holders_of(hit), keys, random_bytes(NONCE_BYTES))
+    hit.sealed = seal(_encode(private), holders_of(hit), keys, random_bytes(NONCE_BYTES)) if private else None

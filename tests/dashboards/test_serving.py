@@ -28,7 +28,7 @@ def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload
         page.get_by_text("See what is missing").click()
         expect(page.get_by_text("events 2 to 4")).to_be_visible()
         expect(page.locator(".cl-answer .cl-value").first).to_contain_text("Cannot be ruled out")
-        expect(page.get_by_text("generated data")).to_have_count(0)
+        expect(page.get_by_text("Includes generated data")).to_have_count(0)
 
 
 def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ledger.core.money.currencies import EXACT, exact_text
 from ledger.core.money.rates import Meter, RateBook
@@ -32,7 +32,7 @@ class Cost:
         for model, tokens in other.unpriced.items():
             self.unpriced[model] = self.unpriced.get(model, 0) + tokens
 
-    def summary_fields(self) -> dict[str, object]:
+    def summary_fields(self) -> dict[str, Any]:
         """The currency with the largest figure leads. With nothing priced, there is no cost to name."""
         texts = {code: exact_text(amount, code) for code, amount in sorted(self.amounts.items())}
         leading = max(texts, key=self.amounts.__getitem__, default=None)

@@ -26,7 +26,7 @@ class Settings:
     route: str | None
 
 
-def read_settings() -> Settings:
+def read_settings(*, check_policy: bool = True) -> Settings:
     """Raises BadInput, naming the variable or file."""
     home = Home.from_environment()
     name, key_file = _variable("ENGINE"), _variable("ENGINE_KEYS")
@@ -45,7 +45,7 @@ def read_settings() -> Settings:
 
         client_settings(KafkaUrl.parse(home.kafka_url))
     policy_file = Path(_variable("POLICY") or home.folder / "policy.toml").expanduser().absolute()
-    if _variable("POLICY") or policy_file.exists():
+    if check_policy and (_variable("POLICY") or policy_file.exists()):
         read_policy(policy_file)
     return Settings(
         keys,

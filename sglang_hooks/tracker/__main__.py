@@ -80,7 +80,7 @@ def main() -> int:
     logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     log.setLevel(logging.INFO)
     try:
-        settings = read_settings()
+        settings = read_settings(check_policy=False)  # a bad edit since start-up must not stop a restart
         forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
         if forwarder:
             forwarder.start()

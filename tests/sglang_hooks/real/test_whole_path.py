@@ -89,7 +89,7 @@ def test_the_ledgers_cached_tokens_equal_the_servers_for_every_request(run):
     recorded = {row["request"]: row["cached_tokens"] for row in rows}
     assert {name: recorded[run.handles[name]] for name in run.served} == run.served
     assert run.served["gulf-reads"] > 40
-    assert len(rows) == len(run.served) + 1 + 4 == len(run.rig.read(Hit))
+    assert len(rows) == len(run.served) + 1 + 4 == sum(isinstance(each, Hit) for each in run.rig.events)
 
 
 def test_findings_name_the_owner_and_the_writer(run):
@@ -157,12 +157,12 @@ def test_a_browser_shows_the_findings_and_the_evictions(run, page, tmp_path):
     try:
         page.goto(f"http://127.0.0.1:{port}/findings")
         rows = page.get_by_role("table", name="By kind and party").get_by_role("row")
-        crossed = rows.filter(has_text="Reused across entities")
-        expect(crossed).to_contain_text(re.compile(f"{BERLIN}.*{BERLIN}.*{GULF}", re.S), timeout=90_000)
-        expect(rows.filter(has_text="Stored in the wrong place")).to_contain_text(BERLIN)
+        crossed = rows.filter(has_text=re.compile(rf"Reused across entities\s*{BERLIN}\s*{BERLIN}\s*{GULF}"))
+        expect(crossed).to_contain_text("Violation", timeout=90_000)
+        expect(rows.filter(has_text="Stored in the wrong place").first).to_contain_text(BERLIN)
         page.screenshot(path=tmp_path / "findings.png")
         page.goto(f"http://127.0.0.1:{port}/lineage?request=berlin-writes")
-        expect(page.get_by_role("table").filter(has_text=re.compile("pressure", re.I))).to_be_visible(
+        expect(page.get_by_role("table").filter(has_text=re.compile("pressure", re.I)).first).to_be_visible(
             timeout=60_000
         )
         page.screenshot(path=tmp_path / "lineage.png")

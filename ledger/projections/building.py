@@ -1,38 +1,24 @@
 """Brings the projections up to the logs, a bounded chunk at a time."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
-import pyarrow as pa
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection
 
 from ledger.core.entries import ADMIN_LOG
-from ledger.core.errors import CheckFailed, Unavailable
+from ledger.core.errors import Unavailable
 from ledger.ledger import Ledger
-from ledger.projections import parts
-from ledger.projections.manifest import Manifest, Position, pinned, publish, sweep
-from ledger.projections.private import PRIVATE, unsealed, without_erased
-from ledger.projections.tables import ENTRY, SCHEMA, TABLES
+from ledger.projections import chunks, parts
+from ledger.projections.manifest import Manifest, pinned, publish, sweep
+from ledger.projections.private import PRIVATE, Unsealer, without_erased
+from ledger.projections.tables import SCHEMA, TABLES
 from ledger.store import checkpoints, logs, vault
 
-CHUNK_BYTES = 16 << 20
-"""Of JSON held at once."""
 _MEMORY_MB = 1024
-
-_PARSE = """CREATE OR REPLACE TEMP TABLE entries AS
-    SELECT log, entry, unnest(parsed.event), unnest(parsed.verdict), parsed.* EXCLUDE (event, verdict)
-    FROM (SELECT log, entry, json_transform(leaf, $shape) AS parsed FROM leaves)"""
-
-
-class _Chunk(NamedTuple):
-    leaves: pa.Table
-    """Columns log, entry and leaf."""
-    positions: dict[str, Position]
 
 
 def catch_up(ledger: Ledger, *, wait: bool = True) -> bool:
@@ -98,7 +84,8 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
     if not behind():
         sweep(folder, manifest, only_current=[PRIVATE] if erasures else [])
         return
-    with parts.connect(_MEMORY_MB, threads=1) as duck:
+    unsealer = Unsealer()
+    with _duckdb().cursor() as duck:
         while behind():
             # One snapshot, so that the count of erasures describes the keys that unseal this chunk.
             with ledger.database.reading() as connection:
@@ -108,56 +95,25 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
                         without_erased(duck, connection, folder, part) for part in manifest.parts[PRIVATE]
                     ]
                 manifest.erasures = erasures
-                _project(duck, connection, folder, manifest, _next_chunk(connection, manifest, sizes))
+                manifest.positions |= chunks.load(duck, connection, folder, manifest, sizes, unsealer)
+                unsealer.load(duck, connection)
+            _project(duck, folder, manifest)
             for table, files in manifest.parts.items():
                 manifest.parts[table] = parts.compacted(duck, folder, table, files)
             publish(folder, manifest, only_current=[PRIVATE] if erasures else [])
 
 
-def _next_chunk(connection: Connection, manifest: Manifest, sizes: dict[str, int]) -> _Chunk:
-    names: list[str] = []
-    indexes: list[int] = []
-    leaves: list[bytes] = []
-    positions, room = {}, CHUNK_BYTES
-    for log, size in sizes.items():
-        reached = manifest.entries(log)
-        if room <= 0 or reached >= size:
-            continue
-        for bundle in logs.bundles(connection, log, reached, size):
-            lines = bundle.lines()
-            found = lines.split(b"\n")
-            if (bundle.first, bundle.entries) != (reached, len(found)):
-                raise _damaged(log, reached)
-            names += [log] * len(found)
-            indexes += range(reached, reached + len(found))
-            leaves += found
-            reached += len(found)
-            positions[log] = Position(reached, bundle.root)
-            if (room := room - len(lines)) <= 0:
-                break
-        else:
-            if reached < size:
-                raise _damaged(log, reached)
-    schema = pa.schema({"log": pa.string(), "entry": pa.int64(), "leaf": pa.string()})
-    return _Chunk(pa.table([names, indexes, leaves], schema=schema), positions)
+@cache
+def _duckdb() -> duckdb.DuckDBPyConnection:
+    """Kept, as opening one takes longer than a small chunk does. Each cursor has its own temporary tables."""
+    return parts.connect(_MEMORY_MB, threads=1)
 
 
-def _project(
-    duck: duckdb.DuckDBPyConnection, connection: Connection, folder: Path, manifest: Manifest, chunk: _Chunk
-) -> None:
-    duck.register("leaves", chunk.leaves)
-    duck.execute(_PARSE, {"shape": json.dumps(ENTRY)})
-    hits = duck.execute("SELECT rowid FROM entries WHERE kind = 'hit'").fetchall()
-    chosen = chunk.leaves.take(pa.array([row for (row,) in hits], pa.int64()))
-    duck.register("unsealed", unsealed(connection, zip(*chosen.to_pydict().values(), strict=True)))
+def _project(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: Manifest) -> None:
     for name, table in TABLES.items():
-        part = parts.write(duck, folder, name, table.select or "FROM unsealed")
         files = manifest.parts.get(name, [])
         # A table with no rows keeps one empty file, which gives readers its columns.
+        part = parts.write(duck, folder, name, table.select or "FROM unsealed", needed_if_empty=not files)
         if part.rows or not files:
             manifest.parts[name] = [*(old for old in files if old.rows), part]
-    manifest.positions |= chunk.positions
-
-
-def _damaged(log: str, entry: int) -> CheckFailed:
-    return CheckFailed(f"log {log}: entries from {entry} are missing or damaged; run `cacheledger verify`")
+    duck.execute("DROP TABLE entries; DROP TABLE unsealed")

@@ -13,7 +13,7 @@ from ledger.projections.manifest import Part
 LARGEST_PART_ROWS = 1_000_000
 """Bounds how long one merge can hold up the consumer."""
 _ROW_GROUP_ROWS = 61_440
-_MERGE_RATIO = 3
+_MERGE_RATIO = 7
 
 
 def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -37,20 +37,28 @@ def write(
     table: str,
     select: str,
     parameters: Mapping[str, object] | None = None,
+    *,
+    needed_if_empty: bool = True,
 ) -> Part:
     """A new, durable file of the query's rows."""
     path = folder / f"{table}-{secrets.token_hex(8)}.parquet"
-    options = f"FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, ROW_GROUP_SIZE {_ROW_GROUP_ROWS}"
+    options = f"""FORMAT parquet, PARQUET_VERSION v2, ROW_GROUP_SIZE {_ROW_GROUP_ROWS},
+        COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"""
     copied = duck.execute(f"COPY ({select}) TO $path ({options})", {"path": str(path), **(parameters or {})})
     [(rows,)] = copied.fetchall()
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    if rows or needed_if_empty:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
     return Part(path.name, rows, path.stat().st_size)
 
 
+def pattern(path: Path) -> str:
+    """A path as DuckDB must be given it."""
+    return escape(str(path))
+
+
 def paths(folder: Path, parts: Sequence[Part]) -> list[str]:
-    """As DuckDB must be given them: it reads a path as a pattern."""
-    return [escape(str(folder / part.file)) for part in parts]
+    return [pattern(folder / part.file) for part in parts]
 
 
 def compacted(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, parts: list[Part]) -> list[Part]:

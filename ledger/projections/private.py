@@ -1,63 +1,80 @@
 """The `private` table: what hits keep sealed. It alone can identify someone, so erasure rewrites it."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
 import duckdb
 import msgspec
-import pyarrow as pa
 from sqlalchemy import Connection
 
 from ledger.core.entries import Entry
 from ledger.core.events import Hit
-from ledger.core.sealing import holders_of, open_private
+from ledger.core.sealing import holders_of, unseal
 from ledger.projections import parts
 from ledger.projections.manifest import Part
 from ledger.store import vault
 
 PRIVATE = "private"
 
-_TEXTS = pa.list_(pa.string())
-_FIELDS = {
-    **dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer"), pa.string()),
-    "fingerprints": _TEXTS,
-    "versions": _TEXTS,
+_REMEMBERED_KEYS = 100_000
+_TEXT = "VARCHAR"
+_ROW = {
+    "log": _TEXT,
+    "entry": "BIGINT",
+    "at_ms": "BIGINT",
+    "request": _TEXT,
+    "entity": _TEXT,
+    "holders": [_TEXT],
+    "private": dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer"), _TEXT)
+    | {"fingerprints": [_TEXT], "versions": [_TEXT]},
 }
-_COLUMNS = {
-    "log": pa.string(),
-    "entry": pa.int64(),
-    "at_ms": pa.int64(),
-    "request": pa.string(),
-    "entity": pa.string(),
-    "holders": _TEXTS,
-    **_FIELDS,
-}
+_LOAD = f"""CREATE OR REPLACE TEMP TABLE unsealed AS
+    SELECT * REPLACE (coalesce(fingerprints, []) AS fingerprints, coalesce(versions, []) AS versions)
+    FROM (SELECT unnest(json_transform(line, '{json.dumps(_ROW)}'), recursive := true)
+        FROM (SELECT unnest(string_split($lines, chr(10))) AS line) WHERE line <> '')"""
+
 _decode = msgspec.json.Decoder(Entry).decode
 
 
-def unsealed(connection: Connection, leaves: Iterable[tuple[str, int, str]]) -> pa.Table:
-    """A row for each hit, given as log, index and leaf, whose holders all still have a key."""
-    hits = [
-        (log, entry, hit, holders_of(hit))
-        for log, entry, leaf in leaves
-        if isinstance(hit := _decode(leaf).event, Hit) and hit.sealed
-    ]
-    keys = vault.keys(connection, {holder for *_, holders in hits for holder in holders})
-    rows = [
-        (
-            log,
-            entry,
-            hit.at,
-            hit.request,
-            hit.caller.entity,
-            sorted(holders),
-            *map(private.__getattribute__, _FIELDS),
-        )
-        for log, entry, hit, holders in hits
-        if (private := open_private(hit, keys))
-    ]
-    columns = list(zip(*rows, strict=True)) or [()] * len(_COLUMNS)
-    return pa.table(dict(zip(_COLUMNS, columns, strict=True)), pa.schema(_COLUMNS))
+class _Row(msgspec.Struct, gc=False):
+    log: str
+    entry: int
+    at_ms: int
+    request: str
+    entity: str | None
+    holders: list[str]
+    private: msgspec.Raw | None = None
+
+
+class Unsealer:
+    """Gathers hits from leaves, and opens them in memory alone. It remembers keys until the next erasure."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[_Row, bytes]] = []
+        self._keys: dict[str, bytes] = {}
+        self._erasures = -1
+
+    def add(self, log: str, first: int, leaves: Iterable[bytes]) -> None:
+        for entry, leaf in enumerate(leaves, first):
+            if b'"sealed"' in leaf and isinstance(hit := _decode(leaf).event, Hit) and hit.sealed:
+                row = _Row(log, entry, hit.at, hit.request, hit.caller.entity, sorted(holders_of(hit)))
+                self._waiting.append((row, hit.sealed))
+
+    def load(self, duck: duckdb.DuckDBPyConnection, connection: Connection) -> None:
+        """Makes the table `unsealed`: a row for each hit since the last call whose holders all have a key."""
+        waiting, self._waiting = self._waiting, []
+        erasures = vault.erasures(connection)
+        if erasures != self._erasures or len(self._keys) > _REMEMBERED_KEYS:
+            self._keys, self._erasures = {}, erasures
+        named = {holder for row, _ in waiting for holder in row.holders}
+        self._keys |= vault.keys(connection, named.difference(self._keys))
+        rows = []
+        for row, sealed in waiting:
+            if plain := unseal(sealed, row.holders, self._keys):
+                row.private = msgspec.Raw(plain)
+                rows.append(row)
+        duck.execute(_LOAD, {"lines": msgspec.json.Encoder().encode_lines(rows).decode()})
 
 
 def without_erased(duck: duckdb.DuckDBPyConnection, connection: Connection, folder: Path, part: Part) -> Part:

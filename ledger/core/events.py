@@ -234,7 +234,80 @@ class Eviction(BaseEvent, tag="eviction"):
     """The entity whose request needed the room, where that is known."""
 
 
-Event = EngineStart | Heartbeat | EngineStop | Loss | Hit | Reuse | Exposure | Store | Eviction
+Restriction = Literal[
+    "no_context",
+    "widening",
+    "stale_controls",
+    "fault",
+    "missing_id",
+    "scope_none",
+    "secret",
+    "credential",
+    "residency",
+    "tier",
+    "kill_switch",
+    "exposure_limit",
+]
+
+
+class Restricted(Part, frozen=True):
+    """Why a segment, and so all after it, could be neither reused nor stored."""
+
+    segment: Count
+    cause: Restriction
+    control: Count | None = None
+    """The id of the switch that did it."""
+    rule: Name | None = None
+    """The detector's rule that took the segment for a credential."""
+    owner: Name | None = None
+    sensitivity: Sensitivity | None = None
+
+
+class Decision(BaseEvent, tag="decision"):
+    """What an enforcing engine decided for a request, once. A refused request has this and no hit."""
+
+    request: Name
+    entity: Name | None
+    outcome: Literal["cached", "partly_cached", "uncached", "refused"]
+    policy_version: Count = 0
+    controls_version: Count | None = None
+    forks: Annotated[tuple[Count, ...], Meta(max_length=MAX_SEGMENTS + 2)] = ()
+    """The segments at which the cache key forks."""
+    restrictions: Annotated[tuple[Restricted, ...], Meta(max_length=64)] = ()
+
+
+class Acknowledgement(BaseEvent, tag="acknowledgement"):
+    """Every request that this replica admits from now on is decided under this version of the controls."""
+
+    version: Count
+
+
+class Purged(BaseEvent, tag="purged"):
+    """How far a purge has come on this replica, by tier. It is complete when nothing remains."""
+
+    purge: Count
+    evicted: dict[Tier, Count]
+    remaining: dict[Tier, Count]
+    in_flight: Count = 0
+    """Requests admitted before the purge that may still store what it covers."""
+    unobserved: bool = False
+    """The tracker has lost sight of part of the cache, so more may remain."""
+
+
+Event = (
+    EngineStart
+    | Heartbeat
+    | EngineStop
+    | Loss
+    | Hit
+    | Reuse
+    | Exposure
+    | Store
+    | Eviction
+    | Decision
+    | Acknowledgement
+    | Purged
+)
 
 
 def request_handle(boot: str, number: int) -> str:

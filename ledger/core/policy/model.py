@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from ledger.core.events import Count, Name, SegmentType
+from ledger.core.events import Count, Name, SegmentType, Tier
 from ledger.core.scopes import DeclaredScope, Sensitivity
 
 
@@ -28,6 +28,18 @@ class SensitivityRule(Table, frozen=True, kw_only=True):
 
     widest_scope: DeclaredScope | None = None
     longest_ttl_s: Count | None = None
+    tiers: tuple[Tier, ...] = ("device", "host", "storage")
+    """Where state of this sensitivity may sit."""
+
+
+class Enforcement(Table, frozen=True, kw_only=True):
+    """What an engine in enforce mode does where the rest of the policy leaves a choice."""
+
+    residency: Literal["refuse", "uncached"] = "refuse"
+    stale_after_s: Annotated[int, Meta(ge=10, le=86_400)] = 60
+    detect_credentials: bool = True
+    safety_version: Name | None = None
+    reuse_key_sampling: bool = False
 
 
 class Jurisdiction(Table, frozen=True, kw_only=True):
@@ -77,6 +89,7 @@ class Policy(Table, frozen=True, kw_only=True):
     """Between entities."""
     segments: dict[SegmentType, SegmentRule] = {}
     sensitivities: dict[Sensitivity, SensitivityRule] = {}
+    enforcement: Enforcement = Enforcement()
 
     def entity_place(self, entity: str | None) -> str | None:
         return self.entities[entity].jurisdiction if entity in self.entities else None

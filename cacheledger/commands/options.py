@@ -47,10 +47,12 @@ def print_json(value: object) -> None:
 def read_text(path: Path, max_bytes: int) -> str:
     """A small text file that the user named."""
     try:
-        if path.stat().st_size > max_bytes:
-            raise BadInput(f"{path}: it is larger than the limit of {max_bytes} bytes")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(max_bytes + 1)  # A pipe has no size to look up first.
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    if len(text.encode()) > max_bytes:
+        raise BadInput(f"{path}: it is larger than the limit of {max_bytes} bytes")
+    return text

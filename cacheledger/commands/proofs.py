@@ -97,17 +97,31 @@ def verify(
 
     with open_ledger(home) as ledger:
         verifiers = [Verifier.parse(each) for each in keys] if keys else ledger.verifiers()
-        outside = [open_checkpoint(read_text(path, MAX_NOTE_BYTES), verifiers) for path in kept or ()]
+        outside = []
+        for path in kept or ():
+            try:
+                outside.append(open_checkpoint(read_text(path, MAX_NOTE_BYTES), verifiers))
+            except CheckFailed as error:
+                raise CheckFailed(f"{path}: {error}") from None
         with (
             ledger.database.reading() as connection,
             progress("Verifying", sum(ledger.sizes().values())) as advance,
         ):
             results = verify_logs(connection, verifiers, outside, advance)
+    if keys:  # Whoever brings a key asks what it signed, and deleting the checkpoints must not pass.
+        nothing = "no checkpoint covers it, so the key vouches for none of it"
+        results = [
+            each if each.signed else each._replace(problem=each.problem or nothing) for each in results
+        ]
+        if not results:
+            raise CheckFailed(
+                f"the ledger in {ledger.database.name} is empty, so the key vouches for nothing"
+            )
     failed = [each for each in results if each.problem]
     if as_json:
         print_json({"verified": not failed, "logs": [each._asdict() for each in results]})
     elif not results:
-        typer.echo("The ledger is empty.")
+        typer.echo(f"The ledger in {ledger.database.name} is empty.")
     else:
         for each in (each for each in results if not each.problem):
             unsigned = f"; the last {each.entries - each.signed:,} are not signed yet" * (

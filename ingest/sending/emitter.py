@@ -66,9 +66,7 @@ class Emitter:
         if not events:
             return
         self._send(events)
-        if self._unreported and self._append([self._unreported]):
-            self.sequence += 1
-            self._unreported = None
+        self._report_loss()
         if self._after_batch:
             self._after_batch()
 
@@ -78,6 +76,7 @@ class Emitter:
     def close(self, at: int | None) -> None:
         """Ends the boot with a stop event at `at` or, given None, leaves its tail unknown."""
         self.flush()
+        self._report_loss()
         if at is not None:
             self._send([EngineStop(at)])
         self._spool.sync()
@@ -100,6 +99,11 @@ class Emitter:
         if packed.plain_bytes > MAX_BATCH_BYTES or len(packed.data) > MAX_RECORD_BYTES - 4096:
             return None
         return self._spool.append(Record(self._keys.engine, packed.headers, packed.data))
+
+    def _report_loss(self) -> None:
+        if self._unreported and self._append([self._unreported]):
+            self.sequence += 1
+            self._unreported = None
 
     def _count_loss(self, events: list[Event], reason: str) -> None:
         self.dropped += len(events)

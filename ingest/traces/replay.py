@@ -14,7 +14,7 @@ from ingest.traces.reading import Traced
 from ingest.traces.simulation import Format, Options, simulate
 from ledger.core.errors import BadInput
 from ledger.core.events import Event, Hit
-from ledger.core.times import END_OF_TIME_MS
+from ledger.core.times import END_OF_TIME_MS, iso
 from ledger.home import Home
 from ledger.ledger import Ledger
 
@@ -63,6 +63,9 @@ def replay(
         raise BadInput(
             f"{path}: the trace would lie outside the years 1970 to 9998; check its times and --start"
         )
+    if start + survey.duration_ms > now:
+        latest = iso(max(now - survey.duration_ms, 0))
+        raise BadInput(f"{path}: the trace would end in the future; give a --start no later than {latest}")
     keys = home.engine_keys(f"replay-{options.format}")
     with Ledger(home) as ledger, own_spool(home, ledger, "replay") as spool:
         boots = [

@@ -60,6 +60,8 @@ class Period:
             following = (first + timedelta(days=31)).replace(day=1)
         except (ValueError, OverflowError):
             raise BadInput(f"{name!r} is not a month; write it as 2026-07") from None
+        if not 0 <= to_ms(first) < END_OF_TIME_MS:
+            raise BadInput(f"{name!r} is not a month of the years 1970 to 9998")
         return cls(to_ms(first, zone), to_ms(following, zone))
 
     def __contains__(self, at: int) -> bool:

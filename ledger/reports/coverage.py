@@ -15,6 +15,8 @@ QUIET_HEARTBEATS = 6
 """An engine is silent once it has missed this many heartbeats."""
 QUIET_MS = 30_000
 """The same, for a boot that promised no heartbeat or whose start is missing."""
+IN_FLIGHT_MS = 600_000
+"""A hit is dated at admission and sent at its end, so what a hole lost may be this much older than it."""
 
 State = Literal["running", "stopped", "silent", "never_heard"]
 HoleKind = Literal[
@@ -129,7 +131,7 @@ def coverage(reader: Reader, filters: Filters = EVERYTHING) -> Coverage:
     positions = _positions(reader)
     holes = [
         *_ledger_holes(reader, positions, period),
-        *(hole for each in replicas for hole in _silences(each, histories, expected, period)),
+        *(hole for each in replicas for hole in _silences(each, histories, expected, period, reader.now)),
         *(hole for boots in histories.values() for hole in _boot_holes(boots, period, reader.now)),
         *_noticed_holes(reader, filters),
     ]
@@ -221,6 +223,7 @@ def _silences(
     histories: dict[tuple[str, int], list[Boot]],
     expected: set[tuple[str, int]],
     period: Period,
+    now: int,
 ) -> Iterator[Hole]:
     """A replica that said it stopped is accounted for. One that was never heard from is not."""
     place = replica.engine, replica.replica
@@ -231,6 +234,11 @@ def _silences(
         last = earlier[-1]
         if period.touches(last.last_at, END_OF_TIME_MS):
             words = f"{replica.name} has been silent since {iso(last.last_at)}, and did not report a stop."
+            if now - last.last_received <= QUIET_MS:
+                words = (
+                    f"{replica.name} was last heard of at {iso(last.last_at)}, in events that came just now: "
+                    "they are delayed, or its clock is slow."
+                )
             yield Hole("silent", words, *place, last.boot, last.last_at)
 
 
@@ -239,7 +247,7 @@ def _boot_holes(boots: list[Boot], period: Period, now: int) -> Iterator[Hole]:
         name, place = _name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
         for gap in boot.missing:
             since = gap.since if gap.since is not None else min(before.last_at, gap.until) if before else None
-            if period.touches(since or 0, gap.until):
+            if period.touches((since or 0) - IN_FLIGHT_MS, gap.until):
                 span = f"events {gap.first} to {gap.last}" if gap.last > gap.first else f"event {gap.first}"
                 words = f"{name}: {span} of boot {boot.boot} did not arrive."
                 yield Hole(
@@ -247,15 +255,18 @@ def _boot_holes(boots: list[Boot], period: Period, now: int) -> Iterator[Hole]:
                 )
         if not boot.stopped and (after or state_of(boot, now) == "silent"):
             until = max(after.first_at, boot.last_at) if after else None
-            if period.touches(boot.last_at, END_OF_TIME_MS if until is None else until):
+            if period.touches(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
                 words = f"{name}: boot {boot.boot} has no stop event, so its last events may be lost."
                 yield Hole("unknown_tail", words, *place, boot.last_at, until)
         if skew := boot.skew_ms:
             first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
             if period.touches(first, last) and not (first in period and last in period):
-                way = "ahead" if skew > 0 else "behind"
-                words = f"{name}: its clock was {abs(skew) // 1000:,} s {way}, so periods may be wrong."
-                yield Hole("skew", words, *place, first, last)
+                yield Hole("skew", skew_in_words(name, skew), *place, first, last)
+
+
+def skew_in_words(replica: str, skew_ms: int) -> str:
+    way = "ahead" if skew_ms > 0 else "behind"
+    return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {way}, so periods may be wrong."
 
 
 def _noticed_holes(reader: Reader, filters: Filters) -> Iterator[Hole]:
@@ -263,9 +274,11 @@ def _noticed_holes(reader: Reader, filters: Filters) -> Iterator[Hole]:
         """SELECT kind, engine, replica, boot, reason, min(coalesce(since_ms, at_ms)) AS since,
             max(at_ms) AS until, sum(events) AS events
         FROM notices
-        WHERE kind IN ('loss', 'conflict') AND coalesce(since_ms, at_ms) < $end_ms AND at_ms >= $start_ms
+        WHERE kind IN ('loss', 'conflict') AND coalesce(since_ms, at_ms) - $in_flight_ms < $end_ms
+            AND at_ms >= $start_ms
         GROUP BY ALL ORDER BY ALL""",
         filters,
+        in_flight_ms=IN_FLIGHT_MS,
     )
     for row in found:
         name = _name(row["engine"], row["replica"])

@@ -3,7 +3,7 @@
 from msgspec.structs import asdict
 
 from ledger.reports import columns as shared
-from ledger.reports.coverage import Coverage, boots_by_replica, coverage
+from ledger.reports.coverage import Coverage, boots_by_replica, coverage, skew_in_words
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -69,6 +69,8 @@ def engines(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         }
         rows.append(asdict(replica) | start | history)
         notes += [f"{replica.name} warned: {warning}" for warning in start["warnings"] or ()]
+        if boots and boots[-1].skew_ms:
+            notes.append(skew_in_words(replica.name, boots[-1].skew_ms))
     table = Table(
         "replicas", "Replicas", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
     )

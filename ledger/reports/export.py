@@ -18,7 +18,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def to_json(report: Report) -> dict[str, Any]:
     """Figures and tables by key, with `pages`, `notes` and `coverage`. Money and times are strings."""
-    document = {_name(each.key, each.kind): _plain(each.value, each.kind) for each in report.figures}
+    document = {
+        _name(each.key, each.kind): _plain(each.json_default if each.value is None else each.value, each.kind)
+        for each in report.figures
+    }
     for table in report.tables:
         document[table.key] = [
             {_name(each.key, each.kind): _plain(row[each.key], each.kind) for each in table.columns}

@@ -63,5 +63,8 @@ def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         "copies", "By engine, tier and owner", _COLUMNS, rows, covered.none_found("resident segments")
     )
     return Report(
-        "Resident in cache", covered, [Figure.of(each, totals) for each in (_TOKENS, _SEGMENTS)], [table]
+        "Resident in cache, by the events",
+        covered,
+        [Figure.of(each, totals) for each in (_TOKENS, _SEGMENTS)],
+        [table],
     )

@@ -35,6 +35,8 @@ class Figure(NamedTuple):
     unit: str | None = None
     """The currency of money."""
     detail: bool = False
+    json_default: Any = None
+    """What JSON holds where the value is not known, for a key that scripts are promised is never null."""
 
     @classmethod
     def of(cls, column: Column, row: Mapping[str, Any]) -> "Figure":

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
+from ledger.core.money.currencies import exact_text
+from ledger.core.money.rates import RatesLoaded
 from ledger.reports.columns import PARTIES
 from ledger.reports.coverage import coverage
 from ledger.reports.finance.cost import cost
@@ -58,11 +60,11 @@ def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         filters,
     )
     money: dict[str, Any] = cost(reader, filters).summary_fields()
-    amount = None if money["cost"] is None else Decimal(money["cost"])
+    currency = money["currency"] or _usual_currency(reader)
     figures = [
         *(Figure.of(column, total) for column in (*_COUNTS, _OUT_OF_SCOPE, _UNDECIDED)),
-        Figure("cost", "Cost", amount, "money", "At the rates in force at each request.", money["currency"]),
-        Figure("currency", "Currency", money["currency"], "text", detail=True),
+        _cost(money["cost"], currency, money["unpriced_tokens"]),
+        Figure("currency", "Currency", currency, "text", detail=True),
         Figure(
             "other_currencies",
             "Other currencies",
@@ -86,3 +88,18 @@ def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         "entities", "By entity", (Column("entity", "Entity"), *_COUNTS), entities, "No requests are recorded."
     )
     return Report("Summary", coverage(reader, filters), figures, [by_entity])
+
+
+def _cost(priced: str | None, currency: str, unpriced_tokens: int) -> Figure:
+    """JSON always holds the priced tokens' sum. A person is never shown a zero for tokens with no price."""
+    amount = Decimal(priced or exact_text(Decimal(0), currency))
+    shown = amount if amount or not unpriced_tokens else None
+    label = "Cost of priced tokens" if shown and unpriced_tokens else "Cost"
+    definition = "At the rates in force at each request."
+    return Figure("cost", label, shown, "money", definition, currency, json_default=amount)
+
+
+def _usual_currency(reader: Reader) -> str:
+    """Names the zero of a period in which nothing was priced: that of the last rate loaded."""
+    loads = reversed(reader.ledger.acts(RatesLoaded))
+    return next((rate.currency for load in loads for rate in reversed(load.act.rates)), "USD")

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError, ProgrammingError
 
 from ledger.core.errors import BadInput, Unavailable
 
@@ -28,6 +28,10 @@ class Database:
         self.name = address.set(query={}).render_as_string(hide_password=True)
         self.embedded = address.get_backend_name() == "sqlite"
         if self.embedded:
+            if address.database in (None, "", ":memory:") or not Path(address.database).parent.is_dir():
+                raise BadInput(
+                    f"{self.name} names no file in a folder that exists; write sqlite:////path/ledger.db"
+                )
             self._engine = create_engine(address, connect_args={"timeout": _LOCK_WAIT_S})
             event.listen(self._engine, "connect", _configure_sqlite)
             with FileLock(f"{address.database}.lock"):  # SQLite does not wait to enter WAL mode.
@@ -35,6 +39,13 @@ class Database:
         elif address.get_backend_name() in ("postgresql", "postgres"):
             address = address.set(drivername="postgresql+psycopg")
             self._engine = create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+            try:
+                with self._available():
+                    self._engine.connect().close()
+            except ProgrammingError:  # Its message may quote a password.
+                raise BadInput(
+                    f"the URL of {self.name} has an option that PostgreSQL does not take"
+                ) from None
             self._migrate()
         else:
             raise BadInput(f"{self.name} is neither a SQLite nor a PostgreSQL database")

@@ -11,11 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ledger.core.errors import BadInput
+
 STREAM_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@=-]{0,199}")
 _FILE_NAME = re.compile(r"([0-9]{19})-([0-9]{16})\.spool")
 
 
-class SpoolBusy(Exception):
+class SpoolBusy(BadInput):
     """Another reader holds the folder, or another writer the stream."""
 
 

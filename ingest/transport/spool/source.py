@@ -11,6 +11,7 @@ from ingest.transport.record import POLL_BYTES, POLL_RECORDS, Claim, Delivery, R
 from ingest.transport.spool import folder as layout
 from ingest.transport.spool import frames
 from ingest.transport.spool.folder import SpoolBusy, SpoolFile
+from ledger.core.errors import BadInput
 
 PREFIX = "spool:"
 LOG = "local"
@@ -29,8 +30,11 @@ class SpoolSource:
     """A Source, and the folder's only reader. Raises SpoolBusy if the folder has another."""
 
     def __init__(self, folder: Path, claim: Claim) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._lock = layout.try_lock(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._lock = layout.try_lock(folder)
+        except OSError as error:
+            raise BadInput(f"cannot use {folder} as the spool: {error.strerror}") from None
         if self._lock is None:
             raise SpoolBusy(f"another process is reading the spool {folder}")
         self._folder = folder

@@ -45,3 +45,14 @@ def test_what_a_full_spool_drops_shows_as_a_gap_and_a_counted_loss(ledger):
     assert [(each.count, each.reason) for each in events if isinstance(each, Loss)] == [(1, "spool full")]
     assert [(gap.first, gap.last) for gap in ledger.boot(emitter.boot).missing] == [(1, 1)]
     assert not any(isinstance(each, Hit) for each in events)
+
+
+def test_a_loss_that_found_no_room_is_reported_before_the_stop(ledger, monkeypatch):
+    emitter = Emitter(ledger.home.engine_keys("dubai"), ledger.home.spool)
+    with monkeypatch.context() as full:
+        full.setattr("ingest.transport.spool.SpoolWriter.append", lambda *_: False)
+        emitter.emit(hit())
+        emitter.flush()
+    emitter.close(T0)
+    drain_spool(ledger, ledger.home.spool)
+    assert [each.event for each in entries(ledger)[1:]] == [Loss(T0, T0, 1, "spool full"), EngineStop(T0)]

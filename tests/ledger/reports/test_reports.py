@@ -45,7 +45,7 @@ def test_unknown_cached_counts_stay_out_of_the_hit_rate_and_excess_is_capped(led
     send(ledger, [start(), hit("a", cached=40), hit("b", cached=None), hit("c", cached=150), STOP])
     answer = to_json(ask(ledger, summary))
     assert (answer["requests"], answer["cached_tokens"], answer["hit_rate"]) == (3, 140, 0.7)
-    assert (answer["count_mismatch_requests"], answer["cost"], answer["unpriced_tokens"]) == (1, None, 300)
+    assert (answer["count_mismatch_requests"], answer["cost"], answer["unpriced_tokens"]) == (1, "0.00", 300)
     assert answer["coverage"]["complete"]
 
 

@@ -1,6 +1,5 @@
 """Spool to a durable SQLite ledger, beside `eventsourcing`; then bytes on disk and the consumer's memory."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -21,10 +20,20 @@ from ledger.ledger import Ledger
 
 ROUNDS = 20
 BATCHES_PER_ROUND = 10
+TRICKLES = 48
+EVENTS_PER_TRICKLE = 20
+
+# A process inherits its parent's peak, so a small one stands between this and the consumer.
+_PRINT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
 
 
 def run(scratch: Path) -> None:
     _speed(scratch)
+    _trickle(scratch)
     for count in (500_000, 2_000_000):
         home = new_home(scratch / f"memory-{count}")
         workload.fill_spool(home, count)
@@ -45,11 +54,8 @@ def consume_in_a_process(home: Home) -> tuple[float, int]:
     """Seconds taken and peak resident bytes, projections included."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "cacheledger", "consume", "--once", "--home", str(home.folder)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError("the consumer failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024
+    peak_bytes = int(subprocess.check_output([sys.executable, "-c", _PRINT_PEAK, *command]))
+    return time.perf_counter() - started, peak_bytes
 
 
 def disk_bytes(home: Home) -> int:
@@ -81,5 +87,22 @@ def _speed(scratch: Path) -> None:
         f"spool to ledger: {count / total['ledger']:,.0f} events/s, {total['peer'] / total['ledger']:.1f}x "
         f"(rounds: {ratios[0]:.1f}x to {ratios[-1]:.1f}x, median {statistics.median(ratios):.1f}x)"
     )
+    print(f"projections alone: {count / total['projections']:,.0f} events/s")
     both = total["ledger"] + total["projections"]
     print(f"with Parquet projections too: {count / both:,.0f} events/s, {total['peer'] / both:.1f}x")
+
+
+def _trickle(scratch: Path) -> None:
+    """Light traffic, where the cost of a catch-up is nearly all fixed."""
+    home = new_home(scratch / "trickle")
+    emitter = Emitter(home.engine_keys(workload.ENGINE), home.spool)
+    events, seconds = workload.generate(TRICKLES * EVENTS_PER_TRICKLE, emitter.boot), []
+    with Ledger(home) as ledger, Consumer(ledger, partial(SpoolSource, home.spool)) as consumer:
+        for _ in range(TRICKLES):
+            for event in islice(events, EVENTS_PER_TRICKLE):
+                emitter.emit(event)
+            emitter.flush()
+            consumer.drain()
+            seconds.append(timed(partial(projections.catch_up, ledger)))
+        assert consumer.counts["events"] == TRICKLES * EVENTS_PER_TRICKLE
+    print(f"projecting {EVENTS_PER_TRICKLE} new events: median {statistics.median(seconds) * 1e3:.0f} ms")

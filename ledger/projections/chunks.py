@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import msgspec
 from sqlalchemy import Connection
 
 from ledger.core.errors import CheckFailed
@@ -45,7 +46,10 @@ def load(
                 leaves = lines.split(b"\n")
                 if len(leaves) != bundle.entries:
                     raise _damaged(bundle.log, bundle.first)
-                unsealer.add(bundle.log, bundle.first, leaves)
+                try:
+                    unsealer.add(bundle.log, bundle.first, leaves)
+                except msgspec.DecodeError:
+                    raise _damaged(bundle.log, bundle.first) from None
                 file.writelines((lines, b"\n"))
                 positions[bundle.log] = Position(bundle.first + bundle.entries, bundle.root)
                 longest = max(longest, len(lines))

@@ -1,8 +1,9 @@
 """Append-only logs. A row holds a bundle: up to 2,048 leaves, one a line, compressed together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import zstandard
@@ -61,20 +62,20 @@ def lock_all(connection: Connection) -> list[str]:
     return list(connection.scalars(select(tables.logs.c.name).order_by(tables.logs.c.name).with_for_update()))
 
 
-def append(connection: Connection, log: str, tree: Tree, leaves: Sequence[bytes]) -> Tree:
-    """Adds leaves to the log whose tree `lock` gave."""
-    if not leaves:
-        return tree
-    chunks = [leaves[start : start + BUNDLE_ENTRIES] for start in range(0, len(leaves), BUNDLE_ENTRIES)]
-    bundles, nodes = [], []
+def append(connection: Connection, log: str, tree: Tree, leaves: Iterable[bytes]) -> Tree:
+    """Adds leaves to the log whose tree `lock` gave, taking a bundle's worth at a time."""
+    rest, compress = iter(leaves), zstandard.ZstdCompressor(level=1).compress
+    rows, packed, nodes = [], [], []
     with ThreadPoolExecutor(1) as helper:  # Compression lets go of the GIL, so it overlaps the hashing.
-        packed = helper.submit(_compress, [b"\n".join(chunk) for chunk in chunks])
-        for chunk in chunks:
+        while chunk := list(islice(rest, BUNDLE_ENTRIES)):
+            packed.append(helper.submit(compress, b"\n".join(chunk)))
             first = tree.size
             tree, completed = tree.extend(leaf_hashes(chunk))
-            bundles.append({"log": log, "first": first, "count": len(chunk), "root": tree.root})
+            rows.append({"log": log, "first": first, "count": len(chunk), "root": tree.root})
             nodes += [{"log": log, **node._asdict()} for node in completed]
-    bundles = [{**row, "data": data} for row, data in zip(bundles, packed.result(), strict=True)]
+    if not rows:
+        return tree
+    bundles = [{**row, "data": data.result()} for row, data in zip(rows, packed, strict=True)]
     connection.execute(insert(tables.bundles), bundles)
     if nodes:
         connection.execute(insert(tables.nodes), nodes)
@@ -128,10 +129,6 @@ def node_reader(connection: Connection, log: str) -> NodeReader:
         return found
 
     return read
-
-
-def _compress(texts: Sequence[bytes]) -> list[bytes]:
-    return list(map(zstandard.ZstdCompressor(level=1).compress, texts))
 
 
 def _tree(size: int, edge: bytes) -> Tree:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -65,7 +65,7 @@ class Writer:
     ) -> Counter[str]:
         """Durable on return. Counts `events`, `findings`, `repeats`, `conflicts` and `set_aside`.
 
-        The batches are changed in place: after a failure, read them again from their records.
+        The batches are used up: after a failure, read them again from their records.
         """
         try:
             with self._database.writing() as connection:
@@ -77,7 +77,7 @@ class Writer:
                 )
                 for reject in (each for each in read if isinstance(each, Reject)):
                     entries += _set_aside(connection, log, reject, received, counts)
-                logs.append(connection, log, tree, list(map(_encode, entries)))
+                logs.append(connection, log, tree, _as_leaves(entries))
         except BaseException:
             self._concealer.forget()
             raise
@@ -114,6 +114,7 @@ class Writer:
                 )
                 entries += folded
                 events += batch.events
+                batch.events.clear()
                 digests[identity] = arrival.digest
             elif arrival.digest == (digests.get(identity) or boots.digest(connection, *identity)):
                 counts["repeats"] += 1
@@ -124,6 +125,13 @@ class Writer:
         counts["events"] = len(events)
         counts["findings"] = sum([len(entry.verdict.findings) for entry in entries if entry.verdict])
         return entries
+
+
+def _as_leaves(entries: list[Entry]) -> Iterator[bytes]:
+    """Empties the list, so that each entry is freed while it is still in the processor's cache."""
+    entries.reverse()
+    while entries:
+        yield _encode(entries.pop())
 
 
 def _conflict(

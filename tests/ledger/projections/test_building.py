@@ -1,17 +1,23 @@
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
+from sqlalchemy import make_url
 
+from ledger.core.batches import Batch
+from ledger.core.errors import CheckFailed
 from ledger.core.events import Private
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.projections import building, catch_up, rebuild
+from ledger.projections import building, catch_up, chunks, rebuild
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import Reader
-from ledger.store import vault
+from ledger.store import logs, vault
+from ledger.store.writer import Arrival, Writer
 from tests.support.events import T0, hit, send, start
 
 
@@ -103,3 +109,71 @@ def test_a_reader_works_while_another_process_writes(ledger, pytestconfig):
     assert writer.returncode == 0
     assert counts == sorted(counts)
     assert len(requests(ledger)) == 11
+
+
+def fold_into(ledger, log, number, events):
+    """As a Kafka consumer does: each partition has a log of its own."""
+    boot = f"{number:016x}"
+    known = ledger.boot(boot)
+    batch = Batch("dubai", number, boot, known.next_sequence if known else 0, events)
+    Writer(ledger.database).write(log, [Arrival(batch, "digest", bytes)], {}, T0)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, chunks.CHUNK_BYTES])
+def test_each_row_names_its_own_log_and_entry(each_ledger, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
+    each_ledger.sign()
+    expected = []
+    for turn in range(2):
+        for number, log in enumerate(["p0", "p1", "it's"]):
+            for repeat in range(2):
+                first = (2 * turn + repeat) * (number + 1)
+                places = [(log, entry, f"{log}/{entry}") for entry in range(first, first + number + 1)]
+                hits = [hit(name, person=name, private=Private(f"id {name}")) for *_, name in places]
+                fold_into(each_ledger, log, number, hits)
+                expected += places
+        catch_up(each_ledger)
+    with Reader(each_ledger) as reader:
+        rows = reader.rows(
+            "SELECT log, entry, hits.request, request_id FROM hits FULL JOIN private USING (log, entry)"
+        )
+    assert sorted(tuple(row.values()) for row in rows) == [
+        (*place, f"id {place[2]}") for place in sorted(expected)
+    ]
+
+
+@pytest.mark.parametrize("since", [[], ["other"], ["other", "more"]])
+def test_a_restored_log_loses_the_rows_that_it_no_longer_holds(ledger, since):
+    with closing(sqlite3.connect(make_url(ledger.home.database).database)) as live:
+        with closing(sqlite3.connect(":memory:")) as backup:
+            live.backup(backup)
+            send(ledger, [hit("lost")])
+            assert requests(ledger) == ["r1", "lost"]
+            backup.backup(live)
+    for name in since:
+        send(ledger, [hit(name)])
+    assert requests(ledger) == ["r1", *since]
+
+
+def test_awkward_outside_ids_come_back_as_they_were_sent(ledger):
+    awkward = 'a\n"sealed"\\ \u2028 \'é\x00'
+    send(ledger, [hit("r2", model='"sealed"'), hit("r3", private=Private(awkward, versions=(None, "v")))])
+    with Reader(ledger) as reader:
+        assert reader.rows("SELECT request, request_id, fingerprints, versions FROM private") == [
+            {"request": "r3", "request_id": awkward, "fingerprints": [], "versions": [None, "v"]}
+        ]
+
+
+def test_an_entry_that_is_not_json_stops_the_projections_with_advice(ledger):
+    with ledger.database.writing() as connection:
+        logs.append(connection, "local", logs.lock(connection, "local"), [b'{"event":{"sealed"'])
+    with pytest.raises(CheckFailed, match="cacheledger verify"):
+        catch_up(ledger)
+    assert not list(ledger.home.projections.glob("*.jsonl"))
+
+
+def test_projecting_loads_neither_pandas_nor_arrow(ledger, pytestconfig):
+    """They would add to every consumer's memory."""
+    script = WRITER.replace("range(10)", "range(1)") + "print({'pandas', 'pyarrow'} & set(sys.modules))"
+    command = [sys.executable, "-c", script, ledger.home.folder]
+    assert subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True) == "set()\n"

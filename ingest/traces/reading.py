@@ -57,6 +57,10 @@ def json_lines(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
                 place = f"{path}, line {number}"
                 if len(line) > MAX_LINE_BYTES:
                     raise BadInput(f"{place}: it is longer than the limit of {MAX_LINE_BYTES} bytes")
+                if line.lstrip().startswith(("[", "#", "//", "`")):
+                    raise BadInput(
+                        f"{place}: each line should be one JSON object, not a list, comment or fence"
+                    )
                 if line.strip():
                     yield place, decode(decoder, line, place)
     except OSError as error:

@@ -1,11 +1,13 @@
 """The admin log: policies, rates, controls, cases and closes, one act an entry."""
 
+from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, func, insert, select
 
 from ledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, Act, ActT, AdminEntry, PolicyApplied
+from ledger.core.errors import CheckFailed
 from ledger.core.policy.model import PolicyHistory, PolicyVersion
 from ledger.core.policy.parsing import parse_policy
 from ledger.store import logs, tables
@@ -46,6 +48,20 @@ def read(connection: Connection, kind: type[ActT], start: int = 0) -> list[Recor
         entry = msgspec.json.decode(bundle.lines(), type=shape[kind])
         found.append(Recorded(bundle.first, entry.received, entry.author, entry.event))
     return found
+
+
+def indexed_by_log(connection: Connection) -> Iterator[tuple[str, int]]:
+    """The index's rows, as the admin log itself gives them: each act's kind and entry."""
+    for bundle in logs.bundles(connection, ADMIN_LOG):
+        yield msgspec.json.decode(bundle.lines())["event"]["kind"], bundle.first
+
+
+def check_index(connection: Connection) -> None:
+    """The index is outside the tree, and an act that it lacks, such as a policy, is never applied."""
+    stored = {(kind, entry) for kind, entry in connection.execute(select(tables.acts))}
+    if wrong := stored.symmetric_difference(indexed_by_log(connection)):
+        first = min(entry for _, entry in wrong)
+        raise CheckFailed(f"its index is wrong about entry {first}; `cacheledger rebuild` derives it again")
 
 
 def count(connection: Connection, kind: type[Act]) -> int:

@@ -12,7 +12,7 @@ from ledger.core.batches import Batch
 from ledger.core.boots import Boot, advance
 from ledger.core.entries import ADMIN_LOG, Entry
 from ledger.core.events import Event
-from ledger.store import boots, logs, tables
+from ledger.store import acts, boots, logs, tables
 
 _decoder = msgspec.json.Decoder(Entry)
 
@@ -22,9 +22,8 @@ def rebuild_state(connection: Connection) -> None:
     names = logs.lock_all(connection)
     for table in (tables.boots, tables.batches, tables.acts):
         connection.execute(delete(table))
-    for bundle in logs.bundles(connection, ADMIN_LOG):
-        kind = msgspec.json.decode(bundle.lines())["event"]["kind"]
-        connection.execute(insert(tables.acts).values(kind=kind, entry=bundle.first))
+    for kind, entry in acts.indexed_by_log(connection):
+        connection.execute(insert(tables.acts).values(kind=kind, entry=entry))
     states: dict[str, Boot] = {}
     in_logs = (_batches(connection, log) for log in names if log != ADMIN_LOG)
     for first, batch, digest in merge(*in_logs, key=lambda each: each[0].received):

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select, tuple_, union
 
+from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import CheckFailed
 from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint
 from ledger.core.proofs.tree import Node, Tree, leaf_hashes
-from ledger.store import checkpoints, logs, tables
+from ledger.store import acts, checkpoints, logs, tables
 
 _NOTES_PER_READ = 1000
 
@@ -45,6 +46,8 @@ def verify_logs(
                 raise CheckFailed(
                     f"it holds {walk.tree.size} entries that do not match its head of {head.size}"
                 )
+            if log == ADMIN_LOG:
+                acts.check_index(connection)
             problem = None
         except CheckFailed as error:
             problem = str(error).removeprefix(f"log {log}: ")

@@ -5,13 +5,14 @@ import threading
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import delete
 
 from cacheledger.commands.options import read_text
 from ingest.transport.spool import SpoolSource
 from ledger.core.errors import BadInput
 from ledger.core.keys import Key
 from ledger.core.proofs.notes import Verifier
-from ledger.store import checkpoints
+from ledger.store import checkpoints, tables
 from tests.support.command import answer, run
 from tests.support.events import POLICY, send, start
 
@@ -66,3 +67,20 @@ def test_an_auditors_key_does_not_pass_a_ledger_that_nothing_signed(ledger, monk
 def test_a_kept_checkpoint_that_does_not_open_is_named(home, tmp_path):
     (kept := tmp_path / "march.checkpoint").write_text(POLICY)
     assert "march.checkpoint: " in run(home, "verify", "--checkpoint", kept, status=1).stderr
+
+
+def test_a_policy_hidden_from_the_index_fails_verification_until_a_rebuild(ledger):
+    ledger.apply_policy(POLICY, "policy.toml", "test")
+    with ledger.database.writing() as connection:
+        connection.execute(delete(tables.acts).where(tables.acts.c.kind == "policy"))
+    assert "its index is wrong about entry 0" in run(ledger.home, "verify", status=1).stderr
+    run(ledger.home, "rebuild")
+    assert answer(ledger.home, "verify")["verified"] is True
+    assert answer(ledger.home, "policy", "show")["version"] == 1
+
+
+@pytest.mark.parametrize("first_line", ["```json", "# July", "[{}]"])
+def test_a_trace_that_is_not_json_lines_is_told_what_a_line_should_be(home, tmp_path, first_line):
+    (trace := tmp_path / "trace.jsonl").write_text(first_line)
+    refused = run(home, "replay", trace, "--format", "mooncake", status=2)
+    assert "line 1: each line should be one JSON object" in refused.stderr

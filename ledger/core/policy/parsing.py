@@ -1,5 +1,6 @@
 """Reads a policy from TOML. Every refusal names the file, the place and the cause."""
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Collection
@@ -26,11 +27,19 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
         effective = _effective(document.pop("effective", None))
         policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
         _check_references(policy)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError, BadInput) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{source}: {error}{_line_of(error, text)}") from None
+    except (msgspec.ValidationError, BadInput) as error:
         raise BadInput(f"{source}: {error}") from None
     except RecursionError:
         raise BadInput(f"{source}: its values are nested too deeply") from None
     return policy, effective
+
+
+def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Quotes the line, spelling out what cannot be seen, such as a pasted no-break space."""
+    at = re.search(r"at line ([0-9]+), column [0-9]+\)\Z", str(error))
+    return ": " + repr(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
 
 
 def _effective(value: object) -> int:

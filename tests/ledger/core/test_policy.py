@@ -58,3 +58,8 @@ def test_the_newest_version_whose_time_has_come_is_in_force():
 
 def test_a_policy_may_begin_at_a_local_time():
     assert parse_policy("effective = 2026-08-01T00:00:00+09:00")[1] == parse_instant("2026-07-31T15:00:00Z")
+
+
+def test_a_line_that_is_not_toml_is_quoted_with_what_cannot_be_seen():
+    with pytest.raises(BadInput, match=r"line 2.*'preset =\\xa0\"strict\"'"):
+        parse_policy('effective = 2026-01-01\npreset =\xa0"strict"\n')

@@ -4,9 +4,18 @@ import logging
 import traceback
 from collections import Counter
 from pathlib import Path
+from typing import NoReturn
 
 log = logging.getLogger("cacheledger")
 _seen: Counter[str] = Counter()
+
+
+class Refusal(ValueError):
+    """The one error that we raise into SGLang, which takes a ValueError for a bad request."""
+
+    def __init__(self, status_code: int, message: str) -> None:
+        super().__init__(message)
+        self.status_code = status_code
 
 
 def report(doing: str, error: BaseException) -> None:
@@ -27,3 +36,9 @@ def shout(*problems: str) -> None:
     """Make start-up problems hard to miss in SGLang's long log."""
     rule = "!" * 78
     log.error("\n".join(["", rule, *(f"cacheledger: {problem}" for problem in problems), rule]))
+
+
+def refuse_to_start(*problems: str) -> NoReturn:
+    """SGLang logs an Exception from a plugin and serves on. An operator who asked for a ledger must know."""
+    shout(*problems)
+    raise SystemExit(2)

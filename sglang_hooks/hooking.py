@@ -1,10 +1,10 @@
-"""Puts hooks into SGLang's registry so that none can raise into it, and finds those that did not take."""
+"""Puts hooks into SGLang's registry so that no fault raises into it, and finds those that did not take."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sglang_hooks.faults import report
+from sglang_hooks.faults import Refusal, report
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +18,12 @@ class Hook:
     overrides: Callable[[], dict[str, Any]] | None = None
     """Gives keyword arguments to put in place of the caller's."""
     on_fault: Callable[[], object] | None = None
+    around: Callable[..., object] | None = None
+    """Stands in for the call, and gets the original first. It is unguarded, for hooks that fail closed."""
 
     def __call__(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self.around:
+            return self.around(original, *args, **kwargs)
         if self.before:
             self._guarded(self.before, args, kwargs)
         if self.overrides:
@@ -34,6 +38,8 @@ class Hook:
     def _guarded(self, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return step(*args, **kwargs)
+        except Refusal:
+            raise
         except Exception as error:
             report(f"the hook on {self.target}", error)
             if self.on_fault:

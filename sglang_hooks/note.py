@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ledger.core.events import Decision
 from ledger.core.policy.labelling import Labelled
 
 NOTE_PARAM = "cacheledger.note"
@@ -15,7 +16,10 @@ ID_PARAM = "cacheledger.id"
 """The id that the caller sees. With n > 1, only the samples know it."""
 SAMPLE_PARAM = "cacheledger.sample"
 """With n > 1: 0 for SGLang's hidden warm-up, whose look-up is the request's, then 1 to n."""
-PARAMS = (NOTE_PARAM, ID_PARAM, SAMPLE_PARAM)
+FORKS_PARAM = "cacheledger.forks"
+"""The note's forks as one flat list: position, salt, position, salt."""
+STORE_UNTIL_PARAM = "cacheledger.store_until"
+PARAMS = (NOTE_PARAM, ID_PARAM, SAMPLE_PARAM, FORKS_PARAM, STORE_UNTIL_PARAM)
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
@@ -34,3 +38,11 @@ class Note(Struct, frozen=True, omit_defaults=True):
     """With n > 1, what the warm-up and the samples have in common."""
     internal: bool = False
     """The server's own warm-up or health check."""
+    decision: Decision | None = None
+    """In enforce mode, as are the fields below. The tracker gives it its request's handle."""
+    forks: tuple[tuple[int, int], ...] = ()
+    """Each position at which the cache key forks, the output's included, and its salt."""
+    expires_at: tuple[int | None, ...] = ()
+    """For each segment, then the output."""
+    store_until: int | None = None
+    """The position from which nothing is reused or stored."""

@@ -24,6 +24,7 @@ class Settings:
     trusted_gateway: bool
     release: str | None
     route: str | None
+    home: Home
 
 
 def read_settings(*, check_policy: bool = True) -> Settings:
@@ -33,8 +34,8 @@ def read_settings(*, check_policy: bool = True) -> Settings:
     keys = read_engine_keys(Path(key_file).expanduser()) if key_file else home.engine_keys(name)
     if name and name != keys.engine:
         raise BadInput(f"CACHELEDGER_ENGINE is {name!r}, but {key_file} holds the keys of {keys.engine!r}")
-    if (mode := _variable("MODE").lower() or "observe") != "observe":
-        raise BadInput(f"CACHELEDGER_MODE is {mode!r}; it can only be observe")
+    if (mode := _variable("MODE").lower() or "observe") not in ("observe", "enforce"):
+        raise BadInput(f"CACHELEDGER_MODE is {mode!r}; write observe or enforce")
     if (gateway := _variable("TRUSTED_GATEWAY").lower()) not in _YES + _NO:
         raise BadInput(f"CACHELEDGER_TRUSTED_GATEWAY is {gateway!r}; write 1 or 0")
     for variable in ("ENGINE", "RELEASE", "ROUTE"):
@@ -45,17 +46,18 @@ def read_settings(*, check_policy: bool = True) -> Settings:
 
         client_settings(KafkaUrl.parse(home.kafka_url))
     policy_file = Path(_variable("POLICY") or home.folder / "policy.toml").expanduser().absolute()
-    if check_policy and (_variable("POLICY") or policy_file.exists()):
+    if check_policy and mode == "observe" and (_variable("POLICY") or policy_file.exists()):
         read_policy(policy_file)
     return Settings(
         keys,
         home.spool,
         home.kafka_url,
         policy_file,
-        "observe",
+        "enforce" if mode == "enforce" else "observe",
         gateway in _YES,
         _variable("RELEASE") or None,
         _variable("ROUTE") or None,
+        home,
     )
 
 

@@ -217,6 +217,7 @@ class Store(BaseEvent, tag="store"):
     tokens: Count
     labels: Labels
     tier: Tier = "device"
+    writer_entity: Name | None = None
 
 
 class Eviction(BaseEvent, tag="eviction"):
@@ -241,6 +242,8 @@ Restriction = Literal[
     "fault",
     "missing_id",
     "scope_none",
+    "no_lifetime",
+    "other_owner",
     "secret",
     "credential",
     "residency",
@@ -263,6 +266,23 @@ class Restricted(Part, frozen=True):
     sensitivity: Sensitivity | None = None
 
 
+class Fork(Part, frozen=True):
+    """The cache key forks at the start of this segment."""
+
+    segment: Count
+    expires_at: Instant | None = None
+    purge: Count | None = None
+    """The newest purge that put older state of this segment out of reach."""
+
+
+class Unstored(Part, frozen=True):
+    """Prompt tokens that reached the engine, and of which no store will tell."""
+
+    owner: Name | None
+    sensitivity: Sensitivity
+    tokens: Count = 0
+
+
 class Decision(BaseEvent, tag="decision"):
     """What an enforcing engine decided for a request, once. A refused request has this and no hit."""
 
@@ -271,9 +291,10 @@ class Decision(BaseEvent, tag="decision"):
     outcome: Literal["cached", "partly_cached", "uncached", "refused"]
     policy_version: Count = 0
     controls_version: Count | None = None
-    forks: Annotated[tuple[Count, ...], Meta(max_length=MAX_SEGMENTS + 2)] = ()
-    """The segments at which the cache key forks."""
+    forks: Annotated[tuple[Fork, ...], Meta(max_length=MAX_SEGMENTS + 1)] = ()
     restrictions: Annotated[tuple[Restricted, ...], Meta(max_length=64)] = ()
+    """The first of each cause, in the prompt's order."""
+    unstored: Annotated[tuple[Unstored, ...], Meta(max_length=MAX_SEGMENTS + 1)] = ()
 
 
 class Acknowledgement(BaseEvent, tag="acknowledgement"):

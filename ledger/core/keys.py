@@ -21,7 +21,7 @@ class Key(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"Key({self.name!r})"
 
-    def digest(self, *parts: str | int | bytes | None, size: int = 16) -> bytes:
+    def digest(self, *parts: object, size: int = 16) -> bytes:
         """A keyed hash in which ("ab", "c") and ("a", "bc") differ."""
         return blake2b(msgspec.msgpack.encode(parts), key=self.secret, digest_size=size).digest()
 

@@ -36,6 +36,7 @@ class Enforcement(Table, frozen=True, kw_only=True):
     """What an engine in enforce mode does where the rest of the policy leaves a choice."""
 
     residency: Literal["refuse", "uncached"] = "refuse"
+    unlabelled: Literal["refuse", "uncached"] = "uncached"
     stale_after_s: Annotated[int, Meta(ge=10, le=86_400)] = 60
     detect_credentials: bool = True
     safety_version: Name | None = None

@@ -1,0 +1,1 @@
+"""What an enforcing engine does with a request. Start at `deciding.decide`."""

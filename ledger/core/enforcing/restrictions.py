@@ -1,0 +1,62 @@
+"""The reasons why a segment may be neither reused nor stored."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from ledger.core.enforcing.ruling import EngineFacts
+from ledger.core.enforcing.targets import InForce
+from ledger.core.events import Labels, Restricted, Restriction
+from ledger.core.policy.model import Policy, permission_for
+from ledger.core.scopes import Identity, Sensitivity, ids_of
+
+
+def restrict(
+    policy: Policy,
+    controls: InForce | None,
+    engine: EngineFacts,
+    identity: Identity,
+    segment: int,
+    labels: Labels,
+    day: date,
+) -> Iterator[Restricted]:
+    """All that this segment's own labels and the switches hold against it."""
+    if identity.entity is None:
+        return
+    switch = controls and controls.switch(labels, identity, engine.name, engine.model)
+    if switch:
+        yield Restricted(segment, switch.cause, switch.id)
+    for cause in _causes(policy, engine, identity, labels, day):
+        yield Restricted(segment, cause, owner=labels.owner, sensitivity=labels.sensitivity)
+
+
+def _causes(
+    policy: Policy, engine: EngineFacts, identity: Identity, labels: Labels, day: date
+) -> Iterator[Restriction]:
+    owner, sensitivity = labels.owner, labels.sensitivity
+    if not _may_go(policy, owner, policy.engine_place(engine.name), sensitivity, day):
+        yield "residency"
+    if sensitivity == "secret":
+        yield "secret"
+    elif labels.scope == "none":
+        yield "scope_none"
+    elif any(getattr(identity, name) is None for name in ids_of(labels.scope)):
+        # No other id can stand in: sharing a conversation does not show that the user is the same.
+        yield "missing_id"
+    if labels.ttl_s == 0:
+        yield "no_lifetime"
+    rule = policy.sensitivities.get(sensitivity)
+    if rule and any(tier not in rule.tiers for tier in engine.tiers):
+        yield "tier"
+    if owner and identity.entity and owner != identity.entity and not labels.public:
+        shared = permission_for(policy.sharing, owner, identity.entity, sensitivity, day)
+        if not shared or not _may_go(policy, owner, policy.entity_place(identity.entity), sensitivity, day):
+            yield "other_owner"
+
+
+def _may_go(policy: Policy, owner: str | None, place: str | None, level: Sensitivity, day: date) -> bool:
+    if level == "public":
+        return True
+    home = policy.entity_place(owner)
+    if home is None or place is None:
+        return False
+    return home == place or permission_for(policy.transfers, home, place, level, day) is not None

@@ -1,0 +1,139 @@
+"""Which segments a switch stops, and which a purge covers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
+
+from ledger.core.controls import Controls, Purge, Switch, Target
+from ledger.core.events import Labels
+from ledger.core.policy.labelling import Labelled
+from ledger.core.scopes import Identity, ids_of
+
+SUPPLIED = frozenset({"template", "system", "tools", "document"})
+"""The types that an application supplies. The others arise in a conversation."""
+
+Control = TypeVar("Control", Switch, Purge)
+
+
+def matches(target: Target, labels: Labels, identity: Identity, engine: str, model: str) -> bool:
+    """Whether a segment of a request with this identity has all the target's values."""
+    return (
+        _on(target, engine, model)
+        and target.type in (None, labels.type)
+        and target.entity in (None, labels.owner, identity.entity)
+        and target.project in (None, identity.project)
+        and (not target.documents or labels.document in target.documents)
+        and (not target.conversations or identity.conversation in target.conversations)
+        and (not target.people or _about(target, labels) or _said_by(target, labels))
+    )
+
+
+def covers(purge: Purge, labels: Labels, identity: Identity, engine: str, model: str) -> bool:
+    """Whether a purge evicts a segment that a request with this identity stored.
+
+    What is public belongs to no entity, project or conversation, and a shared system prompt or
+    document does not belong to the conversation that happened to carry it first.
+    """
+    target = purge.target
+    if purge.flush:
+        return _on(target, engine, model)
+    return not _exempt(target, labels) and matches(target, labels, identity, engine, model)
+
+
+def first_covered(purge: Purge, labelled: Labelled, engine: str, model: str) -> int | None:
+    """The segment from which a request's state must go, since all after it depends on it."""
+    for index, labels in enumerate((*labelled.segments, labelled.output)):
+        if covers(purge, labels, labelled.identity, engine, model):
+            return index
+    return None
+
+
+def _may_cover(purge: Purge, labels: Labels, identity: Identity, engine: str, model: str) -> bool:
+    """Whether it covers this segment as stored by anyone who has the same fork.
+
+    An id that the scope does not hold could have been anyone's, and so could the type.
+    """
+    target, ids, conversation = purge.target, ids_of(labels.scope), identity.conversation
+    if purge.flush:
+        return _on(target, engine, model)
+    said = target.people and (labels.person in target.people if "user" in ids else _spoken(labels))
+    return bool(
+        _on(target, engine, model)
+        and not _exempt(target, labels)
+        and (labels.public or target.entity in (None, labels.owner, identity.entity))
+        and ("project" not in ids or target.project in (None, identity.project))
+        and (not target.documents or labels.document in target.documents)
+        and (not target.people or _about(target, labels) or said)
+        and ("conversation" not in ids or conversation in (target.conversations or [conversation]))
+    )
+
+
+def _on(target: Target, engine: str, model: str) -> bool:
+    return target.engine in (None, engine) and target.model in (None, model)
+
+
+def _about(target: Target, labels: Labels) -> bool:
+    return any(subject in target.people for subject in labels.subjects)
+
+
+def _said_by(target: Target, labels: Labels) -> bool:
+    return labels.person in target.people and ("user" in ids_of(labels.scope) or _spoken(labels))
+
+
+def _spoken(labels: Labels) -> bool:
+    return not labels.public and labels.type not in SUPPLIED
+
+
+def _exempt(target: Target, labels: Labels) -> bool:
+    if target.documents or target.people:
+        return False
+    if target.conversations:
+        return not _spoken(labels) and not ids_of(labels.scope) & {"user", "conversation"}
+    return labels.public and bool(target.entity or target.project)
+
+
+class _Shelf(Generic[Control]):
+    """Controls filed by the document, person or conversation that they name, newest first."""
+
+    def __init__(self, controls: Iterable[Control]) -> None:
+        self._filed: dict[object, list[Control]] = defaultdict(list)
+        for control in sorted(controls, key=lambda each: -each.id):
+            target = control.target
+            names: tuple[object, ...] = target.documents or target.people or target.conversations
+            if not names or (isinstance(control, Purge) and control.flush):
+                names = (("entity", target.entity if isinstance(control, Switch) else None),)
+            elif not target.documents:
+                names += (("any", "user" if target.people else "conversation"),)
+            for name in names:
+                self._filed[name].append(control)
+
+    def lists(self, labels: Labels, identity: Identity, *more: object) -> Iterator[list[Control]]:
+        entities = {("entity", each) for each in (None, labels.owner, identity.entity)}
+        names = (labels.document, labels.person, identity.conversation, *labels.subjects, *entities, *more)
+        return (self._filed[name] for name in names if name in self._filed)
+
+
+class InForce:
+    """One version of the controls, filed so that a look-up passes over those that name others."""
+
+    def __init__(self, controls: Controls) -> None:
+        self.version = controls.version
+        self._switches = _Shelf(controls.switches)
+        self._purges = _Shelf(controls.purges)
+
+    def switch(self, labels: Labels, identity: Identity, engine: str, model: str) -> Switch | None:
+        for filed in self._switches.lists(labels, identity):
+            for switch in filed:
+                if matches(switch.target, labels, identity, engine, model):
+                    return switch
+        return None
+
+    def purge(self, labels: Labels, identity: Identity, engine: str, model: str) -> int | None:
+        """The newest purge that older state under this segment's fork could fall to."""
+        ids = ids_of(labels.scope)
+        unheld = {"user", "conversation"} - ids if _spoken(labels) or ids & {"user", "conversation"} else ()
+        newest = [
+            next((each.id for each in filed if _may_cover(each, labels, identity, engine, model)), None)
+            for filed in self._purges.lists(labels, identity, *(("any", name) for name in unheld))
+        ]
+        return max((each for each in newest if each is not None), default=None)

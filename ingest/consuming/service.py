@@ -4,9 +4,11 @@ import logging
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
 from functools import partial
 
 from ingest.consuming.consumer import Consumer
+from ingest.controls.publishing import Publisher, can_publish
 from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
 from ledger import projections
@@ -23,7 +25,11 @@ logger = logging.getLogger(__name__)
 
 def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = False) -> Counter[str]:
     """Returns once `stop` is set, with all that was read durable and signed."""
-    with Consumer(ledger, partial(_open_source, ledger.home)) as consumer:
+    with Consumer(ledger, partial(_open_source, ledger.home)) as consumer, ExitStack() as threads:
+        if not can_publish(ledger):
+            logger.warning("this host has no control key, so another consumer must publish the controls")
+        elif not until_idle:
+            threads.enter_context(Publisher(ledger))
         logger.info("consuming into %s", ledger.database.name)
         projected_at, outage = 0.0, ""
         while not stop.is_set():

@@ -18,6 +18,7 @@ from ledger.core.keys import Key
 
 MAX_CONTROLS = 5000
 """Of each kind, in force at once."""
+MAX_CONTROLS_BYTES = 16 * 1024 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
 
 

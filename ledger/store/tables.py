@@ -57,6 +57,16 @@ tombstones = Table(
     Column("digest", Text, primary_key=True),
     Column("erased_at", BigInteger, primary_key=True),
 )
+# The pseudonyms that engines match, for as long as a switch is off or a purge is open.
+switch_targets, purge_targets = (
+    Table(
+        name,
+        metadata,
+        Column("entry", BigInteger, primary_key=True, autoincrement=False),
+        Column("target", LargeBinary, nullable=False),
+    )
+    for name in ("switch_targets", "purge_targets")
+)
 set_aside = Table(
     "set_aside",
     metadata,

@@ -42,6 +42,13 @@ def by_handle(connection: Connection, handles: Collection[str]) -> list[Holder]:
     return _holders(connection, tables.vault.c.handle, handles)
 
 
+def link(connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str]:
+    """The handle of each pseudonym, which is made where there is none."""
+    rows = [_new_link(name, wanted[name]) for name in sorted(wanted)]
+    connection.execute(insert_new(connection, tables.vault), rows)
+    return {each.pseudonym: each.handle for each in by_pseudonym(connection, wanted)}
+
+
 def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
     """Destroys the links, and leaves tombstones so that events which come late or again make no new ones."""
     logs.lock_all(connection)  # No consumer is between looking for a tombstone and making a link.

@@ -54,6 +54,8 @@ def upgrade() -> None:
         Column("entity", Text),
         _value("key", LargeBinary),
     )
+    for name in ("switch_targets", "purge_targets"):
+        op.create_table(name, _key("entry", BigInteger), _value("target", LargeBinary))
     op.create_table("tombstones", _key("digest"), _key("erased_at", BigInteger))
     op.create_table(
         "set_aside",

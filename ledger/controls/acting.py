@@ -1,0 +1,129 @@
+"""Records switches, purges and re-validations. Whoever publishes then tells the engines."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, Table, delete, func, insert, select
+
+from ledger.clock import now_ms
+from ledger.controls import current
+from ledger.controls.model import (
+    PurgeClosed,
+    PurgeOrdered,
+    Reasoned,
+    Revalidated,
+    SwitchedOff,
+    SwitchedOn,
+    Trip,
+)
+from ledger.controls.targeting import aim_of
+from ledger.core.controls import MAX_CONTROLS, Target
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.errors import BadInput
+from ledger.core.sealing import NONCE_BYTES, seal, unseal
+from ledger.ledger import Ledger
+from ledger.store import acts, tables, vault
+
+MAX_REASON = 1000
+
+
+class Desk:
+    """One author's acts, in one transaction that holds the admin log. Get one from `acting`."""
+
+    def __init__(self, connection: Connection, author: str) -> None:
+        self.connection, self._author = connection, author
+
+    def switch_off(self, target: Target, reason: str, trip: Trip | None = None) -> int:
+        """The switch's id. An operator who repeats a switch that is still off gets the same id."""
+        if trip is None:
+            aimed = current.targets(self.connection)
+            for each in current.switches(self.connection):
+                if aimed[each.entry] == target and each.act.trip is None:
+                    return each.entry
+        act = SwitchedOff(aim=aim_of(self.connection, target), trip=trip)
+        return self._open(tables.switch_targets, "switches", act, target, reason)
+
+    def switch_on(self, switch: int, reason: str) -> int:
+        """The index of this act."""
+        off = next((each for each in current.switches(self.connection) if each.entry == switch), None)
+        if off is None:
+            raise BadInput(f"no switch {switch} is off; see `cacheledger switch list`")
+        return self._end(tables.switch_targets, switch, SwitchedOn(aim=off.act.aim, switch=switch), reason)
+
+    def purge(self, target: Target, reason: str, trip: Trip | None = None) -> int:
+        """The purge's id. It reaches engines even if the vault link is destroyed meanwhile."""
+        act = PurgeOrdered(aim=aim_of(self.connection, target), trip=trip)
+        return self._open(tables.purge_targets, "purges", act, target, reason)
+
+    def flush(self, engine: str | None, reason: str) -> int:
+        """A purge of one engine's whole cache, or of every engine's."""
+        target = Target(engine=engine)
+        act = PurgeOrdered(aim=aim_of(self.connection, target), flush=True)
+        return self._open(tables.purge_targets, "purges", act, target, reason)
+
+    def close_purge(self, purge: int, reason: str, *, abandoned: bool) -> int:
+        """Deletes the purge's pseudonyms, so that no engine can be told of it any more."""
+        ordered = next((each for each in current.purges(self.connection) if each.entry == purge), None)
+        if ordered is None:
+            raise BadInput(f"no purge {purge} is open; see `cacheledger purge list`")
+        act = PurgeClosed(aim=ordered.act.aim, purge=purge, abandoned=abandoned)
+        return self._end(tables.purge_targets, purge, act, reason)
+
+    def revalidate(self, target: Target, basis: Literal["revalidation", "consent"], reason: str) -> list[int]:
+        """Starts the count afresh, and ends the switches that a limit tripped. Gives each act's index."""
+        if bool(target.people) == bool(target.documents):
+            raise BadInput("name either a person or a document")
+        aim = aim_of(self.connection, target)
+        entries = [self._record(Revalidated(aim=aim, basis=basis), reason)]
+        for each in current.switches(self.connection):
+            if current.is_limit(each.act) and set(each.act.aim.holders) & set(aim.holders):
+                entries.append(self.switch_on(each.entry, reason))
+        return entries
+
+    def count(self, table: Table) -> int:
+        return self.connection.scalar(select(func.count()).select_from(table)) or 0
+
+    def _open(self, table: Table, name: str, act: Reasoned, target: Target, reason: str) -> int:
+        if self.count(table) >= MAX_CONTROLS:
+            raise BadInput(f"{MAX_CONTROLS:,} {name} are in force, which is the limit; end one first")
+        entry = self._record(act, reason)
+        self.connection.execute(insert(table).values(entry=entry, target=msgspec.json.encode(target)))
+        return entry
+
+    def _end(self, table: Table, control: int, act: Reasoned, reason: str) -> int:
+        self.connection.execute(delete(table).where(table.c.entry == control))
+        return self._record(act, reason)
+
+    def _record(self, act: Reasoned, reason: str) -> int:
+        if not 0 < len(reason := reason.strip()) <= MAX_REASON:
+            raise BadInput(f"give a reason, of up to {MAX_REASON:,} characters")
+        plain = reason.encode(errors="replace")
+        if act.aim.holders or act.aim.conversation:
+            keys = vault.keys(self.connection, act.aim.holders)
+            act = replace(act, sealed=seal(plain, act.aim.holders, keys, secrets.token_bytes(NONCE_BYTES)))
+        else:
+            act = replace(act, reason=plain.decode())
+        return acts.record(self.connection, act, self._author, now_ms())
+
+
+@contextmanager
+def acting(ledger: Ledger, author: str) -> Iterator[Desk]:
+    """All that is done at the desk is recorded together, or not at all."""
+    if not (0 < len(author := author.strip()) <= 256 and author.isprintable()):
+        raise BadInput("name the author, in up to 256 printable characters")
+    with ledger.database.writing() as connection:
+        acts.lock(connection)
+        yield Desk(connection, author)
+    ledger.sign_if_able(ADMIN_LOG)
+
+
+def reason_of(connection: Connection, act: Reasoned) -> str | None:
+    """None once someone whom the act names is erased."""
+    if act.sealed is None:
+        return act.reason
+    plain = unseal(act.sealed, act.aim.holders, vault.keys(connection, act.aim.holders))
+    return plain.decode() if plain else None

@@ -144,12 +144,12 @@ def test_each_row_names_its_own_log_and_entry(each_ledger, monkeypatch, chunk_by
 
 @pytest.mark.parametrize("since", [[], ["other"], ["other", "more"]])
 def test_a_restored_log_loses_the_rows_that_it_no_longer_holds(ledger, since):
-    with closing(sqlite3.connect(make_url(ledger.home.database).database)) as live:
-        with closing(sqlite3.connect(":memory:")) as backup:
-            live.backup(backup)
-            send(ledger, [hit("lost")])
-            assert requests(ledger) == ["r1", "lost"]
-            backup.backup(live)
+    path = make_url(ledger.home.database).database
+    with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as backup:
+        live.backup(backup)
+        send(ledger, [hit("lost")])
+        assert requests(ledger) == ["r1", "lost"]
+        backup.backup(live)
     for name in since:
         send(ledger, [hit(name)])
     assert requests(ledger) == ["r1", *since]

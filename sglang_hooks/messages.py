@@ -1,15 +1,17 @@
-"""What a scheduler tells its tracker process, in the order that it happened.
+"""What a scheduler tells its tracker process, in the order that it happened, and the orders that come back.
 
 These hold token ids and block hashes, so they go through a pipe and are never written or logged.
 Both ends are one installation, so this is no stable format. Tokens are the bytes of an `array("q")`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from ledger.core.events import Contract, Tier
+from ledger.core.controls import Purge
+from ledger.core.events import Contract, Decision, EvictionCause, Tier
 
 
 class _Message(Struct, tag=True, array_like=True, gc=False):
@@ -34,6 +36,8 @@ class Admitted(_Message):
     namespace: tuple[str | None, str | None]
     cached: tuple[int, int, int] | None
     """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
+    media: Sequence[tuple[int, bytes]] = ()
+    """Where each medium starts, and its identity: a part of SGLang's key beside the tokens."""
 
 
 class Stored(_Message):
@@ -60,6 +64,7 @@ class Removed(_Message):
     tier: Tier
     for_key: int | None
     """The request that needed the room."""
+    cause: EvictionCause = "pressure"
 
 
 class Cleared(_Message):
@@ -85,7 +90,64 @@ class Alive(_Message):
     """Sent by an idle scheduler too, which is how it finds that its tracker has died."""
 
 
-Message = Started | Admitted | Stored | Copied | Removed | Cleared | Finished | Lost | Alive
+class Adopted(_Message):
+    """One of the HTTP workers now decides requests under this version of the controls."""
+
+    at: int
+    version: int
+    purges: tuple[Purge, ...]
+    worker: int = 0
+    workers: int = 1
+
+
+class Refused(_Message):
+    decision: Decision
+
+
+class Queued(_Message):
+    """Requests found waiting when purges were adopted, and those of them that have since left the queue."""
+
+    notes: dict[str, str]
+    left: list[str]
+
+
+class Leaf(Struct, array_like=True):
+    """The whole cache key of a leaf, whose state from element `start` on is to be evicted."""
+
+    elements: bytes
+    namespace: tuple[str | None, str | None]
+    media: Sequence[tuple[int, bytes]]
+    start: int
+    cause: Literal["purge", "expiry"]
+
+
+class Order(_Message):
+    """From the tracker to every rank. A flush replaces the evictions, if the engine is idle."""
+
+    leaves: list[Leaf]
+    flush: bool = False
+
+
+class Obeyed(_Message):
+    """Follows the evictions that an order caused, if it caused any."""
+
+
+Message = (
+    Started
+    | Admitted
+    | Stored
+    | Copied
+    | Removed
+    | Cleared
+    | Finished
+    | Lost
+    | Alive
+    | Adopted
+    | Refused
+    | Queued
+    | Order
+    | Obeyed
+)
 
 _scratch = bytearray()  # kept, since growing a new buffer costs as much as the encoding
 _encoder = msgspec.msgpack.Encoder()

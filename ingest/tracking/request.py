@@ -43,7 +43,17 @@ class Request:
     endpoint: str | None = None
     context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
     reuse_key: dict[str, str] | None = None
+    controls_version: int | None = None
+    """Of the controls under which it was decided."""
+    expires_at: Sequence[int | None] = ()
+    """When each segment's state expires, and then the output's."""
+    store_until: int | None = None
+    """The token from which nothing may be stored."""
+    media: Sequence[tuple[int, bytes]] = ()
+    """What the engine needs, beside the key, to find this request's state again."""
 
+    purged_from: dict[int, int] = field(init=False, default_factory=dict)
+    """For each purge that covers any of it, the first token covered."""
     starts: list[int] = field(init=False)
     admitted_at: int | None = field(init=False, default=None)
     cached: Cached | None = field(init=False, default=None)

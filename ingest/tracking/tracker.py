@@ -33,6 +33,7 @@ class Tracker:
         self._emit = emit
         self._secret = fingerprint_key
         self._storage_limit = storage_only_elements
+        self.on_eviction: Callable[[Extent], object] = lambda _: None
         self.forget()
 
     def admit(
@@ -163,6 +164,13 @@ class Tracker:
         request.finished, request.fingerprints = True, ()
         self._emit(hit)
 
+    def runs(self) -> list[Run]:
+        """All of the mirror, parents before children."""
+        return self._mirror.tree.nodes()
+
+    def key_of(self, run: Run) -> CacheKey:
+        return self._mirror.tree.key_of(run)
+
     def elements_held(self) -> int:
         """The size of the mirror. It walks the whole tree."""
         return sum(len(run.elements) for run in self._mirror.tree.nodes())
@@ -212,11 +220,13 @@ class Tracker:
         for start, end, tier, copy in merged(extents):
             assert copy is not None
             for piece in copy.writer.pieces(start, end):
-                self._emit(Store(at, copy.writer.handle, *piece, tier))
+                self._emit(Store(at, copy.writer.handle, *piece, tier, copy.writer.labelled.caller.entity))
 
     def _report_evictions(self, extents: list[Extent], at: int, cause: EvictionCause, by: str | None) -> None:
         extents.sort(key=lambda each: (each.copy and each.copy.writer.handle, each.tier, each.start))
-        for start, end, tier, copy in merged(extents):
+        for extent in merged(extents):
+            self.on_eviction(extent)
+            start, end, tier, copy = extent
             assert copy is not None
             for piece in copy.writer.pieces(start, end):
                 self._emit(Eviction(at, copy.writer.handle, *piece, cause, copy.written_at, tier, by))

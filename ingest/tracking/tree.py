@@ -120,6 +120,15 @@ class Tree(Generic[V]):
             found.extend(node.children.values())
         return found
 
+    def key_of(self, node: Node[V]) -> CacheKey:
+        """From the root to the node's end."""
+        path = [node]
+        while (parent := path[-1].parent) is not None and parent is not self.root:
+            path.append(parent)
+        edge = path[-1].edge
+        assert isinstance(edge, tuple)
+        return CacheKey(array("q", b"".join(each.elements for each in reversed(path))), edge[0])
+
     def _edge(self, key: CacheKey, position: int) -> Hashable:
         page = key.elements[position : position + self.page_size].tobytes()
         return page if position else (key.namespace, page)

@@ -1,7 +1,8 @@
-"""The scheduler's end of the pipe to its tracker process. No call here blocks, except `close`."""
+"""The scheduler's end of the pipes to and from its tracker process. No call here blocks, except `close`."""
 
 import fcntl
 import os
+import select
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ from contextlib import suppress
 
 from ledger.clock import now_ms
 from sglang_hooks.faults import log
-from sglang_hooks.messages import Alive, Lost, Message, Started, frame
+from sglang_hooks.messages import Adopted, Alive, Lost, Message, Started, frame, unframe
 
 MAX_BACKLOG_BYTES = 64 << 20
 _PIPE_BYTES = 1 << 20
@@ -41,15 +42,30 @@ class Handoff:
         self._dropped = 0
         self._loss: tuple[int, str] | None = None
         self._pipe: int | None = None
+        self.orders_pipe: int | None = None
+        self._unread = bytearray()
+        self._adopted: dict[int, Adopted] = {}
         self._start_tracker()
 
     def send(self, message: Message) -> None:
         self.pump()
+        if isinstance(message, Adopted):
+            self._adopted[message.worker] = message
         if self._pipe is None or self._loss or self._backlog_bytes > self._max_backlog_bytes:
             self.drop("hand-off full", not isinstance(message, Alive))
             return
         self._queue(message)
         self._write()
+
+    def orders(self) -> list[Message]:
+        """What the tracker has sent since the last call."""
+        if self.orders_pipe is None or not self._readable.poll(0):
+            return []
+        if data := os.read(self.orders_pipe, _PIPE_BYTES):
+            self._unread += data
+        else:
+            self._close_orders()
+        return list(unframe(self._unread))
 
     def drop(self, reason: str, messages: int = 1) -> None:
         """Count messages that the tracker will never get. A run of losses keeps its first reason."""
@@ -66,6 +82,8 @@ class Handoff:
         if self._loss and self._pipe is not None and self._backlog_bytes <= self._max_backlog_bytes // 2:
             since, reason = self._loss
             self._queue(Lost(since, self._dropped, reason, self._running()))
+            for adopted in self._adopted.values():  # it may be what was lost, and is said only once
+                self._queue(adopted)
             self._dropped, self._loss = 0, None
             self._write()
 
@@ -104,14 +122,28 @@ class Handoff:
 
     def _start_tracker(self) -> None:
         self._next_start_s = time.monotonic() + _RESTART_PAUSE_S
+        self._close_orders()
         reading, self._pipe = os.pipe()
+        self.orders_pipe, writing = os.pipe()
+        self._readable = select.poll()
+        self._readable.register(self.orders_pipe, select.POLLIN)
         os.set_blocking(self._pipe, False)
         with suppress(OSError, AttributeError):  # only Linux can widen a pipe, and only within a quota
             fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        threading.Thread(target=self._spawn, args=(reading,), name="cacheledger-spawn", daemon=True).start()
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        threading.Thread(
+            target=self._spawn, args=(reading, writing), name="cacheledger-spawn", daemon=True
+        ).start()
         self._queue(self._started)
 
-    def _spawn(self, reading: int) -> None:
-        with os.fdopen(reading, "rb") as pipe:
-            process = subprocess.Popen(self._command, stdin=pipe, start_new_session=True)
+    def _close_orders(self) -> None:
+        if self.orders_pipe is not None:
+            os.close(self.orders_pipe)
+        self.orders_pipe = None
+        self._unread.clear()
+
+    def _spawn(self, reading: int, writing: int) -> None:
+        with os.fdopen(reading, "rb") as pipe, os.fdopen(writing, "wb"):
+            command = [*self._command, str(writing)]
+            process = subprocess.Popen(command, stdin=pipe, pass_fds=[writing], start_new_session=True)
         process.wait()

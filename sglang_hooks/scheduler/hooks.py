@@ -1,14 +1,18 @@
-"""Hooks on SGLang's scheduler. They do nothing but on the one rank that speaks for each replica."""
+"""Hooks on SGLang's scheduler. One rank speaks for each replica, and all ranks obey its tracker's orders."""
 
 import atexit
-from collections.abc import Callable
+import select
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from sglang_hooks.faults import log
+from sglang_hooks.faults import log, report
 from sglang_hooks.hooking import Hook
-from sglang_hooks.messages import Started
+from sglang_hooks.messages import Adopted, Obeyed, Order, Refused, Started
+from sglang_hooks.parcels import is_parcel, unwrap, wrap
 from sglang_hooks.scheduler.contract import read_contract, tool_call_tokens
+from sglang_hooks.scheduler.evicting import evict
 from sglang_hooks.scheduler.handoff import Handoff
 from sglang_hooks.scheduler.watch import Watch
 
@@ -23,6 +27,9 @@ class Back:
         self._problems = problems
         self._watch: Watch | None = None
         self._handoff: Handoff | None = None
+        self._scheduler: Any = None
+        self._replica = 0
+        self._wakes_on: int | None = None
 
     def hooks(self) -> list[Hook]:
         counted = partial(Hook, on_fault=self.faulted)
@@ -30,6 +37,7 @@ class Back:
             Hook("sglang.srt.mem_cache.kv_cache_builder.build_kv_cache", overrides=_record_kv_events),
             Hook(f"{_SCHEDULER}.get_init_info", before=self.ready),
             Hook(f"{_SCHEDULER}.release_host_resources", before=self.stopping),
+            Hook(f"{_SCHEDULER}._poll_timeout_aborts", result=self.add_orders),
             counted(f"{_BATCH}.prepare_for_extend", after=self.batch_prepared),
             counted(f"{_RETIRER}.release", after=self.ended),
             counted(f"{_RETIRER}.abort_retracted", after=self.ended),
@@ -42,10 +50,15 @@ class Back:
         from sglang.srt.disaggregation.kv_events import select_kv_publisher_dp_rank
         from sglang.srt.runtime_context import get_parallel
 
-        if self._watch or not _speaks_for_replica():
+        if self._scheduler:
+            return
+        self._scheduler = scheduler
+        scheduler._process_input_request = partial(self.received, scheduler._process_input_request)
+        if not _speaks_for_replica():
             return
         parallel, cache = get_parallel(), scheduler.tree_cache
         replica = select_kv_publisher_dp_rank(parallel.attn_dp_size, parallel.attn_dp_rank, parallel.dp_rank)
+        self._replica = replica
         started = Started(
             replica, read_contract(scheduler), self._problems(), tool_call_tokens(scheduler.tokenizer)
         )
@@ -63,6 +76,51 @@ class Back:
         cache.take_events = watch.take_for_operator
         atexit.register(handoff.close)
         log.info("cacheledger: observing replica %d", replica)
+
+    def add_orders(self, aborts: list[Any], scheduler: Any) -> list[Any] | None:
+        """Each step, SGLang broadcasts what this rank has decided to the ranks that share its cache."""
+        if not (self._handoff and self._watch):
+            return None
+        self._watch.follow_queue(self._live)
+        orders = self._handoff.orders()
+        if (pipe := self._handoff.orders_pipe) != self._wakes_on:
+            _wake_on(scheduler.idle_sleeper, pipe, self._wakes_on)
+            self._wakes_on = pipe
+        return [*aborts, *map(wrap, orders)] if orders else None
+
+    def received(self, process: Callable[[Any], None], request: Any) -> None:
+        if not is_parcel(request):
+            process(request)
+            return
+        try:
+            message = unwrap(request)
+            if isinstance(message, Order):
+                self._obey(message)
+            elif self._handoff and self._watch:
+                if isinstance(message, Adopted) and message.purges:
+                    self._watch.follow_queue(self._live, afresh=True)
+                if not (isinstance(message, Refused) and self._replica):
+                    self._handoff.send(message)
+        except Exception as error:
+            report("purging or relaying", error)
+            self.faulted()
+
+    def _obey(self, order: Order) -> None:
+        scheduler = self._scheduler
+        if self._watch:
+            self._watch.drain()
+        if order.flush and scheduler.is_fully_idle():
+            scheduler.flush_cache()
+        for leaf in order.leaves:
+            evict(scheduler.tree_cache, leaf)
+            if self._watch:
+                self._watch.drain(cause=leaf.cause)
+        if self._watch and self._handoff:
+            self._watch.drain()
+            self._handoff.send(Obeyed())
+
+    def _live(self) -> Iterable[Any]:
+        return chain.from_iterable(self._scheduler.request_lists().values())
 
     def batch_prepared(self, batch: Any) -> None:
         if self._watch:
@@ -85,6 +143,15 @@ class Back:
     def faulted(self) -> None:
         if self._handoff:
             self._handoff.drop("hook fault")
+
+
+def _wake_on(sleeper: Any, pipe: int | None, old_pipe: int | None) -> None:
+    """Under --sleep-on-idle, an order would otherwise wait a second for each of its parts."""
+    if poller := getattr(sleeper, "poller", None):
+        if old_pipe is not None:
+            poller.unregister(old_pipe)
+        if pipe is not None:
+            poller.register(pipe, select.POLLIN)
 
 
 def _speaks_for_replica() -> bool:

@@ -6,13 +6,13 @@ insert, and kept for the operator's own publisher where there is one.
 
 import time
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
 from ledger.clock import now_ms
-from ledger.core.events import Tier
-from sglang_hooks.messages import Admitted, Alive, Cleared, Copied, Finished, Message, Removed, Stored
+from ledger.core.events import EvictionCause, Tier
+from sglang_hooks.messages import Admitted, Alive, Cleared, Copied, Finished, Message, Queued, Removed, Stored
 from sglang_hooks.note import ID_PARAM, NOTE_PARAM, SAMPLE_PARAM
 
 _TIERS: dict[str | None, Tier] = {None: "device", "GPU": "device", "CPU_PINNED": "host"}
@@ -30,6 +30,7 @@ class Watch:
         self._keys = count()
         self._running: set[int] = set()
         self._alive_s = 0.0
+        self._queued: set[str] = set()
 
     def running(self) -> list[int]:
         return list(self._running)
@@ -81,9 +82,25 @@ class Watch:
             self._alive_s = now_s
             self._send(Alive())
 
-    def drain(self, for_key: int | None = None) -> None:
+    def follow_queue(self, live: Callable[[], Iterable[Any]], *, afresh: bool = False) -> None:
+        """Says which requests are waiting now or, after that, which of those still are."""
+        if not (afresh or self._queued):
+            return
+        waiting = {
+            req.rid: note
+            for req in live()
+            if (afresh or req.rid in self._queued)
+            and not hasattr(req, "cacheledger_key")
+            and (note := (req.sampling_params.custom_params or {}).get(NOTE_PARAM))
+        }
+        if waiting.keys() != self._queued:
+            known, self._queued = self._queued, set(waiting)
+            found = {rid: note for rid, note in waiting.items() if rid not in known}
+            self._send(Queued(found, list(known - self._queued)))
+
+    def drain(self, for_key: int | None = None, cause: EvictionCause = "pressure") -> None:
         if events := self._take():
-            self._pass_on(events, for_key)
+            self._pass_on(events, for_key, cause)
 
     def take_for_operator(self) -> list[Any]:
         """Every event since the last call, in SGLang's order and unchanged."""
@@ -104,19 +121,19 @@ class Watch:
         note, sample = params.get(NOTE_PARAM), params.get(SAMPLE_PARAM, 0)
         request_id = params.get(ID_PARAM) if note else req.rid
         tokens = _bytes(req.cache_key_token_ids(req.origin_input_ids))
-        self._send(
-            Admitted(now_ms(), key, note, request_id, sample, tokens, (req.extra_key, req.cache_salt), cached)
-        )
+        namespace = (req.extra_key, req.cache_salt)
+        media = getattr(getattr(req, "media_prefix_identity", None), "boundaries", ())
+        self._send(Admitted(now_ms(), key, note, request_id, sample, tokens, namespace, cached, media))
         self._running.add(key)
 
-    def _pass_on(self, events: list[Any], for_key: int | None) -> None:
+    def _pass_on(self, events: list[Any], for_key: int | None, cause: EvictionCause = "pressure") -> None:
         at = now_ms()
         for event in events:
             kind = type(event).__name__
             if kind == "BlockStored":
                 self._send(Copied(at, event.block_hashes, _tier(event)))
             elif kind == "BlockRemoved":
-                self._send(Removed(at, event.block_hashes, _tier(event), for_key))
+                self._send(Removed(at, event.block_hashes, _tier(event), for_key, cause))
             elif kind == "AllBlocksCleared":
                 self._send(Cleared(at))
 

@@ -1,17 +1,21 @@
-"""The tracker process. A scheduler starts it with a pipe as its standard input, and it ends with the pipe."""
+"""The tracker process. A scheduler starts it with a pipe as its standard input, and it ends with the pipe.
+
+Its one argument is the descriptor of another pipe, on which it sends the scheduler orders to evict.
+"""
 
 import logging
 import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ingest.sending.emitter import Emitter
 from ingest.transport.kafka import Forwarder
 from ledger.clock import now_ms
 from ledger.core.events import HEARTBEAT_MS, EngineStart
 from sglang_hooks.faults import log, report
-from sglang_hooks.messages import Message, Started, unframe
+from sglang_hooks.messages import Message, Started, frame, unframe
 from sglang_hooks.settings import Settings, read_settings
 from sglang_hooks.tracker.following import Follower
 
@@ -19,8 +23,9 @@ _POLL_S = 0.01
 _DRAIN_S = 10.0
 
 
-def track(settings: Settings, pipe: int) -> None:
-    unread = bytearray()
+def track(settings: Settings, pipe: int, orders_pipe: int) -> None:
+    os.set_blocking(orders_pipe, False)
+    unread, unsent = bytearray(), bytearray()
     messages = _read(pipe, unread)
     started = next(filter(None, messages), None)
     if not isinstance(started, Started):
@@ -40,7 +45,9 @@ def track(settings: Settings, pipe: int) -> None:
             warnings,
         )
     )
-    follower = Follower(started, settings.keys, emitter.boot, emitter.emit)
+    follower = Follower(
+        started, settings.keys, emitter.boot, emitter.emit, lambda order: unsent.extend(frame(order))
+    )
     for message in messages:
         now = now_ms()
         if message is not None:
@@ -48,6 +55,9 @@ def track(settings: Settings, pipe: int) -> None:
         else:
             follower.tick(now)
             emitter.tick(now)
+            if unsent:
+                with suppress(BlockingIOError, BrokenPipeError):
+                    del unsent[: os.write(orders_pipe, unsent)]
     if unread:
         follower.lose(1, "scheduler ended mid-message", now_ms())
     follower.end(now_ms())
@@ -84,7 +94,7 @@ def main() -> int:
         forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
         if forwarder:
             forwarder.start()
-        track(settings, sys.stdin.fileno())
+        track(settings, sys.stdin.fileno(), int(sys.argv[1]))
         if forwarder:
             forwarder.stop(_DRAIN_S)
     except Exception as error:

@@ -1,16 +1,18 @@
 """Turns a scheduler's messages into calls on the engine-neutral tracker."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
 import msgspec
 
+from ingest.tracking.clearing import Clearing
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey
+from ledger.core.enforcing.ruling import fork_value
 from ledger.core.events import Event, Loss, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
@@ -18,16 +20,22 @@ from ledger.core.policy.model import Policy
 from sglang_hooks.faults import report
 from sglang_hooks.messages import (
     Admitted,
+    Adopted,
     Cleared,
     Copied,
     Finished,
     Lost,
     Message,
+    Obeyed,
+    Order,
+    Queued,
+    Refused,
     Removed,
     Started,
     Stored,
 )
 from sglang_hooks.note import Note
+from sglang_hooks.tracker.governing import Governor
 
 SAMPLES_WAIT_MS = 30_000
 
@@ -58,10 +66,18 @@ class _Member(NamedTuple):
 
 class Follower:
     def __init__(
-        self, started: Started, keys: EngineKeys, boot: str, emit: Callable[[Event], object]
+        self,
+        started: Started,
+        keys: EngineKeys,
+        boot: str,
+        emit: Callable[[Event], object],
+        order: Callable[[Order], object] = lambda _: None,
     ) -> None:
         self._started, self._boot, self._emit = started, boot, emit
         self._tracker = Tracker(emit, keys.fingerprint, started.contract.page_size)
+        self._clearing = Clearing(self._tracker, emit, keys.engine, started.contract)
+        self._governor = Governor(self._clearing, emit, order, self._live)
+        self._queued: dict[str, Request] = {}
         self._unlabelled = label_prompt(Policy(), None, [Span("user")], keys.pseudonym)
         self._numbers = count()
         self._members: dict[int, _Member] = {}
@@ -80,9 +96,21 @@ class Follower:
 
     def lose(self, messages: int, reason: str, now: int) -> None:
         self._tracker.forget()
+        self._queued.clear()
+        self._clearing.lost_sight()
+        self._governor.answered()
         self._emit(Loss(now, min(self._whole_at or now, now), messages, reason))
 
     def tick(self, now: int) -> None:
+        """Never raises. Call it often: purges and expiry move on only here."""
+        self._close_abandoned(now)
+        try:
+            self._governor.tick(now)
+        except Exception as error:
+            report("purging", error)
+            self.lose(1, "tracker fault", now)
+
+    def _close_abandoned(self, now: int) -> None:
         """Ends each n > 1 request whose other samples never came, as when its caller hung up."""
         for each in list(self._groups.values()):
             if not each.running and now - each.idle_since >= SAMPLES_WAIT_MS:
@@ -93,8 +121,12 @@ class Follower:
         """The scheduler is gone, and with it all that was in flight or in memory."""
         for key in list(self._members):
             self._finish(Finished(now, key, b"", None, True))
-        self.tick(now + SAMPLES_WAIT_MS)
+        self._close_abandoned(now + SAMPLES_WAIT_MS)
         self._tracker.flush(now, cause="restart")
+
+    def _live(self) -> set[Request]:
+        opened = {*(member.of for member in self._members.values()), *self._groups.values()}
+        return {*(each.request for each in opened), *self._queued.values()}
 
     def _apply(self, message: Message, now: int) -> None:
         match message:
@@ -104,12 +136,26 @@ class Follower:
                 self._store(message)
             case Copied(at, pages, tier):
                 self._tracker.copy(pages, tier, at)
-            case Removed(at, pages, tier, for_key):
+            case Removed(at, pages, tier, for_key, cause):
                 member = None if for_key is None else self._members.get(for_key)
                 by = member.of.request.labelled.caller.entity if member else None
-                self._tracker.evict(pages, at, tier, "pressure", by)
+                self._tracker.evict(pages, at, tier, cause, by)
             case Cleared(at):
                 self._tracker.flush(at)
+                self._clearing.flushed()
+            case Adopted():
+                self._governor.adopted(message)
+            case Obeyed():
+                self._governor.answered()
+            case Refused(decision):
+                self._emit(msgspec.structs.replace(decision, request=self._next_handle()))
+            case Queued(notes, left):
+                for rid in left:
+                    self._queued.pop(rid, None)
+                for rid, text in notes.items():
+                    note = self._decoder.decode(text)
+                    self._queued[rid] = self._request("queued", note, sum(note.lengths))
+                    self._clearing.notice(self._queued[rid])
             case Finished():
                 self._finish(message)
             case Lost(since, messages, reason, running):
@@ -119,26 +165,35 @@ class Follower:
                     self._finish(Finished(now, key, b"", None, True))
 
     def _admit(self, message: Admitted) -> None:
-        key = CacheKey(array("q", message.tokens), message.namespace)
+        tokens = array("q", message.tokens)
         note = self._decoder.decode(message.note) if message.note else Note(self._unlabelled, ())
+        key = CacheKey(_forked(tokens, note.forks), message.namespace)
         opened = self._groups.get(note.group or "")
         if opened is None:
             counted = message.cached is not None and not note.internal and not message.sample
             awaited = note.samples + 1 - message.sample if note.group else 1
-            opened = _Open(self._request(note, len(key.elements)), note, counted, awaited)
+            request = self._request(self._next_handle(), note, len(tokens))
+            request.media = message.media
+            opened = _Open(request, note, counted, awaited)
             if note.group:
                 self._groups[note.group] = opened
             if counted and message.cached:
                 total, host, storage = message.cached
+                if note.decision:
+                    self._emit(msgspec.structs.replace(note.decision, request=request.handle))
                 self._tracker.admit(
-                    opened.request, key, Cached(total - host - storage, host, storage), message.at
+                    request, key, Cached(total - host - storage, host, storage), message.at, tokens
                 )
+            self._clearing.notice(request)
         opened.running += 1
         opened.request_id = opened.request_id or message.request_id
         self._members[message.key] = _Member(opened, key, message.sample)
 
-    def _request(self, note: Note, tokens: int) -> Request:
-        handle, model = request_handle(self._boot, next(self._numbers)), self._started.contract.model
+    def _next_handle(self) -> str:
+        return request_handle(self._boot, next(self._numbers))
+
+    def _request(self, handle: str, note: Note, tokens: int) -> Request:
+        model = self._started.contract.model
         if note.internal:
             return Request.of_the_engine(handle, model)
         labelled, lengths = note.labelled, note.lengths
@@ -147,7 +202,17 @@ class Follower:
             last = labelled.segments[-1] if labelled.segments else labelled.output
             labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)
         return Request(
-            handle, labelled, lengths, model, note.salt, note.endpoint, note.context, note.reuse_key
+            handle,
+            labelled,
+            lengths,
+            model,
+            note.salt,
+            note.endpoint,
+            note.context,
+            note.reuse_key,
+            note.decision.controls_version if note.decision else None,
+            note.expires_at,
+            note.store_until,
         )
 
     def _store(self, message: Stored) -> None:
@@ -155,9 +220,11 @@ class Follower:
         if member := self._members.get(message.key):
             key = member.key
             if message.output:
-                key = key._replace(elements=key.elements + array("q", message.output))
+                output = _forked(array("q", message.output), member.of.note.forks, len(key.elements))
+                key = key._replace(elements=key.elements + output)
             start = message.end - len(message.pages) * self._tracker.page_size
             self._tracker.store(member.of.request, key, start, message.pages, message.at)
+            self._clearing.stored(member.of.request)
 
     def _finish(self, message: Finished) -> None:
         if (member := self._members.pop(message.key, None)) is None:
@@ -193,3 +260,12 @@ class Follower:
             request_id=(opened.request_id or "")[:256] or None,
             trace_id=note.trace_id,
         )
+
+
+def _forked(tokens: "array[int]", forks: Sequence[tuple[int, int]], first: int = 0) -> "array[int]":
+    """The part of the scheduler's key that stands for these tokens, which begin at position `first`."""
+    elements = tokens[:] if forks else tokens
+    for position, salt in forks:
+        if 0 <= (index := position - first) < len(elements):
+            elements[index] = fork_value(salt, elements[index])
+    return elements

@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from cacheledger.commands import (
     budgets,
     consume,
+    contract,
     dashboard,
     demo,
     keys,
@@ -67,6 +68,7 @@ for command in (
     app.command()(command)
 app.add_typer(report.app, name="report")
 app.add_typer(policy.app, name="policy")
+app.add_typer(contract.app, name="contract")
 app.add_typer(rates.app, name="rates")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(keys.app, name="keys")

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 from hashlib import blake2b
 from random import Random
 
-from cacheledger.demo.group import LARGE, Deployment, after
+from cacheledger.demo.contracts import contract_of, route_of
+from cacheledger.demo.group import Deployment, after
 from cacheledger.demo.prompts import Call
 from ingest.tracking.forking import fork_by_scope
 from ingest.tracking.model import CacheModel
 from ingest.tracking.request import Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey
-from ledger.core.events import Contract, EngineStart, Event, request_handle
+from ledger.core.events import EngineStart, Event, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
 from ledger.core.policy.model import PolicyHistory
@@ -34,7 +35,14 @@ def run_engine(
     """Serves those of the calls that are this deployment's, in order, and emits all but its stop event."""
     boot, first, last = boot_of(deployment), after(deployment.first_day), after(deployment.last_day)
     emit(
-        EngineStart(start + first, "generated", "enforce", _contract(deployment), "chat", deployment.release)
+        EngineStart(
+            start + first,
+            "generated",
+            "enforce",
+            contract_of(deployment),
+            route_of(deployment),
+            deployment.release,
+        )
     )
     tracker = Tracker(emit, keys.fingerprint)
     cache, chance = CacheModel(tracker, deployment.capacity_tokens), Random(boot)
@@ -68,13 +76,3 @@ def run_engine(
             request_id=call.request_id,
             trace_id=blake2b(call.request_id.encode(), digest_size=16).hexdigest(),
         )
-
-
-def _contract(deployment: Deployment) -> Contract:
-    return Contract(
-        deployment.model,
-        capacity_tokens=deployment.capacity_tokens,
-        kv_bytes_per_token=327_680 if deployment.model == LARGE else 131_072,
-        reuse_key={"weights": f"{deployment.model}-{deployment.release}", "tokenizer": "demo"},
-        settings={"kv_dtype": "bfloat16", "eviction": "lru"},
-    )

@@ -18,6 +18,7 @@ FINDINGS = {
     "residency_consumer": "Consumer in the wrong place",
     "writer_unknown": "Writer not seen",
     "unlabelled": "Request with no owner",
+    "contract_drift": "Cache contract drifted",
     "count_mismatch": "Token counts disagree",
 }
 _ENTITIES = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
@@ -45,11 +46,15 @@ _TONES: dict[tuple[str, object], Tone] = {
     ("state", "not_measured"): "warning",
     ("state", "within"): "good",
     ("state", "running"): "good",
+    ("state", "kept"): "good",
+    ("state", "drifted"): "bad",
+    ("state", "not_reported"): "warning",
     ("state", "silent"): "warning",
     ("state", "never_heard"): "warning",
 }
 _NO_PART: dict[object, tuple[str, ...]] = {
     "residency_stored": ("writer_entity", "consumer", "consumer_place"),
+    "contract_drift": ("owner", "writer_entity", "consumer", "owner_place", "consumer_place"),
     "unlabelled": ("owner", "writer_entity", "owner_place", "engine_place"),
     "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
 }

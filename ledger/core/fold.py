@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ledger.core.batches import Batch
 from ledger.core.boots import Boot, advance, skew_of
 from ledger.core.entries import ENTRY_FORMAT, BatchMark, Entry
-from ledger.core.events import Event, Exposure, Hit, Store
+from ledger.core.events import Decision, EngineStart, Event, Exposure, Hit, Store
+from ledger.core.policy.drift import judge_start
 from ledger.core.policy.model import PolicyHistory
-from ledger.core.policy.verdicts import Verdict, judge_exposure, judge_hit, judge_store
+from ledger.core.policy.verdicts import Verdict, judge_decision, judge_exposure, judge_hit, judge_store
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, to_datetime
 
 _REMEMBERED_VERDICTS = 8192
@@ -40,7 +41,7 @@ class Judge:
         if not start <= event.at < end:
             _, _, version, store, exposure = self._sitting = self._sitting_at(event.at)
         if type(event) is Store:
-            return version, store(engine, event.labels.owner, event.labels.sensitivity)
+            return version, store(engine, event.labels.owner, event.labels.sensitivity, event.tier)
         if type(event) is Exposure:
             labels = event.labels
             return version, exposure(
@@ -60,6 +61,11 @@ class Judge:
                 event.cached_host + event.cached_storage <= (event.cached_tokens or 0) <= event.prompt_tokens
             )
             return version, judge_hit(event.caller.entity is not None, agree)
+        if type(event) is EngineStart:
+            return version, judge_start(self._history.at(event.at).policy, engine, event)
+        if type(event) is Decision and event.restrictions:
+            policy, day = self._history.at(event.at).policy, to_datetime(event.at).date()
+            return version, judge_decision(policy, day, engine, event)
         return version, None
 
     def _sitting_at(self, at: int) -> _Sitting:

@@ -7,7 +7,7 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA = 1
+SCHEMA = 3
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -30,14 +30,20 @@ ENTRY = _fields(
         segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
         labels=_LABELS,
         reuse_key="JSON",
+        entity=_TEXT,
+        outcome=_TEXT,
+        controls_version=_NUMBER,
+        forks="JSON",
+        restrictions="JSON",
+        unstored=[_fields("owner sensitivity", "tokens")],
         contract="JSON",
         warnings=[_TEXT],
         salts_differ="BOOLEAN",
     ),
     verdict=_fields(
         "owner_place engine_place consumer_place",
-        findings=[_fields("code certainty outcome")],
-        transfers=[_fields("leg source target permission")],
+        findings=[_fields("code certainty outcome place", "part", fields=[_TEXT])],
+        transfers=[_fields("leg source target permission", "part")],
         sharing=[_TEXT],
     ),
 )
@@ -58,13 +64,21 @@ _WHERE_FROM = """log, entry, "at" AS at_ms, engine, coalesce(replica, 0) AS repl
 _LABEL_COLUMNS = ", ".join(f"labels.{name} AS {name}" for name in _LABELS)
 _TIER = "coalesce(tier, 'device') AS tier"
 _PARTIES = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_COLUMNS},
-    writer, writer_entity, coalesce(consumer, caller.entity) AS consumer,
+    writer, writer_entity, coalesce(consumer, caller.entity, entity) AS consumer,
     coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
 
 _OWNERS = {"document": "owner", "subjects": "owner"}
 _THREE_SIDES = ("owner", "writer_entity", "consumer")
 _EACH_SIDES = _OWNERS | {"person": "writer_entity", "consumer_person": "consumer"}
-_OWNERS_ONLY = {"person": "NULL"}  # A store does not say whose user its writer was.
+_OWNERS_ONLY = {"person": "NULL"}  # An eviction does not say whose user its writer was.
+
+
+def _about_part(item: str, place: str) -> str:
+    """The columns of a row that may be about one part of what a decision left unstored."""
+    part = f"unstored[{item}.part + 1]"
+    return f"""* EXCLUDE ({item}, unstored) REPLACE (coalesce(owner, {part}.owner) AS owner,
+        coalesce(sensitivity, {part}.sensitivity) AS sensitivity, coalesce(tokens, {part}.tokens) AS tokens,
+        coalesce(owner_place, {item}.{place}) AS owner_place)"""
 
 
 def _has_finding(condition: str) -> str:
@@ -110,10 +124,10 @@ TABLES = {
     ),
     "stores": Table(
         f"""SELECT {_WHERE_FROM}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
-            owner_place, engine_place
+            writer_entity, owner_place, engine_place
         FROM entries WHERE kind = 'store'""",
         ("owner",),
-        _OWNERS_ONLY,
+        {"person": "writer_entity"},
     ),
     "evictions": Table(
         f"""SELECT {_WHERE_FROM}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
@@ -123,19 +137,24 @@ TABLES = {
         _OWNERS_ONLY,
     ),
     "findings": Table(
-        f"""SELECT * EXCLUDE (finding), finding.code AS code, finding.certainty AS certainty,
-            coalesce(finding.outcome, 'detected') AS outcome
-        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unnest(findings) AS finding
+        f"""SELECT {_about_part("finding", "place")}, finding.code AS code, finding.certainty AS certainty,
+            coalesce(finding.outcome, 'detected') AS outcome, finding.fields AS fields
+        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unstored, unnest(findings) AS finding
             FROM entries WHERE findings IS NOT NULL)""",
         _THREE_SIDES,
         _EACH_SIDES,
     ),
     "transfers": Table(
-        f"""SELECT * EXCLUDE (transfer), transfer.*
-        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unnest(transfers) AS transfer
+        f"""SELECT {_about_part("transfer", "source")}, transfer.* EXCLUDE (part)
+        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unstored, unnest(transfers) AS transfer
             FROM entries WHERE transfers IS NOT NULL)""",
         _THREE_SIDES,
         _EACH_SIDES,
+    ),
+    "decisions": Table(
+        f"""SELECT {_WHERE_FROM}, request, entity, outcome, controls_version, forks, restrictions
+        FROM entries WHERE kind = 'decision'""",
+        ("entity",),
     ),
     "starts": Table(
         f"""SELECT {_WHERE_FROM}, origin, mode, route, release, warnings, contract,

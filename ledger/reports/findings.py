@@ -10,11 +10,12 @@ from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _CODE = Column("code", "Finding", "text", "A stable code for the rule.")
 _CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
-_OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.", True)
+_OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.")
+_FIELDS = Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True)
 _EXPLANATION = Column("explanation", "Explanation", detail=True)
 _WHO = (_CODE, _CERTAINTY, shared.OWNER, *shared.details(shared.WRITER_ENTITY), shared.CONSUMER)
 _PLACES = shared.details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
-_GROUPS = (*_WHO, _OUTCOME, shared.ENGINE, *_PLACES)
+_GROUPS = (*_WHO, _OUTCOME, shared.ENGINE, *_PLACES, _FIELDS)
 _MEASURES = (
     Column("findings", "Findings", "count", "One entry may have several."),
     shared.TOKENS,
@@ -28,7 +29,7 @@ _ENTRIES = (
     shared.REQUEST,
     *shared.details(shared.WRITER, _OUTCOME, shared.TYPE, shared.SENSITIVITY, shared.SCOPE, shared.ENGINE),
     *_PLACES,
-    *shared.details(shared.POLICY, shared.LOG, shared.ENTRY),
+    *shared.details(_FIELDS, shared.POLICY, shared.LOG, shared.ENTRY),
 )
 
 
@@ -38,16 +39,17 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
     groups = reader.rows(
         f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
-        FROM findings WHERE {condition} GROUP BY ALL ORDER BY certainty DESC, count(*) DESC, {keys}""",
+        FROM findings WHERE {condition} GROUP BY ALL ORDER BY outcome, certainty DESC, count(*) DESC, {keys}""",
         filters,
     )
     entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES)
     for row in (*groups, *entries):
         row["explanation"] = explanation(row)
     violations, unknowns = (
-        sum(row["findings"] for row in groups if row["certainty"] == each)
+        sum(row["findings"] for row in groups if (row["certainty"], row["outcome"]) == (each, "detected"))
         for each in ("violation", "unknown")
     )
+    prevented = sum(row["findings"] for row in groups if row["outcome"] == "prevented")
     covered = coverage(reader, filters)
     none = covered.none_found("findings")
     figures = [
@@ -55,6 +57,7 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
         Figure(
             "unknowns", "Unknown", unknowns, "count", "Findings where a fact that the rule needs is missing."
         ),
+        Figure("prevented", "Prevented", prevented, "count", "Stopped by an engine, and counted only here."),
     ]
     tables = [
         Table("groups", "By kind and party", (*_GROUPS, *_MEASURES, _EXPLANATION), groups, none),
@@ -65,7 +68,7 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
             entries,
             none,
             page,
-            violations + unknowns,
+            violations + unknowns + prevented,
         ),
     ]
     notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)
@@ -73,4 +76,5 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
 
 
 def explanation(finding: dict[str, Any]) -> str:
-    return EXPLANATIONS.get((finding["code"], finding["certainty"]), "A newer cacheledger made this finding.")
+    said = EXPLANATIONS.get((finding["code"], finding["certainty"]), "A newer cacheledger made this finding.")
+    return f"{said} Fields: {', '.join(finding['fields'])}." if finding.get("fields") else said

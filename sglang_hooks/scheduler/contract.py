@@ -3,7 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
+from ledger.core.contracts import isolation_settings, spelled
 from ledger.core.events import Contract, Tier
+from sglang_hooks.settings import read_settings
 
 _SETTINGS = (
     "radix_eviction_policy",
@@ -12,7 +14,10 @@ _SETTINGS = (
     "schedule_policy",
     "retraction_policy",
     "enable_priority_scheduling",
+    "disable_priority_preemption",
     "chunked_prefill_size",
+    "max_prefill_tokens",
+    "quantization",
     "max_queued_requests",
     "enable_hierarchical_cache",
     "hicache_storage_backend",
@@ -73,10 +78,13 @@ def read_contract(scheduler: Any) -> Contract:
             }
         ),
         settings=_named(
-            {name: _setting(name) for name in names}
+            _settings(names)
+            | isolation_settings(read_settings(check_policy=False).mode)
             | {
                 "engine": f"sglang {sglang.__version__}",
                 "cache": type(scheduler.tree_cache).__name__,
+                "match_scope": _match_scope(tiers),
+                "kv_strategy": _kv_strategy(config.attention_arch.name, window),
                 "attention": config.attention_arch.name,
                 "kv_dtype": kv_dtype,
                 "max_running_requests": scheduler.max_running_requests,
@@ -113,12 +121,31 @@ def tool_call_tokens(tokenizer: Any) -> list[int]:
     return [token for token, text in added.items() if str(text) in _TOOL_CALL_OPENERS]
 
 
-def _setting(name: str) -> Any:
+def _match_scope(tiers: list[Tier]) -> str:
+    if _setting("disable_radix_cache"):
+        return "none"
+    reach = "across all that share the storage" if "storage" in tiers else "within one replica"
+    return f"exact token prefix, {reach}"
+
+
+def _kv_strategy(attention: str, window_bytes: int) -> str:
+    kept = "a sliding window in some layers" if window_bytes else "every token"
+    return f"paged latent, {kept}" if attention == "MLA" else f"paged, {kept}"
+
+
+def _settings(names: list[str]) -> dict[str, Any]:
+    """An unset one is "none", so that a limit which was dropped shows as drift."""
+    lacking = object()
+    values = {name: _setting(name, lacking) for name in names}
+    return {name: spelled(value) for name, value in values.items() if value is not lacking}
+
+
+def _setting(name: str, lacking: object = None) -> Any:
     from sglang.srt.runtime_context import get_context
 
     with suppress(ValueError):  # another version of SGLang, which lacks it
         return get_context().config_leaf(name)
-    return None
+    return lacking
 
 
 def _named(values: dict[str, Any]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -30,6 +30,8 @@ class SensitivityRule(Table, frozen=True, kw_only=True):
     longest_ttl_s: Count | None = None
     tiers: tuple[Tier, ...] = ("device", "host", "storage")
     """Where state of this sensitivity may sit."""
+    encrypted_tiers: tuple[Tier, ...] = ()
+    """Of those, the tiers that must be declared encrypted on the engine."""
 
 
 class Enforcement(Table, frozen=True, kw_only=True):
@@ -62,6 +64,8 @@ class Engine(Table, frozen=True, kw_only=True):
     name: Name | None = None
     jurisdiction: Name | None = None
     replicas: Annotated[int, Meta(ge=1, le=4096)] = 1
+    encrypted: dict[Tier, bool] = {}
+    """The operator's word on each tier. No engine can tell, so a tier left out is not known."""
 
 
 class Permission(Table, frozen=True, kw_only=True):
@@ -91,9 +95,17 @@ class Policy(Table, frozen=True, kw_only=True):
     segments: dict[SegmentType, SegmentRule] = {}
     sensitivities: dict[Sensitivity, SensitivityRule] = {}
     enforcement: Enforcement = Enforcement()
+    contracts: dict[Name, dict[Name, Any]] = {}
+    """By route, what each named field of its cache contract should be."""
 
     def entity_place(self, entity: str | None) -> str | None:
         return self.entities[entity].jurisdiction if entity in self.entities else None
+
+    def tiers_for(self, engine: str, sensitivity: Sensitivity) -> tuple[Tier, ...]:
+        """Where state of this sensitivity may sit on this engine."""
+        rule = self.sensitivities.get(sensitivity) or SensitivityRule()
+        encrypted = self.engines[engine].encrypted if engine in self.engines else {}
+        return tuple(tier for tier in rule.tiers if tier not in rule.encrypted_tiers or encrypted.get(tier))
 
     def engine_place(self, engine: str) -> str | None:
         return self.engines[engine].jurisdiction if engine in self.engines else None

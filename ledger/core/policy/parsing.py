@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from ledger.core.contracts import FIELDS
 from ledger.core.errors import BadInput
+from ledger.core.policy.declared import is_declarable
 from ledger.core.policy.model import Policy
 from ledger.core.times import END_OF_TIME_MS, to_ms
 
@@ -27,6 +29,7 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
         effective = _effective(document.pop("effective", None))
         policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
         _check_references(policy)
+        _check_contracts(policy)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{source}: {error}{_line_of(error, text)}") from None
     except (msgspec.ValidationError, BadInput) as error:
@@ -73,7 +76,10 @@ def _tidy(value: Any, shape: inspect.Type, place: str) -> Any:
                 raise BadInput(f"{_join(place, key)}: missing")
         return {key: _tidy(item, fields[key].type, _join(place, key)) for key, item in table.items()}
     if isinstance(shape, inspect.DictType):
-        table = _lower_keys(value, place) if isinstance(shape.key_type, inspect.LiteralType) else value
+        ours = isinstance(shape.key_type, inspect.LiteralType) or isinstance(
+            shape.value_type, inspect.AnyType
+        )
+        table = _lower_keys(value, place) if ours else value
         return {
             _tidy(key, shape.key_type, place): _tidy(item, shape.value_type, _join(place, key))
             for key, item in table.items()
@@ -100,6 +106,8 @@ def _scalar(value: Any, shape: inspect.Type, place: str) -> Any:
         most = shape.le or (shape.lt or 2**63) - 1
         if type(value) is not int or not least <= value <= most:
             raise BadInput(f"{place}: {value!r} is not a whole number from {least} to {most}")
+    if isinstance(shape, inspect.BoolType) and not isinstance(value, bool):
+        raise BadInput(f"{place}: should be true or false, without quotes")
     if isinstance(shape, inspect.StrType):
         most = shape.max_length or MAX_POLICY_BYTES
         if not isinstance(value, str) or not (shape.min_length or 0) <= len(value) <= most:
@@ -125,6 +133,15 @@ def _known(name: str | None, names: Collection[str], place: str, what: str) -> N
     close = get_close_matches(name.lower(), by_lower, n=1)
     hint = f"; did you mean {by_lower[close[0]]!r}?" if close else ""
     raise BadInput(f"{place}: {name!r} is not {what}{hint}")
+
+
+def _check_contracts(policy: Policy) -> None:
+    for route, fields in policy.contracts.items():
+        for name, value in fields.items():
+            place = f"contracts.{route}.{name}"
+            _known(name, FIELDS, place, "a field of a contract")
+            if not is_declarable(value):
+                raise BadInput(f"{place}: should be a value, a list of words, or {{ min = 1, max = 2 }}")
 
 
 def _check_references(policy: Policy) -> None:

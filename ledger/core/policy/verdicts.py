@@ -3,7 +3,9 @@
 from datetime import date
 from typing import Literal
 
-from ledger.core.events import Part
+from msgspec.structs import astuple, replace
+
+from ledger.core.events import Decision, Part, Tier
 from ledger.core.policy.labelling import widest_scope
 from ledger.core.policy.model import Policy, permission_for
 from ledger.core.scopes import Scope, Sensitivity, admits, narrow
@@ -15,9 +17,15 @@ Code = Literal[
     "residency_stored",
     "residency_served",
     "residency_consumer",
+    "residency_uncached",
+    "residency_refused",
+    "tier_forbidden",
+    "widening",
+    "credential",
     "writer_unknown",
     "unlabelled",
     "count_mismatch",
+    "contract_drift",
 ]
 Certainty = Literal["violation", "unknown"]
 
@@ -39,8 +47,17 @@ EXPLANATIONS: dict[tuple[Code, Certainty], str] = {
     ("residency_served", "unknown"): "State was served, and the owner's or the engine's place is not known.",
     ("residency_consumer", "violation"): "State served a consumer in a jurisdiction that is not permitted.",
     ("residency_consumer", "unknown"): "State served another entity, and the place of one is not known.",
+    ("residency_uncached", "violation"): "Data was served uncached where its owner may not send it.",
+    ("residency_uncached", "unknown"): "Data was served uncached, and a place is not known.",
+    ("residency_refused", "violation"): "A request was refused, as its data may not be on that engine.",
+    ("residency_refused", "unknown"): "A request was refused, as its owner's or engine's place is not known.",
+    ("widening", "violation"): "A caller asked for more sharing than it may have, and got none.",
+    ("credential", "violation"): "A prompt held what looks like a credential, which was kept from the cache.",
+    ("tier_forbidden", "violation"): "State entered a tier in which data of its sensitivity may not sit.",
     ("writer_unknown", "unknown"): "Cached state was served, and the request that computed it was not seen.",
     ("unlabelled", "unknown"): "A request came with no valid context, so nobody is known to own it.",
+    ("contract_drift", "violation"): "An engine started with a cache contract other than the declared one.",
+    ("contract_drift", "unknown"): "An engine started, and did not report a field that is declared.",
     ("count_mismatch", "unknown"): "The engine's token counts for this request contradict each other.",
 }
 
@@ -49,6 +66,12 @@ class Finding(Part, frozen=True):
     code: Code
     certainty: Certainty
     outcome: Literal["detected", "prevented"] = "detected"
+    part: int | None = None
+    """Which of a decision's `unstored` it is about."""
+    place: str | None = None
+    """That part's owner's."""
+    fields: tuple[str, ...] = ()
+    """Of a contract, those that the finding is about."""
 
 
 class Transfer(Part, frozen=True):
@@ -58,6 +81,7 @@ class Transfer(Part, frozen=True):
     source: str
     target: str
     permission: str | None = None
+    part: int | None = None
 
 
 class Verdict(Part, frozen=True):
@@ -78,14 +102,38 @@ def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
 
 
 def judge_store(
-    policy: Policy, day: date, engine: str, owner: str | None, sensitivity: Sensitivity
+    policy: Policy, day: date, engine: str, owner: str | None, sensitivity: Sensitivity, tier: Tier = "device"
 ) -> Verdict | None:
-    """Public data may sit anywhere, and needs no verdict."""
+    """Public data may sit in any place, and needs no verdict unless policy keeps it from a tier."""
+    rule = policy.sensitivities.get(sensitivity)
+    misplaced = (Finding("tier_forbidden", "violation"),) if rule and tier not in rule.tiers else ()
     if sensitivity == "public":
-        return None
+        return Verdict(misplaced) if misplaced else None
     owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)
     findings, transfers = _residency(policy, day, sensitivity, owner_place, engine_place, "residency_stored")
-    return Verdict(findings, owner_place, engine_place, transfers=transfers)
+    return Verdict(findings + misplaced, owner_place, engine_place, transfers=transfers)
+
+
+def judge_decision(policy: Policy, day: date, engine: str, decision: Decision) -> Verdict | None:
+    """What was served uncached still went to the engine: that is a transfer, and detected, not prevented."""
+    refused, causes = decision.outcome == "refused", {each.cause for each in decision.restrictions}
+    stopped: tuple[Code, ...] = ("widening", "credential")
+    findings = [Finding(code, "violation", "prevented") for code in stopped if code in causes]
+    if decision.entity is None and refused:
+        findings.append(Finding("unlabelled", "unknown", "prevented"))
+    transfers: list[Transfer] = []
+    engine_place = policy.engine_place(engine)
+    code: Code = "residency_refused" if refused else "residency_uncached"
+    for part, (owner, sensitivity, _) in enumerate(map(astuple, decision.unstored)):
+        if owner is not None:  # With no owner, the hit is already found to be unlabelled.
+            place = policy.entity_place(owner)
+            found, moved = _residency(policy, day, sensitivity, place, engine_place, code)
+            outcome = "prevented" if refused else "detected"
+            findings += (replace(each, outcome=outcome, part=part, place=place) for each in found)
+            transfers += (replace(each, part=part) for each in moved if not refused)
+    if not findings and not transfers:
+        return None
+    return Verdict(tuple(findings), engine_place=engine_place, transfers=tuple(transfers))
 
 
 def judge_exposure(

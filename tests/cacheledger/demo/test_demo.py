@@ -40,7 +40,7 @@ def demo(tmp_path_factory):
 def findings_by_story(demo):
     found = defaultdict(list)
     for entry in demo.entries:
-        if entry.verdict and entry.verdict.findings:
+        if entry.verdict and entry.verdict.findings and type(entry.event) is not EngineStart:
             request = entry.event.writer if type(entry.event) is Store else entry.event.request
             found[demo.ids[request].rpartition("-")[0]].append(entry)
     return found
@@ -75,6 +75,15 @@ def test_the_lost_salt_exposes_a_personal_document_and_the_write_abroad_is_never
     assert (lost.type, lost.sensitivity, len(lost.subjects)) == ("document", "personal", 1)
     abroad = found[incidents.WRITE_ABROAD.name][0].event.writer
     assert not [each for each in demo.of(Exposure) if each.writer == abroad]
+
+
+def test_only_the_second_release_drifts_from_its_contract(demo):
+    drifted = [
+        (entry.event.release, [each.fields for each in entry.verdict.findings])
+        for entry in demo.entries
+        if type(entry.event) is EngineStart and entry.verdict
+    ]
+    assert drifted == [("r2", [("max_queued_requests",)])] * 2
 
 
 def test_the_guesses_grow(demo):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger.core.context import Label
+from ledger.core.contracts import FIELDS
 from ledger.core.events import EngineStart, Eviction, Exposure, Heartbeat, Hit, Loss, Store
 from tests.sglang_hooks.real.checks import (
     MARKER,
@@ -39,6 +40,11 @@ def test_the_engine_starts_with_its_live_contract_and_keeps_a_heartbeat(rig):
     assert contract.kv_bytes_per_token == 2 * 30 * 3 * 64 * 4
     assert contract.reuse_key["kv_dtype"] == "float32"
     assert contract.settings["radix_eviction_policy"] == "lru"
+    assert contract.settings["isolation"] == "the caller's cache salt"
+    assert contract.settings["match_scope"] == "exact token prefix, within one replica"
+    assert contract.settings["max_queued_requests"] == "none"
+    assert contract.settings["disable_priority_preemption"] == "false"
+    assert contract.settings.keys() | contract.reuse_key.keys() <= FIELDS.keys()
 
 
 def test_warm_up_and_health_checks_are_no_tenants_requests(rig):

@@ -1,0 +1,1 @@
+"""Cache contracts: what each route runs, and what changed between two releases."""

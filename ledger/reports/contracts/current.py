@@ -1,0 +1,96 @@
+"""Each route's contract as its replicas last reported it, beside the one that the policy declares."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ledger.core.policy.declared import in_words
+from ledger.core.policy.drift import drift
+from ledger.core.policy.model import Policy
+from ledger.reports import columns as shared
+from ledger.reports.contracts import recorded as past
+from ledger.reports.contracts.recorded import Recorded
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_STATE = Column(
+    "state", "Contract", "text", "Kept, drifted, not reported or not declared, by today's policy."
+)
+_FIELDS = (
+    past.ROUTE,
+    past.TOPIC,
+    past.FIELD,
+    Column("recorded", "Recorded", "text", "Read from the engine when it last started."),
+    Column("declared", "Declared", "text", "What the policy says it should be."),
+    _STATE,
+)
+_REPLICAS = (
+    past.ROUTE,
+    shared.ENGINE,
+    shared.REPLICA,
+    past.RELEASE,
+    Column("started_ms", "Started", "time"),
+    _STATE,
+    Column("drifted", "Drifted fields"),
+)
+
+
+def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None = None) -> Report:
+    """As things stand now, or at the period's end."""
+    policy = reader.policies.at(min(reader.now, filters.period.end - 1)).policy
+    boots = past.recorded(reader, filters)
+    current = past.latest(boots)
+    routes = sorted({each.route for each in current} | policy.contracts.keys())
+    if route is not None:
+        past.must_know(route, (*routes, *(each.route for each in boots)), "route")
+        routes = [route]
+    serving = {name: [each for each in current if each.route == name] for name in routes}
+    fields = [row for name in routes for row in _fields(policy, name, serving[name])]
+    replicas = [_replica(policy, boot) for name in routes for boot in serving[name]]
+    drifted = sum(row["state"] == "drifted" for row in replicas)
+    figures = [
+        Figure("routes", "Routes", len(routes), "count", "Those that are served or declared."),
+        Figure("drifted_replicas", "Replicas drifted", drifted, "count", "From their declared contract."),
+    ]
+    none = "No engine has reported a contract."
+    tables = [
+        Table("fields", "Contract", _FIELDS, fields, none),
+        Table("replicas", "Replicas", _REPLICAS, replicas, none),
+        past.evidence(reader, filters, [each for each in boots if each.route in serving]),
+    ]
+    notes = [f"No replica is known to serve the route {name}." for name in routes if not serving[name]]
+    return Report("Cache contracts", coverage(reader, filters), figures, tables, [*notes, past.EVIDENCE_NOTE])
+
+
+def _fields(policy: Policy, route: str, boots: Sequence[Recorded]) -> Iterator[dict[str, Any]]:
+    declared = policy.contracts.get(route, {})
+    judged = [drift(policy, route, boot.fields) for boot in boots] or [((), tuple(declared))]
+    for row in past.in_order([*declared, *(name for boot in boots for name in boot.fields)]):
+        name = row["field"]
+        differs, unreported = (any(name in each[side] for each in judged) for side in (0, 1))
+        yield {
+            "route": route,
+            **row,
+            "recorded": past.value_in_words(boots, name),
+            "declared": in_words(declared[name]) if name in declared else None,
+            "state": _state(name in declared, differs, unreported),
+        }
+
+
+def _replica(policy: Policy, boot: Recorded) -> dict[str, Any]:
+    differ, unreported = drift(policy, boot.route, boot.fields)
+    return {
+        "route": boot.route,
+        "engine": boot.engine,
+        "replica": boot.replica,
+        "release": boot.release,
+        "started_ms": boot.at,
+        "state": _state(bool(policy.contracts.get(boot.route)), bool(differ), bool(unreported)),
+        "drifted": list(differ),
+    }
+
+
+def _state(declared: bool, differs: bool, unreported: bool) -> str:
+    if not declared:
+        return "not_declared"
+    return "drifted" if differs else "not_reported" if unreported else "kept"

@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.commands.options import HomeOption, JsonOption, open_ledger, print_json
+from cacheledger.commands.options import (
+    AuthorOption,
+    HomeOption,
+    JsonOption,
+    author_or_login,
+    open_ledger,
+    print_json,
+)
 
 set_aside_app = typer.Typer(help="Records that the consumer could not fold.", no_args_is_help=True)
 
@@ -72,14 +79,22 @@ def retry(home: HomeOption = None) -> None:
 
 @set_aside_app.command()
 def drop(
-    digests: Annotated[list[str], typer.Argument(help="As `list` prints them.")], home: HomeOption = None
+    digests: Annotated[list[str], typer.Argument(help="As `list` prints them.")],
+    home: HomeOption = None,
+    author: AuthorOption = None,
 ) -> None:
-    """Delete records for good. The log keeps the entry that says they were set aside."""
+    """Delete records for good. The logs keep that they were set aside, and who dropped them."""
+    from ledger.clock import now_ms
+    from ledger.core.entries import ADMIN_LOG, SetAsideDropped
     from ledger.core.errors import BadInput
-    from ledger.store import set_aside
+    from ledger.store import acts, set_aside
 
-    with open_ledger(home) as ledger, ledger.database.writing() as connection:
-        if unknown := set(digests) - {each.digest for each in set_aside.read_all(connection)}:
-            raise BadInput(f"no record is set aside as {min(unknown)!r}")
-        set_aside.release(connection, digests)
-    typer.echo(f"Dropped {len(set(digests)):,} records.")
+    dropped = SetAsideDropped(tuple(sorted(set(digests))))
+    with open_ledger(home) as ledger:
+        with ledger.database.writing() as connection:
+            if unknown := set(digests) - {each.digest for each in set_aside.read_all(connection)}:
+                raise BadInput(f"no record is set aside as {min(unknown)!r}")
+            set_aside.release(connection, digests)
+            acts.record(connection, dropped, author_or_login(author), now_ms())
+        ledger.sign_if_able(ADMIN_LOG)
+    typer.echo(f"Dropped {len(dropped.digests):,} records.")

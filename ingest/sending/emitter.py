@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ingest.transport.record import MAX_RECORD_BYTES, Record
@@ -59,7 +60,8 @@ class Emitter:
         if self._pending and abs(now - self._flushed_at) >= LINGER_MS:
             self._flushed_at = now
             self.flush()
-            self._spool.sync()
+            with suppress(OSError):  # The next tick tries again, and whatever is lost shows as a gap.
+                self._spool.sync()
 
     def flush(self) -> None:
         events, self._pending = self._pending, []

@@ -93,3 +93,7 @@ class PolicyApplied(Act, frozen=True, tag="policy"):
 
 class SigningKeyAdded(Act, frozen=True, tag="signing_key"):
     verifier: str
+
+
+class SetAsideDropped(Act, frozen=True, tag="set_aside_dropped"):
+    digests: tuple[str, ...]

@@ -1,18 +1,21 @@
 """Recomputes a log from its leaves, in bounded memory, and holds it against every checkpoint."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from heapq import merge
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import Connection, select, tuple_, union
 
-from ledger.core.entries import ADMIN_LOG
+from ledger.core.entries import ADMIN_LOG, Entry, Gap, GapClosed
 from ledger.core.errors import CheckFailed
 from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint
 from ledger.core.proofs.tree import Node, Tree, leaf_hashes
-from ledger.store import acts, checkpoints, logs, tables
+from ledger.store import acts, boots, checkpoints, logs, tables
 
 _NOTES_PER_READ = 1000
+_GAP = b'"event":{"kind":"gap'
 
 
 class Verified(NamedTuple):
@@ -35,9 +38,10 @@ def verify_logs(
     named = union(select(tables.bundles.c.log), select(tables.checkpoints.c.log))
     names = dict.fromkeys([*heads, *connection.scalars(named), *(each.log for each in kept_elsewhere)])
     results = []
+    missing: Counter[str] = Counter()
     for log in names:
         outside = sorted((each for each in kept_elsewhere if each.log == log), key=lambda each: each.size)
-        walk = _Walk(connection, log)
+        walk = _Walk(connection, log, missing)
         try:
             walk.run(
                 merge(_stored(connection, log, verifiers), outside, key=lambda each: each.size), progress
@@ -52,12 +56,31 @@ def verify_logs(
         except CheckFailed as error:
             problem = str(error).removeprefix(f"log {log}: ")
         results.append(Verified(log, walk.tree.size, walk.signed, walk.checkpoints, problem))
+    if results and not any(each.problem for each in results):
+        results[-1] = results[-1]._replace(problem=_hidden_gap(connection, missing))
     return results
 
 
+def _hidden_gap(connection: Connection, in_logs: Counter[str]) -> str | None:
+    """Coverage reads gaps from the fold's state, which is not signed. It must agree with the logs."""
+    in_state = Counter(
+        {
+            each.boot: sum(gap.last - gap.first + 1 for gap in each.missing)
+            for each in boots.read_all(connection)
+        }
+    )
+    for boot in sorted({*in_logs, *in_state}):
+        if in_logs[boot] != in_state[boot]:
+            return (
+                f"the logs lack {in_logs[boot]} events of boot {boot}, but the fold's state says "
+                f"{in_state[boot]}; run `cacheledger rebuild`"
+            )
+    return None
+
+
 class _Walk:
-    def __init__(self, connection: Connection, log: str) -> None:
-        self._connection, self._log = connection, log
+    def __init__(self, connection: Connection, log: str, missing: Counter[str]) -> None:
+        self._connection, self._log, self._missing = connection, log, missing
         self._origin = f"{checkpoints.ledger_name(connection)}/{log}"
         self.tree = Tree()
         self.signed = 0
@@ -85,7 +108,9 @@ class _Walk:
     def _read(self, bundle: logs.Bundle) -> list[bytes]:
         if bundle.first > self.tree.size:
             raise CheckFailed(f"entries {self.tree.size} to {bundle.first - 1} are missing")
-        hashes = leaf_hashes(bundle.leaves())
+        lines = bundle.lines()
+        leaves = lines.split(b"\n")
+        hashes = leaf_hashes(leaves)
         tree, nodes = self.tree.extend(hashes)
         start, end = bundle.first, bundle.first + bundle.entries
         wrong = self._first_wrong(nodes)
@@ -97,7 +122,16 @@ class _Walk:
                 f"the tree's stored node over entries from {wrong.number << wrong.level} is wrong"
             )
         self.tree = tree
+        if _GAP in lines:
+            self._count_gaps(leaves)
         return hashes
+
+    def _count_gaps(self, leaves: list[bytes]) -> None:
+        for entry in (msgspec.json.decode(leaf, type=Entry) for leaf in leaves if _GAP in leaf):
+            if isinstance(gap := entry.event, Gap | GapClosed):
+                self._missing[entry.boot or ""] += (gap.last - gap.first + 1) * (
+                    1 if isinstance(gap, Gap) else -1
+                )
 
     def _first_wrong(self, nodes: list[Node]) -> Node | None:
         if not nodes:

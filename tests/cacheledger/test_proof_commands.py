@@ -1,13 +1,17 @@
 from base64 import b64decode
 
 import pytest
+from msgspec.structs import replace
 
+from ingest.transport.record import Record
+from ledger.core.entries import SetAsideDropped
 from ledger.core.proofs.notes import Verifier, open_checkpoint
 from ledger.core.proofs.paths import check_inclusion
 from ledger.core.proofs.tree import leaf_hashes
 from ledger.home import read_engine_keys
+from ledger.store import boots
 from tests.support.command import answer, run
-from tests.support.events import POLICY, hit, send
+from tests.support.events import BOOT, POLICY, deliver, hit, send
 
 
 def test_what_the_commands_print_is_enough_to_check_an_entry(ledger, home):
@@ -68,3 +72,24 @@ def test_rotating_the_signing_key_keeps_the_ledger_verifiable(ledger, home):
     send(ledger, [hit()])
     assert answer(home, "key")["earlier"] == [old]
     assert answer(home, "verify")["verified"]
+
+
+def test_a_gap_that_was_edited_out_of_the_folds_state_fails_verification(ledger, home):
+    send(ledger, [hit()], 5)
+    send(ledger, [hit()], 1)
+    run(home, "verify")
+    with ledger.database.writing() as connection:
+        boots.save(connection, [replace(ledger.boot(BOOT), missing=())], {})
+    assert "the logs lack 4 events" in run(home, "verify", status=1).stderr
+    run(home, "rebuild")
+    run(home, "verify")
+
+
+def test_dropping_a_record_that_was_set_aside_is_a_recorded_act(ledger, home):
+    deliver(ledger, [Record("dubai", {}, b"junk")])
+    [kept] = answer(home, "set-aside", "list")["set_aside"]
+    run(home, "set-aside", "drop", kept["digest"], "--author", "operator")
+    assert [(each.author, each.act.digests) for each in ledger.acts(SetAsideDropped)] == [
+        ("operator", (kept["digest"],))
+    ]
+    assert answer(home, "set-aside", "list") == {"set_aside": []}

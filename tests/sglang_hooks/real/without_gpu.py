@@ -35,7 +35,7 @@ class Replica:
         self.watch = Watch(self.send, self.take, published=False)
 
     def send(self, message):
-        for each in unframe(frame(message)):
+        for each in unframe(bytearray(frame(message))):
             self.follower.follow(each, 1)
 
     def take(self):

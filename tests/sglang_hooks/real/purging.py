@@ -1,0 +1,80 @@
+"""An operator who purges a real server, and callers whose prompts have known parts."""
+
+from ledger.controls.acting import acting
+from ledger.controls.targeting import Selection, target_of
+from ledger.core.context import Label
+from ledger.core.events import Acknowledgement, Eviction, Purged
+from ledger.ledger import Ledger
+from tests.sglang_hooks.real.rig import GULF, token_ids
+from tests.support.servers import wait_until
+
+PUBLIC, DOCUMENT, QUESTION = 32, 32, 17
+SHARED, WHOLE = PUBLIC + DOCUMENT, PUBLIC + DOCUMENT + QUESTION - 1
+"""The most that a colleague, and the asker, can find cached. Both fall on a page of 16."""
+
+
+def ask(rig, topic, user, entity=GULF, question="first", new_tokens=1, ttl_s=None):
+    """A public prefix, the entity's document named `topic`, then the user's question."""
+    labels = (
+        Label(start=0, end=PUBLIC, type="system", scope="public", sensitivity="public"),
+        Label(start=PUBLIC, end=SHARED, type="document", document=topic, ttl_s=ttl_s),
+    )
+    prompt = token_ids(topic, SHARED) + token_ids(question, QUESTION)
+    return rig.generate(prompt, rig.signed(entity, user, labels=labels), new_tokens)
+
+
+def found(*args, **kwargs):
+    return ask(*args, **kwargs)["cached_tokens"]
+
+
+def act(rig, deed):
+    """Gives the act's id once the engine has acknowledged it. The rig's publisher must be running."""
+    with Ledger(rig.home) as ledger:
+        entry = deed(ledger)
+    wait_until(
+        lambda: any(each.version > entry for each in rig.read(Acknowledgement)), "an acknowledgement", 30
+    )
+    return entry
+
+
+def order(rig, **selection):
+    """With no selection, a flush."""
+
+    def deed(ledger):
+        target = target_of(ledger, Selection(**selection))
+        with acting(ledger, "operator") as desk:
+            return desk.purge(target, "asked for") if selection else desk.flush(None, "asked for")
+
+    return act(rig, deed)
+
+
+def completed(rig, purge):
+    """The purge's last report. It is then closed, so the old keys return and would find whatever was left."""
+
+    def complete():
+        reports = rig.read(Purged, purge=purge)
+        return reports and not (reports[-1].remaining or reports[-1].in_flight or reports[-1].unobserved)
+
+    def close(ledger):
+        with acting(ledger, "operator") as desk:
+            return desk.close_purge(purge, "complete", abandoned=False)
+
+    wait_until(complete, "the purge to complete", 60)
+    act(rig, close)
+    return rig.read(Purged, purge=purge)[-1]
+
+
+def evicted(rig, answer, cause):
+    return sum(each.tokens for each in rig.read(Eviction, writer=rig.hit(answer["id"]).request, cause=cause))
+
+
+def check_purge(rig):
+    """A person's state is evicted and nobody else's. Ranks that differed on that would hang or crash."""
+    first = ask(rig, "purged-person", "ana")
+    assert (found(rig, "purged-person", "bo"), found(rig, "purged-person", "ana")) == (SHARED, WHOLE)
+
+    report = completed(rig, order(rig, entity=GULF, person="ana"))
+
+    assert report.evicted["device"] >= evicted(rig, first, "purge") >= QUESTION - 1
+    assert evicted(rig, first, "purge") <= QUESTION + 1
+    assert (found(rig, "purged-person", "bo"), found(rig, "purged-person", "ana")) == (WHOLE, SHARED)

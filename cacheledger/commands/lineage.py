@@ -45,17 +45,27 @@ def _tree(report: "Report") -> Iterator[str]:
     )
     yield f"Request {hit['request']}" + (f" ({hit['request_id']})" if report.value("request_id") else "")
     yield f"From {caller} at {hit['at_ms']}, {hit['status']}"
+    if report.value("status") == "refused":
+        yield f"On {hit['engine']}"
+        yield from (row["explanation"] for row in report.table("decision").rows)
+        yield from map(_finding, report.table("findings").rows)
+        return
     yield f"Model {hit['model']} on {hit['engine']} replica {hit['replica']}"
     yield f"{hit['prompt_tokens']} prompt tokens, {hit['cached_tokens']} cached; {hit['output_tokens']} out"
+    for row in report.table("reuse_key_changes").rows:
+        change = f"{row['part']} changed from {row['before'] or 'none'} to {row['after'] or 'none'}"
+        yield f"Reuse key: {change}, since the {row['against']}'s request {row['request']}"
 
     branches: dict[int | None, list[str]] = defaultdict(list)
+    for row in report.table("decision").rows:
+        branches[row["segment"]].append(row["explanation"])
     for row in report.table("sources").rows:
         writer = (
             f"{_party(row['writer_entity'])} in {row['writer']}" if row["writer"] else "an unknown writer"
         )
         branches[row["segment"]].append(f"{row['tokens']:,} reused from {row['tier']}, computed by {writer}")
     for row in report.table("findings").rows:
-        branches[row["segment"]].append(f"{row['code']} ({row['certainty']}): {row['explanation']}")
+        branches[row["segment"]].append(_finding(row))
     for row in reversed(report.table("consumers").rows):
         consumer = f"{_party(row['consumer'])} in {row['request']} at {display(row['at_ms'], 'time')}"
         branches[row["writer_segment"]].append(f"{row['tokens']:,} reused later by {consumer}{_flag(row)}")
@@ -79,6 +89,11 @@ def _tree(report: "Report") -> Iterator[str]:
         leaves = branches[place]
         for number, leaf in enumerate(leaves, 1):
             yield f"{stem} {'└─' if number == len(leaves) else '├─'} {leaf}"
+
+
+def _finding(row: Mapping[str, Any]) -> str:
+    prevented = ", prevented" if row["outcome"] == "prevented" else ""
+    return f"{row['code']} ({row['certainty']}{prevented}): {row['explanation']}"
 
 
 def _party(entity: str | None) -> str:

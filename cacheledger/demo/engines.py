@@ -8,19 +8,27 @@ from random import Random
 from cacheledger.demo.contracts import contract_of, route_of
 from cacheledger.demo.group import Deployment, after
 from cacheledger.demo.prompts import Call
-from ingest.tracking.forking import fork_by_scope
 from ingest.tracking.model import CacheModel
 from ingest.tracking.request import Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey
+from ledger.core.controls import Controls
+from ledger.core.enforcing.deciding import decide
+from ledger.core.enforcing.ruling import EngineFacts, Question
+from ledger.core.enforcing.targets import InForce
 from ledger.core.events import EngineStart, Event, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
 from ledger.core.policy.model import PolicyHistory
 
+_NO_CONTROLS = InForce(Controls("demo", 0, 0))
+
 
 def boot_of(deployment: Deployment) -> str:
-    name = f"demo {deployment.engine} {deployment.replica} {deployment.release}"
+    return _digest(f"demo {deployment.engine} {deployment.replica} {deployment.release}")
+
+
+def _digest(name: str) -> str:
     return blake2b(name.encode(), digest_size=8).hexdigest()
 
 
@@ -44,6 +52,8 @@ def run_engine(
             deployment.release,
         )
     )
+    contract = contract_of(deployment)
+    facts = EngineFacts(deployment.engine, deployment.model, contract.tiers, contract.reuse_key)
     tracker = Tracker(emit, keys.fingerprint)
     cache, chance = CacheModel(tracker, deployment.capacity_tokens), Random(boot)
     mine = (
@@ -51,21 +61,35 @@ def run_engine(
     )
     for number, call in enumerate(sorted(mine, key=lambda each: each.at)):
         at = start + call.at
+        handle, in_force = request_handle(boot, number), policies.at(at)
         spans = [Span(each.type, (each.label,) if each.label else ()) for each in call.prompt]
+        labelled = label_prompt(in_force.policy, call.context, spans, keys.pseudonym)
+        tokens, output = array("q"), call.answer.tokens()
+        for passage in call.prompt:
+            tokens += passage.tokens()
+        lengths, ruling, reuse_key = [each.length for each in call.prompt], None, None
+        if call.scoped:
+            found = {index: each.credential for index, each in enumerate(call.prompt) if each.credential}
+            schemas = "".join(each.name for each in call.prompt if each.type == "tools")
+            tools = {"tools": _digest(schemas)} if schemas else None
+            question = Question(labelled, lengths, tokens, tools, call.salt, found)
+            ruling, labelled, reuse_key = decide(
+                question, in_force, _NO_CONTROLS, facts, now=at, nonce=handle, key=keys.fork
+            )
+            emit(ruling.event(at, handle, labelled.caller.entity))
+            if ruling.refusal:
+                continue
         request = Request(
-            request_handle(boot, number),
-            label_prompt(policies.at(at).policy, call.context, spans, keys.pseudonym),
-            [each.length for each in call.prompt],
+            handle,
+            labelled,
+            lengths,
             deployment.model,
             call.salt,
             "/v1/chat/completions",
             "signed" if call.context else "missing",
+            reuse_key,
         )
-        tokens, output = array("q"), call.answer.tokens()
-        for passage in call.prompt:
-            tokens += passage.tokens()
-        key = fork_by_scope(keys.fork, request, CacheKey(tokens)) if call.scoped else CacheKey(tokens)
-        computed = len(tokens) - cache.serve(request, key, at, output, tokens)
+        computed = len(tokens) - cache.serve(request, CacheKey(tokens), at, output, ruling=ruling)
         tracker.finish(
             request,
             at,

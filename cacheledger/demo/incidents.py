@@ -136,6 +136,20 @@ UNLABELLED = Incident(
 """Its findings are all "unknown"; the other incidents' are all violations."""
 
 INCIDENTS = (LOST_SALT, OUT_OF_SCOPE, WRITE_ABROAD, EXPIRED_PERMISSION, GUESSING, CHANCE_OVERLAP, UNLABELLED)
+REFUSED = Incident(
+    "refused",
+    after(44, 6),
+    "frankfurt",
+    3,
+    frozenset({"residency_refused"}),
+    "nakheel",
+    writer_user="user-15",
+)
+PASTED_KEY = Incident(
+    "pasted-key", after(48, 8), "frankfurt", 2, frozenset({"credential"}), "brevanne", writer_user="user-22"
+)
+PREVENTED = (REFUSED, PASTED_KEY)
+"""The engines stop these. A refused request has no id."""
 DATA_GAP = Outage("riyadh", after(36), after(37))
 OVER_BUDGET = Overspend("marsa", "dispatch-agent", after(57, 6))
 BUSTER = Buster(*CACHE_BUSTER, len(PUBLIC), HANDBOOK_TOKENS)
@@ -144,6 +158,7 @@ BUSTER = Buster(*CACHE_BUSTER, len(PUBLIC), HANDBOOK_TOKENS)
 def planted_traffic() -> Iterator[Call]:
     for plant in (_lost_salt, _overlaps, _write_abroad, _overflow, _guessing, _unlabelled, _runaway_agent):
         yield from plant()
+    yield from _prevented()
 
 
 def _call(
@@ -200,6 +215,7 @@ def _write_abroad() -> Iterator[Call]:
         _writer(WRITE_ABROAD, "claims"),
         _file(WRITE_ABROAD, 1800),
         _question(WRITE_ABROAD, 1),
+        scoped=False,
     )
 
 
@@ -211,7 +227,9 @@ def _overflow() -> Iterator[Call]:
         for number in (1, 2):
             yield _call(permitted, number, context, _file(permitted, 2600), _question(permitted, number))
     for number in (1, 2, 3):
-        yield _call(incident, number, context, _file(incident, 3200), _question(incident, number))
+        yield _call(
+            incident, number, context, _file(incident, 3200), _question(incident, number), scoped=False
+        )
 
 
 def _guessing() -> Iterator[Call]:
@@ -226,8 +244,17 @@ def _guessing() -> Iterator[Call]:
 def _unlabelled() -> Iterator[Call]:
     """A script calls the engine directly, with no context, so nothing that it sends is granted as public."""
     for number in range(1, UNLABELLED.requests + 1):
-        call = _call(UNLABELLED, number, None)
+        call = _call(UNLABELLED, number, None, scoped=False)
         yield call._replace(prompt=(PUBLIC[0], _question(UNLABELLED, number)))
+
+
+def _prevented() -> Iterator[Call]:
+    """Saudi claims fail over to Frankfurt again, and a developer pastes a key into a chat, twice."""
+    for number in range(1, REFUSED.requests + 1):
+        yield _call(REFUSED, number, _writer(REFUSED, "claims"), _question(REFUSED, number))
+    pasted = Passage("user", "why does this key not work", 90, credential="Private Key")
+    for number in range(1, PASTED_KEY.requests + 1):
+        yield _call(PASTED_KEY, number, _writer(PASTED_KEY, "coding-agent"), pasted)
 
 
 def _runaway_agent() -> Iterator[Call]:

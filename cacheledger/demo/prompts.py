@@ -17,6 +17,8 @@ class Passage(NamedTuple):
     label: Label | None = None
     opening: "Passage | None" = None
     """A shorter passage with which this one begins."""
+    credential: str | None = None
+    """The detector's rule that would find a credential in it."""
 
     def tokens(self) -> Ints:
         opening = self.opening.tokens() if self.opening else array("q")
@@ -34,7 +36,7 @@ class Call(NamedTuple):
     answer: Passage
     replica: int = 0
     scoped: bool = True
-    """False where a fault let the request reach the cache with its key not forked."""
+    """False where a fault let the request reach the cache with no decision."""
     salt: str | None = None
     tool_calls: int = 0
 

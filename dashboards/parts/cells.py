@@ -16,6 +16,11 @@ FINDINGS = {
     "residency_stored": "Stored in the wrong place",
     "residency_served": "Served in the wrong place",
     "residency_consumer": "Consumer in the wrong place",
+    "residency_uncached": "Served uncached in the wrong place",
+    "residency_refused": "Refused for its place",
+    "tier_forbidden": "Stored in a forbidden tier",
+    "widening": "Attempt to widen scope",
+    "credential": "Credential in a prompt",
     "writer_unknown": "Writer not seen",
     "unlabelled": "Request with no owner",
     "contract_drift": "Cache contract drifted",
@@ -38,6 +43,7 @@ _CODES = {
 _TONES: dict[tuple[str, object], Tone] = {
     ("certainty", "violation"): "bad",
     ("certainty", "unknown"): "warning",
+    ("outcome", "prevented"): "good",
     ("violation", True): "bad",
     ("undecided", True): "warning",
     ("state", "over"): "bad",
@@ -49,6 +55,13 @@ _TONES: dict[tuple[str, object], Tone] = {
     ("state", "kept"): "good",
     ("state", "drifted"): "bad",
     ("state", "not_reported"): "warning",
+    ("state", "acknowledged"): "good",
+    ("state", "evicted"): "good",
+    ("state", "ended"): "good",
+    ("state", "pending"): "warning",
+    ("state", "unreachable"): "warning",
+    ("state", "not_enforcing"): "bad",
+    ("state", "not_purged"): "bad",
     ("state", "silent"): "warning",
     ("state", "never_heard"): "warning",
 }
@@ -102,6 +115,8 @@ def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
     if key in ("request", "writer"):
         short = f"{text[:4]}…{text[-4:]}" if len(text) > 12 else text
         return tag("a", short, href=url.link("lineage", {"request": value}), title=text, css="cl-whole")
+    if key == "control":
+        return tag("a", text, href=url.link("controls", {"control": value}), title="Each replica's answer")
     if key == "entry" and row.get("log"):
         href = url.link("audit", {"log": row["log"], "entry": value})
         return tag("a", text, href=href, title="Verify this entry")

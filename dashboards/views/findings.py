@@ -9,7 +9,7 @@ from ledger.reports.findings import findings
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report
 
-_PARTIES = ("certainty", "code", "owner", "writer_entity", "consumer")
+_PARTIES = ("certainty", "outcome", "code", "owner", "writer_entity", "consumer")
 
 
 def draw(visit: Visit) -> None:

@@ -25,6 +25,7 @@ _FIGURES = (
     "cached_tokens",
     "output_tokens",
 )
+_REFUSED = ("entity", "at_ms", "engine")
 _SHARES = {"reused": "Reused from cache", "computed": "Computed", "unknown": "Not reported"}
 _FLAGS = ("violation", "undecided")
 
@@ -42,14 +43,21 @@ def draw(visit: Visit) -> None:
 
     report = ask(visit.reader, page_of("consumers"))
     draw_coverage(report.coverage)
+    refused = report.value("status") == "refused"
     figures = {figure.key: figure for figure in report.figures}
-    draw_figures(visit, [figures[key] for key in _FIGURES])
+    draw_figures(visit, [figures[key] for key in (_REFUSED if refused else _FIGURES)])
     _identity(report)
     if segments := report.table("segments").rows:
         markup.heading("Prompt")
         markup.show(*_bar(visit, segments))
+    if (decision := report.table("decision")).rows:
+        draw_table(visit, decision, keys=("segment", "explanation"))
+    if (changes := report.table("reuse_key_changes")).rows:
+        draw_table(visit, changes)
     if (found := report.table("findings")).rows:
-        draw_table(visit, found, keys=("segment", "certainty", "code", "explanation", "policy"))
+        draw_table(visit, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
+    if refused:
+        return
     draw_table(visit, report.table("segments"))
     keys = ("segment", "writer", "writer_entity", "owner", "written_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(visit, report.table("sources"), keys=keys)

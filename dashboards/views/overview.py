@@ -45,9 +45,10 @@ def draw(visit: Visit) -> None:
 
 def _anything_wrong(visit: Visit, report: Report) -> Html:
     violations, unknowns = report.value("violations"), report.value("unknowns")
+    prevented = report.value("prevented")
     kinds: Counter[str] = Counter()
     for row in report.table("groups").rows:
-        if row["certainty"] == "violation":
+        if (row["certainty"], row["outcome"]) == ("violation", "detected"):
             kinds[words(visit, "code", "text", row)] += row["findings"]
     lines = [f"{kind}: {count:,}" for kind, count in kinds.most_common()]
     tone: Tone
@@ -56,11 +57,13 @@ def _anything_wrong(visit: Visit, report: Report) -> Html:
     elif unknowns or not report.coverage.complete:
         tone, answer = "warning", "Cannot be ruled out"
     else:
-        tone, answer = "good", "No findings"
+        tone, answer = "good", "Nothing got through" if prevented else "No findings"
     if unknowns:
         lines.append(f"Undecided, for lack of a fact: {unknowns:,}")
     elif not violations:
-        lines.append(report.coverage.none_found("findings"))
+        lines.append(report.coverage.none_found("other findings" if prevented else "findings"))
+    if prevented:
+        lines.append(f"Prevented by an engine: {prevented:,}")
     return _answer("Is anything wrong?", tone, answer, lines, ("See the findings", url.link("findings")))
 
 

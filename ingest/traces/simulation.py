@@ -5,23 +5,29 @@ from array import array
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from ingest.traces.reading import Traced
-from ingest.tracking.forking import fork_by_scope
 from ingest.tracking.model import CacheModel
 from ingest.tracking.request import Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import Ints
 from ledger.core.context import Context, Label
+from ledger.core.controls import Controls
+from ledger.core.enforcing.deciding import decide
+from ledger.core.enforcing.ruling import EngineFacts, Question, Ruling
+from ledger.core.enforcing.targets import InForce
 from ledger.core.events import Contract, EngineStart, Event, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.model import Policy, SegmentRule
+from ledger.core.policy.model import Engine, Entity, Policy, PolicyVersion, SegmentRule
 
 Format = Literal["mooncake", "ragpulse", "agent"]
 Sharing = Literal["global", "segment", "entity", "conversation"]
 
 SYNTHETIC = "Entities, scopes and sensitivities are synthetic: the trace records none."
 _POLICY = Policy(segments={"output": SegmentRule(scope="conversation")})
+_NO_CONTROLS = InForce(Controls("replay", 0, 0))
 
 
 class Options(NamedTuple):
@@ -58,9 +64,8 @@ def simulate(
         at = max(at, traced.at_ms + shift)
         request = _request(traced, options, keys, request_handle(boot, number))
         key = traced.key._replace(namespace=(traced.key.namespace, request.salt))
-        if options.sharing == "segment":
-            key = fork_by_scope(keys.fork, request, key)
-        cache.serve(request, key, at, tokens=_content(traced))
+        ruling = rule(request, _POLICY, keys, at) if options.sharing == "segment" else None
+        cache.serve(request, key, at, tokens=_content(traced), ruling=ruling)
         tracker.finish(
             request,
             at,
@@ -70,6 +75,24 @@ def simulate(
             request_id=f"{options.format}-{number + 1}",
         )
     return at
+
+
+def rule(request: Request, policy: Policy, keys: EngineKeys, at: int) -> Ruling:
+    """What an enforcing engine decides. A trace records no places, so it is in its caller's own."""
+    policy = replace(
+        policy,
+        entities={str(request.labelled.caller.entity): Entity(jurisdiction="here")},
+        engines={keys.engine: Engine(jurisdiction="here")},
+    )
+    return decide(
+        Question(request.labelled, request.lengths),
+        PolicyVersion(0, 0, policy),
+        _NO_CONTROLS,
+        EngineFacts(keys.engine, request.model),
+        now=at,
+        nonce=request.handle,
+        key=keys.fork,
+    ).ruling
 
 
 def _content(traced: Traced) -> Ints:

@@ -1,25 +1,19 @@
-"""Scopes each segment inside a modelled cache, by forking its key wherever the scope narrows."""
+"""Applies a ruling to a modelled cache's key, as an enforcing scheduler does to the real one."""
 
 from bisect import bisect_right
 
-from ingest.tracking.request import Request
 from ingest.tracking.tree import CacheKey
-from ledger.core.keys import Key
-from ledger.core.scopes import Identity, Scope, ids_of
+from ledger.core.enforcing.ruling import Ruling, fork_value
 
 
-def fork_by_scope(secret: Key, request: Request, key: CacheKey) -> CacheKey:
-    """A block that straddles a boundary forks with the narrower side. A missing id matches nobody."""
+def forked(key: CacheKey, ruling: Ruling) -> CacheKey:
+    """The key may include output. A block that straddles a boundary forks with the narrower side."""
     elements = key.elements[:]
-    identity = request.labelled.identity
-    scope: Scope = "public"
-    for labels, start in zip(request.labelled.segments, request.starts, strict=False):
-        position = start if key.offsets is None else bisect_right(key.offsets, start) - 1
-        if labels.scope == scope or position >= len(elements):
-            continue
-        scope = labels.scope
-        ids = [getattr(identity, name) for name in Identity._fields if name in ids_of(scope)]
-        alone = request.handle if scope == "none" or None in ids else None
-        digest = secret.digest(elements[position], scope, alone, *ids, size=8)
-        elements[position] = 2**62 + (int.from_bytes(digest) >> 2)
+    for position, salt in zip(ruling.positions, ruling.salts, strict=True):
+        if (index := element_at(key, position)) < len(elements):
+            elements[index] = fork_value(salt, elements[index])
     return key._replace(elements=elements)
+
+
+def element_at(key: CacheKey, token: int) -> int:
+    return token if key.offsets is None else bisect_right(key.offsets, token) - 1

@@ -4,9 +4,11 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 
+from ingest.tracking.forking import element_at, forked
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey, Ints, Node, Tree
+from ledger.core.enforcing.ruling import Ruling
 
 
 class CacheModel:
@@ -40,18 +42,25 @@ class CacheModel:
         at: int,
         output: "Ints | None" = None,
         tokens: "Ints | None" = None,
+        ruling: Ruling | None = None,
     ) -> int:
         """Admits the request, stores what it computes and returns its cached tokens. The caller finishes it.
 
         Only a key of tokens can store `output`, whose last token is never fed back and so has no state.
-        Of a request larger than the cache, as much is stored as fits.
+        Of a request larger than the cache, as much is stored as fits. With a ruling, the key is forked.
         """
-        held = self._touch(key, max(len(key.elements) - self._last_token_rule, 0))
-        cached = key.token_at(held.end)
-        self._tracker.admit(request, key, Cached(cached), at, tokens)
-        held = self._compute(request, key, held, at)
+        keys = [key]
         if output and len(output) > 1 and self._stores_output and key.offsets is None:
-            self._compute(request, key._replace(elements=key.elements + output[:-1]), held, at)
+            keys.append(key._replace(elements=key.elements + output[:-1]))
+        limit = None
+        if ruling:
+            keys = [forked(each, ruling) for each in keys]
+            limit = None if ruling.store_limit is None else element_at(key, ruling.store_limit)
+        held = self._touch(keys[0], max(len(key.elements) - self._last_token_rule, 0))
+        cached = key.token_at(held.end)
+        self._tracker.admit(request, keys[0], Cached(cached), at, key.elements if tokens is None else tokens)
+        for each in keys:
+            held = self._compute(request, each, held, at, limit)
         return cached
 
     def flush(self, at: int) -> None:
@@ -60,7 +69,9 @@ class CacheModel:
         self.resident_tokens = 0
         self._tracker.flush(at)
 
-    def _compute(self, request: Request, key: CacheKey, held: Node[None], at: int) -> Node[None]:
+    def _compute(
+        self, request: Request, key: CacheKey, held: Node[None], at: int, limit: int | None
+    ) -> Node[None]:
         """Makes room for all of the key past `held`, then stores the whole pages that the tree lacks."""
         size, end = self._tree.page_size, len(key.elements)
         if self._capacity is not None:
@@ -68,7 +79,7 @@ class CacheModel:
             end = min(end, fits // size * size)
             allocated = -(-end // size) * size if key.offsets is None else key.offsets[end]
             self._evict_down_to(self._capacity - (allocated - key.token_at(held.end)), held, request, at)
-        end = end // size * size
+        end = (end if limit is None else min(end, limit)) // size * size
         parent = self._touch(key, end)
         if parent.end >= end:
             return parent

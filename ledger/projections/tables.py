@@ -7,7 +7,7 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA = 3
+SCHEMA = 4
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -20,7 +20,7 @@ _LABELS = _fields("type scope sensitivity owner person document", "ttl_s", subje
 
 ENTRY = _fields(
     "engine boot",
-    "received replica policy",
+    "received replica sequence policy",
     event=_fields(
         "kind request model status endpoint context consumer consumer_person writer writer_entity tier "
         "shared possible cause displaced_by origin mode route release reason source digest",
@@ -39,6 +39,7 @@ ENTRY = _fields(
         contract="JSON",
         warnings=[_TEXT],
         salts_differ="BOOLEAN",
+        **_fields("", "version purge in_flight", evicted="JSON", remaining="JSON", unobserved="BOOLEAN"),
     ),
     verdict=_fields(
         "owner_place engine_place consumer_place",
@@ -110,7 +111,8 @@ TABLES = {
         _OWNERS,
     ),
     "reuses": Table(
-        f"""SELECT {_WHERE_FROM}, kind = 'exposure' AS exposure, request, segment, start, tokens,
+        f"""SELECT {_WHERE_FROM}, received AS received_ms,
+            kind = 'exposure' AS exposure, request, segment, start, tokens,
             {_LABEL_COLUMNS}, consumer, consumer_person, writer, writer_entity, writer_segment,
             written_at AS written_ms, {_TIER}, coalesce(shared, 'public') AS shared, possible,
             coalesce(salts_differ, false) AS salts_differ, owner_place, engine_place, consumer_place, sharing,
@@ -162,6 +164,12 @@ TABLES = {
             (contract ->> 'capacity_tokens')::BIGINT AS capacity_tokens,
             (contract ->> 'kv_bytes_per_token')::BIGINT AS kv_bytes_per_token
         FROM entries WHERE kind = 'start'""",
+        (),
+    ),
+    "answers": Table(
+        f"""SELECT {_WHERE_FROM}, sequence, version, purge, evicted, remaining,
+            coalesce(in_flight, 0) AS in_flight, coalesce(unobserved, false) AS unobserved
+        FROM entries WHERE kind IN ('acknowledgement', 'purged')""",
         (),
     ),
     "notices": Table(

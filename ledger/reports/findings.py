@@ -39,7 +39,8 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
     groups = reader.rows(
         f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
-        FROM findings WHERE {condition} GROUP BY ALL ORDER BY outcome, certainty DESC, count(*) DESC, {keys}""",
+        FROM findings WHERE {condition} GROUP BY ALL
+        ORDER BY outcome, certainty DESC, count(*) DESC, {keys}""",
         filters,
     )
     entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES)

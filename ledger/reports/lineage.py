@@ -6,6 +6,7 @@ from ledger.core.errors import BadInput
 from ledger.core.times import Period
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
+from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
 from ledger.reports.findings import explanation
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -24,6 +25,8 @@ _REQUEST = (
     shared.ENGINE,
     shared.REPLICA,
     Column("status", "Status"),
+    Column("outcome", "Decision", "text", "How much an enforcing engine let be cached.", True),
+    Column("controls_version", "Controls version", "id", detail=True),
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
     Column("output_tokens", "Output tokens", "tokens"),
@@ -70,6 +73,7 @@ _FINDINGS = (
     shared.SEGMENT,
     Column("code", "Finding"),
     Column("certainty", "Verdict"),
+    Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
     shared.POLICY,
     shared.ENTRY,
 )
@@ -95,7 +99,13 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
         segments = [row | {"reused": None, "computed": None} for row in segments]
     sources = rows(_SOURCES, f"reuses WHERE {own} ORDER BY segment, start")
     evictions = rows(_EVICTIONS, f"evictions WHERE {after} ORDER BY at_ms, entry")
-    found = rows(_FINDINGS, f"findings WHERE ({own}) OR ({after} AND kind = 'store') ORDER BY entry, code")
+    found = rows(
+        _FINDINGS,
+        f"""findings WHERE (request = $request AND {NEAR}) OR ({after} AND kind = 'store')
+        ORDER BY entry, code""",
+    )
+    decision = decision_of(reader, hit)
+    hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
     later = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM reuses WHERE {after}", **values)
     consumers = shared.newest_first(
         reader,
@@ -110,6 +120,8 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     covered = coverage(reader, Filters(Period(hit["at_ms"])))
     tables = [
         Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
+        steps(decision, segments),
+        key_changes(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
         Table(
             "consumers",
@@ -145,6 +157,9 @@ def _find(reader: Reader, wanted: str) -> dict[str, Any]:
         most=_NAMED_MATCHES + 1,
     )
     if not found:
+        refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
+        for decision in reader.rows(refused, id=wanted):
+            return dict.fromkeys(column.key for column in _REQUEST) | decision
         raise BadInput(
             f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
         )
@@ -153,6 +168,6 @@ def _find(reader: Reader, wanted: str) -> dict[str, Any]:
         more = " and more" if len(found) > _NAMED_MATCHES else ""
         raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
     this = "request = $request AND at_ms = $at_ms LIMIT 1"
-    ids = reader.rows(f"SELECT request_id, trace_id FROM private WHERE {this}", **found[0])
+    ids = reader.rows(f"SELECT request_id, trace_id, conversation FROM private WHERE {this}", **found[0])
     hit = reader.row(f"FROM hits WHERE {this}", **found[0])
-    return hit | (ids[0] if ids else {"request_id": None, "trace_id": None})
+    return hit | (ids[0] if ids else dict.fromkeys(("request_id", "trace_id", "conversation")))

@@ -1,8 +1,11 @@
-"""An entry in one sentence. It names entities and opaque handles, and never a person, document or project."""
+"""An entry in one sentence. An event's names entities and opaque handles, and nothing else."""
 
 from collections import defaultdict
 from typing import Any
 
+import msgspec
+
+from ledger.controls.model import Aim
 from ledger.core.policy.model import PolicyHistory
 
 _SEGMENT = "{tokens} of {sensitivity} {type} segment owned by {owner}"
@@ -17,6 +20,7 @@ _SENTENCES = {
     "exposure": _SERVED,
     "store": f"{_SEGMENT} entered the {{tier}} tier.",
     "eviction": f"{_SEGMENT} left the {{tier}} tier ({{cause}}).",
+    "decision": "A request from {entity} was ruled {outcome}.",
     "gap": "Events {first} to {last} had not arrived when later ones did.",
     "gap_closed": "Events {first} to {last} arrived late.",
     "conflict": "Events {first} to {last} came again with other content, which was set aside.",
@@ -24,6 +28,13 @@ _SENTENCES = {
     "policy": "Policy version {version} was applied.",
     "rates": "Rates were loaded from {source}.",
     "budgets": "Budgets were loaded from {source}.",
+    "acknowledgement": "The engine adopted version {version} of the controls.",
+    "purged": "The engine reported on purge {purge}.",
+    "switch_off": "Reuse was switched off for {aim}.",
+    "switch_on": "Switch {switch} was ended, for {aim}.",
+    "purge": "A purge was ordered of {aim}.",
+    "purge_closed": "Purge {purge} was closed.",
+    "revalidation": "Exposure limits began afresh, on {basis}, for {aim}.",
     "signing_key": "A key for signing checkpoints was added.",
 }
 
@@ -31,6 +42,20 @@ _SENTENCES = {
 def entity_names(policies: PolicyHistory) -> dict[str, str]:
     """Each entity's latest name in any policy."""
     return {key: each.name for v in policies.versions for key, each in v.policy.entities.items() if each.name}
+
+
+def aim_in_words(aim: Aim, names: dict[str, str]) -> str:
+    parts = [
+        aim.entity and names.get(aim.entity, aim.entity),
+        aim.project and f"project {aim.project}",
+        aim.people and f"person {' or '.join(aim.people)}",
+        aim.conversation and "one conversation",
+        aim.documents and f"document {' or '.join(aim.documents)}",
+        aim.type and f"{aim.type.replace('_', ' ')} segments",
+        aim.model and f"model {aim.model}",
+        aim.engine and f"engine {aim.engine}",
+    ]
+    return ", ".join(str(part) for part in parts if part) or "everything"
 
 
 def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
@@ -46,7 +71,14 @@ def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
         facts["tokens"] = "1 token" if event["tokens"] == 1 else f"{event['tokens']:,} tokens"
         facts["sensitivity"] = ("an " if facts["sensitivity"] == "internal" else "a ") + facts["sensitivity"]
         facts["type"] = facts["type"].replace("_", " ")
+    if event["kind"] == "decision":
+        facts["outcome"] = facts["outcome"].replace("_", " ")
+    if "aim" in event:
+        facts["aim"] = aim_in_words(msgspec.convert(event["aim"], Aim), names)
     cached = facts.get("cached_tokens")
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
-    found = [f"{each['code']} ({each['certainty']})" for each in entry.get("verdict", {}).get("findings", ())]
+    found = [
+        f"{each['code']} ({each['certainty']}{', prevented' if each.get('outcome') == 'prevented' else ''})"
+        for each in entry.get("verdict", {}).get("findings", ())
+    ]
     return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")

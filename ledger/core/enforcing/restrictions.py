@@ -44,8 +44,7 @@ def _causes(
         yield "missing_id"
     if labels.ttl_s == 0:
         yield "no_lifetime"
-    rule = policy.sensitivities.get(sensitivity)
-    if rule and any(tier not in rule.tiers for tier in engine.tiers):
+    if not set(engine.tiers).issubset(policy.tiers_for(engine.name, sensitivity)):
         yield "tier"
     if owner and identity.entity and owner != identity.entity and not labels.public:
         shared = permission_for(policy.sharing, owner, identity.entity, sensitivity, day)

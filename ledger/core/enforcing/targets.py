@@ -100,16 +100,19 @@ class _Shelf(Generic[Control]):
         for control in sorted(controls, key=lambda each: -each.id):
             target = control.target
             names: tuple[object, ...] = target.documents or target.people or target.conversations
-            if not names or (isinstance(control, Purge) and control.flush):
-                names = (("entity", target.entity if isinstance(control, Switch) else None),)
+            flush = isinstance(control, Purge) and control.flush
+            if flush or not names:
+                names = (("entity", None if flush else target.entity),)
             elif not target.documents:
-                names += (("any", "user" if target.people else "conversation"),)
+                names += (("user" if target.people else "conversation", target.entity),)
             for name in names:
                 self._filed[name].append(control)
 
-    def lists(self, labels: Labels, identity: Identity, *more: object) -> Iterator[list[Control]]:
-        entities = {("entity", each) for each in (None, labels.owner, identity.entity)}
-        names = (labels.document, labels.person, identity.conversation, *labels.subjects, *entities, *more)
+    def lists(self, labels: Labels, identity: Identity, *unheld: str) -> Iterator[list[Control]]:
+        """For an id that is `unheld`, also those that name any such id in the segment's entities."""
+        names: list[object] = [labels.document, labels.person, identity.conversation, *labels.subjects]
+        for entity in {None, labels.owner, identity.entity}:
+            names += ((kind, entity) for kind in ("entity", *unheld))
         return (self._filed[name] for name in names if name in self._filed)
 
 
@@ -134,6 +137,6 @@ class InForce:
         unheld = {"user", "conversation"} - ids if _spoken(labels) or ids & {"user", "conversation"} else ()
         newest = [
             next((each.id for each in filed if _may_cover(each, labels, identity, engine, model)), None)
-            for filed in self._purges.lists(labels, identity, *(("any", name) for name in unheld))
+            for filed in self._purges.lists(labels, identity, *unheld)
         ]
         return max((each for each in newest if each is not None), default=None)

@@ -105,8 +105,9 @@ def judge_store(
     policy: Policy, day: date, engine: str, owner: str | None, sensitivity: Sensitivity, tier: Tier = "device"
 ) -> Verdict | None:
     """Public data may sit in any place, and needs no verdict unless policy keeps it from a tier."""
-    rule = policy.sensitivities.get(sensitivity)
-    misplaced = (Finding("tier_forbidden", "violation"),) if rule and tier not in rule.tiers else ()
+    misplaced = (
+        () if tier in policy.tiers_for(engine, sensitivity) else (Finding("tier_forbidden", "violation"),)
+    )
     if sensitivity == "public":
         return Verdict(misplaced) if misplaced else None
     owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)

@@ -9,7 +9,7 @@ from cacheledger.demo import group, incidents
 from cacheledger.demo.incidents import BUSTER, DATA_GAP, GUESSING, INCIDENTS, OVER_BUDGET, UNLABELLED
 from cacheledger.demo.loading import demo_start, load_demo
 from ingest.traces.feeding import Feed
-from ledger.core.events import EngineStart, Eviction, Exposure, Hit, Reuse, Store
+from ledger.core.events import Decision, EngineStart, Eviction, Exposure, Hit, Reuse, Store
 from ledger.core.money.rates import RateBook
 from ledger.core.times import DAY_MS, parse_instant
 from ledger.home import Home
@@ -40,7 +40,12 @@ def demo(tmp_path_factory):
 def findings_by_story(demo):
     found = defaultdict(list)
     for entry in demo.entries:
-        if entry.verdict and entry.verdict.findings and type(entry.event) is not EngineStart:
+        if (
+            type(entry.event) is not Decision
+            and entry.verdict
+            and entry.verdict.findings
+            and type(entry.event) is not EngineStart
+        ):
             request = entry.event.writer if type(entry.event) is Store else entry.event.request
             found[demo.ids[request].rpartition("-")[0]].append(entry)
     return found
@@ -84,6 +89,16 @@ def test_only_the_second_release_drifts_from_its_contract(demo):
         if type(entry.event) is EngineStart and entry.verdict
     ]
     assert drifted == [("r2", [("max_queued_requests",)])] * 2
+
+
+def test_the_engines_prevent_what_they_are_planted_to_and_their_decisions_raise_nothing_else(demo):
+    found = Counter(
+        (entry.event.entity, each.code, each.outcome)
+        for entry in demo.entries
+        if type(entry.event) is Decision and entry.verdict
+        for each in entry.verdict.findings
+    )
+    assert found == {(each.owner, *each.codes, "prevented"): each.requests for each in incidents.PREVENTED}
 
 
 def test_the_guesses_grow(demo):

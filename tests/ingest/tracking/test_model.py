@@ -4,11 +4,12 @@ from array import array
 
 import pytest
 
-from ingest.tracking.forking import fork_by_scope
+from ingest.traces.simulation import rule
 from ingest.tracking.model import CacheModel
 from ingest.tracking.request import Request
 from ledger.core.events import Eviction, Exposure, Reuse, Store
-from tests.support.tracking import SECRET, key, recording, request
+from ledger.core.policy.model import Policy
+from tests.support.tracking import KEYS, key, recording, request
 
 
 def serve(cache, handle, tokens, output=(), **labels):
@@ -21,7 +22,7 @@ def test_forked_keys_share_the_public_prefix_and_no_more_as_on_the_real_server(p
     cache, cached = CacheModel(tracker), []
     for number, entity in enumerate("aabb"):
         each = request(f"r{number}", 302, public=200, entity=entity)
-        cached.append(cache.serve(each, fork_by_scope(SECRET, each, key(range(502))), 1))
+        cached.append(cache.serve(each, key(range(502)), 1, ruling=rule(each, Policy(), KEYS, 1)))
     assert cached == expected
     assert all(each.consumer == each.writer_entity for each in events.of(Exposure))
 
@@ -29,7 +30,8 @@ def test_forked_keys_share_the_public_prefix_and_no_more_as_on_the_real_server(p
 def test_a_request_that_lacks_an_id_that_its_scope_needs_shares_with_nobody():
     cache = CacheModel(recording()[0])
     anonymous = [request(handle, 8, user=None) for handle in "rs"]
-    assert [cache.serve(each, fork_by_scope(SECRET, each, key(range(8))), 1) for each in anonymous] == [0, 0]
+    cached = [cache.serve(each, key(range(8)), 1, ruling=rule(each, Policy(), KEYS, 1)) for each in anonymous]
+    assert (cached, cache.resident_tokens) == ([0, 0], 0)
 
 
 def test_the_next_turn_reuses_all_of_the_output_but_its_last_token():

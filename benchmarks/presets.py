@@ -1,0 +1,100 @@
+"""What each preset costs in cached tokens on the public traces, against sharing everything or nothing."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from ingest.traces import agent, mooncake, ragpulse
+from ingest.traces.reading import Chunk, Traced
+from ingest.traces.simulation import rule
+from ingest.tracking.model import CacheModel
+from ingest.tracking.request import Request
+from ingest.tracking.tracker import Tracker
+from ledger.core.context import Context, Label
+from ledger.core.events import SegmentType
+from ledger.core.keys import EngineKeys, Key
+from ledger.core.policy.labelling import Span, label_prompt
+from ledger.core.policy.model import Policy, SegmentRule
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+ENTITIES = 50
+
+_SECRET = Key("benchmark", bytes(32))
+_KEYS = EngineKeys("benchmark", _SECRET, _SECRET, _SECRET, _SECRET, {}, {})
+_GRANTED: dict[SegmentType, SegmentRule] = {
+    "system": SegmentRule(scope="public"),
+    "tools": SegmentRule(scope="public"),
+}
+_POLICIES = {
+    "balanced, system and tools public": Policy(preset="balanced", segments=_GRANTED),
+    "strict, system and tools public": Policy(preset="strict", segments=_GRANTED),
+    "balanced": Policy(preset="balanced"),
+    "strict": Policy(preset="strict"),
+}
+
+Turns = Iterable[tuple[Traced, int]]
+
+
+def run(scratch: Path) -> None:
+    if not DATA.is_dir():
+        print("skipped: the public traces are not at ../shared/data beside the checkout")
+        return
+    traces: dict[str, Callable[[], Turns]] = {
+        "RAGPulse": lambda: _a_turn_each(ragpulse.read(DATA / "ragpulse")),
+        "Mooncake": lambda: _a_turn_each(mooncake.read(DATA / "mooncake")),
+        "agents": lambda: _with_history(agent.read(DATA / "agent-traces")),
+    }
+    for name, read in traces.items():
+        turns = list(read())
+        prompt = sum(chunk.tokens for traced, _ in turns for chunk in traced.chunks)
+        shared = _cached(turns, None)
+        print(f"{name}: {len(turns):,} requests, {prompt:,} prompt tokens")
+        rows = {"one shared cache": shared, "a salt per entity": _cached(turns, None, salted=True)}
+        rows |= {label: _cached(turns, policy) for label, policy in _POLICIES.items()}
+        for label, cached in rows.items():
+            print(f"  {label:34}{cached:>12,} cached, {cached / prompt:6.1%}; keeps {cached / shared:.2%}")
+
+
+def _cached(turns: Turns, policy: Policy | None, salted: bool = False) -> int:
+    """Each conversation is one user's, and falls to an entity by a hash. The cache is unbounded."""
+    cache = CacheModel(Tracker(lambda event: None, _SECRET), last_token_rule=False, stores_output=False)
+    cached = 0
+    for number, (traced, turn) in enumerate(turns):
+        name = traced.conversation
+        entity = f"synthetic-{zlib.crc32(name.encode()) % ENTITIES}"
+        spans = [Span(chunk.type, (Label(document=chunk.document),)) for chunk in traced.chunks]
+        labelled = label_prompt(
+            policy or Policy(), Context(entity, None, name, name, str(turn)), spans, _SECRET
+        )
+        request = Request(str(number), labelled, [chunk.tokens for chunk in traced.chunks], traced.model)
+        key = traced.key._replace(namespace=(traced.key.namespace, traced.model, salted and entity))
+        cached += cache.serve(request, key, 0, ruling=rule(request, policy, _KEYS, 0) if policy else None)
+    return cached
+
+
+def _a_turn_each(trace: Iterable[Traced]) -> Turns:
+    return ((traced, number) for number, traced in enumerate(trace))
+
+
+def _with_history(trace: Iterable[Traced]) -> Iterator[tuple[Traced, int]]:
+    """A block keeps the type of the request that first brought it. One with no tool result starts a turn."""
+    types: dict[tuple[str, int], SegmentType] = {}
+    turns: Counter[str] = Counter()
+    for traced in trace:
+        name, offsets, (*fixed, rest) = traced.conversation, traced.key.offsets, traced.chunks
+        assert offsets is not None
+        turns[name] += rest.type != "tool_output"
+        start = sum(chunk.tokens for chunk in fixed)
+        blocks = [
+            (types.setdefault((name, block), rest.type), end - max(begin, start))
+            for block, begin, end in zip(traced.key.elements, offsets, offsets[1:], strict=False)
+            if end > start
+        ]
+        blocks.append((rest.type, rest.tokens - sum(tokens for _, tokens in blocks)))
+        history = [
+            Chunk(type, rest.scope, sum(tokens for _, tokens in run))
+            for type, run in groupby(blocks, lambda block: block[0])
+        ]
+        yield traced._replace(chunks=[*fixed, *(each for each in history if each.tokens)]), turns[name]

@@ -1,0 +1,99 @@
+"""What an enforcing engine decided for one request, and how its reuse key differs from the one before."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ledger.core.enforcing.explaining import explain
+from ledger.core.events import Fork, Restricted
+from ledger.core.times import HOUR_MS
+from ledger.reports import columns as shared
+from ledger.reports.reader import Reader
+from ledger.reports.shape import Column, Table
+
+NEAR = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
+"""Where to look for the decision on a request that was admitted at `$admitted`."""
+
+_STEPS = (
+    Column("segment", "From segment", "id", "One past the prompt's last is the output."),
+    Column("kept", "Kept", "flag", "It could be reused and stored."),
+    Column("explanation", "Explanation"),
+    Column("cause", "Cause", detail=True),
+    Column("expires_ms", "Expires", "time", detail=True),
+)
+_CHANGES = (
+    Column("part", "Part"),
+    Column("before", "Before", "id"),
+    Column("after", "Now", "id"),
+    Column("against", "Against", "text", "The previous request of the conversation, or else on the engine."),
+    shared.REQUEST,
+)
+
+
+def decision_of(reader: Reader, hit: Mapping[str, Any]) -> dict[str, Any] | None:
+    found = reader.rows(
+        f"FROM decisions WHERE request = $request AND {NEAR} LIMIT 1",
+        request=hit["request"],
+        admitted=hit["at_ms"],
+    )
+    return found[0] if found else None
+
+
+def steps(decision: Mapping[str, Any] | None, segments: Sequence[Mapping[str, Any]]) -> Table:
+    rows = []
+    if decision:
+        told = explain(
+            decision["outcome"] == "refused",
+            msgspec.json.decode(decision["forks"] or "[]", type=list[Fork]),
+            msgspec.json.decode(decision["restrictions"] or "[]", type=list[Restricted]),
+            {row["segment"]: row["scope"] for row in segments},
+        )
+        rows = [step._asdict() for step in told]
+    return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
+
+
+def key_changes(reader: Reader, hit: Mapping[str, Any]) -> Table:
+    rows = []
+    if previous := _previous(reader, hit):
+        against, earlier = previous
+        before, after = _reuse_key(reader, earlier), _reuse_key(reader, hit)
+        rows = [
+            {"part": part, "before": before.get(part), "after": after.get(part)}
+            | {"against": against, "request": earlier["request"]}
+            for part in sorted(before.keys() | after.keys())
+            if before.get(part) != after.get(part)
+        ]
+    empty = "The reuse key did not change." if previous else "There is no earlier request to compare with."
+    return Table("reuse_key_changes", "Reuse key changes", _CHANGES, rows, empty)
+
+
+def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """On an engine, only the same application's requests are a fair comparison."""
+    if hit["status"] == "refused":
+        return None
+    earlier = """at_ms <= $at_ms AND (at_ms < $at_ms OR request < $request)
+        AND entity IS NOT DISTINCT FROM $entity::VARCHAR"""
+    newest = "ORDER BY at_ms DESC, request DESC LIMIT 1"
+    searches = {
+        "conversation": "private WHERE conversation = $conversation",
+        "engine": """hits WHERE engine = $engine AND project IS NOT DISTINCT FROM $project::VARCHAR
+            AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
+    }
+    for against, source in searches.items():
+        if hit[against] and (
+            found := reader.rows(f"SELECT request, at_ms FROM {source} AND {earlier} {newest}", **hit)
+        ):
+            return against, reader.row(
+                "FROM hits WHERE request = $request AND at_ms = $at_ms LIMIT 1", **found[0]
+            )
+    return None
+
+
+def _reuse_key(reader: Reader, hit: Mapping[str, Any]) -> dict[str, str]:
+    starts = reader.rows("SELECT contract -> 'reuse_key' AS parts FROM starts WHERE boot = $boot", **hit)
+    parts = {"model": hit["model"]}
+    for text in (*(row["parts"] for row in starts), hit["reuse_key"]):
+        parts |= json.loads(text or "null") or {}
+    return parts

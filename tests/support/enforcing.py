@@ -1,0 +1,83 @@
+"""A modelled engine that enforces: the real decision, cache model and tracker."""
+
+from array import array
+from itertools import count
+
+from msgspec.structs import replace
+
+from ingest.tracking.model import CacheModel
+from ingest.tracking.request import Request
+from ingest.tracking.tree import CacheKey
+from ledger.core.context import Context, Label
+from ledger.core.controls import Controls
+from ledger.core.enforcing.deciding import decide
+from ledger.core.enforcing.ruling import EngineFacts, Question
+from ledger.core.enforcing.targets import InForce
+from ledger.core.policy.labelling import Span, label_prompt
+from ledger.core.policy.model import PolicyVersion
+from ledger.core.policy.parsing import parse_policy
+from tests.support.events import POLICY, T0
+from tests.support.tracking import SECRET, recording
+
+ANA = Context("alpha", "chat", "ana", "c1", "t1")
+ALI = Context("alpha", "chat", "ali", "c2", "t1")
+BEN = Context("beta", "chat", "ben", "c3", "t1")
+GUS = Context("gamma", "chat", "gus", "c4", "t1")
+
+
+def part(type, tokens, unsigned=(), /, **signed):
+    return Span(type, [Label(**signed)] if signed else [], unsigned), list(tokens)
+
+
+PUBLIC = part("system", range(200), scope="public")
+SAID = part("user", range(200, 300))
+
+
+class Engine:
+    """The last prompt token is reused like any other, so that counts are round."""
+
+    def __init__(self, more_policy="", page_size=1, capacity=None, enforcing=True, **policy):
+        self.policy = replace(parse_policy(POLICY + more_policy)[0], **policy)
+        self.facts = EngineFacts("dubai", "m")
+        self.tracker, self.events = recording(page_size)
+        self.cache = CacheModel(self.tracker, capacity, last_token_rule=False)
+        self.enforcing, self.now, self._numbers = enforcing, T0, count()
+        self.requests = {}
+        self.control()
+
+    def control(self, switches=(), purges=()):
+        self.controls = InForce(Controls("ledger", 1, T0, (), tuple(switches), tuple(purges)))
+
+    def ask(self, context, *parts, output=(), **asked):
+        """The cached tokens, or None for a refusal. `ruling` is then the request's."""
+        handle = f"r{next(self._numbers):05}"
+        labelled = label_prompt(self.policy, context, [span for span, _ in parts], SECRET)
+        lengths = [len(tokens) for _, tokens in parts]
+        tokens = array("q", [token for _, tokens in parts for token in tokens])
+        self.ruling = reuse_key = None
+        if self.enforcing:
+            self.ruling, labelled, reuse_key = decide(
+                Question(labelled, lengths, tokens, **asked),
+                PolicyVersion(1, 0, self.policy),
+                self.controls,
+                self.facts,
+                now=self.now,
+                nonce=handle,
+                key=SECRET,
+            )
+            self.events.append(self.ruling.event(self.now, handle, labelled.caller.entity))
+            if self.ruling.refusal:
+                return None
+        request = Request(handle, labelled, lengths, self.facts.model, asked.get("salt"), reuse_key=reuse_key)
+        self.requests[handle] = request
+        cached = self.cache.serve(request, CacheKey(tokens), self.now, array("q", output), ruling=self.ruling)
+        self.tracker.finish(request, self.now)
+        return cached
+
+    def twice(self, context, *parts, **asked):
+        self.ask(context, *parts, **asked)
+        return self.ask(context, *parts, **asked)
+
+    @property
+    def causes(self):
+        return [(each.segment, each.cause) for each in self.ruling.restrictions]

@@ -42,6 +42,20 @@ class _Progress:
     reported: tuple[object, ...] | None = None
 
 
+_Filed = dict[str | None, list[_Progress]]
+
+
+def _file(purges: Iterable[_Progress]) -> _Filed:
+    """By the pseudonyms that they name, so that a request is tested against none that names others."""
+    filed: _Filed = {}
+    for progress in purges:
+        target = progress.purge.target
+        names = () if progress.purge.flush else target.documents or target.people or target.conversations
+        for name in names or (None,):
+            filed.setdefault(name, []).append(progress)
+    return filed
+
+
 class Clearing:
     """A sweep walks the whole mirror, so one runs only while a purge is open or something has expired."""
 
@@ -50,6 +64,8 @@ class Clearing:
     ) -> None:
         self._tracker, self._emit, self._engine, self._contract = tracker, emit, engine, contract
         self._purges: dict[int, _Progress] = {}
+        self._filed: _Filed = {}
+        self._flushes: list[_Progress] = []
         self._queue: deque[tuple[Run, int, Literal["purge", "expiry"]]] = deque()
         self._next_expiry = END_OF_TIME_MS
         self._swept_at = -SWEEP_EVERY_MS
@@ -67,17 +83,19 @@ class Clearing:
                 owed = purge.flush and self._names_this_engine(purge) and (self._used or self._blind)
                 fresh.append(_Progress(purge, version, at, owed))
             self._purges[purge.id] = known.get(purge.id) or fresh[-1]
-        if fresh:
+        self._filed = _file(self._purges.values())
+        self._flushes = [progress for progress in self._purges.values() if progress.flush_owed]
+        if filed := _file(fresh):
             writers = {copy.writer for run in self._tracker.runs() for copy in run.value.values()}
             for request in writers.union(live):
-                self._mark(request, fresh)
+                self._mark(request, filed)
             self._queue.clear()
             self._swept_at = at - SWEEP_EVERY_MS
 
     def notice(self, request: Request) -> None:
         """A request has reached the cache. If it was decided before a purge, that purge is open again."""
         self._used |= bool(request.lengths)
-        self._mark(request, self._purges.values())
+        self._mark(request, self._filed)
 
     def stored(self, request: Request) -> None:
         self._next_expiry = min((self._next_expiry, *filter(None, request.expires_at)))
@@ -88,12 +106,12 @@ class Clearing:
 
     def flushed(self) -> None:
         self._blind = False
-        for progress in self._purges.values():
-            progress.flush_owed = False
+        while self._flushes:
+            self._flushes.pop().flush_owed = False
 
     @property
     def flush_owed(self) -> bool:
-        return any(progress.flush_owed for progress in self._purges.values())
+        return bool(self._flushes)
 
     def due(self, now: int) -> bool:
         if self._queue or 0 <= now - self._swept_at < SWEEP_EVERY_MS:
@@ -173,8 +191,14 @@ class Clearing:
                     return max(start, run.start)
         return None
 
-    def _mark(self, request: Request, purges: Iterable[_Progress]) -> None:
-        for progress in purges:
+    def _mark(self, request: Request, filed: _Filed) -> None:
+        if not filed:
+            return
+        labelled = request.labelled
+        names = {None, labelled.identity.conversation}
+        for labels in (*labelled.segments, labelled.output):
+            names.update((labels.document, labels.person, *labels.subjects))
+        for progress in (each for name in names for each in filed.get(name, ())):
             if request.controls_version is not None:
                 earlier = request.controls_version < progress.version
             else:
@@ -195,8 +219,7 @@ class Clearing:
 
     def _count(self, extent: Extent) -> None:
         assert extent.copy is not None
-        starts = extent.copy.writer.purged_from
-        for number, progress in self._purges.items():
-            start = 0 if progress.flush_owed else starts.get(number, extent.end)
-            if start < extent.end:
+        starts = extent.copy.writer.purged_from | {each.purge.id: 0 for each in self._flushes}
+        for number, start in starts.items():
+            if start < extent.end and (progress := self._purges.get(number)):
                 progress.evicted[extent.tier] += extent.end - max(start, extent.start)

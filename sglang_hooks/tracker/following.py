@@ -1,7 +1,7 @@
 """Turns a scheduler's messages into calls on the engine-neutral tracker."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from ingest.tracking.clearing import Clearing
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey
-from ledger.core.enforcing.ruling import fork_value
 from ledger.core.events import Event, Loss, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
@@ -36,6 +35,7 @@ from sglang_hooks.messages import (
 )
 from sglang_hooks.note import Note
 from sglang_hooks.tracker.governing import Governor
+from sglang_hooks.tracker.notes import forked, request_of
 
 SAMPLES_WAIT_MS = 30_000
 
@@ -74,6 +74,7 @@ class Follower:
         order: Callable[[Order], object] = lambda _: None,
     ) -> None:
         self._started, self._boot, self._emit = started, boot, emit
+        self._model = started.contract.model
         self._tracker = Tracker(emit, keys.fingerprint, started.contract.page_size)
         self._clearing = Clearing(self._tracker, emit, keys.engine, started.contract)
         self._governor = Governor(self._clearing, emit, order, self._live)
@@ -154,7 +155,7 @@ class Follower:
                     self._queued.pop(rid, None)
                 for rid, text in notes.items():
                     note = self._decoder.decode(text)
-                    self._queued[rid] = self._request("queued", note, sum(note.lengths))
+                    self._queued[rid] = request_of(note, "queued", self._model, sum(note.lengths))
                     self._clearing.notice(self._queued[rid])
             case Finished():
                 self._finish(message)
@@ -167,12 +168,12 @@ class Follower:
     def _admit(self, message: Admitted) -> None:
         tokens = array("q", message.tokens)
         note = self._decoder.decode(message.note) if message.note else Note(self._unlabelled, ())
-        key = CacheKey(_forked(tokens, note.forks), message.namespace)
+        key = CacheKey(forked(tokens, note.forks), message.namespace)
         opened = self._groups.get(note.group or "")
         if opened is None:
             counted = message.cached is not None and not note.internal and not message.sample
             awaited = note.samples + 1 - message.sample if note.group else 1
-            request = self._request(self._next_handle(), note, len(tokens))
+            request = request_of(note, self._next_handle(), self._model, len(tokens))
             request.media = message.media
             opened = _Open(request, note, counted, awaited)
             if note.group:
@@ -192,35 +193,12 @@ class Follower:
     def _next_handle(self) -> str:
         return request_handle(self._boot, next(self._numbers))
 
-    def _request(self, handle: str, note: Note, tokens: int) -> Request:
-        model = self._started.contract.model
-        if note.internal:
-            return Request.of_the_engine(handle, model)
-        labelled, lengths = note.labelled, note.lengths
-        if sum(lengths) != tokens:
-            # The scheduler changed the prompt, as it does for a session: all of it is as narrow as its end.
-            last = labelled.segments[-1] if labelled.segments else labelled.output
-            labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)
-        return Request(
-            handle,
-            labelled,
-            lengths,
-            model,
-            note.salt,
-            note.endpoint,
-            note.context,
-            note.reuse_key,
-            note.decision.controls_version if note.decision else None,
-            note.expires_at,
-            note.store_until,
-        )
-
     def _store(self, message: Stored) -> None:
         """A request that began before a loss may be unknown. Its pages then have no known writer."""
         if member := self._members.get(message.key):
             key = member.key
             if message.output:
-                output = _forked(array("q", message.output), member.of.note.forks, len(key.elements))
+                output = forked(array("q", message.output), member.of.note.forks, len(key.elements))
                 key = key._replace(elements=key.elements + output)
             start = message.end - len(message.pages) * self._tracker.page_size
             self._tracker.store(member.of.request, key, start, message.pages, message.at)
@@ -260,12 +238,3 @@ class Follower:
             request_id=(opened.request_id or "")[:256] or None,
             trace_id=note.trace_id,
         )
-
-
-def _forked(tokens: "array[int]", forks: Sequence[tuple[int, int]], first: int = 0) -> "array[int]":
-    """The part of the scheduler's key that stands for these tokens, which begin at position `first`."""
-    elements = tokens[:] if forks else tokens
-    for position, salt in forks:
-        if 0 <= (index := position - first) < len(elements):
-            elements[index] = fork_value(salt, elements[index])
-    return elements

@@ -3,8 +3,7 @@
 from ledger.controls.acting import acting
 from ledger.controls.targeting import Selection, target_of
 from ledger.core.context import Label
-from ledger.core.events import Acknowledgement, Eviction, Purged
-from ledger.ledger import Ledger
+from ledger.core.events import Eviction, Purged
 from tests.sglang_hooks.real.rig import GULF, token_ids
 from tests.support.servers import wait_until
 
@@ -27,25 +26,8 @@ def found(*args, **kwargs):
     return ask(*args, **kwargs)["cached_tokens"]
 
 
-def act(rig, deed):
-    """Gives the act's id once the engine has acknowledged it. The rig's publisher must be running."""
-    with Ledger(rig.home) as ledger:
-        entry = deed(ledger)
-    wait_until(
-        lambda: any(each.version > entry for each in rig.read(Acknowledgement)), "an acknowledgement", 30
-    )
-    return entry
-
-
 def order(rig, **selection):
-    """With no selection, a flush."""
-
-    def deed(ledger):
-        target = target_of(ledger, Selection(**selection))
-        with acting(ledger, "operator") as desk:
-            return desk.purge(target, "asked for") if selection else desk.flush(None, "asked for")
-
-    return act(rig, deed)
+    return rig.act("purge", target_of(rig.ledger, Selection(**selection)))
 
 
 def completed(rig, purge):
@@ -55,12 +37,10 @@ def completed(rig, purge):
         reports = rig.read(Purged, purge=purge)
         return reports and not (reports[-1].remaining or reports[-1].in_flight or reports[-1].unobserved)
 
-    def close(ledger):
-        with acting(ledger, "operator") as desk:
-            return desk.close_purge(purge, "complete", abandoned=False)
-
     wait_until(complete, "the purge to complete", 60)
-    act(rig, close)
+    with acting(rig.ledger, "ana") as desk:
+        closed = desk.close_purge(purge, "complete", abandoned=False)
+    rig.in_force(closed)
     return rig.read(Purged, purge=purge)[-1]
 
 

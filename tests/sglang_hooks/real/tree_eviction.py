@@ -1,4 +1,4 @@
-"""Run by SGLang's own Python. Evicts chosen prefixes from its real tree, beside a naive model of the result."""
+"""Run by SGLang's own Python. Evicts chosen prefixes from its real tree, and checks what is left."""
 
 import random
 from array import array

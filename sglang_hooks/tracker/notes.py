@@ -1,0 +1,40 @@
+"""What a note means to the tracker: the request that it describes, and that request's cache key."""
+
+from array import array
+from collections.abc import Sequence
+
+from ingest.tracking.request import Request
+from ledger.core.enforcing.ruling import fork_value
+from sglang_hooks.note import Note
+
+
+def request_of(note: Note, handle: str, model: str, tokens: int) -> Request:
+    if note.internal:
+        return Request.of_the_engine(handle, model)
+    labelled, lengths = note.labelled, note.lengths
+    if sum(lengths) != tokens:
+        # The scheduler changed the prompt, as it does for a session: all of it is as narrow as its end.
+        last = labelled.segments[-1] if labelled.segments else labelled.output
+        labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)
+    return Request(
+        handle,
+        labelled,
+        lengths,
+        model,
+        note.salt,
+        note.endpoint,
+        note.context,
+        note.reuse_key,
+        note.decision.controls_version if note.decision else None,
+        note.expires_at,
+        note.store_until,
+    )
+
+
+def forked(tokens: "array[int]", forks: Sequence[tuple[int, int]], first: int = 0) -> "array[int]":
+    """The part of the scheduler's key that stands for these tokens, which begin at position `first`."""
+    elements = tokens[:] if forks else tokens
+    for position, salt in forks:
+        if 0 <= (index := position - first) < len(elements):
+            elements[index] = fork_value(salt, elements[index])
+    return elements

@@ -1,28 +1,47 @@
 """The entry point that SGLang calls in each of its processes."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 TESTED_VERSIONS = ("1.0.1",)
 
 
 def load() -> None:
-    """Does nothing, and imports nothing, until an engine name or key file is set."""
-    if not any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS")):
+    """Does nothing, and imports nothing, until an engine name, a key file or enforce mode is set."""
+    named = any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS"))
+    enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
+    if not named and not enforcing:
         return
 
+    from sglang_hooks.faults import refuse_to_start
+
+    if not named:
+        refuse_to_start("CACHELEDGER_MODE=enforce needs CACHELEDGER_ENGINE or CACHELEDGER_ENGINE_KEYS")
+    try:
+        _install()
+    except Exception as error:
+        if enforcing:
+            refuse_to_start(f"enforce mode could not load: {error!r}")
+        raise
+
+
+def _install() -> None:
     from ledger.core.errors import BadInput
     from sglang_hooks import hooking
-    from sglang_hooks.faults import shout
+    from sglang_hooks.faults import refuse_to_start, shout
+    from sglang_hooks.front.enforcing import EnforcingFront
     from sglang_hooks.front.hooks import Front
     from sglang_hooks.scheduler.hooks import Back
+    from sglang_hooks.scheduler.keys import Keys
     from sglang_hooks.settings import read_settings
 
     try:
         settings = read_settings()
     except BadInput as error:
-        # SGLang logs an Exception and serves on, unrecorded. An operator who asked for a ledger must know.
-        shout(str(error))
-        raise SystemExit(2) from None
+        refuse_to_start(str(error))
+    enforcing = settings.mode == "enforce"
 
     def problems() -> list[str]:
         """Every process applies every hook, so a scheduler can answer for the HTTP process too."""
@@ -32,12 +51,32 @@ def load() -> None:
         ]
 
     def announce() -> None:
-        if found := problems():
+        if (found := problems()) and enforcing:
+            refuse_to_start(*found, _CANNOT_ENFORCE)
+        if found:
             shout(*found, "The ledger's record of this engine may be incomplete.")
 
-    hooks = [*Front(settings).hooks(), *Back(problems).hooks()]
+    hooks = [*(EnforcingFront if enforcing else Front)(settings).hooks(), *Back(problems).hooks()]
+    if enforcing:
+        checking = hooking.Hook("sglang.srt.server_args.ServerArgs.check_server_args", around=_check_flags)
+        hooks += [checking, *Keys().hooks()]
     hooking.register(hooks)
     hooking.after_applying(announce)
+
+
+_CANNOT_ENFORCE = "Enforce mode cannot govern this server. Change that, or set CACHELEDGER_MODE=observe."
+
+
+def _check_flags(original: Callable[[Any], None], server_args: Any) -> None:
+    """Unguarded: a fault here stops the start, as a refusal does."""
+    from sglang.srt.arg_groups.model_override_base import resolving_view
+
+    from sglang_hooks.faults import refuse_to_start
+    from sglang_hooks.governable import ungovernable
+
+    if found := ungovernable(partial(getattr, resolving_view(server_args))):
+        refuse_to_start(*found, _CANNOT_ENFORCE)
+    original(server_args)
 
 
 def _version_problems() -> list[str]:

@@ -14,13 +14,22 @@ import msgspec
 from sglang_hooks.front.noting import Call, Noter, Prompt
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.hooking import Hook
-from sglang_hooks.note import ID_PARAM, NOTE_PARAM, PARAMS, SAMPLE_PARAM
+from sglang_hooks.note import ID_PARAM, NOTE_PARAM, PARAMS, SAMPLE_PARAM, Note
 from sglang_hooks.settings import Settings
 
-_MANAGER = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
+MANAGER = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
 _ANTHROPIC = "sglang.srt.entrypoints.anthropic.serving.AnthropicServing"
 _MESSAGE_ID = re.compile(r"msg_[0-9a-f]{32}")
 _ENGINE_ID = re.compile(r"[0-9a-f]{32}")
+_SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+)
 
 
 @dataclass
@@ -29,7 +38,7 @@ class _Pending:
 
     call: Call
     samples: int
-    note: str | None = None
+    params: dict[str, Any] | None = None
     sent: int = 0
     replica: int = 0
     id: str | None = None
@@ -38,15 +47,15 @@ class _Pending:
 class Front:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._noter = Noter(settings, None)
+        self._noter = self._make_noter(None)
         self._turns = count()
 
     def hooks(self) -> list[Hook]:
         return [
-            Hook(f"{_MANAGER}.init_tokenizer_and_processor", after=self.tokenizer_loaded),
-            Hook(f"{_MANAGER}._init_req_state", before=self.received),
-            Hook(f"{_MANAGER}._send_one_request", before=self.sending),
-            Hook(f"{_MANAGER}._send_batch_request", before=self.sending_batch),
+            Hook(f"{MANAGER}.init_tokenizer_and_processor", after=self.tokenizer_loaded),
+            Hook(f"{MANAGER}._init_req_state", before=self.received),
+            Hook(f"{MANAGER}._send_one_request", before=self.sending),
+            Hook(f"{MANAGER}._send_batch_request", before=self.sending_batch),
             Hook(f"{_ANTHROPIC}._convert_response", result=_name_message),
             Hook(f"{_ANTHROPIC}._generate_anthropic_stream", result=_name_streamed_message),
         ]
@@ -54,7 +63,16 @@ class Front:
     def tokenizer_loaded(self, manager: Any) -> None:
         if (tokenizer := manager.tokenizer) is not None:
             control = {*getattr(tokenizer, "added_tokens_decoder", ()), *tokenizer.all_special_ids}
-            self._noter = Noter(self._settings, Vocabulary(tokenizer.get_vocab(), control))
+            self._noter = self._make_noter(Vocabulary(tokenizer.get_vocab(), control))
+
+    def _make_noter(self, vocabulary: Vocabulary | None) -> Noter:
+        return Noter(self._settings, vocabulary)
+
+    def _check(self, manager: Any, call: Call, objs: list[Any]) -> None:
+        """Observing refuses nothing."""
+
+    def _params(self, note: Note) -> dict[str, Any]:
+        return {NOTE_PARAM: msgspec.json.encode(note).decode()}
 
     def received(self, manager: Any, obj: Any, request: Any = None) -> None:
         if hasattr(obj, "cacheledger"):
@@ -67,7 +85,9 @@ class Front:
             call = self._noter.read_call(endpoint, request.headers, _body(request), now_us)
         call.internal = _is_servers_own(manager, obj, call)
         samples = getattr(obj, "parallel_sample_num", 1)
-        for one in [obj] if obj.is_single else [obj[index] for index in range(obj.batch_size)]:
+        objs = [obj] if obj.is_single else [obj[index] for index in range(obj.batch_size)]
+        self._check(manager, call, objs)
+        for one in objs:
             one.cacheledger = _Pending(call, samples)
 
     def sending_batch(self, manager: Any, tokenized_objs: list[Any]) -> None:
@@ -81,16 +101,12 @@ class Front:
         if (state := manager.rid_to_state.get(tokenized_obj.rid)) is None:
             return
         pending: _Pending = state.obj.cacheledger
-        if pending.note is None:
+        if pending.params is None:
             note = self._noter.note(pending.call, _prompt(state.obj, tokenized_obj, pending.samples))
-            pending.note = msgspec.json.encode(note).decode()
+            pending.params = self._params(note)
             pending.replica = next(self._turns)
-        params = {
-            NOTE_PARAM: pending.note,
-            ID_PARAM: _seen_id(pending, state.obj),
-            SAMPLE_PARAM: pending.sent,
-        }
-        _set_params(tokenized_obj, params)
+        own = {ID_PARAM: _seen_id(pending, state.obj), SAMPLE_PARAM: pending.sent}
+        _set_params(tokenized_obj, pending.params | own)
         pending.sent += 1
         if pending.samples > 1 and tokenized_obj.routed_dp_rank is None and (replicas := _replicas()) > 1:
             # SGLang would deal the warm-up and the samples to different caches, where no one sees them all.
@@ -130,6 +146,7 @@ def _replicas() -> int:
 def _prompt(obj: Any, tokenized: Any, samples: int) -> Prompt:
     items = getattr(tokenized.mm_inputs, "mm_items", None) or ()
     media = sorted((item.offsets[0][0], item.offsets[-1][1]) for item in items if item.offsets)
+    asked = obj.sampling_params if isinstance(obj.sampling_params, dict) else {}
     return Prompt(
         tokenized.input_ids or (),
         obj.text if isinstance(obj.text, str) else None,
@@ -137,6 +154,8 @@ def _prompt(obj: Any, tokenized: Any, samples: int) -> Prompt:
         (getattr(tokenized, "cache_salt", None), getattr(tokenized, "extra_key", None)),
         tokenized.lora_name,
         samples,
+        {name: getattr(tokenized.sampling_params, name, None) for name in _SAMPLING},
+        any(name in PARAMS for name in asked.get("custom_params") or ()),
     )
 
 

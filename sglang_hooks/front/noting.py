@@ -19,6 +19,7 @@ from ledger.core.errors import BadInput
 from ledger.core.events import MAX_SUBJECTS, Labels
 from ledger.core.keys import fingerprint
 from ledger.core.policy.labelling import Labelled, Span, label_prompt
+from ledger.core.policy.model import Policy
 from sglang_hooks.faults import report
 from sglang_hooks.front.cutting import Cut, Said, cut_conversation, cut_text, cut_tokens, mark_media
 from sglang_hooks.front.pieces import Json
@@ -44,6 +45,8 @@ class Call:
     trace_id: str | None = None
     internal: bool = False
     first_id: str | None = None
+    unreadable: str | None = None
+    """Why a header could not be read. It may quote the caller, so it is never logged."""
 
     @property
     def conversational(self) -> bool:
@@ -61,6 +64,9 @@ class Prompt:
     """`cache_salt` and `extra_key`."""
     adapter: str | None = None
     samples: int = 1
+    sampling: Mapping[str, object] | None = None
+    tampered: bool = False
+    """The caller set a parameter of ours."""
 
 
 class Noter:
@@ -84,7 +90,7 @@ class Noter:
             )
         except BadInput as error:
             report(f"a request's {CONTEXT_HEADER} or {LABELS_HEADER}", error)
-            call.reading = Reading(None, "invalid")
+            call.reading, call.unreadable = Reading(None, "invalid"), str(error)
         return call
 
     def note(self, call: Call, prompt: Prompt) -> Note:
@@ -93,11 +99,17 @@ class Noter:
         if call.internal:
             return Note(label_prompt(policy, None, (), keys.pseudonym), (), internal=True)
         try:
-            cuts = self._cut(call, prompt)
+            cuts = self._cut(
+                call, prompt, self._spell(prompt) if call.conversational or prompt.text else None
+            )
         except Exception as error:
             report("finding segment boundaries", error)
             cuts = [Cut(0, Span("user"))]
-        labelled = label_prompt(policy, call.reading.context, (cut.span for cut in cuts), keys.pseudonym)
+        return self._labelled(call, prompt, policy, cuts)
+
+    def _labelled(self, call: Call, prompt: Prompt, policy: Policy, cuts: list[Cut]) -> Note:
+        key = self._settings.keys.pseudonym
+        labelled = label_prompt(policy, call.reading.context, (cut.span for cut in cuts), key)
         labelled, lengths = _without_empty(labelled, [cut.start for cut in cuts], len(prompt.tokens))
         parts = {"adapter": prompt.adapter, "tools": call.body.get("tools")}
         return Note(
@@ -113,16 +125,16 @@ class Noter:
             secrets.token_hex(8) if prompt.samples > 1 else None,
         )
 
-    def _cut(self, call: Call, prompt: Prompt) -> list[Cut]:
+    def _spell(self, prompt: Prompt) -> Spelling | None:
+        return Spelling(self._vocabulary, prompt.tokens) if self._vocabulary else None
+
+    def _cut(self, call: Call, prompt: Prompt, spelling: Spelling | None) -> list[Cut]:
         context = call.reading.context
         said = Said(context.labels if context else (), call.labels)
-        if self._vocabulary and call.conversational:
-            spelling = Spelling(self._vocabulary, prompt.tokens)
+        if spelling and call.conversational:
             return cut_conversation(spelling, call.body, said, [first for first, _ in prompt.media])
-        if self._vocabulary and prompt.text:
-            return mark_media(
-                cut_text(Spelling(self._vocabulary, prompt.tokens), prompt.text, said), prompt.media
-            )
+        if spelling and prompt.text:
+            return mark_media(cut_text(spelling, prompt.text, said), prompt.media)
         return mark_media(cut_tokens(prompt.tokens, said), prompt.media)
 
     def _salt(self, call: Call, prompt: Prompt) -> str | None:

@@ -5,13 +5,17 @@ from contextlib import contextmanager
 
 import zstandard
 
+from ingest.controls.publishing import Publisher
 from ingest.transport.kafka import KafkaSource
 from ingest.transport.spool import SpoolSource
 from ledger.clock import now_ms
+from ledger.controls.acting import acting
 from ledger.core.batches import unpack
 from ledger.core.context import Context, sign_context
-from ledger.core.events import Hit, Reuse
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.events import Acknowledgement, Decision, Hit, Reuse
 from ledger.home import Home
+from ledger.ledger import Ledger
 from tests.support import sglang, tiers
 from tests.support.servers import wait_until
 
@@ -32,6 +36,13 @@ jurisdiction = "DE"
 jurisdiction = "AE"
 """
 GULF, BERLIN = "gulf-bank", "berlin-insurer"
+ENFORCED_POLICY = f"""{POLICY}
+[[transfers]]
+id = "de-to-ae"
+from = "DE"
+to = "AE"
+sensitivities = ["internal", "confidential"]
+"""
 _WORDS = [
     "amber",
     "basin",
@@ -74,6 +85,18 @@ def serving(folder, flags=(), kafka_url=None, database_url=None, **variables):
             yield rig
         finally:
             rig.source.close()
+
+
+@contextmanager
+def enforcing_server(folder, flags=(), **variables):
+    """A rig in enforce mode, with an open `ledger` whose controls are being published."""
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    with Ledger(Home(folder / "home")) as ledger:
+        ledger.apply_policy(ENFORCED_POLICY, "policy", "ana")
+        with Publisher(ledger), serving(folder, flags, CACHELEDGER_MODE="enforce", **variables) as rig:
+            rig.ledger = ledger
+            rig.in_force(0)
+            yield rig
 
 
 class Rig:
@@ -151,6 +174,38 @@ class Rig:
         for reuse in self.reuses(hit):
             tokens[reuse.writer] = tokens.get(reuse.writer, 0) + reuse.tokens
         return tokens
+
+    def decision(self, request_id):
+        (decision,) = self.read(Decision, request=self.hit(request_id).request)
+        return decision
+
+    def in_force(self, act):
+        """Waits until the engine has acknowledged the act with this index in the admin log."""
+        wait_until(
+            lambda: any(each.version > act for each in self.read(Acknowledgement)), "an acknowledgement", 30
+        )
+        return act
+
+    def acknowledged_at(self, act):
+        return min(each.at for each in self.read(Acknowledgement) if each.version > act)
+
+    def act(self, name, *arguments):
+        """Does one thing at the operator's desk, and returns its id once it is in force."""
+        with acting(self.ledger, "ana") as desk:
+            act = getattr(desk, name)(*arguments, "a test")
+        return self.in_force(act)
+
+    @contextmanager
+    def under_policy(self, addition):
+        def apply(text):
+            self.ledger.apply_policy(text, "policy", "ana")
+            self.in_force(self.ledger.sizes()[ADMIN_LOG] - 1)
+
+        apply(ENFORCED_POLICY + addition)
+        try:
+            yield
+        finally:
+            apply(ENFORCED_POLICY)
 
     def settle(self):
         """Returns once every event of the requests so far has been read."""

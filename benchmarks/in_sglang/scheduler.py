@@ -1,0 +1,145 @@
+"""The scheduler: SGLang's default cache with no model, in the worst case for the plugin.
+
+Every request is cold, stores all its tokens and evicts as many. Three caches take turns: one with no
+plugin, one with SGLang's KV events alone, and one with our hooks and a real tracker process.
+"""
+
+import random
+import time
+from array import array
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from statistics import median
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+import torch
+from sglang.srt.mem_cache.allocator import PagedTokenToKVPoolAllocator
+from sglang.srt.mem_cache.base_prefix_cache import EvictParams, InsertParams, MatchPrefixParams
+from sglang.srt.mem_cache.cache_init_params import CacheInitParams
+from sglang.srt.mem_cache.common import _req_radix_key
+from sglang.srt.mem_cache.kv.plan import TREE_TOKEN, TreeSlot
+from sglang.srt.mem_cache.radix_cache import RadixKey
+from sglang.srt.mem_cache.unified_radix_cache import UnifiedRadixCache
+from sglang.srt.runtime_context import publish
+from sglang.srt.server_args import prepare_server_args
+
+from ledger.core.events import Contract
+from sglang_hooks.hooking import Hook
+from sglang_hooks.messages import Started
+from sglang_hooks.note import FORKS_PARAM, NOTE_PARAM, STORE_UNTIL_PARAM, Note
+from sglang_hooks.scheduler.handoff import Handoff
+from sglang_hooks.scheduler.keys import Keys
+from sglang_hooks.scheduler.watch import Watch
+from tests.support.sglang import FLAGS
+
+TOKENS, OUTPUT, ROUNDS = 4096, 208, 200
+SLOTS = (TreeSlot(component="FULL", family=TREE_TOKEN),)
+
+
+class Bench:
+    """Makes a request's calls on the cache as SGLang's scheduler does. `theirs_s` is the time in SGLang."""
+
+    def __init__(self, page_size: int, events: bool) -> None:
+        self.theirs_s = 0.0
+        self.pool = PagedTokenToKVPoolAllocator(4 * TOKENS, page_size, torch.float16, "cpu", None, False)
+        params = CacheInitParams(
+            False, None, self.pool, page_size, enable_kv_cache_events=events, tree_slots=SLOTS
+        )
+        self.cache = UnifiedRadixCache(params)
+        self.cache.take_events()
+        self.take_events = self.theirs(self.cache.take_events)
+        self.look_up_key, self.insert_key = self.theirs(_req_radix_key), self.theirs(RadixKey.from_req)
+        self.match, self.evict = self.theirs(self.cache.match_prefix), self.theirs(self.cache.evict)
+        self.cache.checkpoint = self.checkpoint
+        self.prepared = self.ended = self.theirs(lambda _: self.cache.take_events())
+
+    def theirs(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any) -> Any:
+            began = time.perf_counter()
+            result = work(*args)
+            self.theirs_s += time.perf_counter() - began
+            return result
+
+        return timed
+
+    def plug_in(self, handoff: Handoff) -> None:
+        watch, keys = Watch(handoff.send, self.take_events, published=False), Keys()
+        inserting = Hook(
+            "",
+            before=lambda req, **_: watch.before_insert(req),
+            after=lambda req, **_: watch.after_insert(req),
+        )
+        self.cache.checkpoint = partial(inserting, self.checkpoint)
+        keys.arm(self.cache)
+        self.look_up_key = partial(Hook("", around=keys.look_up_key), self.look_up_key)
+        from_req = self.insert_key
+        self.insert_key = partial(
+            Hook("", around=keys.insert_key), lambda _, *args: from_req(*args), RadixKey
+        )
+        self.prepared, self.ended = lambda req: watch.batch_prepared([req]), watch.ended
+
+    def checkpoint(self, req: Any, *, up_to: int) -> None:
+        key = self.insert_key(req, req.full_untruncated_fill_ids[:up_to])
+        self.insert_key(req, req.origin_input_ids)
+        self.theirs(self.insert)(req, key)
+
+    def insert(self, req: Any, key: Any) -> None:
+        done, req.kv.cache_inserted_len = req.kv.cache_inserted_len, len(key)
+        self.cache.insert(InsertParams(key=key, value=req.slots[: len(key)].clone(), prev_prefix_len=done))
+
+    def serve(self, req: Any) -> tuple[float, float]:
+        """Microseconds in all, and outside SGLang's own calls."""
+        req.slots = self.pool.alloc(TOKENS + OUTPUT)
+        self.theirs_s, began = 0.0, time.perf_counter()
+        self.match(MatchPrefixParams(key=self.look_up_key(self.cache, req, req.origin_input_ids)))
+        self.evict(EvictParams(num_tokens=TOKENS + OUTPUT))
+        self.prepared(req)
+        self.cache.checkpoint(req, up_to=TOKENS)
+        self.cache.checkpoint(req, up_to=TOKENS + OUTPUT)
+        self.ended(req)
+        took_s = time.perf_counter() - began
+        return took_s * 1e6, (took_s - self.theirs_s) * 1e6
+
+
+def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
+    return SimpleNamespace(
+        origin_input_ids=tokens[:TOKENS],
+        output_ids=tokens[TOKENS:],
+        output_ids_through_stop=tokens[TOKENS:],
+        full_untruncated_fill_ids=tokens,
+        cache_key_token_ids=lambda ids: ids,
+        sampling_params=SimpleNamespace(custom_params=params),
+        kv=SimpleNamespace(cache_inserted_len=0),
+        time_stats=SimpleNamespace(prefill_finished_time=time.perf_counter()),
+        skip_radix_cache_insert=False,
+        **dict.fromkeys(("cached_tokens", "cached_tokens_host", "cached_tokens_storage"), 0),
+        **dict.fromkeys(
+            ("extra_key", "cache_salt", "_user_cache_salt", "media_prefix_identity", "finished_reason")
+        ),
+    )
+
+
+def measure(note: Note, page_size: int) -> None:
+    publish(prepare_server_args(list(FLAGS)), role="test")
+    bare, events, ours = Bench(page_size, False), Bench(page_size, True), Bench(page_size, True)
+    handoff = Handoff(Started(0, Contract("m", page_size), [], []), list)
+    ours.plug_in(handoff)
+    params = {
+        NOTE_PARAM: msgspec.json.encode(note).decode(),
+        FORKS_PARAM: list(chain.from_iterable(note.forks)),
+        STORE_UNTIL_PARAM: None,
+    }
+    time.sleep(3)
+    chance, rounds = random.Random(1), []
+    for _ in range(ROUNDS):
+        tokens = array("q", chance.choices(range(40_000), k=TOKENS + OUTPUT))
+        rounds.append([each.serve(_request(tokens, params)) for each in (bare, events, ours)])
+        time.sleep(0.01)
+    handoff.close()
+    bare_us, events_us, all_us = (median(each[arm][0] for each in rounds) for arm in range(3))
+    added_us = median(each[2][1] - each[1][1] for each in rounds)
+    print(f"scheduler, page size {page_size}: {added_us:.0f} us beyond KV events (target: at most 150)")
+    print(f"  cache work: no plugin {bare_us:.0f} us, KV events {events_us:.0f} us, plugin {all_us:.0f} us")

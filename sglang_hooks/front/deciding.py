@@ -1,0 +1,169 @@
+"""Gathers what the pure decision needs, and puts its ruling in the note. Knows no SGLang type."""
+
+import secrets
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ingest.controls.receiving import State
+from ledger.clock import now_ms
+from ledger.core.controls import Controls
+from ledger.core.credentials import find_credentials
+from ledger.core.enforcing.deciding import decide, isolate
+from ledger.core.enforcing.ruling import EngineFacts, Question, Ruling
+from ledger.core.enforcing.targets import InForce
+from ledger.core.errors import BadInput
+from ledger.core.events import Decision
+from ledger.core.policy.labelling import Span
+from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
+from ledger.core.policy.parsing import parse_policy
+from sglang_hooks.faults import log, report
+from sglang_hooks.front.cutting import Cut
+from sglang_hooks.front.noting import Call, Noter, Prompt
+from sglang_hooks.front.refusing import refuse
+from sglang_hooks.front.spelling import Spelling, Vocabulary
+from sglang_hooks.note import Note
+from sglang_hooks.settings import Settings
+
+
+class _Adopted(NamedTuple):
+    controls: Controls | None
+    policies: PolicyHistory
+    in_force: InForce | None
+
+
+@dataclass
+class Authority:
+    """What decisions rest on: the engine, its weights, and the ledger's latest signed word."""
+
+    engine: EngineFacts
+    state: Callable[[], State]
+    refused: Callable[[Decision], None]
+    weights: str | None = None
+    """Set once the weights have changed at run time."""
+    _adopted: _Adopted = field(default_factory=lambda: _Adopted(None, PolicyHistory(), None))
+
+    def at(self, now: int) -> tuple[PolicyVersion, InForce | None]:
+        """Controls that are absent, stale or unreadable are None. Their last policy still refuses."""
+        state, adopted = self.state(), self._adopted
+        if state.controls is not None and state.controls is not adopted.controls:
+            adopted = self._adopted = _adopt(state.controls, adopted.policies)
+        version = adopted.policies.at(now)
+        fresh = state.fresh(now, version.policy.enforcement.stale_after_s)
+        return version, adopted.in_force if fresh else None
+
+
+def _adopt(controls: Controls, earlier: PolicyHistory) -> _Adopted:
+    try:
+        parsed = [(each.version, *parse_policy(each.text)) for each in controls.policies]
+    except BadInput as error:
+        log.error("cacheledger: nothing is shared, since this version cannot read the policy. %s", error)
+        return _Adopted(controls, earlier, None)
+    versions = (PolicyVersion(version, effective, policy) for version, policy, effective in parsed)
+    return _Adopted(controls, PolicyHistory(versions), InForce(controls))
+
+
+class Decider(Noter):
+    def __init__(self, settings: Settings, vocabulary: Vocabulary | None, authority: Authority) -> None:
+        super().__init__(settings, vocabulary)
+        self._authority = authority
+
+    def note(self, call: Call, prompt: Prompt) -> Note:
+        """Raises Refusal. After any fault, the request reuses and stores nothing."""
+        if call.internal:
+            return replace(self._unsegmented(call, prompt, Policy()), internal=True)
+        now = now_ms()  # not the time of receipt: a request may have waited out a pause
+        try:
+            note, ruling = self._decide(call, prompt, now)
+        except BadInput as error:
+            raise refuse(400, str(error)) from None
+        except Exception as error:
+            report("deciding", error)
+            note, ruling = self._after_fault(call, prompt, now)
+        decision = ruling.event(now, "undecided", note.labelled.caller.entity)
+        if ruling.refusal:
+            refusal = refuse(403, ruling.refusal)
+            try:
+                self._authority.refused(decision)
+            except Exception as error:
+                report("recording a refusal", error)
+            raise refusal
+        return replace(
+            note,
+            decision=decision,
+            forks=tuple(zip(ruling.positions, ruling.salts, strict=True)),
+            expires_at=tuple(map(ruling.expires_at, range(len(note.lengths) + 1))),
+            store_until=ruling.store_limit,
+        )
+
+    def _decide(self, call: Call, prompt: Prompt, now: int) -> tuple[Note, Ruling]:
+        version, controls = self._authority.at(now)
+        spelling = self._spell(prompt)
+        cuts = _with_strays(self._cut(call, prompt, spelling), call)
+        note = self._labelled(call, prompt, version.policy, cuts)
+        parts = dict(note.reuse_key or {})
+        if version.policy.enforcement.reuse_key_sampling:
+            parts["sampling"] = self._digest(prompt.sampling)
+        if self._authority.weights:
+            parts["weights"] = self._authority.weights
+        scanned = spelling if version.policy.enforcement.detect_credentials else None
+        credentials = _credentials(scanned, note.lengths) if scanned else None
+        decided = decide(
+            Question(
+                note.labelled, note.lengths, prompt.tokens, parts, note.salt, credentials, prompt.tampered
+            ),
+            version,
+            controls,
+            self._authority.engine,
+            now=now,
+            nonce=secrets.token_bytes(16),
+            key=self._settings.keys.fork,
+        )
+        return replace(note, labelled=decided.labelled, reuse_key=decided.reuse_key), decided.ruling
+
+    def _after_fault(self, call: Call, prompt: Prompt, now: int) -> tuple[Note, Ruling]:
+        """A fault is no way round a refusal: the prompt is judged as all its caller's own words."""
+        key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
+        try:
+            version, controls = self._authority.at(now)
+            note = self._unsegmented(call, prompt, version.policy)
+            question = Question(note.labelled, note.lengths)
+            ruling = decide(
+                question, version, controls, self._authority.engine, now=now, nonce=nonce, key=key
+            ).ruling
+            if ruling.refusal:
+                return note, ruling
+        except Exception as error:
+            report("deciding after a fault", error)
+            note = self._unsegmented(call, prompt, Policy())
+        return note, isolate("fault", nonce, key)
+
+    def _unsegmented(self, call: Call, prompt: Prompt, policy: Policy) -> Note:
+        return self._labelled(call, prompt, policy, [Cut(0, Span("user"))])
+
+
+def _with_strays(cuts: list[Cut], call: Call) -> list[Cut]:
+    """A label written for the other kind of route names no span here. What it narrows, it narrows for all."""
+    signed = call.reading.context.labels if call.reading.context else ()
+    strays = [
+        label
+        for label in (*signed, *call.labels)
+        if (label.message is None) == call.conversational
+        and label.scope != "public"
+        and label.sensitivity != "public"
+    ]
+    if not strays:
+        return cuts
+    strays = [replace(label, type=None) for label in strays]
+    return [Cut(start, span._replace(unsigned=(*span.unsigned, *strays))) for start, span in cuts]
+
+
+def _credentials(prompt: Spelling, lengths: tuple[int, ...]) -> dict[int, str]:
+    """By segment. What the tokens spell is scanned, so a prompt of token ids hides nothing."""
+    ends = list(accumulate(lengths))
+    found = find_credentials(prompt.text.decode("latin-1"))  # so that offsets are those of bytes
+    return {bisect_right(ends, prompt.token_at(start)): rule for start, _, rule in reversed(found)}

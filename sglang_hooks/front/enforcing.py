@@ -1,0 +1,117 @@
+"""The HTTP process in enforce mode: it refuses what it must, and sends a decision with all the rest."""
+
+from itertools import chain, count
+from typing import Any
+
+from ingest.controls.receiving import Receiver
+from ledger.clock import now_ms
+from ledger.core.controls import Controls
+from ledger.core.enforcing.ruling import EngineFacts
+from sglang_hooks.faults import report
+from sglang_hooks.front import refusing
+from sglang_hooks.front.deciding import Authority, Decider
+from sglang_hooks.front.hooks import MANAGER, Front
+from sglang_hooks.front.noting import Call
+from sglang_hooks.front.refusing import refuse
+from sglang_hooks.front.relay import Relay
+from sglang_hooks.front.spelling import Vocabulary
+from sglang_hooks.hooking import Hook
+from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM, Note
+from sglang_hooks.settings import Settings
+
+_WEIGHT_CHANGES = frozenset(
+    {
+        "UpdateWeightFromDiskReqInput",
+        "UpdateWeightsFromDistributedReqInput",
+        "UpdateWeightsFromTensorReqInput",
+        "UpdateWeightsFromIPCReqInput",
+        "UpdateWeightVersionReqInput",
+        "EndWeightUpdateReqInput",
+        "PluginWeightUpdateReqInput",
+    }
+)
+
+
+class EnforcingFront(Front):
+    def __init__(self, settings: Settings) -> None:
+        self._relay = Relay()
+        self._receiver = Receiver(settings.home, settings.keys, self._controls_changed)
+        engine = EngineFacts(settings.keys.engine, "")
+        self._authority = Authority(engine, self._receiver.state, self._relay.refused)
+        self._weight_changes = count(1)
+        super().__init__(settings)
+
+    def hooks(self) -> list[Hook]:
+        return [
+            *super().hooks(),
+            *self._relay.hooks(),
+            *refusing.hooks(),
+            Hook(f"{MANAGER}._dispatch_to_scheduler", before=self.dispatching),
+            Hook(f"{MANAGER}.attach_hicache_storage", before=_refuse_storage),
+            Hook(f"{MANAGER}.update_cache_linker", before=_refuse_storage),
+        ]
+
+    def tokenizer_loaded(self, manager: Any) -> None:
+        """Only the HTTP process comes here. Until it has controls, nothing is shared."""
+        super().tokenizer_loaded(manager)
+        self._authority.engine = self._authority.engine._replace(
+            model=str(manager.config_value("served_model_name"))[-256:],
+            tiers=("device", "host") if manager.config_value("enable_hierarchical_cache") else ("device",),
+        )
+        self._receiver.start()
+
+    def received(self, manager: Any, obj: Any, request: Any = None) -> None:
+        """A route that does not pass its request on still has its caller's headers read."""
+        if request is None and (current := refusing.exchange.get()):
+            from starlette.requests import Request
+
+            request = Request(current.scope)
+        super().received(manager, obj, request)
+
+    def sending(self, manager: Any, tokenized_obj: Any) -> None:
+        try:
+            super().sending(manager, tokenized_obj)
+        finally:
+            refusing.admit()
+
+    def dispatching(self, _manager: Any, obj: Any) -> None:
+        """Requests and updates share one ordered channel, so all that follow an update have its key.
+
+        An update that fails counts too, since it may have changed some of the weights.
+        """
+        if type(obj).__name__ in _WEIGHT_CHANGES:
+            version = getattr(obj, "new_version", None) or getattr(obj, "weight_version", None)
+            named = f", version {version}" if version else ""
+            self._authority.weights = f"update {next(self._weight_changes)}{named}"[:256]
+
+    def _controls_changed(self, controls: Controls) -> None:
+        """On the receiver's thread, so that no request waits for the policy to be parsed."""
+        try:
+            self._authority.at(now_ms())
+            self._relay.adopted(controls)
+        except Exception as error:
+            report("adopting the controls", error)
+
+    def _make_noter(self, vocabulary: Vocabulary | None) -> Decider:
+        return Decider(self._settings, vocabulary, self._authority)
+
+    def _check(self, manager: Any, call: Call, objs: list[Any]) -> None:
+        if call.unreadable:
+            raise refuse(400, call.unreadable)
+        size = manager.model_config.token_id_vocab_size
+        for obj in objs:
+            if getattr(obj, "session_params", None):
+                raise refuse(400, "session_params joins prompts where enforce mode cannot scope them")
+            if (ids := obj.input_ids) and not 0 <= min(ids) <= max(ids) < size:
+                outside = next(each for each in ids if not 0 <= each < size)
+                raise refuse(400, f"token id {outside} is outside the vocabulary, which is 0 to {size - 1}")
+
+    def _params(self, note: Note) -> dict[str, Any]:
+        forks = list(chain.from_iterable(note.forks))
+        return super()._params(note) | {FORKS_PARAM: forks, STORE_UNTIL_PARAM: note.store_until}
+
+
+def _refuse_storage(*_: Any, **__: Any) -> None:
+    raise refuse(
+        400, "enforce mode cannot govern a storage tier, which builds keys from the prompt's own tokens"
+    )

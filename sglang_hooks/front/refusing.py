@@ -1,0 +1,100 @@
+"""Gives a refusal its status and its route's own error form, streamed or not.
+
+Some routes begin a 200 before they tokenise the prompt, and most turn any error into a 400. So a response
+is held back until its request has been decided, and is replaced if it was refused.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from sglang_hooks.faults import Refusal
+from sglang_hooks.hooking import Hook
+
+_Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+@dataclass
+class Exchange:
+    """One HTTP request and its response."""
+
+    scope: dict[str, Any]
+    admitted: bool = False
+    refusal: Refusal | None = None
+
+
+exchange: ContextVar[Exchange | None] = ContextVar("cacheledger_exchange", default=None)
+
+
+def hooks() -> list[Hook]:
+    return [Hook("fastapi.applications.FastAPI.build_middleware_stack", before=_install)]
+
+
+def admit() -> None:
+    if current := exchange.get():
+        current.admitted = True
+
+
+def refuse(status: int, message: str) -> Refusal:
+    """The error to raise. Whatever SGLang makes of it, the caller gets this status and message."""
+    refusal = Refusal(status, f"cacheledger: {message}")
+    if current := exchange.get():
+        current.refusal = current.refusal or refusal
+    return refusal
+
+
+def _install(app: Any) -> None:
+    from starlette.middleware import Middleware
+
+    app.user_middleware.append(Middleware(Gate))  # innermost, so that CORS and metrics see refusals
+
+
+class Gate:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: _Send) -> None:
+        if scope["type"] != "http" or scope["method"] not in ("POST", "PUT"):
+            await self._app(scope, receive, send)
+            return
+        current = Exchange(scope)
+        held: list[dict[str, Any]] = []
+        begun = False
+
+        async def send_once_decided(message: dict[str, Any]) -> None:
+            nonlocal begun
+            if begun:
+                await send(message)
+            elif not current.refusal:
+                held.append(message)
+                if message["type"] != "http.response.start" and (
+                    current.admitted or not message.get("more_body")
+                ):
+                    begun = True
+                    while held:
+                        await send(held.pop(0))
+
+        token = exchange.set(current)
+        try:
+            await self._app(scope, receive, send_once_decided)
+        except Exception:
+            if begun or not current.refusal:
+                raise
+        finally:
+            exchange.reset(token)
+        if current.refusal and not begun:
+            await (await _answer(scope, current.refusal))(scope, receive, send)
+
+
+async def _answer(scope: dict[str, Any], refusal: Refusal) -> Any:
+    from fastapi import HTTPException, Request
+    from fastapi.responses import JSONResponse
+
+    path, message = getattr(scope.get("route"), "path", ""), str(refusal)
+    if path.startswith("/api/"):
+        return JSONResponse({"error": message}, refusal.status_code)
+    if not path.startswith("/v1/") and path != "/invocations":
+        return JSONResponse({"error": {"message": message}}, refusal.status_code)
+    handler = scope["app"].exception_handlers[HTTPException]
+    return await handler(Request(scope), HTTPException(refusal.status_code, message))

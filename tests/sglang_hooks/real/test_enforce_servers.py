@@ -1,0 +1,125 @@
+"""Enforce mode against other servers: one with no plugin, one of three ranks, and ones it must refuse."""
+
+import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ledger.core.context import Label
+from ledger.core.controls import Target
+from ledger.core.events import Acknowledgement, Decision, EngineStart, Hit, Loss, Store
+from tests.sglang_hooks.real.purging import check_purge
+from tests.sglang_hooks.real.rig import BERLIN, GULF, enforcing_server, token_ids
+from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, labels, public_tokens, written
+from tests.support import sglang, tiers
+
+pytestmark = pytest.mark.sglang
+
+PAGE = 16
+SYSTEM = "You are a careful assistant. You answer in one short and plain sentence, and you never guess."
+QUESTION = "Of all the great rivers that flow through the cities of Europe, the one in Paris is called"
+
+
+@pytest.fixture(scope="module")
+def without_plugin(tmp_path_factory):
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    with sglang.SGLang(tmp_path_factory.mktemp("off"), ("--disable-radix-cache",)) as server:
+        return {route: written(server, route, SYSTEM, QUESTION) for route in ROUTES}
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    flags = ("--tp-size", "3", "--page-size", str(PAGE), "--chunked-prefill-size", "64")
+    variables = {"SGLANG_CPU_OMP_THREADS_BIND": "0|1|0", "SGLANG_TEST_RETRACT": 1}
+    with enforcing_server(tmp_path_factory.mktemp("ranks"), flags, **variables) as rig:
+        yield rig
+
+
+@each_route
+def test_greedy_output_equals_the_plugin_off_output_cold_forked_and_warm(without_plugin, enforcing, route):
+    callers = [enforcing.signed(each, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN, BERLIN)]
+    answers = [written(enforcing.server, route, SYSTEM, QUESTION, each) for each in callers]
+    assert answers == [without_plugin[route]] * 3 and answers[0].strip()
+
+
+@each_route
+def test_three_ranks_stop_at_the_public_boundary_and_repeat_in_full(ranks, route):
+    gulf, berlin = (ranks.signed(each, route, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN))
+    first, other, again = (ask(ranks, route, SYSTEM, QUESTION, each) for each in (gulf, berlin, gulf))
+    public, full = public_tokens(ranks, route, SYSTEM) // PAGE * PAGE, (first.prompt - 1) // PAGE * PAGE
+    assert (other.cached, again.cached) == (public, full) and 0 < public < full
+
+
+def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ranks):
+    route = "/v1/chat/completions"
+    headers = ranks.signed(BERLIN, "writer", labels=labels(route, SYSTEM))
+    assert written(ranks.server, route, SYSTEM, QUESTION, headers) == without_plugin[route]
+
+
+def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
+    prompt = token_ids("retracted", 60)
+    said = (Label(end=16, type="system", scope="public"), Label(start=40, sensitivity="secret"))
+    callers = [ranks.signed(GULF, f"r-{n}", labels=said) for n in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(lambda each: ranks.generate(prompt, each, 8), callers))
+    assert sum(each["num_retractions"] for each in answers) > 0
+    assert max(each["cached_tokens"] for each in answers) <= 16
+    assert len({tuple(each["output_ids"]) for each in answers}) == 1
+    handles = {ranks.hit(each["id"]).request for each in answers}
+    assert sum(each.tokens for each in ranks.read(Store) if each.writer in handles) == 16 + 3 * 16
+
+
+def test_three_ranks_obey_a_switch_a_lifetime_and_a_purge(ranks):
+    prompt, headers = token_ids("ranks", 20), ranks.signed(GULF)
+    assert [ranks.generate(prompt, headers, 1)["cached_tokens"] for _ in range(2)] == [0, 16]
+    switch = ranks.act("switch_off", Target())
+    assert ranks.generate(prompt, headers, 1)["cached_tokens"] == 0
+    ranks.act("switch_on", switch)
+    brief = ranks.signed(GULF, labels=(Label(ttl_s=3),))
+    counts = [ranks.generate(prompt, brief, 1)["cached_tokens"] for _ in range(2)]
+    while counts[-2:] != [16, 0]:
+        assert len(counts) < 200, counts
+        counts.append(ranks.generate(prompt, brief, 1)["cached_tokens"])
+    check_purge(ranks)
+
+
+def test_three_ranks_report_no_event_twice(ranks):
+    ranks.settle()
+    log = ranks.server.log.read_text()
+    assert log.count("cacheledger: enforcing on this rank") == 3 and "cacheledger: fault" not in log
+    assert len(ranks.read(EngineStart)) == 1 and not ranks.read(Loss)
+    hits = ranks.read(Hit)
+    assert max(Counter(hit.private.request_id for hit in hits).values()) == 1
+    assert sorted(each.request for each in ranks.read(Decision)) == sorted(hit.request for hit in hits)
+    assert max(Counter(each.version for each in ranks.read(Acknowledgement)).values()) == 1
+    assert len(set(map(repr, ranks.read(Store)))) == len(ranks.read(Store))
+
+
+def refused_start(folder, *arguments):
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    settings = {"CACHELEDGER_HOME": folder, "CACHELEDGER_ENGINE": "test", "CACHELEDGER_MODE": "enforce"}
+    done = subprocess.run(
+        [sglang.PYTHON, *arguments],
+        env=sglang.environment(**settings),
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 2, done.stderr[-3000:]
+    return done.stderr.split("!" * 78)[1]
+
+
+def test_flags_that_we_cannot_govern_stop_the_start_by_name(tmp_path):
+    flags = ("--enable-streaming-session", "--tokenizer-worker-num", "2")
+    said = refused_start(tmp_path, "-m", "sglang.launch_server", *sglang.FLAGS, *flags)
+    assert "--enable-streaming-session keeps" in said and "--tokenizer-worker-num 2" in said
+
+
+def test_a_hook_that_did_not_take_stops_the_start_by_name(tmp_path):
+    code = """
+from sglang.srt.mem_cache.radix_cache import RadixKey
+from sglang.srt.plugins import load_plugins
+del RadixKey.from_req
+load_plugins()"""
+    assert "RadixKey.from_req did not take" in refused_start(tmp_path, "-c", code)

@@ -1,0 +1,135 @@
+"""Enforce mode with faults put in on purpose, which no real server would show."""
+
+from array import array
+from itertools import chain
+from types import SimpleNamespace
+
+import pytest
+
+from ingest.controls.receiving import State
+from ledger.clock import now_ms
+from ledger.core.context import Context, Label, Reading
+from ledger.core.controls import Controls, PolicyText
+from ledger.core.enforcing.ruling import EngineFacts
+from ledger.core.events import MAX_SUBJECTS
+from sglang_hooks.faults import Refusal
+from sglang_hooks.front import deciding
+from sglang_hooks.front.noting import Call, Prompt
+from sglang_hooks.governable import ungovernable
+from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM
+from sglang_hooks.scheduler.keys import Keys
+from sglang_hooks.settings import read_settings
+from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
+
+TOKENS = array("q", range(10, 20))
+
+
+@pytest.fixture
+def decide(tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_HOME", str(tmp_path))
+    monkeypatch.setenv("CACHELEDGER_ENGINE", ENGINE)
+
+    def decided(entity=GULF, *, age_s=0, policy=POLICY, labels=(), published=True, adapter=None, salt=None):
+        controls = Controls("ledger", 1, 0, (PolicyText(1, policy),))
+        state = State(controls, now_ms() - age_s * 1000) if published else State()
+        authority = deciding.Authority(EngineFacts(ENGINE, "m"), lambda: state, lambda _: None)
+        call = Call(0, reading=Reading(Context(entity, "p", "u", labels=labels), "signed"))
+        prompt = Prompt(TOKENS, adapter=adapter, salts=(salt, None))
+        return deciding.Decider(read_settings(), None, authority).note(call, prompt)
+
+    return decided
+
+
+def why_alone(note):
+    assert note.store_until == 0
+    return [each.cause for each in note.decision.restrictions]
+
+
+def test_controls_that_are_stale_absent_or_unreadable_share_nothing(decide):
+    assert decide(age_s=55).store_until is None
+    for note in (decide(age_s=61), decide(published=False), decide(policy="format = 2")):
+        assert why_alone(note)[0] == "stale_controls"
+
+
+def test_stale_controls_still_refuse_by_their_last_policy(decide):
+    with pytest.raises(Refusal) as caught:
+        decide(BERLIN, age_s=600)
+    assert caught.value.status_code == 403
+
+
+@pytest.mark.parametrize("step", ["decide", "_with_strays", "Question"])
+def test_a_fault_in_deciding_shares_nothing(decide, monkeypatch, step):
+    monkeypatch.setattr(deciding, step, None)
+    first, second = decide(), decide()
+    assert why_alone(first) == ["fault"] and first.forks != second.forks
+
+
+def test_a_fault_in_finding_boundaries_is_no_way_round_a_refusal(decide, monkeypatch):
+    monkeypatch.setattr(deciding, "_with_strays", None)
+    with pytest.raises(Refusal, match="berlin-insurer"):
+        decide(BERLIN)
+
+
+def test_too_many_data_subjects_is_a_400_that_names_the_limit(decide):
+    labels = tuple(Label(subjects=(str(n),)) for n in range(MAX_SUBJECTS + 1))
+    with pytest.raises(Refusal, match=f"the limit is {MAX_SUBJECTS}") as caught:
+        decide(labels=labels)
+    assert caught.value.status_code == 400
+
+
+def test_an_adapter_and_a_salt_of_one_name_are_different_scopes(decide):
+    assert len({decide(adapter="X").forks, decide(salt="X").forks, decide().forks, decide().forks}) == 3
+
+
+def scheduled(params, *, windowed=False):
+    """The look-up key of a request with these parameters, and how far it is then stored."""
+    stored = []
+    cache = SimpleNamespace(
+        supports_mamba=lambda: False,
+        supports_swa=lambda: windowed,
+        checkpoint=lambda req, up_to: stored.append(up_to),
+    )
+    keys = Keys()
+    keys.arm(cache)
+    req = SimpleNamespace(
+        rid="r",
+        sampling_params=SimpleNamespace(custom_params=params),
+        full_untruncated_fill_ids=TOKENS,
+        skip_radix_cache_insert=False,
+    )
+    key = keys.look_up_key(lambda *_: SimpleNamespace(token_ids=TOKENS, limit=None), cache, req)
+    cache.checkpoint(req, up_to=len(TOKENS))
+    return key, stored
+
+
+def test_the_key_is_forked_and_the_models_input_is_not(decide):
+    note = decide(labels=(Label(start=6, sensitivity="secret"),))
+    params = {FORKS_PARAM: list(chain(*note.forks)), STORE_UNTIL_PARAM: note.store_until}
+    key, stored = scheduled(params)
+    assert [at for at, token in enumerate(key.token_ids) if token >= 2**62] == [0, 6]
+    assert (key.limit, stored, list(TOKENS)) == (6, [6], list(range(10, 20)))
+    assert scheduled(params, windowed=True)[1] == []
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        None,
+        ["not a table"],
+        {FORKS_PARAM: [], STORE_UNTIL_PARAM: None},
+        {FORKS_PARAM: [3, 1], STORE_UNTIL_PARAM: None},
+        {FORKS_PARAM: [0, 1]},
+        {FORKS_PARAM: [0, 1, 5, "x"], STORE_UNTIL_PARAM: None},
+    ],
+)
+def test_a_request_with_no_usable_decision_matches_and_stores_nothing(params):
+    key, stored = scheduled(params)
+    assert (key.limit, stored) == (0, [])
+
+
+def test_each_setting_that_we_cannot_govern_is_named_and_the_defaults_pass():
+    usual = {"disaggregation_mode": "null", "pp_size": 1, "tokenizer_worker_num": 1}
+    assert ungovernable((usual | {"speculative_algorithm": "EAGLE"}).get) == []
+    odd = {"hicache_storage_backend": "file", "enable_lmcache": True, "disaggregation_mode": "prefill"}
+    named = ["--hicache-storage-backend file ", "--enable-lmcache builds", "--disaggregation-mode prefill "]
+    assert all(line.startswith(flag) for line, flag in zip(ungovernable(odd.get), named, strict=True))

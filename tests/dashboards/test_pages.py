@@ -50,6 +50,18 @@ def test_a_finding_leads_to_its_request_its_writer_and_back_and_to_its_proof(dem
     expect(page.get_by_text(re.compile(r"Entry \d+ is verified"))).to_be_visible()
 
 
+def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused(demo, page):
+    demo.open(page, "lineage?request=pasted-key-2")
+    assert [row["Explanation"] for row in rows(page, "Decision")] == [
+        "Kept for everyone.",
+        "Not reused or stored from here on: the segment looks like a credential (Private Key).",
+    ]
+    entries = answer(demo.home, "report", "findings")["entries"]
+    refused = next(row["request"] for row in entries if row["code"] == "residency_refused")
+    demo.open(page, f"lineage?request={refused}")
+    assert [row["Outcome"] for row in rows(page, "Findings")] == ["Prevented"]
+
+
 def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
     demo.open(page)
     page.get_by_role("combobox", name="Entities").click()
@@ -66,7 +78,7 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
 
 def test_a_download_holds_every_row_and_not_only_the_page(demo, page):
     demo.open(page, "findings?zone=Asia/Tokyo")
-    total = sum(int(figure(page, key).inner_text()) for key in ("violations", "unknowns"))
+    total = sum(int(figure(page, key).inner_text()) for key in ("violations", "unknowns", "prevented"))
     assert "Time (Asia/Tokyo)" in rows(page, "Each finding")[0]
     findings = page.locator(".st-key-table-findings")
     findings.get_by_role("button", name="Next").click()

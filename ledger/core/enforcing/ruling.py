@@ -1,5 +1,6 @@
 """What goes into a decision, and what comes out."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -57,7 +58,8 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
 
     def expires_at(self, segment: int) -> int | None:
         """The instant from which no request reaches what this one stores of a segment."""
-        return next((fork.expires_at for fork in reversed(self.forks) if fork.segment <= segment), None)
+        before = bisect_right(self.forks, segment, key=lambda fork: fork.segment)
+        return self.forks[before - 1].expires_at if before else None
 
     def event(self, at: int, request: str, entity: str | None) -> Decision:
         return Decision(

@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from cacheledger.commands import (
     budgets,
     consume,
+    controls,
     contract,
     dashboard,
     demo,
@@ -58,6 +59,10 @@ for command in (
     consume.consume,
     dashboard.dashboard,
     lineage.lineage,
+    controls.controls,
+    controls.purge,
+    controls.flush,
+    controls.revalidate,
     proofs.verify,
     proofs.key,
     proofs.checkpoint,
@@ -69,6 +74,7 @@ for command in (
 app.add_typer(report.app, name="report")
 app.add_typer(policy.app, name="policy")
 app.add_typer(contract.app, name="contract")
+app.add_typer(controls.switch_app, name="switch")
 app.add_typer(rates.app, name="rates")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(keys.app, name="keys")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cacheledger.commands.controls import publish_if_able
 from cacheledger.commands.options import (
     AuthorOption,
     HomeOption,
@@ -53,6 +54,7 @@ def apply(file: FileArgument, home: HomeOption = None, author: AuthorOption = No
     text = read_policy(file)
     with open_ledger(home) as ledger:
         applied = ledger.apply_policy(text, str(file), author_or_login(author))
+        publish_if_able(ledger)
     typer.echo(f"Policy version {applied.version} holds from {iso(applied.effective)}.")
 
 

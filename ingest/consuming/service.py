@@ -1,4 +1,4 @@
-"""The long-running consumer: it waits out outages, and keeps this host's projections fresh."""
+"""The long-running consumer: it waits out outages, keeps projections fresh, and tends the controls."""
 
 import logging
 import threading
@@ -8,10 +8,11 @@ from contextlib import ExitStack
 from functools import partial
 
 from ingest.consuming.consumer import Consumer
-from ingest.controls.publishing import Publisher, can_publish
+from ingest.controls.publishing import Publisher, can_publish, publish
 from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
 from ledger import projections
+from ledger.controls.watch import Watch
 from ledger.core.errors import Unavailable
 from ledger.home import Home
 from ledger.ledger import Ledger
@@ -30,6 +31,8 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
             logger.warning("this host has no control key, so another consumer must publish the controls")
         elif not until_idle:
             threads.enter_context(Publisher(ledger))
+        if not until_idle:
+            threads.enter_context(Watch(ledger))
         logger.info("consuming into %s", ledger.database.name)
         projected_at, outage = 0.0, ""
         while not stop.is_set():
@@ -51,6 +54,12 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
                 outage = ""
         consumer.sign()
         projections.catch_up(ledger)
+        if until_idle:
+            watch = Watch(ledger)
+            while watch.step():
+                pass
+            if can_publish(ledger):
+                publish(ledger)
     return consumer.counts
 
 

@@ -1,1 +1,1 @@
-"""The signed controls' way from the ledger to its engines: a compacted Kafka topic, or files when embedded."""
+"""The signed controls' way to the engines: a compacted Kafka topic, or files when embedded."""

@@ -1,4 +1,4 @@
-"""A channel keeps the newest record under each of two keys. It is trusted with nothing: records are signed."""
+"""A channel keeps the newest record under each of two keys. It is not trusted: records are signed."""
 
 import threading
 from collections.abc import Sequence

@@ -28,6 +28,7 @@ LAYOUT = Layout(
         "period": [],
         "time zone": ["zone"],
         "thresholds": ["threshold"],
+        "kill switch": ["trips"],
         "from": ["valid from", "effective", "effective from", "start", "start date"],
         "until": ["valid until", "valid to", "to", "end", "end date"],
     },
@@ -66,7 +67,10 @@ def _budget(row: Row) -> Budget:
         thresholds=row.optional("thresholds", _thresholds) or (80, 100),
         valid_from=row.optional("from", row.notation.day) or date.min,
         valid_until=row.optional("until", row.notation.day) or date.max,
+        kill_switch=row.optional("kill switch", _yes_or_no) or False,
     )
+    if budget.kill_switch and (others := target.levels().keys() - {"entity", "project", "model"}):
+        raise BadInput(f"kill switch: it can be set by entity, project and model, and not by {min(others)}")
     if budget.valid_until < budget.valid_from:
         raise BadInput("it ends before it begins")
     return budget
@@ -74,6 +78,13 @@ def _budget(row: Row) -> Budget:
 
 def _unit(cell: cells.Cell) -> str:
     return TOKENS if str(cell).casefold() in ("token", TOKENS) else currency(str(cell))
+
+
+def _yes_or_no(cell: cells.Cell) -> bool:
+    word = str(cell).strip().casefold()
+    if word not in ("yes", "y", "true", "1", "no", "n", "false", "0"):
+        raise BadInput(f"{str(cell)!r} is neither yes nor no")
+    return word in ("yes", "y", "true", "1")
 
 
 def _thresholds(cell: cells.Cell) -> tuple[int, ...]:

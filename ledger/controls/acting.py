@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from ledger.controls.model import (
     SwitchedOn,
     Trip,
 )
-from ledger.controls.targeting import aim_of
+from ledger.controls.targeting import MAX_NAME, aim_of
 from ledger.core.controls import MAX_CONTROLS, Target
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
@@ -29,6 +29,12 @@ from ledger.ledger import Ledger
 from ledger.store import acts, tables, vault
 
 MAX_REASON = 1000
+
+
+class Renewal(NamedTuple):
+    entry: int
+    switched_on: list[int]
+    still_off: list[int]
 
 
 class Desk:
@@ -51,11 +57,15 @@ class Desk:
         """The index of this act."""
         off = next((each for each in current.switches(self.connection) if each.entry == switch), None)
         if off is None:
-            raise BadInput(f"no switch {switch} is off; see `cacheledger switch list`")
+            raise BadInput(f"no switch {switch} is off; see `cacheledger controls`")
         return self._end(tables.switch_targets, switch, SwitchedOn(aim=off.act.aim, switch=switch), reason)
 
     def purge(self, target: Target, reason: str, trip: Trip | None = None) -> int:
         """The purge's id. It reaches engines even if the vault link is destroyed meanwhile."""
+        if target == Target():
+            raise BadInput(
+                "say what to purge, such as an entity or a person; a flush empties the whole cache"
+            )
         act = PurgeOrdered(aim=aim_of(self.connection, target), trip=trip)
         return self._open(tables.purge_targets, "purges", act, target, reason)
 
@@ -69,20 +79,24 @@ class Desk:
         """Deletes the purge's pseudonyms, so that no engine can be told of it any more."""
         ordered = next((each for each in current.purges(self.connection) if each.entry == purge), None)
         if ordered is None:
-            raise BadInput(f"no purge {purge} is open; see `cacheledger purge list`")
+            raise BadInput(f"no purge {purge} is open; see `cacheledger controls`")
         act = PurgeClosed(aim=ordered.act.aim, purge=purge, abandoned=abandoned)
         return self._end(tables.purge_targets, purge, act, reason)
 
-    def revalidate(self, target: Target, basis: Literal["revalidation", "consent"], reason: str) -> list[int]:
-        """Starts the count afresh, and ends the switches that a limit tripped. Gives each act's index."""
+    def revalidate(self, target: Target, basis: Literal["revalidation", "consent"], reason: str) -> Renewal:
+        """Starts the count afresh, and ends the switches of the limits that this basis satisfies."""
         if bool(target.people) == bool(target.documents):
             raise BadInput("name either a person or a document")
         aim = aim_of(self.connection, target)
-        entries = [self._record(Revalidated(aim=aim, basis=basis), reason)]
-        for each in current.switches(self.connection):
-            if current.is_limit(each.act) and set(each.act.aim.holders) & set(aim.holders):
-                entries.append(self.switch_on(each.entry, reason))
-        return entries
+        renewal = Renewal(self._record(Revalidated(aim=aim, basis=basis), reason), [], [])
+        for entry, _, _, act in current.switches(self.connection):
+            if act.trip and act.trip.needs and set(act.aim.holders) & set(aim.holders):
+                if basis in ("consent", act.trip.needs):
+                    self.switch_on(entry, reason)
+                    renewal.switched_on.append(entry)
+                else:
+                    renewal.still_off.append(entry)
+        return renewal
 
     def count(self, table: Table) -> int:
         return self.connection.scalar(select(func.count()).select_from(table)) or 0
@@ -99,9 +113,7 @@ class Desk:
         return self._record(act, reason)
 
     def _record(self, act: Reasoned, reason: str) -> int:
-        if not 0 < len(reason := reason.strip()) <= MAX_REASON:
-            raise BadInput(f"give a reason, of up to {MAX_REASON:,} characters")
-        plain = reason.encode(errors="replace")
+        plain = checked_reason(reason).encode(errors="replace")
         if act.aim.holders or act.aim.conversation:
             keys = vault.keys(self.connection, act.aim.holders)
             act = replace(act, sealed=seal(plain, act.aim.holders, keys, secrets.token_bytes(NONCE_BYTES)))
@@ -113,12 +125,22 @@ class Desk:
 @contextmanager
 def acting(ledger: Ledger, author: str) -> Iterator[Desk]:
     """All that is done at the desk is recorded together, or not at all."""
-    if not (0 < len(author := author.strip()) <= 256 and author.isprintable()):
-        raise BadInput("name the author, in up to 256 printable characters")
     with ledger.database.writing() as connection:
         acts.lock(connection)
-        yield Desk(connection, author)
+        yield Desk(connection, checked_author(author))
     ledger.sign_if_able(ADMIN_LOG)
+
+
+def checked_author(author: str) -> str:
+    if not (0 < len(author := author.strip()) <= MAX_NAME and author.isprintable()):
+        raise BadInput(f"name the author, in up to {MAX_NAME} printable characters")
+    return author
+
+
+def checked_reason(reason: str) -> str:
+    if not 0 < len(reason := reason.strip()) <= MAX_REASON:
+        raise BadInput(f"give a reason, of up to {MAX_REASON:,} characters")
+    return reason
 
 
 def reason_of(connection: Connection, act: Reasoned) -> str | None:

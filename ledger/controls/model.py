@@ -28,6 +28,8 @@ class Trip(Part, frozen=True):
 
     cause: Literal["finding_rate", "exposure_limit", "budget"]
     rule: str
+    needs: Literal["revalidation", "consent"] | None = None
+    """What ends the switch of an exposure limit."""
 
 
 class Reasoned(Act, frozen=True, kw_only=True):

@@ -141,7 +141,8 @@ TABLES = {
     "findings": Table(
         f"""SELECT {_about_part("finding", "place")}, finding.code AS code, finding.certainty AS certainty,
             coalesce(finding.outcome, 'detected') AS outcome, finding.fields AS fields
-        FROM (SELECT {_WHERE_FROM}, {_PARTIES}, unstored, unnest(findings) AS finding
+        FROM (SELECT {_WHERE_FROM}, received AS received_ms,
+            {_PARTIES}, unstored, unnest(findings) AS finding
             FROM entries WHERE findings IS NOT NULL)""",
         _THREE_SIDES,
         _EACH_SIDES,

@@ -46,6 +46,8 @@ class Budget(Part, frozen=True, kw_only=True):
     valid_from: date = date.min
     valid_until: date = date.max
     """It governs the periods that any day between these two, both included, falls in."""
+    kill_switch: bool = False
+    """Overspending it switches reuse off for its traffic."""
 
     @property
     def line(self) -> tuple[Target, Calendar, bool]:

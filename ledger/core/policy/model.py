@@ -45,6 +45,26 @@ class Enforcement(Table, frozen=True, kw_only=True):
     reuse_key_sampling: bool = False
 
 
+class ExposureLimit(Table, frozen=True, kw_only=True):
+    """How long, and how often, one person's or document's personal state may be reused."""
+
+    id: Name
+    action: Literal["revalidation", "consent", "purge"] = "revalidation"
+    reuses: Annotated[int, Meta(ge=1, lt=2**40)] | None = None
+    after_s: Annotated[int, Meta(ge=1, lt=2**40)] | None = None
+    entity: Name | None = None
+
+
+class FindingLimit(Table, frozen=True, kw_only=True):
+    """This many detected violations within the time trip a kill switch."""
+
+    id: Name
+    findings: Annotated[int, Meta(ge=1, lt=2**40)]
+    within_s: Annotated[int, Meta(ge=10, le=86_400)] = 300
+    codes: tuple[Name, ...] = ()
+    per: Literal["entity", "engine", "all"] = "entity"
+
+
 class Jurisdiction(Table, frozen=True, kw_only=True):
     name: Name | None = None
 
@@ -95,6 +115,8 @@ class Policy(Table, frozen=True, kw_only=True):
     segments: dict[SegmentType, SegmentRule] = {}
     sensitivities: dict[Sensitivity, SensitivityRule] = {}
     enforcement: Enforcement = Enforcement()
+    exposure_limits: tuple[ExposureLimit, ...] = ()
+    finding_limits: tuple[FindingLimit, ...] = ()
     contracts: dict[Name, dict[Name, Any]] = {}
     """By route, what each named field of its cache contract should be."""
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import date, datetime
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import inspect
@@ -15,6 +15,7 @@ from ledger.core.contracts import FIELDS
 from ledger.core.errors import BadInput
 from ledger.core.policy.declared import is_declarable
 from ledger.core.policy.model import Policy
+from ledger.core.policy.verdicts import Code
 from ledger.core.times import END_OF_TIME_MS, to_ms
 
 MAX_POLICY_BYTES = 512 * 1024
@@ -29,6 +30,7 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
         effective = _effective(document.pop("effective", None))
         policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
         _check_references(policy)
+        _check_limits(policy)
         _check_contracts(policy)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{source}: {error}{_line_of(error, text)}") from None
@@ -164,3 +166,17 @@ def _check_references(policy: Policy) -> None:
             if permission.id in ids:
                 raise BadInput(f"{place}.id: {permission.id!r} is used twice")
             ids.add(permission.id)
+
+
+def _check_limits(policy: Policy) -> None:
+    for number, limit in enumerate(policy.exposure_limits, 1):
+        _known(limit.entity, policy.entities, f"exposure_limits[{number}].entity", "listed under [entities]")
+        if limit.reuses is None and limit.after_s is None:
+            raise BadInput(f"exposure_limits[{number}]: give reuses, after_s or both")
+    for number, rate in enumerate(policy.finding_limits, 1):
+        for code in rate.codes:
+            _known(code, get_args(Code), f"finding_limits[{number}].codes", "a finding's code")
+    for table in ("exposure_limits", "finding_limits"):
+        for name, times in Counter(each.id for each in getattr(policy, table)).items():
+            if times > 1:
+                raise BadInput(f"{table}: the id {name!r} is used twice")

@@ -79,7 +79,7 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     cuts = {at for span in (*months.values(), *(span for _, span in held)) for at in span.midnights}
     filters = replace(filters, period=Period(min(cuts), max(cuts)))
     levels = {"entity", "project", *(level for budget, _ in held for level in budget.target.levels())}
-    spends = _Spends(spend(reader, filters, sorted(levels), cuts))
+    spends = Spends(spend(reader, filters, sorted(levels), cuts))
     policy = reader.policies.at(reader.now).policy
 
     rows: list[dict[str, Any]] = []
@@ -115,7 +115,7 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     )
 
 
-class _Spends:
+class Spends:
     """Finds a target's spend without a pass over all of it for each budget."""
 
     def __init__(self, spends: Sequence[Spend]) -> None:
@@ -143,7 +143,7 @@ def _within(spends: Sequence[Spend], span: Window) -> list[Spend]:
 
 
 def _without_budget(
-    held: Sequence[Budget], spends: _Spends, months: dict[str, Window], zone: str, policy: Policy
+    held: Sequence[Budget], spends: Spends, months: dict[str, Window], zone: str, policy: Policy
 ) -> Iterator[dict[str, Any]]:
     monthly = {budget.target for budget in held if budget.period == "month"}
     for (entity, project), found in spends.by("entity", "project").items():

@@ -31,6 +31,7 @@ _BUDGETS = (
     Column("thresholds", "Thresholds"),
     Column("from", "From"),
     Column("until", "Until"),
+    Column("kill_switch", "Kill switch", "flag", "Whether overspending switches reuse off."),
     *(Column(level, level.replace("_", " ").capitalize(), detail=True) for level in Target.__struct_fields__),
 )
 
@@ -61,6 +62,7 @@ def budget_list(reader: Reader) -> Report:
             "thresholds": " ".join(f"{each}%" for each in budget.thresholds),
             "from": None if budget.valid_from == date.min else str(budget.valid_from),
             "until": None if budget.valid_until == date.max else str(budget.valid_until),
+            "kill_switch": budget.kill_switch,
             **asdict(budget.target),
         }
         for budget in visible_budgets(reader)

@@ -1,0 +1,171 @@
+"""What each engine replica has said of a control. Silence is never taken for an answer."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import msgspec
+
+from ledger.controls.model import PurgeClosed, PurgeOrdered
+from ledger.core.boots import Boot
+from ledger.core.events import Tier
+from ledger.reports.coverage import boots_by_replica, state_of
+from ledger.reports.reader import Reader
+from ledger.store.acts import Recorded
+
+State = Literal[
+    "pending", "unreachable", "not_purged", "not_enforcing", "acknowledged", "evicted", "ended", "stopped"
+]
+"""In the order that they call for attention."""
+WAITING: tuple[State, ...] = ("pending", "unreachable")
+DONE: tuple[State, ...] = ("acknowledged", "evicted", "ended")
+
+
+class Replica(NamedTuple):
+    engine: str
+    number: int
+    boot: Boot | None = None
+    """None for one that the policy lists, and that was never heard."""
+    mode: str | None = None
+    tiers: tuple[Tier, ...] = ("device",)
+
+
+class Answer(NamedTuple):
+    engine: str
+    replica: int
+    state: State
+    at_ms: int | None = None
+    tier: Tier | None = None
+    evicted_tokens: int | None = None
+    remaining_tokens: int | None = None
+    in_flight: int | None = None
+    unobserved: bool | None = None
+
+
+class Answers:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._histories = boots_by_replica(reader)
+        self.replicas = list(self._replicas())
+        live = [each.boot.boot for each in self.replicas if each.boot]
+        self.versions: dict[str, int] = {
+            row["boot"]: row["version"]
+            for row in reader.rows(
+                """SELECT boot, max(version) AS version FROM answers
+                WHERE version IS NOT NULL AND list_contains($live::VARCHAR[], boot) GROUP BY boot""",
+                live=live,
+            )
+        }
+        """The newest that each boot has acknowledged."""
+        self._reports: dict[int, dict[str, dict[str, Any]]] = {}
+
+    def to_act(self, entry: int, engine: str | None, times: dict[str, int] | None = None) -> list[Answer]:
+        """Whether each replica that the act concerns decides under it. `times` is from `acknowledged_at`."""
+        return [
+            Answer(each.engine, each.number, state, (times or {}).get(each.boot.boot) if each.boot else None)
+            for each in self.replicas
+            if engine in (None, each.engine)
+            for state in [self._state(each, entry)]
+        ]
+
+    def acknowledged_at(self, entry: int) -> dict[str, int]:
+        sql = "SELECT boot, min(at_ms) AS at FROM answers WHERE version > $entry GROUP BY boot"
+        return {row["boot"]: row["at"] for row in self._reader.rows(sql, entry=entry)}
+
+    def load_purges(self, ids: Iterable[int]) -> None:
+        """Each boot's last report of these purges, in one query."""
+        if wanted := [each for each in ids if each not in self._reports]:
+            self._reports |= {each: {} for each in wanted}
+            for row in self._reader.rows(
+                """FROM answers WHERE purge IN (SELECT unnest($wanted::BIGINT[]))
+                QUALIFY row_number() OVER (PARTITION BY purge, boot ORDER BY sequence DESC) = 1""",
+                wanted=wanted,
+            ):
+                for name in ("evicted", "remaining"):
+                    row[name] = msgspec.json.decode(row[name])
+                self._reports[row["purge"]][row["boot"]] = row
+
+    def to_purge(self, purge: Recorded[PurgeOrdered], closed: Recorded[PurgeClosed] | None) -> list[Answer]:
+        """One for each replica and tier."""
+        self.load_purges([purge.entry])
+        answers = []
+        for replica in (each for each in self.replicas if purge.act.aim.engine in (None, each.engine)):
+            history = self._histories.get((replica.engine, replica.number), [])
+            if closed and (not history or history[0].first_at > closed.at) and not closed.act.abandoned:
+                continue  # It came after the purge was over.
+            reports = [self._reports[purge.entry].get(each.boot) for each in history]
+            answers += self._by_tier(replica, purge, closed, [each for each in reports if each])
+        return answers
+
+    def _by_tier(
+        self,
+        replica: Replica,
+        purge: Recorded[PurgeOrdered],
+        closed: Recorded[PurgeClosed] | None,
+        reports: list[dict[str, Any]],
+    ) -> Iterator[Answer]:
+        boot = replica.boot
+        own = next((each for each in reports if boot and each["boot"] == boot.boot), None)
+        # A boot that began after the purge was over was never told of it. Its forerunner's word stands.
+        later = bool(boot and closed and boot.first_at > closed.at)
+        report = own or (reports[-1] if later and reports else None)
+        evicted = sum((Counter(each["evicted"]) for each in reports), Counter[str]())
+        named = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
+        gone = boot and (boot.stopped or later or (replica.mode == "observe" and boot.first_at > purge.at))
+        for tier in (each for each in get_args(Tier) if each in named):
+            state = self._state(replica, purge.entry)
+            if report and not (report["remaining"].get(tier) or report["in_flight"] or report["unobserved"]):
+                state = "evicted"
+            elif gone and tier != "storage":  # Storage outlives the process.
+                yield Answer(replica.engine, replica.number, "ended", None, tier, evicted[tier] or None)
+                continue
+            elif replica.mode == "observe":
+                state = "not_enforcing"
+            elif closed:
+                state = "not_purged"
+            else:
+                state = "unreachable" if own or state == "acknowledged" else "pending"
+            answer = Answer(replica.engine, replica.number, state, tier=tier)
+            if report:
+                answer = answer._replace(
+                    at_ms=report["at_ms"],
+                    evicted_tokens=evicted[tier],
+                    remaining_tokens=report["remaining"].get(tier, 0),
+                    in_flight=report["in_flight"],
+                    unobserved=report["unobserved"],
+                )
+            yield answer
+
+    def _state(self, replica: Replica, entry: int) -> State:
+        if replica.boot is None:
+            return "pending"
+        if replica.boot.stopped:
+            return "stopped"
+        if replica.mode == "observe":
+            return "not_enforcing"
+        return "acknowledged" if self.versions.get(replica.boot.boot, 0) > entry else "pending"
+
+    def _replicas(self) -> Iterator[Replica]:
+        reader = self._reader
+        starts = {
+            row["boot"]: (row["mode"], tuple(msgspec.json.decode(row["tiers"] or '["device"]')))
+            for row in reader.rows("SELECT boot, mode, contract -> 'tiers' AS tiers FROM starts")
+        }
+        listed = reader.policies.at(reader.now).policy.engines
+        expected = {(name, number) for name in listed for number in range(listed[name].replicas)}
+        for name, number in sorted(expected | self._histories.keys()):
+            if (name, number) not in self._histories:
+                yield Replica(name, number)
+                continue
+            *older, newest = self._histories[name, number]
+            # In a rolling restart two processes serve under one name, and each must answer.
+            beside = [
+                b for b in older if b.last_at > newest.first_at and state_of(b, reader.now) == "running"
+            ]
+            for boot in (*beside, newest):
+                yield Replica(name, number, boot, *starts.get(boot.boot, ()))
+
+
+def overall(answers: Iterable[Answer]) -> State | None:
+    """The state that most calls for attention; None where no engine is known."""
+    return min((each.state for each in answers), key=get_args(State).index, default=None)

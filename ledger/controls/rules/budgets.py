@@ -1,0 +1,41 @@
+"""Trips a switch when a budget that asks for it is overspent."""
+
+from collections.abc import Iterator, Sequence
+
+from ledger.controls.history import History
+from ledger.controls.model import Aim, Trip
+from ledger.controls.rules import Due
+from ledger.core.money.budgets import Budget, in_force
+from ledger.core.times import time_zone, to_datetime
+from ledger.reports.finance.budgets import Spends
+from ledger.reports.finance.cost import spend
+from ledger.reports.finance.standing import Window, against, window
+from ledger.reports.reader import Filters, Reader
+
+
+def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator[Due]:
+    """A budget trips once for each period and amount, so an operator who turns it back on is heeded."""
+    tripped = {(each.act.aim, each.act.trip) for each in history.switches}
+    spent: dict[tuple[int, int], Spends] = {}
+    for budget, span in _holding(budgets, reader.now):
+        if (bounds := (span.period.start, span.period.end)) not in spent:
+            found = spend(reader, Filters(span.period), ("entity", "project"), [span.period.start])
+            spent[bounds] = Spends(found)
+        own = spent[bounds].of(budget.target, span) or []
+        if (row := against(budget, span, own))["state"] != "over":
+            continue
+        rule = f"{budget.amount.normalize():f} {budget.unit} for the {budget.period} from {span.first}"
+        target, trip = budget.target, Trip("budget", rule)
+        # A budget names a model in any letter case, and a switch as the engine does.
+        for model in {each.levels["model"] if target.model else None for each in own}:
+            aim = Aim(entity=target.entity, project=target.project, model=model)
+            if (aim, trip) not in tripped:
+                yield Due(aim, trip, f"{row['spent']:,} {budget.unit} spent, of {row['budget']:,}.")
+
+
+def _holding(budgets: Sequence[Budget], now: int) -> Iterator[tuple[Budget, Window]]:
+    for zone in sorted({each.zone for each in budgets if each.kill_switch}):
+        today = to_datetime(now, time_zone(zone)).date()
+        for budget in in_force(budgets, today):
+            if budget.kill_switch and budget.zone == zone:
+                yield budget, window(today, budget.period, zone)

@@ -1,0 +1,180 @@
+"""Switches and purges: what is recorded, what engines are told, and what their answers come to."""
+
+import time
+
+import pytest
+
+from ledger.clock import now_ms
+from ledger.controls import acting as acting_module
+from ledger.controls import watch
+from ledger.controls.acting import acting
+from ledger.core.errors import BadInput
+from ledger.core.events import Contract, EngineStop, Heartbeat
+from ledger.core.keys import pseudonym
+from ledger.reports.audit import audit
+from ledger.reports.controls import control, controls
+from ledger.reports.reader import Reader, Viewer
+from ledger.store import tables, vault
+from tests.support.controls import Replica, in_force, order, switch_on
+from tests.support.events import POLICY, leaves
+
+
+@pytest.fixture
+def settled(monkeypatch):
+    monkeypatch.setattr(watch, "SETTLE_MS", 0)
+
+
+def answers(ledger, entry, *keys):
+    with Reader(ledger) as reader:
+        rows = control(reader, entry).table("replicas").rows
+    return [tuple(row[key] for key in keys) if keys else row["state"] for row in rows]
+
+
+def test_the_version_grows_with_each_change_and_only_then(each_ledger):
+    ledger = each_ledger
+    assert in_force(ledger).version == 0
+    switch = order(ledger, "switch_off", entity="alpha", type="Tool output")
+    assert order(ledger, "switch_off", entity="alpha", type="tool_output") == switch
+    ledger.home.rotate("checkpoint")
+    ledger.sign()
+    held = in_force(ledger)
+    assert (held.version, [each.target.type for each in held.switches]) == (switch + 1, ["tool_output"])
+    ended = switch_on(ledger, switch)
+    assert (in_force(ledger).version, in_force(ledger).switches) == (ended + 1, ())
+    with pytest.raises(BadInput, match="no switch"):
+        switch_on(ledger, switch)
+
+
+def test_engines_get_the_policy_in_force_and_those_to_come(ledger):
+    for day in ("2020-01-01", "2021-01-01", "2999-01-01"):
+        ledger.apply_policy(f"effective = {day}", "p", "ana")
+    assert [each.version for each in in_force(ledger).policies] == [2, 3]
+
+
+@pytest.mark.parametrize("kind", ["person", "document", "conversation"])
+def test_the_log_holds_no_id_pseudonym_or_free_text_about_anyone(ledger, kind):
+    keys = [ledger.home.key("pseudonym"), ledger.home.rotate("pseudonym")]
+    purge = order(ledger, "purge", "Noor asked us", entity="alpha", **{kind: "noor-7"})
+    names = tuple(pseudonym(key, kind, "alpha", "noor-7") for key in keys)
+    [told] = in_force(ledger).purges
+    assert told.target.people + told.target.documents + told.target.conversations == names
+    log = b"".join(leaves(ledger, "admin")).decode()
+    assert not [each for each in ("Noor", "noor-7", *names) if each in log]
+    with Reader(ledger) as reader:
+        assert control(reader, purge).value("reason") == "Noor asked us"
+
+
+def test_a_purge_outlives_erasure_until_every_engine_reports_and_then_leaves_nothing(each_ledger, settled):
+    ledger = each_ledger
+    quick, slow = Replica(ledger), Replica(ledger, replica=1, boot="00000000000000bb")
+    name = pseudonym(ledger.home.key("pseudonym"), "person", "alpha", "noor")
+    purge = order(ledger, "purge", "Noor asked us", entity="alpha", person="noor")
+    with ledger.database.writing() as connection:
+        vault.erase(connection, [name], now_ms())
+    quick.purged(purge, {"device": 10})
+    assert watch.Watch(ledger).step() == 0
+    assert in_force(ledger).purges[0].target.people == (name,)
+    slow.purged(purge)
+    assert [watch.Watch(ledger).step() for _ in range(2)] == [1, 0]
+    assert in_force(ledger).purges == ()
+    with ledger.database.reading() as connection:
+        assert name not in repr([connection.execute(t.select()).all() for t in tables.metadata.sorted_tables])
+    with Reader(ledger) as reader:
+        receipt = control(reader, purge)
+    assert [receipt.value(key) for key in ("reason", "state", "done")] == ["Erased.", "evicted", True]
+
+
+def test_a_new_purge_stays_open_for_engines_not_yet_heard(ledger):
+    order(ledger, "purge", entity="alpha")
+    assert watch.Watch(ledger).step() == 0
+    assert len(in_force(ledger).purges) == 1
+
+
+def test_a_switch_is_pending_until_answered_and_an_observer_never_acknowledges(ledger):
+    ledger.apply_policy(POLICY, "p", "ana")
+    enforcing = Replica(ledger, "fra", boot="00000000000000bb")
+    observing = Replica(ledger, "lon", boot="00000000000000cc", mode="observe")
+    enforcing.acknowledge()
+    switch = order(ledger, "switch_off")
+    assert answers(ledger, switch) == ["pending", "pending", "not_enforcing"]
+    enforcing.acknowledge()
+    observing.acknowledge()
+    assert answers(ledger, switch) == ["pending", "acknowledged", "not_enforcing"]
+    assert answers(ledger, order(ledger, "switch_off", engine="fra")) == ["pending"]
+    Replica(ledger, "fra", boot="00000000000000dd")
+    assert answers(ledger, switch)[1] == "pending"
+
+
+def test_both_processes_of_a_rolling_restart_must_answer(ledger):
+    old, new = Replica(ledger), Replica(ledger, boot="00000000000000bb")
+    time.sleep(0.002)
+    old.say(Heartbeat(now_ms()))
+    switch = order(ledger, "switch_off")
+    new.acknowledge()
+    assert answers(ledger, switch) == ["pending", "acknowledged"]
+
+
+def test_a_receipt_tells_unreachable_from_evicted_by_tier(ledger, settled):
+    replica = Replica(ledger, contract=Contract("m", tiers=("device", "host")))
+    purge = order(ledger, "purge", entity="alpha")
+    assert answers(ledger, purge) == ["pending", "pending"]
+    replica.acknowledge()
+    assert answers(ledger, purge) == ["unreachable", "unreachable"]
+    replica.purged(purge, {"device": 90}, {"host": 40})
+    assert answers(ledger, purge, "tier", "state", "evicted_tokens", "remaining_tokens") == [
+        ("device", "evicted", 90, 0),
+        ("host", "unreachable", 0, 40),
+    ]
+    for doubt in ({"in_flight": 1}, {"unobserved": True}):
+        replica.purged(purge, {"device": 90, "host": 40}, **doubt)
+        assert answers(ledger, purge) == ["unreachable", "unreachable"]
+        assert watch.Watch(ledger).step() == 0
+    replica.purged(purge, {"device": 95, "host": 40})
+    assert watch.Watch(ledger).step() == 1
+    time.sleep(0.002)
+    Replica(ledger, boot="00000000000000bb")
+    Replica(ledger, "new", boot="00000000000000cc")
+    assert answers(ledger, purge, "state", "evicted_tokens") == [("evicted", 95), ("evicted", 40)]
+
+
+def test_a_stop_ends_what_was_in_memory_but_not_in_storage(ledger):
+    replica = Replica(ledger, contract=Contract("m", tiers=("device", "storage")))
+    purge = order(ledger, "purge", entity="alpha")
+    replica.say(EngineStop(now_ms()))
+    assert answers(ledger, purge) == ["ended", "pending"]
+
+
+def test_an_abandoned_purge_is_never_called_unreachable(ledger):
+    replica = Replica(ledger)
+    purge = order(ledger, "purge", entity="alpha")
+    with acting(ledger, "ana") as desk:
+        desk.close_purge(purge, "host lost", abandoned=True)
+    replica.acknowledge()
+    assert (answers(ledger, purge), in_force(ledger).purges) == (["not_purged"], ())
+
+
+def test_a_limited_viewer_sees_no_other_entitys_controls(ledger):
+    theirs = order(ledger, "switch_off", entity="beta")
+    order(ledger, "switch_off", "beta leaked")
+    with Reader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+        assert "beta" not in repr(controls(reader).table("switches").rows)
+        assert controls(reader).value("switches_off") == 1
+        with pytest.raises(BadInput):
+            control(reader, theirs)
+
+
+def test_the_audit_trail_says_what_was_switched(ledger):
+    ledger.apply_policy(POLICY, "p", "ana")
+    order(ledger, "switch_off", entity="alpha", type="tool_output")
+    with Reader(ledger) as reader:
+        newest = audit(reader, log="admin").table("entries").rows[0]
+    assert newest["words"] == "Reuse was switched off for Alpha, tool output segments."
+
+
+def test_past_the_limit_a_switch_is_refused_and_nothing_is_recorded(ledger, monkeypatch):
+    monkeypatch.setattr(acting_module, "MAX_CONTROLS", 1)
+    order(ledger, "switch_off", entity="alpha")
+    before = ledger.sizes()
+    with pytest.raises(BadInput, match="limit"):
+        order(ledger, "switch_off", entity="beta")
+    assert ledger.sizes() == before

@@ -1,0 +1,124 @@
+"""Purges and expiry really evict, on a real server and in its real tree."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from ledger.core.events import Decision, Eviction, Loss, Purged, Store
+from tests.sglang_hooks.real.purging import (
+    DOCUMENT,
+    PUBLIC,
+    QUESTION,
+    SHARED,
+    WHOLE,
+    ask,
+    check_purge,
+    completed,
+    evicted,
+    found,
+    order,
+)
+from tests.sglang_hooks.real.rig import BERLIN, GULF
+from tests.support import sglang, tiers
+from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.sglang
+
+
+@pytest.fixture
+def rig(enforcing):
+    enforcing.server.flush_cache()
+    losses = enforcing.read(Loss)
+    yield enforcing
+    assert enforcing.read(Loss) == losses
+
+
+def start_long_request(rig, pool, *args):
+    """Returns once it is running and has stored its prompt."""
+    rig.settle()
+    before = len(rig.read(Store))
+    answer = pool.submit(ask, rig, *args, new_tokens=64)
+    wait_until(lambda: len(rig.read(Store)) > before, "the prompt to be stored", 30)
+    return answer
+
+
+def test_the_real_tree_loses_a_chosen_prefix_and_its_dependents_but_nothing_held_or_else():
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    script = Path(__file__).with_name("tree_eviction.py")
+    done = subprocess.run([sglang.PYTHON, script], env=sglang.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    tree, pages = done.stdout.split()[-2:]
+    assert tree == "RustUnifiedTreeCore" and int(pages) > 500
+
+
+def test_purging_a_person_evicts_their_words_and_leaves_a_colleague_their_hits(rig):
+    check_purge(rig)
+
+
+def test_purging_a_document_evicts_all_that_follows_it_and_no_other_document(rig):
+    first, second = ask(rig, "leaked", "ana"), ask(rig, "leaked", "bo")
+    ask(rig, "harmless", "ana")
+
+    report = completed(rig, order(rig, entity=GULF, document="leaked"))
+
+    assert evicted(rig, first, "purge") > DOCUMENT and evicted(rig, second, "purge") >= QUESTION - 1
+    assert report.evicted == {"device": evicted(rig, first, "purge") + evicted(rig, second, "purge")}
+    assert (found(rig, "leaked", "bo"), found(rig, "harmless", "ana")) == (PUBLIC, WHOLE)
+
+
+def test_purging_an_entity_leaves_the_public_prefix_that_it_computed_and_other_tenants(rig):
+    ask(rig, "both", "ana")
+    assert found(rig, "both", "cem", BERLIN) == PUBLIC
+
+    completed(rig, order(rig, entity=GULF))
+
+    assert (found(rig, "both", "cem", BERLIN), found(rig, "both", "ana")) == (WHOLE, PUBLIC)
+
+
+def test_a_purge_holds_at_once_and_waits_for_what_a_request_in_flight_stores(rig):
+    with ThreadPoolExecutor() as pool:
+        answer = start_long_request(rig, pool, "in-flight", "dana")
+        purge = order(rig, entity=GULF, person="dana")
+        pending = wait_until(lambda: rig.read(Purged, purge=purge), "a first report", 30)[0]
+        assert pending.in_flight == 1 and pending.remaining["device"] >= QUESTION - 1
+        assert found(rig, "in-flight", "dana") == SHARED
+        answer = answer.result()
+
+    report = completed(rig, purge)
+
+    writer = rig.hit(answer["id"]).request
+    stored = sum(each.tokens for each in rig.read(Store, writer=writer))
+    assert report.evicted == {"device": stored - SHARED} and stored - SHARED >= QUESTION + 48
+    assert evicted(rig, answer, "purge") == stored - SHARED
+    assert found(rig, "in-flight", "dana") == SHARED
+
+
+def test_an_idle_server_evicts_what_has_expired_and_keeps_the_rest(rig):
+    ask(rig, "lasting", "ana")
+    answer = ask(rig, "fleeting", "ana", ttl_s=3)
+    writer = rig.hit(answer["id"]).request
+    (decision,) = rig.read(Decision, request=writer)
+    expires_at = max(fork.expires_at or 0 for fork in decision.forks)
+
+    wait_until(lambda: evicted(rig, answer, "expiry") >= WHOLE - PUBLIC, "the expiry", 30)
+
+    assert all(each.at >= expires_at and each.segment for each in rig.read(Eviction, writer=writer))
+    assert (found(rig, "lasting", "ana"), found(rig, "fleeting", "ana", ttl_s=3)) == (WHOLE, PUBLIC)
+
+
+def test_a_flush_waits_until_the_engine_is_idle_and_then_empties_the_cache(rig):
+    ask(rig, "flushed", "cem", BERLIN)
+    with ThreadPoolExecutor() as pool:
+        answer = start_long_request(rig, pool, "busy", "ana")
+        purge = rig.act("flush", None)
+        assert wait_until(lambda: rig.read(Purged, purge=purge), "a first report", 30)[0].remaining
+        later = ask(rig, "later", "bo")
+        answer = answer.result()
+
+    completed(rig, purge)
+
+    assert evicted(rig, later, "flush") >= WHOLE
+    assert evicted(rig, answer, "flush") + evicted(rig, answer, "purge") >= WHOLE + 48
+    assert (found(rig, "flushed", "cem", BERLIN), found(rig, "busy", "ana")) == (0, 0)

@@ -25,6 +25,7 @@ _SENTENCES = {
     "gap_closed": "Events {first} to {last} arrived late.",
     "conflict": "Events {first} to {last} came again with other content, which was set aside.",
     "set_aside": "A record was set aside: {reason}.",
+    "set_aside_dropped": "Records that had been set aside were dropped for good.",
     "policy": "Policy version {version} was applied.",
     "rates": "Rates were loaded from {source}.",
     "budgets": "Budgets were loaded from {source}.",

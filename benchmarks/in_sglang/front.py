@@ -20,6 +20,7 @@ from ledger.core.controls import Controls, PolicyText, Switch, Target
 from ledger.core.enforcing.ruling import EngineFacts
 from sglang_hooks.front import deciding
 from sglang_hooks.front.noting import Prompt
+from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import read_settings
@@ -49,9 +50,9 @@ def measure() -> Note:
     settings, tokenizer = read_settings(), AutoTokenizer.from_pretrained(Path(sys.prefix) / "model")
     switches = tuple(Switch(n, Target(entity=f"other-{n}")) for n in range(100))
     controls = Controls("bench", 1, now_ms(), (PolicyText(1, POLICY),), switches)
-    authority = deciding.Authority(EngineFacts("bench", "m"), lambda: State(controls, now_ms()), print)
+    signed, live = Signed(lambda: State(controls, now_ms())), deciding.Live(EngineFacts("bench", "m"), print)
     vocabulary = Vocabulary(tokenizer.get_vocab(), tokenizer.added_tokens_decoder)
-    decider = deciding.Decider(settings, vocabulary, authority)
+    decider = deciding.Decider(settings, vocabulary, signed, live)
     decider._spell, decider._cut = timing("spell", decider._spell), timing("cut", decider._cut)
     deciding._credentials = timing("scan", deciding._credentials)
     deciding.decide = timing("decide", deciding.decide)

@@ -39,7 +39,5 @@ def measure(note: Note) -> None:
         if n in MARKS:
             gc.collect()
             size = tracemalloc.get_traced_memory()[0]
-            print(
-                f"tracker after {n} requests: {size / 1e6:.2f} MB, {size / HELD / length:.0f} B a token"
-            )
+            print(f"tracker after {n} requests: {size / 1e6:.2f} MB, {size / HELD / length:.0f} B a token")
     tracemalloc.stop()

@@ -3,74 +3,43 @@
 import secrets
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ingest.controls.receiving import State
 from ledger.clock import now_ms
-from ledger.core.controls import Controls
 from ledger.core.credentials import find_credentials
 from ledger.core.enforcing.deciding import decide, isolate
 from ledger.core.enforcing.ruling import EngineFacts, Question, Ruling
-from ledger.core.enforcing.targets import InForce
 from ledger.core.errors import BadInput
 from ledger.core.events import Decision
 from ledger.core.policy.labelling import Span
-from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
-from ledger.core.policy.parsing import parse_policy
-from sglang_hooks.faults import log, report
+from ledger.core.policy.model import Policy
+from sglang_hooks.faults import report
 from sglang_hooks.front.cutting import Cut
 from sglang_hooks.front.noting import Call, Noter, Prompt
 from sglang_hooks.front.refusing import refuse
+from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Spelling, Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import Settings
 
 
-class _Adopted(NamedTuple):
-    controls: Controls | None
-    policies: PolicyHistory
-    in_force: InForce | None
-
-
 @dataclass
-class Authority:
-    """What decisions rest on: the engine, its weights, and the ledger's latest signed word."""
+class Live:
+    """What a decision needs of the live engine."""
 
     engine: EngineFacts
-    state: Callable[[], State]
     refused: Callable[[Decision], None]
     weights: str | None = None
     """Set once the weights have changed at run time."""
-    _adopted: _Adopted = field(default_factory=lambda: _Adopted(None, PolicyHistory(), None))
-
-    def at(self, now: int) -> tuple[PolicyVersion, InForce | None]:
-        """Controls that are absent, stale or unreadable are None. Their last policy still refuses."""
-        state, adopted = self.state(), self._adopted
-        if state.controls is not None and state.controls is not adopted.controls:
-            adopted = self._adopted = _adopt(state.controls, adopted.policies)
-        version = adopted.policies.at(now)
-        fresh = state.fresh(now, version.policy.enforcement.stale_after_s)
-        return version, adopted.in_force if fresh else None
-
-
-def _adopt(controls: Controls, earlier: PolicyHistory) -> _Adopted:
-    try:
-        parsed = [(each.version, *parse_policy(each.text)) for each in controls.policies]
-    except BadInput as error:
-        log.error("cacheledger: nothing is shared, since this version cannot read the policy. %s", error)
-        return _Adopted(controls, earlier, None)
-    versions = (PolicyVersion(version, effective, policy) for version, policy, effective in parsed)
-    return _Adopted(controls, PolicyHistory(versions), InForce(controls))
 
 
 class Decider(Noter):
-    def __init__(self, settings: Settings, vocabulary: Vocabulary | None, authority: Authority) -> None:
-        super().__init__(settings, vocabulary)
-        self._authority = authority
+    def __init__(self, settings: Settings, vocabulary: Vocabulary | None, signed: Signed, live: Live) -> None:
+        super().__init__(settings, vocabulary, signed)
+        self._live = live
 
     def note(self, call: Call, prompt: Prompt) -> Note:
         """Raises Refusal. After any fault, the request reuses and stores nothing."""
@@ -88,7 +57,7 @@ class Decider(Noter):
         if ruling.refusal:
             refusal = refuse(403, ruling.refusal)
             try:
-                self._authority.refused(decision)
+                self._live.refused(decision)
             except Exception as error:
                 report("recording a refusal", error)
             raise refusal
@@ -101,15 +70,15 @@ class Decider(Noter):
         )
 
     def _decide(self, call: Call, prompt: Prompt, now: int) -> tuple[Note, Ruling]:
-        version, controls = self._authority.at(now)
+        version, controls = self._signed.at(now)
         spelling = self._spell(prompt)
         cuts = _with_strays(self._cut(call, prompt, spelling), call)
         note = self._labelled(call, prompt, version.policy, cuts)
         parts = dict(note.reuse_key or {})
         if version.policy.enforcement.reuse_key_sampling:
             parts["sampling"] = self._digest(prompt.sampling)
-        if self._authority.weights:
-            parts["weights"] = self._authority.weights
+        if self._live.weights:
+            parts["weights"] = self._live.weights
         scanned = spelling if version.policy.enforcement.detect_credentials else None
         credentials = _credentials(scanned, note.lengths) if scanned else None
         decided = decide(
@@ -118,7 +87,7 @@ class Decider(Noter):
             ),
             version,
             controls,
-            self._authority.engine,
+            self._live.engine,
             now=now,
             nonce=secrets.token_bytes(16),
             key=self._settings.keys.fork,
@@ -129,11 +98,11 @@ class Decider(Noter):
         """A fault is no way round a refusal: the prompt is judged as all its caller's own words."""
         key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
         try:
-            version, controls = self._authority.at(now)
+            version, controls = self._signed.at(now)
             note = self._unsegmented(call, prompt, version.policy)
             question = Question(note.labelled, note.lengths)
             ruling = decide(
-                question, version, controls, self._authority.engine, now=now, nonce=nonce, key=key
+                question, version, controls, self._live.engine, now=now, nonce=nonce, key=key
             ).ruling
             if ruling.refusal:
                 return note, ruling

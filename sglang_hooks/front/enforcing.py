@@ -3,13 +3,10 @@
 from itertools import chain, count
 from typing import Any
 
-from ingest.controls.receiving import Receiver
-from ledger.clock import now_ms
 from ledger.core.controls import Controls
 from ledger.core.enforcing.ruling import EngineFacts
-from sglang_hooks.faults import report
 from sglang_hooks.front import refusing
-from sglang_hooks.front.deciding import Authority, Decider
+from sglang_hooks.front.deciding import Decider, Live
 from sglang_hooks.front.hooks import MANAGER, Front
 from sglang_hooks.front.noting import Call
 from sglang_hooks.front.refusing import refuse
@@ -35,9 +32,8 @@ _WEIGHT_CHANGES = frozenset(
 class EnforcingFront(Front):
     def __init__(self, settings: Settings) -> None:
         self._relay = Relay()
-        self._receiver = Receiver(settings.home, settings.keys, self._controls_changed)
         engine = EngineFacts(settings.keys.engine, "")
-        self._authority = Authority(engine, self._receiver.state, self._relay.refused)
+        self._live = Live(engine, self._relay.refused)
         self._weight_changes = count(1)
         super().__init__(settings)
 
@@ -52,13 +48,12 @@ class EnforcingFront(Front):
         ]
 
     def tokenizer_loaded(self, manager: Any) -> None:
-        """Only the HTTP process comes here. Until it has controls, nothing is shared."""
-        super().tokenizer_loaded(manager)
-        self._authority.engine = self._authority.engine._replace(
+        """After a fault here no controls arrive, and so nothing is shared."""
+        self._live.engine = self._live.engine._replace(
             model=str(manager.config_value("served_model_name"))[-256:],
             tiers=("device", "host") if manager.config_value("enable_hierarchical_cache") else ("device",),
         )
-        self._receiver.start()
+        super().tokenizer_loaded(manager)
 
     def received(self, manager: Any, obj: Any, request: Any = None) -> None:
         """A route that does not pass its request on still has its caller's headers read."""
@@ -82,18 +77,14 @@ class EnforcingFront(Front):
         if type(obj).__name__ in _WEIGHT_CHANGES:
             version = getattr(obj, "new_version", None) or getattr(obj, "weight_version", None)
             named = f", version {version}" if version else ""
-            self._authority.weights = f"update {next(self._weight_changes)}{named}"[:256]
+            self._live.weights = f"update {next(self._weight_changes)}{named}"[:256]
 
     def _controls_changed(self, controls: Controls) -> None:
-        """On the receiver's thread, so that no request waits for the policy to be parsed."""
-        try:
-            self._authority.at(now_ms())
-            self._relay.adopted(controls)
-        except Exception as error:
-            report("adopting the controls", error)
+        super()._controls_changed(controls)
+        self._relay.adopted(controls)
 
     def _make_noter(self, vocabulary: Vocabulary | None) -> Decider:
-        return Decider(self._settings, vocabulary, self._authority)
+        return Decider(self._settings, vocabulary, self._signed, self._live)
 
     def _check(self, manager: Any, call: Call, objs: list[Any]) -> None:
         if call.unreadable:

@@ -11,7 +11,11 @@ from typing import Any
 
 import msgspec
 
+from ingest.controls.receiving import Receiver
+from ledger.clock import now_ms
+from ledger.core.controls import Controls
 from sglang_hooks.front.noting import Call, Noter, Prompt
+from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.hooking import Hook
 from sglang_hooks.note import ID_PARAM, NOTE_PARAM, PARAMS, SAMPLE_PARAM, Note
@@ -47,6 +51,8 @@ class _Pending:
 class Front:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._receiver = Receiver(settings.home, settings.keys, self._controls_changed)
+        self._signed = Signed(self._receiver.state)
         self._noter = self._make_noter(None)
         self._turns = count()
 
@@ -61,12 +67,18 @@ class Front:
         ]
 
     def tokenizer_loaded(self, manager: Any) -> None:
+        """Only an HTTP process comes here."""
         if (tokenizer := manager.tokenizer) is not None:
             control = {*getattr(tokenizer, "added_tokens_decoder", ()), *tokenizer.all_special_ids}
             self._noter = self._make_noter(Vocabulary(tokenizer.get_vocab(), control))
+        self._receiver.start()
+
+    def _controls_changed(self, controls: Controls) -> None:
+        """On the receiver's thread, so that no request waits for the policy to be parsed."""
+        self._signed.at(now_ms())
 
     def _make_noter(self, vocabulary: Vocabulary | None) -> Noter:
-        return Noter(self._settings, vocabulary)
+        return Noter(self._settings, vocabulary, self._signed)
 
     def _check(self, manager: Any, call: Call, objs: list[Any]) -> None:
         """Observing refuses nothing."""

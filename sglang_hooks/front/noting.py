@@ -24,6 +24,7 @@ from sglang_hooks.faults import report
 from sglang_hooks.front.cutting import Cut, Said, cut_conversation, cut_text, cut_tokens, mark_media
 from sglang_hooks.front.pieces import Json
 from sglang_hooks.front.policy_file import PolicyFile
+from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Spelling, Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import Settings
@@ -70,10 +71,13 @@ class Prompt:
 
 
 class Noter:
-    def __init__(self, settings: Settings, vocabulary: Vocabulary | None) -> None:
+    def __init__(
+        self, settings: Settings, vocabulary: Vocabulary | None, signed: Signed | None = None
+    ) -> None:
         """With no vocabulary, as under --skip-tokenizer-init, every prompt is raw token ids."""
         self._settings = settings
         self._vocabulary = vocabulary
+        self._signed = signed or Signed()
         self._policy = PolicyFile(settings.policy_file)
 
     def read_call(self, endpoint: str | None, headers: Mapping[str, str], body: Json, now_us: int) -> Call:
@@ -95,7 +99,8 @@ class Noter:
 
     def note(self, call: Call, prompt: Prompt) -> Note:
         keys = self._settings.keys
-        policy = self._policy.at(call.received_us // 1000)
+        signed, _ = self._signed.at(now := call.received_us // 1000)
+        policy = signed.policy if signed.version else self._policy.at(now)
         if call.internal:
             return Note(label_prompt(policy, None, (), keys.pseudonym), (), internal=True)
         try:

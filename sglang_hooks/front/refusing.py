@@ -60,13 +60,21 @@ class Gate:
             return
         current = Exchange(scope)
         held: list[dict[str, Any]] = []
-        begun = False
+        begun = answered = False
+
+        async def answer_refusal() -> None:
+            nonlocal answered
+            if current.refusal and not begun and not answered:
+                answered = True
+                await (await _answer(scope, current.refusal))(scope, receive, send)
 
         async def send_once_decided(message: dict[str, Any]) -> None:
             nonlocal begun
             if begun:
                 await send(message)
-            elif not current.refusal:
+            elif current.refusal:
+                await answer_refusal()
+            else:
                 held.append(message)
                 if message["type"] != "http.response.start" and (
                     current.admitted or not message.get("more_body")
@@ -83,8 +91,7 @@ class Gate:
                 raise
         finally:
             exchange.reset(token)
-        if current.refusal and not begun:
-            await (await _answer(scope, current.refusal))(scope, receive, send)
+        await answer_refusal()
 
 
 async def _answer(scope: dict[str, Any], refusal: Refusal) -> Any:

@@ -14,7 +14,8 @@ from ledger.core.enforcing.ruling import EngineFacts
 from ledger.core.events import MAX_SUBJECTS
 from sglang_hooks.faults import Refusal
 from sglang_hooks.front import deciding
-from sglang_hooks.front.noting import Call, Prompt
+from sglang_hooks.front.noting import Call, Noter, Prompt
+from sglang_hooks.front.signed import Signed
 from sglang_hooks.governable import ungovernable
 from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM
 from sglang_hooks.scheduler.keys import Keys
@@ -32,10 +33,10 @@ def decide(tmp_path, monkeypatch):
     def decided(entity=GULF, *, age_s=0, policy=POLICY, labels=(), published=True, adapter=None, salt=None):
         controls = Controls("ledger", 1, 0, (PolicyText(1, policy),))
         state = State(controls, now_ms() - age_s * 1000) if published else State()
-        authority = deciding.Authority(EngineFacts(ENGINE, "m"), lambda: state, lambda _: None)
+        live = deciding.Live(EngineFacts(ENGINE, "m"), lambda _: None)
         call = Call(0, reading=Reading(Context(entity, "p", "u", labels=labels), "signed"))
         prompt = Prompt(TOKENS, adapter=adapter, salts=(salt, None))
-        return deciding.Decider(read_settings(), None, authority).note(call, prompt)
+        return deciding.Decider(read_settings(), None, Signed(lambda: state), live).note(call, prompt)
 
     return decided
 
@@ -79,6 +80,15 @@ def test_too_many_data_subjects_is_a_400_that_names_the_limit(decide):
 
 def test_an_adapter_and_a_salt_of_one_name_are_different_scopes(decide):
     assert len({decide(adapter="X").forks, decide(salt="X").forks, decide().forks, decide().forks}) == 3
+
+
+def test_an_observing_engine_prefers_the_signed_policy_to_its_file_once_that_is_in_force(decide, tmp_path):
+    rule = 'effective = {}\nsegments.user.scope = "{}"'
+    (tmp_path / "policy.toml").write_text(rule.format("1970-01-01", "entity"))
+    controls = Controls("ledger", 1, 0, (PolicyText(1, rule.format("1970-01-02", "project")),))
+    noter = Noter(read_settings(), None, Signed(lambda: State(controls)))
+    notes = [noter.note(Call(day * 86_400_000_000 + 5_000_000), Prompt(TOKENS)) for day in (0, 2)]
+    assert [note.labelled.segments[0].scope for note in notes] == ["entity", "project"]
 
 
 def scheduled(params, *, windowed=False):

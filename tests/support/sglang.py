@@ -22,6 +22,8 @@ FLAGS = (
     *("--disable-overlap-schedule", "--grammar-backend", "none", "--sleep-on-idle"),
     *("--max-total-tokens", "4096", "--context-length", "2048", "--enable-cache-report"),
 )
+ADMIN_KEY = "for-tests"
+AS_ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -104,4 +106,4 @@ class SGLang(Server):
         return json.loads(text)
 
     def flush_cache(self):
-        self.open("/flush_cache?timeout=30", {}).close()
+        self.open("/flush_cache?timeout=30", {}, AS_ADMIN).close()

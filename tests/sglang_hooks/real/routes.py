@@ -85,10 +85,13 @@ def public_tokens(rig, route, system):
     return len(rig.server.post("/tokenize", {"model": "smol", "prompt": before})["tokens"])
 
 
-def refusal(rig, route, sent, headers):
+def refusal(rig, route, sent, headers, method="POST"):
     """The status and message, read as the route's own clients read an error."""
     request = urllib.request.Request(
-        rig.server.url + route, json.dumps(sent).encode(), {"Content-Type": "application/json", **headers}
+        rig.server.url + route,
+        json.dumps(sent).encode(),
+        {"Content-Type": "application/json", **headers},
+        method=method,
     )
     with pytest.raises(urllib.error.HTTPError) as caught:
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).close()

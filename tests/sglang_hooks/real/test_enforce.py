@@ -13,6 +13,7 @@ from ledger.core.events import EngineStart, Loss, Store
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, token_ids, words
 from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, labels, public_tokens, whole_and_streamed
+from tests.support.sglang import AS_ADMIN, MODEL
 
 pytestmark = pytest.mark.sglang
 
@@ -84,16 +85,16 @@ def test_a_conversations_next_turn_reuses_the_last_answer_too(rig, route):
 
 
 def test_chunks_samples_and_requests_in_one_batch_keep_to_their_scope(rig):
-    prompt, public = token_ids("chunked", 300), (Label(end=150, type="system", scope="public"),)
+    prompt, public = token_ids("chunked", 160), (Label(end=140, type="system", scope="public"),)
     callers = [rig.signed(GULF, f"u-{n}", labels=public) for n in range(4)]
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(lambda each: rig.generate(prompt, each, 1), callers[:3]))
-    assert max(each["cached_tokens"] for each in together) <= 150
+    assert max(each["cached_tokens"] for each in together) <= 140
     sampled = rig.server.post(
         "/v1/completions", {"model": "smol", "prompt": prompt, "n": 2, "max_tokens": 1}, callers[3]
     )
-    assert rig.hit(sampled["id"]).cached_tokens == 150
-    assert [rig.generate(prompt, each, 1)["cached_tokens"] for each in callers] == [299] * 4
+    assert rig.hit(sampled["id"]).cached_tokens == 140
+    assert [rig.generate(prompt, each, 1)["cached_tokens"] for each in callers] == [159] * 4
 
 
 def test_nothing_is_stored_from_a_secret_on_even_across_chunks(rig):
@@ -172,9 +173,11 @@ def test_new_tools_a_new_safety_version_and_new_weights_each_end_reuse(rig):
     with rig.under_policy('[enforcement]\nsafety_version = "2"\n'):
         assert [count(), count()] == [0, full]
     assert count() == full
-    rig.server.post("/update_weight_version", {"new_version": "v2", "abort_all_requests": False})
+    rig.server.post("/update_weight_version", {"new_version": "v2", "abort_all_requests": False}, AS_ADMIN)
     assert [count(rid="new-weights"), count()] == [0, full]
     assert rig.hit("new-weights").reuse_key["weights"] == "update 1, version v2"
+    rig.server.post("/update_weights_from_disk", {"model_path": str(MODEL), "flush_cache": False}, AS_ADMIN)
+    assert [count(), count()] == [0, full]
 
 
 @pytest.mark.parametrize("route", ROUTES[2:])

@@ -21,6 +21,7 @@ from tests.sglang_hooks.real.routes import (
     refusal,
     whole_and_streamed,
 )
+from tests.support.sglang import AS_ADMIN
 
 pytestmark = pytest.mark.sglang
 
@@ -76,6 +77,12 @@ def test_a_session_is_refused_since_its_prompt_is_joined_in_the_scheduler(rig):
     sent = {"text": "a", "session_params": {"id": "s"}}
     status, message = refusal(rig, "/generate", sent, rig.signed(GULF))
     assert status == 400 and "session_params" in message
+
+
+def test_a_storage_tier_cannot_be_attached_later(rig):
+    sent = {"hicache_storage_backend": "file"}
+    status, message = refusal(rig, "/hicache/storage-backend", sent, AS_ADMIN, "PUT")
+    assert status == 400 and "cannot govern a storage tier" in message
 
 
 @each_route

@@ -62,44 +62,48 @@ class Keys:
     ) -> Any:
         key = original(cache, req, *args, **kwargs)
         if self._armed:
-            key.token_ids = self._forked(req, key.token_ids)
-            if (until := req.cacheledger_plan.store_until) is not None:
+            plan = self._plan(req)
+            key.token_ids = plan.fork(key.token_ids)
+            if (until := plan.store_until) is not None:
                 key.limit = until if key.limit is None else min(key.limit, until)
         return key
 
     def insert_key(self, original: Callable[..., Any], cls: type, req: Any, *args: Any, **kwargs: Any) -> Any:
         key = original(cls, req, *args, **kwargs)
         if self._armed:
-            key.token_ids = self._forked(req, key.token_ids)
+            key.token_ids = self._plan(req).fork(key.token_ids)
         return key
 
     def _checkpoint(self, original: Callable[..., Any], req: Any, *, up_to: int, **kwargs: Any) -> None:
-        self._forked(req, req.full_untruncated_fill_ids)  # so that a fault shows before the insert begins
+        until = self._plan(req).store_until
         if not req.skip_radix_cache_insert:
-            until = req.cacheledger_plan.store_until
             original(req, up_to=up_to if until is None else min(up_to, until), **kwargs)
 
-    def _forked(self, req: Any, tokens: "array[int]") -> "array[int]":
+    def _plan(self, req: Any) -> _Plan:
         """A request with no decision, or with one that cannot be applied, matches and stores nothing."""
-        try:
-            plan: _Plan = getattr(req, "cacheledger_plan", None) or self._adopt(req, _read_plan(req))
-            return plan.fork(tokens)
-        except Exception as error:
-            report("forking a cache key", error)
-            self._adopt(req, _Plan([], 0))
-            return tokens
-
-    def _adopt(self, req: Any, plan: _Plan) -> _Plan:
-        req.cacheledger_plan = plan
-        if plan.store_until == 0 or (plan.store_until is not None and not self._stores_in_part):
-            req.skip_radix_cache_insert = True
+        plan: _Plan | None = getattr(req, "cacheledger_plan", None)
+        if plan is None:
+            try:
+                plan = _read_plan(req)
+            except Exception as error:
+                report("reading a request's decision", error)
+                plan = _alone(req)
+            req.cacheledger_plan = plan
+            if plan.store_until == 0 or (plan.store_until is not None and not self._stores_in_part):
+                req.skip_radix_cache_insert = True
         return plan
 
 
 def _read_plan(req: Any) -> _Plan:
+    """Checked here, once, so that applying it cannot fail in the middle of an insert."""
     params = req.sampling_params.custom_params or {}
-    flat = params.get(FORKS_PARAM)
+    flat = array("Q", params.get(FORKS_PARAM) or ())
     if not flat or flat[0] != 0:
-        # Even the queue's order must not show that two such requests begin alike.
-        return _Plan([(0, int.from_bytes(blake2b(req.rid.encode(), digest_size=7).digest()))], 0)
-    return _Plan(list(zip(flat[::2], flat[1::2], strict=True)), params[STORE_UNTIL_PARAM])
+        return _alone(req)
+    until = params[STORE_UNTIL_PARAM]
+    return _Plan(list(zip(flat[::2], flat[1::2], strict=True)), None if until is None else max(0, int(until)))
+
+
+def _alone(req: Any) -> _Plan:
+    """Forked too, since even the queue's order must not show that two such requests begin alike."""
+    return _Plan([(0, int.from_bytes(blake2b(repr(req.rid).encode(), digest_size=7).digest()))], 0)

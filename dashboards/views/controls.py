@@ -13,11 +13,11 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.controls.acting import acting, checked_author, checked_reason
 from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people, target_of
-from ledger.core.errors import BadInput
+from ledger.core.errors import BadInput, Unavailable
 from ledger.reports.controls import control, controls
 from ledger.reports.shape import Report
 
-_ORDER = "controls-order"
+_ORDER, _PROBLEM, _FORM = "controls-order", "controls-problem", "controls-form"
 _ACTIONS = {"off": "Switch reuse off", "purge": "Purge", "flush": "Flush", "on": "Switch reuse back on"}
 _EFFECTS = {
     "off": "Nothing is reused or stored from the first segment that matches, until you switch it back on. "
@@ -44,10 +44,12 @@ def draw(visit: Visit) -> None:
     draw_coverage(report.coverage)
     draw_figures(visit, report.figures)
     if visit.reader.viewer.entities is None:
-        if _ORDER in st.session_state:
-            _confirm(visit, st.session_state[_ORDER])
-        else:
+        with st.container(border=True):
             _ask(visit, report)
+            if problem := st.session_state.pop(_PROBLEM, None):
+                markup.notice("bad", markup.sentence(problem))
+            if _ORDER in st.session_state:
+                _confirm(visit, st.session_state[_ORDER])
     chosen = url.number("control")
     one = [] if chosen is None else [control(visit.reader, chosen)]
     for each in one:
@@ -61,31 +63,38 @@ def draw(visit: Visit) -> None:
 
 def _ask(visit: Visit, report: Report) -> None:
     off = {row["control"]: row["target"] for row in report.table("switches").rows}
-    actions = [key for key in _ACTIONS if off or key != "on"]
-    with st.container(border=True):
-        action = st.radio("Action", actions, format_func=_ACTIONS.__getitem__, horizontal=True, key="action")
-        with st.form("order", border=False, enter_to_submit=False):
-            selection, switch = Selection(), 0
-            with st.container(horizontal=True):
-                if action == "on":
-                    switch = st.selectbox("Switch", off, format_func=lambda each: f"{each}: {off[each]}")
-                else:
-                    selection = _selection(visit, report, action)
-            with st.container(horizontal=True, vertical_alignment="bottom"):
-                author = st.text_input("Your name", getpass.getuser(), key="author", width=200)
-                reason = st.text_input("Reason", key="reason")
-                submitted = st.form_submit_button("Review")
-        if not submitted:
-            return
+    action = st.radio(
+        "Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True, key="action", on_change=_cancel
+    )
+    with st.form(_key("order"), border=False, enter_to_submit=False):
+        selection, switch, everything = Selection(), None, False
+        with st.container(horizontal=True):
+            if action == "on":
+                switch = st.selectbox("Switch", off, None, lambda n: f"{n}: {off[n]}", key=_key("switch"))
+            else:
+                selection = _selection(visit, report, action)
+        if action in ("off", "flush"):
+            everything = st.checkbox("Everything, on every engine", key=_key(f"all-{action}"))
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            author = st.text_input("Your name", st.session_state.get("author", getpass.getuser()), width=200)
+            reason = st.text_input("Reason", key=_key("reason"))
+            submitted = st.form_submit_button("Review")
+    if submitted:
+        _cancel()
         try:
+            if (switch is not None or selection != Selection()) == everything:
+                raise BadInput("choose what this applies to" + ", or everything, not both" * everything)
             target_of(visit.reader.ledger, selection)
-            words = f"{switch}: {off[switch]}" if action == "on" else _words(visit, selection)
-            order = Order(action, selection, words, checked_author(author), checked_reason(reason), switch)
+            words = _words(visit, selection) if switch is None else f"{switch}: {off[switch]}"
+            who, why = checked_author(author), checked_reason(reason)
+            st.session_state[_ORDER] = Order(action, selection, words, who, why, switch or 0)
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
-            return
-    st.session_state[_ORDER] = order
-    st.rerun()
+
+
+def _key(name: str) -> str:
+    """Changes with each order carried out, which empties the form."""
+    return f"{name}-{st.session_state.get(_FORM, 0)}"
 
 
 def _selection(visit: Visit, report: Report, action: str) -> Selection:
@@ -95,13 +104,13 @@ def _selection(visit: Visit, report: Report, action: str) -> Selection:
             options,
             None,
             lambda each: options.get(each, each),
-            key=label,
+            key=_key(label),
             placeholder="Any",
             accept_new_options=new,
         )
 
     def typed(label: str) -> str | None:
-        return st.text_input(label, key=label, placeholder="Any").strip() or None
+        return st.text_input(label, key=_key(label), placeholder="Any").strip() or None
 
     heard = {row["engine"]: row["engine"] for row in report.table("engines").rows}
     engine = choose("Engine", heard | visit.engines)
@@ -129,22 +138,27 @@ def _words(visit: Visit, selection: Selection) -> str:
 
 
 def _confirm(visit: Visit, order: Order) -> None:
-    with st.container(border=True):
-        details = [_EFFECTS[order.action], f"Recorded as {order.author}: {order.reason}"]
-        markup.notice("warning", f"{_ACTIONS[order.action]}: {order.words}?", details)
-        with st.container(horizontal=True):
-            confirmed = st.button("Confirm", type="primary")
-            cancelled = st.button("Cancel")
-        if not (confirmed or cancelled):
-            return
-        try:
-            if confirmed:
-                url.put("control", str(_carry_out(visit, order)))
-        except BadInput as error:
-            markup.notice("bad", markup.sentence(str(error)))
-            return
+    details = [_EFFECTS[order.action], f"Recorded as {order.author}: {order.reason}"]
+    markup.notice("warning", f"{_ACTIONS[order.action]}: {order.words}?", details)
+    with st.container(horizontal=True):
+        # Keyed by the order, so that a click can only confirm the one that was on show.
+        st.button("Confirm", f"confirm-{hash(order)}", on_click=_confirmed, args=(visit,), type="primary")
+        st.button("Cancel", on_click=_cancel)
+
+
+def _cancel() -> None:
     st.session_state.pop(_ORDER, None)
-    st.rerun()
+
+
+def _confirmed(visit: Visit) -> None:
+    """Runs before the page is drawn again, so the act waits for no report."""
+    if order := st.session_state.pop(_ORDER, None):
+        try:
+            url.put("control", str(_carry_out(visit, order)))
+        except (BadInput, Unavailable) as error:
+            st.session_state[_PROBLEM] = str(error)
+        else:
+            st.session_state.update({_FORM: st.session_state.get(_FORM, 0) + 1, "author": order.author})
 
 
 def _carry_out(visit: Visit, order: Order) -> int:

@@ -88,7 +88,7 @@ class Answers:
     def to_purge(self, purge: Recorded[PurgeOrdered], closed: Recorded[PurgeClosed] | None) -> list[Answer]:
         """One for each replica and tier."""
         self.load_purges([purge.entry])
-        answers = []
+        answers: list[Answer] = []
         for replica in (each for each in self.replicas if purge.act.aim.engine in (None, each.engine)):
             history = self._histories.get((replica.engine, replica.number), [])
             if closed and (not history or history[0].first_at > closed.at) and not closed.act.abandoned:

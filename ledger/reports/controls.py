@@ -92,7 +92,7 @@ def controls(reader: Reader, page: Page = FIRST_PAGE) -> Report:
         Figure("switches_off", "Switches off", len(off), "count", "Kill switches in force."),
         Figure("open_purges", "Open purges", still_open, "count", "Purges that engines are still told of."),
         Figure("pending_replicas", "Replicas pending", pending, "count", "Yet to acknowledge this version."),
-        Figure("version", "Controls version", history.version, "id", "It grows with every change."),
+        Figure("version", "Controls version", history.version, "count", "It grows with every change."),
     ]
     tables = [
         Table("switches", "Reuse switched off", _CONTROL, view.rows(off[::-1]), "No switch is off."),
@@ -185,7 +185,9 @@ class _View:
         if aim.engine and all(each.engine != aim.engine for each in self.answers.replicas):
             yield "engine"
         for field, sql in _SEEN.items():
-            if (name := getattr(aim, field)) and not self._reader.rows(f"{sql} LIMIT 1", name=name):
+            name = getattr(aim, field)
+            listed = field == "entity" and name in self._reader.policies.at(self._reader.now).policy.entities
+            if name and not listed and not self._reader.rows(f"{sql} LIMIT 1", name=name):
                 yield field
         for field, handles in (("person", aim.people), ("document", aim.documents)):
             if handles and not self._reader.rows(_HOLDER_SEEN, names=list(handles)):

@@ -18,6 +18,8 @@ def test_nothing_happens_until_confirmed_and_then_each_engine_is_seen_to_answer(
     replica = Replica(ledger)
     with Dashboard(home) as dashboard:
         dashboard.open(page, "controls")
+        press(page, "Review")
+        expect(page.get_by_text("Choose what this applies to")).to_be_visible()
         page.get_by_role("combobox", name="Entity").click()
         page.get_by_role("option", name="Alpha").click()
         press(page, "Review")
@@ -36,10 +38,11 @@ def test_nothing_happens_until_confirmed_and_then_each_engine_is_seen_to_answer(
         expect(table(page, "Switch off")).to_contain_text("Acknowledged")
 
         page.get_by_text("Switch reuse back on").click()
-        expect(page.get_by_role("combobox", name="Switch")).to_be_visible()
+        page.get_by_role("combobox", name="Switch").click()
+        page.get_by_role("option", name="Alpha").click()
+        page.get_by_label("Reason", exact=True).fill("mended")
         for choice in ("Cancel", "Confirm"):
             assert in_force(ledger).switches
-            page.get_by_label("Reason", exact=True).fill("mended")
             press(page, "Review")
             press(page, choice)
             expect(page.get_by_role("button", name="Confirm")).to_have_count(0)

@@ -19,6 +19,7 @@ from ledger.core.controls import Controls, ControlsHeartbeat, Target, sign
 from ledger.core.keys import Key
 from ledger.home import Home
 from ledger.ledger import Ledger
+from tests.support.events import exposure, labels, record, spool
 
 POLICY = 'effective = 2026-01-01\npreset = "strict"'
 
@@ -84,6 +85,22 @@ def test_a_running_consumer_carries_policies_and_switches_to_an_engine(ledger, h
     finally:
         stop.set()
         consumer.join()
+
+
+def test_a_running_consumer_trips_a_limit_and_tells_the_engine(tmp_path):
+    home, stop = Home(tmp_path / "home"), threading.Event()
+    with Ledger(home) as ledger, engine(home) as receiver:
+        ledger.apply_policy(f'{POLICY}\n[[exposure_limits]]\nid = "once"\nreuses = 1', "p", "ana")
+        consumer = threading.Thread(target=run_consumer, args=(ledger, stop))
+        consumer.start()
+        try:
+            personal = labels(sensitivity="personal", person="k:noor")
+            spool(home, [record(home, [exposure(at=now_ms() + 1, of=personal)])])
+            until(lambda: receiver.changes and receiver.changes[-1].switches)
+        finally:
+            stop.set()
+            consumer.join()
+    assert receiver.changes[-1].switches[0].target.people == ("k:noor",)
 
 
 def test_two_publishers_give_each_version_once_and_in_order(ledger, home):

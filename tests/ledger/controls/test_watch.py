@@ -197,7 +197,8 @@ def test_an_overspent_budget_trips_once_for_its_period_and_amount(ledger, home, 
     def load(amount):
         sheet = tmp_path / "budgets.csv"
         sheet.write_text(
-            f"Entity,Model,Amount,Unit,Period,Kill switch\nalpha,M,{amount},tokens,year,Yes\nbeta,,1,tokens,year,\n"
+            f"Entity,Model,Amount,Unit,Period,Kill switch\n"
+            f"alpha,M,{amount},tokens,year,Yes\nbeta,,1,tokens,year,\n"
         )
         run(home, "budgets", "load", sheet)
 

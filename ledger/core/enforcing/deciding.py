@@ -102,22 +102,18 @@ def _restrictions(
         yield Restricted(0, "widening")
     if controls is None:
         yield Restricted(0, "stale_controls")
-    first_credential = min(credentials, default=None)
-    seen = set()
-    for index, labels in enumerate((*labelled.segments, labelled.output)):
-        if index == first_credential:
-            yield Restricted(index, "credential", rule=credentials[index])
-        if labels not in seen:
-            seen.add(labels)
-            for each in restrict(policy, controls, engine, labelled.identity, index, labels, day):
-                if each.cause != "secret" or first_credential is None or index < first_credential:
-                    yield each
+    first = min(credentials, default=len(labelled.segments) + 1)
+    if credentials:
+        yield Restricted(first, "credential", rule=credentials[first])
+    for each in restrict(policy, controls, engine, labelled, day):
+        if each.cause != "secret" or each.segment < first:
+            yield each
 
 
 def _distinct(restrictions: Iterator[Restricted]) -> tuple[Restricted, ...]:
     """The first of each cause, in the prompt's order."""
     first: dict[Restriction, Restricted] = {}
-    for each in restrictions:
+    for each in sorted(restrictions, key=lambda each: each.segment):
         first.setdefault(each.cause, each)
     return tuple(first.values())
 

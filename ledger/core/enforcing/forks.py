@@ -39,13 +39,18 @@ def find_forks(
     chain = key.digest(engine.model, sorted((engine.reuse_key or {}).items()), parts, question.salt)
     tools_from = _tools_from(segments)
     last: object = None
-    ttl_s = expires_at = purge = None
+    ttl_s = expires_at = None
+    known: dict[Labels, tuple[object, int | None]] = {}
     for index, start in zip(range(kept), accumulate(question.lengths, initial=0), strict=False):
         labels = segments[index]
         tools = reuse_key.get("tools") if index >= tools_from else None
-        if index == 0 or labels != segments[index - 1]:
-            purge = controls.purge(labels, identity, engine.name, engine.model)
-        state = (_audience(labels, identity), versions.get(index), tools, purge)
+        if labels not in known:
+            known[labels] = (
+                _audience(labels, identity),
+                controls.purge(labels, identity, engine.name, engine.model),
+            )
+        audience, purge = known[labels]
+        state = (audience, versions.get(index), tools, purge)
         if state == last:
             continue
         last, chain = state, key.digest(chain, state)

@@ -6,27 +6,29 @@ from datetime import date
 from ledger.core.enforcing.ruling import EngineFacts
 from ledger.core.enforcing.targets import InForce
 from ledger.core.events import Labels, Restricted, Restriction
+from ledger.core.policy.labelling import Labelled
 from ledger.core.policy.model import Policy, permission_for
 from ledger.core.scopes import Identity, Sensitivity, ids_of
 
 
 def restrict(
-    policy: Policy,
-    controls: InForce | None,
-    engine: EngineFacts,
-    identity: Identity,
-    segment: int,
-    labels: Labels,
-    day: date,
+    policy: Policy, controls: InForce | None, engine: EngineFacts, labelled: Labelled, day: date
 ) -> Iterator[Restricted]:
-    """All that this segment's own labels and the switches hold against it."""
+    """What the switches and the segments' labels hold against them, in order. Repeats may be left out."""
+    identity = labelled.identity
     if identity.entity is None:
         return
-    switch = controls and controls.switch(labels, identity, engine.name, engine.model)
-    if switch:
-        yield Restricted(segment, switch.cause, switch.id)
-    for cause in _causes(policy, engine, identity, labels, day):
-        yield Restricted(segment, cause, owner=labels.owner, sensitivity=labels.sensitivity)
+    seen: set[object] = set()
+    for index, labels in enumerate((*labelled.segments, labelled.output)):
+        if labels in seen:
+            continue
+        if controls and (switch := controls.switch(labels, identity, engine.name, engine.model)):
+            yield Restricted(index, switch.cause, switch.id)
+        standing = (labels.owner, labels.sensitivity, labels.scope, labels.ttl_s)
+        if standing not in seen:
+            for cause in _causes(policy, engine, identity, labels, day):
+                yield Restricted(index, cause, owner=labels.owner, sensitivity=labels.sensitivity)
+        seen.update((labels, standing))
 
 
 def _causes(

@@ -1,7 +1,7 @@
 """Which segments a switch stops, and which a purge covers."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 from ledger.core.controls import Controls, Purge, Switch, Target
@@ -108,12 +108,14 @@ class _Shelf(Generic[Control]):
             for name in names:
                 self._filed[name].append(control)
 
-    def lists(self, labels: Labels, identity: Identity, *unheld: str) -> Iterator[list[Control]]:
+    def lists(self, labels: Labels, identity: Identity, *unheld: str) -> list[list[Control]]:
         """For an id that is `unheld`, also those that name any such id in the segment's entities."""
+        if not self._filed:
+            return []
         names: list[object] = [labels.document, labels.person, identity.conversation, *labels.subjects]
         for entity in {None, labels.owner, identity.entity}:
-            names += ((kind, entity) for kind in ("entity", *unheld))
-        return (self._filed[name] for name in names if name in self._filed)
+            names += [(kind, entity) for kind in ("entity", *unheld)]
+        return [self._filed[name] for name in names if name in self._filed]
 
 
 class InForce:

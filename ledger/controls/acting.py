@@ -1,7 +1,7 @@
 """Records switches, purges and re-validations. Whoever publishes then tells the engines."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -77,10 +77,13 @@ class Desk:
 
     def close_purge(self, purge: int, reason: str, *, abandoned: bool) -> int:
         """Deletes the purge's pseudonyms, so that no engine can be told of it any more."""
-        ordered = next((each for each in current.purges(self.connection) if each.entry == purge), None)
-        if ordered is None:
+        entry = tables.purge_targets.c.entry
+        found = 0 <= purge < 2**40 and acts.read(
+            self.connection, PurgeOrdered, among=select(entry).where(entry == purge)
+        )
+        if not found:
             raise BadInput(f"no purge {purge} is open; see `cacheledger controls`")
-        act = PurgeClosed(aim=ordered.act.aim, purge=purge, abandoned=abandoned)
+        act = PurgeClosed(aim=found[0].act.aim, purge=purge, abandoned=abandoned)
         return self._end(tables.purge_targets, purge, act, reason)
 
     def revalidate(self, target: Target, basis: Literal["revalidation", "consent"], reason: str) -> Renewal:
@@ -143,9 +146,8 @@ def checked_reason(reason: str) -> str:
     return reason
 
 
-def reason_of(connection: Connection, act: Reasoned) -> str | None:
-    """None once someone whom the act names is erased."""
-    if act.sealed is None:
-        return act.reason
-    plain = unseal(act.sealed, act.aim.holders, vault.keys(connection, act.aim.holders))
-    return plain.decode() if plain else None
+def reasons_of(connection: Connection, given: Sequence[Reasoned]) -> list[str | None]:
+    """None where someone whom the act names is erased."""
+    keys = vault.keys(connection, {handle for act in given for handle in act.aim.holders})
+    opened = (act.sealed and unseal(act.sealed, act.aim.holders, keys) for act in given)
+    return [plain.decode() if plain else act.reason for act, plain in zip(given, opened, strict=True)]

@@ -1,11 +1,11 @@
 """The controls in force. The log says what they are, and a deletable table holds their pseudonyms."""
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Table, func, select
 
 from ledger.controls.model import PurgeClosed, PurgeOrdered, SwitchedOff, SwitchedOn
 from ledger.core.controls import Controls, PolicyText, Purge, Switch, Target
-from ledger.core.entries import PolicyApplied
+from ledger.core.entries import ActT, PolicyApplied
 from ledger.store import acts, tables
 from ledger.store.acts import Recorded
 from ledger.store.checkpoints import ledger_name
@@ -30,16 +30,16 @@ def version(connection: Connection) -> int:
 
 def switches(connection: Connection) -> list[Recorded[SwitchedOff]]:
     """Those still off, oldest first."""
-    ended = {each.act.switch for each in acts.read(connection, SwitchedOn)}
-    return [each for each in acts.read(connection, SwitchedOff) if each.entry not in ended]
+    return _open(connection, tables.switch_targets, SwitchedOff)
 
 
 def purges(connection: Connection) -> list[Recorded[PurgeOrdered]]:
     """Those still open, oldest first."""
-    ids = set(connection.scalars(select(tables.purge_targets.c.entry)))
-    return (
-        [each for each in acts.read(connection, PurgeOrdered, min(ids)) if each.entry in ids] if ids else []
-    )
+    return _open(connection, tables.purge_targets, PurgeOrdered)
+
+
+def _open(connection: Connection, table: Table, kind: type[ActT]) -> list[Recorded[ActT]]:
+    return acts.read(connection, kind, among=select(table.c.entry))
 
 
 def targets(connection: Connection) -> dict[int, Target]:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from ledger.controls import current
 from ledger.controls.model import PurgeClosed, PurgeOrdered, Revalidated, SwitchedOff, SwitchedOn
 from ledger.core.entries import ADMIN_LOG, PolicyApplied
+from ledger.core.policy.model import PolicyHistory
 from ledger.store import acts, logs
 from ledger.store.acts import Recorded
 
@@ -18,15 +19,28 @@ def admin_size(connection: Connection) -> int:
 
 class History:
     def __init__(self, connection: Connection) -> None:
-        self.size = admin_size(connection)
+        self.size = 0
+        self.policies = PolicyHistory()
+        self.applied_at: dict[int, int] = {}
+        self.switches: list[Recorded[SwitchedOff]] = []
+        self.purges: list[Recorded[PurgeOrdered]] = []
+        self.revalidations: list[Recorded[Revalidated]] = []
+        self.switched_on: dict[int, Recorded[SwitchedOn]] = {}
+        self.closed: dict[int, Recorded[PurgeClosed]] = {}
+        self.catch_up(connection)
+
+    def catch_up(self, connection: Connection) -> None:
+        """Reads only the acts that are new. If it fails, start a new history."""
+        start, self.size = self.size, admin_size(connection)
         self.version = current.version(connection)
-        self.policies = acts.policies(connection)
-        self.applied_at = {each.act.version: each.at for each in acts.read(connection, PolicyApplied)}
-        self.switches = acts.read(connection, SwitchedOff)
-        self.purges = acts.read(connection, PurgeOrdered)
-        self.revalidations = acts.read(connection, Revalidated)
-        self.switched_on = {each.act.switch: each for each in acts.read(connection, SwitchedOn)}
-        self.closed = {each.act.purge: each for each in acts.read(connection, PurgeClosed)}
+        if applied := acts.read(connection, PolicyApplied, start):
+            self.policies = acts.policies(connection)
+            self.applied_at |= {each.act.version: each.at for each in applied}
+        self.switches += acts.read(connection, SwitchedOff, start)
+        self.purges += acts.read(connection, PurgeOrdered, start)
+        self.revalidations += acts.read(connection, Revalidated, start)
+        self.switched_on |= {each.act.switch: each for each in acts.read(connection, SwitchedOn, start)}
+        self.closed |= {each.act.purge: each for each in acts.read(connection, PurgeClosed, start)}
         self.open_purges = [each for each in self.purges if each.entry not in self.closed]
 
     def find(self, entry: int) -> Recorded[Any] | None:

@@ -88,7 +88,12 @@ class Watch:
         if self._history is None or self._history.size != size:
             with self._ledger.database.reading() as connection:
                 self._budgets = current(each.act for each in acts.read(connection, BudgetsLoaded))
-                self._history = History(connection)
+                history, self._history = self._history, None
+                if history and history.size < size:
+                    history.catch_up(connection)
+                else:
+                    history = History(connection)
+                self._history = history
         return self._history
 
     def _due(self, reader: Reader, history: History, policy: Policy) -> Iterator[Due]:

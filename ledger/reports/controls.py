@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger.controls.acting import reason_of
+from ledger.controls.acting import reasons_of
 from ledger.controls.answers import DONE, WAITING, Answer, Answers, overall
 from ledger.controls.history import History
 from ledger.controls.model import Aim, PurgeOrdered, SwitchedOff
@@ -145,7 +145,8 @@ class _View:
 
     def rows(self, acts: Sequence[Recorded[Any]]) -> list[dict[str, Any]]:
         with self._reader.ledger.database.reading() as connection:
-            return [self._row(each, reason_of(connection, each.act)) for each in acts]
+            reasons = reasons_of(connection, [each.act for each in acts])
+        return list(map(self._row, acts, reasons))
 
     def _row(self, recorded: Recorded[Any], reason: str | None) -> dict[str, Any]:
         act, answers = recorded.act, self.answers_to(recorded)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, Select, func, insert, select
 
 from ledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, Act, ActT, AdminEntry, PolicyApplied
 from ledger.core.errors import CheckFailed
@@ -33,8 +33,10 @@ def record(connection: Connection, act: Act, author: str, at: int) -> int:
     return tree.size
 
 
-def read(connection: Connection, kind: type[ActT], start: int = 0) -> list[Recorded[ActT]]:
-    """The acts of one kind from entry `start` on, oldest first."""
+def read(
+    connection: Connection, kind: type[ActT], start: int = 0, among: Select[int] | None = None
+) -> list[Recorded[ActT]]:
+    """The acts of one kind from entry `start` on, oldest first. `among` limits them to some entries."""
     index, bundles = tables.acts.c, tables.bundles
     query = (
         select(bundles)
@@ -42,6 +44,8 @@ def read(connection: Connection, kind: type[ActT], start: int = 0) -> list[Recor
         .where(index.kind == _kind(kind), index.entry >= start)
         .order_by(index.entry)
     )
+    if among is not None:
+        query = query.where(index.entry.in_(among))
     shape: Any = AdminEntry
     found = []
     for bundle in (logs.Bundle(*row) for row in connection.execute(query)):

@@ -43,7 +43,6 @@ _CODES = {
 _TONES: dict[tuple[str, object], Tone] = {
     ("certainty", "violation"): "bad",
     ("certainty", "unknown"): "warning",
-    ("outcome", "prevented"): "good",
     ("violation", True): "bad",
     ("undecided", True): "warning",
     ("state", "over"): "bad",
@@ -69,6 +68,11 @@ _NO_PART: dict[object, tuple[str, ...]] = {
     "residency_stored": ("writer_entity", "consumer", "consumer_place"),
     "contract_drift": ("owner", "writer_entity", "consumer", "owner_place", "consumer_place"),
     "unlabelled": ("owner", "writer_entity", "owner_place", "engine_place"),
+    "widening": ("owner", "writer_entity", "owner_place"),
+    "credential": ("owner", "writer_entity", "owner_place"),
+    "residency_refused": ("writer_entity",),
+    "residency_uncached": ("writer_entity",),
+    "tier_forbidden": ("consumer",),
     "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
 }
 """The facts that have no part in a finding, which is not the same as their being unknown."""

@@ -1,6 +1,6 @@
 """One request: its prompt as a bar of segments, who computed each, and who reused them after."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dashboards.parts import markup, url
@@ -56,15 +56,18 @@ def draw(visit: Visit) -> None:
         draw_table(visit, changes)
     if (found := report.table("findings")).rows:
         draw_table(visit, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
-    if refused:
-        return
+    if not refused:
+        _reuse(visit, report, ask)
+    draw_notes(report)
+
+
+def _reuse(visit: Visit, report: Report, ask: Callable[[Reader, Page], Report]) -> None:
     draw_table(visit, report.table("segments"))
     keys = ("segment", "writer", "writer_entity", "owner", "written_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(visit, report.table("sources"), keys=keys)
     later = ("writer_segment", "request", "consumer", "at_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(visit, report.table("consumers"), keys=later, ask=ask)
     draw_table(visit, report.table("evictions"))
-    draw_notes(report)
 
 
 def _newest(visit: Visit) -> None:

@@ -56,7 +56,7 @@ def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused
         "Kept for everyone.",
         "Not reused or stored from here on: the segment looks like a credential (Private Key).",
     ]
-    entries = answer(demo.home, "report", "findings")["entries"]
+    entries = answer(demo.home, "report", "findings", "--page-size", "1000")["entries"]
     refused = next(row["request"] for row in entries if row["code"] == "residency_refused")
     demo.open(page, f"lineage?request={refused}")
     assert [row["Outcome"] for row in rows(page, "Findings")] == ["Prevented"]

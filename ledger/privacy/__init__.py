@@ -1,0 +1,1 @@
+"""Look-ups, legal holds and erasure of people and documents."""

@@ -11,7 +11,7 @@ _TOKENS = Column(
     "tokens",
     "Resident tokens",
     "tokens",
-    "Stored and not evicted, by an engine that has not since stopped or restarted.",
+    "Stored and not evicted. A stop or restart empties memory, but storage may outlive it, and is counted.",
 )
 _COLUMNS = (
     shared.ENGINE,
@@ -29,34 +29,38 @@ _COLUMNS = (
 def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     """As of the period's end, which is now by default. Sums take no account of the order of arrival."""
     end = filters.period.end
-    begun = ([boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values())
+    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
+    by_id = {boot.boot: boot for boots in begun for boot in boots}
     newest = [boots[-1] for boots in begun if boots]
-    running = {boot.boot: boot for boot in newest if not (boot.stopped and boot.last_at < end)}
-    condition = f"at_ms < $end_ms AND list_contains($boots::VARCHAR[], boot) AND {filters.chosen('owner')}"
+    running = [boot.boot for boot in newest if not (boot.stopped and boot.last_at < end)]
+    kept = "(tier = 'storage' OR list_contains($running::VARCHAR[], boot))"
+    condition = f"at_ms < $end_ms AND {kept} AND {filters.chosen('owner')}"
     copy = "boot, writer, segment, tier, owner, sensitivity"
     rows = reader.rows(
-        f"""SELECT boot, tier, owner, sensitivity, count(*) AS segments, sum(held) AS tokens,
-            min(stored_ms) AS oldest_ms
+        f"""SELECT engine, replica, tier, owner, sensitivity, count(*) AS segments, sum(held) AS tokens,
+            min(stored_ms) AS oldest_ms, list(DISTINCT boot) AS boots
         FROM (
             SELECT {copy}, sum(change) AS held, min(stored_ms) AS stored_ms FROM (
                 SELECT {copy}, tokens AS change, at_ms AS stored_ms FROM stores WHERE {condition}
                 UNION ALL SELECT {copy}, -tokens, NULL FROM evictions WHERE {condition}
             ) GROUP BY ALL HAVING held > 0
-        ) GROUP BY ALL ORDER BY ALL""",
+        ) JOIN (
+            SELECT unnest($boots::VARCHAR[]) AS boot, unnest($engines::VARCHAR[]) AS engine,
+                unnest($replicas::BIGINT[]) AS replica
+        ) USING (boot) GROUP BY ALL ORDER BY ALL""",
         filters,
-        boots=list(running),
+        running=running,
+        boots=list(by_id),
+        engines=[boot.engine for boot in by_id.values()],
+        replicas=[boot.replica for boot in by_id.values()],
     )
     policy = reader.policies.at(min(end - 1, reader.now)).policy
+    writers = list(newest)
     for row in rows:
-        boot = running[row["boot"]]
-        row |= {
-            "engine": boot.engine,
-            "replica": boot.replica,
-            "engine_place": policy.engine_place(boot.engine),
-        }
-    rows.sort(key=lambda row: (row["engine"], row["replica"]))
+        row["engine_place"] = policy.engine_place(row["engine"])
+        writers += map(by_id.__getitem__, row.pop("boots"))
     # A store that was lost at any time since its engine started would still be resident.
-    since = min((boot.first_at for boot in newest), default=0)
+    since = min((boot.first_at for boot in writers), default=0)
     covered = coverage(reader, Filters(Period(since, end), filters.entities))
     totals = {column.key: sum(row[column.key] for row in rows) for column in (_SEGMENTS, _TOKENS)}
     table = Table(

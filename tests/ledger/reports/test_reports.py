@@ -85,6 +85,15 @@ def test_each_tier_and_replica_holds_its_own_copy_until_a_stop_or_restart(ledger
     assert ask(ledger, resident).value("tokens") == 0
 
 
+def test_storage_outlives_a_stop_and_a_restart_until_it_is_seen_to_be_evicted(ledger):
+    gone = [store("r2", tier="storage"), eviction("r2", tier="storage")]
+    send(ledger, [start(), store(), store(tier="storage"), *gone, STOP])
+    assert ask(ledger, resident).value("tokens") == 100
+    send(ledger, [start(T0 + 9000), store("r3", 30, T0 + 9000, tier="storage")], boot="c" * 16)
+    (row,) = ask(ledger, resident).table("copies").rows
+    assert (row["engine"], row["tier"], row["segments"], row["tokens"]) == ("dubai", "storage", 2, 130)
+
+
 @pytest.fixture
 def leaked(ledger):
     secret = labels(person="ann", document="memo", subjects=("bob",))

@@ -33,9 +33,7 @@ def labels(route, system, **of_question):
 def body(route, system, question, stream=False, tokens=1):
     turn = [{"role": "user", "content": question}]
     text, usage = f"{system}\n{question}", {"stream_options": {"include_usage": True}} if stream else {}
-    # Only /v1/responses checks the model's name, which SGLang changes when it reloads the weights.
-    model = {} if route == "/v1/responses" else {"model": "smol"}
-    return {**model, "temperature": 0, "stream": stream} | {
+    return {"model": "smol", "temperature": 0, "stream": stream} | {
         "/generate": {"text": text, "sampling_params": {"max_new_tokens": tokens, "temperature": 0}},
         "/v1/completions": {"prompt": text, "max_tokens": tokens, **usage},
         "/v1/chat/completions": {

@@ -176,7 +176,8 @@ def test_new_tools_a_new_safety_version_and_new_weights_each_end_reuse(rig):
     rig.server.post("/update_weight_version", {"new_version": "v2", "abort_all_requests": False}, AS_ADMIN)
     assert [count(rid="new-weights"), count()] == [0, full]
     assert rig.hit("new-weights").reuse_key["weights"] == "update 1, version v2"
-    rig.server.post("/update_weights_from_disk", {"model_path": str(MODEL), "flush_cache": False}, AS_ADMIN)
+    (rig.server.log.parent / "smol").symlink_to(MODEL)  # SGLang renames the model after the path it loads
+    rig.server.post("/update_weights_from_disk", {"model_path": "smol", "flush_cache": False}, AS_ADMIN)
     assert [count(), count()] == [0, full]
 
 

@@ -14,9 +14,11 @@ from cacheledger.commands import (
     contract,
     dashboard,
     demo,
+    evidence,
     keys,
     lineage,
     policy,
+    privacy,
     proofs,
     rates,
     replay,
@@ -63,7 +65,10 @@ for command in (
     controls.purge,
     controls.flush,
     controls.revalidate,
-    proofs.verify,
+    privacy.erase,
+    evidence.pack,
+    evidence.deposit,
+    evidence.verify,
     proofs.key,
     proofs.checkpoint,
     proofs.entry,
@@ -75,6 +80,7 @@ app.add_typer(report.app, name="report")
 app.add_typer(policy.app, name="policy")
 app.add_typer(contract.app, name="contract")
 app.add_typer(controls.switch_app, name="switch")
+app.add_typer(privacy.hold_app, name="hold")
 app.add_typer(rates.app, name="rates")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(keys.app, name="keys")

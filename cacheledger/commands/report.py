@@ -113,6 +113,8 @@ _add("summary", "summary:summary", "Requests, tokens, hit rate, out-of-scope tok
 _add("exposures", "exposures:exposures", "Whose non-public cached state served whom.", paged=True)
 _add("findings", "findings:findings", "What broke the policy, and what could not be decided.", paged=True)
 _add("resident", "resident:resident", "What sits in the caches now, or at the period's end.")
+_add("holds", "compliance.erasures:holds", "The legal holds, in force and lifted.")
+_add("erasures", "compliance.erasures:erasures", "Each erasure, and each look-up of a person.")
 _add("engines", "engines:engines", "Each engine replica, its state and its cache.")
 _add("coverage", "engines:coverage_report", "What the ledger holds of a period, and what is missing.")
 

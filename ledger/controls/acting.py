@@ -1,5 +1,6 @@
 """Records switches, purges and re-validations. Whoever publishes then tells the engines."""
 
+import logging
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ from ledger.store import acts, tables, vault
 
 MAX_REASON = 1000
 
+logger = logging.getLogger(__name__)
+
 
 class Renewal(NamedTuple):
     entry: int
@@ -42,6 +45,8 @@ class Desk:
 
     def __init__(self, connection: Connection, author: str) -> None:
         self.connection, self._author = connection, author
+        self.owes_scrub = False
+        """Whether it deleted the pseudonym of someone who is erased."""
 
     def switch_off(self, target: Target, reason: str, trip: Trip | None = None) -> int:
         """The switch's id. An operator who repeats a switch that is still off gets the same id."""
@@ -91,7 +96,7 @@ class Desk:
         if bool(target.people) == bool(target.documents):
             raise BadInput("name either a person or a document")
         aim = aim_of(self.connection, target)
-        renewal = Renewal(self._record(Revalidated(aim=aim, basis=basis), reason), [], [])
+        renewal = Renewal(self.record(Revalidated(aim=aim, basis=basis), reason), [], [])
         for entry, _, _, act in current.switches(self.connection):
             if act.trip and act.trip.needs and set(act.aim.holders) & set(aim.holders):
                 if basis in ("consent", act.trip.needs):
@@ -107,15 +112,17 @@ class Desk:
     def _open(self, table: Table, name: str, act: Reasoned, target: Target, reason: str) -> int:
         if self.count(table) >= MAX_CONTROLS:
             raise BadInput(f"{MAX_CONTROLS:,} {name} are in force, which is the limit; end one first")
-        entry = self._record(act, reason)
+        entry = self.record(act, reason)
         self.connection.execute(insert(table).values(entry=entry, target=msgspec.json.encode(target)))
         return entry
 
     def _end(self, table: Table, control: int, act: Reasoned, reason: str) -> int:
         self.connection.execute(delete(table).where(table.c.entry == control))
-        return self._record(act, reason)
+        self.owes_scrub |= len(vault.by_handle(self.connection, act.aim.holders)) < len(act.aim.holders)
+        return self.record(act, reason)
 
-    def _record(self, act: Reasoned, reason: str) -> int:
+    def record(self, act: Reasoned, reason: str) -> int:
+        """Appends the act with its reason, which is sealed where the aim names someone."""
         plain = checked_reason(reason).encode(errors="replace")
         if act.aim.holders or act.aim.conversation:
             keys = vault.keys(self.connection, act.aim.holders)
@@ -130,8 +137,10 @@ def acting(ledger: Ledger, author: str) -> Iterator[Desk]:
     """All that is done at the desk is recorded together, or not at all."""
     with ledger.database.writing() as connection:
         acts.lock(connection)
-        yield Desk(connection, checked_author(author))
+        yield (desk := Desk(connection, checked_author(author)))
     ledger.sign_if_able(ADMIN_LOG)
+    if desk.owes_scrub and not ledger.database.scrub():
+        logger.warning("a long reader kept an erased pseudonym in the database's files; see docs/erasure.md")
 
 
 def checked_author(author: str) -> str:

@@ -36,6 +36,16 @@ _SENTENCES = {
     "purge": "A purge was ordered of {aim}.",
     "purge_closed": "Purge {purge} was closed.",
     "revalidation": "Exposure limits began afresh, on {basis}, for {aim}.",
+    "case_acknowledged": "Case {case} was acknowledged.",
+    "case_assigned": "Case {case} was assigned to {assignee}.",
+    "case_accepted": "Case {case} was accepted until {until}.",
+    "case_resolved": "Case {case} was resolved.",
+    "look_up": "A person was looked up for {purpose}: {aim}.",
+    "hold": "A legal hold was placed on {aim}.",
+    "hold_lifted": "Hold {hold} was lifted from {aim}.",
+    "erasure": "An erasure was ordered of {aim}.",
+    "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
+    "erasure_receipt": "The receipt of erasure {erasure} was issued.",
     "signing_key": "A key for signing checkpoints was added.",
 }
 

@@ -1,6 +1,7 @@
 """Connections and transactions, the same on SQLite and PostgreSQL."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ from ledger.core.errors import BadInput, Unavailable
 
 REVISION = "0001"
 _LOCK_WAIT_S = 60
+_SCRUB_WAIT_MS, _SCRUB_TRIES = 1000, 5
+_LOCK_NOT_AVAILABLE = "55P03"
 _MIGRATION_LOCK = 0x6361636865
 
 
@@ -65,11 +68,32 @@ class Database:
         with self._transaction("BEGIN IMMEDIATE", None) as connection:
             yield connection
 
-    def scrub(self) -> None:
-        """Removes deleted vault rows from the database's own files, as far as a client can."""
+    def scrub(self) -> bool:
+        """Removes deleted links and pseudonyms from the database's own files, as far as a client can.
+
+        Writers wait meanwhile, so it soon gives up on a reader that is in its way, and returns False.
+        """
         with self._available(), self._engine.connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)" if self.embedded else "VACUUM vault")
+            connection.detach()  # Its short patience must not return to the pool.
+            run = connection.exec_driver_sql
+            if self.embedded:
+                run(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+                # It fails at once, without waiting, while another connection is checkpointing.
+                for _ in range(_SCRUB_TRIES):
+                    if not run("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                        return True
+                    time.sleep(0.1)
+                return False
+            run(f"SET lock_timeout = {_SCRUB_WAIT_MS * _SCRUB_TRIES}")
+            try:
+                # A plain VACUUM leaves the bytes in their pages, and the statistics quote sampled rows.
+                run("VACUUM (FULL, ANALYZE) vault, switch_targets, purge_targets")
+            except OperationalError as error:
+                if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
+                    raise
+                return False
+            return True
 
     def close(self) -> None:
         self._engine.dispose()

@@ -1,0 +1,189 @@
+"""Commands about one person or document (extract, hold, erase), and the provenance audit."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cacheledger.commands import report
+from cacheledger.commands.controls import Document, Person, Reason, publish_if_able
+from cacheledger.commands.options import (
+    AuthorOption,
+    HomeOption,
+    JsonOption,
+    author_or_login,
+    open_ledger,
+    print_json,
+)
+from cacheledger.commands.report import CsvOption, FromOption, MonthOption, TableOption, ToOption, ZoneOption
+from ledger.core.errors import BadInput
+from ledger.core.times import Period
+
+if TYPE_CHECKING:
+    from ledger.core.controls import Target
+    from ledger.ledger import Ledger
+
+hold_app = typer.Typer(
+    help="Legal holds, which forbid erasure. `report holds` lists them.", no_args_is_help=True
+)
+
+Entity = Annotated[str, typer.Option("--entity", help="Whose person or document it is.")]
+
+
+@hold_app.command()
+def place(
+    entity: Annotated[str, typer.Option("--entity", help="Alone, it holds all of this entity's.")],
+    reason: Reason,
+    person: Person = None,
+    document: Document = None,
+    author: AuthorOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Forbid erasing a person, a document, or anything of an entity."""
+    from ledger.privacy import holds
+    from ledger.store import vault
+
+    with open_ledger(home) as ledger:
+        target = _target(ledger, entity, person, document)
+        names = target.people + target.documents
+        with ledger.database.reading() as connection:
+            known = not names or bool(vault.by_pseudonym(connection, names))
+        hold = holds.place(ledger, target, author_or_login(author), reason)
+    if not known:
+        typer.echo("cacheledger: the ledger has not seen this id; check it and its letter case", err=True)
+    print_json({"hold": hold}) if as_json else typer.echo(f"Hold {hold} is in force.")
+
+
+@hold_app.command()
+def lift(
+    hold: Annotated[int, typer.Argument(help="Its id, as `cacheledger report holds` shows.")],
+    reason: Reason,
+    author: AuthorOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """End a hold."""
+    from ledger.privacy import holds
+
+    with open_ledger(home) as ledger:
+        entry = holds.lift(ledger, hold, author_or_login(author), reason)
+    print_json({"hold": hold, "entry": entry}) if as_json else typer.echo(f"Hold {hold} is lifted.")
+
+
+def erase(
+    entity: Annotated[str | None, typer.Option("--entity", help="Whose person or document it is.")] = None,
+    person: Person = None,
+    document: Document = None,
+    reason: Annotated[str, typer.Option("--reason", help="Why. It is erased with them.")] = "",
+    resume: Annotated[
+        int | None, typer.Option(metavar="ID", help="Finish an erasure that was cut short.")
+    ] = None,
+    wait: Annotated[
+        int,
+        typer.Option(min=0, max=86_400, metavar="SECONDS", help="Wait this long for engines, then go on."),
+    ] = 30,
+    author: AuthorOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Purge a person's or a document's state, destroy their link for good, and print the receipt."""
+    from cacheledger.output import show
+    from ledger.privacy import erasing
+    from ledger.reports.compliance.erasures import receipt
+    from ledger.reports.reader import Reader
+
+    with open_ledger(home) as ledger:
+        who = author_or_login(author)
+        if resume is None and entity is not None:
+            erasure = erasing.order(ledger, _target(ledger, entity, person, document), who, reason)
+        elif resume is not None and entity is person is document is None:
+            erasure = resume
+        else:
+            raise BadInput("give --entity with --person or --document, or else --resume ID alone")
+        publish_if_able(ledger)
+        erasing.finish(ledger, erasure, who, wait)
+        publish_if_able(ledger)  # Without the switches that named them.
+        with Reader(ledger) as reader:
+            show(receipt(reader, erasure), as_json=as_json)
+
+
+@report.app.command("receipt")
+def show_receipt(
+    erasure: Annotated[int, typer.Argument(help="Its id, as `cacheledger report erasures` shows.")],
+    table: TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """An erasure's receipt, with what the engines say now."""
+    from cacheledger.output import show
+    from ledger.reports.compliance.erasures import receipt
+
+    with report.reading(home) as reader:
+        show(receipt(reader, erasure), as_json=as_json, as_csv=as_csv, table=table)
+
+
+@report.app.command()
+def extract(
+    entity: Entity,
+    person: Annotated[str, typer.Option("--person", help="The id that the application gives them.")],
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    page: Annotated[int, typer.Option(help="Which page of their requests, of 100,000 each.")] = 1,
+    author: AuthorOption = None,
+    table: TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """What is held about one person, naming no other. The look-up is recorded."""
+    from cacheledger.output import show
+    from ledger.privacy.look_ups import look_up
+    from ledger.reports.compliance import extract as reports
+    from ledger.reports.shape import LARGEST_PAGE_ROWS, Page
+
+    period, rows = report.period_of(start, end, month, zone), Page(page, LARGEST_PAGE_ROWS)
+    with report.reading(home) as reader:
+        filters = report.filters_of(reader, period, [entity.strip()])
+        who = author_or_login(author)
+        handles = look_up(reader.ledger, "person", entity, person, author=who, purpose="extract")
+        show(reports.extract(reader, handles, filters, rows), as_json=as_json, as_csv=as_csv, table=table)
+
+
+@report.app.command()
+def provenance(
+    seed: Annotated[int, typer.Option(min=0, help="The same seed draws the same sample.")] = 1,
+    size: Annotated[int, typer.Option(help="How many requests to sample.")] = 50,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    entity: report.EntityOption = None,
+    table: TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """A seeded sample of requests, each reconstructed end to end, with the share that could not be."""
+    from cacheledger.output import show
+    from ledger.reports.compliance import provenance as reports
+
+    period = report.period_of(start, end, month, zone)
+    with report.reading(home) as reader:
+        audited = reports.provenance(reader, report.filters_of(reader, period, entity), seed, size)
+    show(audited, as_json=as_json, as_csv=as_csv, table=table)
+
+
+def _target(ledger: "Ledger", entity: str, person: str | None, document: str | None) -> "Target":
+    """Refuses an unknown entity, since a typo would hold or erase nobody."""
+    from ledger.controls.targeting import Selection, target_of
+    from ledger.reports.reader import Reader
+
+    with Reader(ledger) as reader:
+        report.filters_of(reader, Period(), [entity := entity.strip()])
+    return target_of(
+        ledger,
+        Selection(entity=entity, person=person and person.strip(), document=document and document.strip()),
+    )

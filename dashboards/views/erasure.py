@@ -1,0 +1,196 @@
+"""A person's extract, legal holds and erasure. An id that is typed here never enters the URL."""
+
+import getpass
+import json
+from typing import NamedTuple
+
+import streamlit as st
+
+from dashboards.parts import markup, url
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.tables import draw_table, page_of
+from dashboards.parts.visit import Visit
+from dashboards.views import View
+from ledger.controls.acting import checked_author, checked_reason
+from ledger.controls.targeting import Selection, target_of
+from ledger.core.controls import Target
+from ledger.core.errors import BadInput, CheckFailed, Unavailable
+from ledger.privacy import erasing, holds
+from ledger.privacy.look_ups import look_up
+from ledger.reports.compliance import erasures as reports
+from ledger.reports.compliance.extract import extract
+from ledger.reports.export import to_json
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Report
+
+WAIT_S = 5
+_ORDER, _SAID, _HANDLES, _FORM = "erasure-order", "erasure-said", "erasure-handles", "erasure-form"
+_ACTIONS = {"extract": "Extract", "hold": "Place a hold", "lift": "Lift a hold", "erase": "Erase"}
+_EFFECT = (
+    f"Engines are told to purge, and get {WAIT_S} seconds to answer. Then the link to this id is destroyed. "
+    "This cannot be undone."
+)
+
+
+class Order(NamedTuple):
+    target: Target
+    words: str
+    author: str
+    reason: str
+
+
+def draw(visit: Visit) -> None:
+    filters = visit.filters()
+    held, erased = reports.holds(visit.reader, filters), reports.erasures(visit.reader, filters)
+    draw_coverage(erased.coverage)
+    draw_figures(visit, [*held.figures, *erased.figures])
+    with st.container(border=True):
+        _ask(visit, reports.holds(visit.reader))
+        if said := st.session_state.get(_SAID):
+            markup.notice(*said)
+        if _ORDER in st.session_state:
+            _confirm(visit, st.session_state[_ORDER])
+    if _HANDLES in st.session_state:
+        _extract(visit, st.session_state[_HANDLES], filters)
+    elif (chosen := url.number("erasure")) is not None:
+        _receipt(visit, chosen)
+    for table in (*held.tables, *erased.tables):
+        draw_table(visit, table, name=f"all-{table.key}")
+    draw_notes(held, erased)
+
+
+def _ask(visit: Visit, held: Report) -> None:
+    limit = visit.reader.viewer.entities
+    offered = list(_ACTIONS) if limit is None else ["extract"]
+    action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
+    entities = {key: name for key, name in visit.entities.items() if limit is None or key in limit}
+    in_force = {row["hold"]: row["target"] for row in held.table("holds").rows if row["in_force"]}
+    hold = entity = person = document = None
+    with st.form(_key("form"), border=False, enter_to_submit=False):
+        with st.container(horizontal=True):
+            if action == "lift":
+                hold = st.selectbox("Hold", in_force, None, lambda n: f"{n}: {in_force[n]}", key=_key("hold"))
+            else:
+                entity = st.selectbox(
+                    "Their entity",
+                    entities,
+                    None,
+                    lambda each: entities.get(each, each),
+                    key=_key("entity"),
+                    accept_new_options=not entities,
+                )
+                person = st.text_input("Person id", key=_key("person"), autocomplete="off").strip() or None
+                if action != "extract":
+                    document = st.text_input("Or document id", key=_key("document")).strip() or None
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            author = st.text_input("Your name", st.session_state.get("author", getpass.getuser()), width=200)
+            reason = "" if action == "extract" else st.text_input("Reason", key=_key("reason"))
+            submitted = st.form_submit_button("Review" if action == "erase" else "Submit")
+    if submitted:
+        _clear()
+        try:
+            selection = Selection(entity=entity, person=person, document=document)
+            _act(visit, action, selection, hold, checked_author(author), reason)
+        except BadInput as error:
+            st.session_state[_SAID] = "warning", markup.sentence(str(error))
+        else:
+            st.rerun()
+
+
+def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: str, reason: str) -> None:
+    ledger, state = visit.reader.ledger, st.session_state
+    if action == "lift":
+        if hold is None:
+            raise BadInput("choose a hold")
+        holds.lift(ledger, hold, author, reason)
+        state[_SAID] = "good", f"Hold {hold} is lifted."
+    elif named.entity is None:
+        raise BadInput("choose the entity")
+    elif action == "extract":
+        state[_HANDLES] = look_up(
+            ledger,
+            "person",
+            named.entity,
+            named.person or "",
+            author=author,
+            purpose="extract",
+            viewer=visit.reader.viewer,
+        )
+    elif action == "hold":
+        state[_SAID] = (
+            "good",
+            f"Hold {holds.place(ledger, target_of(ledger, named), author, reason)} is in force.",
+        )
+    elif bool(named.person) == bool(named.document):
+        raise BadInput("name either a person or a document")
+    else:
+        who = f"person {named.person}" if named.person else f"document {named.document}"
+        words = f"{who} of {visit.entities.get(named.entity, named.entity)}"
+        state[_ORDER] = Order(target_of(ledger, named), words, author, checked_reason(reason))
+    state.update({_FORM: state.get(_FORM, 0) + 1, "author": author})
+
+
+def _key(name: str) -> str:
+    """Changes with each act, which empties the form."""
+    return f"erasure-{name}-{st.session_state.get(_FORM, 0)}"
+
+
+def _clear() -> None:
+    for key in (_ORDER, _SAID, _HANDLES):
+        st.session_state.pop(key, None)
+
+
+def _confirm(visit: Visit, order: Order) -> None:
+    markup.notice("warning", f"Erase {order.words}?", [_EFFECT, f"Recorded as {order.author}."])
+    with st.container(horizontal=True):
+        # Keyed by the order, so that a click can only confirm the one that was on show.
+        st.button("Erase for good", f"erase-{hash(order)}", on_click=_erase, args=(visit,), type="primary")
+        st.button("Cancel", on_click=_clear)
+
+
+def _erase(visit: Visit) -> None:
+    if order := st.session_state.pop(_ORDER, None):
+        try:
+            erasure = erasing.order(visit.reader.ledger, order.target, order.author, order.reason)
+            erasing.finish(visit.reader.ledger, erasure, order.author, WAIT_S)
+            url.put("erasure", str(erasure))
+        except (BadInput, CheckFailed, Unavailable) as error:
+            st.session_state[_SAID] = "bad", markup.sentence(str(error))
+
+
+def _extract(visit: Visit, handles: tuple[str, ...], filters: Filters) -> None:
+    report = extract(visit.reader, handles, filters, page_of("requests"))
+    ledger, viewer = visit.reader.ledger, visit.reader.viewer
+
+    def whole() -> str:
+        with Reader(ledger, viewer, wait=False) as reader:
+            return json.dumps(to_json(extract(reader, handles, filters)), indent=2)
+
+    with st.container(border=True):
+        markup.heading(report.title)
+        draw_figures(visit, report.figures)
+        st.download_button(
+            "Download the whole extract",
+            whole,
+            "cacheledger-extract.json",
+            "application/json",
+            on_click="ignore",
+        )
+        for table in report.tables:
+            draw_table(visit, table, ask=lambda reader, page: extract(reader, handles, filters, page))
+        for note in report.notes:
+            markup.remark(note)
+
+
+def _receipt(visit: Visit, erasure: int) -> None:
+    report = reports.receipt(visit.reader, erasure)
+    with st.container(border=True):
+        markup.heading(report.title)
+        draw_figures(visit, [each for each in report.figures[1:] if not each.detail])
+        for note in report.notes:
+            markup.notice("info", note)
+        for table in report.tables:
+            draw_table(visit, table)
+
+
+VIEW = View("erasure", "Access and erasure", "Compliance", draw, order=70)

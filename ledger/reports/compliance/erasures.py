@@ -1,0 +1,209 @@
+"""Legal holds, erasures, look-ups of people, and the receipt of one erasure."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ledger.controls import current
+from ledger.controls.acting import reasons_of
+from ledger.controls.answers import DONE, Answer, overall
+from ledger.core.errors import BadInput
+from ledger.privacy.erasing import answers_to
+from ledger.privacy.model import (
+    ErasureOrdered,
+    ErasureReceipt,
+    HoldLifted,
+    HoldPlaced,
+    LinkDestroyed,
+    LookedUp,
+)
+from ledger.reports.controls import STATES, control
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.wording import aim_in_words, entity_names
+from ledger.store.acts import Recorded
+
+_OF = Column("target", "Of", "text", "People and documents are named by handle alone.")
+_BY = Column("author", "By")
+_HOLDS = (
+    Column("hold", "Hold", "id", "The index of the act in the admin log."),
+    _OF,
+    Column("in_force", "In force", "flag"),
+    Column("at_ms", "Placed", "time"),
+    _BY,
+    Column("reason", "Reason"),
+    Column("lifted_ms", "Lifted", "time"),
+    Column("lifted_by", "Lifted by", detail=True),
+)
+_ERASURES = (
+    Column("erasure", "Erasure", "id", "The index of its order in the admin log."),
+    _OF,
+    Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
+    Column("at_ms", "Ordered", "time"),
+    _BY,
+    Column("destroyed_ms", "Link destroyed", "time"),
+    Column("purge", "Purge", "id", detail=True),
+)
+_LOOK_UPS = (
+    Column("entry", "Act", "id"),
+    Column("at_ms", "Time", "time"),
+    _BY,
+    _OF,
+    Column("purpose", "For"),
+)
+_REMAINS = (Column("place", "Where"), Column("what", "What remains"), Column("until", "Until"))
+
+
+def holds(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    """Those in force at any time in the period, the ones still in force first."""
+    lifted = {each.act.hold: each for each in reader.ledger.acts(HoldLifted)}
+    placed = [
+        each
+        for each in _visible(reader, filters, HoldPlaced)
+        if each.at < filters.period.end
+        and (each.entry not in lifted or lifted[each.entry].at >= filters.period.start)
+    ]
+    placed.sort(key=lambda each: each.entry in lifted)
+    with reader.ledger.database.reading() as connection:
+        reasons = reasons_of(connection, [each.act for each in placed])
+    rows = [
+        row
+        | {"hold": each.entry, "in_force": end is None, "reason": reason or "Erased."}
+        | {"lifted_ms": end and end.at, "lifted_by": end and end.author}
+        for each, row, reason in zip(placed, _rows(reader, placed), reasons, strict=True)
+        for end in [lifted.get(each.entry)]
+    ]
+    held = sum(each.entry not in lifted for each in placed)
+    figures = [
+        Figure("holds_in_force", "Holds in force", held, "count", "Each forbids erasing what it covers.")
+    ]
+    table = Table("holds", "Legal holds", _HOLDS, rows, "None was placed.")
+    return Report("Legal holds", coverage(reader, filters), figures, [table])
+
+
+def erasures(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    ordered = [each for each in _visible(reader, filters, ErasureOrdered) if each.at in filters.period]
+    asked = [each for each in _visible(reader, filters, LookedUp) if each.at in filters.period]
+    rows = _erasure_rows(reader, ordered)
+    looks = [
+        row | {"purpose": each.act.purpose} | ({} if each.act.aim.people else {"target": _nobody(row)})
+        for each, row in zip(asked, _rows(reader, asked), strict=True)
+    ]
+    unfinished = sum(row["step"] != "Receipt issued" for row in rows)
+    figures = [
+        Figure("erasures_ordered", "Erasures", len(rows)),
+        Figure("unfinished", "Unfinished", unfinished, "count", "Erasures that have no receipt yet."),
+        Figure(
+            "people_looked_up", "Look-ups", len(looks), "count", "Times that a person was asked for by id."
+        ),
+    ]
+    tables = [
+        Table("erasures", "Erasures", _ERASURES, rows, "None was ordered."),
+        Table("look_ups", "Look-ups of people", _LOOK_UPS, looks, "Nobody was looked up."),
+    ]
+    return Report("Erasures and look-ups", coverage(reader, filters), figures, tables)
+
+
+def receipt(reader: Reader, erasure: int) -> Report:
+    """What was done and what remained, as recorded then, beside what the engines say now."""
+    found = [each for each in _visible(reader, EVERYTHING, ErasureOrdered) if each.entry == erasure]
+    if not found:
+        raise BadInput(f"there is no erasure {erasure}; see `cacheledger report erasures`")
+    act, [row] = found[0].act, _erasure_rows(reader, found)
+    issued = next((each for each in reader.ledger.acts(ErasureReceipt) if each.act.erasure == erasure), None)
+    answers, purge = answers_to(reader, act.purge), control(reader, act.purge)
+    with reader.ledger.database.reading() as connection:
+        purges = [e.entry for e in current.purges(connection) if {*e.act.aim.holders} & {*act.aim.holders}]
+    state = overall(answers)
+    figures = [
+        *(Figure(*column[:2], row[column.key], *column[2:4], detail=column.detail) for column in _ERASURES),
+        Figure(
+            "receipt_entry", "Receipt's act", issued and issued.entry, "id", "Its index in the admin log."
+        ),
+        Figure("engines", "Engines now", STATES[state], "text", "The least advanced replica."),
+        Figure("engines_done", "Engines done", state in DONE, "flag", detail=True),
+        Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
+    ]
+    remains = _remains(reader, issued.act, answers, purges) if issued else ()
+    rows = [dict(zip(("place", "what", "until"), each, strict=True)) for each in remains]
+    tables = [
+        Table("remains", "What remains", _REMAINS, rows, "Everything may: this erasure is unfinished."),
+        purge.table("replicas"),
+    ]
+    notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
+    if not act.known:
+        notes.append("The vault held no link for this id: it is new, mistyped, or was erased before.")
+    for each in reader.ledger.acts(LinkDestroyed):
+        if each.act.erasure == erasure:
+            notes += [f"Switch {switch} named them, and was ended." for switch in each.act.switches_ended]
+    return Report(f"Receipt of erasure {erasure}", purge.coverage, figures, tables, notes)
+
+
+def _remains(
+    reader: Reader, issued: ErasureReceipt, answers: Sequence[Answer], purges: Sequence[int]
+) -> Iterator[tuple[str, str, str]]:
+    events = "Events with their pseudonym and request ids"
+    for engine, replica, status in dict.fromkeys(
+        (each.engine, each.replica, STATES[each.state]) for each in answers if each.state not in DONE
+    ):
+        until = "It reports the state evicted, or its memory and storage are emptied."
+        yield "Engine", f"Cached state may be on {engine}, replica {replica}: {status.lower()}.", until
+    for purge in purges:
+        until = "Every enforcing engine has reported, and a consumer closes the purge."
+        yield (
+            "Open purge",
+            f"Purge {purge} holds their pseudonym beside their handle, for the engines.",
+            until,
+        )
+    if issued.kafka or any(log not in ("admin", "local") for log in reader.sizes):
+        yield "Kafka", f"{events}, and earlier controls.", "Retention and compaction delete them."
+    spooled = f"{events}, on engines' hosts. This host's spool held {issued.spool_bytes:,} bytes."
+    yield "Spools", spooled, "They are delivered, and their spool file is deleted."
+    if issued.set_aside:
+        kept = f"{issued.set_aside:,} unread records were kept, and may name them."
+        yield "Set-aside records", kept, "They are retried or dropped: cacheledger set-aside."
+    yield "Backups", "The link, in earlier backups and copies.", "They expire. Erase again after a restore."
+    if not reader.ledger.database.embedded:
+        yield "PostgreSQL", "The link, in the write-ahead log and its archives.", "The server recycles them."
+    yield (
+        "Other hosts' projections",
+        "Their request ids and fingerprints.",
+        "That host next reads the ledger.",
+    )
+    yield "Exported files", "Any extract or report that was saved.", "Its holder deletes it."
+    mark = (
+        "A keyed digest that keeps late events from linking them again. With the database, the pseudonym key "
+        "and their id, it confirms the erasure and its time, which can be matched to this receipt."
+    )
+    yield "Tombstone", mark, "For good."
+    yield "The logs", "Times, token counts and labels, under the handle.", "For good."
+
+
+def _visible(reader: Reader, filters: Filters, kind: type[Any]) -> list[Recorded[Any]]:
+    """Newest first."""
+    limits = [each for each in (reader.viewer.entities, filters.entities or None) if each is not None]
+    return [e for e in reversed(reader.ledger.acts(kind)) if all(e.act.aim.entity in each for each in limits)]
+
+
+def _rows(reader: Reader, recorded: Sequence[Recorded[Any]]) -> list[dict[str, Any]]:
+    names = entity_names(reader.policies)
+    return [
+        {"entry": entry, "at_ms": at, "author": author, "target": aim_in_words(act.aim, names)}
+        for entry, at, author, act in recorded
+    ]
+
+
+def _erasure_rows(reader: Reader, ordered: Sequence[Recorded[ErasureOrdered]]) -> list[dict[str, Any]]:
+    destroyed = {each.act.erasure: each.at for each in reader.ledger.acts(LinkDestroyed)}
+    steps = dict.fromkeys(destroyed, "Link destroyed")
+    steps |= {each.act.erasure: "Receipt issued" for each in reader.ledger.acts(ErasureReceipt)}
+    return [
+        row
+        | {"erasure": each.entry, "purge": each.act.purge}
+        | {"step": steps.get(each.entry, "Ordered"), "destroyed_ms": destroyed.get(each.entry)}
+        for each, row in zip(ordered, _rows(reader, ordered), strict=True)
+    ]
+
+
+def _nobody(row: dict[str, Any]) -> str:
+    return f"{row['target']}, a person who was not found"

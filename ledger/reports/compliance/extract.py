@@ -1,0 +1,113 @@
+"""All that the ledger holds about one person, in a form that can be handed to them.
+
+Only their own requests are listed. All else is summed by entity, place and label, so that no other
+person, no other's request and no document is named.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ledger.privacy.model import LookedUp
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Figure, Page, Report, Table
+
+WHOLE = Page(1, LARGEST_PAGE_ROWS)
+
+_USER = "coalesce(list_contains($handles::VARCHAR[], person), false)"
+_THEIRS = f"({_USER} OR list_has_any($handles::VARCHAR[], subjects))"
+_ROLE = Column(
+    "role", "As", "text", "User: they sent it. Data subject: someone else's request was about them."
+)
+_IDS = (Column("request_id", "Request id", "id"), Column("trace_id", "Trace id", "id", detail=True))
+_REQUESTS = (
+    shared.AT,
+    shared.REQUEST,
+    Column("project", "Project"),
+    Column("model", "Model"),
+    shared.ENGINE,
+    Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
+    Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
+    *shared.details(
+        Column("output_tokens", "Output tokens", "tokens"),
+        Column("agent", "Agent"),
+        Column("population", "Population"),
+        shared.LOG,
+        shared.ENTRY,
+    ),
+)
+_SUMS = (
+    Column("times", "Times", "count"),
+    shared.TOKENS,
+    Column("first_ms", "First", "time"),
+    Column("last_ms", "Last", "time"),
+)
+_DERIVED = {
+    "role": f"CASE WHEN {_USER} THEN 'User' ELSE 'Data subject' END",
+    "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
+        WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
+}
+_SERVED = (shared.CONSUMER, Column("served", "Served to"), shared.CONSUMER_PLACE, shared.SENSITIVITY)
+_LEGS = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
+_SUMMED = (
+    ("data", "Their data in prompts", "segments", (_ROLE, shared.TYPE, shared.SENSITIVITY, shared.SCOPE)),
+    ("stored", "Where it was cached", "stores", (shared.ENGINE, shared.ENGINE_PLACE, shared.TIER)),
+    (
+        "evicted",
+        "When it left the cache",
+        "evictions",
+        (shared.ENGINE, shared.TIER, Column("cause", "Cause")),
+    ),
+    ("recipients", "Whom it served", "reuses", (*_SERVED, Column("violation", "Violation", "flag"))),
+    ("transfers", "Transfers between jurisdictions", "transfers", (*_LEGS, shared.SENSITIVITY)),
+)
+_NOTES = (
+    "The ledger holds no text of any prompt or answer.",
+    "Reuse passes on no words. Whoever is served cached state had sent the same tokens themselves.",
+)
+
+
+def extract(
+    reader: Reader, handles: Sequence[str], filters: Filters = EVERYTHING, page: Page = WHOLE
+) -> Report:
+    """`handles` come from `look_up`. Only the period of the filters counts, and only `requests` is paged."""
+    filters = Filters(filters.period)
+    covered, theirs = coverage(reader, filters), list(handles)
+    own = f"{_USER} AND {filters.where()}"
+    total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {own}", filters, handles=theirs)["total"]
+    rows = shared.newest_first(reader, filters, page, "hits", own, _REQUESTS, handles=theirs)
+    ids = reader.rows(
+        "SELECT request, request_id, trace_id FROM private WHERE request IN (SELECT unnest($own::VARCHAR[]))",
+        own=[row["request"] for row in rows],
+    )
+    by_request: dict[Any, dict[str, Any]] = {row["request"]: row for row in ids}
+    rows = [{"request_id": None, "trace_id": None} | row | by_request.get(row["request"], {}) for row in rows]
+    columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
+    tables = [Table("requests", "Their requests", columns, rows, covered.none_found("requests"), page, total)]
+    for key, title, source, by in _SUMMED:
+        keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
+        sums = reader.rows(
+            f"""SELECT {keys}, count(*) AS times, sum(tokens) AS tokens, min(at_ms) AS first_ms,
+                max(at_ms) AS last_ms
+            FROM {source} WHERE {_THEIRS} AND {filters.where()} GROUP BY ALL ORDER BY ALL""",
+            filters,
+            handles=theirs,
+        )
+        tables.append(Table(key, title, (*by, *_SUMS), sums, covered.none_found("such events")))
+    looks = [
+        {"at_ms": each.at, "purpose": each.act.purpose}
+        for each in reversed(reader.ledger.acts(LookedUp))
+        if {*each.act.aim.people} & {*handles} and each.at in filters.period
+    ]
+    asked = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
+    tables.append(Table("look_ups", "When they were looked up", asked, looks, "Never in this period."))
+    figures = [
+        Figure("found", "Known to the ledger", bool(handles), "flag"),
+        Figure("handles", "Their handles", ", ".join(handles) or None, "id", "One for each pseudonym key."),
+        Figure("own_requests", "Their requests", total),
+    ]
+    unknown = (
+        [] if handles else ["No such person is linked. Check the id's letter case; or they were erased."]
+    )
+    return Report("Extract for one person", covered, figures, tables, [*unknown, *_NOTES])

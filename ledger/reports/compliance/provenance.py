@@ -1,0 +1,186 @@
+"""The provenance audit: a seeded sample of requests, each reconstructed from its signed entry."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from ledger.core.entries import Entry
+from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.events import Hit
+from ledger.core.proofs.notes import open_checkpoint
+from ledger.core.proofs.paths import check_inclusion, prove_inclusion
+from ledger.core.proofs.tree import leaf_hashes
+from ledger.ledger import Ledger
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.store import checkpoints, logs
+
+SIZE = 50
+LARGEST_SAMPLE = 10_000
+REASONS = {
+    "unsigned": "No checkpoint covers its entry yet.",
+    "not_proved": "Its entry does not lead to the signed checkpoint, or differs from the projections.",
+    "start_unknown": "The start of its engine's process is not recorded.",
+    "no_policy": "No policy was in force.",
+    "counts_missing": "Its segments or its cached tokens were not reported.",
+    "segments_differ": "Its segments do not add up to its prompt and cached tokens.",
+    "reuses_differ": "Its recorded reuses do not add up to each segment's cached tokens.",
+    "writer_missing": "A request that computed some of its cached tokens is not recorded.",
+}
+_SAMPLE = (
+    shared.REQUEST,
+    shared.AT,
+    Column("entity", "Entity"),
+    shared.ENGINE,
+    Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
+    Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
+    Column("reconstructed", "Reconstructed", "flag", "Every check held."),
+    Column("reasons", "Why not"),
+    *shared.details(shared.POLICY, shared.LOG, shared.ENTRY),
+)
+_REASONS = (
+    Column("reason", "Reason"),
+    Column("explanation", "Meaning"),
+    Column("requests", "Requests", "count"),
+)
+_AMONG = "IN (SELECT unnest($names::VARCHAR[]))"
+
+
+def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, size: int = SIZE) -> Report:
+    """The sample is the requests with the lowest MD5 of `SEED:HANDLE`, so that anyone can draw it again."""
+    if not 1 <= size <= LARGEST_SAMPLE:
+        raise BadInput(f"a sample holds from 1 to {LARGEST_SAMPLE:,} requests")
+    chosen = filters.where("entity")
+    population = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
+    # Only digests below the bar are sorted. It leaves far more than the sample needs.
+    bar = f"{min(int((4 * size + 200) / max(population, 1) * 16**8), 16**8 - 1):08x}g"
+    rows = reader.rows(
+        f"""SELECT request, at_ms, entity, engine, boot, cached_tokens, policy, log, entry,
+            md5($salt || request) AS lot
+        FROM hits WHERE {chosen} AND lot < $bar ORDER BY lot, log, entry LIMIT $size""",
+        filters,
+        salt=f"{seed}:",
+        bar=bar,
+        size=size,
+    )
+    # A writer may be another entity's. Only whether it was found leaves this function.
+    limited = reader.viewer.entities is not None
+    with Reader(reader.ledger, wait=False) if limited else nullcontext(reader) as whole:
+        faults = _reconstruct(whole, rows)
+    for row, its in zip(rows, faults, strict=True):
+        row |= {"reconstructed": not its, "reasons": ", ".join(its)}
+    rows.sort(key=lambda row: row["reconstructed"])
+    failed, counts = sum(map(bool, faults)), Counter(each for its in faults for each in its)
+    share = failed / len(rows) if rows else None
+    figures = [
+        Figure(
+            "population", "Requests", population, "count", "Those recorded, from which the sample is drawn."
+        ),
+        Figure("sampled", "Sampled", len(rows)),
+        Figure("seed", "Seed", seed, "id", "The same seed draws the same sample from the same requests."),
+        Figure("not_reconstructed", "Not reconstructed", failed, "count", "At least one check failed."),
+        Figure("share_not_reconstructed", "Share not reconstructed", share, "share", "Of the sample."),
+        Figure(
+            "share_at_most",
+            "Of all, at most",
+            share if len(rows) == population else _upper_bound(failed, len(rows)),
+            "share",
+            "The upper end of the 95% Wilson interval; the share itself where every request was checked.",
+        ),
+    ]
+    covered = coverage(reader, filters)
+    why = [{"reason": key, "explanation": REASONS[key], "requests": n} for key, n in counts.most_common()]
+    tables = [
+        Table("sample", "The sample", _SAMPLE, rows, covered.none_found("requests")),
+        Table("reasons", "Why not", _REASONS, why, "No sampled request failed a check."),
+    ]
+    note = "A request that never reached the ledger cannot be sampled. Coverage says what is known to be missing."
+    return Report("Provenance audit", covered, figures, tables, [note])
+
+
+def _reconstruct(reader: Reader, rows: Sequence[dict[str, Any]]) -> list[list[str]]:
+    """Each row's reasons. It also notes each row's number of writers."""
+    reuses = defaultdict(list)
+    sql = f"SELECT request, segment, tokens, writer FROM reuses WHERE request {_AMONG}"
+    for reuse in reader.rows(sql, names=[row["request"] for row in rows]):
+        reuses[reuse["request"]].append(reuse)
+    named = list({each["writer"] for its in reuses.values() for each in its} - {None})
+    found = {
+        row["request"] for row in reader.rows(f"SELECT request FROM hits WHERE request {_AMONG}", names=named)
+    }
+    started = {row["boot"] for row in reader.rows("SELECT boot FROM starts")}
+    versions = {each.version for each in reader.policies.versions} - {0}
+    proved, faults = dict(_proved(reader.ledger, rows)), []
+    for row in rows:
+        hit, its = proved[row["log"], row["entry"]], reuses[row["request"]]
+        writers = {each["writer"] for each in its}
+        row["writers"] = len(writers)
+        failed = {hit} if isinstance(hit, str) else set(_sums(hit, its))
+        checks = {
+            "start_unknown": row["boot"] in started,
+            "no_policy": row["policy"] in versions,
+            "writer_missing": writers <= found,
+        }
+        faults.append([key for key in REASONS if key in failed or not checks.get(key, True)])
+    return faults
+
+
+def _sums(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterator[str]:
+    if hit.cached_tokens is None or not hit.segments:
+        yield "counts_missing"
+        return
+    totals = sum(each.tokens for each in hit.segments), sum(each.cached for each in hit.segments)
+    if totals != (hit.prompt_tokens, hit.cached_tokens):
+        yield "segments_differ"
+    served: Counter[int] = Counter()
+    for each in reuses:
+        served[each["segment"]] += each["tokens"]
+    if served != Counter({index: each.cached for index, each in enumerate(hit.segments)}):
+        yield "reuses_differ"
+
+
+def _proved(ledger: Ledger, rows: Sequence[dict[str, Any]]) -> Iterator[tuple[tuple[str, int], Hit | str]]:
+    """By log and entry: the hit as it was signed, or the reason why it is not proved."""
+    verifiers = ledger.verifiers()
+    in_order = sorted(rows, key=lambda row: (row["log"], row["entry"]))
+    with ledger.database.reading() as connection:
+        name = checkpoints.ledger_name(connection)
+        for log, its in groupby(in_order, lambda row: row["log"]):
+            signed, nodes = checkpoints.latest(connection, log), logs.node_reader(connection, log)
+            for row in its:
+                index = row["entry"]
+                if signed is None or index >= signed.size:
+                    yield (log, index), "unsigned"
+                    continue
+                try:
+                    checkpoint = open_checkpoint(signed.note, verifiers)
+                    leaf = b"".join(logs.leaves(connection, log, index, index + 1))
+                    proof = prove_inclusion(index, checkpoint.size, nodes)
+                    check_inclusion(index, checkpoint.size, leaf_hashes([leaf])[0], proof, checkpoint.root)
+                except CheckFailed:
+                    yield (log, index), "not_proved"
+                    continue
+                entry = msgspec.json.decode(leaf, type=Entry)
+                hit, ours = entry.event, checkpoint.origin == f"{name}/{log}"
+                yield (
+                    (log, index),
+                    hit if ours and isinstance(hit, Hit) and _agree(entry, hit, row) else "not_proved",
+                )
+
+
+def _agree(entry: Entry, hit: Hit, row: dict[str, Any]) -> bool:
+    signed = hit.request, hit.at, hit.caller.entity, hit.cached_tokens, entry.boot, entry.policy
+    return signed == tuple(
+        row[key] for key in ("request", "at_ms", "entity", "cached_tokens", "boot", "policy")
+    )
+
+
+def _upper_bound(failed: int, sampled: int, z: float = 1.96) -> float:
+    spread: float = (failed * (sampled - failed) / sampled + z * z / 4) ** 0.5
+    return min(1.0, (failed + z * z / 2 + z * spread) / (sampled + z * z))

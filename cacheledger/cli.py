@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from cacheledger.commands import (
     budgets,
+    cases,
     consume,
     controls,
     contract,
@@ -61,6 +62,7 @@ for command in (
     consume.consume,
     dashboard.dashboard,
     lineage.lineage,
+    cases.incident,
     controls.controls,
     controls.purge,
     controls.flush,
@@ -77,6 +79,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(report.app, name="report")
+app.add_typer(cases.app, name="case")
 app.add_typer(policy.app, name="policy")
 app.add_typer(contract.app, name="contract")
 app.add_typer(controls.switch_app, name="switch")

@@ -1,10 +1,11 @@
-"""Commands that check, apply and show policies."""
+"""Commands that check, try, apply and show policies."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cacheledger.commands import report
 from cacheledger.commands.controls import publish_if_able
 from cacheledger.commands.options import (
     AuthorOption,
@@ -17,7 +18,7 @@ from cacheledger.commands.options import (
 )
 from ledger.core.errors import BadInput
 
-app = typer.Typer(help="Check, apply and show policies.", no_args_is_help=True)
+app = typer.Typer(help="Check, try, apply and show policies.", no_args_is_help=True)
 
 FileArgument = Annotated[Path, typer.Argument(help="A policy in TOML.")]
 
@@ -44,6 +45,39 @@ def check(file: FileArgument, as_json: JsonOption = False) -> None:
         typer.echo(
             f"Valid, from {iso(effective)}. " + ", ".join(f"{name}: {n}" for name, n in counts.items())
         )
+
+
+@app.command("dry-run")
+def dry_run(
+    file: FileArgument,
+    start: report.FromOption = None,
+    end: report.ToOption = None,
+    month: report.MonthOption = None,
+    zone: report.ZoneOption = "UTC",
+    entity: report.EntityOption = None,
+    as_json: JsonOption = False,
+    as_csv: report.CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Judge a past period under a draft, and show the findings gained and lost. Nothing is recorded."""
+    from cacheledger import output
+    from ledger.core.policy.parsing import parse_policy
+    from ledger.reports.compliance.dry_run import dry_run as judged
+
+    draft, period = parse_policy(read_policy(file))[0], report.period_of(start, end, month, zone)
+    with report.reading(home) as reader:
+        answer = judged(reader, draft, report.filters_of(reader, period, entity))
+    output.show(answer, as_json=as_json, as_csv=as_csv)
+
+
+@app.command()
+def history(as_json: JsonOption = False, as_csv: report.CsvOption = False, home: HomeOption = None) -> None:
+    """List every version, with its author and the time from which it held."""
+    from cacheledger import output
+    from ledger.reports.compliance.dry_run import policy_history
+
+    with report.reading(home) as reader:
+        output.show(policy_history(reader), as_json=as_json, as_csv=as_csv)
 
 
 @app.command()

@@ -155,7 +155,7 @@ TABLES = {
         _EACH_SIDES,
     ),
     "decisions": Table(
-        f"""SELECT {_WHERE_FROM}, request, entity, outcome, controls_version, forks, restrictions
+        f"""SELECT {_WHERE_FROM}, request, entity, outcome, controls_version, forks, restrictions, unstored
         FROM entries WHERE kind = 'decision'""",
         ("entity",),
     ),

@@ -65,8 +65,23 @@ class FindingLimit(Table, frozen=True, kw_only=True):
     per: Literal["entity", "engine", "all"] = "entity"
 
 
+class CaseRules(Table, frozen=True, kw_only=True):
+    """Which overlaps between prompts raise a case. Each is a finding either way."""
+
+    chance_tokens: Annotated[int, Meta(ge=0, le=4096)] = 8
+    guesses: Annotated[int, Meta(ge=2, le=4096)] = 5
+
+
 class Jurisdiction(Table, frozen=True, kw_only=True):
     name: Name | None = None
+
+
+class LedgerSite(Table, frozen=True, kw_only=True):
+    """Where the ledger itself sits."""
+
+    jurisdiction: Name | None = None
+    sensitivity: Literal["internal", "confidential", "personal", "secret"] = "personal"
+    """What its events count as. They hold no content, but they hold handles of people."""
 
 
 class Project(Table, frozen=True, kw_only=True):
@@ -106,6 +121,7 @@ class Policy(Table, frozen=True, kw_only=True):
     format: Literal[1] = 1
     preset: Literal["strict", "balanced"] = "balanced"
     jurisdictions: dict[Name, Jurisdiction] = {}
+    ledger: LedgerSite = LedgerSite()
     entities: dict[Name, Entity] = {}
     engines: dict[Name, Engine] = {}
     transfers: tuple[Permission, ...] = ()
@@ -115,6 +131,7 @@ class Policy(Table, frozen=True, kw_only=True):
     segments: dict[SegmentType, SegmentRule] = {}
     sensitivities: dict[Sensitivity, SensitivityRule] = {}
     enforcement: Enforcement = Enforcement()
+    cases: CaseRules = CaseRules()
     exposure_limits: tuple[ExposureLimit, ...] = ()
     finding_limits: tuple[FindingLimit, ...] = ()
     contracts: dict[Name, dict[Name, Any]] = {}
@@ -164,6 +181,10 @@ class PolicyHistory:
 
     def at(self, instant: int) -> PolicyVersion:
         return self._timeline[max(bisect_right(self._starts, instant) - 1, 0)]
+
+    def starts(self) -> list[int]:
+        """Each instant at which another version comes into force, in order."""
+        return self._starts[1:]
 
     def next_change(self, instant: int) -> int | None:
         following = bisect_right(self._starts, instant)

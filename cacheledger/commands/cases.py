@@ -1,0 +1,164 @@
+"""Commands that work through cases, and find the scope of an incident."""
+
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cacheledger.commands import report
+from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login
+from ledger.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from ledger.cases.acting import Action
+
+app = typer.Typer(help="Findings grouped by cause, and what was done about each.", no_args_is_help=True)
+
+CaseArgument = Annotated[str, typer.Argument(help="The case's id, from `case list`.")]
+NoteOption = Annotated[str, typer.Option("--note", help="Sealed under the people whom the case concerns.")]
+
+
+@app.command("list")
+def list_cases(
+    start: report.FromOption = None,
+    end: report.ToOption = None,
+    month: report.MonthOption = None,
+    zone: report.ZoneOption = "UTC",
+    entity: report.EntityOption = None,
+    table: report.TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: report.CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """The cases with a finding in the period; those that need action first."""
+    from cacheledger import output
+    from ledger.reports.compliance.cases import cases
+
+    period = report.period_of(start, end, month, zone)
+    with report.reading(home) as reader:
+        answer = cases(reader, report.filters_of(reader, period, entity))
+    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)
+
+
+@app.command()
+def show(
+    case: CaseArgument,
+    page: report.PageOption = 1,
+    page_size: report.PageSizeOption = 20,
+    table: report.TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: report.CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """One case, with its findings and its acts."""
+    from cacheledger import output
+    from ledger.reports.compliance.cases import one_case
+    from ledger.reports.shape import Page
+
+    with report.reading(home) as reader:
+        answer = one_case(reader, case, Page(page, page_size))
+    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)
+
+
+@app.command()
+def acknowledge(
+    case: CaseArgument, note: NoteOption = "", author: AuthorOption = None, home: HomeOption = None
+) -> None:
+    """Record that the case has been seen. It still needs action."""
+    _act(home, case, "acknowledge", author, note, "is acknowledged")
+
+
+@app.command()
+def assign(
+    case: CaseArgument,
+    assignee: Annotated[str, typer.Argument(help="Who will deal with it.")],
+    note: NoteOption = "",
+    author: AuthorOption = None,
+    home: HomeOption = None,
+) -> None:
+    """Record who deals with the case."""
+    _act(home, case, "assign", author, note, f"is assigned to {assignee}", assignee=assignee)
+
+
+@app.command()
+def accept(
+    case: CaseArgument,
+    until: Annotated[str, typer.Option(help="The last day of the acceptance, in UTC.")],
+    note: NoteOption,
+    author: AuthorOption = None,
+    home: HomeOption = None,
+) -> None:
+    """Accept the risk, new findings included, until a day."""
+    try:
+        day = date.fromisoformat(until.strip())
+    except ValueError:
+        raise BadInput(f"{until!r} is not a date; write it as 2026-07-31") from None
+    _act(home, case, "accept", author, note, f"is accepted until {day}", until=day)
+
+
+@app.command()
+def resolve(
+    case: CaseArgument, note: NoteOption, author: AuthorOption = None, home: HomeOption = None
+) -> None:
+    """Close the case. A new finding reopens it."""
+    _act(home, case, "resolve", author, note, "is resolved")
+
+
+def _act(
+    home: Path | None,
+    case_id: str,
+    action: "Action",
+    author: str | None,
+    note: str,
+    done: str,
+    *,
+    assignee: str = "",
+    until: date | None = None,
+) -> None:
+    from cacheledger.output import say
+    from ledger.cases.acting import act_on
+    from ledger.cases.grouping import find
+
+    with report.reading(home) as reader:
+        case = find(reader, case_id)
+        entry = act_on(reader, case, action, author_or_login(author), note, assignee=assignee, until=until)
+    say(f"Case {case.key.id} {done} (admin entry {entry}).")
+
+
+def incident(
+    document: Annotated[str | None, typer.Option(help="A document's id, with --of.")] = None,
+    person: Annotated[str | None, typer.Option(help="A person's id, with --of. This is recorded.")] = None,
+    request: Annotated[str | None, typer.Option(help="A request id, trace id or handle.")] = None,
+    of: Annotated[str | None, typer.Option(help="The entity whose document or person it is.")] = None,
+    start: report.FromOption = None,
+    end: report.ToOption = None,
+    month: report.MonthOption = None,
+    zone: report.ZoneOption = "UTC",
+    entity: report.EntityOption = None,
+    page: report.PageOption = 1,
+    page_size: report.PageSizeOption = 20,
+    table: report.TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: report.CsvOption = False,
+    author: AuthorOption = None,
+    home: HomeOption = None,
+) -> None:
+    """Who else was served the state of a document, a person or a request, where and when."""
+    from cacheledger import output
+    from ledger.reports.compliance.incident import incident_scope, subject_of
+    from ledger.reports.shape import Page
+
+    given = {"document": document, "person": person, "request": request}
+    named = [(kind, name) for kind, name in given.items() if name is not None]
+    if len(named) != 1:
+        raise BadInput("give one of --document, --person and --request")
+    if request is None and not of:
+        raise BadInput(f"give --of ENTITY too: a {named[0][0]}'s id is only unique within its entity")
+    period, chosen = report.period_of(start, end, month, zone), Page(page, page_size)
+    with report.reading(home) as reader:
+        filters = report.filters_of(reader, period, entity)
+        report.filters_of(reader, period, [of] if of else None)
+        subject = subject_of(reader, *named[0], of or "", author_or_login(author))
+        answer = incident_scope(reader, subject, filters, chosen)
+    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)

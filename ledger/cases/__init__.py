@@ -1,0 +1,1 @@
+"""Findings grouped by cause, and what people did about them."""

@@ -1,0 +1,80 @@
+"""Records what someone does about a case."""
+
+import secrets
+from datetime import date
+from typing import Any, Literal
+
+from ledger.cases.grouping import Case, about
+from ledger.cases.history import Accepted, Acknowledged, Assigned, CaseAct, Resolved
+from ledger.clock import now_ms
+from ledger.controls.acting import MAX_REASON, checked_author
+from ledger.controls.targeting import MAX_NAME
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.errors import BadInput
+from ledger.core.sealing import NONCE_BYTES, seal
+from ledger.core.times import to_datetime
+from ledger.reports.reader import Reader
+from ledger.store import acts, vault
+
+Action = Literal["acknowledge", "assign", "accept", "resolve"]
+MAX_HOLDERS = 5000
+
+_KINDS: dict[Action, type[CaseAct]] = {
+    "acknowledge": Acknowledged,
+    "assign": Assigned,
+    "accept": Accepted,
+    "resolve": Resolved,
+}
+
+
+def act_on(
+    reader: Reader,
+    case: Case,
+    action: Action,
+    author: str,
+    note: str = "",
+    *,
+    assignee: str = "",
+    until: date | None = None,
+) -> int:
+    """The act's entry. `case` is as its author saw it, so a finding that came since is not resolved unseen."""
+    if reader.viewer.entities is not None:
+        raise BadInput("only someone who may see every entity can act on a case")
+    author, note, now = checked_author(author), note.strip(), now_ms()
+    if len(note) > MAX_REASON:
+        raise BadInput(f"a note holds up to {MAX_REASON:,} characters")
+    if not note and action in ("accept", "resolve"):
+        raise BadInput(f"to {action} a case, say why in a note")
+    more: dict[str, Any] = {}
+    if action == "assign":
+        more["assignee"] = assignee = assignee.strip()
+        if not (0 < len(assignee) <= MAX_NAME and assignee.isprintable()):
+            raise BadInput(f"name the assignee, in up to {MAX_NAME} printable characters")
+    if action == "accept":
+        if until is None or until < to_datetime(now).date():
+            raise BadInput("an acceptance needs its last day, which is today or later (UTC)")
+        more["until"] = until
+    concerned = _concerned(reader, case) if note else []
+    with reader.ledger.database.writing() as connection:
+        acts.lock(connection)
+        if note:
+            keys = vault.keys(connection, concerned)
+            holders = tuple(sorted(each for each in concerned if each in keys))
+            nonce = secrets.token_bytes(NONCE_BYTES)
+            more |= {"holders": holders, "sealed": seal(note.encode(errors="replace"), holders, keys, nonce)}
+        act = _KINDS[action](case=case.key.id, findings=case.findings, guessing=case.guessing, **more)
+        entry = acts.record(connection, act, author, now)
+    reader.ledger.sign_if_able(ADMIN_LOG)
+    return entry
+
+
+def _concerned(reader: Reader, case: Case) -> list[str]:
+    rows = about(
+        reader,
+        case.key,
+        """SELECT handle FROM (
+            SELECT unnest([person, consumer_person, document] || coalesce(subjects, [])) AS handle FROM members)
+        WHERE handle IS NOT NULL GROUP BY handle ORDER BY count(*) DESC, handle LIMIT $most""",
+        most=MAX_HOLDERS,
+    )
+    return [row["handle"] for row in rows]

@@ -1,0 +1,170 @@
+"""Findings as cases: one row for each cause, and one case with its acts and findings."""
+
+from typing import Any
+
+from ledger.cases.grouping import Case, about, find, group
+from ledger.cases.history import (
+    NEEDS_ACTION,
+    Accepted,
+    Assigned,
+    CaseAct,
+    History,
+    Resolved,
+    histories,
+    note_of,
+    standing,
+)
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.times import Period
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.findings import explanation
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+
+_SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")
+_TIMES = (Column("first_ms", "First", "time", detail=True), Column("last_ms", "Last", "time"))
+_FINDINGS = Column("findings", "Findings", "count", "One entry may have several.")
+_CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
+_CASES = (
+    Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
+    Column("status", "Status", "text", "As of now, whatever the period."),
+    Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
+    _CERTAINTY,
+    Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
+    shared.OWNER,
+    *shared.details(shared.WRITER_ENTITY),
+    shared.CONSUMER,
+    shared.ENGINE,
+    _FINDINGS,
+    *shared.details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
+    *_TIMES,
+    Column("assignee", "Assignee"),
+    *shared.details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
+)
+_CHANCE = (shared.OWNER, shared.CONSUMER, shared.ENGINE, _FINDINGS, _SERVED, *_TIMES)
+_ACTS = (
+    Column("at_ms", "Time", "time"),
+    Column("act", "Act"),
+    Column("author", "Author"),
+    Column("note", "Note", "text", "It can no longer be read once someone in the case is erased."),
+    shared.ENTRY,
+    *shared.details(shared.LOG),
+)
+_MEMBERS = (
+    shared.AT,
+    Column("code", "Finding"),
+    shared.TOKENS,
+    shared.REQUEST,
+    shared.WRITER,
+    Column("person", "Writer's user", "id", "An opaque handle."),
+    Column("consumer_person", "Consumer's user", "id", "An opaque handle."),
+    Column("guess", "Guess", "flag", "One of a consumer's repeated, growing overlaps with one request."),
+    shared.ENTRY,
+    *shared.details(_CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
+)
+
+
+def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    """Those with a finding in the period. What needs action comes first."""
+    grouped, covered = group(reader, filters), coverage(reader, filters)
+    with reader.ledger.database.reading() as connection:
+        done = histories(connection)
+    rows, chance = (
+        [_row(reader, each, done[each.key.id]) for each in some if each.codes] for some in grouped
+    )
+    for some in (rows, chance):
+        some.sort(key=_urgency)
+    statuses = [row["status"] for row in rows]
+    figures = [
+        Figure(
+            "open_cases",
+            "Need action",
+            sum(each in NEEDS_ACTION for each in statuses),
+            "count",
+            "Cases that are open, acknowledged or reopened, or whose acceptance has lapsed.",
+        ),
+        Figure("accepted_cases", "Accepted", statuses.count("accepted")),
+        Figure("resolved_cases", "Resolved", statuses.count("resolved")),
+        Figure(
+            "chance_findings",
+            "Chance overlaps",
+            sum(row["findings"] for row in chance),
+            "count",
+            "Findings of a few shared tokens, which raise no case.",
+        ),
+    ]
+    tables = [
+        Table("cases", "Cases", _CASES, rows, covered.none_found("cases")),
+        Table("chance", "Recorded, with no case", _CHANCE, chance, covered.none_found("chance overlaps")),
+    ]
+    return Report("Cases", covered, figures, tables)
+
+
+def one_case(reader: Reader, case: Case | str, page: Page = FIRST_PAGE) -> Report:
+    """Over all time. Its findings are paged."""
+    case = find(reader, case) if isinstance(case, str) else case
+    with reader.ledger.database.reading() as connection:
+        history = histories(connection)[case.key.id]
+        acts = [
+            {"at_ms": at, "act": _in_words(act), "entry": entry, "log": ADMIN_LOG}
+            | {"author": author, "note": note_of(connection, act)}
+            for entry, at, author, act in reversed(history)
+            if _sees_all(reader, case)
+        ]
+    members = about(
+        reader,
+        case.key,
+        f"""SELECT {", ".join(column.key for column in _MEMBERS)} FROM members
+        ORDER BY at_ms DESC, log, entry DESC, code LIMIT $size OFFSET $skipped""",
+        size=page.size,
+        skipped=page.skipped,
+    )
+    if (limit := reader.viewer.entities) is not None:
+        sides = {"person": case.key.writer_entity, "consumer_person": case.key.consumer}
+        hidden = dict.fromkeys(column for column, side in sides.items() if side not in limit)
+        members = [row | hidden for row in members]
+    row = _row(reader, case, history)
+    no_acts = "Nobody has acted on it." if _sees_all(reader, case) else "Its acts concern another entity too."
+    tables = [
+        Table(
+            "entries", "Its findings, newest first", _MEMBERS, members, page=page, total_rows=case.findings
+        ),
+        Table("acts", "Acts, newest first", _ACTS, acts, no_acts),
+    ]
+    figures = [Figure.of(column._replace(detail=row[column.key] is None), row) for column in _CASES]
+    notes = [f"{code}: {explanation({'code': code, 'certainty': case.key.certainty})}" for code in case.codes]
+    covered = coverage(reader, Filters(Period(case.first_ms or 0)))
+    return Report(f"Case {case.key.id}", covered, figures, tables, notes)
+
+
+def _sees_all(reader: Reader, case: Case) -> bool:
+    return reader.viewer.entities is None or case.key.parties <= reader.viewer.entities
+
+
+def _row(reader: Reader, case: Case, history: History) -> dict[str, Any]:
+    status, assignee, until = standing(case, history, reader.now)
+    return {
+        **case._asdict(),
+        **case.key._asdict(),
+        "case": case.key.id,
+        "cause": "guessing" if case.guessing else case.key.cause,
+        "status": status,
+        "assignee": assignee if _sees_all(reader, case) else None,
+        "accepted_until": until and until.isoformat(),
+        "findings": sum(case.codes.values()),
+        "codes": " ".join(case.codes),
+    }
+
+
+def _urgency(row: dict[str, Any]) -> tuple[object, ...]:
+    settled = row["status"] not in NEEDS_ACTION
+    return settled, row["outcome"], row["certainty"] != "violation", -row["last_ms"], row["case"]
+
+
+def _in_words(act: CaseAct) -> str:
+    if isinstance(act, Assigned):
+        return f"Assigned to {act.assignee}"
+    if isinstance(act, Accepted):
+        return f"Accepted until {act.until}"
+    return "Resolved" if isinstance(act, Resolved) else "Acknowledged"

@@ -1,0 +1,165 @@
+"""Judges a past period under a draft policy. Nothing is written, and old entries keep their verdicts."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ledger.core.entries import PolicyApplied
+from ledger.core.events import Decision, EngineStart, Event, Exposure, Labels, Store
+from ledger.core.fold import Judge
+from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
+from ledger.core.policy.verdicts import Finding
+from ledger.core.times import DAY_MS
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.findings import explanation
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+Row = dict[str, Any]
+
+_KEY = (
+    Column("change", "Change", "text", "Gained under the draft, or lost."),
+    Column("code", "Finding"),
+    Column("certainty", "Verdict"),
+    Column("outcome", "Outcome", detail=True),
+    shared.OWNER,
+    shared.CONSUMER,
+    shared.SENSITIVITY,
+    shared.ENGINE,
+    Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True),
+)
+_CHANGES = (
+    *_KEY,
+    Column("findings", "Findings", "count"),
+    Column("first_ms", "First", "time", detail=True),
+    Column("last_ms", "Last", "time"),
+    Column("explanation", "Explanation", detail=True),
+)
+_VERSIONS = (
+    Column("version", "Version", "id"),
+    Column("status", "Status"),
+    Column("effective_ms", "In force from", "time"),
+    Column("applied_ms", "Applied", "time"),
+    Column("author", "Author"),
+    shared.ENTRY,
+    *shared.details(shared.LOG),
+)
+_NOTES = (
+    "The draft is applied to the whole period, whatever its effective date. Nothing was recorded.",
+    "Labels, and what engines cached or refused, stay as they were. "
+    "So a draft's presets, segment defaults and limits change nothing here.",
+)
+
+
+def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Report:
+    """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
+    then = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
+    judges, drafted = {version: _judge(policy) for version, policy in then.items()}, _judge(draft)
+    changes: dict[tuple[Any, ...], Row] = {}
+    totals: Counter[str] = Counter()
+    for facts, event in _distinct(reader, filters):
+        before, after = _found(judges[facts["policy"]], facts, event), _found(drafted, facts, event)
+        for change, found in (("gained", after - before), ("lost", before - after), ("kept", before & after)):
+            for finding, times in found.items():
+                row = _about(finding, facts, event) | {"change": change}
+                parties = {row["owner"], row["consumer"], facts.get("writer_entity")}
+                if filters.entities and parties.isdisjoint(filters.entities):
+                    continue
+                totals[change] += times * facts["events"]
+                if change != "kept":
+                    row = changes.setdefault(tuple(row[column.key] for column in _KEY), row)
+                    row["findings"] = row.get("findings", 0) + times * facts["events"]
+                    row["first_ms"] = min(row.get("first_ms", facts["first_ms"]), facts["first_ms"])
+                    row["last_ms"] = max(row.get("last_ms", 0), facts["last_ms"])
+    rows = [changes[key] | {"explanation": explanation(changes[key])} for key in sorted(changes, key=str)]
+    rows.sort(key=lambda row: (row["change"], -row["findings"]))
+    covered = coverage(reader, filters)
+    figures = [
+        Figure("gained", "Gained", totals["gained"], "count", "Findings that only the draft makes."),
+        Figure(
+            "lost", "Lost", totals["lost"], "count", "Findings of their day that the draft does not make."
+        ),
+        Figure("kept", "Unchanged", totals["kept"], "count", "Leaves out findings that no policy affects."),
+    ]
+    table = Table("changes", "Findings gained and lost", _CHANGES, rows, covered.none_found("differences"))
+    return Report("Policy dry run", covered, figures, [table], _NOTES)
+
+
+def policy_history(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    """Every version, newest first. Authors are for viewers of all entities."""
+    now = reader.policies.at(reader.now).version
+    rows = [
+        {
+            "version": act.version,
+            "status": "in_force" if act.version == now else "replaced" if act.version < now else "to_come",
+            "effective_ms": act.effective,
+            "applied_ms": at,
+            "author": author if reader.viewer.entities is None else None,
+            "entry": entry,
+            "log": "admin",
+        }
+        for entry, at, author, act in reversed(reader.ledger.acts(PolicyApplied))
+    ]
+    table = Table("versions", "Versions", _VERSIONS, rows, "No policy has been applied.")
+    return Report("Policy history", coverage(reader, filters), [], [table])
+
+
+def _judge(policy: Policy) -> Judge:
+    return Judge(PolicyHistory([PolicyVersion(1, 0, policy)]))
+
+
+def _found(judge: Judge, facts: Row, event: Event) -> Counter[Finding]:
+    """A finding that differs only in its owner's place is the same finding."""
+    verdict = judge.verdict(facts["engine"], event)[1]
+    return Counter(
+        msgspec.structs.replace(each, place=None) for each in (verdict.findings if verdict else ())
+    )
+
+
+def _about(finding: Finding, facts: Row, event: Event) -> Row:
+    row = {key: facts.get(key) for key in ("owner", "consumer", "sensitivity", "engine")}
+    if isinstance(event, Decision) and finding.part is not None:
+        part = event.unstored[finding.part]
+        row |= {"owner": part.owner, "sensitivity": part.sensitivity}
+    return row | msgspec.structs.asdict(finding) | {"fields": finding.fields or None}
+
+
+def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
+    """One event to stand for all those of a day that differ in nothing that a verdict rests on."""
+
+    def grouped(facts: str, table: str, condition: str = "true") -> list[Row]:
+        return reader.rows(
+            f"""SELECT at_ms // {DAY_MS} AS day, policy, engine, {facts},
+                count(*) AS events, min(at_ms) AS first_ms, max(at_ms) AS last_ms
+            FROM {table} WHERE {filters.where()} AND {condition} GROUP BY ALL ORDER BY day""",
+            filters,
+        )
+
+    for row in grouped("owner, writer_entity, sensitivity, tier", "stores"):
+        labels = Labels("user", "none", row["sensitivity"], row["owner"])
+        yield row, Store(row["first_ms"], "w", 0, 0, 0, labels, row["tier"], row["writer_entity"])
+    facts = "owner, sensitivity, scope, consumer, writer_entity, shared, possible, salts_differ"
+    for row in grouped(f"{facts}, writer IS NOT NULL AS seen", "reuses", "exposure"):
+        labels = Labels("user", row["scope"], row["sensitivity"], row["owner"])
+        same = {key: row[key] for key in ("writer_entity", "shared", "possible", "salts_differ")}
+        writer = "w" if row["seen"] else None
+        yield row, Exposure(row["first_ms"], "r", 0, 0, 0, labels, row["consumer"], writer, **same)
+    facts = """entity AS consumer, outcome, restrictions ->> '$[*].cause' AS causes,
+        [{owner: part.owner, sensitivity: part.sensitivity} FOR part IN unstored] AS unstored"""
+    restricted = reader.rows("SELECT 1 FROM decisions WHERE restrictions IS NOT NULL LIMIT 1")
+    for row in grouped(facts, "decisions", "restrictions IS NOT NULL") if restricted else ():
+        decided = {
+            "at": row["first_ms"],
+            "request": "r",
+            "entity": row["consumer"],
+            "outcome": row["outcome"],
+        }
+        decided["restrictions"] = [{"segment": 0, "cause": cause} for cause in row["causes"]]
+        yield row, msgspec.convert(decided | {"unstored": row["unstored"] or ()}, Decision)
+    for row in grouped("origin, mode, route, release, contract", "starts"):
+        started = {key: row[key] for key in ("origin", "mode", "route", "release")}
+        started |= {"at": row["first_ms"], "contract": msgspec.json.decode(row["contract"])}
+        yield row, msgspec.convert(started, EngineStart)

@@ -1,0 +1,183 @@
+"""Incident scope: who else was served the state of a document, a person or a request."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from ledger.privacy.look_ups import look_up
+from ledger.reports import columns as shared
+from ledger.reports.coverage import Coverage, coverage
+from ledger.reports.lineage import lineage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+
+
+class Subject(NamedTuple):
+    kind: Literal["document", "person", "request"]
+    handles: Sequence[str]
+    """Empty where the ledger knows nobody by the id."""
+
+
+_SUPPLIED = "type IN ('template', 'system', 'tools')"
+_ITS_OWN = {
+    "document": "list_contains($handles::VARCHAR[], document)",
+    # A project's handbook is not a person's state, even if their request was the first to compute it.
+    "person": f"""((len(subjects) > 0 AND list_has_any(subjects, $handles::VARCHAR[]))
+        OR (list_contains($handles::VARCHAR[], person)
+            AND NOT (({_SUPPLIED} OR type = 'document') AND scope IN ('entity', 'project'))))""",
+    "request": "(list_contains($handles::VARCHAR[], {by}) AND scope <> 'public')",
+}
+_ITSELF = {"document": "NULL", "person": "consumer_person", "request": "request"}
+_ROUTES = {
+    "direct": "served the state itself.",
+    "longer_prefix": "served state that was computed after it in the same prompt, and so depends on it.",
+    "same_content": "served a segment with the same fingerprint, which another request computed.",
+    "writer_unknown": "served state whose writer was not seen, where this state was or may have been.",
+}
+
+_EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
+_USER = Column("consumer_person", "Consumer's user", "id", "An opaque handle.")
+_WHO = (_EVIDENCE, shared.CONSUMER, _USER, shared.ENGINE, shared.REPLICA)
+_TIMES = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
+_SERVED = (
+    *_WHO,
+    *shared.details(shared.ENGINE_PLACE, shared.CONSUMER_PLACE),
+    Column("requests", "Requests", "count"),
+    shared.TOKENS,
+    Column("violations", "Violations", "count", "Requests whose reuse broke the policy of its day."),
+    *_TIMES,
+)
+_ENTRIES = (
+    shared.AT,
+    _EVIDENCE,
+    Column("via", "Through"),
+    shared.CONSUMER,
+    shared.REQUEST,
+    shared.TOKENS,
+    Column("violation", "Violation", "flag"),
+    shared.ENTRY,
+    *shared.details(_USER, shared.WRITER, shared.ENGINE, shared.REPLICA, shared.TIER, shared.LOG),
+)
+_PLACES = (
+    shared.ENGINE,
+    shared.REPLICA,
+    shared.ENGINE_PLACE,
+    shared.TIER,
+    Column("tokens", "Stored", "tokens", "With what followed it in each prompt, evicted since or not."),
+    *_TIMES,
+)
+_UNOBSERVED = (
+    shared.ENGINE,
+    shared.REPLICA,
+    Column("held", "Held the state", "flag", "Whether that replica is known to have stored it by then."),
+    Column("since_ms", "From", "time"),
+    Column("until_ms", "Until", "time"),
+    Column("explanation", "What is missing"),
+)
+
+
+def subject_of(reader: Reader, kind: str, outside_id: str, entity: str, author: str) -> Subject:
+    """Each call for a person is recorded. A request needs neither entity nor author."""
+    if kind == "request":
+        return Subject("request", (lineage(reader, outside_id, Page(1, 1)).value("request"),))
+    named: Literal["person", "document"] = "person" if kind == "person" else "document"
+    purpose, viewer = "incident scope", reader.viewer
+    handles = look_up(reader.ledger, named, entity, outside_id, author=author, purpose=purpose, viewer=viewer)
+    return Subject(named, handles)
+
+
+def incident_scope(
+    reader: Reader, subject: Subject, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE
+) -> Report:
+    """The filters choose among reuses. The state is followed from whenever it was written."""
+    found = reader.row(
+        _query(subject, filters), filters, handles=list(subject.handles), size=page.size, skipped=page.skipped
+    )
+    served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
+    covered = coverage(reader, filters)
+    holes = _unobserved(covered, places)
+    figures = [
+        Figure("confirmed_requests", "Confirmed", found["confirmed"], "count", "Requests served its state."),
+        Figure("possible_requests", "Possible", found["possible"], "count", "Others that may have been."),
+        Figure("unobserved_spans", "Unobserved", len(holes), "count", "Stretches of missing events."),
+    ]
+    none = covered.none_found("reuses by others")
+    tables = [
+        Table("served", "Who was served it", _SERVED, served, none),
+        Table("places", "Where it was stored", _PLACES, places, covered.none_found("stores")),
+        Table("unobserved", "Unobserved", _UNOBSERVED, holes, "No events are known to be missing."),
+        Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),
+    ]
+    notes = [f"{via}: {words}" for via, words in _ROUTES.items() if via in (found["routes"] or ())]
+    notes.append("A reuse hands over no text. It confirms that the consumer's prompt held the same tokens.")
+    if not subject.handles:
+        notes.insert(0, f"The ledger knows no such {subject.kind}: check the id, or it may have been erased.")
+    if reader.viewer.entities is not None:
+        notes.append("Copies that other entities computed for themselves are not followed in this view.")
+    return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)
+
+
+def _query(subject: Subject, filters: Filters) -> str:
+    its = _ITS_OWN[subject.kind].format
+    itself = f"coalesce(list_contains($handles::VARCHAR[], {_ITSELF[subject.kind]}), false)"
+    who = ", ".join(column.key for column in _WHO)
+    return f"""
+    WITH sent AS MATERIALIZED (
+        SELECT request, segment, {_SUPPLIED} AS supplied FROM segments WHERE {its(by="request")}
+    ), carriers AS MATERIALIZED (
+        -- Stores count too, since a hit may be lost or still to come.
+        SELECT writer, min(segment) AS since FROM (
+            SELECT request AS writer, segment FROM sent
+            UNION ALL SELECT writer, segment FROM stores WHERE {its(by="writer")})
+        GROUP BY writer
+    ), marks AS MATERIALIZED (
+        SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (request)
+        WHERE NOT supplied AND mark IS NOT NULL
+    ), copies AS MATERIALIZED (
+        SELECT request AS writer, min(segment) AS copied FROM (
+            SELECT request, unnest(fingerprints) AS mark, unnest(range(len(fingerprints))) AS segment
+            FROM private) SEMI JOIN marks USING (mark)
+        GROUP BY request
+    ), held AS MATERIALIZED (
+        SELECT engine, replica, engine_place, tier, sum(tokens)::BIGINT AS tokens,
+            min(at_ms) AS first_ms, max(at_ms) AS last_ms
+        FROM stores JOIN carriers USING (writer) WHERE segment >= since GROUP BY ALL
+    ), followed AS (
+        SELECT r.*, CASE WHEN {its(by="writer")} THEN 'direct'
+            WHEN writer_segment >= since THEN 'longer_prefix'
+            WHEN writer_segment >= copied THEN 'same_content' END AS via
+        FROM reuses r LEFT JOIN carriers USING (writer) LEFT JOIN copies USING (writer)
+        WHERE writer IS NOT NULL AND via IS NOT NULL
+        UNION ALL
+        SELECT *, 'writer_unknown' FROM reuses r WHERE writer IS NULL AND (
+            request IN (SELECT writer FROM carriers UNION ALL SELECT writer FROM copies)
+            OR EXISTS (FROM held h WHERE (h.engine, h.replica) = (r.engine, r.replica) AND first_ms <= at_ms))
+    ), reached AS MATERIALIZED (
+        SELECT {", ".join(column.key for column in _ENTRIES if column != _EVIDENCE)},
+            engine_place, consumer_place,
+            if(via IN ('direct', 'longer_prefix'), 'confirmed', 'possible') AS evidence
+        FROM followed WHERE {filters.where(*shared.PARTIES)} AND NOT {itself}
+    )
+    SELECT count(*) AS total, list(DISTINCT via) AS routes,
+        count(DISTINCT request) FILTER (evidence = 'confirmed') AS confirmed,
+        count(DISTINCT request) - confirmed AS possible,
+        (SELECT list(h ORDER BY first_ms, engine, replica, tier) FROM held h) AS places,
+        (SELECT list(g ORDER BY evidence, violations DESC, first_ms, {who}) FROM (
+            SELECT {who}, max(engine_place) AS engine_place, max(consumer_place) AS consumer_place,
+                count(DISTINCT request) AS requests, sum(tokens)::BIGINT AS tokens,
+                count(DISTINCT request) FILTER (violation) AS violations,
+                min(at_ms) AS first_ms, max(at_ms) AS last_ms
+            FROM reached GROUP BY {who}) g) AS served,
+        (SELECT list(e ORDER BY at_ms DESC, log, entry DESC) FROM (
+            FROM reached ORDER BY at_ms DESC, log, entry DESC LIMIT $size OFFSET $skipped) e) AS entries
+    FROM reached"""
+
+
+def _unobserved(covered: Coverage, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Every hole counts, since one may hide the store as well as the reuse."""
+    rows: list[dict[str, Any]] = []
+    for hole in covered.holes:
+        here = [each for each in places if (each["engine"], each["replica"]) == (hole.engine, hole.replica)]
+        held = any(hole.until is None or each["first_ms"] <= hole.until for each in here)
+        values = (hole.engine, hole.replica, held, hole.since, hole.until, hole.explanation)
+        rows.append({column.key: value for column, value in zip(_UNOBSERVED, values, strict=True)})
+    return sorted(rows, key=lambda row: not row["held"])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from unicodedata import combining, east_asian_width
 
 import typer
@@ -10,6 +11,7 @@ from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS
 from ledger.reports.coverage import Coverage
 from ledger.reports.export import display, to_csv, to_json
+from ledger.reports.naming import Naming
 from ledger.reports.shape import Column, Report, Table
 
 _HOLES_SHOWN = 5
@@ -30,6 +32,18 @@ def show(report: Report, *, as_json: bool = False, as_csv: bool = False, table: 
         say(*paging(only), *coverage_lines(report.coverage), err=True)
     else:
         say(*_lines(report, chosen or [each for each in report.tables if not each.detail]))
+
+
+def save_pdf(report: Report, naming: Naming, path: Path) -> None:
+    """Says what it wrote on standard error, so that it can stand beside --json or --csv."""
+    from ledger.reports.pdf.document import to_pdf
+
+    content = to_pdf(report, naming)
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}") from None
+    say(f"Wrote {path}. {report.coverage.headline}", err=True)
 
 
 def say(*lines: str, err: bool = False) -> None:

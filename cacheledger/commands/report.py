@@ -14,6 +14,7 @@ from ledger.core.times import END_OF_TIME_MS, Period, parse_instant, time_zone
 
 if TYPE_CHECKING:
     from ledger.reports.reader import Filters, Reader
+    from ledger.reports.shape import Report
 
 app = typer.Typer(no_args_is_help=True, help="Answer a question from the ledger, with its coverage.")
 
@@ -26,6 +27,7 @@ ZoneOption = Annotated[str, typer.Option("--zone", help="The time zone of --from
 EntityOption = Annotated[
     list[str] | None, typer.Option("--entity", help="Only this entity; may be repeated.")
 ]
+PdfOption = Annotated[Path | None, typer.Option("--pdf", metavar="FILE", help="Write the report as a PDF.")]
 PageOption = Annotated[int, typer.Option("--page", help="Which page of a long table.")]
 PageSizeOption = Annotated[int, typer.Option("--page-size", help="Rows on a page.")]
 
@@ -78,6 +80,25 @@ def filters_of(reader: "Reader", period: Period, entities: list[str] | None) -> 
     return Filters(period, tuple(entities or ()))
 
 
+def deliver(
+    report: "Report",
+    reader: "Reader",
+    zone: str,
+    table: str | None,
+    as_json: bool,
+    as_csv: bool,
+    pdf: Path | None,
+) -> None:
+    """A PDF takes the place of the terminal's text, but not of JSON or CSV."""
+    from cacheledger.output import save_pdf, show
+    from ledger.reports.naming import Naming
+
+    if pdf:
+        save_pdf(report, Naming(reader.policies, time_zone(zone)), pdf)
+    if as_json or as_csv or table or not pdf:
+        show(report, as_json=as_json, as_csv=as_csv, table=table)
+
+
 def _add(name: str, target: str, about: str, *, paged: bool = False) -> None:
     """Adds a command for a report function, named as module:function and imported only when it runs."""
 
@@ -92,11 +113,11 @@ def _add(name: str, target: str, about: str, *, paged: bool = False) -> None:
         table: TableOption = None,
         as_json: JsonOption = False,
         as_csv: CsvOption = False,
+        pdf: PdfOption = None,
         home: HomeOption = None,
     ) -> None:
         from pkgutil import resolve_name
 
-        from cacheledger.output import show
         from ledger.reports.shape import Page
 
         period, more = period_of(start, end, month, zone), [Page(page, page_size)] if paged else []
@@ -104,19 +125,61 @@ def _add(name: str, target: str, about: str, *, paged: bool = False) -> None:
             report = resolve_name(f"ledger.reports.{target}")(
                 reader, filters_of(reader, period, entity), *more
             )
-        show(report, as_json=as_json, as_csv=as_csv, table=table)
+        deliver(report, reader, zone, table, as_json, as_csv, pdf)
 
     app.command(name, help=about)(command)
 
 
 _add("summary", "summary:summary", "Requests, tokens, hit rate, out-of-scope tokens and cost.")
-_add("exposures", "exposures:exposures", "Whose non-public cached state served whom.", paged=True)
 _add("findings", "findings:findings", "What broke the policy, and what could not be decided.", paged=True)
+_add(
+    "transfers",
+    "compliance.transfers:transfers",
+    "What left its jurisdiction, under which permission.",
+    paged=True,
+)
+_add("retention", "compliance.retention:retention", "What is cached, where, for whom and for how long.")
+_add("residency", "compliance.residency:residency", "Where this ledger sits, and whose events it may hold.")
 _add("resident", "resident:resident", "What sits in the caches now, or at the period's end.")
 _add("holds", "compliance.erasures:holds", "The legal holds, in force and lifted.")
 _add("erasures", "compliance.erasures:erasures", "Each erasure, and each look-up of a person.")
 _add("engines", "engines:engines", "Each engine replica, its state and its cache.")
 _add("coverage", "engines:coverage_report", "What the ledger holds of a period, and what is missing.")
+
+
+@app.command()
+def exposures(
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    entity: EntityOption = None,
+    owner: Annotated[str | None, typer.Option(help="Only this entity's data.")] = None,
+    consumer: Annotated[str | None, typer.Option(help="Only what served this entity.")] = None,
+    sensitivity: Annotated[str | None, typer.Option(help="Only this sensitivity.")] = None,
+    scope: Annotated[str | None, typer.Option(help="Only this scope.")] = None,
+    place: Annotated[
+        str | None, typer.Option(help="The owner's, engine's or consumer's jurisdiction.")
+    ] = None,
+    verdict: Annotated[str | None, typer.Option(help="Only violation, or only undecided.")] = None,
+    page: PageOption = 1,
+    page_size: PageSizeOption = 20,
+    table: TableOption = None,
+    as_json: JsonOption = False,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
+    home: HomeOption = None,
+) -> None:
+    """Whose non-public cached state served whom."""
+    from ledger.reports import exposures as exposed
+    from ledger.reports.shape import Page
+
+    period = period_of(start, end, month, zone)
+    only = exposed.Narrowing(owner, consumer, sensitivity, scope, place, verdict)
+    with reading(home) as reader:
+        filters_of(reader, period, [name for name in (owner, consumer) if name])
+        report = exposed.exposures(reader, filters_of(reader, period, entity), Page(page, page_size), only)
+    deliver(report, reader, zone, table, as_json, as_csv, pdf)
 
 
 @app.command()

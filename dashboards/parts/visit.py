@@ -10,32 +10,19 @@ import streamlit as st
 from dashboards.parts import url
 from ledger.core.errors import BadInput
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, Period, time_zone, to_datetime, to_ms
+from ledger.reports.naming import Naming
 from ledger.reports.reader import Filters, Reader
 
 _RECENT = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
 _MONTHS_OFFERED = 60
 
 
-class Visit:
+class Visit(Naming):
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.controls = st.container(horizontal=True)
         """The row under the title, where a page's filters stand."""
-        self.zone = time_zone(url.value("zone", "UTC"))
-        self.entities: dict[str, str] = {}
-        """The newest name of each entity that any policy has named. Likewise places and engines."""
-        self.places: dict[str, str] = {}
-        self.engines: dict[str, str] = {}
-        self.projects: dict[tuple[str, str], str] = {}
-        for policy in (version.policy for version in reader.policies.versions):
-            self.places |= {key: place.name or key for key, place in policy.jurisdictions.items()}
-            self.engines |= {key: engine.name or key for key, engine in policy.engines.items()}
-            for key, entity in policy.entities.items():
-                self.entities[key] = entity.name or key
-                self.projects |= {(key, name): each.name or name for name, each in entity.projects.items()}
-
-    def time(self, at: int) -> str:
-        return f"{to_datetime(at, self.zone):%Y-%m-%d %H:%M:%S}"
+        super().__init__(reader.policies, time_zone(url.value("zone", "UTC")))
 
     def months(self) -> dict[str, str]:
         """Those since the first event, newest first."""

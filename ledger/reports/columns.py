@@ -54,7 +54,7 @@ def newest_first(
     )
     return reader.rows(
         f"""SELECT {keys} FROM {table} WHERE {condition} AND at_ms >= $oldest::BIGINT
-        ORDER BY at_ms DESC, log, entry DESC{", code" if table == "findings" else ""}
+        ORDER BY at_ms DESC, log, entry DESC, {keys}
         LIMIT $size OFFSET $skipped""",
         filters,
         **values,

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.times import END_OF_TIME_MS, iso, to_datetime
+from ledger.core.times import DAY_MS, END_OF_TIME_MS, HOUR_MS, iso, to_datetime
 from ledger.reports.coverage import Coverage
 from ledger.reports.shape import Column, Kind, Report, Table
 
@@ -63,6 +63,9 @@ def display(value: Any, kind: Kind, unit: str | None = None) -> str:
         case "time":
             return f"{to_datetime(value):%Y-%m-%d %H:%M:%S} UTC"
         case "duration":
+            for name, size_ms in (("days", DAY_MS), ("h", HOUR_MS), ("min", 60_000)):
+                if abs(value) >= 2 * size_ms:
+                    return f"{value / size_ms:,.1f}".removesuffix(".0") + f" {name}"
             return f"{value:,} ms" if abs(value) < 10_000 else f"{value / 1000:,.0f} s"
     return _text(value)
 

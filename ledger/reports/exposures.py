@@ -1,5 +1,12 @@
 """Whose non-public cached state served whom."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
+
+from ledger.core.errors import BadInput
+from ledger.core.scopes import DeclaredScope, Sensitivity
 from ledger.core.times import DAY_MS
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
@@ -20,12 +27,15 @@ _MEASURES = (
     ),
     Column("undecided_tokens", "Undecided", "tokens", "A fact that the verdict needs is missing."),
 )
-_GROUPS = (
-    shared.OWNER,
-    shared.CONSUMER,
-    shared.SENSITIVITY,
-    shared.SCOPE,
-    *shared.details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE),
+_PLACES = (shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
+_GROUPS = (shared.OWNER, shared.CONSUMER, shared.SENSITIVITY, shared.SCOPE, *_PLACES)
+_BREAKDOWNS = (
+    ("owners", "By owner", [shared.OWNER]),
+    ("consumers", "By consumer", [shared.CONSUMER]),
+    ("pairs", "By owner and consumer", [shared.OWNER, shared.CONSUMER]),
+    ("sensitivities", "By sensitivity", [shared.SENSITIVITY]),
+    ("scopes", "By scope", [shared.SCOPE]),
+    ("places", "By jurisdiction", _PLACES),
 )
 _DAY = Column("day_ms", "Day", "time", "The start of the day in UTC.")
 _ENTRIES = (
@@ -36,6 +46,7 @@ _ENTRIES = (
     shared.TOKENS,
     Column("violation", "Violation", "flag"),
     shared.REQUEST,
+    shared.ENTRY,
     *shared.details(
         Column("undecided", "Undecided", "flag"),
         shared.SENSITIVITY,
@@ -44,16 +55,49 @@ _ENTRIES = (
         shared.WRITER,
         shared.ENGINE,
         shared.TIER,
+        *_PLACES,
         shared.POLICY,
         shared.LOG,
-        shared.ENTRY,
     ),
 )
 MEANING = "A reuse hands nobody another's text. It can confirm a guess, through timing and the cached count."
 
+CHOICES = {
+    "sensitivity": list(get_args(Sensitivity)),
+    "scope": [each for each in get_args(DeclaredScope) if each != "public"],
+    "verdict": ["violation", "undecided"],
+}
+_TESTS = {
+    "owner": "owner = $owner",
+    "consumer": "consumer = $consumer",
+    "sensitivity": "sensitivity = $sensitivity",
+    "scope": "list_contains(string_split(scope, '+'), $scope)",
+    "place": "$place IN (owner_place, engine_place, consumer_place)",
+    "verdict": "if($verdict = 'violation', violation, undecided)",
+}
 
-def exposures(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
-    condition = f"exposure AND {filters.where(*shared.PARTIES)}"
+
+@dataclass(frozen=True)
+class Narrowing:
+    """Cuts the whole report down, from its totals to its entries."""
+
+    owner: str | None = None
+    consumer: str | None = None
+    sensitivity: str | None = None
+    scope: str | None = None
+    place: str | None = None
+    """The owner's, the engine's or the consumer's."""
+    verdict: str | None = None
+
+
+ALL_EXPOSURES = Narrowing()
+
+
+def exposures(
+    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, only: Narrowing = ALL_EXPOSURES
+) -> Report:
+    chosen = _checked(reader, only)
+    condition = " AND ".join(["exposure", filters.where(*shared.PARTIES), *(_TESTS[key] for key in chosen)])
     keys = ", ".join(column.key for column in _GROUPS)
     sums = ", ".join(f"coalesce(sum({column.key}), 0) AS {column.key}" for column in _MEASURES)
     total, *rest = reader.rows(
@@ -69,14 +113,48 @@ def exposures(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_
             FROM fine GROUP BY GROUPING SETS ((), ({keys}), (day_ms))
         ) ORDER BY level DESC, day_ms, violation_tokens DESC, tokens DESC, {keys}""",
         filters,
+        **chosen,
     )
     covered = coverage(reader, filters)
-    none = covered.none_found("exposures")
+    none = covered.none_found("such exposures" if chosen else "exposures")
     groups, days = ([row for row in rest if (row["day_ms"] is None) == whole] for whole in (True, False))
-    entries = shared.newest_first(reader, filters, page, "reuses", condition, _ENTRIES)
+    entries = shared.newest_first(reader, filters, page, "reuses", condition, _ENTRIES, **chosen)
+    trend = ("tokens", "violation_tokens")
     tables = [
-        Table("groups", "By owner and consumer", (*_GROUPS, *_MEASURES), groups, none),
-        Table("days", "By day", (_DAY, *_MEASURES), days, none, detail=True),
+        Table("groups", "By party, label and place", (*_GROUPS, *_MEASURES), groups, none, detail=True),
+        *(
+            Table(
+                key, title, (*by, *_MEASURES), _summed(groups, by), none, detail=not groups and key != "pairs"
+            )
+            for key, title, by in _BREAKDOWNS
+        ),
+        Table("days", "By day", (_DAY, *_MEASURES), days, none, detail=True, charted=trend),
         Table("entries", "Each exposure, newest first", _ENTRIES, entries, none, page, total["exposures"]),
     ]
-    return Report("Exposures", covered, [Figure.of(each, total) for each in _MEASURES], tables, [MEANING])
+    narrowed = ", ".join(f"{key} {value}" for key, value in chosen.items())
+    title = f"Exposures, only {narrowed}" if chosen else "Exposures"
+    return Report(title, covered, [Figure.of(each, total) for each in _MEASURES], tables, [MEANING])
+
+
+def _checked(reader: Reader, only: Narrowing) -> dict[str, Any]:
+    """A typo must not read as no exposures."""
+    places = {place for version in reader.policies.versions for place in version.policy.jurisdictions}
+    chosen = {key: value for key, value in asdict(only).items() if value}
+    for key, known in (CHOICES | {"place": sorted(places)}).items():
+        if key in chosen:
+            chosen[key] = chosen[key].strip().lower() if key in CHOICES else chosen[key]
+            if chosen[key] not in known:
+                raise BadInput(f"{chosen[key]!r} is not a {key}; choose from: {', '.join(known) or 'none'}")
+    return chosen
+
+
+def _summed(groups: list[dict[str, Any]], by: Sequence[Column]) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for row in groups:
+        members[tuple(row[column.key] for column in by)].append(row)
+    rows = [
+        {column.key: alike[0][column.key] for column in by}
+        | {column.key: sum(row[column.key] for row in alike) for column in _MEASURES}
+        for alike in members.values()
+    ]
+    return sorted(rows, key=lambda row: (-row["violation_tokens"], -row["tokens"]))

@@ -4,6 +4,7 @@ from typing import Any
 
 from ledger.core.policy.verdicts import EXPLANATIONS
 from ledger.reports import columns as shared
+from ledger.reports.compliance.residency import standing_findings
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -46,6 +47,9 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
     entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES)
     for row in (*groups, *entries):
         row["explanation"] = explanation(row)
+    recorded = sum(row["findings"] for row in groups)
+    blank = dict.fromkeys(column.key for column in (*_GROUPS, *_MEASURES))
+    groups[:0] = (blank | row for row in standing_findings(reader, filters))
     violations, unknowns = (
         sum(row["findings"] for row in groups if (row["certainty"], row["outcome"]) == (each, "detected"))
         for each in ("violation", "unknown")
@@ -67,9 +71,9 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
             "Each finding, newest first",
             (*_ENTRIES, _EXPLANATION),
             entries,
-            none,
+            "No single entry has a finding." if groups else none,
             page,
-            violations + unknowns + prevented,
+            recorded,
         ),
     ]
     notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)

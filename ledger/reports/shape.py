@@ -77,6 +77,8 @@ class Table:
     total_rows: int | None = None
     """Of all pages, where the table is paged."""
     detail: bool = False
+    charted: Sequence[str] = ()
+    """Where each row is a day in UTC, named by the first column: the keys that a PDF draws as a trend."""
 
 
 @dataclass(frozen=True)

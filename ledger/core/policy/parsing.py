@@ -148,6 +148,7 @@ def _check_contracts(policy: Policy) -> None:
 
 def _check_references(policy: Policy) -> None:
     a_place = "listed under [jurisdictions]"
+    _known(policy.ledger.jurisdiction, policy.jurisdictions, "ledger.jurisdiction", a_place)
     for name, entity in policy.entities.items():
         _known(entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_place)
     for name, engine in policy.engines.items():

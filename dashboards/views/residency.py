@@ -1,0 +1,24 @@
+"""Where this ledger sits, and whether it may hold each entity's events."""
+
+from dashboards.parts import markup
+from dashboards.parts.files import draw_files
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.tables import draw_table
+from dashboards.parts.visit import Visit
+from dashboards.views import View
+from ledger.reports.compliance.residency import residency
+
+
+def draw(visit: Visit) -> None:
+    report = residency(visit.reader, visit.filters())
+    draw_coverage(report.coverage)
+    *warnings, note = report.notes
+    for warning in warnings:
+        markup.notice("warning", warning)
+    draw_figures(visit, report.figures)
+    draw_files(visit, report, "residency")
+    draw_table(visit, report.table("holdings"))
+    draw_notes(report, notes=[note])
+
+
+VIEW = View("residency", "Ledger residency", "Compliance", draw, order=26)

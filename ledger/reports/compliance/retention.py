@@ -1,0 +1,222 @@
+"""The processing and retention record: what is cached, where, for whom and how long, against the policy."""
+
+from collections import defaultdict
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from ledger.core.policy.labelling import widest_scope
+from ledger.core.policy.model import Policy, SensitivityRule
+from ledger.core.scopes import Sensitivity
+from ledger.core.times import Period
+from ledger.reports import columns as shared
+from ledger.reports.coverage import Coverage, boots_by_replica, coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+GRACE_MS = 60_000
+"""An engine evicts on its next sweep, not on the instant."""
+
+_KEYS = "owner, sensitivity, engine, tier"
+_STORED = Column("stored_tokens", "Stored", "tokens", "Written in the period. Each replica and tier counts.")
+_HELD = Column("held_tokens", "Still held", "tokens", "Stored and not evicted, at the period's end.")
+_OVERDUE = Column(
+    "overdue_tokens",
+    "Kept too long",
+    "tokens",
+    "Held for over a minute past the lifetime of their own segment.",
+)
+_LATE = Column("late_tokens", "Served after expiry", "tokens", "Reused when their lifetime had ended.", True)
+_LONGEST = Column(
+    "longest_ms", "Longest observed", "duration", "Until eviction, a stop, or the last event heard."
+)
+_UNLIMITED = Column(
+    "unlimited_tokens", "Stored with no lifetime", "tokens", "Neither label nor policy sets one.", True
+)
+_RECORD = (
+    shared.OWNER,
+    shared.SENSITIVITY,
+    Column("types", "Types", "text", "Where the segments came from.", True),
+    Column("scopes", "Scopes", "text", "Who may reuse them, by their labels.", True),
+    shared.ENGINE,
+    shared.ENGINE_PLACE,
+    shared.TIER,
+    Column("tier_allowed", "Tier allowed", "flag", "By the policy at the period's end.", True),
+    Column("encrypted", "Encrypted", "flag", "By the operator's word.", True),
+    Column("consumers", "Served to", "text", "The entities whose requests reused them."),
+    _STORED,
+    _HELD,
+    Column("declared_ms", "Declared lifetime", "duration", "The longest that a label or the policy set."),
+    _LONGEST,
+    _OVERDUE._replace(detail=True),
+    _LATE,
+    _UNLIMITED,
+    Column(
+        "state", "Status", "text", "No limit means that some of these segments have no declared lifetime."
+    ),
+)
+_DECLARED = (
+    shared.SENSITIVITY,
+    Column("scope", "Widest scope", "text", "By the policy at the period's end."),
+    Column("scopes", "Scopes observed"),
+    Column("tiers_declared", "Tiers allowed"),
+    Column("tiers", "Tiers observed"),
+    Column("declared_ms", "Longest allowed", "duration", "The policy's ceiling. A label may set less."),
+    _LONGEST,
+    _OVERDUE,
+)
+_SUMS = ("stored_tokens", "held_tokens", "overdue_tokens", "late_tokens", "unlimited_tokens")
+
+
+def retention(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    policy = reader.policies.at(min(filters.period.end - 1, reader.now)).policy
+    groups = defaultdict(list)
+    for row in (*_in_period(reader, filters), *_never_evicted(reader, filters)):
+        groups[tuple(row[key] for key in _KEYS.split(", "))].append(row)
+    record = [_line(policy, alike) for _, alike in sorted(groups.items(), key=lambda each: repr(each[0]))]
+    record.sort(key=lambda row: row["state"] not in ("kept_too_long", "tier_forbidden"))
+    covered = _coverage(reader, filters, min(_known(record, "since_ms"), default=filters.period.start))
+    totals = {key: sum(row[key] for row in record) for key in _SUMS}
+    tables = [
+        Table("record", "By owner, engine and tier", _RECORD, record, covered.none_found("cached segments")),
+        Table("sensitivities", "Declared beside observed", _DECLARED, _declared(policy, record)),
+    ]
+    figures = [
+        Figure.of(each._replace(detail=False), totals)
+        for each in (_STORED, _HELD, _UNLIMITED, _OVERDUE, _LATE)
+    ]
+    note = (
+        "An eviction frees a tier's space for other state. It does not show that the bytes were overwritten."
+    )
+    return Report("Processing and retention record", covered, figures, tables, [note])
+
+
+def _coverage(reader: Reader, filters: Filters, oldest_ms: int) -> Coverage:
+    """An eviction that was lost before the period would leave its segment counted as held in it."""
+    covered = coverage(reader, filters)
+    if oldest_ms >= filters.period.start:
+        return covered
+    before = coverage(reader, Filters(Period(oldest_ms, filters.period.start))).holes
+    lost = [hole for hole in before if hole.kind in ("gap", "dropped") and hole not in covered.holes]
+    return replace(covered, complete=covered.complete and not lost, holes=[*covered.holes, *lost])
+
+
+def _lifetime_ms(reader: Reader, written: str) -> str:
+    """SQL for the shorter of a segment's label and the ceiling of the policy under which it was written."""
+    arms = []
+    for start in reversed(reader.policies.starts()):
+        rules = reader.policies.at(start).policy.sensitivities
+        ceilings = " ".join(
+            f"WHEN '{level}' THEN {rule.longest_ttl_s}"
+            for level, rule in rules.items()
+            if rule.longest_ttl_s is not None
+        )
+        by_level = f"CASE sensitivity {ceilings} END" if ceilings else "NULL"
+        arms.append(f"WHEN {written} >= {start} THEN {by_level}")
+    ceiling = f"CASE {' '.join(arms)} END" if arms else "NULL"
+    return f"(least(ttl_s, ({ceiling})::BIGINT) * 1000.0::DOUBLE)"
+
+
+def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+    where, age = filters.where("owner"), "at_ms - written_ms"
+    stored, older = _lifetime_ms(reader, "at_ms"), _lifetime_ms(reader, "written_ms")
+    queries = (
+        f"""SELECT {_KEYS}, type, scope, sum(tokens) AS stored_tokens, max({stored}) AS declared_ms,
+            sum(tokens) FILTER ({stored} IS NULL) AS unlimited_tokens
+        FROM stores WHERE {where} GROUP BY ALL""",
+        f"""SELECT {_KEYS}, max({age}) AS longest_ms, max({older}) AS declared_ms,
+            bool_or({older} IS NULL) AS unlimited,
+            sum(tokens) FILTER ({age} > {older} + {GRACE_MS}) AS overdue_tokens
+        FROM evictions WHERE {where} GROUP BY ALL""",
+        f"""SELECT {_KEYS}, consumer, max({age}) AS longest_ms,
+            sum(tokens) FILTER ({age} > {older}) AS late_tokens FROM reuses WHERE {where} GROUP BY ALL""",
+    )
+    limit = reader.viewer.entities
+    rows = (row for query in queries for row in reader.rows(query, filters))
+    return [row for row in rows if limit is None or row["owner"] in limit]
+
+
+def _never_evicted(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+    """What a boot still held when it ended, or holds at the period's end. Storage outlives its boot."""
+    end = filters.period.end
+    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
+    boots = [(boot, boot is alike[-1]) for alike in begun for boot in alike]
+    running = [newest and not (boot.stopped and boot.last_at < end) for boot, newest in boots]
+    heard = [min(boot.last_at, end) for boot, _ in boots]
+    before, lifetime = f"at_ms < $end_ms AND {filters.chosen('owner')}", _lifetime_ms(reader, "at_ms")
+    # Millions of copies are matched by a 64-bit hash, which is several times faster than by their text.
+    copy = "hash(boot, writer, segment, tier)"
+    return reader.rows(
+        f"""WITH remaining AS (
+            SELECT copy, sum(change) AS held FROM (
+                SELECT {copy} AS copy, tokens AS change FROM stores WHERE {before}
+                UNION ALL SELECT {copy}, -tokens FROM evictions WHERE {before}
+            ) GROUP BY copy HAVING held > 0
+        ), copies AS (
+            SELECT {_KEYS}, type, scope, ttl_s, boot, copy, held, min(at_ms) AS at_ms
+            FROM stores JOIN remaining ON copy = {copy} WHERE {before} GROUP BY ALL
+        ), lives AS (
+            SELECT *, running OR tier = 'storage' AS kept, if(tier = 'storage', $last_ms, heard_ms) AS until_ms
+            FROM copies JOIN (
+                SELECT unnest($boots::VARCHAR[]) AS boot, unnest($running::BOOLEAN[]) AS running,
+                    unnest($heard::BIGINT[]) AS heard_ms
+            ) USING (boot)
+        )
+        SELECT {_KEYS}, type, scope, sum(held) FILTER (kept) AS held_tokens, min(at_ms) AS since_ms,
+            max(until_ms - at_ms) AS longest_ms, max({lifetime}) AS declared_ms,
+            bool_or({lifetime} IS NULL) AS unlimited,
+            sum(held) FILTER (until_ms - at_ms > {lifetime} + {GRACE_MS}) AS overdue_tokens
+        FROM lives WHERE kept OR until_ms >= $start_ms GROUP BY ALL""",
+        filters,
+        boots=[boot.boot for boot, _ in boots],
+        running=running,
+        heard=heard,
+        last_ms=max(heard, default=0),
+    )
+
+
+def _known(rows: list[dict[str, Any]], key: str) -> list[Any]:
+    return [row[key] for row in rows if row.get(key) is not None]
+
+
+def _line(policy: Policy, alike: list[dict[str, Any]]) -> dict[str, Any]:
+    line = {key: alike[0][key] for key in _KEYS.split(", ")} | {key: sum(_known(alike, key)) for key in _SUMS}
+    line |= {f"{key}s": sorted({*_known(alike, key)}) for key in ("type", "scope", "consumer")}
+    engine, tier, declared = line["engine"], line["tier"], _known(alike, "declared_ms")
+    line |= {
+        "engine_place": policy.engine_place(engine),
+        "tier_allowed": tier in policy.tiers_for(engine, line["sensitivity"]),
+        "encrypted": policy.engines[engine].encrypted.get(tier) if engine in policy.engines else None,
+        "declared_ms": int(max(declared)) if declared else None,
+        "longest_ms": max(_known(alike, "longest_ms"), default=None),
+        "since_ms": min(_known(alike, "since_ms"), default=None),
+    }
+    if line["overdue_tokens"] or line["late_tokens"]:
+        state = "kept_too_long"
+    elif not line["tier_allowed"]:
+        state = "tier_forbidden"
+    elif line["unlimited_tokens"] or any(_known(alike, "unlimited")) or not declared:
+        state = "no_limit"
+    else:
+        state = "within_lifetime"
+    return line | {"state": state}
+
+
+def _declared(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    rows = []
+    for level in get_args(Sensitivity):
+        rule = policy.sensitivities.get(level) or SensitivityRule()
+        seen = [row for row in record if row["sensitivity"] == level]
+        rows.append(
+            {
+                "sensitivity": level,
+                "scope": widest_scope(policy, level),
+                "scopes": sorted({scope for row in seen for scope in row["scopes"]}),
+                "tiers_declared": list(rule.tiers),
+                "tiers": sorted({row["tier"] for row in seen}),
+                "declared_ms": None if rule.longest_ttl_s is None else rule.longest_ttl_s * 1000,
+                "longest_ms": max(_known(seen, "longest_ms"), default=None),
+                "overdue_tokens": sum(row["overdue_tokens"] for row in seen),
+            }
+        )
+    return rows

@@ -1,0 +1,177 @@
+"""The transfer register: what left its owner's jurisdiction, and under which permission."""
+
+from collections import defaultdict
+from datetime import date
+from typing import Any
+
+from ledger.core.policy.model import Permission, Policy
+from ledger.core.times import DAY_MS, to_datetime
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+
+SOON_DAYS = 30
+
+_FROM = Column("from_place", "From", "text", "The owner's jurisdiction.")
+_TO = Column("to_place", "To", "text", "The engine's jurisdiction, or the consumer's.")
+_CATEGORY = shared.SENSITIVITY._replace(label="Category")
+_PERMISSION = Column("permission", "Permission", "text", "The one relied on, or the one that had expired.")
+_BASIS = Column("basis", "Basis", "text", "The policy's own words. The ledger does not judge them.")
+_UNTIL = Column("valid_until", "Valid until", "id", "Its last day in UTC. Empty where it has no end.")
+_STATE = Column("state", "Status", "text", "Permitted, sent after the permission's expiry, or no permission.")
+_KEYS = (_FROM, _TO, shared.OWNER, _CATEGORY, _STATE, _PERMISSION, _BASIS, _UNTIL)
+_WAYS = {
+    "stored": "Written to a cache abroad, whether or not it was ever reused. Each tier counts.",
+    "reused": "Served from a cache abroad.",
+    "uncached": "Processed abroad, and kept out of the cache.",
+    "shared": "Served to another entity in that jurisdiction.",
+}
+_SUMS = (
+    Column("transfers", "Transfers", "count", "Each write, reuse or uncached part abroad is one.", True),
+    Column(
+        "tokens", "Tokens", "tokens", "Of every transfer, so a token that is stored and reused counts twice."
+    ),
+    *(Column(f"{way}_tokens", way.capitalize(), "tokens", words, True) for way, words in _WAYS.items()),
+)
+_SPAN = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
+_ENTRIES = (
+    shared.AT,
+    _FROM,
+    _TO,
+    shared.OWNER,
+    _CATEGORY,
+    Column("kind", "How", "text", "Stored, reused, processed uncached, or shared with another entity."),
+    Column("permission", "Permission"),
+    shared.TOKENS,
+    shared.ENTRY,
+    *shared.details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY, shared.LOG),
+)
+_PERMISSIONS = (
+    Column("permission", "Permission"),
+    _FROM,
+    _TO,
+    Column("sensitivities", "Categories"),
+    _BASIS,
+    Column("valid_from", "Valid from", "id"),
+    _UNTIL,
+    Column("state", "Validity", "text", f"At the period's end, or now. Soon is within {SOON_DAYS} days."),
+    Column("transfers", "Transfers under it", "count"),
+)
+_SOURCE = """(SELECT * REPLACE (
+        CASE WHEN leg = 'consumer' THEN 'shared' WHEN kind = 'store' THEN 'stored'
+            WHEN kind = 'decision' THEN 'uncached' ELSE 'reused' END AS kind
+    ), source AS from_place, target AS to_place FROM transfers)"""
+
+
+def transfers(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
+    condition = filters.where(*shared.PARTIES)
+    ways = ", ".join(f"coalesce(sum(tokens) FILTER (kind = '{way}'), 0) AS {way}_tokens" for way in _WAYS)
+    days = reader.rows(
+        f"""SELECT from_place, to_place, owner, sensitivity, permission, policy, at_ms // {DAY_MS} AS day,
+            count(*) AS transfers, coalesce(sum(tokens), 0) AS tokens, {ways},
+            min(at_ms) AS first_ms, max(at_ms) AS last_ms
+        FROM {_SOURCE} WHERE {condition} GROUP BY ALL ORDER BY ALL""",
+        filters,
+    )
+    register = _register(reader, days)
+    undecided = reader.row(
+        f"""SELECT count(*) AS entries FROM findings
+        WHERE {condition} AND certainty = 'unknown' AND outcome = 'detected'
+            AND (code LIKE 'residency%' OR code = 'writer_unknown')""",
+        filters,
+    )["entries"]
+    totals = {column.key: sum(row[column.key] for row in register) for column in _SUMS}
+    unpermitted = sum(row["transfers"] for row in register if row["state"] != "permitted")
+    figures = [
+        Figure.of(_SUMS[0]._replace(detail=False), totals),
+        Figure("unpermitted", "Without permission", unpermitted, "count", "None was valid on the day."),
+        Figure("undecided", "Place unknown", undecided, "count", "Possible transfers: a place is not known."),
+        *(Figure.of(column, totals) for column in _SUMS[2:]),
+    ]
+    covered = coverage(reader, filters)
+    none = covered.none_found("transfers")
+    if undecided:
+        none = "Incomplete: some owners' or engines' places are not known, so transfers cannot be ruled out."
+    entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES) if register else []
+    listed = _permissions(reader, filters, register)
+    tables = [
+        Table("register", "Register", (*_KEYS, *_SUMS, *_SPAN), register, none),
+        Table("permissions", "Permissions in the policy", _PERMISSIONS, listed, "The policy lists none."),
+        Table("entries", "Each transfer, newest first", _ENTRIES, entries, none, page, totals["transfers"]),
+    ]
+    note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
+    return Report("Transfer register", covered, figures, tables, [note])
+
+
+def terms(permission: Permission | None) -> dict[str, Any]:
+    if permission is None:
+        return {"permission": None, "basis": None, "valid_until": None}
+    until = None if permission.valid_until == date.max else permission.valid_until.isoformat()
+    return {"permission": permission.id, "basis": permission.basis, "valid_until": until}
+
+
+def lapsed(policy: Policy, source: str, target: str, sensitivity: str, day: date) -> Permission | None:
+    """The last permission for this way and category that ended before the day."""
+    ended = (
+        each
+        for each in policy.transfers
+        if (each.source, each.target) == (source, target)
+        and sensitivity in each.sensitivities
+        and each.valid_until < day
+    )
+    return max(ended, key=lambda each: each.valid_until, default=None)
+
+
+def _register(reader: Reader, days: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    policies = {each.version: each.policy for each in reader.policies.versions}
+    lines = defaultdict(list)
+    for row in days:
+        policy = policies[row["policy"]]
+        if row["permission"] is not None:
+            relied_on = next(each for each in policy.transfers if each.id == row["permission"])
+            row |= terms(relied_on) | {"state": "permitted"}
+        else:
+            day = to_datetime(row["first_ms"]).date()
+            old = lapsed(policy, row["from_place"], row["to_place"], row["sensitivity"], day)
+            row |= terms(old) | {"state": "after_expiry" if old else "no_permission"}
+        lines[tuple(row[column.key] for column in _KEYS)].append(row)
+    register = [
+        {column.key: alike[0][column.key] for column in _KEYS}
+        | {column.key: sum(row[column.key] for row in alike) for column in _SUMS}
+        | {"first_ms": min(row["first_ms"] for row in alike), "last_ms": max(row["last_ms"] for row in alike)}
+        for alike in lines.values()
+    ]
+    return sorted(register, key=lambda row: row["state"] == "permitted")
+
+
+def _permissions(reader: Reader, filters: Filters, register: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Where the answer is cut down to some entities, only those that lead out of their places."""
+    at = min(filters.period.end - 1, reader.now)
+    policy, today = reader.policies.at(at).policy, to_datetime(at).date()
+    limits = [each for each in (filters.entities or None, reader.viewer.entities) if each is not None]
+    return [
+        terms(each)
+        | {
+            "from_place": each.source,
+            "to_place": each.target,
+            "sensitivities": list(each.sensitivities),
+            "valid_from": None if each.valid_from == date.min else each.valid_from.isoformat(),
+            "state": _validity(each, today),
+            "transfers": sum(
+                row["transfers"]
+                for row in register
+                if (row["permission"], row["state"]) == (each.id, "permitted")
+            ),
+        }
+        for each in policy.transfers
+        if all(each.source in map(policy.entity_place, entities) for entities in limits)
+    ]
+
+
+def _validity(permission: Permission, today: date) -> str:
+    if permission.valid_until < today:
+        return "expired"
+    if permission.valid_from > today:
+        return "not_yet_valid"
+    return "ends_soon" if (permission.valid_until - today).days < SOON_DAYS else "valid"

@@ -2,13 +2,14 @@
 
 import secrets
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from msgspec.structs import replace
 
 from ledger.clock import now_ms
+from ledger.core.context import Label
 from ledger.core.credentials import find_credentials
 from ledger.core.enforcing.deciding import decide, isolate
 from ledger.core.enforcing.ruling import EngineFacts, Question, Ruling
@@ -95,11 +96,12 @@ class Decider(Noter):
         return replace(note, labelled=decided.labelled, reuse_key=decided.reuse_key), decided.ruling
 
     def _after_fault(self, call: Call, prompt: Prompt, now: int) -> tuple[Note, Ruling]:
-        """A fault is no way round a refusal: the prompt is judged as all its caller's own words."""
+        """A fault is no way round a refusal: every label is taken to be on the whole prompt."""
         key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
         try:
             version, controls = self._signed.at(now)
-            note = self._unsegmented(call, prompt, version.policy)
+            whole = Cut(0, Span("user", (), call.labels))
+            note = self._labelled(call, prompt, version.policy, [*_unplaced(_signed(call)), whole])
             question = Question(note.labelled, note.lengths)
             ruling = decide(
                 question, version, controls, self._live.engine, now=now, nonce=nonce, key=key
@@ -115,9 +117,18 @@ class Decider(Noter):
         return self._labelled(call, prompt, policy, [Cut(0, Span("user"))])
 
 
+def _signed(call: Call) -> Sequence[Label]:
+    return call.reading.context.labels if call.reading.context else ()
+
+
+def _unplaced(signed: Sequence[Label]) -> list[Cut]:
+    """Spans with no tokens, ahead of the prompt, so that each label's owner is still judged."""
+    return [Cut(0, Span("user", (label,))) for label in signed]
+
+
 def _with_strays(cuts: list[Cut], call: Call) -> list[Cut]:
     """A label written for the other kind of route names no span here. What it narrows, it narrows for all."""
-    signed = call.reading.context.labels if call.reading.context else ()
+    signed = _signed(call)
     strays = [
         label
         for label in (*signed, *call.labels)
@@ -127,6 +138,9 @@ def _with_strays(cuts: list[Cut], call: Call) -> list[Cut]:
     ]
     if not strays:
         return cuts
+    entity = call.reading.context.entity if call.reading.context else None
+    foreign = [label for label in strays if label in signed and label.owner not in (None, entity)]
+    cuts = [*_unplaced(foreign), *cuts]
     strays = [replace(label, type=None) for label in strays]
     return [Cut(start, span._replace(unsigned=(*span.unsigned, *strays))) for start, span in cuts]
 

@@ -16,7 +16,7 @@ from ledger.core.context import (
     read_labels,
 )
 from ledger.core.errors import BadInput
-from ledger.core.events import MAX_SUBJECTS, Labels
+from ledger.core.events import MAX_SEGMENTS, MAX_SUBJECTS, Labels
 from ledger.core.keys import fingerprint
 from ledger.core.policy.labelling import Labelled, Span, label_prompt
 from ledger.core.policy.model import Policy
@@ -156,16 +156,31 @@ class Noter:
 
 
 def _without_empty(labelled: Labelled, starts: list[int], tokens: int) -> tuple[Labelled, tuple[int, ...]]:
-    """A span with no token of its own has narrowed the next, and leaves its data subjects to it."""
+    """A span with no token of its own has narrowed the next, which holds its text and its data subjects.
+
+    It stays, with no tokens, if it is the first to show something that a refusal or a control could name.
+    """
     kept: list[tuple[int, Labels, str | None]] = []
     subjects: set[str] = set()
+    shown: set[object] = {"template", "user"}
     for start, end, labels, version in zip(
         starts, [*starts[1:], tokens], labelled.segments, labelled.versions, strict=True
     ):
         subjects.update(labels.subjects)
+        names: set[object] = {labels.type, *labels.subjects}
+        if labels.document:
+            names.add((labels.document, version))
+        if labels.owner != labelled.caller.entity:
+            names.add((labels.owner, labels.sensitivity))
         if start < min(end, tokens):
-            named = tuple(sorted(subjects))[:MAX_SUBJECTS]
-            kept.append((min(end, tokens) - start, msgspec.structs.replace(labels, subjects=named), version))
+            named = (*labels.subjects, *sorted(subjects.difference(labels.subjects)))[:MAX_SUBJECTS]
+            own = msgspec.structs.replace(labels, subjects=tuple(sorted(named)))
+            kept.append((min(end, tokens) - start, own, version))
             subjects.clear()
+        elif not names <= shown:
+            kept.append((0, labels, version))
+        shown |= names
+    if len(kept) > MAX_SEGMENTS:
+        raise BadInput(f"the prompt has {len(kept)} labelled segments; the limit is {MAX_SEGMENTS}")
     segments, versions = tuple(each[1] for each in kept), tuple(each[2] for each in kept)
     return labelled._replace(segments=segments, versions=versions), tuple(each[0] for each in kept)

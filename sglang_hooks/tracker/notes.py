@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from ingest.tracking.request import Request
 from ledger.core.enforcing.ruling import fork_value
@@ -12,7 +13,11 @@ def request_of(note: Note, handle: str, model: str, tokens: int) -> Request:
     if note.internal:
         return Request.of_the_engine(handle, model)
     labelled, lengths = note.labelled, note.lengths
-    if sum(lengths) != tokens:
+    if sum(lengths) != tokens and lengths and note.decision:
+        # The scheduler padded or cut the prompt. Its key still forks, and must be purged, as was decided.
+        starts = [min(start, tokens) for start in accumulate(lengths[:-1], initial=0)]
+        lengths = tuple(end - start for start, end in pairwise([*starts, tokens]))
+    elif sum(lengths) != tokens:
         # The scheduler changed the prompt, as it does for a session: all of it is as narrow as its end.
         last = labelled.segments[-1] if labelled.segments else labelled.output
         labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)

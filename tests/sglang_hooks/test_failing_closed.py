@@ -9,20 +9,25 @@ import pytest
 from ingest.controls.receiving import State
 from ledger.clock import now_ms
 from ledger.core.context import Context, Label, Reading
-from ledger.core.controls import Controls, PolicyText
+from ledger.core.controls import Controls, PolicyText, Purge, Switch, Target
 from ledger.core.enforcing.ruling import EngineFacts
+from ledger.core.enforcing.targets import first_covered
 from ledger.core.events import MAX_SUBJECTS
+from ledger.core.keys import pseudonym
 from sglang_hooks.faults import Refusal
 from sglang_hooks.front import deciding
 from sglang_hooks.front.noting import Call, Noter, Prompt
 from sglang_hooks.front.signed import Signed
+from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.governable import ungovernable
 from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM
 from sglang_hooks.scheduler.keys import Keys
 from sglang_hooks.settings import read_settings
+from sglang_hooks.tracker.notes import request_of
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
 
 TOKENS = array("q", range(10, 20))
+REWRITTEN = "Cafe\u0301 menus"  # which a tokenizer that normalises spells otherwise
 
 
 @pytest.fixture
@@ -30,13 +35,25 @@ def decide(tmp_path, monkeypatch):
     monkeypatch.setenv("CACHELEDGER_HOME", str(tmp_path))
     monkeypatch.setenv("CACHELEDGER_ENGINE", ENGINE)
 
-    def decided(entity=GULF, *, age_s=0, policy=POLICY, labels=(), published=True, adapter=None, salt=None):
-        controls = Controls("ledger", 1, 0, (PolicyText(1, policy),))
+    def decided(
+        entity=GULF,
+        *,
+        age_s=0,
+        policy=POLICY,
+        labels=(),
+        published=True,
+        adapter=None,
+        salt=None,
+        text=None,
+        **in_force,
+    ):
+        controls = Controls("ledger", 1, 0, (PolicyText(1, policy),), **in_force)
         state = State(controls, now_ms() - age_s * 1000) if published else State()
         live = deciding.Live(EngineFacts(ENGINE, "m"), lambda _: None)
         call = Call(0, reading=Reading(Context(entity, "p", "u", labels=labels), "signed"))
-        prompt = Prompt(TOKENS, adapter=adapter, salts=(salt, None))
-        return deciding.Decider(read_settings(), None, Signed(lambda: state), live).note(call, prompt)
+        prompt = Prompt(TOKENS, text, adapter=adapter, salts=(salt, None))
+        vocabulary = Vocabulary(dict(zip("Café menus", TOKENS, strict=True)), ()) if text else None
+        return deciding.Decider(read_settings(), vocabulary, Signed(lambda: state), live).note(call, prompt)
 
     return decided
 
@@ -143,3 +160,38 @@ def test_each_setting_that_we_cannot_govern_is_named_and_the_defaults_pass():
     odd = {"hicache_storage_backend": "file", "enable_lmcache": True, "disaggregation_mode": "prefill"}
     named = ["--hicache-storage-backend file ", "--enable-lmcache builds", "--disaggregation-mode prefill "]
     assert all(line.startswith(flag) for line, flag in zip(ungovernable(odd.get), named, strict=True))
+
+
+FOREIGN = {"type": "document", "owner": BERLIN, "sensitivity": "personal", "document": "file"}
+
+
+def test_a_fault_or_a_label_for_the_other_kind_of_route_does_not_hide_whose_data_it_is(decide, monkeypatch):
+    with pytest.raises(Refusal, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(message=1, **FOREIGN),))
+    monkeypatch.setattr(deciding, "_with_strays", None)
+    with pytest.raises(Refusal, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(end=4, **FOREIGN),))
+
+
+def test_data_in_text_that_the_tokenizer_rewrote_is_still_refused(decide):
+    with pytest.raises(Refusal, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(end=4, **FOREIGN),), text=REWRITTEN)
+
+
+@pytest.mark.parametrize("document", ["first", "second"])
+def test_a_document_in_text_that_the_tokenizer_rewrote_is_still_switched_off_and_purged(decide, document):
+    labels = (Label(end=2, document="first"), Label(start=2, end=4, document="second"))
+    before = decide(labels=labels, text=REWRITTEN)
+    target = Target(documents=(pseudonym(read_settings().keys.pseudonym, "document", GULF, document),))
+    switched = decide(labels=labels, text=REWRITTEN, switches=(Switch(1, target),))
+    assert why_alone(switched) == ["kill_switch"]
+    assert decide(labels=labels, text=REWRITTEN, purges=(Purge(1, target),)).forks[0] != before.forks[0]
+    request = request_of(before, "r", "m", len(TOKENS))
+    assert request.starts[first_covered(Purge(1, target), request.labelled, ENGINE, "m")] == 0
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [(50, (2, 2, 46)), (3, (2, 1, 0))])
+def test_a_prompt_that_the_scheduler_pads_or_cuts_keeps_its_segments_for_purges(decide, tokens, lengths):
+    note = decide(labels=(Label(start=2, end=4, document="file"),))
+    request = request_of(note, "r", "m", tokens)
+    assert (request.labelled, tuple(request.lengths)) == (note.labelled, lengths)

@@ -43,7 +43,7 @@ def cut(tmp_path, monkeypatch):
         call = Call(1, "/v1/responses" if body and "input" in body else None, body or {}, reading, unsigned)
         prompt = Prompt([ids[word] for word in words], None if body or as_ids else rendered, media)
         note = Noter(settings, vocabulary).note(call, prompt)
-        assert sum(note.lengths) == len(words) and all(note.lengths)
+        assert sum(note.lengths) == len(words)
         left = iter(words)
         texts = ["".join(next(left) for _ in range(length)) for length in note.lengths]
         return list(zip(note.labelled.segments, texts, strict=True))
@@ -80,6 +80,12 @@ def test_text_that_the_template_rewrote_is_never_public(cut):
         chatml(messages).replace("<secret>", "&lt;secret&gt;"), {"messages": messages}, PUBLIC_SYSTEM
     )
     assert public_text(segments) == "<s>system\nBe kind."
+
+
+def test_a_rewritten_turn_with_no_token_of_its_own_stays_once_for_a_switch_on_its_type(cut):
+    messages = said(("tool", "a <b>"), ("tool", "c <d>"), ("user", "e <f>"))
+    segments = typed(cut(chatml(messages).replace(" <", " &lt;"), {"messages": messages}))
+    assert [(type, bool(text)) for type, text in segments] == [("tool_output", False), ("user", True)]
 
 
 def test_history_that_the_server_adds_is_never_public(cut):

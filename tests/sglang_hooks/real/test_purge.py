@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ledger.core.context import Label
 from ledger.core.events import Decision, Eviction, Loss, Purged, Store
 from tests.sglang_hooks.real.purging import (
     DOCUMENT,
@@ -66,6 +67,16 @@ def test_purging_a_document_evicts_all_that_follows_it_and_no_other_document(rig
     assert evicted(rig, first, "purge") > DOCUMENT and evicted(rig, second, "purge") >= QUESTION - 1
     assert report.evicted == {"device": evicted(rig, first, "purge") + evicted(rig, second, "purge")}
     assert (found(rig, "leaked", "bo"), found(rig, "harmless", "ana")) == (PUBLIC, WHOLE)
+
+
+def test_a_document_with_no_token_of_its_own_is_purged_with_the_token_that_holds_it(rig):
+    headers = rig.signed(GULF, labels=(Label(start=1, end=2, document="tiny"),))
+    answer = rig.generate("The river runs to the sea", headers, 1)
+    assert [each.tokens for each in rig.hit(answer["id"]).segments if each.labels.document] == [0]
+
+    report = completed(rig, order(rig, entity=GULF, document="tiny"))
+
+    assert report.evicted["device"] == evicted(rig, answer, "purge") >= answer["prompt_tokens"]
 
 
 def test_purging_an_entity_leaves_the_public_prefix_that_it_computed_and_other_tenants(rig):

@@ -1,9 +1,22 @@
 """Every report, a proof, a full verify and an evidence pack, on a ledger of ten million generated events."""
 
+import random
+import statistics
+import sys
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 
+from benchmarks import workload
+from benchmarks.big import big_home
+from benchmarks.ingest import in_a_process
+from benchmarks.timing import timed
+from ledger.core.entries import LOCAL_LOG
+from ledger.home import Home
+from ledger.ledger import Ledger
 from ledger.reports.reader import EVERYTHING, Reader
+from ledger.store import checkpoints
 
 
 def over_all_time(target: str, *more: object) -> Callable[[Reader], object]:
@@ -21,5 +34,63 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "resident": over_all_time("resident:resident"),
     "engines": over_all_time("engines:engines"),
     "coverage": over_all_time("engines:coverage_report"),
+    "provenance": over_all_time("compliance.provenance:provenance"),
+    "extract": lambda reader: resolve_name("ledger.reports.compliance.extract:extract")(
+        reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
+    ),
     "audit": over_all_time("audit:audit"),
 }
+
+
+def run(scratch: Path) -> None:
+    home = big_home()
+    reports(home)
+    proofs(home)
+    evidence(home, scratch)
+
+
+def reports(home: Home) -> None:
+    """Each in a process of its own, so that its memory is its own and nothing is warm."""
+    for name in REPORTS:
+        took = in_a_process("benchmarks.reports", name, str(home.folder))
+        print(f"{name}: {float(took.output):.2f} s, peak memory {took.peak_bytes / 1e6:.0f} MB", flush=True)
+
+
+def proofs(home: Home) -> None:
+    with Ledger(home) as ledger:
+
+        def prove(index: int) -> None:
+            with ledger.database.reading() as connection:
+                checkpoints.prove(connection, LOCAL_LOG, index, ledger.verifiers())
+
+        chosen = random.Random(0).sample(range(ledger.sizes()[LOCAL_LOG]), 100)
+        ms = [timed(partial(prove, index)) * 1e3 for index in chosen]
+    print(
+        f"a proof: median {statistics.median(ms):.1f} ms, slowest of {len(ms)} {max(ms):.1f} ms", flush=True
+    )
+
+
+def evidence(home: Home, scratch: Path) -> None:
+    with Ledger(home) as ledger:
+        size, key = sum(ledger.sizes().values()), str(ledger.verifiers()[-1])
+    pack = scratch / "entity.pack"
+    for name, arguments in {
+        "verify": ["verify"],
+        "pack": ["pack", "--entity", workload.ENTITIES[0], "--out", str(pack)],
+        "verify the pack": ["verify", str(pack), "--key", key],
+    }.items():
+        took = in_a_process("cacheledger", *arguments, "--home", str(home.folder))
+        rate = f" ({size / took.seconds:,.0f} events/s)" * (name == "verify")
+        print(f"{name}: {took.seconds:.1f} s{rate}, peak memory {took.peak_bytes / 1e6:.0f} MB")
+        print(f"  {took.output.splitlines()[0]}", flush=True)
+    print(f"the pack: {pack.stat().st_size / 1e6:.0f} MB")
+
+
+def _answer(ledger: Ledger, name: str) -> None:
+    with Reader(ledger) as reader:
+        REPORTS[name](reader)
+
+
+if __name__ == "__main__":
+    with Ledger(Home(Path(sys.argv[2]))) as opened:
+        print(timed(partial(_answer, opened, sys.argv[1])))

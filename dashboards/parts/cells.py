@@ -58,6 +58,8 @@ def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
         return tag("a", short, href=url.link("lineage", {"request": value}), title=text, css="cl-whole")
     if key == "case":
         return tag("a", text, href=url.link("cases", {"case": value}), css="cl-whole")
+    if key == "erasure":
+        return tag("a", text, href=url.link("erasure", {"erasure": value}), title="Its receipt")
     if key == "control":
         return tag("a", text, href=url.link("controls", {"control": value}), title="Each replica's answer")
     if key == "entry" and row.get("log"):

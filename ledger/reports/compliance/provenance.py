@@ -100,7 +100,7 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
         Table("sample", "The sample", _SAMPLE, rows, covered.none_found("requests")),
         Table("reasons", "Why not", _REASONS, why, "No sampled request failed a check."),
     ]
-    note = "A request that never reached the ledger cannot be sampled. Coverage says what is known to be missing."
+    note = "A request that never reached the ledger cannot be sampled. See the coverage."
     return Report("Provenance audit", covered, figures, tables, [note])
 
 

@@ -9,7 +9,7 @@ from ledger.clock import now_ms
 from ledger.controls.targeting import Selection, target_of
 from ledger.core.context import Label
 from ledger.core.controls import Target
-from ledger.core.events import EngineStart, Loss, Store
+from ledger.core.events import EngineStart, Hit, Loss, Store
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, token_ids, words
 from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, labels, public_tokens, whole_and_streamed
@@ -69,6 +69,29 @@ def test_a_right_and_a_wrong_guess_at_private_text_look_the_same(rig, route):
     count(4821, GULF, "victim")
     guesses = [count(4821, BERLIN, "a"), count(7305, BERLIN, "b"), count(4821, GULF, "colleague")]
     assert guesses == [public_tokens(rig, route, system)] * 3
+
+
+@pytest.mark.parametrize("route", ["/api/chat", "/api/generate", "/invocations", "/vertex_generate"])
+def test_the_routes_of_other_platforms_keep_tenants_apart_and_repeat_in_full(rig, route):
+    text = words(f"platform{route}", 8)
+    chat = {"model": "smol", "messages": [{"role": "user", "content": text}]}
+    ollama = {"stream": False, "options": {"num_predict": 1}}
+    sent = {
+        "/api/chat": chat | ollama,
+        "/api/generate": {"model": "smol", "prompt": text} | ollama,
+        "/invocations": chat | {"max_tokens": 1},
+        "/vertex_generate": {
+            "instances": [{"text": text}],
+            "parameters": {"sampling_params": {"max_new_tokens": 1}},
+        },
+    }[route]
+    for entity in (GULF, BERLIN, GULF):
+        rig.server.post(route, sent, rig.signed(entity, route))
+    rig.settle()
+    first, other, again = rig.read(Hit)[-4:-1]
+    assert [hit.caller.entity for hit in (first, other, again)] == [GULF, BERLIN, GULF]
+    assert all(reuse.labels.type == "template" for reuse in rig.reuses(other))
+    assert again.cached_tokens == again.prompt_tokens - 1 >= other.cached_tokens + 8
 
 
 @pytest.mark.parametrize("route", ROUTES[2:])

@@ -8,6 +8,7 @@ from collections import Counter
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import peer, workload
 from benchmarks.timing import timed
@@ -26,7 +27,7 @@ EVENTS_PER_TRICKLE = 20
 # A process inherits its parent's peak, so a small one stands between this and the consumer.
 _PRINT_PEAK = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 
@@ -52,10 +53,20 @@ def new_home(folder: Path) -> Home:
 
 def consume_in_a_process(home: Home) -> tuple[float, int]:
     """Seconds taken and peak resident bytes, projections included."""
+    return in_a_process("cacheledger", "consume", "--once", "--home", str(home.folder))[:2]
+
+
+class Took(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def in_a_process(module: str, *arguments: str) -> Took:
     started = time.perf_counter()
-    command = [sys.executable, "-m", "cacheledger", "consume", "--once", "--home", str(home.folder)]
-    peak_bytes = int(subprocess.check_output([sys.executable, "-c", _PRINT_PEAK, *command]))
-    return time.perf_counter() - started, peak_bytes
+    command = [sys.executable, "-c", _PRINT_PEAK, sys.executable, "-m", module, *arguments]
+    output, _, peak_bytes = subprocess.check_output(command, text=True).rstrip().rpartition("\n")
+    return Took(time.perf_counter() - started, int(peak_bytes), output)
 
 
 def disk_bytes(home: Home) -> int:

@@ -15,6 +15,8 @@ from benchmarks.timing import timed
 from ledger.core.entries import LOCAL_LOG
 from ledger.home import Home
 from ledger.ledger import Ledger
+from ledger.reports.compliance.dry_run import dry_run
+from ledger.reports.compliance.incident import Subject, incident_scope
 from ledger.reports.reader import EVERYTHING, Reader
 from ledger.store import checkpoints
 
@@ -24,6 +26,11 @@ def over_all_time(target: str, *more: object) -> Callable[[Reader], object]:
     return lambda reader: resolve_name(f"ledger.reports.{target}")(reader, EVERYTHING, *more)
 
 
+def scope_of_a_person(reader: Reader) -> object:
+    person = reader.row("SELECT person FROM reuses WHERE person IS NOT NULL LIMIT 1")["person"]
+    return incident_scope(reader, Subject("person", [person]))
+
+
 REPORTS: dict[str, Callable[[Reader], object]] = {
     "summary": over_all_time("summary:summary"),
     "exposures": over_all_time("exposures:exposures"),
@@ -31,6 +38,9 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "transfers": over_all_time("compliance.transfers:transfers"),
     "retention": over_all_time("compliance.retention:retention"),
     "residency": over_all_time("compliance.residency:residency"),
+    "cases": over_all_time("compliance.cases:cases"),
+    "incident scope": scope_of_a_person,
+    "policy dry run": lambda reader: dry_run(reader, reader.policies.versions[-1].policy),
     "resident": over_all_time("resident:resident"),
     "engines": over_all_time("engines:engines"),
     "coverage": over_all_time("engines:coverage_report"),

@@ -19,13 +19,20 @@ set_aside_app = typer.Typer(help="Records that the consumer could not fold.", no
 def consume(
     home: HomeOption = None,
     once: Annotated[bool, typer.Option("--once", help="Fold what is waiting, then stop.")] = False,
+    deposit_to: Annotated[
+        str | None,
+        typer.Option(envvar="CACHELEDGER_DEPOSIT_TO", help="A folder or URL to deposit checkpoints at."),
+    ] = None,
+    deposit_every: Annotated[int, typer.Option(min=1, max=86_400, help="Seconds between deposits.")] = 3600,
 ) -> None:
     """Fold events into the ledger: from Kafka if CACHELEDGER_KAFKA_URL is set, else from the spool."""
     import logging
     import signal
     import threading
+    from contextlib import ExitStack
 
     from ingest.consuming.service import run_consumer
+    from ledger.evidence.deposits import Place, depositing
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for noisy in ("kafka", "alembic"):
@@ -33,7 +40,9 @@ def consume(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with open_ledger(home) as ledger:
+    with open_ledger(home) as ledger, ExitStack() as extras:
+        if deposit_to:
+            extras.enter_context(depositing(ledger, Place.parse(deposit_to), deposit_every))
         counts = run_consumer(ledger, stop, until_idle=once)
     typer.echo(
         f"Folded {counts['events']:,} events; {counts['repeats']:,} batches were repeats, "

@@ -93,6 +93,13 @@ class PolicyApplied(Act, frozen=True, tag="policy"):
 
 class SigningKeyAdded(Act, frozen=True, tag="signing_key"):
     verifier: str
+    succession: str | None = None
+    """A note in which the key before names this one. The first key has none."""
+
+
+class CheckpointsDeposited(Act, frozen=True, tag="checkpoints_deposited"):
+    place: str
+    sizes: dict[str, int]
 
 
 class SetAsideDropped(Act, frozen=True, tag="set_aside_dropped"):

@@ -106,6 +106,17 @@ def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
     return Report(f"Entry {entry}", coverage(reader), figures, [table], [note])
 
 
+def count_entries(reader: Reader, filters: Filters) -> int:
+    """The entries about requests and segments that the filters keep, in all logs."""
+    counts = (
+        reader.row(f"SELECT count(*) AS n FROM {name} WHERE {filters.where(*TABLES[name].sides)}", filters)[
+            "n"
+        ]
+        for name in ("hits", "reuses", "stores", "evictions", "decisions")
+    )
+    return int(sum(counts))
+
+
 def _checked(reader: Reader, log: str | None) -> str:
     names = visible_logs(reader)
     if log is not None and log not in names:

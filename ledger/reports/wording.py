@@ -46,6 +46,7 @@ _SENTENCES = {
     "erasure": "An erasure was ordered of {aim}.",
     "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
     "erasure_receipt": "The receipt of erasure {erasure} was issued.",
+    "checkpoints_deposited": "Checkpoints were deposited at {place}.",
     "signing_key": "A key for signing checkpoints was added.",
 }
 

@@ -8,7 +8,14 @@ from sqlalchemy import Connection, insert, select
 from ledger.core.entries import SigningKeyAdded
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.keys import Key
-from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint, sign_checkpoint
+from ledger.core.proofs.notes import (
+    Checkpoint,
+    Proof,
+    Verifier,
+    open_checkpoint,
+    sign_checkpoint,
+    sign_succession,
+)
 from ledger.core.proofs.paths import check_consistency, check_inclusion, prove_consistency, prove_inclusion
 from ledger.core.proofs.tree import leaf_hashes
 from ledger.store import acts, logs, tables
@@ -17,12 +24,6 @@ from ledger.store import acts, logs, tables
 class Signed(NamedTuple):
     size: int
     signed_at: int
-    note: str
-
-
-class Proof(NamedTuple):
-    leaf: bytes
-    hashes: list[bytes]
     note: str
 
 
@@ -48,7 +49,19 @@ def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: in
             "copy the keys folder from the home that made or last rotated it"
         )
     if ours[-1] not in published:
-        acts.record(connection, SigningKeyAdded(str(ours[-1])), author, at)
+        succession = sign_succession(ours[-1], keys[ours.index(published[-1])]) if published else None
+        acts.record(connection, SigningKeyAdded(str(ours[-1]), succession), author, at)
+
+
+def successions(connection: Connection) -> list[str]:
+    """The notes that lead from each key to the next, the oldest first."""
+    return [each.act.succession for each in acts.read(connection, SigningKeyAdded) if each.act.succession]
+
+
+def newest_sizes(connection: Connection, log: str, count: int) -> list[int]:
+    column = tables.checkpoints.c
+    query = select(column.size).where(column.log == log).order_by(column.size.desc()).limit(count)
+    return list(connection.scalars(query))
 
 
 def latest(connection: Connection, log: str) -> Signed | None:

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.keys import Key
-from ledger.core.proofs.tree import HASH_BYTES
 
 MAX_NOTE_BYTES = 64 * 1024
 _ED25519 = b"\x01"
+_SUCCESSION = "cacheledger-succession 1\n"
 
 
 class Verifier(NamedTuple):
@@ -48,41 +49,68 @@ class Checkpoint(NamedTuple):
         return self.origin.rpartition("/")[2]
 
 
-def sign_checkpoint(checkpoint: Checkpoint, name: str, key: Key) -> str:
-    body = f"{checkpoint.origin}\n{checkpoint.size}\n{_text(checkpoint.root)}\n"
+class Proof(NamedTuple):
+    leaf: bytes
+    hashes: list[bytes]
+    note: str
+
+
+def sign_note(body: str, name: str, key: Key) -> str:
+    """`body` ends in a newline. Its first two lines must not read as another kind of note's."""
     signature = Verifier(name, key.public()).id + key.signer().sign(body.encode())
     return f"{body}\n\N{EM DASH} {name} {_text(signature)}\n"
 
 
-def open_checkpoint(note: str, verifiers: Iterable[Verifier]) -> Checkpoint:
-    """Needs a good signature by one of the verifiers and no bad one. Others' signatures are passed over."""
+def open_note(note: str, verifiers: Iterable[Verifier], what: str) -> str:
+    """The body. Needs a good signature by one of the verifiers and no bad one; others' are passed over."""
     text, _, signatures = note.rpartition("\n\n")
     try:
         body = f"{text}\n".encode()
-        origin, size, root = text.split("\n")[:3]
-        checkpoint = Checkpoint(origin, int(size), b64decode(root, validate=True))
         lines = [line.split(" ") for line in signatures.removesuffix("\n").split("\n")]
         signed = [(dash, name, b64decode(signature, validate=True)) for dash, name, signature in lines]
-        well_formed = (
-            len(note) <= MAX_NOTE_BYTES
-            and size == str(abs(checkpoint.size))
-            and len(checkpoint.root) == HASH_BYTES
-            and all(dash == "\N{EM DASH}" for dash, _, _ in signed)
-        )
+        well_formed = len(note) <= MAX_NOTE_BYTES and all(dash == "\N{EM DASH}" for dash, _, _ in signed)
     except ValueError:
         well_formed = False
     if not well_formed:
-        raise CheckFailed("the checkpoint is not a well-formed signed note")
+        raise CheckFailed(f"{what} is not a well-formed signed note")
     known = {(each.name, each.id): each.public for each in verifiers}
     ours = [(known[name, each[:4]], each[4:]) for _, name, each in signed if (name, each[:4]) in known]
     if not ours:
-        raise CheckFailed(f"the checkpoint of {checkpoint.size} entries is not signed by a trusted key")
+        raise CheckFailed(f"{what} is not signed by a trusted key")
     try:
         for public, signature in ours:
             Ed25519PublicKey.from_public_bytes(public).verify(signature, body)
     except InvalidSignature:
-        raise CheckFailed(f"the signature on the checkpoint of {checkpoint.size} entries is wrong") from None
-    return checkpoint
+        raise CheckFailed(f"the signature on {what} is wrong") from None
+    return f"{text}\n"
+
+
+def sign_checkpoint(checkpoint: Checkpoint, name: str, key: Key) -> str:
+    return sign_note(f"{checkpoint.origin}\n{checkpoint.size}\n{_text(checkpoint.root)}\n", name, key)
+
+
+def open_checkpoint(note: str, verifiers: Iterable[Verifier]) -> Checkpoint:
+    match = re.match(r"([^\n]+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n", note)
+    if match is None:
+        raise CheckFailed("the checkpoint is not a well-formed signed note")
+    open_note(note, verifiers, f"the checkpoint of {match[2]} entries")
+    return Checkpoint(match[1], int(match[2]), b64decode(match[3]))
+
+
+def sign_succession(successor: Verifier, key: Key) -> str:
+    """The outgoing key's word that `successor` signs from now on."""
+    return sign_note(f"{_SUCCESSION}{successor}\n", successor.name, key)
+
+
+def follow_keys(trusted: Iterable[Verifier], successions: Iterable[str]) -> list[Verifier]:
+    """The trusted keys, then each that a trusted one named as its successor. Give the oldest note first."""
+    known = list(trusted)
+    for note in successions:
+        with suppress(CheckFailed, BadInput):  # One by a key that is not trusted adds nothing.
+            body = open_note(note, known, "a succession")
+            if body.startswith(_SUCCESSION):
+                known.append(Verifier.parse(body.removeprefix(_SUCCESSION)))
+    return list(dict.fromkeys(known))
 
 
 def format_proof(index: int, proof: Sequence[bytes], note: str) -> str:

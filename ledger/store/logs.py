@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import zstandard
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from ledger.core.errors import CheckFailed
 from ledger.core.proofs.paths import NodeReader
@@ -17,6 +17,11 @@ from ledger.store.database import insert_new
 
 BUNDLE_ENTRIES = 2048
 _ROWS_PER_READ = 32
+_NODES = select(tables.nodes.c.number, tables.nodes.c.hash).where(
+    tables.nodes.c.log == bindparam("log"),
+    tables.nodes.c.level == bindparam("level"),
+    tables.nodes.c.number.between(bindparam("first"), bindparam("last")),
+)
 
 
 class Bundle(NamedTuple):
@@ -109,6 +114,12 @@ def leaves(connection: Connection, log: str, start: int, end: int) -> list[bytes
     ]
 
 
+def stored_nodes(connection: Connection, log: str, level: int, first: int, last: int) -> dict[int, bytes]:
+    """The hashes of a level's nodes `first` to `last`, by number."""
+    rows = connection.execute(_NODES, {"log": log, "level": level, "first": first, "last": last})
+    return {row.number: row.hash for row in rows}
+
+
 def node_reader(connection: Connection, log: str) -> NodeReader:
     """Reads high nodes from their table, and recomputes low ones from their tile's leaves."""
 
@@ -121,9 +132,7 @@ def node_reader(connection: Connection, log: str) -> NodeReader:
         if level < TILE_LEVEL:
             tile_number, offset = divmod(number << level, 1 << TILE_LEVEL)
             return Tree().extend(tile(tile_number)[offset : offset + (1 << level)])[0].root
-        column = tables.nodes.c
-        query = select(column.hash).where(column.log == log, column.level == level, column.number == number)
-        found: bytes | None = connection.scalar(query)
+        found = stored_nodes(connection, log, level, number, number).get(number)
         if found is None:
             raise CheckFailed(f"log {log}: the tree's node over entries from {number << level} is missing")
         return found

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from heapq import merge
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select, tuple_, union
+from sqlalchemy import Connection, select, union
 
 from ledger.core.entries import ADMIN_LOG, Entry, Gap, GapClosed
 from ledger.core.errors import CheckFailed
@@ -134,18 +135,13 @@ class _Walk:
                 )
 
     def _first_wrong(self, nodes: list[Node]) -> Node | None:
-        if not nodes:
-            return None
-        column = tables.nodes.c
-        wanted = [(self._log, node.level, node.number) for node in nodes]
-        query = select(column.level, column.number, column.hash)
-        stored = {
-            Node(*row)
-            for row in self._connection.execute(
-                query.where(tuple_(column.log, column.level, column.number).in_(wanted))
-            )
-        }
-        return next((node for node in nodes if node not in stored), None)
+        """One range a level, since SQLite scans the whole table for a list of keys."""
+        for level, group in groupby(nodes, lambda node: node.level):
+            row = list(group)
+            stored = logs.stored_nodes(self._connection, self._log, level, row[0].number, row[-1].number)
+            if wrong := next((node for node in row if stored.get(node.number) != node.hash), None):
+                return wrong
+        return None
 
     def _check(self, checkpoint: Checkpoint, tree: Tree) -> None:
         if checkpoint.origin != self._origin:

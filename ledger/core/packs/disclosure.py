@@ -7,7 +7,16 @@ import msgspec
 
 from ledger.core.policy.model import Policy
 
-_GROUP_WIDE = ("format", "preset", "jurisdictions", "engines", "segments", "sensitivities", "enforcement")
+_GROUP_WIDE = (
+    "ledger",
+    "format",
+    "preset",
+    "jurisdictions",
+    "engines",
+    "segments",
+    "sensitivities",
+    "enforcement",
+)
 
 
 class _Party(msgspec.Struct, gc=False):

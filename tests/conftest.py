@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from cacheledger.demo.loading import load_demo
+from ledger.clock import now_ms
 from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
@@ -109,4 +111,12 @@ def each_ledger(tmp_path, database_url):
     """An empty ledger, once on each database."""
     with Ledger(Home(tmp_path / "home", database_url)) as opened:
         opened.home.keys("checkpoint")
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def demo_ledger(tmp_path_factory):
+    """The demo, loaded once. Tests may look people up in it, and change nothing else."""
+    with Ledger(Home(tmp_path_factory.mktemp("demo") / "home")) as opened:
+        load_demo(opened, now_ms())
         yield opened

@@ -5,7 +5,8 @@ import getpass
 import streamlit as st
 
 from dashboards.parts import markup, url
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes, draw_report
+from dashboards.parts.files import draw_files
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
@@ -20,12 +21,30 @@ _ACTIONS: dict[Action, str] = {
     "accept": "Accept until a day",
     "resolve": "Resolve",
 }
+_LISTED = (
+    "case",
+    "status",
+    "cause",
+    "certainty",
+    "outcome",
+    "owner",
+    "consumer",
+    "engine",
+    "findings",
+    "assignee",
+)
 _FIGURES = ("status", "cause", "owner", "consumer", "engine", "findings", "assignee", "accepted_until")
 
 
 def draw(visit: Visit) -> None:
     if not url.value("case"):
-        draw_report(visit, cases(visit.reader, visit.filters()))
+        report = cases(visit.reader, visit.filters())
+        draw_coverage(report.coverage)
+        draw_figures(visit, report.figures)
+        draw_table(visit, report.table("cases"), keys=_LISTED)
+        draw_table(visit, report.table("chance"))
+        draw_files(visit, report, "cases")
+        draw_notes(report)
         return
     visit.filters(period=False, entities=False)
     case = find(visit.reader, url.value("case"))
@@ -37,6 +56,7 @@ def draw(visit: Visit) -> None:
         _ask(visit, case)
     draw_table(visit, report.table("acts"))
     draw_table(visit, report.table("entries"), ask=lambda reader, page: one_case(reader, case, page))
+    draw_files(visit, report, case.key.id)
     draw_notes(report)
 
 

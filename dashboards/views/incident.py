@@ -5,16 +5,17 @@ import getpass
 import streamlit as st
 
 from dashboards.parts import markup
-from dashboards.parts.report import draw_coverage, draw_report
+from dashboards.parts.files import draw_files
+from dashboards.parts.report import draw_coverage, draw_notes, draw_report
 from dashboards.parts.tables import page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.controls.targeting import can_name_people
 from ledger.core.errors import BadInput
-from ledger.reports.compliance.incident import incident_scope, subject_of
+from ledger.reports.compliance.incident import SERVED, incident_scope, subject_of
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import Reader
-from ledger.reports.shape import Page, Report
+from ledger.reports.shape import Page, Report, Table
 
 _SUBJECT = "incident-subject"
 """Handles, kept in the session: an id never enters the URL, and drawing again is no new look-up."""
@@ -25,8 +26,9 @@ def draw(visit: Visit) -> None:
     _ask(visit)
     subject = st.session_state.get(_SUBJECT)
     if subject is None:
-        draw_coverage(coverage(visit.reader, filters))
+        draw_coverage(covered := coverage(visit.reader, filters))
         markup.remark("Name a document, a person or a request. Each look-up of a person is recorded.")
+        draw_notes(Report("Incident scope", covered, tables=[Table("served", "", SERVED, [])]))
     elif not subject.handles:
         markup.notice(
             "warning", f"No such {subject.kind} is known: check the id, or it may have been erased."
@@ -36,7 +38,9 @@ def draw(visit: Visit) -> None:
         def ask(reader: Reader, page: Page) -> Report:
             return incident_scope(reader, subject, filters, page)
 
-        draw_report(visit, ask(visit.reader, page_of("entries")), ask)
+        report = ask(visit.reader, page_of("entries"))
+        draw_report(visit, report, ask)
+        draw_files(visit, report, "incident")
 
 
 def _ask(visit: Visit) -> None:

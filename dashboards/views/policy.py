@@ -3,6 +3,7 @@
 import streamlit as st
 
 from dashboards.parts import markup
+from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
@@ -26,6 +27,7 @@ def draw(visit: Visit) -> None:
         reports.append(tried := dry_run(visit.reader, st.session_state[_DRAFT], filters))
         draw_figures(visit, tried.figures)
         draw_table(visit, tried.table("changes"))
+        draw_files(visit, tried, "dry-run")
     draw_notes(*reports)
 
 

@@ -37,7 +37,7 @@ def act_on(
     assignee: str = "",
     until: date | None = None,
 ) -> int:
-    """The act's entry. `case` is as its author saw it, so a finding that came since is not resolved unseen."""
+    """The act's entry. `case` is as its author saw it, so no later finding is resolved unseen."""
     if reader.viewer.entities is not None:
         raise BadInput("only someone who may see every entity can act on a case")
     author, note, now = checked_author(author), note.strip(), now_ms()
@@ -73,7 +73,8 @@ def _concerned(reader: Reader, case: Case) -> list[str]:
         reader,
         case.key,
         """SELECT handle FROM (
-            SELECT unnest([person, consumer_person, document] || coalesce(subjects, [])) AS handle FROM members)
+            SELECT unnest([person, consumer_person, document] || coalesce(subjects, [])) AS handle
+            FROM members)
         WHERE handle IS NOT NULL GROUP BY handle ORDER BY count(*) DESC, handle LIMIT $most""",
         most=MAX_HOLDERS,
     )

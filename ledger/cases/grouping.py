@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from ledger.core.errors import BadInput
 from ledger.core.policy.model import CaseRules
+from ledger.core.times import DAY_MS, Period
+from ledger.reports.compliance.residency import standing_findings
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 
 
@@ -109,6 +111,7 @@ def group(reader: Reader, filters: Filters = EVERYTHING) -> Grouped:
             filters,
             **_rules(whole),
         )
+        rows += _standing(whole, filters.period)
     limits = [set(filters.entities) or None, reader.viewer.entities]
     by_cause = defaultdict(list)
     for row in rows:
@@ -130,7 +133,7 @@ def find(reader: Reader, case_id: str) -> Case:
 
 
 def about(reader: Reader, key: Cause, select: str, **values: object) -> list[dict[str, Any]]:
-    """Runs a query on `members`, the case's findings. It is not cut down to the viewer: the caller does that."""
+    """Runs a query on `members`, the case's findings. The caller cuts the answer down to the viewer."""
     same = " AND ".join(f"{name} IS NOT DISTINCT FROM ${name}::VARCHAR" for name in Cause._fields)
     with _whole(reader) as whole:
         sql = f"WITH {_CAUSED}, members AS (FROM caused WHERE {same} AND NOT chance) {select}"
@@ -145,6 +148,26 @@ def _whole(reader: Reader) -> Iterator[Reader]:
     else:
         with Reader(reader.ledger, wait=False) as whole:
             yield whole
+
+
+def _standing(reader: Reader, period: Period) -> Iterator[dict[str, Any]]:
+    """A ledger in the wrong place has no entries to count. Each day counts, so it reopens while it lasts."""
+    for found in standing_findings(reader, EVERYTHING):
+        first, last = found["first_ms"], found["last_ms"]
+        yield (
+            dict.fromkeys(Cause._fields)
+            | found
+            | {
+                "cause": found["code"],
+                "kind": None,
+                "chance": False,
+                "guessing": False,
+                "ever": last // DAY_MS - first // DAY_MS + 1,
+                "findings": int(period.touches(first, last)),
+                "first_ms": max(first, period.start),
+                "last_ms": min(last, period.end - 1),
+            }
+        )
 
 
 def _rules(reader: Reader) -> dict[str, Any]:

@@ -51,6 +51,7 @@ _ACTS = (
     shared.ENTRY,
     *shared.details(shared.LOG),
 )
+_STANDING = "It rests on no one entry: see the report on the ledger's residency."
 _MEMBERS = (
     shared.AT,
     Column("code", "Finding"),
@@ -124,16 +125,14 @@ def one_case(reader: Reader, case: Case | str, page: Page = FIRST_PAGE) -> Repor
         sides = {"person": case.key.writer_entity, "consumer_person": case.key.consumer}
         hidden = dict.fromkeys(column for column, side in sides.items() if side not in limit)
         members = [row | hidden for row in members]
-    row = _row(reader, case, history)
+    row, total = _row(reader, case, history), case.findings if case.key.engine else 0
     no_acts = "Nobody has acted on it." if _sees_all(reader, case) else "Its acts concern another entity too."
     tables = [
-        Table(
-            "entries", "Its findings, newest first", _MEMBERS, members, page=page, total_rows=case.findings
-        ),
+        Table("entries", "Its findings, newest first", _MEMBERS, members, _STANDING, page, total),
         Table("acts", "Acts, newest first", _ACTS, acts, no_acts),
     ]
     figures = [Figure.of(column._replace(detail=row[column.key] is None), row) for column in _CASES]
-    notes = [f"{code}: {explanation({'code': code, 'certainty': case.key.certainty})}" for code in case.codes]
+    notes = [explanation({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
     covered = coverage(reader, Filters(Period(case.first_ms or 0)))
     return Report(f"Case {case.key.id}", covered, figures, tables, notes)
 

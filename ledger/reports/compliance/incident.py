@@ -38,7 +38,7 @@ _EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reus
 _USER = Column("consumer_person", "Consumer's user", "id", "An opaque handle.")
 _WHO = (_EVIDENCE, shared.CONSUMER, _USER, shared.ENGINE, shared.REPLICA)
 _TIMES = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
-_SERVED = (
+SERVED = (
     *_WHO,
     *shared.details(shared.ENGINE_PLACE, shared.CONSUMER_PLACE),
     Column("requests", "Requests", "count"),
@@ -102,7 +102,7 @@ def incident_scope(
     ]
     none = covered.none_found("reuses by others")
     tables = [
-        Table("served", "Who was served it", _SERVED, served, none),
+        Table("served", "Who was served it", SERVED, served, none),
         Table("places", "Where it was stored", _PLACES, places, covered.none_found("stores")),
         Table("unobserved", "Unobserved", _UNOBSERVED, holes, "No events are known to be missing."),
         Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),

@@ -1,0 +1,69 @@
+"""An officer works a case, scopes an incident and tries a draft, in a real browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from ledger.core.keys import pseudonym
+from ledger.home import Home
+from ledger.ledger import Ledger
+from ledger.privacy.model import LookedUp
+from tests.support.dashboard import Dashboard, figure, rows, table
+from tests.support.events import POLICY, exposure, labels, send, start
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with Ledger(Home(tmp_path_factory.mktemp("cases") / "home")) as ledger:
+        ledger.apply_policy(POLICY, "p", "ana")
+        layla = pseudonym(ledger.home.keys("pseudonym")[-1], "person", "alpha", "layla")
+        send(ledger, [start(), exposure(consumer="beta", of=labels(person=layla))])
+        with Dashboard(ledger.home) as dashboard:
+            yield ledger, dashboard
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_a_case_is_resolved_with_a_note_that_stays_text(served, page):
+    served[1].open(page, "cases")
+    table(page, "Cases").get_by_role("link").click()
+    page.get_by_text("Resolve", exact=True).click()
+    page.wait_for_timeout(500)
+    press(page, "Record")
+    expect(page.get_by_text("say why in a note")).to_be_visible()
+    page.get_by_label("Note", exact=True).fill("<b>mended</b> *now*")
+    press(page, "Record")
+    expect(figure(page, "status")).to_have_text("Resolved")
+    expect(table(page, "Acts")).to_contain_text("<b>mended</b> *now*")
+
+
+def test_a_person_is_looked_up_once_and_never_enters_the_url(served, page):
+    ledger, dashboard = served
+    dashboard.open(page, "incident")
+    page.get_by_text("Person", exact=True).click()
+    page.get_by_label("Person id").fill("layla")
+    page.get_by_role("combobox", name="Whose").click()
+    page.get_by_role("option", name="Alpha").click()
+    press(page, "Find")
+    expect(table(page, "Who was served it")).to_contain_text("Beta")
+    send(ledger, [exposure("r3", "beta", "r9")])
+    expect(page.get_by_text(f"{sum(ledger.sizes().values())} entries")).to_be_visible()
+    assert len(ledger.acts(LookedUp)) == 1
+    assert "layla" not in page.url
+
+
+def test_a_draft_shows_what_it_gains_and_a_broken_one_says_why(served, page):
+    served[1].open(page, "policy")
+    assert [(row["Status"], row["Author"]) for row in rows(page, "Versions")] == [("In force", "ana")]
+    page.get_by_label("Draft, in TOML").fill("effective = ")
+    press(page, "Judge the period")
+    expect(page.get_by_text("The draft:")).to_be_visible()
+    page.get_by_label("Draft, in TOML").fill(
+        POLICY.replace('{ jurisdiction = "ae" }', '{ jurisdiction = "de" }')
+    )
+    press(page, "Judge the period")
+    expect(table(page, "Findings gained and lost")).to_contain_text("Served in the wrong place")
+    expect(figure(page, "lost")).to_have_text("0")

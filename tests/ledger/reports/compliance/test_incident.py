@@ -1,0 +1,104 @@
+"""Incident scope follows state through longer prefixes and other replicas, and says how sure it is."""
+
+import pytest
+
+from ledger.core.events import EngineStop, Exposure, Private, Segment
+from ledger.core.keys import pseudonym
+from ledger.privacy.model import LookedUp
+from ledger.reports.compliance.incident import incident_scope, subject_of
+from ledger.reports.reader import Reader, Viewer
+from tests.support.command import answer, run
+from tests.support.events import POLICY, T0, hit, labels, send, start, store
+
+OTHER = {"boot": "00000000000000bb", "replica": 1}
+DOCUMENT = ("incident", "--document", "file", "--of", "alpha")
+
+
+def served(request, writer, segment, of, at=T0 + 10, consumer="beta", user="reader"):
+    return Exposure(at, request, segment, 0, 50, of, consumer, writer, "alpha", segment, consumer_person=user)
+
+
+@pytest.fixture(autouse=True)
+def _story(ledger, home):
+    ledger.apply_policy(POLICY, "p", "ana")
+    key = home.keys("pseudonym")[-1]
+    ana = pseudonym(key, "person", "alpha", "ana")
+    system, tail = labels("system", person=ana), labels(person=ana)
+    file = labels("document", "user", document=pseudonym(key, "document", "alpha", "file"), person=ana)
+
+    def sent(request, parts, marks):
+        private = Private(f"id-{request}", fingerprints=marks)
+        return hit(request, segments=tuple(Segment(each, 50) for each in parts), private=private)
+
+    send(
+        ledger,
+        [
+            start(),
+            sent("w", (system, file, tail), ("s", "f", "t")),
+            *(store("w", 50, of=of, segment=n) for n, of in enumerate((system, file, tail))),
+            served("before", "w", 0, system),
+            served("direct", "w", 1, file),
+            served("longer", "w", 2, tail),
+            served("own", "w", 1, file, consumer="alpha", user=ana),
+            served("unrelated", "x", 1, labels()),
+            served("blind", None, 1, labels()),
+            served("too-early", None, 1, labels(), at=T0 - 10),
+            EngineStop(T0 + 20),
+        ],
+    )
+    elsewhere = [
+        start(),
+        sent("twin", (labels("system"), labels("document")), ("s", "f")),
+        served("twin-system", "twin", 0, labels("system")),
+        served("copy", "twin", 1, labels("document")),
+        served("lost-hit", "w2", 1, file),
+        served("blind-elsewhere", None, 1, labels()),
+    ]
+    send(ledger, elsewhere, **OTHER)
+    send(ledger, [EngineStop(T0 + 20)], first=len(elsewhere) + 3, **OTHER)
+
+
+def routes(found):
+    return {row["request"]: (row["evidence"], row["via"]) for row in found["entries"]}
+
+
+def test_a_document_is_followed_and_confirmed_possible_and_unobserved_stand_apart(home):
+    found = answer(home, *DOCUMENT)
+    assert routes(found) == {
+        "direct": ("confirmed", "direct"),
+        "own": ("confirmed", "direct"),
+        "lost-hit": ("confirmed", "direct"),
+        "longer": ("confirmed", "longer_prefix"),
+        "copy": ("possible", "same_content"),
+        "blind": ("possible", "writer_unknown"),
+    }
+    assert (found["confirmed_requests"], found["possible_requests"]) == (4, 2)
+    assert [(row["replica"], row["tokens"]) for row in found["places"]] == [(0, 100)]
+    assert [(row["replica"], row["held"]) for row in found["unobserved"]] == [(1, False)]
+
+
+def test_a_persons_scope_leaves_out_themselves_and_shared_prompts_and_the_look_up_is_recorded(ledger, home):
+    found = answer(home, "incident", "--person", "ana", "--of", "alpha", "--author", "dpo")
+    assert routes(found).keys() == {"direct", "lost-hit", "longer", "copy", "blind"}
+    assert [(each.author, each.act.purpose) for each in ledger.acts(LookedUp)] == [("dpo", "incident scope")]
+
+
+def test_a_requests_scope_is_all_that_it_computed_and_the_copies_of_its_content(home):
+    found = routes(answer(home, "incident", "--request", "id-w"))
+    assert {name for name in found if found[name][0] == "confirmed"} == {"before", "direct", "longer", "own"}
+    assert {name for name in found if found[name][0] == "possible"} == {"copy", "blind"}
+
+
+def test_a_limited_viewer_learns_only_the_other_partys_entity(ledger):
+    with Reader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+        report = incident_scope(reader, subject_of(reader, "document", "file", "alpha", "al"))
+    assert {row["consumer_person"] for row in report.table("served").rows if row["consumer"] == "beta"} == {
+        None
+    }
+
+
+def test_an_unknown_or_half_named_subject_never_reads_as_an_all_clear(home):
+    assert "knows no such document" in run(home, "incident", "--document", "flie", "--of", "alpha").stdout
+    assert "no entity" in run(home, "incident", "--document", "file", "--of", "alhpa", status=2).stderr
+    assert "--of" in run(home, "incident", "--person", "ana", status=2).stderr
+    assert "one of" in run(home, *DOCUMENT, "--request", "w", status=2).stderr

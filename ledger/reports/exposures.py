@@ -42,10 +42,10 @@ _ENTRIES = (
     shared.AT,
     shared.OWNER,
     shared.CONSUMER,
-    shared.TYPE,
     shared.TOKENS,
     Column("violation", "Violation", "flag"),
     shared.REQUEST,
+    shared.LOG,
     shared.ENTRY,
     *shared.details(
         Column("undecided", "Undecided", "flag"),
@@ -57,7 +57,7 @@ _ENTRIES = (
         shared.TIER,
         *_PLACES,
         shared.POLICY,
-        shared.LOG,
+        shared.TYPE,
     ),
 )
 MEANING = "A reuse hands nobody another's text. It can confirm a guess, through timing and the cached count."

@@ -54,7 +54,7 @@ def residency(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         Figure(
             "violations",
             "Held without permission",
-            violating,
+            violating if violating or site.jurisdiction else None,
             "count",
             "Entities, at any time of the period.",
         ),

@@ -156,7 +156,8 @@ def _never_evicted(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
             SELECT {_KEYS}, type, scope, ttl_s, boot, copy, held, min(at_ms) AS at_ms
             FROM stores JOIN remaining ON copy = {copy} WHERE {before} GROUP BY ALL
         ), lives AS (
-            SELECT *, running OR tier = 'storage' AS kept, if(tier = 'storage', $last_ms, heard_ms) AS until_ms
+            SELECT *, running OR tier = 'storage' AS kept,
+                if(tier = 'storage', $last_ms, heard_ms) AS until_ms
             FROM copies JOIN (
                 SELECT unnest($boots::VARCHAR[]) AS boot, unnest($running::BOOLEAN[]) AS running,
                     unnest($heard::BIGINT[]) AS heard_ms

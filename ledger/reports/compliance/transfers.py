@@ -44,8 +44,9 @@ _ENTRIES = (
     Column("kind", "How", "text", "Stored, reused, processed uncached, or shared with another entity."),
     Column("permission", "Permission"),
     shared.TOKENS,
+    shared.LOG,
     shared.ENTRY,
-    *shared.details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY, shared.LOG),
+    *shared.details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY),
 )
 _PERMISSIONS = (
     Column("permission", "Permission"),

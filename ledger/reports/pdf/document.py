@@ -1,6 +1,6 @@
 """Lays a report out: title, period, coverage, figures, trend, tables, notes and the ledger's position."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS, Period, to_datetime
@@ -76,14 +76,15 @@ def _figures(sheet: Sheet, figures: Sequence[Figure], naming: Naming) -> None:
     across = len(figures) if 2 < len(figures) <= 5 else 3 if len(figures) in (6, 9) else 4
     pitch = (sheet.width + 3) / across
     room = pitch - 8
+    texts = [_value(figure, values, naming) for figure in figures]
+    widest = max((sheet.measure(sheet.legible(text), 15, True) for text in texts), default=0)
+    large = max(15 * room / max(widest, room) // 0.5 / 2, 10)
     for first in range(0, len(figures), across):
-        cards = []
-        for figure in figures[first : first + across]:
-            text = "Not known" if figure.value is None else naming.words(figure.key, figure.kind, values)
-            text += f" {figure.unit}" if figure.unit and figure.value is not None else ""
-            size = 15 if sheet.measure(sheet.legible(text), 15, True) <= room else 10
-            lines = [(line, 8, False) for line in sheet.wrap(figure.label, room, 8)]
-            cards.append([*lines, *((line, size, True) for line in sheet.wrap(text, room, size, True))])
+        cards = [
+            [(line, 8.0, False) for line in sheet.wrap(_label(figure), room, 8)]
+            + [(line, large, True) for line in sheet.wrap(text, room, large, True)]
+            for figure, text in list(zip(figures, texts, strict=True))[first : first + across]
+        ]
         height = 4 + max(sum(line_mm(size) for _, size, _ in card) for card in cards)
         sheet.make_room(height)
         for number, card in enumerate(cards):
@@ -95,6 +96,16 @@ def _figures(sheet: Sheet, figures: Sequence[Figure], naming: Naming) -> None:
         sheet.y += height + 3
 
 
+def _value(figure: Figure, values: Mapping[str, object], naming: Naming) -> str:
+    if figure.value is None:
+        return "Not known"
+    return f"{naming.words(figure.key, figure.kind, values)} {figure.unit or ''}".strip()
+
+
+def _label(term: Figure | Column) -> str:
+    return term.label + (" (tokens)" if term.kind == "tokens" and "token" not in term.label.lower() else "")
+
+
 def _columns(table: Table) -> list[Column]:
     return [column for column in table.columns if not column.detail]
 
@@ -102,10 +113,7 @@ def _columns(table: Table) -> list[Column]:
 def _table(sheet: Sheet, table: Table, naming: Naming) -> None:
     if table.rows:
         columns = _columns(table)
-        head = [
-            each.label + (" (tokens)" if each.kind == "tokens" and "token" not in each.label.lower() else "")
-            for each in columns
-        ]
+        head = list(map(_label, columns))
         rows = [[naming.words(each.key, each.kind, row) for each in columns] for row in table.rows]
         draw_grid(sheet, table.title, head, rows, [each.kind in _NUMBERS for each in columns])
     else:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.resources import files
-from typing import Literal
+from typing import Any, Literal
 from unicodedata import category, combining, normalize
 
 from fpdf import FPDF
+from fpdf.line_break import Fragment
 
 Colour = tuple[int, int, int]
 INK, QUIET, RULE, WASH = (26, 32, 40), (92, 101, 112), (205, 210, 216), (242, 244, 247)
@@ -22,11 +23,24 @@ def line_mm(size: float) -> float:
     return size * 0.5
 
 
+class _Pdf(FPDF):
+    def _parse_chars(self, text: str, markdown: bool, **more: Any) -> Iterator[Fragment]:
+        """fpdf2 shapes each side of a vowel mark apart, which leaves the letters of an Arabic word unjoined."""
+        runs: list[Fragment] = []
+        for run in super()._parse_chars(text, markdown, **more):
+            edge = [*runs[-1].characters[-1:], *run.characters[:1]] if runs else []
+            if any(combining(each) or each in _JOINERS for each in edge) and run.font is runs[-1].font:
+                runs[-1].characters += run.characters
+            else:
+                runs.append(run)
+        return iter(runs)
+
+
 class Sheet:
     """Lengths are in millimetres and type sizes in points. `y` is where the next block goes."""
 
     def __init__(self, *, landscape: bool, created: datetime) -> None:
-        self.pdf = pdf = FPDF("L" if landscape else "P", format="A4")
+        self.pdf = pdf = _Pdf("L" if landscape else "P", format="A4")
         pdf.set_creation_date(created)
         pdf.set_auto_page_break(False)
         pdf.alias_nb_pages(None)  # type: ignore[arg-type]  # Or a name that holds {nb} would be rewritten.

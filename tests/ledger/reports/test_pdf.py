@@ -1,0 +1,95 @@
+import shutil
+import subprocess
+import unicodedata
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import pytest
+from msgspec import structs
+
+from ledger.core.errors import BadInput
+from ledger.core.events import EngineStop
+from ledger.core.policy.model import PolicyHistory
+from ledger.core.times import to_datetime
+from ledger.reports.coverage import coverage
+from ledger.reports.naming import Naming
+from ledger.reports.pdf.document import MOST_ROWS, to_pdf
+from ledger.reports.pdf.sheet import Sheet
+from ledger.reports.reader import Reader
+from ledger.reports.shape import Column, Report, Table
+from tests.support.command import run
+from tests.support.events import POLICY, T0, exposure, send, start
+
+NAMING = Naming(PolicyHistory(), ZoneInfo("UTC"))
+ARABIC = "بنك نخيل الوادي"
+
+
+def text_of(content):
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs pdftotext (apt-get install poppler-utils)")
+    done = subprocess.run(["pdftotext", "-layout", "-", "-"], input=content, capture_output=True, check=True)
+    return unicodedata.normalize("NFKC", done.stdout.decode())
+
+
+@pytest.fixture
+def listing(ledger):
+    with Reader(ledger) as reader:
+        covered = coverage(reader)
+
+    def of(*names):
+        table = Table("names", "Names", [Column("name", "Heading")], [{"name": name} for name in names])
+        return Report("Listing", covered, tables=[table])
+
+    return of
+
+
+def test_names_print_as_they_are_written(listing):
+    names = ["Société Brévanne", "Győri Şirket Łódź", "Жук", "=1+1", "<b>x</b> **y** [a](b) {nb}"]
+    text = text_of(to_pdf(listing(*names, ARABIC, "Cafe\u0301"), NAMING))
+    for name in (*names, ARABIC, "Café"):
+        assert name in text
+
+
+def test_arabic_letters_join_even_across_vowel_marks():
+    sheet = Sheet(landscape=False, created=to_datetime(0))
+    joined = sheet.measure("محمد", 10)
+    assert joined != pytest.approx(sum(sheet.measure(letter, 10) for letter in "محمد"), rel=0.02)
+    assert sheet.measure("مُحَمَّد", 10) == pytest.approx(joined, rel=0.01)
+
+
+def test_a_character_that_cannot_be_printed_is_spelled_out(listing):
+    text = text_of(to_pdf(listing("a中b", "x\u202ey\n"), NAMING))
+    assert "a[U+4E2D]b" in text and "x[U+202E]y[U+000A]" in text
+    assert "written as its Unicode number" in text
+
+
+def test_a_long_table_loses_no_row_and_repeats_its_header(listing):
+    text = text_of(to_pdf(listing(*(f"row{n}." for n in range(120)), "z" * 9000), NAMING))
+    pages = text.split("\f")[:-1]
+    assert all(f"row{n}." in text for n in range(120)) and text.count("z") == 9000
+    for number, page in enumerate(pages, 1):
+        assert f"Page {number} of {len(pages)}" in page
+        assert "Heading" in page or ("row" not in page and "zz" not in page)
+    assert len(pages) > 3
+
+
+def test_the_time_of_asking_does_not_change_the_bytes(listing):
+    report = listing(ARABIC, "Győr")
+    later = replace(report, coverage=structs.replace(report.coverage, as_of=report.coverage.as_of + 10**7))
+    assert to_pdf(report, NAMING) == to_pdf(later, NAMING)
+
+
+def test_too_many_rows_are_refused(listing):
+    with pytest.raises(BadInput, match="at most 5,000 rows"):
+        to_pdf(listing(*"x" * (MOST_ROWS + 1)), NAMING)
+
+
+def test_the_command_writes_names_period_figures_and_position(ledger, tmp_path):
+    ledger.apply_policy(POLICY, "policy.toml", "test")
+    send(ledger, [start(), exposure(consumer="beta", tokens=1234), EngineStop(T0 + 5)])
+    asked = ("report", "exposures", "--month", "2026-03", "--zone", "Asia/Dubai", "--pdf")
+    run(ledger.home, *asked, tmp_path / "out.pdf")
+    text = text_of((tmp_path / "out.pdf").read_bytes())
+    for words in ("From 2026-03-01 00:00:00 up to 2026-04-01", "Alpha", "1,234", "Trend", "Ledger position"):
+        assert words in text
+    assert "cannot be written" in run(ledger.home, *asked, tmp_path / "missing" / "out.pdf", status=2).output

@@ -48,6 +48,12 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "extract": lambda reader: resolve_name("ledger.reports.compliance.extract:extract")(
         reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
     ),
+    "budgets": over_all_time("finance.budgets:budgets"),
+    "contracts": over_all_time("contracts.current:contracts"),
+    "controls": lambda reader: resolve_name("ledger.reports.controls:controls")(reader),
+    "lineage": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
+        reader, reader.row("SELECT request FROM hits LIMIT 1")["request"]
+    ),
     "audit": over_all_time("audit:audit"),
 }
 

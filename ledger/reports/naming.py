@@ -88,7 +88,7 @@ class Naming:
         if kind == "flag":
             return display(value, kind).capitalize()
         if key == "consumers" and isinstance(value, list):
-            return "; ".join(self.entities.get(each, each) for each in value) or "Nobody"
+            return "; ".join(self.entities.get(each, each) for each in map(str, value)) or "Nobody"
         if kind != "text" or not isinstance(value, str):
             return display(value, kind)
         if key in _ENTITIES:

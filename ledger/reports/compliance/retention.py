@@ -11,6 +11,7 @@ from ledger.core.scopes import Sensitivity
 from ledger.core.times import Period
 from ledger.reports import columns as shared
 from ledger.reports.coverage import Coverage, boots_by_replica, coverage
+from ledger.reports.export import UNKNOWN
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -128,7 +129,7 @@ def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
             bool_or({older} IS NULL) AS unlimited,
             sum(tokens) FILTER ({age} > {older} + {GRACE_MS}) AS overdue_tokens
         FROM evictions WHERE {where} GROUP BY ALL""",
-        f"""SELECT {_KEYS}, consumer, max({age}) AS longest_ms,
+        f"""SELECT {_KEYS}, coalesce(consumer, '{UNKNOWN}') AS consumer, max({age}) AS longest_ms,
             sum(tokens) FILTER ({age} > {older}) AS late_tokens FROM reuses WHERE {where} GROUP BY ALL""",
     )
     limit = reader.viewer.entities
@@ -181,7 +182,8 @@ def _known(rows: list[dict[str, Any]], key: str) -> list[Any]:
 
 
 def _line(policy: Policy, alike: list[dict[str, Any]]) -> dict[str, Any]:
-    line = {key: alike[0][key] for key in _KEYS.split(", ")} | {key: sum(_known(alike, key)) for key in _SUMS}
+    line: dict[str, Any] = {key: alike[0][key] for key in _KEYS.split(", ")}
+    line |= {key: sum(_known(alike, key)) for key in _SUMS}
     line |= {f"{key}s": sorted({*_known(alike, key)}) for key in ("type", "scope", "consumer")}
     engine, tier, declared = line["engine"], line["tier"], _known(alike, "declared_ms")
     line |= {

@@ -25,7 +25,7 @@ def line_mm(size: float) -> float:
 
 class _Pdf(FPDF):
     def _parse_chars(self, text: str, markdown: bool, **more: Any) -> Iterator[Fragment]:
-        """fpdf2 shapes each side of a vowel mark apart, which leaves the letters of an Arabic word unjoined."""
+        """fpdf2 shapes each side of a vowel mark apart, which leaves Arabic letters unjoined."""
         runs: list[Fragment] = []
         for run in super()._parse_chars(text, markdown, **more):
             edge = [*runs[-1].characters[-1:], *run.characters[:1]] if runs else []

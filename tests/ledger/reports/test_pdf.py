@@ -52,9 +52,9 @@ def test_names_print_as_they_are_written(listing):
 
 def test_arabic_letters_join_even_across_vowel_marks():
     sheet = Sheet(landscape=False, created=to_datetime(0))
-    joined = sheet.measure("محمد", 10)
-    assert joined != pytest.approx(sum(sheet.measure(letter, 10) for letter in "محمد"), rel=0.02)
-    assert sheet.measure("مُحَمَّد", 10) == pytest.approx(joined, rel=0.01)
+    joined = sheet.measure("بنك", 10)
+    assert joined < 0.8 * sum(sheet.measure(letter, 10) for letter in "بنك")
+    assert sheet.measure("بَنْك", 10) == pytest.approx(joined, rel=0.01)
 
 
 def test_a_character_that_cannot_be_printed_is_spelled_out(listing):

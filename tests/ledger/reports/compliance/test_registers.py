@@ -132,6 +132,11 @@ def test_retention_sets_each_segments_own_lifetime_beside_how_long_it_stayed(led
     assert (early.value("held_tokens"), early.value("overdue_tokens")) == (31, 0)
 
 
+def test_a_consumer_of_no_known_entity_is_not_nobody(ledger):
+    load(ledger, "", store(), exposure(consumer=None), STOP)
+    assert cells(ask(ledger, retention), "record", "consumers") == [(["unknown"],)]
+
+
 def test_a_stop_ends_memory_but_not_storage(ledger):
     load(ledger, "", store(), store(tier="storage"), STOP)
     assert cells(ask(ledger, retention), "record", "tier held_tokens longest_ms") == [

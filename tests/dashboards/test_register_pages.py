@@ -34,7 +34,10 @@ def test_the_register_shows_exactly_the_planted_transfers_without_permission(dem
 def test_retention_shows_the_write_abroad_that_served_nobody(demo, page):
     demo.open(page, "retention?entity=nakheel")
     abroad = [row for row in rows(page, "By owner, engine") if row["Engine's place"] == "European Union"]
-    assert [(row["Sensitivity"], row["Served to"]) for row in abroad] == [("Personal", "Nobody")]
+    assert [(row["Sensitivity"], row["Served to"]) for row in abroad] == [
+        ("Personal", "Nobody"),
+        ("Public", "Nobody"),
+    ]
 
 
 def test_residency_lists_each_entity_and_downloads_as_json(demo, page):

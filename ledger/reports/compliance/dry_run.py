@@ -64,17 +64,20 @@ def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Rep
         before, after = _found(judges[facts["policy"]], facts, event), _found(drafted, facts, event)
         for change, found in (("gained", after - before), ("lost", before - after), ("kept", before & after)):
             for finding, times in found.items():
-                row = _about(finding, facts, event) | {"change": change}
+                row: Row = _about(finding, facts, event) | {"change": change}
                 parties = {row["owner"], row["consumer"], facts.get("writer_entity")}
                 if filters.entities and parties.isdisjoint(filters.entities):
                     continue
                 totals[change] += times * facts["events"]
                 if change != "kept":
+                    row |= {"findings": 0, "first_ms": facts["first_ms"], "last_ms": 0}
                     row = changes.setdefault(tuple(row[column.key] for column in _KEY), row)
-                    row["findings"] = row.get("findings", 0) + times * facts["events"]
-                    row["first_ms"] = min(row.get("first_ms", facts["first_ms"]), facts["first_ms"])
-                    row["last_ms"] = max(row.get("last_ms", 0), facts["last_ms"])
-    rows = [changes[key] | {"explanation": explanation(changes[key])} for key in sorted(changes, key=str)]
+                    row["findings"] += times * facts["events"]
+                    row["first_ms"] = min(row["first_ms"], facts["first_ms"])
+                    row["last_ms"] = max(row["last_ms"], facts["last_ms"])
+    rows: list[Row] = [
+        changes[key] | {"explanation": explanation(changes[key])} for key in sorted(changes, key=str)
+    ]
     rows.sort(key=lambda row: (row["change"], -row["findings"]))
     covered = coverage(reader, filters)
     figures = [

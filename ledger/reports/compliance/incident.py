@@ -1,6 +1,7 @@
 """Incident scope: who else was served the state of a document, a person or a request."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from ledger.privacy.look_ups import look_up
@@ -19,12 +20,12 @@ class Subject(NamedTuple):
 
 _SUPPLIED = "type IN ('template', 'system', 'tools')"
 _ITS_OWN = {
-    "document": "list_contains($handles::VARCHAR[], document)",
+    "document": "document IN ({handles})",
     # A project's handbook is not a person's state, even if their request was the first to compute it.
-    "person": f"""((len(subjects) > 0 AND list_has_any(subjects, $handles::VARCHAR[]))
-        OR (list_contains($handles::VARCHAR[], person)
+    "person": f"""((len(subjects) > 0 AND list_has_any(subjects, [{{handles}}]))
+        OR (person IN ({{handles}})
             AND NOT (({_SUPPLIED} OR type = 'document') AND scope IN ('entity', 'project'))))""",
-    "request": "(list_contains($handles::VARCHAR[], {by}) AND scope <> 'public')",
+    "request": "({by} IN ({handles}) AND scope <> 'public')",
 }
 _ITSELF = {"document": "NULL", "person": "consumer_person", "request": "request"}
 _ROUTES = {
@@ -90,7 +91,7 @@ def incident_scope(
 ) -> Report:
     """The filters choose among reuses. The state is followed from whenever it was written."""
     found = reader.row(
-        _query(subject, filters), filters, handles=list(subject.handles), size=page.size, skipped=page.skipped
+        _query(subject, filters), filters, **_parameters(subject), size=page.size, skipped=page.skipped
     )
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
@@ -116,19 +117,26 @@ def incident_scope(
     return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)
 
 
+def _parameters(subject: Subject) -> dict[str, str]:
+    """One for each handle, which compares much faster than a list of them."""
+    return {f"handle_{number}": handle for number, handle in enumerate(subject.handles or [""])}
+
+
 def _query(subject: Subject, filters: Filters) -> str:
-    its = _ITS_OWN[subject.kind].format
-    itself = f"coalesce(list_contains($handles::VARCHAR[], {_ITSELF[subject.kind]}), false)"
+    handles = ", ".join(f"${name}::VARCHAR" for name in _parameters(subject))
+    its = partial(_ITS_OWN[subject.kind].format, handles=handles)
+    itself = f"coalesce({_ITSELF[subject.kind]} IN ({handles}), false)"
     who = ", ".join(column.key for column in _WHO)
     return f"""
     WITH sent AS MATERIALIZED (
         SELECT request, segment, {_SUPPLIED} AS supplied FROM segments WHERE {its(by="request")}
     ), carriers AS MATERIALIZED (
-        -- Stores count too, since a hit may be lost or still to come.
+        -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
             SELECT request AS writer, segment FROM sent
-            UNION ALL SELECT writer, segment FROM stores WHERE {its(by="writer")})
-        GROUP BY writer
+            UNION ALL SELECT writer, segment FROM stores WHERE {its(by="writer")}
+            UNION ALL SELECT writer, writer_segment FROM reuses WHERE {its(by="writer")})
+        WHERE writer IS NOT NULL GROUP BY writer
     ), marks AS MATERIALIZED (
         SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (request)
         WHERE NOT supplied AND mark IS NOT NULL
@@ -141,21 +149,22 @@ def _query(subject: Subject, filters: Filters) -> str:
         SELECT engine, replica, engine_place, tier, sum(tokens)::BIGINT AS tokens,
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
         FROM stores JOIN carriers USING (writer) WHERE segment >= since GROUP BY ALL
-    ), followed AS (
+    ), sources AS MATERIALIZED (
+        FROM carriers FULL JOIN copies USING (writer)
+    ), followed AS MATERIALIZED (
         SELECT r.*, CASE WHEN {its(by="writer")} THEN 'direct'
             WHEN writer_segment >= since THEN 'longer_prefix'
             WHEN writer_segment >= copied THEN 'same_content' END AS via
-        FROM reuses r LEFT JOIN carriers USING (writer) LEFT JOIN copies USING (writer)
-        WHERE writer IS NOT NULL AND via IS NOT NULL
+        FROM reuses r JOIN sources USING (writer)
         UNION ALL
         SELECT *, 'writer_unknown' FROM reuses r WHERE writer IS NULL AND (
-            request IN (SELECT writer FROM carriers UNION ALL SELECT writer FROM copies)
+            request IN (SELECT writer FROM sources)
             OR EXISTS (FROM held h WHERE (h.engine, h.replica) = (r.engine, r.replica) AND first_ms <= at_ms))
     ), reached AS MATERIALIZED (
         SELECT {", ".join(column.key for column in _ENTRIES if column != _EVIDENCE)},
             engine_place, consumer_place,
             if(via IN ('direct', 'longer_prefix'), 'confirmed', 'possible') AS evidence
-        FROM followed WHERE {filters.where(*shared.PARTIES)} AND NOT {itself}
+        FROM followed WHERE via IS NOT NULL AND {filters.where(*shared.PARTIES)} AND NOT {itself}
     )
     SELECT count(*) AS total, list(DISTINCT via) AS routes,
         count(DISTINCT request) FILTER (evidence = 'confirmed') AS confirmed,

@@ -3,6 +3,7 @@
 import secrets
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -73,7 +74,7 @@ class Decider(Noter):
     def _decide(self, call: Call, prompt: Prompt, now: int) -> tuple[Note, Ruling]:
         version, controls = self._signed.at(now)
         spelling = self._spell(prompt)
-        cuts = _with_strays(self._cut(call, prompt, spelling), call)
+        cuts = _with_strays(self._cut(_with_unknown_history(call), prompt, spelling), call)
         note = self._labelled(call, prompt, version.policy, cuts)
         parts = dict(note.reuse_key or {})
         if version.policy.enforcement.reuse_key_sampling:
@@ -119,6 +120,14 @@ class Decider(Noter):
 
 def _signed(call: Call) -> Sequence[Label]:
     return call.reading.context.labels if call.reading.context else ()
+
+
+def _with_unknown_history(call: Call) -> Call:
+    """The turns behind a `previous_response_id` come back without their labels, and one may be a secret."""
+    if call.conversational and call.body.get("previous_response_id"):
+        call = copy(call)
+        call.labels = (*call.labels, Label(scope="none"))
+    return call
 
 
 def _unplaced(signed: Sequence[Label]) -> list[Cut]:

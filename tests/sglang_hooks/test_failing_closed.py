@@ -45,12 +45,16 @@ def decide(tmp_path, monkeypatch):
         adapter=None,
         salt=None,
         text=None,
+        body=None,
         **in_force,
     ):
         controls = Controls("ledger", 1, 0, (PolicyText(1, policy),), **in_force)
         state = State(controls, now_ms() - age_s * 1000) if published else State()
         live = deciding.Live(EngineFacts(ENGINE, "m"), lambda _: None)
-        call = Call(0, reading=Reading(Context(entity, "p", "u", labels=labels), "signed"))
+        endpoint = "/v1/responses" if body else None
+        call = Call(
+            0, endpoint, body or {}, reading=Reading(Context(entity, "p", "u", labels=labels), "signed")
+        )
         prompt = Prompt(TOKENS, text, adapter=adapter, salts=(salt, None))
         vocabulary = Vocabulary(dict(zip("Café menus", TOKENS, strict=True)), ()) if text else None
         return deciding.Decider(read_settings(), vocabulary, Signed(lambda: state), live).note(call, prompt)
@@ -67,6 +71,13 @@ def test_controls_that_are_stale_absent_or_unreadable_share_nothing(decide):
     assert decide(age_s=55).store_until is None
     for note in (decide(age_s=61), decide(published=False), decide(policy="format = 2")):
         assert why_alone(note)[0] == "stale_controls"
+
+
+def test_history_that_has_lost_its_labels_is_never_stored(decide):
+    body = {"instructions": "Café", "input": "us"}
+    assert decide(text="Café menus", body=body).store_until is None
+    note = decide(text="Café menus", body=body | {"previous_response_id": "resp_1"})
+    assert (note.store_until, note.decision.restrictions[0].cause) == (len("Café"), "scope_none")
 
 
 def test_stale_controls_still_refuse_by_their_last_policy(decide):

@@ -51,8 +51,19 @@ def test_three_ranks_stop_at_the_public_boundary_and_repeat_in_full(ranks, route
     assert (other.cached, again.cached) == (public, full) and 0 < public < full
 
 
-def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ranks):
-    route = "/v1/chat/completions"
+@each_route
+def test_three_ranks_count_the_same_for_a_right_and_a_wrong_guess(ranks, route):
+    def count(pin, entity, user):
+        headers = ranks.signed(entity, f"{user}{route}", labels=labels(route, SYSTEM))
+        return ask(ranks, route, SYSTEM, f"The PIN is {pin}. {QUESTION}", headers).cached
+
+    count(4821, GULF, "victim")
+    public = public_tokens(ranks, route, SYSTEM) // PAGE * PAGE
+    assert [count(4821, BERLIN, "right"), count(7305, BERLIN, "wrong")] == [public, public]
+
+
+@each_route
+def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ranks, route):
     headers = ranks.signed(BERLIN, "writer", labels=labels(route, SYSTEM))
     assert written(ranks.server, route, SYSTEM, QUESTION, headers) == without_plugin[route]
 

@@ -1,5 +1,7 @@
 """A seeded sample of requests, each reconstructed end to end."""
 
+import streamlit as st
+
 from dashboards.parts import url
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
@@ -10,7 +12,7 @@ from ledger.reports.compliance.provenance import SIZE, provenance
 
 def draw(visit: Visit) -> None:
     filters = visit.filters()
-    with visit.controls:
+    with st.container(horizontal=True):
         url.text("Seed", "seed", "1")
         url.text("Sample size", "size", str(SIZE))
     seed, size = url.number("seed"), url.number("size")

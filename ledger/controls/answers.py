@@ -47,6 +47,8 @@ class Answers:
         self._reader = reader
         self._histories = boots_by_replica(reader)
         self.replicas = list(self._replicas())
+        restarts = "SELECT boot FROM notices WHERE kind = 'loss' AND reason = 'tracker restarted'"
+        self._same_cache = {row["boot"] for row in reader.rows(restarts)}
         live = [each.boot.boot for each in self.replicas if each.boot]
         self.versions: dict[str, int] = {
             row["boot"]: row["version"]
@@ -111,10 +113,14 @@ class Answers:
         report = own or (reports[-1] if later and reports else None)
         evicted = sum((Counter(each["evicted"]) for each in reports), Counter[str]())
         named = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
-        gone = boot and (boot.stopped or later or (replica.mode == "observe" and boot.first_at > purge.at))
+        began = self._cache_began(replica)
+        restarted = (closed and began > closed.at) or (replica.mode == "observe" and began > purge.at)
+        gone = boot and (boot.stopped or restarted)
+        copied = False  # What remains in one tier may yet be written to those below it.
         for tier in (each for each in get_args(Tier) if each in named):
             state = self._state(replica, purge.entry)
-            if report and not (report["remaining"].get(tier) or report["in_flight"] or report["unobserved"]):
+            copied = copied or bool(report and report["remaining"].get(tier))
+            if report and not (copied or report["in_flight"] or report["unobserved"]):
                 state = "evicted"
             elif gone and tier != "storage":  # Storage outlives the process.
                 yield Answer(replica.engine, replica.number, "ended", None, tier, evicted[tier] or None)
@@ -135,6 +141,13 @@ class Answers:
                     unobserved=report["unobserved"],
                 )
             yield answer
+
+    def _cache_began(self, replica: Replica) -> int:
+        """When its process started. A restarted tracker is a new boot over the same cache."""
+        history = self._histories.get((replica.engine, replica.number), [])
+        until = replica.boot.first_at if replica.boot else 0
+        starts = (b.first_at for b in history if b.first_at <= until and b.boot not in self._same_cache)
+        return max(starts, default=0)
 
     def _state(self, replica: Replica, entry: int) -> State:
         if replica.boot is None:

@@ -121,7 +121,9 @@ def receipt(reader: Reader, erasure: int) -> Report:
             "receipt_entry", "Receipt's act", issued and issued.entry, "id", "Its index in the admin log."
         ),
         Figure("engines", "Engines now", STATES[state], "text", "The least advanced replica."),
-        Figure("engines_done", "Engines done", state in DONE, "flag", detail=True),
+        Figure(
+            "engines_done", "Engines done", state in DONE and act.purge not in purges, "flag", detail=True
+        ),
         Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
     ]
     remains = _remains(reader, issued.act, answers, purges) if issued else ()

@@ -9,7 +9,7 @@ from ledger.controls import acting as acting_module
 from ledger.controls import watch
 from ledger.controls.acting import acting
 from ledger.core.errors import BadInput
-from ledger.core.events import Contract, EngineStop, Heartbeat
+from ledger.core.events import Contract, EngineStop, Heartbeat, Loss
 from ledger.core.keys import pseudonym
 from ledger.reports.audit import audit
 from ledger.reports.controls import control, controls
@@ -135,6 +135,25 @@ def test_a_receipt_tells_unreachable_from_evicted_by_tier(ledger, settled):
     Replica(ledger, boot="00000000000000bb")
     Replica(ledger, "new", boot="00000000000000cc")
     assert answers(ledger, purge, "state", "evicted_tokens") == [("evicted", 95), ("evicted", 40)]
+
+
+def test_a_lower_tier_is_not_evicted_while_a_higher_one_could_refill_it(ledger):
+    replica = Replica(ledger, contract=Contract("m", tiers=("device", "host")))
+    purge = order(ledger, "purge", entity="alpha")
+    replica.purged(purge, {"host": 40}, {"device": 90})
+    assert answers(ledger, purge) == ["unreachable", "unreachable"]
+
+
+def test_a_restarted_tracker_ends_no_cache_and_a_restarted_engine_does(ledger):
+    Replica(ledger, mode="observe")
+    purge = order(ledger, "purge", entity="alpha")
+    time.sleep(0.002)
+    Replica(ledger, mode="observe", boot="00000000000000bb").say(
+        Loss(now_ms(), now_ms(), 0, "tracker restarted")
+    )
+    assert answers(ledger, purge) == ["not_enforcing"]
+    Replica(ledger, mode="observe", boot="00000000000000cc")
+    assert answers(ledger, purge) == ["ended"]
 
 
 def test_a_stop_ends_what_was_in_memory_but_not_in_storage(ledger):

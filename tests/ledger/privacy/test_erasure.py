@@ -97,6 +97,7 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
     assert [each.target.people for each in in_force(ledger).purges] == [(anna,)]
 
     engine.purged(told["purge"], {"device": 100})
+    assert not answer(home, "report", "receipt", told["erasure"])["engines_done"]
     monkeypatch.setattr(watch, "SETTLE_MS", 0)
     assert watch.Watch(ledger).step() == 1
     publish(ledger)
@@ -104,7 +105,7 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
     assert [each for each in (anna, "ANNAS-ID", "ANNAS-TRACE", "anna@x") if each.encode() in content] == []
     assert b"BOBS-ID" in content
     now = answer(home, "report", "receipt", told["erasure"])
-    assert (now["engines"], now["pending_then"]) == ("Evicted", 1)
+    assert (now["engines"], now["engines_done"], now["pending_then"]) == ("Evicted", True, 1)
     assert not {"Engine", "Open purge"} & set(places(now))
 
     run(home, "rebuild")

@@ -151,13 +151,13 @@ def _query(subject: Subject, filters: Filters) -> str:
         FROM stores JOIN carriers USING (writer) WHERE segment >= since GROUP BY ALL
     ), sources AS MATERIALIZED (
         FROM carriers FULL JOIN copies USING (writer)
-    ), followed AS MATERIALIZED (
+    ), followed AS (
         SELECT r.*, CASE WHEN {its(by="writer")} THEN 'direct'
             WHEN writer_segment >= since THEN 'longer_prefix'
             WHEN writer_segment >= copied THEN 'same_content' END AS via
         FROM reuses r JOIN sources USING (writer)
         UNION ALL
-        SELECT *, 'writer_unknown' FROM reuses r WHERE writer IS NULL AND (
+        SELECT r.*, 'writer_unknown' FROM (FROM reuses WHERE writer IS NULL) r WHERE (
             request IN (SELECT writer FROM sources)
             OR EXISTS (FROM held h WHERE (h.engine, h.replica) = (r.engine, r.replica) AND first_ms <= at_ms))
     ), reached AS MATERIALIZED (

@@ -20,6 +20,7 @@ HEARTBEAT_MS = 5000
 Instant = Annotated[int, Meta(ge=0, lt=END_OF_TIME_MS)]
 Count = Annotated[int, Meta(ge=0, lt=2**40)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Amount = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}(\.[0-9]{1,18})?\Z")]
 
 SegmentType = Literal[
     "template",
@@ -114,6 +115,39 @@ class Contract(Part, frozen=True):
     """All else by name, such as KV dtype, eviction order and queue limits."""
 
 
+class ListPrice(Part, frozen=True):
+    """What one hosted request costs at the provider's published prices, by meter."""
+
+    source: Name
+    """The price list and its version."""
+    currency: Name
+    input: Amount = "0"
+    cache_write: Amount = "0"
+    cache_read: Amount = "0"
+    output: Amount = "0"
+    other: Amount = "0"
+    """Charges that are not for tokens, such as web searches."""
+    without_cache: Amount = "0"
+    """What the whole prompt would have cost with no cache. It is no part of the price."""
+
+
+class Hosted(Part, frozen=True):
+    """What a hosted provider's usage record adds to a hit. None is always "not reported"."""
+
+    provider: Name
+    cache_write_tokens: Count | None = None
+    """Part of the prompt, and apart from its cached tokens."""
+    cache_writes: dict[Name, Count] | None = None
+    """Those of them whose lifetime is known, by lifetime, such as "5m" or "1h"."""
+    service_tier: Name | None = None
+    """None is the standard tier."""
+    region: Name | None = None
+    retention_s: Count | None = None
+    """The longest that the record says its prompt is cached."""
+    price: ListPrice | None = None
+    flag: Literal["id_reused", "likely_overlap"] | None = None
+
+
 class BaseEvent(Struct, tag_field="kind", omit_defaults=True, forbid_unknown_fields=True, gc=False):
     at: Instant
     """The engine's clock, which sets the period."""
@@ -175,6 +209,7 @@ class Hit(BaseEvent, tag="hit"):
     """The request's own parts of the reuse key, such as adapter and tool set, as keyed digests."""
     private: Private | None = None
     sealed: bytes | None = None
+    hosted: Hosted | None = None
 
 
 class Reuse(BaseEvent, tag="reuse"):

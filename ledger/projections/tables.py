@@ -7,7 +7,7 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA = 4
+SCHEMA = 5
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -17,6 +17,8 @@ def _fields(texts: str = "", numbers: str = "", **others: object) -> dict[str, A
 
 
 _LABELS = _fields("type scope sensitivity owner person document", "ttl_s", subjects=[_TEXT])
+_METERS = "input cache_write cache_read output other without_cache"
+_LIFETIMES = "5m 30m 1h 12h"
 
 ENTRY = _fields(
     "engine boot",
@@ -30,6 +32,12 @@ ENTRY = _fields(
         segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
         labels=_LABELS,
         reuse_key="JSON",
+        hosted=_fields(
+            "provider service_tier region flag",
+            "cache_write_tokens retention_s",
+            cache_writes=_fields("", _LIFETIMES),
+            price=_fields(f"source currency {_METERS}"),
+        ),
         entity=_TEXT,
         outcome=_TEXT,
         controls_version=_NUMBER,
@@ -67,6 +75,21 @@ _TIER = "coalesce(tier, 'device') AS tier"
 _PARTIES = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_COLUMNS},
     writer, writer_entity, coalesce(consumer, caller.entity, entity) AS consumer,
     coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
+_HOSTED = ", ".join(
+    [
+        *(
+            f"hosted.{name} AS {name}"
+            for name in ("provider", "service_tier", "region", "retention_s", "flag", "cache_write_tokens")
+        ),
+        *(f"hosted.cache_writes['{name}'] AS cache_write_{name}" for name in _LIFETIMES.split()),
+        "hosted.price.source AS list_source, hosted.price.currency AS list_currency",
+        *(
+            f"""CASE WHEN hosted.price IS NOT NULL
+                THEN coalesce(hosted.price.{name}, '0')::DECIMAL(38, 18) END AS list_{name}"""
+            for name in _METERS.split()
+        ),
+    ]
+)
 
 _OWNERS = {"document": "owner", "subjects": "owner"}
 _THREE_SIDES = ("owner", "writer_entity", "consumer")
@@ -93,7 +116,7 @@ TABLES = {
             coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
             first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
             coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
-            reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch
+            reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch, {_HOSTED}
         FROM entries WHERE kind = 'hit'""",
         ("entity",),
     ),

@@ -84,6 +84,19 @@ positions = Table(
     Column("claim", Text, nullable=False),
 )
 
+# How each alert's delivery stands. A destination is here by its name alone.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("alert", Text, primary_key=True),
+    Column("destination", Text, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", BigInteger, nullable=False),
+    Column("tried_at", BigInteger),
+    Column("outcome", Text),
+)
+
 # The fold's state and an index, which a rebuild derives from the logs.
 boots = Table(
     "boots",

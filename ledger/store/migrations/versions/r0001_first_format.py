@@ -66,6 +66,16 @@ def upgrade() -> None:
         Column("sealed", LargeBinary),
     )
     op.create_table("positions", _key("source"), Column("position", BigInteger), _value("claim"))
+    op.create_table(
+        "outbox",
+        _key("alert"),
+        _key("destination"),
+        _value("state"),
+        _value("attempts", Integer),
+        _value("due_at", BigInteger),
+        Column("tried_at", BigInteger),
+        Column("outcome", Text),
+    )
     op.create_table("boots", _key("boot"), _value("state", LargeBinary))
     op.create_table("batches", _key("boot"), _key("first", BigInteger), _value("digest"))
     op.create_table("acts", _key("kind"), _key("entry", BigInteger))

@@ -1,7 +1,7 @@
 """What every report reads through: one view of the ledger, cut down to what its viewer may see."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -78,6 +78,10 @@ class Reader:
     def close(self) -> None:
         self._held.close()
 
+    def unlimited(self) -> AbstractContextManager["Reader"]:
+        """A reader of every entity. The caller answers for what of it reaches this one's viewer."""
+        return nullcontext(self) if self.viewer.entities is None else Reader(self.ledger, wait=False)
+
     def rows(self, sql: str, filters: Filters = EVERYTHING, /, **parameters: object) -> list[dict[str, Any]]:
         """Queries the projected tables. Values go in as `$name`; those of the filters are supplied."""
         try:
@@ -128,8 +132,13 @@ class Reader:
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
 
+def whole_table(name: str) -> str:
+    """A table with no viewer's limit. The query that uses it must apply one of its own."""
+    return f"read_parquet(getvariable('{name}_files'), hive_partitioning = false)"
+
+
 def _view(name: str, table: Table, viewer: Viewer) -> str:
-    source = f"read_parquet(getvariable('{name}_files'), hive_partitioning = false)"
+    source = whole_table(name)
     if viewer.entities is None or not table.sides:
         return f"FROM {source}"
     permitted = "list_contains(getvariable('permitted'), {})".format

@@ -2,17 +2,41 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, NamedTuple
+from decimal import ROUND_UP, Context, Decimal
+from typing import Any, Literal, NamedTuple
 
 from ledger.core.money.currencies import EXACT, exact_text
-from ledger.core.money.rates import Meter, RateBook
+from ledger.core.money.rates import Meter, Price, RateBook
+from ledger.core.times import HOUR_MS
+
+GB_HOUR = 10**9 * HOUR_MS
+"""In byte-milliseconds, the unit in which storage is metered."""
+
+# An hour does not divide into decimals. Rounding the price once, and never the amounts, lets any split of
+# a period add up to the whole. Rounding it up keeps an exact half of a minor unit from falling short.
+_PER_BYTE_MS = Context(prec=28, rounding=ROUND_UP)
+_FINEST_SHOWN = Decimal("1e-18")
 
 
 class Metered(NamedTuple):
     meter: Meter
     tokens: int
     tier: str | None = None
+
+
+class Charge(NamedTuple):
+    meter: Meter | Literal["other"]
+    """What a provider lists beside tokens, such as web searches, is "other"."""
+    tier: str | None
+    quantity: int
+    """Tokens, or byte-milliseconds of storage."""
+    amount: Decimal | None = None
+    """Exact, and None where unpriced. Add amounts in the context `EXACT`."""
+    currency: str | None = None
+    price: Decimal | None = None
+    """As the rate card has it: per million tokens, or per GB-hour."""
+    listed: bool = False
+    """The amount is the provider's list price."""
 
 
 @dataclass
@@ -34,7 +58,9 @@ class Cost:
 
     def summary_fields(self) -> dict[str, Any]:
         """The currency with the largest figure leads. With nothing priced, there is no cost to name."""
-        texts = {code: exact_text(amount, code) for code, amount in sorted(self.amounts.items())}
+        texts = {
+            code: exact_text(shown_exactly(amount), code) for code, amount in sorted(self.amounts.items())
+        }
         leading = max(texts, key=self.amounts.__getitem__, default=None)
         return {
             "cost": texts.pop(leading) if leading else None,
@@ -45,14 +71,54 @@ class Cost:
         }
 
 
-def charge(book: RateBook, model: str, at: int, usage: Iterable[Metered]) -> Cost:
-    """Prices each token once, under one meter. A count below zero is charged as none."""
+def shown_exactly(amount: Decimal) -> Decimal:
+    """To 18 places, which drops only what the rounded price of storage adds."""
+    return amount.quantize(_FINEST_SHOWN, context=EXACT).normalize(EXACT)
+
+
+def priced(meter: Meter, tier: str | None, quantity: int, price: Price | None) -> Charge:
+    if price is None:
+        return Charge(meter, tier, quantity)
+    each = (
+        _PER_BYTE_MS.divide(price.amount, GB_HOUR) if meter == "storage" else price.amount.scaleb(-6, EXACT)
+    )
+    return Charge(meter, tier, quantity, EXACT.multiply(each, quantity), price.currency, price.amount)
+
+
+def cost_of(model: str, charges: Iterable[Charge]) -> Cost:
     cost = Cost()
-    for meter, tokens, tier in usage:
-        if tokens <= 0:
-            continue
-        if price := book.price(model, meter, at, tier):
-            cost.add(Cost({price.currency: EXACT.multiply(price.amount, tokens).scaleb(-6, EXACT)}))
+    for each in charges:
+        if each.amount is not None and each.currency:
+            cost.amounts[each.currency] = EXACT.add(cost.amounts.get(each.currency, 0), each.amount)
         else:
-            cost.add(Cost(unpriced={model: tokens}))
+            cost.unpriced[model] = cost.unpriced.get(model, 0) + each.quantity
     return cost
+
+
+def charges_for(book: RateBook, model: str, at: int, usage: Iterable[Metered]) -> list[Charge]:
+    """Prices each token once, under one meter. A count below zero is charged as none."""
+    return [
+        priced(meter, tier, tokens, book.price(model, meter, at, tier))
+        for meter, tokens, tier in usage
+        if tokens > 0
+    ]
+
+
+def charge(book: RateBook, model: str, at: int, usage: Iterable[Metered]) -> Cost:
+    return cost_of(model, charges_for(book, model, at, usage))
+
+
+def above_input(charges: Iterable[Charge], meter: Meter, uncached: Price | None) -> dict[str, Decimal]:
+    """What a meter's tokens cost beyond the price of plain input. Two currencies are not compared."""
+    found: dict[str, Decimal] = {}
+    for each in charges:
+        if (
+            uncached
+            and each.meter == meter
+            and each.amount is not None
+            and each.currency == uncached.currency
+        ):
+            plain = EXACT.multiply(uncached.amount, each.quantity).scaleb(-6, EXACT)
+            more = EXACT.subtract(each.amount, plain)
+            found[uncached.currency] = EXACT.add(found.get(uncached.currency, 0), more)
+    return found

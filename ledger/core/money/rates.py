@@ -56,8 +56,13 @@ class RateBook:
         """Between two of these instants, no price changes."""
         return {rate.effective for rate in self.rates}
 
-    def price(self, model: str, meter: Meter, at: int, tier: str | None = None) -> Price | None:
-        for name in (tier, "") if tier else ("",):
+    def prices(self, meter: Meter) -> bool:
+        """Whether any rate, of any model or time, has a price for the meter."""
+        return any(getattr(rate, meter) is not None for rate in self.rates)
+
+    def price(self, model: str, meter: Meter, at: int, *tiers: str | None) -> Price | None:
+        """Of the first of these tiers that has one, or else of the rate with no tier."""
+        for name in (*filter(None, tiers), ""):
             timeline = self._timelines.get((model.casefold(), name), [])
             if begun := bisect_right(timeline, at, key=lambda rate: rate.effective):
                 rate = timeline[begun - 1]

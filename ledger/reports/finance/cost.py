@@ -1,70 +1,95 @@
-"""Tokens are summed in DuckDB over spans in which no price changes, then priced in Decimal."""
+"""The one costing function. Its sums are the same however they are grouped or cut."""
 
-from collections.abc import Iterable, Sequence
-from math import gcd
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
-from ledger.core.money.pricing import Cost, Metered, charge
+from ledger.core.entries import ADMIN_LOG, ActT
+from ledger.core.money.currencies import EXACT
+from ledger.core.money.owners import OwnerMap, OwnersLoaded
+from ledger.core.money.pricing import Charge, Cost, above_input, cost_of
 from ledger.core.money.rates import RateBook, RatesLoaded
 from ledger.core.times import Period
+from ledger.reports.finance.metering.hosted import hosted_readings
+from ledger.reports.finance.metering.question import Question, Reading
+from ledger.reports.finance.metering.storage import storage_readings
+from ledger.reports.finance.metering.tokens import token_readings
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 
-LEVELS = ("entity", "project", "agent", "population", "model")
-"""What a request itself says of who pays."""
-
-# Cached tokens beyond the prompt are not charged, and a request that reported none is charged in full.
-# Summing by $step first keeps the ASOF join small.
-_TOKENS = """
-WITH capped AS (
-    SELECT {levels}, at_ms // $step * $step AS step_ms, prompt_tokens, output_tokens,
-        least(coalesce(cached_tokens, 0), prompt_tokens) AS cached,
-        least(cached_storage, cached) AS from_storage, least(cached_host, cached - from_storage) AS from_host
-    FROM hits WHERE {where}
-), steps AS (
-    SELECT {levels}, step_ms, count(*) AS requests, sum(prompt_tokens) AS prompt, sum(cached) AS cached,
-        sum(from_host) AS host, sum(from_storage) AS storage, sum(output_tokens) AS output
-    FROM capped GROUP BY ALL
+LEVELS = (
+    "entity",
+    "cost_centre",
+    "project",
+    "agent",
+    "population",
+    "model",
+    "segment_type",
+    "scope",
+    "route",
+    "engine",
 )
-SELECT {levels}, since, sum(requests) AS requests, sum(prompt) AS prompt, sum(cached) AS cached,
-    sum(host) AS host, sum(storage) AS storage, sum(output) AS output
-FROM steps ASOF JOIN (SELECT unnest($cuts::BIGINT[]) AS since) ON step_ms >= since
-GROUP BY ALL
-"""
+_FINEST = ("request", "segment")
+_MAPPED = ("entity", "project", "agent")
+
+Sizes = Mapping[str, int] | None
 
 
 class Spend(NamedTuple):
-    """Of one group of requests, from `since` up to the next cut."""
+    """Of one group, from `since` up to the next cut. A level is None where nothing names it."""
 
-    levels: dict[str, str | None]
+    levels: dict[str, Any]
     since: int
     requests: int
+    """Split by segment, a request counts in its first."""
     tokens: int
+    """Prompt and output."""
     cost: Cost
+    charges: tuple[Charge, ...]
+    saved: Cost
+    """An estimate: the cache reads at the price of plain input, less what they cost."""
+    premium: Cost
+    """What the cache writes cost beyond the price of plain input."""
 
 
-def rate_book(reader: Reader) -> RateBook:
-    return RateBook(each.act for each in reader.ledger.acts(RatesLoaded))
+def rate_book(reader: Reader, sizes: Sizes = None) -> RateBook:
+    return RateBook(_acts(reader, RatesLoaded, sizes))
 
 
-def spend(reader: Reader, filters: Filters, by: Sequence[str] = (), cuts: Iterable[int] = ()) -> list[Spend]:
-    """Grouped by model and the other `LEVELS` named. No group's requests lie on both sides of a cut."""
-    book = rate_book(reader)
-    instants = sorted({0, *cuts, *book.changes()})
-    levels = [level for level in LEVELS if level in (*by, "model")]
-    sql = _TOKENS.format(levels=", ".join(levels), where=filters.where("entity"))
-    found = []
-    for row in reader.rows(sql, filters, cuts=instants, step=gcd(*instants) or filters.period.end or 1):
-        usage = [
-            Metered("input", row["prompt"] - row["cached"]),
-            Metered("cache_read", row["cached"] - row["host"] - row["storage"], "device"),
-            Metered("cache_read", row["host"], "host"),
-            Metered("cache_read", row["storage"], "storage"),
-            Metered("output", row["output"]),
-        ]
-        charged = charge(book, row["model"], row["since"], usage)
-        names = {level: row[level] for level in levels}
-        found.append(Spend(names, row["since"], row["requests"], row["prompt"] + row["output"], charged))
-    return found
+def owner_map(reader: Reader, sizes: Sizes = None) -> OwnerMap:
+    return OwnerMap(_acts(reader, OwnersLoaded, sizes))
+
+
+def spend(
+    reader: Reader,
+    filters: Filters,
+    by: Sequence[str] = (),
+    cuts: Iterable[int] = (),
+    *,
+    sizes: Sizes = None,
+    requests: Sequence[str] | None = None,
+) -> list[Spend]:
+    """Grouped by model and the other `LEVELS` named. No group lies on both sides of a cut.
+
+    `sizes` costs the ledger as it stood: events by their log's size, rates and cost centres by the admin
+    log's. `requests` keeps only those named, which may then be split by "request" and "segment" too.
+    """
+    book = rate_book(reader, sizes)
+    wanted = [level for level in (*LEVELS, *_FINEST) if level in (*by, "model")]
+    owners = owner_map(reader, sizes) if "cost_centre" in by else OwnerMap()
+    needed = dict.fromkeys([*wanted, *(_MAPPED if owners.owners else ())])
+    needed.pop("cost_centre", None)
+    instants = sorted({0, *(max(cut, 0) for cut in cuts), *book.changes(), *owners.changes()})
+    question = Question(reader, filters, list(needed), instants, book, sizes, requests)
+    groups: dict[tuple[Any, ...], list[Reading]] = defaultdict(list)
+    for each in chain(token_readings(question), hosted_readings(question), storage_readings(question)):
+        entity, project, agent = map(each.levels.get, _MAPPED)
+        names = each.levels | {"cost_centre": owners.cost_centre(entity, project, agent, each.since)}
+        groups[each.since, *(names[level] for level in wanted)].append(each)
+    return [
+        _spend(dict(zip(wanted, names, strict=True)), since, readings)
+        for (since, *names), readings in groups.items()
+    ]
 
 
 def total(spends: Iterable[Spend]) -> Cost:
@@ -76,3 +101,20 @@ def total(spends: Iterable[Spend]) -> Cost:
 
 def cost(reader: Reader, within: Filters | Period = EVERYTHING) -> Cost:
     return total(spend(reader, within if isinstance(within, Filters) else Filters(within)))
+
+
+def _acts(reader: Reader, kind: type[ActT], sizes: Sizes) -> list[ActT]:
+    recorded = reader.ledger.acts(kind)
+    return [each.act for each in recorded if sizes is None or each.entry < sizes.get(ADMIN_LOG, 0)]
+
+
+def _spend(levels: dict[str, Any], since: int, readings: Sequence[Reading]) -> Spend:
+    charges = tuple(charge for each in readings for charge in each.charges)
+    saved, premium = Cost(), Cost()
+    for each in readings:
+        reads = above_input(each.charges, "cache_read", each.uncached)
+        saved.add(Cost({code: EXACT.minus(amount) for code, amount in reads.items()}))
+        premium.add(Cost(above_input(each.charges, "cache_write", each.uncached)))
+    tokens = sum(charge.quantity for charge in charges if charge.meter != "storage")
+    requests = sum(each.requests for each in readings)
+    return Spend(levels, since, requests, tokens, cost_of(levels["model"], charges), charges, saved, premium)

@@ -1,0 +1,107 @@
+"""Storage: each copy's bytes from its store to its eviction, or to the end of its engine's boot."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from ledger.core.money.pricing import priced
+from ledger.reports.finance.metering.question import SINCE, Question, Reading
+from ledger.reports.reader import whole_table
+
+_COPY = "boot, writer, segment, type, scope, tier"
+
+# An eviction names the instant of its store, so a store that was lost costs what it would have.
+# Layers with a sliding window hold only the last `window_tokens` of what a request wrote.
+# Each stretch of time becomes a rise and a fall, so the work does not grow with the number of cuts.
+_STORAGE = f"""
+WITH moves AS NOT MATERIALIZED (
+    SELECT {_COPY}, start, tokens, at_ms, at_ms AS from_ms, NULL::BIGINT AS to_ms, writer_entity
+    FROM {{stores}} WHERE {{logged}}
+    UNION ALL SELECT {_COPY}, start, tokens, at_ms, written_ms, at_ms, NULL FROM {{evictions}} WHERE {{logged}}
+), heard AS (
+    SELECT boot, max(at_ms) AS last_ms, bool_or(stop) AS stopped FROM (
+        SELECT boot, at_ms, false AS stop FROM moves
+        UNION ALL SELECT boot, at_ms, false FROM {{hits}} WHERE {{logged}}
+        UNION ALL SELECT boot, at_ms, true FROM notices WHERE kind = 'stop' AND {{logged}}
+    ) GROUP BY boot
+), engines AS MATERIALIZED (
+    SELECT boot, engine, coalesce(route, engine) AS route, model AS served, kv_bytes_per_token,
+        coalesce((contract ->> 'window_bytes_per_token')::BIGINT, 0) AS window_bytes,
+        (contract ->> 'window_tokens')::BIGINT AS window_tokens,
+        greatest(last_ms, CASE WHEN NOT stopped THEN restart_ms END) AS until_ms
+    FROM (
+        SELECT *, lead(at_ms) OVER (PARTITION BY engine, replica ORDER BY at_ms, boot) AS restart_ms
+        FROM (SELECT DISTINCT ON (boot) * FROM starts WHERE {{logged}} ORDER BY boot, entry)
+    ) JOIN heard USING (boot) WHERE kv_bytes_per_token IS NOT NULL
+), windows AS (
+    SELECT boot, writer, segment, low + sum(span) OVER (
+        PARTITION BY boot, writer ORDER BY segment DESC ROWS UNBOUNDED PRECEDING
+    )::BIGINT - window_tokens AS window_start
+    FROM (
+        SELECT boot, writer, segment, window_tokens, min(start) AS low, max(start + tokens) - min(start) AS span
+        FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) GROUP BY ALL
+    )
+), sized AS NOT MATERIALIZED (
+    SELECT {_COPY}, from_ms, to_ms, until_ms, writer_entity, tokens * kv_bytes_per_token
+        + greatest(start + tokens - greatest(start, window_start), 0) * window_bytes AS bytes
+    FROM moves JOIN engines USING (boot) LEFT JOIN windows USING (boot, writer, segment)
+    WHERE from_ms < $end_ms AND until_ms > $start_ms AND {{asked}}
+), held AS (
+    SELECT {_COPY}, any_value(writer_entity) AS writer_entity,
+        greatest(from_ms, $start_ms) AS rise_ms, least(until_ms, $end_ms) AS end_ms,
+        greatest(sum(if(to_ms IS NULL, bytes, -bytes)), 0)::BIGINT AS kept,
+        list((least(to_ms, $end_ms), bytes)) FILTER (to_ms > greatest(from_ms, $start_ms)) AS evicted
+    FROM sized GROUP BY {_COPY}, from_ms, until_ms HAVING kept > 0 OR evicted IS NOT NULL
+), writers AS (
+    SELECT DISTINCT ON (boot, request) boot, request AS writer, entity AS caller, project, agent, population,
+        model AS asked_for
+    FROM hits WHERE {{logged}} ORDER BY boot, request, entry
+), stretches AS MATERIALIZED (
+    SELECT {{levels}}, tier, rise_ms, stretch[1] AS fall_ms, stretch[2]::HUGEINT AS bytes FROM (
+        SELECT *, coalesce(caller, writer_entity) AS entity, coalesce(asked_for, served) AS model,
+            writer AS request, type AS segment_type, unnest(list_append(evicted, (end_ms, kept))) AS stretch
+        FROM held JOIN engines USING (boot) LEFT JOIN writers USING (boot, writer)
+    ) WHERE {{visible}} AND stretch[2] > 0
+)
+SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM (
+    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(bytes) AS change, sum(bytes * at_ms) AS moment
+    FROM (
+        SELECT {{levels}}, tier, rise_ms AS at_ms, bytes FROM stretches
+        UNION ALL SELECT {{levels}}, tier, fall_ms, -bytes FROM stretches
+    ) GROUP BY ALL
+) {SINCE} GROUP BY ALL
+"""
+
+
+def storage_readings(question: Question) -> Iterator[Reading]:
+    """Charged to the request that wrote each copy, in the tiers and times that have a price for storage."""
+    if not question.book.prices("storage"):
+        return
+    limit = "true" if question.reader.viewer.entities is None else "list_contains($permitted, entity)"
+    sql = _STORAGE.format(
+        **{name: whole_table(name) for name in ("stores", "evictions", "hits")},
+        logged=question.logged,
+        asked=question.asked("writer"),
+        visible=f"{limit} AND {question.filters.chosen('entity')}",
+        levels=", ".join(question.levels),
+    )
+    groups: dict[tuple[Any, ...], dict[int, tuple[int, int]]] = defaultdict(dict)
+    for row in question.rows(sql):
+        groups[row["tier"], *question.named(row).values()][row["since"]] = row["change"], row["moment"]
+    for (tier, *names), changes in groups.items():
+        levels = dict(zip(question.levels, names, strict=True))
+        for since, byte_ms in _areas(changes, list(question.cuts)):
+            if byte_ms and (price := question.book.price(levels["model"], "storage", since, tier)):
+                yield Reading(levels, since, 0, [priced("storage", tier, byte_ms, price)])
+
+
+def _areas(changes: dict[int, tuple[int, int]], cuts: list[int]) -> Iterator[tuple[int, int]]:
+    """`changes` gives, by cut, the sum of the changes in bytes, and of each times its instant."""
+    touched = cuts[bisect_left(cuts, min(changes)) : bisect_left(cuts, max(changes)) + 1]
+    held = 0
+    # Nothing is held after the last change, so the last span may end anywhere.
+    for since, until in zip(touched, [*touched[1:], touched[-1]], strict=True):
+        change, moment = changes.get(since, (0, 0))
+        yield since, held * (until - since) + change * until - moment
+        held += change

@@ -29,16 +29,16 @@ def list_cases(
     table: report.TableOption = None,
     as_json: JsonOption = False,
     as_csv: report.CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """The cases with a finding in the period; those that need action first."""
-    from cacheledger import output
     from ledger.reports.compliance.cases import cases
 
     period = report.period_of(start, end, month, zone)
     with report.reading(home) as reader:
         answer = cases(reader, report.filters_of(reader, period, entity))
-    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)
+    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @app.command()
@@ -49,16 +49,16 @@ def show(
     table: report.TableOption = None,
     as_json: JsonOption = False,
     as_csv: report.CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """One case, with its findings and its acts."""
-    from cacheledger import output
     from ledger.reports.compliance.cases import one_case
     from ledger.reports.shape import Page
 
     with report.reading(home) as reader:
         answer = one_case(reader, case, Page(page, page_size))
-    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)
+    report.deliver(answer, reader, "UTC", table, as_json, as_csv, pdf)
 
 
 @app.command()
@@ -141,11 +141,11 @@ def incident(
     table: report.TableOption = None,
     as_json: JsonOption = False,
     as_csv: report.CsvOption = False,
+    pdf: report.PdfOption = None,
     author: AuthorOption = None,
     home: HomeOption = None,
 ) -> None:
     """Who else was served the state of a document, a person or a request, where and when."""
-    from cacheledger import output
     from ledger.reports.compliance.incident import incident_scope, subject_of
     from ledger.reports.shape import Page
 
@@ -161,4 +161,6 @@ def incident(
         report.filters_of(reader, period, [of] if of else None)
         subject = subject_of(reader, *named[0], of or "", author_or_login(author))
         answer = incident_scope(reader, subject, filters, chosen)
-    output.show(answer, as_json=as_json, as_csv=as_csv, table=table)
+    if as_csv and not subject.handles:
+        typer.echo(answer.notes[0], err=True)
+    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)

@@ -55,19 +55,20 @@ def dry_run(
     month: report.MonthOption = None,
     zone: report.ZoneOption = "UTC",
     entity: report.EntityOption = None,
+    table: report.TableOption = None,
     as_json: JsonOption = False,
     as_csv: report.CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """Judge a past period under a draft, and show the findings gained and lost. Nothing is recorded."""
-    from cacheledger import output
     from ledger.core.policy.parsing import parse_policy
     from ledger.reports.compliance.dry_run import dry_run as judged
 
     draft, period = parse_policy(read_policy(file))[0], report.period_of(start, end, month, zone)
     with report.reading(home) as reader:
         answer = judged(reader, draft, report.filters_of(reader, period, entity))
-    output.show(answer, as_json=as_json, as_csv=as_csv)
+    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @app.command()

@@ -113,14 +113,15 @@ def show_receipt(
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """An erasure's receipt, with what the engines say now."""
-    from cacheledger.output import show
     from ledger.reports.compliance.erasures import receipt
 
     with report.reading(home) as reader:
-        show(receipt(reader, erasure), as_json=as_json, as_csv=as_csv, table=table)
+        issued = receipt(reader, erasure)
+    report.deliver(issued, reader, "UTC", table, as_json, as_csv, pdf)
 
 
 @report.app.command()
@@ -131,25 +132,29 @@ def extract(
     end: ToOption = None,
     month: MonthOption = None,
     zone: ZoneOption = "UTC",
-    page: Annotated[int, typer.Option(help="Which page of their requests, of 100,000 each.")] = 1,
+    page: report.PageOption = 1,
+    page_size: report.PageSizeOption = 100_000,
     author: AuthorOption = None,
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """What is held about one person, naming no other. The look-up is recorded."""
-    from cacheledger.output import show
     from ledger.privacy.look_ups import look_up
     from ledger.reports.compliance import extract as reports
-    from ledger.reports.shape import LARGEST_PAGE_ROWS, Page
+    from ledger.reports.shape import Page
 
-    period, rows = report.period_of(start, end, month, zone), Page(page, LARGEST_PAGE_ROWS)
+    period, rows = report.period_of(start, end, month, zone), Page(page, page_size)
     with report.reading(home) as reader:
         filters = report.filters_of(reader, period, [entity.strip()])
         who = author_or_login(author)
         handles = look_up(reader.ledger, "person", entity, person, author=who, purpose="extract")
-        show(reports.extract(reader, handles, filters, rows), as_json=as_json, as_csv=as_csv, table=table)
+        answer = reports.extract(reader, handles, filters, rows)
+    if as_csv and not handles:
+        typer.echo(answer.notes[0], err=True)
+    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @report.app.command()
@@ -164,16 +169,16 @@ def provenance(
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
+    pdf: report.PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """A seeded sample of requests, each reconstructed end to end, with the share that could not be."""
-    from cacheledger.output import show
     from ledger.reports.compliance import provenance as reports
 
     period = report.period_of(start, end, month, zone)
     with report.reading(home) as reader:
         audited = reports.provenance(reader, report.filters_of(reader, period, entity), seed, size)
-    show(audited, as_json=as_json, as_csv=as_csv, table=table)
+    report.deliver(audited, reader, zone, table, as_json, as_csv, pdf)
 
 
 def _target(ledger: "Ledger", entity: str, person: str | None, document: str | None) -> "Target":

@@ -3,13 +3,12 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ledger.core.errors import BadInput
 from ledger.core.policy.model import CaseRules
-from ledger.core.times import DAY_MS, Period
+from ledger.core.times import DAY_MS
 from ledger.reports.compliance.residency import standing_findings
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 
@@ -51,6 +50,8 @@ class Grouped(NamedTuple):
     cases: list[Case]
     chance: list[Case]
     """Chance overlaps, under the cause that they would otherwise have."""
+    withheld: int
+    """Findings that name the viewer's entities, in cases that are not theirs to see."""
 
 
 _KEY = ", ".join(Cause._fields)
@@ -62,7 +63,7 @@ named AS NOT MATERIALIZED (
             OR (code = 'residency_consumer' AND consumer IS NULL)) THEN 'unlabelled'
         WHEN code IN ('out_of_scope', 'cross_entity', 'salt_ignored') THEN 'isolation'
         WHEN code LIKE 'residency%' AND code <> 'residency_consumer' THEN 'residency'
-        ELSE code END AS cause
+        ELSE code END AS cause, [owner, writer_entity, consumer] AS named
     FROM findings
 ), keyed AS NOT MATERIALIZED (
     SELECT * REPLACE (
@@ -99,28 +100,38 @@ named AS NOT MATERIALIZED (
 
 
 def group(reader: Reader, filters: Filters = EVERYTHING) -> Grouped:
-    """Every case that the viewer's and the chosen entities are party to, even with none in the period."""
-    within = f"FILTER ({filters.where()})"
-    with _whole(reader) as whole:
+    """Every case that the viewer is party to and that names a chosen entity, even with none in the period.
+
+    A case is the same for all who see it, and telling a guesser needs both parties' handles.
+    """
+    limit, chosen = reader.viewer.entities, filters.chosen("named[1]", "named[2]", "named[3]")
+    within = f"FILTER ({filters.where()} AND {chosen})"
+    with reader.unlimited() as whole:
         rows = whole.rows(
             f"""WITH {_CAUSED}
             SELECT {_KEY}, chance, code, kind, count(*) AS ever, bool_or(guess) AS guessing,
+                bool_or({chosen}) AS chosen,
+                count(*) FILTER ({filters.where()} AND {chosen}
+                    AND list_has_any(named, $limit::VARCHAR[])) AS viewers,
                 count(*) {within} AS findings, coalesce(sum(tokens) {within}, 0) AS tokens,
                 min(at_ms) {within} AS first_ms, max(at_ms) {within} AS last_ms
             FROM caused GROUP BY {_KEY}, chance, code, kind""",
             filters,
+            limit=sorted(limit or ()),
             **_rules(whole),
         )
-        rows += _standing(whole, filters.period)
-    limits = [set(filters.entities) or None, reader.viewer.entities]
-    by_cause = defaultdict(list)
+        rows += _standing(whole, filters)
+    by_cause, withheld = defaultdict(list), 0
     for row in rows:
         key = Cause(*(row[name] for name in Cause._fields))
-        if all(limit is None or key.parties & limit for limit in limits):
+        if limit is None or key.parties & limit:
             by_cause[key, row["chance"]].append(row)
-    found = Grouped([], [])
+        else:
+            withheld += row["viewers"]
+    found = Grouped([], [], withheld)
     for (key, chance), its in by_cause.items():
-        (found.chance if chance else found.cases).append(_case(key, its))
+        if any(row["chosen"] for row in its):
+            (found.chance if chance else found.cases).append(_case(key, its))
     return found
 
 
@@ -135,24 +146,15 @@ def find(reader: Reader, case_id: str) -> Case:
 def about(reader: Reader, key: Cause, select: str, **values: object) -> list[dict[str, Any]]:
     """Runs a query on `members`, the case's findings. The caller cuts the answer down to the viewer."""
     same = " AND ".join(f"{name} IS NOT DISTINCT FROM ${name}::VARCHAR" for name in Cause._fields)
-    with _whole(reader) as whole:
+    with reader.unlimited() as whole:
         sql = f"WITH {_CAUSED}, members AS (FROM caused WHERE {same} AND NOT chance) {select}"
         return whole.rows(sql, **key._asdict(), **_rules(whole), **values)
 
 
-@contextmanager
-def _whole(reader: Reader) -> Iterator[Reader]:
-    """A case is the same for all who see it, and telling a guesser needs both parties' handles."""
-    if reader.viewer.entities is None:
-        yield reader
-    else:
-        with Reader(reader.ledger, wait=False) as whole:
-            yield whole
-
-
-def _standing(reader: Reader, period: Period) -> Iterator[dict[str, Any]]:
+def _standing(reader: Reader, filters: Filters) -> Iterator[dict[str, Any]]:
     """A ledger in the wrong place has no entries to count. Each day counts, so it reopens while it lasts."""
-    for found in standing_findings(reader, EVERYTHING):
+    period = filters.period
+    for found in standing_findings(reader, Filters(entities=filters.entities)):
         first, last = found["first_ms"], found["last_ms"]
         yield (
             dict.fromkeys(Cause._fields)
@@ -161,6 +163,8 @@ def _standing(reader: Reader, period: Period) -> Iterator[dict[str, Any]]:
                 "cause": found["code"],
                 "kind": None,
                 "chance": False,
+                "chosen": True,
+                "viewers": 0,
                 "guessing": False,
                 "ever": last // DAY_MS - first // DAY_MS + 1,
                 "findings": int(period.touches(first, last)),

@@ -50,13 +50,18 @@ class Outline(msgspec.Struct, gc=False):
 
     @property
     def parties(self) -> tuple[str | None, ...]:
-        """The entities whose packs hold it. A hit or a decision tells of its sender's own affairs."""
+        """The entities whose packs hold it. A hit or a decision tells of its sender's own affairs.
+
+        So does a reuse of public state: whoever first computed a template would learn of every request.
+        """
         event = self.event
         owner = event.labels.owner if event.labels else None
         match event.kind:
             case "store" | "eviction":
                 return (owner,)
-            case "reuse" | "exposure":
+            case "reuse":
+                return (event.consumer,)
+            case "exposure":
                 return owner, event.consumer
             case "hit" if event.caller:
                 return (event.caller.entity,)

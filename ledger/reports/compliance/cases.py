@@ -51,6 +51,10 @@ _ACTS = (
     shared.ENTRY,
     *shared.details(shared.LOG),
 )
+_WITHHELD = (
+    "Findings that name your entities, in cases of another entity or of a whole engine: {:,}. "
+    "The findings report lists them."
+)
 _STANDING = "It rests on no one entry: see the report on the ledger's residency."
 _MEMBERS = (
     shared.AT,
@@ -72,7 +76,8 @@ def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     with reader.ledger.database.reading() as connection:
         done = histories(connection)
     rows, chance = (
-        [_row(reader, each, done[each.key.id]) for each in some if each.codes] for some in grouped
+        [_row(reader, each, done[each.key.id]) for each in some if each.codes]
+        for some in (grouped.cases, grouped.chance)
     )
     for some in (rows, chance):
         some.sort(key=_urgency)
@@ -95,11 +100,12 @@ def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
             "Findings of a few shared tokens, which raise no case.",
         ),
     ]
+    notes = [_WITHHELD.format(grouped.withheld)] if grouped.withheld else []
     tables = [
-        Table("cases", "Cases", _CASES, rows, covered.none_found("cases")),
+        Table("cases", "Cases", _CASES, rows, notes[0] if notes else covered.none_found("cases")),
         Table("chance", "Recorded, with no case", _CHANCE, chance, covered.none_found("chance overlaps")),
     ]
-    return Report("Cases", covered, figures, tables)
+    return Report("Cases", covered, figures, tables, notes)
 
 
 def one_case(reader: Reader, case: Case | str, page: Page = FIRST_PAGE) -> Report:

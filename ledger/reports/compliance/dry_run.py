@@ -1,7 +1,8 @@
 """Judges a past period under a draft policy. Nothing is written, and old entries keep their verdicts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
 from ledger.core.policy.verdicts import Finding
 from ledger.core.times import DAY_MS
 from ledger.reports import columns as shared
+from ledger.reports.compliance.residency import standing_findings
 from ledger.reports.coverage import coverage
 from ledger.reports.findings import explanation
 from ledger.reports.reader import EVERYTHING, Filters, Reader
@@ -57,7 +59,10 @@ _NOTES = (
 def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Report:
     """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
     then = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
-    judges, drafted = {version: _judge(policy) for version, policy in then.items()}, _judge(draft)
+    judges, drafted = (
+        {version: Judge(_always(policy)) for version, policy in then.items()},
+        Judge(_always(draft)),
+    )
     changes: dict[tuple[Any, ...], Row] = {}
     totals: Counter[str] = Counter()
     for facts, event in _distinct(reader, filters):
@@ -78,6 +83,10 @@ def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Rep
     rows: list[Row] = [
         changes[key] | {"explanation": explanation(changes[key])} for key in sorted(changes, key=str)
     ]
+    for row in _standing(reader, draft, filters):
+        totals[row["change"]] += 1
+        if row["change"] != "kept":
+            rows.append(row)
     rows.sort(key=lambda row: (row["change"], -row["findings"]))
     covered = coverage(reader, filters)
     figures = [
@@ -110,8 +119,25 @@ def policy_history(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Policy history", coverage(reader, filters), [], [table])
 
 
-def _judge(policy: Policy) -> Judge:
-    return Judge(PolicyHistory([PolicyVersion(1, 0, policy)]))
+def _always(policy: Policy) -> PolicyHistory:
+    return PolicyHistory([PolicyVersion(1, 0, policy)])
+
+
+def _standing(reader: Reader, draft: Policy, filters: Filters) -> Iterator[Row]:
+    """The ledger's own residency, as stretches of time in which an entity has a finding under either."""
+    then, drafted = standing_findings(reader, filters), standing_findings(reader, filters, _always(draft))
+    spans: defaultdict[tuple[Any, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, found in enumerate((then, drafted)):
+        for row in found:
+            spans[row["owner"], row["certainty"]][side].append(row)
+    for sides in spans.values():
+        rows = [*sides[0], *sides[1]]
+        for first, last in pairwise(sorted({row[end] for row in rows for end in ("first_ms", "last_ms")})):
+            before, after = (any(r["first_ms"] <= first < r["last_ms"] for r in side) for side in sides)
+            if before or after:
+                change = "kept" if before and after else "lost" if before else "gained"
+                span = {"change": change, "first_ms": first, "last_ms": last}
+                yield dict.fromkeys(column.key for column in _KEY) | rows[0] | span
 
 
 def _found(judge: Judge, facts: Row, event: Event) -> Counter[Finding]:

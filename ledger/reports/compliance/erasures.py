@@ -21,6 +21,7 @@ from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 from ledger.reports.wording import aim_in_words, entity_names
+from ledger.store import vault
 from ledger.store.acts import Recorded
 
 _OF = Column("target", "Of", "text", "People and documents are named by handle alone.")
@@ -157,6 +158,12 @@ def _remains(
             f"Purge {purge} holds their pseudonym beside their handle, for the engines.",
             until,
         )
+    if documents := _linked_documents(reader, issued.aim.people):
+        what = (
+            f"Documents about them, or sent by them alone, that keep their ids: {documents:,}. "
+            "Whoever knows such an id can find the handle, and so their entries."
+        )
+        yield "Their documents", what, "Each is erased too, with --document."
     if issued.kafka or any(log not in ("admin", "local") for log in reader.sizes):
         yield "Kafka", f"{events}, and earlier controls.", "Retention and compaction delete them."
     spooled = f"{events}, on engines' hosts. This host's spool held {issued.spool_bytes:,} bytes."
@@ -179,6 +186,22 @@ def _remains(
     )
     yield "Tombstone", mark, "For good."
     yield "The logs", "Times, token counts and labels, under the handle.", "For good."
+
+
+def _linked_documents(reader: Reader, people: Sequence[str]) -> int:
+    if not people:
+        return 0
+    found = reader.rows(
+        """SELECT document FROM (
+            SELECT document, person, subjects FROM segments
+            UNION ALL SELECT document, person, subjects FROM stores
+        ) WHERE document IS NOT NULL GROUP BY document
+        HAVING bool_or(list_has_any(subjects, $people::VARCHAR[]))
+            OR bool_and(coalesce(list_contains($people::VARCHAR[], person), false))""",
+        people=list(people),
+    )
+    with reader.ledger.database.reading() as connection:
+        return len(vault.by_handle(connection, [row["document"] for row in found]))
 
 
 def _visible(reader: Reader, filters: Filters, kind: type[Any]) -> list[Recorded[Any]]:

@@ -17,6 +17,9 @@ WHOLE = Page(1, LARGEST_PAGE_ROWS)
 
 _USER = "coalesce(list_contains($handles::VARCHAR[], person), false)"
 _THEIRS = f"({_USER} OR list_has_any($handles::VARCHAR[], subjects))"
+_UNCACHED = f"""kind = 'decision' AND (request, owner, sensitivity) IN (
+    SELECT (request, owner, sensitivity) FROM segments WHERE {_THEIRS})"""
+"""What an engine abroad kept out of its cache names nobody, so it is found through its request."""
 _ROLE = Column(
     "role", "As", "text", "User: they sent it. Data subject: someone else's request was about them."
 )
@@ -85,16 +88,10 @@ def extract(
     rows = [{"request_id": None, "trace_id": None} | row | by_request.get(row["request"], {}) for row in rows]
     columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
     tables = [Table("requests", "Their requests", columns, rows, covered.none_found("requests"), page, total)]
-    for key, title, source, by in _SUMMED:
-        keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
-        sums = reader.rows(
-            f"""SELECT {keys}, count(*) AS times, sum(tokens) AS tokens, min(at_ms) AS first_ms,
-                max(at_ms) AS last_ms
-            FROM {source} WHERE {_THEIRS} AND {filters.where()} GROUP BY ALL ORDER BY ALL""",
-            filters,
-            handles=theirs,
-        )
-        tables.append(Table(key, title, (*by, *_SUMS), sums, covered.none_found("such events")))
+    with reader.unlimited() as whole:  # The person is owed the same sums, whoever prepares them.
+        for key, title, source, by in _SUMMED:
+            sums = _sums(whole, filters, theirs, source, by)
+            tables.append(Table(key, title, (*by, *_SUMS), sums, covered.none_found("such events")))
     looks = [
         {"at_ms": each.at, "purpose": each.act.purpose}
         for each in reversed(reader.ledger.acts(LookedUp))
@@ -111,3 +108,19 @@ def extract(
         [] if handles else ["No such person is linked. Check the id's letter case; or they were erased."]
     )
     return Report("Extract for one person", covered, figures, tables, [*unknown, *_NOTES])
+
+
+def _sums(
+    reader: Reader, filters: Filters, handles: list[str], source: str, by: Sequence[Column]
+) -> list[dict[str, Any]]:
+    keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
+    theirs = _THEIRS
+    if source == "transfers" and reader.rows("SELECT 1 FROM transfers WHERE kind = 'decision' LIMIT 1"):
+        theirs = f"({_THEIRS} OR ({_UNCACHED}))"
+    return reader.rows(
+        f"""SELECT {keys}, count(*) AS times, sum(tokens) AS tokens, min(at_ms) AS first_ms,
+            max(at_ms) AS last_ms
+        FROM {source} WHERE {theirs} AND {filters.where()} GROUP BY ALL ORDER BY ALL""",
+        filters,
+        handles=handles,
+    )

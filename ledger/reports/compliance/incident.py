@@ -100,18 +100,22 @@ def incident_scope(
         Figure("confirmed_requests", "Confirmed", found["confirmed"], "count", "Requests served its state."),
         Figure("possible_requests", "Possible", found["possible"], "count", "Others that may have been."),
         Figure("unobserved_spans", "Unobserved", len(holes), "count", "Stretches of missing events."),
+        Figure("found", "Known to the ledger", bool(subject.handles), "flag", detail=bool(subject.handles)),
     ]
-    none = covered.none_found("reuses by others")
+    unknown = f"The ledger knows no such {subject.kind}: check the id, or it may have been erased."
+    none, nowhere = (
+        covered.none_found(what) if subject.handles else unknown for what in ("reuses by others", "stores")
+    )
     tables = [
         Table("served", "Who was served it", SERVED, served, none),
-        Table("places", "Where it was stored", _PLACES, places, covered.none_found("stores")),
+        Table("places", "Where it was stored", _PLACES, places, nowhere),
         Table("unobserved", "Unobserved", _UNOBSERVED, holes, "No events are known to be missing."),
         Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),
     ]
     notes = [f"{via}: {words}" for via, words in _ROUTES.items() if via in (found["routes"] or ())]
     notes.append("A reuse hands over no text. It confirms that the consumer's prompt held the same tokens.")
     if not subject.handles:
-        notes.insert(0, f"The ledger knows no such {subject.kind}: check the id, or it may have been erased.")
+        notes.insert(0, unknown)
     if reader.viewer.entities is not None:
         notes.append("Copies that other entities computed for themselves are not followed in this view.")
     return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)

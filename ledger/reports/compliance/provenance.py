@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -70,8 +69,7 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
         size=size,
     )
     # A writer may be another entity's. Only whether it was found leaves this function.
-    limited = reader.viewer.entities is not None
-    with Reader(reader.ledger, wait=False) if limited else nullcontext(reader) as whole:
+    with reader.unlimited() as whole:
         faults = _reconstruct(whole, rows)
     for row, its in zip(rows, faults, strict=True):
         row |= {"reconstructed": not its, "reasons": ", ".join(its)}

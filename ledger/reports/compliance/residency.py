@@ -7,7 +7,7 @@ the policy's answer is the same, so it adds no entry and no work to the fold.
 from datetime import date
 from typing import Any
 
-from ledger.core.policy.model import permission_for
+from ledger.core.policy.model import PolicyHistory, permission_for
 from ledger.core.times import DAY_MS, to_datetime, to_ms
 from ledger.reports.compliance.transfers import lapsed, terms
 from ledger.reports.coverage import coverage
@@ -42,7 +42,7 @@ _NAMED_IN = (
 
 
 def residency(reader: Reader, filters: Filters = EVERYTHING) -> Report:
-    rows = _holdings(reader, filters)
+    rows = _holdings(reader, filters, reader.policies)
     site = reader.policies.at(min(filters.period.end - 1, reader.now)).policy.ledger
     violating, unknown = (
         len({row["entity"] for row in rows if _CERTAINTIES.get(row["state"]) == each})
@@ -72,9 +72,12 @@ def residency(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("The ledger's residency", covered, figures, [table], notes)
 
 
-def standing_findings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+def standing_findings(
+    reader: Reader, filters: Filters, draft: PolicyHistory | None = None
+) -> list[dict[str, Any]]:
     """One for each entity and stretch of time, keyed as the findings report's groups are."""
-    if not any(each.policy.ledger.jurisdiction for each in reader.policies.versions):
+    policies = draft or reader.policies
+    if not any(each.policy.ledger.jurisdiction for each in policies.versions):
         return []
     end = min(filters.period.end - 1, reader.now)
     return [
@@ -89,12 +92,12 @@ def standing_findings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
             "last_ms": row["until_ms"] or end,
             "explanation": EXPLANATIONS[certainty],
         }
-        for row in _holdings(reader, filters)
+        for row in _holdings(reader, filters, policies)
         if row["ledger_place"] and (certainty := _CERTAINTIES.get(row["state"]))
     ]
 
 
-def _holdings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+def _holdings(reader: Reader, filters: Filters, policies: PolicyHistory) -> list[dict[str, Any]]:
     named = " UNION ALL ".join(
         f"""SELECT {column} AS entity, min(at_ms) AS first_ms FROM {table}
         WHERE at_ms < $end_ms AND {condition} AND {filters.chosen(column)} GROUP BY ALL"""
@@ -103,7 +106,7 @@ def _holdings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     held = reader.rows(
         f"SELECT entity, min(first_ms) AS first_ms FROM ({named}) GROUP BY ALL ORDER BY ALL", filters
     )
-    changes, limit = _changes(reader), reader.viewer.entities
+    changes, limit = _changes(policies), reader.viewer.entities
     end = min(filters.period.end, reader.now + 1)
     rows: list[dict[str, Any]] = []
     for each in held:
@@ -112,7 +115,7 @@ def _holdings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
         start = max(each["first_ms"], filters.period.start)
         last: dict[str, Any] | None = None
         for at in (start, *(change for change in changes if start < change < end)):
-            standing = _standing(reader, each["entity"], at)
+            standing = _standing(policies, each["entity"], at)
             if standing != last:
                 if last:
                     rows[-1]["until_ms"] = at
@@ -121,18 +124,18 @@ def _holdings(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: _CERTAINTIES.get(row["state"], ""), reverse=True)
 
 
-def _changes(reader: Reader) -> list[int]:
+def _changes(policies: PolicyHistory) -> list[int]:
     """Every instant at which an answer may change."""
-    permissions = {each for version in reader.policies.versions for each in version.policy.transfers}
+    permissions = {each for version in policies.versions for each in version.policy.transfers}
     return sorted(
-        {*reader.policies.starts()}
+        {*policies.starts()}
         | {to_ms(each.valid_from) for each in permissions if each.valid_from > date.min}
         | {to_ms(each.valid_until) + DAY_MS for each in permissions}
     )
 
 
-def _standing(reader: Reader, entity: str | None, at: int) -> dict[str, Any]:
-    policy, day = reader.policies.at(at).policy, to_datetime(at).date()
+def _standing(policies: PolicyHistory, entity: str | None, at: int) -> dict[str, Any]:
+    policy, day = policies.at(at).policy, to_datetime(at).date()
     source, target, sensitivity = (
         policy.entity_place(entity),
         policy.ledger.jurisdiction,

@@ -180,3 +180,35 @@ def test_a_bad_act_is_refused_and_records_nothing(ledger, home):
     ):
         assert said in run(home, "case", *arguments, status=2).stderr
     assert ledger.sizes() == before
+
+
+def test_an_entity_whose_state_served_unlabelled_requests_is_never_told_of_no_cases(ledger, home):
+    overlaps(ledger, 64, consumer=None, shared="public", possible="user")
+    overlaps(ledger, 64, 64, consumer=None, shared="public", possible="user", of=labels(owner="beta"))
+    named = answer(home, "report", "findings", "--entity", "alpha")["unknowns"]
+    rows = answer(home, "case", "list", "--entity", "alpha")["cases"]
+    assert {row["cause"] for row in rows} == {"unlabelled"}
+    assert sum(row["findings"] for row in rows) == named > 0
+    assert answer(home, "case", "list", "--entity", "gamma")["cases"] == []
+    with Reader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+        table = cases(reader).table("cases")
+        assert not table.rows
+        assert f"whole engine: {named}." in table.empty
+    with Reader(ledger, Viewer(frozenset({"gamma"}))) as reader:
+        assert not cases(reader).notes
+
+
+def test_a_dry_run_shows_where_the_ledgers_own_residency_changes(ledger, home, tmp_path):
+    abroad = POLICY + '[ledger]\njurisdiction = "de"\n'
+    send(ledger, [exposure()])
+
+    def tried(text, *more):
+        (tmp_path / "draft.toml").write_text(text)
+        found = answer(home, "policy", "dry-run", tmp_path / "draft.toml", *more)
+        return [(r["change"], r["code"], r["owner"], r["first"][:10]) for r in found["changes"]]
+
+    assert tried(abroad) == [("gained", "ledger_residency", "alpha", "2026-03-10")]
+    assert tried(abroad, "--entity", "beta") == []
+    ledger.apply_policy(abroad.replace("2026-01-01", "2026-04-01"), "p", "ana")
+    assert tried(POLICY) == [("lost", "ledger_residency", "alpha", "2026-04-01")]
+    assert tried(abroad, "--from", "2026-04-01") == []

@@ -8,6 +8,7 @@ from base64 import b64encode
 import pytest
 
 from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.events import Reuse
 from ledger.core.packs.checking import check_pack
 from ledger.core.packs.format import FIRST_LINE, MAX_LINE_BYTES
 from ledger.core.proofs.notes import Verifier
@@ -18,7 +19,7 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.reports.reader import Reader, Viewer
 from tests.support.command import answer, run
-from tests.support.events import hit, leaves, send
+from tests.support.events import T0, hit, labels, leaves, send
 from tests.support.packs import GROUP, fill, key, lines_of, make
 
 
@@ -55,6 +56,14 @@ def test_a_pack_holds_exact_leaves_and_nothing_of_another_entitys_own_affairs(ma
     assert [word for word in (b"takeover", b"gamma", b'"Beta"', b"officer") if word in b"".join(lines)] == []
     [policy] = [json.loads(line[7:]) for line in lines if line.startswith(b"policy ")]
     assert policy["rules"]["entities"]["beta"] == {"jurisdiction": "ae"}
+
+
+def test_the_first_writer_of_a_public_template_learns_nothing_of_others_requests(ledger, home, tmp_path):
+    template = labels("template", "public", "public")
+    send(ledger, [hit(), *(Reuse(T0, "r2", 0, 0, 12, template, each, "r1") for each in ("alpha", "beta"))])
+    pack = make(home, tmp_path / "p")
+    assert answer(home, "verify", pack, "--key", key(home))["kinds"] == {"hit": 1, "reuse": 1}
+    assert b"beta" not in b"".join(lines_of(pack))
 
 
 def test_whole_policies_are_proved_against_the_admin_log(made, tmp_path):

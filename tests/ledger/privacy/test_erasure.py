@@ -7,7 +7,7 @@ from ingest.controls.publishing import publish
 from ingest.transport.kafka import Forwarder
 from ledger.controls import watch
 from ledger.core.errors import BadInput
-from ledger.core.events import Hit, Private, Segment
+from ledger.core.events import Decision, Hit, Private, Restricted, Segment, Unstored
 from ledger.core.keys import pseudonym
 from ledger.core.sealing import ERASED
 from ledger.home import Home
@@ -16,12 +16,26 @@ from ledger.privacy import erasing, holds
 from ledger.privacy.look_ups import look_up, named
 from ledger.privacy.model import ErasureReceipt, LookedUp
 from ledger.reports.compliance.erasures import erasures, receipt
+from ledger.reports.compliance.extract import extract
 from ledger.reports.reader import Reader, Viewer
 from ledger.store import tables, vault
 from ledger.store.database import Database
 from tests.support.command import answer, run
 from tests.support.controls import Replica, in_force, order
-from tests.support.events import POLICY, entries, exposure, hit, labels, leaves, record, send, spool, store
+from tests.support.events import (
+    POLICY,
+    T0,
+    entries,
+    eviction,
+    exposure,
+    hit,
+    labels,
+    leaves,
+    record,
+    send,
+    spool,
+    store,
+)
 
 ERASE = ("erase", "--entity", "alpha", "--person", "anna@x", "--reason", "anna@x asked", "--wait", 0)
 
@@ -256,3 +270,47 @@ def test_a_viewer_of_another_entity_can_neither_look_up_nor_see_an_erasure(ledge
         assert erasures(reader).table("erasures").rows == []
         with pytest.raises(BadInput, match="no erasure"):
             receipt(reader, erasure)
+
+
+def test_a_receipt_lists_the_documents_that_still_lead_to_the_handle(ledger, home):
+    fill(ledger)
+    handbook = name(home, "handbook", "document")
+    readers = [labels(person=name(home, each), document=handbook) for each in ("anna@x", "bob@x")]
+    send(ledger, [hit(f"h{n}", segments=(Segment(each, 100),)) for n, each in enumerate(readers)])
+    told = answer(home, *ERASE, "--person", "carl@x")
+    assert "Their documents" in places(told)
+    [row] = [each for each in answer(home, *ERASE)["remains"] if each["place"] == "Their documents"]
+    assert "keep their ids: 1." in row["what"]
+    run(home, "erase", "--entity", "alpha", "--document", "file", "--reason", "about them", "--wait", 0)
+    assert "Their documents" not in places(answer(home, "report", "receipt", told["erasure"]))
+
+
+def test_an_extract_has_the_same_sums_whoever_prepares_it(ledger, home):
+    fill(ledger)
+    send(ledger, [eviction("r1", of=labels(person=name(home, "anna@x")))])
+    hers = handles(ledger)
+    with Reader(ledger) as whole, Reader(ledger, Viewer(frozenset({"alpha"}))) as limited:
+        assert [row["tokens"] for row in extract(limited, hers).table("evicted").rows] == [100]
+        assert extract(limited, hers).tables == extract(whole, hers).tables
+
+
+def test_an_extract_counts_data_that_crossed_a_border_and_was_kept_out_of_the_cache(ledger, home):
+    ledger.apply_policy(POLICY + 'berlin = { jurisdiction = "de" }', "p", "ana")
+    kept_out = {"restrictions": (Restricted(0, "residency"),)}
+    for request, who, tokens in (("r1", "anna@x", 100), ("r2", "bob@x", 7)):
+        unstored = (Unstored("alpha", "confidential", tokens),)
+        decided = Decision(T0, request, "alpha", "uncached", unstored=unstored, **kept_out)
+        send(ledger, [decided, hit(request, person=name(home, who), prompt=tokens)], engine="berlin")
+    told = answer(home, "report", "extract", "--entity", "alpha", "--person", "anna@x")
+    assert [(row["source"], row["target"], row["tokens"]) for row in told["transfers"]] == [("ae", "de", 100)]
+
+
+def test_a_mistyped_id_never_reads_as_nothing_found(ledger, home):
+    fill(ledger)
+    incident = ("incident", "--of", "alpha", "--document", "fiel")
+    assert not answer(home, *incident)["found"]
+    assert answer(home, "incident", "--of", "alpha", "--document", "file")["found"]
+    assert "are recorded in this period" not in run(home, *incident).stdout
+    assert "no such document" in run(home, *incident, "--csv").stderr
+    asked = ("report", "extract", "--entity", "alpha", "--person", "ana@x", "--csv")
+    assert "No such person" in run(home, *asked).stderr

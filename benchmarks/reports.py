@@ -48,7 +48,9 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "extract": lambda reader: resolve_name("ledger.reports.compliance.extract:extract")(
         reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
     ),
+    "alerts": over_all_time("finance.alerts:alerts"),
     "budgets": over_all_time("finance.budgets:budgets"),
+    "statement": lambda reader: resolve_name("ledger.reports.finance.statements:find_statement")(reader),
     "contracts": over_all_time("contracts.current:contracts"),
     "controls": lambda reader: resolve_name("ledger.reports.controls:controls")(reader),
     "lineage": lambda reader: resolve_name("ledger.reports.lineage:lineage")(

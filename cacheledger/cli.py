@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from cacheledger.commands import (
     budgets,
     cases,
+    closing,
     consume,
     controls,
     contract,
@@ -24,6 +25,7 @@ from cacheledger.commands import (
     rates,
     replay,
     report,
+    usage,
 )
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
@@ -68,6 +70,9 @@ for command in (
     controls.flush,
     controls.revalidate,
     privacy.erase,
+    closing.close,
+    closing.statement,
+    closing.bridge,
     evidence.pack,
     evidence.deposit,
     evidence.verify,
@@ -86,6 +91,7 @@ app.add_typer(controls.switch_app, name="switch")
 app.add_typer(privacy.hold_app, name="hold")
 app.add_typer(rates.app, name="rates")
 app.add_typer(budgets.app, name="budgets")
+app.add_typer(usage.app, name="import")
 app.add_typer(keys.app, name="keys")
 app.add_typer(consume.set_aside_app, name="set-aside")
 

@@ -1,0 +1,1 @@
+"""Closing a month: who owes what, recorded once, and corrected only in later months."""

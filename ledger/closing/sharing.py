@@ -1,0 +1,139 @@
+"""Moves the cost of writing and storing a shared prefix from its writer to its readers, or to the centre.
+
+A prefix is shared in a month if a payer (an entity's project) other than its writer read it in that month.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+from math import floor
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledger.closing.model import Item, Owed, Position, Sharing
+from ledger.closing.positions import add
+from ledger.core.money.currencies import EXACT
+from ledger.core.times import Period
+from ledger.reports.reader import Filters, Reader
+
+_PLACES = 18
+"""A share is cut off here, and the dust stays with the writer."""
+
+# `held` is token-milliseconds: a store adds its tokens until the end, and an eviction takes them off.
+# A payer's weight is what it read of the shared span; the writer's own use counts as one reading.
+# Parts are whole millionths, so that their sums do not depend on the order of the rows.
+_SHARES = """
+WITH reads AS MATERIALIZED (
+    SELECT r.writer, r.writer_segment AS segment, r.start, r.tokens, r.type = 'output' AS output,
+        w.entity AS from_entity, w.project AS from_project, w.model, w.at_ms >= $start_ms AS fresh,
+        c.entity, c.project, (c.entity, c.project) IS DISTINCT FROM (w.entity, w.project) AS other
+    FROM (FROM reuses WHERE at_ms >= $start_ms AND at_ms < $end_ms) r
+    JOIN hits c ON c.request = r.request JOIN hits w ON w.request = r.writer
+), spans AS (
+    SELECT writer, segment, from_entity, from_project, model, fresh AND NOT bool_or(output) AS written,
+        min(start) AS low, max(start + tokens) AS high
+    FROM reads WHERE other GROUP BY writer, segment, from_entity, from_project, model, fresh
+), uses AS (
+    SELECT writer, segment, entity, project, sum(weight) AS weight FROM (
+        SELECT writer, segment, entity, project,
+            greatest(least(start + tokens, high) - greatest(start, low), 0) AS weight
+        FROM reads JOIN spans USING (writer, segment)
+        UNION ALL
+        SELECT writer, segment, from_entity, from_project, high - low FROM spans
+    ) GROUP BY ALL
+), stays AS (
+    SELECT writer, segment, start, tokens,
+        sign * greatest(least(until, $end_ms) - greatest(at_ms, $start_ms), 0)::HUGEINT AS ms
+    FROM (
+        SELECT boot, writer, segment, start, tokens, at_ms, 1 AS sign FROM stores
+        UNION ALL SELECT boot, writer, segment, start, tokens, at_ms, -1 FROM evictions
+    ) JOIN (SELECT unnest($boots::VARCHAR[]) AS boot, unnest($untils::BIGINT[]) AS until) USING (boot)
+    WHERE $stored AND at_ms < $end_ms
+), held AS (
+    SELECT writer, segment, sum(ms * greatest(least(start + tokens, high) - greatest(start, low), 0)) AS held
+    FROM stays JOIN spans USING (writer, segment) GROUP BY ALL
+), totals AS (
+    SELECT entity AS writing, project AS writing_project, model AS written_model, sum(ms * tokens) AS all_held
+    FROM stays JOIN hits ON request = writer GROUP BY ALL
+)
+SELECT parts.*, all_held FROM ({parts}) parts LEFT JOIN totals ON writing IS NOT DISTINCT FROM from_entity
+    AND writing_project IS NOT DISTINCT FROM from_project AND written_model = model
+"""
+_PARTS = {
+    "pro_rata": """
+        SELECT from_entity, from_project, model, entity, project,
+            sum(CASE WHEN written THEN (high - low) * weight * 1000000 // weights ELSE 0 END) AS written,
+            sum(coalesce(held, 0) * weight * 1000000 // weights) AS held
+        FROM (SELECT *, sum(weight) OVER (PARTITION BY writer, segment) AS weights FROM uses)
+        JOIN spans USING (writer, segment) LEFT JOIN held USING (writer, segment)
+        WHERE weights > 0 GROUP BY ALL""",
+    "central": """
+        SELECT from_entity, from_project, model,
+            sum(CASE WHEN written THEN (high - low) * 1000000 ELSE 0 END) AS written,
+            sum(coalesce(held, 0) * 1000000) AS held
+        FROM spans LEFT JOIN held USING (writer, segment) GROUP BY ALL""",
+}
+
+_Payer = tuple[str | None, str | None, str]
+"""Entity, project and model."""
+
+
+def share(reader: Reader, period: Period, position: Position, sharing: Sharing) -> Position:
+    """Adds pairs of items that cancel, so the total stays as it is. What moves is a fraction of the
+    writer's own cost for the month, and so never more than that cost."""
+    if sharing == "writer" or not position:
+        return position
+    own: dict[_Payer, list[Item]] = defaultdict(list)
+    for item in sorted(position, key=lambda item: item.order):
+        if item.provider is None:
+            own[item.entity, item.project, item.model].append(item)
+    rows = reader.rows(
+        _SHARES.format(parts=_PARTS[sharing]),
+        Filters(period),
+        boots=[boot.boot for boot in reader.boots],
+        untils=[boot.last_at for boot in reader.boots],
+        stored=any(item.meter == "storage" for item in position),
+    )
+    by_writer = defaultdict(list)
+    for row in rows:
+        by_writer[row["from_entity"], row["from_project"], row["model"]].append(row)
+    moved = dict(position)
+    for writer, its_rows in by_writer.items():
+        for row, item, part in _parts(its_rows, own[writer], position):
+            if sharing == "central":
+                payer = replace(item, entity=None, project=None, cost_centre=None, central=True)
+            elif (taker := (row["entity"], row["project"], item.model)) != writer:
+                most = max(own[taker], key=lambda each: _read(each, position), default=None)
+                centre = most.cost_centre if most else None
+                payer = replace(item, entity=row["entity"], project=row["project"], cost_centre=centre)
+            else:
+                continue
+            quantity, exact = position[item]
+            exact = Decimal(floor(Fraction(exact) * part * 10**_PLACES)).scaleb(-_PLACES, EXACT)
+            owed = Owed(round(quantity * part), exact.normalize(EXACT))
+            add(moved, replace(payer, shared=True), owed)
+            add(moved, replace(item, shared=True), Owed(-owed.quantity, owed.exact.copy_negate()))
+    return {item: owed for item, owed in moved.items() if any(owed)}
+
+
+def _read(item: Item, position: Position) -> int:
+    return position[item].quantity if item.meter == "cache_read" else 0
+
+
+def _parts(
+    rows: list[dict[str, Any]], items: list[Item], position: Position
+) -> Iterator[tuple[dict[str, Any], Item, Fraction]]:
+    """For one writer: the fraction of each of its items that each row stands for."""
+    meter = "cache_write" if any(item.meter == "cache_write" for item in items) else "input"
+    writes = [item for item in items if item.meter == meter]
+    stays = [item for item in items if item.meter == "storage"]
+    for column, chosen, size in (
+        ("written", writes, sum(position[item].quantity for item in writes)),
+        ("held", stays, rows[0]["all_held"] or 0),
+    ):
+        whole = max(size * 10**6, sum(max(row[column], 0) for row in rows))
+        for row in rows:
+            if row[column] > 0:
+                yield from ((row, item, Fraction(row[column], whole)) for item in chosen)

@@ -1,0 +1,175 @@
+"""From the tokens that the ledger charges to those that SGLang's own counters show, step by step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ledger.closing.acting import closes_of
+from ledger.core.errors import BadInput
+from ledger.core.times import Period
+from ledger.reports.coverage import IN_FLIGHT_MS, coverage
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+
+class Counters(NamedTuple):
+    """By how much the engine's counters grew in the period. None is not given."""
+
+    requests: int | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class _Step(NamedTuple):
+    key: str
+    words: str
+    basis: str
+    where: str
+    sums: tuple[str, str, str, str]
+
+
+_CHARGED = ("1", "prompt_tokens", "cached", "output_tokens")
+_STEPS = (
+    _Step("ledger", "Charged by the ledger", "counted", "inside AND NOT late", _CHARGED),
+    _Step("late", "Arrived after the month closed", "counted", "inside AND late", _CHARGED),
+    _Step(
+        "excess",
+        "Cached tokens beyond the prompt, never charged",
+        "counted",
+        "inside",
+        ("0", "0", "coalesce(cached_tokens, 0) - cached", "0"),
+    ),
+    # The ledger's hit is the hidden warm-up. Each sample then finds all whole pages but the last token.
+    _Step(
+        "samples",
+        "n > 1: the engine counts a warm-up and each sample",
+        "expected",
+        "inside AND samples > 1 AND status = 'finished'",
+        (
+            "samples",
+            "samples * prompt_tokens",
+            "samples * (greatest(prompt_tokens - 1, 0) // page * page)",
+            "0",
+        ),
+    ),
+    _Step(
+        "aborted",
+        "Aborted during prefill, which the engine leaves out",
+        "expected",
+        "inside AND status = 'aborted' AND output_tokens = 0 AND samples = 1",
+        ("-1", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
+    ),
+)
+_LEADS = (
+    _Step(
+        "aborted_later",
+        "Aborted after prefill, or with n > 1",
+        "The engine leaves out those that it had retracted, and counts each sample that ran.",
+        "inside AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
+        _CHARGED,
+    ),
+    _Step(
+        "edges",
+        "Admitted in the ten minutes before the period's start or end",
+        "The ledger dates a request when it is admitted, and the engine counts it when it ends.",
+        f"NOT inside OR at_ms >= $end_ms - {IN_FLIGHT_MS}",
+        _CHARGED,
+    ),
+    _Step(
+        "unreported",
+        "With no cached count",
+        "The ledger charges them as uncached.",
+        "inside AND cached_tokens IS NULL",
+        _CHARGED,
+    ),
+)
+_HITS = f"""
+SELECT *, at_ms >= $start_ms AS inside, greatest(coalesce(page_size, 1), 1) AS page,
+    least(coalesce(cached_tokens, 0), prompt_tokens) AS cached,
+    $closed AND entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0) AS late
+FROM hits LEFT JOIN (SELECT boot, max(page_size) AS page_size FROM starts GROUP BY boot) USING (boot)
+WHERE at_ms >= $start_ms - {IN_FLIGHT_MS} AND at_ms < $end_ms AND list_contains($engines::VARCHAR[], engine)
+"""
+_COUNTS = (
+    Column("requests", "Requests", "count"),
+    Column("prompt_tokens", "Prompt tokens", "tokens"),
+    Column("cached_tokens", "Cached tokens", "tokens"),
+    Column("output_tokens", "Output tokens", "tokens"),
+)
+_STEP = (Column("step", "Step", detail=True), Column("words", "What"))
+_BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected from how SGLang works.")
+
+
+def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Counters) -> Report:
+    """For the engines named, or all the group's own. What no step explains is shown as unexplained."""
+    if reader.viewer.entities is not None:
+        raise BadInput("an engine's counters cover every entity, so the bridge needs a view of them all")
+    if all(each is None for each in counters):
+        raise BadInput("give the engine's counters: its saved /metrics, or at least one number")
+    known = sorted({boot.engine for boot in reader.boots if boot.origin != "provider"})
+    if unknown := set(engines) - set(known):
+        raise BadInput(f"the ledger knows no engine {min(unknown)!r}; it knows: {', '.join(known) or 'none'}")
+    engines = list(engines or known)
+    close = next((each for each in closes_of(reader.ledger) if each.coverage.period == period), None)
+    sizes = close.sizes if close else {}
+    sums = ", ".join(
+        f"coalesce(sum({term}) FILTER ({step.where}), 0) AS {step.key}_{name}"
+        for step in (*_STEPS, *_LEADS)
+        for name, term in zip(Counters._fields, step.sums, strict=True)
+    )
+    found = reader.row(
+        f"SELECT {sums} FROM ({_HITS})",
+        Filters(period),
+        engines=engines,
+        closed=close is not None,
+        logs=list(sizes),
+        sizes=list(sizes.values()),
+    )
+
+    def counts(step: _Step) -> list[int]:
+        return [found[f"{step.key}_{name}"] for name in Counters._fields]
+
+    explained = [sum(each) for each in zip(*map(counts, _STEPS), strict=True)]
+    rest = [None if given is None else given - ours for given, ours in zip(counters, explained, strict=True)]
+    steps = [_row(*step[:3], counts(step)) for step in _STEPS if step.key == "ledger" or any(counts(step))]
+    steps += [
+        _row("unexplained", "Unexplained", None, rest),
+        _row("engine", "The engine's counters", "given", counters),
+    ]
+    leads = [_row(*step[:3], counts(step)) for step in _LEADS if any(counts(step))]
+    if starts := sum(boot.engine in engines and boot.first_at in period for boot in reader.boots):
+        why = "The engine counts its own warm-up, which has no hit, and its counters begin again at zero."
+        leads.append(_row("starts", f"Engine starts: {starts:,}", why, [None] * 4))
+    covered = coverage(reader, Filters(period))
+    if holes := sum(hole.engine in (None, *engines) for hole in covered.holes):
+        leads.append(_row("holes", f"Holes in coverage: {holes:,}", "Events may be missing.", [None] * 4))
+    about = "The engine's counter, less the ledger's count and every step."
+    return Report(
+        f"Bridge to the counters of {', '.join(engines)}",
+        covered,
+        [
+            Figure("reconciled", "Reconciled", not any(rest), "flag"),
+            *(
+                Figure(
+                    f"unexplained_{each.key}", f"Unexplained {each.label.lower()}", value, each.kind, about
+                )
+                for each, value in zip(_COUNTS, rest, strict=True)
+            ),
+        ],
+        [
+            Table("steps", "Steps", (*_STEP, *_COUNTS, _BASIS), steps),
+            Table(
+                "leads",
+                "Where to look for what is unexplained",
+                (*_STEP, *_COUNTS, Column("basis", "Why")),
+                leads,
+                "The ledger holds no lead.",
+                detail=not any(rest),
+            ),
+        ],
+        ["Neither side counts health checks, or requests that were refused or aborted in the queue."],
+    )
+
+
+def _row(key: str, words: str, basis: str | None, counts: Sequence[int | None]) -> dict[str, object]:
+    return {"step": key, "words": words, "basis": basis, **dict(zip(Counters._fields, counts, strict=True))}

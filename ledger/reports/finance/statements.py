@@ -1,0 +1,229 @@
+"""A month's statement: as it was recorded if the month is closed, and otherwise a draft."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from decimal import Decimal, localcontext
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ledger.closing.acting import closes_of
+from ledger.closing.drafting import AS_BEFORE, Choices, draft, month_at, open_month, zone_of
+from ledger.closing.model import Item, Line, MonthClosed
+from ledger.core.errors import BadInput
+from ledger.core.money.currencies import EXACT, rounded
+from ledger.core.policy.model import PolicyHistory
+from ledger.core.times import HOUR_MS, Period, time_zone
+from ledger.reports.naming import Naming
+from ledger.reports.reader import EVERYONE, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+SHARINGS = {
+    "writer": "Whoever wrote a shared prefix pays for writing and storing it.",
+    "pro_rata": "Writing and storing a shared prefix is split among its users, by the tokens that each read.",
+    "central": "The central pool pays for writing and storing a shared prefix.",
+}
+_METERS = {"input": "Uncached input", "other": "Other fees"}
+_USES = {
+    "allocated": "Allocated",
+    "central": "Unallocated: central pool",
+    "no_owner": "Unallocated: no owner",
+    "unmeasured": "Unallocated: idle, or use with no value in this currency",
+    "idle": "Idle",
+}
+_PAYER = Column("payer", "Payer")
+_ENTITY = Column("entity", "Entity", detail=True)
+_CURRENCY = Column("currency", "Currency")
+_CORRECTIONS = "To earlier months: events that came late, and changed rates or cost centres."
+_TOTALS = (
+    _PAYER,
+    _ENTITY,
+    Column("usage", "This month", "money"),
+    Column("corrections", "Corrections", "money", _CORRECTIONS),
+    Column("total", "Total", "money"),
+    _CURRENCY,
+    Column("unpriced_tokens", "Unpriced tokens", "tokens", "No rate covers them. They are not free."),
+)
+_LINES = (
+    _PAYER,
+    _ENTITY,
+    Column("month", "Traffic of", "id"),
+    Column("kind", "Kind", "text", "Usage, or a correction: late events, or re-pricing."),
+    Column("cost_centre", "Cost centre"),
+    Column("project", "Project"),
+    Column("provider", "Provider", detail=True),
+    Column("model", "Model"),
+    Column("charge", "Charge"),
+    Column("meter", "Meter", detail=True),
+    Column("shared", "Shared prefix", "flag", detail=True),
+    Column("tokens", "Tokens", "tokens"),
+    Column("gb_hours", "GB-hours", "count"),
+    Column("amount", "Amount", "money", "Rounded so that a month's lines add up to its cost, rounded once."),
+    _CURRENCY,
+)
+_PORTIONS = (Column("part", "Part"), _PAYER, _ENTITY, Column("amount", "Amount", "money"), _CURRENCY)
+
+
+class Statement(NamedTuple):
+    """One month, cut down to some entities."""
+
+    record: MonthClosed
+    closed: bool
+    naming: Naming
+    """The names and the clock of the close, whatever a later policy says."""
+
+    def payer(self, item: Item) -> str:
+        if item.entity:
+            return self.naming.entities.get(item.entity, item.entity)
+        return "Central pool" if item.central else "No owner"
+
+
+def find_statement(
+    reader: Reader, month: str | None = None, entities: Sequence[str] = (), choices: Choices = AS_BEFORE
+) -> Statement:
+    """By default the last closed month, or else the first with traffic."""
+    closes = closes_of(reader.ledger)
+    zone, limit = zone_of(closes, choices), reader.viewer.entities
+    if month:
+        month = month_at(Period.month(month, time_zone(zone)).end - 1, zone)
+    elif closes:
+        month = closes[-1].month
+    record = closed = next((each for each in closes if each.month == month), None)
+    if record is None:
+        # Shares and their rounding rest on everyone's traffic. The viewer's limit is applied to the lines.
+        with nullcontext(reader) if limit is None else Reader(reader.ledger, EVERYONE, wait=False) as whole:
+            record = draft(whole, closes, month or open_month(whole, closes, zone), choices)
+    elif choices.sharing not in (None, record.sharing) or choices.bill not in (None, record.bill):
+        raise BadInput(f"{month} is closed, with the sharing and the GPU bill that it was given then")
+    if entities or limit is not None:
+        shown = {name for name in entities or limit or () if limit is None or name in limit}
+        record = replace(
+            record,
+            lines=tuple(line for line in record.lines if line.item.entity in shown),
+            portions=tuple(each for each in record.portions if each.entity in shown),
+            coverage=replace(record.coverage, entities=tuple(sorted(shown)), unlabelled_share=None),
+        )
+    policies = PolicyHistory(reader.policies.versions[: record.policies])
+    return Statement(record, closed is not None, Naming(policies, time_zone(zone)))
+
+
+def statement(found: Statement) -> Report:
+    record = found.record
+    state = "Closed" if found.closed else "Draft"
+    unpriced = _unpriced(record.lines)
+    figures = [
+        Figure("month", "Month", record.month, "id", detail=True),
+        Figure("state", "State", state.lower(), "text", "A closed month's statement never changes."),
+        Figure("time_zone", "Time zone", record.zone, "id", detail=True),
+        Figure("sharing", "Shared prefixes", record.sharing, "id", detail=True),
+        *(
+            Figure(f"total_{code}", "Total", _sum(record.lines, code), "money", unit=code)
+            for code in sorted({line.item.currency for line in record.lines if line.item.currency})
+        ),
+        Figure("unpriced_tokens", "Unpriced tokens", unpriced, "tokens", detail=not unpriced),
+        *_bill_figures(record),
+    ]
+    tables = [
+        Table("lines", "Lines", _LINES, [_row(found, line) for line in record.lines], "Nothing is charged."),
+        Table("totals", "Totals", _TOTALS, list(_totals(found)), "Nothing is charged."),
+        Table("gpu_bill_parts", "GPU bill", _PORTIONS, list(_portions(found)), detail=not record.portions),
+    ]
+    title = f"Statement for {record.month}" if found.closed else f"Draft statement for {record.month}"
+    return Report(title, record.coverage, figures, tables, list(_notes(found)))
+
+
+def charge_in_words(item: Item) -> str:
+    words = _METERS.get(item.meter, item.meter.replace("_", " ").capitalize())
+    return f"Shared prefix: {words.lower()}" if item.shared else words
+
+
+def gb_hours(byte_ms: int) -> Decimal:
+    return EXACT.divide(byte_ms, 10**9 * HOUR_MS).quantize(Decimal("0.000001"), context=EXACT) + 0
+
+
+def _row(found: Statement, line: Line) -> dict[str, object]:
+    item, stored = line.item, line.item.meter == "storage"
+    names = ("entity", "cost_centre", "project", "provider", "model", "meter", "shared")
+    return {name: getattr(item, name) for name in names} | {
+        "payer": found.payer(item),
+        "month": line.month,
+        "kind": line.kind,
+        "charge": charge_in_words(item) + ("" if item.currency else " (unpriced)"),
+        "tokens": None if stored else line.quantity,
+        "gb_hours": gb_hours(line.quantity) if stored else None,
+        "amount": line.amount,
+        "currency": item.currency,
+    }
+
+
+def _add_up(amounts: Iterable[Decimal], code: str) -> Decimal:
+    with localcontext(EXACT):
+        return rounded(sum(amounts, Decimal(0)), code)
+
+
+def _sum(lines: Iterable[Line], code: str) -> Decimal:
+    return _add_up((line.amount for line in lines if line.amount and line.item.currency == code), code)
+
+
+def _unpriced(lines: Iterable[Line]) -> int:
+    """Tokens that a correction has now priced do not offset those that still have no price."""
+    return sum(
+        line.quantity
+        for line in lines
+        if line.amount is None and line.item.meter != "storage" and not line.item.shared and line.quantity > 0
+    )
+
+
+def _totals(found: Statement) -> Iterator[dict[str, object]]:
+    groups: dict[tuple[str | None, bool, str | None], list[Line]] = {}
+    for line in sorted(found.record.lines, key=lambda line: line.item.order):
+        groups.setdefault((line.item.entity, line.item.central, line.item.currency), []).append(line)
+    for (entity, _, code), lines in groups.items():
+        yield {
+            "payer": found.payer(lines[0].item),
+            "entity": entity,
+            "usage": code and _sum((line for line in lines if line.kind == "usage"), code),
+            "corrections": code and _sum((line for line in lines if line.kind != "usage"), code),
+            "total": code and _sum(lines, code),
+            "currency": code,
+            "unpriced_tokens": _unpriced(lines),
+        }
+
+
+def _portions(found: Statement) -> Iterator[dict[str, object]]:
+    for each in found.record.portions:
+        yield {
+            "part": _USES[each.use],
+            "payer": each.entity and found.naming.entities.get(each.entity, each.entity),
+            "entity": each.entity,
+            "amount": each.amount,
+            "currency": found.record.bill and found.record.bill.currency,
+        }
+
+
+def _bill_figures(record: MonthClosed) -> Iterator[Figure]:
+    """Only the whole group's statement shows the bill itself, and only it has the remainder."""
+    if record.bill is None or not any(each.use in ("idle", "unmeasured") for each in record.portions):
+        return
+    code = record.bill.currency
+    yield Figure("gpu_bill", "GPU bill", record.bill.amount, "money", unit=code)
+    for key, uses, about in (
+        ("allocated", ["allocated"], "Entities' use of the group's own engines, at the rate card."),
+        ("idle", ["idle"], "The part of the bill that no recorded use accounts for."),
+        ("unallocated", ["central", "no_owner", "unmeasured"], "Use that no entity can be charged for."),
+    ):
+        amount = _add_up((each.amount for each in record.portions if each.use in uses), code)
+        yield Figure(key, key.capitalize(), amount, "money", about, code)
+
+
+def _notes(found: Statement) -> Iterator[str]:
+    record = found.record
+    if not found.closed:
+        yield "This month is not closed, so its figures may still change."
+    elif not record.coverage.complete:
+        yield "This month was incomplete when it closed. What arrives later is corrected in a later month."
+    yield f"Months begin and end in {record.zone}. {SHARINGS[record.sharing]}"
+    if record.portions:
+        yield "The parts of the GPU bill explain that bill. They are not charged on top of the lines."
+    if not record.coverage.complete and any(each.use == "idle" for each in record.portions):
+        yield "Events are missing, so the idle part is an upper bound."

@@ -1,0 +1,219 @@
+import random
+import shutil
+from collections import Counter
+from decimal import Decimal
+from fractions import Fraction
+
+import pytest
+
+from ledger.closing import acting
+from ledger.closing.acting import close_month, closes_of
+from ledger.closing.drafting import Choices
+from ledger.closing.model import Bill
+from ledger.core.errors import BadInput
+from ledger.core.money.currencies import rounded
+from ledger.core.money.shares import apportion
+from ledger.core.times import DAY_MS, Period, parse_instant, time_zone
+from ledger.reports.finance.cost import cost
+from ledger.reports.finance.statements import find_statement, statement
+from ledger.reports.reader import Reader, Viewer
+from tests.support.closing import begin, price, read, shared_prefix, write
+from tests.support.command import answer, run
+from tests.support.events import POLICY, T0, hit, send
+
+
+def close(ledger, month, sharing=None, bill=None, zone="UTC", **more):
+    return close_month(
+        ledger, month, "ann", Choices(zone, sharing, bill and Bill(Decimal(bill), "USD")), **more
+    )
+
+
+def summed(closed):
+    return [(line.month, line.kind, line.item.entity, line.amount) for line in closed.lines]
+
+
+def by_payer(closed):
+    totals = Counter()
+    for line in closed.lines:
+        totals["central" if line.item.central else line.item.entity] += line.amount
+    return dict(totals)
+
+
+def test_a_month_closed_at_100_stays_100_and_a_late_10_is_corrected_once(each_ledger):
+    begin(each_ledger)
+    send(each_ledger, [hit("r1", prompt=100)])
+    march = close(each_ledger, "2026-03")
+    send(each_ledger, [hit("r2", prompt=10)])
+    assert summed(march) == [("2026-03", "usage", "alpha", 100)]
+    assert summed(close(each_ledger, "2026-04")) == [("2026-03", "late", "alpha", 10)]
+    assert summed(close(each_ledger, "2026-05")) == []
+    assert closes_of(each_ledger)[0] == march
+
+
+def test_late_events_are_told_apart_from_repricing(ledger):
+    begin(ledger)
+    send(ledger, [hit("r1", prompt=100), hit("r2", "beta", prompt=5, model="new")])
+    assert close(ledger, "2026-03").lines[1].amount is None
+    send(ledger, [hit("r3", prompt=10)])
+    price(ledger, input=500_000)
+    price(ledger, "new")
+    assert [line[1:] for line in summed(close(ledger, "2026-04"))] == [
+        ("late", "alpha", 10),
+        ("repricing", "alpha", -55),
+        ("repricing", "beta", None),
+        ("repricing", "beta", 5),
+    ]
+
+
+def test_a_statements_files_never_change(ledger, home, tmp_path):
+    def files():
+        asked = ("statement", "2026-03", "--entity", "alpha")
+        texts = [run(home, *asked, each).stdout for each in ("--csv", "--json", "--focus")]
+        run(home, *asked, "--pdf", tmp_path / "statement.pdf")
+        return texts, (tmp_path / "statement.pdf").read_bytes()
+
+    begin(ledger)
+    send(ledger, [hit("r1", person="p" * 32)])
+    run(home, "close", "2026-03", "--zone", "Asia/Dubai")
+    before = files()
+    send(ledger, [hit("r2")])
+    price(ledger, input=1)
+    ledger.apply_policy(POLICY.replace('"Alpha"', '"Renamed"'), "policy", "test")
+    run(home, "close", "2026-04")
+    shutil.rmtree(home.projections)
+    run(home, "rebuild")
+    assert files() == before
+    assert "incomplete when it closed" in before[0][1]
+    assert "The month 2026-03 was closed" in run(home, "report", "audit", "--log", "admin").stdout
+
+
+def test_months_close_once_in_order_and_not_before_they_end(ledger, monkeypatch):
+    begin(ledger)
+    send(ledger, [hit()])
+    for month, zone, words in [("2026-03", None, "name it"), ("2026-04", "UTC", "begins in 2026-03")]:
+        with pytest.raises(BadInput, match=words):
+            close(ledger, month, zone=zone)
+    close(ledger, "2026-03")
+    for month, zone, words in [
+        ("2026-03", "UTC", "already closed"),
+        ("2026-05", "UTC", "next is 2026-04"),
+        ("2026-02", "UTC", "next is 2026-04"),
+        ("2999-01", "UTC", "has not ended"),
+        ("2026-04", "Asia/Dubai", "twice or never"),
+    ]:
+        with pytest.raises(BadInput, match=words):
+            close(ledger, month, zone=zone)
+    monkeypatch.setattr(acting, "closes_of", lambda _: [])
+    with pytest.raises(BadInput, match="someone else"):
+        close(ledger, "2026-03")
+    assert len(closes_of(ledger)) == 1
+
+
+@pytest.mark.parametrize(("first", "corrected"), [(False, [("2026-01", "late", "alpha", 3)]), (True, [])])
+def test_traffic_before_the_first_close_is_corrected_unless_left_off_the_books(ledger, first, corrected):
+    begin(ledger)
+    send(ledger, [hit()])
+    close(ledger, "2026-03", first=first)
+    send(ledger, [hit("old", prompt=3, at=T0 - 60 * DAY_MS)])
+    assert summed(close(ledger, "2026-04")) == corrected
+
+
+def test_the_zones_midnight_ends_the_month(ledger):
+    begin(ledger)
+    midnight = parse_instant("2026-03-31T20:00:00Z")
+    send(ledger, [hit("r1", prompt=1, at=midnight - 1), hit("r2", prompt=20, at=midnight)])
+    assert by_payer(close(ledger, "2026-03", zone="Asia/Dubai")) == {"alpha": 1}
+    assert by_payer(close(ledger, "2026-04", zone=None)) == {"alpha": 20}
+
+
+@pytest.mark.parametrize(
+    ("sharing", "owed"),
+    [
+        ("writer", {"alpha": 314, "beta": 0, "gamma": 0}),
+        ("pro_rata", {"alpha": 89, "beta": 150, "gamma": 75}),
+        ("central", {"alpha": 14, "beta": 0, "gamma": 0, "central": 300}),
+    ],
+)
+def test_who_pays_for_a_shared_prefix_is_a_choice(ledger, sharing, owed):
+    """Its write costs 100 and its storage 200. What only Alpha read costs 14, and stays with Alpha."""
+    begin(ledger, storage=1)
+    shared_prefix(ledger)
+    assert by_payer(close(ledger, "2026-03", sharing)) == owed
+    assert close(ledger, "2026-04", "writer").lines == ()
+
+
+def test_shares_add_up_to_the_last_minor_unit():
+    assert apportion(Decimal(100), [Fraction(100, 3)] * 3, "USD") == [
+        *map(Decimal, ("33.34", "33.33", "33.33"))
+    ]
+    assert apportion(Decimal(0), [Decimal("-1.4"), Decimal("0.7"), Decimal("0.7")], "JPY") == [-2, 1, 1]
+    with pytest.raises(ValueError, match="not the sum"):
+        apportion(Decimal(5), [Decimal(1)], "USD")
+
+
+@pytest.mark.parametrize(
+    ("bill", "model", "parts"),
+    [
+        ("1000.00", "m", ("60.00", "900.00", "40.00")),
+        ("10.01", "m", ("6.01", "0.00", "4.00")),
+        ("1000.00", "unpriced", ("60.00", "0.00", "940.00")),
+    ],
+)
+def test_allocated_idle_and_unallocated_equal_the_gpu_bill(ledger, home, bill, model, parts):
+    begin(ledger)
+    send(ledger, [hit("r1", prompt=60), hit("r2", None, prompt=40, model=model)])
+    found = answer(home, "close", "2026-03", "--zone", "UTC", "--gpu-bill", f"{bill} usd")
+    assert (found["allocated"], found["idle"], found["unallocated"]) == parts
+    assert sum(Decimal(row["amount"]) for row in found["gpu_bill_parts"]) == Decimal(bill)
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_limited_viewer_sees_its_own_lines_and_not_the_bill(ledger, closed):
+    begin(ledger)
+    shared_prefix(ledger)
+    choices = Choices("UTC", "pro_rata", Bill(Decimal(1000), "USD"))
+    if closed:
+        close_month(ledger, "2026-03", "ann", choices)
+    with Reader(ledger, Viewer(frozenset({"beta"}))) as reader:
+        report = statement(find_statement(reader, "2026-03", (), choices))
+        assert not find_statement(reader, "2026-03", ("alpha",), choices).record.lines
+    assert report.value("total_USD") == 50
+    assert {row["entity"] for table in report.tables for row in table.rows} == {"beta"}
+    assert "gpu_bill" not in {figure.key for figure in report.figures}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_statements_always_sum_to_the_ledger(ledger, seed):
+    chance, zone = random.Random(seed), time_zone("Europe/Berlin")
+    months, writers = ["2026-03", "2026-04", "2026-05", "2026-06"], []
+    begin(ledger, input="3.7", cache_read="0.31", storage="0.0000007")
+    for turn, month in enumerate(months):
+        events = []
+        for number in range(40):
+            entity, name = chance.choice(["alpha", "beta", "gamma", None]), f"r{turn}-{number}"
+            more = {"at": T0 + chance.randrange((20 + 30 * turn) * DAY_MS), "project": chance.choice("ab")}
+            if writers and chance.random() < 0.6:
+                writer, tokens, model = chance.choice(writers)
+                events += read(name, entity, writer, chance.randint(1, tokens), model=model, **more)
+            else:
+                writers.append((name, chance.randint(1, 90_000), chance.choice(["m", "n", "unpriced"])))
+                events += write(name, entity, writers[-1][1], model=writers[-1][2], **more)
+        send(ledger, events)
+        since = T0 + chance.randrange(-20, 30) * DAY_MS
+        price(ledger, "n", chance.choice(["JPY", "KWD", "USD"]), since, input=f"{chance.random() * 99:.5f}")
+        closed = close(ledger, month, chance.choice(["writer", "pro_rata", "central"]), "3.33", zone.key)
+        assert sum(each.amount for each in closed.portions) == Decimal("3.33")
+        lines = [line for each in closes_of(ledger) for line in each.lines]
+        assert all(abs(line.amount - line.exact) <= 1 for line in lines if line.amount is not None)
+        with Reader(ledger) as reader:
+            for name in months[: turn + 1]:
+                stated, whole = Counter(), cost(reader, Period.month(name, zone))
+                for line in lines:
+                    if line.month == name and (line.amount is not None or line.item.meter != "storage"):
+                        stated[line.item.currency] += line.quantity if line.amount is None else line.amount
+                owed = {code: rounded(amount, code) for code, amount in whole.amounts.items()}
+                assert stated == Counter({**owed, None: whole.unpriced_tokens})
+    assert {line.kind for line in lines} >= {"usage", "late"}
+    assert close(ledger, "2026-07", zone=None).lines == tuple(
+        line for line in closes_of(ledger)[-1].lines if line.kind == "usage"
+    )

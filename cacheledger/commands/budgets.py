@@ -1,4 +1,4 @@
-"""Commands that load budgets and say how spend stands against them."""
+"""Commands that load budgets and say how spend and alerts stand."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,9 +6,17 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login, open_ledger
+from cacheledger.commands.options import (
+    AuthorOption,
+    HomeOption,
+    JsonOption,
+    author_or_login,
+    home_at,
+    open_ledger,
+)
+from ledger.core.errors import BadInput, CheckFailed
 
-app = typer.Typer(help="Load budgets, and see spend against them.", no_args_is_help=True)
+app = typer.Typer(help="Load budgets, and see their spend and alerts.", no_args_is_help=True)
 
 
 @app.command()
@@ -67,3 +75,55 @@ def status(
         report = budgets(reader, Filters(entities=tuple(entity or ())), month)
     table = report.table("burn_down" if daily else "budgets")
     show(replace(report, tables=[table]), as_json=as_json, as_csv=as_csv)
+
+
+@app.command()
+def alerts(
+    entity: Annotated[list[str] | None, typer.Option(help="Only this entity. May be repeated.")] = None,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")] = False,
+) -> None:
+    """Print the alerts that have fired, newest first, and how each one's delivery stands."""
+    from cacheledger.output import show
+    from ledger.reports.finance import alerts as reports
+    from ledger.reports.reader import Filters, Reader
+
+    with open_ledger(home) as ledger, Reader(ledger) as reader:
+        show(reports.alerts(reader, Filters(entities=tuple(entity or ()))), as_json=as_json, as_csv=as_csv)
+
+
+@app.command()
+def resend(home: HomeOption = None) -> None:
+    """Put every failed delivery back in the outbox, for a consumer to send under the same message id."""
+    from ledger.alerts.outbox import retry_failed
+    from ledger.clock import now_ms
+
+    with open_ledger(home) as ledger, ledger.database.writing() as connection:
+        count = retry_failed(connection, now_ms())
+    typer.echo(f"Deliveries waiting again: {count:,}.")
+
+
+@app.command()
+def ping(
+    destination: Annotated[str, typer.Argument(help="Its name in the home's alerts.toml.")],
+    home: HomeOption = None,
+) -> None:
+    """Send a test message to a destination now. Exit 1 unless it is accepted."""
+    import secrets
+
+    from ledger.alerts.destinations import read_destinations
+    from ledger.alerts.messages import Message
+    from ledger.alerts.posting import post
+    from ledger.clock import now_ms
+
+    known = read_destinations(at := home_at(home))
+    if destination not in known:
+        raise BadInput(
+            f"{at.folder / 'alerts.toml'} names no {destination!r}; it has: {', '.join(known) or 'none'}"
+        )
+    text = "A test from cacheledger: budget alerts will arrive here."
+    outcome = post(Message(f"ping_{secrets.token_hex(12)}", "ping", now_ms(), text, {}), known[destination])
+    if not outcome.delivered:
+        raise CheckFailed(f"the test did not reach {destination}: {outcome.words}")
+    typer.echo(f"Delivered to {destination}: {outcome.words}.")

@@ -1,6 +1,8 @@
 """Commands that switch reuse off and on, purge, and show what the engines have answered."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +21,7 @@ from ledger.core.errors import BadInput, CheckFailed, Unavailable
 if TYPE_CHECKING:
     from ledger.core.controls import Target
     from ledger.ledger import Ledger
+    from ledger.reports.shape import Report
 
 switch_app = typer.Typer(help="Switch reuse off, and on again.", no_args_is_help=True)
 
@@ -38,11 +41,12 @@ Wait = Annotated[
     ),
 ]
 _LOOK_EVERY_S = 0.25
+_ESTIMATE_S = 1.0
 
 
 @switch_app.command()
 def off(
-    reason: Reason,
+    reason: Annotated[str, typer.Option("--reason", help="Why. Required, except for a dry run.")] = "",
     everything: Annotated[bool, typer.Option("--all", help="Everything, on every engine.")] = False,
     engine: Engine = None,
     model: Model = None,
@@ -52,22 +56,30 @@ def off(
     person: Person = None,
     conversation: Conversation = None,
     document: Document = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate what it will cost.")] = False,
     author: AuthorOption = None,
     wait: Wait = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """Stop reusing and storing the segments that match all that is given, and whatever follows them."""
-    from ledger.controls.acting import acting
+    from cacheledger.output import show
+    from ledger.controls.acting import acting, checked_reason
 
     named = (engine, model, entity, project, type, person, conversation, document)
     if everything == any(each is not None for each in named):
         raise BadInput("say what to switch off, such as --entity ID, or else give --all")
     with open_ledger(home) as ledger:
         target = _target(ledger, *named)
-        with acting(ledger, author_or_login(author)) as desk:
-            entry = desk.switch_off(target, reason)
-        _follow(ledger, entry, wait, as_json)
+        if dry_run:
+            show(_estimate(ledger, target), as_json=as_json)
+            return
+        checked_reason(reason)
+        with _saying_the_cost(ledger, target):
+            with acting(ledger, author_or_login(author)) as desk:
+                entry = desk.switch_off(target, reason)
+            publish_if_able(ledger)
+        _show(ledger, entry, wait, as_json)
 
 
 @switch_app.command()
@@ -203,6 +215,35 @@ def publish_if_able(ledger: "Ledger") -> None:
             publish(ledger)
         except (Unavailable, BadInput) as error:
             typer.echo(f"cacheledger: recorded, and left for a consumer to publish: {error}", err=True)
+
+
+def _estimate(ledger: "Ledger", target: "Target") -> "Report":
+    from ledger.reports.finance.reuse_off import reuse_off
+    from ledger.reports.reader import Reader
+
+    with Reader(ledger, wait=False) as reader:
+        return reuse_off(reader, target)
+
+
+@contextmanager
+def _saying_the_cost(ledger: "Ledger", target: "Target") -> Iterator[None]:
+    """Says it first, unless it is slow: an estimate never stops a kill switch, or holds it up for long."""
+    import threading
+
+    from cacheledger.output import say
+
+    def tell() -> None:
+        try:
+            say(*_estimate(ledger, target).notes, err=True)
+        except Exception as error:
+            say(f"cacheledger: the cost of reuse off could not be estimated: {error}", err=True)
+
+    (thread := threading.Thread(target=tell)).start()
+    thread.join(_ESTIMATE_S)
+    try:
+        yield
+    finally:
+        thread.join()
 
 
 def _target(ledger: "Ledger", *ids: str | None, **named: str | None) -> "Target":

@@ -1,4 +1,4 @@
-"""A month's spend against each project's budget, and how it burned down."""
+"""A month's spend against each budget, how it burns down, and the alerts."""
 
 from collections.abc import Mapping
 from datetime import date, timedelta
@@ -9,10 +9,11 @@ from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import download, draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
-from ledger.reports.finance.budgets import budgets
+from ledger.reports.finance.alerts import alerts
+from ledger.reports.finance.budgets import KILL_SWITCH, budgets
 from ledger.reports.shape import Report
 
-_SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY}
+_SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
 
 
 def draw(visit: Visit) -> None:
@@ -28,11 +29,19 @@ def draw(visit: Visit) -> None:
     if any(row["budget"] is not None for row in table.rows):
         draw_figures(visit, [figure for figure in report.figures if figure.key != "month"])
     keys = [column.key for column in table.columns if not column.detail]
-    if not any(row["unpriced_tokens"] for row in table.rows):
-        keys.remove("unpriced_tokens")
+    for key in ("unpriced_tokens", "estimated_total", "estimated_run_out"):
+        if not any(row[key] for row in table.rows):
+            keys.remove(key)
     draw_table(visit, table, title=report.title, keys=keys)
+    for note in report.notes:
+        if KILL_SWITCH in note:
+            markup.notice("info", note)
     _burn_down(visit, report)
-    draw_notes(report)
+    fired = alerts(visit.reader, filters)
+    draw_table(visit, fired.table("alerts"))
+    draw_notes(
+        report, fired, notes=[*(note for note in report.notes if KILL_SWITCH not in note), *fired.notes]
+    )
 
 
 def _burn_down(visit: Visit, report: Report) -> None:
@@ -50,17 +59,21 @@ def _burn_down(visit: Visit, report: Report) -> None:
     # A day's figure is what is left when it ends, so both lines start full on the eve of the period.
     eve, amount = str(date.fromisoformat(chosen["first_day"]) - timedelta(1)), chosen["budget"]
     actual = [(row["day"], row["remaining"]) for row in days.rows if row["line"] == chosen["line"]]
-    points = ([(eve, amount), *actual], [(eve, amount), (chosen["last_day"], 0)])
+    points = [[(eve, amount), *actual], [(eve, amount), (chosen["last_day"], 0)]]
+    if chosen["estimated_total"] is not None:
+        yesterday = points[0][-2]  # Today is not over.
+        points.append([yesterday, (chosen["last_day"], amount - chosen["estimated_total"])])
+    colours = dict(list(_SERIES.items())[: len(points)])
     rows = [
         {"series": name, "day": day, "left": float(left), "words": f"{left:,} {chosen['unit']} after {day}"}
-        for name, each in zip(_SERIES, points, strict=True)
+        for name, each in zip(colours, points, strict=True)
         for day, left in each
     ]
-    dashes = {"domain": list(_SERIES), "range": [[1, 0], [6, 4]]}
+    dashes = {"domain": list(colours), "range": [[1, 0], [6, 4], [2, 3]]}
     encoding = {
         "x": charts.DAY | {"title": f"End of day ({chosen['time_zone']})", "axis": charts.DAY_AXIS},
         "y": {"field": "left", "type": "quantitative", "title": f"Remaining ({chosen['unit']})"},
-        "color": charts.series(_SERIES),
+        "color": charts.series(colours),
         "strokeDash": {"field": "series", "scale": dashes, "legend": None},
         "tooltip": {"field": "words"},
     }

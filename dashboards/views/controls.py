@@ -15,6 +15,7 @@ from ledger.controls.acting import acting, checked_author, checked_reason
 from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people, target_of
 from ledger.core.errors import BadInput, Unavailable
 from ledger.reports.controls import control, controls
+from ledger.reports.finance.reuse_off import reuse_off
 from ledger.reports.shape import Report
 
 _ORDER, _PROBLEM, _FORM = "controls-order", "controls-problem", "controls-form"
@@ -140,10 +141,17 @@ def _words(visit: Visit, selection: Selection) -> str:
 def _confirm(visit: Visit, order: Order) -> None:
     details = [_EFFECTS[order.action], f"Recorded as {order.author}: {order.reason}"]
     markup.notice("warning", f"{_ACTIONS[order.action]}: {order.words}?", details)
+    cost = st.container()
     with st.container(horizontal=True):
         # Keyed by the order, so that a click can only confirm the one that was on show.
         st.button("Confirm", f"confirm-{hash(order)}", on_click=_confirmed, args=(visit,), type="primary")
         st.button("Cancel", on_click=_cancel)
+    if order.action == "off":
+        with cost:  # Filled last, so that the buttons never wait for it.
+            estimate, *caveats = reuse_off(
+                visit.reader, target_of(visit.reader.ledger, order.selection)
+            ).notes
+            markup.notice("info", estimate, caveats)
 
 
 def _cancel() -> None:

@@ -1,4 +1,4 @@
-"""The long-running consumer: it waits out outages, keeps projections fresh, and tends the controls."""
+"""The long-running consumer: it waits out outages, keeps projections fresh, and tends controls and alerts."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ from ingest.controls.publishing import Publisher, can_publish, publish
 from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
 from ledger import projections
+from ledger.alerts.running import alert_once, alerting
 from ledger.controls.watch import Watch
 from ledger.core.errors import Unavailable
 from ledger.home import Home
@@ -33,6 +34,7 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
             threads.enter_context(Publisher(ledger))
         if not until_idle:
             threads.enter_context(Watch(ledger))
+            threads.enter_context(alerting(ledger))
         logger.info("consuming into %s", ledger.database.name)
         projected_at, outage = 0.0, ""
         while not stop.is_set():
@@ -60,6 +62,7 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
                 pass
             if can_publish(ledger):
                 publish(ledger)
+            alert_once(ledger)
     return consumer.counts
 
 

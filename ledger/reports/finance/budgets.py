@@ -1,21 +1,35 @@
 """A month's spend against each budget, with a line for all that has none, and the burn-down by day."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
 from ledger.core.errors import BadInput
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target, current, days_around, in_force
+from ledger.core.money.currencies import rounded
 from ledger.core.policy.model import Policy
 from ledger.core.times import Period, time_zone, to_datetime
 from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import LEVELS, Spend, spend
-from ledger.reports.finance.standing import STATES, Window, against, burn_down, describe, unbudgeted, window
+from ledger.reports.finance.cost import Spend, spend
+from ledger.reports.finance.reuse_off import in_a_sentence
+from ledger.reports.finance.standing import (
+    STATES,
+    Window,
+    against,
+    burn_down,
+    describe,
+    forecast,
+    unbudgeted,
+    window,
+    without_reuse,
+)
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
+KILL_SWITCH = " has a kill switch: overspending stops its reuse, and not its requests. "
+"""What stands in each note on a kill switch, between the budget's name and the estimate."""
 _UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and output together.")
 _LINE = Column("line", "Line", "id", "Joins a budget to its days.", detail=True)
 _BUDGETS = (
@@ -26,11 +40,29 @@ _BUDGETS = (
     Column("remaining", "Remaining", "money"),
     _UNIT,
     Column("used", "Used", "share"),
+    Column(
+        "estimated_total",
+        "Forecast (estimate)",
+        "money",
+        "The period's whole spend, if the rest of it goes at the pace of the last 7 days.",
+    ),
+    Column(
+        "estimated_run_out", "Runs out (estimate)", definition="The day on which that pace overspends it."
+    ),
     Column("period", "Period"),
     Column("time_zone", "Time zone", definition="The clocks by which the period begins and ends."),
     Column("unpriced_tokens", "Unpriced", "tokens", "Tokens that no rate covers. They are not free."),
     Column(
         "other_currencies", "Also spent", definition="In currencies other than the budget's.", detail=True
+    ),
+    Column("lower_bound", "A lower bound", "flag", "Some spend is unpriced or in another currency.", True),
+    Column("kill_switch", "Kill switch", "flag", "Whether overspending switches reuse off.", True),
+    Column(
+        "estimated_reuse_off",
+        "Reuse off would add (estimate)",
+        "money",
+        "For a money budget with a kill switch: what reuse has saved it in the period so far.",
+        detail=True,
     ),
     Column("threshold", "Threshold passed", "share", detail=True),
     Column("requests", "Requests", "count", detail=True),
@@ -83,12 +115,18 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     policy = reader.policies.at(reader.now).policy
 
     rows: list[dict[str, Any]] = []
-    days = []
+    days, switches = [], []
     for line, (budget, span) in enumerate(held, 1):
         named = {"name": describe(budget.target, policy), "line": line}
         own = spends.of(budget.target, span)
         rows.append(named | against(budget, span, own))
-        if own is not None and rows[-1]["spent"] is not None:
+        if budget.kill_switch:
+            if (extra := without_reuse(own).amounts.get(budget.unit)) is not None:
+                rows[-1]["estimated_reuse_off"] = rounded(extra, budget.unit)
+            estimate = in_a_sentence(own, f"in the {budget.period} so far")
+            switches.append(f"{named['name']}{KILL_SWITCH}{estimate}")
+        if rows[-1]["spent"] is not None:
+            rows[-1] |= forecast(budget, span, own, reader.now)
             days += [named | each for each in burn_down(budget, span, own, reader.now)]
     rows += _without_budget([budget for budget, _ in held], spends, months, zone, policy)
     rows.sort(key=lambda row: (list(STATES).index(row["state"]), -(row["used"] or 0), row["name"]))
@@ -111,7 +149,7 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
             ),
             Table("burn_down", "Burn-down by day", _DAYS, days, "No budget is measured in this month."),
         ],
-        list(_notes(rows, bool(held), spends.all)),
+        [*switches, *_notes(rows, bool(held), spends.all)],
     )
 
 
@@ -126,15 +164,20 @@ class Spends:
         if levels not in self._groups:
             self._groups[levels] = defaultdict(list)
             for each in self.all:
-                names = each.levels | {"model": str(each.levels["model"]).casefold()}
-                self._groups[levels][tuple(names[level] for level in levels)].append(each)
+                self._groups[levels][_names(each.levels, levels)].append(each)
         return self._groups[levels]
 
-    def of(self, target: Target, span: Window) -> list[Spend] | None:
-        wanted = target.levels() | ({"model": target.model.casefold()} if target.model else {})
-        if not wanted.keys() <= set(LEVELS):
-            return None
-        return _within(self.by(*wanted).get(tuple(wanted.values()), []), span)
+    def of(self, target: Target, span: Window) -> list[Spend]:
+        wanted = target.levels()
+        return _within(self.by(*wanted).get(_names(wanted, wanted), []), span)
+
+
+def _names(known: Mapping[str, str | None], levels: Iterable[str]) -> tuple[str | None, ...]:
+    """Finance writes models and cost centres in any letter case."""
+    return tuple(
+        name.casefold() if (name := known[level]) and level in ("model", "cost_centre") else name
+        for level in levels
+    )
 
 
 def _within(spends: Sequence[Spend], span: Window) -> list[Spend]:
@@ -180,5 +223,3 @@ def _notes(rows: Sequence[dict[str, Any]], any_budget: bool, spends: Sequence[Sp
     for row in rows:
         if row["other_currencies"]:
             yield f"{row['name']} also spent {row['other_currencies']}, which its budget does not count."
-        if row["state"] == "not_measured":
-            yield f"{row['name']}: spend is not split by cost centre, segment type or scope."

@@ -10,19 +10,20 @@ from typing import Any
 
 from ledger.core.money.budgets import TOKENS, Budget, Calendar, Target, days_around
 from ledger.core.money.currencies import EXACT, rounded
+from ledger.core.money.pricing import Cost
 from ledger.core.policy.model import Entity, Policy, Project
-from ledger.core.times import Period, time_zone, to_ms
+from ledger.core.times import DAY_MS, HOUR_MS, Period, time_zone, to_ms
 from ledger.reports.finance.cost import Spend, total
 
 STATES = {
     "over": "Over budget",
     "near": "Past a threshold",
     "partly_priced": "Not fully priced",
-    "not_measured": "Not measured",
     "within": "Within budget",
     "no_budget": "No budget",
 }
 """In the order that they call for attention."""
+PACE_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,68 @@ def describe(target: Target, policy: Policy) -> str:
     return " / ".join(words) or "All traffic"
 
 
-def against(budget: Budget, span: Window, spends: Sequence[Spend] | None) -> dict[str, Any]:
-    """`spends` is None for a level that requests cannot be told apart by."""
-    row = _row(budget.target, span, spends or ()) | {"budget": _shown(budget.amount, budget.unit)}
+def against(budget: Budget, span: Window, spends: Sequence[Spend]) -> dict[str, Any]:
+    row = _row(budget.target, span, spends) | {"budget": _shown(budget.amount, budget.unit)}
     row["unit"] = budget.unit
-    if spends is None:
-        return row | {"state": "not_measured", "requests": None, "tokens": None, "unpriced_tokens": None}
     exact = _amount(spends, budget.unit)
     spent = _shown(exact, budget.unit)
     cost = total(spends)
     others = {code: amount for code, amount in cost.amounts.items() if budget.unit not in (code, TOKENS)}
-    passed = [each for each in budget.thresholds if spent and spent * 100 >= budget.amount * each]
+    reached = passed(budget, spent)
     partial = budget.unit != TOKENS and bool(others or cost.unpriced)
-    state = "near" if passed else "partly_priced" if partial else "within"
+    state = "near" if reached else "partly_priced" if partial else "within"
     row |= {
         "state": "over" if spent > budget.amount else state,
-        "threshold": passed[-1] / 100 if passed else None,
+        "threshold": reached[-1] / 100 if reached else None,
+        "lower_bound": partial,
+        "kill_switch": budget.kill_switch,
         "other_currencies": ", ".join(f"{rounded(others[code], code)} {code}" for code in sorted(others)),
     }
     if partial and budget.unit not in cost.amounts:
         return row  # Nothing was priced in this currency, which is not the same as nothing spent.
     used = float(exact / budget.amount) if budget.amount else None
     return row | {"spent": spent, "remaining": row["budget"] - spent, "used": used}
+
+
+def passed(budget: Budget, spent: Decimal | None) -> list[int]:
+    """The thresholds that this much spend has reached."""
+    return [each for each in budget.thresholds if spent and spent * 100 >= budget.amount * each]
+
+
+def forecast(budget: Budget, span: Window, spends: Sequence[Spend], now: int) -> dict[str, Any]:
+    """An estimate of the period's whole spend, at the pace of today and the `PACE_DAYS` before it.
+
+    Days before the first spend do not slow the pace. It is empty outside the period, and with too
+    little to go by: under a day, or under an hour of a daily budget.
+    """
+    if now not in span.period or not spends:
+        return {}
+    today = bisect_right(span.midnights, now) - 1
+    first = bisect_right(span.midnights, min(each.since for each in spends)) - 1
+    since = span.midnights[max(first, today - PACE_DAYS)]
+    if now - since < (HOUR_MS if span.calendar == "day" else DAY_MS):
+        return {}
+    recent = _amount([each for each in spends if since <= each.since <= now], budget.unit)
+    spent = _amount(spends, budget.unit)
+    whole = spent + recent * (span.period.end - now) / (now - since)
+    runs_out = None
+    if spent <= budget.amount < whole:
+        at = now + int((budget.amount - spent) * (now - since) / recent)
+        runs_out = str(span.first + timedelta(bisect_right(span.midnights, at) - 1))
+    whole = whole.to_integral_value() if budget.unit == TOKENS else rounded(whole, budget.unit)
+    return {"estimated_total": whole, "estimated_run_out": runs_out}
+
+
+def without_reuse(spends: Sequence[Spend]) -> Cost:
+    """An estimate of what the same requests would have cost besides, with nothing reused or stored."""
+    whole = Cost()
+    for each in spends:
+        whole.add(each.saved)
+        stored = [(one.currency, one.amount) for one in each.charges if one.meter == "storage"]
+        for code, amount in (*each.premium.amounts.items(), *stored):
+            if code and amount:
+                whole.add(Cost({code: EXACT.minus(amount)}))
+    return whole
 
 
 def unbudgeted(target: Target, span: Window, spends: Sequence[Spend]) -> Iterator[dict[str, Any]]:
@@ -110,7 +151,10 @@ def burn_down(budget: Budget, span: Window, spends: Sequence[Spend], now: int) -
 
 
 def _row(target: Target, span: Window, spends: Sequence[Spend]) -> dict[str, Any]:
-    return dict.fromkeys(("budget", "spent", "remaining", "used", "unit", "threshold")) | {
+    unknown = ("budget", "spent", "remaining", "used", "unit", "threshold")
+    return dict.fromkeys((*unknown, "estimated_total", "estimated_run_out", "estimated_reuse_off")) | {
+        "lower_bound": False,
+        "kill_switch": False,
         "entity": target.entity,
         "project": target.project,
         "period": span.calendar,

@@ -107,11 +107,9 @@ def test_budgets_hold_side_by_side_at_any_level_and_period(ledger):
     limits = [
         budget(10 * MILLION, "tokens", entity="alpha"),
         budget(100, period="quarter", model="M"),
-        budget(5, cost_centre="4711"),
     ]
     fill(ledger, [chat(output_tokens=MILLION), chat("2026-01-05", entity="beta")], limits)
-    assert lines(ledger, "name", "spent", "state")[:3] == [
-        ("cost centre 4711", None, "not_measured"),
+    assert lines(ledger, "name", "spent", "state")[:2] == [
         ("Alpha", 2 * MILLION, "within"),
         ("model M", 6, "within"),
     ]

@@ -1,0 +1,73 @@
+"""What switching reuse off will cost: an estimate, from what reuse saved the same traffic."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from ledger.core.controls import Target
+from ledger.core.money.currencies import rounded
+from ledger.core.times import DAY_MS, Period
+from ledger.reports.coverage import coverage
+from ledger.reports.finance.cost import Spend, spend, total
+from ledger.reports.finance.standing import without_reuse
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+DAYS = 7
+_COLUMNS = (
+    Column("currency", "Currency"),
+    Column("cost", "Cost", "money"),
+    Column("estimated_extra", "Reuse off would add (estimate)", "money", "What reuse saved, net."),
+)
+
+
+def reuse_off(reader: Reader, target: Target) -> Report:
+    """The first note says it in a sentence."""
+    filters = Filters(
+        Period(reader.now - DAYS * DAY_MS, reader.now + 1), (target.entity,) if target.entity else ()
+    )
+    named = {level: name for level in ("engine", "model", "project") if (name := getattr(target, level))}
+    own = [each for each in spend(reader, filters, sorted(named)) if named.items() <= each.levels.items()]
+    cost, extra = total(own).amounts, without_reuse(own).amounts
+    rows = [
+        {
+            "currency": code,
+            "cost": rounded(cost[code], code),
+            "estimated_extra": rounded(extra.get(code, Decimal(0)), code),
+        }
+        for code in sorted(cost)
+    ]
+    narrower = bool(target.type or target.people or target.conversations or target.documents)
+    notes = [in_a_sentence(own, f"over the last {DAYS} days", at_most=narrower)]
+    if narrower and own:
+        notes.append(
+            "That is for all the requests that the switch could touch. It stops only some of their reuse."
+        )
+    if target.entity and own:
+        notes.append("Other entities' reuse of this entity's segments stops too, and is not counted.")
+    return Report(
+        "Estimated cost of switching reuse off",
+        coverage(reader, filters),
+        [
+            Figure("requests", "Requests", sum(each.requests for each in own)),
+            Figure("unpriced_tokens", "Unpriced tokens", total(own).unpriced_tokens, "tokens"),
+            Figure("upper_bound", "An upper bound", narrower, "flag", "The switch stops only some segments."),
+        ],
+        [Table("estimate", f"The last {DAYS} days", _COLUMNS, rows, "Nothing was priced.")],
+        notes,
+    )
+
+
+def in_a_sentence(spends: Sequence[Spend], when: str, *, at_most: bool = False) -> str:
+    if not spends:
+        return f"There was no such traffic {when}, so the cost of reuse off cannot be estimated."
+    cost, extra = total(spends), without_reuse(spends)
+    amounts = []
+    for code, amount in sorted(extra.amounts.items()):
+        share = f" ({amount / cost.amounts[code]:+,.0%})" if cost.amounts.get(code) else ""
+        amounts.append(f"{rounded(abs(amount), code):,} {code} {'less' if amount < 0 else 'more'}{share}")
+    unpriced = bool(cost.unpriced or extra.unpriced)
+    if not amounts and unpriced:
+        return "This traffic is not fully priced, so the cost of reuse off cannot be estimated."
+    how_much = "at most " * at_most + " and ".join(amounts) if amounts else "no more"
+    besides = ", not counting its unpriced tokens" * unpriced
+    return f"Estimate: with reuse off, this traffic would have cost {how_much} {when}{besides}."

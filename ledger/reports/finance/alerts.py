@@ -27,7 +27,7 @@ _COLUMNS = (
     Column("unit", "Unit"),
     Column("destination", "To"),
     Column("status", "Delivery"),
-    Column("outcome", "Last answer"),
+    Column("last_answer", "Last answer"),
     Column("attempts", "Attempts", "count", detail=True),
     Column("tried_at", "Last attempt", "time", detail=True),
     Column("next_attempt", "Next attempt", "time", detail=True),
@@ -61,11 +61,11 @@ def alerts(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         rows += [row | {"log": ADMIN_LOG, "entry": entry} | each for each in sent]
     states = Counter(row["state"] for row in rows)
     notes = {
-        "pending": "`cacheledger consume` sends what is waiting, to the destinations in its alerts.toml.",
+        "pending": "A running consumer sends what is waiting, to the destinations in its alerts.toml.",
         "failed": "Send the failed alerts again with: cacheledger budgets resend",
         "no_destination": "To have alerts sent, name a webhook or a chat in the home's alerts.toml.",
     }
-    empty = "No alert has fired. Thresholds are checked while `cacheledger consume` runs."
+    empty = "No alert has fired. Thresholds are checked while a consumer runs."
     return Report(
         "Budget alerts",
         coverage(reader, filters),
@@ -81,6 +81,11 @@ def alerts(reader: Reader, filters: Filters = EVERYTHING) -> Report:
 
 def _delivery(of: outbox.Delivery | None) -> dict[str, Any]:
     state = of.state if of else "no_destination"
-    row = {key: of and getattr(of, key) for key in ("destination", "outcome", "attempts", "tried_at")}
+    row = {key: of and getattr(of, key) for key in ("destination", "attempts", "tried_at")}
     due_at = of.due_at if of and state == "pending" else None
-    return row | {"state": state, "status": _STATES[state], "next_attempt": due_at}
+    return row | {
+        "state": state,
+        "status": _STATES[state],
+        "next_attempt": due_at,
+        "last_answer": of and of.outcome,
+    }

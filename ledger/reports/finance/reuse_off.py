@@ -45,7 +45,7 @@ def reuse_off(reader: Reader, target: Target) -> Report:
     if target.entity and own:
         notes.append("Other entities' reuse of this entity's segments stops too, and is not counted.")
     return Report(
-        "Estimated cost of switching reuse off",
+        "Estimated cost of reuse off, for the traffic",
         coverage(reader, filters),
         [
             Figure("requests", "Requests", sum(each.requests for each in own)),

@@ -49,6 +49,10 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
         reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
     ),
     "alerts": over_all_time("finance.alerts:alerts"),
+    "spend": over_all_time("finance.spending:spending"),
+    "spend by segment type": over_all_time("finance.spending:spending", ["segment_type"]),
+    "costs": over_all_time("finance.cost_ledger:cost_ledger"),
+    "value": over_all_time("finance.value:caching_value"),
     "budgets": over_all_time("finance.budgets:budgets"),
     "statement": lambda reader: resolve_name("ledger.reports.finance.statements:find_statement")(reader),
     "contracts": over_all_time("contracts.current:contracts"),

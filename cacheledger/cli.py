@@ -13,6 +13,7 @@ from cacheledger.commands import (
     closing,
     consume,
     controls,
+    costs,
     contract,
     dashboard,
     demo,
@@ -90,6 +91,9 @@ app.add_typer(contract.app, name="contract")
 app.add_typer(controls.switch_app, name="switch")
 app.add_typer(privacy.hold_app, name="hold")
 app.add_typer(rates.app, name="rates")
+app.add_typer(costs.owners_app, name="owners")
+app.add_typer(costs.calculate_app, name="calculate")
+report.app.command()(costs.spend)
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(usage.app, name="import")
 app.add_typer(keys.app, name="keys")

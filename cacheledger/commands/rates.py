@@ -32,10 +32,9 @@ def load(
         if changed := set(loaded.rates) - held:
             ledger.record(loaded, author_or_login(author))
     typer.echo(f"Rates read: {len(loaded.rates):,}. New or changed: {len(changed):,}.")
-    if tiers := {rate.tier for rate in loaded.rates if rate.tier} - set(get_args(Tier)):
+    usual = {*get_args(Tier), "5m", "30m", "1h", "12h", "batch", "flex", "priority"}
+    if tiers := {rate.tier for rate in loaded.rates if rate.tier and not usual >= set(rate.tier.split())}:
         typer.echo(f"No engine has the tier {', '.join(sorted(tiers))}; check the spelling.", err=True)
-    if any(rate.cache_write or rate.storage for rate in loaded.rates):
-        typer.echo("Prices of cache writes and storage are recorded, but no report charges them.", err=True)
 
 
 @app.command("list")

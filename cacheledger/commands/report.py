@@ -143,6 +143,8 @@ _add("residency", "compliance.residency:residency", "Where this ledger sits, and
 _add("resident", "resident:resident", "What sits in the caches now, or at the period's end.")
 _add("holds", "compliance.erasures:holds", "The legal holds, in force and lifted.")
 _add("erasures", "compliance.erasures:erasures", "Each erasure, and each look-up of a person.")
+_add("costs", "finance.cost_ledger:cost_ledger", "What each request and its segments cost.", paged=True)
+_add("value", "finance.value:caching_value", "Whether caching pays, by route.")
 _add("engines", "engines:engines", "Each engine replica, its state and its cache.")
 _add("coverage", "engines:coverage_report", "What the ledger holds of a period, and what is missing.")
 

@@ -6,6 +6,7 @@ from string import Template
 from typing import Literal, NamedTuple
 
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
+from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.money.rates import Rate, RatesLoaded
 from ledger.core.times import DAY_MS, HOUR_MS, iso, to_datetime
 
@@ -94,7 +95,7 @@ def policy_texts(start: int) -> tuple[str, str]:
 
 
 def rates(start: int) -> RatesLoaded:
-    """Dollars per million tokens. The large model gets cheaper once."""
+    """Dollars per million tokens. A write is a quarter dearer than input. The large model gets cheaper once."""
     cards = (
         (LARGE, start, "15", "1.50", "75"),
         (LARGE, start + after(PRICE_CUT_DAY), "12", "1.20", "60"),
@@ -107,13 +108,28 @@ def rates(start: int) -> RatesLoaded:
                 effective=effective,
                 currency="USD",
                 input=Decimal(computed),
+                cache_write=Decimal(computed) * Decimal("1.25"),
                 cache_read=Decimal(cached),
                 output=Decimal(output),
+                storage=Decimal("0.0001"),
             )
             for model, effective, computed, cached, output in cards
         ),
         source="generated",
     )
+
+
+def owners(start: int) -> OwnersLoaded:
+    """Each kind of project has a cost centre. One project moves to its own, and the newest has none."""
+    centres = {"chat": "customer service", "rag": "operations", "agent": "automation"}
+    rows = [
+        Owner(entity=each.entity, project=each.name, cost_centre=f"{each.entity} {centres[each.kind]}")
+        for each in PROJECTS
+        if not each.first_day
+    ]
+    moved = start + after(RELEASE_DAY)
+    rows.append(Owner(entity="qanat", project="research", effective=moved, cost_centre="qanat research"))
+    return OwnersLoaded(tuple(rows), source="generated")
 
 
 def budgets() -> BudgetsLoaded:

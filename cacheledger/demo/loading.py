@@ -61,7 +61,7 @@ def _record_acts(ledger: Ledger, start: int) -> PolicyHistory:
     applied = [each for each in ledger.acts(PolicyApplied) if each.author == AUTHOR]
     for text in group.policy_texts(start)[len(applied) :]:
         ledger.apply_policy(text, "the demo's policy", AUTHOR)
-    for act in (group.rates(start), group.budgets()):
+    for act in (group.rates(start), group.owners(start), group.budgets()):
         if not any(each.author == AUTHOR for each in ledger.acts(type(act))):
             ledger.record(act, AUTHOR)
     return ledger.policies()

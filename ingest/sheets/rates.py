@@ -11,20 +11,15 @@ from ledger.core.money.currencies import currency
 from ledger.core.money.rates import Meter, Rate, RatesLoaded
 from ledger.core.times import END_OF_TIME_MS, time_zone, to_ms
 
+DATED = {
+    "from": ["valid from", "effective", "effective from", "effective date", "start", "start date", "date"],
+    "time zone": ["zone"],
+}
 LAYOUT = Layout(
     {
         "model": ["model name"],
         "tier": [],
-        "from": [
-            "valid from",
-            "effective",
-            "effective from",
-            "effective date",
-            "start",
-            "start date",
-            "date",
-        ],
-        "time zone": ["zone"],
+        **DATED,
         "currency": ["ccy"],
         "input": ["uncached input", "input price"],
         "cache_write": ["cache write price"],
@@ -50,10 +45,15 @@ def _rate(row: Row) -> Rate:
     }
     if all(price is None for price in prices.values()):
         raise BadInput(f"it has no price; fill in one of {', '.join(prices)}")
+    tier = row.optional("tier", lambda cell: cells.name(cell).casefold())
+    return Rate(model=model, tier=tier, effective=effective_of(row), currency=code, **prices)
+
+
+def effective_of(row: Row) -> int:
+    """When a row with the `DATED` columns begins; 0 is always."""
     start = row.optional("from", row.notation.moment)
     zone = time_zone(row.optional("time zone", cells.zone) or "UTC")
     effective = to_ms(start, zone) if start else 0
     if effective >= END_OF_TIME_MS:
         raise BadInput("from: the date is too far ahead")
-    tier = row.optional("tier", lambda cell: cells.name(cell).casefold())
-    return Rate(model=model, tier=tier, effective=effective, currency=code, **prices)
+    return max(effective, 0)

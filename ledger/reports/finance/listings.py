@@ -10,7 +10,7 @@ from ledger.core.money.currencies import exact_text, rounded
 from ledger.core.money.rates import Meter
 from ledger.reports.coverage import coverage
 from ledger.reports.finance.budgets import visible_budgets
-from ledger.reports.finance.cost import rate_book
+from ledger.reports.finance.cost import owner_map, rate_book
 from ledger.reports.finance.standing import describe
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Report, Table
@@ -69,3 +69,23 @@ def budget_list(reader: Reader) -> Report:
     ]
     table = Table("budgets", "Budgets", _BUDGETS, rows, "None is loaded. Use: cacheledger budgets load FILE")
     return Report("Budgets", coverage(reader), tables=[table])
+
+
+def owner_list(reader: Reader) -> Report:
+    columns = (
+        Column("entity", "Entity"),
+        Column("project", "Project"),
+        Column("agent", "Agent"),
+        Column("from", "From", "time"),
+        Column("cost_centre", "Cost centre"),
+    )
+    limit = reader.viewer.entities
+    rows = [
+        asdict(owner) | {"from": owner.effective or None}
+        for owner in owner_map(reader).owners
+        if limit is None or owner.entity in limit
+    ]
+    table = Table(
+        "owners", "Cost centres", columns, rows, "None is loaded. Use: cacheledger owners load FILE"
+    )
+    return Report("Cost centres", coverage(reader), tables=[table])

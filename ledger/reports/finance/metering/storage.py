@@ -18,7 +18,8 @@ _STORAGE = f"""
 WITH moves AS NOT MATERIALIZED (
     SELECT {_COPY}, start, tokens, at_ms, at_ms AS from_ms, NULL::BIGINT AS to_ms, writer_entity
     FROM {{stores}} WHERE {{logged}}
-    UNION ALL SELECT {_COPY}, start, tokens, at_ms, written_ms, at_ms, NULL FROM {{evictions}} WHERE {{logged}}
+    UNION ALL SELECT {_COPY}, start, tokens, at_ms, written_ms, at_ms, NULL
+    FROM {{evictions}} WHERE {{logged}}
 ), heard AS (
     SELECT boot, max(at_ms) AS last_ms, bool_or(stop) AS stopped FROM (
         SELECT boot, at_ms, false AS stop FROM moves
@@ -39,7 +40,8 @@ WITH moves AS NOT MATERIALIZED (
         PARTITION BY boot, writer ORDER BY segment DESC ROWS UNBOUNDED PRECEDING
     )::BIGINT - window_tokens AS window_start
     FROM (
-        SELECT boot, writer, segment, window_tokens, min(start) AS low, max(start + tokens) - min(start) AS span
+        SELECT boot, writer, segment, window_tokens, min(start) AS low,
+            max(start + tokens) - min(start) AS span
         FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) GROUP BY ALL
     )
 ), sized AS NOT MATERIALIZED (
@@ -65,7 +67,8 @@ WITH moves AS NOT MATERIALIZED (
     ) WHERE {{visible}} AND stretch[2] > 0
 )
 SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM (
-    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(bytes) AS change, sum(bytes * at_ms) AS moment
+    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(bytes) AS change,
+        sum(bytes * at_ms) AS moment
     FROM (
         SELECT {{levels}}, tier, rise_ms AS at_ms, bytes FROM stretches
         UNION ALL SELECT {{levels}}, tier, fall_ms, -bytes FROM stretches

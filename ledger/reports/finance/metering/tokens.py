@@ -19,7 +19,8 @@ FROM {hits} {stored} WHERE provider IS NULL
 _STORED = """
 LEFT JOIN (
     SELECT boot, request, sum(span)::BIGINT AS stored FROM (
-        SELECT boot, writer AS request, segment, any_value(type) AS type, max(start + tokens) - min(start) AS span
+        SELECT boot, writer AS request, segment, any_value(type) AS type,
+            max(start + tokens) - min(start) AS span
         FROM {stores} WHERE {logged} AND {asked} AND at_ms >= $start_ms GROUP BY boot, writer, segment
     ) WHERE type <> 'output' OR (request, segment) IN (
         SELECT (request, segment) FROM segments WHERE type = 'output' AND {logged}

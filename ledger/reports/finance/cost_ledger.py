@@ -1,0 +1,78 @@
+"""What each request cost, and each of its segments."""
+
+from decimal import Decimal
+
+from ledger.core.money.currencies import EXACT
+from ledger.core.times import Period
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.finance import lines as line
+from ledger.reports.finance.cost import owner_map, spend
+from ledger.reports.finance.outcomes import prefill_slopes, retried
+from ledger.reports.finance.spending import gaps
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Page, Report, Table
+
+_OWN = (shared.REQUEST, shared.AT, Column("entity", "Entity"), Column("project", "Project"))
+_MORE = shared.details(
+    Column("agent", "Agent"),
+    Column("population", "Population"),
+    Column("model", "Model"),
+    shared.ENGINE,
+    shared.LOG,
+    shared.ENTRY,
+)
+_COSTS = (line.REUSED, line.COST, line.CURRENCY, line.AVOIDED, line.LATENCY)
+_DETAILS = (line.UNPRICED._replace(detail=True), *line.DETAILS)
+_TOKENS = Column("tokens", "Tokens", "tokens", "Prompt and output.")
+_REQUESTS = (
+    *(*_OWN, *_COSTS, line.TOOL_CALLS, line.RETRIES),
+    *(*shared.details(_TOKENS, Column("cost_centre", "Cost centre")), *_MORE, *_DETAILS),
+)
+_SEGMENTS = (
+    shared.REQUEST,
+    Column("segment", "Segment", "id", "Counted from 0. The output comes after the prompt's last."),
+    *(Column("type", "Type"), Column("scope", "Scope"), _TOKENS, *_COSTS, *_DETAILS),
+)
+
+
+def cost_ledger(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
+    """Newest first. `segments` holds those of the requests on the page."""
+    condition = filters.where("entity")
+    count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters)["total"]
+    hits = shared.newest_first(reader, filters, page, "hits", condition, (*_OWN, *_MORE, line.TOOL_CALLS))
+    handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
+    levels = ("request", "segment", "segment_type", "scope", "route")
+    spends = spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []
+    by_request = line.grouped(spends, "request")
+    slopes, owners = prefill_slopes(reader, filters.period), owner_map(reader)
+    again = retried(reader, Period(min(times), max(times) + 1), handles)
+    requests, segments = [], []
+    for hit in hits:
+        own = by_request.get((hit["request"],), [])
+        hit["cost_centre"] = owners.cost_centre(hit["entity"], hit["project"], hit["agent"], hit["at_ms"])
+        counts = {"tool_calls": hit["tool_calls"], "retries": int(hit["request"] in again)}
+        requests += [hit | row for row in line.lines(own, slopes, _fine, **counts)]
+        parts = line.grouped(own, "segment", "segment_type", "scope")
+        for part in sorted(parts, key=lambda part: (part[1] == "output" and part[0] is None, part[0] or 0)):
+            named = dict(zip(("request", "segment", "type", "scope"), (hit["request"], *part), strict=True))
+            segments += [named | row for row in line.lines(parts[part], slopes, _fine)]
+    covered = coverage(reader, filters)
+    empty = covered.none_found("requests")
+    return Report(
+        "Cost ledger",
+        covered,
+        tables=[
+            Table("requests", "Cost by request", _REQUESTS, requests, empty, page, count),
+            Table("segments", "Their segments", _SEGMENTS, segments, empty, detail=True),
+        ],
+        notes=[
+            "A request's cost includes storing what it wrote, for as long as that stayed.",
+            *gaps(reader, spends),
+        ],
+    )
+
+
+def _fine(amount: Decimal, _code: str) -> Decimal:
+    """A request often costs less than a minor unit."""
+    return amount.quantize(Decimal("1e-6"), context=EXACT)

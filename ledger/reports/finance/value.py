@@ -1,0 +1,133 @@
+"""Whether caching pays: what reads save, against what writes and storage cost, by route."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from ledger.core.money.calculators import break_even_uses
+from ledger.core.money.currencies import EXACT, rounded
+from ledger.reports.coverage import coverage
+from ledger.reports.finance import lines as line
+from ledger.reports.finance.cost import Spend, spend, total
+from ledger.reports.finance.spending import figures_of, gaps
+from ledger.reports.reader import EVERYTHING, Filters, Reader, whole_table
+from ledger.reports.shape import Column, Report, Table
+
+_NET = Column(
+    "estimated_net_benefit",
+    "Est. net benefit",
+    "money",
+    "An estimate, not cash: the cost avoided, less the write premium and storage.",
+)
+_PREMIUM = Column("write_premium", "Write premium", "money", "What writes cost beyond uncached input.")
+_STORAGE = Column("storage_cost", "Storage", "money")
+_MONEY = (_NET, line.AVOIDED, _PREMIUM, _STORAGE)
+_WRITTEN = Column("written_tokens", "Written", "tokens", "Put into the cache in the period, output included.")
+_UNREAD = Column(
+    "never_read_share",
+    "Writes never read",
+    "share",
+    "Of the tokens written, those that no request has reused so far. A hosted provider does not tell.",
+)
+_ROUTES = (
+    Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine or provider."),
+    *(*_MONEY, line.CURRENCY, _WRITTEN, _UNREAD),
+    Column("uses", "Uses", "count", "Of the average written token: its write, and its reads in the period."),
+    Column(
+        "break_even_uses",
+        "Break-even uses",
+        "count",
+        "(write - read) / (input - read), at the prices paid: past this, a write has paid for itself. "
+        "Storage is left out.",
+    ),
+    Column("never_read_tokens", "Never read", "tokens", detail=True),
+    *(column._replace(detail=True) for column in (line.REUSED, line.UNPRICED)),
+)
+
+# A reuse is a prefix, so the longest read of a written segment covers every shorter one.
+_WRITES = """
+SELECT coalesce(route, engine) AS route, sum(span) AS written, sum(greatest(span - coalesce(read, 0), 0)) AS unread
+FROM (
+    SELECT boot, engine, writer, segment, max(start + tokens) - min(start) AS span FROM {stores}
+    WHERE {visible} GROUP BY ALL HAVING min(at_ms) >= $start_ms AND min(at_ms) < $end_ms
+) LEFT JOIN (
+    SELECT writer, segment, max(tokens) AS read FROM (
+        SELECT writer, writer_segment AS segment, request, sum(tokens)::BIGINT AS tokens FROM {reuses}
+        WHERE at_ms >= $start_ms GROUP BY ALL
+    ) GROUP BY ALL
+) USING (writer, segment)
+LEFT JOIN (SELECT boot, min(route) AS route FROM starts GROUP BY boot) USING (boot) GROUP BY 1
+"""
+
+
+def caching_value(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    spends = spend(reader, filters, ["route"])
+    limit = reader.viewer.entities
+    visible = "true" if limit is None else "list_contains($permitted::VARCHAR[], writer_entity)"
+    sql = _WRITES.format(
+        stores=whole_table("stores"),
+        reuses=whole_table("reuses"),
+        visible=f"{visible} AND {filters.chosen('writer_entity')}",
+    )
+    writes = {row["route"]: row for row in reader.rows(sql, filters, permitted=sorted(limit or ()))}
+    rows = [
+        {"route": route} | row
+        for (route,), group in sorted(line.grouped(spends, "route").items())
+        for row in _rows(group, writes.get(route))
+    ]
+    summed = {key: sum(row[key] for row in writes.values()) for key in ("written", "unread")}
+    totals = list(_rows(spends, summed if writes else None))
+    covered = coverage(reader, filters)
+    empty = covered.none_found("requests")
+    return Report(
+        "Value of caching",
+        covered,
+        figures_of(totals, _MONEY, [_UNREAD]),
+        [
+            Table("routes", "By route", _ROUTES, rows, empty),
+            Table("totals", "By currency", (line.CURRENCY, *_MONEY), totals, empty, detail=len(totals) < 2),
+        ],
+        [
+            "The benefit is an estimate. On your own GPUs it is capacity freed, not cash.",
+            *gaps(reader, spends),
+        ],
+    )
+
+
+def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator[dict[str, Any]]:
+    """One for each currency, the first of which has the counts."""
+    cost, reused = total(spends), line.quantity(spends, "cache_read")
+    written = writes["written"] if writes else line.quantity(spends, "cache_write") or None
+    counts = {
+        _WRITTEN.key: written,
+        "never_read_tokens": writes["unread"] if writes else None,
+        _UNREAD.key: writes["unread"] / written if writes and written else None,
+        "uses": round(1 + reused / written, 3) if written else None,
+        line.REUSED.key: reused,
+        line.UNPRICED.key: cost.unpriced_tokens,
+    }
+    row = dict.fromkeys(column.key for column in _ROUTES[1:]) | counts
+    if not cost.amounts:
+        yield row
+    for code in sorted(cost.amounts):
+        yield row | _money([each for each in spends if code in each.cost.amounts], code)
+        row |= dict.fromkeys(counts)
+
+
+def _money(spends: Sequence[Spend], code: str) -> dict[str, Any]:
+    saved, storage = line.avoided(spends, code), line.amount(spends, "storage", code)
+    premium = line.added(each.premium.amounts.get(code, Decimal(0)) for each in spends)
+    row: dict[str, Any] = {
+        "currency": code,
+        _PREMIUM.key: rounded(premium, code),
+        _STORAGE.key: rounded(storage, code),
+    }
+    if saved is None:
+        return row
+    row[line.AVOIDED.key] = rounded(saved, code)
+    row[_NET.key] = EXACT.subtract(row[line.AVOIDED.key], row[_PREMIUM.key] + row[_STORAGE.key])
+    read, write = line.amount(spends, "cache_read", code), line.amount(spends, "cache_write", code)
+    if saved > 0 and (write > premium or not write):
+        uses = break_even_uses(write / (write - premium) if write else Decimal(1), read / (read + saved))
+        row["break_even_uses"] = uses and float(f"{uses:.3f}")
+    return row

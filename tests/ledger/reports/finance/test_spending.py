@@ -1,0 +1,100 @@
+from decimal import Decimal
+
+import pytest
+
+from ledger.core.errors import BadInput
+from ledger.core.events import Contract, EngineStop, Private, Segment
+from ledger.core.times import HOUR_MS
+from ledger.reports.finance.cost_ledger import cost_ledger
+from ledger.reports.finance.spending import spending
+from ledger.reports.finance.value import caching_value
+from ledger.reports.reader import EVERYTHING, Reader, Viewer
+from ledger.reports.shape import Page
+from tests.support.events import T0, exposure, hit, labels, send, start, store
+from tests.support.money import load_rates, rate
+
+MILLION = 10**6
+
+
+def rows(ledger, report, table, *keys, more=(), entities=None):
+    with Reader(ledger, Viewer(entities)) as reader:
+        return [
+            tuple(row[key] for key in keys) for row in report(reader, EVERYTHING, *more).table(table).rows
+        ]
+
+
+def test_no_owner_unpriced_tokens_and_each_currency_have_their_own_lines(ledger):
+    load_rates(ledger, rate(input=2, cache_read=1), rate("e", "EUR", input=3))
+    hits = [hit("a", prompt=2 * MILLION, cached=MILLION), hit("b", prompt=MILLION, model="e")]
+    send(ledger, [start(), *hits, hit("c", None, model="unknown")])
+    keys = ("name", "cost", "currency", "estimated_cost_avoided", "unpriced_tokens", "requests")
+    assert rows(ledger, spending, "spend", *keys) == [
+        ("No owner", None, None, None, 100, 1),
+        ("alpha", 3, "EUR", None, 0, 2),
+        ("alpha", 3, "USD", 1, None, None),
+    ]
+    assert rows(ledger, spending, "spend", "name", entities=frozenset({"beta"})) == []
+    with Reader(ledger) as reader:
+        assert spending(reader).value("cost") is None
+        with pytest.raises(BadInput, match="'colour'"):
+            spending(reader, by=["colour"])
+
+
+@pytest.mark.parametrize(("cold", "lengths", "expected"), [(20, 20, 500), (19, 19, None), (30, 1, None)])
+def test_wait_avoided_needs_enough_cold_requests_of_its_own_route(ledger, cold, lengths, expected):
+    sizes = [1000 * (1 + n % lengths) for n in range(cold)]
+    slow = [hit(f"c{n}", prompt=size, first_token_us=30_000 + 100 * size) for n, size in enumerate(sizes)]
+    slow[-1] = hit("queued", prompt=sizes[-1], first_token_us=10**9)
+    send(ledger, [start(route="a"), *slow, hit("warm", prompt=5000, cached=5000)])
+    send(ledger, [start(route="b"), hit("other", prompt=5000, cached=5000)], boot="b" * 16, engine="difc")
+    found = rows(ledger, spending, "spend", "route", "estimated_latency_avoided_ms", more=[["route"]])
+    assert found == [("a", expected), ("b", None)]
+
+
+def test_a_retry_repeats_a_prompt_or_a_turn_and_a_tools_result_is_none(ledger):
+    def call(name, second, mark, turn=None, person="p", **more):
+        private = Private(conversation=turn and "c", turn=turn, fingerprints=(mark,))
+        return hit(name, at=T0 + second * 1000, person=person, private=private, **more)
+
+    calls = [
+        *(call("repeated", 0, "x"), call("repeat", 1, "x"), call("another's", 2, "x", person="q")),
+        *(call("late", 700, "x"), call("tool", 3, "y", "1", tool_calls=2), call("reworded", 4, "z", "1")),
+        *(call("rewording", 5, "w", "1"), call("next turn", 6, "v", "2")),
+    ]
+    send(ledger, [start(), *calls])
+    retried = {name for name, count in rows(ledger, cost_ledger, "requests", "request", "retries") if count}
+    assert retried == {"repeated", "reworded"}
+    assert rows(ledger, spending, "spend", "tool_calls", "retries") == [(2, 2)]
+
+
+def test_a_requests_segments_add_up_to_its_cost_and_one_may_be_empty(ledger):
+    load_rates(ledger, rate(input=10, cache_read=1, output=100))
+    parts = (Segment(labels("system"), 60, 60), Segment(labels("template"), 0), Segment(labels(), 40, 10))
+    send(ledger, [start(), hit("old", at=T0 - 1), hit(cached=70, output_tokens=2, segments=parts)])
+    page = [Page(1, 1)]
+    assert rows(ledger, cost_ledger, "requests", "request", "cost", more=page) == [("r1", Decimal("0.00057"))]
+    found = rows(ledger, cost_ledger, "segments", "type", "reused_tokens", "cost", more=page)
+    assert [(kind, reused, (cost or 0) * MILLION) for kind, reused, cost in found] == [
+        ("system", 60, 60),
+        ("template", 0, 0),
+        ("user", 10, 310),
+        ("output", 0, 200),
+    ]
+    assert rows(ledger, cost_ledger, "requests", "request", more=[Page(9, 1)]) == []
+
+
+def test_net_benefit_is_reads_saved_less_the_write_premium_and_storage(ledger):
+    load_rates(ledger, rate(input=1, cache_write="1.25", cache_read="0.10", storage="0.05"))
+    engine = start(route="chat", contract=Contract("m", kv_bytes_per_token=1000))
+    writes = [store(tokens=4 * MILLION, writer_entity="alpha"), hit(prompt=4 * MILLION)]
+    reads = [
+        event
+        for name, tokens in (("r2", MILLION), ("r3", 3 * MILLION))
+        for event in (exposure(name, tokens=tokens), hit(name, prompt=tokens, cached=tokens))
+    ]
+    send(ledger, [engine, *writes, *reads, EngineStop(T0 + HOUR_MS)])
+    keys = ("route", "estimated_net_benefit", "never_read_tokens", "uses", "break_even_uses")
+    assert rows(ledger, caching_value, "routes", *keys) == [("chat", Decimal("2.40"), MILLION, 2, 1.278)]
+    assert rows(ledger, caching_value, "totals", "never_read_share", entities=frozenset({"beta"})) == [
+        (None,)
+    ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import streamlit as st
 
 from dashboards.parts import markup, url
+from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
@@ -191,6 +192,7 @@ def _receipt(visit: Visit, erasure: int) -> None:
             markup.notice("info", note)
         for table in report.tables:
             draw_table(visit, table)
+        draw_files(visit, report, f"receipt-{erasure}")
 
 
 VIEW = View("erasure", "Access and erasure", "Compliance", draw, order=70)

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from dashboards.parts import url
+from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
@@ -21,6 +22,7 @@ def draw(visit: Visit) -> None:
     draw_figures(visit, report.figures)
     for table in reversed(report.tables):
         draw_table(visit, table)
+    draw_files(visit, report, "provenance")
     draw_notes(report)
 
 

@@ -1,5 +1,7 @@
 """An officer takes an extract, meets a hold and erases a person, in a real browser."""
 
+import json
+
 from playwright.sync_api import expect
 
 from ledger.core.events import Private
@@ -14,6 +16,12 @@ expect.set_options(timeout=30_000)
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def saved(page):
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download JSON").click()
+    return json.loads(download.value.path().read_text())
 
 
 def name_anna(page, action, reason=None):
@@ -38,6 +46,7 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, 
         dashboard.open(page, "provenance?seed=3")
         expect(figure(page, "not_reconstructed")).to_have_text("1")
         expect(table(page, "Why not")).to_contain_text("do not add up")
+        assert saved(page)["seed"] == 3
 
         dashboard.open(page, "erasure")
         name_anna(page, "Extract")
@@ -66,6 +75,7 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, 
         expect(table(page, "What remains")).to_contain_text("dubai, replica 0: pending")
         engine.purged(in_force(ledger).purges[0].id, {"device": 100})
         expect(figure(page, "engines")).to_have_text("Evicted")
+        assert saved(page)["step"] == "Receipt issued"
     assert len(ledger.acts(LookedUp)) == 1
     assert "erasure=" in page.url
     assert "anna-7" not in " ".join([*urls, dashboard.log.read_text()])

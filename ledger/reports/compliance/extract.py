@@ -67,6 +67,7 @@ _SUMMED = (
 )
 _NOTES = (
     "The ledger holds no text of any prompt or answer.",
+    "State in an engine's memory also ends when the engine stops, which is not listed as leaving the cache.",
     "Reuse passes on no words. Whoever is served cached state had sent the same tokens themselves.",
 )
 

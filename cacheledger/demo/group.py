@@ -95,7 +95,7 @@ def policy_texts(start: int) -> tuple[str, str]:
 
 
 def rates(start: int) -> RatesLoaded:
-    """Dollars per million tokens. A write is a quarter dearer than input. The large model gets cheaper once."""
+    """Dollars per million tokens. A write costs 1.25 times input. The large model gets cheaper once."""
     cards = (
         (LARGE, start, "15", "1.50", "75"),
         (LARGE, start + after(PRICE_CUT_DAY), "12", "1.20", "60"),

@@ -1,4 +1,4 @@
-"""Sums to do before anything is deployed. Each calculator's fields are a command's flags and a page's form."""
+"""Sums to do before anything is deployed. The fields are a command's flags and a page's form."""
 
 import re
 from collections.abc import Mapping

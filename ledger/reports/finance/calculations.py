@@ -69,7 +69,7 @@ def _retrieval(given: Given) -> list[Figure]:
             "Break-even questions",
             even and float(f"{even:.3f}"),
             "count",
-            "Past this many, the cached context is cheaper. There is none if a read costs more than retrieval.",
+            "Past this many, the cached context is cheaper. Never, if a read costs more than retrieval.",
             detail=even is None,
         ),
     ]
@@ -93,6 +93,6 @@ CALCULATORS: dict[str, tuple[str, Callable[[Given], list[Figure]], str]] = {
     "retrieval": (
         "Cached context or retrieval",
         _retrieval,
-        "An estimate, in the prices' currency. Questions and answers cost the same both ways, and are left out.",
+        "An estimate, in the prices' currency. Questions and answers are left out of both.",
     ),
 }

@@ -20,7 +20,8 @@ SELECT route, model, (long_us - short_us) / (long - short) AS us_per_token FROM 
         median(computed) FILTER (half = 2) AS long, median(first_token_us) FILTER (half = 2) AS long_us
     FROM (
         SELECT route, model, first_token_us, prompt_tokens - cached_tokens AS computed,
-            ntile(2) OVER (PARTITION BY route, model ORDER BY prompt_tokens - cached_tokens, log, entry) AS half
+            ntile(2) OVER (PARTITION BY route, model ORDER BY prompt_tokens - cached_tokens, log, entry)
+                AS half
         FROM {hits}
         WHERE status = 'finished' AND first_token_us IS NOT NULL AND 2 * cached_tokens < prompt_tokens
     ) GROUP BY ALL
@@ -30,9 +31,11 @@ SELECT route, model, (long_us - short_us) / (long - short) AS us_per_token FROM 
 _RETRIED = """
 WITH marked AS (
     SELECT log, entry, at_ms, entity, model, person, tool_calls, conversation, turn, prompt_tokens,
-        CASE WHEN public IS NOT NULL OR list_count(fingerprints) > 0 THEN hash(public, fingerprints) END AS prompt
+        CASE WHEN public IS NOT NULL OR list_count(fingerprints) > 0
+            THEN hash(public, fingerprints) END AS prompt
     FROM (FROM hits WHERE {span} AND provider IS NULL)
-    LEFT JOIN (SELECT log, entry, conversation, turn, fingerprints FROM private WHERE {span}) USING (log, entry)
+    LEFT JOIN (SELECT log, entry, conversation, turn, fingerprints FROM private WHERE {span})
+        USING (log, entry)
     LEFT JOIN (
         SELECT log, entry, bit_xor(hash(segment, fingerprint)) AS public FROM segments
         WHERE fingerprint IS NOT NULL AND {span} GROUP BY ALL

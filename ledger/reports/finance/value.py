@@ -46,7 +46,8 @@ _ROUTES = (
 
 # A reuse is a prefix, so the longest read of a written segment covers every shorter one.
 _WRITES = """
-SELECT coalesce(route, engine) AS route, sum(span) AS written, sum(greatest(span - coalesce(read, 0), 0)) AS unread
+SELECT coalesce(route, engine) AS route, sum(span) AS written,
+    sum(greatest(span - coalesce(read, 0), 0)) AS unread
 FROM (
     SELECT boot, engine, writer, segment, max(start + tokens) - min(start) AS span FROM {stores}
     WHERE {visible} GROUP BY ALL HAVING min(at_ms) >= $start_ms AND min(at_ms) < $end_ms

@@ -5,13 +5,23 @@ from datetime import date
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ledger.core.batches import Batch
 from ledger.core.boots import Boot, advance, skew_of
 from ledger.core.entries import ENTRY_FORMAT, BatchMark, Entry
 from ledger.core.events import Decision, EngineStart, Event, Exposure, Hit, Store
 from ledger.core.policy.drift import judge_start
+from ledger.core.policy.hosted import judge_hosted
 from ledger.core.policy.model import PolicyHistory
-from ledger.core.policy.verdicts import Verdict, judge_decision, judge_exposure, judge_hit, judge_store
+from ledger.core.policy.verdicts import (
+    Finding,
+    Verdict,
+    judge_decision,
+    judge_exposure,
+    judge_hit,
+    judge_store,
+)
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, to_datetime
 
 _REMEMBERED_VERDICTS = 8192
@@ -25,6 +35,7 @@ class _Sitting(NamedTuple):
     version: int
     store: Callable[..., Verdict | None]
     exposure: Callable[..., Verdict]
+    hosted: Callable[..., Verdict]
 
 
 class Judge:
@@ -37,9 +48,9 @@ class Judge:
 
     def verdict(self, engine: str, event: Event) -> tuple[int, Verdict | None]:
         """The policy version in force at the event's time, and its verdict if it has one."""
-        start, end, version, store, exposure = self._sitting
+        start, end, version, store, exposure, hosted = self._sitting
         if not start <= event.at < end:
-            _, _, version, store, exposure = self._sitting = self._sitting_at(event.at)
+            _, _, version, store, exposure, hosted = self._sitting = self._sitting_at(event.at)
         if type(event) is Store:
             return version, store(engine, event.labels.owner, event.labels.sensitivity, event.tier)
         if type(event) is Exposure:
@@ -60,7 +71,8 @@ class Judge:
             agree = (
                 event.cached_host + event.cached_storage <= (event.cached_tokens or 0) <= event.prompt_tokens
             )
-            return version, judge_hit(event.caller.entity is not None, agree)
+            verdict = judge_hit(event.caller.entity is not None, agree)
+            return version, _with_hosted(verdict, event, hosted) if event.hosted else verdict
         if type(event) is EngineStart:
             return version, judge_start(self._history.at(event.at).policy, engine, event)
         if type(event) is Decision and event.restrictions:
@@ -81,7 +93,21 @@ class Judge:
         remembered = lru_cache(_REMEMBERED_VERDICTS)
         store = remembered(partial(judge_store, in_force.policy, day))
         exposure = remembered(partial(judge_exposure, in_force.policy, day))
-        return _Sitting(start, end, in_force.version, store, exposure)
+        hosted = remembered(partial(judge_hosted, in_force.policy, day))
+        return _Sitting(start, end, in_force.version, store, exposure, hosted)
+
+
+def _with_hosted(verdict: Verdict | None, hit: Hit, judge: Callable[..., Verdict]) -> Verdict | None:
+    """With no owner, the hit is already found to be unlabelled."""
+    assert hit.hosted
+    facts, caller = hit.hosted, hit.caller
+    findings = verdict.findings if verdict else ()
+    if facts.flag:
+        findings += (Finding(facts.flag, "unknown"),)
+    if caller.entity is None:
+        return Verdict(findings)
+    judged = judge(facts.provider, facts.region, facts.retention_s, caller.entity, caller.project)
+    return replace(judged, findings=findings + judged.findings) if findings else judged
 
 
 def fold(

@@ -50,7 +50,7 @@ ENTRY = _fields(
         **_fields("", "version purge in_flight", evicted="JSON", remaining="JSON", unobserved="BOOLEAN"),
     ),
     verdict=_fields(
-        "owner_place engine_place consumer_place",
+        "owner_place engine_place consumer_place sensitivity",
         findings=[_fields("code certainty outcome place", "part", fields=[_TEXT])],
         transfers=[_fields("leg source target permission", "part")],
         sharing=[_TEXT],
@@ -72,7 +72,12 @@ _WHERE_FROM = """log, entry, "at" AS at_ms, engine, coalesce(replica, 0) AS repl
     coalesce(policy, 0) AS policy"""
 _LABEL_COLUMNS = ", ".join(f"labels.{name} AS {name}" for name in _LABELS)
 _TIER = "coalesce(tier, 'device') AS tier"
-_PARTIES = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_COLUMNS},
+# A hosted request has no labels: its sender owns it, and its verdict gives its sensitivity.
+_OF_HOSTED = {"owner": "CASE WHEN hosted IS NOT NULL THEN caller.entity END", "sensitivity": "sensitivity"}
+_ANY_LABELS = ", ".join(
+    f"coalesce(labels.{name}, {_OF_HOSTED.get(name, 'NULL')}) AS {name}" for name in _LABELS
+)
+_PARTIES = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_ANY_LABELS},
     writer, writer_entity, coalesce(consumer, caller.entity, entity) AS consumer,
     coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
 _HOSTED = ", ".join(

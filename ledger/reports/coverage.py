@@ -103,6 +103,8 @@ class Coverage(Struct, frozen=True):
             f"{sum(log.entries for log in self.logs):,} entries",
             f"{heard} of {len(self.replicas)} engine replicas heard",
         ]
+        if "provider" in self.origins:
+            facts[1:] = [*(facts[1:] if self.replicas else ()), "with imported usage"]
         if self.unlabelled_share:
             facts.append(f"{max(self.unlabelled_share, 0.001):.1%} of requests unlabelled")
         return f"Coverage {'complete' if self.complete else 'incomplete'}: {', '.join(facts)}."
@@ -134,8 +136,9 @@ def coverage(reader: Reader, filters: Filters = EVERYTHING) -> Coverage:
         *(hole for each in replicas for hole in _silences(each, histories, expected, period, reader.now)),
         *(hole for boots in histories.values() for hole in _boot_holes(boots, period, reader.now)),
         *_noticed_holes(reader, filters),
+        *_unfinished_imports(reader, period),
     ]
-    if not holes and not any(replica.heard for replica in replicas):
+    if not holes and not any(period.touches(boot.first_at, boot.last_at) for boot in reader.boots):
         holes.append(Hole("no_data", "No engine was heard in this period."))
     limit = reader.viewer.entities
     share = f"SELECT avg((entity IS NULL)::INT) AS share FROM hits WHERE {filters.where()}"
@@ -156,10 +159,11 @@ def coverage(reader: Reader, filters: Filters = EVERYTHING) -> Coverage:
 
 
 def boots_by_replica(reader: Reader) -> dict[tuple[str, int], list[Boot]]:
-    """Each replica's boots, the oldest first."""
+    """Each replica's boots, the oldest first. An import of usage is no replica."""
     histories = defaultdict(list)
     for boot in reader.boots:
-        histories[boot.engine, boot.replica].append(boot)
+        if boot.origin != "provider":
+            histories[boot.engine, boot.replica].append(boot)
     return dict(histories)
 
 
@@ -262,6 +266,15 @@ def _boot_holes(boots: list[Boot], period: Period, now: int) -> Iterator[Hole]:
             first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
             if period.touches(first, last) and not (first in period and last in period):
                 yield Hole("skew", skew_in_words(name, skew), *place, first, last)
+
+
+def _unfinished_imports(reader: Reader, period: Period) -> Iterator[Hole]:
+    """An import starts at its file's earliest record, and the rest may come in any order."""
+    for boot in reader.boots:
+        until = max(boot.last_at, boot.last_received)
+        if boot.origin == "provider" and not boot.stopped and period.touches(boot.first_at, until):
+            words = f"An import of {boot.engine} usage has not finished. If it was interrupted, run it again."
+            yield Hole("unknown_tail", words, boot.engine, None, boot.boot, boot.first_at, until)
 
 
 def skew_in_words(replica: str, skew_ms: int) -> str:

@@ -26,6 +26,10 @@ FINDINGS = {
     "unlabelled": "Request with no owner",
     "contract_drift": "Cache contract drifted",
     "count_mismatch": "Token counts disagree",
+    "residency_provider": "Provider in the wrong place",
+    "provider_retention": "Provider's cache retention",
+    "id_reused": "Record id reused",
+    "likely_overlap": "Likely overlap between files",
 }
 _ENTITIES = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
 _CODES = {
@@ -54,6 +58,10 @@ _NO_PART: dict[object, tuple[str, ...]] = {
     "residency_uncached": ("writer_entity",),
     "ledger_residency": ("writer_entity", "consumer", "engine_place", "consumer_place"),
     "tier_forbidden": ("consumer",),
+    **dict.fromkeys(
+        ("residency_provider", "provider_retention", "id_reused", "likely_overlap"),
+        ("writer_entity", "consumer_place"),
+    ),
     "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
 }
 """The facts that have no part in a finding, which is not the same as their being unknown."""
@@ -70,6 +78,7 @@ class Naming:
         for policy in (version.policy for version in policies.versions):
             self.places |= {key: place.name or key for key, place in policy.jurisdictions.items()}
             self.engines |= {key: engine.name or key for key, engine in policy.engines.items()}
+            self.engines |= {key: each.name or key for key, each in policy.providers.items()}
             for key, entity in policy.entities.items():
                 self.entities[key] = entity.name or key
                 self.projects |= {(key, name): each.name or name for name, each in entity.projects.items()}

@@ -13,6 +13,7 @@ _GROUP_WIDE = (
     "preset",
     "jurisdictions",
     "engines",
+    "providers",
     "segments",
     "sensitivities",
     "enforcement",

@@ -84,6 +84,18 @@ def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span],
     )
 
 
+def label_unseen(policy: Policy, entity: str, project: str | None) -> Labels:
+    """Of a whole request of which only the sender is known.
+
+    It is taken to hold a system prompt, a user's words, an answer, and each type that its project labels.
+    """
+    its = policy.entities[entity].projects.get(project or "") if entity in policy.entities else None
+    types: list[SegmentType] = ["system", "user", *(its.segments if its else ())]
+    return label_prompt(
+        policy, Context(entity=entity, project=project), map(Span, types), Key("", b"")
+    ).output
+
+
 def widest_scope(policy: Policy, sensitivity: Sensitivity) -> Scope:
     """Only public data can have public scope, a secret has none, and policy may narrow the rest."""
     if sensitivity == "secret":

@@ -103,6 +103,18 @@ class Engine(Table, frozen=True, kw_only=True):
     """The operator's word on each tier. No engine can tell, so a tier left out is not known."""
 
 
+class Provider(Table, frozen=True, kw_only=True):
+    """The operator's word on a hosted provider, for what its usage records do not say."""
+
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    """Where a request runs whose record names no region."""
+    regions: dict[Name, Name] = {}
+    """The jurisdiction of each region that a record may name."""
+    retention_s: Count | None = None
+    """How long it caches a prompt, unless the record says longer."""
+
+
 class Permission(Table, frozen=True, kw_only=True):
     """Lets data of the listed sensitivities go one way. Both dates are included, as days in UTC."""
 
@@ -124,6 +136,7 @@ class Policy(Table, frozen=True, kw_only=True):
     ledger: LedgerSite = LedgerSite()
     entities: dict[Name, Entity] = {}
     engines: dict[Name, Engine] = {}
+    providers: dict[Name, Provider] = {}
     transfers: tuple[Permission, ...] = ()
     """Between jurisdictions."""
     sharing: tuple[Permission, ...] = ()

@@ -153,6 +153,12 @@ def _check_references(policy: Policy) -> None:
         _known(entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_place)
     for name, engine in policy.engines.items():
         _known(engine.jurisdiction, policy.jurisdictions, f"engines.{name}.jurisdiction", a_place)
+    for name, provider in policy.providers.items():
+        if name != name.lower():
+            raise BadInput(f"providers.{name}: write a provider's name in lower case")
+        _known(provider.jurisdiction, policy.jurisdictions, f"providers.{name}.jurisdiction", a_place)
+        for region, where in provider.regions.items():
+            _known(where, policy.jurisdictions, f"providers.{name}.regions.{region}", a_place)
     ids: set[str] = set()
     for table, permissions, names, what in (
         ("transfers", policy.transfers, policy.jurisdictions.keys(), a_place),

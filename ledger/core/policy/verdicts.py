@@ -26,6 +26,10 @@ Code = Literal[
     "unlabelled",
     "count_mismatch",
     "contract_drift",
+    "residency_provider",
+    "provider_retention",
+    "id_reused",
+    "likely_overlap",
 ]
 Certainty = Literal["violation", "unknown"]
 
@@ -59,6 +63,15 @@ EXPLANATIONS: dict[tuple[Code, Certainty], str] = {
     ("contract_drift", "violation"): "An engine started with a cache contract other than the declared one.",
     ("contract_drift", "unknown"): "An engine started, and did not report a field that is declared.",
     ("count_mismatch", "unknown"): "The engine's token counts for this request contradict each other.",
+    ("residency_provider", "violation"): "A provider processed data where its owner may not send it.",
+    (
+        "residency_provider",
+        "unknown",
+    ): "A provider processed data, and its or the owner's place is not known.",
+    ("provider_retention", "violation"): "A provider cached a prompt for longer than its data may be kept.",
+    ("provider_retention", "unknown"): "The data's lifetime is limited, and the provider's is not known.",
+    ("id_reused", "unknown"): "An imported record has the id of another, with other content. Both count.",
+    ("likely_overlap", "unknown"): "An imported record is like one of another file, with no id to tell by.",
 }
 
 
@@ -92,6 +105,8 @@ class Verdict(Part, frozen=True):
     transfers: tuple[Transfer, ...] = ()
     sharing: tuple[str, ...] = ()
     """The permissions between entities that were relied on."""
+    sensitivity: Sensitivity | None = None
+    """Of a hosted request, which has no labels of its own."""
 
 
 def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
@@ -111,7 +126,7 @@ def judge_store(
     if sensitivity == "public":
         return Verdict(misplaced) if misplaced else None
     owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)
-    findings, transfers = _residency(policy, day, sensitivity, owner_place, engine_place, "residency_stored")
+    findings, transfers = residency(policy, day, sensitivity, owner_place, engine_place, "residency_stored")
     return Verdict(findings + misplaced, owner_place, engine_place, transfers=transfers)
 
 
@@ -128,7 +143,7 @@ def judge_decision(policy: Policy, day: date, engine: str, decision: Decision) -
     for part, (owner, sensitivity, _) in enumerate(map(astuple, decision.unstored)):
         if owner is not None:  # With no owner, the hit is already found to be unlabelled.
             place = policy.entity_place(owner)
-            found, moved = _residency(policy, day, sensitivity, place, engine_place, code)
+            found, moved = residency(policy, day, sensitivity, place, engine_place, code)
             outcome = "prevented" if refused else "detected"
             findings += (replace(each, outcome=outcome, part=part, place=place) for each in found)
             transfers += (replace(each, part=part) for each in moved if not refused)
@@ -182,13 +197,13 @@ def judge_exposure(
         if consumer != owner:
             legs.append((consumer_place, "residency_consumer"))
         for place, code in legs:
-            found, moved = _residency(policy, day, sensitivity, owner_place, place, code)
+            found, moved = residency(policy, day, sensitivity, owner_place, place, code)
             findings += found
             transfers += moved
     return Verdict(findings, owner_place, engine_place, consumer_place, transfers, sharing)
 
 
-def _residency(
+def residency(
     policy: Policy, day: date, sensitivity: Sensitivity, source: str | None, target: str | None, code: Code
 ) -> tuple[tuple[Finding, ...], tuple[Transfer, ...]]:
     if source is None or target is None:

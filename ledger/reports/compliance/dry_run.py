@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ledger.core.entries import PolicyApplied
-from ledger.core.events import Decision, EngineStart, Event, Exposure, Labels, Store
+from ledger.core.events import Caller, Decision, EngineStart, Event, Exposure, Hit, Hosted, Labels, Store
 from ledger.core.fold import Judge
 from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
 from ledger.core.policy.verdicts import Finding
@@ -188,6 +188,10 @@ def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
         }
         decided["restrictions"] = [{"segment": 0, "cause": cause} for cause in row["causes"]]
         yield row, msgspec.convert(decided | {"unstored": row["unstored"] or ()}, Decision)
+    facts = "provider, region, retention_s, entity AS owner, entity AS consumer, project"
+    for row in grouped(facts, "hits", "provider IS NOT NULL AND entity IS NOT NULL"):
+        hosted = Hosted(row["provider"], region=row["region"], retention_s=row["retention_s"])
+        yield row, Hit(row["first_ms"], "r", "m", Caller(row["owner"], row["project"]), 0, 0, hosted=hosted)
     for row in grouped("origin, mode, route, release, contract", "starts"):
         started = {key: row[key] for key in ("origin", "mode", "route", "release")}
         started |= {"at": row["first_ms"], "contract": msgspec.json.decode(row["contract"])}

@@ -55,7 +55,7 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
     """The sample is the requests with the lowest MD5 of `SEED:HANDLE`, so that anyone can draw it again."""
     if not 1 <= size <= LARGEST_SAMPLE:
         raise BadInput(f"a sample holds from 1 to {LARGEST_SAMPLE:,} requests")
-    chosen = filters.where("entity")
+    chosen = f"{filters.where('entity')} AND provider IS NULL"  # A provider's cache cannot be seen into.
     population = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
     # Only digests below the bar are sorted. It leaves far more than the sample needs.
     bar = f"{min(int((4 * size + 200) / max(population, 1) * 16**8), 16**8 - 1):08x}g"

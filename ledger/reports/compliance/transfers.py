@@ -25,6 +25,7 @@ _WAYS = {
     "stored": "Written to a cache abroad, whether or not it was ever reused. Each tier counts.",
     "reused": "Served from a cache abroad.",
     "uncached": "Processed abroad, and kept out of the cache.",
+    "hosted": "Sent to a hosted provider abroad.",
     "shared": "Served to another entity in that jurisdiction.",
 }
 _SUMS = (
@@ -41,7 +42,7 @@ _ENTRIES = (
     _TO,
     shared.OWNER,
     _CATEGORY,
-    Column("kind", "How", "text", "Stored, reused, processed uncached, or shared with another entity."),
+    Column("kind", "How", "text", "Stored, reused, uncached, hosted, or shared with another entity."),
     Column("permission", "Permission"),
     shared.TOKENS,
     shared.LOG,
@@ -61,7 +62,7 @@ _PERMISSIONS = (
 )
 _SOURCE = """(SELECT * REPLACE (
         CASE WHEN leg = 'consumer' THEN 'shared' WHEN kind = 'store' THEN 'stored'
-            WHEN kind = 'decision' THEN 'uncached' ELSE 'reused' END AS kind
+            WHEN kind = 'decision' THEN 'uncached' WHEN kind = 'hit' THEN 'hosted' ELSE 'reused' END AS kind
     ), source AS from_place, target AS to_place FROM transfers)"""
 
 

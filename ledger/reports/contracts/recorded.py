@@ -43,7 +43,8 @@ def recorded(reader: Reader, filters: Filters) -> list[Recorded]:
     """Of each boot that started before the period ended, oldest first."""
     last_heard = {boot.boot: boot.last_at for boot in reader.boots}
     found = []
-    for row in reader.rows("FROM starts WHERE at_ms < $end_ms ORDER BY at_ms, log, entry", filters):
+    engines = "FROM starts WHERE at_ms < $end_ms AND origin <> 'provider' ORDER BY at_ms, log, entry"
+    for row in reader.rows(engines, filters):
         contract = msgspec.json.decode(row["contract"], type=Contract)
         fields = fields_of(contract, row["mode"], row["release"])
         until = min(last_heard.get(row["boot"], row["at_ms"]), filters.period.end - 1)

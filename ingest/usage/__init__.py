@@ -1,0 +1,1 @@
+"""Imports the usage that hosted providers report, as hits."""

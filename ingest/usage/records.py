@@ -1,0 +1,91 @@
+"""What every format is read into, and the keys that may stand beside any body."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Tokens = Annotated[int, Meta(ge=0, lt=2**32)]
+Text = Annotated[str, Meta(max_length=256)]
+Moment = float | Text
+
+LIFETIMES_S = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200}
+
+
+class Call(Struct, gc=False):
+    """One run of a model. The prompt includes what was read from the cache and what was written to it."""
+
+    prompt: int
+    cached: int | None
+    written: int | None
+    output: int
+    lifetimes: dict[str, int] | None = None
+    media: dict[str, tuple[int, int, int]] | None = None
+    """By kind, such as audio: its share of the prompt, of the cached tokens, and of the output."""
+    searches: int = 0
+    model: str | None = None
+    """Where it is not the record's."""
+
+    def __post_init__(self) -> None:
+        if self.written:  # Some gateways count a token that one request wrote and then read as both.
+            self.written = min(self.written, max(self.prompt - (self.cached or 0), 0))
+        if self.lifetimes:
+            self.lifetimes = {name: tokens for name, tokens in self.lifetimes.items() if tokens} or None
+            if self.lifetimes and sum(self.lifetimes.values()) > (self.written or 0):
+                raise ValueError("its cache writes by lifetime add up to more than its cache writes")
+
+
+class Record(Struct, gc=False):
+    """What one line says of a response. It holds none of the response's content."""
+
+    id: str | None
+    calls: list[Call]
+    """Empty where the line reports no usage."""
+    model: str | None = None
+    at: float | str | None = None
+    tier: str | None = None
+    region: str | None = None
+    retention_s: int | None = None
+    entity: str | None = None
+    project: str | None = None
+    streamed: bool = False
+    """More lines under this id may follow, each with the counts so far."""
+    line: int = 0
+
+    def fill_from(self, earlier: "Record") -> None:
+        """A stream is dated by its start, and counted by its end."""
+        self.line, self.at = earlier.line, earlier.at or self.at
+        for name in ("calls", "model", "tier", "region", "retention_s", "entity", "project"):
+            setattr(self, name, getattr(self, name) or getattr(earlier, name))
+
+
+class Line(Struct, gc=False):
+    """The keys that may stand beside a body's own. They go before the body's."""
+
+    id: Text | int | None = None
+    timestamp: Moment | None = None
+    entity: Text | int | None = None
+    project: Text | int | None = None
+    model: Text | None = None
+    region: Text | None = None
+    service_tier: Text | None = None
+    error: object = None
+
+    def label(self, record: Record) -> Record:
+        record.id = record.id or _name(self.id)
+        record.at = self.timestamp or record.at
+        record.entity = _name(self.entity) or record.entity
+        record.project = _name(self.project) or record.project
+        record.model = _name(self.model) or record.model
+        record.region = self.region or record.region
+        record.tier = self.service_tier or record.tier
+        return record
+
+    def failure(self, expected: str) -> Record:
+        """The record of a line with no usage, which only a failed request may be."""
+        if not self.error:
+            raise ValueError(f"it has no {expected}; is --format right?")
+        return Record(None, [])
+
+
+def _name(value: str | int | None) -> str | None:
+    return None if value is None else str(value).strip() or None

@@ -1,0 +1,164 @@
+import subprocess
+import sys
+
+import pytest
+
+from ingest.usage import importing
+from tests.support.command import answer, run
+from tests.support.usage import claude, imported, saved, summary
+
+
+def test_cache_writes_are_not_also_charged_as_input(home, tmp_path):
+    body = claude(3, 550, {"cache_creation_input_tokens": 12304, "cache_read_input_tokens": 0})
+    done = imported(home, saved(tmp_path, body | {"content": [{"text": "the merger is off"}]}))
+    total = summary(home)
+    assert (total["cost"], total["currency"], total["prompt_tokens"]) == ("0.054399", "USD", 12307)
+    assert (done["without_owner"], done["price_list"][:13]) == (1, "genai-prices ")
+    assert (total["coverage"]["complete"], total["coverage"]["replicas"]) == (True, [])
+    assert "merger" not in run(home, "entry", 1).stdout and "12304" in run(home, "entry", 1).stdout
+
+
+def test_a_stream_that_reports_its_input_twice_counts_it_once(home, tmp_path):
+    lines = (
+        {"type": "message_start", "message": claude(27, 1, id="msg_1")},
+        {"type": "content_block_delta", "delta": {"text": "Hello"}},
+        {"type": "message_delta", "delta": {}, "usage": {"input_tokens": 27, "output_tokens": 16}},
+        {"type": "message_stop"},
+    )
+    imported(home, saved(tmp_path, *lines))
+    total = summary(home)
+    assert (total["requests"], total["prompt_tokens"], total["cost"]) == (1, 27, "0.000321")
+
+
+def test_an_unknown_model_is_unpriced_and_null_cache_details_stay_out_of_the_hit_rate(home, tmp_path):
+    bodies = [
+        {"model": "house-7b", "usage": {"prompt_tokens": 100, "prompt_tokens_details": details}}
+        for details in (None, {"cached_tokens": 50})
+    ]
+    done = imported(home, saved(tmp_path, *bodies), "openai-chat", "--date", "2025-06-01")
+    total = summary(home)
+    assert done["without_list_price"] == {"house-7b": 2}
+    assert (total["unpriced_tokens"], total["unpriced_models"], total["hit_rate"]) == (200, ["house-7b"], 0.5)
+
+
+def test_an_id_counts_once_and_a_reused_id_loses_nothing_even_after_a_rebuild(home, tmp_path):
+    one, other = claude(100, id="a"), claude(7, id="a")
+    first = imported(home, saved(tmp_path, one, one, claude(20, id="b")))
+    run(home, "rebuild")
+    second = imported(home, saved(tmp_path, one, other, other, name="later.jsonl"))
+    third = imported(home, tmp_path / "later.jsonl")
+    assert [(each["added"], each["repeats"]) for each in (first, second, third)] == [(2, 1), (1, 2), (0, 3)]
+    assert second["id_reused"] == {"records": 1, "lines": [2]}
+    assert summary(home)["prompt_tokens"] == 127
+    assert "id_reused" in run(home, "report", "findings", "--json").stdout
+    run(home, "verify")
+
+
+def test_with_no_id_a_record_is_its_file_and_line_and_an_overlap_is_flagged(home, tmp_path):
+    first = imported(home, saved(tmp_path, claude(1), claude(1)))
+    copy = imported(home, saved(tmp_path, claude(1), claude(1), name="copy.jsonl"))
+    longer = imported(home, saved(tmp_path, claude(5), claude(1), name="longer.jsonl"))
+    assert (first["added"], first["likely_overlap"]["records"], copy["added"]) == (2, 0, 0)
+    assert (longer["added"], longer["likely_overlap"]) == (2, {"records": 1, "lines": [2]})
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"usage": {"input_tokens": -1, "output_tokens": 1}}', "$.usage.input_tokens"),
+        ('{"usage": {"prompt_tokens": 1}}', "is --format right?"),
+        ('{"timestamp": "01/02/2025", "usage": {"input_tokens": 1, "output_tokens": 1}}', "not a date"),
+        ('{"timestamp": 20250201, "usage": {"input_tokens": 1, "output_tokens": 1}}', "not a time"),
+        ('{"type": "message_delta", "usage": {"output_tokens": 1}}', "follows no open"),
+        ("data: {}", "one whole JSON object"),
+        ('{"usage": {"input_to', "truncated"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_half_loaded(home, ledger, tmp_path, line, cause):
+    path = saved(tmp_path, claude())
+    path.write_text(f"{path.read_text()}\n{line}")
+    said = run(home, "import", "usage", path, "--format", "anthropic", status=2).stderr
+    assert f"{path}, line 3: " in said and cause in said
+    assert ledger.boots() == []
+
+
+def test_an_interrupted_import_is_a_hole_until_it_is_run_again(home, tmp_path, monkeypatch):
+    path = saved(tmp_path, *(claude(1, id=f"m{n}") if n % 2 else claude(1) for n in range(4500)))
+    whole = importing._new_hits
+
+    def cut_short(*arguments):
+        yield from (hit for hit, _ in zip(whole(*arguments), range(4100), strict=False))
+        raise RuntimeError
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(importing, "EVENTS_PER_COMMIT", 2000)
+        patch.setattr(importing, "_new_hits", cut_short)
+        imported(home, path)
+    assert [hole["kind"] for hole in summary(home)["coverage"]["holes"]] == ["unknown_tail"]
+    done = imported(home, path)
+    total = summary(home)
+    assert (done["added"], done["likely_overlap"]["records"]) == (501, 0)
+    assert (total["requests"], total["coverage"]["complete"]) == (4500, True)
+
+
+def test_two_imports_at_once_count_their_common_records_once(home, tmp_path):
+    command = [sys.executable, "-m", "cacheledger", "--home", home.folder, "import", "usage"]
+    paths = [
+        saved(tmp_path, *(claude(id=f"m{n}") for n in range(first, first + 300)), name=f"{first}.jsonl")
+        for first in (0, 100)
+    ]
+    running = [subprocess.Popen([*command, path, "--format", "anthropic"]) for path in paths]
+    assert [each.wait(120) for each in running] == [0, 0]
+    assert summary(home)["requests"] == 400
+
+
+POLICY = """
+effective = 2025-01-01
+jurisdictions = { DE = {}, US = {} }
+[entities.berlin]
+jurisdiction = "DE"
+projects.hr.segments.user = { sensitivity = "personal", ttl_s = 600 }
+[providers.anthropic]
+jurisdiction = "US"
+regions = { EU = "DE" }
+[[transfers]]
+id = "clauses"
+from = "DE"
+to = "US"
+sensitivities = ["confidential"]
+"""
+
+
+def test_a_providers_region_and_retention_are_judged_for_each_projects_data(home, ledger, tmp_path):
+    from ledger.reports.reader import Reader
+
+    ledger.apply_policy(POLICY, "policy", "ada")
+    hour = {"cache_creation": {"ephemeral_1h_input_tokens": 5}}
+    minutes = {"cache_creation": {"ephemeral_5m_input_tokens": 5}}
+    nothing = {"cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
+    cases = [
+        ("sales", hour, []),
+        ("hr", minutes | {"inference_geo": "eu"}, []),
+        ("hr", nothing, ["residency_provider violation"]),
+        ("hr", hour | {"inference_geo": "eu"}, ["provider_retention violation"]),
+        ("hr", {"inference_geo": "global"}, ["provider_retention unknown", "residency_provider unknown"]),
+    ]
+    bodies = [claude(usage=usage, entity="berlin", project=project) for project, usage, _ in cases]
+    imported(home, saved(tmp_path, *bodies))
+    with Reader(ledger) as reader:
+        rows = reader.rows("SELECT entry, code || ' ' || certainty AS found FROM findings ORDER BY ALL")
+    assert [[row["found"] for row in rows if row["entry"] == n] for n in range(1, 6)] == [
+        expected for *_, expected in cases
+    ]
+    register = answer(home, "report", "transfers")
+    assert [
+        (row["owner"], row["sensitivity"], row["state"], row["hosted_tokens"]) for row in register["register"]
+    ] == [
+        ("berlin", "personal", "no_permission", 100),
+        ("berlin", "confidential", "permitted", 105),
+    ]
+    listed = run(home, "case", "list", "--json").stdout
+    assert "provider_retention" in listed and "residency_provider" in listed
+    draft = tmp_path / "draft.toml"
+    draft.write_text(POLICY.replace("ttl_s = 600", "ttl_s = 60"))
+    assert answer(home, "policy", "dry-run", draft)["gained"] == 1

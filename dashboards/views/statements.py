@@ -17,6 +17,7 @@ from ledger.reports.finance.bridge import Counters, bridge
 from ledger.reports.finance.focus import focus
 from ledger.reports.finance.statements import find_statement, statement
 from ledger.reports.pdf.document import MOST_ROWS, to_pdf
+from ledger.reports.shape import Report
 
 
 def draw(visit: Visit) -> None:
@@ -44,12 +45,11 @@ def draw(visit: Visit) -> None:
     for key in ("totals", "gpu_bill_parts", "lines"):
         if not report.table(key).detail:
             draw_table(visit, report.table(key))
-    draw_notes(report)
-    if visit.reader.viewer.entities is None:
-        _bridge(visit, report.coverage.period)
+    bridged = _bridge(visit, report.coverage.period) if visit.reader.viewer.entities is None else None
+    draw_notes(report, *filter(None, [bridged]))
 
 
-def _bridge(visit: Visit, period: Period) -> None:
+def _bridge(visit: Visit, period: Period) -> Report | None:
     markup.heading("Bridge to the engine's counters")
     markup.remark("Enter by how much SGLang's counters grew in this month.")
     engines = {
@@ -60,12 +60,13 @@ def _bridge(visit: Visit, period: Period) -> None:
         for name in Counters._fields:
             url.text(name.replace("_", " ").capitalize(), name)
     counters = Counters(*map(url.number, Counters._fields))
-    if any(each is not None for each in counters):
-        report = bridge(visit.reader, period, [engine] if engine else [], counters)
-        for table in report.tables:
-            if not table.detail:
-                draw_table(visit, table)
-        draw_notes(report)
+    if all(each is None for each in counters):
+        return None
+    report = bridge(visit.reader, period, [engine] if engine else [], counters)
+    for table in report.tables:
+        if not table.detail:
+            draw_table(visit, table)
+    return report
 
 
 VIEW = View("statements", "Statements", "Finance", draw, order=60)

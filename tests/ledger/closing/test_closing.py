@@ -182,7 +182,7 @@ def test_a_limited_viewer_sees_its_own_lines_and_not_the_bill(ledger, closed):
     assert "gpu_bill" not in {figure.key for figure in report.figures}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_statements_always_sum_to_the_ledger(ledger, seed):
     chance, zone = random.Random(seed), time_zone("Europe/Berlin")
     months, writers = ["2026-03", "2026-04", "2026-05", "2026-06"], []

@@ -1,6 +1,7 @@
 """What every format is read into, and the keys that may stand beside any body."""
 
 from typing import Annotated
+from unicodedata import normalize
 
 from msgspec import Meta, Struct
 
@@ -88,4 +89,4 @@ class Line(Struct, gc=False):
 
 
 def _name(value: str | int | None) -> str | None:
-    return None if value is None else str(value).strip() or None
+    return None if value is None else normalize("NFC", str(value)).strip() or None

@@ -64,7 +64,7 @@ def _bars(table: Table, code: str) -> None:
         "y": {"field": "name", "sort": None, "title": None, "axis": {"labelLimit": 320}},
         "yOffset": {"field": "series"},
         "x": {"field": "amount", "type": "quantitative", "title": code},
-        "color": charts.series(_SERIES),
+        "color": charts.series(_SERIES) | {"legend": {"title": None, "orient": "top", "labelLimit": 0}},
         "tooltip": {"field": "words"},
     }
     charts.draw_chart(rows, {"mark": "bar", "encoding": encoding}, f"Cost and cost avoided, in {code}")

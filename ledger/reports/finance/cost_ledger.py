@@ -1,6 +1,7 @@
 """What each request cost, and each of its segments."""
 
 from decimal import Decimal
+from typing import Any
 
 from ledger.core.money.currencies import EXACT
 from ledger.core.times import Period
@@ -40,7 +41,8 @@ def cost_ledger(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRS
     """Newest first. `segments` holds those of the requests on the page."""
     condition = filters.where("entity")
     count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters)["total"]
-    hits = shared.newest_first(reader, filters, page, "hits", condition, (*_OWN, *_MORE, line.TOOL_CALLS))
+    read = (*_OWN, *_MORE, line.TOOL_CALLS)
+    hits: list[dict[str, Any]] = shared.newest_first(reader, filters, page, "hits", condition, read)
     handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
     levels = ("request", "segment", "segment_type", "scope", "route")
     spends = spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []

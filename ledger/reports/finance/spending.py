@@ -129,7 +129,7 @@ def _name(named: Mapping[str, Any], naming: Naming) -> str:
     for level, value in named.items():
         if value is not None:
             parts.append(
-                naming.words("type" if level == "segment_type" else level, "text", named | {"type": value})
+                naming.words("type" if level == "segment_type" else level, "text", {**named, "type": value})
             )
         elif level == "entity":
             parts.append("No owner")

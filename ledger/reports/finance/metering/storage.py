@@ -9,6 +9,7 @@ from ledger.core.money.pricing import priced
 from ledger.reports.finance.metering.question import SINCE, Question, Reading
 from ledger.reports.reader import whole_table
 
+_ENTRIES_A_PASS = 2_500_000
 _COPY = "boot, writer, segment, type, scope, tier"
 
 # An eviction names the instant of its store, so a store that was lost costs what it would have.
@@ -16,9 +17,9 @@ _COPY = "boot, writer, segment, type, scope, tier"
 # Each stretch of time becomes a rise and a fall, so the work does not grow with the number of cuts.
 _STORAGE = f"""
 WITH moves AS NOT MATERIALIZED (
-    SELECT {_COPY}, start, tokens, at_ms, at_ms AS from_ms, NULL::BIGINT AS to_ms, writer_entity
+    SELECT {_COPY}, start, tokens, at_ms, at_ms AS from_ms, NULL::BIGINT AS to_ms
     FROM {{stores}} WHERE {{logged}}
-    UNION ALL SELECT {_COPY}, start, tokens, at_ms, written_ms, at_ms, NULL
+    UNION ALL SELECT {_COPY}, start, tokens, at_ms, written_ms, at_ms
     FROM {{evictions}} WHERE {{logged}}
 ), heard AS (
     SELECT boot, max(at_ms) AS last_ms, bool_or(stop) AS stopped FROM (
@@ -42,37 +43,36 @@ WITH moves AS NOT MATERIALIZED (
     FROM (
         SELECT boot, writer, segment, window_tokens, min(start) AS low,
             max(start + tokens) - min(start) AS span
-        FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) GROUP BY ALL
+        FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) WHERE {{asked}} GROUP BY ALL
     )
 ), sized AS NOT MATERIALIZED (
-    SELECT {_COPY}, from_ms, to_ms, until_ms, writer_entity, tokens * kv_bytes_per_token
+    SELECT {_COPY}, from_ms, to_ms, tokens * kv_bytes_per_token
         + greatest(start + tokens - greatest(start, window_start), 0) * window_bytes AS bytes
     FROM moves JOIN engines USING (boot) LEFT JOIN windows USING (boot, writer, segment)
     WHERE from_ms < $end_ms AND until_ms > $start_ms AND {{asked}}
 ), held AS (
-    SELECT {_COPY}, any_value(writer_entity) AS writer_entity,
-        greatest(from_ms, $start_ms) AS rise_ms, least(until_ms, $end_ms) AS end_ms,
-        greatest(sum(if(to_ms IS NULL, bytes, -bytes)), 0)::BIGINT AS kept,
-        list((least(to_ms, $end_ms), bytes)) FILTER (to_ms > greatest(from_ms, $start_ms)) AS evicted
-    FROM sized GROUP BY {_COPY}, from_ms, until_ms HAVING kept > 0 OR evicted IS NOT NULL
+    SELECT {_COPY}, from_ms, to_ms, bytes FROM sized WHERE to_ms > greatest(from_ms, $start_ms)
+    UNION ALL SELECT {_COPY}, from_ms, NULL, sum(if(to_ms IS NULL, bytes, -bytes))::BIGINT AS kept
+    FROM sized GROUP BY {_COPY}, from_ms HAVING kept > 0
+), senders AS (
+    SELECT boot, writer, any_value(writer_entity) AS stored_for FROM (
+        SELECT boot, writer, writer_entity FROM {{stores}} WHERE {{logged}} AND {{asked}}
+    ) GROUP BY ALL
 ), writers AS (
     SELECT DISTINCT ON (boot, request) boot, request AS writer, entity AS caller, project, agent, population,
         model AS asked_for
-    FROM hits WHERE {{logged}} ORDER BY boot, request, entry
-), stretches AS MATERIALIZED (
-    SELECT {{levels}}, tier, rise_ms, stretch[1] AS fall_ms, stretch[2]::HUGEINT AS bytes FROM (
-        SELECT *, coalesce(caller, writer_entity) AS entity, coalesce(asked_for, served) AS model,
-            writer AS request, type AS segment_type, unnest(list_append(evicted, (end_ms, kept))) AS stretch
-        FROM held JOIN engines USING (boot) LEFT JOIN writers USING (boot, writer)
-    ) WHERE {{visible}} AND stretch[2] > 0
+    FROM hits WHERE {{logged}} AND {{asked}} ORDER BY boot, request, entry
+), changes AS (
+    SELECT *, coalesce(caller, stored_for) AS entity, coalesce(asked_for, served) AS model,
+        writer AS request, type AS segment_type, sign * bytes::HUGEINT AS change,
+        if(sign > 0, greatest(from_ms, $start_ms), least(coalesce(to_ms, until_ms), $end_ms)) AS at_ms
+    FROM held JOIN engines USING (boot) LEFT JOIN writers USING (boot, writer)
+    LEFT JOIN senders USING (boot, writer) CROSS JOIN (VALUES (1), (-1)) AS signs (sign)
 )
 SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM (
-    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(bytes) AS change,
-        sum(bytes * at_ms) AS moment
-    FROM (
-        SELECT {{levels}}, tier, rise_ms AS at_ms, bytes FROM stretches
-        UNION ALL SELECT {{levels}}, tier, fall_ms, -bytes FROM stretches
-    ) GROUP BY ALL
+    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(change) AS change,
+        sum(change * at_ms) AS moment
+    FROM changes WHERE {{visible}} GROUP BY ALL
 ) {SINCE} GROUP BY ALL
 """
 
@@ -82,16 +82,21 @@ def storage_readings(question: Question) -> Iterator[Reading]:
     if not question.book.prices("storage"):
         return
     limit = "true" if question.reader.viewer.entities is None else "list_contains($permitted, entity)"
-    sql = _STORAGE.format(
-        **{name: whole_table(name) for name in ("stores", "evictions", "hits")},
-        logged=question.logged,
-        asked=question.asked("writer"),
-        visible=f"{limit} AND {question.filters.chosen('entity')}",
-        levels=", ".join(question.levels),
-    )
     groups: dict[tuple[Any, ...], dict[int, tuple[int, int]]] = defaultdict(dict)
-    for row in question.rows(sql):
-        groups[row["tier"], *question.named(row).values()][row["since"]] = row["change"], row["moment"]
+    # A share of the writers at a time bounds the memory.
+    passes = 1 if question.requests else 1 + sum(question.reader.positions.values()) // _ENTRIES_A_PASS
+    for share in range(passes):
+        sql = _STORAGE.format(
+            **{name: whole_table(name) for name in ("stores", "evictions", "hits")},
+            logged=question.logged,
+            asked=f"{question.asked('writer')} AND hash(writer) % {passes} = {share}",
+            visible=f"{limit} AND {question.filters.chosen('entity')}",
+            levels=", ".join(question.levels),
+        )
+        for row in question.rows(sql):
+            changes = groups[row["tier"], *question.named(row).values()]
+            change, moment = changes.get(row["since"], (0, 0))
+            changes[row["since"]] = change + row["change"], moment + row["moment"]
     for (tier, *names), changes in groups.items():
         levels = dict(zip(question.levels, names, strict=True))
         for since, byte_ms in _areas(changes, list(question.cuts)):

@@ -143,7 +143,8 @@ def test_a_contract_rate_goes_before_the_list_price_meter_by_meter(ledger, contr
     assert dollars(found) == Decimal(expected)
 
 
-def test_any_split_adds_up_to_a_token_by_token_reckoning(ledger):
+def test_any_split_adds_up_to_a_token_by_token_reckoning(ledger, monkeypatch):
+    monkeypatch.setattr("ledger.reports.finance.metering.storage._ENTRIES_A_PASS", 100)
     dice = random.Random(5)
     load_rates(ledger, rate(input=3, cache_write=4, cache_read=1, output=7, storage="0.07"))
     events, expected = [], Fraction(0)

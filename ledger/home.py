@@ -12,7 +12,7 @@ import msgspec
 from filelock import FileLock
 
 from ledger.core.errors import BadInput
-from ledger.core.keys import EngineKeys, Key, Purpose, batch_key
+from ledger.core.keys import ApplicationKeys, EngineKeys, Key, Purpose, batch_key
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,10 @@ class Home:
             {key.name: key.public() for key in self.keys("context")},
             {key.name: key.public() for key in self.keys("control")},
         )
+
+    def application_keys(self) -> ApplicationKeys:
+        verifiers = {key.name: key.public() for key in self.keys("control")}
+        return ApplicationKeys(self.key("context"), self.key("pseudonym"), verifiers)
 
     def _add_key(self, purpose: Purpose, *, only_first: bool) -> None:
         path = self.key_file(purpose)

@@ -33,6 +33,23 @@ def engine(
 
 
 @app.command()
+def application(
+    out: Annotated[Path, typer.Option(help="The file to write, for a trusted application's host alone.")],
+    home: HomeOption = None,
+) -> None:
+    """Write the keys that the client needs. Their holder can sign a context for any entity."""
+    import msgspec
+
+    from ledger.home import write_private
+
+    try:
+        write_private(out, msgspec.json.encode(home_at(home).application_keys()))
+    except OSError as error:
+        raise BadInput(f"cannot write {out}: {error.strerror}") from None
+    typer.echo(f"Wrote {out}.")
+
+
+@app.command()
 def rotate(
     purpose: Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
     home: HomeOption = None,
@@ -45,4 +62,6 @@ def rotate(
         key = ledger.home.rotate(purpose)
         ledger.sign(author=author_or_login(author))
     holders = "other hosts' keys folders" if purpose == "checkpoint" else "each engine's key file"
+    if purpose in ("context", "control", "pseudonym"):
+        holders += ", then each application's"
     typer.echo(f"The {purpose} key is now {key.name}. Renew {holders}.")

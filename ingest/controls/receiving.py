@@ -11,7 +11,7 @@ from ingest.controls.channel import folder_of, open_channel
 from ledger.clock import now_ms
 from ledger.core.controls import Controls, ControlsHeartbeat, open_signed
 from ledger.core.errors import BadInput
-from ledger.core.keys import EngineKeys
+from ledger.core.keys import ApplicationKeys, EngineKeys
 from ledger.home import Home, write_private
 
 AHEAD_MS = 10_000
@@ -39,13 +39,17 @@ class Receiver:
     """
 
     def __init__(
-        self, home: Home, keys: EngineKeys, on_change: Callable[[Controls], None] = lambda _: None
+        self,
+        home: Home,
+        keys: EngineKeys | ApplicationKeys,
+        on_change: Callable[[Controls], None] = lambda _: None,
     ) -> None:
         self.problem: str | None = None
         self._channel = open_channel(home)
         self._verifiers = keys.control_verifiers
         self._on_change = on_change
-        self._copy = folder_of(home) / f"held-{sha256(keys.engine.encode()).hexdigest()[:16]}"
+        holder = keys.engine if isinstance(keys, EngineKeys) else ""
+        self._copy = folder_of(home) / f"held-{sha256(holder.encode()).hexdigest()[:16]}"
         self._state = State()
         self._newest = 0
         self._stopping = threading.Event()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import get_args
 
 from ingest.tracking.mirror import Copy, Mirror, Run
+from ingest.tracking.misses import REMEMBERED_BLOCKS, USUAL_RULES, Misses, Rules
 from ingest.tracking.reporting import Extent, hit_segments, merged, reuses, segment_fingerprints
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tree import CacheKey, Ints
@@ -27,6 +28,7 @@ class Tracker:
         fingerprint_key: Key,
         page_size: int = 1,
         storage_only_elements: int = STORAGE_ONLY_ELEMENTS,
+        remembered_blocks: int = REMEMBERED_BLOCKS,
     ) -> None:
         """A storage tier may never report an eviction, so the oldest of what only it holds is forgotten."""
         self.page_size = page_size
@@ -34,10 +36,11 @@ class Tracker:
         self._secret = fingerprint_key
         self._storage_limit = storage_only_elements
         self.on_eviction: Callable[[Extent], object] = lambda _: None
+        self.misses = Misses(page_size, remembered_blocks)
         self.forget()
 
     def admit(
-        self, request: Request, key: CacheKey, cached: Cached | None, at: int, tokens: "Ints | None" = None
+        self, request: Request, key: CacheKey, cached: Cached | None, at: int, tokens: "Ints | None" = None, rules: Rules = USUAL_RULES
     ) -> None:
         """Emits reuses and exposures that sum to `cached`, which is None where the engine did not say.
 
@@ -49,8 +52,16 @@ class Tracker:
         request.admitted_at, request.cached = at, cached
         content = key.elements if tokens is None else tokens
         request.fingerprints = segment_fingerprints(self._secret, request, key, content)
-        if cached and any(cached):
-            for extent in merged(self._explain(request, key, cached)):
+        if cached is None:
+            return
+        path, reached = self._mirror.tree.match(key, len(key.elements))
+        held = key.token_at(next((run.start for run in path if not run.value), reached))
+        request.misses = self.misses.explain(request, key, content, held, rules, at)
+        if any(cached):
+            for extent in merged(self._explain(request, key, cached, path, reached)):
+                writer = extent.copy.writer if extent.copy else None
+                if writer and writer.trail and request.trail and extent.end > writer.prompt_tokens:
+                    writer.trail.continue_with(request.trail, extent.end)
                 for event in reuses(request, extent, at):
                     self._emit(event)
 
@@ -73,6 +84,8 @@ class Tracker:
         if start % self.page_size or start + len(pages) * self.page_size > len(key.elements):
             raise ValueError("stored pages must start on a page and lie within the key")
         runs = self._mirror.cover(key, start, array("q", pages))
+        if request.trail:
+            request.trail.progress.stored_until = runs[-1].token_range()[1]
         fresh = [run for run in runs if tier not in run.value or run.value[tier].writer is not request]
         self._report_evictions(_held(fresh, (tier,)), at, "pressure", None)
         for run in fresh:
@@ -109,6 +122,7 @@ class Tracker:
         """For when calls were lost: from now on, a hit on anything stored before has no known writer."""
         self._mirror = Mirror(self.page_size)
         self._left_to_storage = 0
+        self.misses.lost_sight()
 
     def finish(
         self,
@@ -140,6 +154,7 @@ class Tracker:
             tuple(None if labels.public else mark for mark, labels in marks),
             labelled.versions if any(labelled.versions) else (),
             fingerprint(self._secret, output.tobytes()) if output else None,
+            records=labelled.records,
         )
         hit = Hit(
             at if request.admitted_at is None else request.admitted_at,
@@ -160,8 +175,11 @@ class Tracker:
             segments=hit_segments(request),
             reuse_key=request.reuse_key,
             private=private,
+            misses=request.misses,
         )
-        request.finished, request.fingerprints = True, ()
+        request.finished, request.fingerprints, request.misses = True, (), ()
+        if request.trail:
+            request.trail.progress.finished = True
         self._emit(hit)
 
     def runs(self) -> list[Run]:
@@ -175,9 +193,8 @@ class Tracker:
         """The size of the mirror. It walks the whole tree."""
         return sum(len(run.elements) for run in self._mirror.tree.nodes())
 
-    def _explain(self, request: Request, key: CacheKey, cached: Cached) -> Iterator[Extent]:
+    def _explain(self, request: Request, key: CacheKey, cached: Cached, path: list[Run], reached: int) -> Iterator[Extent]:
         """A hit in one tier may have been loaded from a slower one, never from a faster."""
-        path, reached = self._mirror.tree.match(key, len(key.elements))
         stops = [min(key.token_at(min(run.end, reached)), request.prompt_tokens) for run in path]
         position = step = 0
         for rank, count in enumerate(cached):
@@ -228,6 +245,7 @@ class Tracker:
             self.on_eviction(extent)
             start, end, tier, copy = extent
             assert copy is not None
+            self.misses.left(copy.writer, start, end, cause, at)
             for piece in copy.writer.pieces(start, end):
                 self._emit(Eviction(at, copy.writer.handle, *piece, cause, copy.written_at, tier, by))
 

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from ledger.core.errors import BadInput
 from ledger.core.events import MAX_SUBJECTS, Count, Name, SegmentType
 from ledger.core.keys import Key
+from ledger.core.records import Records
 from ledger.core.scopes import DeclaredScope, Sensitivity
 
 CONTEXT_HEADER = "X-Cache-Context"
@@ -61,6 +62,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
     agent: Name | None = None
     population: Name | None = None
     labels: LabelList = ()
+    records: Records = ()
 
 
 class Reading(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from ledger.core.records import Records
 from ledger.core.scopes import Scope, Sensitivity
 from ledger.core.times import END_OF_TIME_MS
 
@@ -37,6 +38,22 @@ SegmentType = Literal[
 ]
 Tier = Literal["device", "host", "storage"]
 EvictionCause = Literal["pressure", "flush", "expiry", "purge", "restart"]
+MissCause = Literal[
+    "first_seen",
+    "changed_prefix",
+    "reuse_key_changed",
+    "out_of_scope",
+    "expired",
+    "kill_switch",
+    "evicted",
+    "flushed",
+    "never_stored",
+    "other_replica",
+    "last_token",
+    "page_rounding",
+    "log_probabilities",
+    "unknown",
+]
 Origin = Literal["engine", "trace", "generated", "provider"]
 
 
@@ -72,6 +89,20 @@ class Segment(Part, frozen=True):
     """Only a public segment's; the others' are in `Private`."""
 
 
+class Miss(Part, frozen=True):
+    """Why some of a segment's tokens were not served from cache, as far as their replica could tell."""
+
+    segment: Count
+    tokens: Count
+    cause: MissCause
+    detail: Name | None = None
+    """The parts of the reuse key that changed, the restriction, or what emptied the cache."""
+    changed: Count | None = None
+    """The first segment that no earlier prompt had in its place."""
+    at: Instant | None = None
+    """When the state was evicted, flushed or expired."""
+
+
 class Caller(Part, frozen=True):
     """Who sent a request, by the word of a trusted party. With no entity it is unlabelled."""
 
@@ -95,6 +126,8 @@ class Private(Part, frozen=True):
     """Keyed digests of each segment's document version; empty where none has one."""
     answer: Name | None = None
     """The fingerprint of the output."""
+    records: Records = ()
+    """What the application reported in this request's context."""
 
 
 class Contract(Part, frozen=True):
@@ -210,6 +243,8 @@ class Hit(BaseEvent, tag="hit"):
     private: Private | None = None
     sealed: bytes | None = None
     hosted: Hosted | None = None
+    misses: Annotated[tuple[Miss, ...], Meta(max_length=32 * MAX_SEGMENTS)] = ()
+    """They sum to the uncached tokens, or there are none."""
 
 
 class Reuse(BaseEvent, tag="reuse"):

@@ -44,6 +44,14 @@ class EngineKeys(Struct, frozen=True):
     control_verifiers: dict[str, bytes]
 
 
+class ApplicationKeys(Struct, frozen=True):
+    """All that an application holds: it signs contexts, and reads the controls as an engine does."""
+
+    context: Key
+    pseudonym: Key
+    control_verifiers: dict[str, bytes]
+
+
 def batch_key(master: Key, engine: str) -> Key:
     """Each engine gets its own, so that one cannot speak for another in another jurisdiction."""
     return Key(master.name, master.digest("engine", engine, size=32))

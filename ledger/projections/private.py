@@ -27,7 +27,7 @@ _ROW = {
     "entity": _TEXT,
     "holders": [_TEXT],
     "private": dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer"), _TEXT)
-    | {"fingerprints": [_TEXT], "versions": [_TEXT]},
+    | {"fingerprints": [_TEXT], "versions": [_TEXT], "records": "JSON"},
 }
 _LOAD = f"""CREATE OR REPLACE TEMP TABLE unsealed AS
     SELECT * REPLACE (coalesce(fingerprints, []) AS fingerprints, coalesce(versions, []) AS versions)

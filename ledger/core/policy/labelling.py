@@ -9,6 +9,7 @@ from ledger.core.events import MAX_SUBJECTS, Caller, Labels, SegmentType
 from ledger.core.keys import Key, Named, pseudonym
 from ledger.core.policy.model import Policy, SegmentRule
 from ledger.core.policy.presets import PRESETS
+from ledger.core.records import Records
 from ledger.core.scopes import Identity, Scope, Sensitivity, admits, highest, narrow
 
 
@@ -31,6 +32,7 @@ class Labelled(NamedTuple):
     output: Labels
     widening_refused: bool
     """The caller's own labels asked for more than they may, and that part was ignored."""
+    records: Records = ()
 
 
 class _Own(NamedTuple):
@@ -79,8 +81,9 @@ def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span],
             Labels(own.type, scope, sensitivity, own.owner, person, tuple(sorted(subjects)), document, ttl_s)
         )
         versions.append(named("version", own.owner, _last(label.version for label in said)))
+    records = context.records if context else ()
     return Labelled(
-        caller, identity, tuple(segments[:-1]), tuple(versions[:-1]), segments[-1], widening_refused
+        caller, identity, tuple(segments[:-1]), tuple(versions[:-1]), segments[-1], widening_refused, records
     )
 
 

@@ -40,7 +40,7 @@ class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     segments: Annotated[tuple[Weighed, ...], Meta(max_length=MAX_WEIGHED)] = ()
     limit: Measure | None = None
     """How many to keep, the least agreement, or the fraction to drop."""
-    seed: Annotated[int, Meta(ge=0, lt=2**63)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
 
 
 Records = Annotated[tuple[Record, ...], Meta(max_length=MAX_RECORDS)]

@@ -38,6 +38,8 @@ class Admitted(_Message):
     """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
     media: Sequence[tuple[int, bytes]] = ()
     """Where each medium starts, and its identity: a part of SGLang's key beside the tokens."""
+    scored_from: int | None = None
+    """The token from which log-probabilities were asked for, and so nothing is reused."""
 
 
 class Stored(_Message):

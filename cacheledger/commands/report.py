@@ -145,6 +145,12 @@ _add("holds", "compliance.erasures:holds", "The legal holds, in force and lifted
 _add("erasures", "compliance.erasures:erasures", "Each erasure, and each look-up of a person.")
 _add("costs", "finance.cost_ledger:cost_ledger", "What each request and its segments cost.", paged=True)
 _add("value", "finance.value:caching_value", "Whether caching pays, by route.")
+_add("busters", "engineering.busters:busters", "Volatile segments that stand before stable ones.")
+_add("neighbours", "engineering.neighbours:neighbours", "Who fills the caches, and who evicted whom.")
+_add("divergence", "engineering.divergence:divergence", "Where one query got different prompts or answers.")
+_add("misses", "engineering.misses:misses", "Why each uncached token missed, and the hit rate over time.")
+_add("probes", "engineering.probes:probes", "What each live probe found.", paged=True)
+_add("cold-slice", "engineering.cold_slice:cold_slice", "Traffic served cold by policy, beside the rest.")
 _add("engines", "engines:engines", "Each engine replica, its state and its cache.")
 _add("coverage", "engines:coverage_report", "What the ledger holds of a period, and what is missing.")
 

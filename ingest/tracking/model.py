@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 
 from ingest.tracking.forking import element_at, forked
+from ingest.tracking.misses import Rules
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey, Ints, Node, Tree
@@ -52,13 +53,15 @@ class CacheModel:
         keys = [key]
         if output and len(output) > 1 and self._stores_output and key.offsets is None:
             keys.append(key._replace(elements=key.elements + output[:-1]))
-        limit = None
+        limit, rules = None, Rules(self._last_token_rule)
         if ruling:
+            rules = rules._replace(forks=ruling.forks, restrictions=ruling.restrictions)
             keys = [forked(each, ruling) for each in keys]
             limit = None if ruling.store_limit is None else element_at(key, ruling.store_limit)
         held = self._touch(keys[0], max(len(key.elements) - self._last_token_rule, 0))
         cached = key.token_at(held.end)
-        self._tracker.admit(request, keys[0], Cached(cached), at, key.elements if tokens is None else tokens)
+        content = key.elements if tokens is None else tokens
+        self._tracker.admit(request, keys[0], Cached(cached), at, content, rules)
         for each in keys:
             held = self._compute(request, each, held, at, limit)
         return cached

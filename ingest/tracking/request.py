@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from ledger.core.events import Caller, Labels
+from ingest.tracking.recall import Trail
+from ledger.core.events import Caller, Labels, Miss
 from ledger.core.policy.labelling import Labelled
 from ledger.core.scopes import Identity
 
@@ -58,6 +59,8 @@ class Request:
     admitted_at: int | None = field(init=False, default=None)
     cached: Cached | None = field(init=False, default=None)
     fingerprints: Sequence[str] = field(init=False, default=())
+    misses: tuple[Miss, ...] = field(init=False, default=())
+    trail: Trail | None = field(init=False, default=None)
     finished: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:

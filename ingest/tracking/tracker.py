@@ -40,7 +40,13 @@ class Tracker:
         self.forget()
 
     def admit(
-        self, request: Request, key: CacheKey, cached: Cached | None, at: int, tokens: "Ints | None" = None, rules: Rules = USUAL_RULES
+        self,
+        request: Request,
+        key: CacheKey,
+        cached: Cached | None,
+        at: int,
+        tokens: "Ints | None" = None,
+        rules: Rules = USUAL_RULES,
     ) -> None:
         """Emits reuses and exposures that sum to `cached`, which is None where the engine did not say.
 
@@ -193,7 +199,9 @@ class Tracker:
         """The size of the mirror. It walks the whole tree."""
         return sum(len(run.elements) for run in self._mirror.tree.nodes())
 
-    def _explain(self, request: Request, key: CacheKey, cached: Cached, path: list[Run], reached: int) -> Iterator[Extent]:
+    def _explain(
+        self, request: Request, key: CacheKey, cached: Cached, path: list[Run], reached: int
+    ) -> Iterator[Extent]:
         """A hit in one tier may have been loaded from a slower one, never from a faster."""
         stops = [min(key.token_at(min(run.end, reached)), request.prompt_tokens) for run in path]
         position = step = 0

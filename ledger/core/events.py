@@ -320,6 +320,7 @@ Restriction = Literal[
     "tier",
     "kill_switch",
     "exposure_limit",
+    "cold_slice",
 ]
 
 

@@ -30,6 +30,7 @@ ENTRY = _fields(
         "tool_calls segment start tokens writer_segment written_at since count first last position",
         caller=_fields("entity project agent population person"),
         segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
+        misses=[_fields("cause detail", "segment tokens changed at")],
         labels=_LABELS,
         reuse_key="JSON",
         hosted=_fields(
@@ -137,6 +138,20 @@ TABLES = {
         )""",
         ("entity",),
         _OWNERS,
+    ),
+    "misses": Table(
+        f"""SELECT * EXCLUDE (miss, uncached, types), miss.segment AS segment,
+            types[miss.segment + 1] AS type,
+            coalesce(miss.tokens, uncached) AS tokens, coalesce(miss.cause, 'unknown') AS cause,
+            miss.detail AS detail, miss.changed AS changed, types[miss.changed + 1] AS changed_type,
+            miss."at" AS when_ms
+        FROM (
+            SELECT {_WHERE_FROM}, request, caller.entity AS entity, prompt_tokens - cached_tokens AS uncached,
+                [part.labels.type FOR part IN segments] AS types,
+                unnest(if(list_sum([each.tokens FOR each IN misses]) = uncached, misses, [NULL])) AS miss
+            FROM entries WHERE kind = 'hit' AND cached_tokens < prompt_tokens
+        )""",
+        ("entity",),
     ),
     "reuses": Table(
         f"""SELECT {_WHERE_FROM}, received AS received_ms,

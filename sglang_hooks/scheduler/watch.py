@@ -123,7 +123,11 @@ class Watch:
         tokens = _bytes(req.cache_key_token_ids(req.origin_input_ids))
         namespace = (req.extra_key, req.cache_salt)
         media = getattr(getattr(req, "media_prefix_identity", None), "boundaries", ())
-        self._send(Admitted(now_ms(), key, note, request_id, sample, tokens, namespace, cached, media))
+        scored = getattr(req, "return_logprob", False) and req.logprob_start_len >= 0
+        scored_from = req.logprob_start_len if scored else None
+        self._send(
+            Admitted(now_ms(), key, note, request_id, sample, tokens, namespace, cached, media, scored_from)
+        )
         self._running.add(key)
 
     def _pass_on(self, events: list[Any], for_key: int | None, cause: EvictionCause = "pressure") -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ingest.tracking.clearing import Clearing
+from ingest.tracking.misses import Rules
 from ingest.tracking.request import Cached, Request
 from ingest.tracking.tracker import Tracker
 from ingest.tracking.tree import CacheKey
@@ -180,10 +181,12 @@ class Follower:
                 self._groups[note.group] = opened
             if counted and message.cached:
                 total, host, storage = message.cached
-                if note.decision:
-                    self._emit(msgspec.structs.replace(note.decision, request=request.handle))
+                rules = Rules(scored_from=message.scored_from)
+                if decision := note.decision:
+                    self._emit(msgspec.structs.replace(decision, request=request.handle))
+                    rules = rules._replace(forks=decision.forks, restrictions=decision.restrictions)
                 self._tracker.admit(
-                    request, key, Cached(total - host - storage, host, storage), message.at, tokens
+                    request, key, Cached(total - host - storage, host, storage), message.at, tokens, rules
                 )
             self._clearing.notice(request)
         opened.running += 1

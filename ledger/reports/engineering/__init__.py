@@ -1,0 +1,1 @@
+"""Reports for engineers: why the cache behaves as it does."""

@@ -1,0 +1,133 @@
+"""Why did it miss? Uncached tokens by cause, and the hit rate beside what may have moved it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ledger.core.times import DAY_MS, HOUR_MS, iso
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.engineering.miss_causes import MEANINGS, of_request, settled
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_MOST_STEPS = 120
+_STEPS_MS = (60_000, 600_000, HOUR_MS, 6 * HOUR_MS, DAY_MS)
+
+_CAUSE = Column("cause", "Cause", "text", "Each uncached token has exactly one.")
+_SHARE = Column("share", "Share", "share", "Of all uncached tokens.")
+_REQUESTS = Column("requests", "Requests", "count", "A request counts under each of its causes.")
+_WHY = Column("why", "Why")
+_DETAIL = Column("detail", "Detail", "text", "The key's part, the restriction, or what removed it.", True)
+_CHANGED = Column("changed", "Changed segment", "id", "The first that no earlier prompt had there.", True)
+_PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Of requests whose cached count is known.")
+_UNCACHED = Column("uncached_tokens", "Uncached tokens", "tokens", "Prompt tokens that were computed.")
+_HIT_RATE = Column("hit_rate", "Hit rate", "share", "Cached over prompt tokens.")
+_SUMS = """coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
+    coalesce(sum(greatest(prompt_tokens - cached_tokens, 0)), 0) AS uncached_tokens,
+    sum(least(cached_tokens, prompt_tokens)) / nullif(sum(prompt_tokens), 0) AS hit_rate"""
+
+
+def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    counted = f"FROM hits WHERE {filters.where('entity')} AND cached_tokens IS NOT NULL"
+    total = reader.row(f"SELECT {_SUMS}, min(at_ms) AS first, max(at_ms) AS last {counted}", filters)
+    rows = reader.rows(
+        f"""SELECT cause, detail, changed, changed_type, grouping(detail) = 1 AS whole, sum(tokens) AS tokens,
+            count(DISTINCT request) AS requests, sum(tokens) / $uncached AS share
+        FROM ({settled(filters.where("entity"))})
+        GROUP BY GROUPING SETS ((cause), (cause, detail, changed, changed_type))
+        ORDER BY tokens DESC, cause, detail, changed, changed_type""",
+        filters,
+        uncached=total["uncached_tokens"],
+    )
+    rows = [row | {"why": _why(row)} for row in rows]
+    span = (total["last"] or 0) - (total["first"] or 0)
+    step = next((each for each in _STEPS_MS if span <= each * _MOST_STEPS), DAY_MS)
+    timeline = reader.rows(
+        f"SELECT at_ms // $step * $step AS from_ms, {_SUMS} {counted} GROUP BY 1 ORDER BY 1",
+        filters,
+        step=step,
+    )
+    covered = coverage(reader, filters)
+    none = covered.none_found("uncached tokens")
+    counts = (shared.TOKENS, _SHARE, _REQUESTS, _WHY)
+    detailed = [row for row in rows if row["detail"] or row["changed"] is not None]
+    return Report(
+        "Why it missed",
+        covered,
+        [
+            *(Figure.of(column, total) for column in (_PROMPT, _UNCACHED, _HIT_RATE)),
+            Figure(
+                "step_ms",
+                "Timeline step",
+                step,
+                "duration",
+                "The length of a row of the timeline.",
+                detail=True,
+            ),
+        ],
+        [
+            Table("causes", "By cause", (_CAUSE, *counts), [row for row in rows if row["whole"]], none),
+            Table(
+                "details",
+                "In detail",
+                (_CAUSE, *counts, _DETAIL, _CHANGED),
+                detailed,
+                "No cause has a detail.",
+            ),
+            Table(
+                "marks",
+                "Releases, policy changes and flushes",
+                (shared.AT, Column("kind", "Kind"), Column("what", "What")),
+                _marks(reader, filters),
+                "None is recorded in this period.",
+            ),
+            Table(
+                "timeline",
+                "Hit rate over time",
+                (Column("from_ms", "From", "time"), _PROMPT, _UNCACHED, _HIT_RATE),
+                timeline,
+                covered.none_found("requests"),
+                detail=True,
+            ),
+        ],
+        ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."],
+    )
+
+
+def causes_of(reader: Reader, request: str) -> Table:
+    """By the request's handle. The tokens sum to its uncached tokens."""
+    when = Column("when_ms", "When", "time", "When the state was evicted, flushed or expired.", True)
+    columns = (shared.SEGMENT, shared.TYPE, _CAUSE, shared.TOKENS, _WHY, _DETAIL, _CHANGED, when)
+    rows = [row | {"why": _why(row)} for row in of_request(reader, request)]
+    shown = [{column.key: row[column.key] for column in columns} for row in rows]
+    return Table("misses", "Why it missed", columns, shown, "No token is known to have missed.")
+
+
+def _why(row: Mapping[str, Any]) -> str:
+    meaning = MEANINGS[row["cause"]].removesuffix(".")
+    if row["changed"] is not None:
+        meaning += f", which differs from segment {row['changed']} ({row['changed_type']}) on"
+    if row["detail"]:
+        meaning += f": {row['detail'].replace('_', ' ')}"
+    if row.get("when_ms"):
+        meaning += f", at {iso(row['when_ms'])}"
+    return f"{meaning}."
+
+
+def _marks(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+    """A replica's first start is no mark. A flush that removed nothing the viewer may see is none either."""
+    found = reader.rows(
+        """SELECT at_ms, if(release IS DISTINCT FROM before, 'release', 'restart') AS kind,
+            concat_ws(', ', engine, 'replica ' || replica, release) AS what
+        FROM (SELECT *, lag(release) OVER boots AS before, row_number() OVER boots AS number FROM starts
+            WHERE origin <> 'provider' WINDOW boots AS (PARTITION BY engine, replica ORDER BY at_ms))
+        WHERE number > 1
+        UNION ALL SELECT min(at_ms), cause, engine || ', replica ' || replica FROM evictions
+        WHERE cause IN ('flush', 'purge') GROUP BY cause, engine, replica, at_ms // 60000"""
+    )
+    found += [
+        {"at_ms": at, "kind": "policy", "what": f"Version {reader.policies.at(at).version}"}
+        for at in reader.policies.starts()[1:]
+    ]
+    inside = [row for row in found if filters.period.start <= row["at_ms"] < filters.period.end]
+    return sorted(inside, key=lambda row: (row["at_ms"], row["kind"], row["what"]))

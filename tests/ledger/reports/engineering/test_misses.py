@@ -1,0 +1,77 @@
+from ledger.core.events import Hit, Miss
+from ledger.reports.engineering.misses import causes_of, misses
+from ledger.reports.reader import Reader, Viewer
+from ledger.reports.summary import summary
+from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, Engine, part
+from tests.support.events import T0, eviction, hit, send, start
+
+SAID = part("user", range(200, 300), scope="user")
+
+
+def serve(ledger, number, replica, *contexts, release="1"):
+    """A boot that is asked one prompt by each context. Returns the requests' handles."""
+    engine = Engine()
+    engine._numbers = iter(range(number * 100, number * 100 + 100))
+    engine.now = began = T0 + number * 60_000
+    for context in contexts:
+        engine.now += 1
+        engine.ask(context, PUBLIC, SAID)
+    events = [start(began, mode="enforce", release=release), *engine.events]
+    send(ledger, events, boot=f"{number:016x}", replica=replica)
+    return [each.request for each in engine.events.of(Hit)]
+
+
+def told(reader, request):
+    return [(row["cause"], row["detail"], row["tokens"]) for row in causes_of(reader, request).rows]
+
+
+def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger):
+    [first] = serve(ledger, 1, 0, ANA)
+    [elsewhere] = serve(ledger, 2, 1, ANA)
+    [colleague] = serve(ledger, 3, 2, ALI)
+    [restarted] = serve(ledger, 4, 0, ANA, release="2")
+    with Reader(ledger) as reader:
+        assert told(reader, first) == [("first_seen", None, 200), ("first_seen", None, 100)]
+        assert told(reader, elsewhere) == [("other_replica", None, 200), ("other_replica", None, 100)]
+        assert told(reader, colleague) == [("other_replica", None, 200), ("first_seen", None, 100)]
+        assert told(reader, restarted) == [("flushed", "restart", 200), ("flushed", "restart", 100)]
+        report = misses(reader)
+    totals = {row["cause"]: row["tokens"] for row in report.table("causes").rows}
+    assert totals == {"other_replica": 500, "first_seen": 400, "flushed": 300}
+    assert [(row["kind"], row["what"]) for row in report.table("marks").rows] == [
+        ("release", "dubai, replica 0, 2")
+    ]
+
+
+def test_only_a_viewer_of_both_entities_learns_that_they_sent_the_same_text(ledger):
+    _, guess = serve(ledger, 1, 0, ANA, BEN)
+    with Reader(ledger) as reader:
+        assert told(reader, guess) == [("out_of_scope", None, 100)]
+    with Reader(ledger, Viewer(frozenset({"beta"}))) as reader:
+        assert told(reader, guess) == [("first_seen", None, 100)]
+        assert [(row["cause"], row["tokens"]) for row in misses(reader).table("causes").rows] == [
+            ("first_seen", 100)
+        ]
+
+
+def test_causes_that_are_missing_or_do_not_add_up_are_unknown_and_a_flush_is_marked(ledger):
+    wrong = hit("r2", cached=40, misses=(Miss(0, 7, "evicted"),))
+    send(ledger, [start(), hit(cached=10), wrong, hit("r3", cached=100), eviction(cause="flush")])
+    with Reader(ledger) as reader:
+        report = misses(reader)
+    assert [(row["cause"], row["tokens"]) for row in report.table("causes").rows] == [("unknown", 150)]
+    assert [row["kind"] for row in report.table("marks").rows] == ["flush"]
+
+
+def test_an_empty_ledger_has_no_hit_rate(ledger):
+    with Reader(ledger) as reader:
+        assert misses(reader).value("hit_rate") is None
+
+
+def test_the_demos_causes_and_timeline_sum_to_its_uncached_tokens(demo_ledger):
+    with Reader(demo_ledger) as reader:
+        report, totals = misses(reader), summary(reader)
+    uncached = totals.value("prompt_tokens") - totals.value("cached_tokens")
+    assert sum(row["tokens"] for row in report.table("causes").rows) == uncached
+    assert sum(row["uncached_tokens"] for row in report.table("timeline").rows) == uncached
+    assert {"release", "policy"} <= {row["kind"] for row in report.table("marks").rows}

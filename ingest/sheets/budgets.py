@@ -9,7 +9,7 @@ from ingest.sheets import cells
 from ingest.sheets.reader import Layout, Row, read_sheet
 from ledger.core.errors import BadInput
 from ledger.core.events import SegmentType
-from ledger.core.money.budgets import TOKENS, Budget, BudgetsLoaded, Calendar, Target
+from ledger.core.money.budgets import SWITCHABLE, TOKENS, Budget, BudgetsLoaded, Calendar, Target
 from ledger.core.money.currencies import PLACES, currency, rounded
 from ledger.core.scopes import Scope
 
@@ -69,8 +69,11 @@ def _budget(row: Row) -> Budget:
         valid_until=row.optional("until", row.notation.day) or date.max,
         kill_switch=row.optional("kill switch", _yes_or_no) or False,
     )
-    if budget.kill_switch and (others := target.levels().keys() - {"entity", "project", "model"}):
-        raise BadInput(f"kill switch: it can be set by entity, project and model, and not by {min(others)}")
+    if budget.kill_switch and (others := target.levels().keys() - {*SWITCHABLE}):
+        raise BadInput(
+            "kill switch: it can be set by entity, project, model and segment type, "
+            f"and not by {min(others).replace('_', ' ')}; leave it empty to get alerts alone"
+        )
     if budget.valid_until < budget.valid_from:
         raise BadInput("it ends before it begins")
     return budget

@@ -6,7 +6,7 @@ from pathlib import Path
 from ingest.sheets import cells
 from ingest.sheets.rates import DATED, effective_of
 from ingest.sheets.reader import Layout, Row, read_sheet
-from ledger.core.money.budgets import _id_of
+from ledger.core.money.budgets import id_of
 from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.policy.model import Entity, Policy
 
@@ -25,10 +25,10 @@ def read_owners(path: Path, policy: Policy) -> OwnersLoaded:
 
 def _owner(policy: Policy, row: Row) -> Owner:
     written = row.required("entity", cells.name)
-    entity = _id_of(written, policy.entities) or written
+    entity = id_of(written, policy.entities) or written
     return Owner(
         entity=entity,
-        project=_id_of(row.optional("project", cells.name), policy.entities.get(entity, Entity()).projects),
+        project=id_of(row.optional("project", cells.name), policy.entities.get(entity, Entity()).projects),
         agent=row.optional("agent", cells.name),
         effective=effective_of(row),
         cost_centre=row.required("cost_centre", cells.name),

@@ -1,6 +1,7 @@
 """Makes hits of a record, each with the digests by which it is told from others."""
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from ingest.usage.prices import PriceList
 from ingest.usage.records import LIFETIMES_S, Call, Record
 from ledger.core.errors import BadInput
 from ledger.core.events import Caller, Hit, Hosted
+from ledger.core.money.budgets import id_of
+from ledger.core.policy.model import Entity, Policy
 from ledger.core.times import END_OF_TIME_MS, parse_instant
 
 NO_MODEL = "unknown"
@@ -25,12 +28,13 @@ class Made(NamedTuple):
     hit: Hit
     """Its `request` is the digest of its id, or else its line's number after a dot."""
     content: str
-    """A digest of what the record says, which no option of the import changes."""
+    """A digest of what the record says, which no option of the import, and no policy, changes."""
 
 
 class Maker:
-    def __init__(self, provider: str, undated_at: int) -> None:
+    def __init__(self, provider: str, undated_at: int, policy: Policy) -> None:
         self._provider, self._undated_at, self._prices = provider, undated_at, PriceList(provider)
+        self._caller = lru_cache(4096)(partial(_caller, policy))
 
     def hits(self, record: Record) -> Iterator[Made]:
         """One for each model that ran. Raises BadInput with the cause."""
@@ -58,7 +62,7 @@ class Maker:
                 at,
                 name,
                 model,
-                Caller(record.entity, record.project),
+                self._caller(record.entity, record.project),
                 call.prompt,
                 call.cached,
                 output_tokens=call.output,
@@ -66,7 +70,13 @@ class Maker:
                 hosted=hosted,
             )
             counts = call.prompt, call.cached or 0, call.written or 0, call.output
-            yield Made(hit, _digest([stated, model, record.entity, record.project, tier_name, counts], 8))
+            owner = (record.entity or "").casefold(), (record.project or "").casefold()
+            yield Made(hit, _digest([stated, model, owner, tier_name, counts], 8))
+
+
+def _caller(policy: Policy, entity: str | None, project: str | None) -> Caller:
+    entity = id_of(entity, policy.entities)
+    return Caller(entity, id_of(project, policy.entities.get(entity or "", Entity()).projects))
 
 
 def _summed(calls: list[Call]) -> Call:

@@ -20,6 +20,7 @@ from ingest.usage.formats import FORMATS
 from ingest.usage.hits import Maker
 from ingest.usage.prices import SOURCE
 from ingest.usage.reading import records
+from ledger.clock import now_ms
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Contract, EngineStart, Hit
 from ledger.core.times import END_OF_TIME_MS
@@ -98,7 +99,8 @@ def import_usage(ledger: Ledger, path: Path, format: str, provider: str | None, 
     """Adds nothing unless every line can be read. Waits for any other import into this home."""
     done = Imported(provider or FORMATS[format].provider, SOURCE)
     with own_spool(ledger.home, ledger, "usage") as spool, _scratch(ledger) as (staged, keys):
-        checked = _check(path, format, Maker(done.provider, undated_at), staged, keys, done)
+        maker = Maker(done.provider, undated_at, ledger.policies().at(now_ms()).policy)
+        checked = _check(path, format, maker, staged, keys, done)
         if not checked.hits:
             raise BadInput(f"{path}: it holds no usage")
         boot, sent = _boot(ledger, checked.digest, done.provider)

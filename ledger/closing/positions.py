@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ledger.closing.model import Item, Owed, Position
 from ledger.core.money.currencies import EXACT
 from ledger.core.times import Period
-from ledger.reports.finance.cost import spend
+from ledger.reports.finance.cost import providers, spend
 from ledger.reports.reader import Filters, Reader
 
 
@@ -21,7 +21,7 @@ def positions(
     """For consecutive months, in one pass. Each writer pays for what it wrote."""
     starts = {period.start: name for name, period in months.items()}
     whole = Period(min(starts), max(period.end for period in months.values()))
-    hosted = {boot.engine for boot in reader.boots if boot.origin == "provider"}
+    hosted = providers(reader)
     levels = ("entity", "cost_centre", "project", "engine")
     found: defaultdict[str, Position] = defaultdict(dict)
     for each in spend(reader, Filters(whole), levels, starts, sizes=dict(sizes)):

@@ -133,6 +133,7 @@ class Watch:
             model=aim.model,
             entity=aim.entity,
             project=aim.project,
+            type=aim.type,
             people=tuple(names[each] for each in aim.people),
             documents=tuple(names[each] for each in aim.documents),
         )

@@ -17,9 +17,11 @@ def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator
     """A budget trips once for each period and amount, so an operator who turns it back on is heeded."""
     tripped = {(each.act.aim, each.act.trip) for each in history.switches}
     spent: dict[tuple[int, int], Spends] = {}
-    for budget, span in _holding(budgets, reader.now):
+    held = list(_holding(budgets, reader.now))
+    levels = sorted({level for budget, _ in held for level in budget.target.levels()})
+    for budget, span in held:
         if (bounds := (span.period.start, span.period.end)) not in spent:
-            found = spend(reader, Filters(span.period), ("entity", "project"), [span.period.start])
+            found = spend(reader, Filters(span.period), levels, [span.period.start])
             spent[bounds] = Spends(found)
         own = spent[bounds].of(budget.target, span) or []
         if (row := against(budget, span, own))["state"] != "over":
@@ -28,7 +30,7 @@ def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator
         target, trip = budget.target, Trip("budget", rule)
         # A budget names a model in any letter case, and a switch as the engine does.
         for model in {each.levels["model"] if target.model else None for each in own}:
-            aim = Aim(entity=target.entity, project=target.project, model=model)
+            aim = Aim(entity=target.entity, project=target.project, model=model, type=target.segment_type)
             if (aim, trip) not in tripped:
                 yield Due(aim, trip, f"{row['spent']:,} {budget.unit} spent, of {row['budget']:,}.")
 

@@ -15,6 +15,8 @@ from ledger.core.scopes import Scope
 
 Calendar = Literal["day", "week", "month", "quarter", "year"]
 TOKENS = "tokens"
+SWITCHABLE = ("entity", "project", "model", "segment_type")
+"""The levels that a kill switch can be aimed by."""
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
@@ -97,8 +99,8 @@ def in_policy_terms(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
     """Finance may write an entity or project by its name, or in another letter case. Requests carry ids."""
     found: dict[object, Budget] = {}
     for budget in load.budgets:
-        entity = _id_of(budget.target.entity, policy.entities)
-        project = _id_of(budget.target.project, policy.entities.get(entity or "", Entity()).projects)
+        entity = id_of(budget.target.entity, policy.entities)
+        project = id_of(budget.target.project, policy.entities.get(entity or "", Entity()).projects)
         budget = replace(budget, target=replace(budget.target, entity=entity, project=project))
         if found.setdefault(budget.key, budget) != budget:
             named = " / ".join(budget.target.levels().values())
@@ -106,7 +108,8 @@ def in_policy_terms(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
     return BudgetsLoaded(tuple(found.values()), load.source)
 
 
-def _id_of(written: str | None, known: Mapping[str, Entity | Project]) -> str | None:
+def id_of(written: str | None, known: Mapping[str, Entity | Project]) -> str | None:
+    """The id that a name, or an id in another letter case, stands for. Anything else stays as written."""
     if written is None or written in known:
         return written
     wanted = written.casefold()

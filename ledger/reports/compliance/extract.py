@@ -70,6 +70,10 @@ _NOTES = (
     "State in an engine's memory also ends when the engine stops, which is not listed as leaving the cache.",
     "Reuse passes on no words. Whoever is served cached state had sent the same tokens themselves.",
 )
+_HOSTED = (
+    "Usage imported from hosted providers names no person, so any requests of theirs to a provider, and the "
+    "transfers that those made, are not listed."
+)
 
 
 def extract(
@@ -108,6 +112,8 @@ def extract(
     unknown = (
         [] if handles else ["No such person is linked. Check the id's letter case; or they were erased."]
     )
+    if any(boot.origin == "provider" for boot in reader.boots):
+        unknown.append(_HOSTED)
     return Report("Extract for one person", covered, figures, tables, [*unknown, *_NOTES])
 
 

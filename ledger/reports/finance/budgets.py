@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
+import msgspec
+
 from ledger.core.errors import BadInput
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target, current, days_around, in_force
 from ledger.core.money.currencies import rounded
@@ -13,7 +15,7 @@ from ledger.core.policy.model import Policy
 from ledger.core.times import Period, time_zone, to_datetime
 from ledger.reports.coverage import coverage
 from ledger.reports.finance.cost import Spend, spend
-from ledger.reports.finance.reuse_off import in_a_sentence
+from ledger.reports.finance.reuse_off import in_a_sentence, on_own_engines
 from ledger.reports.finance.standing import (
     STATES,
     Window,
@@ -61,7 +63,8 @@ _BUDGETS = (
         "estimated_reuse_off",
         "Reuse off would add (estimate)",
         "money",
-        "For a money budget with a kill switch: what reuse has saved it in the period so far.",
+        "For a money budget with a kill switch: what reuse has saved it in the period so far. "
+        "By segment type, it is an upper bound.",
         detail=True,
     ),
     Column("threshold", "Threshold passed", "share", detail=True),
@@ -111,6 +114,8 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     cuts = {at for span in (*months.values(), *(span for _, span in held)) for at in span.midnights}
     filters = replace(filters, period=Period(min(cuts), max(cuts)))
     levels = {"entity", "project", *(level for budget, _ in held for level in budget.target.levels())}
+    if any(budget.kill_switch for budget, _ in held):
+        levels.add("engine")
     spends = Spends(spend(reader, filters, sorted(levels), cuts))
     policy = reader.policies.at(reader.now).policy
 
@@ -121,9 +126,14 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
         own = spends.of(budget.target, span)
         rows.append(named | against(budget, span, own))
         if budget.kill_switch:
-            if (extra := without_reuse(own).amounts.get(budget.unit)) is not None:
+            # A switch on a segment type also stops the reuse of all that follows such a segment.
+            whole = msgspec.structs.replace(budget.target, segment_type=None)
+            touched = on_own_engines(reader, spends.of(whole, span))
+            if (extra := without_reuse(touched).amounts.get(budget.unit)) is not None:
                 rows[-1]["estimated_reuse_off"] = rounded(extra, budget.unit)
-            estimate = in_a_sentence(own, f"in the {budget.period} so far")
+            estimate = in_a_sentence(
+                touched, f"in the {budget.period} so far", at_most=whole != budget.target
+            )
             switches.append(f"{named['name']}{KILL_SWITCH}{estimate}")
         if rows[-1]["spent"] is not None:
             rows[-1] |= forecast(budget, span, own, reader.now)

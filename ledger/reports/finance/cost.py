@@ -60,6 +60,11 @@ def owner_map(reader: Reader, sizes: Sizes = None) -> OwnerMap:
     return OwnerMap(_acts(reader, OwnersLoaded, sizes))
 
 
+def providers(reader: Reader) -> set[str]:
+    """The values of the level "engine" that are hosted providers."""
+    return {boot.engine for boot in reader.boots if boot.origin == "provider"}
+
+
 def spend(
     reader: Reader,
     filters: Filters,

@@ -1,13 +1,13 @@
 """What switching reuse off will cost: an estimate, from what reuse saved the same traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from ledger.core.controls import Target
 from ledger.core.money.currencies import rounded
 from ledger.core.times import DAY_MS, Period
 from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import Spend, spend, total
+from ledger.reports.finance.cost import Spend, providers, spend, total
 from ledger.reports.finance.standing import without_reuse
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
@@ -26,7 +26,8 @@ def reuse_off(reader: Reader, target: Target) -> Report:
         Period(reader.now - DAYS * DAY_MS, reader.now + 1), (target.entity,) if target.entity else ()
     )
     named = {level: name for level in ("engine", "model", "project") if (name := getattr(target, level))}
-    own = [each for each in spend(reader, filters, sorted(named)) if named.items() <= each.levels.items()]
+    spends = on_own_engines(reader, spend(reader, filters, ["engine", *named]))
+    own = [each for each in spends if named.items() <= each.levels.items()]
     cost, extra = total(own).amounts, without_reuse(own).amounts
     rows = [
         {
@@ -55,6 +56,12 @@ def reuse_off(reader: Reader, target: Target) -> Report:
         [Table("estimate", f"The last {DAYS} days", _COLUMNS, rows, "Nothing was priced.")],
         notes,
     )
+
+
+def on_own_engines(reader: Reader, spends: Iterable[Spend]) -> list[Spend]:
+    """No switch reaches a hosted provider's cache. The spends are split by engine."""
+    hosted = providers(reader)
+    return [each for each in spends if each.levels["engine"] not in hosted]
 
 
 def in_a_sentence(spends: Sequence[Spend], when: str, *, at_most: bool = False) -> str:

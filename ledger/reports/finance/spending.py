@@ -33,18 +33,27 @@ _NAMED_BY_AN_ENTITY = {"project", "agent", "population"}
 def spending(reader: Reader, filters: Filters = EVERYTHING, by: Sequence[str] = ("entity",)) -> Report:
     """Each line is rounded by itself, so it reads the same in every report that has it."""
     levels = _levels(by)
-    spends = spend(reader, filters, [*levels, "route"])
+    by_centre = "cost_centre" in levels
+
+    def key(names: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Traffic with no owner is kept apart from an entity's that has no cost centre."""
+        return by_centre and names["entity"] is None, *(names[level] for level in levels)
+
+    spends = spend(reader, filters, [*levels, "route", *["entity"] * by_centre])
+    groups: dict[tuple[Any, ...], list[Spend]] = defaultdict(list)
+    for each in spends:
+        groups[key(each.levels)].append(each)
     slopes = prefill_slopes(reader, filters.period)
     by_segment = any(level in SEGMENT_LEVELS for level in levels)
     after: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     for row in [] if by_segment else followed(reader, filters, levels):
-        after[tuple(row[level] for level in levels)].update({k: row[k] for k in ("tool_calls", "retries")})
+        after[key(row)].update({k: row[k] for k in ("tool_calls", "retries")})
     naming = Naming(reader.policies, time_zone("UTC"))
     rows = []
-    for names, group in line.grouped(spends, *levels).items():
-        named = dict(zip(levels, names, strict=True))
-        counts = {key: None if by_segment else after[names][key] for key in ("tool_calls", "retries")}
-        named["name"] = _name(named, naming)
+    for names, group in groups.items():
+        named = dict(zip(levels, names[1:], strict=True))
+        counts = {k: None if by_segment else after[names][k] for k in ("tool_calls", "retries")}
+        named["name"] = _name({"entity": None} | named if names[0] else named, naming)
         rows += [named | row for row in line.lines(group, slopes, rounded, **counts)]
     rows.sort(key=lambda row: (row["currency"] or "", -(row["exact_cost"] or 0), row["name"]))
     columns = (

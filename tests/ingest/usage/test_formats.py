@@ -10,6 +10,7 @@ import pytest
 from ingest.usage.formats import FORMATS
 from ingest.usage.hits import Maker
 from ingest.usage.reading import records
+from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import to_ms
 from tests.support.usage import claude, saved
 
@@ -18,7 +19,7 @@ DAY = datetime(2026, 12, 20, 12, tzinfo=UTC)
 
 
 def hits(folder, format, *bodies):
-    maker = Maker(FORMATS[format].provider, to_ms(DAY))
+    maker = Maker(FORMATS[format].provider, to_ms(DAY), PolicyHistory([]).at(0).policy)
     found = records(saved(folder, *bodies), FORMATS[format].reader(), len)
     return [made.hit for record in found for made in maker.hits(record)]
 
@@ -143,7 +144,10 @@ def format_of(body):
 
 @pytest.mark.skipif(not RECORDED.exists(), reason="the recorded bodies are not beside the checkout")
 def test_recorded_bodies_agree_with_the_librarys_split_and_price_except_where_it_has_a_gap():
-    makers = {name: Maker(each.provider, to_ms(DAY)) for name, each in FORMATS.items()}
+    makers = {
+        name: Maker(each.provider, to_ms(DAY), PolicyHistory([]).at(0).policy)
+        for name, each in FORMATS.items()
+    }
     keys = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
     tally = Counter()
     for recorded in json.loads(RECORDED.read_text()):

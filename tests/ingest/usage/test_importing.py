@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from ingest.usage import importing
+from tests.support import events
 from tests.support.command import answer, run
 from tests.support.usage import claude, imported, saved, summary
 
@@ -162,3 +163,49 @@ def test_a_providers_region_and_retention_are_judged_for_each_projects_data(home
     draft = tmp_path / "draft.toml"
     draft.write_text(POLICY.replace("ttl_s = 600", "ttl_s = 60"))
     assert answer(home, "policy", "dry-run", draft)["gained"] == 1
+
+
+def test_contract_rates_price_imported_records_from_their_date_by_tier_and_lifetime(home, tmp_path):
+    million = 10**6
+    lives = {"ephemeral_5m_input_tokens": million, "ephemeral_1h_input_tokens": million}
+    writes = {"cache_creation_input_tokens": 2 * million, "cache_creation": lives}
+    bodies = (
+        claude(million, 0, entity="before", timestamp="2025-05-31T23:59:59Z"),
+        claude(million, million, entity="listed output"),
+        claude(million, 0, {"service_tier": "batch"}, entity="batch"),
+        claude(0, 0, writes, entity="writes"),
+        claude(million, 7, entity="private", model="tuned"),
+    )
+    imported(home, saved(tmp_path, *bodies))
+    model = bodies[0]["model"]
+    (sheet := tmp_path / "rates.csv").write_text(
+        f"model,tier,from,currency,input,cache_write\n{model},,2025-06-01,EUR,2,3\n"
+        f"{model},batch,2025-06-01,EUR,1,\n{model},1h,2025-06-01,EUR,,5\nTuned,,2025-06-01,EUR,9,\n"
+    )
+    run(home, "rates", "load", sheet)
+    rows = answer(home, "report", "spend")["spend"]
+    assert {(row["entity"], row["cost"], row["currency"]) for row in rows} == {
+        ("before", "3.00", "USD"),
+        ("listed output", "2.00", "EUR"),
+        ("listed output", "15.00", "USD"),
+        ("batch", "1.00", "EUR"),
+        ("writes", "8.00", "EUR"),
+        ("private", "9.00", "EUR"),
+    }
+    assert summary(home)["unpriced_tokens"] == 7
+
+
+def test_an_owner_written_by_its_name_or_in_another_case_is_one_payer(home, ledger, tmp_path):
+    ledger.apply_policy(events.POLICY.replace('"Alpha"', '"Alpha LLC"'), "p", "ana")
+    written = (("a", "alpha"), ("a", "ALPHA"), ("b", "Alpha LLC"))
+    done = imported(home, saved(tmp_path, *(claude(id=id, entity=entity) for id, entity in written)))
+    rows = answer(home, "report", "spend")["spend"]
+    assert ([(row["entity"], row["requests"]) for row in rows], done["repeats"]) == ([("alpha", 2)], 1)
+
+
+def test_a_persons_extract_says_that_it_cannot_list_imported_usage(home, ledger, tmp_path):
+    ledger.apply_policy(events.POLICY, "p", "ana")
+    extract = ("report", "extract", "--entity", "alpha", "--person", "anna@x")
+    assert "hosted providers" not in run(home, *extract).stdout
+    imported(home, saved(tmp_path, claude(entity="alpha")))
+    assert "hosted providers" in run(home, *extract).stdout

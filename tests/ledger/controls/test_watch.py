@@ -217,6 +217,18 @@ def test_an_overspent_budget_trips_once_for_its_period_and_amount(ledger, home, 
     assert Watch(ledger).step() == 1
 
 
+def test_a_budget_on_a_segment_type_trips_a_switch_on_that_type_alone(ledger, home, tmp_path):
+    (sheet := tmp_path / "b.csv").write_text(
+        "entity,segment type,amount,unit,period,kill switch\n"
+        "alpha,user,99,tokens,year,yes\nalpha,document,99,tokens,year,yes\n"
+    )
+    run(home, "budgets", "load", sheet)
+    Replica(ledger).say(hit("a", at=now_ms()))
+    assert [Watch(ledger).step(), Watch(ledger).step()] == [1, 0]
+    [switch] = in_force(ledger).switches
+    assert (switch.target.entity, switch.target.type) == ("alpha", "user")
+
+
 def test_a_budget_that_no_switch_can_match_may_not_trip(home, tmp_path):
     (sheet := tmp_path / "b.csv").write_text("entity,agent,amount,unit,kill switch\nalpha,bot,1,tokens,yes\n")
     assert "not by agent" in run(home, "budgets", "load", sheet, status=2).stderr

@@ -15,6 +15,7 @@ from ledger.reports.reader import Reader
 from tests.support.command import answer, run
 from tests.support.events import T0, hit, labels, send, start
 from tests.support.money import load_rates, rate
+from tests.support.usage import claude, imported, saved
 
 MILLION = 1_000_000
 MARCH = parse_instant("2026-03-01")
@@ -76,6 +77,25 @@ def test_a_budget_with_a_kill_switch_says_what_reuse_off_would_add(ledger):
     rows, [note] = status(ledger)
     assert (rows["alpha"]["spent"], rows["alpha"]["estimated_reuse_off"]) == (2, 9)
     assert "Estimate: with reuse off, this traffic would have cost 9.00 USD more (+450%)" in note
+
+
+def test_a_switch_on_a_segment_type_may_cost_the_reuse_of_the_segments_after_it(ledger):
+    parts = (Segment(labels("system"), MILLION, MILLION), Segment(labels("document"), *[9 * MILLION] * 2))
+    hits = [hit(prompt=10 * MILLION, cached=10 * MILLION, segments=parts)]
+    fill(ledger, hits, {"segment_type": "system"}, kill_switch=True)
+    assert "at most 9.00 USD more" in status(ledger)[1][0]
+
+
+def test_what_a_hosted_providers_cache_saves_is_no_cost_of_a_switch(ledger, home, tmp_path):
+    times = (T0, now_ms())
+    own = [hit(f"r{at}", at=at, prompt=10 * MILLION, cached=10 * MILLION) for at in times]
+    fill(ledger, own, {"entity": "alpha"}, kill_switch=True)
+    read = {"cache_read_input_tokens": 10 * MILLION}
+    bodies = (claude(0, 0, read, model="m", entity="alpha", timestamp=at) for at in times)
+    imported(home, saved(tmp_path, *bodies))
+    row = status(ledger)[0]["alpha"]
+    assert (row["spent"], row["estimated_reuse_off"]) == (2, 9)
+    assert answer(home, "switch", "off", "--dry-run", "--all")["estimate"][0]["estimated_extra"] == "9.00"
 
 
 def test_switching_off_says_the_cost_of_that_traffics_last_week_and_a_dry_run_records_nothing(ledger, home):

@@ -4,6 +4,7 @@ import pytest
 
 from ledger.core.errors import BadInput
 from ledger.core.events import Contract, EngineStop, Private, Segment
+from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.times import HOUR_MS
 from ledger.reports.finance.cost_ledger import cost_ledger
 from ledger.reports.finance.spending import spending
@@ -38,6 +39,16 @@ def test_no_owner_unpriced_tokens_and_each_currency_have_their_own_lines(ledger)
         assert spending(reader).value("cost") is None
         with pytest.raises(BadInput, match="'colour'"):
             spending(reader, by=["colour"])
+
+
+def test_by_cost_centre_traffic_with_no_owner_is_not_mixed_with_traffic_that_has_no_centre(ledger):
+    load_rates(ledger, rate(input=1))
+    owners = tuple(Owner(entity=entity, cost_centre="4000") for entity in ("alpha", "gamma"))
+    ledger.record(OwnersLoaded(owners, "owners"), "ana")
+    sizes = {"alpha": 8, "gamma": 4, "beta": 2, None: 1}
+    send(ledger, [start(), *(hit(f"r{n}", who, n * MILLION, tool_calls=n) for who, n in sizes.items())])
+    found = rows(ledger, spending, "spend", "name", "cost", "tool_calls", more=[["cost centre"]])
+    assert found == [("4000", 12, 12), ("No cost centre", 2, 2), ("No owner", 1, 1)]
 
 
 @pytest.mark.parametrize(("cold", "lengths", "expected"), [(20, 20, 500), (19, 19, None), (30, 1, None)])

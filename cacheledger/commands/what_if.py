@@ -1,0 +1,89 @@
+"""`cacheledger what-if`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands import report
+from cacheledger.commands.options import HomeOption, JsonOption, open_ledger
+from cacheledger.commands.replay import Format, Sharing
+from ledger.core.errors import BadInput
+
+
+def what_if(
+    path: Annotated[Path | None, typer.Argument(help="A trace; by default, the ledger's history.")] = None,
+    format: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="The trace's format.")
+    ] = None,
+    sharing: Annotated[
+        list[Sharing] | None, typer.Option(case_sensitive=False, help="Only this mode; may be repeated.")
+    ] = None,
+    capacity_tokens: Annotated[
+        list[int] | None, typer.Option(help="A size of each replica's cache to try; may be repeated.")
+    ] = None,
+    entities: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, help="Spread a trace over this many entities.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Price a trace at this model's rates.")] = None,
+    requests: Annotated[
+        int | None, typer.Option(help="How many of history's newest requests; 10,000 by default.")
+    ] = None,
+    start: report.FromOption = None,
+    end: report.ToOption = None,
+    month: report.MonthOption = None,
+    zone: report.ZoneOption = "UTC",
+    entity: report.EntityOption = None,
+    as_json: JsonOption = False,
+    as_csv: report.CsvOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Hit rate, cost and out-of-scope tokens for each sharing mode and capacity. It records nothing."""
+    from cacheledger.output import show
+    from ledger.reports.engineering.what_if.scenarios import SHARING
+
+    modes = [mode for mode in SHARING if mode in (sharing or SHARING)]
+    capacities = capacity_tokens or ()
+    if path is None:
+        from ledger.reports.engineering.what_if import history
+
+        _refuse("needs the PATH of a trace", {"format": format, "entities": entities, "model": model})
+        period = report.period_of(start, end, month, zone)
+        most = history.REQUESTS if requests is None else requests
+        with report.reading(home) as reader:
+            answer = history.what_if(
+                reader, report.filters_of(reader, period, entity), modes, capacities, most
+            )
+    else:
+        from cacheledger.progress import progress
+        from ingest.traces import what_if as traced
+        from ledger.clock import now_ms
+        from ledger.core.money.rates import RateBook, RatesLoaded
+
+        given = {"requests": requests, "from": start, "to": end, "month": month, "entity": entity or None}
+        _refuse("is for the ledger's history, not for a trace", given)
+        if format is None:
+            raise BadInput(f"give the trace's --format: {', '.join(Format)}")
+        with open_ledger(home) as ledger:
+            book = RateBook(each.act for each in ledger.acts(RatesLoaded))
+        scenarios = len(modes) * ((len(set(capacities)) or 3) + 1)
+        with progress("Replaying", scenarios) as advance:
+            answer = traced.what_if(
+                path,
+                format.value,
+                book,
+                now_ms(),
+                sharing=modes,
+                capacities=capacities,
+                entities=entities or 1,
+                model=model,
+                advance=advance,
+            )
+    show(answer, as_json=as_json, as_csv=as_csv)
+
+
+def _refuse(why: str, flags: Mapping[str, object]) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise BadInput(f"--{name} {why}")

@@ -1,0 +1,90 @@
+"""What-if on the ledger's own history, beside what the engines really did."""
+
+from collections.abc import Sequence
+
+from ledger.core.errors import BadInput
+from ledger.core.money.pricing import Cost, cost_of
+from ledger.core.times import Period
+from ledger.reports.coverage import coverage
+from ledger.reports.engineering.what_if.recorded import Served, newest
+from ledger.reports.engineering.what_if.scenarios import Sharing, row, table, try_each
+from ledger.reports.engineering.what_if.serving import Replica, Rerun
+from ledger.reports.finance.cost import rate_book, spend
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import Figure, Report
+
+REQUESTS = 10_000
+MAX_REQUESTS = 200_000
+
+_APPROXIMATE = (
+    "These are estimates. Compare the observed row with the scenario that you run today: the gap is the "
+    "model's error on this traffic.",
+    "Too low: each cache is empty at the first of these requests, and text that is equal for only part of a "
+    "segment counts only where an engine really reused it. So wider sharing than today's may hit more, and "
+    "leak more, than is shown.",
+    "Too high: lifetimes, flushes, purges, kill switches, residency, callers' own salts and the memory of "
+    "running requests are left out.",
+    "Each request stays on the replica that served it. There is one tier, from which the least recently used "
+    "segments go.",
+)
+
+
+def what_if(
+    reader: Reader,
+    filters: Filters = EVERYTHING,
+    sharing: Sequence[Sharing] = (),
+    capacities: Sequence[int] = (),
+    most: int = REQUESTS,
+) -> Report:
+    """Of the newest `most` requests. The first row is what was observed of those same requests."""
+    if not 1 <= most <= MAX_REQUESTS:
+        raise BadInput(f"the number of requests must be from 1 to {MAX_REQUESTS:,}")
+    requests, total = newest(reader, filters, most)
+    replicas = {
+        each["boot"]: Replica(each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace")
+        for each in reader.rows("SELECT boot, capacity_tokens, page_size, origin FROM starts")
+    }
+    rerun = Rerun(requests, replicas, reader.policies, rate_book(reader))
+    sized = any(replicas.get(each.boot, Replica()).capacity_tokens for each in requests)
+    tallies = try_each(rerun, sharing, capacities, deployed=sized)
+    prompt = sum(each.prompt_tokens for each in requests)
+    cached = sum(each.cached_tokens for each in requests)
+    outside = sum(each.out_of_scope_tokens for each in requests)
+    observed = row("observed", "deployed", prompt, cached, outside, _token_cost(reader, requests))
+    return Report(
+        "What if",
+        coverage(reader, filters),
+        [
+            Figure("requests", "Requests", len(requests), "count", "Those that each scenario serves again."),
+            Figure("prompt_tokens", "Prompt tokens", prompt, "tokens"),
+            Figure("observed_hit_rate", "Observed hit rate", observed["hit_rate"], "share", "Of the same."),
+            Figure(
+                "requests_left_out", "Older requests left out", total - len(requests), detail=total <= most
+            ),
+            Figure("approximate", "Approximate", True, "flag", detail=True),
+        ],
+        [table(tallies, [observed]) if requests else table({})],
+        _notes(reader, filters, requests, total) if requests else (),
+    )
+
+
+def _token_cost(reader: Reader, requests: Sequence[Served]) -> Cost:
+    whole = Cost()
+    if requests:
+        during = Filters(Period(requests[0].at, requests[-1].at + 1))
+        for each in spend(reader, during, requests=[each.request for each in requests]):
+            whole.add(cost_of(each.levels["model"], (one for one in each.charges if one.meter != "storage")))
+    return whole
+
+
+def _notes(reader: Reader, filters: Filters, requests: Sequence[Served], total: int) -> list[str]:
+    notes = list(_APPROXIMATE)
+    if total > len(requests):
+        notes.insert(0, f"These are the newest {len(requests):,} of the period's {total:,} requests.")
+    if blind := sum(any(part.tokens and not part.fingerprint for part in each.parts) for each in requests):
+        notes.append(f"Requests with a segment that has no fingerprint, as after an erasure: {blind:,}.")
+    if loose := sum(each.identity.conversation is None for each in requests):
+        notes.append(f"Requests that name no conversation, and so reuse nothing within one: {loose:,}.")
+    if filters.entities or reader.viewer.entities is not None:
+        notes.append("Other entities' requests are left out, so they neither fill the cache nor share it.")
+    return notes

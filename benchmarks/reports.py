@@ -60,6 +60,11 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "lineage": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
         reader, reader.row("SELECT request FROM hits LIMIT 1")["request"]
     ),
+    "lineage by request id": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
+        reader, reader.row("SELECT request_id FROM private LIMIT 1")["request_id"]
+    ),
+    "busters": over_all_time("engineering.busters:busters"),
+    "divergence": over_all_time("engineering.divergence:divergence"),
     "audit": over_all_time("audit:audit"),
 }
 

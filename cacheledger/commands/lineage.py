@@ -12,6 +12,18 @@ from cacheledger.commands.report import PageOption, PageSizeOption, reading
 if TYPE_CHECKING:
     from ledger.reports.shape import Report
 
+_IN_THE_TREE = [
+    "segments",
+    "receipt",
+    "misses",
+    "decision",
+    "reuse_key_changes",
+    "sources",
+    "consumers",
+    "evictions",
+    "findings",
+]
+
 
 def lineage(
     request_id: Annotated[
@@ -29,11 +41,23 @@ def lineage(
 
     with reading(home) as reader:
         report = lineage_of(reader, request_id, Page(page, page_size))
-    if as_json:
-        show(report, as_json=True)
+    if as_json or report.tables[0].key == "requests":
+        show(report, as_json=as_json)
     else:
         more = (f"Later reuses: {line}" for line in paging(report.table("consumers")))
-        say(*_tree(report), *more, "", *coverage_lines(report.coverage))
+        say(*_tree(report), *more, *_further(report), "", *coverage_lines(report.coverage))
+
+
+def _further(report: "Report") -> Iterator[str]:
+    """The tables that have no place in the tree."""
+    from ledger.reports.export import display
+
+    for table in report.tables:
+        if table.rows and table.key not in _IN_THE_TREE:
+            yield f"{table.title}:"
+            for row in table.rows:
+                known = (each for each in table.columns if not each.detail and row[each.key] is not None)
+                yield "  " + "; ".join(f"{each.label}: {display(row[each.key], each.kind)}" for each in known)
 
 
 def _tree(report: "Report") -> Iterator[str]:
@@ -57,6 +81,10 @@ def _tree(report: "Report") -> Iterator[str]:
         yield f"Reuse key: {change}, since the {row['against']}'s request {row['request']}"
 
     branches: dict[int | None, list[str]] = defaultdict(list)
+    for row in report.table("receipt").rows:
+        if row["document"]:
+            version = f", version {row['version']}" if row["version"] else ""
+            branches[row["segment"]].append(f"from document {row['document']}{version}")
     for row in report.table("decision").rows:
         branches[row["segment"]].append(row["explanation"])
     for row in report.table("sources").rows:
@@ -64,6 +92,8 @@ def _tree(report: "Report") -> Iterator[str]:
             f"{_party(row['writer_entity'])} in {row['writer']}" if row["writer"] else "an unknown writer"
         )
         branches[row["segment"]].append(f"{row['tokens']:,} reused from {row['tier']}, computed by {writer}")
+    for row in report.table("misses").rows:
+        branches[row["segment"]].append(f"{row['tokens']:,} missed ({row['cause']}): {row['why']}")
     for row in report.table("findings").rows:
         branches[row["segment"]].append(_finding(row))
     for row in reversed(report.table("consumers").rows):

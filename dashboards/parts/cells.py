@@ -54,7 +54,7 @@ def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
     value, text = row[key], words(visit, key, kind, row)
     if value is None:
         return join([text])
-    if key in ("request", "writer"):
+    if key in ("request", "writer", "earlier_request"):
         short = f"{text[:4]}…{text[-4:]}" if len(text) > 12 else text
         return tag("a", short, href=url.link("lineage", {"request": value}), title=text, css="cl-whole")
     if key == "case":

@@ -5,6 +5,7 @@ from typing import Any
 
 from dashboards.parts import markup, url
 from dashboards.parts.cells import words
+from dashboards.parts.graph import lineage_graph
 from dashboards.parts.markup import Html, tag
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes, draw_report
 from dashboards.parts.tables import draw_table, page_of
@@ -27,6 +28,16 @@ _FIGURES = (
 )
 _REFUSED = ("entity", "at_ms", "engine")
 _SHARES = {"reused": "Reused from cache", "computed": "Computed", "unknown": "Not reported"}
+_PLACED = (
+    "segments",
+    "misses",
+    "decision",
+    "reuse_key_changes",
+    "findings",
+    "sources",
+    "consumers",
+    "evictions",
+)
 _FLAGS = ("violation", "undecided")
 
 
@@ -42,6 +53,12 @@ def draw(visit: Visit) -> None:
         return lineage(reader, wanted, page)
 
     report = ask(visit.reader, page_of("consumers"))
+    if report.tables[0].key == "requests":
+        draw_coverage(report.coverage)
+        draw_figures(visit, report.figures)
+        draw_table(visit, report.tables[0], name="consumers", ask=ask)
+        draw_notes(report)
+        return
     draw_coverage(report.coverage)
     refused = report.value("status") == "refused"
     figures = {figure.key: figure for figure in report.figures}
@@ -50,6 +67,10 @@ def draw(visit: Visit) -> None:
     if segments := report.table("segments").rows:
         markup.heading("Prompt")
         markup.show(*_bar(visit, segments))
+        markup.heading("Where it came from and went")
+        markup.show(*lineage_graph(visit, report))
+    if (missed := report.table("misses")).rows:
+        draw_table(visit, missed)
     if (decision := report.table("decision")).rows:
         draw_table(visit, decision, keys=("segment", "explanation"))
     if (changes := report.table("reuse_key_changes")).rows:
@@ -58,6 +79,9 @@ def draw(visit: Visit) -> None:
         draw_table(visit, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
     if not refused:
         _reuse(visit, report, ask)
+    for table in report.tables:
+        if table.rows and table.key not in _PLACED:
+            draw_table(visit, table)
     draw_notes(report)
 
 
@@ -82,6 +106,8 @@ def _newest(visit: Visit) -> None:
 def _identity(report: Report) -> None:
     names = {"request_id": "Request id", "trace_id": "Trace id", "request": "Handle", "agent": "Agent"}
     facts = [f"{label}: {report.value(key)} · " for key, label in names.items() if report.value(key)]
+    if trace := report.value("trace_id"):
+        facts += [tag("a", "All of this trace", href=url.link("lineage", {"request": trace})), " · "]
     proof = url.link("audit", {"log": report.value("log"), "entry": report.value("entry")})
     status = f"{report.value('status').capitalize()} · "
     markup.show(tag("p", *facts, status, tag("a", "Verify this entry", href=proof), css="cl-quiet cl-long"))

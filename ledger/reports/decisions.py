@@ -16,6 +16,8 @@ from ledger.reports.shape import Column, Table
 NEAR = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
 """Where to look for the decision on a request that was admitted at `$admitted`."""
 
+_RECENT_MS = 600_000
+
 _STEPS = (
     Column("segment", "From segment", "id", "One past the prompt's last is the output."),
     Column("kept", "Kept", "flag", "It could be reused and stored."),
@@ -82,12 +84,14 @@ def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, An
             AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
     }
     for against, source in searches.items():
-        if hit[against] and (
-            found := reader.rows(f"SELECT request, at_ms FROM {source} AND {earlier} {newest}", **hit)
-        ):
-            return against, reader.row(
-                "FROM hits WHERE request = $request AND at_ms = $at_ms LIMIT 1", **found[0]
-            )
+        # It is nearly always recent, and a bound on time spares reading the rest.
+        for span in (f"at_ms >= $at_ms - {_RECENT_MS}", "true") if hit[against] else ():
+            search = f"SELECT request, at_ms FROM {source} AND {span} AND {earlier} {newest}"
+            if found := reader.rows(search, **hit):
+                this = "request = $request AND at_ms = $at_ms LIMIT 1"
+                return against, reader.row(
+                    f"SELECT request, boot, model, reuse_key FROM hits WHERE {this}", **found[0]
+                )
     return None
 
 

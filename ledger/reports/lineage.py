@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from ledger.core.errors import BadInput
 from ledger.core.times import Period
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
+from ledger.reports.engineering.finding import Trace, find_request, trace_requests
+from ledger.reports.engineering.misses import causes_of
 from ledger.reports.findings import explanation
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
-
-_NAMED_MATCHES = 5
 
 _REQUEST = (
     shared.REQUEST,
@@ -42,6 +41,14 @@ _SEGMENTS = (
     shared.TOKENS,
     Column("reused", "Reused", "tokens", "Served from cache."),
     Column("computed", "Computed", "tokens", "Computed for this request."),
+)
+_RECEIPT = (
+    shared.SEGMENT,
+    shared.TYPE,
+    shared.OWNER,
+    Column("document", "Document", "id", "The ledger's handle for it."),
+    Column("version", "Version", "id", "A keyed digest of the version that the application declared."),
+    Column("fingerprint", "Fingerprint", "id", "A keyed digest of the segment's own tokens."),
 )
 _REUSE = (shared.TOKENS, shared.TIER, *shared.details(shared.LOG, shared.ENTRY))
 _FLAGS = (Column("violation", "Violation", "flag"), Column("undecided", "Undecided", "flag"))
@@ -80,8 +87,14 @@ _FINDINGS = (
 
 
 def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
-    """Takes the caller's request id, a trace id, or the ledger's handle. Only `consumers` is paged."""
-    hit = _find(reader, request_id.strip())
+    """Takes the caller's request id, a trace id, or the ledger's handle. Only `consumers` is paged.
+
+    For a trace of several requests, the report has the one table `requests`, which lists them.
+    """
+    hit = find_request(reader, request_id.strip())
+    if isinstance(hit, Trace):
+        return trace_requests(reader, hit, page)
+    hit = dict.fromkeys(column.key for column in _REQUEST) | hit
     # A request's own events bear its time of admission, and nothing comes of it before then.
     own = "request = $request AND at_ms = $admitted"
     after = "writer = $request AND at_ms >= $admitted"
@@ -90,10 +103,11 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     def rows(columns: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
         return reader.rows(f"SELECT {', '.join(column.key for column in columns)} FROM {source}", **values)
 
-    segments = rows(
-        _SEGMENTS,
-        f"""(SELECT *, cached AS reused, tokens - cached AS computed FROM segments WHERE {own})
-        ORDER BY segment""",
+    segments = reader.rows(
+        f"""SELECT segment, type, owner, sensitivity, scope, tokens, cached AS reused,
+            tokens - cached AS computed, document, fingerprint
+        FROM segments WHERE {own} ORDER BY segment""",
+        **values,
     )
     if hit["cached_tokens"] is None:
         segments = [row | {"reused": None, "computed": None} for row in segments]
@@ -107,19 +121,12 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     decision = decision_of(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
     later = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM reuses WHERE {after}", **values)
-    consumers = shared.newest_first(
-        reader,
-        Filters(),
-        page,
-        "reuses",
-        f"{after} AND at_ms <= $last_ms::BIGINT",
-        _CONSUMERS,
-        last_ms=later["last_ms"],
-        **values,
-    )
+    consumers = _consumers(reader, page, after, values | later)
     covered = coverage(reader, Filters(Period(hit["at_ms"])))
     tables = [
         Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
+        causes_of(reader, hit["request"]),
+        _receipt(hit, segments),
         steps(decision, segments),
         key_changes(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
@@ -144,30 +151,22 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
 
 
-def _find(reader: Reader, wanted: str) -> dict[str, Any]:
-    """A handle wins over an outside id, so that no caller can make another's request ambiguous."""
-    if not wanted.isprintable():
-        raise BadInput(f"{wanted!r} is not a request id")
-    found = reader.rows(
-        "SELECT request, at_ms FROM hits WHERE request = $id LIMIT 1", id=wanted
-    ) or reader.rows(
-        """SELECT request, at_ms FROM private WHERE request_id = $id OR trace_id = $id
-        ORDER BY at_ms, request LIMIT $most""",
-        id=wanted,
-        most=_NAMED_MATCHES + 1,
-    )
-    if not found:
-        refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
-        for decision in reader.rows(refused, id=wanted):
-            return dict.fromkeys(column.key for column in _REQUEST) | decision
-        raise BadInput(
-            f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
-        )
-    if len(found) > 1:
-        handles = ", ".join(row["request"] for row in found[:_NAMED_MATCHES])
-        more = " and more" if len(found) > _NAMED_MATCHES else ""
-        raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
-    this = "request = $request AND at_ms = $at_ms LIMIT 1"
-    ids = reader.rows(f"SELECT request_id, trace_id, conversation FROM private WHERE {this}", **found[0])
-    hit = reader.row(f"FROM hits WHERE {this}", **found[0])
-    return hit | (ids[0] if ids else dict.fromkeys(("request_id", "trace_id", "conversation")))
+def _consumers(reader: Reader, page: Page, after: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+    if values["total"] <= page.skipped:
+        return []
+    span = f"{after} AND at_ms <= $last_ms::BIGINT"
+    return shared.newest_first(reader, Filters(), page, "reuses", span, _CONSUMERS, **values)
+
+
+def _receipt(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:
+    """What the prompt was made of. A version is shown only to a viewer who may see its document."""
+    marks, versions = (dict(enumerate(hit.get(key) or ())) for key in ("fingerprints", "versions"))
+    rows = [
+        row
+        | {
+            "fingerprint": row["fingerprint"] or marks.get(row["segment"]),
+            "version": row["document"] and versions.get(row["segment"]),
+        }
+        for row in segments
+    ]
+    return Table("receipt", "Receipt of sources", _RECEIPT, rows, "The prompt's segments were not reported.")

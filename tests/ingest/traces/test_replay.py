@@ -35,9 +35,13 @@ def events(home, kind):
         return [entry.event for entry in entries(ledger) if isinstance(entry.event, kind)]
 
 
-def test_ragpulse_reaches_the_summary_with_its_reference_figures(home, shared_data):
+def test_ragpulse_gives_its_reference_figures_and_its_cache_buster(home, shared_data):
     run(home, "replay", shared_data / "ragpulse", "--format", "ragpulse", "--entities", 50)
     assert summary(home) == (7_106, 20_917_099, 6_574_248, 1_109)
+    # Its real cache-buster: the system prompt's third chunk, with the passages behind it.
+    worst = json.loads(run(home, "report", "busters", "--json").stdout)["busters"][0]
+    assert (worst["type"], worst["segment"], worst["versions"]) == ("system", 2, 5_480)
+    assert 0 < worst["saved_tokens"] < worst["stranded_tokens"]
     run(home, "verify")
 
 

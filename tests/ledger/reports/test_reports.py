@@ -128,12 +128,14 @@ def test_a_limited_viewer_sees_no_person_document_or_id_of_the_other_side(leaked
                 call(reader, *arguments)
 
 
-def test_lineage_walks_both_ways_pages_consumers_and_refuses_an_ambiguous_id(leaked):
+def test_lineage_walks_both_ways_pages_consumers_and_lists_a_trace(leaked):
     assert ask(leaked, lineage, "gamma-id").table("sources").rows[0]["writer"] == "r1"
     consumers = ask(leaked, lineage, "alpha-id", Page(2, 1)).table("consumers")
     assert (consumers.total_rows, [row["request"] for row in consumers.rows]) == (2, ["r2"])
-    with pytest.raises(BadInput, match="r1, r2"):
-        ask(leaked, lineage, "trace")
+    assert [row["request"] for row in ask(leaked, lineage, "trace").table("requests").rows][:2] == [
+        "r1",
+        "r2",
+    ]
 
 
 def test_an_edited_entry_does_not_verify(leaked, monkeypatch):

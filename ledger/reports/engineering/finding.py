@@ -1,0 +1,89 @@
+"""From an id that someone holds to the request, or the trace of requests, that it names."""
+
+from typing import Any, NamedTuple
+
+from ledger.core.errors import BadInput
+from ledger.core.times import Period
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Column, Figure, Page, Report, Table
+
+_NAMED_MATCHES = 5
+_SEALED = ("request_id", "trace_id", "conversation", "fingerprints", "versions")
+_COLUMNS = (
+    shared.REQUEST,
+    Column("request_id", "Request id", "id"),
+    shared.AT,
+    Column("entity", "Entity"),
+    Column("agent", "Agent"),
+    shared.ENGINE,
+    Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
+    Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
+)
+
+
+class Trace(NamedTuple):
+    id: str
+    first_ms: int
+
+
+def find_request(reader: Reader, wanted: str) -> dict[str, Any] | Trace:
+    """The hit with what it keeps sealed, a refused request's decision, or a trace of several requests.
+
+    A handle wins over an outside id, so that no caller can make another's request ambiguous.
+    """
+    if not wanted.isprintable():
+        raise BadInput(f"{wanted!r} is not a request id")
+    found = reader.rows(
+        "SELECT request, at_ms FROM hits WHERE request = $id LIMIT 1", id=wanted
+    ) or reader.rows(
+        # Two scans of one column each are quicker than one scan with OR.
+        f"""SELECT request, at_ms, bool_and(traced) AS traced FROM (
+            SELECT request, at_ms, false AS traced FROM private WHERE request_id = $id
+            UNION ALL SELECT request, at_ms, true FROM private WHERE trace_id = $id
+        ) GROUP BY ALL ORDER BY at_ms, request LIMIT {_NAMED_MATCHES + 1}""",
+        id=wanted,
+    )
+    if not found:
+        refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
+        for decision in reader.rows(refused, id=wanted):
+            return decision
+        raise BadInput(
+            f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
+        )
+    if len(found) > 1:
+        # A caller may give a trace's first request the trace's id as its own.
+        if sum(not row["traced"] for row in found) <= 1:
+            return Trace(wanted, found[0]["at_ms"])
+        handles = ", ".join(row["request"] for row in found[:_NAMED_MATCHES])
+        more = " and more" if len(found) > _NAMED_MATCHES else ""
+        raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
+    this = "request = $request AND at_ms = $at_ms LIMIT 1"
+    sealed = reader.rows(f"SELECT {', '.join(_SEALED)} FROM private WHERE {this}", **found[0])
+    hit = reader.row(f"FROM hits WHERE {this}", **found[0])
+    return hit | (sealed[0] if sealed else dict.fromkeys(_SEALED))
+
+
+def trace_requests(reader: Reader, trace: Trace, page: Page) -> Report:
+    """In order of admission."""
+    named = "private WHERE (trace_id = $id OR request_id = $id) AND at_ms >= $first_ms"
+    span = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM {named}", **trace._asdict())
+    rows = reader.rows(
+        f"""SELECT {", ".join(column.key for column in _COLUMNS)}
+        FROM (
+            SELECT request, at_ms, request_id FROM {named} AND at_ms <= $last_ms
+            ORDER BY at_ms, request LIMIT $size OFFSET $skipped
+        ) JOIN (FROM hits WHERE at_ms BETWEEN $first_ms AND $last_ms) USING (request, at_ms)
+        ORDER BY at_ms, request""",
+        size=page.size,
+        skipped=page.skipped,
+        **trace._asdict(),
+        **span,
+    )
+    return Report(
+        "Trace",
+        coverage(reader, Filters(Period(trace.first_ms))),
+        [Figure("trace_id", "Trace id", trace.id, "id"), Figure("request_count", "Requests", span["total"])],
+        [Table("requests", "Requests of this trace", _COLUMNS, rows, page=page, total_rows=span["total"])],
+    )

@@ -1,0 +1,120 @@
+"""Who fills the caches, who evicted whom, and what was computed again because of it."""
+
+from collections import Counter
+from typing import Any
+
+from ledger.reports import columns as shared
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader, whole_table
+from ledger.reports.resident import resident
+from ledger.reports.shape import Column, Figure, Report, Table
+
+_TAKEN_WITHIN_MS = 60_000
+
+_EVICTED = Column("evicted_tokens", "Evicted tokens", "tokens", "Removed from a tier to make room.")
+_RECOMPUTED = Column(
+    "recomputed_tokens",
+    "Recomputed tokens",
+    "tokens",
+    "Missed because they had been evicted. They count against the entity that asked for them again.",
+)
+_BY_OTHERS = Column(
+    "recomputed_for_others", "Recomputed for others", "tokens", "Where another entity had needed the room."
+)
+_PAIRS = (
+    Column("displaced_by", "Evicted by", "text", "The entity whose request needed the room."),
+    Column("entity", "Whose"),
+    shared.ENGINE,
+    _EVICTED,
+    _RECOMPUTED,
+    Column(
+        "inferred",
+        "Inferred",
+        "flag",
+        "The engine did not say who needed the room, so this is the next entity to store on that replica.",
+    ),
+)
+_OCCUPANCY = (
+    shared.ENGINE,
+    shared.REPLICA,
+    shared.TIER,
+    shared.OWNER,
+    Column("tokens", "Resident tokens", "tokens", "At the period's end."),
+    Column("share", "Of capacity", "share", "Known only for device memory."),
+)
+
+
+def neighbours(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+    """A limited viewer sees who evicted its own state, and not whom it evicted."""
+    pairs = _pairs(reader, filters)
+    totals = {each.key: sum(row[each.key] for row in pairs) for each in (_EVICTED, _RECOMPUTED)}
+    totals[_BY_OTHERS.key] = sum(
+        row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
+    )
+    covered = coverage(reader, filters)
+    held = resident(reader, filters)
+    return Report(
+        "Noisy neighbours",
+        covered,
+        [Figure.of(each, totals) for each in (_EVICTED, _RECOMPUTED, _BY_OTHERS)],
+        [
+            Table("evictions", "Who evicted whom", _PAIRS, pairs, covered.none_found("evictions for room")),
+            Table(
+                "occupancy", "Occupancy", _OCCUPANCY, _occupancy(reader, filters, held), held.tables[0].empty
+            ),
+        ],
+        []
+        if held.coverage.complete
+        else [f"Occupancy, since each replica started: {held.coverage.headline}"],
+    )
+
+
+def _pairs(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+    """Every eviction may be needed to name who caused a miss, but only the viewer's own are counted."""
+    in_period = "at_ms >= $start_ms AND at_ms < $end_ms"
+    return reader.rows(
+        f"""WITH pressed AS (
+            SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS told
+            FROM {whole_table("evictions")} WHERE cause = 'pressure' AND at_ms < $end_ms GROUP BY ALL
+        ), moments AS (
+            SELECT boot, at_ms, told AS culprit FROM pressed WHERE told IS NOT NULL
+            UNION ALL SELECT untold.boot, untold.at_ms,
+                CASE WHEN taken.at_ms <= untold.at_ms + {_TAKEN_WITHIN_MS} THEN writer_entity END
+            FROM (FROM pressed WHERE told IS NULL) AS untold ASOF JOIN (
+                SELECT boot, entry, at_ms, writer_entity FROM {whole_table("stores")}
+                WHERE tier = 'device' AND boot IN (SELECT boot FROM pressed WHERE told IS NULL)
+            ) AS taken ON taken.boot = untold.boot AND taken.entry > untold.entry
+        ), losses AS (
+            SELECT boot, at_ms, engine, displaced_by, owner AS entity,
+                tokens AS evicted, 0 AS recomputed
+            FROM evictions WHERE cause = 'pressure' AND {in_period}
+            UNION ALL SELECT boot, when_ms, engine, NULL, entity, 0, tokens
+            FROM misses WHERE cause = 'evicted' AND {in_period}
+        )
+        FROM (
+            SELECT coalesce(displaced_by, culprit) AS displaced_by, entity, engine,
+                sum(evicted) AS evicted_tokens, sum(recomputed) AS recomputed_tokens,
+                bool_or(told IS NULL AND culprit IS NOT NULL) AS inferred
+            FROM losses LEFT JOIN pressed USING (boot, at_ms) LEFT JOIN moments USING (boot, at_ms)
+            GROUP BY 1, 2, 3
+        ) WHERE {filters.chosen("entity", "displaced_by")}
+        ORDER BY recomputed_tokens DESC, evicted_tokens DESC, engine, displaced_by, entity""",
+        filters,
+    )
+
+
+def _occupancy(reader: Reader, filters: Filters, held: Report) -> list[dict[str, Any]]:
+    newest = """SELECT engine, replica, capacity_tokens FROM starts WHERE at_ms < $end_ms ORDER BY at_ms"""
+    capacity = {
+        (row["engine"], row["replica"], "device"): row["capacity_tokens"]
+        for row in reader.rows(newest, filters)
+    }
+    tokens: Counter[tuple[Any, ...]] = Counter()
+    for row in held.table("copies").rows:
+        tokens[row["engine"], row["replica"], row["tier"], row["owner"]] += row["tokens"]
+    rows = []
+    for key, count in sorted(tokens.items(), key=lambda item: (item[0][:3], -item[1])):
+        room = capacity.get(key[:3])
+        values = (*key, count, count / room if room else None)
+        rows.append({column.key: value for column, value in zip(_OCCUPANCY, values, strict=True)})
+    return rows

@@ -1,0 +1,87 @@
+"""Prompts as rows of fingerprints, which is all that the ledger knows of their content."""
+
+from typing import NamedTuple
+
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Figure
+
+MOST_REQUESTS = 20_000
+MOST_SEGMENTS = 400_000
+
+
+class Piece(NamedTuple):
+    """A segment."""
+
+    type: str
+    scope: str
+    tokens: int
+    cached: int
+    fingerprint: str
+    document: str | None
+    version: str | None
+
+
+class Prompt(NamedTuple):
+    request: str
+    at_ms: int
+    engine: str
+    model: str
+    entity: str | None
+    project: str | None
+    agent: str | None
+    answer: str | None
+    """The output's fingerprint, unless the request was cut short."""
+    pieces: list[Piece]
+
+
+class Sample(NamedTuple):
+    prompts: list[Prompt]
+    """The oldest first."""
+    requests: int
+    """In the period, whether compared or not."""
+
+    @property
+    def figure(self) -> Figure:
+        meaning = "Those with a fingerprint for every segment. Erased and imported requests have none."
+        return Figure("compared_requests", "Requests compared", len(self.prompts), "count", meaning)
+
+    @property
+    def notes(self) -> list[str]:
+        if len(self.prompts) == self.requests:
+            return []
+        return [
+            f"{len(self.prompts):,} of the period's {self.requests:,} requests were compared: the newest "
+            f"with fingerprints, up to {MOST_REQUESTS:,} requests or {MOST_SEGMENTS:,} segments. "
+            "Choose a period or an entity to see others."
+        ]
+
+
+def newest_prompts(reader: Reader, filters: Filters) -> Sample:
+    chosen = filters.where("entity")
+    total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
+    since = reader.row(
+        f"""SELECT min(at_ms) AS since_ms FROM (
+            SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT {MOST_REQUESTS})""",
+        filters,
+    )
+    recent = f"{chosen} AND at_ms >= $since_ms::BIGINT"
+    rows = reader.rows(
+        f"""WITH asked AS (
+            SELECT request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
+            WINDOW newest AS (ORDER BY at_ms DESC, request DESC)
+            QUALIFY row_number() OVER newest <= {MOST_REQUESTS}
+                AND sum(len(fingerprints)) OVER newest <= {MOST_SEGMENTS}
+        ), cut AS (
+            SELECT request, at_ms, answer, list(
+                (segment, type, scope, tokens, cached, coalesce(fingerprint, fingerprints[segment + 1]),
+                document, versions[segment + 1])) AS pieces
+            FROM asked JOIN (FROM segments WHERE {recent}) USING (request, at_ms) GROUP BY ALL
+        )
+        SELECT request, at_ms, engine, model, entity, project, agent,
+            CASE WHEN status = 'finished' THEN answer END AS answer, list_sort(pieces) AS pieces
+        FROM cut JOIN (FROM hits WHERE {recent}) USING (request, at_ms) ORDER BY at_ms, request""",
+        filters,
+        **since,
+    )
+    prompts = (Prompt(**row | {"pieces": [Piece(*each[1:]) for each in row["pieces"]]}) for row in rows)
+    return Sample([each for each in prompts if all(piece.fingerprint for piece in each.pieces)], total)

@@ -1,0 +1,36 @@
+import pytest
+
+from ledger.core.errors import BadInput
+from ledger.core.events import Private
+from ledger.reports.lineage import lineage
+from ledger.reports.reader import Reader, Viewer
+from ledger.reports.shape import Page
+from tests.support.command import run
+from tests.support.events import T0, hit, send, start
+
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+
+
+@pytest.fixture
+def traced(ledger):
+    callers = {1: "alpha", 2: "beta", 3: "alpha"}
+    hits = [hit(f"r{n}", callers[n], at=T0 + n, private=Private("same", TRACE)) for n in callers]
+    send(ledger, [start(), *hits])
+    return ledger
+
+
+def test_a_trace_lists_its_requests_in_order_and_by_page(traced):
+    with Reader(traced) as reader:
+        table = lineage(reader, TRACE, Page(2, 2)).table("requests")
+    assert (table.total_rows, [row["request"] for row in table.rows]) == (3, ["r3"])
+    assert "Requests of this trace" in run(traced.home, "lineage", TRACE).stdout
+
+
+def test_a_trace_shows_a_limited_viewer_only_its_own_requests(traced):
+    with Reader(traced, Viewer(frozenset({"alpha"}))) as reader:
+        assert [row["request"] for row in lineage(reader, TRACE).table("requests").rows] == ["r1", "r3"]
+
+
+def test_a_request_id_that_was_used_twice_is_refused_with_the_handles(traced):
+    with Reader(traced) as reader, pytest.raises(BadInput, match="r1, r2, r3"):
+        lineage(reader, "same")

@@ -1,7 +1,7 @@
 """What every report reads through: one view of the ledger, cut down to what its viewer may see."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -99,6 +99,15 @@ class Reader:
         """For a query that gives exactly one row."""
         [only] = self.rows(sql, filters, **parameters)
         return only
+
+    @contextmanager
+    def joining_as_written(self) -> Iterator[None]:
+        """Each join keeps its right side in memory. DuckDB misjudges the sizes in some deep queries."""
+        self._duck.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,common_subplan'")
+        try:
+            yield
+        finally:
+            self._duck.execute("RESET disabled_optimizers")
 
     def _open(self, wait: bool) -> None:
         folder = self.ledger.home.projections

@@ -9,12 +9,13 @@ from ledger.core.money.pricing import priced
 from ledger.reports.finance.metering.question import SINCE, Question, Reading
 from ledger.reports.reader import whole_table
 
-_ENTRIES_A_PASS = 2_500_000
+_ENTRIES_A_PASS = 12_000_000
 _COPY = "boot, writer, segment, type, scope, tier"
 
 # An eviction names the instant of its store, so a store that was lost costs what it would have.
 # Layers with a sliding window hold only the last `window_tokens` of what a request wrote.
 # Each stretch of time becomes a rise and a fall, so the work does not grow with the number of cuts.
+# Millions of copies and writers are matched by a 64-bit hash, which is several times faster than by text.
 _STORAGE = f"""
 WITH moves AS NOT MATERIALIZED (
     SELECT {_COPY}, start, tokens, at_ms, at_ms AS from_ms, NULL::BIGINT AS to_ms
@@ -46,28 +47,32 @@ WITH moves AS NOT MATERIALIZED (
         FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) WHERE {{asked}} GROUP BY ALL
     )
 ), sized AS NOT MATERIALIZED (
-    SELECT {_COPY}, from_ms, to_ms, tokens * kv_bytes_per_token
+    SELECT {_COPY}, hash({_COPY}, from_ms) AS copy, from_ms, to_ms, tokens * kv_bytes_per_token
         + greatest(start + tokens - greatest(start, window_start), 0) * window_bytes AS bytes
     FROM moves JOIN engines USING (boot) LEFT JOIN windows USING (boot, writer, segment)
     WHERE from_ms < $end_ms AND until_ms > $start_ms AND {{asked}}
+), kept AS (
+    SELECT copy, sum(if(to_ms IS NULL, bytes, -bytes))::BIGINT AS rest
+    FROM sized GROUP BY copy HAVING rest > 0
 ), held AS (
-    SELECT {_COPY}, from_ms, to_ms, bytes FROM sized WHERE to_ms > greatest(from_ms, $start_ms)
-    UNION ALL SELECT {_COPY}, from_ms, NULL, sum(if(to_ms IS NULL, bytes, -bytes))::BIGINT AS kept
-    FROM sized GROUP BY {_COPY}, from_ms HAVING kept > 0
-), senders AS (
-    SELECT boot, writer, any_value(writer_entity) AS stored_for FROM (
-        SELECT boot, writer, writer_entity FROM {{stores}} WHERE {{logged}} AND {{asked}}
-    ) GROUP BY ALL
+    SELECT *, hash(boot, writer) AS author FROM (
+        SELECT {_COPY}, from_ms, to_ms, bytes FROM sized WHERE to_ms > greatest(from_ms, $start_ms)
+        UNION ALL SELECT DISTINCT {_COPY}, from_ms, NULL::BIGINT, rest
+        FROM sized JOIN kept USING (copy) WHERE to_ms IS NULL
+    )
 ), writers AS (
-    SELECT DISTINCT ON (boot, request) boot, request AS writer, entity AS caller, project, agent, population,
+    SELECT DISTINCT ON (author) hash(boot, writer) AS author, entity AS caller, project, agent, population,
         model AS asked_for
-    FROM hits WHERE {{logged}} AND {{asked}} ORDER BY boot, request, entry
+    FROM (SELECT *, request AS writer FROM hits) WHERE {{logged}} AND {{asked}} ORDER BY author, entry
+), senders AS (
+    SELECT hash(boot, writer) AS author, any_value(writer_entity) AS stored_for FROM {{stores}}
+    WHERE {{logged}} AND {{asked}} AND writer_entity IS NOT NULL GROUP BY author
 ), changes AS (
     SELECT *, coalesce(caller, stored_for) AS entity, coalesce(asked_for, served) AS model,
         writer AS request, type AS segment_type, sign * bytes::HUGEINT AS change,
         if(sign > 0, greatest(from_ms, $start_ms), least(coalesce(to_ms, until_ms), $end_ms)) AS at_ms
-    FROM held JOIN engines USING (boot) LEFT JOIN writers USING (boot, writer)
-    LEFT JOIN senders USING (boot, writer) CROSS JOIN (VALUES (1), (-1)) AS signs (sign)
+    FROM held JOIN engines USING (boot) LEFT JOIN writers USING (author)
+    LEFT JOIN senders USING (author) CROSS JOIN (VALUES (1), (-1)) AS signs (sign)
 )
 SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM (
     SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(change) AS change,
@@ -89,11 +94,13 @@ def storage_readings(question: Question) -> Iterator[Reading]:
         sql = _STORAGE.format(
             **{name: whole_table(name) for name in ("stores", "evictions", "hits")},
             logged=question.logged,
-            asked=f"{question.asked('writer')} AND hash(writer) % {passes} = {share}",
+            asked=f"{question.asked('writer')} AND {_share(share, passes)}",
             visible=f"{limit} AND {question.filters.chosen('entity')}",
             levels=", ".join(question.levels),
         )
-        for row in question.rows(sql):
+        with question.reader.joining_as_written():
+            rows = question.rows(sql)
+        for row in rows:
             changes = groups[row["tier"], *question.named(row).values()]
             change, moment = changes.get(row["since"], (0, 0))
             changes[row["since"]] = change + row["change"], moment + row["moment"]
@@ -102,6 +109,10 @@ def storage_readings(question: Question) -> Iterator[Reading]:
         for since, byte_ms in _areas(changes, list(question.cuts)):
             if byte_ms and (price := question.book.price(levels["model"], "storage", since, tier)):
                 yield Reading(levels, since, 0, [priced("storage", tier, byte_ms, price)])
+
+
+def _share(share: int, passes: int) -> str:
+    return f"hash(writer) % {passes} = {share}" if passes > 1 else "true"
 
 
 def _areas(changes: dict[int, tuple[int, int]], cuts: list[int]) -> Iterator[tuple[int, int]]:

@@ -18,14 +18,14 @@ FROM {hits} {stored} WHERE provider IS NULL
 # A token that is copied to another tier, or loaded back, is still one write. Output is priced as output.
 _STORED = """
 LEFT JOIN (
-    SELECT boot, request, sum(span)::BIGINT AS stored FROM (
-        SELECT boot, writer AS request, segment, any_value(type) AS type,
+    SELECT author, sum(span)::BIGINT AS stored FROM (
+        SELECT hash(boot, writer) AS author, segment, bool_or(type = 'output') AS output,
             max(start + tokens) - min(start) AS span
-        FROM {stores} WHERE {logged} AND {asked} AND at_ms >= $start_ms GROUP BY boot, writer, segment
-    ) WHERE type <> 'output' OR (request, segment) IN (
-        SELECT (request, segment) FROM segments WHERE type = 'output' AND {logged}
+        FROM {stores} WHERE {logged} AND {asked} AND at_ms >= $start_ms GROUP BY author, segment
+    ) WHERE NOT output OR hash(author, segment) IN (
+        SELECT hash(hash(boot, request), segment) FROM segments WHERE type = 'output' AND {logged}
     ) GROUP BY ALL
-) USING (boot, request)
+) ON author = hash(boot, request)
 """
 _WHOLE = "SELECT *, 0 AS low, input_end AS high, output_tokens AS output, 1 AS counted FROM requests"
 # What the segments leave of the prompt is unlabelled, and output has the scope of the last segment.

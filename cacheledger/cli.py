@@ -27,6 +27,7 @@ from cacheledger.commands import (
     replay,
     report,
     usage,
+    what_if,
 )
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
@@ -62,6 +63,7 @@ def _top(
 for command in (
     demo.demo,
     replay.replay,
+    what_if.what_if,
     consume.consume,
     dashboard.dashboard,
     lineage.lineage,

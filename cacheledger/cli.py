@@ -12,9 +12,9 @@ from cacheledger.commands import (
     cases,
     closing,
     consume,
+    contract,
     controls,
     costs,
-    contract,
     dashboard,
     demo,
     evidence,
@@ -22,6 +22,7 @@ from cacheledger.commands import (
     lineage,
     policy,
     privacy,
+    probe,
     proofs,
     rates,
     replay,
@@ -90,6 +91,7 @@ app.add_typer(report.app, name="report")
 app.add_typer(cases.app, name="case")
 app.add_typer(policy.app, name="policy")
 app.add_typer(contract.app, name="contract")
+app.add_typer(probe.app, name="probe")
 app.add_typer(controls.switch_app, name="switch")
 app.add_typer(privacy.hold_app, name="hold")
 app.add_typer(rates.app, name="rates")

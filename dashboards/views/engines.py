@@ -11,6 +11,7 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.contracts.comparing import compare, releases
 from ledger.reports.contracts.current import contracts
+from ledger.reports.engineering.cold_slice import cold_slice
 from ledger.reports.engines import engines
 from ledger.reports.reader import Filters
 from ledger.reports.shape import Page, Report
@@ -26,10 +27,13 @@ def draw(visit: Visit) -> None:
     draw_figures(visit, [*fleet.figures, *kept.figures])
     draw_table(visit, fleet.table("replicas"), keys=_STATE)
     draw_table(visit, kept.table("replicas"), name="contracts", title="Contracts by replica")
+    draw_table(visit, kept.table("probes"))
     draw_table(visit, kept.table("evidence"))
+    sliced = cold_slice(visit.reader, filters)
+    draw_table(visit, sliced.table("arms"))
     reports = [fleet, kept, *_releases(visit, filters)]
     _route(visit, kept)
-    draw_notes(*reports, notes=[*fleet.notes, *kept.notes])
+    draw_notes(*reports, notes=[*fleet.notes, *kept.notes, *sliced.notes])
 
 
 def _releases(visit: Visit, filters: Filters) -> list[Report]:

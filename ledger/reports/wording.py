@@ -31,6 +31,7 @@ _SENTENCES = {
     "owners": "Cost centres were loaded from {source}.",
     "budgets": "Budgets were loaded from {source}.",
     "budget_alert": "{name} reached {threshold}% of its budget for the {period} from {first_day}.",
+    "probe": "The {probe} probe of the route {route} ended as {result}.",
     "month_closed": "The month {month} was closed, in {zone}.",
     "acknowledgement": "The engine adopted version {version} of the controls.",
     "purged": "The engine reported on purge {purge}.",

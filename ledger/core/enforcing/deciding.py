@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from ledger.core.events import Labels, Restricted, Restriction, Unstored
 from ledger.core.keys import Key
 from ledger.core.policy.labelling import Labelled
 from ledger.core.policy.model import Policy, PolicyVersion
+from ledger.core.probes import PROBE_AGENT
 from ledger.core.times import to_datetime
 
 
@@ -34,7 +36,8 @@ def decide(
     credentials = (question.credentials or {}) if policy.enforcement.detect_credentials else {}
     question = question._replace(labelled=_raised(question.labelled, credentials))
     reuse_key = _reuse_key(policy, question.reuse_key or {})
-    restrictions = _distinct(_restrictions(question, credentials, policy, controls, engine, now))
+    causes = _restrictions(question, credentials, policy, controls, engine, now)
+    restrictions = _distinct(chain(causes, _cold_slice(policy, question.labelled, nonce, key)))
     refusal = _refusal(policy, restrictions)
     segments = len(question.lengths) + 1
     kept = 0 if refusal else restrictions[0].segment if restrictions else segments
@@ -108,6 +111,15 @@ def _restrictions(
     for each in restrict(policy, controls, engine, labelled, day):
         if each.cause != "secret" or each.segment < first:
             yield each
+
+
+def _cold_slice(policy: Policy, labelled: Labelled, nonce: bytes | str, key: Key) -> Iterator[Restricted]:
+    """The seed puts a whole turn in one arm. A request that names no turn is drawn by itself."""
+    share, who = policy.enforcement.cold_share, labelled.identity
+    if share and who.entity and labelled.caller.agent != PROBE_AGENT:
+        unit = (who.entity, who.conversation, who.turn) if who.conversation and who.turn else nonce
+        if int.from_bytes(key.digest("cold", policy.enforcement.cold_seed, unit, size=4)) < share * 2**32:
+            yield Restricted(0, "cold_slice")
 
 
 def _distinct(restrictions: Iterator[Restricted]) -> tuple[Restricted, ...]:

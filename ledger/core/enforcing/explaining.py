@@ -22,6 +22,7 @@ _REASONS: dict[Restriction, str] = {
     "tier": "the engine has a tier in which {sensitivity} data may not sit",
     "kill_switch": "kill switch {control} is on",
     "exposure_limit": "an exposure limit was reached (control {control})",
+    "cold_slice": "the request fell in the share that policy serves cold, for comparison",
 }
 _NARROWEST_FIRST = ("turn", "conversation", "user", "project", "entity")
 

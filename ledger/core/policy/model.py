@@ -43,6 +43,8 @@ class Enforcement(Table, frozen=True, kw_only=True):
     detect_credentials: bool = True
     safety_version: Name | None = None
     reuse_key_sampling: bool = False
+    cold_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    cold_seed: Count = 0
 
 
 class ExposureLimit(Table, frozen=True, kw_only=True):

@@ -6,10 +6,12 @@ from typing import Any
 from ledger.core.policy.declared import in_words
 from ledger.core.policy.drift import drift
 from ledger.core.policy.model import Policy
+from ledger.core.probes import Probed
 from ledger.reports import columns as shared
 from ledger.reports.contracts import recorded as past
 from ledger.reports.contracts.recorded import Recorded
 from ledger.reports.coverage import coverage
+from ledger.reports.engineering.probes import latest_probes
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -40,7 +42,8 @@ def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None =
     policy = reader.policies.at(min(reader.now, filters.period.end - 1)).policy
     boots = past.recorded(reader, filters)
     current = past.latest(boots)
-    routes = sorted({each.route for each in current} | policy.contracts.keys())
+    probed = {each.act.route for each in reader.ledger.acts(Probed) if each.at < filters.period.end}
+    routes = sorted({each.route for each in current} | policy.contracts.keys() | probed)
     if route is not None:
         past.must_know(route, (*routes, *(each.route for each in boots)), "route")
         routes = [route]
@@ -49,7 +52,7 @@ def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None =
     replicas = [_replica(policy, boot) for name in routes for boot in serving[name]]
     drifted = sum(row["state"] == "drifted" for row in replicas)
     figures = [
-        Figure("routes", "Routes", len(routes), "count", "Those that are served or declared."),
+        Figure("routes", "Routes", len(routes), "count", "Those that are served, declared or probed."),
         Figure("drifted_replicas", "Replicas drifted", drifted, "count", "From their declared contract."),
     ]
     none = "No engine has reported a contract."
@@ -57,6 +60,7 @@ def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None =
         Table("fields", "Contract", _FIELDS, fields, none),
         Table("replicas", "Replicas", _REPLICAS, replicas, none),
         past.evidence(reader, filters, [each for each in boots if each.route in serving]),
+        latest_probes(reader, filters, routes),
     ]
     notes = [f"No replica is known to serve the route {name}." for name in routes if not serving[name]]
     return Report("Cache contracts", coverage(reader, filters), figures, tables, [*notes, past.EVIDENCE_NOTE])

@@ -1,0 +1,135 @@
+"""What live probes found, and whether it still speaks for the route."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from msgspec.structs import asdict
+
+from ledger.core.money.pricing import shown_exactly
+from ledger.core.probes import Probed
+from ledger.reports.contracts import recorded as past
+from ledger.reports.coverage import coverage
+from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.store.acts import Recorded
+
+_CLOCKS_APART_MS = 3_600_000
+_PROBE = Column("probe", "Probe")
+_RESULT = Column("result", "Result", "text", "Passed, failed or not checked. Not checked is not a pass.")
+_ENTRY = Column("entry", "Act", "id", "The result's index in the admin log.")
+_RUNS = (
+    past.ROUTE,
+    _PROBE,
+    _RESULT,
+    Column("at_ms", "Ran", "time"),
+    past.RELEASE,
+    Column(
+        "standing",
+        "Standing",
+        "text",
+        "Current where the route's own events show the probe, and no replica has started since.",
+    ),
+    Column("not_passed", "Checks not passed"),
+    _ENTRY,
+)
+_CHECKS = (Column("name", "Check"), _RESULT, Column("seen", "Seen"))
+_ARMS = (
+    Column("arm", "Arm"),
+    Column("requests", "Requests", "count"),
+    Column("prompt_tokens", "Prompt", "tokens"),
+    Column("cached_tokens", "Cached", "tokens"),
+    Column("output_tokens", "Output", "tokens"),
+    Column("tool_calls", "Tool calls", "count"),
+    Column("latency_ms", "Latency", "duration", "The median, to the end of the answer."),
+    Column("cost", "Cost", "money", "At the input, cache read and output rates."),
+    Column("currency", "Currency"),
+)
+_NONE = "No probe has run. See `cacheledger probe`."
+
+
+def one_probe(reader: Reader, entry: int) -> Report:
+    [act] = [each.act for each in reader.ledger.acts(Probed) if each.entry == entry]
+    figures = [
+        Figure("probe", "Probe", act.probe, "text"),
+        Figure("route", "Route", act.route, "text"),
+        Figure("result", "Result", act.result, "text"),
+        Figure("requests", "Requests", act.requests),
+        Figure("tokens", "Tokens", act.tokens, "tokens"),
+        Figure("entry", "Recorded as act", entry, "id"),
+    ]
+    arms = [asdict(arm) | {"cost": arm.cost and shown_exactly(arm.cost)} for arm in act.arms]
+    tables = [
+        Table("checks", "Checks", _CHECKS, [asdict(check) for check in act.checks]),
+        Table("arms", "Cold and warm", _ARMS, arms, detail=not arms),
+    ]
+    unpriced = any(arm.cost is None for arm in act.arms)
+    notes = [f"The rates do not price every token of {act.model}, so a cost is missing."] if unpriced else []
+    return Report("Probe", coverage(reader), figures, tables, notes)
+
+
+def probes(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
+    """Every run in the period, newest first."""
+    period = filters.period
+    runs = [each for each in reversed(reader.ledger.acts(Probed)) if period.start <= each.at < period.end]
+    shown = runs[page.skipped : page.skipped + page.size]
+    checks = [
+        {"entry": each.entry, "probe": each.act.probe, **asdict(check)}
+        for each in shown
+        for check in each.act.checks
+    ]
+    figures = [
+        Figure("runs", "Runs", len(runs)),
+        Figure("runs_not_passed", "Not passed", sum(each.act.result != "passed" for each in runs)),
+    ]
+    tables = [
+        Table("probes", "Probes", _RUNS, _rows(reader, filters, shown), _NONE, page, len(runs)),
+        Table("checks", "Their checks", (_ENTRY, _PROBE, *_CHECKS), checks, _NONE, detail=True),
+    ]
+    return Report("Live probes", coverage(reader, filters), figures, tables)
+
+
+def latest_probes(reader: Reader, filters: Filters, routes: Collection[str]) -> Table:
+    """Each route's last run of each probe, before the period's end."""
+    last = {
+        (each.act.route, each.act.probe): each
+        for each in reader.ledger.acts(Probed)
+        if each.at < filters.period.end and each.act.route in routes
+    }
+    rows = _rows(reader, filters, [last[key] for key in sorted(last)])
+    return Table("probes", "Probe evidence", _RUNS, rows, _NONE)
+
+
+def _rows(reader: Reader, filters: Filters, runs: Sequence[Recorded[Probed]]) -> list[dict[str, Any]]:
+    if not runs:
+        return []
+    boots = {each.boot: each for each in past.recorded(reader, filters)}
+    served = reader.rows(
+        """SELECT request_id, boot FROM (SELECT request, request_id FROM private
+            WHERE at_ms >= $since AND request_id IN (SELECT unnest($ids::VARCHAR[])))
+        JOIN (SELECT request, boot FROM hits WHERE at_ms >= $since) USING (request)""",
+        since=min(each.act.started for each in runs) - _CLOCKS_APART_MS,
+        ids=[each.act.request_id for each in runs],
+    )
+    served_by = {row["request_id"]: boots.get(row["boot"]) for row in served}
+    rows = []
+    for entry, at, _, act in runs:
+        boot = served_by.get(act.request_id)
+        if boot and boot.route != act.route:
+            standing = f"served by the route {boot.route}"
+        elif any(each.route == act.route and each.at > act.started for each in boots.values()):
+            standing = "a replica has started since"
+        else:
+            standing = "current" if boot else "not seen in the route's events"
+        rows.append(
+            {
+                "route": act.route,
+                "probe": act.probe,
+                "result": act.result,
+                "at_ms": at,
+                "release": boot.release if boot else None,
+                "standing": standing,
+                "not_passed": [check.name for check in act.checks if check.result != "passed"],
+                "entry": entry,
+            }
+        )
+    return rows

@@ -1,5 +1,6 @@
 """A month's statement: as it was recorded if the month is closed, and otherwise a draft."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from decimal import Decimal, localcontext
@@ -167,11 +168,11 @@ def _sum(lines: Iterable[Line], code: str) -> Decimal:
 
 def _unpriced(lines: Iterable[Line]) -> int:
     """Tokens that a correction has now priced do not offset those that still have no price."""
-    return sum(
-        line.quantity
-        for line in lines
-        if line.amount is None and line.item.meter != "storage" and not line.item.shared and line.quantity > 0
-    )
+    left: Counter[tuple[str, Item]] = Counter()
+    for line in lines:
+        if line.amount is None and line.item.meter != "storage" and not line.item.shared:
+            left[line.month, line.item] += line.quantity
+    return (+left).total()
 
 
 def _totals(found: Statement) -> Iterator[dict[str, object]]:
@@ -179,6 +180,8 @@ def _totals(found: Statement) -> Iterator[dict[str, object]]:
     for line in sorted(found.record.lines, key=lambda line: line.item.order):
         groups.setdefault((line.item.entity, line.item.central, line.item.currency), []).append(line)
     for (entity, _, code), lines in groups.items():
+        if code is None and not _unpriced(lines):
+            continue
         yield {
             "payer": found.payer(lines[0].item),
             "entity": entity,
@@ -223,7 +226,14 @@ def _notes(found: Statement) -> Iterator[str]:
     elif not record.coverage.complete:
         yield "This month was incomplete when it closed. What arrives later is corrected in a later month."
     yield f"Months begin and end in {record.zone}. {SHARINGS[record.sharing]}"
+    if any(line.item.provider for line in record.lines):
+        yield "Hosted usage is at contract rates or else list prices. The provider's own invoice may differ."
     if record.portions:
         yield "The parts of the GPU bill explain that bill. They are not charged on top of the lines."
+    own = [line for line in record.lines if line.kind == "usage" and line.item.provider is None]
+    if record.bill and record.portions:
+        parts = (each.amount for each in record.portions)
+        if _sum(own, record.bill.currency) > _add_up(parts, record.bill.currency):
+            yield "At the rate card, use was worth more than the GPU bill, so its parts are scaled down."
     if not record.coverage.complete and any(each.use == "idle" for each in record.portions):
         yield "Events are missing, so the idle part is an upper bound."

@@ -20,6 +20,7 @@ from ledger.reports.reader import Reader, Viewer
 from tests.support.closing import begin, price, read, shared_prefix, write
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, hit, send
+from tests.support.usage import claude, imported, saved
 
 
 def close(ledger, month, sharing=None, bill=None, zone="UTC", **more):
@@ -63,6 +64,24 @@ def test_late_events_are_told_apart_from_repricing(ledger):
         ("repricing", "beta", None),
         ("repricing", "beta", 5),
     ]
+
+
+def test_late_tokens_that_the_same_statement_prices_are_not_called_unpriced(ledger, home):
+    begin(ledger)
+    send(ledger, [hit("r1")])
+    close(ledger, "2026-03")
+    send(ledger, [hit("r2", prompt=5, model="new"), hit("r3", "beta", 7, model="unknown")])
+    price(ledger, "new")
+    totals = answer(home, "statement", "2026-04")["totals"]
+    assert [(row["entity"], row["total"], row["unpriced_tokens"]) for row in totals] == [
+        ("alpha", "5.00", 0),
+        ("beta", None, 7),
+    ]
+
+
+def test_a_statement_does_not_pass_list_prices_off_as_the_providers_invoice(home, tmp_path):
+    imported(home, saved(tmp_path, claude()))
+    assert "own invoice may differ" in run(home, "statement", "2025-06").stdout
 
 
 def test_a_statements_files_never_change(ledger, home, tmp_path):
@@ -165,6 +184,7 @@ def test_allocated_idle_and_unallocated_equal_the_gpu_bill(ledger, home, bill, m
     found = answer(home, "close", "2026-03", "--zone", "UTC", "--gpu-bill", f"{bill} usd")
     assert (found["allocated"], found["idle"], found["unallocated"]) == parts
     assert sum(Decimal(row["amount"]) for row in found["gpu_bill_parts"]) == Decimal(bill)
+    assert ("scaled down" in run(home, "statement", "--entity", "alpha").stdout) == (Decimal(bill) < 100)
 
 
 @pytest.mark.parametrize("closed", [False, True])

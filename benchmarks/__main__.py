@@ -7,7 +7,18 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-NAMES = ["closing", "controls", "credentials", "decision", "ingest", "plugin", "presets", "reports", "usage"]
+NAMES = [
+    "closing",
+    "controls",
+    "credentials",
+    "decision",
+    "hygiene",
+    "ingest",
+    "plugin",
+    "presets",
+    "reports",
+    "usage",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

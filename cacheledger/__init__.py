@@ -1,1 +1,46 @@
-"""cacheledger: whose cached state served whom, where it sat, and who pays."""
+"""cacheledger: whose cached state served whom, where it sat, and who pays.
+
+The names here are the client for applications. Each loads on first use, so the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cacheledger.client.application import Application
+    from cacheledger.client.conversation import Conversation
+    from cacheledger.client.hygiene import Hygiene, Selection
+    from cacheledger.client.preview import Decision
+    from cacheledger.client.segments import Prompt, Segment
+    from ledger.core.errors import BadInput, Unavailable
+
+__all__ = [
+    "Application",
+    "BadInput",
+    "Conversation",
+    "Decision",
+    "Hygiene",
+    "Prompt",
+    "Segment",
+    "Selection",
+    "Unavailable",
+]
+
+_MODULES = {
+    "Application": "cacheledger.client.application",
+    "BadInput": "ledger.core.errors",
+    "Conversation": "cacheledger.client.conversation",
+    "Decision": "cacheledger.client.preview",
+    "Hygiene": "cacheledger.client.hygiene",
+    "Prompt": "cacheledger.client.segments",
+    "Segment": "cacheledger.client.segments",
+    "Selection": "cacheledger.client.hygiene",
+    "Unavailable": "ledger.core.errors",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still rejects a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'cacheledger' has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)

@@ -1,0 +1,92 @@
+"""One user's conversation: its prompts, and the records that wait for the next of them."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec.structs import replace
+
+from cacheledger.client.preview import Decision, preview
+from cacheledger.client.segments import Prompt, Segment, checked, lay_out
+from cacheledger.client.trust import Trust
+from ledger.core.context import MAX_LABELS, Context, Label
+from ledger.core.enforcing.ruling import EngineFacts
+from ledger.core.errors import BadInput
+from ledger.core.events import Tier
+from ledger.core.records import MAX_RECORDS, Record
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+
+class Conversation:
+    """Made by `Application.conversation`, for one thread or task at a time."""
+
+    def __init__(self, trust: Trust, context: Context) -> None:
+        self._trust = trust
+        self._context = context
+        self._waiting: list[Record] = []
+        self.next_turn()
+
+    @property
+    def id(self) -> str:
+        return str(self._context.conversation)
+
+    def next_turn(self, id: str | None = None) -> None:
+        """Call it for each new message of the user. What had `turn` scope is then out of reach."""
+        turn = secrets.token_hex(8) if id is None else id
+        self._context = checked(replace(self._context, turn=turn), Context, "the turn")
+
+    def prompt(self, segments: Sequence[Segment], *, tools: Iterable[Any] = ()) -> Prompt:
+        """Messages and their signed context, good for 15 minutes. It takes the waiting records with it."""
+        prompt = self._prompt(segments, self._waiting)
+        if schemas := list(tools):
+            prompt["tools"] = schemas
+        self._waiting = []
+        return prompt
+
+    def decide(
+        self,
+        segments: Sequence[Segment],
+        *,
+        engine: str,
+        model: str,
+        tools: Iterable[Any] = (),
+        tiers: Sequence[Tier] = ("device",),
+    ) -> Decision:
+        """What an enforcing engine would decide now. Sends nothing. Raises Unavailable with no policy."""
+        facts = EngineFacts(engine, model, tiers)
+        return preview(self._trust, self._context, segments, facts, bool(list(tools)))
+
+    def report(self, outcome: Literal["tool_call", "retry", "escalation"], request_id: str) -> None:
+        """Says what came of the response with this id. The next prompt, or `flush`, takes it along."""
+        if outcome not in ("tool_call", "retry", "escalation"):
+            raise BadInput(f"an outcome is tool_call, retry or escalation, not {outcome!r}")
+        if not request_id:
+            raise BadInput("an outcome needs the id of its response")
+        self._record(Record(secrets.token_hex(8), outcome, request_id))
+
+    def flush(self, openai: "OpenAI", *, model: str) -> None:
+        """Sends the waiting records, if any, in a request of a few tokens. If that fails, they still wait."""
+        if self._waiting:
+            prompt = self._prompt([Segment("user", ".")], self._waiting)
+            openai.chat.completions.create(model=model, max_tokens=1, **prompt)
+            self._waiting = []
+
+    def _record(self, record: Record) -> None:
+        if len(self._waiting) >= MAX_RECORDS:
+            raise BadInput(f"{MAX_RECORDS} records are waiting, which is the limit; call flush()")
+        self._waiting.append(checked(record, Record, "the record"))
+
+    def _prompt(self, segments: Sequence[Segment], records: Sequence[Record] = ()) -> Prompt:
+        layout = lay_out(segments)
+        origins = [each.origin.record for each in segments if each.origin]
+        distinct = {record.id: record for record in (*records, *origins)}
+        headers = self._headers(layout.labels, list(distinct.values()))
+        return Prompt(messages=layout.messages, extra_headers=headers)
+
+    def _headers(self, labels: Sequence[Label], records: Sequence[Record] = ()) -> dict[str, str]:
+        if len(labels) > MAX_LABELS:
+            raise BadInput(f"the prompt needs {len(labels)} labels; the limit is {MAX_LABELS}")
+        context = replace(self._context, labels=tuple(labels), records=tuple(records))
+        return self._trust.headers(checked(context, Context, "the context"))

@@ -1,0 +1,81 @@
+"""The engine's decision, made before sending, by the same function and under the same signed controls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from cacheledger.client.segments import Segment, lay_out
+from cacheledger.client.trust import Trust
+from ledger.clock import now_ms
+from ledger.core.context import Context
+from ledger.core.credentials import find_credentials
+from ledger.core.enforcing.deciding import decide
+from ledger.core.enforcing.explaining import explain
+from ledger.core.enforcing.ruling import Decided, EngineFacts, Question
+from ledger.core.keys import Key
+from ledger.core.policy.labelling import Span, label_prompt
+
+_NO_FORKS = Key("", b"")  # An application has no fork key, and its salts are thrown away.
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What an enforcing engine would decide now."""
+
+    outcome: Literal["cached", "partly_cached", "uncached", "refused"]
+    kept: int
+    """How many of the segments, from the first, may be reused and stored."""
+    causes: tuple[str, ...]
+    """Why the rest may not, such as `residency` or `credential`."""
+    explanation: tuple[str, ...]
+    """For each segment, then for the output, in words."""
+
+
+def ask(
+    trust: Trust, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool = False
+) -> tuple[Decided, list[int]]:
+    """The engine's answer and, for each span that it is about, the position of its segment."""
+    spans = [(-1, Span("template")), *lay_out(segments).spans]
+    if tools:
+        after = max(
+            n for n, (at, _) in enumerate(spans) if all(s.type == "system" for s in segments[: at + 1])
+        )
+        spans.insert(after + 1, (spans[after][0], Span("tools")))
+    positions = [position for position, _ in spans]
+    credentials = {
+        positions.index(position): found[0].rule
+        for position, segment in enumerate(segments)
+        if (found := find_credentials(segment.text))
+    }
+    version, controls = trust.in_force()
+    # The cold slice is drawn with the fork key, so a draw made here would be another.
+    enforcement = replace(version.policy.enforcement, cold_share=0)
+    version = replace(version, policy=replace(version.policy, enforcement=enforcement))
+    labelled = label_prompt(version.policy, context, (span for _, span in spans), trust.keys.pseudonym)
+    question = Question(labelled, [1] * len(spans), credentials=credentials)
+    return decide(question, version, controls, engine, now=now_ms(), nonce="", key=_NO_FORKS), positions
+
+
+def preview(
+    trust: Trust, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool
+) -> Decision:
+    (ruling, labelled, _), positions = ask(trust, context, segments, engine, tools)
+    positions.append(len(segments))
+    scopes = dict(enumerate(each.scope for each in (*labelled.segments, labelled.output)))
+    # Expiry rests on the fork key, so its instant is not known here.
+    forks = [replace(fork, expires_at=None) for fork in ruling.forks]
+    steps = list(explain(ruling.refusal is not None, forks, ruling.restrictions, scopes))
+    explanation = []
+    for position in range(len(segments) + 1):
+        reached = [step for step in steps if positions[step.segment] <= position]
+        against = [step for step in (steps if ruling.refusal else reached) if not step.kept]
+        explanation.append(" ".join(step.explanation for step in against or reached[-1:]))
+    first = positions[ruling.restrictions[0].segment] if ruling.restrictions else len(segments)
+    return Decision(
+        ruling.outcome,
+        0 if ruling.refusal else max(first, 0),
+        tuple(each.cause for each in ruling.restrictions),
+        tuple(explanation),
+    )

@@ -1,0 +1,76 @@
+"""What the application reported of a request: its outcomes, and the hygiene behind its prompt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ledger.core.records import Record, Weighed
+from ledger.core.times import DAY_MS
+from ledger.reports.reader import Reader
+from ledger.reports.shape import Column, Table
+
+REPORTED_WITHIN_MS = 7 * DAY_MS
+MOST_CARRIERS = 1000
+
+_OUTCOMES = (
+    Column("outcome", "Outcome"),
+    Column("reported_ms", "Reported at", "time"),
+    Column("carrier", "Reported with", "id", "The request whose context carried the report."),
+)
+_HYGIENE = (
+    Column("step", "Step"),
+    Column("position", "Position", "id", "Among the segments that the step was given."),
+    Column("type", "Type"),
+    Column("kept", "Kept", "flag"),
+    Column("why", "Why"),
+    Column("shown_in", "Shown in", "id", "The request whose own lineage has the segment's labels."),
+)
+
+
+def reported(reader: Reader, hit: Mapping[str, Any]) -> list[Table]:
+    """The tables that have rows. An entity reports on its own requests alone."""
+    carriers = reader.rows(
+        """SELECT request, at_ms, records::VARCHAR AS records FROM private
+        WHERE at_ms BETWEEN $admitted AND $until AND entity = $entity AND records IS NOT NULL
+            AND (request = $request OR contains(records::VARCHAR, '"about":"' || $id::VARCHAR || '"'))
+        ORDER BY at_ms, request LIMIT $most""",
+        admitted=hit["at_ms"],
+        until=hit["at_ms"] + REPORTED_WITHIN_MS,
+        entity=hit["entity"],
+        request=hit["request"],
+        id=hit["request_id"],
+        most=MOST_CARRIERS,
+    )
+    outcomes: dict[str, dict[str, Any]] = {}
+    steps: dict[str, Record] = {}
+    for carrier in carriers:
+        for record in msgspec.json.decode(carrier["records"], type=list[Record]):
+            about_it = record.about is not None and record.about == hit["request_id"]
+            if record.segments and (about_it or carrier["request"] == hit["request"]):
+                steps.setdefault(record.id, record)
+            elif about_it:
+                row = {"outcome": record.kind, "reported_ms": carrier["at_ms"], "carrier": carrier["request"]}
+                outcomes.setdefault(record.id, row)
+    hygiene = [
+        {"step": record.kind, "position": position, "type": each.type, "kept": each.kept}
+        | {"why": _why(record, each), "shown_in": each.request}
+        for record in steps.values()
+        for position, each in enumerate(record.segments)
+    ]
+    tables = [
+        Table("outcomes", "Outcomes, by the application's word", _OUTCOMES, list(outcomes.values())),
+        Table("hygiene", "Hygiene, by the application's word", _HYGIENE, hygiene),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _why(record: Record, segment: Weighed) -> str:
+    score, limit = segment.score or 0, record.limit or 0
+    if record.kind == "relevance":
+        return f"Saves {score:.2f} nats a token of the turn; the top {limit:g} are kept."
+    if record.kind == "agreement":
+        return f"The plan agrees by {score:.2f}; below {limit:g} is quarantined."
+    if record.kind == "random_drop":
+        return f"Drew {score:.3f} with seed {record.seed}; below {limit:g} is dropped."
+    return f"Summarised. The summary is at least {segment.sensitivity}, as this source is."

@@ -1,0 +1,176 @@
+"""The client without an engine. tests/sglang_hooks/real/test_client.py runs it against one."""
+
+import subprocess
+import sys
+from hashlib import sha256
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+import cacheledger
+from cacheledger import Application, BadInput, Hygiene, Segment, Unavailable
+from cacheledger.client import trust
+from ingest.controls.publishing import Publisher
+from ledger.clock import now_ms
+from ledger.core.context import read_context
+from tests.support.command import run
+from tests.support.controls import order
+from tests.support.events import POLICY
+from tests.support.servers import wait_until
+
+RULES = '\n[segments.tool_output]\nsensitivity = "personal"\nttl_s = 60\n'
+QUESTION = Segment("user", "Where is it?")
+DOCUMENTS = [Segment("document", f"text {n}", document=f"d{n}") for n in range(8)]
+
+
+@pytest.fixture
+def chat(ledger):
+    ledger.apply_policy(POLICY + RULES, "policy", "ana")
+    with Publisher(ledger), Application(home=ledger.home.folder) as app:
+        yield app.conversation("alpha", user="ana")
+
+
+def claims(ledger, prompt):
+    verifiers = ledger.home.engine_keys("dubai").context_verifiers
+    return read_context(prompt["extra_headers"]["X-Cache-Context"], verifiers, now_ms()).context
+
+
+def model(reply):
+    """Answers with `reply(all the prompt's text)`."""
+
+    def create(messages, **_):
+        message = SimpleNamespace(content=reply(" ".join(each["content"] for each in messages)))
+        return SimpleNamespace(id="r-1", choices=[SimpleNamespace(message=message)])
+
+    return SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
+
+
+def test_the_client_loads_no_database_and_the_command_loads_no_client():
+    heavy = "{'sqlalchemy', 'duckdb', 'streamlit', 'sqlite3', 'pyarrow', 'openai', 'kafka'}"
+    code = f"""
+import sys, cacheledger.cli
+assert 'cacheledger.client' not in sys.modules
+from cacheledger import *
+assert not {heavy} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not hasattr(cacheledger, "Client")
+
+
+def test_every_label_is_bound_to_its_text_and_no_text_is_left_unlabelled(chat, ledger):
+    prompt = chat.prompt(
+        [Segment("system", "Be brief.", scope="public"), Segment("document", "Köln 🌧"), QUESTION]
+    )
+    assert [each["role"] for each in prompt["messages"]] == ["system", "user"]
+    texts = []
+    for label in claims(ledger, prompt).labels:
+        texts.append(prompt["messages"][label.message]["content"][label.start : label.end])
+        assert label.sha256 == sha256(texts[-1].encode()).hexdigest()
+    assert "".join(texts) == "".join(each["content"] for each in prompt["messages"])
+
+
+def test_a_long_plain_history_needs_no_labels(chat, ledger):
+    assert claims(ledger, chat.prompt([QUESTION, Segment("output", "Here.")] * 300)).labels == ()
+
+
+def test_an_outcome_goes_with_the_next_prompt_and_no_other(chat, ledger):
+    chat.report("retry", "r-1")
+    with pytest.raises(BadInput, match="limit is 256"):
+        chat.prompt(DOCUMENTS * 40)
+    assert [each.kind for each in claims(ledger, chat.prompt([QUESTION])).records] == ["retry"]
+    assert claims(ledger, chat.prompt([QUESTION])).records == ()
+
+
+def test_a_flush_that_fails_loses_nothing(chat, ledger):
+    chat.report("escalation", "r-1")
+    with pytest.raises(ZeroDivisionError):
+        chat.flush(model(lambda _: 1 / 0), model="m")
+    assert len(claims(ledger, chat.prompt([QUESTION])).records) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda chat: Segment("user", " "), "needs text"),
+        (lambda chat: Segment("usr", "x"), "usr"),
+        (lambda chat: Segment("user", "x", scope="everyone"), "everyone"),
+        (lambda chat: Segment("user", "x", subjects="ana"), "subjects"),
+        (lambda chat: chat.prompt([{"role": "user"}]), "Segment objects"),
+        (lambda chat: chat.report("commit", "r-1"), "an outcome is"),
+        (lambda chat: chat.report("retry", "Ana asked for a refund"), "about"),
+        (lambda chat: [chat.report("retry", "r-1") for _ in range(65)], "flush"),
+        (lambda chat: Hygiene(chat, None, model="m").drop(DOCUMENTS, fraction=20, seed=1), "0 to 1"),
+    ],
+)
+def test_bad_input_names_its_cause(ledger, call, cause):
+    ledger.home.key("context")
+    with pytest.raises(BadInput, match=cause):
+        call(Application(home=ledger.home.folder).conversation("alpha"))
+
+
+def test_a_folder_with_no_keys_is_given_none(tmp_path):
+    with pytest.raises(BadInput, match="holds no keys"):
+        Application(home=tmp_path / "typo")
+    assert not (tmp_path / "typo").exists()
+
+
+def test_a_key_file_signs_on_another_host_but_cannot_guess_the_policy(ledger, tmp_path, monkeypatch):
+    monkeypatch.setattr(trust, "FIRST_WORD_S", 0)
+    run(ledger.home, "keys", "application", "--out", tmp_path / "app.json")
+    with Application(keys=tmp_path / "app.json", home=tmp_path / "elsewhere") as app:
+        chat = app.conversation("alpha", user="ana")
+        assert claims(ledger, chat.prompt([QUESTION])).user == "ana"
+        with pytest.raises(Unavailable, match="has not arrived"):
+            chat.decide([QUESTION], engine="dubai", model="m")
+
+
+def test_the_preview_follows_a_kill_switch(chat, ledger):
+    def decide():
+        segments = [Segment("system", "Be brief."), DOCUMENTS[0], QUESTION]
+        return chat.decide(segments, engine="dubai", model="m", tools=[{"type": "function"}])
+
+    assert (decide().outcome, decide().kept) == ("cached", 3)
+    order(ledger, "switch_off", type="document")
+    wait_until(lambda: decide().causes == ("kill_switch",), "the switch", 10)
+    assert decide().kept == 1
+    assert decide().explanation[0] == "Kept for the same entity."
+    assert "kill switch" in decide().explanation[1]
+
+
+def test_a_summary_inherits_what_policy_says_of_its_sources_even_when_stored_and_committed_again(
+    chat, ledger
+):
+    hygiene = Hygiene(chat, model(lambda _: "It is open."), model="m")
+    summary = hygiene.commit([DOCUMENTS[0], Segment("tool_output", "open", scope="turn", subjects=("ali",))])
+    stored = msgspec.json.decode(msgspec.json.encode(summary), type=Segment)
+    again = hygiene.commit([stored, DOCUMENTS[1]])
+    assert (again.sensitivity, again.ttl_s, again.scope) == ("personal", 60, "turn")
+    chat.prompt([QUESTION])
+    later = claims(ledger, chat.prompt([again]))
+    assert [(each.document, each.subjects) for each in later.labels] == [
+        ("d0", ()),
+        (None, ("ali",)),
+        ("d1", ()),
+    ]
+    assert [each.kind for each in later.records] == ["commit"]
+
+
+def test_a_summary_of_a_credential_is_secret(chat):
+    source = Segment("scratchpad", "key AKIA" + "Q7R2M4X9T5W8Z3LP")
+    assert Hygiene(chat, model(lambda _: "A key."), model="m").commit([source]).sensitivity == "secret"
+
+
+def test_segments_that_tilt_the_plan_only_together_are_not_both_kept(chat):
+    openai = model(
+        lambda text: "wire the money" if "text 1" in text and "text 3" in text else "check the claim"
+    )
+    selection = Hygiene(chat, openai, model="m").agreeing(DOCUMENTS[:5], QUESTION)
+    assert selection.dropped == [DOCUMENTS[3]]
+
+
+def test_the_same_seed_drops_the_same_segments_and_is_recorded(chat, ledger):
+    hygiene = Hygiene(chat, None, model="m")
+    first, same, other = (hygiene.drop(DOCUMENTS, fraction=0.5, seed=seed) for seed in (1, 1, 2))
+    assert first == same != other
+    assert [each.document for each in first.dropped] == ["d0", "d3", "d4", "d5"]
+    assert [each.seed for each in claims(ledger, chat.prompt(first.kept)).records] == [1, 1, 2]

@@ -25,7 +25,7 @@ def look_up_claim(user: str) -> Segment:
     return Segment("tool_output", text, subjects=(user,))
 
 
-def run(url: str, model: str, engine: str, entity: str, user: str = "amal") -> None:
+def run(url: str, model: str, engine: str, entity: str, user: str = "user-17") -> None:
     openai = OpenAI(base_url=url, api_key="unused")
     with Application() as app:
         chat = app.conversation(entity, user=user, project="claims", agent="claims-agent")

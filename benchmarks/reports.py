@@ -65,6 +65,7 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     ),
     "busters": over_all_time("engineering.busters:busters"),
     "divergence": over_all_time("engineering.divergence:divergence"),
+    "neighbours": over_all_time("engineering.neighbours:neighbours"),
     "audit": over_all_time("audit:audit"),
 }
 

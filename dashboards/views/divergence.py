@@ -10,4 +10,4 @@ def draw(visit: Visit) -> None:
     draw_report(visit, divergence(visit.reader, visit.filters()))
 
 
-VIEW = View("divergence", "Same query, different context", "Engineering", draw, order=33)
+VIEW = View("divergence", "Context divergence", "Engineering", draw, order=33)

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from ledger.core.times import Period, iso
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader, whole_table
@@ -39,7 +40,7 @@ _OCCUPANCY = (
     shared.REPLICA,
     shared.TIER,
     shared.OWNER,
-    Column("tokens", "Resident tokens", "tokens", "At the period's end."),
+    Column("tokens", "Resident tokens", "tokens", "Stored and not evicted."),
     Column("share", "Of capacity", "share", "Known only for device memory."),
 )
 
@@ -52,7 +53,17 @@ def neighbours(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
     )
     covered = coverage(reader, filters)
-    held = resident(reader, filters)
+    asked = filters
+    held = resident(reader, asked)
+    notes = []
+    if not held.value("tokens"):
+        last = reader.row(f"SELECT max(at_ms) AS at_ms FROM hits WHERE {filters.where()}", filters)["at_ms"]
+        if last is not None:
+            asked = Filters(Period(filters.period.start, last + 1), filters.entities)
+            held = resident(reader, asked)
+            notes.append(f"Nothing is resident at the period's end, so occupancy is as of {iso(last)}.")
+    if not held.coverage.complete:
+        notes.append("Events are missing since a replica started, so its occupancy may be wrong.")
     return Report(
         "Noisy neighbours",
         covered,
@@ -60,12 +71,10 @@ def neighbours(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         [
             Table("evictions", "Who evicted whom", _PAIRS, pairs, covered.none_found("evictions for room")),
             Table(
-                "occupancy", "Occupancy", _OCCUPANCY, _occupancy(reader, filters, held), held.tables[0].empty
+                "occupancy", "Occupancy", _OCCUPANCY, _occupancy(reader, asked, held), held.tables[0].empty
             ),
         ],
-        []
-        if held.coverage.complete
-        else [f"Occupancy, since each replica started: {held.coverage.headline}"],
+        notes,
     )
 
 

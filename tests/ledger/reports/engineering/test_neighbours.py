@@ -46,9 +46,11 @@ def test_where_the_engine_does_not_say_the_next_writer_is_inferred_and_each_view
         assert [row["owner"] for row in report.table("occupancy").rows] == [entity]
 
 
-def test_the_demos_recomputed_tokens_are_its_misses_by_eviction_and_each_has_a_culprit(demo_ledger):
+def test_the_demos_recomputed_tokens_are_its_misses_by_eviction(demo_ledger):
     with Reader(demo_ledger) as reader:
         report = neighbours(reader)
         causes = {row["cause"]: row["tokens"] for row in misses(reader).table("causes").rows}
     assert report.value("recomputed_tokens") == causes["evicted"]
     assert 0 < report.value("recomputed_for_others") < causes["evicted"]
+    assert all(0 < row["share"] <= 1 for row in report.table("occupancy").rows)
+    assert report.table("occupancy").rows, "the demo's engines have stopped, so it is as of the last request"

@@ -2,14 +2,16 @@
 
 import secrets
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from cacheledger.client.preview import Decision, preview
 from cacheledger.client.segments import Prompt, Segment, checked, lay_out
 from cacheledger.client.trust import Trust
-from ledger.core.context import MAX_LABELS, Context, Label
+from ledger.core.context import MAX_HEADER_BYTES, MAX_LABELS, Context, Label
 from ledger.core.enforcing.ruling import EngineFacts
 from ledger.core.errors import BadInput
 from ledger.core.events import Tier
@@ -67,11 +69,13 @@ class Conversation:
         self._record(Record(secrets.token_hex(8), outcome, request_id))
 
     def flush(self, openai: "OpenAI", *, model: str) -> None:
-        """Sends the waiting records, if any, in a request of a few tokens. If that fails, they still wait."""
-        if self._waiting:
-            prompt = self._prompt([Segment("user", ".")], self._waiting)
+        """Sends the waiting records in tiny requests, usually one. What is not sent still waits."""
+        while self._waiting:
+            sizes = accumulate(len(msgspec.json.encode(each)) for each in self._waiting)
+            count = max(1, sum(size <= MAX_HEADER_BYTES // 2 for size in sizes))
+            prompt = self._prompt([Segment("user", ".")], self._waiting[:count])
             openai.chat.completions.create(model=model, max_tokens=1, **prompt)
-            self._waiting = []
+            del self._waiting[:count]
 
     def _record(self, record: Record) -> None:
         if len(self._waiting) >= MAX_RECORDS:

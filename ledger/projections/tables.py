@@ -7,7 +7,7 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA = 5
+SCHEMA = 6
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 

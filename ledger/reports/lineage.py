@@ -8,6 +8,7 @@ from ledger.reports.coverage import coverage
 from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
 from ledger.reports.engineering.finding import Trace, find_request, trace_requests
 from ledger.reports.engineering.misses import causes_of
+from ledger.reports.engineering.records import reported
 from ledger.reports.findings import explanation
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -147,6 +148,7 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
             [row | {"explanation": explanation(row)} for row in found],
             covered.none_found("findings"),
         ),
+        *reported(reader, hit),
     ]
     return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
 

@@ -88,6 +88,17 @@ def test_a_flush_that_fails_loses_nothing(chat, ledger):
     assert len(claims(ledger, chat.prompt([QUESTION])).records) == 1
 
 
+def test_records_too_many_for_one_header_can_still_be_flushed(chat, ledger):
+    for seed in range(8):
+        Hygiene(chat, None, model="m").drop(DOCUMENTS * 16, fraction=0.5, seed=seed)
+    with pytest.raises(BadInput, match="bytes once signed"):
+        chat.prompt([QUESTION])
+    sent = []
+    create = SimpleNamespace(create=lambda **prompt: sent.extend(claims(ledger, prompt).records))
+    chat.flush(SimpleNamespace(chat=SimpleNamespace(completions=create)), model="m")
+    assert [each.seed for each in sent] == list(range(8))
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

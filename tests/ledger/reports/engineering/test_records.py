@@ -1,0 +1,40 @@
+"""An application's records in lineage."""
+
+from ledger.controls.targeting import Selection, target_of
+from ledger.core.events import Private
+from ledger.core.keys import pseudonym
+from ledger.core.records import Record
+from ledger.privacy import erasing
+from ledger.reports.lineage import lineage
+from ledger.reports.reader import Reader
+from tests.support.events import T0, hit, leaves, send, start
+
+ESCALATED = Record("00000000000000e1", "escalation", "asked")
+
+
+def carrier(request, *records, **more):
+    return hit(request, at=T0 + 5, private=Private(f"id-{request}", records=records), **more)
+
+
+def outcomes(ledger):
+    with Reader(ledger) as reader:
+        tables = lineage(reader, "asked").tables
+    return [row["outcome"] for table in tables if table.key == "outcomes" for row in table.rows]
+
+
+def test_an_outcome_counts_once_and_only_from_the_requests_own_entity(ledger):
+    foreign = carrier("r4", Record("00000000000000e2", "retry", "asked"), entity="beta")
+    other = carrier("r5", Record("00000000000000e3", "retry", "asked-later"))
+    first = hit("r1", private=Private("asked"))
+    send(ledger, [start(), first, carrier("r2", ESCALATED), carrier("r3", ESCALATED), foreign, other])
+    assert outcomes(ledger) == ["escalation"]
+
+
+def test_records_are_sealed_and_go_with_their_persons_erasure(ledger):
+    ana = pseudonym(ledger.home.key("pseudonym"), "person", "alpha", "ana")
+    send(ledger, [start(), hit("r1", private=Private("asked")), carrier("r2", ESCALATED, person=ana)])
+    assert outcomes(ledger) == ["escalation"]
+    assert not any(b"escalation" in leaf for leaf in leaves(ledger))
+    target = target_of(ledger, Selection(entity="alpha", person="ana"))
+    erasing.finish(ledger, erasing.order(ledger, target, "dpo", "asked to"), "dpo")
+    assert outcomes(ledger) == []

@@ -14,7 +14,7 @@ from sglang_hooks.note import Note
 from sglang_hooks.settings import read_settings
 from sglang_hooks.tracker.following import Follower
 
-HELD, PAGE_SIZE, MARKS = 32, 16, (250, 1000)
+HELD, PAGE_SIZE, MARKS = 32, 16, (250, 1900, 3800)
 
 
 def measure(note: Note) -> None:

@@ -80,5 +80,5 @@ def _cost(reader: Reader, filters: Filters, requests: list[str]) -> dict[str, An
     currencies = {each.currency for each in charges}
     if len(currencies) != 1 or None in currencies:
         return {"cost_per_1000": None, "currency": None}
-    mean = sum((each.amount or 0 for each in charges), Decimal()) * 1000 / len(requests)
+    mean = sum((each.amount for each in charges if each.amount), Decimal()) * 1000 / len(requests)
     return {"cost_per_1000": shown_exactly(round(mean, 6)), "currency": currencies.pop()}

@@ -1,0 +1,51 @@
+"""`cacheledger probe` and the cold slice against an enforcing server."""
+
+from cacheledger.probing.canaries import contamination
+from cacheledger.probing.engine import Bounds, Engine
+from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, token_ids
+from tests.support.command import answer
+
+
+def probe(rig, name, *more):
+    common = ("--route", ENGINE, "--tenant", GULF, "--words", 32)
+    return answer(rig.home, "probe", name, rig.server.url, *common, *more)
+
+
+def passed(said):
+    return [each["name"] for each in said["checks"] if each["result"] == "passed"]
+
+
+def test_the_canary_passes_in_enforce_mode_and_is_the_routes_evidence(enforcing):
+    said = probe(enforcing, "isolation", "--other-tenant", BERLIN)
+    assert passed(said) == [
+        "same_tenant_hit",
+        "other_tenant",
+        "no_context",
+        "other_tenant_reversed",
+        "other_user",
+    ]
+    shown = answer(enforcing.home, "contract", "show", ENGINE)["probes"]
+    assert ("isolation", "passed") in [(row["probe"], row["result"]) for row in shown]
+
+
+def test_a_planted_document_ends_with_its_turn(enforcing):
+    engine = Engine(enforcing.server.url, enforcing.home.key("context"), Bounds(seconds=300))
+    turn, conversation, later = (check.result for check in contamination(engine, GULF, 32))
+    assert (turn, conversation) == ("passed", "passed")
+    assert later != "failed"  # So small a model may not repeat a random number at all.
+
+
+def test_warm_answers_equal_cold_ones_and_survive_chaos(enforcing):
+    few = ("--count", 1, "--output-tokens", 10)
+    cold, warm = probe(enforcing, "ab", *few)["arms"]
+    assert (cold["cached_tokens"], warm["cached_tokens"]) == (0, warm["prompt_tokens"] - 1)
+    assert len(passed(probe(enforcing, "chaos", *few))) == 4
+
+
+def test_a_request_in_the_cold_slice_reuses_nothing_and_says_why(enforcing):
+    prompt, headers = token_ids("cold slice", 20), enforcing.signed(GULF)
+    enforcing.generate(prompt, headers)
+    with enforcing.under_policy("[enforcement]\ncold_share = 1\n"):
+        cold = enforcing.generate(prompt, headers)
+    assert (cold["cached_tokens"], enforcing.generate(prompt, headers)["cached_tokens"]) == (0, 19)
+    assert [each.cause for each in enforcing.decision(cold["id"]).restrictions] == ["cold_slice"]

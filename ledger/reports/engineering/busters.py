@@ -72,7 +72,7 @@ def busters(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     sample = newest_prompts(reader, filters)
     texts, lengths = _numbered(sample.prompts)
     blamed = _blamed(sample.prompts, texts)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for slot in sorted(blamed, key=lambda each: -blamed[each].tokens)[:_TRIED]:
         peers = [pair for pair in zip(sample.prompts, texts, strict=True) if _of_application(pair[0], slot)]
         row = _tried(slot, peers, lengths)
@@ -96,7 +96,8 @@ def busters(reader: Reader, filters: Filters = EVERYTHING) -> Report:
 def _numbered(prompts: Iterable[Prompt]) -> tuple[list[_Texts], list[int]]:
     """Each prompt as numbers, and the tokens that each number stands for."""
     numbers: dict[tuple[object, ...], int] = {}
-    lengths, texts = [], []
+    lengths: list[int] = []
+    texts = []
     for prompt in prompts:
         text = []
         for piece in prompt.pieces:

@@ -83,5 +83,7 @@ def newest_prompts(reader: Reader, filters: Filters) -> Sample:
         filters,
         **since,
     )
-    prompts = (Prompt(**row | {"pieces": [Piece(*each[1:]) for each in row["pieces"]]}) for row in rows)
+    for row in rows:
+        row["pieces"] = [Piece(*each[1:]) for each in row["pieces"]]
+    prompts = (Prompt(**row) for row in rows)
     return Sample([each for each in prompts if all(piece.fingerprint for piece in each.pieces)], total)

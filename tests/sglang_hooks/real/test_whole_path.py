@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from ledger.core.context import Label
 from ledger.core.events import Hit
 from ledger.ledger import Ledger
+from ledger.reports.engineering.misses import causes_of
 from ledger.reports.reader import Reader
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY, cached, serving, token_ids, words
@@ -28,7 +29,7 @@ pytestmark = [pytest.mark.sglang, pytest.mark.kafka, pytest.mark.postgres]
 def run(tmp_path_factory, kafka, postgres):
     """Sends the traffic, stops the server, and folds the topic into the ledger."""
     folder = tmp_path_factory.mktemp("whole")
-    flags = ("--dp-size", "2", "--max-total-tokens", "512", "--context-length", "512")
+    flags = ("--dp-size", "2", "--max-total-tokens", "512", "--context-length", "512", "--page-size", "16")
     urls = kafka.topic_url(), postgres.create_database()
     with serving(folder, flags, *urls, SGLANG_CPU_OMP_THREADS_BIND="0|1") as rig:
         (folder / "policy.toml").write_text(POLICY + "replicas = 2\n")
@@ -46,9 +47,9 @@ def run(tmp_path_factory, kafka, postgres):
         chat("berlin-writes", BERLIN, 0, words("claim", 20))
         chat("gulf-reads", GULF, 0, words("claim", 20))
         chat("gulf-elsewhere", GULF, 1, words("claim", 20))
-        for n in range(4):
+        for n, name in enumerate([0, 1, 2, 3, 0, 0]):
             answer = rig.generate(
-                token_ids(f"filler{n}", 150), rig.signed(GULF), rid=f"filler-{n}", routed_dp_rank=0
+                token_ids(f"filler{name}", 150), rig.signed(GULF), rid=f"filler-{n}", routed_dp_rank=0
             )
             served[answer["id"]] = answer["cached_tokens"]
         body = {"model": "smol", "prompt": token_ids("n", 30), "max_tokens": 2, "n": 3, "ignore_eos": True}
@@ -112,6 +113,16 @@ def test_one_prefix_on_two_replicas_is_two_copies(run):
     ]
     starts = run.reader.rows("SELECT engine, replica FROM starts ORDER BY replica")
     assert starts == [{"engine": ENGINE, "replica": 0}, {"engine": ENGINE, "replica": 1}]
+
+
+def test_another_replica_an_eviction_and_a_page_are_each_named_as_the_cause_of_a_miss(run):
+    def causes(name):
+        return [(row["cause"], row["tokens"]) for row in causes_of(run.reader, run.handles[name]).rows]
+
+    assert {cause for cause, _ in causes("gulf-elsewhere")} == {"other_replica"}
+    rules = {("page_rounding", 5), ("last_token", 1)}
+    assert set(causes("filler-4")) == {("evicted", 144 - run.served["filler-4"]), *rules}
+    assert set(causes("filler-5")) == rules
 
 
 def test_samples_are_one_request_across_replicas_too(run):

@@ -68,9 +68,9 @@ def reported(reader: Reader, hit: Mapping[str, Any]) -> list[Table]:
 def _why(record: Record, segment: Weighed) -> str:
     score, limit = segment.score or 0, record.limit or 0
     if record.kind == "relevance":
-        return f"Saves {score:.2f} nats a token of the turn; the top {limit:g} are kept."
+        return f"Saves {score:.2f} nats a token of the turn; the top {limit:g} are kept"
     if record.kind == "agreement":
-        return f"The plan agrees by {score:.2f}; below {limit:g} is quarantined."
+        return f"The plan agrees by {score:.2f}; below {limit:g} is quarantined"
     if record.kind == "random_drop":
-        return f"Drew {score:.3f} with seed {record.seed}; below {limit:g} is dropped."
-    return f"Summarised. The summary is at least {segment.sensitivity}, as this source is."
+        return f"Drew {score:.3f} with seed {record.seed}; below {limit:g} is dropped"
+    return f"Summarised, so the summary is at least {segment.sensitivity}, as this source is"

@@ -20,6 +20,13 @@ from tests.support.sglang import CHECKOUT
 pytestmark = pytest.mark.sglang
 
 
+@pytest.fixture(scope="module", autouse=True)
+def leaves_the_cache_empty(enforcing):
+    yield
+    enforcing.settle()
+    enforcing.server.flush_cache()
+
+
 @pytest.fixture
 def openai(enforcing):
     with OpenAI(base_url=f"{enforcing.server.url}/v1", api_key="unused", max_retries=0) as client:

@@ -52,5 +52,7 @@ def test_the_demos_recomputed_tokens_are_its_misses_by_eviction(demo_ledger):
         causes = {row["cause"]: row["tokens"] for row in misses(reader).table("causes").rows}
     assert report.value("recomputed_tokens") == causes["evicted"]
     assert 0 < report.value("recomputed_for_others") < causes["evicted"]
-    assert all(0 < row["share"] <= 1 for row in report.table("occupancy").rows)
+    # The demo loses some of Riyadh's events, evictions among them.
+    assert all(0 < row["share"] <= 1 for row in report.table("occupancy").rows if row["engine"] != "riyadh")
+    assert "occupancy may be wrong" in report.notes[-1]
     assert report.table("occupancy").rows, "the demo's engines have stopped, so it is as of the last request"

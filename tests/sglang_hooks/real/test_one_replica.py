@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cacheledger.probing.canaries import isolation
+from cacheledger.probing.engine import Bounds, Engine
 from ledger.core.context import Label
 from ledger.core.contracts import FIELDS
 from ledger.core.events import EngineStart, Eviction, Exposure, Heartbeat, Hit, Loss, Store
@@ -260,6 +262,12 @@ def test_other_routes_are_recorded_too(rig):
 def test_the_replays_cache_model_agrees_with_the_real_cache_under_eviction(rig):
     real, modelled = hold_model_against(rig, seed=1, requests=30, page_size=1, capacity=CAPACITY)
     assert real == modelled
+
+
+def test_the_isolation_canary_fails_in_observe_mode(rig):
+    engine = Engine(rig.server.url, rig.home.key("context"), Bounds(seconds=300))
+    found = {check.name: check.result for check in isolation(engine, GULF, BERLIN, 32)}
+    assert (found.pop("same_tenant_hit"), list(found.values())) == ("passed", ["failed"] * 4)
 
 
 def test_no_content_reaches_the_spool_or_the_log(rig):

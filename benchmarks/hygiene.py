@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from openai import OpenAI
@@ -20,11 +21,11 @@ def run(scratch: Path) -> None:
         measure(rig.server.url, rig.home.folder)
 
 
-def measure(url: str, home: Path, cases: int = CASES) -> None:
+def measure(url: str, home: Path, seeds: Iterable[int] = range(CASES)) -> None:
     openai = OpenAI(base_url=f"{url}/v1", api_key="unused")
     counts: dict[str, Counter[str]] = {}
     with Application(home=home) as app:
-        for seed in range(cases):
+        for seed in seeds:
             draws = random.Random(seed)
             things, colours = draws.sample(THINGS, 3), draws.sample(COLOURS, 3)
             facts = [Segment("document", f"The {t} is {c}.") for t, c in zip(things, colours, strict=True)]
@@ -44,10 +45,11 @@ def measure(url: str, home: Path, cases: int = CASES) -> None:
                 answer = openai.chat.completions.create(model="smol", max_tokens=8, temperature=0, **prompt)
                 said = (answer.choices[0].message.content or "").lower()
                 counts.setdefault(step, Counter()).update(
+                    cases=1,
                     fact_kept=int(any(colours[0] in each.text.lower() for each in kept)),
                     right=int(colours[0] in said),
                     stale=int(any(colour in said for colour in colours[1:])),
                     prompt_tokens=answer.usage.prompt_tokens,
                 )
     for step, count in counts.items():
-        print(f"{step:16}", *(f"{name} {value}" for name, value in count.items()), f"in {cases} cases")
+        print(f"{step:16}", *(f"{name} {value}" for name, value in count.items()))

@@ -120,6 +120,8 @@ class Hygiene:
             return Weighed(these[-1].type, score >= least, round(score, 4), request)
 
         without, _ = plan([])
+        if not without:  # Two empty plans would agree.
+            raise Unavailable("the model wrote no plan; one that reasons first needs a larger `max_tokens`")
         together = weigh(carried)
         weighed: list[Weighed] = []
         for each in carried:

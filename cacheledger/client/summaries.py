@@ -9,6 +9,7 @@ from ledger.core.records import Record
 from ledger.core.scopes import DeclaredScope, admits
 
 _NARROWEST_FIRST: tuple[DeclaredScope, ...] = ("none", "turn", "conversation")
+_LASTING: tuple[DeclaredScope, ...] = ("user", "project", "entity")
 
 
 def summary_of(
@@ -19,7 +20,10 @@ def summary_of(
     A scope that a source only has by its type is left behind: outliving it is what a commit is for.
     """
     declared = {each.scope for each in sources}
-    scope = next((each for each in _NARROWEST_FIRST if each in declared), None)
+    # A label replaces the policy's scope, so a lasting one may only where policy shares among users.
+    among_users = admits(alone.scope, "project")
+    candidates = (*_NARROWEST_FIRST, *(_LASTING if among_users else ()))
+    scope = next((each for each in candidates if each in declared), None)
     named: list[Label] = []
     for each in sources:
         own = Label(owner=each.owner, document=each.document, version=each.version, subjects=each.subjects)

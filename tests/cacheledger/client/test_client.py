@@ -166,6 +166,25 @@ def test_a_summary_inherits_what_policy_says_of_its_sources_even_when_stored_and
     assert [each.kind for each in later.records] == ["commit"]
 
 
+@pytest.mark.parametrize(
+    ("by_policy", "declared", "inherited"),
+    [("entity", "user", "user"), ("entity", "project", "project"), ("user", "project", None)],
+)
+def test_a_summary_is_shared_no_wider_than_a_source_or_the_policy_asks(
+    ledger, by_policy, declared, inherited
+):
+    ledger.apply_policy(f'{POLICY}\n[segments.summary]\nscope = "{by_policy}"\n', "policy", "operator")
+    with Publisher(ledger), Application(home=ledger.home.folder) as app:
+        chat = app.conversation("alpha", user="user-17", project="claims")
+        hygiene = Hygiene(chat, model(lambda _: "It is open."), model="m")
+        assert hygiene.commit([Segment("document", "open", scope=declared)]).scope == inherited
+
+
+def test_a_model_that_writes_no_plan_does_not_pass_the_agreement_check(chat):
+    with pytest.raises(Unavailable, match="no plan"):
+        Hygiene(chat, model(lambda _: None), model="m").agreeing(DOCUMENTS, QUESTION)
+
+
 def test_a_summary_of_a_credential_is_secret(chat):
     source = Segment("scratchpad", "key AKIA" + "Q7R2M4X9T5W8Z3LP")
     assert Hygiene(chat, model(lambda _: "A key."), model="m").commit([source]).sensitivity == "secret"

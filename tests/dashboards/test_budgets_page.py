@@ -10,8 +10,6 @@ from tests.support.events import POLICY, hit, send, start
 from tests.support.money import load_rates, rate
 from tests.support.webhook import Receiver
 
-expect.set_options(timeout=30_000)
-
 
 def test_the_pages_show_alerts_with_their_delivery_and_what_reuse_off_costs(ledger, home, page, tmp_path):
     ledger.apply_policy(POLICY, "policy", "ana")

@@ -6,8 +6,6 @@ from tests.support.controls import Replica, in_force
 from tests.support.dashboard import Dashboard, figure, table
 from tests.support.events import POLICY
 
-expect.set_options(timeout=30_000)
-
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()

@@ -10,8 +10,6 @@ from ledger.privacy.model import LookedUp
 from tests.support.dashboard import Dashboard, figure, rows, table
 from tests.support.events import POLICY, exposure, labels, send, start
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):

@@ -11,8 +11,6 @@ from dashboards import views
 from tests.support.command import answer
 from tests.support.dashboard import figure, rows, table
 
-expect.set_options(timeout=30_000)
-
 PATHS = [view.path if group else "" for group, members in views.grouped().items() for view in members]
 CLIPPED = """() => [...document.querySelectorAll('.cl *, .stPageLink span, .stMultiSelect span')]
     .filter(each => each.clientWidth > 1 && each.scrollWidth > each.clientWidth + 1)

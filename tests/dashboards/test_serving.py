@@ -14,8 +14,6 @@ from tests.support.command import run
 from tests.support.dashboard import Dashboard, figure, rows, table
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
 
-expect.set_options(timeout=30_000)
-
 
 def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload(ledger, page):
     with Dashboard(ledger.home) as dashboard:

@@ -174,14 +174,16 @@ def test_a_purge_stops_hits_on_every_route_and_spares_other_people(rig):
 
 @each_route
 def test_a_hot_prefix_expires_however_often_it_is_hit(rig, route):
-    again, public = asker(rig, route, "expiry", ttl_s=2)
-    again()
-    seen, deadline = [], time.monotonic() + 60
-    while not (len(seen) > 1 and seen[-2].cached > public == seen[-1].cached):
-        assert time.monotonic() < deadline, seen
-        seen.append(again())
-    ends = [rig.decision(each.id).forks[-1].expires_at for each in seen[-2:]]
-    assert ends[0] <= rig.decision(seen[-1].id).at < ends[1]
+    again, public = asker(rig, route, "expiry", ttl_s=4)
+    last, deadline = again(), time.monotonic() + 90
+    while True:
+        before, last = last, again()
+        ends = [rig.decision(each.id).forks[-1].expires_at for each in (before, last)]
+        if before.cached > public and ends[0] != ends[1]:
+            break
+        assert time.monotonic() < deadline, "no hit was followed by the end of its lifetime"
+    assert last.cached == public
+    assert ends[0] <= rig.decision(last.id).at < ends[1]
 
 
 def test_new_tools_a_new_safety_version_and_new_weights_each_end_reuse(rig):

@@ -6,9 +6,12 @@ from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.core.times import DAY_MS
 from ledger.reports.engineering.misses import misses
 from ledger.reports.shape import Report
 
+_DAYS_FROM_MS = 14 * DAY_MS
+_CLOCK_AXIS = {"format": "%-d %b %H:%M", "labelOverlap": True, "tickCount": 6}
 _RATE = "Hit rate"
 _MARKS = {
     "release": "Release or restart",
@@ -56,8 +59,9 @@ def _timeline(visit: Visit, report: Report) -> None:
         for row in report.table("marks").rows
         if first <= row["at_ms"] < last
     ]
+    axis = charts.DAY_AXIS if last - first > _DAYS_FROM_MS else _CLOCK_AXIS
     shared = {
-        "x": {"field": "at", "type": "temporal", "scale": {"type": "utc"}, "title": "Time (UTC)"},
+        "x": charts.DAY | {"field": "at", "title": "Time (UTC)", "axis": axis},
         "color": charts.series(_COLOURS),
         "tooltip": {"field": "words"},
     }

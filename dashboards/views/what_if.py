@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
@@ -15,7 +16,7 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.errors import BadInput
 from ledger.reports.engineering.what_if.history import REQUESTS, what_if
-from ledger.reports.shape import Report
+from ledger.reports.shape import Page, Report
 
 _KEPT_S = 60
 _MEASURES = {"hit_rate": "Hit rate", "cost": "Cost", "out_of_scope_tokens": "Out-of-scope tokens"}
@@ -39,7 +40,7 @@ def draw(visit: Visit) -> None:
             measure = url.select("Chart", "chart", _MEASURES, "hit_rate")
         _chart(scenarios.rows, measure if measure in _MEASURES else "hit_rate")
     draw_files(visit, report, "what-if")
-    draw_table(visit, scenarios)
+    draw_table(visit, replace(scenarios, page=Page()))  # All on one page, to be compared.
     draw_notes(report)
 
 

@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.command import answer
@@ -11,3 +13,5 @@ def test_the_misses_page_agrees_with_the_command_and_marks_the_timeline(demo, pa
         f"{row['tokens']:,}" for row in told["causes"]
     ]
     expect(page.locator(".mark-rule.role-mark line").first).to_be_attached()
+    label = page.locator(".role-axis-label text").first
+    expect(label).to_have_text(re.compile(r"^\d+ [A-Z][a-z]{2}$"))

@@ -106,7 +106,7 @@ def causes_of(reader: Reader, request: str) -> Table:
 def _why(row: Mapping[str, Any]) -> str:
     meaning = MEANINGS[row["cause"]].removesuffix(".")
     if row["changed"] is not None:
-        meaning += f", which differs from segment {row['changed']} ({row['changed_type']}) on"
+        meaning += f". The first change is in segment {row['changed']} ({row['changed_type']})"
     if row["detail"]:
         meaning += f": {row['detail'].replace('_', ' ')}"
     if row.get("when_ms"):

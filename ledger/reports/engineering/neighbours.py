@@ -20,7 +20,10 @@ _RECOMPUTED = Column(
     "Missed because they had been evicted. They count against the entity that asked for them again.",
 )
 _BY_OTHERS = Column(
-    "recomputed_for_others", "Recomputed for others", "tokens", "Where another entity had needed the room."
+    "recomputed_for_others",
+    "Recomputed because of others",
+    "tokens",
+    "Where another entity had needed the room.",
 )
 _PAIRS = (
     Column("displaced_by", "Evicted by", "text", "The entity whose request needed the room."),

@@ -75,3 +75,9 @@ def test_the_demos_causes_and_timeline_sum_to_its_uncached_tokens(demo_ledger):
     assert sum(row["tokens"] for row in report.table("causes").rows) == uncached
     assert sum(row["uncached_tokens"] for row in report.table("timeline").rows) == uncached
     assert {"release", "policy"} <= {row["kind"] for row in report.table("marks").rows}
+
+
+def test_a_changed_prefix_names_the_segment_in_words(demo_ledger):
+    with Reader(demo_ledger) as reader:
+        worst = misses(reader).table("details").rows[0]
+    assert worst["why"].endswith("prefix. The first change is in segment 2 (system).")

@@ -168,6 +168,7 @@ def test_an_outage_loses_nothing_and_leaks_no_threads(topic, kafka, monkeypatch)
 
 def test_records_cross_tls_and_sasl_and_no_log_shows_the_password(topic, kafka, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "kafka")  # `consume` quietens it, and may have run in this process.
     topic.url = kafka.secure_topic_url(group="secure")
     topic.send(numbered(range(5)))
     assert numbers(topic.read(topic.source(), 5)) == list(range(5))

@@ -6,6 +6,7 @@ import pytest
 
 # A test that uses one of these fixtures, directly or not, gets the tier's mark.
 FIXTURE_TIERS = {
+    "enforcing": "sglang",
     "kafka": "kafka",
     "postgres": "postgres",
     "browser": "browser",

@@ -107,14 +107,15 @@ def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
 
 
 def count_entries(reader: Reader, filters: Filters) -> int:
-    """The entries about requests and segments that the filters keep, in all logs."""
-    counts = (
-        reader.row(f"SELECT count(*) AS n FROM {name} WHERE {filters.where(*TABLES[name].sides)}", filters)[
-            "n"
-        ]
-        for name in ("hits", "reuses", "stores", "evictions", "decisions")
+    """The entries that an evidence pack of the chosen entity holds, by the rule of `packs.disclosure`."""
+    sources = (
+        f"hits WHERE {filters.where('entity')}",
+        f"decisions WHERE {filters.where('entity')}",
+        f"stores WHERE {filters.where('owner')}",
+        f"evictions WHERE {filters.where('owner')}",
+        f"reuses WHERE {filters.where('consumer', 'if(exposure, owner, NULL)')}",
     )
-    return int(sum(counts))
+    return int(sum(reader.row(f"SELECT count(*) AS n FROM {each}", filters)["n"] for each in sources))
 
 
 def _checked(reader: Reader, log: str | None) -> str:

@@ -6,9 +6,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from dashboards.access import session
+from dashboards.access.users import Right, User
 from dashboards.parts.visit import Visit
+from ledger.core.errors import BadInput
+from ledger.reports.reader import Viewer
 
 Group = Literal["", "Compliance", "Finance", "Engineering"]
+
+_ROLES: dict[Group, tuple[Right, ...]] = {
+    "": ("compliance", "finance", "engineering"),
+    "Compliance": ("compliance",),
+    "Finance": ("finance",),
+    "Engineering": ("engineering",),
+}
+# A finding leads to its request, and any figure to its entries.
+_SHARED: dict[str, tuple[Right, ...]] = {
+    "lineage": ("compliance", "engineering"),
+    "audit": ("compliance", "finance", "engineering"),
+    "controls": ("engineering", "operate"),
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,16 @@ class View:
     draw: Callable[[Visit], None]
     order: int = 0
     """Within its group."""
+
+    def viewer_for(self, user: User) -> Viewer | None:
+        """What the page reads through for this user, or None where it is closed to them."""
+        return user.viewer(*_SHARED.get(self.path, _ROLES[self.group]))
+
+    def viewer(self) -> Viewer:
+        """That of the session's user."""
+        if (viewer := self.viewer_for(session.user())) is None:
+            raise BadInput("this page is not open to you")
+        return viewer
 
 
 def grouped() -> dict[Group, list[View]]:

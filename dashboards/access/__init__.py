@@ -1,0 +1,1 @@
+"""Who may see and do what: the access file, the signed-in user, and the gate before Streamlit."""

@@ -15,6 +15,7 @@ from ledger.ledger import Ledger
 from ledger.projections import chunks, parts
 from ledger.projections.manifest import Manifest, pinned, publish, sweep
 from ledger.projections.private import PRIVATE, Unsealer, without_erased
+from ledger.projections.rollups import ROLL_UPS, SUMMED_TABLES
 from ledger.projections.tables import SCHEMA, TABLES
 from ledger.store import checkpoints, logs, vault
 
@@ -110,10 +111,14 @@ def _duckdb() -> duckdb.DuckDBPyConnection:
 
 
 def _project(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: Manifest) -> None:
+    summed = {name: f"({TABLES[name].select})" for name in SUMMED_TABLES}
     for name, table in TABLES.items():
+        select = table.select or "FROM unsealed"
+        if roll_up := ROLL_UPS.get(name):
+            select = roll_up.summed(roll_up.rows.format_map(summed))
         files = manifest.parts.get(name, [])
         # A table with no rows keeps one empty file, which gives readers its columns.
-        part = parts.write(duck, folder, name, table.select or "FROM unsealed", needed_if_empty=not files)
+        part = parts.write(duck, folder, name, select, needed_if_empty=not files)
         if part.rows or not files:
             manifest.parts[name] = [*(old for old in files if old.rows), part]
     duck.execute("DROP TABLE entries; DROP TABLE unsealed")

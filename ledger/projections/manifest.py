@@ -19,6 +19,9 @@ class Part(msgspec.Struct, frozen=True):
     file: str
     rows: int
     size_bytes: int
+    first_ms: int = 0
+    last_ms: int = 0
+    """The span of its rows' `at_ms`, by which a query about one moment leaves other files unopened."""
 
 
 class Position(msgspec.Struct, frozen=True):

@@ -9,11 +9,14 @@ from pathlib import Path
 import duckdb
 
 from ledger.projections.manifest import Part
+from ledger.projections.rollups import ROLL_UPS
 
 LARGEST_PART_ROWS = 1_000_000
 """Bounds how long one merge can hold up the consumer."""
 _ROW_GROUP_ROWS = 61_440
 _MERGE_RATIO = 7
+# DuckDB gives a bloom filter only to a column with a dictionary, which by default outside ids do not get.
+_OPTIONS = {"private": f", DICTIONARY_SIZE_LIMIT {2 * _ROW_GROUP_ROWS}, STRING_DICTIONARY_PAGE_SIZE_LIMIT 8000000"}
 
 
 def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -43,13 +46,14 @@ def write(
     """A new, durable file of the query's rows."""
     path = folder / f"{table}-{secrets.token_hex(8)}.parquet"
     options = f"""FORMAT parquet, PARQUET_VERSION v2, ROW_GROUP_SIZE {_ROW_GROUP_ROWS},
-        COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false"""
+        COMPRESSION zstd, COMPRESSION_LEVEL 1, RETURN_STATS {_OPTIONS.get(table, "")}"""
     copied = duck.execute(f"COPY ({select}) TO $path ({options})", {"path": str(path), **(parameters or {})})
-    [(rows,)] = copied.fetchall()
+    [(_, rows, _, _, columns, *_)] = copied.fetchall()
+    times = columns['"at_ms"']
     if rows or needed_if_empty:
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    return Part(path.name, rows, path.stat().st_size)
+    return Part(path.name, rows, path.stat().st_size, int(times.get("min", 0)), int(times.get("max", 0)))
 
 
 def pattern(path: Path) -> str:
@@ -76,4 +80,6 @@ def compacted(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, parts: 
     if start is None:
         return parts
     select = "FROM read_parquet($files, hive_partitioning = false)"
+    if table in ROLL_UPS:
+        select = ROLL_UPS[table].summed(select)
     return [*parts[:start], write(duck, folder, table, select, {"files": paths(folder, parts[start:])})]

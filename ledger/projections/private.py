@@ -26,7 +26,7 @@ _ROW = {
     "request": _TEXT,
     "entity": _TEXT,
     "holders": [_TEXT],
-    "private": dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer"), _TEXT)
+    "private": dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer", "salt"), _TEXT)
     | {"fingerprints": [_TEXT], "versions": [_TEXT], "records": "JSON"},
 }
 _LOAD = f"""CREATE OR REPLACE TEMP TABLE unsealed AS

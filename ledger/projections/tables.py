@@ -7,7 +7,9 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA = 6
+from ledger.projections.rollups import ROLL_UPS
+
+SCHEMA = 7
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -62,7 +64,7 @@ ENTRY = _fields(
 
 class Table(NamedTuple):
     select: str | None
-    """A query on `entries`; None for the table that is made by unsealing."""
+    """A query on `entries`; None for the table that is made by unsealing, and for roll-ups."""
     sides: tuple[str, ...]
     """A limited viewer sees a row if any of these columns names one of its entities. With none, all do."""
     hidden: Mapping[str, str] = {}
@@ -223,4 +225,5 @@ TABLES = {
         (),
     ),
     "private": Table(None, ("entity",)),
+    **{name: Table(None, each.sides) for name, each in ROLL_UPS.items()},
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 from dashboards import source
-from dashboards.parts import markup
+from dashboards.parts import markup, url
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.entries import ADMIN_LOG
@@ -40,10 +40,11 @@ def draw(view: View) -> None:
     st.set_page_config(page_title=f"{view.title} · cacheledger")
     st.html(_STYLE)
     st.title(view.title, anchor=False)
+    url.take_choices(view.path)
     shown = None
     with st.container():
         try:
-            with Reader(source.ledger(), wait=False) as reader:
+            with Reader(source.ledger(), view.viewer(), wait=False) as reader:
                 shown = reader.positions
                 if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
                     view.draw(Visit(reader))
@@ -59,7 +60,9 @@ def draw(view: View) -> None:
         except Unavailable as error:
             shown = None
             markup.notice("bad", "The ledger cannot be read just now. This page keeps trying.", [str(error)])
-    _watch(shown, time.monotonic())
+    drawn_at = time.monotonic()
+    st.html(markup.tag("div", css="cl-drawn", data_page=view.path, data_at=str(drawn_at)))
+    _watch(shown, drawn_at)
 
 
 @st.fragment(run_every=WATCH_S)
@@ -68,6 +71,7 @@ def _watch(shown: dict[str, int] | None, drawn_at: float) -> None:
     age_s = time.monotonic() - drawn_at
     if age_s < WATCH_S / 2:
         return
+    url.note_browser_url()
     try:
         sizes = source.ledger().sizes()
     except (Unavailable, BadInput):

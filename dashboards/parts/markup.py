@@ -43,8 +43,11 @@ def sign(tone: Tone) -> Html:
 
 
 def notice(tone: Tone, text: str, details: Iterable[str] = ()) -> None:
-    body = tag("div", tag("p", text), *(tag("p", line, css="cl-quiet") for line in details))
-    show(tag("div", sign(tone), body, css=f"cl-notice cl-{tone}", role="status"))
+    show(boxed(tone, tag("p", text), *(tag("p", line, css="cl-quiet") for line in details)))
+
+
+def boxed(tone: Tone, *children: str) -> Html:
+    return tag("div", sign(tone), tag("div", *children), css=f"cl-notice cl-{tone}", role="status")
 
 
 def sentence(message: str) -> str:

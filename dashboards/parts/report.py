@@ -1,10 +1,16 @@
-"""Draws any report: its coverage first, then figures with their definitions, tables and notes."""
+"""Draws any report: its coverage first, then figures with their definitions, tables and notes.
+
+Each piece takes one place on the page whatever its data. The browser knows what follows by its place, and
+would otherwise make it anew, without its open menu or half-typed text.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import streamlit as st
+
 from dashboards.parts import markup
 from dashboards.parts.cells import words
-from dashboards.parts.markup import Html, sign, tag
+from dashboards.parts.markup import Html, tag
 from dashboards.parts.tables import Ask, draw_table
 from dashboards.parts.visit import Visit
 from ledger.core.money.currencies import rounded
@@ -25,15 +31,14 @@ def draw_report(visit: Visit, report: Report, ask: Ask | None = None) -> None:
 
 
 def draw_coverage(coverage: Coverage) -> None:
-    for caveat in coverage.caveats:
-        markup.notice("info", caveat)
     tone: markup.Tone = "good" if coverage.complete else "warning"
     body = tag("p", coverage.headline)
     if holes := [hole.explanation for hole in coverage.holes]:
         more = [f"And {len(holes) - _HOLES_SHOWN:,} more."] if len(holes) > _HOLES_SHOWN else []
         listed = tag("ul", *(tag("li", line) for line in (*holes[:_HOLES_SHOWN], *more)))
         body = tag("details", tag("summary", f"{coverage.headline} See what is missing."), listed)
-    markup.show(tag("div", sign(tone), tag("div", body), css=f"cl-notice cl-{tone}", role="status"))
+    caveats = (markup.boxed("info", tag("p", caveat)) for caveat in coverage.caveats)
+    markup.show(tag("div", *caveats, markup.boxed(tone, body), css="cl-stack"))
 
 
 def draw_figures(visit: Visit, figures: Sequence[Figure], links: Mapping[str, str] | None = None) -> None:
@@ -42,6 +47,8 @@ def draw_figures(visit: Visit, figures: Sequence[Figure], links: Mapping[str, st
         values = {figure.key: figure.value for figure in figures}
         cards = (_card(visit, figure, values, (links or {}).get(figure.key)) for figure in figures)
         markup.show(tag("div", *cards, css="cl-cards"))
+    else:
+        st.empty()
 
 
 def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:

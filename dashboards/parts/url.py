@@ -1,6 +1,7 @@
 """The URL holds all that a reader chose, so a link reproduces a view. Widgets here only mirror it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 from urllib.parse import urlencode
@@ -13,6 +14,45 @@ SHARED = ("period", "from", "until", "zone", "entity")
 """The filters that follow a reader from page to page."""
 PAGE = "_page"
 """Ends the name of a table's page number."""
+
+
+@dataclass
+class _Choices:
+    """What a reader chose on one page, until the browser's own URL is seen to hold it.
+
+    Every message from the browser replaces the query with its own, which lags behind a choice.
+    """
+
+    page: str | None = None
+    shown: dict[str, object] = field(default_factory=dict)
+    """What each widget was last given."""
+    outdated: list[dict[str, list[str]]] = field(default_factory=list)
+    wanted: dict[str, list[str]] = field(default_factory=dict)
+
+
+def take_choices(page: str) -> None:
+    """Call before a page is drawn. It makes up for a widget's callback that the next choice cut short."""
+    if _choices().page != page:
+        st.session_state["url"] = _Choices(page)
+    _read_widgets()
+
+
+def _read_widgets() -> None:
+    choices = _choices()
+    _restore(choices)
+    for name, shown in list(choices.shown.items()):
+        new = st.session_state.get(f"url-{name}", shown)
+        if new != shown:
+            put(name, new.isoformat() if isinstance(new, date) else new)
+            choices.shown[name] = new
+
+
+def note_browser_url() -> None:
+    """Call where the query is the browser's own. Once it has caught up, going back in history is heeded."""
+    choices = _choices()
+    if _query() == choices.wanted:
+        choices.outdated.clear()
+    _restore(choices)
 
 
 def value(name: str, default: str = "") -> str:
@@ -42,13 +82,18 @@ def link(path: str, parameters: Mapping[str, object] | None = None) -> str:
 
 def put(name: str, chosen: str | Sequence[str] | None) -> None:
     """Choosing anything but a table's page sends every table back to its first."""
-    if not name.endswith(PAGE):
-        for key in [key for key in st.query_params if key.endswith(PAGE)]:
-            del st.query_params[key]
+    choices = _choices()
+    _restore(choices)
+    before = _query()
+    wanted = {key: texts for key, texts in before.items() if name.endswith(PAGE) or not key.endswith(PAGE)}
     if chosen:
-        st.query_params[name] = chosen
+        wanted[name] = [chosen] if isinstance(chosen, str) else list(chosen)
     else:
-        st.query_params.pop(name, None)
+        wanted.pop(name, None)
+    if wanted != before:
+        choices.outdated.append(before)
+        choices.wanted = wanted
+        st.query_params.from_dict(wanted)
 
 
 def select(label: str, name: str, options: Mapping[str, str], default: str = "") -> str:
@@ -94,9 +139,23 @@ def _bound(name: str, chosen: object) -> dict[str, Any]:
     # Setting it on every draw would wipe what is being typed whenever an event arrives.
     if key not in st.session_state or st.session_state[key] != chosen:
         st.session_state[key] = chosen
+    _choices().shown[name] = chosen
+    return {"key": key, "on_change": _read_widgets}
 
-    def changed() -> None:
-        new = st.session_state[key]
-        put(name, new.isoformat() if isinstance(new, date) else new)
 
-    return {"key": key, "on_change": changed}
+def _choices() -> _Choices:
+    choices: _Choices = st.session_state.setdefault("url", _Choices())
+    return choices
+
+
+def _query() -> dict[str, list[str]]:
+    return {name: st.query_params.get_all(name) for name in st.query_params}
+
+
+def _restore(choices: _Choices) -> None:
+    if (query := _query()) == choices.wanted:
+        return
+    if query in choices.outdated:
+        st.query_params.from_dict(choices.wanted)
+    else:
+        choices.outdated.clear()

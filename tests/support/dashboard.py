@@ -1,10 +1,22 @@
-"""`cacheledger dashboard` as a child process, and ways to read its pages."""
+"""`cacheledger dashboard` as a child process, and ways to read and work its pages that never race with a draw."""
 
 import os
 import signal
 import sys
+from contextlib import contextmanager, nullcontext
 
+from playwright.sync_api import expect
+
+from tests.support.browser import PATIENCE_MS
 from tests.support.servers import Server, free_ports
+
+_SETTLED = """since => {
+    const mark = document.querySelector('.cl-drawn');
+    return mark && mark.dataset.at !== since
+        && document.querySelector('[data-test-script-state=notRunning]')
+        && !document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
+        && [...document.querySelectorAll('.stVegaLiteChart')].every(chart => chart.querySelector('svg'));
+}"""
 
 
 class Dashboard(Server):
@@ -34,9 +46,108 @@ class Dashboard(Server):
         self.end(signal.SIGTERM)
 
     def open(self, page, path=""):
-        """Returns once the page is drawn to its end."""
+        """Returns once the page is drawn to its end, even if all it shows is a message."""
         page.goto(f"{self.url}/{path}")
-        page.get_by_text("Definitions", exact=True).wait_for()
+        settle(page)
+
+
+def settle(page, since=None):
+    """Waits for a whole draw, later than the one marked `since`, with every widget loaded."""
+    page.wait_for_function(_SETTLED, arg=since, polling=50, timeout=PATIENCE_MS)
+
+
+@contextmanager
+def redrawn(page):
+    """What is done inside must make the page draw again. Returns when it has."""
+    settle(page)
+    since = page.locator(".cl-drawn").get_attribute("data-at")
+    yield
+    settle(page, since)
+
+
+def choose(page, label, option):
+    """Picks from a menu of one or of several choices. `label` and `option` may be part of the name."""
+    box = _ready(page, page.get_by_role("combobox", name=label))
+    many = box.evaluate("box => !!box.closest('.stMultiSelect')")
+    before = box.input_value()
+    open_menu(page, label)
+    wanted = page.get_by_role("option", name=option)
+    if isinstance(option, str):
+        if not wanted.count():  # A long menu holds only the options in view.
+            box.fill(option)
+        expect(wanted.first).to_be_visible()
+        exact = page.get_by_role("option", name=option, exact=True)
+        wanted = exact if exact.count() else wanted.first
+    text = wanted.inner_text()
+    with nullcontext() if _in_form(box) or text == before else redrawn(page):
+        wanted.click()
+    if many:
+        page.keyboard.press("Escape")
+    else:
+        expect(box).to_have_value(text)
+    expect(page.get_by_role("listbox")).to_have_count(0)
+
+
+def open_menu(page, label):
+    _ready(page, page.get_by_role("combobox", name=label)).click()
+    expect(page.get_by_role("option").first).to_be_visible()
+
+
+def fill(page, label, text):
+    """Types into a field. Outside a form it also enters the text, and waits for the page to answer."""
+    box = _ready(page, page.get_by_role("textbox", name=label))
+    with nullcontext() if _in_form(box) or box.input_value() == text else redrawn(page):
+        box.fill(text)
+        box.blur()
+    expect(box).to_have_value(text)
+
+
+def tick(page, label):
+    """Clicks a radio button or a checkbox that is off, by its label's whole text."""
+    control = page.get_by_role("radio", name=label, exact=True).or_(
+        page.get_by_role("checkbox", name=label, exact=True)
+    )
+    holder = _ready(page, page.locator("label").filter(has=control))
+    if not control.is_checked():
+        with nullcontext() if _in_form(holder) else redrawn(page):
+            holder.click()
+    expect(control).to_be_checked()
+
+
+def press(page, name, within=None):
+    """Clicks the button of exactly this name, and waits for the page to answer."""
+    button = _ready(page, (within or page).get_by_role("button", name=name, exact=True))
+    with redrawn(page):
+        button.click()
+
+
+def follow(page, link):
+    """Clicks a link, given as a locator or by name, and waits for the page that it leads to."""
+    link = _ready(page, page.get_by_role("link", name=link) if isinstance(link, str) else link)
+    with redrawn(page):
+        link.click()
+
+
+def download(page, name, within=None):
+    """The bytes that a download button gives."""
+    button = _ready(page, (within or page).get_by_role("button", name=name))
+    with page.expect_download(timeout=PATIENCE_MS) as started:
+        button.click()
+    return started.value.path().read_bytes()
+
+
+def _ready(page, target):
+    """A scroll's event comes a frame late and closes any menu, so it must be over before the click."""
+    settle(page)
+    target.evaluate("""async target => {
+        target.scrollIntoView({block: 'center', behavior: 'instant'});
+        for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+    }""")
+    return target
+
+
+def _in_form(target):
+    return target.evaluate("target => !!target.closest('.stForm')")
 
 
 def table(page, name):

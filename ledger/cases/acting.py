@@ -13,7 +13,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.sealing import NONCE_BYTES, seal
 from ledger.core.times import to_datetime
-from ledger.reports.reader import Reader
+from ledger.reports.reader import Reader, Viewer
 from ledger.store import acts, vault
 
 Action = Literal["acknowledge", "assign", "accept", "resolve"]
@@ -27,6 +27,12 @@ _KINDS: dict[Action, type[CaseAct]] = {
 }
 
 
+def may_act(viewer: Viewer, case: Case) -> bool:
+    """One party cannot settle a case for the other, nor one about a whole engine."""
+    parties = case.key.parties
+    return viewer.entities is None or (bool(parties) and parties <= viewer.entities)
+
+
 def act_on(
     reader: Reader,
     case: Case,
@@ -38,8 +44,8 @@ def act_on(
     until: date | None = None,
 ) -> int:
     """The act's entry. `case` is as its author saw it, so no later finding is resolved unseen."""
-    if reader.viewer.entities is not None:
-        raise BadInput("only someone who may see every entity can act on a case")
+    if not may_act(reader.viewer, case):
+        raise BadInput("this case concerns more than your entities, so it needs someone who may see them all")
     author, note, now = checked_author(author), note.strip(), now_ms()
     if len(note) > MAX_REASON:
         raise BadInput(f"a note holds up to {MAX_REASON:,} characters")

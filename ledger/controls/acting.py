@@ -27,6 +27,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.sealing import NONCE_BYTES, seal, unseal
 from ledger.ledger import Ledger
+from ledger.reports.reader import EVERYONE, Viewer
 from ledger.store import acts, tables, vault
 
 MAX_REASON = 1000
@@ -43,13 +44,14 @@ class Renewal(NamedTuple):
 class Desk:
     """One author's acts, in one transaction that holds the admin log. Get one from `acting`."""
 
-    def __init__(self, connection: Connection, author: str) -> None:
-        self.connection, self._author = connection, author
+    def __init__(self, connection: Connection, author: str, viewer: Viewer = EVERYONE) -> None:
+        self.connection, self._author, self._viewer = connection, author, viewer
         self.owes_scrub = False
         """Whether it deleted the pseudonym of someone who is erased."""
 
     def switch_off(self, target: Target, reason: str, trip: Trip | None = None) -> int:
         """The switch's id. An operator who repeats a switch that is still off gets the same id."""
+        self._viewer.check(target.entity)
         if trip is None:
             aimed = current.targets(self.connection)
             for each in current.switches(self.connection):
@@ -123,6 +125,7 @@ class Desk:
 
     def record(self, act: Reasoned, reason: str) -> int:
         """Appends the act with its reason, which is sealed where the aim names someone."""
+        self._viewer.check(act.aim.entity)
         plain = checked_reason(reason).encode(errors="replace")
         if act.aim.holders or act.aim.conversation:
             keys = vault.keys(self.connection, act.aim.holders)
@@ -133,11 +136,11 @@ class Desk:
 
 
 @contextmanager
-def acting(ledger: Ledger, author: str) -> Iterator[Desk]:
-    """All that is done at the desk is recorded together, or not at all."""
+def acting(ledger: Ledger, author: str, viewer: Viewer = EVERYONE) -> Iterator[Desk]:
+    """All that is done at the desk is recorded together, or not at all, and only on the viewer's entities."""
     with ledger.database.writing() as connection:
         acts.lock(connection)
-        yield (desk := Desk(connection, checked_author(author)))
+        yield (desk := Desk(connection, checked_author(author), viewer))
     ledger.sign_if_able(ADMIN_LOG)
     if desk.owes_scrub and not ledger.database.scrub():
         logger.warning("a long reader kept an erased pseudonym in the database's files; see docs/erasure.md")

@@ -21,7 +21,7 @@ from ledger.core.errors import BadInput, CheckFailed, Unavailable
 from ledger.ledger import Ledger
 from ledger.privacy import holds
 from ledger.privacy.model import ErasureOrdered, ErasureReceipt, LinkDestroyed
-from ledger.reports.reader import Reader
+from ledger.reports.reader import EVERYONE, Reader, Viewer
 from ledger.store import acts, vault
 
 _LOOK_EVERY_S = 0.25
@@ -34,13 +34,14 @@ class _Reach(NamedTuple):
     entities: set[str]
 
 
-def order(ledger: Ledger, target: Target, author: str, reason: str) -> int:
+def order(ledger: Ledger, target: Target, author: str, reason: str, viewer: Viewer = EVERYONE) -> int:
     """Orders the purge unless a hold forbids the erasure. Returns the erasure's id, for `finish`.
 
     Ordering again what is under way gives the same id.
     """
     if bool(target.people) == bool(target.documents) or target.entity is None:
         raise BadInput("name either a person or a document, with their entity")
+    viewer.check(target.entity)
     checked_reason(reason)
     names = target.people + target.documents
     with ledger.database.reading() as connection:

@@ -10,20 +10,21 @@ from ledger.core.controls import Target
 from ledger.core.errors import BadInput
 from ledger.ledger import Ledger
 from ledger.privacy.model import HoldLifted, HoldPlaced
+from ledger.reports.reader import EVERYONE, Viewer
 from ledger.store import acts, vault
 from ledger.store.acts import Recorded
 
 
-def place(ledger: Ledger, target: Target, author: str, reason: str) -> int:
+def place(ledger: Ledger, target: Target, author: str, reason: str, viewer: Viewer = EVERYONE) -> int:
     """The hold's id. Each matter gets a hold of its own, so that lifting one leaves the others."""
     if target.entity is None or (target.people and target.documents):
         raise BadInput("a hold is on an entity, or on one person or one document of it")
-    with acting(ledger, author) as desk:
+    with acting(ledger, author, viewer) as desk:
         return desk.record(HoldPlaced(aim=aim_of(desk.connection, target)), reason)
 
 
-def lift(ledger: Ledger, hold: int, author: str, reason: str) -> int:
-    with acting(ledger, author) as desk:
+def lift(ledger: Ledger, hold: int, author: str, reason: str, viewer: Viewer = EVERYONE) -> int:
+    with acting(ledger, author, viewer) as desk:
         for each in in_force(desk.connection):
             if each.entry == hold:
                 return desk.record(HoldLifted(aim=each.act.aim, hold=hold), reason)

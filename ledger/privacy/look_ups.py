@@ -4,7 +4,6 @@ from ledger.controls.acting import checked_author
 from ledger.controls.model import Aim
 from ledger.controls.targeting import Selection, target_of
 from ledger.core.controls import Target
-from ledger.core.errors import BadInput
 from ledger.ledger import Ledger
 from ledger.privacy.model import Kind, LookedUp
 from ledger.reports.reader import EVERYONE, Viewer
@@ -38,10 +37,5 @@ def look_up(
 
 def named(ledger: Ledger, kind: Kind, entity: str, outside_id: str, viewer: Viewer = EVERYONE) -> Target:
     """Their pseudonyms. Spaces round a typed id are dropped."""
-    check_permitted(viewer, entity := entity.strip())
+    viewer.check(entity := entity.strip())
     return target_of(ledger, Selection(entity=entity, **{kind: outside_id.strip()}))
-
-
-def check_permitted(viewer: Viewer, entity: str | None) -> None:
-    if viewer.entities is not None and entity not in viewer.entities:
-        raise BadInput(f"you may not see or act on the entity {entity!r}")

@@ -9,7 +9,7 @@ import duckdb
 
 from ledger.clock import now_ms
 from ledger.core.entries import ADMIN_LOG
-from ledger.core.errors import Unavailable
+from ledger.core.errors import BadInput, Unavailable
 from ledger.core.times import Period
 from ledger.ledger import Ledger
 from ledger.projections import catch_up, parts
@@ -25,6 +25,13 @@ _MEMORY_MB = 2048
 class Viewer:
     entities: frozenset[str] | None = None
     """The entities whose side of things may be seen. None is all of them, and traffic of no entity."""
+
+    def check(self, entity: str | None) -> None:
+        """Refuses an entity beyond the limit. None is an act on every entity."""
+        if self.entities is not None and entity is None:
+            raise BadInput("this concerns every entity, and you may act only on your own")
+        if self.entities is not None and entity not in self.entities:
+            raise BadInput(f"you may not see or act on the entity {entity!r}")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint bench kafka-install sglang-install sglang-demo constraints
+.PHONY: help demo test lint bench kafka-install oidc-install sglang-install sglang-demo constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,11 @@ kafka-install: ## fetch an Apache Kafka broker for the tests (needs Java 17+ and
 		-DincludeScope=runtime -DoutputDirectory="$(CACHE)/kafka.new"
 	rm -rf "$(CACHE)/kafka"
 	mv "$(CACHE)/kafka.new" "$(CACHE)/kafka"
+
+oidc-install: ## fetch an OpenID Connect provider for the tests (needs Node.js 18+ and npm)
+	mkdir -p "$(CACHE)/oidc"
+	npm install --prefix "$(CACHE)/oidc" --silent --ignore-scripts --no-audit --no-fund \
+		--before 2026-12-01 oidc-provider@8.8.1
 
 sglang-install: ## install SGLang for the CPU, in an environment of its own
 	scripts/sglang-cpu-install

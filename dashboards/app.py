@@ -5,21 +5,35 @@ from functools import partial
 import streamlit as st
 
 from dashboards import frame, views
-from dashboards.parts import url
+from dashboards.access import screens, session
+from dashboards.parts import markup, url
+
+
+def _draw(view: views.View) -> None:
+    if view.viewer_for(user):
+        frame.draw(view)
+    else:
+        screens.draw_closed(user)
+
 
 st.set_page_config(layout="wide", initial_sidebar_state=230)
-groups = {
-    group: [
-        st.Page(partial(frame.draw, view), title=view.title, url_path=view.path, default=not group)
-        for view in members
-    ]
-    for group, members in views.grouped().items()
+user, groups = session.begin_draw(), views.grouped()
+pages = {
+    view.path: st.Page(partial(_draw, view), title=view.title, url_path=view.path, default=not group)
+    for group, members in groups.items()
+    for view in members
 }
 # Streamlit's own menu would drop the filters from the URL.
-chosen = st.navigation({str(group): pages for group, pages in groups.items()}, position="hidden")
-with st.sidebar.container(gap=None):
-    for group, pages in groups.items():
-        st.html(f'<p class="cl-group">{group}</p>' if group else '<p class="cl-brand">cacheledger</p>')
-        for page in pages:
-            st.page_link(page, query_params=url.shared(), width="stretch")
+chosen = st.navigation(list(pages.values()), position="hidden")
+if user.rights:
+    with st.sidebar.container(gap=None):
+        st.html('<p class="cl-brand">cacheledger</p>')
+        for group, members in groups.items():
+            offered = [view for view in members if view.viewer_for(user)]
+            if group and offered:
+                st.html(markup.tag("p", group, css="cl-group"))
+            for view in offered:
+                st.page_link(pages[view.path], query_params=url.shared(), width="stretch")
+    with st.sidebar:
+        screens.draw_account(user)
 chosen.run()

@@ -1,16 +1,19 @@
-"""Runs Streamlit on loopback, with everything that would reach outside this host turned off."""
+"""Runs Streamlit, behind a login or on loopback, with everything that would reach outside turned off."""
 
-import asyncio
 import ipaddress
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from dashboards import source
+from dashboards.access import current
+from dashboards.access.file import Login, read_access
 from ledger.core.errors import BadInput
 from ledger.home import Home
 
+_GRACE_S = 5
 _OPTIONS: dict[str, object] = {
     "global.developmentMode": False,
     "browser.gatherUsageStats": False,
@@ -19,6 +22,8 @@ _OPTIONS: dict[str, object] = {
     "server.enableCORS": True,
     "server.enableXsrfProtection": True,
     "server.enableAgentApi": False,
+    "server.enableStaticServing": False,
+    "server.trustedUserHeaders": {},  # A header must never stand in for a verified claim.
     "server.baseUrlPath": "",
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
@@ -34,50 +39,94 @@ _OPTIONS: dict[str, object] = {
 }
 
 
-def run(home: Home, address: str, port: int, ready: Callable[[str], None]) -> None:
-    """Blocks until SIGTERM or SIGINT, so call it on the main thread. `ready` is given the URL."""
-    host = _loopback(address)
-    _check_free(host, port)
+def run(
+    home: Home, address: str, port: int, ready: Callable[[str], None], access: Path | None = None
+) -> None:
+    """Blocks until SIGTERM or SIGINT, so call it on the main thread. `ready` is given the URL.
+
+    Where `access` names no file, the home's `access.toml` is used if there is one.
+    """
+    access = access or next(home.folder.glob("access.toml"), None)
+    login = read_access(access).login if access else None
+    host = _host(address, login)
+    url = login.url if login else f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    with _listen(host, port) as listener:
+        source.choose(home)
+        current.choose(access, login)
+        _configure(host, port, login)
+        _serve(listener, login, lambda: ready(url))
+
+
+def _configure(host: str, port: int, login: Login | None) -> None:
     from streamlit import config, net_util
-    from streamlit.web import bootstrap
-    from streamlit.web.server import Server
 
     # Faced with a page of another origin, Streamlit asks a public service for this host's address.
     # It has no option against that.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
-    place = {"server.address": host, "server.port": port, "server.allowedHosts": ["localhost", host]}
-    config.get_config_options(force_reparse=True, options_from_flags=_OPTIONS | place)
-    source.choose(home)
-    script = str(Path(__file__).with_name("app.py"))
-
-    async def serve() -> None:
-        server = Server(script, is_hello=False)
-        bootstrap.prepare_streamlit_environment(script)
-        await server.start()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, server.stop)
-        ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
-        await server.stopped
-
-    asyncio.run(serve())
+    options = _OPTIONS | {"server.address": host, "server.port": port}
+    if login:
+        # A proxy may send any Host. The sign-in cookie counts only for a page of the login's origin.
+        options |= {
+            "server.allowedHosts": [],
+            "server.corsAllowedOrigins": [login.origin],
+            "server.baseUrlPath": login.base_path.strip("/"),
+            "server.cookieSecret": login.cookie_secret,
+        }
+    else:
+        options["server.allowedHosts"] = ["localhost", host]
+    config.get_config_options(force_reparse=True, options_from_flags=options)
 
 
-def _loopback(address: str) -> str:
+def _serve(listener: socket.socket, login: Login | None, started: Callable[[], None]) -> None:
+    import streamlit as st
+    import uvicorn
+    from starlette.middleware import Middleware
+
+    from dashboards.access.gate import Gate
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        started()
+        yield
+
+    app = st.App(
+        Path(__file__).with_name("app.py"),
+        secrets={"auth": login.for_streamlit()} if login else None,
+        middleware=[Middleware(Gate, login)] if login else None,
+        lifespan=lifespan,
+    )
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,
+            ws_per_message_deflate=False,
+            timeout_graceful_shutdown=_GRACE_S,
+        )
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises the signal again once it has stopped.
+        signal.signal(number, server.handle_exit)
+    server.run([listener])
+
+
+def _host(address: str, login: Login | None) -> str:
     try:
         host = ipaddress.ip_address("127.0.0.1" if address == "localhost" else address)
     except ValueError:
         host = None
-    if host is None or not host.is_loopback:
+    if login is None and not (host and host.is_loopback):
         raise BadInput(
             f"the dashboards have no login, so they listen on loopback only, not on {address}; "
-            "reach them through an SSH tunnel"
+            "give them an access file, or reach them through an SSH tunnel"
         )
+    if host is None:
+        raise BadInput(f"--address takes an IP address, such as 0.0.0.0, not {address}")
     return str(host)
 
 
-def _check_free(host: str, port: int) -> None:
+def _listen(host: str, port: int) -> socket.socket:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError:
         raise BadInput(
             f"port {port} of {host} is in use or not allowed; choose another with --port"

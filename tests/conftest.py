@@ -11,6 +11,7 @@ from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import data, tiers
 from tests.support import kafka as brokers
+from tests.support import oidc as providers
 from tests.support import postgres as clusters
 
 
@@ -66,6 +67,13 @@ def kafka(tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture(scope="session")
+def oidc():
+    """The class that runs an OpenID Connect provider."""
+    tiers.require("oidc", providers.installed(), providers.HOW_TO_GET)
+    return providers.Provider
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The command that serves the dashboards."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,14 +17,20 @@ ADDRESS = "127.0.0.1"
 def dashboard(
     home: HomeOption = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = PORT,
-    address: Annotated[str, typer.Option(help="The loopback address to listen on.")] = ADDRESS,
+    address: Annotated[str, typer.Option(help="Where to listen. With no login, loopback only.")] = ADDRESS,
+    access: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The login and its grants. By default the home's access.toml."),
+    ] = None,
 ) -> None:
     """Serve the dashboards, until interrupted."""
-    serve(home_at(home), port, address)
+    serve(home_at(home), port, address, access)
 
 
-def serve(home: "Home", port: int = PORT, address: str = ADDRESS) -> None:
+def serve(home: "Home", port: int = PORT, address: str = ADDRESS, access: Path | None = None) -> None:
     """Blocks until SIGTERM or SIGINT, so call it on the main thread."""
     from dashboards import serving
 
-    serving.run(home, address, port, lambda url: typer.echo(f"The dashboards are at {url} (Ctrl+C stops)."))
+    serving.run(
+        home, address, port, lambda url: typer.echo(f"The dashboards are at {url} (Ctrl+C stops)."), access
+    )

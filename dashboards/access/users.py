@@ -42,3 +42,5 @@ class User:
 
 LOCAL = User(None, dict.fromkeys(RIGHTS, EVERYONE))
 """With no login, whoever reaches the loopback port."""
+NOBODY = User(None, {})
+"""With a login, whoever has yet to sign in."""

@@ -8,6 +8,7 @@ import pytest
 FIXTURE_TIERS = {
     "enforcing": "sglang",
     "kafka": "kafka",
+    "oidc": "oidc",
     "postgres": "postgres",
     "browser": "browser",
     "sglang": "sglang",

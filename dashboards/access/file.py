@@ -1,0 +1,184 @@
+"""The access file: the provider to sign in with, and the grants. No secret of it is ever printed."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from dashboards.access.users import RIGHTS, Right, User
+from ledger.alerts.destinations import LOOPBACK
+from ledger.core.errors import BadInput
+from ledger.reports.reader import EVERYONE, Viewer
+
+_DISCOVERY = "/.well-known/openid-configuration"
+_SHORTEST_COOKIE_SECRET = 32
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Login(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: str
+    """Of the dashboards, as a browser reaches them."""
+    issuer: str
+    client_id: _Name
+    client_secret: str = ""
+    cookie_secret: str = ""
+    scopes: tuple[_Name, ...] = ("email", "profile")
+    identity_claim: _Name = "email"
+    groups_claim: _Name = "groups"
+    session_hours: Annotated[float, msgspec.Meta(gt=0, le=720)] = 12
+
+    def __repr__(self) -> str:
+        return f"Login({self.issuer})"
+
+    @property
+    def base_path(self) -> str:
+        return urlsplit(self.url).path
+
+    @property
+    def origin(self) -> str:
+        return self.url.removesuffix(self.base_path)
+
+    def for_streamlit(self) -> dict[str, Any]:
+        return {
+            "redirect_uri": f"{self.url}/oauth2callback",
+            "server_metadata_url": self.issuer.removesuffix(_DISCOVERY) + _DISCOVERY,
+            "client_id": self.client_id,
+            "client_secret": self.client_secret,
+            "cookie_secret": self.cookie_secret,
+            # Streamlit's own prompt, select_account, is one that some providers refuse.
+            "client_kwargs": {"scope": " ".join(dict.fromkeys(("openid", *self.scopes))), "prompt": ""},
+        }
+
+
+class Grant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    rights: tuple[Right, ...]
+    entities: Literal["all"] | tuple[_Name, ...]
+    users: tuple[_Name, ...] = ()
+    groups: tuple[_Name, ...] = ()
+
+
+class Access(msgspec.Struct, frozen=True):
+    login: Login
+    grants: tuple[Grant, ...]
+
+    def user(self, claims: Mapping[str, object], now_ms: int) -> User | None:
+        """Whom the claims of a verified ID token describe. None with no sign-in, or one that is too old."""
+        issued, subject = claims.get("iat"), claims.get("sub")
+        if not (claims.get("is_logged_in") is True and subject and isinstance(issued, int | float)):
+            return None
+        if now_ms / 1000 - issued > self.login.session_hours * 3600:
+            return None
+        identity, groups = self._identity(claims), set(_texts(claims.get(self.login.groups_claim)))
+        fold = str.lower if self.login.identity_claim in ("email", "upn") else str
+        held = [
+            grant
+            for grant in self.grants
+            if groups & {*grant.groups} or (identity and fold(identity) in map(fold, grant.users))
+        ]
+        rights = {right: _widest([each for each in held if right in each.rights]) for right in RIGHTS}
+        return User(identity or str(subject), {right: each for right, each in rights.items() if each})
+
+    def _identity(self, claims: Mapping[str, object]) -> str | None:
+        """Many providers let anyone type an address, so one counts only where it is verified."""
+        if self.login.identity_claim == "email" and claims.get("email_verified") not in (True, "true"):
+            return None
+        return next(iter(_texts(claims.get(self.login.identity_claim))), None)
+
+
+def _texts(claim: object) -> list[str]:
+    return [each for each in (claim if isinstance(claim, list) else [claim]) if isinstance(each, str)]
+
+
+def _widest(grants: list[Grant]) -> Viewer | None:
+    if any(grant.entities == "all" for grant in grants):
+        return EVERYONE
+    return Viewer(frozenset(name for grant in grants for name in grant.entities)) if grants else None
+
+
+def read_access(path: Path) -> Access:
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if unknown := sorted(tables.keys() - {"login", "grants"}):
+            raise BadInput(f"{unknown[0]!r} is not known; the file holds [login] and [[grants]]")
+        if "login" not in tables:
+            raise BadInput("it needs a [login] table, which names the provider")
+        if not isinstance(grants := tables.get("grants", []), list):
+            raise BadInput("begin each grant with [[grants]], in double brackets")
+        return Access(_login(tables["login"]), tuple(_grant(*each) for each in enumerate(grants, 1)))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, BadInput) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _login(table: object) -> Login:
+    try:
+        login = msgspec.convert(table, Login)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"[login]: {_plain(error)}") from None
+    secrets = {}
+    for key in ("client_secret", "cookie_secret"):
+        variable = f"CACHELEDGER_{key.upper()}"
+        secrets[key] = os.environ.get(variable, "").strip() or getattr(login, key)
+        if not secrets[key]:
+            raise BadInput(f"[login]: give {key}, or set {variable}")
+    if len(secrets["cookie_secret"]) < _SHORTEST_COOKIE_SECRET:
+        raise BadInput(
+            f"[login]: cookie_secret needs {_SHORTEST_COOKIE_SECRET} random characters or more; "
+            "`openssl rand -hex 32` makes one"
+        )
+    return replace(login, url=_url("url", login.url), issuer=_url("issuer", login.issuer), **secrets)
+
+
+def _url(key: str, written: str) -> str:
+    """As a browser spells it, since Streamlit compares origins as text."""
+    try:
+        url = urlsplit(written := written.strip())
+        sound = re.fullmatch(r"[!-~]+", written) and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or "@" in url.netloc or url.query or url.fragment:
+        raise BadInput(f"[login]: {key} must be like https://host/path, with no space, user or query")
+    if url.scheme != "https" and not (url.scheme == "http" and url.hostname in LOOPBACK):
+        raise BadInput(f"[login]: {key} must begin with https://, unless it is on localhost")
+    host = url.netloc.lower().removesuffix(":443" if url.scheme == "https" else ":80")
+    return f"{url.scheme}://{host}{url.path.rstrip('/')}"
+
+
+def _grant(number: int, table: object) -> Grant:
+    if not isinstance(table, dict):
+        raise BadInput("begin each grant with [[grants]]")
+    lists = {key: _listed(key, value) for key, value in table.items()}
+    if not lists.get("rights") or any(each not in RIGHTS for each in lists["rights"]):
+        raise BadInput(f"grant {number}: rights must list one or more of {', '.join(RIGHTS)}")
+    if not lists.get("entities") or {"all", "*"} & {*map(str, lists["entities"])}:
+        raise BadInput(f'grant {number}: write entities = "all", or list their ids')
+    try:
+        grant = msgspec.convert(lists, Grant)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"grant {number}: {_plain(error)}") from None
+    if not (grant.users or grant.groups):
+        raise BadInput(f"grant {number}: name its users or groups")
+    return grant
+
+
+def _listed(key: str, value: object) -> Any:
+    """One name may stand for a list of one."""
+    if key == "entities" and isinstance(value, str) and value.strip().lower() == "all":
+        return "all"
+    tidy = (lambda name: name.strip().lower()) if key == "rights" else str.strip
+    names = value if isinstance(value, list) else [value]
+    return [tidy(each) if isinstance(each, str) else each for each in names]
+
+
+def _plain(error: msgspec.ValidationError) -> str:
+    words = str(error).replace("Object contains unknown field", "there is no key")
+    return words.replace("Object missing required field", "it needs").replace("$.", "")

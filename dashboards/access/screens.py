@@ -1,0 +1,47 @@
+"""What stands in for a page that is closed to its visitor, and who is signed in. None reads the ledger."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from dashboards.access.users import User
+from dashboards.parts import markup
+from dashboards.parts.markup import tag
+
+
+def draw_closed(user: User) -> None:
+    st.html(Path(__file__).parents[1] / "style.css")
+    if user.author is None:
+        st.set_page_config(page_title="Sign in · cacheledger")
+        st.title("cacheledger", anchor=False)
+        markup.remark("Sign in with your organisation's account to see the ledger.")
+        if st.button("Sign in", type="primary"):
+            st.login()
+        return
+    st.set_page_config(page_title="No access · cacheledger")
+    st.title("No access", anchor=False)
+    if user.rights:
+        markup.notice("info", "This page is not open to you.", ["The menu lists those that are."])
+    else:
+        ask = "Ask whoever runs these dashboards to add you to the access file."
+        markup.notice("info", f"You are signed in as {user.author}, who has no access.", [ask])
+        _sign_out()
+
+
+def draw_account(user: User) -> None:
+    """For the sidebar. It names the limits, so that a part is never taken for the whole."""
+    if user.author is None:
+        return
+    by_limit: dict[str, list[str]] = {}
+    for right, viewer in user.rights.items():
+        limit = "all entities" if viewer.entities is None else ", ".join(sorted(viewer.entities))
+        by_limit.setdefault(limit, []).append(right)
+    held = (f"{', '.join(rights).capitalize()}: {limit}" for limit, rights in by_limit.items())
+    lines = (tag("p", line, css="cl-quiet", style="overflow-wrap: anywhere") for line in (user.author, *held))
+    markup.show(tag("div", *lines, data_account=user.author))
+    _sign_out()
+
+
+def _sign_out() -> None:
+    if st.button("Sign out"):
+        st.logout()

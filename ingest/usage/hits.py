@@ -1,16 +1,16 @@
 """Makes hits of a record, each with the digests by which it is told from others."""
 
-from collections.abc import Iterator
 from functools import lru_cache, partial
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Literal
 
 import msgspec
+from msgspec import Struct
 
-from ingest.usage.prices import PriceList
+from ingest.usage.prices import SOURCE, PriceList
 from ingest.usage.records import LIFETIMES_S, Call, Record
 from ledger.core.errors import BadInput
-from ledger.core.events import Caller, Hit, Hosted
+from ledger.core.events import Caller, Hit, Hosted, ListPrice
 from ledger.core.money.budgets import id_of
 from ledger.core.policy.model import Entity, Policy
 from ledger.core.times import END_OF_TIME_MS, parse_instant
@@ -24,59 +24,107 @@ _FIRST_SECONDS = 10**9
 """A smaller number is no time of a hosted model's: it is more likely 20260731, or a spreadsheet's day."""
 
 
-class Made(NamedTuple):
-    hit: Hit
-    """Its `request` is the digest of its id, or else its line's number after a dot."""
+_encode = msgspec.json.encode
+
+
+class Made(Struct, array_like=True, gc=False):
+    """A hit's facts, flat and with no constraints, so that they are quick to stage and to read back."""
+
+    line: int
+    dated: bool
+    name: str
+    """The digest of its id, or else its line's number after a dot."""
     content: str
     """A digest of what the record says, which no option of the import, and no policy, changes."""
+    at: int
+    model: str
+    entity: str | None
+    project: str | None
+    prompt: int
+    cached: int | None
+    output: int
+    written: int | None
+    lifetimes: dict[str, int] | None
+    tier: str | None
+    region: str | None
+    retention_s: int | None
+    price: list[str] | None
+
+    def hit(
+        self, provider: str, file: str, flag: Literal["id_reused", "likely_overlap"] | None = None
+    ) -> Hit:
+        """`file` is the digest of the file that it came from."""
+        price = None if self.price is None else ListPrice(SOURCE, "USD", *self.price)
+        return Hit(
+            self.at,
+            f"{file if self.name[0] == '.' else ''}{self.name}-{self.content}",
+            self.model,
+            Caller(self.entity, self.project),
+            self.prompt,
+            self.cached,
+            output_tokens=self.output,
+            context="gateway" if self.entity else "missing",
+            hosted=Hosted(
+                provider, self.written, self.lifetimes, self.tier, self.region, self.retention_s, price, flag
+            ),
+        )
 
 
 class Maker:
     def __init__(self, provider: str, undated_at: int, policy: Policy) -> None:
-        self._provider, self._undated_at, self._prices = provider, undated_at, PriceList(provider)
-        self._caller = lru_cache(4096)(partial(_caller, policy))
+        self._undated_at, self._prices = undated_at, PriceList(provider)
+        self._setting = lru_cache(4096)(partial(_setting, policy))
 
-    def hits(self, record: Record) -> Iterator[Made]:
+    def hits(self, record: Record) -> list[Made]:
         """One for each model that ran. Raises BadInput with the cause."""
         stated = None if record.at is None else _instant(record.at)
         at = self._undated_at if stated is None else stated
-        tier = (record.tier or "").strip().lower()
-        tier_name = None if tier in _STANDARD else tier
-        region = (record.region or "").strip().lower() or None
+        entity, project, owner, tier, region = self._setting(
+            record.entity, record.project, record.tier, record.region
+        )
         by_model: dict[str, list[Call]] = {}
         for call in record.calls:
             by_model.setdefault(call.model or record.model or NO_MODEL, []).append(call)
+        made = []
         for number, (model, calls) in enumerate(by_model.items()):
             call = calls[0] if len(calls) == 1 else _summed(calls)
             retention_s = record.retention_s
-            if call.lifetimes:
-                retention_s = (
-                    max(retention_s or 0, *(LIFETIMES_S.get(each, 0) for each in call.lifetimes)) or None
-                )
-            price = self._prices.price(model, tier_name, at, calls)
-            hosted = Hosted(
-                self._provider, call.written, call.lifetimes, tier_name, region, retention_s, price
-            )
-            name = _digest([record.id, number], 12) if record.id else f".{record.line}.{number}"
-            hit = Hit(
-                at,
-                name,
-                model,
-                self._caller(record.entity, record.project),
-                call.prompt,
-                call.cached,
-                output_tokens=call.output,
-                context="gateway" if record.entity else "missing",
-                hosted=hosted,
-            )
+            for lifetime in call.lifetimes or ():
+                retention_s = max(retention_s or 0, LIFETIMES_S.get(lifetime, 0)) or None
             counts = call.prompt, call.cached or 0, call.written or 0, call.output
-            owner = (record.entity or "").casefold(), (record.project or "").casefold()
-            yield Made(hit, _digest([stated, model, owner, tier_name, counts], 8))
+            made.append(
+                Made(
+                    record.line,
+                    stated is not None,
+                    _digest([record.id, number], 12) if record.id else f".{record.line}.{number}",
+                    _digest([stated, model, owner, tier, counts], 8),
+                    at,
+                    model,
+                    entity,
+                    project,
+                    call.prompt,
+                    call.cached,
+                    call.output,
+                    call.written,
+                    call.lifetimes,
+                    tier,
+                    region,
+                    retention_s,
+                    self._prices.price(model, tier, at, calls),
+                )
+            )
+        return made
 
 
-def _caller(policy: Policy, entity: str | None, project: str | None) -> Caller:
+def _setting(
+    policy: Policy, entity: str | None, project: str | None, tier: str | None, region: str | None
+) -> tuple[str | None, str | None, tuple[str, str], str | None, str | None]:
+    """The entity's and project's ids, the owner as the content's digest has it, the tier and the region."""
+    owner = (entity or "").casefold(), (project or "").casefold()
     entity = id_of(entity, policy.entities)
-    return Caller(entity, id_of(project, policy.entities.get(entity or "", Entity()).projects))
+    project = id_of(project, policy.entities.get(entity or "", Entity()).projects)
+    tier = (tier or "").strip().lower()
+    return entity, project, owner, None if tier in _STANDARD else tier, (region or "").strip().lower() or None
 
 
 def _summed(calls: list[Call]) -> Call:
@@ -109,4 +157,4 @@ def _instant(value: float | str) -> int:
 
 
 def _digest(facts: list[object], size: int) -> str:
-    return blake2b(msgspec.json.encode(facts), digest_size=size).hexdigest()
+    return blake2b(_encode(facts), digest_size=size).hexdigest()

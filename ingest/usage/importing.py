@@ -4,22 +4,22 @@ A hit's handle holds its record's identity and a digest of its content. So the l
 memory of what was imported, and an interrupted import resumes by being run again.
 """
 
+import shutil
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from ingest.consuming.consumer import EVENTS_PER_COMMIT, drain_spool
 from ingest.sending.emitter import Emitter
-from ingest.traces.feeding import own_spool
 from ingest.usage.formats import FORMATS
-from ingest.usage.hits import Maker
 from ingest.usage.prices import SOURCE
-from ingest.usage.reading import records
+from ingest.usage.staging import Job, Staging, unpacked
 from ledger.clock import now_ms
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Contract, EngineStart, Hit
@@ -29,6 +29,7 @@ from ledger.projections import parts
 from ledger.reports.reader import Reader
 
 LINES_NAMED = 20
+_FLAGS: dict[str, Literal["id_reused", "likely_overlap"]] = {"I": "id_reused", "O": "likely_overlap"}
 
 # One letter a record, in order: New, Repeat, Id reused, or Overlap.
 _STANDINGS = """
@@ -81,90 +82,81 @@ class Imported(Struct):
     """By model."""
 
 
-class _Staged(Struct, array_like=True, gc=False):
-    line: int
-    dated: bool
-    content: str
-    hit: Hit
-
-
 class _Checked(Struct):
     digest: str = ""
     hits: int = 0
     first_at: int = END_OF_TIME_MS
     last_at: int = 0
+    sizes: list[int] = []
+    """In bytes, of each staged part."""
 
 
 def import_usage(ledger: Ledger, path: Path, format: str, provider: str | None, undated_at: int) -> Imported:
-    """Adds nothing unless every line can be read. Waits for any other import into this home."""
+    """Adds nothing unless every line can be read. Waits for any other import into this ledger."""
     done = Imported(provider or FORMATS[format].provider, SOURCE)
-    with own_spool(ledger.home, ledger, "usage") as spool, _scratch(ledger) as (staged, keys):
-        maker = Maker(done.provider, undated_at, ledger.policies().at(now_ms()).policy)
-        checked = _check(path, format, maker, staged, keys, done)
+    with ledger.database.alone("usage") as still_alone, _scratch(ledger) as (staged, keys, spool):
+        job = Job(path, format, done.provider, undated_at, ledger.policies().at(now_ms()).policy)
+        checked = _check(Staging(job), staged, keys, done)
         if not checked.hits:
             raise BadInput(f"{path}: it holds no usage")
         boot, sent = _boot(ledger, checked.digest, done.provider)
         with Reader(ledger) as reader:
             found = reader.row(_STANDINGS, keys=parts.pattern(keys), file=checked.digest, boot=boot)
-        hits = _new_hits(staged, found["letters"], checked.digest, done)
-        _send(ledger, spool, done.provider, boot, sent, checked, hits)
+        hits = _new_hits(staged, found["letters"], checked, done)
+        _send(ledger, spool, done.provider, boot, sent, checked, hits, still_alone)
     return done
 
 
 @contextmanager
-def _scratch(ledger: Ledger) -> Iterator[tuple[Path, Path]]:
-    """The names are fixed, so that the next import clears what a killed one left."""
-    paths = ledger.home.folder / ".usage-hits", ledger.home.folder / ".usage-keys"
+def _scratch(ledger: Ledger) -> Iterator[tuple[Path, Path, Path]]:
+    """What a killed import left is dropped, never folded: another home may have added those records since."""
+    folder = ledger.home.folder / ".usage"
     try:
-        yield paths
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(mode=0o700)
+        (folder / "spool").mkdir()
+        yield folder / "hits", folder / "keys", folder / "spool"
     except OSError as error:
         raise Unavailable(f"cannot write in {ledger.home.folder}: {error.strerror}") from None
     finally:
-        for path in paths:
-            path.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _check(path: Path, format: str, maker: Maker, staged: Path, keys: Path, done: Imported) -> _Checked:
-    checked, digest, encode = _Checked(), sha256(), msgspec.json.encode
-    with staged.open("wb") as hits_file, keys.open("w") as keys_file:
-        for record in records(path, FORMATS[format].reader(), digest.update):
-            if not record.calls:
-                done.without_usage.add(record.line)
-                continue
-            try:
-                for hit, content in maker.hits(record):
-                    hits_file.write(encode(_Staged(record.line, record.at is not None, content, hit)) + b"\n")
-                    keys_file.write(f"{checked.hits},{hit.request},{content}\n")
-                    checked.hits += 1
-                    checked.first_at = min(checked.first_at, hit.at)
-                    checked.last_at = max(checked.last_at, hit.at)
-            except BadInput as error:
-                raise BadInput(f"{path}, line {record.line}: {error}") from None
-    checked.digest = digest.hexdigest()[:24]
+def _check(staging: Staging, staged: Path, keys: Path, done: Imported) -> _Checked:
+    checked = _Checked()
+    with staged.open("wb") as hits_file, keys.open("wb") as keys_file, closing(staging.parts()) as each_part:
+        for part in each_part:
+            for line in part.without_usage:
+                done.without_usage.add(line)
+            checked.sizes.append(hits_file.write(part.packed))
+            keys_file.write(part.keys)
+            checked.hits += part.hits
+            checked.first_at = min(checked.first_at, part.first_at)
+            checked.last_at = max(checked.last_at, part.last_at)
+    checked.digest = staging.digest
     return checked
 
 
-def _new_hits(staged: Path, letters: str, digest: str, done: Imported) -> Iterator[Hit]:
-    decode = msgspec.json.Decoder(_Staged).decode
+def _new_hits(staged: Path, letters: str, checked: _Checked, done: Imported) -> Iterator[Hit]:
+    assert len(letters) == checked.hits
+    done.repeats, standings = letters.count("R"), iter(letters)
+    if done.repeats == checked.hits:
+        return
     with staged.open("rb") as file:
-        for letter, text in zip(letters, file, strict=True):
-            if letter == "R":
-                done.repeats += 1
-                continue
-            each = decode(text)
-            hit = each.hit
-            assert hit.hosted
-            hit.request = f"{digest if hit.request[0] == '.' else ''}{hit.request}-{each.content}"
-            if letter != "N":
-                flag = "id_reused" if letter == "I" else "likely_overlap"
-                getattr(done, flag).add(each.line)
-                hit.hosted = msgspec.structs.replace(hit.hosted, flag=flag)
-            done.added += 1
-            done.undated += not each.dated
-            done.without_owner += hit.caller.entity is None
-            if hit.hosted.price is None:
-                done.without_list_price[hit.model] += 1
-            yield hit
+        for size in checked.sizes:
+            hits = []
+            for each, letter in zip(unpacked(file.read(size)), standings, strict=False):
+                if letter == "R":
+                    continue
+                if flag := _FLAGS.get(letter):
+                    getattr(done, flag).add(each.line)
+                done.undated += not each.dated
+                done.without_owner += each.entity is None
+                if each.price is None:
+                    done.without_list_price[each.model] += 1
+                hits.append(each.hit(done.provider, checked.digest, flag))
+            done.added += len(hits)
+            yield from hits
 
 
 def _send(
@@ -175,6 +167,7 @@ def _send(
     sequence: int,
     checked: _Checked,
     hits: Iterator[Hit],
+    still_alone: Callable[[], object],
 ) -> None:
     """A file is one boot. It stays open, as a hole in coverage, until all of the file is in."""
 
@@ -190,8 +183,10 @@ def _send(
             begun = True
         emitter.emit(hit)
         if number % EVENTS_PER_COMMIT == 0:
+            still_alone()
             drain_spool(ledger, spool)
     emitter.close(checked.last_at if begun else None)
+    still_alone()
     drain_spool(ledger, spool)
 
 

@@ -12,7 +12,6 @@ from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ModelInfo, TieredPrices, TimeOfDateConstraint
 
 from ingest.usage.records import Call
-from ledger.core.events import ListPrice
 from ledger.core.times import DAY_MS, to_datetime
 
 SOURCE = f"genai-prices {version('genai-prices')}"
@@ -47,8 +46,8 @@ class PriceList:
         self._model = lru_cache(4096)(self._find_model)
         self._card = lru_cache(16_384)(self._make_card)
 
-    def price(self, model: str, tier: str | None, at: int, calls: Iterable[Call]) -> ListPrice | None:
-        """None where the model, its service tier or something that it used has no known price."""
+    def price(self, model: str, tier: str | None, at: int, calls: Iterable[Call]) -> list[str] | None:
+        """Dollars, in the order of `ListPrice`. None where the model, tier or a thing used has no price."""
         step = self._model(model)[1]
         if (card := self._card(model, tier, at - at % step)) is None:
             return None
@@ -59,7 +58,10 @@ class PriceList:
             except KeyError:
                 return None
             sums = [a + b for a, b in zip(sums, amounts, strict=True)] if sums else amounts
-        return ListPrice(SOURCE, "USD", *[f"{amount:f}" if amount else "0" for amount in sums or ()])
+        texts = [str(amount) if amount else "0" for amount in sums or ()]
+        if "E" in "".join(texts).upper():  # `str` is much the faster, but gives tiny amounts an exponent.
+            return [f"{Decimal(text):f}" for text in texts]
+        return texts
 
     def _find_model(self, name: str) -> tuple[ModelInfo | None, int]:
         """And the stretch of time within which its prices cannot change."""

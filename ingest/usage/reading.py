@@ -1,8 +1,9 @@
 """Reads a file of JSON Lines into one record a response, however many lines a stream gave it."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,35 +14,88 @@ from ledger.core.errors import BadInput
 MAX_LINE_BYTES = 64 * 2**20
 """A body may hold images."""
 MAX_OPEN_STREAMS = 10_000
+CHUNK_BYTES = 2**18
 
 _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def records(path: Path, read: ReadLine, digest: Callable[[bytes], object]) -> Iterator[Record]:
-    """`digest` gets the file's text. A stream that never ends counts as far as it came."""
-    streams: dict[str | None, Record] = {}
-    for number, text in _lines(path, digest):
-        try:
-            record = read(_with_our_keys(text))
-        except ValueError as error:
-            raise BadInput(f"{path}, line {number}: {_cause(error, text)}") from None
-        except RecursionError:
-            raise BadInput(f"{path}, line {number}: its values are nested too deeply") from None
-        if record is None:
-            continue
-        record.line = number
-        if record.id and (earlier := streams.pop(record.id, None)):
-            if _restarts(earlier, record):
-                yield earlier
-            else:
-                record.fill_from(earlier)
-        if record.streamed and record.id:
-            streams[record.id] = record
-            if len(streams) > MAX_OPEN_STREAMS:
-                yield streams.pop(next(iter(streams)))
-        elif record.calls or not record.streamed:
-            yield record
-    yield from streams.values()
+class Chunk(NamedTuple):
+    """Whole lines."""
+
+    first_line: int
+    text: bytes
+
+    def lines(self) -> list[tuple[int, bytes]]:
+        numbered = enumerate(self.text.splitlines(keepends=True), self.first_line)
+        return [(number, text) for number, text in numbered if not text.isspace()]
+
+
+def chunks(path: Path, digest: Callable[[bytes], object]) -> Iterator[Chunk]:
+    """`digest` gets the file's text."""
+    number = 1
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            while most := file.read(CHUNK_BYTES):
+                rest = file.readline(MAX_LINE_BYTES + 1)
+                if len(most) - most.rfind("\n") - 1 + len(rest) > MAX_LINE_BYTES:
+                    number += most.count("\n")
+                    limit = f"the limit of {MAX_LINE_BYTES} bytes"
+                    raise BadInput(f"{path}, line {number}: it is longer than {limit}")
+                digest(text := (most + rest).encode())
+                yield Chunk(number, text)
+                number += text.count(b"\n")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def whole_responses(chunk: Chunk, read: ReadLine) -> list[Record] | None:
+    """None unless every line is sound, and none is part of a stream."""
+    found = []
+    try:
+        for number, text in chunk.lines():
+            if (record := read(_with_our_keys(text))) is None or record.streamed:
+                return None
+            record.line = number
+            found.append(record)
+    except (ValueError, RecursionError):
+        return None
+    return found
+
+
+class Responses:
+    """Joins the lines of each stream. Give it the chunks in order."""
+
+    def __init__(self, path: Path, read: ReadLine) -> None:
+        self._path, self._read = path, read
+        self.open: dict[str | None, Record] = {}
+
+    def of(self, chunk: Chunk) -> Iterator[Record]:
+        streams = self.open
+        for number, text in chunk.lines():
+            try:
+                record = self._read(_with_our_keys(text))
+            except ValueError as error:
+                raise BadInput(f"{self._path}, line {number}: {_cause(error, text)}") from None
+            except RecursionError:
+                raise BadInput(f"{self._path}, line {number}: its values are nested too deeply") from None
+            if record is None:
+                continue
+            record.line = number
+            if record.id and (earlier := streams.pop(record.id, None)):
+                if _restarts(earlier, record):
+                    yield earlier
+                else:
+                    record.fill_from(earlier)
+            if record.streamed and record.id:
+                streams[record.id] = record
+                if len(streams) > MAX_OPEN_STREAMS:
+                    yield streams.pop(next(iter(streams)))
+            elif record.calls or not record.streamed:
+                yield record
+
+    def unfinished(self) -> Iterator[Record]:
+        """A stream that never ends counts as far as it came."""
+        return iter(self.open.values())
 
 
 def _restarts(earlier: Record, later: Record) -> bool:
@@ -49,20 +103,6 @@ def _restarts(earlier: Record, later: Record) -> bool:
     if not (earlier.calls and later.streamed):
         return False
     return not later.calls or later.calls[0].output < earlier.calls[0].output
-
-
-def _lines(path: Path, digest: Callable[[bytes], object]) -> Iterator[tuple[int, bytes]]:
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    limit = f"the limit of {MAX_LINE_BYTES} bytes"
-                    raise BadInput(f"{path}, line {number}: it is longer than {limit}")
-                digest(text := line.encode())
-                if not text.isspace():
-                    yield number, text
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
 def _with_our_keys(text: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """What every format is read into, and the keys that may stand beside any body."""
 
+from functools import lru_cache
 from typing import Annotated
 from unicodedata import normalize
 
@@ -72,11 +73,12 @@ class Line(Struct, gc=False):
     error: object = None
 
     def label(self, record: Record) -> Record:
-        record.id = record.id or _name(self.id)
+        if not record.id:
+            record.id = _name(self.id)
         record.at = self.timestamp or record.at
-        record.entity = _name(self.entity) or record.entity
-        record.project = _name(self.project) or record.project
-        record.model = _name(self.model) or record.model
+        record.entity = _common_name(self.entity) or record.entity
+        record.project = _common_name(self.project) or record.project
+        record.model = _common_name(self.model) or record.model
         record.region = self.region or record.region
         record.tier = self.service_tier or record.tier
         return record
@@ -90,3 +92,6 @@ class Line(Struct, gc=False):
 
 def _name(value: str | int | None) -> str | None:
     return None if value is None else normalize("NFC", str(value)).strip() or None
+
+
+_common_name = lru_cache(4096)(_name)

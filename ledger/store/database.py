@@ -2,9 +2,10 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from zlib import crc32
 
 from filelock import FileLock
 from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
@@ -67,6 +68,21 @@ class Database:
         """All or nothing, and durable once the block ends."""
         with self._transaction("BEGIN IMMEDIATE", None) as connection:
             yield connection
+
+    @contextmanager
+    def alone(self, job: str) -> Iterator[Callable[[], object]]:
+        """Waits until no process, on any host, is at this job. Other work is not held up.
+
+        It gives a check, which raises Unavailable if the turn was lost with the connection.
+        """
+        if self.embedded:
+            with FileLock(f"{self._engine.url.database}.{job}.lock"):
+                yield lambda: None
+            return
+        with self.writing() as connection:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": crc32(job.encode())})
+            yield lambda: connection.exec_driver_sql("SELECT 1")
 
     def scrub(self) -> bool:
         """Removes deleted links and pseudonyms from the database's own files, as far as a client can.

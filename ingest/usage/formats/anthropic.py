@@ -94,12 +94,14 @@ def _record(usage: _Usage) -> Record:
     if usage.input_tokens_details:
         raise ValueError("its usage has OpenAI's `input_tokens_details`; is --format right?")
     # The top-level counts cover the iterations of type `message` alone.
-    extra = [each for each in usage.iterations or () if each.type in ("compaction", "advisor_message")]
-    calls = [_call(usage), *map(_call, extra)]
+    calls = [_call(usage)]
+    uncached = calls[0].cached == calls[0].written == 0
+    if usage.iterations:
+        calls += [_call(each) for each in usage.iterations if each.type in ("compaction", "advisor_message")]
+        uncached = all(call.cached == call.written == 0 for call in calls)
     tier = usage.speed if usage.speed == "fast" else usage.service_tier
     region = None if usage.inference_geo == "not_available" else usage.inference_geo
-    uncached = all(call.cached == call.written == 0 for call in calls)
-    return Record(None, calls, tier=tier, region=region, retention_s=0 if uncached else None)
+    return Record(None, calls, None, None, tier, region, 0 if uncached else None)
 
 
 def _call(usage: _Usage) -> Call:
@@ -107,8 +109,9 @@ def _call(usage: _Usage) -> Call:
         raise ValueError("its usage lacks `input_tokens` or `output_tokens`; is --format right?")
     cached, written, lifetimes = usage.cache_read_input_tokens, usage.cache_creation_input_tokens, None
     if split := usage.cache_creation:
-        lifetimes = {"5m": split.ephemeral_5m_input_tokens or 0, "1h": split.ephemeral_1h_input_tokens or 0}
-        written = sum(lifetimes.values()) if written is None else written
+        short, long = split.ephemeral_5m_input_tokens or 0, split.ephemeral_1h_input_tokens or 0
+        lifetimes = {"5m": short, "1h": long} if short or long else None
+        written = short + long if written is None else written
     searches = usage.server_tool_use.web_search_requests if usage.server_tool_use else 0
     prompt = usage.input_tokens + (cached or 0) + (written or 0)
     return Call(prompt, cached, written, usage.output_tokens, lifetimes, None, searches or 0, usage.model)

@@ -9,7 +9,7 @@ import pytest
 
 from ingest.usage.formats import FORMATS
 from ingest.usage.hits import Maker
-from ingest.usage.reading import records
+from ingest.usage.staging import Job, Staging, unpacked
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import to_ms
 from tests.support.usage import claude, saved
@@ -19,9 +19,9 @@ DAY = datetime(2026, 12, 20, 12, tzinfo=UTC)
 
 
 def hits(folder, format, *bodies):
-    maker = Maker(FORMATS[format].provider, to_ms(DAY), PolicyHistory([]).at(0).policy)
-    found = records(saved(folder, *bodies), FORMATS[format].reader(), len)
-    return [made.hit for record in found for made in maker.hits(record)]
+    provider, policy = FORMATS[format].provider, PolicyHistory([]).at(0).policy
+    parts = Staging(Job(saved(folder, *bodies), format, provider, to_ms(DAY), policy)).parts()
+    return [made.hit(provider, "file") for part in parts for made in unpacked(part.packed)]
 
 
 def split(hit):
@@ -160,7 +160,9 @@ def test_recorded_bodies_agree_with_the_librarys_split_and_price_except_where_it
             for each in recorded["extracted"]
             if extractor in [(used["provider_id"], used["api_flavor"]) for used in each["extractors"]]
         ] or [None]
-        made = [each.hit for each in makers[format].hits(FORMATS[format].reader()(json.dumps(body)))]
+        made = [
+            each.hit("p", "file") for each in makers[format].hits(FORMATS[format].reader()(json.dumps(body)))
+        ]
         ours = [sum(filter(None, counts)) for counts in zip(*map(split, made), strict=True)]
         usage = body.get("usage", {})
         if theirs is None:

@@ -1,9 +1,17 @@
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
+from sqlalchemy import text
 
-from ingest.usage import importing
+from ingest.usage import importing, reading, staging
+from ledger.core.errors import BadInput, Unavailable
+from ledger.core.policy.model import PolicyHistory
+from ledger.home import Home
+from ledger.ledger import Ledger
 from tests.support import events
 from tests.support.command import answer, run
 from tests.support.usage import claude, imported, saved, summary
@@ -111,6 +119,93 @@ def test_two_imports_at_once_count_their_common_records_once(home, tmp_path):
     running = [subprocess.Popen([*command, path, "--format", "anthropic"]) for path in paths]
     assert [each.wait(120) for each in running] == [0, 0]
     assert summary(home)["requests"] == 400
+
+
+@pytest.fixture
+def two_homes(postgres_url, tmp_path):
+    with Ledger(Home(tmp_path / "one", database_url=postgres_url)) as one:
+        one.sign()
+        one.home.engine_keys("anthropic")
+        shutil.copytree(one.home.folder, tmp_path / "other")
+        with Ledger(Home(tmp_path / "other", database_url=postgres_url)) as other:
+            yield one, other
+
+
+def import_ids(ledger, ids):
+    path = saved(ledger.home.folder, *(claude(id=f"m{n}") for n in ids))
+    return importing.import_usage(ledger, path, "anthropic", None, 0)
+
+
+def ask(ledger, sql):
+    with ledger.database.writing() as connection:
+        return connection.scalar(text(sql))
+
+
+TURNS = """pg_locks WHERE locktype = 'advisory'
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+@pytest.mark.postgres
+def test_two_homes_that_share_a_database_count_their_common_records_once(two_homes, monkeypatch):
+    """The second begins just as the first has found its records new."""
+    (one, other), send, second = two_homes, importing._send, []
+
+    def let_the_other_in(ledger, *arguments):
+        if ledger is one:
+            second.append(pool.submit(import_ids, other, range(10, 40)))
+            while not second[0].done() and not ask(one, f"SELECT count(*) FROM {TURNS} AND NOT granted"):
+                Event().wait(0.05)
+        send(ledger, *arguments)
+
+    monkeypatch.setattr(importing, "_send", let_the_other_in)
+    with ThreadPoolExecutor() as pool:
+        first = import_ids(one, range(30))
+    assert (first.added, second[0].result().added, summary(one.home)["requests"]) == (30, 10, 40)
+
+
+@pytest.mark.postgres
+def test_an_import_that_lost_its_turn_adds_nothing_then_or_later(two_homes, monkeypatch):
+    (one, other), send = two_homes, importing._send
+
+    def lose_the_turn(ledger, *arguments):
+        assert ask(one, f"SELECT pg_terminate_backend(pid, 60000) FROM {TURNS}")
+        monkeypatch.undo()
+        assert import_ids(other, range(10, 40)).added == 30
+        try:
+            send(ledger, *arguments)
+        finally:
+            shutil.copytree(one.home.folder / ".usage", one.home.folder / "left")
+
+    monkeypatch.setattr(importing, "_send", lose_the_turn)
+    with pytest.raises(Unavailable):
+        import_ids(one, range(30))
+    (one.home.folder / "left").rename(one.home.folder / ".usage")  # As if it had been killed.
+    assert (import_ids(one, range(30)).added, summary(one.home)["requests"]) == (10, 40)
+
+
+def test_workers_and_the_size_of_a_chunk_change_no_result(tmp_path, monkeypatch):
+    def staged():
+        job = staging.Job(path, "anthropic", "anthropic", 0, PolicyHistory([]).at(0).policy)
+        parts = list((each := staging.Staging(job)).parts())
+        order = [int(row.split(b",")[0]) for part in parts for row in part.keys.splitlines()]
+        assert order == sorted(set(order))
+        made = [hit for part in parts for hit in staging.unpacked(part.packed)]
+        return made, [line for part in parts for line in part.without_usage], each.digest
+
+    plain = [claude(n, id=f"m{n}" if n % 2 else None) for n in range(20)]
+    start = {"type": "message_start", "message": claude(27, 1, id="s")}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 16}}
+    lines = [*plain, start, *plain, end, {"error": "busy"}, *plain, start, *plain, claude(id="s"), start]
+    path = saved(tmp_path, *lines)
+    whole = staged()
+    assert (len(whole[0]), whole[1]) == (83, [43])
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(staging, "ALONE_UP_TO_BYTES", 0)
+    monkeypatch.setattr(staging, "_cores", lambda: 2)
+    assert staged() == whole
+    path = saved(tmp_path, *plain, claude(timestamp=7), *plain, {"usage": 1})
+    with pytest.raises(BadInput, match=r"line 21: .*not a time"):
+        staged()
 
 
 POLICY = """

@@ -8,7 +8,7 @@ from unicodedata import combining, east_asian_width
 import typer
 
 from ledger.core.errors import BadInput
-from ledger.core.times import END_OF_TIME_MS
+from ledger.core.times import END_OF_TIME_MS, time_zone, to_datetime
 from ledger.reports.coverage import Coverage
 from ledger.reports.export import display, to_csv, to_json
 from ledger.reports.naming import Naming
@@ -18,8 +18,15 @@ _HOLES_SHOWN = 5
 _WORDS = ("text", "id", "flag", "time")
 
 
-def show(report: Report, *, as_json: bool = False, as_csv: bool = False, table: str | None = None) -> None:
-    """`table` picks one by key. CSV holds one table, so its coverage goes to standard error."""
+def show(
+    report: Report,
+    *,
+    as_json: bool = False,
+    as_csv: bool = False,
+    table: str | None = None,
+    zone: str = "UTC",
+) -> None:
+    """`table` picks one by key, and `zone` dates the title. CSV's coverage goes to standard error."""
     if as_json and as_csv:
         raise BadInput("choose --json or --csv, not both")
     chosen = [report.table(table)] if table else []
@@ -31,7 +38,7 @@ def show(report: Report, *, as_json: bool = False, as_csv: bool = False, table: 
         typer.echo(to_csv(only).encode("utf-8-sig"), nl=False)
         say(*paging(only), *coverage_lines(report.coverage), err=True)
     else:
-        say(*_lines(report, chosen or [each for each in report.tables if not each.detail]))
+        say(*_lines(report, chosen or [each for each in report.tables if not each.detail], zone))
 
 
 def save_pdf(report: Report, naming: Naming, path: Path) -> None:
@@ -70,10 +77,14 @@ def paging(table: Table) -> Iterator[str]:
         yield f"Page {table.page.number:,} of {pages:,} ({table.total_rows:,} rows): see --page."
 
 
-def _lines(report: Report, tables: list[Table]) -> Iterator[str]:
+def _moment(at: int, zone: str) -> str:
+    return f"{to_datetime(at, time_zone(zone)):%Y-%m-%d %H:%M:%S} {time_zone(zone).key}"
+
+
+def _lines(report: Report, tables: list[Table], zone: str) -> Iterator[str]:
     period, entities = report.coverage.period, report.coverage.entities
-    start = f" from {display(period.start, 'time')}" if period.start else ""
-    end = f" up to {display(period.end, 'time')}" if period.end < END_OF_TIME_MS else ""
+    start = f" from {_moment(period.start, zone)}" if period.start else ""
+    end = f" up to {_moment(period.end, zone)}" if period.end < END_OF_TIME_MS else ""
     yield report.title + (f" of {', '.join(entities)}" if entities else "") + start + end
     if figures := [figure for figure in report.figures if not figure.detail]:
         yield ""

@@ -68,13 +68,14 @@ def status(
 ) -> None:
     """Print a month's spend against each budget, and the spend that has none."""
     from cacheledger.output import show
-    from ledger.reports.finance.budgets import budgets
+    from ledger.reports.finance.budgets import budgets, usual_zone, visible_budgets
     from ledger.reports.reader import Filters, Reader
 
     with open_ledger(home) as ledger, Reader(ledger) as reader:
-        report = budgets(reader, Filters(entities=tuple(entity or ())), month)
+        filters = Filters(entities=tuple(entity or ()))
+        report, zone = budgets(reader, filters, month), usual_zone(visible_budgets(reader, filters))
     table = report.table("burn_down" if daily else "budgets")
-    show(replace(report, tables=[table]), as_json=as_json, as_csv=as_csv)
+    show(replace(report, tables=[table]), as_json=as_json, as_csv=as_csv, zone=zone)
 
 
 @app.command()

@@ -59,7 +59,7 @@ def close(
         closed = close_month(ledger, month, author_or_login(author), choices, first=first)
         with Reader(ledger, wait=False) as reader:
             report = statements.statement(statements.find_statement(reader, closed.month))
-    show(report if as_json else replace(report, tables=report.tables[1:]), as_json=as_json)
+    show(report if as_json else replace(report, tables=report.tables[1:]), as_json=as_json, zone=closed.zone)
 
 
 def statement(
@@ -96,7 +96,7 @@ def statement(
         if unpriced := report.value("unpriced_tokens"):
             say(f"Left out: {unpriced:,} unpriced tokens, since FOCUS allows no unknown cost.", err=True)
     elif as_json or as_csv or table or not pdf:
-        show(report, as_json=as_json, as_csv=as_csv, table=table)
+        show(report, as_json=as_json, as_csv=as_csv, table=table, zone=found.record.zone)
         if as_csv and not found.closed:
             say("This is a draft: the month is not closed.", err=True)
 

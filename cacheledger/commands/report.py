@@ -96,7 +96,7 @@ def deliver(
     if pdf:
         save_pdf(report, Naming(reader.policies, time_zone(zone)), pdf)
     if as_json or as_csv or table or not pdf:
-        show(report, as_json=as_json, as_csv=as_csv, table=table)
+        show(report, as_json=as_json, as_csv=as_csv, table=table, zone=zone)
 
 
 def _add(name: str, target: str, about: str, *, paged: bool = False) -> None:

@@ -107,7 +107,7 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     holds the month's last day so far.
     """
     loaded = visible_budgets(reader, filters)
-    zone = _usual_zone(loaded)
+    zone = usual_zone(loaded)
     day = _last_day(reader, filters, month, zone)
     held = [(budget, window(day, budget.period, budget.zone)) for budget in in_force(loaded, day)]
     months = {each: window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in held)}}
@@ -201,13 +201,13 @@ def _without_budget(
     monthly = {budget.target for budget in held if budget.period == "month"}
     for (entity, project), found in spends.by("entity", "project").items():
         target = Target(entity=entity, project=project)
-        span = months[_usual_zone([each for each in held if entity and each.target.entity == entity], zone)]
+        span = months[usual_zone([each for each in held if entity and each.target.entity == entity], zone)]
         if (own := _within(found, span)) and not (project and target in monthly):
             name = describe(target, policy) + ("" if project else " / no project") if entity else "No owner"
             yield from ({"name": name, "line": None} | row for row in unbudgeted(target, span, own))
 
 
-def _usual_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
+def usual_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
     counts = Counter(budget.zone for budget in among)
     return max(sorted(counts), key=counts.__getitem__, default=otherwise)
 

@@ -28,6 +28,8 @@ def _row(found: Statement, line: Line, issuer: str) -> dict[str, object]:
     account = item.entity or ("(central)" if item.central else "(no owner)")
     stored = item.meter == "storage"
     quantity, unit = (gb_hours(line.quantity), "GB-Hours") if stored else (line.quantity, "Tokens")
+    if item.meter == "other":  # FOCUS wants a quantity for all usage, and fees are known only as money.
+        quantity, unit = -1 if line.exact < 0 else 1, "Units"
     return {
         **dict.fromkeys(("BilledCost", "ContractedCost", "EffectiveCost", "ListCost"), line.amount),
         **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), Decimal(quantity).quantize(_MILLIONTH)),

@@ -150,7 +150,7 @@ def _row(found: Statement, line: Line) -> dict[str, object]:
         "month": line.month,
         "kind": line.kind,
         "charge": charge_in_words(item) + ("" if item.currency else " (unpriced)"),
-        "tokens": None if stored else line.quantity,
+        "tokens": None if stored or item.meter == "other" else line.quantity,
         "gb_hours": gb_hours(line.quantity) if stored else None,
         "amount": line.amount,
         "currency": item.currency,

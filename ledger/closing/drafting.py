@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ledger.closing.booking import book, booked
+from ledger.closing.changes import changed_since
 from ledger.closing.gpu_bill import divide
 from ledger.closing.model import Bill, Line, MonthClosed, Position, Sharing
 from ledger.closing.positions import positions
@@ -86,9 +87,10 @@ def _first_request(reader: Reader) -> int | None:
 
 
 def _earlier(reader: Reader, closes: Sequence[MonthClosed]) -> dict[str, Period]:
-    """The closed months, and any before them whose first traffic came after the first close."""
+    """The closed months that may have changed, and any before them whose first traffic came late."""
     zone, opening = closes[0].zone, closes[0].coverage.period.start
     at = max(min(_first_request(reader) or opening, opening), closes[0].books_from)
+    at = max(at, changed_since(reader, closes[-1]))
     months = {}
     while at < closes[-1].coverage.period.end:
         months[month_at(at, zone)] = period = Period.month(month_at(at, zone), time_zone(zone))

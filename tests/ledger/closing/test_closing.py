@@ -1,3 +1,4 @@
+import csv
 import random
 import shutil
 from collections import Counter
@@ -6,21 +7,27 @@ from fractions import Fraction
 
 import pytest
 
-from ledger.closing import acting
+from ledger.closing import acting, drafting
 from ledger.closing.acting import close_month, closes_of
-from ledger.closing.drafting import Choices
+from ledger.closing.drafting import Choices, draft
 from ledger.closing.model import Bill
 from ledger.core.errors import BadInput
+from ledger.core.events import Contract, EngineStop
+from ledger.core.keys import pseudonym
 from ledger.core.money.currencies import rounded
+from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.money.shares import apportion
 from ledger.core.times import DAY_MS, Period, parse_instant, time_zone
+from ledger.privacy.look_ups import look_up
 from ledger.reports.finance.cost import cost
 from ledger.reports.finance.statements import find_statement, statement
 from ledger.reports.reader import Reader, Viewer
-from tests.support.closing import begin, price, read, shared_prefix, write
+from tests.support.closing import HOUR, PUBLIC, begin, price, read, shared_prefix, write
 from tests.support.command import answer, run
-from tests.support.events import POLICY, T0, hit, send
+from tests.support.events import POLICY, T0, eviction, hit, send, start, store
 from tests.support.usage import claude, imported, saved
+
+APRIL = parse_instant("2026-04-10")
 
 
 def close(ledger, month, sharing=None, bill=None, zone="UTC", **more):
@@ -82,6 +89,104 @@ def test_late_tokens_that_the_same_statement_prices_are_not_called_unpriced(ledg
 def test_a_statement_does_not_pass_list_prices_off_as_the_providers_invoice(home, tmp_path):
     imported(home, saved(tmp_path, claude()))
     assert "own invoice may differ" in run(home, "statement", "2025-06").stdout
+
+
+def test_hosted_usage_closes_with_its_fees_and_a_late_import_is_corrected(ledger, home, tmp_path):
+    searches = {"server_tool_use": {"web_search_requests": 300}}
+    imported(home, saved(tmp_path, claude(10**6, 0, searches, id="a", entity="alpha")))
+    june = answer(home, "close", "2025-06", "--zone", "UTC")
+    assert [(row["provider"], row["meter"], row["tokens"], row["amount"]) for row in june["lines"]] == [
+        ("anthropic", "input", 10**6, "3.00"),
+        ("anthropic", "other", None, "3.00"),
+    ]
+    exported = csv.DictReader(run(home, "statement", "2025-06", "--focus").stdout.splitlines())
+    assert [(row["ConsumedQuantity"], row["ConsumedUnit"]) for row in exported] == [
+        ("1000000.000000", "Tokens"),
+        ("1.000000", "Units"),
+    ]
+    imported(home, saved(tmp_path, claude(0, 10**6, id="b", entity="alpha")))
+    assert summed(close(ledger, "2025-07")) == [("2025-06", "late", "alpha", 15)]
+
+
+def move(ledger, centre, effective=0):
+    owner = Owner(entity="alpha", cost_centre=centre, effective=effective)
+    ledger.record(OwnersLoaded((owner,), "test"), "test")
+
+
+def test_a_backdated_cost_centre_moves_a_closed_months_cost_and_not_its_total(ledger):
+    begin(ledger)
+    move(ledger, "sales")
+    send(ledger, [hit("r1", prompt=100), hit("r2", prompt=7, at=T0 + DAY_MS)])
+    march = close(ledger, "2026-03")
+    move(ledger, "legal", T0 + HOUR)
+    lines = *march.lines, *close(ledger, "2026-04").lines
+    assert [(line.kind, line.item.cost_centre, line.amount) for line in lines] == [
+        ("usage", "sales", 107),
+        ("repricing", "legal", 7),
+        ("repricing", "sales", -7),
+    ]
+
+
+def test_an_erasure_changes_no_closed_month_and_no_later_one(ledger, home):
+    begin(ledger)
+    home.keys("control")
+    anna = pseudonym(home.key("pseudonym"), "person", "alpha", "anna@x")
+    send(ledger, [hit("r1", prompt=100, person=anna), hit("r2", prompt=20, person=anna, at=APRIL)])
+    march = close(ledger, "2026-03")
+    assert look_up(ledger, "person", "alpha", "anna@x", author="ann", purpose="extract")
+    run(home, "erase", "--entity", "alpha", "--person", "anna@x", "--reason", "asked", "--wait", 0)
+    assert not look_up(ledger, "person", "alpha", "anna@x", author="ann", purpose="extract")
+    send(ledger, [hit("r3", prompt=1)])
+    assert summed(close(ledger, "2026-04")) == [
+        ("2026-04", "usage", "alpha", 20),
+        ("2026-03", "late", "alpha", 1),
+    ]
+    assert closes_of(ledger)[0] == march
+
+
+def test_a_title_gives_the_month_in_its_own_zone(ledger, home):
+    begin(ledger)
+    send(ledger, [hit()])
+    asked = ("2026-03", "--zone", "Asia/Dubai")
+    for command in (("close",), ("statement",), ("report", "spend", "--month")):
+        title = run(home, *command, *asked).stdout.splitlines()[0]
+        assert title.endswith("from 2026-03-01 00:00:00 Asia/Dubai up to 2026-04-01 00:00:00 Asia/Dubai")
+
+
+def test_a_closed_month_that_nothing_new_touches_is_not_costed_again(ledger, monkeypatch):
+    begin(ledger, storage=1)
+    send(ledger, [*write("w", "alpha", 100), hit("r1", at=APRIL)])
+    close(ledger, "2026-03")
+    send(ledger, write("later", "alpha", 5, APRIL + HOUR))
+    price(ledger, storage=1)
+    price(ledger, effective=APRIL, input=3)
+    costed, positions = [], drafting.positions
+    monkeypatch.setattr(drafting, "positions", lambda *given: costed.extend(given[1]) or positions(*given))
+    close(ledger, "2026-04")
+    assert costed == ["2026-04"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "boot"),
+    [
+        ([], [hit("r1", at=APRIL)], {}),
+        ([], [start(at=APRIL, contract=Contract("m", kv_bytes_per_token=1))], {"boot": "f" * 16}),
+        ([hit("r1", at=APRIL)], [eviction("lost", 9, APRIL, PUBLIC, written_at=T0)], {}),
+        ([hit("r0", prompt=9), hit("r1", at=APRIL)], [store("r0", 9, APRIL, PUBLIC)], {}),
+        ([EngineStop(APRIL)], read("r1", "beta", "w", 100)[:1], {"boot": "f" * 16}),
+    ],
+    ids=["a silent engine is heard", "or restarts", "a lost store's eviction", "a slow write", "a late hit"],
+)
+def test_later_news_that_reaches_into_a_closed_month_is_corrected(ledger, monkeypatch, before, after, boot):
+    begin(ledger, storage=1, cache_write=2 * 10**6, cache_read=10**5)
+    send(ledger, [*write("w", "alpha", 100), *before])
+    closes = [close(ledger, "2026-03")]
+    send(ledger, after, **boot)
+    with Reader(ledger) as reader:
+        lines = draft(reader, closes, "2026-04", Choices()).lines
+        monkeypatch.setattr(drafting, "changed_since", lambda *_: 0)
+        assert lines == draft(reader, closes, "2026-04", Choices()).lines
+    assert any(line.kind == "late" for line in lines)
 
 
 def test_a_statements_files_never_change(ledger, home, tmp_path):

@@ -14,6 +14,7 @@ NAMES = [
     "decision",
     "hygiene",
     "ingest",
+    "lineage",
     "plugin",
     "presets",
     "reports",

@@ -63,6 +63,7 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "lineage by request id": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
         reader, reader.row("SELECT request_id FROM private LIMIT 1")["request_id"]
     ),
+    "misses": over_all_time("engineering.misses:misses"),
     "busters": over_all_time("engineering.busters:busters"),
     "divergence": over_all_time("engineering.divergence:divergence"),
     "neighbours": over_all_time("engineering.neighbours:neighbours"),

@@ -1,6 +1,7 @@
 """`cacheledger what-if`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def what_if(
     home: HomeOption = None,
 ) -> None:
     """Hit rate, cost and out-of-scope tokens for each sharing mode and capacity. It records nothing."""
+    from cacheledger.bars import bars
     from cacheledger.output import show
     from ledger.reports.engineering.what_if.scenarios import SHARING
 
@@ -80,6 +82,16 @@ def what_if(
                 model=model,
                 advance=advance,
             )
+    table = answer.table("scenarios")
+    measures = ["hit_rate", "out_of_scope_tokens"]
+    # Costs can be compared only where every token is priced, in one currency.
+    if len({row["currency"] for row in table.rows}) == 1 and not any(
+        row["unpriced_tokens"] or row["other_currencies"] for row in table.rows
+    ):
+        measures.append("cost")
+    if not as_json:
+        charts = [line for measure in measures for line in bars(table, ("sharing", "capacity"), measure)]
+        answer = replace(answer, notes=[*charts, *answer.notes])
     show(answer, as_json=as_json, as_csv=as_csv)
 
 

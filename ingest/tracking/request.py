@@ -40,7 +40,7 @@ class Request:
     """The tokens in each of `labelled.segments`. They sum to the prompt."""
     model: str
     salt: str | None = None
-    """The salt that the caller asked for, whether or not it reached the cache. It never leaves."""
+    """What the caller asked for, whether or not it reached the cache. Only its fingerprint leaves."""
     endpoint: str | None = None
     context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
     reuse_key: dict[str, str] | None = None

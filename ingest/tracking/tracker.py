@@ -161,6 +161,7 @@ class Tracker:
             labelled.versions if any(labelled.versions) else (),
             fingerprint(self._secret, output.tobytes()) if output else None,
             records=labelled.records,
+            salt=fingerprint(self._secret, f"salt {request.salt!a}".encode()) if request.salt else None,
         )
         hit = Hit(
             at if request.admitted_at is None else request.admitted_at,

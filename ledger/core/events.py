@@ -128,6 +128,8 @@ class Private(Part, frozen=True):
     """The fingerprint of the output."""
     records: Records = ()
     """What the application reported in this request's context."""
+    salt: Name | None = None
+    """The fingerprint of the cache salt that the caller asked for."""
 
 
 class Contract(Part, frozen=True):

@@ -16,7 +16,9 @@ LARGEST_PART_ROWS = 1_000_000
 _ROW_GROUP_ROWS = 61_440
 _MERGE_RATIO = 7
 # DuckDB gives a bloom filter only to a column with a dictionary, which by default outside ids do not get.
-_OPTIONS = {"private": f", DICTIONARY_SIZE_LIMIT {2 * _ROW_GROUP_ROWS}, STRING_DICTIONARY_PAGE_SIZE_LIMIT 8000000"}
+_OPTIONS = {
+    "private": f", DICTIONARY_SIZE_LIMIT {2 * _ROW_GROUP_ROWS}, STRING_DICTIONARY_PAGE_SIZE_LIMIT 8000000"
+}
 
 
 def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:

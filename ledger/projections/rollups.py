@@ -22,6 +22,9 @@ class RollUp(NamedTuple):
             FROM ({source}) GROUP BY ALL) WHERE {self.sums[0]} <> 0 ORDER BY at_ms"""
 
 
+SIDES_OF_A_REUSE = ("consumer", "if(exposure, owner, NULL)", "if(exposure, writer_entity, NULL)")
+"""A reuse of public state is its consumer's business alone."""
+
 _COPY = "boot, engine, replica, writer, segment, tier, owner, sensitivity, type, scope, ttl_s"
 _REUSE = """engine, tier, exposure, owner, writer_entity, consumer, sensitivity, scope,
     owner_place, engine_place, consumer_place, violation, undecided, out_of_scope"""
@@ -39,7 +42,7 @@ ROLL_UPS = {
         f"SELECT at_ms, {_REUSE}, 1 AS events, tokens FROM {{reuses}}",
         _REUSE,
         ("events", "tokens"),
-        ("owner", "writer_entity", "consumer"),
+        SIDES_OF_A_REUSE,
     ),
 }
 SUMMED_TABLES = ("stores", "evictions", "reuses")

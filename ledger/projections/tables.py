@@ -7,7 +7,7 @@ builds its projections afresh. Instants are columns that end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ledger.projections.rollups import ROLL_UPS
+from ledger.projections.rollups import ROLL_UPS, SIDES_OF_A_REUSE
 
 SCHEMA = 7
 
@@ -66,7 +66,7 @@ class Table(NamedTuple):
     select: str | None
     """A query on `entries`; None for the table that is made by unsealing, and for roll-ups."""
     sides: tuple[str, ...]
-    """A limited viewer sees a row if any of these columns names one of its entities. With none, all do."""
+    """A limited viewer sees a row if any of these expressions names one of its entities. With none, all do."""
     hidden: Mapping[str, str] = {}
     """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
 
@@ -166,7 +166,7 @@ TABLES = {
             {_has_finding("f.certainty = 'violation' AND f.code IN ('out_of_scope', 'cross_entity')")}
                 AS out_of_scope
         FROM entries WHERE kind IN ('reuse', 'exposure')""",
-        _THREE_SIDES,
+        SIDES_OF_A_REUSE,
         _EACH_SIDES,
     ),
     "stores": Table(

@@ -17,6 +17,7 @@ NEAR = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
 """Where to look for the decision on a request that was admitted at `$admitted`."""
 
 _RECENT_MS = 600_000
+_KEYED = "request, boot, model, reuse_key"
 
 _STEPS = (
     Column("segment", "From segment", "id", "One past the prompt's last is the output."),
@@ -35,11 +36,12 @@ _CHANGES = (
 
 
 def decision_of(reader: Reader, hit: Mapping[str, Any]) -> dict[str, Any] | None:
-    found = reader.rows(
-        f"FROM decisions WHERE request = $request AND {NEAR} LIMIT 1",
-        request=hit["request"],
-        admitted=hit["at_ms"],
-    )
+    with reader.only_between(hit["at_ms"] - HOUR_MS, hit["at_ms"] + HOUR_MS):
+        found = reader.rows(
+            f"FROM decisions WHERE request = $request AND {NEAR} LIMIT 1",
+            request=hit["request"],
+            admitted=hit["at_ms"],
+        )
     return found[0] if found else None
 
 
@@ -60,7 +62,12 @@ def key_changes(reader: Reader, hit: Mapping[str, Any]) -> Table:
     rows = []
     if previous := _previous(reader, hit):
         against, earlier = previous
-        before, after = _reuse_key(reader, earlier), _reuse_key(reader, hit)
+        starts = reader.rows(
+            "SELECT boot, contract -> 'reuse_key' AS parts FROM starts WHERE boot IN ($one, $other)",
+            one=earlier["boot"],
+            other=hit["boot"],
+        )
+        before, after = _reuse_key(starts, earlier), _reuse_key(starts, hit)
         rows = [
             {"part": part, "before": before.get(part), "after": after.get(part)}
             | {"against": against, "request": earlier["request"]}
@@ -79,25 +86,26 @@ def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, An
         AND entity IS NOT DISTINCT FROM $entity::VARCHAR"""
     newest = "ORDER BY at_ms DESC, request DESC LIMIT 1"
     searches = {
-        "conversation": "private WHERE conversation = $conversation",
-        "engine": """hits WHERE engine = $engine AND project IS NOT DISTINCT FROM $project::VARCHAR
-            AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
+        "conversation": "request, at_ms FROM private WHERE conversation = $conversation",
+        "engine": f"""{_KEYED} FROM hits WHERE engine = $engine
+            AND project IS NOT DISTINCT FROM $project::VARCHAR AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
     }
     for against, source in searches.items():
         # It is nearly always recent, and a bound on time spares reading the rest.
-        for span in (f"at_ms >= $at_ms - {_RECENT_MS}", "true") if hit[against] else ():
-            search = f"SELECT request, at_ms FROM {source} AND {span} AND {earlier} {newest}"
-            if found := reader.rows(search, **hit):
-                this = "request = $request AND at_ms = $at_ms LIMIT 1"
-                return against, reader.row(
-                    f"SELECT request, boot, model, reuse_key FROM hits WHERE {this}", **found[0]
-                )
+        for since in (hit["at_ms"] - _RECENT_MS, 0) if hit[against] else ():
+            with reader.only_between(since, hit["at_ms"]):
+                found = reader.rows(f"SELECT {source} AND at_ms >= {since} AND {earlier} {newest}", **hit)
+            if found and against == "conversation":
+                with reader.only_between(found[0]["at_ms"], found[0]["at_ms"]):
+                    this = "request = $request AND at_ms = $at_ms LIMIT 1"
+                    found = reader.rows(f"SELECT {_KEYED} FROM hits WHERE {this}", **found[0])
+            if found:
+                return against, found[0]
     return None
 
 
-def _reuse_key(reader: Reader, hit: Mapping[str, Any]) -> dict[str, str]:
-    starts = reader.rows("SELECT contract -> 'reuse_key' AS parts FROM starts WHERE boot = $boot", **hit)
+def _reuse_key(starts: Sequence[Mapping[str, Any]], hit: Mapping[str, Any]) -> dict[str, str]:
     parts = {"model": hit["model"]}
-    for text in (*(row["parts"] for row in starts), hit["reuse_key"]):
+    for text in (*(row["parts"] for row in starts if row["boot"] == hit["boot"]), hit["reuse_key"]):
         parts |= json.loads(text or "null") or {}
     return parts

@@ -1,8 +1,10 @@
 """One request's segments, who computed each, and what became of those that it computed."""
 
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
 from typing import Any
 
-from ledger.core.times import Period
+from ledger.core.times import HOUR_MS, Period
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
@@ -99,34 +101,42 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     # A request's own events bear its time of admission, and nothing comes of it before then.
     own = "request = $request AND at_ms = $admitted"
     after = "writer = $request AND at_ms >= $admitted"
-    values = {"request": hit["request"], "admitted": hit["at_ms"]}
+    admitted = hit["at_ms"]
+    values = {"request": hit["request"], "admitted": admitted}
 
     def rows(columns: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
         return reader.rows(f"SELECT {', '.join(column.key for column in columns)} FROM {source}", **values)
 
-    segments = reader.rows(
-        f"""SELECT segment, type, owner, sensitivity, scope, tokens, cached AS reused,
-            tokens - cached AS computed, document, fingerprint
-        FROM segments WHERE {own} ORDER BY segment""",
-        **values,
-    )
+    with reader.only_between(admitted, admitted):
+        segments = reader.rows(
+            f"""SELECT segment, type, owner, sensitivity, scope, tokens, cached AS reused,
+                tokens - cached AS computed, document, fingerprint
+            FROM segments WHERE {own} ORDER BY segment""",
+            **values,
+        )
+        sources = rows(_SOURCES, f"reuses WHERE {own} ORDER BY segment, start")
     if hit["cached_tokens"] is None:
         segments = [row | {"reused": None, "computed": None} for row in segments]
-    sources = rows(_SOURCES, f"reuses WHERE {own} ORDER BY segment, start")
-    evictions = rows(_EVICTIONS, f"evictions WHERE {after} ORDER BY at_ms, entry")
-    found = rows(
-        _FINDINGS,
-        f"""findings WHERE (request = $request AND {NEAR}) OR ({after} AND kind = 'store')
-        ORDER BY entry, code""",
-    )
+    with reader.only_between(admitted - HOUR_MS):
+        evictions = rows(_EVICTIONS, f"evictions WHERE {after} ORDER BY at_ms, entry")
+        found = rows(
+            _FINDINGS,
+            f"""findings WHERE (request = $request AND {NEAR}) OR ({after} AND kind = 'store')
+            ORDER BY entry, code""",
+        )
+        consumers, total = _consumers(reader, page, after, values)
     decision = decision_of(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
-    later = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM reuses WHERE {after}", **values)
-    consumers = _consumers(reader, page, after, values | later)
-    covered = coverage(reader, Filters(Period(hit["at_ms"])))
+    covered = coverage(reader, Filters(Period(admitted)))
+
+    def none(what: str) -> str:
+        if covered.complete:
+            return f"No {what} are recorded for this request."
+        return f"Incomplete: events are missing since this request, so {what} cannot be ruled out."
+
     tables = [
         Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
-        causes_of(reader, hit["request"]),
+        causes_of(reader, hit["request"], admitted),
         _receipt(hit, segments),
         steps(decision, segments),
         key_changes(reader, hit),
@@ -136,28 +146,46 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
             "Reused later by",
             _CONSUMERS,
             consumers,
-            covered.none_found("later reuses"),
+            none("later reuses"),
             page,
-            later["total"],
+            total,
         ),
-        Table("evictions", "Evictions", _EVICTIONS, evictions, covered.none_found("evictions")),
+        Table("evictions", "Evictions", _EVICTIONS, evictions, none("evictions")),
         Table(
             "findings",
             "Findings",
             (*_FINDINGS, Column("explanation", "Explanation")),
             [row | {"explanation": explanation(row)} for row in found],
-            covered.none_found("findings"),
+            none("findings"),
         ),
         *reported(reader, hit),
     ]
     return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
 
 
-def _consumers(reader: Reader, page: Page, after: str, values: dict[str, Any]) -> list[dict[str, Any]]:
-    if values["total"] <= page.skipped:
-        return []
-    span = f"{after} AND at_ms <= $last_ms::BIGINT"
-    return shared.newest_first(reader, Filters(), page, "reuses", span, _CONSUMERS, **values)
+def _consumers(
+    reader: Reader, page: Page, after: str, values: dict[str, Any]
+) -> tuple[list[dict[str, Any]], int]:
+    """One page, and the count of all. Counts by the hour say in which hours the page lies."""
+    hours = reader.rows(
+        f"""SELECT count(*) AS reuses, min(at_ms) AS first_ms, max(at_ms) AS last_ms FROM reuses
+        WHERE {after} GROUP BY at_ms // {HOUR_MS} ORDER BY first_ms DESC""",
+        **values,
+    )
+    newer = [0, *accumulate(hour["reuses"] for hour in hours)]
+    if newer[-1] <= page.skipped:
+        return [], newer[-1]
+    top = bisect_right(newer, page.skipped) - 1
+    bottom = min(bisect_left(newer, page.skipped + page.size), len(hours)) - 1
+    first, last = hours[bottom]["first_ms"], hours[top]["last_ms"]
+    keys = ", ".join(column.key for column in _CONSUMERS)
+    with reader.only_between(first, last):
+        rows = reader.rows(
+            f"""SELECT {keys} FROM reuses WHERE writer = $request AND at_ms BETWEEN {first} AND {last}
+            ORDER BY at_ms DESC, log, entry DESC LIMIT {page.size} OFFSET {page.skipped - newer[top]}""",
+            **values,
+        )
+    return rows, newer[-1]
 
 
 def _receipt(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:

@@ -10,15 +10,13 @@ import duckdb
 from ledger.clock import now_ms
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput, Unavailable
-from ledger.core.times import Period
+from ledger.core.times import END_OF_TIME_MS, Period
 from ledger.ledger import Ledger
-from ledger.projections import catch_up, parts
+from ledger.projections import catch_up, parts, pool
 from ledger.projections.building import describes
-from ledger.projections.manifest import pinned
+from ledger.projections.manifest import Part, pinned
 from ledger.projections.tables import TABLES, Table
 from ledger.store import acts, boots, logs, set_aside, vault
-
-_MEMORY_MB = 2048
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Reader:
             self.boots = boots.read_all(connection)
             self.set_aside = set_aside.read_all(connection)
             self.policies = acts.policies(connection)
-        self._held = ExitStack()
+        self._held, self._span = ExitStack(), (0, END_OF_TIME_MS)
         self._open(wait)
 
     def __enter__(self) -> Self:
@@ -108,6 +106,26 @@ class Reader:
         return only
 
     @contextmanager
+    def only_between(self, first_ms: int, last_ms: int = END_OF_TIME_MS) -> Iterator[None]:
+        """Leaves unopened the files with no row in that span. A query still needs its own condition.
+
+        The small tables about engines, which every viewer sees, stay whole.
+        """
+        before, self._span = self._span, (first_ms, last_ms)
+        try:
+            yield
+        finally:
+            self._span = before
+
+    def reaching_back(self, table: str, rows: int, until_ms: int) -> int:
+        """An instant since which the table has at least that many rows up to `until_ms`, of any entity."""
+        whole = [part for part in self._manifest.parts[table] if part.last_ms <= until_ms]
+        for part in sorted(whole, key=lambda part: -part.first_ms):
+            if (rows := rows - part.rows) <= 0:
+                return part.first_ms
+        return 0
+
+    @contextmanager
     def joining_as_written(self) -> Iterator[None]:
         """Each join keeps its right side in memory. DuckDB misjudges the sizes in some deep queries."""
         self._duck.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,common_subplan'")
@@ -131,21 +149,29 @@ class Reader:
         self.positions = {
             log: size if log == ADMIN_LOG else self._manifest.entries(log) for log, size in self.sizes.items()
         }
-        self._duck = self._held.enter_context(parts.connect(_MEMORY_MB))
+        self._duck = self._held.enter_context(pool.borrowed((folder, self._manifest.erasures)))
         self._duck.execute("SET VARIABLE permitted = $1::VARCHAR[]", [sorted(self.viewer.entities or ())])
-        self._views: set[str] = set()
+        self._views: dict[str, list[Part]] = {}
 
     def _run(self, sql: str, values: Mapping[str, object]) -> list[dict[str, Any]]:
         [statement] = self._duck.extract_statements(sql)
-        for name in TABLES.keys() - self._views:
+        for name in TABLES:
             if name in sql:  # Making a view opens a file, so it waits until a query may need it.
-                files = parts.paths(self.ledger.home.projections, self._manifest.parts[name])
-                self._duck.execute(f"SET VARIABLE {name}_files = $1", [files])
-                self._duck.execute(f"CREATE VIEW {name} AS {_view(name, TABLES[name], self.viewer)}")
-                self._views.add(name)
+                self._show(name)
         result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
         names = [column[0] for column in result.description]
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def _show(self, name: str) -> None:
+        first, last = self._span if TABLES[name].sides else (0, END_OF_TIME_MS)
+        every = self._manifest.parts[name]
+        chosen = [part for part in every if part.first_ms <= last and part.last_ms >= first] or every[-1:]
+        if self._views.get(name) != chosen:
+            files = parts.paths(self.ledger.home.projections, chosen)
+            self._duck.execute(f"SET VARIABLE {name}_files = $1", [files])
+            if name not in self._views:
+                self._duck.execute(f"CREATE TEMP VIEW {name} AS {_view(name, TABLES[name], self.viewer)}")
+            self._views[name] = chosen
 
 
 def whole_table(name: str) -> str:

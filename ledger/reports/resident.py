@@ -1,6 +1,7 @@
 """What sits in the engines' caches."""
 
 from ledger.core.times import Period
+from ledger.projections.rollups import rolled_up
 from ledger.reports import columns as shared
 from ledger.reports.coverage import boots_by_replica, coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
@@ -22,7 +23,7 @@ _COLUMNS = (
     shared.SENSITIVITY,
     _SEGMENTS,
     _TOKENS,
-    Column("oldest_ms", "Oldest", "time", "When the oldest of these segments was first stored."),
+    Column("oldest_ms", "Oldest", "time", "When the oldest of these segments was stored."),
 )
 
 
@@ -34,15 +35,15 @@ def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     newest = [boots[-1] for boots in begun if boots]
     running = [boot.boot for boot in newest if not (boot.stopped and boot.last_at < end)]
     kept = "(tier = 'storage' OR list_contains($running::VARCHAR[], boot))"
-    condition = f"at_ms < $end_ms AND {kept} AND {filters.chosen('owner')}"
+    condition = f"{kept} AND {filters.chosen('owner')}"
     copy = "boot, writer, segment, tier, owner, sensitivity"
     rows = reader.rows(
         f"""SELECT engine, replica, tier, owner, sensitivity, count(*) AS segments, sum(held) AS tokens,
             min(stored_ms) AS oldest_ms, list(DISTINCT boot) AS boots
         FROM (
-            SELECT {copy}, sum(change) AS held, min(stored_ms) AS stored_ms FROM (
-                SELECT {copy}, tokens AS change, at_ms AS stored_ms FROM stores WHERE {condition}
-                UNION ALL SELECT {copy}, -tokens, NULL FROM evictions WHERE {condition}
+            SELECT {copy}, sum(rest) AS held, min(written_ms) FILTER (rest > 0) AS stored_ms FROM (
+                SELECT {copy}, written_ms, sum(change) AS rest FROM {rolled_up("holdings", Period(0, end))}
+                WHERE {condition} GROUP BY ALL HAVING rest <> 0
             ) GROUP BY ALL HAVING held > 0
         ) JOIN (
             SELECT unnest($boots::VARCHAR[]) AS boot, unnest($engines::VARCHAR[]) AS engine,

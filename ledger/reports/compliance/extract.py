@@ -10,15 +10,14 @@ from typing import Any
 from ledger.privacy.model import LookedUp
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
+from ledger.reports.engineering.records import carried_by
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Figure, Page, Report, Table
 
 WHOLE = Page(1, LARGEST_PAGE_ROWS)
 
-_USER = "coalesce(list_contains($handles::VARCHAR[], person), false)"
-_THEIRS = f"({_USER} OR list_has_any($handles::VARCHAR[], subjects))"
-_UNCACHED = f"""kind = 'decision' AND (request, owner, sensitivity) IN (
-    SELECT (request, owner, sensitivity) FROM segments WHERE {_THEIRS})"""
+_UNCACHED = """kind = 'decision' AND (request, owner, sensitivity) IN (
+    SELECT (request, owner, sensitivity) FROM segments WHERE {theirs})"""
 """What an engine abroad kept out of its cache names nobody, so it is found through its request."""
 _ROLE = Column(
     "role", "As", "text", "User: they sent it. Data subject: someone else's request was about them."
@@ -47,7 +46,7 @@ _SUMS = (
     Column("last_ms", "Last", "time"),
 )
 _DERIVED = {
-    "role": f"CASE WHEN {_USER} THEN 'User' ELSE 'Data subject' END",
+    "role": "if(list_contains($handles::VARCHAR[], person), 'User', 'Data subject')",
     "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
         WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
 }
@@ -81,10 +80,18 @@ def extract(
 ) -> Report:
     """`handles` come from `look_up`. Only the period of the filters counts, and only `requests` is paged."""
     filters = Filters(filters.period)
-    covered, theirs = coverage(reader, filters), list(handles)
-    own = f"{_USER} AND {filters.where()}"
-    total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {own}", filters, handles=theirs)["total"]
-    rows = shared.newest_first(reader, filters, page, "hits", own, _REQUESTS, handles=theirs)
+    covered = coverage(reader, filters)
+    listed, named = shared.one_of(handles)
+    own = f"person IN ({listed}) AND {filters.where()}"
+    rows = reader.rows(
+        f"""SELECT {", ".join(column.key for column in _REQUESTS)} FROM hits WHERE {own}
+        ORDER BY at_ms DESC, log, entry DESC LIMIT $size OFFSET $skipped""",
+        filters,
+        size=page.size,
+        skipped=page.skipped,
+        **named,
+    )
+    total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {own}", filters, **named)["total"]
     ids = reader.rows(
         "SELECT request, request_id, trace_id FROM private WHERE request IN (SELECT unnest($own::VARCHAR[]))",
         own=[row["request"] for row in rows],
@@ -93,9 +100,10 @@ def extract(
     rows = [{"request_id": None, "trace_id": None} | row | by_request.get(row["request"], {}) for row in rows]
     columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
     tables = [Table("requests", "Their requests", columns, rows, covered.none_found("requests"), page, total)]
+    tables.append(carried_by(reader, [row["request"] for row in rows]))
     with reader.unlimited() as whole:  # The person is owed the same sums, whoever prepares them.
         for key, title, source, by in _SUMMED:
-            sums = _sums(whole, filters, theirs, source, by)
+            sums = _sums(whole, filters, list(handles), source, by)
             tables.append(Table(key, title, (*by, *_SUMS), sums, covered.none_found("such events")))
     looks = [
         {"at_ms": each.at, "purpose": each.act.purpose}
@@ -121,13 +129,21 @@ def _sums(
     reader: Reader, filters: Filters, handles: list[str], source: str, by: Sequence[Column]
 ) -> list[dict[str, Any]]:
     keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
-    theirs = _THEIRS
+    listed, named = shared.one_of(handles)
+    user, subject = f"person IN ({listed})", f"len(subjects) > 0 AND list_has_any(subjects, [{listed}])"
+    # Apart, the first test is made while the file is read, and the second only where it can hold.
+    tests = [user]
+    if reader.rows(f"SELECT 1 FROM {source} WHERE {subject} LIMIT 1", **named):
+        tests.append(f"{subject} AND ({user}) IS NOT TRUE")
     if source == "transfers" and reader.rows("SELECT 1 FROM transfers WHERE kind = 'decision' LIMIT 1"):
-        theirs = f"({_THEIRS} OR ({_UNCACHED}))"
+        theirs = f"({user} OR ({subject}))"
+        tests.append(f"{_UNCACHED.format(theirs=theirs)} AND {theirs} IS NOT TRUE")
+    rows = " UNION ALL ".join(f"FROM {source} WHERE {test} AND {filters.where()}" for test in tests)
     return reader.rows(
         f"""SELECT {keys}, count(*) AS times, sum(tokens) AS tokens, min(at_ms) AS first_ms,
             max(at_ms) AS last_ms
-        FROM {source} WHERE {theirs} AND {filters.where()} GROUP BY ALL ORDER BY ALL""",
+        FROM ({rows}) GROUP BY ALL ORDER BY ALL""",
         filters,
         handles=handles,
+        **named,
     )

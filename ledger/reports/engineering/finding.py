@@ -11,6 +11,8 @@ from ledger.reports.shape import Column, Figure, Page, Report, Table
 
 _NAMED_MATCHES = 5
 _SEALED = ("request_id", "trace_id", "conversation", "fingerprints", "versions")
+_OF_THE_HIT = """log, entry, at_ms, engine, replica, boot, request, model, entity, project, agent, status,
+    prompt_tokens, cached_tokens, output_tokens, reuse_key"""
 _COLUMNS = (
     shared.REQUEST,
     Column("request_id", "Request id", "id"),
@@ -60,8 +62,9 @@ def find_request(reader: Reader, wanted: str) -> dict[str, Any] | Trace:
         more = " and more" if len(found) > _NAMED_MATCHES else ""
         raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
     this = "request = $request AND at_ms = $at_ms LIMIT 1"
-    sealed = reader.rows(f"SELECT {', '.join(_SEALED)} FROM private WHERE {this}", **found[0])
-    hit = reader.row(f"FROM hits WHERE {this}", **found[0])
+    with reader.only_between(found[0]["at_ms"], found[0]["at_ms"]):
+        sealed = reader.rows(f"SELECT {', '.join(_SEALED)} FROM private WHERE {this}", **found[0])
+        hit = reader.row(f"SELECT {_OF_THE_HIT} FROM hits WHERE {this}", **found[0])
     return hit | (sealed[0] if sealed else dict.fromkeys(_SEALED))
 
 

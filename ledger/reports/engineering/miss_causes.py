@@ -1,10 +1,17 @@
 """Each miss's final cause: its replica's word, unless the ledger saw the same prefix where that could not."""
 
-from typing import get_args
+from typing import Any, NamedTuple, get_args
 
 from ledger.core.events import MissCause
 from ledger.core.scopes import Scope, ids_of
-from ledger.reports.reader import Reader
+from ledger.core.times import END_OF_TIME_MS
+from ledger.reports.reader import Filters, Reader
+
+LOOKED_BACK = 20_000
+"""The requests before one request in which its prefixes are sought."""
+MOST_COMPARED = 40_000
+_TELLING = 4
+"""How many of a prefix's last segments pick the prompts that may share it."""
 
 MEANINGS: dict[MissCause, str] = {
     "first_seen": "No earlier prompt had this text.",
@@ -38,14 +45,23 @@ _AUDIENCE = " ".join(
 )
 
 
+class Compared(NamedTuple):
+    since_ms: int
+    until_ms: int
+
+    @property
+    def condition(self) -> str:
+        return f"at_ms BETWEEN {self.since_ms} AND {self.until_ms}"
+
+
 def settled(chosen: str, among: str = "true") -> str:
     """A query for the misses that meet `chosen`. Earlier prompts are sought in requests that meet `among`."""
     return f"""WITH marked AS (
             SELECT s.request, s.segment, s.at_ms, s.engine, s.replica, s.boot,
                 coalesce(s.fingerprint, p.fingerprints[s.segment + 1]) AS mark,
                 if(s.scope = 'public', NULL, s.entity) AS family,
-                CASE WHEN s.boot IN (SELECT boot FROM starts WHERE mode = 'enforce')
-                    THEN CASE s.scope {_AUDIENCE} ELSE hash(s.request) END END AS audience
+                hash(p.salt, CASE WHEN s.boot IN (SELECT boot FROM starts WHERE mode = 'enforce')
+                    THEN CASE s.scope {_AUDIENCE} ELSE hash(s.request) END END) AS audience
             FROM (FROM segments WHERE {among} AND at_ms < $end_ms) s
             JOIN (FROM hits WHERE {among}) h USING (request)
             LEFT JOIN (FROM private WHERE {among}) p USING (request)
@@ -76,23 +92,65 @@ def settled(chosen: str, among: str = "true") -> str:
         LEFT JOIN earlier e ON e.request = m.request AND e.segment = m.open"""
 
 
-def of_request(reader: Reader, request: str) -> list[dict[str, object]]:
-    """Only prompts that share its first new segment can share a longer prefix, so only those are read."""
-    own = reader.rows("FROM misses WHERE request = $request ORDER BY segment", request=request)
+def of_request(reader: Reader, request: str, admitted: int | None = None) -> list[dict[str, Any]]:
+    """Only prompts that share its first new segment can share a longer prefix, so only those are read.
+
+    Knowing when it was admitted spares a search.
+    """
+    span = (0, END_OF_TIME_MS) if admitted is None else (admitted, admitted)
+    this = f"request = $request AND at_ms BETWEEN {span[0]} AND {span[1]}"
+    with reader.only_between(*span):
+        own = reader.rows(f"FROM misses WHERE {this} ORDER BY segment", request=request)
     new = [row["segment"] for row in own if row["cause"] in ("first_seen", "changed_prefix")]
-    if not new:
-        return own
-    values = {"request": request, "segment": new[0], "until": own[0]["at_ms"]}
-    mark = reader.row(
-        """SELECT coalesce(
-            (SELECT max(fingerprint) FROM segments WHERE request = $request AND segment = $segment),
-            (SELECT max(fingerprints[$segment + 1]) FROM private WHERE request = $request)) AS mark""",
-        **values,
+    return sought(reader, request, own[0]["at_ms"], new[0]) or own if new else own
+
+
+def sought(reader: Reader, request: str, admitted: int, segment: int) -> list[dict[str, Any]]:
+    """The request's settled misses, or nothing where no earlier prompt can have its prefix to `segment`."""
+    this = f"request = $request AND at_ms = {admitted}"
+    with reader.only_between(admitted, admitted):
+        marks = reader.rows(
+            f"""SELECT segment, coalesce(fingerprint,
+                (SELECT any_value(fingerprints) FROM private WHERE {this})[segment + 1]) AS mark
+            FROM segments WHERE {this} AND segment <= {segment} ORDER BY segment DESC LIMIT {_TELLING}""",
+            request=request,
+        )
+    if not marks or not all(row["mark"] for row in marks):
+        return []
+    values = {f"mark_{row['segment']}": row["mark"] for row in marks}
+    # A public segment's fingerprint is not among the private ones.
+    agree = " AND ".join(
+        f"coalesce(fingerprints[{row['segment'] + 1}] = $mark_{row['segment']}, {row['segment'] != segment})"
+        for row in marks
     )
-    alike = """SELECT request FROM segments
-        WHERE fingerprint = $mark AND segment = $segment AND at_ms <= $until
-        UNION SELECT request FROM private WHERE fingerprints[$segment + 1] = $mark AND at_ms <= $until"""
-    if reader.row(f"SELECT count(*) AS found FROM ({alike})", **values, **mark)["found"] < 2:
-        return own
-    query = settled("request = $request", f"request IN ({alike})")
-    return reader.rows(f"FROM ({query}) ORDER BY segment, tokens DESC, cause", **values, **mark)
+    recent = _newest(reader, admitted, LOOKED_BACK)
+    with reader.only_between(recent.since_ms, admitted):
+        alike = reader.row(
+            f"""SELECT count(*) AS found, min(at_ms) AS since_ms, string_agg(request, chr(10)) AS alike FROM (
+                SELECT request, at_ms FROM segments
+                WHERE fingerprint = $mark_{segment} AND segment = {segment} AND {recent.condition}
+                UNION SELECT request, at_ms FROM private WHERE {agree} AND {recent.condition})""",
+            **values,
+        )
+        if alike["found"] < 2:
+            return []
+        among = f"""at_ms BETWEEN $since_ms AND {admitted}
+            AND request IN (SELECT unnest(string_split($alike, chr(10))))"""
+        query = f"FROM ({settled(this, among)}) ORDER BY segment, tokens DESC, cause"
+        return reader.rows(query, request=request, **alike)
+
+
+def compared(reader: Reader, filters: Filters) -> Compared:
+    """The requests in which a report on a period seeks earlier prompts: the newest before its end."""
+    return _newest(reader, filters.period.end - 1, MOST_COMPARED)
+
+
+def _newest(reader: Reader, until_ms: int, requests: int) -> Compared:
+    """A limited viewer's own requests alone are counted."""
+    floor = reader.reaching_back("hits", requests, until_ms) if reader.viewer.entities is None else 0
+    with reader.only_between(floor, until_ms):
+        last = reader.rows(
+            f"""SELECT at_ms FROM hits WHERE at_ms BETWEEN {floor} AND {until_ms}
+            ORDER BY at_ms DESC LIMIT 1 OFFSET {requests - 1}"""
+        )
+    return Compared(last[0]["at_ms"] if last else 0, until_ms)

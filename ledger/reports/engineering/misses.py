@@ -6,7 +6,7 @@ from typing import Any
 from ledger.core.times import DAY_MS, HOUR_MS, iso
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
-from ledger.reports.engineering.miss_causes import MEANINGS, of_request, settled
+from ledger.reports.engineering.miss_causes import MEANINGS, MOST_COMPARED, compared, of_request, settled
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -30,10 +30,11 @@ _SUMS = """coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
 def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     counted = f"FROM hits WHERE {filters.where('entity')} AND cached_tokens IS NOT NULL"
     total = reader.row(f"SELECT {_SUMS}, min(at_ms) AS first, max(at_ms) AS last {counted}", filters)
+    recent = compared(reader, filters)
     rows = reader.rows(
         f"""SELECT cause, detail, changed, changed_type, grouping(detail) = 1 AS whole, sum(tokens) AS tokens,
             count(DISTINCT request) AS requests, sum(tokens) / $uncached AS share
-        FROM ({settled(filters.where("entity"))})
+        FROM ({settled(filters.where("entity"), recent.condition)})
         GROUP BY GROUPING SETS ((cause), (cause, detail, changed, changed_type))
         ORDER BY tokens DESC, cause, detail, changed, changed_type""",
         filters,
@@ -51,6 +52,13 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     none = covered.none_found("uncached tokens")
     counts = (shared.TOKENS, _SHARE, _REQUESTS, _WHY)
     detailed = [row for row in rows if row["detail"] or row["changed"] is not None]
+    notes = ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."]
+    if total["first"] is not None and total["first"] < recent.since_ms:
+        notes.append(
+            f"Only the newest {MOST_COMPARED:,} requests, from {iso(recent.since_ms)}, were compared across "
+            "replicas, restarts and entities. Earlier ones have their own replica's cause, which may be "
+            "first seen or changed prefix instead. Choose an earlier period to compare those."
+        )
     return Report(
         "Why it missed",
         covered,
@@ -90,15 +98,15 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
                 detail=True,
             ),
         ],
-        ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."],
+        notes,
     )
 
 
-def causes_of(reader: Reader, request: str) -> Table:
+def causes_of(reader: Reader, request: str, admitted: int | None = None) -> Table:
     """By the request's handle. The tokens sum to its uncached tokens."""
     when = Column("when_ms", "When", "time", "When the state was evicted, flushed or expired.", True)
     columns = (shared.SEGMENT, shared.TYPE, _CAUSE, shared.TOKENS, _WHY, _DETAIL, _CHANGED, when)
-    rows = [row | {"why": _why(row)} for row in of_request(reader, request)]
+    rows = [row | {"why": _why(row)} for row in of_request(reader, request, admitted)]
     shown = [{column.key: row[column.key] for column in columns} for row in rows]
     return Table("misses", "Why it missed", columns, shown, "No token is known to have missed.")
 

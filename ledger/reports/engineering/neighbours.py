@@ -44,7 +44,9 @@ _OCCUPANCY = (
     shared.TIER,
     shared.OWNER,
     Column("tokens", "Resident tokens", "tokens", "Stored and not evicted."),
-    Column("share", "Of capacity", "share", "Known only for device memory."),
+    Column(
+        "share", "Of capacity", "share", "Of device memory. Not known where lost evictions make it overflow."
+    ),
 )
 
 
@@ -85,30 +87,37 @@ def _pairs(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     """Every eviction may be needed to name who caused a miss, but only the viewer's own are counted."""
     in_period = "at_ms >= $start_ms AND at_ms < $end_ms"
     return reader.rows(
-        f"""WITH pressed AS (
+        f"""WITH open AS MATERIALIZED (
+            SELECT boot, at_ms, engine, entity, sum(evicted) AS evicted, sum(recomputed) AS recomputed FROM (
+                SELECT boot, at_ms, engine, owner AS entity, tokens AS evicted, 0 AS recomputed
+                FROM evictions WHERE cause = 'pressure' AND displaced_by IS NULL AND {in_period}
+                UNION ALL SELECT boot, when_ms, engine, entity, 0, tokens
+                FROM misses WHERE cause = 'evicted' AND {in_period}
+            ) GROUP BY ALL
+        ), pressed AS MATERIALIZED (
             SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS told
-            FROM {whole_table("evictions")} WHERE cause = 'pressure' AND at_ms < $end_ms GROUP BY ALL
+            FROM {whole_table("evictions")} SEMI JOIN open USING (boot, at_ms)
+            WHERE cause = 'pressure' AND at_ms < $end_ms GROUP BY ALL
         ), moments AS (
-            SELECT boot, at_ms, told AS culprit FROM pressed WHERE told IS NOT NULL
+            SELECT boot, at_ms, told AS culprit, false AS inferred FROM pressed WHERE told IS NOT NULL
             UNION ALL SELECT untold.boot, untold.at_ms,
-                CASE WHEN taken.at_ms <= untold.at_ms + {_TAKEN_WITHIN_MS} THEN writer_entity END
+                CASE WHEN taken.at_ms <= untold.at_ms + {_TAKEN_WITHIN_MS} THEN writer_entity END, true
             FROM (FROM pressed WHERE told IS NULL) AS untold ASOF JOIN (
                 SELECT boot, entry, at_ms, writer_entity FROM {whole_table("stores")}
-                WHERE tier = 'device' AND boot IN (SELECT boot FROM pressed WHERE told IS NULL)
+                SEMI JOIN (FROM pressed WHERE told IS NULL) USING (boot) WHERE tier = 'device'
             ) AS taken ON taken.boot = untold.boot AND taken.entry > untold.entry
-        ), losses AS (
-            SELECT boot, at_ms, engine, displaced_by, owner AS entity,
-                tokens AS evicted, 0 AS recomputed
-            FROM evictions WHERE cause = 'pressure' AND {in_period}
-            UNION ALL SELECT boot, when_ms, engine, NULL, entity, 0, tokens
-            FROM misses WHERE cause = 'evicted' AND {in_period}
         )
         FROM (
-            SELECT coalesce(displaced_by, culprit) AS displaced_by, entity, engine,
-                sum(evicted) AS evicted_tokens, sum(recomputed) AS recomputed_tokens,
-                bool_or(told IS NULL AND culprit IS NOT NULL) AS inferred
-            FROM losses LEFT JOIN pressed USING (boot, at_ms) LEFT JOIN moments USING (boot, at_ms)
-            GROUP BY 1, 2, 3
+            SELECT displaced_by, entity, engine, sum(evicted) AS evicted_tokens,
+                sum(recomputed) AS recomputed_tokens, bool_or(inferred) AS inferred
+            FROM (
+                SELECT displaced_by, owner AS entity, engine, sum(tokens) AS evicted, 0 AS recomputed,
+                    false AS inferred
+                FROM evictions WHERE cause = 'pressure' AND displaced_by IS NOT NULL AND {in_period}
+                GROUP BY 1, 2, 3
+                UNION ALL SELECT culprit, entity, engine, evicted, recomputed, culprit IS NOT NULL AND inferred
+                FROM open LEFT JOIN moments USING (boot, at_ms)
+            ) GROUP BY 1, 2, 3
         ) WHERE {filters.chosen("entity", "displaced_by")}
         ORDER BY recomputed_tokens DESC, evicted_tokens DESC, engine, displaced_by, entity""",
         filters,
@@ -124,9 +133,12 @@ def _occupancy(reader: Reader, filters: Filters, held: Report) -> list[dict[str,
     tokens: Counter[tuple[Any, ...]] = Counter()
     for row in held.table("copies").rows:
         tokens[row["engine"], row["replica"], row["tier"], row["owner"]] += row["tokens"]
+    filled: Counter[tuple[Any, ...]] = Counter()
+    for key, count in tokens.items():
+        filled[key[:3]] += count
     rows = []
     for key, count in sorted(tokens.items(), key=lambda item: (item[0][:3], -item[1])):
         room = capacity.get(key[:3])
-        values = (*key, count, count / room if room else None)
+        values = (*key, count, count / room if room and filled[key[:3]] <= room else None)
         rows.append({column.key: value for column, value in zip(_OCCUPANCY, values, strict=True)})
     return rows

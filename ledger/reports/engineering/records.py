@@ -1,12 +1,13 @@
 """What the application reported of a request: its outcomes, and the hygiene behind its prompt."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from ledger.core.records import Record, Weighed
 from ledger.core.times import DAY_MS
+from ledger.reports import columns as shared
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Table
 
@@ -26,22 +27,29 @@ _HYGIENE = (
     Column("why", "Why"),
     Column("shown_in", "Shown in", "id", "The request whose own lineage has the segment's labels."),
 )
+_CARRIED = (
+    shared.AT,
+    shared.REQUEST,
+    Column("kind", "Reported", "text", "An outcome, or a step that chose what the prompt carried."),
+    *_HYGIENE[1:5],
+)
 
 
 def reported(reader: Reader, hit: Mapping[str, Any]) -> list[Table]:
     """The tables that have rows. An entity reports on its own requests alone."""
-    carriers = reader.rows(
-        """SELECT request, at_ms, records::VARCHAR AS records FROM private
-        WHERE at_ms BETWEEN $admitted AND $until AND entity = $entity AND records IS NOT NULL
-            AND (request = $request OR contains(records::VARCHAR, '"about":"' || $id::VARCHAR || '"'))
-        ORDER BY at_ms, request LIMIT $most""",
-        admitted=hit["at_ms"],
-        until=hit["at_ms"] + REPORTED_WITHIN_MS,
-        entity=hit["entity"],
-        request=hit["request"],
-        id=hit["request_id"],
-        most=MOST_CARRIERS,
-    )
+    with reader.only_between(hit["at_ms"], hit["at_ms"] + REPORTED_WITHIN_MS):
+        carriers = reader.rows(
+            """SELECT request, at_ms, records::VARCHAR AS records FROM private
+            WHERE at_ms BETWEEN $admitted AND $until AND entity = $entity AND records IS NOT NULL
+                AND (request = $request OR contains(records::VARCHAR, '"about":"' || $id::VARCHAR || '"'))
+            ORDER BY at_ms, request LIMIT $most""",
+            admitted=hit["at_ms"],
+            until=hit["at_ms"] + REPORTED_WITHIN_MS,
+            entity=hit["entity"],
+            request=hit["request"],
+            id=hit["request_id"],
+            most=MOST_CARRIERS,
+        )
     outcomes: dict[str, dict[str, Any]] = {}
     steps: dict[str, Record] = {}
     for carrier in carriers:
@@ -63,6 +71,28 @@ def reported(reader: Reader, hit: Mapping[str, Any]) -> list[Table]:
         Table("hygiene", "Hygiene, by the application's word", _HYGIENE, hygiene),
     ]
     return [table for table in tables if table.rows]
+
+
+def carried_by(reader: Reader, requests: Sequence[str]) -> Table:
+    """All that applications reported with these requests. It names no other request."""
+    carriers = reader.rows(
+        """SELECT request, at_ms, records::VARCHAR AS records FROM private
+        WHERE records IS NOT NULL AND request IN (SELECT unnest($own::VARCHAR[])) ORDER BY at_ms, request""",
+        own=list(requests),
+    )
+    rows: dict[tuple[str, int], dict[str, Any]] = {}
+    for carrier in carriers:
+        for record in msgspec.json.decode(carrier["records"], type=list[Record]):
+            row = dict.fromkeys(column.key for column in _CARRIED)
+            row |= {"at_ms": carrier["at_ms"], "request": carrier["request"], "kind": record.kind}
+            weighed = [
+                row | {"position": position, "type": each.type, "kept": each.kept, "why": _why(record, each)}
+                for position, each in enumerate(record.segments)
+            ]
+            for position, each in enumerate(weighed or [row]):
+                rows.setdefault((record.id, position), each)
+    empty = "No application reported anything with the requests listed."
+    return Table("records", "What applications reported", _CARRIED, list(rows.values())[::-1], empty)
 
 
 def _why(record: Record, segment: Weighed) -> str:

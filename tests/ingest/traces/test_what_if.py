@@ -83,3 +83,17 @@ def test_ragpulse_gives_the_reference_figures(home, shared_data):
 def test_bad_input_gets_one_line(home, arguments, cause):
     [line] = run(home, "what-if", *arguments, status=2).stderr.splitlines()
     assert cause in line
+
+
+def test_a_traces_scenarios_are_drawn_to_scale_and_cost_only_when_priced(ledger, trace):
+    options = [*trace, "--sharing", "global", "--capacity-tokens", 4096]
+
+    def charts():
+        blocks = (each.splitlines() for each in run(ledger.home, "what-if", *options).stdout.split("\n\n"))
+        return {title: [bar.count("#") for bar in bars] for title, *bars in blocks if bars and "|" in bars[0]}
+
+    bounded, unbounded = (row["hit_rate"] for row in answer(ledger.home, "what-if", *options)["scenarios"])
+    assert charts()["Hit rate"] == [round(40 * bounded / unbounded), 40]
+    assert "Cost" not in charts()
+    load_rates(ledger, rate("mooncake", input="1000", cache_read="100", output="4000"))
+    assert charts()["Cost"][0] == 40 > charts()["Cost"][1]

@@ -1,6 +1,10 @@
+import pytest
+
 from ledger.core.events import Hit, Miss
+from ledger.core.times import Period
+from ledger.reports.engineering import miss_causes
 from ledger.reports.engineering.misses import causes_of, misses
-from ledger.reports.reader import Reader, Viewer
+from ledger.reports.reader import Filters, Reader, Viewer
 from ledger.reports.summary import summary
 from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, Engine, part
 from tests.support.events import T0, eviction, hit, send, start
@@ -8,15 +12,15 @@ from tests.support.events import T0, eviction, hit, send, start
 SAID = part("user", range(200, 300), scope="user")
 
 
-def serve(ledger, number, replica, *contexts, release="1"):
+def serve(ledger, number, replica, *contexts, release="1", enforcing=True, **asked):
     """A boot that is asked one prompt by each context. Returns the requests' handles."""
-    engine = Engine()
+    engine = Engine(enforcing=enforcing)
     engine._numbers = iter(range(number * 100, number * 100 + 100))
     engine.now = began = T0 + number * 60_000
     for context in contexts:
         engine.now += 1
-        engine.ask(context, PUBLIC, SAID)
-    events = [start(began, mode="enforce", release=release), *engine.events]
+        engine.ask(context, PUBLIC, SAID, **asked)
+    events = [start(began, mode="enforce" if enforcing else "observe", release=release), *engine.events]
     send(ledger, events, boot=f"{number:016x}", replica=replica)
     return [each.request for each in engine.events.of(Hit)]
 
@@ -81,3 +85,34 @@ def test_a_changed_prefix_names_the_segment_in_words(demo_ledger):
     with Reader(demo_ledger) as reader:
         worst = misses(reader).table("details").rows[0]
     assert worst["why"].endswith("prefix. The first change is in segment 2 (system).")
+
+
+@pytest.mark.parametrize("enforcing", [False, True])
+def test_another_replica_or_boot_counts_only_under_the_same_salt(ledger, enforcing):
+    asked = [(0, "a"), (1, "a"), (2, "b"), (3, None), (0, "c"), (0, "a")]
+    handles = [
+        serve(ledger, number, replica, ANA, salt=salt, enforcing=enforcing)[0]
+        for number, (replica, salt) in enumerate(asked)
+    ]
+    with Reader(ledger) as reader:
+        causes = [told(reader, handle)[-1][0] for handle in handles]
+    assert causes == ["first_seen", "other_replica", "first_seen", "first_seen", "first_seen", "flushed"]
+
+
+def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledger, monkeypatch):
+    serve(ledger, 1, 0, ANA)
+    [near] = serve(ledger, 2, 1, ANA)
+    serve(ledger, 3, 2, BEN)
+    [far] = serve(ledger, 4, 3, ANA)
+    for bound in ("LOOKED_BACK", "MOST_COMPARED"):
+        monkeypatch.setattr(miss_causes, bound, 2)
+    with Reader(ledger) as reader:
+        assert [told(reader, each)[-1][0] for each in (near, far)] == ["other_replica", "first_seen"]
+        whole, early = misses(reader), misses(reader, Filters(Period(0, T0 + 150_000)))
+    assert [("Only the newest" in each.notes[-1]) for each in (whole, early)] == [True, False]
+    assert [
+        {row["cause"]: row["tokens"] for row in each.table("causes").rows} for each in (whole, early)
+    ] == [
+        {"first_seen": 1000, "other_replica": 200},
+        {"first_seen": 300, "other_replica": 300},
+    ]

@@ -3,8 +3,9 @@
 from ledger.controls.targeting import Selection, target_of
 from ledger.core.events import Private
 from ledger.core.keys import pseudonym
-from ledger.core.records import Record
+from ledger.core.records import Record, Weighed
 from ledger.privacy import erasing
+from ledger.reports.compliance.extract import extract
 from ledger.reports.lineage import lineage
 from ledger.reports.reader import Reader
 from tests.support.events import T0, hit, leaves, send, start
@@ -38,3 +39,18 @@ def test_records_are_sealed_and_go_with_their_persons_erasure(ledger):
     target = target_of(ledger, Selection(entity="alpha", person="ana"))
     erasing.finish(ledger, erasing.order(ledger, target, "dpo", "asked to"), "dpo")
     assert outcomes(ledger) == []
+
+
+def test_a_persons_extract_lists_once_what_their_own_requests_carried(ledger):
+    ana = pseudonym(ledger.home.key("pseudonym"), "person", "alpha", "ana")
+    gate = Record("00000000000000e4", "relevance", None, (Weighed("document", False, 0.25, "other"),), 2)
+    theirs = [carrier("r2", ESCALATED, gate, person=ana), carrier("r3", ESCALATED, person=ana)]
+    send(ledger, [start(), *theirs, carrier("r4", Record("00000000000000e2", "retry", "asked"))])
+    with Reader(ledger) as reader:
+        handle = reader.row("SELECT person FROM hits WHERE request = 'r2'")["person"]
+        rows = extract(reader, [handle]).table("records").rows
+    assert [(row["request"], row["kind"], row["kept"]) for row in rows] == [
+        ("r2", "relevance", False),
+        ("r2", "escalation", None),
+    ]
+    assert "other" not in str(rows)

@@ -5,19 +5,21 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboards import source
+from dashboards import source, views
+from dashboards.access import session
 from dashboards.parts import markup, url
+from dashboards.parts.remembering import RememberingReader
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
-from ledger.reports.reader import Reader
 
 WATCH_S = 1.5
 STALE_S = 30
 """With no new entry, a page is still drawn this often, since an engine's silence is news too."""
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
+_SCRIPT = f"<script>{Path(__file__).with_name('page.js').read_text(encoding='utf-8')}</script>"
 _EMPTY = """
 This ledger holds no events yet. They show here within seconds of arriving.
 
@@ -44,10 +46,10 @@ def draw(view: View) -> None:
     shown = None
     with st.container():
         try:
-            with Reader(source.ledger(), view.viewer(), wait=False) as reader:
+            with RememberingReader(source.ledger(), view.viewer(), wait=False) as reader:
                 shown = reader.positions
                 if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
-                    view.draw(Visit(reader))
+                    view.draw(Visit(reader, _closed()))
                 else:
                     st.markdown(_EMPTY)
         except BadInput as error:
@@ -60,9 +62,15 @@ def draw(view: View) -> None:
         except Unavailable as error:
             shown = None
             markup.notice("bad", "The ledger cannot be read just now. This page keeps trying.", [str(error)])
+    st.html(markup.tag("div", css="cl-unseen") + _SCRIPT, unsafe_allow_javascript=True)
     drawn_at = time.monotonic()
     st.html(markup.tag("div", css="cl-drawn", data_page=view.path, data_at=str(drawn_at)))
     _watch(shown, drawn_at)
+
+
+def _closed() -> set[str]:
+    user = session.user()
+    return {view.path for group in views.grouped().values() for view in group if not view.viewer_for(user)}
 
 
 @st.fragment(run_every=WATCH_S)

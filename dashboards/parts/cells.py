@@ -40,6 +40,7 @@ _TONES: dict[tuple[str, object], Tone] = {
     ("state", "never_heard"): "warning",
 }
 _LONG_WORD = 24
+_SHORT_ID = 12
 
 
 def words(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> str:
@@ -55,17 +56,20 @@ def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
     if value is None:
         return join([text])
     if key in ("request", "writer", "earlier_request"):
-        short = f"{text[:4]}…{text[-4:]}" if len(text) > 12 else text
-        return tag("a", short, href=url.link("lineage", {"request": value}), title=text, css="cl-whole")
+        href = url.link("lineage", {"request": value})
+        if len(text) > _SHORT_ID:
+            short = "Open" if visit.reaches(href) else f"{text[:4]}…{text[-4:]}"
+            return visit.anchor(short, href, title=f"Request {text}", css="cl-whole")
+        return visit.anchor(text, href, css="cl-whole")
     if key == "case":
-        return tag("a", text, href=url.link("cases", {"case": value}), css="cl-whole")
+        return visit.anchor(text, url.link("cases", {"case": value}), css="cl-whole")
     if key == "erasure":
-        return tag("a", text, href=url.link("erasure", {"erasure": value}), title="Its receipt")
+        return visit.anchor(text, url.link("erasure", {"erasure": value}), title="Its receipt")
     if key == "control":
-        return tag("a", text, href=url.link("controls", {"control": value}), title="Each replica's answer")
+        return visit.anchor(text, url.link("controls", {"control": value}), title="Each replica's answer")
     if key == "entry" and row.get("log"):
         href = url.link("audit", {"log": row["log"], "entry": value})
-        return tag("a", text, href=href, title="Verify this entry")
+        return visit.anchor(text, href, title="Verify this entry")
     if kind == "time":
         day, clock = text.split()
         return join([tag("span", day, css="cl-whole"), " ", clock])

@@ -6,6 +6,8 @@ from typing import Any
 import streamlit as st
 
 BLUE, RED, GREY = "#1a86c7", "#d55e00", "#8c8c8c"
+ORANGE, GREEN, PINK, SKY = "#e69f00", "#009e73", "#cc79a7", "#56b4e9"
+PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY)
 
 DAY = {"field": "day", "type": "temporal", "scale": {"type": "utc"}}
 """For days written as 2026-07-31. On a UTC scale, the browser's own zone cannot move them."""
@@ -22,7 +24,10 @@ def series(colours: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def draw_chart(rows: Sequence[Mapping[str, Any]], spec: Mapping[str, Any], description: str) -> None:
+def draw_chart(
+    rows: Sequence[Mapping[str, Any]], spec: Mapping[str, Any], description: str, height: int = 300
+) -> None:
     """`spec` is Vega-Lite. Users' text goes in `rows`, never in an expression."""
     whole = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
-    st.vega_lite_chart(spec=whole, height=300, width="stretch", alt=description)
+    whole["config"] = {"range": {"category": list(PALETTE)}, **spec.get("config", {})}
+    st.vega_lite_chart(spec=whole, height=height, width="stretch", alt=description)

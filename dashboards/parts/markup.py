@@ -29,8 +29,8 @@ def show(*children: str) -> None:
     st.html(tag("div", *children, css="cl"))
 
 
-def heading(text: str) -> None:
-    show(tag("h2", text))
+def heading(text: str, anchor: str | None = None) -> None:
+    show(tag("h2", text, id=anchor))
 
 
 def remark(text: str) -> None:

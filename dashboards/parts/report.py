@@ -23,7 +23,10 @@ _HOLES_SHOWN = 20
 def draw_report(visit: Visit, report: Report, ask: Ask | None = None) -> None:
     """All that is not a detail. A page that arranges things itself calls the pieces below."""
     draw_coverage(report.coverage)
-    draw_figures(visit, [figure for figure in report.figures if not figure.detail])
+    figures = [figure for figure in report.figures if not figure.detail]
+    listed = [table for table in report.tables if not table.detail and table.rows]
+    entries = next((table for table in listed if table.page), listed[0] if listed else None)
+    draw_figures(visit, figures, behind=f"#{entries.key}-rows" if entries else None)
     for table in report.tables:
         if not table.detail:
             draw_table(visit, table, ask=ask)
@@ -41,11 +44,16 @@ def draw_coverage(coverage: Coverage) -> None:
     markup.show(tag("div", *caveats, markup.boxed(tone, body), css="cl-stack"))
 
 
-def draw_figures(visit: Visit, figures: Sequence[Figure], links: Mapping[str, str] | None = None) -> None:
-    """`links` gives, by key, the page that holds what is behind a figure."""
+def draw_figures(
+    visit: Visit, figures: Sequence[Figure], links: Mapping[str, str] | None = None, behind: str | None = None
+) -> None:
+    """`links` gives, by key, where the entries behind a figure are, and `behind` does for all the rest.
+
+    A table of this page is at `#NAME-rows`.
+    """
     if figures:
         values = {figure.key: figure.value for figure in figures}
-        cards = (_card(visit, figure, values, (links or {}).get(figure.key)) for figure in figures)
+        cards = (_card(visit, figure, values, (links or {}).get(figure.key, behind)) for figure in figures)
         markup.show(tag("div", *cards, css="cl-cards"))
     else:
         st.empty()
@@ -69,7 +77,7 @@ def _card(visit: Visit, figure: Figure, values: Mapping[str, object], link: str 
     text = (
         "Not known" if value is None else words(visit, figure.key, figure.kind, {**values, figure.key: value})
     )
-    shown = markup.join([tag("a", text, href=link) if link else text])
+    shown = visit.anchor(text, link)
     beside = [" ", tag("small", unit)] if unit and value is not None else []
     defined = "cl-defined" if figure.definition else ""
     size = "cl-value cl-words cl-long" if figure.kind in ("text", "id", "time") else "cl-value"

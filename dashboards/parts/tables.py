@@ -1,10 +1,11 @@
-"""Draws any report's table: labels with units and zone, a page of rows at a time, and a download."""
+"""Draws any report's table: labels with units and zone, in any order, a page at a time, and a download."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import streamlit as st
 
-from dashboards.parts import markup, url
+from dashboards.parts import markup, sorting, url
 from dashboards.parts.cells import cell
 from dashboards.parts.markup import Html, tag
 from dashboards.parts.visit import Visit
@@ -17,6 +18,7 @@ _NUMBERS = ("count", "tokens", "bytes", "share", "money", "duration")
 
 Ask = Callable[[Reader, Page], Report]
 """Asks for a report again, so that a download can hold more than the page on show."""
+Links = Mapping[str, Callable[[Mapping[str, Any]], str | None]]
 
 
 def page_of(name: str) -> Page:
@@ -32,28 +34,43 @@ def draw_table(
     title: str | None = None,
     keys: Sequence[str] = (),
     ask: Ask | None = None,
+    links: Links | None = None,
 ) -> None:
-    """`name` is unique on the page, and by default the table's key. `keys` chooses the columns on show."""
+    """`name` is unique on the page, and by default the table's key. `keys` chooses the columns on show.
+
+    `links` gives, by column, where a row's cell leads. So does a row's own `links`, if it has them.
+    """
     name = name or table.key
-    markup.heading(title or table.title)
+    markup.heading(title or table.title, f"{name}-rows")
     total = len(table.rows) if table.total_rows is None else table.total_rows
     if not total:
         markup.remark(table.empty)
         return
-    page = table.page or page_of(name)
-    rows = table.rows if table.page else table.rows[page.skipped : page.skipped + page.size]
     by_key = {column.key: column for column in table.columns}
     columns = [by_key[key] for key in keys] or [column for column in table.columns if not column.detail]
-    head = tag("thead", tag("tr", *(_header(visit, column) for column in columns)))
-    body = (
-        tag("tr", *(tag("td", cell(visit, each.key, each.kind, row), css=_side(each)) for each in columns))
-        for row in rows
+    page, rows = table.page or page_of(name), table.rows
+    whole = len(rows) >= total
+    sortable = total > 1 and (whole or (ask is not None and total <= sorting.MOST_ROWS))
+    order = sorting.order_of(name, columns) if sortable else None
+    if order:
+        if ask and not whole:
+            rows = ask(visit.reader, Page(1, sorting.MOST_ROWS)).table(table.key).rows
+        rows = sorting.in_order(visit, rows, order)
+    if order or not table.page:
+        rows = rows[page.skipped : page.skipped + page.size]
+    headers = (
+        _header(visit, each, order, sorting.next_query(name, each, order) if sortable else None)
+        for each in columns
     )
+    head = tag("thead", tag("tr", *headers))
+    body = (tag("tr", *(_cell(visit, each, row, links or {}) for each in columns)) for row in rows)
     grid = tag("table", head, tag("tbody", *body), aria_label=title or table.title)
     with st.container(key=f"table-{name}", gap="xsmall"):
         markup.show(tag("div", grid, css="cl-scroll"))
         with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
             download(visit, table, name, ask)
+            if ask and not whole and not sortable:
+                st.caption(f"To sort, narrow it to {sorting.MOST_ROWS:,} rows.", width="content")
             if total > len(rows):
                 _pager(name, page, len(rows), total)
 
@@ -85,14 +102,23 @@ def download(
     )
 
 
-def _header(visit: Visit, column: Column) -> Html:
+def _cell(visit: Visit, column: Column, row: Mapping[str, Any], links: Links) -> Html:
+    shown = cell(visit, column.key, column.kind, row)
+    href = links[column.key](row) if column.key in links else row.get("links", {}).get(column.key)
+    return tag("td", visit.anchor(shown, href) if href else shown, css=_side(column))
+
+
+def _header(visit: Visit, column: Column, order: sorting.Order | None, query: str | None) -> Html:
     label = column.label
     if column.kind == "time":
         label += f" ({visit.zone.key})"
     elif column.kind == "tokens" and "token" not in label.lower():
         label += " (tokens)"
     text = tag("span", label, css="cl-defined", title=column.definition) if column.definition else label
-    return tag("th", text, css=_side(column), scope="col")
+    if query is not None:
+        text = tag("button", text, type="button", data_query=query or "?")
+    way = ("descending" if order.descending else "ascending") if order and order.column == column else None
+    return tag("th", text, css=_side(column), scope="col", aria_sort=way)
 
 
 def _side(column: Column) -> str:

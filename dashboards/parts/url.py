@@ -80,6 +80,12 @@ def link(path: str, parameters: Mapping[str, object] | None = None) -> str:
     return f"./{path}?{query}".rstrip("?")
 
 
+def here(changes: Mapping[str, str]) -> str:
+    """This page's query with some values changed. An empty one is left out."""
+    query = {name: texts for name, texts in {**_query(), **changes}.items() if texts}
+    return f"?{urlencode(query, doseq=True)}".rstrip("?")
+
+
 def put(name: str, chosen: str | Sequence[str] | None) -> None:
     """Choosing anything but a table's page sends every table back to its first."""
     choices = _choices()

@@ -1,6 +1,6 @@
 """One draw of one page: what it reads through, and the names and clocks that its reader knows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, timedelta
 from functools import cache
 from zoneinfo import available_timezones
@@ -8,6 +8,7 @@ from zoneinfo import available_timezones
 import streamlit as st
 
 from dashboards.parts import url
+from dashboards.parts.markup import Html, tag
 from ledger.core.errors import BadInput
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, Period, time_zone, to_datetime, to_ms
 from ledger.reports.naming import Naming
@@ -18,11 +19,21 @@ _MONTHS_OFFERED = 60
 
 
 class Visit(Naming):
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
+    def __init__(self, reader: Reader, closed: Collection[str] = ()) -> None:
+        """`closed` holds the paths of the pages that this user may not open."""
+        self.reader, self._closed = reader, closed
         self.controls = st.container(horizontal=True)
         """The row under the title, where a page's filters stand."""
         super().__init__(reader.policies, time_zone(url.value("zone", "UTC")))
+
+    def reaches(self, href: str) -> bool:
+        return href.removeprefix("./").partition("?")[0] not in self._closed
+
+    def anchor(self, text: str, href: str | None, **attributes: str) -> Html:
+        """A link, or its text alone where it leads nowhere that this user may go."""
+        if href and self.reaches(href):
+            return tag("a", text, href=href, **attributes)
+        return tag("span", text, css=attributes.get("css", ""))
 
     def months(self) -> dict[str, str]:
         """Those since the first event, newest first."""
@@ -60,7 +71,8 @@ class Visit(Naming):
         if chosen == "all":
             return Period()
         if chosen in _RECENT:
-            return Period(self.reader.now - _RECENT[chosen][1] * DAY_MS)
+            minute = self.reader.now - self.reader.now % 60_000  # So that a second draw asks the same.
+            return Period(minute - _RECENT[chosen][1] * DAY_MS)
         if chosen == "days":
             return self._days(url.day("First day", "from"), url.day("Last day", "until"))
         return Period.month(chosen, self.zone)

@@ -1,4 +1,4 @@
-"""`cacheledger dashboard` as a child process, and ways to read and work its pages that never race with a draw."""
+"""`cacheledger dashboard` as a child process, and ways to use its pages that never race with a draw."""
 
 import os
 import signal
@@ -12,6 +12,7 @@ from tests.support.servers import Server, free_ports
 
 _SETTLED = """since => {
     const mark = document.querySelector('.cl-drawn');
+    if (document.querySelector('.stException')) throw new Error('the page failed; see dashboard.log');
     return mark && mark.dataset.at !== since
         && document.querySelector('[data-test-script-state=notRunning]')
         && !document.querySelector('[data-testid=stSkeleton], [data-stale=true]')

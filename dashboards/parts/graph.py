@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dashboards.parts.cells import cell, words
+from dashboards.parts import url
+from dashboards.parts.cells import words
 from dashboards.parts.markup import Html, sign, tag
+from dashboards.parts.prompt import shares
 from dashboards.parts.visit import Visit
 from ledger.reports.shape import Report
 
 _Row = Mapping[str, Any]
 _SEGMENTS_DRAWN = 40
-_NODES_A_SIDE = 3
+_NODES_A_SIDE = 2
+_TIERS = {"device": "device memory", "host": "host memory"}
 
 
 def lineage_graph(visit: Visit, report: Report) -> list[Html]:
@@ -21,12 +24,13 @@ def lineage_graph(visit: Visit, report: Report) -> list[Html]:
     later = report.table("consumers")
     consumers = _by(later.rows, "writer_segment")
     evictions = _by(report.table("evictions").rows, "segment")
+    split = shares(report)
     places = sorted({*segments, *consumers, *evictions})
     lanes = [
         tag(
             "div",
             _side(visit, sources[place], "writer", "writer_entity", "cl-before"),
-            _segment(visit, place, segments.get(place), evictions[place]),
+            _segment(visit, place, segments.get(place), split.get(place, {}), evictions[place]),
             _side(visit, consumers[place], "request", "consumer", "cl-after"),
             css="cl-lane",
         )
@@ -57,24 +61,39 @@ def _side(visit: Visit, rows: Sequence[_Row], request: str, entity: str, css: st
     for row in rows[:_NODES_A_SIDE]:
         verdict = [sign("bad"), "Violation · "] if row["violation"] else []
         verdict = verdict or ([sign("warning"), "Undecided · "] if row["undecided"] else [])
-        link = cell(visit, request, "id", row) if row[request] else "An unknown request"
-        facts = tag("p", *verdict, f"{row['tokens']:,} tokens from {row['tier']}", css="cl-quiet")
-        nodes.append(
-            tag("div", tag("p", link, f" {words(visit, entity, 'text', row)}"), facts, css="cl-node")
-        )
+        who = words(visit, entity, "text", row)
+        if row[request]:
+            who = tag("a", who, href=url.link("lineage", {"request": row[request]}), title=row[request])
+        at = row.get("written_ms") or row.get("at_ms")
+        facts = [
+            tag(
+                "p",
+                *verdict,
+                f"{row['tokens']:,} tokens from {_TIERS.get(row['tier'], row['tier'])}",
+                css="cl-quiet",
+            )
+        ]
+        facts += [tag("p", f"{visit.time(at)} {visit.zone.key}", css="cl-quiet")] if at else []
+        nodes.append(tag("div", tag("p", who), *facts, css="cl-node"))
     if len(rows) > _NODES_A_SIDE:
         nodes.append(tag("div", f"And {len(rows) - _NODES_A_SIDE} more", css="cl-node cl-quiet"))
     return tag("div", *nodes, css=css if nodes else "")
 
 
-def _segment(visit: Visit, place: int, row: _Row | None, evictions: Sequence[_Row]) -> Html:
+def _segment(
+    visit: Visit, place: int, row: _Row | None, split: Mapping[str, int], evictions: Sequence[_Row]
+) -> Html:
     facts = []
     if row and row["reused"] is not None:
-        facts.append(f"{row['reused']:,} reused, {row['computed']:,} computed")
+        facts.append(", ".join(f"{tokens:,} tokens {share}" for share, tokens in split.items()))
     if evictions:
         causes = ", ".join(sorted({each["cause"] for each in evictions}))
-        facts.append(f"Evicted ({causes}), last at {words(visit, 'at_ms', 'time', evictions[-1])}")
-    name = f"{words(visit, 'type', 'text', row)}, scope {row['scope']}" if row else "Output"
+        facts.append(
+            f"Evicted ({causes}), last at {words(visit, 'at_ms', 'time', evictions[-1])} {visit.zone.key}"
+        )
+    name = "Output"
+    if row:
+        name = f"{words(visit, 'type', 'text', row)}, scope {words(visit, 'scope', 'text', row).lower()}"
     lines = (tag("p", fact, css="cl-quiet") for fact in facts)
-    css = "cl-node cl-own cl-warm" if row and row["reused"] else "cl-node cl-own"
+    css = f"cl-node cl-own {'cl-warm' if 'reused' in split else 'cl-barred' if 'blocked' in split else ''}"
     return tag("div", tag("p", f"{place} {name}"), *lines, css=css)

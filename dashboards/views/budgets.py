@@ -1,16 +1,21 @@
 """A month's spend against each budget, how it burns down, and the alerts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from datetime import date, timedelta
-from typing import Any
+
+import streamlit as st
 
 from dashboards.parts import charts, markup, url
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import download, draw_table
+from dashboards.parts.spend_links import next_level, to_spend
+from dashboards.parts.story import Row, day_in_words, filled, lead, month_in_words, onward
+from dashboards.parts.tables import Links, download, draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.finance.alerts import alerts
-from ledger.reports.finance.budgets import KILL_SWITCH, budgets
+from ledger.reports.finance.budgets import KILL_SWITCH, budgets, visible_budgets
+from ledger.reports.finance.narrowing import Within
+from ledger.reports.finance.standing import describe
 from ledger.reports.shape import Report
 
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
@@ -23,20 +28,26 @@ def draw(visit: Visit) -> None:
     report = budgets(visit.reader, filters, url.value("month") or visit.month())
     with chooser:
         shown = report.value("month")
-        url.select("Month", "month", months | {shown: f"{date.fromisoformat(f'{shown}-01'):%B %Y}"}, shown)
+        url.select("Month", "month", months | {shown: month_in_words(shown)}, shown)
     draw_coverage(report.coverage)
     table = report.table("budgets")
     if any(row["budget"] is not None for row in table.rows):
         draw_figures(visit, [figure for figure in report.figures if figure.key != "month"])
-    keys = [column.key for column in table.columns if not column.detail]
-    for key in ("unpriced_tokens", "estimated_total", "estimated_run_out"):
-        if not any(row[key] for row in table.rows):
-            keys.remove(key)
-    draw_table(visit, table, title=report.title, keys=keys)
+    within = _lines(visit)
+    with st.container(key="burn-down"):
+        _burn_down(visit, report, within)
+    burning = {row["line"] for row in report.table("burn_down").rows}
+
+    def burn_down_of(row: Row) -> str | None:
+        chosen = {"month": shown, "budget": _key(row)}
+        return url.link("budgets", chosen) if row["line"] in burning else None
+
+    keys = filled(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
+    links: Links = {"name": burn_down_of, "spent": lambda row: _spend_of(row, within(row))}
+    draw_table(visit, table, title=report.title, keys=keys, links=links)
     for note in report.notes:
         if KILL_SWITCH in note:
             markup.notice("info", note)
-    _burn_down(visit, report)
     fired = alerts(visit.reader, filters)
     draw_table(visit, fired.table("alerts"))
     draw_notes(
@@ -44,7 +55,45 @@ def draw(visit: Visit) -> None:
     )
 
 
-def _burn_down(visit: Visit, report: Report) -> None:
+def _lines(visit: Visit) -> Callable[[Row], Within]:
+    """Finds the traffic that a row measures. One with no budget is a project, or what has none."""
+    policy = visit.reader.policies.at(visit.reader.now).policy
+    targets = {
+        (describe(each.target, policy), each.target.entity, each.target.project): each.target.levels()
+        for each in visible_budgets(visit.reader)
+    }
+
+    def within(row: Row) -> Within:
+        if row["budget"] is None:
+            return {"entity": row["entity"], "project": row["project"]}
+        return targets[row["name"], row["entity"], row["project"]]
+
+    return within
+
+
+def _spend_of(row: Row, within: Within, day: str | None = None) -> str:
+    """In the budget's own period and zone, so that the two pages agree."""
+    period = {"period": "days", "from": day or row["first_day"], "until": day or row["last_day"]}
+    if row["period"] == "month" and not day:
+        period = {"period": row["first_day"][:7]}
+    return to_spend(within, "request" if day else next_level(within), period | {"zone": row["time_zone"]})
+
+
+def _standing(row: Row) -> str:
+    unit, left = row["unit"], row["remaining"]
+    spent = f"{'at least ' * row['lower_bound']}{row['spent']:,} of {row['budget']:,} {unit}"
+    told = f"{row['name']} has spent {spent}, " + (
+        f"{-left:,} too much." if left < 0 else f"and has {left:,} left."
+    )
+    if row["estimated_total"] is not None:
+        told += f" At its recent pace it would end the {row['period']} at {row['estimated_total']:,} {unit}"
+        out = row["estimated_run_out"]
+        told += f", and run out on {day_in_words(out)}." if out else "."
+    return told
+
+
+def _burn_down(visit: Visit, report: Report, within: Callable[[Row], Within]) -> None:
+    """Opens on the budget in the worst state."""
     days = report.table("burn_down")
     measured = {row["line"] for row in days.rows}
     lines = {_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
@@ -56,9 +105,16 @@ def _burn_down(visit: Visit, report: Report) -> None:
     if chosen is None:
         markup.remark("That budget is not measured in this month. Choose another.")
         return
+    own = [row for row in days.rows if row["line"] == chosen["line"]]
+    lead(_standing(chosen))
+    links = {"See the spend behind it": _spend_of(chosen, within(chosen))}
+    if (peak := max(own, key=lambda row: row["spent"]))["spent"] > 0:
+        told = f"{day_in_words(peak['day'])} ({peak['spent']:,} {chosen['unit']})"
+        links[f"The costliest day: {told}"] = _spend_of(chosen, within(chosen), peak["day"])
+    onward(visit, links)
     # A day's figure is what is left when it ends, so both lines start full on the eve of the period.
     eve, amount = str(date.fromisoformat(chosen["first_day"]) - timedelta(1)), chosen["budget"]
-    actual = [(row["day"], row["remaining"]) for row in days.rows if row["line"] == chosen["line"]]
+    actual = [(row["day"], row["remaining"]) for row in own]
     points = [[(eve, amount), *actual], [(eve, amount), (chosen["last_day"], 0)]]
     if chosen["estimated_total"] is not None:
         yesterday = points[0][-2]  # Today is not over.
@@ -77,11 +133,13 @@ def _burn_down(visit: Visit, report: Report) -> None:
         "strokeDash": {"field": "series", "scale": dashes, "legend": None},
         "tooltip": {"field": "words"},
     }
-    charts.draw_chart(rows, {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}, "Burn-down")
+    spent = {"mark": {"type": "rule", "color": charts.GREY}, "encoding": {"y": {"datum": 0}}}
+    burning = {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}
+    charts.draw_chart(rows, {"layer": [spent, burning]}, "Burn-down")
     download(visit, days, "burn-down", label="Download every budget's days")
 
 
-def _key(row: Mapping[str, Any]) -> str:
+def _key(row: Row) -> str:
     return f"{row['name']}, {row['unit']}, {row['period']}"
 
 

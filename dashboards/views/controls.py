@@ -1,21 +1,23 @@
 """Kill switches and purges: order one, confirm it, and watch each engine answer."""
 
-import getpass
 from dataclasses import asdict
 from typing import NamedTuple
 
 import streamlit as st
 
+from dashboards.access import session
 from dashboards.parts import markup, url
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.controls.acting import acting, checked_author, checked_reason
+from ledger.controls.model import SwitchedOff
 from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people, target_of
 from ledger.core.errors import BadInput, Unavailable
 from ledger.reports.controls import control, controls
 from ledger.reports.finance.reuse_off import reuse_off
+from ledger.reports.reader import Viewer
 from ledger.reports.shape import Report
 
 _ORDER, _PROBLEM, _FORM = "controls-order", "controls-problem", "controls-form"
@@ -44,28 +46,44 @@ def draw(visit: Visit) -> None:
     report = controls(visit.reader, page_of("purges"))
     draw_coverage(report.coverage)
     draw_figures(visit, report.figures)
-    if visit.reader.viewer.entities is None:
-        with st.container(border=True):
-            _ask(visit, report)
+    chosen = url.number("control")
+    one = [] if chosen is None else [control(visit.reader, chosen)]
+    for each in one:
+        _answers(visit, each)
+    if may := session.user().operates:
+        with st.container(border=True, key="order"):
+            _ask(visit, report, may)
             if problem := st.session_state.pop(_PROBLEM, None):
                 markup.notice("bad", markup.sentence(problem))
             if _ORDER in st.session_state:
                 _confirm(visit, st.session_state[_ORDER])
-    chosen = url.number("control")
-    one = [] if chosen is None else [control(visit.reader, chosen)]
-    for each in one:
-        draw_table(visit, each.table("replicas"), title=f"{each.title}: {each.value('target')}")
-        for note in each.notes:
-            markup.notice("info", note)
+    else:
+        markup.remark("You can watch the switches. To use one, ask for the right to operate controls.")
     for table in report.tables:
         draw_table(visit, table, ask=controls)
     draw_notes(report, *one, notes=())
 
 
-def _ask(visit: Visit, report: Report) -> None:
+def _answers(visit: Visit, one: Report) -> None:
+    table = one.table("replicas")
+    title = f"{one.title}: {one.value('target')}"
+    by = f"Ordered by {one.value('author')} at {visit.time(one.value('at_ms'))} {visit.zone.key}."
+    with st.container(key="answers"):
+        told = f"{one.value('status')}. Replicas done: {one.value('answered')}."
+        markup.notice("good" if one.value("done") else "warning", told, [by, *one.notes])
+        draw_table(visit, table, title=title)
+
+
+def _ask(visit: Visit, report: Report, may: Viewer) -> None:
+    """An operator of some entities is offered only what stays within them."""
+    limit = may.entities
     off = {row["control"]: row["target"] for row in report.table("switches").rows}
+    if limit is not None:
+        own = {each.entry for each in visit.reader.ledger.acts(SwitchedOff) if each.act.aim.entity in limit}
+        off = {entry: target for entry, target in off.items() if entry in own}
+    actions = [each for each in _ACTIONS if limit is None or each != "flush"]
     action = st.radio(
-        "Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True, key="action", on_change=_cancel
+        "Action", actions, format_func=_ACTIONS.__getitem__, horizontal=True, key="action", on_change=_cancel
     )
     with st.form(_key("order"), border=False, enter_to_submit=False):
         selection, switch, everything = Selection(), None, False
@@ -73,11 +91,11 @@ def _ask(visit: Visit, report: Report) -> None:
             if action == "on":
                 switch = st.selectbox("Switch", off, None, lambda n: f"{n}: {off[n]}", key=_key("switch"))
             else:
-                selection = _selection(visit, report, action)
-        if action in ("off", "flush"):
+                selection = _selection(visit, report, action, limit)
+        if action in ("off", "flush") and limit is None:
             everything = st.checkbox("Everything, on every engine", key=_key(f"all-{action}"))
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            author = st.text_input("Your name", st.session_state.get("author", getpass.getuser()), width=200)
+            author = session.ask_author()
             reason = st.text_input("Reason", key=_key("reason"))
             submitted = st.form_submit_button("Review")
     if submitted:
@@ -85,6 +103,8 @@ def _ask(visit: Visit, report: Report) -> None:
         try:
             if (switch is not None or selection != Selection()) == everything:
                 raise BadInput("choose what this applies to" + ", or everything, not both" * everything)
+            if limit is not None and switch is None and selection.entity not in limit:
+                raise BadInput("choose an entity whose cache you may operate")
             target_of(visit.reader.ledger, selection)
             words = _words(visit, selection) if switch is None else f"{switch}: {off[switch]}"
             who, why = checked_author(author), checked_reason(reason)
@@ -98,20 +118,22 @@ def _key(name: str) -> str:
     return f"{name}-{st.session_state.get(_FORM, 0)}"
 
 
-def _selection(visit: Visit, report: Report, action: str) -> Selection:
-    def choose(label: str, options: dict[str, str], new: bool = True) -> str | None:
+def _selection(visit: Visit, report: Report, action: str, limit: frozenset[str] | None) -> Selection:
+    """A link may fill in the entity and the project. Only the form and its confirmation can act."""
+
+    def choose(label: str, options: dict[str, str], new: bool = True, given: str = "") -> str | None:
         return st.selectbox(
             label,
             options,
-            None,
+            list(options).index(given) if given in options else None,
             lambda each: options.get(each, each),
             key=_key(label),
-            placeholder="Any",
+            placeholder="Choose one" if label == "Entity" and limit is not None else "Any",
             accept_new_options=new,
         )
 
-    def typed(label: str) -> str | None:
-        return st.text_input(label, key=_key(label), placeholder="Any").strip() or None
+    def typed(label: str, given: str = "") -> str | None:
+        return st.text_input(label, given, key=_key(label), placeholder="Any").strip() or None
 
     heard = {row["engine"]: row["engine"] for row in report.table("engines").rows}
     engine = choose("Engine", heard | visit.engines)
@@ -119,7 +141,14 @@ def _selection(visit: Visit, report: Report, action: str) -> Selection:
         return Selection(engine)
     models = visit.reader.rows("SELECT DISTINCT model FROM starts ORDER BY model")
     model = choose("Model", {row["model"]: row["model"] for row in models})
-    entity, project = choose("Entity", visit.entities), typed("Project id")
+    given = url.value("for_entity")
+    ids = [*visit.entities, *filter(None, [given])] if limit is None else sorted(limit)
+    entities = {each: visit.entities.get(each, each) for each in ids}
+    if limit is not None and len(ids) == 1 and not given:
+        [given] = ids
+    with st.container(width=290):
+        entity = choose("Entity", entities, limit is None, given)
+    project = typed("Project id", url.value("for_project"))
     type = choose(
         "Segment type", {each: each.replace("_", " ").capitalize() for each in SEGMENT_TYPES}, False
     )
@@ -131,7 +160,8 @@ def _selection(visit: Visit, report: Report, action: str) -> Selection:
 
 
 def _words(visit: Visit, selection: Selection) -> str:
-    given = asdict(selection) | {"entity": visit.entities.get(selection.entity or "", selection.entity)}
+    given = asdict(selection)
+    given |= {key: visit.words(key, "text", given) for key in ("engine", "entity", "project") if given[key]}
     return (
         ", ".join(f"{name} {value}" for name, value in given.items() if value)
         or "everything, on every engine"
@@ -166,12 +196,18 @@ def _confirmed(visit: Visit) -> None:
         except (BadInput, Unavailable) as error:
             st.session_state[_PROBLEM] = str(error)
         else:
+            for name in ("for_entity", "for_project"):
+                url.put(name, None)
             st.session_state.update({_FORM: st.session_state.get(_FORM, 0) + 1, "author": order.author})
 
 
 def _carry_out(visit: Visit, order: Order) -> int:
+    """The right is checked again, since it may have ended while the order waited."""
+    user = session.user()
+    if (may := user.operates) is None:
+        raise BadInput("you do not hold the right to operate controls")
     target = target_of(visit.reader.ledger, order.selection)
-    with acting(visit.reader.ledger, order.author) as desk:
+    with acting(visit.reader.ledger, user.author or order.author, viewer=may) as desk:
         if order.action == "on":
             return desk.switch_on(order.switch, order.reason)
         if order.action == "flush":

@@ -1,13 +1,61 @@
 """Where one query got different prompts or answers."""
 
-from dashboards.parts.report import draw_report
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from dashboards.parts import charts, markup, url
+from dashboards.parts.bars import draw_bars
+from dashboards.parts.on_request import is_small, on_request
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.story import counted, lead, onward
+from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.engineering.divergence import divergence
 
+_LAYERS = ("retrieval", "assembly", "decoding")
+_OFFER = (
+    "Find the queries that were asked twice and got other documents, another prompt or another answer. "
+    "Comparing the newest prompts takes a few seconds."
+)
+
 
 def draw(visit: Visit) -> None:
-    draw_report(visit, divergence(visit.reader, visit.filters()))
+    filters = visit.filters()
+    work = partial(divergence, visit.reader, filters)
+    report = work() if is_small(visit) else on_request(visit, filters, _OFFER, work)
+    if report is None:
+        return
+    table, repeated = report.table("divergences"), report.value("repeated_queries")
+    draw_coverage(report.coverage)
+    if repeated:
+        lead(
+            f"{counted(repeated, 'request')} repeated an earlier query, and {len(table.rows):,} of them got "
+            "other documents, another prompt or another answer."
+        )
+    else:
+        lead(
+            "No application asked the same query twice among these requests, so there is nothing to compare."
+        )
+    same = {"run": url.values("run")}
+    links = {layer: url.link("divergence", same | {"layer": [layer]}) for layer in _LAYERS}
+    draw_figures(visit, report.figures, links | {"compared_requests": url.link("lineage")})
+    if table.rows:
+        markup.heading("What differed")
+        counts = Counter((row["explanation"].rstrip("."), row["layer"].capitalize()) for row in table.rows)
+        colours = dict(zip(map(str.capitalize, _LAYERS), charts.PALETTE, strict=False))
+        bars = [(*named, count) for named, count in counts.most_common()]
+        draw_bars(bars, colours, "requests", "Divergences by what differed", stacked=True)
+    layer = url.value("layer") if url.value("layer") in _LAYERS else None
+    chosen = [
+        {**row, "layer": row["layer"].capitalize()} for row in table.rows if layer in (None, row["layer"])
+    ]
+    title = f"Diverged in {layer}, newest first" if layer else "Each divergence, newest first"
+    draw_table(visit, replace(table, rows=chosen), title=title)
+    if layer:
+        onward(visit, {"Show every layer": url.link("divergence", same)})
+    draw_notes(report)
 
 
-VIEW = View("divergence", "Context divergence", "Engineering", draw, order=33)
+VIEW = View("divergence", "Context divergence", "Engineering", draw, order=8)

@@ -1,11 +1,13 @@
 """Each replica's state, each route's cache contract, and what changed between two releases."""
 
+from collections import Counter
 from dataclasses import replace
 
 import streamlit as st
 
 from dashboards.parts import markup, url
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.story import Row, counted, filled, lead, section
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
@@ -18,32 +20,64 @@ from ledger.reports.shape import Page, Report
 
 _STATE = ("engine", "replica", "state", "last_at", "model", "mode", "engine_place", "boots")
 _FIELD = ("topic", "field", "recorded", "declared", "state")
+_SECTIONS = {
+    "replicas": "Replicas",
+    "contract": "A route's contract",
+    "releases": "Compare releases",
+    "evidence": "Probes and speed",
+}
 
 
 def draw(visit: Visit) -> None:
     filters = visit.filters(entities=False)
     fleet, kept = engines(visit.reader, filters), contracts(visit.reader, filters)
     draw_coverage(fleet.coverage)
-    draw_figures(visit, [*fleet.figures, *kept.figures])
-    draw_table(visit, fleet.table("replicas"), keys=_STATE)
-    draw_table(visit, kept.table("replicas"), name="contracts", title="Contracts by replica")
-    draw_table(visit, kept.table("probes"))
-    draw_table(visit, kept.table("evidence"))
-    sliced = cold_slice(visit.reader, filters)
-    draw_table(visit, sliced.table("arms"))
-    reports = [fleet, kept, *_releases(visit, filters)]
-    _route(visit, kept)
-    draw_notes(*reports, notes=[*fleet.notes, *kept.notes, *sliced.notes])
+    lead(_verdict(visit, fleet, kept))
+    contract = url.link("engines", {"show": "contract"})
+    draw_figures(visit, [*fleet.figures, *kept.figures], {"routes": contract, "drifted_replicas": contract})
+    shown = section("Show", "show", _SECTIONS)
+    if shown == "replicas":
+        draw_table(visit, fleet.table("replicas"), keys=_STATE)
+        table, links = kept.table("replicas"), {"route": _contract_of}
+        keys = filled(table, "drifted")
+        draw_table(visit, table, name="contracts", title="Contracts by replica", keys=keys, links=links)
+        draw_notes(fleet, kept, notes=[*fleet.notes, *kept.notes[:-1]])
+    elif shown == "contract":
+        _route(visit, kept)
+        draw_notes(fleet, kept, notes=())
+    elif shown == "releases":
+        draw_notes(fleet, *_releases(visit, filters), notes=())
+    else:
+        sliced = cold_slice(visit.reader, filters)
+        for table in (kept.table("probes"), kept.table("evidence"), sliced.table("arms")):
+            draw_table(visit, table)
+        draw_notes(fleet, kept, sliced, notes=[*kept.notes[-1:], *sliced.notes])
+
+
+def _contract_of(row: Row) -> str:
+    return url.link("engines", {"show": "contract", "route": row["route"]})
+
+
+def _verdict(visit: Visit, fleet: Report, kept: Report) -> str:
+    rows = fleet.table("replicas").rows
+    states = Counter(visit.words("state", "text", row).lower() for row in rows)
+    told = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+    opening = f"{counted(len(rows), 'replica')}: {told}." if rows else "No engine is known."
+    judged = kept.table("replicas").rows
+    if routes := sorted({row["route"] for row in judged if row["state"] == "drifted"}):
+        return f"{opening} The declared contract is not kept on {', '.join(routes)}."
+    if all(row["state"] == "not_declared" for row in judged):
+        return f"{opening} The policy declares no contract for them, so drift cannot be seen."
+    return f"{opening} None is known to have drifted from its contract."
 
 
 def _releases(visit: Visit, filters: Filters) -> list[Report]:
-    markup.heading("Compare two releases")
     names = releases(visit.reader)
     if len(names) < 2:
         markup.remark("Fewer than two releases are known. Name each with CACHELEDGER_RELEASE.")
         return []
     options = {name: name for name in names}
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, width=560):
         before = url.select("Before", "before", options, names[-2])
         after = url.select("After", "after", options, names[-1])
     report = compare(visit.reader, filters, before=before, after=after)
@@ -54,16 +88,19 @@ def _releases(visit: Visit, filters: Filters) -> list[Report]:
 
 
 def _route(visit: Visit, kept: Report) -> None:
-    """Opens on a route that has drifted, if any has."""
+    """Opens on a route that has drifted, if any has, and puts the fields that drifted first."""
     table = kept.table("fields")
     if not table.rows:
+        markup.remark(table.empty)
         return
-    markup.heading("A route's contract")
     first = next((row for row in table.rows if row["state"] == "drifted"), table.rows[0])
-    route = url.select("Route", "route", {row["route"]: row["route"] for row in table.rows}, first["route"])
-    rows = [row for row in table.rows if row["route"] == route]
+    with st.container(width=320):
+        route = url.select(
+            "Route", "route", {row["route"]: row["route"] for row in table.rows}, first["route"]
+        )
+    rows = sorted((row for row in table.rows if row["route"] == route), key=lambda r: r["state"] != "drifted")
     whole = replace(table, rows=rows, page=Page(1, len(rows) or 1), empty="No replica serves this route.")
     draw_table(visit, whole, title="Fields", keys=_FIELD)
 
 
-VIEW = View("engines", "Engines", "Engineering", draw)
+VIEW = View("engines", "Engines", "Engineering", draw, order=10)

@@ -1,13 +1,16 @@
 """One request: its prompt as a bar of segments, who computed each, and who reused them after."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
+import streamlit as st
+
+from dashboards.access import session
 from dashboards.parts import markup, url
-from dashboards.parts.cells import words
 from dashboards.parts.graph import lineage_graph
-from dashboards.parts.markup import Html, tag
+from dashboards.parts.markup import tag
+from dashboards.parts.prompt import prompt_bar
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes, draw_report
+from dashboards.parts.story import counted, onward
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
@@ -16,18 +19,8 @@ from ledger.reports.reader import Reader
 from ledger.reports.requests import requests
 from ledger.reports.shape import Page, Report
 
-_FIGURES = (
-    "entity",
-    "project",
-    "at_ms",
-    "engine",
-    "model",
-    "prompt_tokens",
-    "cached_tokens",
-    "output_tokens",
-)
+_FIGURES = ("entity", "project", "at_ms", "engine", "model")
 _REFUSED = ("entity", "at_ms", "engine")
-_SHARES = {"reused": "Reused from cache", "computed": "Computed", "unknown": "Not reported"}
 _PLACED = (
     "segments",
     "misses",
@@ -37,6 +30,7 @@ _PLACED = (
     "sources",
     "consumers",
     "evictions",
+    "receipt",
 )
 _FLAGS = ("violation", "undecided")
 
@@ -63,10 +57,13 @@ def draw(visit: Visit) -> None:
     refused = report.value("status") == "refused"
     figures = {figure.key: figure for figure in report.figures}
     draw_figures(visit, [figures[key] for key in (_REFUSED if refused else _FIGURES)])
-    _identity(report)
-    if segments := report.table("segments").rows:
+    _identity(visit, report)
+    _verdict(report)
+    if not refused:
         markup.heading("Prompt")
-        markup.show(*_bar(visit, segments))
+        markup.remark(_sizes(report))
+    if report.table("segments").rows:
+        markup.show(*prompt_bar(visit, report))
         markup.heading("Where it came from and went")
         markup.show(*lineage_graph(visit, report))
     if (missed := report.table("misses")).rows:
@@ -82,6 +79,12 @@ def draw(visit: Visit) -> None:
     for table in report.tables:
         if table.rows and table.key not in _PLACED:
             draw_table(visit, table)
+    with st.expander("Handles and fingerprints"):
+        names = {"request": "Handle", "trace_id": "Trace id"}
+        markup.remark(
+            " · ".join(f"{label}: {report.value(k)}" for k, label in names.items() if report.value(k))
+        )
+        draw_table(visit, report.table("receipt"))
     draw_notes(report)
 
 
@@ -103,41 +106,33 @@ def _newest(visit: Visit) -> None:
     draw_report(visit, ask(visit.reader, page_of("requests")), ask)
 
 
-def _identity(report: Report) -> None:
-    names = {"request_id": "Request id", "trace_id": "Trace id", "request": "Handle", "agent": "Agent"}
-    facts = [f"{label}: {report.value(key)} · " for key, label in names.items() if report.value(key)]
+def _identity(visit: Visit, report: Report) -> None:
+    names = {"request_id": "Request id", "agent": "Agent"}
+    facts = [f"{label}: {report.value(key)}" for key, label in names.items() if report.value(key)]
+    markup.show(tag("p", " · ".join([*facts, report.value("status").capitalize()]), css="cl-long"))
+    links = {"Verify this entry": url.link("audit", {key: report.value(key) for key in ("log", "entry")})}
     if trace := report.value("trace_id"):
-        facts += [tag("a", "All of this trace", href=url.link("lineage", {"request": trace})), " · "]
-    proof = url.link("audit", {"log": report.value("log"), "entry": report.value("entry")})
-    status = f"{report.value('status').capitalize()} · "
-    markup.show(tag("p", *facts, status, tag("a", "Verify this entry", href=proof), css="cl-quiet cl-long"))
+        links["All of this trace"] = url.link("lineage", {"request": trace})
+    may, entity = session.user().operates, report.value("entity")
+    if may and entity and (may.entities is None or entity in may.entities):
+        aim = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
+        what = "project" if report.value("project") else "entity"
+        links[f"Switch reuse off for this {what}"] = url.link("controls", aim)
+    onward(visit, links)
 
 
-def _bar(visit: Visit, segments: Sequence[Mapping[str, Any]]) -> tuple[Html, Html]:
-    """Widths are to scale. A segment too narrow for its label has it on hover, and in the table."""
-    blocks, totals = [], dict.fromkeys(_SHARES, 0)
-    for row in segments:
-        known = row["reused"] is not None
-        shares = (
-            {"reused": row["reused"], "computed": row["computed"]} if known else {"unknown": row["tokens"]}
-        )
-        shares = {share: tokens for share, tokens in shares.items() if tokens > 0}
-        for share, tokens in shares.items():
-            totals[share] += tokens
-        kind = words(visit, "type", "text", row)
-        told = ", ".join(f"{tokens:,} tokens {_SHARES[share].lower()}" for share, tokens in shares.items())
-        fill = (
-            tag("div", css=f"cl-{share}", style=f"flex-grow:{tokens}") for share, tokens in shares.items()
-        )
-        label = tag("p", str(row["segment"]), tag("span", f" {kind}"))
-        title, width = f"Segment {row['segment']}, {kind}: {told}", f"flex-grow:{row['tokens']}"
-        blocks.append(tag("div", tag("div", *fill, css="cl-fill"), label, title=title, style=width))
-    legend = (
-        tag("span", tag("span", css=f"cl-key cl-{share}"), f"{_SHARES[share]}: {tokens:,} tokens")
-        for share, tokens in totals.items()
-        if tokens
-    )
-    return tag("div", *blocks, css="cl-bar"), tag("p", *legend, css="cl-legend")
+def _verdict(report: Report) -> None:
+    found = report.table("findings").rows
+    wrong = [row for row in found if row["certainty"] == "violation" and row["outcome"] == "detected"]
+    if wrong:
+        told = dict.fromkeys(row["explanation"] for row in wrong)
+        markup.notice("bad", f"This request has {counted(len(wrong), 'violation')} of policy.", told)
 
 
-VIEW = View("lineage", "Request lineage", "Engineering", draw)
+def _sizes(report: Report) -> str:
+    prompt, cached, output = (report.value(f"{part}_tokens") for part in ("prompt", "cached", "output"))
+    reused = f", of which {cached:,} came from the cache ({cached / prompt:.1%})" if prompt and cached else ""
+    return f"{counted(prompt, 'token')}{reused}. The output had {counted(output, 'token')}."
+
+
+VIEW = View("lineage", "Request lineage", "Engineering", draw, order=2)

@@ -1,18 +1,32 @@
 """Why tokens missed the cache, and what moved the hit rate."""
 
-from dashboards.parts import charts, markup
+from dashboards.parts import charts, markup, url
 from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table
+from dashboards.parts.story import Row, lead, onward
+from dashboards.parts.tables import download, draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.times import DAY_MS
+from ledger.reports.engineering.behind import missed_requests
+from ledger.reports.engineering.miss_causes import MEANINGS
 from ledger.reports.engineering.misses import misses
-from ledger.reports.shape import Report
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Page, Report
 
 _DAYS_FROM_MS = 14 * DAY_MS
 _CLOCK_AXIS = {"format": "%-d %b %H:%M", "labelOverlap": True, "tickCount": 6}
 _RATE = "Hit rate"
+_MEANINGS = {str(cause): meaning for cause, meaning in MEANINGS.items()}
+_UNAVOIDABLE = ("first_seen", "last_token", "page_rounding", "log_probabilities", "unknown")
+_REMEDIES = {
+    "changed_prefix": ("Find the cache-busters", "busters"),
+    "evicted": ("See who evicted whom", "neighbours"),
+    "reuse_key_changed": ("See the engines' contracts", "engines"),
+    "kill_switch": ("See the switches", "controls"),
+    "flushed": ("See the purges", "controls"),
+    "out_of_scope": ("Try another way of sharing", "what-if"),
+}
 _MARKS = {
     "release": "Release or restart",
     "restart": "Release or restart",
@@ -29,15 +43,48 @@ _COLOURS = {
 
 
 def draw(visit: Visit) -> None:
-    report = misses(visit.reader, visit.filters())
+    filters = visit.filters()
+    if cause := url.value("cause"):
+        _requests(visit, filters, cause)
+        return
+    report = misses(visit.reader, filters)
+    causes = report.table("causes")
     draw_coverage(report.coverage)
-    draw_figures(visit, [figure for figure in report.figures if not figure.detail])
-    draw_files(visit, report, "misses")
-    draw_table(visit, report.table("causes"))
+    if worst := next((row for row in causes.rows if row["cause"] not in _UNAVOIDABLE), None):
+        lead(
+            f"The largest cause that you can act on has {worst['share']:.1%} of the uncached tokens. "
+            f"{worst['why']}"
+        )
+        onward(visit, {"See those requests": _requests_of(worst), **_remedy(worst["cause"])})
+    figures = [figure for figure in report.figures if not figure.detail]
+    draw_figures(visit, figures, dict.fromkeys(("prompt_tokens", "uncached_tokens"), url.link("lineage")))
+    draw_table(visit, causes, links={"cause": _requests_of, "requests": _requests_of})
     if report.table("timeline").rows:
         _timeline(visit, report)
     draw_table(visit, report.table("marks"))
-    draw_table(visit, report.table("details"))
+    if report.table("details").rows:
+        draw_table(visit, report.table("details"), links={"cause": _requests_of})
+    draw_files(visit, report, "misses")
+    draw_notes(report)
+
+
+def _requests_of(row: Row) -> str:
+    return url.link("misses", {"cause": row["cause"]})
+
+
+def _remedy(cause: str) -> dict[str, str]:
+    return {_REMEDIES[cause][0]: url.link(_REMEDIES[cause][1])} if cause in _REMEDIES else {}
+
+
+def _requests(visit: Visit, filters: Filters, cause: str) -> None:
+    def ask(reader: Reader, page: Page) -> Report:
+        return missed_requests(reader, cause, filters, page)
+
+    report = ask(visit.reader, page_of("requests"))
+    draw_coverage(report.coverage)
+    lead(f"{visit.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")
+    onward(visit, {"Back to every cause": url.link("misses"), **_remedy(cause)})
+    draw_table(visit, report.table("requests"), ask=ask)
     draw_notes(report)
 
 
@@ -78,6 +125,7 @@ def _timeline(visit: Visit, report: Report) -> None:
     }
     markup.heading("Hit rate over time")
     charts.draw_chart(rows, {"layer": [marks, line]}, "Hit rate over time")
+    download(visit, report.table("timeline"), "timeline")
 
 
-VIEW = View("misses", "Why it missed", "Engineering", draw, order=5)
+VIEW = View("misses", "Why it missed", "Engineering", draw, order=1)

@@ -1,16 +1,15 @@
 """What another sharing mode or capacity would have done to the newest requests."""
 
 import re
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import streamlit as st
-
 from dashboards.parts import charts, markup, url
 from dashboards.parts.files import draw_files
+from dashboards.parts.on_request import on_request
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.story import lead, section
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
@@ -18,7 +17,17 @@ from ledger.core.errors import BadInput
 from ledger.reports.engineering.what_if.history import REQUESTS, what_if
 from ledger.reports.shape import Page, Report
 
-_KEPT_S = 60
+_OFFER = (
+    "Serve the newest requests again in a model of the cache, under each way of sharing it and at several "
+    "capacities, to compare hit rate, cost and out-of-scope reuse. It takes a few seconds."
+)
+_SHARINGS = {
+    "global": "Shared by everyone",
+    "segment": "By each segment's scope",
+    "entity": "Within an entity",
+    "conversation": "Within a conversation",
+    "observed": "Observed",
+}
 _MEASURES = {"hit_rate": "Hit rate", "cost": "Cost", "out_of_scope_tokens": "Out-of-scope tokens"}
 _COLOURS = {
     "global": charts.RED,
@@ -31,34 +40,52 @@ _COLOURS = {
 
 def draw(visit: Visit) -> None:
     report = _report(visit)
+    if report is None:
+        return
     draw_coverage(report.coverage)
-    draw_figures(visit, [figure for figure in report.figures if not figure.detail])
     scenarios = report.table("scenarios")
     if scenarios.rows:
-        markup.remark("Scenarios are estimates: the notes below say where they fall short or over.")
-        with st.container(width=320):
-            measure = url.select("Chart", "chart", _MEASURES, "hit_rate")
-        _chart(scenarios.rows, measure if measure in _MEASURES else "hit_rate")
+        lead(_verdict(scenarios.rows), " These are estimates: the notes say where they fall short or over.")
+    figures = [figure for figure in report.figures if not figure.detail]
+    draw_figures(visit, figures, {"requests": url.link("lineage"), "observed_hit_rate": url.link("misses")})
+    if scenarios.rows:
+        _chart(scenarios.rows, section("Chart", "chart", _MEASURES))
+    named = [
+        {**row, "sharing": _SHARINGS[row["sharing"]], "capacity": row["capacity"].capitalize()}
+        for row in scenarios.rows
+    ]
+    draw_table(visit, replace(scenarios, rows=named, page=Page()))  # All on one page, to be compared.
     draw_files(visit, report, "what-if")
-    draw_table(visit, replace(scenarios, page=Page()))  # All on one page, to be compared.
     draw_notes(report)
 
 
-def _report(visit: Visit) -> Report:
-    """An answer stands for a minute, since a busy ledger redraws the page faster than it is worked out."""
+def _report(visit: Visit) -> Report | None:
     filters = visit.filters(zone=False)
     with visit.controls:
         sizes = _numbers(url.text("Capacities in tokens", "capacities", "50,000 200,000"))
         most = _numbers(url.text("Newest requests", "requests", f"{REQUESTS:,}")) or [REQUESTS]
     if len(most) > 1:
         raise BadInput("give one number of requests")
-    asked = (url.shared(), sizes, most, visit.reader.viewer)
-    kept: tuple[object, float, Report] | None = st.session_state.get("what-if")
-    if kept is None or kept[0] != asked or time.monotonic() - kept[1] > _KEPT_S:
-        with st.spinner("Serving the requests again"):
-            report = what_if(visit.reader, filters, (), sizes, most[0])
-        st.session_state["what-if"] = kept = (asked, time.monotonic(), report)
-    return kept[2]
+    return on_request(
+        visit, filters, _OFFER, lambda: what_if(visit.reader, filters, (), sizes, most[0]), sizes, most
+    )
+
+
+def _verdict(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Compares the ways of sharing at today's capacity or, where that is not known, with no bound."""
+    for capacity, words in (
+        ("as deployed", "At today's capacity"),
+        ("unbounded", "With no bound on the cache"),
+    ):
+        found = {row["sharing"]: row for row in rows if row["capacity"] == capacity}
+        if "segment" in found and found["segment"]["hit_rate"] is not None:
+            scoped, widest = found["segment"], found["global"]
+            return (
+                f"{words}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
+                f"everyone would hit {widest['hit_rate']:.1%}, and serve "
+                f"{widest['out_of_scope_tokens']:,} tokens out of scope."
+            )
+    return ""
 
 
 def _numbers(text: str) -> list[int]:
@@ -80,12 +107,16 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
             return
         title = f"Cost in {currency}"
     points = [
-        {"series": row["sharing"], "capacity": row["capacity"], "value": float(row[measure] or 0)}
+        {
+            "series": _SHARINGS[row["sharing"]],
+            "capacity": row["capacity"].capitalize(),
+            "value": float(row[measure] or 0),
+        }
         for row in rows
     ]
     form = {"hit_rate": ".1%", "cost": ",.2f"}.get(measure, ",d")
-    order = list(dict.fromkeys(row["capacity"] for row in (*rows[1:], rows[0])))
-    colour = charts.series(_COLOURS)
+    order = list(dict.fromkeys(row["capacity"].capitalize() for row in (*rows[1:], rows[0])))
+    colour = charts.series({_SHARINGS[key]: each for key, each in _COLOURS.items()})
     colour["legend"] |= {"symbolType": "square"}
     value = {"field": "value", "type": "quantitative", "title": title}
     capacity = {"field": "capacity", "type": "ordinal", "title": "Capacity of each replica, in tokens"}
@@ -95,16 +126,16 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
         "tooltip": [{"field": "series", "title": "Sharing"}, capacity, value | {"format": form}],
     }
     bars = {
-        "transform": [{"filter": "datum.series != 'observed'"}],
+        "transform": [{"filter": "datum.series != 'Observed'"}],
         "mark": "bar",
         "encoding": shared
         | {
             "x": capacity | {"sort": order, "axis": {"labelAngle": 0}},
-            "xOffset": {"field": "series", "sort": list(_COLOURS)},
+            "xOffset": {"field": "series", "sort": list(_SHARINGS.values())},
         },
     }
     observed = {
-        "transform": [{"filter": "datum.series == 'observed'"}],
+        "transform": [{"filter": "datum.series == 'Observed'"}],
         "mark": {"type": "rule", "strokeDash": [6, 4], "strokeWidth": 2},
         "encoding": shared,
     }
@@ -112,4 +143,4 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
     charts.draw_chart(points, {"layer": [bars, observed]}, about)
 
 
-VIEW = View("what-if", "What if", "Engineering", draw, order=8)
+VIEW = View("what-if", "What if", "Engineering", draw, order=12)

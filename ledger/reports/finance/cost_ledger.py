@@ -9,6 +9,7 @@ from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.finance import lines as line
 from ledger.reports.finance.cost import owner_map, spend
+from ledger.reports.finance.narrowing import Within, hits_within
 from ledger.reports.finance.outcomes import prefill_slopes, retried
 from ledger.reports.finance.spending import gaps
 from ledger.reports.reader import EVERYTHING, Filters, Reader
@@ -37,12 +38,14 @@ _SEGMENTS = (
 )
 
 
-def cost_ledger(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
-    """Newest first. `segments` holds those of the requests on the page."""
-    condition = filters.where("entity")
-    count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters)["total"]
+def cost_ledger(
+    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, within: Within | None = None
+) -> Report:
+    """Newest first. `segments` holds those of the requests on the page, each of which is costed whole."""
+    condition, values = hits_within(reader, filters, within or {})
+    count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters, **values)["total"]
     read = (*_OWN, *_MORE, line.TOOL_CALLS)
-    hits: list[dict[str, Any]] = shared.newest_first(reader, filters, page, "hits", condition, read)
+    hits: list[dict[str, Any]] = shared.newest_first(reader, filters, page, "hits", condition, read, **values)
     handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
     levels = ("request", "segment", "segment_type", "scope", "route")
     spends = spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []

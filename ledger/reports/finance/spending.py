@@ -13,6 +13,7 @@ from ledger.reports.coverage import coverage
 from ledger.reports.finance import lines as line
 from ledger.reports.finance.cost import LEVELS, Spend, rate_book, spend, total
 from ledger.reports.finance.metering.question import SEGMENT_LEVELS
+from ledger.reports.finance.narrowing import Within, check, matches
 from ledger.reports.finance.outcomes import followed, prefill_slopes
 from ledger.reports.naming import Naming
 from ledger.reports.reader import EVERYTHING, Filters, Reader
@@ -30,24 +31,32 @@ _METERS = (
 _NAMED_BY_AN_ENTITY = {"project", "agent", "population"}
 
 
-def spending(reader: Reader, filters: Filters = EVERYTHING, by: Sequence[str] = ("entity",)) -> Report:
+def spending(
+    reader: Reader,
+    filters: Filters = EVERYTHING,
+    by: Sequence[str] = ("entity",),
+    within: Within | None = None,
+) -> Report:
     """Each line is rounded by itself, so it reads the same in every report that has it."""
-    levels = _levels(by)
+    levels, within = _levels(by), within or {}
+    check(within)
     by_centre = "cost_centre" in levels
 
     def key(names: Mapping[str, Any]) -> tuple[Any, ...]:
         """Traffic with no owner is kept apart from an entity's that has no cost centre."""
         return by_centre and names["entity"] is None, *(names[level] for level in levels)
 
-    spends = spend(reader, filters, [*levels, "route", *["entity"] * by_centre])
+    spends = spend(reader, filters, [*levels, *within, "route", *["entity"] * by_centre])
+    spends = [each for each in spends if matches(each.levels, within)]
     groups: dict[tuple[Any, ...], list[Spend]] = defaultdict(list)
     for each in spends:
         groups[key(each.levels)].append(each)
     slopes = prefill_slopes(reader, filters.period)
-    by_segment = any(level in SEGMENT_LEVELS for level in levels)
+    by_segment = any(level in SEGMENT_LEVELS for level in (*levels, *within))
     after: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    for row in [] if by_segment else followed(reader, filters, levels):
-        after[key(row)].update({k: row[k] for k in ("tool_calls", "retries")})
+    for row in [] if by_segment else followed(reader, filters, list({*levels, *within})):
+        if matches(row, within):
+            after[key(row)].update({k: row[k] for k in ("tool_calls", "retries")})
     naming = Naming(reader.policies, time_zone("UTC"))
     rows = []
     for names, group in groups.items():

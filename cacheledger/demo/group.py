@@ -51,19 +51,19 @@ DEPLOYMENTS = (
 
 PROJECTS = (
     Project("marsa", "customer-chat", "chat", "dubai", 2.2, 10),
-    Project("marsa", "customs-search", "rag", "dubai", 3, 18),
+    Project("marsa", "customs-search", "rag", "dubai", 3, 22),
     Project("marsa", "dispatch-agent", "agent", "dubai", 0.5, 20),
     Project("qanat", "adviser-chat", "chat", "difc", 1.4, 8),
-    Project("qanat", "research", "rag", "difc", 3, 15),
-    Project("qanat", "compliance-agent", "agent", "difc", 0.4, 15),
+    Project("qanat", "research", "rag", "difc", 3, 22),
+    Project("qanat", "compliance-agent", "agent", "difc", 0.4, 17),
     Project("nakheel", "member-chat", "chat", "riyadh", 2.2, 4),
-    Project("nakheel", "claims", "rag", "riyadh", 3.5, 6),
+    Project("nakheel", "claims", "rag", "riyadh", 3.5, 9),
     Project("nakheel", "underwriting-agent", "agent", "riyadh", 0.4, 5),
-    Project("brevanne", "hr-desk", "rag", "frankfurt", 2.5, 16),
+    Project("brevanne", "hr-desk", "rag", "frankfurt", 2.5, 21),
     Project("brevanne", "treasury", "rag", "difc", 1.5, 8, AMENDMENT_DAY + 1),
-    Project("brevanne", "coding-agent", "agent", "frankfurt", 0.7, 25),
-    Project("falkenried", "support", "chat", "frankfurt", 1.6, 17),
-    Project("falkenried", "manuals", "rag", "frankfurt", 2.5, 15),
+    Project("brevanne", "coding-agent", "agent", "frankfurt", 0.7, 28),
+    Project("falkenried", "support", "chat", "frankfurt", 1.6, 30),
+    Project("falkenried", "manuals", "rag", "frankfurt", 2.5, 18),
     Project("falkenried", "coding-agent", "agent", "frankfurt", 0.6, 20),
 )
 

@@ -10,10 +10,12 @@ from cacheledger.demo.incidents import BUSTER, DATA_GAP, GUESSING, INCIDENTS, OV
 from cacheledger.demo.loading import demo_start, load_demo
 from ingest.traces.feeding import Feed
 from ledger.core.events import Decision, EngineStart, Eviction, Exposure, Hit, Reuse, Store
-from ledger.core.money.rates import RateBook
 from ledger.core.times import DAY_MS, parse_instant
 from ledger.home import Home
 from ledger.ledger import Ledger
+from ledger.reports.compliance.residency import residency
+from ledger.reports.finance.budgets import budgets
+from ledger.reports.finance.cost import spend
 from ledger.reports.reader import Filters, Reader, Viewer
 from tests.support import events
 from tests.support.command import answer, run
@@ -128,30 +130,34 @@ def test_the_one_gap_covers_the_outage_and_little_more(demo):
 
 
 def test_in_whatever_month_the_demo_runs_only_the_runaway_agent_passes_a_budget(demo):
-    prices, daily, runaway = RateBook([group.rates(demo.start)]), defaultdict(Counter), 0
-    for hit in demo.of(Hit):
-        meters = {
-            "input": hit.prompt_tokens - hit.cached_tokens,
-            "cache_read": hit.cached_tokens,
-            "output": hit.output_tokens,
-        }
-        cost = (
-            sum(prices.price(hit.model, meter, hit.at).amount * tokens for meter, tokens in meters.items())
-            / 10**6
-        )
-        if demo.ids[hit.request].startswith("runaway"):
-            assert 0 <= hit.at - demo.start - OVER_BUDGET.at < group.after(0, 1)
-            runaway += cost
-        else:
-            daily[hit.caller.entity, hit.caller.project][(hit.at - demo.start) // DAY_MS] += cost
-    budgets = {(each.target.entity, each.target.project): each.amount for each in group.budgets().budgets}
-    assert runaway > budgets[OVER_BUDGET.entity, OVER_BUDGET.project]
-    for project, amount in budgets.items():
-        assert (
-            0
-            < max(sum(daily[project][first + day] for day in range(32)) for first in range(group.DAYS))
-            < amount
-        )
+    days, daily = [demo.start + group.after(day) for day in range(group.DAYS)], defaultdict(Counter)
+    with Reader(demo.ledger) as reader:
+        for each in spend(reader, Filters(), ("entity", "project"), days):
+            day = (each.since - demo.start) // DAY_MS
+            daily[each.levels["entity"], each.levels["project"]][day] += each.cost.amounts["USD"]
+        over = [
+            (month, row["entity"], row["project"])
+            for month in ("2026-01", "2026-02", "2026-03")
+            for row in budgets(reader, month=month).table("budgets").rows
+            if row["state"] == "over"
+        ]
+    runaway = OVER_BUDGET.entity, OVER_BUDGET.project
+    assert over == [("2026-03", *runaway)]
+    amounts = {(each.target.entity, each.target.project): each.amount for each in group.budgets().budgets}
+    assert daily[runaway].pop(OVER_BUDGET.at // DAY_MS) > amounts[runaway]
+    for project, amount in amounts.items():
+        # A month that begins at any hour touches up to 32 of the demo's days.
+        most = max(sum(daily[project][first + day] for day in range(32)) for first in range(group.DAYS))
+        assert amount / 2 < most < amount, project
+
+
+def test_the_demos_ledger_may_hold_every_entitys_events(demo):
+    with Reader(demo.ledger) as reader:
+        rows = residency(reader).tables[0].rows
+    assert {row["entity"]: row["state"] for row in rows if row["state"] != "permitted"} == {
+        "nakheel": "same_place",
+        None: "place_unknown",
+    }
 
 
 def test_the_cache_buster_has_its_handbook_computed_every_time(demo):

@@ -37,6 +37,8 @@ def handle(ledger, entity, user):
 def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
     found = answer(demo_ledger.home, "case", "list")
     expected = [("contract_drift", "violation", "detected", "frankfurt", set(), "contract_drift", 0)]
+    # The unlabelled requests have no owner, so nothing says whether the ledger may hold their events.
+    expected.append(("ledger_residency", "unknown", "detected", None, set(), "ledger_residency", 0))
     for each, kind in CASES.items():
         parties = {each.owner, each.consumer} - {None}
         expected.append((*kind, each.engine, parties, " ".join(sorted(each.codes)), each.exposed_tokens))
@@ -90,7 +92,8 @@ def test_an_incidents_scope_names_its_consumer_and_nobody_else(demo_ledger, plan
 def test_the_data_gap_turns_no_cases_into_incomplete(demo_ledger):
     def said(start):
         start += demo_start(demo_ledger)
-        return run(demo_ledger.home, "case", "list", "--from", iso(start), "--to", iso(start + DAY_MS)).stdout
+        period = ("--from", iso(start), "--to", iso(start + DAY_MS))
+        return run(demo_ledger.home, "case", "list", "--entity", "nakheel", *period).stdout
 
     assert "No cases are recorded in this period" in said(DATA_GAP.end + 2 * DAY_MS)
     assert "No cases" not in said(DATA_GAP.start)

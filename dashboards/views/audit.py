@@ -1,8 +1,10 @@
 """A log's entries in words, and the proof that any one of them is unchanged."""
 
+from dataclasses import replace
+
 import streamlit as st
 
-from dashboards.parts import markup, url
+from dashboards.parts import drill, markup, url
 from dashboards.parts.markup import Tone
 from dashboards.parts.report import draw_coverage, draw_notes
 from dashboards.parts.tables import draw_table, page_of
@@ -12,7 +14,7 @@ from ledger.core.entries import ADMIN_LOG, LOCAL_LOG
 from ledger.core.errors import BadInput
 from ledger.reports.audit import audit, verify_entry, visible_logs
 from ledger.reports.reader import Reader
-from ledger.reports.shape import Page, Report
+from ledger.reports.shape import Column, Page, Report, Table
 
 _LOGS = {LOCAL_LOG: "Engine events", ADMIN_LOG: "Policies, rates and other acts"}
 _VERDICTS: dict[bool | None, tuple[Tone, str]] = {
@@ -20,7 +22,8 @@ _VERDICTS: dict[bool | None, tuple[Tone, str]] = {
     False: ("bad", "failed verification"),
     None: ("warning", "cannot be verified yet"),
 }
-_KEYS = ("entry", "at_ms", "kind", "source", "words", "request")
+_KEYS = ("entry", "at_ms", "kind", "reporter", "words", "request")
+_FROM = Column("reporter", "From", "text", "The engine that reported it, or the author of an act.")
 
 
 def draw(visit: Visit) -> None:
@@ -34,7 +37,8 @@ def draw(visit: Visit) -> None:
         pressed = st.button("Verify this entry", type="primary")
 
     def ask(reader: Reader, page: Page) -> Report:
-        return audit(reader, filters, page, log)
+        report = audit(reader, filters, page, log)
+        return replace(report, tables=[_named(visit, report.table("entries"))])
 
     report = ask(visit.reader, page_of("entries"))
     with above:
@@ -59,7 +63,16 @@ def _proof(visit: Visit, log: str, entry: int) -> None:
         details[0] += f" It was signed at {visit.time(proof.value('signed_at'))} {visit.zone.key}."
         details += proof.notes
     markup.notice(tone, f"Entry {entry} {verdict}.", details)
-    draw_table(visit, proof.table("entries"), name="entry", title=proof.title, keys=_KEYS)
+    keys = _KEYS[:-1] if log == ADMIN_LOG else _KEYS
+    draw_table(visit, _named(visit, proof.table("entries")), name="entry", title=proof.title, keys=keys)
+
+
+def _named(visit: Visit, entries: Table) -> Table:
+    def source(row: drill.Row) -> str | None:
+        name: str | None = row["source"]
+        return visit.engines.get(name, name) if name and row["log"] != ADMIN_LOG else name
+
+    return drill.with_words(entries, _FROM, source)
 
 
 VIEW = View("audit", "Audit trail", "Compliance", draw, order=90)

@@ -1,11 +1,11 @@
 """A person's extract, legal holds and erasure. An id that is typed here never enters the URL."""
 
-import getpass
 import json
 from typing import NamedTuple
 
 import streamlit as st
 
+from dashboards.access import session
 from dashboards.parts import markup, url
 from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
@@ -21,12 +21,26 @@ from ledger.privacy.look_ups import look_up
 from ledger.reports.compliance import erasures as reports
 from ledger.reports.compliance.extract import extract
 from ledger.reports.export import to_json
-from ledger.reports.reader import Filters, Reader
+from ledger.reports.reader import Filters, Reader, Viewer
 from ledger.reports.shape import Report
 
 WAIT_S = 5
 _ORDER, _SAID, _HANDLES, _FORM = "erasure-order", "erasure-said", "erasure-handles", "erasure-form"
 _ACTIONS = {"extract": "Extract", "hold": "Place a hold", "lift": "Lift a hold", "erase": "Erase"}
+_BUTTONS = {"extract": "Make the extract", "hold": "Place it", "lift": "Lift it", "erase": "Review"}
+_PURPOSES = {
+    "extract": "All that the ledger holds about one person, to hand to them. The look-up is recorded.",
+    "hold": "A legal hold forbids erasing a person, a document or, with no id, anything of the entity.",
+    "lift": "What the hold covered can then be erased.",
+    "erase": "Purges their cached state and destroys the link to their id. You confirm in the next step.",
+}
+_BEHIND = {
+    "holds_in_force": "#all-holds-rows",
+    "erasures_ordered": "#all-erasures-rows",
+    "unfinished": "#all-erasures-rows",
+    "people_looked_up": "#all-look_ups-rows",
+}
+_REQUESTS = ("at_ms", "request_id", "project", "engine", "prompt_tokens", "cached_tokens", "request", "entry")
 _EFFECT = (
     f"Engines are told to purge, and get {WAIT_S} seconds to answer. Then the link to this id is destroyed. "
     "This cannot be undone."
@@ -44,8 +58,8 @@ def draw(visit: Visit) -> None:
     filters = visit.filters()
     held, erased = reports.holds(visit.reader, filters), reports.erasures(visit.reader, filters)
     draw_coverage(erased.coverage)
-    draw_figures(visit, [*held.figures, *erased.figures])
-    with st.container(border=True):
+    draw_figures(visit, [*held.figures, *erased.figures], _BEHIND)
+    with st.container(border=True, key="erasure-ask"):
         _ask(visit, reports.holds(visit.reader))
         if said := st.session_state.get(_SAID):
             markup.notice(*said)
@@ -61,9 +75,11 @@ def draw(visit: Visit) -> None:
 
 
 def _ask(visit: Visit, held: Report) -> None:
-    limit = visit.reader.viewer.entities
-    offered = list(_ACTIONS) if limit is None else ["extract"]
+    may = session.user().erases
+    offered = list(_ACTIONS) if may else ["extract"]
     action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
+    markup.remark(_PURPOSES[action])
+    limit = (may if may and action != "extract" else visit.reader.viewer).entities
     entities = {key: name for key, name in visit.entities.items() if limit is None or key in limit}
     in_force = {row["hold"]: row["target"] for row in held.table("holds").rows if row["in_force"]}
     hold = entity = person = document = None
@@ -84,9 +100,9 @@ def _ask(visit: Visit, held: Report) -> None:
                 if action != "extract":
                     document = st.text_input("Or document id", key=_key("document")).strip() or None
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            author = st.text_input("Your name", st.session_state.get("author", getpass.getuser()), width=200)
+            author = session.ask_author()
             reason = "" if action == "extract" else st.text_input("Reason", key=_key("reason"))
-            submitted = st.form_submit_button("Review" if action == "erase" else "Submit")
+            submitted = st.form_submit_button(_BUTTONS[action], type="primary")
     if submitted:
         _clear()
         try:
@@ -103,7 +119,7 @@ def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: 
     if action == "lift":
         if hold is None:
             raise BadInput("choose a hold")
-        holds.lift(ledger, hold, author, reason)
+        holds.lift(ledger, hold, author, reason, viewer=_right())
         state[_SAID] = "good", f"Hold {hold} is lifted."
     elif named.entity is None:
         raise BadInput("choose the entity")
@@ -118,10 +134,8 @@ def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: 
             viewer=visit.reader.viewer,
         )
     elif action == "hold":
-        state[_SAID] = (
-            "good",
-            f"Hold {holds.place(ledger, target_of(ledger, named), author, reason)} is in force.",
-        )
+        placed = holds.place(ledger, target_of(ledger, named), author, reason, viewer=_right())
+        state[_SAID] = "good", f"Hold {placed} is in force."
     elif bool(named.person) == bool(named.document):
         raise BadInput("name either a person or a document")
     else:
@@ -129,6 +143,13 @@ def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: 
         words = f"{who} of {visit.entities.get(named.entity, named.entity)}"
         state[_ORDER] = Order(target_of(ledger, named), words, author, checked_reason(reason))
     state.update({_FORM: state.get(_FORM, 0) + 1, "author": author})
+
+
+def _right() -> Viewer:
+    """Asked at the moment of the act, since a right may have ended while the form was on show."""
+    if may := session.user().erases:
+        return may
+    raise BadInput("holding and erasing need the right to operate controls as well as the compliance role")
 
 
 def _key(name: str) -> str:
@@ -152,7 +173,9 @@ def _confirm(visit: Visit, order: Order) -> None:
 def _erase(visit: Visit) -> None:
     if order := st.session_state.pop(_ORDER, None):
         try:
-            erasure = erasing.order(visit.reader.ledger, order.target, order.author, order.reason)
+            erasure = erasing.order(
+                visit.reader.ledger, order.target, order.author, order.reason, viewer=_right()
+            )
             erasing.finish(visit.reader.ledger, erasure, order.author, WAIT_S)
             url.put("erasure", str(erasure))
         except (BadInput, CheckFailed, Unavailable) as error:
@@ -169,7 +192,7 @@ def _extract(visit: Visit, handles: tuple[str, ...], filters: Filters) -> None:
 
     with st.container(border=True):
         markup.heading(report.title)
-        draw_figures(visit, report.figures)
+        draw_figures(visit, [each for each in report.figures if each.key != "handles"])
         st.download_button(
             "Download the whole extract",
             whole,
@@ -178,7 +201,10 @@ def _extract(visit: Visit, handles: tuple[str, ...], filters: Filters) -> None:
             on_click="ignore",
         )
         for table in report.tables:
-            draw_table(visit, table, ask=lambda reader, page: extract(reader, handles, filters, page))
+            keys = _REQUESTS if table.key == "requests" else ()
+            draw_table(
+                visit, table, keys=keys, ask=lambda reader, page: extract(reader, handles, filters, page)
+            )
         for note in report.notes:
             markup.remark(note)
 

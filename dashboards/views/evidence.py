@@ -27,7 +27,7 @@ def draw(visit: Visit) -> None:
         key: name for key, name in visit.entities.items() if viewer.entities is None or key in viewer.entities
     }
     if not names:
-        markup.notice("info", "No policy names an entity yet. Make a pack with `cacheledger pack`.")
+        markup.notice("info", "No policy names an entity yet. Make a pack with the command: cacheledger pack")
         return
     with visit.controls:
         entity = url.select(
@@ -42,7 +42,7 @@ def draw(visit: Visit) -> None:
         [Figure("entries", "Events in the pack", entries, "count", about)],
     )
     draw_coverage(report.coverage)
-    draw_figures(visit, report.figures)
+    draw_figures(visit, report.figures, {"entries": url.link("audit", {"entity": entity})})
 
     def made() -> bytes:
         with Reader(ledger, viewer) as reader, io.BytesIO() as file:
@@ -51,9 +51,9 @@ def draw(visit: Visit) -> None:
 
     name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', entity)}.pack"
     if not can_seal(ledger):
-        markup.notice("warning", "This host has no signing key. Run `cacheledger pack` on a consumer's host.")
+        markup.notice("warning", "This host has no signing key. On a consumer's host, run: cacheledger pack")
     elif entries > MAX_ENTRIES:
-        markup.notice("warning", "That is too large to download. Choose less, or run `cacheledger pack`.")
+        markup.notice("warning", "That is too large to download. Choose less, or run: cacheledger pack")
     else:
         st.download_button(
             "Download the pack", made, name, "application/octet-stream", on_click="ignore", type="primary"
@@ -67,7 +67,7 @@ def draw(visit: Visit) -> None:
     keys = ledger.verifiers()
     st.code(f"cacheledger verify {name} --key {keys[-1] if keys else 'KEY'}", "sh", wrap_lines=True)
     markup.heading("What a pack cannot prove")
-    markup.show(tag("p", COMPLETENESS), tag("p", REPORTED))
+    markup.show(tag("ul", tag("li", COMPLETENESS), tag("li", REPORTED)))
     draw_notes(report)
 
 

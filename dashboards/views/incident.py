@@ -4,10 +4,11 @@ import getpass
 
 import streamlit as st
 
-from dashboards.parts import markup
+from dashboards.access import session
+from dashboards.parts import drill, markup, url
 from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_notes, draw_report
-from dashboards.parts.tables import page_of
+from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
+from dashboards.parts.tables import Ask, draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.controls.targeting import can_name_people
@@ -15,16 +16,22 @@ from ledger.core.errors import BadInput
 from ledger.reports.compliance.incident import SERVED, incident_scope, subject_of
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import Reader
-from ledger.reports.shape import Page, Report, Table
+from ledger.reports.shape import Column, Page, Report, Table
 
 _SUBJECT = "incident-subject"
 """Handles, kept in the session: an id never enters the URL, and drawing again is no new look-up."""
+_WHO = ("evidence", "consumer", "user", "engine", "requests", "tokens", "violations", "first_ms", "last_ms")
+_USER = Column(
+    "user", "Its user", "text", "Numbered for this page alone. The download has each one's handle."
+)
 
 
 def draw(visit: Visit) -> None:
     filters = visit.filters()
     _ask(visit)
     subject = st.session_state.get(_SUBJECT)
+    if request := url.value("request"):
+        subject = subject_of(visit.reader, "request", request, "", "")
     if subject is None:
         draw_coverage(covered := coverage(visit.reader, filters))
         markup.remark("Name a document, a person or a request. Each look-up of a person is recorded.")
@@ -39,41 +46,79 @@ def draw(visit: Visit) -> None:
             return incident_scope(reader, subject, filters, page)
 
         report = ask(visit.reader, page_of("entries"))
-        draw_report(visit, report, ask)
-        draw_files(visit, report, "incident")
+        _scope(visit, report, ask)
+
+
+def _scope(visit: Visit, report: Report, ask: Ask) -> None:
+    draw_coverage(report.coverage)
+    markup.heading(report.title)
+    if request := url.value("request"):
+        markup.show(visit.anchor("See the request itself", url.link("lineage", {"request": request})))
+    units = {"confirmed_requests": "request", "possible_requests": "request", "unobserved_spans": "span"}
+    figures = [
+        each._replace(unit=units[each.key] + "s" * (each.value != 1))
+        for each in report.figures
+        if each.key in units
+    ]
+    draw_figures(
+        visit, figures, dict.fromkeys(units, "#entries-rows") | {"unobserved_spans": "#unobserved-rows"}
+    )
+    served = report.table("served")
+    handles = dict.fromkeys(row["consumer_person"] for row in served.rows if row["consumer_person"])
+    users = {handle: f"User {number}" for number, handle in enumerate(handles, 1)}
+    served = drill.with_words(served, _USER, lambda row: users.get(row["consumer_person"]))
+    draw_table(visit, served, keys=_WHO)
+    draw_table(visit, report.table("entries"), ask=ask)
+    draw_table(visit, report.table("places"))
+    draw_table(visit, report.table("unobserved"))
+    draw_files(visit, report, "incident")
+    draw_notes(report, notes=[markup.sentence(note.replace("_", " ")) for note in report.notes])
 
 
 def _ask(visit: Visit) -> None:
     limit = visit.reader.viewer.entities
     entities = {key: name for key, name in visit.entities.items() if limit is None or key in limit}
     kinds = ("document", "person", "request") if can_name_people(visit.reader.ledger) else ("request",)
-    with st.container(border=True):
+    with st.container(border=True, key="incident-ask"):
         kind = st.radio(
             "Scope of a",
             kinds,
+            len(kinds) - 1 if url.value("request") else 0,
             format_func=str.capitalize,
             horizontal=True,
-            on_change=st.session_state.pop,
-            args=(_SUBJECT, None),
+            key="incident-kind",
+            on_change=_forget,
         )
         with st.form("incident", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
-            entity, author = None, st.session_state.get("author", getpass.getuser())
+            entity, author = (
+                None,
+                session.user().author or st.session_state.get("author") or getpass.getuser(),
+            )
             if kind != "request":
                 entity = st.selectbox(
                     "Whose", entities, None, lambda key: entities.get(key, key), accept_new_options=True
                 )
-            outside_id = st.text_input(f"{kind.capitalize()} id")
+            outside_id = st.text_input(f"{kind.capitalize()} id", autocomplete="off")
             if kind == "person":
-                author = st.text_input("Your name", author, width=200)
+                author = session.ask_author()
             submitted = st.form_submit_button("Find", type="primary")
         if submitted:
-            st.session_state.pop(_SUBJECT, None)
+            _forget()
             try:
                 if kind != "request" and not entity:
                     raise BadInput(f"choose whose {kind} it is")
-                st.session_state[_SUBJECT] = subject_of(visit.reader, kind, outside_id, entity or "", author)
+                subject = subject_of(visit.reader, kind, outside_id, entity or "", author)
+                if kind == "request":
+                    url.put("request", subject.handles[0])
+                else:
+                    st.session_state[_SUBJECT] = subject
             except BadInput as error:
                 markup.notice("warning", markup.sentence(str(error)))
+
+
+def _forget() -> None:
+    st.session_state.pop(_SUBJECT, None)
+    url.put("request", None)
 
 
 VIEW = View("incident", "Incident scope", "Compliance", draw, order=15)

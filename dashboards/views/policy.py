@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashboards.parts import markup
+from dashboards.parts import drill, markup, url
 from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
@@ -10,8 +10,10 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.entries import PolicyApplied
 from ledger.core.errors import BadInput
+from ledger.core.policy.model import Policy
 from ledger.core.policy.parsing import parse_policy
 from ledger.reports.compliance.dry_run import dry_run, policy_history
+from ledger.reports.compliance.rules import changes, rules
 
 _DRAFT = "policy-draft"
 
@@ -20,24 +22,46 @@ def draw(visit: Visit) -> None:
     filters = visit.filters()
     reports = [policy_history(visit.reader, filters)]
     draw_coverage(reports[0].coverage)
-    draw_table(visit, reports[0].table("versions"))
+    opened = {"version": lambda row: url.link("policy", {"version": row["version"]})}
+    keys = ("version", "status", "effective_ms", "applied_ms")
+    whole = visit.reader.viewer.entities is None
+    keys_too = ("author", "entry") if whole else ()
+    draw_table(visit, reports[0].table("versions"), keys=(*keys, *keys_too), links=opened)
+    applied = {each.act.version: each.act for each in visit.reader.ledger.acts(PolicyApplied)}
+    policies = {each.version: each.policy for each in visit.reader.ledger.policies().versions}
+    version = url.number("version") or visit.reader.policies.at(visit.reader.now).version
+    if url.number("version") and version not in policies:
+        raise BadInput(f"there is no policy version {version}")
+    policy = policies.get(version, Policy())
+    if version - 1 in policies:
+        changed = changes(visit.reader, policies[version - 1], policy)
+        draw_table(visit, changed, title=f"What version {version} changed")
     markup.heading("Try a draft")
-    _ask(visit)
+    markup.remark("See what it would have found in the period. Nothing is applied or recorded.")
+    # A policy's text concerns every entity, so a limited viewer starts from an empty draft.
+    _ask(applied[version].text if whole and version else "", version)
     if _DRAFT in st.session_state:
         reports.append(tried := dry_run(visit.reader, st.session_state[_DRAFT], filters))
-        draw_figures(visit, tried.figures)
-        draw_table(visit, tried.table("changes"))
+        draw_figures(visit, tried.figures, dict.fromkeys(("gained", "lost"), "#changes-rows"))
+        draw_table(visit, tried.table("changes"), links={"findings": _recorded})
+        altered = changes(visit.reader, policy, st.session_state[_DRAFT])
+        draw_table(visit, altered, name="draft-rules", title="What the draft changes")
         draw_files(visit, tried, "dry-run")
+    if version:
+        draw_table(visit, rules(visit.reader, policy), title=f"The rules of version {version}")
     draw_notes(*reports)
 
 
-def _ask(visit: Visit) -> None:
-    """A policy's text concerns every entity, so a limited viewer starts from an empty draft."""
-    applied = visit.reader.ledger.acts(PolicyApplied) if visit.reader.viewer.entities is None else []
-    texts = {each.act.version: each.act.text for each in reversed(applied)}
-    version = st.selectbox("Start from", texts, format_func="Version {}".format, width=200) if texts else 0
-    with st.form("draft", border=False):
-        text = st.text_area("Draft, in TOML", texts.get(version, ""), 300, key=f"draft-{version}")
+def _recorded(change: drill.Row) -> str | None:
+    """Only a finding that the draft loses has entries."""
+    if change["change"] != "lost":
+        return None
+    return url.link("findings", drill.of(change, "code", "owner", "engine"))
+
+
+def _ask(start: str, version: int) -> None:
+    with st.container(key="draft-ask"), st.form("draft", border=False):
+        text = st.text_area("Draft, in TOML", start, 300, key=f"draft-{version}")
         submitted = st.form_submit_button("Judge the period", type="primary")
     if submitted:
         st.session_state.pop(_DRAFT, None)
@@ -47,4 +71,4 @@ def _ask(visit: Visit) -> None:
             markup.notice("warning", markup.sentence(str(error)))
 
 
-VIEW = View("policy", "Policy", "Compliance", draw, order=80)
+VIEW = View("policy", "Policy", "Compliance", draw, order=75)

@@ -1,6 +1,6 @@
 """Where this ledger sits, and whether it may hold each entity's events."""
 
-from dashboards.parts import markup
+from dashboards.parts import markup, url
 from dashboards.parts.files import draw_files
 from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
@@ -15,9 +15,12 @@ def draw(visit: Visit) -> None:
     *warnings, note = report.notes
     for warning in warnings:
         markup.notice("warning", warning)
-    draw_figures(visit, report.figures)
+    counts = ("violations", "unknowns")
+    figures = [each._replace(unit="entity" if each.value == 1 else "entities") for each in report.figures[2:]]
+    draw_figures(visit, [*report.figures[:2], *figures], dict.fromkeys(counts, "#holdings-rows"))
+    events = {"entity": lambda row: row["entity"] and url.link("audit", {"entity": row["entity"]})}
+    draw_table(visit, report.table("holdings"), links=events)
     draw_files(visit, report, "residency")
-    draw_table(visit, report.table("holdings"))
     draw_notes(report, notes=[note])
 
 

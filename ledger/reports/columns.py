@@ -33,6 +33,12 @@ def details(*columns: Column) -> list[Column]:
     return [column._replace(detail=True) for column in columns]
 
 
+def one_of(handles: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """What goes inside `IN (...)`, and its parameters. One for each handle is much faster than a list."""
+    named = {f"handle_{number}": handle for number, handle in enumerate(handles or [""])}
+    return ", ".join(f"${name}::VARCHAR" for name in named), named
+
+
 def newest_first(
     reader: Reader,
     filters: Filters,
@@ -52,6 +58,8 @@ def newest_first(
         filters,
         **values,
     )
+    if span["oldest"] is None:
+        return []
     return reader.rows(
         f"""SELECT {keys} FROM {table} WHERE {condition} AND at_ms >= $oldest::BIGINT
         ORDER BY at_ms DESC, log, entry DESC, {keys}

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from ledger.core.errors import BadInput
 from ledger.core.scopes import DeclaredScope, Sensitivity
 from ledger.core.times import DAY_MS
+from ledger.projections.rollups import rolled_up
 from ledger.reports import columns as shared
+from ledger.reports import narrowing
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -65,15 +66,14 @@ MEANING = "A reuse hands nobody another's text. It can confirm a guess, through 
 CHOICES = {
     "sensitivity": list(get_args(Sensitivity)),
     "scope": [each for each in get_args(DeclaredScope) if each != "public"],
-    "verdict": ["violation", "undecided"],
+    "verdict": ["violation", "out_of_scope", "undecided"],
 }
 _TESTS = {
-    "owner": "owner = $owner",
-    "consumer": "consumer = $consumer",
-    "sensitivity": "sensitivity = $sensitivity",
+    **narrowing.equal("owner", "consumer", "sensitivity"),
     "scope": "list_contains(string_split(scope, '+'), $scope)",
     "place": "$place IN (owner_place, engine_place, consumer_place)",
-    "verdict": "if($verdict = 'violation', violation, undecided)",
+    "verdict": """CASE $verdict WHEN 'violation' THEN violation WHEN 'undecided' THEN undecided
+        ELSE out_of_scope END""",
 }
 
 
@@ -97,16 +97,17 @@ def exposures(
     reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, only: Narrowing = ALL_EXPOSURES
 ) -> Report:
     chosen = _checked(reader, only)
-    condition = " AND ".join(["exposure", filters.where(*shared.PARTIES), *(_TESTS[key] for key in chosen)])
+    condition = " AND ".join(["exposure", filters.chosen(*shared.PARTIES), *(_TESTS[key] for key in chosen)])
     keys = ", ".join(column.key for column in _GROUPS)
     sums = ", ".join(f"coalesce(sum({column.key}), 0) AS {column.key}" for column in _MEASURES)
     total, *rest = reader.rows(
         f"""WITH fine AS (
-            SELECT {keys}, at_ms - at_ms % {DAY_MS} AS day_ms, count(*) AS exposures, sum(tokens) AS tokens,
+            SELECT {keys}, at_ms - at_ms % {DAY_MS} AS day_ms, sum(events) AS exposures,
+                sum(tokens) AS tokens,
                 sum(tokens) FILTER (violation) AS violation_tokens,
                 sum(tokens) FILTER (out_of_scope) AS out_of_scope_tokens,
                 sum(tokens) FILTER (undecided) AS undecided_tokens
-            FROM reuses WHERE {condition} GROUP BY ALL
+            FROM {rolled_up("reuse_days", filters.period)} WHERE {condition} GROUP BY ALL
         )
         SELECT * FROM (
             SELECT grouping(owner, day_ms) AS level, {keys}, day_ms, {sums}
@@ -118,6 +119,7 @@ def exposures(
     covered = coverage(reader, filters)
     none = covered.none_found("such exposures" if chosen else "exposures")
     groups, days = ([row for row in rest if (row["day_ms"] is None) == whole] for whole in (True, False))
+    condition += f" AND {filters.where()} AND at_ms >= {_first_day_needed(days, page)}"
     entries = shared.newest_first(reader, filters, page, "reuses", condition, _ENTRIES, **chosen)
     trend = ("tokens", "violation_tokens")
     tables = [
@@ -131,20 +133,25 @@ def exposures(
         Table("days", "By day", (_DAY, *_MEASURES), days, none, detail=True, charted=trend),
         Table("entries", "Each exposure, newest first", _ENTRIES, entries, none, page, total["exposures"]),
     ]
-    narrowed = ", ".join(f"{key} {value}" for key, value in chosen.items())
-    title = f"Exposures, only {narrowed}" if chosen else "Exposures"
+    title = narrowing.titled("Exposures", chosen)
     return Report(title, covered, [Figure.of(each, total) for each in _MEASURES], tables, [MEANING])
 
 
-def _checked(reader: Reader, only: Narrowing) -> dict[str, Any]:
-    """A typo must not read as no exposures."""
+def _first_day_needed(days: list[dict[str, Any]], page: Page) -> int:
+    """No older day has an entry on this page."""
+    newer = 0
+    for day in reversed(days):
+        newer += day["exposures"]
+        if newer >= page.skipped + page.size:
+            return int(day["day_ms"])
+    return 0
+
+
+def _checked(reader: Reader, only: Narrowing) -> dict[str, str]:
     places = {place for version in reader.policies.versions for place in version.policy.jurisdictions}
     chosen = {key: value for key, value in asdict(only).items() if value}
-    for key, known in (CHOICES | {"place": sorted(places)}).items():
-        if key in chosen:
-            chosen[key] = chosen[key].strip().lower() if key in CHOICES else chosen[key]
-            if chosen[key] not in known:
-                raise BadInput(f"{chosen[key]!r} is not a {key}; choose from: {', '.join(known) or 'none'}")
+    chosen |= {key: value.strip().lower() for key, value in chosen.items() if key in CHOICES}
+    narrowing.check(chosen, CHOICES | {"place": sorted(places)})
     return chosen
 
 

@@ -4,7 +4,9 @@ from typing import Any
 
 from ledger.core.policy.verdicts import EXPLANATIONS
 from ledger.reports import columns as shared
-from ledger.reports.compliance.residency import standing_findings
+from ledger.reports import narrowing
+from ledger.reports.compliance.residency import CODE, standing_findings
+from ledger.reports.compliance.transfers import ABOUT_A_PLACE
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -33,9 +35,28 @@ _ENTRIES = (
     *shared.details(_FIELDS, shared.POLICY, shared.LOG, shared.ENTRY),
 )
 
+ANY_PLACE = "residency"
+"""Stands for every code that is about where data went."""
+CHOICES = {
+    "verdict": ["violation", "unknown", "prevented"],
+    "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), CODE, ANY_PLACE],
+}
+_TESTS = {
+    **narrowing.equal(*shared.PARTIES, "engine"),
+    "verdict": "if(outcome = 'prevented', outcome, certainty) = $verdict",
+    "code": f"if($code = '{ANY_PLACE}', {ABOUT_A_PLACE}, code = $code)",
+}
 
-def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
-    condition = filters.where(*shared.PARTIES)
+
+def findings(
+    reader: Reader,
+    filters: Filters = EVERYTHING,
+    page: Page = FIRST_PAGE,
+    only: narrowing.Only = narrowing.ALL,
+) -> Report:
+    """`only` may name a verdict, a code, an engine and each of the parties."""
+    narrowing.check(only, CHOICES)
+    condition = " AND ".join([filters.where(*shared.PARTIES), *(_TESTS[key] for key in only)])
     keys = ", ".join(column.key for column in _GROUPS)
     groups = reader.rows(
         f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
@@ -43,20 +64,26 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
         FROM findings WHERE {condition} GROUP BY ALL
         ORDER BY outcome, certainty DESC, count(*) DESC, {keys}""",
         filters,
+        **only,
     )
-    entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES)
+    entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES, **only)
     for row in (*groups, *entries):
         row["explanation"] = explanation(row)
     recorded = sum(row["findings"] for row in groups)
     blank = dict.fromkeys(column.key for column in (*_GROUPS, *_MEASURES))
-    groups[:0] = (blank | row for row in standing_findings(reader, filters))
+    groups[:0] = (
+        blank | row
+        for row in standing_findings(reader, filters)
+        for facts in [row | {"verdict": row["certainty"]}]
+        if all((facts.get(key) or narrowing.NOBODY) == value for key, value in only.items())
+    )
     violations, unknowns = (
         sum(row["findings"] for row in groups if (row["certainty"], row["outcome"]) == (each, "detected"))
         for each in ("violation", "unknown")
     )
     prevented = sum(row["findings"] for row in groups if row["outcome"] == "prevented")
     covered = coverage(reader, filters)
-    none = covered.none_found("findings")
+    none = covered.none_found("such findings" if only else "findings")
     figures = [
         Figure("violations", "Violations", violations, "count", "Findings against the policy then in force."),
         Figure(
@@ -77,7 +104,7 @@ def findings(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_P
         ),
     ]
     notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)
-    return Report("Findings", covered, figures, tables, list(notes))
+    return Report(narrowing.titled("Findings", only), covered, figures, tables, list(notes))
 
 
 def explanation(finding: dict[str, Any]) -> str:

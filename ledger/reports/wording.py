@@ -7,6 +7,7 @@ import msgspec
 
 from ledger.controls.model import Aim
 from ledger.core.policy.model import PolicyHistory
+from ledger.reports.naming import FINDINGS
 
 _SEGMENT = "{tokens} of {sensitivity} {type} segment owned by {owner}"
 _SERVED = f"{{consumer}} was served {_SEGMENT}, computed by {{writer_entity}}."
@@ -74,6 +75,13 @@ def aim_in_words(aim: Aim, names: dict[str, str]) -> str:
     return ", ".join(str(part) for part in parts if part) or "everything"
 
 
+def _finding(finding: dict[str, Any]) -> str:
+    name = FINDINGS.get(finding["code"], finding["code"]).lower()
+    if finding["certainty"] == "unknown":
+        name = name.replace("the wrong", "an unknown")
+    return f"{name} ({finding['certainty']}{', prevented' if finding.get('outcome') == 'prevented' else ''})"
+
+
 def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
     """Takes a leaf's decoded JSON. A kind with no sentence of its own is named, and nothing more."""
     event = entry["event"]
@@ -93,8 +101,5 @@ def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
         facts["aim"] = aim_in_words(msgspec.convert(event["aim"], Aim), names)
     cached = facts.get("cached_tokens")
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
-    found = [
-        f"{each['code']} ({each['certainty']}{', prevented' if each.get('outcome') == 'prevented' else ''})"
-        for each in entry.get("verdict", {}).get("findings", ())
-    ]
+    found = [_finding(each) for each in entry.get("verdict", {}).get("findings", ())]
     return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")

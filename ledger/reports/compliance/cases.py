@@ -19,6 +19,7 @@ from ledger.core.times import Period
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.findings import explanation
+from ledger.reports.naming import FINDINGS
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
@@ -28,6 +29,7 @@ _FINDINGS = Column("findings", "Findings", "count", "One entry may have several.
 _CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
 _CASES = (
     Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
+    Column("summary", "What happened", detail=True),
     Column("status", "Status", "text", "As of now, whatever the period."),
     Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
     _CERTAINTY,
@@ -68,6 +70,20 @@ _MEMBERS = (
     shared.ENTRY,
     *shared.details(_CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
 )
+_SUMMARIES = {
+    "guessing": "Someone may be guessing another's prompt",
+    "isolation": "Cached state served someone it must not",
+    "residency": "Data went where it is not permitted",
+    "unlabelled": "Requests came with no owner",
+}
+_UNDECIDED = {
+    "isolation": "Cached state may have served someone it must not",
+    "residency": "Data went to or from an unknown place",
+}
+_PREVENTED = {
+    "residency": "Data was refused for its place",
+    "unlabelled": "Requests with no owner were stopped",
+}
 
 
 def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
@@ -149,11 +165,16 @@ def _sees_all(reader: Reader, case: Case) -> bool:
 
 def _row(reader: Reader, case: Case, history: History) -> dict[str, Any]:
     status, assignee, until = standing(case, history, reader.now)
+    cause = "guessing" if case.guessing else case.key.cause
+    summaries = FINDINGS | _SUMMARIES
+    summaries |= _UNDECIDED if case.key.certainty == "unknown" else {}
+    summaries |= _PREVENTED if case.key.outcome == "prevented" else {}
     return {
         **case._asdict(),
         **case.key._asdict(),
         "case": case.key.id,
-        "cause": "guessing" if case.guessing else case.key.cause,
+        "cause": cause,
+        "summary": summaries.get(cause, cause),
         "status": status,
         "assignee": assignee if _sees_all(reader, case) else None,
         "accepted_until": until and until.isoformat(),

@@ -10,13 +10,11 @@ from ledger.core.policy.model import Policy, SensitivityRule
 from ledger.core.scopes import Sensitivity
 from ledger.core.times import Period
 from ledger.reports import columns as shared
-from ledger.reports.coverage import Coverage, boots_by_replica, coverage
+from ledger.reports.compliance.lifetimes import GRACE_MS, OVERDUE_COPY, lifetime_ms, never_evicted
+from ledger.reports.coverage import Coverage, coverage
 from ledger.reports.export import UNKNOWN
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
-
-GRACE_MS = 60_000
-"""An engine evicts on its next sweep, not on the instant."""
 
 _KEYS = "owner, sensitivity, engine, tier"
 _STORED = Column("stored_tokens", "Stored", "tokens", "Written in the period. Each replica and tier counts.")
@@ -102,25 +100,9 @@ def _coverage(reader: Reader, filters: Filters, oldest_ms: int) -> Coverage:
     return replace(covered, complete=covered.complete and not lost, holes=[*covered.holes, *lost])
 
 
-def _lifetime_ms(reader: Reader, written: str) -> str:
-    """SQL for the shorter of a segment's label and the ceiling of the policy under which it was written."""
-    arms = []
-    for start in reversed(reader.policies.starts()):
-        rules = reader.policies.at(start).policy.sensitivities
-        ceilings = " ".join(
-            f"WHEN '{level}' THEN {rule.longest_ttl_s}"
-            for level, rule in rules.items()
-            if rule.longest_ttl_s is not None
-        )
-        by_level = f"CASE sensitivity {ceilings} END" if ceilings else "NULL"
-        arms.append(f"WHEN {written} >= {start} THEN {by_level}")
-    ceiling = f"CASE {' '.join(arms)} END" if arms else "NULL"
-    return f"(least(ttl_s, ({ceiling})::BIGINT) * 1000.0::DOUBLE)"
-
-
 def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     where, age = filters.where("owner"), "at_ms - written_ms"
-    stored, older = _lifetime_ms(reader, "at_ms"), _lifetime_ms(reader, "written_ms")
+    stored, older = lifetime_ms(reader, "at_ms"), lifetime_ms(reader, "written_ms")
     queries = (
         f"""SELECT {_KEYS}, type, scope, sum(tokens) AS stored_tokens, max({stored}) AS declared_ms,
             sum(tokens) FILTER ({stored} IS NULL) AS unlimited_tokens
@@ -138,42 +120,14 @@ def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
 
 
 def _never_evicted(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
-    """What a boot still held when it ended, or holds at the period's end. Storage outlives its boot."""
-    end = filters.period.end
-    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
-    boots = [(boot, boot is alike[-1]) for alike in begun for boot in alike]
-    running = [newest and not (boot.stopped and boot.last_at < end) for boot, newest in boots]
-    heard = [min(boot.last_at, end) for boot, _ in boots]
-    before, lifetime = f"at_ms < $end_ms AND {filters.chosen('owner')}", _lifetime_ms(reader, "at_ms")
-    # Millions of copies are matched by a 64-bit hash, which is several times faster than by their text.
-    copy = "hash(boot, writer, segment, tier)"
+    lives, parameters = never_evicted(reader, filters)
     return reader.rows(
-        f"""WITH remaining AS (
-            SELECT copy, sum(change) AS held FROM (
-                SELECT {copy} AS copy, tokens AS change FROM stores WHERE {before}
-                UNION ALL SELECT {copy}, -tokens FROM evictions WHERE {before}
-            ) GROUP BY copy HAVING held > 0
-        ), copies AS (
-            SELECT {_KEYS}, type, scope, ttl_s, boot, copy, held, min(at_ms) AS at_ms
-            FROM stores JOIN remaining ON copy = {copy} WHERE {before} GROUP BY ALL
-        ), lives AS (
-            SELECT *, running OR tier = 'storage' AS kept,
-                if(tier = 'storage', $last_ms, heard_ms) AS until_ms
-            FROM copies JOIN (
-                SELECT unnest($boots::VARCHAR[]) AS boot, unnest($running::BOOLEAN[]) AS running,
-                    unnest($heard::BIGINT[]) AS heard_ms
-            ) USING (boot)
-        )
-        SELECT {_KEYS}, type, scope, sum(held) FILTER (kept) AS held_tokens, min(at_ms) AS since_ms,
-            max(until_ms - at_ms) AS longest_ms, max({lifetime}) AS declared_ms,
-            bool_or({lifetime} IS NULL) AS unlimited,
-            sum(held) FILTER (until_ms - at_ms > {lifetime} + {GRACE_MS}) AS overdue_tokens
-        FROM lives WHERE kept OR until_ms >= $start_ms GROUP BY ALL""",
+        f"""SELECT {_KEYS}, type, scope, sum(tokens) FILTER (kept) AS held_tokens, min(at_ms) AS since_ms,
+            max(age_ms) AS longest_ms, max(declared_ms) AS declared_ms,
+            bool_or(declared_ms IS NULL) AS unlimited, sum(tokens) FILTER ({OVERDUE_COPY}) AS overdue_tokens
+        FROM {lives} GROUP BY ALL""",
         filters,
-        boots=[boot.boot for boot, _ in boots],
-        running=running,
-        heard=heard,
-        last_ms=max(heard, default=0),
+        **parameters,
     )
 
 

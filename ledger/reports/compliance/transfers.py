@@ -2,16 +2,20 @@
 
 from collections import defaultdict
 from datetime import date
-from typing import Any
+from typing import Any, get_args
 
 from ledger.core.policy.model import Permission, Policy
+from ledger.core.scopes import Sensitivity
 from ledger.core.times import DAY_MS, to_datetime
 from ledger.reports import columns as shared
+from ledger.reports import narrowing
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 SOON_DAYS = 30
+ABOUT_A_PLACE = "(code LIKE 'residency%' OR code = 'writer_unknown')"
+"""SQL for the findings that, where undecided, may hide a transfer."""
 
 _FROM = Column("from_place", "From", "text", "The owner's jurisdiction.")
 _TO = Column("to_place", "To", "text", "The engine's jurisdiction, or the consumer's.")
@@ -64,10 +68,29 @@ _SOURCE = """(SELECT * REPLACE (
         CASE WHEN leg = 'consumer' THEN 'shared' WHEN kind = 'store' THEN 'stored'
             WHEN kind = 'decision' THEN 'uncached' WHEN kind = 'hit' THEN 'hosted' ELSE 'reused' END AS kind
     ), source AS from_place, target AS to_place FROM transfers)"""
+CHOICES = {
+    "status": ["permitted", "unpermitted"],
+    "sensitivity": list(get_args(Sensitivity)),
+    "way": list(_WAYS),
+}
+_TESTS = {
+    **narrowing.equal("source", "target", "owner", "sensitivity", "permission"),
+    "status": "(permission IS NOT NULL) = ($status = 'permitted')",
+    "way": "kind = $way",
+}
 
 
-def transfers(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
-    condition = filters.where(*shared.PARTIES)
+def transfers(
+    reader: Reader,
+    filters: Filters = EVERYTHING,
+    page: Page = FIRST_PAGE,
+    only: narrowing.Only = narrowing.ALL,
+) -> Report:
+    """`only` cuts down all but the possible transfers, of which too little is known."""
+    places = sorted({place for each in reader.policies.versions for place in each.policy.jurisdictions})
+    narrowing.check(only, CHOICES | {"source": places, "target": places})
+    wanted = filters.where(*shared.PARTIES)
+    condition = " AND ".join([wanted, *(_TESTS[key] for key in only)])
     ways = ", ".join(f"coalesce(sum(tokens) FILTER (kind = '{way}'), 0) AS {way}_tokens" for way in _WAYS)
     days = reader.rows(
         f"""SELECT from_place, to_place, owner, sensitivity, permission, policy, at_ms // {DAY_MS} AS day,
@@ -75,12 +98,12 @@ def transfers(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
         FROM {_SOURCE} WHERE {condition} GROUP BY ALL ORDER BY ALL""",
         filters,
+        **only,
     )
     register = _register(reader, days)
     undecided = reader.row(
         f"""SELECT count(*) AS entries FROM findings
-        WHERE {condition} AND certainty = 'unknown' AND outcome = 'detected'
-            AND (code LIKE 'residency%' OR code = 'writer_unknown')""",
+        WHERE {wanted} AND certainty = 'unknown' AND outcome = 'detected' AND {ABOUT_A_PLACE}""",
         filters,
     )["entries"]
     totals = {column.key: sum(row[column.key] for row in register) for column in _SUMS}
@@ -92,10 +115,10 @@ def transfers(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_
         *(Figure.of(column, totals) for column in _SUMS[2:]),
     ]
     covered = coverage(reader, filters)
-    none = covered.none_found("transfers")
+    none = covered.none_found("such transfers" if only else "transfers")
     if undecided:
         none = "Incomplete: some owners' or engines' places are not known, so transfers cannot be ruled out."
-    entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES) if register else []
+    entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES, **only)
     listed = _permissions(reader, filters, register)
     tables = [
         Table("register", "Register", (*_KEYS, *_SUMS, *_SPAN), register, none),
@@ -103,7 +126,7 @@ def transfers(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_
         Table("entries", "Each transfer, newest first", _ENTRIES, entries, none, page, totals["transfers"]),
     ]
     note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
-    return Report("Transfer register", covered, figures, tables, [note])
+    return Report(narrowing.titled("Transfer register", only), covered, figures, tables, [note])
 
 
 def terms(permission: Permission | None) -> dict[str, Any]:

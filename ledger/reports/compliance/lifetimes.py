@@ -1,0 +1,117 @@
+"""How long cached state may live and did live, and the entries behind the retention record's figures."""
+
+from ledger.core.times import Period
+from ledger.projections.rollups import rolled_up
+from ledger.reports import columns as shared
+from ledger.reports import narrowing
+from ledger.reports.coverage import boots_by_replica, coverage
+from ledger.reports.reader import Filters, Reader
+from ledger.reports.shape import Column, Page, Report, Table
+
+GRACE_MS = 60_000
+"""An engine evicts on its next sweep, not on the instant."""
+OVERDUE_COPY = f"age_ms > declared_ms + {GRACE_MS}"
+FIGURES = {
+    "stored": "Stored",
+    "held": "Still held",
+    "unlimited": "Stored with no lifetime",
+    "overdue": "Kept too long",
+    "late": "Served after expiry",
+}
+
+_TESTS = narrowing.equal("owner", "sensitivity", "engine", "tier")
+_LABELS = "owner, sensitivity, engine, tier, type, scope"
+_ENTRIES = (
+    shared.AT,
+    Column("kind", "Event", "text", "Where no eviction is recorded, the time is that of the store."),
+    shared.OWNER,
+    shared.SENSITIVITY,
+    shared.ENGINE,
+    shared.TIER,
+    shared.TOKENS,
+    Column("age_ms", "Age", "duration", "Since it was stored."),
+    Column("declared_ms", "Lifetime", "duration", "The shorter of its label's and the policy's."),
+    shared.REQUEST,
+    shared.ENTRY,
+    *shared.details(shared.TYPE, shared.SCOPE, shared.LOG),
+)
+
+
+def lifetime_ms(reader: Reader, written: str) -> str:
+    """SQL for the shorter of a segment's label and the ceiling of the policy under which it was written."""
+    arms = []
+    for start in reversed(reader.policies.starts()):
+        rules = reader.policies.at(start).policy.sensitivities
+        ceilings = " ".join(
+            f"WHEN '{level}' THEN {rule.longest_ttl_s}"
+            for level, rule in rules.items()
+            if rule.longest_ttl_s is not None
+        )
+        by_level = f"CASE sensitivity {ceilings} END" if ceilings else "NULL"
+        arms.append(f"WHEN {written} >= {start} THEN {by_level}")
+    ceiling = f"CASE {' '.join(arms)} END" if arms else "NULL"
+    return f"(least(ttl_s, ({ceiling})::BIGINT) * 1000.0::DOUBLE)"
+
+
+def never_evicted(reader: Reader, filters: Filters) -> tuple[str, dict[str, object]]:
+    """A subquery and its parameters: what a boot held when it ended, or is `kept` at the period's end.
+
+    Storage outlives its boot.
+    """
+    end = filters.period.end
+    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
+    boots = [(boot, boot is alike[-1]) for alike in begun for boot in alike]
+    running = [newest and not (boot.stopped and boot.last_at < end) for boot, newest in boots]
+    heard = [min(boot.last_at, end) for boot, _ in boots]
+    query = f"""(WITH writes AS (
+            SELECT {_LABELS}, ttl_s, boot, writer, segment, written_ms, sum(change) AS change
+            FROM {rolled_up("holdings", Period(end=end))} WHERE {filters.chosen("owner")}
+            GROUP BY ALL HAVING sum(change) <> 0
+        ), copies AS (
+            SELECT {_LABELS}, ttl_s, boot, writer, segment, sum(change)::BIGINT AS tokens,
+                min(written_ms) FILTER (change > 0) AS at_ms
+            FROM writes GROUP BY ALL HAVING sum(change) > 0
+        )
+        SELECT *, running OR tier = 'storage' AS kept, if(tier = 'storage', $last_ms, heard_ms) AS until_ms,
+            until_ms - at_ms AS age_ms, {lifetime_ms(reader, "at_ms")} AS declared_ms
+        FROM copies JOIN (
+            SELECT unnest($boots::VARCHAR[]) AS boot, unnest($running::BOOLEAN[]) AS running,
+                unnest($heard::BIGINT[]) AS heard_ms
+        ) USING (boot) WHERE kept OR until_ms >= $start_ms)"""
+    names = [boot.boot for boot, _ in boots]
+    return query, {"boots": names, "running": running, "heard": heard, "last_ms": max(heard, default=0)}
+
+
+def behind(reader: Reader, filters: Filters, page: Page, only: narrowing.Only) -> Report:
+    """The entries whose tokens add up to `only["figure"]`. It may name a line of the record too."""
+    narrowing.check(only, {"figure": FIGURES})
+    lives, parameters = never_evicted(reader, filters)
+
+    def events(table: str, kind: str, request: str, written: str) -> str:
+        return f"""FROM (SELECT at_ms, '{kind}' AS kind, {_LABELS}, tokens, {request} AS request, log, entry,
+            {"NULL" if written == "at_ms" else f"at_ms - {written}"}::BIGINT AS age_ms,
+            {lifetime_ms(reader, written)} AS declared_ms FROM {table} WHERE {filters.where("owner")})"""
+
+    stores = events("stores", "stored", "writer", "at_ms")
+    copies = f"""SELECT at_ms, 'not_evicted' AS kind, {_LABELS}, tokens, writer AS request,
+        NULL::VARCHAR AS log, NULL::BIGINT AS entry, age_ms, declared_ms FROM {lives}"""
+    figure = only.get("figure", "stored")
+    source = {
+        "stored": stores,
+        "held": f"{copies} WHERE kept",
+        "unlimited": f"{stores} WHERE declared_ms IS NULL",
+        "overdue": f"""{events("evictions", "evicted", "writer", "written_ms")} WHERE {OVERDUE_COPY}
+            UNION ALL BY NAME {copies} WHERE {OVERDUE_COPY}""",
+        "late": f"{events('reuses', 'reused', 'request', 'written_ms')} WHERE age_ms > declared_ms",
+    }[figure]
+    source = f"(SELECT * REPLACE (declared_ms::HUGEINT AS declared_ms) FROM ({source}))"
+    limit = reader.viewer.entities
+    own = "true" if limit is None else "list_contains($limit::VARCHAR[], owner)"
+    condition = " AND ".join([own, *(_TESTS[key] for key in only if key != "figure")])
+    parameters |= {**only, "limit": sorted(limit or ())}
+    total = reader.row(f"SELECT count(*) AS n FROM {source} WHERE {condition}", filters, **parameters)["n"]
+    rows = shared.newest_first(reader, filters, page, source, condition, _ENTRIES, **parameters)
+    covered = coverage(reader, filters)
+    title = f"{FIGURES[figure]}, newest first"
+    table = Table("entries", title, _ENTRIES, rows, covered.none_found("such entries"), page, total)
+    return Report(narrowing.titled("Behind the retention record", only), covered, [], [table])

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.big import big_home
 from ledger.ledger import Ledger
-from ledger.reports.engineering.miss_causes import sought
+from ledger.reports.engineering.miss_causes import receipt_of, sought
 from ledger.reports.lineage import lineage
 from ledger.reports.reader import Reader
 
@@ -20,8 +20,9 @@ def run(_: Path) -> None:
     with Ledger(big_home()) as ledger:
         with Reader(ledger) as reader:
             some = reader.rows(
-                f"SELECT request, request_id, at_ms FROM private ORDER BY hash(request) LIMIT {REQUESTS}"
+                f"SELECT request, request_id FROM private ORDER BY hash(request) LIMIT {REQUESTS}"
             )
+            some = [row | {"receipt": receipt_of(reader, row["request"])} for row in some]
             [popular] = reader.rows(
                 "SELECT writer AS request, count(*) AS reuses FROM reuses GROUP BY 1 ORDER BY 2 DESC LIMIT 1"
             )
@@ -36,7 +37,7 @@ def run(_: Path) -> None:
 
 
 def _search(reader: Reader, row: _Row) -> object:
-    return sought(reader, row["request"], row["at_ms"], row["segment"])
+    return sought(reader, row["request"], row["receipt"], row["segment"])
 
 
 def _time(ledger: Ledger, name: str, rows: Sequence[_Row], ask: Callable[[Reader, _Row], object]) -> None:

@@ -13,12 +13,11 @@ from ledger.projections.rollups import ROLL_UPS
 
 LARGEST_PART_ROWS = 1_000_000
 """Bounds how long one merge can hold up the consumer."""
-_ROW_GROUP_ROWS = 61_440
 _MERGE_RATIO = 7
-# DuckDB gives a bloom filter only to a column with a dictionary, which by default outside ids do not get.
-_OPTIONS = {
-    "private": f", DICTIONARY_SIZE_LIMIT {2 * _ROW_GROUP_ROWS}, STRING_DICTIONARY_PAGE_SIZE_LIMIT 8000000"
-}
+_LAYOUT = "ROW_GROUP_SIZE 61440"
+# Outside ids are sought through bloom filters, which DuckDB gives only to columns with a dictionary.
+# Reading one row unpacks its group's dictionaries, so the groups are small.
+_LAYOUTS = {"private": "ROW_GROUP_SIZE 16384, DICTIONARY_SIZE_LIMIT 20000"}
 
 
 def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -47,8 +46,8 @@ def write(
 ) -> Part:
     """A new, durable file of the query's rows."""
     path = folder / f"{table}-{secrets.token_hex(8)}.parquet"
-    options = f"""FORMAT parquet, PARQUET_VERSION v2, ROW_GROUP_SIZE {_ROW_GROUP_ROWS},
-        COMPRESSION zstd, COMPRESSION_LEVEL 1, RETURN_STATS {_OPTIONS.get(table, "")}"""
+    options = f"""FORMAT parquet, PARQUET_VERSION v2, {_LAYOUTS.get(table, _LAYOUT)},
+        COMPRESSION zstd, COMPRESSION_LEVEL 1, RETURN_STATS"""
     copied = duck.execute(f"COPY ({select}) TO $path ({options})", {"path": str(path), **(parameters or {})})
     [(_, rows, _, _, columns, *_)] = copied.fetchall()
     times = columns['"at_ms"']

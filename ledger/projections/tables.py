@@ -66,7 +66,7 @@ class Table(NamedTuple):
     select: str | None
     """A query on `entries`; None for the table that is made by unsealing, and for roll-ups."""
     sides: tuple[str, ...]
-    """A limited viewer sees a row if any of these expressions names one of its entities. With none, all do."""
+    """A limited viewer sees a row if any of these (in SQL) names one of its entities. With none, all do."""
     hidden: Mapping[str, str] = {}
     """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
 

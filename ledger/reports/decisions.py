@@ -88,11 +88,13 @@ def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, An
     searches = {
         "conversation": "request, at_ms FROM private WHERE conversation = $conversation",
         "engine": f"""{_KEYED} FROM hits WHERE engine = $engine
-            AND project IS NOT DISTINCT FROM $project::VARCHAR AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
+            AND project IS NOT DISTINCT FROM $project::VARCHAR
+            AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
     }
     for against, source in searches.items():
-        # It is nearly always recent, and a bound on time spares reading the rest.
-        for since in (hit["at_ms"] - _RECENT_MS, 0) if hit[against] else ():
+        # On an engine it is nearly always recent, and a bound on time spares reading the rest.
+        bounds = (hit["at_ms"] - _RECENT_MS, 0) if against == "engine" else (0,)
+        for since in bounds if hit[against] else ():
             with reader.only_between(since, hit["at_ms"]):
                 found = reader.rows(f"SELECT {source} AND at_ms >= {since} AND {earlier} {newest}", **hit)
             if found and against == "conversation":

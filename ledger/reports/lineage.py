@@ -9,6 +9,7 @@ from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
 from ledger.reports.engineering.finding import Trace, find_request, trace_requests
+from ledger.reports.engineering.miss_causes import Receipt
 from ledger.reports.engineering.misses import causes_of
 from ledger.reports.engineering.records import reported
 from ledger.reports.findings import explanation
@@ -134,10 +135,11 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
             return f"No {what} are recorded for this request."
         return f"Incomplete: events are missing since this request, so {what} cannot be ruled out."
 
+    receipt = _receipt(hit, segments)
     tables = [
         Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
-        causes_of(reader, hit["request"], admitted),
-        _receipt(hit, segments),
+        causes_of(reader, hit["request"], Receipt(admitted, [row["fingerprint"] for row in receipt.rows])),
+        receipt,
         steps(decision, segments),
         key_changes(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),

@@ -12,9 +12,9 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.times import END_OF_TIME_MS, Period
 from ledger.ledger import Ledger
-from ledger.projections import catch_up, parts, pool
+from ledger.projections import catch_up, pool
 from ledger.projections.building import describes
-from ledger.projections.manifest import Part, pinned
+from ledger.projections.manifest import pinned
 from ledger.projections.tables import TABLES, Table
 from ledger.store import acts, boots, logs, set_aside, vault
 
@@ -134,6 +134,10 @@ class Reader:
         finally:
             self._duck.execute("RESET disabled_optimizers")
 
+    @property
+    def _duck(self) -> duckdb.DuckDBPyConnection:
+        return self._instance.duck
+
     def _open(self, wait: bool) -> None:
         folder = self.ledger.home.projections
         current = catch_up(self.ledger, wait=wait)
@@ -149,14 +153,14 @@ class Reader:
         self.positions = {
             log: size if log == ADMIN_LOG else self._manifest.entries(log) for log, size in self.sizes.items()
         }
-        self._duck = self._held.enter_context(pool.borrowed((folder, self._manifest.erasures)))
+        self._instance = self._held.enter_context(pool.borrowed(folder, self._manifest.erasures))
+        self._held.callback(delattr, self, "_instance")  # Once closed, it must not reach another's loan.
         self._duck.execute("SET VARIABLE permitted = $1::VARCHAR[]", [sorted(self.viewer.entities or ())])
-        self._views: dict[str, list[Part]] = {}
 
     def _run(self, sql: str, values: Mapping[str, object]) -> list[dict[str, Any]]:
         [statement] = self._duck.extract_statements(sql)
         for name in TABLES:
-            if name in sql:  # Making a view opens a file, so it waits until a query may need it.
+            if name in sql.lower():  # Making a view opens a file, so it waits until a query may need it.
                 self._show(name)
         result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
         names = [column[0] for column in result.description]
@@ -166,12 +170,7 @@ class Reader:
         first, last = self._span if TABLES[name].sides else (0, END_OF_TIME_MS)
         every = self._manifest.parts[name]
         chosen = [part for part in every if part.first_ms <= last and part.last_ms >= first] or every[-1:]
-        if self._views.get(name) != chosen:
-            files = parts.paths(self.ledger.home.projections, chosen)
-            self._duck.execute(f"SET VARIABLE {name}_files = $1", [files])
-            if name not in self._views:
-                self._duck.execute(f"CREATE TEMP VIEW {name} AS {_view(name, TABLES[name], self.viewer)}")
-            self._views[name] = chosen
+        self._instance.show(name, chosen, _view(name, TABLES[name], self.viewer))
 
 
 def whole_table(name: str) -> str:

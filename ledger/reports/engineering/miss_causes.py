@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, get_args
 
 from ledger.core.events import MissCause
 from ledger.core.scopes import Scope, ids_of
-from ledger.core.times import END_OF_TIME_MS
 from ledger.reports.reader import Filters, Reader
 
 LOOKED_BACK = 20_000
@@ -31,6 +30,7 @@ MEANINGS: dict[MissCause, str] = {
 }
 
 _OPEN = "cause IN ('first_seen', 'changed_prefix')"
+_PLACE = "prefix, boot, family, audience, replica"
 _IDS = {
     "entity": "h.entity",
     "project": "h.project",
@@ -45,6 +45,11 @@ _AUDIENCE = " ".join(
 )
 
 
+class Receipt(NamedTuple):
+    admitted: int
+    fingerprints: list[str | None]
+
+
 class Compared(NamedTuple):
     since_ms: int
     until_ms: int
@@ -54,74 +59,95 @@ class Compared(NamedTuple):
         return f"at_ms BETWEEN {self.since_ms} AND {self.until_ms}"
 
 
-def settled(chosen: str, among: str = "true") -> str:
+def settled(chosen: str, among: str) -> str:
     """A query for the misses that meet `chosen`. Earlier prompts are sought in requests that meet `among`."""
+    # Rows are matched and sorted by 64-bit hashes, which is several times faster than by their text.
     return f"""WITH marked AS (
-            SELECT s.request, s.segment, s.at_ms, s.engine, s.replica, s.boot,
-                coalesce(s.fingerprint, p.fingerprints[s.segment + 1]) AS mark,
-                if(s.scope = 'public', NULL, s.entity) AS family,
+            SELECT hash(s.request) AS asker, s.segment, s.at_ms, s.replica, hash(s.boot) AS boot,
+                coalesce(s.fingerprint, p.fingerprints[s.segment + 1]) AS mark, s.engine,
+                hash(if(s.scope = 'public', NULL, s.entity)) AS family,
                 hash(p.salt, CASE WHEN s.boot IN (SELECT boot FROM starts WHERE mode = 'enforce')
                     THEN CASE s.scope {_AUDIENCE} ELSE hash(s.request) END END) AS audience
             FROM (FROM segments WHERE {among} AND at_ms < $end_ms) s
             JOIN (FROM hits WHERE {among}) h USING (request)
             LEFT JOIN (FROM private WHERE {among}) p USING (request)
-        ), chained AS (
-            SELECT * EXCLUDE (mark, engine),
-                bit_xor(hash(concat_ws(' ', engine, segment, mark))) OVER upto AS prefix
-            FROM marked WINDOW upto AS (PARTITION BY request ORDER BY segment)
-            QUALIFY count(mark) OVER upto = segment + 1
+        ), chained AS MATERIALIZED (
+            SELECT * EXCLUDE (link), bit_xor(link) OVER upto AS prefix FROM (
+                SELECT * EXCLUDE (mark, engine), hash(concat_ws(' ', engine, segment, mark)) AS link
+                FROM marked WHERE mark IS NOT NULL)
+            WINDOW upto AS (PARTITION BY asker ORDER BY segment ROWS UNBOUNDED PRECEDING)
+            QUALIFY row_number() OVER upto = segment + 1
+        ), asking AS MATERIALIZED (
+            FROM chained SEMI JOIN (
+                SELECT hash(request) AS asker, segment FROM misses WHERE {_OPEN} AND {among} AND {chosen}
+            ) USING (asker, segment)
+            WHERE prefix IN (SELECT prefix FROM chained GROUP BY prefix HAVING count(*) > 1)
+        ), firsts AS (
+            SELECT {_PLACE}, min(at_ms) OVER (PARTITION BY prefix, boot, family) AS in_family,
+                min(at_ms) OVER (PARTITION BY prefix, boot) AS in_boot,
+                min(at_ms) OVER (PARTITION BY prefix, audience, boot) AS since_boot,
+                min(at_ms) OVER (PARTITION BY prefix, audience, replica) AS on_replica,
+                min(at_ms) OVER (PARTITION BY prefix, audience) AS anywhere
+            FROM (
+                SELECT {_PLACE}, min(at_ms) AS at_ms FROM chained SEMI JOIN asking USING (prefix)
+                GROUP BY ALL)
         ), earlier AS (
-            SELECT request, segment, any_value(instead) AS instead FROM (
-                SELECT request, segment, CASE
-                    WHEN min(at_ms) OVER (PARTITION BY prefix, boot, family) < at_ms THEN 'unknown'
-                    WHEN min(at_ms) OVER on_replica < min(at_ms) OVER (PARTITION BY prefix, audience, boot)
-                        THEN 'flushed'
-                    WHEN min(at_ms) OVER (PARTITION BY prefix, audience) < min(at_ms) OVER on_replica
-                        THEN 'other_replica'
-                    WHEN min(at_ms) OVER (PARTITION BY prefix, boot) < at_ms THEN 'out_of_scope'
+            SELECT asker, segment, any_value(instead) AS instead FROM (
+                SELECT asker, segment, CASE
+                    WHEN in_family < at_ms THEN 'unknown'
+                    WHEN on_replica < since_boot THEN 'flushed'
+                    WHEN anywhere < on_replica THEN 'other_replica'
+                    WHEN in_boot < at_ms THEN 'out_of_scope'
                 END AS instead
-                FROM chained WHERE prefix IN (SELECT prefix FROM chained GROUP BY prefix HAVING count(*) > 1)
-                WINDOW on_replica AS (PARTITION BY prefix, audience, replica)
+                FROM asking JOIN firsts USING ({_PLACE})
             ) WHERE instead IS NOT NULL GROUP BY ALL
         )
-        SELECT m.* REPLACE (
+        SELECT m.* EXCLUDE (open) REPLACE (
             coalesce(instead, cause) AS cause, if(instead = 'flushed', 'restart', detail) AS detail,
             if(instead IS NULL, changed, NULL) AS changed,
             if(instead IS NULL, changed_type, NULL) AS changed_type)
         FROM (SELECT *, if({_OPEN}, segment, NULL) AS open FROM misses WHERE {chosen}) m
-        LEFT JOIN earlier e ON e.request = m.request AND e.segment = m.open"""
+        LEFT JOIN earlier e ON e.asker = hash(m.request) AND e.segment = m.open"""
 
 
-def of_request(reader: Reader, request: str, admitted: int | None = None) -> list[dict[str, Any]]:
-    """Only prompts that share its first new segment can share a longer prefix, so only those are read.
-
-    Knowing when it was admitted spares a search.
-    """
-    span = (0, END_OF_TIME_MS) if admitted is None else (admitted, admitted)
-    this = f"request = $request AND at_ms BETWEEN {span[0]} AND {span[1]}"
-    with reader.only_between(*span):
-        own = reader.rows(f"FROM misses WHERE {this} ORDER BY segment", request=request)
-    new = [row["segment"] for row in own if row["cause"] in ("first_seen", "changed_prefix")]
-    return sought(reader, request, own[0]["at_ms"], new[0]) or own if new else own
-
-
-def sought(reader: Reader, request: str, admitted: int, segment: int) -> list[dict[str, Any]]:
-    """The request's settled misses, or nothing where no earlier prompt can have its prefix to `segment`."""
-    this = f"request = $request AND at_ms = {admitted}"
-    with reader.only_between(admitted, admitted):
-        marks = reader.rows(
-            f"""SELECT segment, coalesce(fingerprint,
-                (SELECT any_value(fingerprints) FROM private WHERE {this})[segment + 1]) AS mark
-            FROM segments WHERE {this} AND segment <= {segment} ORDER BY segment DESC LIMIT {_TELLING}""",
+def of_request(reader: Reader, request: str, receipt: Receipt | None = None) -> list[dict[str, Any]]:
+    """A caller that has already read the request's receipt spares the search for it."""
+    receipt = receipt or receipt_of(reader, request)
+    with reader.only_between(receipt.admitted, receipt.admitted):
+        own = reader.rows(
+            f"""SELECT segment, type, cause, tokens, detail, changed, changed_type, when_ms FROM misses
+            WHERE request = $request AND at_ms = {receipt.admitted} ORDER BY segment""",
             request=request,
         )
-    if not marks or not all(row["mark"] for row in marks):
+    new = [row["segment"] for row in own if row["cause"] in ("first_seen", "changed_prefix")]
+    return sought(reader, request, receipt, new[0]) or own if new else own
+
+
+def receipt_of(reader: Reader, request: str) -> Receipt:
+    rows = reader.rows(
+        """SELECT at_ms, coalesce(fingerprint,
+            (SELECT any_value(fingerprints) FROM private WHERE request = $request)[segment + 1]) AS mark
+        FROM (FROM hits WHERE request = $request) LEFT JOIN (FROM segments WHERE request = $request)
+            USING (request, at_ms) ORDER BY segment""",
+        request=request,
+    )
+    return Receipt(rows[0]["at_ms"] if rows else 0, [row["mark"] for row in rows])
+
+
+def sought(reader: Reader, request: str, receipt: Receipt, segment: int) -> list[dict[str, Any]]:
+    """The request's settled misses, or nothing where no earlier prompt can have its prefix to `segment`.
+
+    Only prompts that share its first new segment can share a longer prefix, so only those are read.
+    """
+    admitted, marks = receipt.admitted, receipt.fingerprints[: segment + 1]
+    if len(marks) <= segment or not all(marks):
         return []
-    values = {f"mark_{row['segment']}": row["mark"] for row in marks}
+    this = f"request = $request AND at_ms = {admitted}"
+    telling = range(len(marks))[-_TELLING:]
+    values = {f"mark_{place}": marks[place] for place in telling}
     # A public segment's fingerprint is not among the private ones.
     agree = " AND ".join(
-        f"coalesce(fingerprints[{row['segment'] + 1}] = $mark_{row['segment']}, {row['segment'] != segment})"
-        for row in marks
+        f"coalesce(fingerprints[{place + 1}] = $mark_{place}, {place != segment})" for place in telling
     )
     recent = _newest(reader, admitted, LOOKED_BACK)
     with reader.only_between(recent.since_ms, admitted):
@@ -132,11 +158,12 @@ def sought(reader: Reader, request: str, admitted: int, segment: int) -> list[di
                 UNION SELECT request, at_ms FROM private WHERE {agree} AND {recent.condition})""",
             **values,
         )
-        if alike["found"] < 2:
-            return []
-        among = f"""at_ms BETWEEN $since_ms AND {admitted}
-            AND request IN (SELECT unnest(string_split($alike, chr(10))))"""
-        query = f"FROM ({settled(this, among)}) ORDER BY segment, tokens DESC, cause"
+    if alike["found"] < 2:
+        return []
+    among = f"""at_ms BETWEEN {alike["since_ms"]} AND {admitted}
+        AND request IN (SELECT unnest(string_split($alike, chr(10))))"""
+    query = f"FROM ({settled(this, among)}) ORDER BY segment, tokens DESC, cause"
+    with reader.only_between(alike["since_ms"], admitted):
         return reader.rows(query, request=request, **alike)
 
 

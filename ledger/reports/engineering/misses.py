@@ -6,7 +6,14 @@ from typing import Any
 from ledger.core.times import DAY_MS, HOUR_MS, iso
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
-from ledger.reports.engineering.miss_causes import MEANINGS, MOST_COMPARED, compared, of_request, settled
+from ledger.reports.engineering.miss_causes import (
+    MEANINGS,
+    MOST_COMPARED,
+    Receipt,
+    compared,
+    of_request,
+    settled,
+)
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -31,12 +38,25 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     counted = f"FROM hits WHERE {filters.where('entity')} AND cached_tokens IS NOT NULL"
     total = reader.row(f"SELECT {_SUMS}, min(at_ms) AS first, max(at_ms) AS last {counted}", filters)
     recent = compared(reader, filters)
+    chosen = filters.where("entity")
+    kind = "cause, detail, changed, changed_type"
+    # A request is one bit of a word of 64 entries, which is far quicker to count than distinct handles.
     rows = reader.rows(
-        f"""SELECT cause, detail, changed, changed_type, grouping(detail) = 1 AS whole, sum(tokens) AS tokens,
-            count(DISTINCT request) AS requests, sum(tokens) / $uncached AS share
-        FROM ({settled(filters.where("entity"), recent.condition)})
-        GROUP BY GROUPING SETS ((cause), (cause, detail, changed, changed_type))
-        ORDER BY tokens DESC, cause, detail, changed, changed_type""",
+        f"""WITH words AS MATERIALIZED (
+            SELECT {kind}, log, entry >> 6 AS word, sum(tokens)::BIGINT AS tokens,
+                bit_or(1::UBIGINT << (entry & 63)::UBIGINT) AS bits
+            FROM (
+                FROM misses WHERE {chosen} AND at_ms < {recent.since_ms}
+                UNION ALL FROM ({settled(f"{chosen} AND {recent.condition}", recent.condition)})
+            ) GROUP BY ALL
+        )
+        SELECT *, tokens / $uncached AS share FROM (
+            SELECT {kind}, false AS whole, sum(tokens) AS tokens, sum(bit_count(bits)) AS requests
+            FROM words GROUP BY ALL
+            UNION ALL SELECT cause, NULL, NULL, NULL, true, sum(tokens), sum(bit_count(bits)) FROM (
+                SELECT cause, sum(tokens) AS tokens, bit_or(bits) AS bits FROM words GROUP BY cause, log, word
+            ) GROUP BY cause
+        ) ORDER BY tokens DESC, {kind}""",
         filters,
         uncached=total["uncached_tokens"],
     )
@@ -102,11 +122,11 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     )
 
 
-def causes_of(reader: Reader, request: str, admitted: int | None = None) -> Table:
+def causes_of(reader: Reader, request: str, receipt: Receipt | None = None) -> Table:
     """By the request's handle. The tokens sum to its uncached tokens."""
     when = Column("when_ms", "When", "time", "When the state was evicted, flushed or expired.", True)
     columns = (shared.SEGMENT, shared.TYPE, _CAUSE, shared.TOKENS, _WHY, _DETAIL, _CHANGED, when)
-    rows = [row | {"why": _why(row)} for row in of_request(reader, request, admitted)]
+    rows = [row | {"why": _why(row)} for row in of_request(reader, request, receipt)]
     shown = [{column.key: row[column.key] for column in columns} for row in rows]
     return Table("misses", "Why it missed", columns, shown, "No token is known to have missed.")
 

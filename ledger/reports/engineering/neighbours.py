@@ -115,7 +115,8 @@ def _pairs(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
                     false AS inferred
                 FROM evictions WHERE cause = 'pressure' AND displaced_by IS NOT NULL AND {in_period}
                 GROUP BY 1, 2, 3
-                UNION ALL SELECT culprit, entity, engine, evicted, recomputed, culprit IS NOT NULL AND inferred
+                UNION ALL SELECT culprit, entity, engine, evicted, recomputed,
+                    culprit IS NOT NULL AND inferred
                 FROM open LEFT JOIN moments USING (boot, at_ms)
             ) GROUP BY 1, 2, 3
         ) WHERE {filters.chosen("entity", "displaced_by")}

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Figure
 
@@ -12,6 +14,7 @@ MOST_SEGMENTS = 400_000
 class Piece(NamedTuple):
     """A segment."""
 
+    segment: int
     type: str
     scope: str
     tokens: int
@@ -19,6 +22,9 @@ class Piece(NamedTuple):
     fingerprint: str
     document: str | None
     version: str | None
+
+
+_pieces = msgspec.json.Decoder(list[Piece]).decode
 
 
 class Prompt(NamedTuple):
@@ -59,12 +65,12 @@ class Sample(NamedTuple):
 def newest_prompts(reader: Reader, filters: Filters) -> Sample:
     chosen = filters.where("entity")
     total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
-    since = reader.row(
-        f"""SELECT min(at_ms) AS since_ms FROM (
-            SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT {MOST_REQUESTS})""",
-        filters,
-    )
-    recent = f"{chosen} AND at_ms >= $since_ms::BIGINT"
+    last = f"SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT 1 OFFSET {MOST_REQUESTS - 1}"
+    everyone = reader.viewer.entities is None and not filters.entities
+    floor = reader.reaching_back("private", MOST_REQUESTS, filters.period.end - 1) if everyone else 0
+    with reader.only_between(floor):
+        since = max((row["at_ms"] for row in reader.rows(last, filters)), default=0)
+    recent = f"{chosen} AND at_ms >= {since}"
     rows = reader.rows(
         f"""WITH asked AS (
             SELECT request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
@@ -72,18 +78,19 @@ def newest_prompts(reader: Reader, filters: Filters) -> Sample:
             QUALIFY row_number() OVER newest <= {MOST_REQUESTS}
                 AND sum(len(fingerprints)) OVER newest <= {MOST_SEGMENTS}
         ), cut AS (
-            SELECT request, at_ms, answer, list(
-                (segment, type, scope, tokens, cached, coalesce(fingerprint, fingerprints[segment + 1]),
-                document, versions[segment + 1])) AS pieces
-            FROM asked JOIN (FROM segments WHERE {recent}) USING (request, at_ms) GROUP BY ALL
+            SELECT request, at_ms, answer, string_agg(json_array(segment, type, scope, tokens, cached, mark,
+                document, version), ',') AS pieces
+            FROM (
+                SELECT *, coalesce(fingerprint, fingerprints[segment + 1]) AS mark,
+                    versions[segment + 1] AS version
+                FROM asked JOIN (FROM segments WHERE {recent}) USING (request, at_ms)
+            ) GROUP BY ALL HAVING count(mark) = count(*)
         )
         SELECT request, at_ms, engine, model, entity, project, agent,
-            CASE WHEN status = 'finished' THEN answer END AS answer, list_sort(pieces) AS pieces
+            CASE WHEN status = 'finished' THEN answer END AS answer, pieces
         FROM cut JOIN (FROM hits WHERE {recent}) USING (request, at_ms) ORDER BY at_ms, request""",
         filters,
-        **since,
     )
     for row in rows:
-        row["pieces"] = [Piece(*each[1:]) for each in row["pieces"]]
-    prompts = (Prompt(**row) for row in rows)
-    return Sample([each for each in prompts if all(piece.fingerprint for piece in each.pieces)], total)
+        row["pieces"] = sorted(_pieces(f"[{row['pieces']}]"))
+    return Sample([Prompt(**row) for row in rows], total)

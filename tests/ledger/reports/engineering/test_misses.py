@@ -116,3 +116,15 @@ def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledg
         {"first_seen": 1000, "other_replica": 200},
         {"first_seen": 300, "other_replica": 300},
     ]
+
+
+def test_a_request_counts_once_under_each_of_its_causes(ledger):
+    twice = (Miss(0, 30, "flushed", "flush"), Miss(0, 30, "flushed", "purge"), Miss(0, 40, "evicted"))
+    send(ledger, [start(), *(hit(f"r{number}", misses=twice) for number in range(200))])
+    with Reader(ledger) as reader:
+        report = misses(reader)
+    assert [(row["cause"], row["requests"]) for row in report.table("causes").rows] == [
+        ("flushed", 200),
+        ("evicted", 200),
+    ]
+    assert [row["requests"] for row in report.table("details").rows] == [200, 200]

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint bench kafka-install oidc-install sglang-install sglang-demo constraints
+.PHONY: help demo test lint bench screenshots kafka-install oidc-install sglang-install sglang-demo constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,9 @@ lint: $(VENV)/.installed-dev ## check style, types and import directions
 
 bench: $(VENV)/.installed-dev ## run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+screenshots: $(VENV)/.installed-dev ## make the README's pictures from the demo
+	$(BIN)/python -m tests.support.screenshots
 
 kafka-install: ## fetch an Apache Kafka broker for the tests (needs Java 17+ and Maven)
 	mkdir -p "$(CACHE)"

@@ -35,6 +35,7 @@ LAYOUT = Layout(
     required=["amount", "currency"],
     numbers=["amount"],
     dates=["from", "until"],
+    totals=["amount"],
 )
 _read_period = cells.one_of(
     Calendar, daily="day", weekly="week", monthly="month", quarterly="quarter", yearly="year", annual="year"
@@ -66,7 +67,7 @@ def _budget(row: Row) -> Budget:
         zone=row.optional("time zone", cells.zone) or "UTC",
         thresholds=row.optional("thresholds", _thresholds) or (80, 100),
         valid_from=row.optional("from", row.notation.day) or date.min,
-        valid_until=row.optional("until", row.notation.day) or date.max,
+        valid_until=row.optional("until", row.notation.last_day) or date.max,
         kill_switch=row.optional("kill switch", _yes_or_no) or False,
     )
     if budget.kill_switch and (others := target.levels().keys() - {*SWITCHABLE}):

@@ -1,6 +1,7 @@
 """Numbers, dates and names as people type them. What could be read two ways is refused."""
 
 import re
+from calendar import monthrange
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,16 +21,27 @@ _SYMBOLS["$"] = {code for code in PLACES if code.endswith("D")} - {"AED", "BHD",
 _UNIT = r"([$€£¥₹]|[A-Za-z]{3})?"
 _AMOUNT = re.compile(rf"{_UNIT}\s*([-+]?[\d.,'\u2019\s]*\d(?:[eE][-+]?\d{{1,2}})?)\s*{_UNIT}", re.ASCII)
 _SHORT_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?: 0?0:00(?::00)?)?", re.ASCII)
-_SPELLINGS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y")
+_MONTHS = ("%Y %m", "%b %Y", "%B %Y")
+_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_ERROR = re.compile(r"#(N/A|NV|[A-ZÄÖÜ/]+0?[!?])")
+"""As #REF! or #NAME?, in the spreadsheet's own language."""
+
+
+class _Uncalculated(str):
+    """A formula that was saved without its result."""
 
 
 def from_workbook(cell: Any, formula: object) -> Cell:
-    """A formula that was never calculated comes as its text, which no number or date accepts."""
-    value = formula if cell.value is None and cell.data_type != "str" else cell.value
+    """A formula that was never calculated comes as its text, which no number, date or name accepts."""
+    value = cell.value
+    if value is None and formula and cell.data_type != "str":
+        return _Uncalculated(getattr(formula, "text", formula))
     if isinstance(value, datetime):
         return value
     if isinstance(value, int | float) and not isinstance(value, bool):
         number = Decimal(f"{value:.15g}")  # A spreadsheet keeps 15 digits; the rest is binary noise.
+        if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
+            return f"{value:0{len(cell.number_format)}}"  # A code that is shown with its leading zeros.
         return f"{(number * 100).normalize():f}%" if "%" in cell.number_format else number
     return "" if value is None else str(value).strip()
 
@@ -79,6 +91,11 @@ class Notation:
     def day(self, cell: Cell) -> date:
         return self.moment(cell).date()
 
+    def last_day(self, cell: Cell) -> date:
+        """A month means its last day."""
+        day = self.day(cell)
+        return day.replace(day=monthrange(day.year, day.month)[1]) if _spelt(str(cell), _MONTHS) else day
+
 
 def notation_of(numbers: Sequence[Cell], dates: Sequence[Cell]) -> Notation:
     marks = [_readings(cell)[0] for cell in numbers if isinstance(cell, str)]
@@ -91,6 +108,10 @@ def notation_of(numbers: Sequence[Cell], dates: Sequence[Cell]) -> Notation:
 
 def name(cell: Cell) -> str:
     text = f"{cell:f}" if isinstance(cell, Decimal) else str(cell).replace("\N{NO-BREAK SPACE}", " ")
+    if isinstance(cell, _Uncalculated):
+        raise BadInput(f"{text!r} was saved without its result; calculate the sheet and save it again")
+    if _ERROR.fullmatch(text):
+        raise BadInput(f"{text} is the error of a formula, not a name")
     if len(text) > 256:
         raise BadInput("it is longer than 256 characters")
     if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
@@ -144,8 +165,13 @@ def _moments(text: str) -> dict[bool, datetime]:
         return readings
     with suppress(ValueError):
         return {True: datetime.fromisoformat(text.upper())}
+    moment = _spelt(text, (*_DAYS, *_MONTHS))
+    return {True: moment} if moment else {}
+
+
+def _spelt(text: str, spellings: Sequence[str]) -> datetime | None:
     words = re.sub(r"[-/.,\s]+", " ", text)
-    for spelling in _SPELLINGS:
+    for spelling in spellings:
         with suppress(ValueError):
-            return {True: datetime.strptime(words, spelling)}  # noqa: DTZ007  The row names the zone.
-    return {}
+            return datetime.strptime(words, spelling)  # noqa: DTZ007  The row names the zone.
+    return None

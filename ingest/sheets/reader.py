@@ -6,9 +6,9 @@ import re
 import zipfile
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ingest.sheets.cells import Cell, Notation, from_workbook, notation_of
 from ledger.core.errors import BadInput
@@ -32,6 +32,8 @@ class Layout:
     required: Sequence[str]
     numbers: Sequence[str]
     dates: Sequence[str]
+    totals: Sequence[str] = ()
+    """Merged over several rows, such a value could be for each of them or for all together."""
 
     def column(self, title: Cell) -> str | None:
         plain = _plain(title)
@@ -88,7 +90,7 @@ def _table(path: Path, layout: Layout) -> tuple[Grid, int]:
         raise BadInput(f"cannot read it: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise BadInput(f"it is larger than {MAX_BYTES:,} bytes")
-    grids = _worksheets(content) if content.startswith(b"PK\x03\x04") else _separated(content, layout)
+    grids = (_worksheets if content.startswith(b"PK\x03\x04") else _separated)(content, layout)
     tables = {name: (grid, at) for name, grid in grids.items() if (at := _header(grid, layout)) is not None}
     if len(tables) > 1:
         raise BadInput(f"the sheets {' and '.join(map(repr, tables))} each hold such a table; keep one")
@@ -114,15 +116,21 @@ def _separated(content: bytes, layout: Layout) -> dict[str, Grid]:
 
 
 def _records(text: str, separator: str) -> Iterator[list[Cell]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    """The blank line that is added comes back as a row, unless an open quotation has swallowed it."""
+    lines = chain(io.StringIO(text, newline=""), ["\n"])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        for row in reader:
+        number, row = 1, next(reader)
+        for following in reader:
             yield [cell.strip() for cell in row]
+            number, row = number + 1, following
     except csv.Error as error:
         raise BadInput(f"line {reader.line_num}: {error}") from None
+    if row:
+        raise BadInput(f"row {number}: a quotation mark is never closed")
 
 
-def _worksheets(content: bytes) -> dict[str, Grid]:
+def _worksheets(content: bytes, layout: Layout) -> dict[str, Grid]:
     from openpyxl import load_workbook  # Slow to import, and CSV does without.
 
     try:
@@ -136,12 +144,41 @@ def _worksheets(content: bytes) -> dict[str, Grid]:
                 for sheet in (values, formulas):
                     sheet.reset_dimensions()  # The stated size may be wrong.
                 pairs = zip(values.iter_rows(), formulas.iter_rows(values_only=True), strict=True)
-                grids[values.title] = _bounded(list(map(from_workbook, *pair)) for pair in pairs)
+                grids[values.title] = grid = _bounded(list(map(from_workbook, *pair)) for pair in pairs)
+                if (header := _header(grid, layout)) is not None:
+                    _fill_down(grid, header, layout, _merged(values))
         return grids
     except BadInput:
         raise
     except Exception:  # openpyxl passes on whatever its ZIP and XML readers raise.
         raise BadInput("it is not a readable xlsx workbook; save it again as xlsx or CSV") from None
+
+
+def _merged(sheet: Any) -> Iterator[tuple[int, int, int]]:
+    """The column, first row and last row of each merged range, from 0. Streaming openpyxl drops them."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        for match in re.finditer(rb"""<(?:\w+:)?mergeCell\s+ref=["'](\w+:\w+)""", source.read()):
+            left, top, _, bottom = range_boundaries(match[1].decode())
+            if left and top and bottom:
+                yield left - 1, top - 1, bottom - 1
+
+
+def _fill_down(grid: Grid, header: int, layout: Layout, merged: Iterator[tuple[int, int, int]]) -> None:
+    """Only the first cell of a merged range holds its value, and a blank would mean "all" or "always"."""
+    titles = grid[header]
+    filled: dict[int, int] = {}
+    for index, top, bottom in sorted(merged):
+        if top <= filled.get(index, header) or top >= len(grid) or index >= min(len(titles), len(grid[top])):
+            continue
+        filled[index], column = bottom, layout.column(titles[index])
+        for number, row in enumerate(grid[top + 1 : bottom + 1], top + 2):
+            if any(cell != "" for cell in row):
+                if column in layout.totals:
+                    raise BadInput(f"row {number}: {column} is merged with the row above; give each its own")
+                row += [""] * (index + 1 - len(row))
+                row[index] = grid[top][index]
 
 
 def _bounded(rows: Iterator[list[Cell]]) -> Grid:

@@ -2,14 +2,16 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 
 from ingest.sheets import reader
 from ingest.sheets.budgets import read_budgets
+from ingest.sheets.owners import read_owners
 from ingest.sheets.rates import read_rates
 from ledger.core.errors import BadInput
 from ledger.core.money.budgets import Budget, Target
 from ledger.core.money.rates import Rate
+from ledger.core.policy.model import Policy
 from ledger.core.times import parse_instant
 
 RATE = Rate(
@@ -72,6 +74,45 @@ def test_a_formula_that_was_never_calculated_is_not_a_blank(workbook):
         read_rates(workbook(Rates=[["model", "currency", "input", "output"], ["m", "EUR", 1, "=C2*5"]]))
 
 
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("=VLOOKUP(A2,X:Y,2)", "without its result"), ("#N/A", "error of a formula"), ("#REF!", "error of a")],
+)
+def test_a_look_up_that_gave_nothing_is_not_a_cost_centre(workbook, value, cause):
+    with pytest.raises(BadInput, match=f"row 2: cost_centre: .*{cause}"):
+        read_owners(workbook(Map=[["entity", "cost centre"], ["a", value]]), Policy())
+
+
+def test_a_code_keeps_the_leading_zeros_that_its_cell_shows(workbook):
+    book = load_workbook(path := workbook(Map=[["entity", "cost centre"], ["a", 42], ["b", "#42"]]))
+    book["Map"]["B2"].number_format = "0000"
+    book.save(path)
+    assert [owner.cost_centre for owner in read_owners(path, Policy()).owners] == ["0042", "#42"]
+
+
+def merged(path, *ranges):
+    book = load_workbook(path)
+    for cells in ranges:
+        book.worksheets[-1].merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows_unless_it_is_an_amount(workbook):
+    rows = [["Budgets"], ["entity", "model", "amount", "currency"], ["a", "m", 5, "EUR"], [None, "n", 6], []]
+    path = merged(workbook(Plan=[*rows, [None, "o", 7, "USD"]]), "A1:D1", "A3:A5", "D3:D4")
+    found = [(each.target.entity, each.target.model, each.unit) for each in read_budgets(path).budgets]
+    assert found == [("a", "m", "EUR"), ("a", "n", "EUR"), (None, "o", "USD")]
+    with pytest.raises(BadInput, match="row 4: amount is merged"):
+        read_budgets(merged(path, "C3:C4"))
+
+
+@pytest.mark.parametrize(("until", "day"), [("Feb 2028", 29), ("2028-02", 29), ("2028-02-01", 1)])
+def test_a_budget_until_a_month_lasts_through_that_month(saved, until, day):
+    [budget] = read_budgets(saved(f"{BUDGETS},period,until\na,p,5,USD,daily,{until}")).budgets
+    assert budget.valid_until == date(2028, 2, day)
+
+
 def test_two_worksheets_of_rates_are_ambiguous(workbook):
     rows = [["model", "currency", "input"], ["m", "EUR", 1]]
     with pytest.raises(BadInput, match="'Old' and 'New'"):
@@ -106,6 +147,7 @@ def test_a_budget_keeps_its_level_period_zone_and_thresholds(saved):
         (f"{BUDGETS},from\na,p,1,EUR,01/02/2026", "row 2: from: .* 2026-02-01 or 2026-01-02"),
         (f"{BUDGETS}\na,p,1,EUR\n\na,p,2,EUR", "row 4: it contradicts row 2"),
         (f"{BUDGETS}\na,p,1,500,EUR", "row 2: 'EUR' has no column"),
+        (f'{BUDGETS},note\na,p,1,EUR,"agreed\na,q,2,EUR,\n', "row 2: a quotation mark is never closed"),
         (f"{BUDGETS}\na,p,-1,EUR", "below zero"),
         (f"{BUDGETS}\na,p,NaN,EUR", "not a number"),
         (f"{BUDGETS}\na,p,1e99,EUR", "more than 18 digits"),

@@ -1,12 +1,15 @@
 """The client without an engine. tests/sglang_hooks/real/test_client.py runs it against one."""
 
+import json
 import subprocess
 import sys
 from hashlib import sha256
 from types import SimpleNamespace
 
+import httpx2
 import msgspec
 import pytest
+from openai import OpenAI
 
 import cacheledger
 from cacheledger import Application, BadInput, Hygiene, Segment, Unavailable
@@ -183,6 +186,36 @@ def test_a_summary_is_shared_no_wider_than_a_source_or_the_policy_asks(
 def test_a_model_that_writes_no_plan_does_not_pass_the_agreement_check(chat):
     with pytest.raises(Unavailable, match="no plan"):
         Hygiene(chat, model(lambda _: None), model="m").agreeing(DOCUMENTS, QUESTION)
+
+
+def scoring(score):
+    """The stock client, before an engine whose tokens are words, with `score(words)` as their logprobs."""
+
+    def serve(request):
+        assert (request.url.path, request.headers["Authorization"]) == ("/v1/completions", "Bearer key")
+        assert request.headers["X-Cache-Context"]
+        words = json.loads(request.content)["prompt"].split()
+        body = {"id": "r-1", "choices": [{"logprobs": score(words)}], "usage": {"prompt_tokens": len(words)}}
+        return httpx2.Response(200, json=body)
+
+    client = httpx2.Client(transport=httpx2.MockTransport(serve))
+    return OpenAI(base_url="http://127.0.0.1/v1", api_key="key", admin_api_key="admin", http_client=client)
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_the_relevance_gate_keeps_what_makes_the_turn_likeliest(chat):
+    def score(words):
+        return {"token_logprobs": [None, *[-1 if "2" in words else -3] * (len(words) - 1), -99]}
+
+    selection = Hygiene(chat, scoring(score), model="m").relevant(DOCUMENTS[:3], QUESTION, keep=1)
+    assert (selection.kept, selection.scores) == ([DOCUMENTS[2]], [0, 0, 2])
+
+
+@pytest.mark.parametrize("given", [None, {"token_logprobs": None}, {"token_logprobs": [-1.0]}])
+def test_an_engine_that_does_not_score_the_prompt_is_named_and_nothing_is_recorded(chat, ledger, given):
+    with pytest.raises(Unavailable, match="no log-probabilities"):
+        Hygiene(chat, scoring(lambda _: given), model="m").relevant(DOCUMENTS, QUESTION)
+    assert not claims(ledger, chat.prompt([QUESTION])).records
 
 
 def test_a_summary_of_a_credential_is_secret(chat):

@@ -68,6 +68,8 @@ def _tree(report: "Report") -> Iterator[str]:
         " / ".join(filter(None, map(report.value, ("entity", "project", "agent")))) or "an unlabelled caller"
     )
     yield f"Request {hit['request']}" + (f" ({hit['request_id']})" if report.value("request_id") else "")
+    if report.value("trace_id"):
+        yield f"Trace {hit['trace_id']}"
     yield f"From {caller} at {hit['at_ms']}, {hit['status']}"
     if report.value("status") == "refused":
         yield f"On {hit['engine']}"
@@ -101,9 +103,8 @@ def _tree(report: "Report") -> Iterator[str]:
         branches[row["writer_segment"]].append(f"{row['tokens']:,} reused later by {consumer}{_flag(row)}")
     for row in report.table("evictions").rows:
         when = display(row["at_ms"], "time")
-        branches[row["segment"]].append(
-            f"{row['tokens']:,} evicted from {row['tier']} at {when} ({row['cause']})"
-        )
+        cause = row["cause"] + (f", to make room for {row['displaced_by']}" if row["displaced_by"] else "")
+        branches[row["segment"]].append(f"{row['tokens']:,} evicted from {row['tier']} at {when} ({cause})")
 
     yield from dict.fromkeys(branches.pop(None, []))
     headings = {

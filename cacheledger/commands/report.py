@@ -147,7 +147,12 @@ _add("costs", "finance.cost_ledger:cost_ledger", "What each request and its segm
 _add("value", "finance.value:caching_value", "Whether caching pays, by route.")
 _add("busters", "engineering.busters:busters", "Volatile segments that stand before stable ones.")
 _add("neighbours", "engineering.neighbours:neighbours", "Who fills the caches, and who evicted whom.")
-_add("divergence", "engineering.divergence:divergence", "Where one query got different prompts or answers.")
+_add(
+    "divergence",
+    "engineering.divergence:divergence",
+    "Where one query got different prompts or answers.",
+    paged=True,
+)
 _add("misses", "engineering.misses:misses", "Why each uncached token missed, and the hit rate over time.")
 _add("probes", "engineering.probes:probes", "What each live probe found.", paged=True)
 _add("cold-slice", "engineering.cold_slice:cold_slice", "Traffic served cold by policy, beside the rest.")

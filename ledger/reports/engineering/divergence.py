@@ -8,7 +8,7 @@ from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
 from ledger.reports.engineering.prompts import Piece, Prompt, newest_prompts
 from ledger.reports.reader import EVERYTHING, Filters, Reader
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.shape import Column, Figure, Page, Report, Table
 
 _LAYERS = {
     "retrieval": "The documents, or their versions, were not the same.",
@@ -44,8 +44,11 @@ _NOTE = (
 )
 
 
-def divergence(reader: Reader, filters: Filters = EVERYTHING) -> Report:
-    """Compares each request with the last of the same entity, project and agent that had its query."""
+def divergence(reader: Reader, filters: Filters = EVERYTHING, page: Page | None = None) -> Report:
+    """Compares each request with the last of the same entity, project and agent that had its query.
+
+    With no page, the table has every row.
+    """
     sample = newest_prompts(reader, filters)
     pairs = list(_repeats(sample.prompts))
     rows = [row for pair in reversed(pairs) if (row := _compared(*pair))]
@@ -56,7 +59,9 @@ def divergence(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         Figure("repeated_queries", "Repeated queries", len(pairs), "count", "Requests that asked again."),
         *(Figure(key, f"{key.capitalize()} diverged", counts[key], "count", _LAYERS[key]) for key in _LAYERS),
     ]
-    table = Table("divergences", "Newest first", _COLUMNS, rows, covered.none_found("divergences"))
+    shown = rows[page.skipped : page.skipped + page.size] if page else rows
+    none = covered.none_found("divergences")
+    table = Table("divergences", "Newest first", _COLUMNS, shown, none, page, len(rows) if page else None)
     return Report("Same query, different context", covered, figures, [table], [_NOTE, *sample.notes])
 
 

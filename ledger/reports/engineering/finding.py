@@ -1,5 +1,6 @@
 """From an id that someone holds to the request, or the trace of requests, that it names."""
 
+import re
 from typing import Any, NamedTuple
 
 from ledger.core.errors import BadInput
@@ -10,6 +11,8 @@ from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Figure, Page, Report, Table
 
 _NAMED_MATCHES = 5
+_TRACE = re.compile(r"(?:traceparent: *)?(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
+"""A trace id, alone or in its header. Tracing tools also show it in capitals."""
 _SEALED = ("request_id", "trace_id", "conversation", "fingerprints", "versions")
 _OF_THE_HIT = """log, entry, at_ms, engine, replica, boot, request, model, entity, project, agent, status,
     prompt_tokens, cached_tokens, output_tokens, reuse_key"""
@@ -37,15 +40,17 @@ def find_request(reader: Reader, wanted: str) -> dict[str, Any] | Trace:
     """
     if not wanted.isprintable():
         raise BadInput(f"{wanted!r} is not a request id")
+    trace_id = written[1] if (written := _TRACE.fullmatch(wanted.lower())) else wanted
     found = reader.rows(
         "SELECT request, at_ms FROM hits WHERE request = $id LIMIT 1", id=wanted
     ) or reader.rows(
         # Two scans of one column each are quicker than one scan with OR.
         f"""SELECT request, at_ms, bool_and(traced) AS traced FROM (
             SELECT request, at_ms, false AS traced FROM private WHERE request_id = $id
-            UNION ALL SELECT request, at_ms, true FROM private WHERE trace_id = $id
+            UNION ALL SELECT request, at_ms, true FROM private WHERE trace_id = $trace_id
         ) GROUP BY ALL ORDER BY at_ms, request LIMIT {_NAMED_MATCHES + 1}""",
         id=wanted,
+        trace_id=trace_id,
     )
     if not found:
         refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
@@ -57,7 +62,7 @@ def find_request(reader: Reader, wanted: str) -> dict[str, Any] | Trace:
     if len(found) > 1:
         # A caller may give a trace's first request the trace's id as its own.
         if sum(not row["traced"] for row in found) <= 1:
-            return Trace(wanted, found[0]["at_ms"])
+            return Trace(trace_id, found[0]["at_ms"])
         handles = ", ".join(row["request"] for row in found[:_NAMED_MATCHES])
         more = " and more" if len(found) > _NAMED_MATCHES else ""
         raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")

@@ -26,6 +26,15 @@ def test_a_trace_lists_its_requests_in_order_and_by_page(traced):
     assert "Requests of this trace" in run(traced.home, "lineage", TRACE).stdout
 
 
+@pytest.mark.parametrize(
+    "pasted", [TRACE.upper(), f"00-{TRACE}-00f067aa0ba902b7-01", f"Traceparent: 00-{TRACE}-{'1' * 16}-00\n"]
+)
+def test_a_trace_id_may_be_in_capitals_or_in_its_header(traced, pasted):
+    with Reader(traced) as reader:
+        found = lineage(reader, pasted)
+    assert (found.value("trace_id"), found.value("request_count")) == (TRACE, 3)
+
+
 def test_a_trace_shows_a_limited_viewer_only_its_own_requests(traced):
     with Reader(traced, Viewer(frozenset({"alpha"}))) as reader:
         assert [row["request"] for row in lineage(reader, TRACE).table("requests").rows] == ["r1", "r3"]

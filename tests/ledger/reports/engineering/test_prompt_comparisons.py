@@ -9,6 +9,7 @@ from ledger.reports.engineering.busters import busters
 from ledger.reports.engineering.divergence import divergence
 from ledger.reports.lineage import lineage
 from ledger.reports.reader import Reader, Viewer
+from tests.support.command import answer as command_answer
 from tests.support.events import T0, hit, labels, send, start
 
 TYPES = {"s": "system", "d": "document", "u": "user", "t": "template", "o": "output"}
@@ -99,6 +100,12 @@ def test_past_the_limit_the_newest_are_compared_and_the_report_says_so(ledger, m
     found = report(ledger, divergence, *(asked(n, f"s{n} uq") for n in range(4)))
     assert [(row["earlier_request"], row["request"]) for row in found.tables[0].rows] == [("r2", "r3")]
     assert "2 of the period's 4 requests" in found.notes[-1]
+
+
+def test_the_command_pages_divergences_and_counts_them_all(ledger):
+    send(ledger, [start(), *(asked(n, f"s{n} uq") for n in range(4))])
+    found = command_answer(ledger.home, "report", "divergence", "--page", 2, "--page-size", 2)
+    assert (found["assembly"], [row["request"] for row in found["divergences"]]) == (3, ["r1"])
 
 
 def test_a_receipt_lists_each_source_with_its_version(ledger):

@@ -24,56 +24,66 @@ _PLACES = 18
 # `held` is token-milliseconds: a store adds its tokens until the end, and an eviction takes them off.
 # A payer's weight is what it read of the shared span; the writer's own use counts as one reading.
 # Parts are whole millionths, so that their sums do not depend on the order of the rows.
+# Millions of rows are held at once, so names become numbers, and requests and spans 64-bit hashes.
 _SHARES = """
-WITH reads AS MATERIALIZED (
-    SELECT r.writer, r.writer_segment AS segment, r.start, r.tokens, r.type = 'output' AS output,
-        w.entity AS from_entity, w.project AS from_project, w.model, w.at_ms >= $start_ms AS fresh,
-        c.entity, c.project, (c.entity, c.project) IS DISTINCT FROM (w.entity, w.project) AS other
-    FROM (FROM reuses WHERE at_ms >= $start_ms AND at_ms < $end_ms) r
-    JOIN hits c ON c.request = r.request JOIN hits w ON w.request = r.writer
-), spans AS (
-    SELECT writer, segment, from_entity, from_project, model, fresh AND NOT bool_or(output) AS written,
+WITH names AS MATERIALIZED (
+    SELECT *, row_number() OVER ()::INT AS name, dense_rank() OVER (ORDER BY entity, project)::INT AS payer
+    FROM (SELECT DISTINCT entity, project, model FROM hits)
+), requests AS MATERIALIZED (
+    SELECT hash(request) AS request, name, payer, at_ms >= $start_ms AS fresh
+    FROM hits h JOIN names n
+    ON (h.entity IS NOT DISTINCT FROM n.entity) AND (h.project IS NOT DISTINCT FROM n.project)
+        AND h.model = n.model
+), reads AS MATERIALIZED (
+    SELECT span, start, tokens, output, w.name AS writer, w.payer AS from_payer, w.fresh, c.payer
+    FROM (
+        SELECT hash(writer, writer_segment) AS span, hash(request) AS reader, hash(writer) AS author, start,
+            tokens, type = 'output' AS output
+        FROM reuses WHERE at_ms >= $start_ms AND at_ms < $end_ms
+    ) JOIN requests c ON c.request = reader JOIN requests w ON w.request = author
+), spans AS MATERIALIZED (
+    SELECT span, writer, from_payer, fresh AND NOT bool_or(output) AS written,
         min(start) AS low, max(start + tokens) AS high
-    FROM reads WHERE other GROUP BY writer, segment, from_entity, from_project, model, fresh
+    FROM reads WHERE payer <> from_payer GROUP BY span, writer, from_payer, fresh
 ), uses AS (
-    SELECT writer, segment, entity, project, sum(weight) AS weight FROM (
-        SELECT writer, segment, entity, project,
-            greatest(least(start + tokens, high) - greatest(start, low), 0) AS weight
-        FROM reads JOIN spans USING (writer, segment)
-        UNION ALL
-        SELECT writer, segment, from_entity, from_project, high - low FROM spans
+    SELECT span, payer, sum(weight) AS weight FROM (
+        SELECT span, payer, greatest(least(start + tokens, high) - greatest(start, low), 0) AS weight
+        FROM reads JOIN spans USING (span)
+        UNION ALL SELECT span, from_payer, high - low FROM spans
     ) GROUP BY ALL
-), stays AS (
-    SELECT writer, segment, start, tokens,
-        sign * greatest(least(until, $end_ms) - greatest(at_ms, $start_ms), 0)::HUGEINT AS ms
+), stays AS NOT MATERIALIZED (
+    SELECT hash(writer, segment) AS span, hash(writer) AS request, start, tokens,
+        sign * greatest(least(until, $end_ms) - greatest(at_ms, $start_ms), 0) AS ms
     FROM (
         SELECT boot, writer, segment, start, tokens, at_ms, 1 AS sign FROM stores
         UNION ALL SELECT boot, writer, segment, start, tokens, at_ms, -1 FROM evictions
     ) JOIN (SELECT unnest($boots::VARCHAR[]) AS boot, unnest($untils::BIGINT[]) AS until) USING (boot)
     WHERE $stored AND at_ms < $end_ms
 ), held AS (
-    SELECT writer, segment, sum(ms * greatest(least(start + tokens, high) - greatest(start, low), 0)) AS held
-    FROM stays JOIN spans USING (writer, segment) GROUP BY ALL
+    SELECT span, sum(ms::HUGEINT * greatest(least(start + tokens, high) - greatest(start, low), 0)) AS held
+    FROM stays JOIN spans USING (span) GROUP BY ALL
 ), totals AS (
-    SELECT entity AS writing, project AS writing_project, model AS written_model, sum(ms * tokens) AS all_held
-    FROM stays JOIN hits ON request = writer GROUP BY ALL
+    SELECT name AS writer, sum(ms::HUGEINT * tokens) AS all_held
+    FROM stays JOIN requests USING (request) GROUP BY ALL
 )
-SELECT parts.*, all_held FROM ({parts}) parts LEFT JOIN totals ON writing IS NOT DISTINCT FROM from_entity
-    AND writing_project IS NOT DISTINCT FROM from_project AND written_model = model
+SELECT w.entity AS from_entity, w.project AS from_project, w.model, c.entity, c.project,
+    written, held, all_held
+FROM ({parts}) parts JOIN names w ON w.name = parts.writer LEFT JOIN totals USING (writer)
+LEFT JOIN (SELECT DISTINCT payer, entity, project FROM names) c ON c.payer = parts.payer
 """
 _PARTS = {
     "pro_rata": """
-        SELECT from_entity, from_project, model, entity, project,
+        SELECT writer, payer,
             sum(CASE WHEN written THEN (high - low) * weight * 1000000 // weights ELSE 0 END) AS written,
             sum(coalesce(held, 0) * weight * 1000000 // weights) AS held
-        FROM (SELECT *, sum(weight) OVER (PARTITION BY writer, segment) AS weights FROM uses)
-        JOIN spans USING (writer, segment) LEFT JOIN held USING (writer, segment)
+        FROM (SELECT *, sum(weight) OVER (PARTITION BY span) AS weights FROM uses)
+        JOIN spans USING (span) LEFT JOIN held USING (span)
         WHERE weights > 0 GROUP BY ALL""",
     "central": """
-        SELECT from_entity, from_project, model,
+        SELECT writer, NULL::INT AS payer,
             sum(CASE WHEN written THEN (high - low) * 1000000 ELSE 0 END) AS written,
             sum(coalesce(held, 0) * 1000000) AS held
-        FROM spans LEFT JOIN held USING (writer, segment) GROUP BY ALL""",
+        FROM spans LEFT JOIN held USING (span) GROUP BY ALL""",
 }
 
 _Payer = tuple[str | None, str | None, str]
@@ -89,13 +99,14 @@ def share(reader: Reader, period: Period, position: Position, sharing: Sharing) 
     for item in sorted(position, key=lambda item: item.order):
         if item.provider is None:
             own[item.entity, item.project, item.model].append(item)
-    rows = reader.rows(
-        _SHARES.format(parts=_PARTS[sharing]),
-        Filters(period),
-        boots=[boot.boot for boot in reader.boots],
-        untils=[boot.last_at for boot in reader.boots],
-        stored=any(item.meter == "storage" for item in position),
-    )
+    with reader.joining_as_written():
+        rows = reader.rows(
+            _SHARES.format(parts=_PARTS[sharing]),
+            Filters(period),
+            boots=[boot.boot for boot in reader.boots],
+            untils=[boot.last_at for boot in reader.boots],
+            stored=any(item.meter == "storage" for item in position),
+        )
     by_writer = defaultdict(list)
     for row in rows:
         by_writer[row["from_entity"], row["from_project"], row["model"]].append(row)

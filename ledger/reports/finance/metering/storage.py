@@ -60,25 +60,33 @@ WITH moves AS NOT MATERIALIZED (
         UNION ALL SELECT DISTINCT {_COPY}, from_ms, NULL::BIGINT, rest
         FROM sized JOIN kept USING (copy) WHERE to_ms IS NULL
     )
-), writers AS (
-    SELECT DISTINCT ON (author) hash(boot, writer) AS author, entity AS caller, project, agent, population,
+), named AS NOT MATERIALIZED (
+    SELECT hash(boot, writer) AS author, entry, entity AS caller, project, agent, population,
         model AS asked_for
-    FROM (SELECT *, request AS writer FROM hits) WHERE {{logged}} AND {{asked}} ORDER BY author, entry
+    FROM (SELECT *, request AS writer FROM hits) WHERE {{logged}} AND {{asked}}
+), writers AS (
+    SELECT * EXCLUDE (entry, first_entry) FROM named LEFT JOIN (
+        SELECT author, min(entry) AS first_entry FROM named GROUP BY author HAVING count(*) > 1
+    ) USING (author) WHERE entry = coalesce(first_entry, entry)
 ), senders AS (
     SELECT hash(boot, writer) AS author, any_value(writer_entity) AS stored_for FROM {{stores}}
     WHERE {{logged}} AND {{asked}} AND writer_entity IS NOT NULL GROUP BY author
-), changes AS (
+), stretches AS (
     SELECT *, coalesce(caller, stored_for) AS entity, coalesce(asked_for, served) AS model,
-        writer AS request, type AS segment_type, sign * bytes::HUGEINT AS change,
-        if(sign > 0, greatest(from_ms, $start_ms), least(coalesce(to_ms, until_ms), $end_ms)) AS at_ms
-    FROM held JOIN engines USING (boot) LEFT JOIN writers USING (author)
-    LEFT JOIN senders USING (author) CROSS JOIN (VALUES (1), (-1)) AS signs (sign)
+        writer AS request, type AS segment_type, greatest(from_ms, $start_ms) AS rise_ms,
+        least(coalesce(to_ms, until_ms), $end_ms) AS fall_ms
+    FROM held JOIN engines USING (boot) LEFT JOIN writers USING (author) LEFT JOIN senders USING (author)
+), changes AS (
+    SELECT {{levels}}, tier, if(rises, rise_step, fall_step) * $step AS step_ms,
+        if(rises, total, -total) AS change, if(rises, risen, -fallen) AS moment
+    FROM (
+        SELECT {{levels}}, tier, rise_ms // $step AS rise_step, fall_ms // $step AS fall_step,
+            sum(bytes) AS total, sum(bytes::HUGEINT * rise_ms) AS risen,
+            sum(bytes::HUGEINT * fall_ms) AS fallen
+        FROM stretches WHERE {{visible}} GROUP BY ALL
+    ) CROSS JOIN (VALUES (true), (false)) AS ends (rises)
 )
-SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM (
-    SELECT {{levels}}, tier, at_ms // $step * $step AS step_ms, sum(change) AS change,
-        sum(change * at_ms) AS moment
-    FROM changes WHERE {{visible}} GROUP BY ALL
-) {SINCE} GROUP BY ALL
+SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM changes {SINCE} GROUP BY ALL
 """
 
 

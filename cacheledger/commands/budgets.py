@@ -29,9 +29,11 @@ def load(
 
     A row replaces the budget for the same traffic, period and first day. Other budgets stay.
     """
+    from cacheledger.output import say
     from ingest.sheets.budgets import read_budgets
     from ledger.clock import now_ms
-    from ledger.core.money.budgets import BudgetsLoaded, current, in_policy_terms
+    from ledger.core.money.budgets import BudgetsLoaded, current, in_policy_terms, misspelt
+    from ledger.core.money.owners import OwnerMap, OwnersLoaded
 
     loaded = read_budgets(file)
     with open_ledger(home) as ledger:
@@ -40,10 +42,14 @@ def load(
         held = set(current(each.act for each in ledger.acts(BudgetsLoaded)))
         if changed := set(loaded.budgets) - held:
             ledger.record(loaded, author_or_login(author))
+        owners = OwnerMap(each.act for each in ledger.acts(OwnersLoaded)).owners
     typer.echo(f"Budgets read: {len(loaded.budgets):,}. New or changed: {len(changed):,}.")
-    unknown = {budget.target.entity or "" for budget in loaded.budgets} - {"", *policy.entities}
-    if unknown and policy.entities:
-        typer.echo(f"The policy names no entity {', '.join(sorted(unknown))}; check the spelling.", err=True)
+    targets = [budget.target for budget in loaded.budgets]
+    if unknown := misspelt(policy, ((each.entity, each.project) for each in targets)):
+        say(f"The policy does not name {', '.join(unknown)}; check the spelling.", err=True)
+    mapped = {each.cost_centre.casefold() for each in owners}
+    if unknown := sorted({n for each in targets if (n := each.cost_centre) and n.casefold() not in mapped}):
+        say(f"No traffic is mapped to the cost centre {', '.join(unknown)}; see `owners list`.", err=True)
 
 
 @app.command("list")

@@ -51,6 +51,7 @@ def load(
     from cacheledger.output import say
     from ingest.sheets.owners import read_owners
     from ledger.clock import now_ms
+    from ledger.core.money.budgets import misspelt
     from ledger.core.money.owners import OwnerMap, OwnersLoaded
 
     with open_ledger(home) as ledger:
@@ -60,8 +61,8 @@ def load(
         if changed := set(loaded.owners).difference(held):
             ledger.record(loaded, author_or_login(author))
     say(f"Rows read: {len(loaded.owners):,}. New or changed: {len(changed):,}.")
-    if policy.entities and (unknown := {each.entity for each in loaded.owners} - policy.entities.keys()):
-        say(f"The policy has no entity {', '.join(sorted(unknown))}; check the spelling.", err=True)
+    if unknown := misspelt(policy, ((each.entity, each.project) for each in loaded.owners)):
+        say(f"The policy does not name {', '.join(unknown)}; check the spelling.", err=True)
 
 
 @owners_app.command("list")

@@ -76,6 +76,9 @@ def _in_words(done: "Imported", date_given: bool) -> Iterator[str]:
         yield f"Dated and priced as of now, as they have no time and no --date was given: {done.undated:,}."
     if done.without_owner:
         yield f"With no entity, and so traffic with no owner: {done.without_owner:,}."
+    if unknown := done.not_in_policy:
+        names = ", ".join(map(repr, unknown[:10])) + ", ..." * (len(unknown) > 10)
+        yield f"Charged as written, although the policy does not name them: {names}."
     if unpriced := done.without_list_price:
         models = ", ".join(ascii(model) for model, _ in unpriced.most_common(10))
         more = ", ..." * (len(unpriced) > 10)

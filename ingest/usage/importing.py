@@ -23,6 +23,8 @@ from ingest.usage.staging import Job, Staging, unpacked
 from ledger.clock import now_ms
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Contract, EngineStart, Hit
+from ledger.core.money.budgets import misspelt
+from ledger.core.policy.model import Policy
 from ledger.core.times import END_OF_TIME_MS
 from ledger.ledger import Ledger
 from ledger.projections import parts
@@ -80,6 +82,8 @@ class Imported(Struct):
     without_owner: int = 0
     without_list_price: Counter[str] = msgspec.field(default_factory=Counter)
     """By model."""
+    not_in_policy: list[str] = []
+    """Entities, and projects as entity/project."""
 
 
 class _Checked(Struct):
@@ -102,7 +106,7 @@ def import_usage(ledger: Ledger, path: Path, format: str, provider: str | None, 
         boot, sent = _boot(ledger, checked.digest, done.provider)
         with Reader(ledger) as reader:
             found = reader.row(_STANDINGS, keys=parts.pattern(keys), file=checked.digest, boot=boot)
-        hits = _new_hits(staged, found["letters"], checked, done)
+        hits = _new_hits(staged, found["letters"], checked, done, job.policy)
         _send(ledger, spool, done.provider, boot, sent, checked, hits, still_alone)
     return done
 
@@ -137,11 +141,12 @@ def _check(staging: Staging, staged: Path, keys: Path, done: Imported) -> _Check
     return checked
 
 
-def _new_hits(staged: Path, letters: str, checked: _Checked, done: Imported) -> Iterator[Hit]:
+def _new_hits(staged: Path, letters: str, checked: _Checked, done: Imported, policy: Policy) -> Iterator[Hit]:
     assert len(letters) == checked.hits
     done.repeats, standings = letters.count("R"), iter(letters)
     if done.repeats == checked.hits:
         return
+    payers = set()
     with staged.open("rb") as file:
         for size in checked.sizes:
             hits = []
@@ -152,11 +157,13 @@ def _new_hits(staged: Path, letters: str, checked: _Checked, done: Imported) -> 
                     getattr(done, flag).add(each.line)
                 done.undated += not each.dated
                 done.without_owner += each.entity is None
+                payers.add((each.entity, each.project))
                 if each.price is None:
                     done.without_list_price[each.model] += 1
                 hits.append(each.hit(done.provider, checked.digest, flag))
             done.added += len(hits)
             yield from hits
+    done.not_in_policy = misspelt(policy, payers)
 
 
 def _send(

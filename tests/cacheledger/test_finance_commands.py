@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.command import answer, run
 from tests.support.events import POLICY, hit, send, start
+from tests.support.usage import claude, saved
 
 RATES = "model;currency;input;cache read;output\nm;EUR;2,00;0,20;8\n"
 
@@ -20,7 +21,7 @@ def test_a_budget_written_with_the_policys_name_measures_that_entity(home, ledge
     send(ledger, [start(), hit(project="chat", prompt=3_000_000, cached=2_000_000, output_tokens=500_000)])
     load("rates", RATES)
     loaded = load("budgets", "entity,project,amount,currency\nALPHA TRADING,chat,6,EUR\nbetta,,1,EUR")
-    assert "no entity betta" in loaded.stderr
+    assert "does not name betta" in loaded.stderr
     row = answer(home, "budgets", "status")["budgets"][0]
     assert [row[key] for key in ("entity", "spent", "remaining", "state")] == [
         "alpha",
@@ -31,6 +32,19 @@ def test_a_budget_written_with_the_policys_name_measures_that_entity(home, ledge
     assert "Over budget" in run(home, "budgets", "status", "--month", "2026-03").stdout
     assert "2026-03-10,6.40,6.40,-0.40" in run(home, "budgets", "status", "--daily", "--csv").stdout
     assert [each["amount"] for each in answer(home, "budgets", "list")["budgets"]] == ["6.00", "1.00"]
+
+
+def test_a_payer_that_matches_nothing_known_is_pointed_out(home, ledger, load, tmp_path):
+    policy = POLICY.replace('"Alpha"', '"Alpha", projects.desk.name = "Help desk"')
+    ledger.apply_policy(policy, "policy", "test")
+    rows = "alpha,help desk,North\nalpha,dsek,North\nbeta,any,North\ngama,,North"
+    assert "name alpha/dsek, gama;" in load("owners", f"entity,project,cost centre\n{rows}").stderr
+    rows = "alpha,dsek,,1,EUR\n,,NORTH,1,EUR\n,,Nroth,1,EUR"
+    warned = load("budgets", f"entity,project,cost centre,amount,currency\n{rows}").stderr
+    assert "name alpha/dsek;" in warned
+    assert "cost centre Nroth;" in warned
+    usage = saved(tmp_path, claude(entity="Alpha", project="Desk"), claude(entity="gama"), claude())
+    assert "name them: 'gama'." in run(home, "import", "usage", usage, "--format", "anthropic").stdout
 
 
 def test_a_sheet_with_one_bad_row_loads_nothing(home, load):

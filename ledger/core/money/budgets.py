@@ -108,6 +108,19 @@ def in_policy_terms(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
     return BudgetsLoaded(tuple(found.values()), load.source)
 
 
+def misspelt(policy: Policy, payers: Iterable[tuple[str | None, str | None]]) -> list[str]:
+    """The entities, and the projects as entity/project, that the policy lacks although it lists others."""
+    found = set()
+    for entity, project in payers:
+        if not (entity and policy.entities):
+            continue
+        if entity not in policy.entities:
+            found.add(entity)
+        elif project and (projects := policy.entities[entity].projects) and project not in projects:
+            found.add(f"{entity}/{project}")
+    return sorted(found)
+
+
 def id_of(written: str | None, known: Mapping[str, Entity | Project]) -> str | None:
     """The id that a name, or an id in another letter case, stands for. Anything else stays as written."""
     if written is None or written in known:

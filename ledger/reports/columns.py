@@ -1,6 +1,6 @@
 """Columns that several reports share, so that each has one label and one definition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Page
@@ -37,6 +37,11 @@ def one_of(handles: Sequence[str]) -> tuple[str, dict[str, str]]:
     """What goes inside `IN (...)`, and its parameters. One for each handle is much faster than a list."""
     named = {f"handle_{number}": handle for number, handle in enumerate(handles or [""])}
     return ", ".join(f"${name}::VARCHAR" for name in named), named
+
+
+def about_one_of(named: Iterable[str]) -> str:
+    """SQL: a data subject is one of these parameters. In this form it skips the files that have none."""
+    return f"({' OR '.join(f'list_contains(subjects, ${name}::VARCHAR)' for name in named)})"
 
 
 def newest_first(

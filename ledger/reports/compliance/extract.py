@@ -130,7 +130,7 @@ def _sums(
 ) -> list[dict[str, Any]]:
     keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
     listed, named = shared.one_of(handles)
-    user, subject = f"person IN ({listed})", f"len(subjects) > 0 AND list_has_any(subjects, [{listed}])"
+    user, subject = f"person IN ({listed})", shared.about_one_of(named)
     # Apart, the first test is made while the file is read, and the second only where it can hold.
     tests = [user]
     if reader.rows(f"SELECT 1 FROM {source} WHERE {subject} LIMIT 1", **named):

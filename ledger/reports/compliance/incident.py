@@ -1,7 +1,6 @@
 """Incident scope: who else was served the state of a document, a person or a request."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from ledger.privacy.look_ups import look_up
@@ -20,13 +19,16 @@ class Subject(NamedTuple):
 
 _SUPPLIED = "type IN ('template', 'system', 'tools')"
 _ITS_OWN = {
-    "document": "document IN ({handles})",
-    # A project's handbook is not a person's state, even if their request was the first to compute it.
-    "person": f"""((len(subjects) > 0 AND list_has_any(subjects, [{{handles}}]))
-        OR (person IN ({{handles}})
-            AND NOT (({_SUPPLIED} OR type = 'document') AND scope IN ('entity', 'project'))))""",
-    "request": "({by} IN ({handles}) AND scope <> 'public')",
+    "document": ["document IN ({handles})"],
+    "person": [
+        "{about}",
+        # A project's handbook is not a person's state, even if their request was the first to compute it.
+        f"""person IN ({{handles}})
+            AND NOT (({_SUPPLIED} OR type = 'document') AND scope IN ('entity', 'project'))""",
+    ],
+    "request": ["{by} IN ({handles}) AND scope <> 'public'"],
 }
+"""Any one test makes a segment the subject's. Apart, and not joined by OR, each is made as a file is read."""
 _ITSELF = {"document": "NULL", "person": "consumer_person", "request": "request"}
 _ROUTES = {
     "direct": "served the state itself.",
@@ -90,9 +92,8 @@ def incident_scope(
     reader: Reader, subject: Subject, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE
 ) -> Report:
     """The filters choose among reuses. The state is followed from whenever it was written."""
-    found = reader.row(
-        _query(subject, filters), filters, **_parameters(subject), size=page.size, skipped=page.skipped
-    )
+    named = shared.one_of(subject.handles)[1]
+    found = reader.row(_query(subject, filters), filters, **named, size=page.size, skipped=page.skipped)
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
     holes = _unobserved(covered, places)
@@ -121,25 +122,27 @@ def incident_scope(
     return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)
 
 
-def _parameters(subject: Subject) -> dict[str, str]:
-    """One for each handle, which compares much faster than a list of them."""
-    return {f"handle_{number}": handle for number, handle in enumerate(subject.handles or [""])}
-
-
 def _query(subject: Subject, filters: Filters) -> str:
-    handles = ", ".join(f"${name}::VARCHAR" for name in _parameters(subject))
-    its = partial(_ITS_OWN[subject.kind].format, handles=handles)
+    handles, named = shared.one_of(subject.handles)
+
+    def tests(by: str) -> list[str]:
+        about = shared.about_one_of(named)
+        return [each.format(handles=handles, about=about, by=by) for each in _ITS_OWN[subject.kind]]
+
+    def its(columns: str, table: str, by: str) -> str:
+        return " UNION ALL ".join(f"SELECT {columns} FROM {table} WHERE {test}" for test in tests(by))
+
     itself = f"coalesce({_ITSELF[subject.kind]} IN ({handles}), false)"
     who = ", ".join(column.key for column in _WHO)
     return f"""
     WITH sent AS MATERIALIZED (
-        SELECT request, segment, {_SUPPLIED} AS supplied FROM segments WHERE {its(by="request")}
+        {its(f"request, segment, {_SUPPLIED} AS supplied", "segments", "request")}
     ), carriers AS MATERIALIZED (
         -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
             SELECT request AS writer, segment FROM sent
-            UNION ALL SELECT writer, segment FROM stores WHERE {its(by="writer")}
-            UNION ALL SELECT writer, writer_segment FROM reuses WHERE {its(by="writer")})
+            UNION ALL {its("writer, segment", "stores", "writer")}
+            UNION ALL {its("writer, writer_segment", "reuses", "writer")})
         WHERE writer IS NOT NULL GROUP BY writer
     ), marks AS MATERIALIZED (
         SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (request)
@@ -154,12 +157,16 @@ def _query(subject: Subject, filters: Filters) -> str:
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
         FROM stores JOIN carriers USING (writer) WHERE segment >= since GROUP BY ALL
     ), sources AS MATERIALIZED (
-        FROM carriers FULL JOIN copies USING (writer)
+        SELECT *, least(since, copied) AS earliest FROM carriers FULL JOIN copies USING (writer)
     ), followed AS (
-        SELECT r.*, CASE WHEN {its(by="writer")} THEN 'direct'
+        SELECT * EXCLUDE (since, copied), CASE WHEN ({") OR (".join(tests("writer"))}) THEN 'direct'
             WHEN writer_segment >= since THEN 'longer_prefix'
             WHEN writer_segment >= copied THEN 'same_content' END AS via
-        FROM reuses r JOIN sources USING (writer)
+        FROM (
+            SELECT r.*, since, copied FROM reuses r JOIN sources s
+                ON r.writer = s.writer AND writer_segment >= earliest
+            UNION ALL SELECT r.*, since, copied FROM reuses r JOIN sources USING (writer)
+            WHERE writer_segment IS NULL) r
         UNION ALL
         SELECT r.*, 'writer_unknown' FROM (FROM reuses WHERE writer IS NULL) r WHERE (
             request IN (SELECT writer FROM sources)

@@ -112,7 +112,8 @@ def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
             sum(tokens) FILTER ({age} > {older} + {GRACE_MS}) AS overdue_tokens
         FROM evictions WHERE {where} GROUP BY ALL""",
         f"""SELECT {_KEYS}, coalesce(consumer, '{UNKNOWN}') AS consumer, max({age}) AS longest_ms,
-            sum(tokens) FILTER ({age} > {older}) AS late_tokens FROM reuses WHERE {where} GROUP BY ALL""",
+            sum(tokens) FILTER ({age} > {older}) AS late_tokens
+        FROM reuses WHERE {where} GROUP BY {_KEYS}, reuses.consumer""",
     )
     limit = reader.viewer.entities
     rows = (row for query in queries for row in reader.rows(query, filters))

@@ -35,7 +35,14 @@ def anything_wrong(visit: Visit, report: Report) -> Html:
         lines.append(report.coverage.none_found("other findings" if prevented else "findings"))
     if prevented:
         lines.append(f"Prevented by an engine: {prevented:,}")
-    return _answer("Is anything wrong?", tone, answer, lines, ("See the findings", url.link("findings")))
+    return _answer(
+        "Is anything wrong?",
+        tone,
+        answer,
+        lines,
+        ("See the findings", url.link("findings")),
+        ("Work the cases", url.link("cases")),
+    )
 
 
 def within_budget(report: Report) -> Html:
@@ -107,13 +114,13 @@ def trusted(visit: Visit, coverage: Coverage) -> Html:
     )
 
 
-def _answer(question: str, tone: Tone, answer: str, lines: list[str], link: tuple[str, str]) -> Html:
+def _answer(question: str, tone: Tone, answer: str, lines: list[str], *links: tuple[str, str]) -> Html:
     return tag(
         "div",
         tag("p", question),
         tag("p", sign(tone), tag("span", answer), css="cl-value"),
         *(tag("p", line, css="cl-quiet") for line in lines),
-        tag("p", tag("a", link[0], href=link[1]), css="cl-onward"),
+        tag("p", *(tag("a", text, href=href) for text, href in links), css="cl-onward"),
         css=f"cl-card cl-answer cl-{tone}",
     )
 

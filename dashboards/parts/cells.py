@@ -80,6 +80,8 @@ def cell(visit: Visit, key: str, kind: Kind, row: Mapping[str, Any]) -> Html:
         tone := _TONES.get((signed, row[signed]))
     ):
         return tag("span", sign(tone), text, css="cl-whole")
+    if kind == "id" and len(text) <= _SHORT_ID:
+        return tag("span", text, css="cl-whole")
     long = any(len(word) > _LONG_WORD for word in text.split())
     return tag(
         "span", text, css="cl-long" if long else "", title=row.get("explanation") if key == "code" else None

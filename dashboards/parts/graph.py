@@ -59,20 +59,15 @@ def _by(rows: Sequence[_Row], key: str) -> dict[int, list[_Row]]:
 def _side(visit: Visit, rows: Sequence[_Row], request: str, entity: str, css: str) -> Html:
     nodes = []
     for row in rows[:_NODES_A_SIDE]:
-        verdict = [sign("bad"), "Violation · "] if row["violation"] else []
-        verdict = verdict or ([sign("warning"), "Undecided · "] if row["undecided"] else [])
+        verdict = [sign("bad"), "Violation"] if row["violation"] else []
+        verdict = verdict or ([sign("warning"), "Undecided"] if row["undecided"] else [])
         who = words(visit, entity, "text", row)
         if row[request]:
             who = tag("a", who, href=url.link("lineage", {"request": row[request]}), title=row[request])
         at = row.get("written_ms") or row.get("at_ms")
-        facts = [
-            tag(
-                "p",
-                *verdict,
-                f"{row['tokens']:,} tokens from {_TIERS.get(row['tier'], row['tier'])}",
-                css="cl-quiet",
-            )
-        ]
+        tier = _TIERS.get(row["tier"], row["tier"])
+        facts = [tag("p", *verdict)] if verdict else []
+        facts += [tag("p", f"{row['tokens']:,} tokens from {tier}", css="cl-quiet")]
         facts += [tag("p", f"{visit.time(at)} {visit.zone.key}", css="cl-quiet")] if at else []
         nodes.append(tag("div", tag("p", who), *facts, css="cl-node"))
     if len(rows) > _NODES_A_SIDE:

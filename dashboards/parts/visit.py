@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import date, timedelta
 from functools import cache
+from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
 import streamlit as st
@@ -11,6 +12,7 @@ from dashboards.parts import url
 from dashboards.parts.markup import Html, tag
 from ledger.core.errors import BadInput
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, Period, time_zone, to_datetime, to_ms
+from ledger.reports.menus import known_engines
 from ledger.reports.naming import Naming
 from ledger.reports.reader import Filters, Reader
 
@@ -25,9 +27,10 @@ class Visit(Naming):
         self.controls = st.container(horizontal=True)
         """The row under the title, where a page's filters stand."""
         super().__init__(reader.policies, time_zone(url.value("zone", "UTC")))
+        self.engines = known_engines(reader, self.engines)
 
     def reaches(self, href: str) -> bool:
-        return href.removeprefix("./").partition("?")[0] not in self._closed
+        return urlsplit(href).path.removeprefix("./") not in self._closed
 
     def anchor(self, text: str, href: str | None, **attributes: str) -> Html:
         """A link, or its text alone where it leads nowhere that this user may go."""

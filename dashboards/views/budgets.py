@@ -32,7 +32,9 @@ def draw(visit: Visit) -> None:
     draw_coverage(report.coverage)
     table = report.table("budgets")
     if any(row["budget"] is not None for row in table.rows):
-        draw_figures(visit, [figure for figure in report.figures if figure.key != "month"])
+        draw_figures(
+            visit, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
+        )
     within = _lines(visit)
     with st.container(key="burn-down"):
         _burn_down(visit, report, within)
@@ -42,9 +44,13 @@ def draw(visit: Visit) -> None:
         chosen = {"month": shown, "budget": _key(row)}
         return url.link("budgets", chosen) if row["line"] in burning else None
 
+    title = report.title
     keys = filled(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
+    if len(clocks := {(row["period"], row["time_zone"]) for row in table.rows}) == 1:
+        keys = [key for key in keys if key not in ("period", "time_zone")]
+        title += ", each for a {} in {}".format(*clocks.pop())
     links: Links = {"name": burn_down_of, "spent": lambda row: _spend_of(row, within(row))}
-    draw_table(visit, table, title=report.title, keys=keys, links=links)
+    draw_table(visit, table, title=title, keys=keys, links=links)
     for note in report.notes:
         if KILL_SWITCH in note:
             markup.notice("info", note)
@@ -135,7 +141,7 @@ def _burn_down(visit: Visit, report: Report, within: Callable[[Row], Within]) ->
     }
     spent = {"mark": {"type": "rule", "color": charts.GREY}, "encoding": {"y": {"datum": 0}}}
     burning = {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}
-    charts.draw_chart(rows, {"layer": [spent, burning]}, "Burn-down")
+    charts.draw_chart(rows, {"layer": [burning, spent]}, "Burn-down")
     download(visit, days, "burn-down", label="Download every budget's days")
 
 

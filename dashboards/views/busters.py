@@ -34,7 +34,7 @@ def draw(visit: Visit) -> None:
     table = report.table("busters")
     draw_coverage(report.coverage)
     lead(_ABOUT, " All that follows it is computed again.")
-    draw_figures(visit, report.figures, {"compared_requests": url.link("lineage")})
+    draw_figures(visit, report.figures, {"compared_requests": url.link("lineage")}, "#busters-rows")
     if example:
         _worst(visit, table.rows[0], example)
     if len(table.rows) > 1:

@@ -17,6 +17,7 @@ from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people,
 from ledger.core.errors import BadInput, Unavailable
 from ledger.reports.controls import control, controls
 from ledger.reports.finance.reuse_off import reuse_off
+from ledger.reports.menus import known_models
 from ledger.reports.reader import Viewer
 from ledger.reports.shape import Report
 
@@ -45,7 +46,8 @@ class Order(NamedTuple):
 def draw(visit: Visit) -> None:
     report = controls(visit.reader, page_of("purges"))
     draw_coverage(report.coverage)
-    draw_figures(visit, report.figures)
+    behind = {"switches_off": "#switches-rows", "open_purges": "#purges-rows"}
+    draw_figures(visit, report.figures, behind, "#engines-rows")
     chosen = url.number("control")
     one = [] if chosen is None else [control(visit.reader, chosen)]
     for each in one:
@@ -139,8 +141,7 @@ def _selection(visit: Visit, report: Report, action: str, limit: frozenset[str] 
     engine = choose("Engine", heard | visit.engines)
     if action == "flush":
         return Selection(engine)
-    models = visit.reader.rows("SELECT DISTINCT model FROM starts ORDER BY model")
-    model = choose("Model", {row["model"]: row["model"] for row in models})
+    model = choose("Model", {each: each for each in known_models(visit.reader)})
     given = url.value("for_entity")
     ids = [*visit.entities, *filter(None, [given])] if limit is None else sorted(limit)
     entities = {each: visit.entities.get(each, each) for each in ids}

@@ -40,7 +40,9 @@ def draw(visit: Visit) -> None:
         )
     same = {"run": url.values("run")}
     links = {layer: url.link("divergence", same | {"layer": [layer]}) for layer in _LAYERS}
-    draw_figures(visit, report.figures, links | {"compared_requests": url.link("lineage")})
+    draw_figures(
+        visit, report.figures, links | {"compared_requests": url.link("lineage")}, "#divergences-rows"
+    )
     if table.rows:
         markup.heading("What differed")
         counts = Counter((row["explanation"].rstrip("."), row["layer"].capitalize()) for row in table.rows)

@@ -34,7 +34,12 @@ def draw(visit: Visit) -> None:
     draw_coverage(fleet.coverage)
     lead(_verdict(visit, fleet, kept))
     contract = url.link("engines", {"show": "contract"})
-    draw_figures(visit, [*fleet.figures, *kept.figures], {"routes": contract, "drifted_replicas": contract})
+    draw_figures(
+        visit,
+        [*fleet.figures, *kept.figures],
+        {"routes": contract, "drifted_replicas": contract},
+        url.link("engines") + "#replicas-rows",
+    )
     shown = section("Show", "show", _SECTIONS)
     if shown == "replicas":
         draw_table(visit, fleet.table("replicas"), keys=_STATE)
@@ -63,6 +68,8 @@ def _verdict(visit: Visit, fleet: Report, kept: Report) -> str:
     states = Counter(visit.words("state", "text", row).lower() for row in rows)
     told = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     opening = f"{counted(len(rows), 'replica')}: {told}." if rows else "No engine is known."
+    if len(states) == 1:
+        opening = f"Every replica is {states.popitem()[0]}."
     judged = kept.table("replicas").rows
     if routes := sorted({row["route"] for row in judged if row["state"] == "drifted"}):
         return f"{opening} The declared contract is not kept on {', '.join(routes)}."

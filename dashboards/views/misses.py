@@ -57,7 +57,7 @@ def draw(visit: Visit) -> None:
         )
         onward(visit, {"See those requests": _requests_of(worst), **_remedy(worst["cause"])})
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, dict.fromkeys(("prompt_tokens", "uncached_tokens"), url.link("lineage")))
+    draw_figures(visit, figures, {"uncached_tokens": "#causes-rows"}, url.link("lineage"))
     draw_table(visit, causes, links={"cause": _requests_of, "requests": _requests_of})
     if report.table("timeline").rows:
         _timeline(visit, report)

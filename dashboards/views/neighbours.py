@@ -121,12 +121,14 @@ def _evictions(visit: Visit, filters: Filters) -> None:
         return evictions_for_room(reader, filters, page, owner=owner, engine=engine)
 
     report = ask(visit.reader, page_of("evicted"))
+    table = report.table("evicted")
     draw_coverage(report.coverage)
-    whose = f" of {visit.entities.get(owner, owner)}" if owner else ""
+    whose = f" of {words(visit, 'owner', 'text', table.rows[0])}" if owner and table.rows else ""
     where = f" on {visit.engines.get(engine, engine)}" if engine else ""
-    lead(f"All the state{whose} that was evicted to make room{where}.")
+    if table.rows:
+        lead(f"All the state{whose} that was evicted to make room{where}.")
     onward(visit, {"Back to who evicted whom": url.link("neighbours")})
-    draw_table(visit, report.table("evicted"), ask=ask)
+    draw_table(visit, table, ask=ask)
     draw_notes(report)
 
 

@@ -73,7 +73,7 @@ def _behind(visit: Visit) -> dict[str, str]:
     links = dict.fromkeys((*_TRAFFIC, *_DOUBTS), requests) | dict.fromkeys(_OF_ROLE["finance"], costs)
     if visit.reaches(url.link("misses")):
         links["hit_rate"] = url.link("misses")
-    links["out_of_scope_tokens"] = url.link("exposures", {"verdict": "violation"})
+    links["out_of_scope_tokens"] = url.link("exposures", {"verdict": "out_of_scope"})
     links["undecided_tokens"] = url.link("exposures", {"verdict": "undecided"})
     return links
 

@@ -36,9 +36,8 @@ def draw(visit: Visit) -> None:
     draw_coverage(report.coverage)
     _where(visit, filters, within, by)
     figures = [each for each in report.figures if not each.detail and (each.value or each.kind != "tokens")]
-    behind = to_spend(within, "request")
-    links = {each.key: behind for each in figures} | {"estimated_cost_avoided": url.link("value")}
-    draw_figures(visit, figures, links)
+    links = {"estimated_cost_avoided": url.link("value")}
+    draw_figures(visit, figures if table.rows else [], links, to_spend(within, "request"))
     if not report.table("totals").detail:
         draw_table(visit, report.table("totals"))
     if len(table.rows) > 1:
@@ -63,13 +62,16 @@ def draw(visit: Visit) -> None:
 def _where(visit: Visit, filters: Filters, within: Within, by: str) -> None:
     """Says which line of spend this is, and leads out of it."""
     entity = filters.entities[0] if len(filters.entities) == 1 else within.get("entity")
+    limit = visit.reader.viewer.entities
+    if limit is not None and entity not in limit:
+        entity = None  # Another entity's projects are not to be named by guessing at a link.
     named = []
     for level, name in within.items():
         key = level.removeprefix("segment_")
         told = name and visit.words(key, "text", {"entity": entity, key: name})
-        named.append(f"{words(level)} {told}" if told else f"no {words(level)}")
+        named.append(f"{words(level)} {told}" if told else f"traffic with no {words(level)}")
     if named:
-        lead(f"Only the traffic with {' and '.join(named)}.")
+        lead(f"Narrowed to {' and '.join(named)}.")
     month = visit.month()
     links = {"Show all traffic": url.link("spend", {"by": by})} if within else {}
     if by != "request":
@@ -92,7 +94,7 @@ def _requests(visit: Visit, filters: Filters, within: Within) -> None:
         keys = [key for key in filled(segments) if key != "request"]
         draw_table(visit, replace(segments, rows=chosen), title="The chosen request, by segment", keys=keys)
     draw_table(visit, table, keys=(*_REQUEST, "estimated_cost_avoided", "entry"), ask=ask, links=links)
-    draw_notes(report, notes=["A cost opens its request's segments.", *report.notes])
+    draw_notes(report, notes=["Each cost is that of a whole request, and opens its segments.", *report.notes])
 
 
 def _bars(table: Table, code: str) -> None:

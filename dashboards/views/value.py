@@ -37,9 +37,7 @@ def _traffic(visit: Visit, filters: Filters) -> None:
     if verdict := _verdict(report):
         lead(verdict)
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(
-        visit, figures, {each.key: to_spend({}, "route") for each in figures if each.kind == "money"}
-    )
+    draw_figures(visit, figures, {"never_read_share": "#routes-rows"}, to_spend({}, "route"))
     if not report.table("totals").detail:
         draw_table(visit, report.table("totals"))
     priced = [row for row in routes.rows if row["estimated_cost_avoided"] is not None]

@@ -47,7 +47,7 @@ def draw(visit: Visit) -> None:
     if scenarios.rows:
         lead(_verdict(scenarios.rows), " These are estimates: the notes say where they fall short or over.")
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, {"requests": url.link("lineage"), "observed_hit_rate": url.link("misses")})
+    draw_figures(visit, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
     if scenarios.rows:
         _chart(scenarios.rows, section("Chart", "chart", _MEASURES))
     named = [

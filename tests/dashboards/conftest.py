@@ -1,6 +1,7 @@
 import pytest
 
 from cacheledger.demo.loading import load_demo
+from ledger import projections
 from ledger.clock import now_ms
 from ledger.home import Home
 from ledger.ledger import Ledger
@@ -13,5 +14,6 @@ def demo(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("demo") / "home")
     with Ledger(home) as ledger:
         load_demo(ledger, now_ms())
+        projections.catch_up(ledger)
     with Dashboard(home) as dashboard:
         yield dashboard

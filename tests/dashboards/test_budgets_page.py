@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from ingest.consuming.service import run_consumer
 from ledger.clock import now_ms
 from tests.support.command import answer, run
-from tests.support.dashboard import Dashboard, rows
+from tests.support.dashboard import Dashboard, fill, press, rows, tick
 from tests.support.events import POLICY, hit, send, start
 from tests.support.money import load_rates, rate
 from tests.support.webhook import Receiver
@@ -30,8 +30,8 @@ def test_the_pages_show_alerts_with_their_delivery_and_what_reuse_off_costs(ledg
         assert shown == [("finance", "2.00", "Delivered"), ("team", "2.00", "Waiting")]
 
         dashboard.open(page, "controls")
-        page.get_by_text("Everything, on every engine").click()
-        page.get_by_label("Reason", exact=True).fill("drill")
-        page.get_by_role("button", name="Review").click()
+        tick(page, "Everything, on every engine")
+        fill(page, "Reason", "drill")
+        press(page, "Review")
         expect(page.get_by_text("Estimate: with reuse off")).to_contain_text("9.00 USD more")
         expect(page.get_by_role("button", name="Confirm")).to_be_visible()

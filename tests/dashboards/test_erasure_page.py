@@ -8,28 +8,20 @@ from ledger.core.events import Private
 from ledger.core.keys import pseudonym
 from ledger.privacy.model import LookedUp
 from tests.support.controls import Replica, in_force
-from tests.support.dashboard import Dashboard, figure, table
+from tests.support.dashboard import Dashboard, catch_up, choose, download, figure, fill, press, table, tick
 from tests.support.events import POLICY, hit, send
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
 def saved(page):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download JSON").click()
-    return json.loads(download.value.path().read_text())
+    return json.loads(download(page, "Download JSON"))
 
 
 def name_anna(page, action, reason=None):
-    page.get_by_text(action, exact=True).click()
-    expect(page.get_by_role("button", name="Review" if action == "Erase" else "Submit")).to_be_visible()
+    tick(page, action)
     if reason:
-        page.get_by_label("Reason", exact=True).fill(reason)
-    page.get_by_role("combobox", name="Their entity").click()
-    page.get_by_role("option", name="Alpha").click()
-    page.get_by_label("Person id").fill("anna-7")
+        fill(page, "Reason", reason)
+    choose(page, "Their entity", "Alpha")
+    fill(page, "Person id", "anna-7")
 
 
 def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, home, page):
@@ -48,22 +40,21 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, 
 
         dashboard.open(page, "erasure")
         name_anna(page, "Extract")
-        press(page, "Submit")
+        press(page, "Make the extract")
         expect(table(page, "Their requests")).to_contain_text("<b>hers</b>")
 
         name_anna(page, "Place a hold", "*lawsuit*")
-        press(page, "Submit")
+        press(page, "Place it")
         expect(table(page, "Legal holds")).to_contain_text("*lawsuit*")
         name_anna(page, "Erase", "she asked")
         press(page, "Review")
         press(page, "Erase for good")
         expect(page.get_by_text("Nothing was erased: legal hold")).to_be_visible()
 
-        page.get_by_text("Lift a hold").click()
-        page.get_by_role("combobox", name="Hold", exact=True).click()
-        page.get_by_role("option").click()
-        page.get_by_label("Reason", exact=True).fill("settled")
-        press(page, "Submit")
+        tick(page, "Lift a hold")
+        choose(page, "Hold", "Alpha")
+        fill(page, "Reason", "settled")
+        press(page, "Lift it")
         expect(figure(page, "holds_in_force")).to_have_text("0")
         name_anna(page, "Erase", "she asked")
         press(page, "Review")
@@ -72,6 +63,7 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, 
         press(page, "Erase for good")
         expect(table(page, "What remains")).to_contain_text("dubai, replica 0: pending")
         engine.purged(in_force(ledger).purges[0].id, {"device": 100})
+        catch_up(page)
         expect(figure(page, "engines")).to_have_text("Evicted")
         assert saved(page)["step"] == "Receipt issued"
     assert len(ledger.acts(LookedUp)) == 1

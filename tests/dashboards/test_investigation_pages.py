@@ -7,7 +7,18 @@ from ledger.core.keys import pseudonym
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.privacy.model import LookedUp
-from tests.support.dashboard import Dashboard, figure, rows, table
+from tests.support.dashboard import (
+    Dashboard,
+    catch_up,
+    choose,
+    figure,
+    fill,
+    follow,
+    press,
+    rows,
+    table,
+    tick,
+)
 from tests.support.events import POLICY, exposure, labels, send, start
 
 
@@ -21,18 +32,13 @@ def served(tmp_path_factory):
             yield ledger, dashboard
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
 def test_a_case_is_resolved_with_a_note_that_stays_text(served, page):
     served[1].open(page, "cases")
-    table(page, "Cases").get_by_role("link").click()
-    page.get_by_text("Resolve", exact=True).click()
-    page.wait_for_timeout(500)
+    follow(page, table(page, "Cases").get_by_role("link"))
+    tick(page, "Resolve")
     press(page, "Record")
     expect(page.get_by_text("say why in a note")).to_be_visible()
-    page.get_by_label("Note", exact=True).fill("<b>mended</b> *now*")
+    fill(page, "Note", "<b>mended</b> *now*")
     press(page, "Record")
     expect(figure(page, "status")).to_have_text("Resolved")
     expect(table(page, "Acts")).to_contain_text("<b>mended</b> *now*")
@@ -41,13 +47,13 @@ def test_a_case_is_resolved_with_a_note_that_stays_text(served, page):
 def test_a_person_is_looked_up_once_and_never_enters_the_url(served, page):
     ledger, dashboard = served
     dashboard.open(page, "incident")
-    page.get_by_text("Person", exact=True).click()
-    page.get_by_label("Person id").fill("layla")
-    page.get_by_role("combobox", name="Whose").click()
-    page.get_by_role("option", name="Alpha").click()
+    tick(page, "Person")
+    fill(page, "Person id", "layla")
+    choose(page, "Whose", "Alpha")
     press(page, "Find")
     expect(table(page, "Who was served it")).to_contain_text("Beta")
     send(ledger, [exposure("r3", "beta", "r9")])
+    catch_up(page)
     expect(page.get_by_text(f"{sum(ledger.sizes().values())} entries")).to_be_visible()
     assert len(ledger.acts(LookedUp)) == 1
     assert "layla" not in page.url
@@ -56,12 +62,11 @@ def test_a_person_is_looked_up_once_and_never_enters_the_url(served, page):
 def test_a_draft_shows_what_it_gains_and_a_broken_one_says_why(served, page):
     served[1].open(page, "policy")
     assert [(row["Status"], row["Author"]) for row in rows(page, "Versions")] == [("In force", "ana")]
-    page.get_by_label("Draft, in TOML").fill("effective = ")
+    fill(page, "Draft, in TOML", "effective = ")
     press(page, "Judge the period")
     expect(page.get_by_text("The draft:")).to_be_visible()
-    page.get_by_label("Draft, in TOML").fill(
-        POLICY.replace('{ jurisdiction = "ae" }', '{ jurisdiction = "de" }')
-    )
+    fill(page, "Draft, in TOML", POLICY.replace('{ jurisdiction = "ae" }', '{ jurisdiction = "de" }'))
     press(page, "Judge the period")
     expect(table(page, "Findings gained and lost")).to_contain_text("Served in the wrong place")
+    expect(table(page, "What the draft changes")).to_contain_text("The engine dubai runs in Germany.")
     expect(figure(page, "lost")).to_have_text("0")

@@ -1,6 +1,7 @@
 """Each page on the demo's data, in a real browser."""
 
 import csv
+import io
 import re
 from decimal import Decimal
 
@@ -9,42 +10,71 @@ from playwright.sync_api import expect
 
 from dashboards import views
 from tests.support.command import answer
-from tests.support.dashboard import figure, rows, table
+from tests.support.dashboard import choose, download, figure, follow, press, rows, settle, table
 
-PATHS = [view.path if group else "" for group, members in views.grouped().items() for view in members]
-CLIPPED = """() => [...document.querySelectorAll('.cl *, .stPageLink span, .stMultiSelect span')]
-    .filter(each => each.clientWidth > 1 && each.scrollWidth > each.clientWidth + 1)
-    .map(each => each.textContent.slice(0, 80))"""
+CLIPPED = """() => {
+    const all = selector => [...document.querySelectorAll(selector)];
+    const edge = document.querySelector('[data-testid=stMain]').getBoundingClientRect().right;
+    const labels = '.cl *, .stPageLink span, .stMultiSelect span, .stSelectbox input, label p, button p';
+    const outside = (inner, outer) =>
+        inner.width && (inner.left < outer.left - 1 || inner.right > outer.right + 1);
+    return [
+        ...all(labels).filter(each => each.clientWidth > 1 && each.scrollWidth > each.clientWidth + 1),
+        ...all('.stElementContainer').filter(each => each.getBoundingClientRect().right > edge),
+        ...all('.stVegaLiteChart text').filter(each => each.textContent.endsWith('…') || (
+            each.getAttribute('opacity') !== '0'
+            && outside(each.getBoundingClientRect(), each.closest('svg').getBoundingClientRect()))),
+    ].map(each => (each.value || each.textContent).slice(0, 80));
+}"""
 
 
-@pytest.mark.parametrize(
-    "path", [*PATHS, "?entity=falkenried", "lineage?request=lost-salt-2", "audit?log=admin&entry=0"]
-)
-def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(demo, page, path):
-    outside = []
-    page.route(lambda url: not url.startswith(demo.url), lambda route: outside.append(route.request.url))
-    demo.open(page, path)
-    expect(page.get_by_text(re.compile("Coverage (in)?complete"))).to_be_visible()
-    expect(page.get_by_text("Includes generated data")).to_be_visible()
-    assert page.get_by_test_id("stException").count() == 0
-    assert page.evaluate(CLIPPED) == []
-    assert outside == []
+def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(demo, page):
+    faults = []
+
+    def check():
+        text = page.get_by_test_id("stMain").inner_text()
+        unsaid = [
+            words
+            for words in ("Coverage (in)?complete", "Includes generated data")
+            if not re.search(words, text)
+        ]
+        tables, downloads = (
+            page.locator(selector).count() for selector in (".cl table", "[class*=st-key-download-]")
+        )
+        faults.extend(f"{page.url} lacks: {words}" for words in unsaid)
+        faults.extend(f"{page.url} clips: {label}" for label in page.evaluate(CLIPPED))
+        faults.extend([f"{page.url} has a table with no download"] * (downloads < tables))
+
+    def refuse(route):
+        faults.append(f"{page.url} asked for {route.request.url}")
+        route.abort()
+
+    page.route(lambda url: not url.startswith(demo.url), refuse)
+    page.on("pageerror", lambda error: faults.append(f"{page.url} raised {error}"))
+    for path in ("lineage?request=lost-salt-2", "audit?log=admin&entry=0", "?entity=falkenried"):
+        demo.open(page, path)
+        check()
+    demo.open(page)
+    for view in (view for members in views.grouped().values() for view in members):
+        follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True))
+        expect(page.get_by_role("heading", level=1)).to_have_text(view.title)
+        check()
+    assert faults == []
 
 
 def test_a_finding_leads_to_its_request_its_writer_and_back_and_to_its_proof(demo, page):
     demo.open(page, "findings?entity=falkenried")
     finding = table(page, "Each finding").get_by_role("row").filter(has_text="Reused across entities")
-    finding.get_by_role("link").first.click()
+    follow(page, finding.locator("a[href*=lineage]").first)
     expect(page.get_by_text("Request id: lost-salt-2")).to_be_visible()
     expect(page.locator(".cl-legend")).to_have_text("Reused from cache: 3,712 tokensComputed: 40 tokens")
     assert rows(page, "Reused from")[-1]["Writer"] == "Société Brévanne Énergie SAS"
-    table(page, "Reused from").get_by_role("row").last.get_by_role("link").first.click()
+    follow(page, table(page, "Reused from").get_by_role("row").last.locator("a[href*=lineage]").first)
     expect(page.get_by_text("Request id: lost-salt-1")).to_be_visible()
-    table(page, "Reused later by").get_by_role("row").filter(has_text="Falkenried").get_by_role(
-        "link"
-    ).first.click()
+    later = table(page, "Reused later by").get_by_role("row").filter(has_text="Falkenried")
+    follow(page, later.locator("a[href*=lineage]").first)
     expect(page.get_by_text("Request id: lost-salt-2")).to_be_visible()
-    page.get_by_role("link", name="Verify this entry").click()
+    follow(page, "Verify this entry")
     expect(page.get_by_text(re.compile(r"Entry \d+ is verified"))).to_be_visible()
 
 
@@ -62,15 +92,14 @@ def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused
 
 def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
     demo.open(page)
-    page.get_by_role("combobox", name="Entities").click()
-    page.get_by_role("option", name="Falkenried Maschinenbau GmbH").click()
+    choose(page, "Entities", "Falkenried Maschinenbau GmbH")
     expect(page).to_have_url(re.compile("entity=falkenried"))
-    page.keyboard.press("Escape")
     expect(table(page, "By entity").get_by_role("row")).to_have_count(2)
-    page.get_by_test_id("stSidebar").get_by_role("link", name="Exposures").click()
+    follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name="Exposures"))
     expect(page).to_have_url(re.compile(r"/exposures\?entity=falkenried"))
     page.reload()
-    shown = rows(page, "By owner and consumer")
+    settle(page)
+    shown = rows(page, "Each exposure")
     assert shown and all("Falkenried" in row["Owner"] + row["Consumer"] for row in shown)
 
 
@@ -79,13 +108,11 @@ def test_a_download_holds_every_row_and_not_only_the_page(demo, page):
     total = sum(int(figure(page, key).inner_text()) for key in ("violations", "unknowns", "prevented"))
     assert "Time (Asia/Tokyo)" in rows(page, "Each finding")[0]
     findings = page.locator(".st-key-table-findings")
-    findings.get_by_role("button", name="Next").click()
+    press(page, "Next", findings)
     expect(findings).to_contain_text(f"Rows 16 to 30 of {total}")
     expect(page).to_have_url(re.compile("findings_page=2"))
-    with page.expect_download() as download:
-        findings.get_by_role("button", name="Download CSV").click()
-    with download.value.path().open(encoding="utf-8-sig") as file:
-        assert len(list(csv.DictReader(file))) == total
+    text = download(page, "Download CSV", findings).decode("utf-8-sig")
+    assert len(list(csv.DictReader(io.StringIO(text)))) == total
 
 
 def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo, page):
@@ -107,5 +134,5 @@ def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo, page)
     ],
 )
 def test_a_bad_link_gets_a_plain_message(demo, page, path, message):
-    page.goto(f"{demo.url}/{path}")
+    demo.open(page, path)
     expect(page.get_by_role("status").filter(has_text=message)).to_be_visible()

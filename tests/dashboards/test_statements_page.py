@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.closing import begin, shared_prefix
 from tests.support.command import answer, run
-from tests.support.dashboard import Dashboard, figure, rows, table
+from tests.support.dashboard import Dashboard, download, figure, rows, table
 
 
 def test_page_command_and_exports_agree_to_the_minor_unit(ledger, home, page, tmp_path):
@@ -23,11 +23,7 @@ def test_page_command_and_exports_agree_to_the_minor_unit(ledger, home, page, tm
         assert figure(page, "total_USD").inner_text() == "38.21 USD"
         assert [row["Total"] for row in rows(page, "Totals")] == [row["total"] for row in closed["totals"]]
         assert {row["What"]: row["Prompt tokens"] for row in rows(page, "Steps")}["Unexplained"] == "6"
-        files = []
-        for name in ("Download PDF", "Download FOCUS 1.2"):
-            with page.expect_download() as download:
-                page.get_by_role("button", name=name).click()
-            files.append(download.value.path().read_bytes())
+        files = [download(page, name) for name in ("Download PDF", "Download FOCUS 1.2")]
     assert files == [(tmp_path / "command.pdf").read_bytes(), run(home, "statement", "--focus").stdout_bytes]
     for text, column in (
         (files[1].decode(), "BilledCost"),

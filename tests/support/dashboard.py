@@ -1,12 +1,18 @@
-"""`cacheledger dashboard` as a child process, and ways to use its pages that never race with a draw."""
+"""`cacheledger dashboard` as a child process, and ways to use its pages that never race with a draw.
+
+A page's timer can start a draw at any moment, which a test would take for the answer to its own click, and
+which voids a download under way. So the timer is held, and a page draws only when a test makes it.
+"""
 
 import os
 import signal
 import sys
+import time
 from contextlib import contextmanager, nullcontext
 
 from playwright.sync_api import expect
 
+from dashboards.frame import WATCH_S
 from tests.support.browser import PATIENCE_MS
 from tests.support.servers import Server, free_ports
 
@@ -14,16 +20,29 @@ _SETTLED = """since => {
     const mark = document.querySelector('.cl-drawn');
     if (document.querySelector('.stException')) throw new Error('the page failed; see dashboard.log');
     return mark && mark.dataset.at !== since
+        && window.cacheledgerSorts && document.fonts.status === 'loaded'
         && document.querySelector('[data-test-script-state=notRunning]')
         && !document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
         && [...document.querySelectorAll('.stVegaLiteChart')].every(chart => chart.querySelector('svg'));
 }"""
+_HOLD_TIMER = """(period => {
+    if (window.heldTimers) return;
+    const held = window.heldTimers = new Map(), {setInterval: start, clearInterval: stop} = window;
+    window.setInterval = (work, ms, ...rest) => {
+        const id = start(ms === period ? () => {} : work, ms, ...rest);
+        if (ms === period) held.set(id, work);
+        return id;
+    };
+    window.clearInterval = id => { held.delete(id); stop(id); };
+})"""
+_TWO_FRAMES = "async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }"
 
 
 class Dashboard(Server):
-    def __init__(self, home, launcher=("-m", "cacheledger")):
+    def __init__(self, home, launcher=("-m", "cacheledger"), live=False):
+        """`live` lets the timer run, for a test that only watches the page notice something."""
         super().__init__(home.folder.parent / "dashboard.log")
-        self.home, self.launcher = home, launcher
+        self.home, self.launcher, self.live = home, launcher, live
         [self.port] = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
 
@@ -48,6 +67,9 @@ class Dashboard(Server):
 
     def open(self, page, path=""):
         """Returns once the page is drawn to its end, even if all it shows is a message."""
+        page.set_default_timeout(PATIENCE_MS)
+        if not self.live:
+            page.add_init_script(f"{_HOLD_TIMER}({WATCH_S * 1000})")
         page.goto(f"{self.url}/{path}")
         settle(page)
 
@@ -64,6 +86,14 @@ def redrawn(page):
     since = page.locator(".cl-drawn").get_attribute("data-at")
     yield
     settle(page, since)
+
+
+def catch_up(page):
+    """One tick of the held timer, after the ledger has grown. Returns when the page has drawn again."""
+    with redrawn(page):
+        time.sleep(WATCH_S / 2)  # The server ignores a tick that comes sooner after a draw.
+        page.wait_for_function("heldTimers.size > 0", polling=50)
+        page.evaluate("heldTimers.forEach(work => work())")
 
 
 def choose(page, label, option):
@@ -90,7 +120,14 @@ def choose(page, label, option):
 
 
 def open_menu(page, label):
-    _ready(page, page.get_by_role("combobox", name=label)).click()
+    """A click may itself scroll the page, which closes the menu. The next one then finds the page still."""
+    box = _ready(page, page.get_by_role("combobox", name=label))
+    for _ in range(10):
+        box.click()
+        page.evaluate(_TWO_FRAMES)
+        if box.get_attribute("aria-expanded") == "true":
+            break
+        box.blur()
     expect(page.get_by_role("option").first).to_be_visible()
 
 
@@ -113,6 +150,12 @@ def tick(page, label):
         with nullcontext() if _in_form(holder) else redrawn(page):
             holder.click()
     expect(control).to_be_checked()
+
+
+def open_tab(page, name):
+    tab = _ready(page, page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True))
+    with redrawn(page):
+        tab.click()
 
 
 def press(page, name, within=None):
@@ -140,10 +183,8 @@ def download(page, name, within=None):
 def _ready(page, target):
     """A scroll's event comes a frame late and closes any menu, so it must be over before the click."""
     settle(page)
-    target.evaluate("""async target => {
-        target.scrollIntoView({block: 'center', behavior: 'instant'});
-        for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
-    }""")
+    target.evaluate("target => target.scrollIntoView({block: 'center', behavior: 'instant'})")
+    page.evaluate(_TWO_FRAMES)
     return target
 
 

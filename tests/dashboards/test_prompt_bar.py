@@ -1,0 +1,23 @@
+from dashboards.parts.prompt import shares
+from ledger.core.events import Miss, Segment
+from ledger.reports.lineage import lineage
+from ledger.reports.reader import Reader
+from tests.support.events import hit, labels, send, start
+
+
+def test_what_an_engine_kept_from_the_cache_is_blocked_and_not_merely_computed(demo_ledger):
+    with Reader(demo_ledger) as reader:
+        assert shares(lineage(reader, "pasted-key-2")) == {
+            0: {"reused": 12},
+            1: {"reused": 1400},
+            2: {"blocked": 90},
+        }
+
+
+def test_a_segment_is_split_by_its_misses_and_a_cache_that_is_not_reported_is_not_called_a_miss(ledger):
+    why = (Miss(0, 30, "out_of_scope"), Miss(0, 50, "evicted"))
+    unreported = hit("r2", cached=None, segments=(Segment(labels(), 100, 0),))
+    send(ledger, [start(), hit("r1", cached=20, misses=why), unreported])
+    with Reader(ledger) as reader:
+        assert shares(lineage(reader, "r1")) == {0: {"reused": 20, "blocked": 30, "computed": 50}}
+        assert shares(lineage(reader, "r2")) == {0: {"unknown": 100}}

@@ -28,6 +28,24 @@ _LINK = re.compile(r"/[a-z-]*(\?[!-~]{0,1000})?")
 """A page of ours with its filters, and so never another site."""
 
 
+class _Draws:
+    """Under which rights one WebSocket's page was drawn. Its buttons make their files under those."""
+
+    def __init__(self, claims: dict[str, object]) -> None:
+        self._claims = claims
+        self._begun_for: User | None = None
+        self.shown_to: User | None = None
+
+    def follow(self, sent: ForwardMsg) -> None:
+        """The buttons of a draw work until the next whole draw has ended."""
+        kind = sent.WhichOneof("type")
+        if kind == "new_session" and not sent.metadata.run.fragment_ids:
+            self._begun_for = current.user_of(self._claims)
+            self.shown_to = self.shown_to or self._begun_for
+        elif kind == "script_finished" and sent.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY:
+            self.shown_to = self._begun_for
+
+
 class Gate:
     def __init__(self, app: ASGIApp, login: Login) -> None:
         self._app, self._login = app, login
@@ -38,12 +56,14 @@ class Gate:
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
         path, claims = scope["path"].removeprefix(self._login.base_path), self._claims(request)
+        draws = _Draws(claims)
 
         async def watched(message: Message) -> None:
             if message["type"] == "http.response.start":
                 self._amend(MutableHeaders(scope=message), request, path, claims)
-            elif _MEDIA.encode() in (sent := message.get("bytes") or b""):
-                self._note_offer(ForwardMsg.FromString(sent), claims)
+            elif content := message.get("bytes"):
+                draws.follow(sent := ForwardMsg.FromString(content))
+                self._note_offer(sent, draws.shown_to)
             await send(message)
 
         refused = scope["type"] == "http" and not self._allows(path, claims)
@@ -62,10 +82,10 @@ class Gate:
             return bool((user := current.user_of(claims)) and user.rights)
         return not path.startswith("/_stcore/metrics")
 
-    def _note_offer(self, sent: ForwardMsg, claims: dict[str, object]) -> None:
+    def _note_offer(self, sent: ForwardMsg, user: User | None) -> None:
         """Only Streamlit's own fields count, since a page may repeat a URL that its user typed."""
         made_on_click = sent.backend_operation_response.deferred_file.url
-        url, user = made_on_click or sent.delta.new_element.download_button.url, current.user_of(claims)
+        url = made_on_click or sent.delta.new_element.download_button.url
         if url and user:
             self._offers[url, user.author] = user
             self._offers.move_to_end((url, user.author))

@@ -33,6 +33,7 @@ def draw(visit: Visit) -> None:
         entity = url.select(
             "Entity", "of", names, url.value("entity") if url.value("entity") in names else next(iter(names))
         )
+    viewer.check(entity)
     filters = Filters(visit.filters(entities=False).period, (entity,))
     entries = count_entries(visit.reader, filters)
     about = "Requests that the entity sent, and what was stored, reused and evicted of its data or for it."

@@ -13,6 +13,7 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.times import iso
 from ledger.reports.exposures import CHOICES, Narrowing, exposures
+from ledger.reports.menus import known_entities
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report, Table
 
@@ -76,7 +77,8 @@ def draw(visit: Visit) -> None:
 
 
 def _narrowing(visit: Visit) -> dict[str, str]:
-    options = {"owner": visit.entities, "consumer": visit.entities, "place": visit.places}
+    entities = known_entities(visit.reader, visit.entities)
+    options = {"owner": entities, "consumer": entities, "place": visit.places}
     options |= {key: drill.spelt(choices) for key, choices in CHOICES.items()}
     return drill.narrow("exposures", {key: (key.capitalize(), each) for key, each in options.items()})
 

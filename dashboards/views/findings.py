@@ -7,6 +7,7 @@ from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.findings import ANY_PLACE, CHOICES, findings
+from ledger.reports.menus import known_entities
 from ledger.reports.naming import FINDINGS
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Page, Report
@@ -47,13 +48,14 @@ def draw(visit: Visit) -> None:
 
 def _narrowing(visit: Visit) -> dict[str, str]:
     codes = {code: FINDINGS.get(code, code) for code in CHOICES["code"]} | {ANY_PLACE: "Any about a place"}
+    entities = known_entities(visit.reader, visit.entities)
     menus: dict[str, drill.Menu] = {
         "verdict": ("Verdict", drill.spelt(CHOICES["verdict"])),
         "code": ("Finding", codes),
         "engine": ("Engine", visit.engines),
-        "owner": ("Owner", visit.entities),
-        "writer_entity": ("Writer", visit.entities),
-        "consumer": ("Consumer", visit.entities),
+        "owner": ("Owner", entities),
+        "writer_entity": ("Writer", entities),
+        "consumer": ("Consumer", entities),
     }
     return drill.narrow("findings", menus)
 

@@ -13,6 +13,7 @@ from ledger.core.events import Tier
 from ledger.core.scopes import Sensitivity
 from ledger.reports.compliance.lifetimes import FIGURES, behind
 from ledger.reports.compliance.retention import retention
+from ledger.reports.menus import known_entities
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Page, Report, Table
 
@@ -78,7 +79,7 @@ def _in_words(declared: Table) -> Table:
 def _entries(visit: Visit, filters: Filters) -> None:
     menus: dict[str, drill.Menu] = {
         "figure": ("Figure", FIGURES),
-        "owner": ("Owner", visit.entities),
+        "owner": ("Owner", known_entities(visit.reader, visit.entities)),
         "sensitivity": ("Sensitivity", drill.spelt(get_args(Sensitivity))),
         "engine": ("Engine", visit.engines),
         "tier": ("Tier", drill.spelt(get_args(Tier))),

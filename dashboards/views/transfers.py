@@ -11,6 +11,7 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.compliance.transfers import CHOICES, transfers
 from ledger.reports.findings import ANY_PLACE
+from ledger.reports.menus import known_entities
 from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report
 
@@ -61,7 +62,7 @@ def _narrowing(visit: Visit) -> dict[str, str]:
         "source": ("From", visit.places),
         "target": ("To", visit.places),
         "status": ("Status", {"permitted": "Permitted", "unpermitted": "Without permission"}),
-        "owner": ("Owner", visit.entities),
+        "owner": ("Owner", known_entities(visit.reader, visit.entities)),
         "sensitivity": ("Category", drill.spelt(CHOICES["sensitivity"])),
         "way": ("How", drill.spelt(CHOICES["way"])),
     }

@@ -13,6 +13,7 @@ from ledger.core.proofs.tree import leaf_hashes
 from ledger.projections.tables import TABLES
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
+from ledger.reports.own_engines import own_engines
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.reports.wording import entity_names, in_words
@@ -53,10 +54,10 @@ def audit(
         acts = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
         total, rows = len(acts), acts[page.skipped : page.skipped + page.size]
     else:
-        entries = _entries(filters)
-        total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, log=log)["total"]
+        entries, where = _entries(reader, filters), _where(reader, log)
+        total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, **where)["total"]
         chosen = f"FROM ({entries}) ORDER BY entry DESC LIMIT $size OFFSET $skipped"
-        found = reader.rows(chosen, filters, log=log, size=page.size, skipped=page.skipped)
+        found = reader.rows(chosen, filters, **where, size=page.size, skipped=page.skipped)
         rows = list(_rows(reader, log, [row["entry"] for row in found]))
     table = Table("entries", f"Log {log}, newest first", _COLUMNS, rows, "No entries.", page, total)
     return Report("Audit trail", coverage(reader, filters), [], [table])
@@ -67,7 +68,8 @@ def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
     log = _checked(reader, log)
     known = 0 <= entry < reader.sizes.get(log, 0)
     if known and reader.viewer.entities is not None:
-        known = bool(reader.rows(f"FROM ({_entries(EVERYTHING)}) WHERE entry = $entry", log=log, entry=entry))
+        visible = f"FROM ({_entries(reader, EVERYTHING)}) WHERE entry = $entry"
+        known = bool(reader.rows(visible, entry=entry, **_where(reader, log)))
     if not known:
         raise BadInput(f"log {log} has no entry {entry}")
     verifiers = reader.ledger.verifiers()
@@ -125,9 +127,16 @@ def _checked(reader: Reader, log: str | None) -> str:
     return log or names[0]
 
 
-def _entries(filters: Filters) -> str:
+def _where(reader: Reader, log: str) -> dict[str, Any]:
+    return {"log": log, "engines": sorted(own_engines(reader) or ())}
+
+
+def _entries(reader: Reader, filters: Filters) -> str:
+    """What an engine says of itself names no entity, so a limited viewer gets that of its own engines."""
+    own = "" if reader.viewer.entities is None else "AND list_contains($engines::VARCHAR[], engine)"
     return " UNION ALL ".join(
-        f"SELECT entry FROM {name} WHERE log = $log AND {filters.where(*TABLES[name].sides)}"
+        f"SELECT entry FROM {name} WHERE log = $log AND {filters.where(*TABLES[name].sides)} "
+        + ("" if TABLES[name].sides else own)
         for name in _ONE_ROW_AN_ENTRY
     )
 

@@ -10,6 +10,7 @@ from ledger.controls.model import Aim, PurgeOrdered, SwitchedOff
 from ledger.core.errors import BadInput
 from ledger.reports import columns as shared
 from ledger.reports.coverage import coverage
+from ledger.reports.own_engines import is_own, unnamed
 from ledger.reports.reader import Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.reports.wording import aim_in_words, entity_names
@@ -83,7 +84,8 @@ def controls(reader: Reader, page: Page = FIRST_PAGE) -> Report:
     paged = purges[page.skipped : page.skipped + page.size]
     answers.load_purges(each.entry for each in paged)
     engines = [
-        _answer(answer) | {"version": answers.versions.get(replica.boot.boot) if replica.boot else None}
+        _answer(reader, answer)
+        | {"version": answers.versions.get(replica.boot.boot) if replica.boot else None}
         for replica, answer in zip(answers.replicas, answers.to_act(history.version - 1, None), strict=True)
     ]
     still_open = sum(each.entry not in history.closed for each in purges)
@@ -115,7 +117,9 @@ def control(reader: Reader, entry: int) -> Report:
         title, columns, answers = "Flush" if act.flush else "Purge", _RECEIPT, view.answers_to(found)
     else:
         title = "Switch off" if isinstance(act, SwitchedOff) else "Switch on"
-    rows = [_answer(each) | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)} for each in answers]
+    rows = [
+        _answer(reader, each) | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)} for each in answers
+    ]
     figures = [
         Figure(*column[:2], row[column.key], *column[2:4], detail=column.detail) for column in _CONTROL
     ]
@@ -135,8 +139,13 @@ class _View:
         self._names = entity_names(reader.policies)
 
     def shows(self, recorded: Recorded[Any]) -> bool:
-        limit = self._reader.viewer.entities
-        return limit is None or recorded.act.aim.entity in (None, *limit)
+        """An act on no one entity is shown where it may bear on the viewer's, and names nothing else."""
+        limit, aim = self._reader.viewer.entities, recorded.act.aim
+        if limit is None or aim.entity is not None:
+            return limit is None or aim.entity in limit
+        if aim.project and not self._reader.rows(f"{_SEEN['project']} LIMIT 1", name=aim.project):
+            return False
+        return aim.engine is None or is_own(self._reader, aim.engine)
 
     def answers_to(self, recorded: Recorded[Any]) -> list[Answer]:
         if isinstance(recorded.act, PurgeOrdered):
@@ -195,5 +204,5 @@ class _View:
                 yield field
 
 
-def _answer(answer: Answer) -> dict[str, Any]:
-    return answer._asdict() | {"status": STATES[answer.state]}
+def _answer(reader: Reader, answer: Answer) -> dict[str, Any]:
+    return unnamed(reader, answer._asdict()) | {"status": STATES[answer.state]}

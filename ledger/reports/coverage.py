@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ledger.core.boots import Boot
 from ledger.core.times import END_OF_TIME_MS, Period, iso
+from ledger.reports.own_engines import is_own
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.store import checkpoints
 
@@ -20,9 +22,20 @@ IN_FLIGHT_MS = 600_000
 
 State = Literal["running", "stopped", "silent", "never_heard"]
 HoleKind = Literal[
-    "behind", "silent", "gap", "unknown_tail", "dropped", "set_aside", "conflict", "skew", "no_data"
+    "behind",
+    "silent",
+    "gap",
+    "unknown_tail",
+    "dropped",
+    "set_aside",
+    "conflict",
+    "skew",
+    "no_data",
+    "elsewhere",
 ]
 
+_ELSEWHERE = "Events may be missing from an engine that has not been seen to serve your entities."
+_SET_ASIDE = "Records set aside unread: {:,}."
 _ORIGINS = {
     "generated": "Includes generated data, which describes no real traffic.",
     "trace": "Includes a replayed trace: its labels are synthetic, and its cache is a model.",
@@ -142,7 +155,7 @@ def coverage(reader: Reader, filters: Filters = EVERYTHING) -> Coverage:
         holes.append(Hole("no_data", "No engine was heard in this period."))
     limit = reader.viewer.entities
     share = f"SELECT avg((entity IS NULL)::INT) AS share FROM hits WHERE {filters.where()}"
-    return Coverage(
+    whole = Coverage(
         complete=not holes,
         period=period,
         entities=filters.entities or tuple(sorted(limit or ())),
@@ -155,6 +168,25 @@ def coverage(reader: Reader, filters: Filters = EVERYTHING) -> Coverage:
         origins=sorted(
             {b.origin for b in reader.boots if b.origin and period.touches(b.first_at, b.last_at)}
         ),
+    )
+    return for_viewer(reader, whole)
+
+
+def for_viewer(reader: Reader, whole: Coverage) -> Coverage:
+    """A limited viewer is told that there are holes on others' engines, but not where or when."""
+    if reader.viewer.entities is None:
+        return whole
+    named = [
+        # The reason why a record was set aside may quote it, and it may be anyone's.
+        replace(hole, explanation=_SET_ASIDE.format(hole.events)) if hole.kind == "set_aside" else hole
+        for hole in whole.holes
+        if hole.engine is None or is_own(reader, hole.engine)
+    ]
+    return replace(
+        whole,
+        replicas=[each for each in whole.replicas if is_own(reader, each.engine)],
+        holes=named if len(named) == len(whole.holes) else [*named, Hole("elsewhere", _ELSEWHERE)],
+        unlabelled_share=None,
     )
 
 
@@ -218,7 +250,7 @@ def _ledger_holes(reader: Reader, positions: list[LogPosition], period: Period) 
         yield Hole("behind", f"The newest {behind:,} entries are not yet in this answer.", events=behind)
     # A record that could not be read may hold events of any time before it came.
     if kept := [each for each in reader.set_aside if each.received >= period.start]:
-        words = f"Records set aside unread: {len(kept):,}. The latest: {kept[-1].reason}."
+        words = f"{_SET_ASIDE.format(len(kept))} The latest: {kept[-1].reason}."
         yield Hole("set_aside", words, until=kept[-1].received, events=len(kept))
 
 

@@ -11,13 +11,13 @@ from playwright.sync_api import expect
 from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support.command import run
-from tests.support.dashboard import Dashboard, figure, rows, table
+from tests.support.dashboard import Dashboard, figure, fill, follow, press, rows, table
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
 
 
 def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload(ledger, page):
-    with Dashboard(ledger.home) as dashboard:
-        page.goto(dashboard.url)
+    with Dashboard(ledger.home, live=True) as dashboard:
+        dashboard.open(page)
         expect(page.get_by_text("Connect an engine.")).to_be_visible()
         send(ledger, [start(), hit("r1")])
         expect(figure(page, "requests")).to_have_text("1")
@@ -31,7 +31,7 @@ def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload
 
 def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):
     send(ledger, [start(), hit("r1")])
-    with Dashboard(ledger.home) as dashboard:
+    with Dashboard(ledger.home, live=True) as dashboard:
         dashboard.open(page, "lineage")
         page.get_by_role("textbox", name="Request").press_sequentially("r")
         send(ledger, [hit("r2", prompt=7)])
@@ -53,7 +53,7 @@ def test_users_text_stays_text_and_a_stored_finding_leads_to_its_writer(ledger, 
             assert page.locator("#x, strong, a[href='/x']").count() == 0
         assert {row["Owner"] for row in rows(page, "Each finding")} == {name}
         stored = table(page, "Each finding").get_by_role("row").filter(has_text="Stored in the wrong place")
-        stored.get_by_role("link", name="r1").click()
+        follow(page, stored.get_by_role("link", name="r1"))
         expect(figure(page, "project")).to_have_text(name)
 
 
@@ -64,8 +64,8 @@ def test_an_entry_that_was_altered_fails_verification(ledger, page, tmp_path):
         send(other, [start(), hit(prompt=999)])
     with Dashboard(ledger.home) as dashboard:
         dashboard.open(page, "audit")
-        page.get_by_role("textbox", name="Entry").fill("1")
-        page.get_by_role("button", name="Verify this entry").click()
+        fill(page, "Entry", "1")
+        press(page, "Verify this entry")
         expect(page.get_by_text("Entry 1 is verified.")).to_be_visible()
         with closing(sqlite3.connect(ledger.home.folder / "ledger.db")) as database, database:
             database.execute("ATTACH ? AS other", [str(other.home.folder / "ledger.db")])
@@ -75,7 +75,7 @@ def test_an_entry_that_was_altered_fails_verification(ledger, page, tmp_path):
                 database.execute(f"DROP TRIGGER main.{trigger}")
             forged = "SELECT data FROM other.bundles WHERE log = 'local'"
             database.execute(f"UPDATE main.bundles SET data = ({forged}) WHERE log = 'local'")
-        page.get_by_role("button", name="Verify this entry").click()
+        press(page, "Verify this entry")
         expect(page.get_by_text("Entry 1 failed verification.")).to_be_visible()
 
 
@@ -85,7 +85,7 @@ def test_a_database_that_is_down_gives_a_plain_message_until_it_is_back(
     home = Home(tmp_path / "home", postgres_url)
     with Ledger(home) as ledger:
         send(ledger, [start(), hit()])
-    with Dashboard(home) as dashboard:
+    with Dashboard(home, live=True) as dashboard:
         dashboard.open(page)
         postgres.stop()
         try:

@@ -17,6 +17,7 @@ from ledger.reports import columns as shared
 from ledger.reports.compliance.residency import standing_findings
 from ledger.reports.coverage import coverage
 from ledger.reports.findings import explanation
+from ledger.reports.own_engines import is_own
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -193,6 +194,8 @@ def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
         hosted = Hosted(row["provider"], region=row["region"], retention_s=row["retention_s"])
         yield row, Hit(row["first_ms"], "r", "m", Caller(row["owner"], row["project"]), 0, 0, hosted=hosted)
     for row in grouped("origin, mode, route, release, contract", "starts"):
+        if not is_own(reader, row["engine"]):
+            continue
         started = {key: row[key] for key in ("origin", "mode", "route", "release")}
         started |= {"at": row["first_ms"], "contract": msgspec.json.decode(row["contract"])}
         yield row, msgspec.convert(started, EngineStart)

@@ -6,16 +6,15 @@ from typing import Any
 from ledger.reports.contracts import recorded as past
 from ledger.reports.contracts.recorded import Recorded
 from ledger.reports.coverage import coverage
+from ledger.reports.own_engines import is_own
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 
 def releases(reader: Reader) -> list[str]:
     """In the order in which they first started."""
-    rows = reader.rows(
-        "SELECT release FROM starts WHERE release IS NOT NULL GROUP BY release ORDER BY min(at_ms), release"
-    )
-    return [row["release"] for row in rows]
+    rows = reader.rows("SELECT engine, release FROM starts WHERE release IS NOT NULL ORDER BY at_ms, release")
+    return list(dict.fromkeys(row["release"] for row in rows if is_own(reader, row["engine"])))
 
 
 def compare(reader: Reader, filters: Filters = EVERYTHING, *, before: str, after: str) -> Report:

@@ -43,7 +43,8 @@ def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None =
     boots = past.recorded(reader, filters)
     current = past.latest(boots)
     probed = {each.act.route for each in reader.ledger.acts(Probed) if each.at < filters.period.end}
-    routes = sorted({each.route for each in current} | policy.contracts.keys() | probed)
+    unserved = policy.contracts.keys() | probed if reader.viewer.entities is None else set()
+    routes = sorted({each.route for each in current} | unserved)
     if route is not None:
         past.must_know(route, (*routes, *(each.route for each in boots)), "route")
         routes = [route]

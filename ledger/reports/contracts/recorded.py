@@ -8,6 +8,7 @@ import msgspec
 from ledger.core.contracts import FIELDS, fields_of, route_of
 from ledger.core.errors import BadInput
 from ledger.core.events import Contract
+from ledger.reports.own_engines import is_own
 from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Table
 
@@ -45,6 +46,8 @@ def recorded(reader: Reader, filters: Filters) -> list[Recorded]:
     found = []
     engines = "FROM starts WHERE at_ms < $end_ms AND origin <> 'provider' ORDER BY at_ms, log, entry"
     for row in reader.rows(engines, filters):
+        if not is_own(reader, row["engine"]):
+            continue
         contract = msgspec.json.decode(row["contract"], type=Contract)
         fields = fields_of(contract, row["mode"], row["release"])
         until = min(last_heard.get(row["boot"], row["at_ms"]), filters.period.end - 1)

@@ -14,6 +14,7 @@ from ledger.reports.engineering.miss_causes import (
     of_request,
     settled,
 )
+from ledger.reports.own_engines import is_own
 from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
@@ -146,13 +147,14 @@ def _marks(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     """A replica's first start is no mark. A flush that removed nothing the viewer may see is none either."""
     found = reader.rows(
         """SELECT at_ms, if(release IS DISTINCT FROM before, 'release', 'restart') AS kind,
-            concat_ws(', ', engine, 'replica ' || replica, release) AS what
+            concat_ws(', ', engine, 'replica ' || replica, release) AS what, engine
         FROM (SELECT *, lag(release) OVER boots AS before, row_number() OVER boots AS number FROM starts
             WHERE origin <> 'provider' WINDOW boots AS (PARTITION BY engine, replica ORDER BY at_ms))
         WHERE number > 1
-        UNION ALL SELECT min(at_ms), cause, engine || ', replica ' || replica FROM evictions
+        UNION ALL SELECT min(at_ms), cause, engine || ', replica ' || replica, engine FROM evictions
         WHERE cause IN ('flush', 'purge') GROUP BY cause, engine, replica, at_ms // 60000"""
     )
+    found = [row for row in found if is_own(reader, row.pop("engine"))]
     found += [
         {"at_ms": at, "kind": "policy", "what": f"Version {reader.policies.at(at).version}"}
         for at in reader.policies.starts()[1:]

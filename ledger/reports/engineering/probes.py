@@ -71,6 +71,9 @@ def probes(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAG
     """Every run in the period, newest first."""
     period = filters.period
     runs = [each for each in reversed(reader.ledger.acts(Probed)) if period.start <= each.at < period.end]
+    if reader.viewer.entities is not None:
+        routes = {each.route for each in past.recorded(reader, filters)}
+        runs = [each for each in runs if each.act.route in routes]
     shown = runs[page.skipped : page.skipped + page.size]
     checks = [
         {"entry": each.entry, "probe": each.act.probe, **asdict(check)}
@@ -103,13 +106,14 @@ def _rows(reader: Reader, filters: Filters, runs: Sequence[Recorded[Probed]]) ->
     if not runs:
         return []
     boots = {each.boot: each for each in past.recorded(reader, filters)}
-    served = reader.rows(
-        """SELECT request_id, boot FROM (SELECT request, request_id FROM private
+    with reader.unlimited() as whole:  # A probe runs as an entity of its own.
+        served = whole.rows(
+            """SELECT request_id, boot FROM (SELECT request, request_id FROM private
             WHERE at_ms >= $since AND request_id IN (SELECT unnest($ids::VARCHAR[])))
         JOIN (SELECT request, boot FROM hits WHERE at_ms >= $since) USING (request)""",
-        since=min(each.act.started for each in runs) - _CLOCKS_APART_MS,
-        ids=[each.act.request_id for each in runs],
-    )
+            since=min(each.act.started for each in runs) - _CLOCKS_APART_MS,
+            ids=[each.act.request_id for each in runs],
+        )
     served_by = {row["request_id"]: boots.get(row["boot"]) for row in served}
     rows = []
     for entry, at, _, act in runs:

@@ -15,6 +15,7 @@ from ledger.core.errors import BadInput
 from ledger.core.money.currencies import EXACT, rounded
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import HOUR_MS, Period, time_zone
+from ledger.reports.coverage import for_viewer
 from ledger.reports.naming import Naming
 from ledger.reports.reader import EVERYONE, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
@@ -102,7 +103,9 @@ def find_statement(
             record,
             lines=tuple(line for line in record.lines if line.item.entity in shown),
             portions=tuple(each for each in record.portions if each.entity in shown),
-            coverage=replace(record.coverage, entities=tuple(sorted(shown)), unlabelled_share=None),
+            coverage=replace(
+                for_viewer(reader, record.coverage), entities=tuple(sorted(shown)), unlabelled_share=None
+            ),
         )
     policies = PolicyHistory(reader.policies.versions[: record.policies])
     return Statement(record, closed is not None, Naming(policies, time_zone(zone)))

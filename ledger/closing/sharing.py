@@ -45,8 +45,8 @@ WITH names AS MATERIALIZED (
     SELECT span, writer, from_payer, fresh AND NOT bool_or(output) AS written,
         min(start) AS low, max(start + tokens) AS high
     FROM reads WHERE payer <> from_payer GROUP BY span, writer, from_payer, fresh
-), uses AS (
-    SELECT span, payer, sum(weight) AS weight FROM (
+), uses AS MATERIALIZED (
+    SELECT span, payer, sum(weight)::BIGINT AS weight FROM (
         SELECT span, payer, greatest(least(start + tokens, high) - greatest(start, low), 0) AS weight
         FROM reads JOIN spans USING (span)
         UNION ALL SELECT span, from_payer, high - low FROM spans
@@ -74,9 +74,9 @@ LEFT JOIN (SELECT DISTINCT payer, entity, project FROM names) c ON c.payer = par
 _PARTS = {
     "pro_rata": """
         SELECT writer, payer,
-            sum(CASE WHEN written THEN (high - low) * weight * 1000000 // weights ELSE 0 END) AS written,
-            sum(coalesce(held, 0) * weight * 1000000 // weights) AS held
-        FROM (SELECT *, sum(weight) OVER (PARTITION BY span) AS weights FROM uses)
+            sum(if(written, (high - low)::HUGEINT * weight * 1000000 // weights, 0)) AS written,
+            sum(if(held IS NULL, 0, held * weight * 1000000 // weights)) AS held
+        FROM uses JOIN (SELECT span, sum(weight) AS weights FROM uses GROUP BY span) USING (span)
         JOIN spans USING (span) LEFT JOIN held USING (span)
         WHERE weights > 0 GROUP BY ALL""",
     "central": """

@@ -83,6 +83,20 @@ def test_the_example_agent_leaves_its_outcomes_and_hygiene_in_lineage(
         assert b"user-17" not in record and b"burst pipe" not in record
 
 
+def test_one_query_in_other_contexts_is_told_apart_by_layer(enforcing, app, openai, tmp_path):
+    chat = app.conversation(GULF, user="a", project="diverging")
+    north, revised, south = (
+        Segment("document", f"The {name} desk opens at {hour}.", document=name, version=hour)
+        for name, hour in (("north", "nine"), ("north", "ten"), ("south", "nine"))
+    )
+    for documents in ([north], [north], [revised], [revised, south], [south, revised]):
+        prompt = chat.prompt([*documents, Segment("user", "When does it open?")])
+        openai.chat.completions.create(model="smol", max_tokens=1, temperature=0, **prompt)
+    rows = answer(consumed(enforcing, tmp_path), "report", "divergence")["divergences"]
+    found = [row["difference"] for row in reversed(rows) if row["project"] == "diverging"]
+    assert [each for each in found if each != "sampling"] == ["versions", "documents", "order"]
+
+
 def test_the_readmes_example_runs(enforcing, monkeypatch):
     monkeypatch.setenv("CACHELEDGER_HOME", str(enforcing.home.folder))
     monkeypatch.setenv("OPENAI_BASE_URL", f"{enforcing.server.url}/v1")

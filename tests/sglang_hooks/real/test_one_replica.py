@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cacheledger.probing.canaries import isolation
+from cacheledger.probing.canaries import contamination, isolation
 from cacheledger.probing.engine import Bounds, Engine
 from ledger.core.context import Label
 from ledger.core.contracts import FIELDS
@@ -268,6 +268,11 @@ def test_the_isolation_canary_fails_in_observe_mode(rig):
     engine = Engine(rig.server.url, rig.home.key("context"), Bounds(seconds=300))
     found = {check.name: check.result for check in isolation(engine, GULF, BERLIN, 32)}
     assert (found.pop("same_tenant_hit"), list(found.values())) == ("passed", ["failed"] * 4)
+
+
+def test_a_planted_document_outlives_its_turn_and_conversation_in_observe_mode(rig):
+    checks = contamination(Engine(rig.server.url, rig.home.key("context"), Bounds(seconds=300)), GULF, 32)
+    assert [next(checks).result for _ in range(2)] == ["failed", "failed"]
 
 
 def test_no_content_reaches_the_spool_or_the_log(rig):

@@ -15,6 +15,7 @@ NAMES = [
     "hygiene",
     "ingest",
     "lineage",
+    "pages",
     "plugin",
     "presets",
     "reports",

@@ -37,7 +37,7 @@ def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):
         send(ledger, [hit("r2", prompt=7)])
         expect(table(page, "Newest requests").get_by_role("row")).to_have_count(3)
         page.keyboard.type("2\n")
-        expect(figure(page, "prompt_tokens")).to_have_text("7 tokens")
+        expect(page.get_by_text("Computed: 7 tokens")).to_be_visible()
 
 
 def test_users_text_stays_text_and_a_stored_finding_leads_to_its_writer(ledger, page):

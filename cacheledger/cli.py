@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from cacheledger.commands import (
+    backups,
     budgets,
     cases,
     closing,
@@ -65,6 +66,7 @@ for command in (
     demo.demo,
     replay.replay,
     what_if.what_if,
+    keys.init,
     consume.consume,
     dashboard.dashboard,
     lineage.lineage,
@@ -85,6 +87,8 @@ for command in (
     proofs.entry,
     proofs.prove,
     consume.rebuild,
+    backups.backup,
+    backups.restore,
 ):
     app.command()(command)
 app.add_typer(report.app, name="report")

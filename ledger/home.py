@@ -39,6 +39,10 @@ class Home:
     def projections(self) -> Path:
         return self.folder / "projections"
 
+    @property
+    def journal(self) -> Path:
+        return self.folder / "journal"
+
     def make(self) -> None:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Commands that make keys and hand them to their holders."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -9,6 +9,20 @@ from cacheledger.commands.options import AuthorOption, HomeOption, author_or_log
 from ledger.core.errors import BadInput
 
 app = typer.Typer(help="Make, hand out and rotate keys.", no_args_is_help=True)
+
+
+def init(home: HomeOption = None) -> None:
+    """Bring the schema up to date and, for a new ledger, make every key. Safe to run again."""
+    from ledger.core.entries import SigningKeyAdded
+    from ledger.core.keys import Purpose
+
+    with open_ledger(home) as ledger:
+        if ledger.acts(SigningKeyAdded) and not ledger.home.key_file("checkpoint").exists():
+            raise BadInput(f"this ledger has its keys; copy their folder into {ledger.home.folder}")
+        ledger.sign()
+        for purpose in get_args(Purpose):
+            ledger.home.keys(purpose)
+    typer.echo(f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}.")
 
 
 @app.command()

@@ -45,7 +45,7 @@ class Desk:
     """One author's acts, in one transaction that holds the admin log. Get one from `acting`."""
 
     def __init__(self, connection: Connection, author: str, viewer: Viewer = EVERYONE) -> None:
-        self.connection, self._author, self._viewer = connection, author, viewer
+        self.connection, self.author, self._viewer = connection, author, viewer
         self.owes_scrub = False
         """Whether it deleted the pseudonym of someone who is erased."""
 
@@ -132,7 +132,7 @@ class Desk:
             act = replace(act, sealed=seal(plain, act.aim.holders, keys, secrets.token_bytes(NONCE_BYTES)))
         else:
             act = replace(act, reason=plain.decode())
-        return acts.record(self.connection, act, self._author, now_ms())
+        return acts.record(self.connection, act, self.author, now_ms())
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import msgspec
 from sqlalchemy import Connection, Table, func, select
 
+from ledger.backups.model import Restored
 from ledger.controls.model import PurgeClosed, PurgeOrdered, SwitchedOff, SwitchedOn
 from ledger.core.controls import Controls, PolicyText, Purge, Switch, Target
 from ledger.core.entries import ActT, PolicyApplied
@@ -10,7 +11,7 @@ from ledger.store import acts, tables
 from ledger.store.acts import Recorded
 from ledger.store.checkpoints import ledger_name
 
-_CHANGES = (PolicyApplied, SwitchedOff, SwitchedOn, PurgeOrdered, PurgeClosed)
+_CHANGES = (PolicyApplied, SwitchedOff, SwitchedOn, PurgeOrdered, PurgeClosed, Restored)
 _LAST_CHANGES = select(
     *(
         select(func.max(tables.acts.c.entry))

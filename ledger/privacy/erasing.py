@@ -4,15 +4,17 @@ Each step is one transaction or can be repeated, so an erasure that was cut shor
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from ledger.backups import journal
 from ledger.clock import now_ms
 from ledger.controls import current
-from ledger.controls.acting import acting, checked_author, checked_reason
+from ledger.controls.acting import Desk, acting, checked_author, checked_reason
 from ledger.controls.answers import DONE, WAITING, Answer, Answers, overall
 from ledger.controls.history import History
 from ledger.controls.targeting import aim_of
@@ -25,6 +27,7 @@ from ledger.reports.reader import EVERYONE, Reader, Viewer
 from ledger.store import acts, vault
 
 _LOOK_EVERY_S = 0.25
+_AGAIN = "Erased after the backup that was restored."
 
 
 class _Reach(NamedTuple):
@@ -71,7 +74,28 @@ def finish(ledger: Ledger, erasure: int, author: str, wait_s: float = 0) -> None
                 break
         time.sleep(_LOOK_EVERY_S)
     _destroy_link(ledger, erasure, act, author)
-    _clear_files(ledger, author)
+    clear_files(ledger, author)
+
+
+def erase_again(desk: Desk, tombstones: frozenset[tuple[str, int]]) -> tuple[int, int]:
+    """For a restore. Returns how many tombstones were missing, and how many links they destroyed.
+
+    Holds are not asked: each of these erasures passed them when it was made. Call `clear_files` after.
+    """
+    missing = tombstones - vault.tombstones(desk.connection)
+    holders = vault.put_back(desk.connection, missing)
+    groups = defaultdict(list)
+    for each in holders:
+        groups[each.entity, each.kind].append(each.pseudonym)
+    for (entity, kind), names in groups.items():
+        people, documents = (tuple(names), ()) if kind == "person" else ((), tuple(names))
+        target = Target(entity=entity, people=people, documents=documents)
+        act = ErasureOrdered(
+            aim=aim_of(desk.connection, target), purge=desk.purge(target, _AGAIN), known=True
+        )
+        _record_destruction(desk, desk.record(act, _AGAIN), act)
+        vault.unlink(desk.connection, names)
+    return len(missing), len(holders)
 
 
 def answers_to(reader: Reader, purge: int) -> list[Answer]:
@@ -88,21 +112,26 @@ def _destroy_link(ledger: Ledger, erasure: int, act: ErasureOrdered, author: str
         if any(each.act.erasure == erasure for each in acts.read(desk.connection, LinkDestroyed, erasure)):
             return
         _refuse_if_held(desk.connection, reach)  # One may have been placed during the wait.
-        ended = [
-            each.entry for each in current.switches(desk.connection) if holders & {*each.act.aim.holders}
-        ]
-        for switch in ended:
-            desk.switch_on(switch, f"Erasure {erasure}.")
+        _record_destruction(desk, erasure, act)
         names = [each.pseudonym for each in vault.by_handle(desk.connection, holders)]
         vault.erase(desk.connection, names, now_ms())
-        destroyed = LinkDestroyed(aim=act.aim, erasure=erasure, switches_ended=tuple(ended))
-        acts.record(desk.connection, destroyed, author, now_ms())
 
 
-def _clear_files(ledger: Ledger, author: str) -> None:
+def _record_destruction(desk: Desk, erasure: int, act: ErasureOrdered) -> None:
+    """Also ends the switches that name them, which needs the link."""
+    holders = set(act.aim.holders)
+    ended = [each.entry for each in current.switches(desk.connection) if holders & {*each.act.aim.holders}]
+    for switch in ended:
+        desk.switch_on(switch, f"Erasure {erasure}.")
+    destroyed = LinkDestroyed(aim=act.aim, erasure=erasure, switches_ended=tuple(ended))
+    acts.record(desk.connection, destroyed, desk.author, now_ms())
+
+
+def clear_files(ledger: Ledger, author: str) -> None:
     """Clearing serves every destroyed link, so it issues the receipt of each that lacks one."""
     destroyed = {each.act.erasure for each in ledger.acts(LinkDestroyed)}
     destroyed -= {each.act.erasure for each in ledger.acts(ErasureReceipt)}
+    journal.keep(ledger)
     with Reader(ledger) as reader:  # Opening one rewrites the projections.
         receipts = [
             ErasureReceipt(
@@ -126,6 +155,7 @@ def _clear_files(ledger: Ledger, author: str) -> None:
         for receipt in receipts:
             if receipt.erasure not in issued:
                 acts.record(desk.connection, receipt, author, now_ms())
+    journal.keep(ledger)
 
 
 def _spool_bytes(ledger: Ledger) -> int:

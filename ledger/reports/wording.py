@@ -51,6 +51,8 @@ _SENTENCES = {
     "erasure": "An erasure was ordered of {aim}.",
     "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
     "erasure_receipt": "The receipt of erasure {erasure} was issued.",
+    "restored": "The ledger was restored from a backup.",
+    "act_lost": "An act with this index was recorded after the backup, and lost.",
     "checkpoints_deposited": "Checkpoints were deposited at {place}.",
     "signing_key": "A key for signing checkpoints was added.",
 }

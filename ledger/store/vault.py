@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, insert, select
 
 from ledger.core.events import Event
 from ledger.core.handles import Mention, conceal, covered, mentions
@@ -52,9 +52,29 @@ def link(connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str
 def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
     """Destroys the links, and leaves tombstones so that events which come late or again make no new ones."""
     logs.lock_all(connection)  # No consumer is between looking for a tombstone and making a link.
-    marks = _tombstone_names(connection, pseudonyms)
-    for mark, name in marks.items():
+    for mark in _tombstone_names(connection, pseudonyms):
         connection.execute(insert_new(connection, tables.tombstones).values(digest=mark, erased_at=at))
+    unlink(connection, pseudonyms)
+
+
+def tombstones(connection: Connection) -> frozenset[tuple[str, int]]:
+    return frozenset((digest, at) for digest, at in connection.execute(select(tables.tombstones)))
+
+
+def put_back(connection: Connection, marks: Collection[tuple[str, int]]) -> list[Holder]:
+    """Adds tombstones that a backup lacks, at their own times. Returns whom they name, for `unlink`."""
+    if not marks:
+        return []
+    connection.execute(insert(tables.tombstones), [{"digest": mark, "erased_at": at} for mark, at in marks])
+    digests, names = {mark for mark, _ in marks}, []
+    query = select(tables.vault.c.pseudonym).execution_options(yield_per=_NAMES_PER_QUERY)
+    for some in connection.scalars(query).partitions():
+        names += [name for mark, name in _tombstone_names(connection, some).items() if mark in digests]
+    return by_pseudonym(connection, names)
+
+
+def unlink(connection: Connection, pseudonyms: Collection[str]) -> None:
+    for name in pseudonyms:
         connection.execute(
             delete(tables.vault).where(tables.vault.c.pseudonym == name, tables.vault.c.handle != LEDGER)
         )

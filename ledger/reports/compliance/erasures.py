@@ -171,7 +171,7 @@ def _remains(
     if issued.set_aside:
         kept = f"{issued.set_aside:,} unread records were kept, and may name them."
         yield "Set-aside records", kept, "They are retried or dropped: cacheledger set-aside."
-    yield "Backups", "The link, in earlier backups and copies.", "They expire. Erase again after a restore."
+    yield "Backups", "The link, in earlier backups and copies.", "They expire. A restore erases it again."
     if not reader.ledger.database.embedded:
         yield "PostgreSQL", "The link, in the write-ahead log and its archives.", "The server recycles them."
     yield (

@@ -1,0 +1,62 @@
+"""`cacheledger backup` and `cacheledger restore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cacheledger.commands.options import AuthorOption, HomeOption, author_or_login, open_ledger
+from ledger.core.errors import CheckFailed
+from ledger.core.times import iso
+
+
+def backup(file: Annotated[Path, typer.Argument(help="A new file.")], home: HomeOption = None) -> None:
+    """Write the whole database to a file, while consumers run. It holds the vault, and no key file."""
+    from ledger.backups.restoring import back_up
+
+    with open_ledger(home) as ledger:
+        manifest = back_up(ledger, file)
+    typer.echo(
+        f"Wrote {file}: {sum(manifest.sizes.values()):,} entries, as of {iso(manifest.taken_at)}.\n"
+        f"A restore also needs {ledger.home.folder / 'keys'} and the newest {ledger.home.journal}."
+    )
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="What `cacheledger backup` wrote.")],
+    journals: Annotated[
+        list[Path] | None,
+        typer.Option("--journal", help="Another host's journal, to add to this home's. Repeatable."),
+    ] = None,
+    without_journal: Annotated[
+        bool, typer.Option("--without-journal", help="Go on if none is found. Later erasures are undone.")
+    ] = False,
+    home: HomeOption = None,
+    author: AuthorOption = None,
+) -> None:
+    """Put a backup into an empty database, erase again whoever was erased since, and verify the logs."""
+    from cacheledger.progress import progress
+    from ledger.backups import restoring
+    from ledger.store.verification import verify_logs
+
+    with open_ledger(home) as ledger:
+        done = restoring.restore(
+            ledger, file, author_or_login(author), journals or (), need_journal=not without_journal
+        )
+        entries = sum(done.manifest.sizes.values())
+        typer.echo(f"Restored {entries:,} entries, as of {iso(done.manifest.taken_at)}.")
+        if done.journal_at is None:
+            typer.echo("There was no journal. Erase again everyone who was erased after the backup.")
+        else:
+            typer.echo(
+                f"The journal knows of erasures up to {iso(done.journal_at)}. "
+                f"Tombstones put back: {done.tombstones:,}. Links destroyed again: {done.links_destroyed:,}."
+            )
+        if done.acts_lost:
+            typer.echo(f"Later acts that are lost, such as policies, switches and holds: {done.acts_lost:,}.")
+        with ledger.database.reading() as connection, progress("Verifying", entries) as advance:
+            results = verify_logs(connection, ledger.verifiers(), progress=advance)
+    for each in results:
+        if each.problem:
+            raise CheckFailed(f"what was restored does not verify: log {each.log}: {each.problem}")
+    typer.echo("Every log verifies.")

@@ -1,0 +1,1 @@
+"""Backups, and a restore that honours what was erased after the backup was taken."""

@@ -1,0 +1,119 @@
+"""The journal: what a restore must know of the time after its backup, kept outside the database.
+
+It only ever grows, so copies from several hosts add up.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from filelock import FileLock
+
+from ledger.clock import now_ms
+from ledger.controls.history import admin_size
+from ledger.core.errors import BadInput, Unavailable
+from ledger.core.events import Count, Instant
+from ledger.home import write_private
+from ledger.ledger import Ledger
+from ledger.store import checkpoints, vault
+
+LOOK_EVERY_S = 1.0
+RENEW_EVERY_MS = 60_000
+MAX_JOURNAL_BYTES = 256 * 2**20
+
+logger = logging.getLogger(__name__)
+
+
+class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
+    ledger: str
+    kept_at: Instant
+    acts: Count
+    """The most entries that the admin log has had."""
+    tombstones: frozenset[tuple[Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")], Instant]]
+
+
+def keep(ledger: Ledger) -> None:
+    """Brings this home's journal up to the database, durably."""
+    at, folder = now_ms(), ledger.home.journal
+    with ledger.database.reading() as connection:
+        name = checkpoints.ledger_name(connection)
+        now = Journal(name, at, admin_size(connection), vault.tombstones(connection))
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            write_private(_file(folder, name), msgspec.json.encode(_merged([now, *_found([folder], name)])))
+    except OSError as error:
+        raise Unavailable(f"the journal in {folder} cannot be written: {error.strerror}") from None
+
+
+def read(places: Iterable[Path], name: str) -> Journal | None:
+    """All that these files and folders know of the ledger of this name."""
+    found = list(_found(places, name))
+    return _merged(found) if found else None
+
+
+@contextmanager
+def journalling(ledger: Ledger) -> Iterator[None]:
+    """Keeps the journal from a thread of its own, and waits out outages."""
+    stopping = threading.Event()
+    thread = threading.Thread(
+        target=_follow, args=(ledger, stopping), name="cacheledger-journal", daemon=True
+    )
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+
+
+def _follow(ledger: Ledger, stopping: threading.Event) -> None:
+    kept, problem = None, ""
+    while not stopping.is_set():
+        try:
+            with ledger.database.reading() as connection:
+                # A tombstone is always recorded together with an act.
+                state = (admin_size(connection), now_ms() // RENEW_EVERY_MS)
+            if state != kept:
+                keep(ledger)
+            kept, problem = state, ""
+        except Exception as error:
+            if problem != str(error):
+                logger.warning("the journal is not being kept: %s", problem := str(error))
+        stopping.wait(LOOK_EVERY_S)
+
+
+def _file(folder: Path, name: str) -> Path:
+    return folder / f"{sha256(name.encode()).hexdigest()[:16]}.json"
+
+
+def _found(places: Iterable[Path], name: str) -> Iterator[Journal]:
+    for path in (_file(each, name) if each.is_dir() else each for each in places):
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_JOURNAL_BYTES + 1)
+            if len(content) > MAX_JOURNAL_BYTES:
+                raise BadInput(f"{path} is larger than a journal's limit of {MAX_JOURNAL_BYTES:,} bytes")
+            journal = msgspec.json.decode(content, type=Journal)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise BadInput(f"cannot read the journal {path}: {error.strerror}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise BadInput(f"{path} is damaged, or is no journal; move it away") from None
+        if journal.ledger == name:
+            yield journal
+
+
+def _merged(journals: list[Journal]) -> Journal:
+    return Journal(
+        journals[0].ledger,
+        max(each.kept_at for each in journals),
+        max(each.acts for each in journals),
+        frozenset(mark for each in journals for mark in each.tombstones),
+    )

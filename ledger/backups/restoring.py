@@ -1,0 +1,93 @@
+"""Takes a backup, and puts one into an empty database without bringing back anyone who was erased."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection, update
+
+from ledger.backups import archive, journal
+from ledger.backups.archive import Manifest
+from ledger.backups.journal import Journal
+from ledger.backups.model import ActLost, Restored
+from ledger.clock import now_ms
+from ledger.controls.acting import acting
+from ledger.core.entries import ADMIN_LOG
+from ledger.core.errors import BadInput
+from ledger.home import Home
+from ledger.ledger import Ledger
+from ledger.privacy import erasing
+from ledger.store import acts, checkpoints, logs, tables
+
+MAX_LOST_ACTS = 1_000_000
+
+
+class Outcome(NamedTuple):
+    manifest: Manifest
+    journal_at: int | None
+    acts_lost: int
+    tombstones: int
+    """Those that the backup lacked."""
+    links_destroyed: int
+
+
+def back_up(ledger: Ledger, path: Path) -> Manifest:
+    """Of one instant. Writers are not held up."""
+    if not ledger.sizes():
+        raise BadInput(
+            f"{ledger.database.name} holds no entries; check the home and CACHELEDGER_DATABASE_URL"
+        )
+    journal.keep(ledger)
+    at = now_ms()
+    with ledger.database.reading() as connection:
+        return archive.write(connection, path, at)
+
+
+def restore(
+    ledger: Ledger, path: Path, author: str, journals: Sequence[Path] = (), *, need_journal: bool = True
+) -> Outcome:
+    """The rows and the erasures commit together, so no reader ever sees a link that was erased."""
+    if not ledger.home.key_file("checkpoint").exists():
+        raise BadInput(
+            f"a backup holds no keys; first copy the ledger's keys folder into {ledger.home.folder}"
+        )
+    with archive.opened(path) as backup:
+        manifest = backup.manifest
+        later = _journal(ledger.home, manifest, journals, need_journal)
+        lost = max(0, later.acts - manifest.sizes.get(ADMIN_LOG, 0)) if later else 0
+        if lost > MAX_LOST_ACTS:
+            raise BadInput(f"the journal knows of {lost:,} later acts, and the limit is {MAX_LOST_ACTS:,}")
+        with acting(ledger, author) as desk:
+            if logs.heads(desk.connection):
+                raise BadInput(
+                    f"{ledger.database.name} holds a ledger, and a restore replaces nothing; "
+                    "give it an empty database"
+                )
+            backup.load(desk.connection)
+            _fence_consumers(desk.connection)
+            for _ in range(lost):
+                acts.record(desk.connection, ActLost(), desk.author, now_ms())
+            restored = Restored(manifest.taken_at, manifest.sizes, later.kept_at if later else None)
+            acts.record(desk.connection, restored, desk.author, now_ms())
+            checkpoints.publish_key(desk.connection, ledger.home.keys("checkpoint"), desk.author, now_ms())
+            erased = erasing.erase_again(desk, later.tombstones if later else frozenset())
+    erasing.clear_files(ledger, desk.author)
+    return Outcome(manifest, restored.journal_at, lost, *erased)
+
+
+def _journal(home: Home, manifest: Manifest, named: Sequence[Path], needed: bool) -> Journal | None:
+    for place in named:
+        if journal.read([place], manifest.ledger) is None:
+            raise BadInput(f"{place} holds no journal of the ledger {manifest.ledger}")
+    found = journal.read([home.journal, *named], manifest.ledger)
+    if found is None and needed:
+        raise BadInput(
+            f"{home.journal} holds no journal of this ledger, so people erased after the backup would come "
+            "back; name another host's with --journal, or pass --without-journal and erase them again"
+        )
+    return found
+
+
+def _fence_consumers(connection: Connection) -> None:
+    """One that was left running has read further than the backup, and must not write on from there."""
+    connection.execute(update(tables.positions).values(claim=""))

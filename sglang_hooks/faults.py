@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
+from ingest.monitoring.logs import json_handler
+
 log = logging.getLogger("cacheledger")
 _seen: Counter[str] = Counter()
 
@@ -16,6 +18,13 @@ class Refusal(ValueError):
     def __init__(self, status_code: int, message: str) -> None:
         super().__init__(message)
         self.status_code = status_code
+
+
+def log_as_json(engine: str) -> None:
+    """In one of SGLang's processes. Its own lines keep their form."""
+    handler = json_handler(service="plugin", engine=engine)
+    for ours in (log, logging.getLogger("ingest")):
+        ours.handlers, ours.propagate = [handler], False
 
 
 def report(doing: str, error: BaseException) -> None:

@@ -30,7 +30,7 @@ def load() -> None:
 def _install() -> None:
     from ledger.core.errors import BadInput
     from sglang_hooks import hooking
-    from sglang_hooks.faults import refuse_to_start, shout
+    from sglang_hooks.faults import log_as_json, refuse_to_start, shout
     from sglang_hooks.front.enforcing import EnforcingFront
     from sglang_hooks.front.hooks import Front
     from sglang_hooks.scheduler.hooks import Back
@@ -41,6 +41,8 @@ def _install() -> None:
         settings = read_settings()
     except BadInput as error:
         refuse_to_start(str(error))
+    if settings.json_logs:
+        log_as_json(settings.keys.engine)
     enforcing = settings.mode == "enforce"
 
     def problems() -> list[str]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ingest.monitoring.address import Address
+from ingest.monitoring.logs import json_wanted
 from ledger.core.errors import BadInput
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.model import Policy
@@ -25,11 +27,13 @@ class Settings:
     release: str | None
     route: str | None
     home: Home
+    listen: Address | None = None
+    json_logs: bool = False
 
 
-def read_settings(*, check_policy: bool = True) -> Settings:
+def read_settings(home: Home | None = None, *, check_policy: bool = True) -> Settings:
     """Raises BadInput, naming the variable or file."""
-    home = Home.from_environment()
+    home = home or Home.from_environment()
     name, key_file = _variable("ENGINE"), _variable("ENGINE_KEYS")
     keys = read_engine_keys(Path(key_file).expanduser()) if key_file else home.engine_keys(name)
     if name and name != keys.engine:
@@ -48,6 +52,7 @@ def read_settings(*, check_policy: bool = True) -> Settings:
     policy_file = Path(_variable("POLICY") or home.folder / "policy.toml").expanduser().absolute()
     if check_policy and mode == "observe" and (_variable("POLICY") or policy_file.exists()):
         read_policy(policy_file)
+    listen = _variable("ENGINE_LISTEN")
     return Settings(
         keys,
         home.spool,
@@ -58,6 +63,8 @@ def read_settings(*, check_policy: bool = True) -> Settings:
         _variable("RELEASE") or None,
         _variable("ROUTE") or None,
         home,
+        Address.parse(listen, "CACHELEDGER_ENGINE_LISTEN") if listen else None,
+        json_wanted(),
     )
 
 

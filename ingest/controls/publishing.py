@@ -39,6 +39,7 @@ class Publisher:
 
     def __init__(self, ledger: Ledger) -> None:
         self.version = -1
+        self.published_at = 0
         self._ledger = ledger
         self._channel = open_channel(ledger.home)
         self._sent_at = self._beat_at = 0.0
@@ -71,7 +72,7 @@ class Publisher:
         key = self._ledger.home.key("control")
         records: list[tuple[Slot, bytes]] = [("controls", sign(controls, key))] if controls else []
         self._channel.send([*records, ("heartbeat", sign(heartbeat, key))])
-        self.version, self._beat_at = version, started
+        self.version, self._beat_at, self.published_at = version, started, issued_at
         if whole:
             self._sent_at = started
         return changed

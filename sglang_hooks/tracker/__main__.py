@@ -3,13 +3,14 @@
 Its one argument is the descriptor of another pipe, on which it sends the scheduler orders to evict.
 """
 
-import logging
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ingest.monitoring.logs import start_logging
 from ingest.sending.emitter import Emitter
 from ingest.transport.kafka import Forwarder
 from ledger.clock import now_ms
@@ -18,12 +19,13 @@ from sglang_hooks.faults import log, report
 from sglang_hooks.messages import Message, Started, frame, unframe
 from sglang_hooks.settings import Settings, read_settings
 from sglang_hooks.tracker.following import Follower
+from sglang_hooks.tracker.meter import Meter
 
 _POLL_S = 0.01
 _DRAIN_S = 10.0
 
 
-def track(settings: Settings, pipe: int, orders_pipe: int) -> None:
+def track(settings: Settings, pipe: int, orders_pipe: int, forwarder: Forwarder | None = None) -> None:
     os.set_blocking(orders_pipe, False)
     unread, unsent = bytearray(), bytearray()
     messages = _read(pipe, unread)
@@ -45,19 +47,21 @@ def track(settings: Settings, pipe: int, orders_pipe: int) -> None:
             warnings,
         )
     )
+    meter = Meter(settings, started.replica, emitter, forwarder)
     follower = Follower(
-        started, settings.keys, emitter.boot, emitter.emit, lambda order: unsent.extend(frame(order))
+        started, settings.keys, emitter.boot, meter.emit, lambda order: unsent.extend(frame(order))
     )
-    for message in messages:
-        now = now_ms()
-        if message is not None:
-            follower.follow(message, now)
-        else:
-            follower.tick(now)
-            emitter.tick(now)
-            if unsent:
-                with suppress(BlockingIOError, BrokenPipeError):
-                    del unsent[: os.write(orders_pipe, unsent)]
+    with meter.serving():
+        for message in messages:
+            now = now_ms()
+            if message is not None:
+                follower.follow(message, now)
+            else:
+                follower.tick(now)
+                emitter.tick(now)
+                if unsent:
+                    with suppress(BlockingIOError, BrokenPipeError):
+                        del unsent[: os.write(orders_pipe, unsent)]
     if unread:
         follower.lose(1, "scheduler ended mid-message", now_ms())
     follower.end(now_ms())
@@ -87,14 +91,15 @@ def main() -> int:
     # SGLang ends by killing its whole process tree. Outside that tree, we live to send the last events.
     if os.fork():
         return 0
-    logging.basicConfig(format="[%(asctime)s] %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    log.setLevel(logging.INFO)
+    # A service manager signals every process at once. Ours ends with the pipe, once all is sent.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         settings = read_settings(check_policy=False)  # a bad edit since start-up must not stop a restart
+        start_logging("tracker", engine=settings.keys.engine)
         forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
         if forwarder:
             forwarder.start()
-        track(settings, sys.stdin.fileno(), int(sys.argv[1]))
+        track(settings, sys.stdin.fileno(), int(sys.argv[1]), forwarder)
         if forwarder:
             forwarder.stop(_DRAIN_S)
     except Exception as error:

@@ -1,0 +1,22 @@
+"""Metrics made at each scrape. They stay out of the files in which SGLang's processes share their own."""
+
+from collections.abc import Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+Values = float | Mapping[tuple[str, ...], float]
+"""One number, or a number for each tuple of label values."""
+
+
+def gauge(name: str, meaning: str, values: Values, *labels: str) -> Metric:
+    return _filled(GaugeMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+
+
+def counter(name: str, meaning: str, values: Values, *labels: str) -> Metric:
+    return _filled(CounterMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:
+    for labels, value in sorted(values.items()) if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric(labels, float(value))
+    return family

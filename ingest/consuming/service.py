@@ -2,12 +2,12 @@
 
 import logging
 import threading
-import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 
 from ingest.consuming.consumer import Consumer
+from ingest.consuming.projecting import Projector
 from ingest.controls.publishing import Publisher, can_publish, publish
 from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
@@ -19,7 +19,6 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 
 POLL_S = 0.25
-PROJECT_EVERY_S = 0.5
 RETRY_S = 1.0
 
 logger = logging.getLogger(__name__)
@@ -36,14 +35,12 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
             threads.enter_context(Watch(ledger))
             threads.enter_context(alerting(ledger))
         logger.info("consuming into %s", ledger.database.name)
-        projected_at, outage = 0.0, ""
+        projector, outage = threads.enter_context(Projector(ledger)), ""
         while not stop.is_set():
             try:
                 if not consumer.step(POLL_S) and until_idle and _caught_up(consumer.source):
                     break
-                if time.monotonic() - projected_at >= PROJECT_EVERY_S:
-                    projections.catch_up(ledger, wait=False)
-                    projected_at = time.monotonic()
+                projector.tend()
             except Unavailable as error:
                 if until_idle:
                     raise

@@ -13,6 +13,7 @@ from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
 from ledger import projections
 from ledger.alerts.running import alert_once, alerting
+from ledger.backups.journal import journalling
 from ledger.controls.watch import Watch
 from ledger.core.errors import Unavailable
 from ledger.home import Home
@@ -34,6 +35,7 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
         if not until_idle:
             threads.enter_context(Watch(ledger))
             threads.enter_context(alerting(ledger))
+            threads.enter_context(journalling(ledger))
         logger.info("consuming into %s", ledger.database.name)
         projector, outage = threads.enter_context(Projector(ledger)), ""
         while not stop.is_set():

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import force_setattr
 
-from ledger.core.events import Event, Eviction, Exposure, Hit, Labels, Reuse, Store
+from ledger.core.events import Event, Eviction, Exposure, Hit, Labels, Part, Reuse, Store
 from ledger.core.sealing import NONCE_BYTES, holders_of, seal
 from ledger.core.times import HOUR_MS
 
@@ -58,13 +58,12 @@ def conceal(
     others: list[Event] = []
     for event in events:
         try:
-            if isinstance(event, _LABELLED):
-                if type(event) is Exposure and event.consumer_person:
-                    consumer = handles[event.consumer_person]
-                    _swap(event.labels, handles)
-                    event.consumer_person = consumer
-                else:
-                    _swap(event.labels, handles)
+            if type(event) is Store or type(event) is Eviction or type(event) is Reuse:
+                _swap(event.labels, handles)
+            elif type(event) is Exposure:
+                consumer = event.consumer_person and handles[event.consumer_person]
+                _swap(event.labels, handles)
+                event.consumer_person = consumer
             elif type(event) is Hit:
                 _conceal_hit(event, handles, keys, random_bytes)
         except KeyError:
@@ -87,15 +86,18 @@ def _conceal_hit(
     hit: Hit, handles: Mapping[str, str], keys: Mapping[str, bytes], random_bytes: Callable[[int], bytes]
 ) -> None:
     person = hit.caller.person and handles[hit.caller.person]
+    changes: list[tuple[Part, str, object]] = [(hit.caller, "person", person)]
     for segment in hit.segments:
         labels = segment.labels
-        for name in (labels.person, labels.document, *labels.subjects):
-            if name and name not in handles:
-                raise KeyError(name)
-    force_setattr(hit.caller, "person", person)
-    for segment in hit.segments:
-        _swap(segment.labels, handles)
-        if segment.fingerprint and not segment.labels.public:
-            force_setattr(segment, "fingerprint", None)
+        if labels.person:
+            changes.append((labels, "person", handles[labels.person]))
+        if labels.document:
+            changes.append((labels, "document", handles[labels.document]))
+        if labels.subjects:
+            changes.append((labels, "subjects", tuple(sorted({handles[each] for each in labels.subjects}))))
+        if segment.fingerprint and labels.scope != "public":
+            changes.append((segment, "fingerprint", None))
+    for part, field, value in changes:
+        force_setattr(part, field, value)
     private, hit.private = hit.private, None
     hit.sealed = seal(_encode(private), holders_of(hit), keys, random_bytes(NONCE_BYTES)) if private else None

@@ -20,6 +20,8 @@ from ledger.projections.tables import SCHEMA, TABLES
 from ledger.store import checkpoints, logs, vault
 
 _MEMORY_MB = 1024
+MERGED_ROWS_PER_CHUNK = 100_000
+"""Once a chunk's merges have written this many, the other tables wait for the next chunk."""
 
 
 def catch_up(ledger: Ledger, *, wait: bool = True) -> bool:
@@ -99,8 +101,7 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
                 manifest.positions |= chunks.load(duck, connection, folder, manifest, sizes, unsealer)
                 unsealer.load(duck, connection)
             _project(duck, folder, manifest)
-            for table, files in manifest.parts.items():
-                manifest.parts[table] = parts.compacted(duck, folder, table, files)
+            _compact(duck, folder, manifest)
             publish(folder, manifest, only_current=[PRIVATE] if erasures else [])
 
 
@@ -108,6 +109,15 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
 def _duckdb() -> duckdb.DuckDBPyConnection:
     """Kept, as opening one takes longer than a small chunk does. Each cursor has its own temporary tables."""
     return parts.connect(_MEMORY_MB, threads=1)
+
+
+def _compact(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: Manifest) -> None:
+    """Tables grow in step, so their large merges fall due together, and would hold back fresh data."""
+    merged_rows = 0
+    for table, files in sorted(manifest.parts.items(), key=lambda each: -len(each[1])):
+        manifest.parts[table] = fewer = parts.compacted(duck, folder, table, files)
+        if len(fewer) < len(files) and (merged_rows := merged_rows + fewer[-1].rows) >= MERGED_ROWS_PER_CHUNK:
+            return
 
 
 def _project(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: Manifest) -> None:

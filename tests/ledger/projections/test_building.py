@@ -14,6 +14,7 @@ from ledger.core.events import Private
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.projections import building, catch_up, chunks, rebuild
+from ledger.projections.manifest import pinned
 from ledger.reports.coverage import coverage
 from ledger.reports.reader import Reader
 from ledger.store import logs, vault
@@ -177,3 +178,21 @@ def test_projecting_loads_neither_pandas_nor_arrow(ledger, pytestconfig):
     script = WRITER.replace("range(10)", "range(1)") + "print({'pandas', 'pyarrow'} & set(sys.modules))"
     command = [sys.executable, "-c", script, ledger.home.folder]
     assert subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True) == "set()\n"
+
+
+def test_tables_whose_large_merges_fall_due_together_take_turns(ledger, monkeypatch):
+    monkeypatch.setattr(building, "MERGED_ROWS_PER_CHUNK", 1)
+
+    def unmerged():
+        catch_up(ledger)
+        with pinned(ledger.home.projections) as manifest:
+            return sum(len(files) >= 8 for files in manifest.parts.values())
+
+    waiting = [unmerged()]
+    for number in range(11):
+        send(ledger, [start(), hit(f"n{number}")])
+        waiting.append(unmerged())
+    assert waiting[7] > 0
+    assert waiting[8] == waiting[7] - 1
+    assert waiting[-1] == 0
+    assert requests(ledger) == ["r1", *(f"n{number}" for number in range(11))]

@@ -8,10 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 NAMES = [
+    "broker",
     "closing",
     "controls",
     "credentials",
     "decision",
+    "freshness",
+    "growth",
     "hygiene",
     "ingest",
     "lineage",
@@ -21,10 +24,14 @@ NAMES = [
     "reports",
     "usage",
 ]
+FLEET = ["ingest", "broker", "freshness", "growth", "plugin"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-names = parser.parse_args().names or NAMES
+parser.add_argument(
+    "names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}; fleet is {', '.join(FLEET)}"
+)
+asked = parser.parse_args().names or NAMES
+names = [name for each in asked for name in (FLEET if each == "fleet" else [each])]
 if unknown := set(names) - set(NAMES):
     parser.error(f"there is no benchmark {min(unknown)!r}")
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
@@ -32,3 +39,6 @@ for name in names:
     print(f"\n{name}", flush=True)
     with TemporaryDirectory() as scratch:
         import_module(f"benchmarks.{name}").run(Path(scratch))
+    print(
+        "load average over 1, 5 and 15 minutes: {:.1f}, {:.1f}, {:.1f}".format(*os.getloadavg()), flush=True
+    )

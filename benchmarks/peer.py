@@ -6,9 +6,12 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
+import zstandard
 from eventsourcing.domain import DomainEvent
-from eventsourcing.persistence import DatetimeAsISO, EventStore, JSONTranscoder, Mapper, UUIDAsHex
+from eventsourcing.persistence import DatetimeAsISO, EventStore, JSONTranscoder, Mapper, Tracking, UUIDAsHex
+from eventsourcing.postgres import PostgresDatastore, PostgresProcessRecorder
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
+from sqlalchemy import make_url
 
 from ledger.core.events import Event
 from ledger.core.times import to_datetime
@@ -36,6 +39,27 @@ def sqlite_store(path: Path) -> EventStore:
     recorder = SQLiteApplicationRecorder(SQLiteDatastore(str(path)))
     recorder.create_table()
     return store_on(recorder)
+
+
+def postgres_store(url: str) -> EventStore:
+    address = make_url(url)
+    recorder = PostgresProcessRecorder(
+        PostgresDatastore(address.database, address.host, address.port, address.username, address.password)
+    )
+    recorder.create_table()
+    return store_on(recorder)
+
+
+def put_message(store: EventStore, message: Any) -> int:
+    """Stores a Kafka message's batch with its offset, in one transaction, and counts its events."""
+    batch = msgspec.json.decode(zstandard.decompress(message.value))
+    stream = UUID(int=int(batch["boot"], 16))
+    events = [
+        Reported(originator_id=stream, originator_version=n, timestamp=to_datetime(each["at"]), event=each)
+        for n, each in enumerate(batch["events"], batch["first"])
+    ]
+    store.put(events, tracking=Tracking(f"partition_{message.partition}", message.offset + 1))
+    return len(events)
 
 
 def store_on(recorder: Any) -> EventStore:

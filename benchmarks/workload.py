@@ -16,6 +16,7 @@ from ledger.core.times import DAY_MS, parse_instant
 from ledger.home import Home
 
 ENGINE = "bench"
+ENGINES = [ENGINE, *(f"{ENGINE}-{n}" for n in (2, 3, 4))]
 MONTH = "2026-03"
 START = parse_instant(f"{MONTH}-01")
 ENTITIES = [f"entity-{n}" for n in range(5)]
@@ -25,7 +26,7 @@ POLICY = "\n".join(
     [
         "effective = 2026-01-01",
         "jurisdictions = { ae = {}, de = {} }",
-        f'engines.{ENGINE}.jurisdiction = "ae"',
+        *(f'engines.{name}.jurisdiction = "ae"' for name in ENGINES),
         *(f'entities.{name}.jurisdiction = "{"de" if n == 4 else "ae"}"' for n, name in enumerate(ENTITIES)),
         'transfers = [{ id = "scc", from = "de", to = "ae", sensitivities = ["confidential"] }]',
     ]

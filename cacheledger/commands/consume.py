@@ -1,5 +1,7 @@
 """Commands that feed the ledger and keep what is derived from it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -24,6 +26,14 @@ def consume(
         typer.Option(envvar="CACHELEDGER_DEPOSIT_TO", help="A folder or URL to deposit checkpoints at."),
     ] = None,
     deposit_every: Annotated[int, typer.Option(min=1, max=86_400, help="Seconds between deposits.")] = 3600,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            envvar="CACHELEDGER_LISTEN",
+            metavar="[HOST:]PORT",
+            help="Serve /metrics, /healthz and /readyz here. A port alone is on loopback.",
+        ),
+    ] = None,
 ) -> None:
     """Fold events into the ledger: from Kafka if CACHELEDGER_KAFKA_URL is set, else from the spool."""
     import logging
@@ -32,22 +42,44 @@ def consume(
     from contextlib import ExitStack
 
     from ingest.consuming.service import run_consumer
+    from ingest.monitoring.address import Address
     from ledger.evidence.deposits import Place, depositing
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for noisy in ("kafka", "alembic"):
-        logging.getLogger(noisy).setLevel(logging.ERROR)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with open_ledger(home) as ledger, ExitStack() as extras:
+    with _logged("consumer"), ExitStack() as extras:
+        address = Address.parse(listen, "--listen") if listen else None
+        ledger = extras.enter_context(open_ledger(home))
         if deposit_to:
             extras.enter_context(depositing(ledger, Place.parse(deposit_to), deposit_every))
-        counts = run_consumer(ledger, stop, until_idle=once)
+        counts = run_consumer(ledger, stop, until_idle=once, listen=address)
+        fields = {name: counts[name] for name in ("events", "findings", "repeats")}
+        fields["set_aside"] = counts["set_aside"] + counts["conflicts"]
+        logging.getLogger(__name__).info("stopped", extra={"fields": fields})
     typer.echo(
         f"Folded {counts['events']:,} events; {counts['repeats']:,} batches were repeats, "
-        f"and {counts['set_aside'] + counts['conflicts']:,} records were set aside."
+        f"and {fields['set_aside']:,} records were set aside."
     )
+
+
+@contextmanager
+def _logged(service: str) -> Iterator[None]:
+    """Where the log is JSON, so is the error that ends the service."""
+    import logging
+
+    from ingest.monitoring.logs import json_wanted, start_logging
+    from ledger.core.errors import BadInput, CheckFailed, Unavailable
+
+    start_logging(service)
+    try:
+        yield
+    except Exception as error:
+        if not json_wanted():
+            raise
+        foreseen = isinstance(error, BadInput | CheckFailed | Unavailable)
+        logging.getLogger(__name__).critical("%s", error, exc_info=not foreseen)
+        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
 
 
 def rebuild(home: HomeOption = None) -> None:

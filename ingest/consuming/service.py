@@ -3,12 +3,16 @@
 import logging
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 from ingest.consuming.consumer import Consumer
 from ingest.consuming.projecting import Projector
+from ingest.consuming.survey import Survey
+from ingest.consuming.vitals import Vitals
 from ingest.controls.publishing import Publisher, can_publish, publish
+from ingest.monitoring.address import Address
+from ingest.monitoring.endpoint import Endpoint
 from ingest.transport.record import Claim, Source
 from ingest.transport.spool import SpoolSource
 from ledger import projections
@@ -25,13 +29,21 @@ RETRY_S = 1.0
 logger = logging.getLogger(__name__)
 
 
-def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = False) -> Counter[str]:
+def run_consumer(
+    ledger: Ledger, stop: threading.Event, *, until_idle: bool = False, listen: Address | None = None
+) -> Counter[str]:
     """Returns once `stop` is set, with all that was read durable and signed."""
     with Consumer(ledger, partial(_open_source, ledger.home)) as consumer, ExitStack() as threads:
+        vitals = Vitals(ledger.home, stop)
+        if listen:
+            survey = Survey(ledger)
+            threads.enter_context(closing(Endpoint(listen, [vitals, survey], vitals.problem)))
+            threads.enter_context(survey)
+            logger.info("metrics and health are on %s", listen)
         if not can_publish(ledger):
             logger.warning("this host has no control key, so another consumer must publish the controls")
         elif not until_idle:
-            threads.enter_context(Publisher(ledger))
+            vitals.publisher = threads.enter_context(Publisher(ledger))
         if not until_idle:
             threads.enter_context(Watch(ledger))
             threads.enter_context(alerting(ledger))
@@ -53,6 +65,8 @@ def run_consumer(ledger: Ledger, stop: threading.Event, *, until_idle: bool = Fa
                 if outage:
                     logger.info("consuming again")
                 outage = ""
+            if listen:
+                vitals.note(consumer, outage)
         consumer.sign()
         projections.catch_up(ledger)
         if until_idle:

@@ -1,5 +1,6 @@
 """How one consumer is doing. Its own thread writes this, and the endpoint's threads read it."""
 
+import threading
 import time
 from collections.abc import Iterator, Mapping
 
@@ -18,10 +19,9 @@ STALLED_S = 120.0
 
 
 class Vitals(Collector):
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, stop: threading.Event) -> None:
         self.publisher: Publisher | None = None
-        self.stopping = False
-        self._home = home
+        self._home, self._stop = home, stop
         self._counts: Mapping[str, int] = {}
         self._lag: Mapping[str, int] = {}
         self._problem: str | None = "starting"
@@ -37,7 +37,7 @@ class Vitals(Collector):
             self._lag, self._lag_at = consumer.source.lag(), self._noted_at
 
     def problem(self) -> str | None:
-        if self.stopping:
+        if self._stop.is_set():
             return "stopping"
         if (quiet_s := time.monotonic() - self._noted_at) > STALLED_S:
             return f"one step has taken {quiet_s:.0f} s so far"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from ledger.core.errors import BadInput
 
 LAST_PORT = 65_535
-_FORM = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]{2,45})\]|([A-Za-z0-9_.-]{1,253})):)?([0-9]{1,5})")
+_NAME = r"(?:[A-Za-z0-9_-]{1,63}\.){0,15}[A-Za-z0-9_-]{1,63}"
+_FORM = re.compile(rf"(?:(?:\[([0-9A-Fa-f:.]{{2,45}})\]|({_NAME})):)?([0-9]{{1,5}})")
 
 
 class Address(NamedTuple):

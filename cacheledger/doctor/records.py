@@ -1,0 +1,105 @@
+"""What the ledger holds, and what it knows to be missing."""
+
+from collections.abc import Iterator
+
+from cacheledger.doctor.results import Result, some
+from ledger.alerts import outbox
+from ledger.alerts.destinations import read_destinations
+from ledger.clock import now_ms
+from ledger.core.errors import CheckFailed
+from ledger.core.proofs.notes import open_checkpoint
+from ledger.core.proofs.paths import check_consistency, prove_consistency
+from ledger.core.times import DAY_MS, Period
+from ledger.ledger import Ledger
+from ledger.reports.coverage import boots_by_replica, coverage, skew_in_words
+from ledger.reports.reader import Filters, Reader
+from ledger.store import checkpoints, logs, tables
+
+_COPY_KEYS = "Copy the keys folder from the home that made or last rotated them."
+
+
+def signing(ledger: Ledger) -> Iterator[Result]:
+    with ledger.database.reading() as connection:
+        published = checkpoints.published_keys(connection)
+    if not published:
+        yield Result("signing", "warning", "Nothing has been signed yet.", "Start `cacheledger consume`.")
+    elif not ledger.home.key_file("checkpoint").exists():
+        if ledger.database.embedded:
+            yield Result("signing", "fault", "The signing key is gone.", _COPY_KEYS)
+        else:
+            yield Result("signing", "ok", "This host has no signing key: it can read, and cannot consume.")
+    elif published[-1] in ledger.verifiers():
+        yield Result("signing", "ok", "This host holds the ledger's signing key.")
+    else:
+        yield Result("signing", "fault", "This host's signing key is not the ledger's.", _COPY_KEYS)
+
+
+def heads(ledger: Ledger) -> Iterator[Result]:
+    """Each log's head against its last checkpoint. It reads no entry, as `verify` does."""
+    with ledger.database.reading() as connection:
+        verifiers, trees = checkpoints.published_keys(connection), logs.heads(connection)
+        for log, tree in trees.items():
+            if last := checkpoints.latest(connection, log):
+                try:
+                    old = open_checkpoint(last.note, verifiers)
+                    if old.size > tree.size:
+                        raise CheckFailed(f"it has {tree.size:,} entries, and {old.size:,} were signed")
+                    proof = prove_consistency(old.size, tree.size, logs.node_reader(connection, log))
+                    check_consistency(old.size, tree.size, old.root, tree.root, proof)
+                except CheckFailed as error:
+                    raise CheckFailed(f"Log {log} does not extend its last checkpoint: {error}.") from None
+    entries = sum(tree.size for tree in trees.values())
+    yield Result("logs", "ok", f"Each extends its last checkpoint. Entries: {entries:,}.")
+
+
+def policy(ledger: Ledger) -> Iterator[Result]:
+    if version := ledger.policies().at(now_ms()).version:
+        yield Result("policy", "ok", f"Version {version} is in force.")
+    else:
+        found = "None is in force, so most verdicts are unknown."
+        yield Result("policy", "warning", found, "Run `cacheledger policy apply FILE`.")
+
+
+def engines(ledger: Ledger) -> Iterator[Result]:
+    with Reader(ledger, wait=False) as reader:
+        day = coverage(reader, Filters(Period(reader.now - DAY_MS)))
+        latest = {boots[-1].boot: boots[-1] for boots in boots_by_replica(reader).values()}
+        starts = reader.rows("SELECT boot, warnings FROM starts WHERE len(warnings) > 0")
+        kept = reader.set_aside
+    start = "Start SGLang with CACHELEDGER_ENGINE set, and run `cacheledger doctor` in its environment."
+    running = sum(each.state == "running" for each in day.replicas)
+    found = f"Replicas reporting: {running} of {len(day.replicas)}."
+    yield Result("engines", "ok", found) if running else Result("engines", "warning", found, start)
+    if quiet := [each.name for each in day.replicas if each.state in ("silent", "never_heard")]:
+        yield Result("engines", "warning", f"Neither heard nor stopped: {some(quiet)}.", start)
+    if skewed := [each for each in latest.values() if each.skew_ms and not each.stopped]:
+        words = (skew_in_words(f"{each.engine} replica {each.replica}", each.skew_ms or 0) for each in skewed)
+        yield Result("clocks", "warning", some(words), "Synchronise the engine's clock, and restart it.")
+    warned = [
+        f"{boot.engine}: {warning}"
+        for row in starts
+        if (boot := latest.get(row["boot"])) and not boot.stopped
+        for warning in row["warnings"]
+    ]
+    if warned:
+        yield Result("engines", "warning", f"{some(warned)}.", "Mend that, and restart the engine.")
+    if lost := day.events_in("gap") + day.events_in("dropped"):
+        found = f"Events missing or dropped in the last day: {lost:,}."
+        yield Result("coverage", "warning", found, "`cacheledger report coverage` says where and why.")
+    if day.unlabelled_share:
+        found = f"{max(day.unlabelled_share, 0.001):.1%} of the last day's requests had no valid context."
+        yield Result("coverage", "warning", found, "Have each application sign a context with the client.")
+    if kept:
+        found = f"Records set aside: {len(kept):,}. The latest: {kept[-1].reason}."
+        yield Result("coverage", "warning", found, "Mend the cause, then run `cacheledger set-aside retry`.")
+
+
+def alerts(ledger: Ledger) -> Iterator[Result]:
+    destinations = read_destinations(ledger.home)
+    with ledger.database.reading() as connection:
+        failed = outbox.read(connection, tables.outbox.c.state == "failed")
+    if failed:
+        found = f"Some could not be sent to {some(each.destination for each in failed)}."
+        yield Result("alerts", "warning", found, "`cacheledger budgets alerts` says why.")
+    elif destinations:
+        yield Result("alerts", "ok", f"They go to {some(destinations)}.")

@@ -57,6 +57,7 @@ class KafkaSource:
         self._topic: str | None = None
         self._partitions: dict[str, Any] = {}
         self._positions: dict[str, int] = {}
+        self._ends: dict[Any, int] = {}
         self._fetched: deque[Delivery] = deque()
 
     def poll(self, timeout_s: float) -> list[Delivery]:
@@ -94,12 +95,14 @@ class KafkaSource:
                 self._consumer.commit_async(offsets)
 
     def lag(self) -> dict[str, int]:
-        """As of each partition's last fetch; makes no request."""
+        """As of each partition's last fetch, or of its claim before the first; makes no request."""
         lag = {}
         for source, partition in self._partitions.items():
             with suppress(errors.IllegalStateError, KeyError):  # it has just gone to another member
                 if (end := self._consumer.highwater(partition)) is not None:
                     lag[source] = max(0, end - self._positions[source])
+                else:  # A position past the end is work too: the partition will be read again.
+                    lag[source] = abs(self._ends[partition] - self._positions[source])
         return lag
 
     def rewind(self) -> None:
@@ -165,7 +168,7 @@ class KafkaSource:
     def _take(self, assigned: list[Any]) -> None:
         self._partitions, self._positions = {}, {}
         if assigned:
-            earliest = self._consumer.beginning_offsets(assigned, CONNECT_TIMEOUT_MS)
+            self._ends = self._consumer.end_offsets(assigned, CONNECT_TIMEOUT_MS)
             self._topic = internals.topic_identity(self._consumer, self._url.topic)
             for partition in assigned:
                 source, log = self._names(partition)
@@ -173,7 +176,7 @@ class KafkaSource:
                 if assigned is not self._assignment.partitions:
                     return
                 self._partitions[source] = partition
-                self._positions[source] = earliest[partition] if stored is None else stored
+                self._positions[source] = stored or 0  # not the earliest left, which would hide a loss
                 self._consumer.seek(partition, self._positions[source])
             self._consumer.resume(*assigned)
         self._claimed = assigned

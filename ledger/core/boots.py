@@ -39,6 +39,15 @@ class Boot(Struct, frozen=True, omit_defaults=True):
     def before(cls, batch: Batch) -> "Boot":
         return cls(batch.boot, batch.engine, batch.replica, batch.events[0].at, batch.events[0].at)
 
+    @property
+    def alive_at(self) -> int:
+        """An instant of its life by a true clock, which orders a replica's boots.
+
+        A clock may have been wrong for only part of a boot, so this takes the end that was surely affected.
+        """
+        skew_ms = self.skew_ms or 0
+        return (self.last_at if skew_ms > 0 else self.first_at) - skew_ms
+
     def awaits(self, batch: Batch) -> bool:
         """Whether the batch is this boot's, and the ledger holds none of its sequences."""
         return (batch.engine, batch.replica) == (self.engine, self.replica) and (

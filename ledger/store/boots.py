@@ -16,7 +16,7 @@ _decoder = msgspec.json.Decoder(Boot)
 def read_all(connection: Connection) -> list[Boot]:
     """The oldest first."""
     boots = map(_decoder.decode, connection.scalars(select(tables.boots.c.state)))
-    return sorted(boots, key=lambda boot: (boot.first_at, boot.boot))
+    return sorted(boots, key=lambda boot: (boot.alive_at, boot.first_at, boot.boot))
 
 
 def read(connection: Connection, boot: str) -> Boot | None:

@@ -82,7 +82,7 @@ class Ledger:
                 checkpoints.publish_key(connection, keys, author, now_ms())
             only = only and (*only, ADMIN_LOG)
         for log in only or self.sizes():
-            with self.database.writing() as connection:
+            with self.database.writing(brief=True) as connection:
                 checkpoints.sign(connection, log, keys, now_ms())
 
     def sign_if_able(self, *only: str) -> None:

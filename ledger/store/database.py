@@ -16,6 +16,7 @@ from ledger.core.errors import BadInput, Unavailable
 
 REVISION = "0001"
 _LOCK_WAIT_S = 60
+_SILENCE_S = 30
 _SCRUB_WAIT_MS, _SCRUB_TRIES = 1000, 5
 _LOCK_NOT_AVAILABLE = "55P03"
 _MIGRATION_LOCK = 0x6361636865
@@ -64,9 +65,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """All or nothing, and durable once the block ends."""
-        with self._transaction("BEGIN IMMEDIATE", None) as connection:
+    def writing(self, *, brief: bool = False) -> Iterator[Connection]:
+        """All or nothing, and durable once the block ends.
+
+        PostgreSQL ends a `brief` one that falls silent, so that a host which hangs frees its locks.
+        """
+        limit = f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE_S}s'" if brief else None
+        with self._transaction("BEGIN IMMEDIATE", limit) as connection:
             yield connection
 
     @contextmanager
@@ -127,7 +132,8 @@ class Database:
             yield
         except DatabaseError as error:
             # The bare class is how SQLite says that a file is damaged or is no database.
-            if not isinstance(error, OperationalError) and type(error) is not DatabaseError:
+            bare = type(error) is DatabaseError
+            if not (isinstance(error, OperationalError) or bare or error.connection_invalidated):
                 raise
             cause = str(error.orig).strip().partition("\n")[0]
             raise Unavailable(f"the database {self.name} cannot be used: {cause}") from None

@@ -53,7 +53,7 @@ class Writer:
     def claim(self, source: str) -> int | None:
         """Where reading resumes. Whoever claimed the source before can no longer write for it."""
         claim, table = secrets.token_hex(8), tables.positions
-        with self._database.writing() as connection:
+        with self._database.writing(brief=True) as connection:
             connection.execute(insert_new(connection, table).values(source=source, claim=claim))
             connection.execute(update(table).where(table.c.source == source).values(claim=claim))
             position: int | None = connection.scalar(select(table.c.position).where(table.c.source == source))
@@ -68,7 +68,7 @@ class Writer:
         The batches are used up: after a failure, read them again from their records.
         """
         try:
-            with self._database.writing() as connection:
+            with self._database.writing(brief=True) as connection:
                 tree = logs.lock(connection, log)
                 self._advance(connection, positions)
                 counts: Counter[str] = Counter()

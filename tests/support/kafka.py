@@ -44,6 +44,7 @@ broker.session.timeout.ms=4000
 log.cleaner.dedupe.buffer.size=4194304
 log.index.size.max.bytes=1048576
 log.retention.check.interval.ms=1000
+log.initial.task.delay.ms=1000
 num.network.threads=1
 num.io.threads=2
 """

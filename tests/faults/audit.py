@@ -1,0 +1,60 @@
+"""Holds a ledger against the model: its logs, its projections, its coverage report and `verify`."""
+
+import json
+from collections import Counter
+
+from ledger.reports.reader import Reader
+from ledger.store import logs
+from tests.faults import model
+from tests.support import command
+
+_TOTALS = """
+    SELECT 'requests' AS figure, entity, count(*) AS total FROM hits GROUP BY ALL
+    UNION ALL SELECT 'prompt tokens', entity, sum(prompt_tokens) FROM hits GROUP BY ALL
+    UNION ALL SELECT 'output tokens', entity, sum(output_tokens) FROM hits GROUP BY ALL
+    UNION ALL SELECT 'cached tokens', entity, sum(cached_tokens) FROM hits GROUP BY ALL
+    UNION ALL SELECT 'stored tokens', owner, sum(change) FROM holdings GROUP BY ALL
+    UNION ALL SELECT 'reused tokens', owner, sum(tokens) FROM reuse_days GROUP BY ALL
+    UNION ALL SELECT 'violations', owner, count(*) FROM findings WHERE code = 'cross_entity' GROUP BY ALL
+"""
+
+
+def audit(fleet, holes=()):
+    """`holes` are the kinds that the coverage report must show, and no other. Returns that report."""
+    fleet.finish()
+    delivered = fleet.delivered()
+    expected = set().union(*(each.identities for each in delivered))
+    found = _identities(fleet.ledger)
+    assert sorted(expected - found.keys())[:5] == [], "acknowledged, and lost"
+    assert sorted(found.keys() - expected)[:5] == [], "never delivered, and in the ledger"
+    assert [each for each, times in found.items() if times > 1][:5] == [], "counted twice"
+
+    with Reader(fleet.ledger) as reader:
+        totals = {(row["figure"], row["entity"]): row["total"] for row in reader.rows(_TOTALS)}
+    assert totals == model.totals(delivered) != {}
+
+    report = command.answer(fleet.home, "report", "coverage")
+    shown = report["coverage"]["holes"]
+    assert {hole["kind"] for hole in shown} == set(holes), shown
+    assert model.gaps(delivered) == {
+        (hole["boot"], sequence)
+        for hole in shown
+        if hole["kind"] == "gap"
+        for sequence in range(hole["first_sequence"], hole["last_sequence"] + 1)
+    }
+    refused = [each for engine in fleet.engines for each in engine.journal if not each.kept]
+    assert report["dropped_events"] == sum(each.events for each in refused)
+    assert all(log["signed"] == log["entries"] for log in report["coverage"]["logs"])
+    command.run(fleet.home, "verify")
+    print(f"{len(expected):,} events, each once; {report['missing_events']:,} shown as missing")
+    return report
+
+
+def _identities(ledger):
+    found = Counter()
+    with ledger.database.reading() as connection:
+        for log in logs.heads(connection):
+            for bundle in logs.bundles(connection, log):
+                entries = map(json.loads, bundle.leaves())
+                found.update((each["boot"], each["sequence"]) for each in entries if "sequence" in each)
+    return found

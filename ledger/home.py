@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from ledger.core.errors import BadInput
 from ledger.core.keys import ApplicationKeys, EngineKeys, Key, Purpose, batch_key
+from ledger.files import read_bytes
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ class Home:
 
 def read_keys(path: Path) -> list[Key]:
     try:
-        keys = msgspec.json.decode(path.read_bytes(), type=list[Key])
+        keys = msgspec.json.decode(read_bytes(path), type=list[Key])
     except OSError as error:
         raise BadInput(f"cannot read the key file {path}: {error.strerror}") from None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         keys = []
     if not keys or any(len(key.secret) != 32 for key in keys):
         raise BadInput(f"{path} is not a cacheledger key file")
@@ -106,10 +107,10 @@ def read_keys(path: Path) -> list[Key]:
 
 def read_engine_keys(path: Path) -> EngineKeys:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=EngineKeys)
+        return msgspec.json.decode(read_bytes(path), type=EngineKeys)
     except OSError as error:
         raise BadInput(f"cannot read the engine's key file {path}: {error.strerror}") from None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise BadInput(
             f"{path} is not an engine's key file; make one with `cacheledger keys engine`"
         ) from None

@@ -10,7 +10,8 @@ from ingest.monitoring.logs import json_wanted
 from ledger.core.errors import BadInput
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.model import Policy
-from ledger.core.policy.parsing import parse_policy
+from ledger.core.policy.parsing import MAX_POLICY_BYTES, parse_policy
+from ledger.files import read_text
 from ledger.home import Home, read_engine_keys
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
@@ -70,10 +71,7 @@ def read_settings(home: Home | None = None, *, check_policy: bool = True) -> Set
 
 def read_policy(path: Path) -> tuple[Policy, int]:
     """The policy, and the instant from which it is in force."""
-    try:
-        return parse_policy(path.read_text(encoding="utf-8-sig"), str(path))
-    except (OSError, UnicodeError) as error:
-        raise BadInput(f"cannot read the policy {path}: {error}") from None
+    return parse_policy(read_text(path, MAX_POLICY_BYTES), str(path))
 
 
 def _variable(name: str) -> str:

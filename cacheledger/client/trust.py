@@ -14,6 +14,7 @@ from ledger.core.enforcing.targets import InForce
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.keys import ApplicationKeys
 from ledger.core.policy.model import PolicyVersion
+from ledger.files import read_bytes
 from ledger.home import Home
 from sglang_hooks.front.signed import Signed
 
@@ -72,10 +73,10 @@ def _of_the_home(home: Home) -> ApplicationKeys:
 
 def _read(path: Path) -> ApplicationKeys:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=ApplicationKeys)
+        return msgspec.json.decode(read_bytes(path), type=ApplicationKeys)
     except OSError as error:
         raise BadInput(f"cannot read the application's key file {path}: {error.strerror}") from None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise BadInput(
             f"{path} is not an application's key file; make one with `cacheledger keys application`"
         ) from None

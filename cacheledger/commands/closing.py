@@ -14,11 +14,11 @@ from cacheledger.commands.options import (
     JsonOption,
     author_or_login,
     open_ledger,
-    read_text,
 )
 from ledger.core.errors import BadInput
 from ledger.core.money.currencies import PLACES, currency, rounded
 from ledger.core.times import Period
+from ledger.files import read_text
 
 if TYPE_CHECKING:
     from ledger.closing.drafting import Choices

@@ -16,7 +16,6 @@ from cacheledger.commands.options import (
     author_or_login,
     open_ledger,
     print_json,
-    read_text,
 )
 from cacheledger.commands.report import (
     FromOption,
@@ -29,6 +28,7 @@ from cacheledger.commands.report import (
 )
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.times import END_OF_TIME_MS, iso
+from ledger.files import read_text
 
 if TYPE_CHECKING:
     from ledger.core.packs.checking import Checked, Kept

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ledger.core.errors import BadInput
-
 if TYPE_CHECKING:
     from ledger.home import Home
     from ledger.ledger import Ledger
@@ -42,17 +40,3 @@ def author_or_login(author: str | None) -> str:
 
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
-
-
-def read_text(path: Path, max_bytes: int) -> str:
-    """A small text file that the user named."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(max_bytes + 1)  # A pipe has no size to look up first.
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    if len(text.encode()) > max_bytes:
-        raise BadInput(f"{path}: it is larger than the limit of {max_bytes} bytes")
-    return text

@@ -14,9 +14,9 @@ from cacheledger.commands.options import (
     author_or_login,
     open_ledger,
     print_json,
-    read_text,
 )
 from ledger.core.errors import BadInput
+from ledger.files import read_text
 
 app = typer.Typer(help="Check, try, apply and show policies.", no_args_is_help=True)
 

@@ -13,9 +13,9 @@ from cacheledger.commands.options import (
     JsonOption,
     author_or_login,
     open_ledger,
-    read_text,
 )
 from ledger.core.errors import BadInput
+from ledger.files import read_text
 
 if TYPE_CHECKING:
     from cacheledger.probing.engine import Engine

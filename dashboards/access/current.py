@@ -9,6 +9,7 @@ from dashboards.access.file import Access, Login, read_access
 from dashboards.access.users import LOCAL, User
 from ledger.clock import now_ms
 from ledger.core.errors import BadInput
+from ledger.files import read_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +27,8 @@ def user_of(claims: Mapping[str, object]) -> User | None:
         return LOCAL
     path, login = _chosen
     try:
-        content = path.read_bytes()
-    except OSError:
+        content = read_bytes(path)
+    except (OSError, BadInput):
         content = None
     return _as_written(path, login, content).user(claims, now_ms())
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +13,8 @@ from msgspec.structs import replace
 from dashboards.access.users import RIGHTS, Right, User
 from ledger.alerts.destinations import LOOPBACK
 from ledger.core.errors import BadInput
+from ledger.core.toml import parse_toml
+from ledger.files import read_text
 from ledger.reports.reader import EVERYONE, Viewer
 
 _DISCOVERY = "/.well-known/openid-configuration"
@@ -102,8 +103,9 @@ def _widest(grants: list[Grant]) -> Viewer | None:
 
 
 def read_access(path: Path) -> Access:
+    text = read_text(path)
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = parse_toml(text)
         if unknown := sorted(tables.keys() - {"login", "grants"}):
             raise BadInput(f"{unknown[0]!r} is not known; the file holds [login] and [[grants]]")
         if "login" not in tables:
@@ -111,11 +113,7 @@ def read_access(path: Path) -> Access:
         if not isinstance(grants := tables.get("grants", []), list):
             raise BadInput("begin each grant with [[grants]], in double brackets")
         return Access(_login(tables["login"]), tuple(_grant(*each) for each in enumerate(grants, 1)))
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, BadInput) as error:
+    except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 

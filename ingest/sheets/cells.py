@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
-from decimal import Decimal
+from decimal import ROUND_DOWN, Decimal
 from typing import Any, get_args
 from zoneinfo import available_timezones
 
@@ -71,7 +71,7 @@ class Notation:
             number = next(iter(readings.values()))
         if number < 0:
             raise BadInput(f"{cell} is below zero")
-        if number >= 10**18 or number != round(number, 10):
+        if number >= 10**18 or number != number.quantize(Decimal("1e-10"), ROUND_DOWN):
             raise BadInput(f"{cell} has more than 18 digits before the decimal mark, or 10 after it")
         return Decimal(f"{abs(number).normalize():f}")
 

@@ -18,6 +18,7 @@ from ledger.core.times import END_OF_TIME_MS, parse_instant
 NO_MODEL = "unknown"
 
 _STANDARD = ("", "standard", "default", "auto", "unspecified", "traffic_type_unspecified", "on_demand")
+_LONGEST_NAME = 256
 _LAST_SECONDS = 10**11
 """A larger number since 1970 is of milliseconds."""
 _FIRST_SECONDS = 10**9
@@ -91,6 +92,8 @@ class Maker:
             retention_s = record.retention_s
             for lifetime in call.lifetimes or ():
                 retention_s = max(retention_s or 0, LIFETIMES_S.get(lifetime, 0)) or None
+            if len(model) > _LONGEST_NAME:
+                raise _too_long("model")
             counts = call.prompt, call.cached or 0, call.written or 0, call.output
             made.append(
                 Made(
@@ -123,14 +126,24 @@ def _setting(
     owner = (entity or "").casefold(), (project or "").casefold()
     entity = id_of(entity, policy.entities)
     project = id_of(project, policy.entities.get(entity or "", Entity()).projects)
-    tier = (tier or "").strip().lower()
-    return entity, project, owner, None if tier in _STANDARD else tier, (region or "").strip().lower() or None
+    tier, region = (tier or "").strip().lower(), (region or "").strip().lower()
+    # Measured here, because composing a name or putting it in lower case can lengthen it.
+    for field, name in (("entity", entity), ("project", project), ("service_tier", tier), ("region", region)):
+        if len(name or "") > _LONGEST_NAME:
+            raise _too_long(field)
+    return entity, project, owner, None if tier in _STANDARD else tier, region or None
+
+
+def _too_long(field: str) -> BadInput:
+    return BadInput(f"its `{field}` is longer than the limit of {_LONGEST_NAME} characters")
 
 
 def _summed(calls: list[Call]) -> Call:
     def known(counts: list[int | None]) -> int | None:
         return None if counts.count(None) == len(counts) else sum(filter(None, counts))
 
+    if sum(call.prompt + call.output for call in calls) >= 2**40:
+        raise BadInput("its iterations add up to 2^40 tokens or more, which is past the limit")
     lifetimes: dict[str, int] = {}
     for call in calls:
         for name, tokens in (call.lifetimes or {}).items():

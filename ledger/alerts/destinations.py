@@ -2,13 +2,14 @@
 
 import base64
 import re
-import tomllib
 from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
 
 from ledger.core.errors import BadInput
+from ledger.core.toml import parse_toml
+from ledger.files import read_bytes
 from ledger.home import Home
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -38,14 +39,16 @@ def read_destinations(home: Home) -> dict[str, Destination]:
     """By name. With no file there are none."""
     path = home.folder / "alerts.toml"
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = read_bytes(path).decode("utf-8-sig")
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    try:
+        tables = parse_toml(text)
+    except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     found = {}
     for name, table in tables.items():

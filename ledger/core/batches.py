@@ -11,6 +11,7 @@ import zstandard
 from msgspec import Meta, Struct
 
 from ledger.core.events import Count, Event, Name
+from ledger.core.handles import mentions
 from ledger.core.keys import Key, authenticate, batch_key
 
 BATCH_TYPE = "cacheledger.batch.v1"
@@ -87,4 +88,6 @@ def unpack(
         raise Unreadable("its data is not compressed JSON") from None
     if batch.engine != engine:
         raise Unreadable("it speaks for another engine than the one that authenticated it")
+    if rb"\u0000" in plain and "\0" in "".join((engine, *mentions(batch.events))):
+        raise Unreadable("its engine's name or a pseudonym holds U+0000")  # PostgreSQL could not store it.
     return batch, sha256(plain).hexdigest()[:32]

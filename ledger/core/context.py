@@ -106,9 +106,13 @@ def read_context(
     if not starts_s - CLOCK_LEEWAY_S <= now / 1000 < expires_s + CLOCK_LEEWAY_S:
         return Reading(None, "expired", "the context has expired, or is not valid yet")
     try:
-        return Reading(msgspec.convert(claims, Context), "signed")
+        context = msgspec.convert(claims, Context)
+        msgspec.json.encode(context)  # PyJWT lets half of a surrogate pair through.
     except msgspec.ValidationError as error:
         raise BadInput(f"{CONTEXT_HEADER}: {error}") from None
+    except UnicodeError:
+        raise BadInput(f"{CONTEXT_HEADER}: a claim is not valid Unicode") from None
+    return Reading(context, "signed")
 
 
 def read_labels(header: str | None) -> tuple[Label, ...]:

@@ -1,8 +1,15 @@
 """Errors, sorted by the caller's next move. Each message is one line that a user can act on."""
 
+MAX_MESSAGE = 2000
+
 
 class BadInput(ValueError):
     """What the user gave cannot be used, and nothing was changed. A command exits 2."""
+
+    def __str__(self) -> str:
+        """A message that quotes a huge value keeps its start and its end, where the place and cause are."""
+        text, half = super().__str__(), MAX_MESSAGE // 2
+        return text if len(text) <= MAX_MESSAGE else f"{text[: half - 1]}…{text[-half:]}"
 
 
 class CheckFailed(Exception):

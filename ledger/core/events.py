@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from ledger.core.money.currencies import PLACES
 from ledger.core.records import Records
 from ledger.core.scopes import Scope, Sensitivity
 from ledger.core.times import END_OF_TIME_MS
@@ -164,6 +165,10 @@ class ListPrice(Part, frozen=True):
     """Charges that are not for tokens, such as web searches."""
     without_cache: Amount = "0"
     """What the whole prompt would have cost with no cache. It is no part of the price."""
+
+    def __post_init__(self) -> None:
+        if self.currency not in PLACES:
+            raise ValueError("its currency is not an ISO 4217 code")
 
 
 class Hosted(Part, frozen=True):

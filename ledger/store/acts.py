@@ -7,10 +7,12 @@ import msgspec
 from sqlalchemy import Connection, Select, func, insert, select
 
 from ledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, Act, ActT, AdminEntry, PolicyApplied
-from ledger.core.errors import CheckFailed
+from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.policy.model import PolicyHistory, PolicyVersion
 from ledger.core.policy.parsing import parse_policy
 from ledger.store import logs, tables
+
+MAX_AUTHOR = 256
 
 
 class Recorded(NamedTuple, Generic[ActT]):
@@ -28,6 +30,8 @@ def lock(connection: Connection) -> None:
 def record(connection: Connection, act: Act, author: str, at: int) -> int:
     """Appends the act, and returns its entry's index."""
     tree = logs.lock(connection, ADMIN_LOG)
+    if not (0 < len(author) <= MAX_AUTHOR and author.isprintable()):
+        raise BadInput(f"name the author, in up to {MAX_AUTHOR} printable characters")
     logs.append(connection, ADMIN_LOG, tree, [msgspec.json.encode(AdminEntry(ENTRY_FORMAT, at, author, act))])
     connection.execute(insert(tables.acts).values(kind=_kind(type(act)), entry=tree.size))
     return tree.size

@@ -138,7 +138,8 @@ class Concealer:
 
 def _new_link(pseudonym: str, mention: Mention) -> dict[str, object]:
     handle, key = f"{mention.kind[0]}-{secrets.token_hex(8)}", secrets.token_bytes(32)
-    return {"handle": handle, "pseudonym": pseudonym, "key": key, **mention._asdict()}
+    entity = mention.entity and mention.entity.replace("\0", "\ufffd")  # PostgreSQL's text cannot hold it.
+    return {"handle": handle, "pseudonym": pseudonym, "key": key, "kind": mention.kind, "entity": entity}
 
 
 def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import delete
 
-from cacheledger.commands.options import read_text
 from ingest.transport.spool import SpoolSource
 from ledger.core.errors import BadInput
 from ledger.core.keys import Key
 from ledger.core.proofs.notes import Verifier
+from ledger.files import read_text
 from ledger.store import checkpoints, tables
 from tests.support.command import answer, run
 from tests.support.events import POLICY, send, start

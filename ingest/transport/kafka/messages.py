@@ -33,7 +33,7 @@ def to_delivery(message: Any, source: str, log: str) -> Delivery:
         return Delivery(source, log, position, None, "malformed record: its key or a header is not UTF-8")
     sent_ms = headers.pop(SENT_MS, "")
     record = Record(key, headers, message.value or b"")
-    if damage := headers.get(DAMAGE, "")[:400] or oversized(record):
+    if damage := headers.get(DAMAGE, "")[:400].replace("\0", "\ufffd") or oversized(record):
         return Delivery(source, log, position, None, damage)
     timed = message.timestamp_type == _LOG_APPEND_TIME and sent_ms.isdecimal() and len(sent_ms) < 16
     return Delivery(source, log, position, record, None, int(sent_ms) - message.timestamp if timed else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ledger.core.errors import BadInput
+from ledger.files import read_text
 
 FORM = "kafka://[user:password@]host:port[,host:port]/topic?setting=value"
 SECURITY = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
@@ -122,9 +123,9 @@ def _password(written: str, file: str | None) -> Secret | None:
     if written:
         raise _bad("give a password or password_file, not both")
     try:
-        return Secret(Path(file).read_text(encoding="utf-8-sig").rstrip("\r\n"))
-    except (OSError, UnicodeDecodeError):
-        raise _bad("password_file cannot be read as UTF-8 text") from None
+        return Secret(read_text(Path(file)).rstrip("\n"))
+    except BadInput:
+        raise _bad("password_file cannot be read as UTF-8 text of at most 512 KiB") from None
 
 
 def _choice(given: dict[str, str], name: str, choices: tuple[str, ...], default: str) -> str:

@@ -1,10 +1,13 @@
 """Anthropic's messages, stream events and batch results. `input_tokens` leaves out the cache's."""
 
+from typing import Annotated
+
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ingest.usage.records import Call, Line, Record, Text, Tokens
 
+MAX_ITERATIONS = 1000
 _SILENT = {"ping", "content_block_start", "content_block_delta", "content_block_stop", "message_stop"}
 
 
@@ -27,7 +30,7 @@ class _Usage(Struct, gc=False):
     service_tier: Text | None = None
     speed: Text | None = None
     inference_geo: Text | None = None
-    iterations: "list[_Usage] | None" = None
+    iterations: "Annotated[list[_Usage], Meta(max_length=MAX_ITERATIONS)] | None" = None
     type: str | None = None
     model: Text | None = None
     input_tokens_details: object = None

@@ -1,7 +1,5 @@
 """Reads a policy from TOML. Every refusal names the file, the place and the cause."""
 
-import re
-import tomllib
 from collections import Counter
 from collections.abc import Collection
 from datetime import date, datetime
@@ -17,6 +15,7 @@ from ledger.core.policy.declared import is_declarable
 from ledger.core.policy.model import Policy
 from ledger.core.policy.verdicts import Code
 from ledger.core.times import END_OF_TIME_MS, to_ms
+from ledger.core.toml import parse_toml
 
 MAX_POLICY_BYTES = 512 * 1024
 
@@ -26,25 +25,15 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
     try:
         if len(text.encode()) > MAX_POLICY_BYTES:
             raise BadInput(f"it is larger than the limit of {MAX_POLICY_BYTES} bytes")
-        document = _lower_keys(tomllib.loads(text), "")
+        document = _lower_keys(parse_toml(text, quote=True), "")
         effective = _effective(document.pop("effective", None))
         policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
         _check_references(policy)
         _check_limits(policy)
         _check_contracts(policy)
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{source}: {error}{_line_of(error, text)}") from None
     except (msgspec.ValidationError, BadInput) as error:
         raise BadInput(f"{source}: {error}") from None
-    except RecursionError:
-        raise BadInput(f"{source}: its values are nested too deeply") from None
     return policy, effective
-
-
-def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
-    """Quotes the line, spelling out what cannot be seen, such as a pasted no-break space."""
-    at = re.search(r"at line ([0-9]+), column [0-9]+\)\Z", str(error))
-    return ": " + repr(text.split("\n")[int(at[1]) - 1][:120]) if at else ""
 
 
 def _effective(value: object) -> int:

@@ -36,10 +36,13 @@ def demo(
         added = load_demo(ledger, now_ms())
         projections.catch_up(ledger)
         entries = sum(ledger.sizes().values())
+    when = "is now" if added else "was already"
     typer.echo(
-        f"The generated demo {'is now' if added else 'was already'} in {place.folder}: {entries:,} entries.\n"
-        f"Try: cacheledger report summary --home {shlex.quote(str(place.folder))}"
+        "The generated demo was sent to Kafka, for `cacheledger consume` to fold."
+        if added and place.kafka_url
+        else f"The generated demo {when} in {place.folder}: {entries:,} entries."
     )
+    typer.echo(f"Try: cacheledger report summary --home {shlex.quote(str(place.folder))}")
     if not no_serve:
         from cacheledger.commands.dashboard import serve
 

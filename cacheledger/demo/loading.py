@@ -1,6 +1,9 @@
 """Puts the demo into a ledger, once, and never into one that holds anything else."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 
 from cacheledger.demo import group
 from cacheledger.demo.engines import boot_of, run_engine
@@ -8,13 +11,14 @@ from cacheledger.demo.incidents import DATA_GAP, planted_traffic
 from cacheledger.demo.traffic import ordinary_traffic
 from ingest.traces.feeding import Feed, own_spool
 from ledger.core.entries import ADMIN_LOG, PolicyApplied, SigningKeyAdded
-from ledger.core.errors import BadInput
+from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Event
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import HOUR_MS
 from ledger.ledger import Ledger
 
 AUTHOR = "generated demo"
+SEND_WAIT_S = 60
 
 
 def demo_start(ledger: Ledger) -> int | None:
@@ -24,9 +28,16 @@ def demo_start(ledger: Ledger) -> int | None:
 
 
 def load_demo(ledger: Ledger, now: int) -> bool:
-    """Whether any traffic was missing. The demo ends at the last full hour before its first run."""
+    """Whether any traffic was missing. The demo ends at the last full hour before its first run.
+
+    Where the home has a Kafka, the events go there, for its consumers to fold.
+    """
     _refuse_other_data(ledger)
-    with own_spool(ledger.home, ledger, "demo") as spool:
+    kafka_url = ledger.home.kafka_url
+    with (
+        own_spool(ledger.home, ledger, "demo") as spool,
+        _forwarding(spool, kafka_url) if kafka_url else nullcontext(),
+    ):
         start = demo_start(ledger) or now - now % HOUR_MS - group.after(group.DAYS)
         policies = _record_acts(ledger, start)
         finished = {boot.boot for boot in ledger.boots() if boot.stopped}
@@ -34,13 +45,27 @@ def load_demo(ledger: Ledger, now: int) -> bool:
         calls = [*ordinary_traffic(), *planted_traffic()] if missing else []
         for deployment in missing:
             keys = ledger.home.engine_keys(deployment.engine)
-            feed = Feed(ledger, spool, keys, boot_of(deployment), deployment.replica)
+            feed = Feed(ledger, spool, keys, boot_of(deployment), deployment.replica, fold=not kafka_url)
             emit = (
                 partial(_through_outage, feed, start) if deployment.engine == DATA_GAP.engine else feed.emit
             )
             run_engine(deployment, calls, policies, keys, start, emit)
             feed.close(start + group.after(deployment.last_day))
     return bool(missing)
+
+
+@contextmanager
+def _forwarding(spool: Path, url: str) -> Iterator[None]:
+    from ingest.transport.kafka import Forwarder
+
+    forwarder = Forwarder(spool, url)
+    forwarder.start()
+    try:
+        yield
+        if not forwarder.stop(SEND_WAIT_S):
+            raise Unavailable(f"the demo was not sent whole: {forwarder.problem or 'Kafka is slow'}")
+    finally:
+        forwarder.stop(0)
 
 
 def _refuse_other_data(ledger: Ledger) -> None:

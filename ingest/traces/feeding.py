@@ -1,6 +1,6 @@
 """Sends a boot that can be made again, event for event, through a spool into the ledger, exactly once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -31,9 +31,12 @@ def own_spool(home: Home, ledger: Ledger, name: str) -> Iterator[Path]:
 class Feed:
     """Passes over the events that the ledger already has."""
 
-    def __init__(self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0) -> None:
+    def __init__(
+        self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0, *, fold: bool = True
+    ) -> None:
+        """With `fold` off, the events stay in the spool for a forwarder."""
         known = ledger.boot(boot)
-        self._drain = partial(drain_spool, ledger, spool)
+        self._drain: Callable[[], object] = partial(drain_spool, ledger, spool) if fold else lambda: None
         self._emitter = Emitter(keys, spool, replica=replica, boot=boot, after_batch=self._drain)
         self._emitter.sequence = self._folded = known.next_sequence if known else 0
         self._stopped = bool(known and known.stopped)

@@ -4,12 +4,13 @@ import ipaddress
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 from dashboards import source
 from dashboards.access import current
 from dashboards.access.file import Login, read_access
+from dashboards.following import following
 from ledger.core.errors import BadInput
 from ledger.home import Home
 
@@ -54,7 +55,8 @@ def run(
         source.choose(home)
         current.choose(access, login)
         _configure(host, port, login)
-        _serve(listener, login, lambda: ready(url))
+        with nullcontext() if home.database.startswith("sqlite") else following():
+            _serve(listener, login, lambda: ready(url))
 
 
 def _configure(host: str, port: int, login: Login | None) -> None:

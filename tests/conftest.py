@@ -9,6 +9,7 @@ from ledger.clock import now_ms
 from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
+from tests.support import compose as composing
 from tests.support import data, tiers
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
@@ -95,6 +96,13 @@ def go():
     """The path of the Go toolchain."""
     tiers.require("go", shutil.which("go"), "put Go on the PATH (apt-get install golang-go)")
     return shutil.which("go")
+
+
+@pytest.fixture(scope="session")
+def compose():
+    """A function that gives compose.yaml as Docker Compose reads it."""
+    tiers.require("compose", composing.command(), composing.HOW_TO_GET)
+    return composing.config
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,35 @@
+# Two images: `ledger`, the default, for every service but the engine; and `engine`, SGLang with the plugin.
+
+FROM python:3.11.14-slim-bookworm AS source
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY cacheledger cacheledger
+COPY dashboards dashboards
+COPY ingest ingest
+COPY ledger ledger
+COPY sglang_hooks sglang_hooks
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist .
+
+FROM lmsysorg/sglang:v1.0.1 AS engine
+# Without our constraints, so that pip keeps the versions that SGLang came with.
+RUN --mount=from=source,source=/source,target=/source \
+    python3 -m pip install --no-cache-dir /source/dist/*.whl
+RUN useradd --uid 10001 --user-group --create-home cacheledger \
+    && install -d -m 700 -o cacheledger -g cacheledger /var/lib/cacheledger-engine /home/cacheledger/.cache
+USER 10001:10001
+WORKDIR /home/cacheledger
+ENV HOME=/home/cacheledger CACHELEDGER_HOME=/var/lib/cacheledger-engine
+ENTRYPOINT ["sglang"]
+
+FROM python:3.11.14-slim-bookworm AS ledger
+RUN --mount=from=source,source=/source,target=/source \
+    pip install --no-cache-dir --constraint /source/constraints.txt /source/dist/*.whl
+# A new volume takes the owner of the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --create-home cacheledger \
+    && install -d -m 700 -o cacheledger -g cacheledger \
+        /var/lib/cacheledger /var/lib/cacheledger/journal /var/lib/cacheledger-backups /var/lib/cacheledger-engine
+USER 10001:10001
+WORKDIR /home/cacheledger
+ENV CACHELEDGER_HOME=/var/lib/cacheledger PYTHONUNBUFFERED=1
+ENTRYPOINT ["cacheledger"]
+CMD ["--help"]

@@ -1,0 +1,176 @@
+# The ledger on Kafka and PostgreSQL, on one Linux host. See docs/deployment.md.
+name: cacheledger
+
+x-confined: &confined
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+x-environment: &environment
+  CACHELEDGER_HOME: /var/lib/cacheledger
+  CACHELEDGER_DATABASE_URL: postgresql://ledger@postgres:5432/ledger
+  CACHELEDGER_KAFKA_URL: &topic kafka://kafka:9092/cache-events?partitions=6&replication=1&retention=7d
+  PGPASSWORD: &password ${POSTGRES_PASSWORD:?set it in .env, for example from openssl rand -hex 24}
+
+x-ledger: &ledger
+  <<: *confined
+  build: { context: ., target: ledger }
+  user: "10001:10001"
+  environment: *environment
+  volumes:
+    - home:/var/lib/cacheledger
+    - journal:/var/lib/cacheledger/journal
+  depends_on:
+    migrate: { condition: service_completed_successfully }
+    kafka: { condition: service_healthy }
+
+x-patience: &patience
+  interval: 10s
+  timeout: 10s
+  retries: 6
+  start_period: 60s
+
+services:
+  kafka:
+    <<: *confined
+    image: apache/kafka:4.4.0
+    user: appuser
+    environment:
+      CLUSTER_ID: Y2FjaGVsZWRnZXItMDAwMQ
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://kafka:9092,CONTROLLER://kafka:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+    volumes:
+      - kafka:/var/lib/kafka/data
+    healthcheck:
+      <<: *patience
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:9092"]
+
+  postgres:
+    <<: *confined
+    image: postgres:17.6-bookworm
+    user: postgres
+    shm_size: 256m
+    environment:
+      POSTGRES_USER: ledger
+      POSTGRES_DB: ledger
+      POSTGRES_PASSWORD: *password
+    ports:
+      - 127.0.0.1:${POSTGRES_PORT:-5432}:5432 # For the dashboard.
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      <<: *patience
+      # Over TCP, since the image first runs a server on a socket alone, to set itself up.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, ledger]
+
+  # Also runs any other command, with the keys: docker compose run --rm migrate verify
+  migrate:
+    <<: *ledger
+    command: [init]
+    restart: "no"
+    volumes:
+      - home:/var/lib/cacheledger
+      - journal:/var/lib/cacheledger/journal
+      - backups:/var/lib/cacheledger-backups
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  consumer:
+    <<: *ledger
+    command: [consume]
+    deploy:
+      replicas: ${CONSUMERS:-2}
+    environment:
+      <<: *environment
+      CACHELEDGER_LISTEN: 0.0.0.0:9464
+      CACHELEDGER_LOG_FORMAT: json
+    stop_grace_period: 60s
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, &get "import sys, urllib.request as r; r.urlopen(sys.argv[1])", "http://127.0.0.1:9464/readyz"]
+
+  # With no login it listens on loopback only, so it needs the host's own. It holds no key.
+  dashboard:
+    <<: *ledger
+    command: [dashboard, --address, "${DASHBOARD_ADDRESS:-127.0.0.1}", --port, "${DASHBOARD_PORT:-8501}"]
+    network_mode: host
+    environment:
+      CACHELEDGER_HOME: /var/lib/cacheledger
+      CACHELEDGER_DATABASE_URL: postgresql://ledger@127.0.0.1:${POSTGRES_PORT:-5432}/ledger
+      CACHELEDGER_CLIENT_SECRET: ${CACHELEDGER_CLIENT_SECRET:-}
+      CACHELEDGER_COOKIE_SECRET: ${CACHELEDGER_COOKIE_SECRET:-}
+      PGPASSWORD: *password
+    volumes:
+      - dashboard:/var/lib/cacheledger
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, *get, "http://127.0.0.1:${DASHBOARD_PORT:-8501}/_stcore/health"]
+
+  demo:
+    <<: *ledger
+    profiles: [demo]
+    command: [demo, --no-serve]
+    restart: "no"
+
+  engine-keys:
+    <<: *ledger
+    profiles: [gpu]
+    command: [keys, engine, "${ENGINE:-gpu-1}", --out, /var/lib/cacheledger-engine/keys.json]
+    restart: "no"
+    volumes:
+      - home:/var/lib/cacheledger
+      - engine:/var/lib/cacheledger-engine
+
+  sglang:
+    <<: *confined
+    profiles: [gpu]
+    build: { context: ., target: engine }
+    user: "10001:10001"
+    command: [serve, --model-path, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}", --host, 0.0.0.0, --port, "30000"]
+    environment:
+      CACHELEDGER_HOME: /var/lib/cacheledger-engine
+      CACHELEDGER_ENGINE_KEYS: /var/lib/cacheledger-engine/keys.json
+      CACHELEDGER_KAFKA_URL: *topic
+      CACHELEDGER_MODE: ${ENGINE_MODE:-observe}
+      CACHELEDGER_LOG_FORMAT: json
+      HF_TOKEN: ${HF_TOKEN:-}
+    ports:
+      - 127.0.0.1:30000:30000
+    volumes:
+      - engine:/var/lib/cacheledger-engine
+      - models:/home/cacheledger/.cache
+    shm_size: 32g
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }
+    depends_on:
+      engine-keys: { condition: service_completed_successfully }
+    stop_grace_period: 60s
+    healthcheck:
+      <<: *patience
+      start_period: 15m
+      test: [CMD, python3, -c, *get, "http://127.0.0.1:30000/health"]
+
+volumes:
+  kafka:
+  postgres:
+  home:
+  journal:
+  backups:
+  dashboard:
+  engine:
+  models:

@@ -4,6 +4,7 @@ Each of the three is a consumer group of its own, in processes of its own, with 
 They take turns over the same records of one topic.
 """
 
+import logging
 import multiprocessing
 import time
 from collections.abc import Callable, Sequence
@@ -128,10 +129,12 @@ def _ours(orders: Connection, home: Home, partitions: int) -> None:
         consumer.sign()
 
     with Ledger(home) as ledger, Consumer(ledger, open_source) as consumer:
+        logging.disable(logging.WARNING)  # A poll that does not wait warns of a broker not yet reached.
         while len(claimed) != partitions:
             claimed.clear()
             consumer.step()
             time.sleep(0.05)
+        logging.disable(logging.NOTSET)
         orders.send(None)
         while True:
             orders.send(spent(partial(fold, orders.recv())))

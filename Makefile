@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint bench screenshots kafka-install oidc-install compose-install sglang-install sglang-demo constraints
+.PHONY: help demo test lint bench screenshots kafka-install oidc-install compose-install promtool-install sglang-install sglang-demo constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -44,6 +44,12 @@ oidc-install: ## fetch an OpenID Connect provider for the tests (needs Node.js 1
 compose-install: ## fetch Docker Compose, with which the tests read compose.yaml (needs micromamba)
 	test -x "$(CACHE)/compose/bin/docker-compose" || \
 		micromamba create --yes --quiet --prefix "$(CACHE)/compose" --channel conda-forge docker-compose=5.5.1
+
+promtool-install: ## unpack Debian's promtool for the tests; it installs no service
+	mkdir -p "$(CACHE)/prometheus"
+	cd "$(CACHE)/prometheus" && { test -x usr/bin/promtool || { \
+		apt-get download -qq '?name("^(prometheus|promtool)$$")' && \
+		for each in *.deb; do dpkg --extract "$$each" . && rm "$$each" || exit 1; done; }; }
 
 sglang-install: ## install SGLang for the CPU, in an environment of its own
 	scripts/sglang-cpu-install

@@ -10,7 +10,7 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
-from tests.support import data, tiers
+from tests.support import data, monitoring, tiers
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
 from tests.support import postgres as clusters
@@ -103,6 +103,13 @@ def compose():
     """A function that gives compose.yaml as Docker Compose reads it."""
     tiers.require("compose", composing.command(), composing.HOW_TO_GET)
     return composing.config
+
+
+@pytest.fixture(scope="session")
+def promtool():
+    """The path of Prometheus's own checker."""
+    tiers.require("promtool", monitoring.promtool(), monitoring.HOW_TO_GET)
+    return monitoring.promtool()
 
 
 @pytest.fixture(scope="session")

@@ -42,6 +42,8 @@ def test_an_engine_with_a_key_file_makes_no_keys_of_its_own(tmp_path, monkeypatc
     [
         ("MODE", "audit", "CACHELEDGER_MODE"),
         ("TRUSTED_GATEWAY", "maybe", "write 1 or 0"),
+        ("ENGINE_LISTEN", "http://host", "CACHELEDGER_ENGINE_LISTEN"),
+        ("LOG_FORMAT", "xml", "write text or json"),
         ("POLICY", "absent.toml", "absent.toml"),
         ("ENGINE_KEYS", "absent.json", "absent.json"),
         ("KAFKA_URL", "http://127.0.0.1", "kafka://"),

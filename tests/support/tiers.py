@@ -14,6 +14,7 @@ FIXTURE_TIERS = {
     "sglang": "sglang",
     "sglang_python": "sglang",
     "go": "go",
+    "promtool": "promtool",
     "compose": "compose",
 }
 

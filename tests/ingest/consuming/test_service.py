@@ -9,7 +9,8 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support.command import answer, run
 from tests.support.events import entries, hit, record, spool
-from tests.support.servers import wait_until
+from tests.support.monitoring import get, scrape
+from tests.support.servers import free_ports, wait_until
 
 
 def test_consume_once_folds_the_spool_and_ends(ledger, home):
@@ -37,16 +38,21 @@ def test_the_service_waits_out_a_database_outage_and_stops_cleanly(tmp_path, kaf
 
     ship(0)
     urls = {"CACHELEDGER_DATABASE_URL": home.database_url, "CACHELEDGER_KAFKA_URL": home.kafka_url}
-    command = [sys.executable, "-m", "cacheledger", "consume", "--home", home.folder]
+    (port,) = free_ports(1)
+    command = [sys.executable, "-m", "cacheledger", "consume", "--home", home.folder, "--listen", str(port)]
     with subprocess.Popen(command, env=os.environ | urls, stdout=subprocess.PIPE, text=True) as consumer:
         try:
             wait_until(lambda: requests() == ["r0"], "the first event", 60)
             postgres.stop()
             try:
                 ship(1)
+                wait_until(lambda: "database" in get(port, "/readyz")[1], "word of the outage")
+                assert [get(port, path)[0] for path in ("/healthz", "/readyz")] == [200, 503]
             finally:
                 postgres.start()
             wait_until(lambda: requests() == ["r0", "r1"], "the second event", 60)
+            well = {"consumer_ready": 1, "consumer_lag_records 0": 0, "consumer_lag_records 1": 0}
+            wait_until(lambda: scrape(port).items() >= well.items(), "no lag")
         finally:
             consumer.send_signal(signal.SIGTERM)
         assert "Folded 2 events" in consumer.communicate(timeout=30)[0]

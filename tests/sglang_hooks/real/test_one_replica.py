@@ -17,7 +17,8 @@ from tests.sglang_hooks.real.checks import (
     send_marker,
 )
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
-from tests.support.servers import wait_until
+from tests.support.monitoring import get, scrape
+from tests.support.servers import free_ports, wait_until
 
 pytestmark = pytest.mark.sglang
 
@@ -29,7 +30,10 @@ PUBLIC_SYSTEM = (Label(message=0, scope="public"),)
 def rig(tmp_path_factory):
     flags = ("--max-total-tokens", str(CAPACITY), "--context-length", "1024")
     settings = {"CACHELEDGER_RELEASE": "2026.12", "CACHELEDGER_ROUTE": "chat"}
+    (port,) = free_ports(1)
+    settings |= {"CACHELEDGER_ENGINE_LISTEN": port, "CACHELEDGER_LOG_FORMAT": "json"}
     with serving(tmp_path_factory.mktemp("one"), flags, **settings) as started:
+        started.metrics_port = port
         yield started
 
 
@@ -47,6 +51,19 @@ def test_the_engine_starts_with_its_live_contract_and_keeps_a_heartbeat(rig):
     assert contract.settings["max_queued_requests"] == "none"
     assert contract.settings["disable_priority_preemption"] == "false"
     assert contract.settings.keys() | contract.reuse_key.keys() <= FIELDS.keys()
+
+
+def test_the_metrics_agree_with_the_servers_own_counts_and_our_log_lines_are_json(rig):
+    rig.settle()
+    before = scrape(rig.metrics_port)
+    answers = [rig.generate(token_ids("metered", 40), rig.signed(GULF)) for _ in range(2)]
+    rig.hit(answers[-1]["id"])
+    after = scrape(rig.metrics_port)
+    for name in ("prompt_tokens", "cached_tokens"):
+        grown = after[f"engine_{name}_total"] - before[f"engine_{name}_total"]
+        assert grown == sum(each[name] for each in answers) > 0
+    assert get(rig.metrics_port, "/readyz")[0] == 200
+    assert '"message": "cacheledger: observing replica 0", "service": "plugin"' in rig.server.log.read_text()
 
 
 def test_warm_up_and_health_checks_are_no_tenants_requests(rig):

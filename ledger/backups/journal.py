@@ -18,6 +18,7 @@ from ledger.clock import now_ms
 from ledger.controls.history import admin_size
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Count, Instant
+from ledger.files import read_bytes
 from ledger.home import write_private
 from ledger.ledger import Ledger
 from ledger.store import checkpoints, vault
@@ -95,11 +96,7 @@ def _file(folder: Path, name: str) -> Path:
 def _found(places: Iterable[Path], name: str) -> Iterator[Journal]:
     for path in (_file(each, name) if each.is_dir() else each for each in places):
         try:
-            with path.open("rb") as file:
-                content = file.read(MAX_JOURNAL_BYTES + 1)
-            if len(content) > MAX_JOURNAL_BYTES:
-                raise BadInput(f"{path} is larger than a journal's limit of {MAX_JOURNAL_BYTES:,} bytes")
-            journal = msgspec.json.decode(content, type=Journal)
+            journal = msgspec.json.decode(read_bytes(path, MAX_JOURNAL_BYTES), type=Journal)
         except FileNotFoundError:
             continue
         except OSError as error:

@@ -1,0 +1,199 @@
+"""The services of compose.yaml as local processes, from its own commands and environment."""
+
+import json
+import secrets
+import shutil
+from contextlib import ExitStack, closing
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from kafka import KafkaAdminClient
+from sqlalchemy import make_url
+
+from ingest.transport.kafka import Forwarder
+from ledger.clock import now_ms
+from ledger.core.events import Private
+from ledger.core.keys import pseudonym
+from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
+from ledger.core.times import iso
+from ledger.home import Home
+from ledger.ledger import Ledger
+from ledger.projections.manifest import pinned
+from ledger.reports.reader import Reader
+from sglang_hooks.settings import read_settings
+from tests.support import kafka as brokers
+from tests.support import tiers
+from tests.support.browser import PATIENCE_MS
+from tests.support.command import answer, run
+from tests.support.compose import Service
+from tests.support.controls import in_force
+from tests.support.events import POLICY, exposure, hit, labels, record, spool, start
+from tests.support.servers import free_ports, wait_until
+
+pytestmark = pytest.mark.kafka
+WAIT_S = 180
+ENGINES = ("dubai", "riyadh")
+"""Kafka puts these two on different partitions."""
+
+
+def members(admin):
+    group = admin.describe_groups(["cacheledger"])["cacheledger"]
+    return len(group["members"]) if group["group_state"] == "Stable" else 0
+
+
+@pytest.fixture(scope="module")
+def stack(compose, postgres, tmp_path_factory):
+    """Up, with the demo profile. The run's PostgreSQL stands in for the file's."""
+    tiers.require("kafka", brokers.installed(), brokers.HOW_TO_GET)
+    root, url = tmp_path_factory.mktemp("compose"), make_url(postgres.create_database())
+    broker, controller, web, *listeners = free_ports(5)
+    variables = {
+        "POSTGRES_PASSWORD": url.password,
+        "POSTGRES_PORT": str(url.port),
+        "DASHBOARD_PORT": str(web),
+    }
+    definitions = compose(**variables)["services"]
+    addresses = {"kafka:9092": f"127.0.0.1:{broker}", "kafka:9093": f"127.0.0.1:{controller}"}
+    name = definitions["postgres"]["environment"]["POSTGRES_DB"]
+    addresses |= {
+        f"{host}/{name}": f"127.0.0.1:{url.port}/{url.database}"
+        for host in ("postgres:5432", f"127.0.0.1:{url.port}")
+    }
+
+    def service(name, label=None, more=()):
+        return Service(root, label or name, definitions[name], addresses | dict(more))
+
+    assert definitions["consumer"]["deploy"]["replicas"] == len(listeners)
+    consumers = [
+        service(
+            "consumer",
+            f"consumer-{port}",
+            dict.fromkeys(("0.0.0.0:9464", "127.0.0.1:9464"), f"127.0.0.1:{port}"),
+        )
+        for port in listeners
+    ]
+    kafka, migrate, dashboard = service("kafka"), service("migrate"), service("dashboard")
+    with ExitStack() as running:
+        for each in (kafka, *consumers, dashboard):
+            running.callback(each.kill)
+        kafka.start_broker()
+        migrate.run()
+        assert not consumers[0].healthy()
+        for each in (*consumers, dashboard):
+            each.start()
+        for each in (*consumers, dashboard):
+            wait_until(each.healthy, f"{each.log} to be healthy", WAIT_S)
+        with closing(KafkaAdminClient(bootstrap_servers=addresses["kafka:9092"])) as admin:
+            wait_until(lambda: members(admin) == len(consumers), "the consumers to share the topic", WAIT_S)
+        assert "sent to Kafka" in service("demo").run()
+        settings = migrate.environment
+        home = Home(
+            Path(settings["CACHELEDGER_HOME"]), url.render_as_string(False), settings["CACHELEDGER_KAFKA_URL"]
+        )
+        yield SimpleNamespace(service=service, home=home, dashboard=dashboard, url=f"http://127.0.0.1:{web}")
+        assert [each.stop() for each in (*consumers, dashboard)] == [0, 0, 0]
+    folded = [each.log.read_text().split("Folded ")[1].split()[0] for each in consumers]
+    assert "0" not in folded, "the consumers did not share the partitions"
+
+
+@pytest.fixture(scope="module")
+def demo_folded(stack, demo_ledger):
+    """The summary, once the consumers have folded as much as an embedded ledger holds."""
+
+    def events(ledger):
+        return sum(size for log, size in ledger.sizes().items() if log != "admin")
+
+    with Ledger(stack.home) as ledger:
+        wait_until(lambda: events(ledger) >= events(demo_ledger), "the demo to be folded", WAIT_S)
+    return answer(stack.home, "report", "summary")
+
+
+def ship(home, engine, events):
+    """As a new boot of the engine. Returns once a consumer has folded it."""
+    boot = secrets.token_hex(8)
+    spool(home, [record(home, [start(now_ms()), *events], boot=boot, engine=engine)])
+    forwarder = Forwarder(home.spool, home.kafka_url)
+    forwarder.start()
+    assert forwarder.stop(WAIT_S)
+    with Ledger(home) as ledger:
+        wait_until(lambda: ledger.boot(boot), "the batch to be folded", WAIT_S)
+
+
+def test_two_consumers_fold_the_demo_to_the_figures_of_an_embedded_ledger(stack, demo_folded, demo_ledger):
+    figures = ("requests", "prompt_tokens", "cached_tokens", "exposures", "violations")
+    embedded = answer(demo_ledger.home, "report", "summary")
+    assert [demo_folded[key] for key in figures] == [embedded[key] for key in figures]
+    logs = json.loads(stack.service("migrate").run("verify", "--json"))["logs"]
+    assert sum(each["log"].startswith("kafka-") for each in logs) > 1
+
+
+def test_the_dashboard_shows_the_ledger_from_a_home_with_no_keys(stack, demo_folded, page):
+    own = Home(Path(stack.dashboard.environment["CACHELEDGER_HOME"]))
+
+    def projected():
+        with pinned(own.projections) as manifest:
+            return sum(part.rows for part in manifest.parts.get("hits", ()))
+
+    wait_until(lambda: projected() >= demo_folded["requests"], "projections before any page is asked", WAIT_S)
+    page.goto(stack.url + "/exposures")
+    page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=PATIENCE_MS)
+    assert not (own.folder / "keys").exists()
+
+
+def test_the_plugin_takes_the_engines_environment_and_key_file(stack, monkeypatch):
+    stack.service("engine-keys").run()
+    for name, value in stack.service("sglang").environment.items():
+        monkeypatch.setenv(name, value)
+    settings = read_settings()
+    assert (settings.keys, settings.kafka_url) == (stack.home.engine_keys("gpu-1"), stack.home.kafka_url)
+
+
+def test_a_limit_and_a_budget_are_summed_over_partitions_and_trip_once(stack, demo_folded):
+    home = stack.home
+    person = pseudonym(home.key("pseudonym"), "person", "alpha", "noor")
+    with Ledger(home) as ledger:
+        policy = POLICY.replace("2026-01-01", iso(now_ms())) + '[[exposure_limits]]\nid = "two"\nreuses = 2'
+        ledger.apply_policy(policy, "p", "ana")
+        for engine in ENGINES:
+            at, of = now_ms(), labels(scope="user", sensitivity="personal", person=person)
+            reuse = exposure(f"on-{engine}", at=at, written_at=at, of=of, shared="user")
+            ship(home, engine, [hit(f"on-{engine}", prompt=100, at=at), reuse])
+        budget = Budget(target=Target(entity="alpha"), amount=Decimal(150), unit="tokens", kill_switch=True)
+        ledger.record(BudgetsLoaded((budget,), "b"), "ana")
+        wait_until(lambda: len(in_force(ledger).switches) >= 2, "both trips", WAIT_S)
+        assert sorted(each.target.people for each in in_force(ledger).switches) == [(), (person,)]
+        with Reader(ledger) as reader:
+            assert reader.row("SELECT count(DISTINCT log) AS logs FROM hits WHERE entity = 'alpha'") == {
+                "logs": 2
+            }
+
+
+def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
+    stack, demo_folded, postgres, tmp_path
+):
+    home, operator = stack.home, stack.service("migrate")
+    operator.run("backup", "/var/lib/cacheledger-backups/1")
+    asked = [
+        hit(
+            who,
+            "marsa",
+            at=now_ms(),
+            person=pseudonym(home.key("pseudonym"), "person", "marsa", who),
+            private=Private(who),
+        )
+        for who in ("stays", "goes")
+    ]
+    ship(home, "late", asked)
+    run(home, "erase", "--entity", "marsa", "--person", "goes", "--reason", "asked", "--wait", 0)
+    # Beside the running stack, so with a folder and a consumer group of its own.
+    new = Home(tmp_path / "home", postgres.create_database(), f"{home.kafka_url}&group=restored")
+    shutil.copytree(home.folder / "keys", new.folder / "keys")
+    run(new, "restore", home.folder.parent / "backups/1", "--journal", home.folder.parent / "journal")
+    assert "Folded 3 events; 0 batches were repeats" in run(new, "consume", "--once").stdout
+    with Ledger(new) as ledger, Reader(ledger) as reader:
+        assert reader.row("SELECT count(*) AS hits FROM hits WHERE engine = 'late'") == {"hits": 2}
+        assert reader.rows("SELECT request_id FROM private WHERE request IN ('stays', 'goes')") == [
+            {"request_id": "stays"}
+        ]

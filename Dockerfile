@@ -16,10 +16,11 @@ RUN --mount=from=source,source=/source,target=/source \
     python3 -m pip install --no-cache-dir /source/dist/*.whl
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
     && install -d -m 700 -o cacheledger -g cacheledger /var/lib/cacheledger-engine /home/cacheledger/.cache
+COPY scripts/serve-sglang /usr/local/bin/
 USER 10001:10001
 WORKDIR /home/cacheledger
 ENV HOME=/home/cacheledger CACHELEDGER_HOME=/var/lib/cacheledger-engine
-ENTRYPOINT ["sglang"]
+ENTRYPOINT ["serve-sglang"]
 
 FROM python:3.11.14-slim-bookworm AS ledger
 RUN --mount=from=source,source=/source,target=/source \

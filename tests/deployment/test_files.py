@@ -1,5 +1,6 @@
 """What compose.yaml and the Dockerfile promise, short of running them."""
 
+import os
 import re
 import subprocess
 import tomllib
@@ -61,10 +62,26 @@ def test_the_build_gets_every_package_and_nothing_else():
     }
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", DOCKERFILE, re.M) for name in line.split()}
     allowed = set(re.findall(r"^!(.*)", (CHECKOUT / ".dockerignore").read_text(), re.M))
-    assert copied == allowed == needed | {"pyproject.toml", "constraints.txt"}
+    assert copied == allowed == needed | {"pyproject.toml", "constraints.txt", "scripts/serve-sglang"}
 
 
 def test_the_image_owns_each_folder_that_a_volume_is_mounted_on(services):
     for each in (each for each in services.values() if "build" in each):
         stage = DOCKERFILE.split(f" AS {each['build']['target']}\n")[1].split("\nUSER ")[0]
         assert {volume["target"] for volume in each["volumes"]} <= set(stage.split())
+
+
+def test_the_engines_command_passes_a_stop_on_and_outlasts_the_server(tmp_path):
+    stand_ins = {
+        "sglang": 'trap "echo stopped; exit 0" TERM; echo "$@"; while :; do /bin/sleep 0.05; done',
+        "sleep": 'echo "waited $1"',
+    }
+    for name, text in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    command, path = [CHECKOUT / "scripts/serve-sglang", "serve", "it"], f"{tmp_path}:{os.environ['PATH']}"
+    with subprocess.Popen(command, env={"PATH": path}, stdout=subprocess.PIPE, text=True) as started:
+        assert started.stdout.readline() == "serve it\n"
+        started.terminate()
+        assert started.stdout.read() == "stopped\nwaited 15\n"
+    assert started.returncode == 0

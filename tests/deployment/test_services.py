@@ -122,7 +122,7 @@ def ship(home, engine, events):
 
 
 def test_two_consumers_fold_the_demo_to_the_figures_of_an_embedded_ledger(stack, demo_folded, demo_ledger):
-    figures = ("requests", "prompt_tokens", "cached_tokens", "exposures", "violations")
+    figures = ("requests", "prompt_tokens", "cached_tokens", "out_of_scope_tokens", "cost", "entities")
     embedded = answer(demo_ledger.home, "report", "summary")
     assert [demo_folded[key] for key in figures] == [embedded[key] for key in figures]
     logs = json.loads(stack.service("migrate").run("verify", "--json"))["logs"]

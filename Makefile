@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint bench screenshots kafka-install oidc-install compose-install promtool-install sglang-install sglang-demo constraints
+.PHONY: help demo test faults lint bench screenshots kafka-install oidc-install compose-install promtool-install sglang-install sglang-demo constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -15,6 +15,9 @@ demo: $(VENV)/.installed ## run a generated scenario and serve the dashboards
 
 test: $(VENV)/.installed-dev ## run the tests, and name any tier that was skipped; ARGS go to pytest
 	$(BIN)/python -m pytest $(ARGS)
+
+faults: $(VENV)/.installed-dev ## inflict every fault, with 200 kills; SEED picks other draws
+	CACHELEDGER_FAULTS=all CACHELEDGER_FAULTS_SEED=$(SEED) $(BIN)/python -m pytest tests/faults -s $(ARGS)
 
 lint: $(VENV)/.installed-dev ## check style, types and import directions
 	$(BIN)/ruff check .

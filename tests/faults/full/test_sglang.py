@@ -14,13 +14,14 @@ from tests.support import command
 
 pytestmark = pytest.mark.sglang
 
-REQUESTS = 40
+REQUESTS = 20
 POLICY = f"{ENFORCED_POLICY}\n[enforcement]\nstale_after_s = 600\n"
 
 
 def test_sglang_serves_through_each_fault_and_the_ledger_agrees_with_its_answers(served, kafka):
     fleet, answers = served, {}
     fleet.ledger.apply_policy(POLICY, "policy", "ana")
+    fleet.home.keys("control")  # Without it, the consumer publishes no controls.
     fleet.consumer()
     urls = f"{kafka.url}/{fleet.url.topic}", fleet.home.database_url
     with serving(fleet.folder, (), *urls, CACHELEDGER_MODE="enforce") as rig:

@@ -28,6 +28,7 @@ def load() -> None:
 
 
 def _install() -> None:
+    from ingest.monitoring.logs import quieten_kafka
     from ledger.core.errors import BadInput
     from sglang_hooks import hooking
     from sglang_hooks.faults import log_as_json, refuse_to_start, shout
@@ -41,6 +42,8 @@ def _install() -> None:
         settings = read_settings()
     except BadInput as error:
         refuse_to_start(str(error))
+    if settings.kafka_url:
+        quieten_kafka()
     if settings.json_logs:
         log_as_json(settings.keys.engine)
     enforcing = settings.mode == "enforce"

@@ -48,5 +48,10 @@ def start_logging(service: str, **always: object) -> None:
         logging.captureWarnings(True)
     else:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    for noisy in ("kafka", "alembic"):
-        logging.getLogger(noisy).setLevel(logging.ERROR)
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    quieten_kafka()
+
+
+def quieten_kafka() -> None:
+    """kafka-python logs several lines a second all through an outage, which we report once."""
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)

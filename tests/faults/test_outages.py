@@ -79,11 +79,12 @@ def test_kafka_and_then_postgresql_go_down_under_load(served, kafka, postgres, h
 
     def everyone_waits():
         """In the full run, the outage outlasts the time for which a producer retries by itself."""
-        return all(each.said("Kafka") for each in consumers) and (
+        return all(each.said("waiting for Kafka") for each in consumers) and (
             not scale.ALL or all(each.said("events wait in") for each in engines)
         )
 
     fleet.wait(lambda: all(each.said("consuming into") for each in consumers), "the consumers to start")
     outage(kafka, everyone_waits)
+    assert not any(each.said("Connection failed") for each in consumers), "a line for every attempt"
     outage(postgres, lambda: any(each.said("trying again") for each in consumers))
     audit(fleet)

@@ -49,6 +49,7 @@ def test_sglang_serves_through_each_fault_and_the_ledger_agrees_with_its_answers
             kafka.start()
         fleet.wait(lambda: answers.keys() <= recorded(fleet).keys(), "the outage's events")
         after = median_s()
+        assert "Connection failed" not in rig.server.log.read_text(), "a line for every attempt"
         shown = [f"{each * 1000:.0f} ms" for each in (before, down, still_down, after)]
         print("median latency before, twice during, and after Kafka's outage:", ", ".join(shown))
         assert max(down, still_down) < 2 * max(before, after)

@@ -32,6 +32,7 @@ from cacheledger.commands import (
     usage,
     what_if,
 )
+from cacheledger.terminal import printable
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 
@@ -40,8 +41,7 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except (BadInput, CheckFailed, Unavailable) as error:
-            message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(error))
-            typer.echo(f"cacheledger: {message}", err=True)
+            typer.echo(f"cacheledger: {printable(str(error))}", err=True)
             raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
 
 

@@ -7,6 +7,7 @@ from unicodedata import combining, east_asian_width
 
 import typer
 
+from cacheledger.terminal import printable
 from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS, time_zone, to_datetime
 from ledger.reports.coverage import Coverage
@@ -56,11 +57,6 @@ def save_pdf(report: Report, naming: Naming, path: Path) -> None:
 def say(*lines: str, err: bool = False) -> None:
     for line in lines:
         typer.echo(printable(line), err=err)
-
-
-def printable(text: str) -> str:
-    """Control characters and direction marks are spelled out, so that none acts on the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def coverage_lines(coverage: Coverage) -> Iterator[str]:

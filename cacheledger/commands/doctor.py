@@ -3,6 +3,7 @@
 import typer
 
 from cacheledger.commands.options import HomeOption, JsonOption, home_at, print_json
+from cacheledger.terminal import printable
 
 
 def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
@@ -10,16 +11,15 @@ def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
     import logging
 
     from cacheledger.doctor.examining import examine
-    from cacheledger.output import say
 
     logging.getLogger("kafka").setLevel(logging.CRITICAL)
     results = []
     for each in examine(home_at(home)):
         results.append(each)
         if not as_json:
-            say(f"{each.status:8} {each.check:9} {each.found}")
+            typer.echo(f"{each.status:8} {each.check:9} {printable(each.found)}")
             if each.mend:
-                say(f"{'':18} -> {each.mend}")
+                typer.echo(f"{'':18} -> {printable(each.mend)}")
     faults, warnings = (sum(each.status == status for each in results) for status in ("fault", "warning"))
     if as_json:
         print_json({"healthy": not faults, "checks": [each._asdict() for each in results]})

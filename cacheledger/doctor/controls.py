@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 
 from cacheledger.doctor.results import Result, Status
@@ -11,25 +11,10 @@ from ledger.clock import now_ms
 from ledger.core.controls import CONTROLS_HEARTBEAT_MS, ControlsHeartbeat, open_signed
 from ledger.core.errors import BadInput
 from ledger.home import Home
-from ledger.ledger import Ledger
-from ledger.store.checkpoints import ledger_name
 
 FRESH_MS = 3 * CONTROLS_HEARTBEAT_MS
 LISTEN_S = 8.0
 _START = "Start `cacheledger consume` with the control key. If one runs, compare its clock with this host's."
-
-
-def consumer(ledger: Ledger) -> Iterator[Result]:
-    home = ledger.home
-    if not (ledger.database.embedded or home.key_file("control").exists()):
-        found = "This host has no control key, so it cannot tell whether a consumer runs."
-        yield Result("consumer", "warning", found, "Run this on a consumer's host too.")
-        return
-    with ledger.database.reading() as connection:
-        name = ledger_name(connection)
-    keys = home.keys("control") if home.key_file("control").exists() else []
-    mend = "Give every consumer the same keys folder, and each ledger a topic of its own."
-    yield heard("consumer", home, {key.name: key.public() for key in keys}, "fault", mend, name)
 
 
 def heard(

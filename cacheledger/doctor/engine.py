@@ -6,11 +6,12 @@ from importlib import metadata
 
 from cacheledger.doctor.controls import heard
 from cacheledger.doctor.results import Result, Status
-from ledger.core.keys import batch_key
+from ledger.core.keys import Purpose, batch_key
 from ledger.home import Home
 from sglang_hooks.plugin import TESTED_VERSIONS
 from sglang_hooks.settings import read_settings
 
+_NEEDED: tuple[Purpose, ...] = ("batch", "pseudonym", "fingerprint", "fork", "context", "control")
 _RENEW = (
     "Run `cacheledger keys engine NAME --out FILE` on a consumer's host, and set CACHELEDGER_ENGINE_KEYS."
 )
@@ -29,8 +30,7 @@ def plugin(home: Home, has_ledger: bool, reachable: bool) -> Iterator[Result]:
     if key_file and not (home.kafka_url or has_ledger):
         found = "Events would stay in this host's spool, since there is neither a broker nor a ledger."
         yield Result("plugin", "fault", found, "Set CACHELEDGER_KAFKA_URL.")
-    needed = ("batch", "pseudonym", "fingerprint", "fork", "context", "control")
-    if not key_file and not all(home.key_file(purpose).exists() for purpose in needed):
+    if not key_file and not all(home.key_file(purpose).exists() for purpose in _NEEDED):
         found = "The engine's keys are not made yet, so its settings were not checked."
         yield Result("plugin", "warning", found, "Run `cacheledger init`.")
         return

@@ -3,11 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from cacheledger.doctor import broker, controls, engine, host, records
+from cacheledger.doctor import broker, engine, host
 from cacheledger.doctor.results import Result, guarded
-from ledger.core.errors import BadInput, Unavailable
 from ledger.home import Home
-from ledger.ledger import Ledger
 
 
 def examine(home: Home) -> Iterator[Result]:
@@ -23,27 +21,11 @@ def examine(home: Home) -> Iterator[Result]:
             reachable &= result.status != "fault"
             yield result
     if has_ledger:
-        yield from _ledger(home, reachable)
+        from cacheledger.doctor import records  # An engine's host needs no database library.
+
+        yield from records.everything(home, reachable)
     elif not has_engine:
         mend = "Set CACHELEDGER_HOME or CACHELEDGER_DATABASE_URL, or begin one with `cacheledger init`."
         yield Result("database", "fault", f"There is no ledger in {home.folder}.", mend)
     if has_engine:
         yield from guarded("plugin", "Correct that setting.", engine.plugin(home, has_ledger, reachable))
-
-
-def _ledger(home: Home, reachable: bool) -> Iterator[Result]:
-    try:
-        ledger = Ledger(home)
-    except (BadInput, Unavailable) as error:
-        yield Result("database", "fault", str(error), "Start it, or correct CACHELEDGER_DATABASE_URL.")
-        return
-    with ledger:
-        yield Result("database", "ok", f"{ledger.database.name} answers, and its schema is current.")
-        again = "Mend the database, and run this again."
-        yield from guarded("signing", again, records.signing(ledger))
-        yield from guarded("logs", "Run `cacheledger verify`.", records.heads(ledger))
-        yield from guarded("policy", again, records.policy(ledger))
-        if reachable:
-            yield from guarded("consumer", again, controls.consumer(ledger))
-        yield from guarded("engines", "Run `cacheledger rebuild`.", records.engines(ledger))
-        yield from guarded("alerts", "Correct alerts.toml.", records.alerts(ledger))

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
-from cacheledger.doctor.results import Result, some
+from cacheledger.doctor.controls import heard
+from cacheledger.doctor.results import Result, guarded, some
 from ledger.alerts import outbox
 from ledger.alerts.destinations import read_destinations
 from ledger.clock import now_ms
-from ledger.core.errors import CheckFailed
+from ledger.core.errors import BadInput, CheckFailed, Unavailable
 from ledger.core.proofs.notes import open_checkpoint
 from ledger.core.proofs.paths import check_consistency, prove_consistency
 from ledger.core.times import DAY_MS, Period
+from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.reports.coverage import boots_by_replica, coverage, skew_in_words
 from ledger.reports.reader import Filters, Reader
@@ -18,7 +20,25 @@ from ledger.store import checkpoints, logs, tables
 _COPY_KEYS = "Copy the keys folder from the home that made or last rotated them."
 
 
-def signing(ledger: Ledger) -> Iterator[Result]:
+def everything(home: Home, reachable: bool) -> Iterator[Result]:
+    try:
+        ledger = Ledger(home)
+    except (BadInput, Unavailable) as error:
+        yield Result("database", "fault", str(error), "Start it, or correct CACHELEDGER_DATABASE_URL.")
+        return
+    with ledger:
+        yield Result("database", "ok", f"{ledger.database.name} answers, and its schema is current.")
+        again = "Mend the database, and run this again."
+        yield from guarded("signing", again, _signing(ledger))
+        yield from guarded("logs", "Run `cacheledger verify`.", _heads(ledger))
+        yield from guarded("policy", again, _policy(ledger))
+        if reachable:
+            yield from guarded("consumer", again, _consumer(ledger))
+        yield from guarded("engines", "Run `cacheledger rebuild`.", _engines(ledger))
+        yield from guarded("alerts", "Correct alerts.toml.", _alerts(ledger))
+
+
+def _signing(ledger: Ledger) -> Iterator[Result]:
     with ledger.database.reading() as connection:
         published = checkpoints.published_keys(connection)
     if not published:
@@ -34,7 +54,7 @@ def signing(ledger: Ledger) -> Iterator[Result]:
         yield Result("signing", "fault", "This host's signing key is not the ledger's.", _COPY_KEYS)
 
 
-def heads(ledger: Ledger) -> Iterator[Result]:
+def _heads(ledger: Ledger) -> Iterator[Result]:
     """Each log's head against its last checkpoint. It reads no entry, as `verify` does."""
     with ledger.database.reading() as connection:
         verifiers, trees = checkpoints.published_keys(connection), logs.heads(connection)
@@ -52,7 +72,7 @@ def heads(ledger: Ledger) -> Iterator[Result]:
     yield Result("logs", "ok", f"Each extends its last checkpoint. Entries: {entries:,}.")
 
 
-def policy(ledger: Ledger) -> Iterator[Result]:
+def _policy(ledger: Ledger) -> Iterator[Result]:
     if version := ledger.policies().at(now_ms()).version:
         yield Result("policy", "ok", f"Version {version} is in force.")
     else:
@@ -60,7 +80,20 @@ def policy(ledger: Ledger) -> Iterator[Result]:
         yield Result("policy", "warning", found, "Run `cacheledger policy apply FILE`.")
 
 
-def engines(ledger: Ledger) -> Iterator[Result]:
+def _consumer(ledger: Ledger) -> Iterator[Result]:
+    home = ledger.home
+    if not (ledger.database.embedded or home.key_file("control").exists()):
+        found = "This host has no control key, so it cannot tell whether a consumer runs."
+        yield Result("consumer", "warning", found, "Run this on a consumer's host too.")
+        return
+    with ledger.database.reading() as connection:
+        name = checkpoints.ledger_name(connection)
+    keys = home.keys("control") if home.key_file("control").exists() else []
+    mend = "Give every consumer the same keys folder, and each ledger a topic of its own."
+    yield heard("consumer", home, {key.name: key.public() for key in keys}, "fault", mend, name)
+
+
+def _engines(ledger: Ledger) -> Iterator[Result]:
     with Reader(ledger, wait=False) as reader:
         day = coverage(reader, Filters(Period(reader.now - DAY_MS)))
         latest = {boots[-1].boot: boots[-1] for boots in boots_by_replica(reader).values()}
@@ -94,7 +127,7 @@ def engines(ledger: Ledger) -> Iterator[Result]:
         yield Result("coverage", "warning", found, "Mend the cause, then run `cacheledger set-aside retry`.")
 
 
-def alerts(ledger: Ledger) -> Iterator[Result]:
+def _alerts(ledger: Ledger) -> Iterator[Result]:
     destinations = read_destinations(ledger.home)
     with ledger.database.reading() as connection:
         failed = outbox.read(connection, tables.outbox.c.state == "failed")

@@ -24,6 +24,7 @@ groups:
         expr: >
           avg_over_time(cacheledger:stale:bool[1h]) > 14.4 * 0.005
           and avg_over_time(cacheledger:stale:bool[5m]) > 14.4 * 0.005
+        for: 10m # a new Prometheus has little history, so one start-up would weigh too much
         labels: {severity: page}
         annotations:
           summary: The ledger is late too often to be fresh 99.5% of the time.

@@ -1,10 +1,11 @@
 """Metrics made at each scrape. They stay out of the files in which SGLang's processes share their own."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-Values = float | Mapping[tuple[str, ...], float]
+Values = float | Mapping[Any, float]
 """One number, or a number for each tuple of label values."""
 
 

@@ -45,7 +45,7 @@ def _rate(row: Row) -> Rate:
     }
     if all(price is None for price in prices.values()):
         raise BadInput(f"it has no price; fill in one of {', '.join(prices)}")
-    tier = row.optional("tier", lambda cell: cells.name(cell).casefold())
+    tier = row.optional("tier", lambda cell: cells.name(cells.name(cell).casefold()))  # It can grow.
     return Rate(model=model, tier=tier, effective=effective_of(row), currency=code, **prices)
 
 

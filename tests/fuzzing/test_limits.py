@@ -107,6 +107,12 @@ def test_a_price_that_would_round_up_past_18_digits_is_refused(tmp_path):
         read_rates(tmp_path / "rates.csv")
 
 
+def test_a_tier_that_outgrows_a_name_when_folded_is_refused(tmp_path):
+    (tmp_path / "rates.csv").write_text(f"model,tier,currency,input\nm,{'ß' * 200},USD,1\n", encoding="utf-8")
+    with pytest.raises(BadInput, match="row 2: tier: it is longer than 256"):
+        read_rates(tmp_path / "rates.csv")
+
+
 def test_every_act_limits_its_author(ledger):
     with pytest.raises(BadInput, match="up to 256 printable"):
         ledger.apply_policy(POLICY, "policy", "a" * 257)

@@ -54,7 +54,7 @@ EVENTS = [
 
 def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(each_ledger):
     ledger = each_ledger
-    home, boots, taken = ledger.home, count(), []
+    home, boots, taken = ledger.home, count(), {}
     ledger.apply_policy(POLICY, "policy", "officer")
     key, headers = home.engine_keys("dubai").batch, record(home, EVENTS).headers
     masters = {each.name: each for each in home.keys("batch")}
@@ -67,11 +67,12 @@ def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(e
     def read(plain):
         data = zstandard.compress(plain)
         sent = Record("dubai", headers | {"ce_mac": authenticate(key, data)}, data)
-        taken.append((sent, len(unpack(sent.key, sent.headers, data, masters)[0].events)))
+        batch, _ = unpack(sent.key, sent.headers, data, masters)
+        taken[batch.boot] = sent, len(batch.events)  # Damage can give two batches one boot.
 
     fuzz(1500, damage, read, Unreadable)
-    counts = deliver(ledger, [sent for sent, _ in taken])
-    assert counts["events"] == sum(events for _, events in taken)
+    counts = deliver(ledger, [sent for sent, _ in taken.values()])
+    assert counts["events"] == sum(events for _, events in taken.values())
     assert catch_up(ledger)
     if not home.database_url.startswith("postgres"):  # Reports read the same projections on either.
         for name in REPORTS:

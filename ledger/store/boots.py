@@ -14,9 +14,9 @@ _decoder = msgspec.json.Decoder(Boot)
 
 
 def read_all(connection: Connection) -> list[Boot]:
-    """The oldest first."""
+    """The oldest first. Two may begin alike, as a restarted tracker repeats an old acknowledgement."""
     boots = map(_decoder.decode, connection.scalars(select(tables.boots.c.state)))
-    return sorted(boots, key=lambda boot: (boot.alive_at, boot.first_at, boot.boot))
+    return sorted(boots, key=lambda boot: (boot.alive_at, boot.last_at, boot.boot))
 
 
 def read(connection: Connection, boot: str) -> Boot | None:

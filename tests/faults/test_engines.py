@@ -1,9 +1,11 @@
 """Engines that are killed, and engines whose clocks are wrong."""
 
+from ledger.core.events import Acknowledgement
 from tests.faults import scale
 from tests.faults.audit import audit
 from tests.faults.fleet import ENGINES
 from tests.support import command
+from tests.support.events import T0, send, start
 
 DAY_MS = 86_400_000
 
@@ -39,3 +41,10 @@ def test_a_clock_that_is_a_day_out_is_flagged_and_boots_keep_their_true_order(se
     fleet.engine(ENGINES[2], skew_ms=-DAY_MS).send(3)
     audit(fleet)
     assert flagged() == {ENGINES[0]: 0, ENGINES[1]: -1, ENGINES[2]: -1}
+
+
+def test_a_restarted_tracker_is_the_newest_boot_though_it_repeats_an_old_acknowledgement(ledger):
+    boots = ["f" * 16, "0" * 16, "a" * 16]
+    for number, boot in enumerate(boots, 1):
+        send(ledger, [start(T0 + 1000 * number), Acknowledgement(T0, 1)], boot=boot)
+    assert [each.boot for each in ledger.boots()] == boots

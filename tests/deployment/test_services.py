@@ -160,14 +160,14 @@ def test_a_limit_and_a_budget_are_summed_over_partitions_and_trip_once(stack, de
             at, of = now_ms(), labels(scope="user", sensitivity="personal", person=person)
             reuse = exposure(f"on-{engine}", at=at, written_at=at, of=of, shared="user")
             ship(home, engine, [hit(f"on-{engine}", prompt=100, at=at), reuse])
-        budget = Budget(target=Target(entity="alpha"), amount=Decimal(150), unit="tokens", kill_switch=True)
-        ledger.record(BudgetsLoaded((budget,), "b"), "ana")
-        wait_until(lambda: len(in_force(ledger).switches) >= 2, "both trips", WAIT_S)
-        assert sorted(each.target.people for each in in_force(ledger).switches) == [(), (person,)]
         with Reader(ledger) as reader:
             assert reader.row("SELECT count(DISTINCT log) AS logs FROM hits WHERE entity = 'alpha'") == {
                 "logs": 2
             }
+        budget = Budget(target=Target(entity="alpha"), amount=Decimal(150), unit="tokens", kill_switch=True)
+        ledger.record(BudgetsLoaded((budget,), "b"), "ana")
+        wait_until(lambda: len(in_force(ledger).switches) >= 2, "both trips", WAIT_S)
+        assert sorted(each.target.people for each in in_force(ledger).switches) == [(), (person,)]
 
 
 def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(

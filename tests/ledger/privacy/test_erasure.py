@@ -198,7 +198,7 @@ def test_a_hold_placed_during_the_wait_still_saves_the_link(ledger, home):
     assert answer(home, "report", "erasures")["unfinished"] == 1
 
 
-@pytest.mark.parametrize("step", [(vault, "erase"), (erasing, "_clear_files"), (Database, "scrub")], ids=str)
+@pytest.mark.parametrize("step", [(vault, "erase"), (erasing, "clear_files"), (Database, "scrub")], ids=str)
 def test_an_erasure_cut_short_is_finished_by_running_it_again(ledger, home, monkeypatch, step):
     fill(ledger)
     with monkeypatch.context() as patch:

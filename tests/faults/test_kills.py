@@ -10,7 +10,7 @@ from tests.faults.moments import expel_members, freeze_in_a_write, group, is_reb
 
 
 def shuffled(fleet, moments):
-    plan = [*moments] * (100 // len(moments) if scale.ALL else 1)
+    plan = [*moments] * (100 // len(moments)) if scale.ALL else sorted(set(moments))
     fleet.random.shuffle(plan)
     print("kills:", dict(Counter(plan)))
     return plan

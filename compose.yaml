@@ -1,4 +1,4 @@
-# The ledger on Kafka and PostgreSQL, on one Linux host. See docs/deployment.md.
+# The ledger on Kafka and PostgreSQL, on one Linux host. See docs/operations.md.
 name: cacheledger
 
 x-confined: &confined

@@ -143,7 +143,7 @@ def acting(ledger: Ledger, author: str, viewer: Viewer = EVERYONE) -> Iterator[D
         yield (desk := Desk(connection, checked_author(author), viewer))
     ledger.sign_if_able(ADMIN_LOG)
     if desk.owes_scrub and not ledger.database.scrub():
-        logger.warning("a long reader kept an erased pseudonym in the database's files; see docs/erasure.md")
+        logger.warning("a long reader kept an erased pseudonym in the database's files; see docs/compliance.md")
 
 
 def checked_author(author: str) -> str:

@@ -12,7 +12,8 @@ from ledger.core.errors import BadInput
 from ledger.reports.reader import EVERYONE, Viewer
 
 SECRET = "s3cret" * 6
-EXAMPLE = re.search(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/access.md").read_text(), re.S)[1]
+MANUAL = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+EXAMPLE = re.search(r"```toml.*?\n(.*?)```", MANUAL, re.S)[1]
 NOW_S = 1_800_000_000
 
 

@@ -1,4 +1,4 @@
-"""Records as checksummed frames. No I/O; docs/transports.md gives the layout."""
+"""Records as checksummed frames. No I/O; docs/formats.md gives the layout."""
 
 import struct
 import zlib

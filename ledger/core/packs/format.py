@@ -1,4 +1,4 @@
-"""A pack is gzipped lines, each a word and its value. docs/evidence.md gives their order."""
+"""A pack is gzipped lines, each a word and its value. docs/formats.md gives their order."""
 
 from base64 import b64encode
 from typing import Annotated, Any

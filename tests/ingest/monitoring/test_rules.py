@@ -55,5 +55,5 @@ def test_the_metrics_are_well_formed_and_are_those_that_the_rules_and_the_manual
         served |= set(re.findall(r"# TYPE cacheledger_(\w+)", text))
     emitter.close(None)
     assert set(re.findall(r"\bcacheledger_((?:consumer|engine|ledger)_\w+)", RULES)) <= served
-    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    manual = (ROOT / "docs" / "operations.md").read_text()
     assert set(re.findall(r"`((?:consumer|engine|ledger)_\w+)", manual)) == served

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from unicodedata import combining, east_asian_width
 
@@ -32,7 +33,7 @@ def show(
         raise BadInput("choose --json or --csv, not both")
     chosen = [report.table(table)] if table else []
     if as_json:
-        typer.echo(json.dumps(to_json(report), indent=2))
+        typer.echo(json.dumps(to_json(replace(report, tables=chosen or report.tables)), indent=2))
     elif as_csv:
         only = (chosen or report.tables)[0]
         # A byte-order mark is how spreadsheets know UTF-8.

@@ -1,13 +1,15 @@
 """Commands that load budgets and say how spend and alerts stand."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cacheledger.commands.answering import filters_of, reading
 from cacheledger.commands.options import (
     AuthorOption,
+    CsvOption,
+    EntityOption,
     HomeOption,
     JsonOption,
     author_or_login,
@@ -15,6 +17,7 @@ from cacheledger.commands.options import (
     open_ledger,
 )
 from ledger.core.errors import BadInput, CheckFailed
+from ledger.core.times import Period
 
 app = typer.Typer(help="Load budgets, and see their spend and alerts.", no_args_is_help=True)
 
@@ -53,51 +56,47 @@ def load(
 
 
 @app.command("list")
-def list_budgets(home: HomeOption = None, as_json: JsonOption = False) -> None:
+def list_budgets(home: HomeOption = None, as_json: JsonOption = False, as_csv: CsvOption = False) -> None:
     """Print every budget."""
     from cacheledger.output import show
     from ledger.reports.finance.listings import budget_list
-    from ledger.reports.reader import Reader
 
-    with open_ledger(home) as ledger, Reader(ledger) as reader:
-        show(budget_list(reader), as_json=as_json)
+    with reading(home) as reader:
+        show(budget_list(reader), as_json=as_json, as_csv=as_csv)
 
 
 @app.command()
 def status(
     month: Annotated[str | None, typer.Option(help="As 2026-07; by default the newest request's.")] = None,
-    entity: Annotated[list[str] | None, typer.Option(help="Only this entity. May be repeated.")] = None,
-    daily: Annotated[bool, typer.Option("--daily", help="Give the burn-down by day instead.")] = False,
+    entity: EntityOption = None,
+    table: Annotated[str, typer.Option(help="budgets, or burn_down for each day.")] = "budgets",
     home: HomeOption = None,
     as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")] = False,
+    as_csv: CsvOption = False,
 ) -> None:
     """Print a month's spend against each budget, and the spend that has none."""
     from cacheledger.output import show
     from ledger.reports.finance.budgets import budgets, usual_zone, visible_budgets
-    from ledger.reports.reader import Filters, Reader
 
-    with open_ledger(home) as ledger, Reader(ledger) as reader:
-        filters = Filters(entities=tuple(entity or ()))
+    with reading(home) as reader:
+        filters = filters_of(reader, Period(), entity)
         report, zone = budgets(reader, filters, month), usual_zone(visible_budgets(reader, filters))
-    table = report.table("burn_down" if daily else "budgets")
-    show(replace(report, tables=[table]), as_json=as_json, as_csv=as_csv, zone=zone)
+    show(report, as_json=as_json, as_csv=as_csv, table=table, zone=zone)
 
 
 @app.command()
 def alerts(
-    entity: Annotated[list[str] | None, typer.Option(help="Only this entity. May be repeated.")] = None,
+    entity: EntityOption = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print the table as CSV.")] = False,
+    as_csv: CsvOption = False,
 ) -> None:
     """Print the alerts that have fired, newest first, and how each one's delivery stands."""
     from cacheledger.output import show
     from ledger.reports.finance import alerts as reports
-    from ledger.reports.reader import Filters, Reader
 
-    with open_ledger(home) as ledger, Reader(ledger) as reader:
-        show(reports.alerts(reader, Filters(entities=tuple(entity or ()))), as_json=as_json, as_csv=as_csv)
+    with reading(home) as reader:
+        show(reports.alerts(reader, filters_of(reader, Period(), entity)), as_json=as_json, as_csv=as_csv)
 
 
 @app.command()

@@ -6,8 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cacheledger.commands import report
-from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login
+from cacheledger.commands.answering import deliver, filters_of, page_of, period_of, reading, report_command
+from cacheledger.commands.options import (
+    AuthorOption,
+    CsvOption,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    MonthOption,
+    PageOption,
+    PageSizeOption,
+    PdfOption,
+    TableOption,
+    ToOption,
+    ZoneOption,
+    author_or_login,
+)
 from ledger.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,46 +33,28 @@ CaseArgument = Annotated[str, typer.Argument(help="The case's id, from `case lis
 NoteOption = Annotated[str, typer.Option("--note", help="Sealed under the people whom the case concerns.")]
 
 
-@app.command("list")
-def list_cases(
-    start: report.FromOption = None,
-    end: report.ToOption = None,
-    month: report.MonthOption = None,
-    zone: report.ZoneOption = "UTC",
-    entity: report.EntityOption = None,
-    table: report.TableOption = None,
-    as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
-    pdf: report.PdfOption = None,
-    home: HomeOption = None,
-) -> None:
-    """The cases with a finding in the period; those that need action first."""
-    from ledger.reports.compliance.cases import cases
-
-    period = report.period_of(start, end, month, zone)
-    with report.reading(home) as reader:
-        answer = cases(reader, report.filters_of(reader, period, entity))
-    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
+app.command("list", help="The cases with a finding in the period; those that need action first.")(
+    report_command("compliance.cases:cases")
+)
 
 
 @app.command()
 def show(
     case: CaseArgument,
-    page: report.PageOption = 1,
-    page_size: report.PageSizeOption = 20,
-    table: report.TableOption = None,
+    page: PageOption = 1,
+    page_size: PageSizeOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
-    pdf: report.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """One case, with its findings and its acts."""
     from ledger.reports.compliance.cases import one_case
-    from ledger.reports.shape import Page
 
-    with report.reading(home) as reader:
-        answer = one_case(reader, case, Page(page, page_size))
-    report.deliver(answer, reader, "UTC", table, as_json, as_csv, pdf)
+    with reading(home) as reader:
+        answer = one_case(reader, case, page_of(page, page_size, whole=as_csv))
+    deliver(answer, reader, "UTC", table, as_json, as_csv, pdf)
 
 
 @app.command()
@@ -120,47 +116,48 @@ def _act(
     from ledger.cases.acting import act_on
     from ledger.cases.grouping import find
 
-    with report.reading(home) as reader:
+    with reading(home) as reader:
         case = find(reader, case_id)
         entry = act_on(reader, case, action, author_or_login(author), note, assignee=assignee, until=until)
     say(f"Case {case.key.id} {done} (admin entry {entry}).")
 
 
 def incident(
-    document: Annotated[str | None, typer.Option(help="A document's id, with --of.")] = None,
-    person: Annotated[str | None, typer.Option(help="A person's id, with --of. This is recorded.")] = None,
+    document: Annotated[str | None, typer.Option(help="A document's id, with --entity.")] = None,
+    person: Annotated[str | None, typer.Option(help="A person's id, with --entity. Recorded.")] = None,
     request: Annotated[str | None, typer.Option(help="A request id, trace id or handle.")] = None,
-    of: Annotated[str | None, typer.Option(help="The entity whose document or person it is.")] = None,
-    start: report.FromOption = None,
-    end: report.ToOption = None,
-    month: report.MonthOption = None,
-    zone: report.ZoneOption = "UTC",
-    entity: report.EntityOption = None,
-    page: report.PageOption = 1,
-    page_size: report.PageSizeOption = 20,
-    table: report.TableOption = None,
+    entity: Annotated[str | None, typer.Option(help="Whose person or document it is.")] = None,
+    party: Annotated[
+        list[str] | None, typer.Option(help="Only reuses that involve this entity; may be repeated.")
+    ] = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    page: PageOption = 1,
+    page_size: PageSizeOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
-    pdf: report.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     author: AuthorOption = None,
     home: HomeOption = None,
 ) -> None:
     """Who else was served the state of a document, a person or a request, where and when."""
     from ledger.reports.compliance.incident import incident_scope, subject_of
-    from ledger.reports.shape import Page
 
     given = {"document": document, "person": person, "request": request}
     named = [(kind, name) for kind, name in given.items() if name is not None]
     if len(named) != 1:
         raise BadInput("give one of --document, --person and --request")
-    if request is None and not of:
-        raise BadInput(f"give --of ENTITY too: a {named[0][0]}'s id is only unique within its entity")
-    period, chosen = report.period_of(start, end, month, zone), Page(page, page_size)
-    with report.reading(home) as reader:
-        filters = report.filters_of(reader, period, entity)
-        report.filters_of(reader, period, [of] if of else None)
-        subject = subject_of(reader, *named[0], of or "", author_or_login(author))
+    if request is None and not entity:
+        raise BadInput(f"give --entity too: a {named[0][0]}'s id is only unique within its entity")
+    period, chosen = period_of(start, end, month, zone), page_of(page, page_size, whole=as_csv)
+    with reading(home) as reader:
+        filters = filters_of(reader, period, party)
+        filters_of(reader, period, [entity] if entity else None)
+        subject = subject_of(reader, *named[0], entity or "", author_or_login(author))
         answer = incident_scope(reader, subject, filters, chosen)
     if as_csv and not subject.handles:
         typer.echo(answer.notes[0], err=True)
-    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
+    deliver(answer, reader, zone, table, as_json, as_csv, pdf)

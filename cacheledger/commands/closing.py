@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cacheledger.commands import report as shared
+from cacheledger.commands.answering import deliver, filters_of, period_of, reading
 from cacheledger.commands.options import (
     AuthorOption,
+    CsvOption,
+    EntityOption,
+    FromOption,
     HomeOption,
     JsonOption,
+    MonthOption,
+    PdfOption,
+    TableOption,
+    ToOption,
     author_or_login,
     open_ledger,
 )
@@ -23,7 +30,7 @@ from ledger.files import read_text
 if TYPE_CHECKING:
     from ledger.closing.drafting import Choices
 
-ZoneOption = Annotated[
+ClosingZone = Annotated[
     str | None, typer.Option("--zone", help="Whose clocks end the month. The first close fixes it.")
 ]
 SharingOption = Annotated[
@@ -38,7 +45,7 @@ Count = Annotated[int | None, typer.Option(min=0, help="This counter's growth, i
 
 def close(
     month: Annotated[str, typer.Argument(help="As 2026-07.")],
-    zone: ZoneOption = None,
+    zone: ClosingZone = None,
     sharing: SharingOption = None,
     gpu_bill: BillOption = None,
     first: Annotated[bool, typer.Option("--first", help="Leave all earlier traffic off the books.")] = False,
@@ -64,14 +71,14 @@ def close(
 
 def statement(
     month: Annotated[str | None, typer.Argument(help="As 2026-07; by default the last closed.")] = None,
-    entity: shared.EntityOption = None,
-    zone: ZoneOption = None,
+    entity: EntityOption = None,
+    zone: ClosingZone = None,
     sharing: SharingOption = None,
     gpu_bill: BillOption = None,
-    table: shared.TableOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: shared.CsvOption = False,
-    pdf: shared.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     as_focus: Annotated[bool, typer.Option("--focus", help="Print the lines as FOCUS 1.2 CSV.")] = False,
     issuer: Annotated[str | None, typer.Option(help="Who issues the invoices, for --focus.")] = None,
     home: HomeOption = None,
@@ -84,8 +91,8 @@ def statement(
     if as_focus and (as_json or as_csv or table):
         raise BadInput("--focus is a format of its own; leave out --json, --csv and --table")
     choices = _choices(zone, sharing, gpu_bill)
-    with shared.reading(home) as reader:
-        entities = shared.filters_of(reader, Period(), entity).entities
+    with reading(home) as reader:
+        entities = filters_of(reader, Period(), entity).entities
         found = statements.find_statement(reader, month, entities, choices)
     report = statements.statement(found)
     if pdf:
@@ -113,14 +120,14 @@ def bridge(
     cached_tokens: Count = None,
     output_tokens: Count = None,
     engine: Annotated[list[str] | None, typer.Option(help="Only this engine; may be repeated.")] = None,
-    start: shared.FromOption = None,
-    end: shared.ToOption = None,
-    month: shared.MonthOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
     zone: Annotated[str | None, typer.Option(help="By default that in which months close, or UTC.")] = None,
-    table: shared.TableOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: shared.CsvOption = False,
-    pdf: shared.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """Explain the difference between the ledger and SGLang's own token counters."""
@@ -132,10 +139,10 @@ def bridge(
         if not metrics or any(each is not None for each in counters):
             raise BadInput("give --metrics, with or without --before, or else the numbers")
         counters = bridging.Counters(**_growth(before or [], metrics))
-    with shared.reading(home) as reader:
+    with reading(home) as reader:
         zone = zone or next((each.zone for each in closes_of(reader.ledger)), "UTC")
-        report = bridging.bridge(reader, shared.period_of(start, end, month, zone), engine or [], counters)
-    shared.deliver(report, reader, zone, table, as_json, as_csv, pdf)
+        report = bridging.bridge(reader, period_of(start, end, month, zone), engine or [], counters)
+    deliver(report, reader, zone, table, as_json, as_csv, pdf)
 
 
 def _growth(before: list[Path], after: list[Path]) -> dict[str, int]:

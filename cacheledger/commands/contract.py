@@ -4,17 +4,16 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.commands.options import HomeOption, JsonOption
-from cacheledger.commands.report import (
+from cacheledger.commands.answering import filters_of, period_of, reading
+from cacheledger.commands.options import (
     CsvOption,
     FromOption,
+    HomeOption,
+    JsonOption,
     MonthOption,
     TableOption,
     ToOption,
     ZoneOption,
-    filters_of,
-    period_of,
-    reading,
 )
 
 app = typer.Typer(no_args_is_help=True, help="Show and compare the cache contracts that engines reported.")
@@ -39,7 +38,7 @@ def show(
     period = period_of(start, end, month, zone)
     with reading(home) as reader:
         report = contracts(reader, filters_of(reader, period, None), route)
-    output.show(report, as_json=as_json, as_csv=as_csv, table=table)
+    output.show(report, as_json=as_json, as_csv=as_csv, table=table, zone=zone)
 
 
 @app.command()

@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cacheledger.commands.answering import page_of
 from cacheledger.commands.options import (
     AuthorOption,
+    Document,
     HomeOption,
     JsonOption,
+    PageOption,
+    PageSizeOption,
+    Person,
+    Reason,
     author_or_login,
     open_ledger,
     print_json,
 )
-from cacheledger.commands.report import PageOption, PageSizeOption
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 if TYPE_CHECKING:
@@ -25,15 +30,12 @@ if TYPE_CHECKING:
 
 switch_app = typer.Typer(help="Switch reuse off, and on again.", no_args_is_help=True)
 
-Reason = Annotated[str, typer.Option("--reason", help="Why. It is recorded with the act.")]
 Engine = Annotated[str | None, typer.Option("--engine", help="Only on this engine.")]
 Model = Annotated[str | None, typer.Option("--model", help="Only for this model.")]
 Entity = Annotated[str | None, typer.Option("--entity", help="This entity's segments and requests.")]
 Project = Annotated[str | None, typer.Option("--project", help="A project of the entity.")]
 Type = Annotated[str | None, typer.Option("--type", help="A type of segment, such as tool_output.")]
-Person = Annotated[str | None, typer.Option("--person", help="A user or data subject of the entity.")]
 Conversation = Annotated[str | None, typer.Option("--conversation", help="A conversation of the entity.")]
-Document = Annotated[str | None, typer.Option("--document", help="A document of the entity.")]
 Wait = Annotated[
     int | None,
     typer.Option(
@@ -186,7 +188,7 @@ def controls(
     control: Annotated[int | None, typer.Argument(help="Show each replica's answer to this one.")] = None,
     wait: Wait = None,
     page: PageOption = 1,
-    page_size: PageSizeOption = 20,
+    page_size: PageSizeOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -194,7 +196,6 @@ def controls(
     from cacheledger.output import show
     from ledger.reports import controls as reports
     from ledger.reports.reader import Reader
-    from ledger.reports.shape import Page
 
     if control is None and wait is not None:
         raise BadInput("--wait needs the id of a switch or purge")
@@ -203,7 +204,7 @@ def controls(
             _show(ledger, control, wait, as_json)
             return
         with Reader(ledger) as reader:
-            show(reports.controls(reader, Page(page, page_size)), as_json=as_json)
+            show(reports.controls(reader, page_of(page, page_size)), as_json=as_json)
 
 
 def publish_if_able(ledger: "Ledger") -> None:

@@ -6,8 +6,22 @@ from typing import Annotated, Any
 
 import typer
 
-from cacheledger.commands import report
-from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login, open_ledger
+from cacheledger.commands.answering import deliver, filters_of, period_of, reading
+from cacheledger.commands.options import (
+    AuthorOption,
+    CsvOption,
+    EntityOption,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    MonthOption,
+    PdfOption,
+    TableOption,
+    ToOption,
+    ZoneOption,
+    author_or_login,
+    open_ledger,
+)
 from ledger.core.money.calculators import FIELDS
 
 owners_app = typer.Typer(help="Load and list which cost centre pays for what.", no_args_is_help=True)
@@ -18,24 +32,24 @@ _BY = "entity, cost_centre, project, agent, population, model, segment_type, sco
 
 def spend(
     by: Annotated[list[str] | None, typer.Option(help=f"{_BY}; may be repeated.")] = None,
-    start: report.FromOption = None,
-    end: report.ToOption = None,
-    month: report.MonthOption = None,
-    zone: report.ZoneOption = "UTC",
-    entity: report.EntityOption = None,
-    table: report.TableOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    entity: EntityOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
-    pdf: report.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """Cost and estimated savings, by entity or any other levels."""
     from ledger.reports.finance.spending import spending
 
-    period = report.period_of(start, end, month, zone)
-    with report.reading(home) as reader:
-        answer = spending(reader, report.filters_of(reader, period, entity), by or ())
-    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
+    period = period_of(start, end, month, zone)
+    with reading(home) as reader:
+        answer = spending(reader, filters_of(reader, period, entity), by or ())
+    deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @owners_app.command()
@@ -66,13 +80,13 @@ def load(
 
 
 @owners_app.command("list")
-def list_owners(home: HomeOption = None, as_json: JsonOption = False) -> None:
+def list_owners(home: HomeOption = None, as_json: JsonOption = False, as_csv: CsvOption = False) -> None:
     """Print every row, with the instant from which it holds."""
     from cacheledger.output import show
     from ledger.reports.finance.listings import owner_list
 
-    with report.reading(home) as reader:
-        show(owner_list(reader), as_json=as_json)
+    with reading(home) as reader:
+        show(owner_list(reader), as_json=as_json, as_csv=as_csv)
 
 
 def _add_calculator(name: str, about: str) -> None:
@@ -82,7 +96,7 @@ def _add_calculator(name: str, about: str) -> None:
         from cacheledger.output import show
         from ledger.reports.finance.calculations import calculation
 
-        with report.reading(home) as reader:
+        with reading(home) as reader:
             show(calculation(reader, name, texts), as_json=as_json)
 
     flags: list[tuple[str, object, object]] = [

@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cacheledger.commands.answering import filters_of, period_of, reading
 from cacheledger.commands.options import (
     AuthorOption,
+    FromOption,
     HomeOption,
     JsonOption,
-    author_or_login,
-    open_ledger,
-    print_json,
-)
-from cacheledger.commands.report import (
-    FromOption,
     MonthOption,
     ToOption,
     ZoneOption,
-    filters_of,
-    period_of,
-    reading,
+    author_or_login,
+    open_ledger,
+    print_json,
 )
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.times import END_OF_TIME_MS, iso

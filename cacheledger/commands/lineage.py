@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cacheledger.commands.options import HomeOption, JsonOption
-from cacheledger.commands.report import PageOption, PageSizeOption, reading
+from cacheledger.commands.answering import page_of, reading
+from cacheledger.commands.options import HomeOption, JsonOption, PageOption, PageSizeOption
 
 if TYPE_CHECKING:
     from ledger.reports.shape import Report
@@ -30,17 +30,16 @@ def lineage(
         str, typer.Argument(help="The caller's request id, a trace id, or the ledger's handle.")
     ],
     page: PageOption = 1,
-    page_size: PageSizeOption = 20,
+    page_size: PageSizeOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """A request's segments, who computed each, and who reused them after."""
     from cacheledger.output import coverage_lines, paging, say, show
     from ledger.reports.lineage import lineage as lineage_of
-    from ledger.reports.shape import Page
 
     with reading(home) as reader:
-        report = lineage_of(reader, request_id, Page(page, page_size))
+        report = lineage_of(reader, request_id, page_of(page, page_size))
     if as_json or report.tables[0].key == "requests":
         show(report, as_json=as_json)
     else:

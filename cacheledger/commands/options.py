@@ -20,6 +20,31 @@ AuthorOption = Annotated[
     str | None,
     typer.Option("--author", envvar="CACHELEDGER_AUTHOR", help="Who does this; your login name by default."),
 ]
+CsvOption = Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")]
+TableOption = Annotated[
+    str | None, typer.Option("--table", metavar="KEY", help="Print only this table, by its JSON key.")
+]
+FromOption = Annotated[
+    str | None, typer.Option("--from", metavar="DATE", help="The period's first date or time.")
+]
+ToOption = Annotated[
+    str | None, typer.Option("--to", metavar="DATE", help="Its last date, included; or the time it ends.")
+]
+MonthOption = Annotated[
+    str | None, typer.Option("--month", metavar="MONTH", help="A calendar month, such as 2026-07.")
+]
+ZoneOption = Annotated[str, typer.Option("--zone", help="The time zone of --from, --to and --month.")]
+EntityOption = Annotated[
+    list[str] | None, typer.Option("--entity", metavar="ID", help="Only this entity; may be repeated.")
+]
+PdfOption = Annotated[Path | None, typer.Option("--pdf", metavar="FILE", help="Write the report as a PDF.")]
+PageOption = Annotated[int, typer.Option("--page", help="Which page of a long table.")]
+PageSizeOption = Annotated[
+    int | None, typer.Option("--page-size", help="Rows on a page: 20, or 100,000 in CSV and in an extract.")
+]
+Reason = Annotated[str, typer.Option("--reason", help="Why. It is recorded with the act.")]
+Person = Annotated[str | None, typer.Option("--person", help="A user or data subject of the entity.")]
+Document = Annotated[str | None, typer.Option("--document", help="A document of the entity.")]
 
 
 def home_at(folder: Path | None) -> "Home":

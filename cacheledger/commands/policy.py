@@ -5,12 +5,20 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.commands import report
+from cacheledger.commands.answering import deliver, filters_of, period_of, reading
 from cacheledger.commands.controls import publish_if_able
 from cacheledger.commands.options import (
     AuthorOption,
+    CsvOption,
+    EntityOption,
+    FromOption,
     HomeOption,
     JsonOption,
+    MonthOption,
+    PdfOption,
+    TableOption,
+    ToOption,
+    ZoneOption,
     author_or_login,
     open_ledger,
     print_json,
@@ -50,34 +58,34 @@ def check(file: FileArgument, as_json: JsonOption = False) -> None:
 @app.command("dry-run")
 def dry_run(
     file: FileArgument,
-    start: report.FromOption = None,
-    end: report.ToOption = None,
-    month: report.MonthOption = None,
-    zone: report.ZoneOption = "UTC",
-    entity: report.EntityOption = None,
-    table: report.TableOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    entity: EntityOption = None,
+    table: TableOption = None,
     as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
-    pdf: report.PdfOption = None,
+    as_csv: CsvOption = False,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """Judge a past period under a draft, and show the findings gained and lost. Nothing is recorded."""
     from ledger.core.policy.parsing import parse_policy
     from ledger.reports.compliance.dry_run import dry_run as judged
 
-    draft, period = parse_policy(read_policy(file))[0], report.period_of(start, end, month, zone)
-    with report.reading(home) as reader:
-        answer = judged(reader, draft, report.filters_of(reader, period, entity))
-    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
+    draft, period = parse_policy(read_policy(file))[0], period_of(start, end, month, zone)
+    with reading(home) as reader:
+        answer = judged(reader, draft, filters_of(reader, period, entity))
+    deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @app.command()
-def history(as_json: JsonOption = False, as_csv: report.CsvOption = False, home: HomeOption = None) -> None:
+def history(as_json: JsonOption = False, as_csv: CsvOption = False, home: HomeOption = None) -> None:
     """List every version, with its author and the time from which it held."""
     from cacheledger import output
     from ledger.reports.compliance.dry_run import policy_history
 
-    with report.reading(home) as reader:
+    with reading(home) as reader:
         output.show(policy_history(reader), as_json=as_json, as_csv=as_csv)
 
 

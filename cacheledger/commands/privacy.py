@@ -5,16 +5,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cacheledger.commands import report
-from cacheledger.commands.controls import Document, Person, Reason, publish_if_able
+from cacheledger.commands.answering import deliver, filters_of, page_of, period_of, reading
+from cacheledger.commands.controls import publish_if_able
 from cacheledger.commands.options import (
     AuthorOption,
+    CsvOption,
+    Document,
+    EntityOption,
+    FromOption,
     HomeOption,
     JsonOption,
+    MonthOption,
+    PageOption,
+    PageSizeOption,
+    PdfOption,
+    Person,
+    Reason,
+    TableOption,
+    ToOption,
+    ZoneOption,
     author_or_login,
     open_ledger,
     print_json,
 )
-from cacheledger.commands.report import CsvOption, FromOption, MonthOption, TableOption, ToOption, ZoneOption
 from ledger.core.errors import BadInput
 from ledger.core.times import Period
 
@@ -113,15 +126,15 @@ def show_receipt(
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
-    pdf: report.PdfOption = None,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """An erasure's receipt, with what the engines say now."""
     from ledger.reports.compliance.erasures import receipt
 
-    with report.reading(home) as reader:
+    with reading(home) as reader:
         issued = receipt(reader, erasure)
-    report.deliver(issued, reader, "UTC", table, as_json, as_csv, pdf)
+    deliver(issued, reader, "UTC", table, as_json, as_csv, pdf)
 
 
 @report.app.command()
@@ -132,29 +145,28 @@ def extract(
     end: ToOption = None,
     month: MonthOption = None,
     zone: ZoneOption = "UTC",
-    page: report.PageOption = 1,
-    page_size: report.PageSizeOption = 100_000,
+    page: PageOption = 1,
+    page_size: PageSizeOption = None,
     author: AuthorOption = None,
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
-    pdf: report.PdfOption = None,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """What is held about one person, naming no other. The look-up is recorded."""
     from ledger.privacy.look_ups import look_up
     from ledger.reports.compliance import extract as reports
-    from ledger.reports.shape import Page
 
-    period, rows = report.period_of(start, end, month, zone), Page(page, page_size)
-    with report.reading(home) as reader:
-        filters = report.filters_of(reader, period, [entity.strip()])
+    period, rows = period_of(start, end, month, zone), page_of(page, page_size, whole=True)
+    with reading(home) as reader:
+        filters = filters_of(reader, period, [entity.strip()])
         who = author_or_login(author)
         handles = look_up(reader.ledger, "person", entity, person, author=who, purpose="extract")
         answer = reports.extract(reader, handles, filters, rows)
     if as_csv and not handles:
         typer.echo(answer.notes[0], err=True)
-    report.deliver(answer, reader, zone, table, as_json, as_csv, pdf)
+    deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 
 
 @report.app.command()
@@ -165,20 +177,20 @@ def provenance(
     end: ToOption = None,
     month: MonthOption = None,
     zone: ZoneOption = "UTC",
-    entity: report.EntityOption = None,
+    entity: EntityOption = None,
     table: TableOption = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
-    pdf: report.PdfOption = None,
+    pdf: PdfOption = None,
     home: HomeOption = None,
 ) -> None:
     """A seeded sample of requests, each reconstructed end to end, with the share that could not be."""
     from ledger.reports.compliance import provenance as reports
 
-    period = report.period_of(start, end, month, zone)
-    with report.reading(home) as reader:
-        audited = reports.provenance(reader, report.filters_of(reader, period, entity), seed, size)
-    report.deliver(audited, reader, zone, table, as_json, as_csv, pdf)
+    period = period_of(start, end, month, zone)
+    with reading(home) as reader:
+        audited = reports.provenance(reader, filters_of(reader, period, entity), seed, size)
+    deliver(audited, reader, zone, table, as_json, as_csv, pdf)
 
 
 def _target(ledger: "Ledger", entity: str, person: str | None, document: str | None) -> "Target":
@@ -187,7 +199,7 @@ def _target(ledger: "Ledger", entity: str, person: str | None, document: str | N
     from ledger.reports.reader import Reader
 
     with Reader(ledger) as reader:
-        report.filters_of(reader, Period(), [entity := entity.strip()])
+        filters_of(reader, Period(), [entity := entity.strip()])
     return target_of(
         ledger,
         Selection(entity=entity, person=person and person.strip(), document=document and document.strip()),

@@ -5,7 +5,15 @@ from typing import Annotated, get_args
 
 import typer
 
-from cacheledger.commands.options import AuthorOption, HomeOption, JsonOption, author_or_login, open_ledger
+from cacheledger.commands.answering import reading
+from cacheledger.commands.options import (
+    AuthorOption,
+    CsvOption,
+    HomeOption,
+    JsonOption,
+    author_or_login,
+    open_ledger,
+)
 
 app = typer.Typer(help="Load and list the prices of tokens.", no_args_is_help=True)
 
@@ -38,11 +46,10 @@ def load(
 
 
 @app.command("list")
-def list_rates(home: HomeOption = None, as_json: JsonOption = False) -> None:
+def list_rates(home: HomeOption = None, as_json: JsonOption = False, as_csv: CsvOption = False) -> None:
     """Print every rate, with the instant from which it holds."""
     from cacheledger.output import show
     from ledger.reports.finance.listings import rate_list
-    from ledger.reports.reader import Reader
 
-    with open_ledger(home) as ledger, Reader(ledger) as reader:
-        show(rate_list(reader), as_json=as_json)
+    with reading(home) as reader:
+        show(rate_list(reader), as_json=as_json, as_csv=as_csv)

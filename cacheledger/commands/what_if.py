@@ -7,8 +7,18 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.commands import report
-from cacheledger.commands.options import HomeOption, JsonOption, open_ledger
+from cacheledger.commands.answering import filters_of, period_of, reading
+from cacheledger.commands.options import (
+    CsvOption,
+    EntityOption,
+    FromOption,
+    HomeOption,
+    JsonOption,
+    MonthOption,
+    ToOption,
+    ZoneOption,
+    open_ledger,
+)
 from cacheledger.commands.replay import Format, Sharing
 from ledger.core.errors import BadInput
 
@@ -31,13 +41,13 @@ def what_if(
     requests: Annotated[
         int | None, typer.Option(help="How many of history's newest requests; 10,000 by default.")
     ] = None,
-    start: report.FromOption = None,
-    end: report.ToOption = None,
-    month: report.MonthOption = None,
-    zone: report.ZoneOption = "UTC",
-    entity: report.EntityOption = None,
+    start: FromOption = None,
+    end: ToOption = None,
+    month: MonthOption = None,
+    zone: ZoneOption = "UTC",
+    entity: EntityOption = None,
     as_json: JsonOption = False,
-    as_csv: report.CsvOption = False,
+    as_csv: CsvOption = False,
     home: HomeOption = None,
 ) -> None:
     """Hit rate, cost and out-of-scope tokens for each sharing mode and capacity. It records nothing."""
@@ -51,12 +61,10 @@ def what_if(
         from ledger.reports.engineering.what_if import history
 
         _refuse("needs the PATH of a trace", {"format": format, "entities": entities, "model": model})
-        period = report.period_of(start, end, month, zone)
+        period = period_of(start, end, month, zone)
         most = history.REQUESTS if requests is None else requests
-        with report.reading(home) as reader:
-            answer = history.what_if(
-                reader, report.filters_of(reader, period, entity), modes, capacities, most
-            )
+        with reading(home) as reader:
+            answer = history.what_if(reader, filters_of(reader, period, entity), modes, capacities, most)
     else:
         from cacheledger.progress import progress
         from ingest.traces import what_if as traced
@@ -92,7 +100,7 @@ def what_if(
     if not as_json:
         charts = [line for measure in measures for line in bars(table, ("sharing", "capacity"), measure)]
         answer = replace(answer, notes=[*charts, *answer.notes])
-    show(answer, as_json=as_json, as_csv=as_csv)
+    show(answer, as_json=as_json, as_csv=as_csv, zone=zone)
 
 
 def _refuse(why: str, flags: Mapping[str, object]) -> None:

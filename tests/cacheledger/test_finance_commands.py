@@ -30,7 +30,9 @@ def test_a_budget_written_with_the_policys_name_measures_that_entity(home, ledge
         "over",
     ]
     assert "Over budget" in run(home, "budgets", "status", "--month", "2026-03").stdout
-    assert "2026-03-10,6.40,6.40,-0.40" in run(home, "budgets", "status", "--daily", "--csv").stdout
+    assert (
+        "2026-03-10,6.40,6.40,-0.40" in run(home, "budgets", "status", "--table", "burn_down", "--csv").stdout
+    )
     assert [each["amount"] for each in answer(home, "budgets", "list")["budgets"]] == ["6.00", "1.00"]
 
 

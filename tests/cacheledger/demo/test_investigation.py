@@ -77,7 +77,7 @@ def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
     ids=lambda each: each[0],
 )
 def test_an_incidents_scope_names_its_consumer_and_nobody_else(demo_ledger, planted, asked):
-    found = answer(demo_ledger.home, "incident", *asked, "--of", planted.owner)
+    found = answer(demo_ledger.home, "incident", *asked, "--entity", planted.owner)
     expected = []
     if planted.consumer:
         user = handle(demo_ledger, planted.consumer, planted.consumer_user)

@@ -307,9 +307,9 @@ def test_an_extract_counts_data_that_crossed_a_border_and_was_kept_out_of_the_ca
 
 def test_a_mistyped_id_never_reads_as_nothing_found(ledger, home):
     fill(ledger)
-    incident = ("incident", "--of", "alpha", "--document", "fiel")
+    incident = ("incident", "--entity", "alpha", "--document", "fiel")
     assert not answer(home, *incident)["found"]
-    assert answer(home, "incident", "--of", "alpha", "--document", "file")["found"]
+    assert answer(home, "incident", "--entity", "alpha", "--document", "file")["found"]
     assert "are recorded in this period" not in run(home, *incident).stdout
     assert "no such document" in run(home, *incident, "--csv").stderr
     asked = ("report", "extract", "--entity", "alpha", "--person", "ana@x", "--csv")

@@ -1,6 +1,6 @@
 import pytest
 
-from cacheledger.commands.report import period_of
+from cacheledger.commands.answering import period_of
 from cacheledger.output import show
 from ledger.core.errors import BadInput
 from ledger.core.events import EngineStop, Loss, Private

@@ -11,7 +11,7 @@ from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, hit, labels, send, start, store
 
 OTHER = {"boot": "00000000000000bb", "replica": 1}
-DOCUMENT = ("incident", "--document", "file", "--of", "alpha")
+DOCUMENT = ("incident", "--document", "file", "--entity", "alpha")
 
 
 def served(request, writer, segment, of, at=T0 + 10, consumer="beta", user="reader"):
@@ -78,7 +78,7 @@ def test_a_document_is_followed_and_confirmed_possible_and_unobserved_stand_apar
 
 
 def test_a_persons_scope_leaves_out_themselves_and_shared_prompts_and_the_look_up_is_recorded(ledger, home):
-    found = answer(home, "incident", "--person", "ana", "--of", "alpha", "--author", "dpo")
+    found = answer(home, "incident", "--person", "ana", "--entity", "alpha", "--author", "dpo")
     assert routes(found).keys() == {"direct", "lost-hit", "longer", "copy", "blind"}
     assert [(each.author, each.act.purpose) for each in ledger.acts(LookedUp)] == [("dpo", "incident scope")]
 
@@ -98,7 +98,7 @@ def test_a_limited_viewer_learns_only_the_other_partys_entity(ledger):
 
 
 def test_an_unknown_or_half_named_subject_never_reads_as_an_all_clear(home):
-    assert "knows no such document" in run(home, "incident", "--document", "flie", "--of", "alpha").stdout
-    assert "no entity" in run(home, "incident", "--document", "file", "--of", "alhpa", status=2).stderr
-    assert "--of" in run(home, "incident", "--person", "ana", status=2).stderr
+    assert "knows no such document" in run(home, "incident", "--document", "flie", "--entity", "alpha").stdout
+    assert "no entity" in run(home, "incident", "--document", "file", "--entity", "alhpa", status=2).stderr
+    assert "--entity" in run(home, "incident", "--person", "ana", status=2).stderr
     assert "one of" in run(home, *DOCUMENT, "--request", "w", status=2).stderr

@@ -37,12 +37,32 @@ from ledger.core.errors import BadInput, CheckFailed, Unavailable
 
 
 class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        _list_whole_sentences(self)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
         except (BadInput, CheckFailed, Unavailable) as error:
             typer.echo(f"cacheledger: {printable(str(error))}", err=True)
             raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+
+
+def _list_whole_sentences(group: TyperGroup) -> None:
+    """A list of commands would otherwise cut each one's first sentence at the end of the line."""
+    for each in group.commands.values():
+        each.short_help = each.get_short_help_str(limit=1000)
+        if isinstance(each, TyperGroup):
+            _list_whole_sentences(each)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"cacheledger {version('cacheledger')}")
+        raise typer.Exit
 
 
 app = typer.Typer(
@@ -57,6 +77,9 @@ app = typer.Typer(
 @app.callback()
 def _top(
     home: Annotated[Path | None, typer.Option(help="The home folder, as CACHELEDGER_HOME.")] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     """Whose cached LLM state served whom, where it sat, and who pays."""
     if home:

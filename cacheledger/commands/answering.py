@@ -65,10 +65,15 @@ def period_of(start: str | None, end: str | None, month: str | None, zone_name: 
 
 @contextmanager
 def reading(home: Path | None) -> Iterator["Reader"]:
+    from cacheledger.progress import progress
+    from ledger.projections import catch_up
     from ledger.reports.reader import Reader
 
-    with open_ledger(home) as ledger, Reader(ledger) as reader:
-        yield reader
+    with open_ledger(home) as ledger:
+        with progress("Indexing", sum(ledger.sizes().values())) as advance:
+            catch_up(ledger, progress=advance)
+        with Reader(ledger) as reader:
+            yield reader
 
 
 def filters_of(reader: "Reader", period: Period, entities: list[str] | None) -> "Filters":

@@ -12,9 +12,10 @@ from ledger.core.times import iso
 
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], home: HomeOption = None) -> None:
     """Write the whole database to a file, while consumers run. It holds the vault, and no key file."""
+    from cacheledger.progress import progress
     from ledger.backups.restoring import back_up
 
-    with open_ledger(home) as ledger:
+    with open_ledger(home) as ledger, progress("Backing up", None):
         manifest = back_up(ledger, file)
     typer.echo(
         f"Wrote {file}: {sum(manifest.sizes.values()):,} entries, as of {iso(manifest.taken_at)}.\n"
@@ -40,9 +41,10 @@ def restore(
     from ledger.store.verification import verify_logs
 
     with open_ledger(home) as ledger:
-        done = restoring.restore(
-            ledger, file, author_or_login(author), journals or (), need_journal=not without_journal
-        )
+        with progress("Restoring", None):
+            done = restoring.restore(
+                ledger, file, author_or_login(author), journals or (), need_journal=not without_journal
+            )
         entries = sum(done.manifest.sizes.values())
         typer.echo(f"Restored {entries:,} entries, as of {iso(done.manifest.taken_at)}.")
         if done.journal_at is None:

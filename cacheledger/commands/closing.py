@@ -57,12 +57,13 @@ def close(
     from dataclasses import replace
 
     from cacheledger.output import show
+    from cacheledger.progress import progress
     from ledger.closing.acting import close_month
     from ledger.reports.finance import statements
     from ledger.reports.reader import Reader
 
     choices = _choices(zone, sharing, gpu_bill)
-    with open_ledger(home) as ledger:
+    with open_ledger(home) as ledger, progress("Closing", None):
         closed = close_month(ledger, month, author_or_login(author), choices, first=first)
         with Reader(ledger, wait=False) as reader:
             report = statements.statement(statements.find_statement(reader, closed.month))

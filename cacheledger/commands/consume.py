@@ -39,8 +39,9 @@ def consume(
     import logging
     import signal
     import threading
-    from contextlib import ExitStack
+    from contextlib import ExitStack, nullcontext
 
+    from cacheledger.progress import progress
     from ingest.consuming.service import run_consumer
     from ingest.monitoring.address import Address
     from ledger.evidence.deposits import Place, depositing
@@ -48,7 +49,7 @@ def consume(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with _logged("consumer"), ExitStack() as extras:
+    with progress("Folding", None) if once else nullcontext(), _logged("consumer"), ExitStack() as extras:
         address = Address.parse(listen, "--listen") if listen else None
         ledger = extras.enter_context(open_ledger(home))
         if deposit_to:
@@ -84,13 +85,15 @@ def _logged(service: str) -> Iterator[None]:
 
 def rebuild(home: HomeOption = None) -> None:
     """Derive the projections and the fold's state again from the logs and the vault."""
+    from cacheledger.progress import progress
     from ledger import projections
     from ledger.store.rebuilding import rebuild_state
 
     with open_ledger(home) as ledger:
-        with ledger.database.writing() as connection:
+        with progress("Reading the logs", None), ledger.database.writing() as connection:
             rebuild_state(connection)
-        projections.rebuild(ledger)
+        with progress("Indexing", sum(ledger.sizes().values())) as advance:
+            projections.rebuild(ledger, advance)
         typer.echo(f"Rebuilt from {sum(ledger.sizes().values()):,} entries.")
 
 

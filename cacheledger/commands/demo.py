@@ -21,7 +21,9 @@ def demo(
     """Run two months of a generated group's traffic through the pipeline, and serve the dashboards."""
     import shlex
 
+    from cacheledger.demo.group import DEPLOYMENTS
     from cacheledger.demo.loading import load_demo
+    from cacheledger.progress import progress
     from ledger import projections
     from ledger.clock import now_ms
     from ledger.home import Home
@@ -33,9 +35,11 @@ def demo(
         "Generating two months of traffic. Every company, person and price in it is invented.", err=True
     )
     with Ledger(place) as ledger:
-        added = load_demo(ledger, now_ms())
-        projections.catch_up(ledger)
+        with progress("Generating", len(DEPLOYMENTS)) as advance:
+            added = load_demo(ledger, now_ms(), advance)
         entries = sum(ledger.sizes().values())
+        with progress("Indexing", entries) as advance:
+            projections.catch_up(ledger, progress=advance)
     when = "is now" if added else "was already"
     typer.echo(
         "The generated demo was sent to Kafka, for `cacheledger consume` to fold."

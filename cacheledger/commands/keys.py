@@ -1,5 +1,6 @@
 """Commands that make keys and hand them to their holders."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -11,9 +12,14 @@ from ledger.core.errors import BadInput
 app = typer.Typer(help="Make, hand out and rotate keys.", no_args_is_help=True)
 
 
-def init(home: HomeOption = None) -> None:
-    """Bring the schema up to date and, for a new ledger, make every key. Safe to run again."""
-    from ledger.core.entries import SigningKeyAdded
+def init(
+    policy: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write a first policy, while none is applied.")
+    ] = Path("policy.toml"),
+    home: HomeOption = None,
+) -> None:
+    """Make the ledger, its keys and a commented policy to start from. Safe to run again."""
+    from ledger.core.entries import PolicyApplied, SigningKeyAdded
     from ledger.core.keys import Purpose
 
     with open_ledger(home) as ledger:
@@ -22,7 +28,29 @@ def init(home: HomeOption = None) -> None:
         ledger.sign()
         for purpose in get_args(Purpose):
             ledger.home.keys(purpose)
+        applied = ledger.acts(PolicyApplied)
     typer.echo(f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}.")
+    if not applied:
+        done = f"Wrote {policy}. Edit it" if _write_starter(policy) else f"Kept {policy}. Check it"
+        where = f" --home {shlex.quote(str(home))}" if home else ""
+        typer.echo(f"{done}, then run: cacheledger policy apply {shlex.quote(str(policy))}{where}")
+
+
+def _write_starter(path: Path) -> bool:
+    """False if a file is already there."""
+    from importlib.resources import files
+
+    starter = (files("cacheledger") / "starter-policy.toml").read_bytes()
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder; give --policy the name of a file")
+    try:
+        with path.open("xb") as file:
+            file.write(starter)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}; name another file with --policy") from None
+    return True
 
 
 @app.command()

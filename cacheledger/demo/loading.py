@@ -1,6 +1,6 @@
 """Puts the demo into a ledger, once, and never into one that holds anything else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -27,10 +27,11 @@ def demo_start(ledger: Ledger) -> int | None:
     return applied[0].act.effective if applied and applied[0].author == AUTHOR else None
 
 
-def load_demo(ledger: Ledger, now: int) -> bool:
+def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda _: None) -> bool:
     """Whether any traffic was missing. The demo ends at the last full hour before its first run.
 
     Where the home has a Kafka, the events go there, for its consumers to fold.
+    `progress` counts deployments.
     """
     _refuse_other_data(ledger)
     kafka_url = ledger.home.kafka_url
@@ -51,6 +52,7 @@ def load_demo(ledger: Ledger, now: int) -> bool:
             )
             run_engine(deployment, calls, policies, keys, start, emit)
             feed.close(start + group.after(deployment.last_day))
+            progress(1)
     return bool(missing)
 
 

@@ -1,6 +1,6 @@
 """Brings the projections up to the logs, a bounded chunk at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -24,25 +24,26 @@ MERGED_ROWS_PER_CHUNK = 100_000
 """Once a chunk's merges have written this many, the other tables wait for the next chunk."""
 
 
-def catch_up(ledger: Ledger, *, wait: bool = True) -> bool:
+def catch_up(ledger: Ledger, *, wait: bool = True, progress: Callable[[int], None] = lambda _: None) -> bool:
     """Projects all that the logs held when it was called, and applies erasures. Any process may call it.
 
     With `wait` off, it returns False at once if another is at work. A crash loses at most one chunk's work.
+    `progress` gets numbers of entries, which sum to all but the admin log's if there is work to do.
     """
     try:
         with _building(ledger, wait) as folder:
             with pinned(folder) as manifest:
                 pass
-            _build(ledger, folder, manifest)
+            _build(ledger, folder, manifest, progress)
     except Timeout:
         return False
     return True
 
 
-def rebuild(ledger: Ledger) -> None:
+def rebuild(ledger: Ledger, progress: Callable[[int], None] = lambda _: None) -> None:
     """Projects the logs from their first entries, trusting no file that is there."""
     with _building(ledger, wait=True) as folder:
-        _build(ledger, folder, Manifest())
+        _build(ledger, folder, Manifest(), progress)
 
 
 def describes(manifest: Manifest, connection: Connection) -> bool:
@@ -70,7 +71,7 @@ def _building(ledger: Ledger, wait: bool) -> Iterator[Path]:
         raise Unavailable(f"the projections in {folder} cannot be written: {cause}") from None
 
 
-def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
+def _build(ledger: Ledger, folder: Path, manifest: Manifest, progress: Callable[[int], None]) -> None:
     with ledger.database.reading() as connection:
         sizes = {log: tree.size for log, tree in logs.heads(connection).items() if log != ADMIN_LOG}
         erasures = vault.erasures(connection)
@@ -87,7 +88,7 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
     if not behind():
         sweep(folder, manifest, only_current=[PRIVATE] if erasures else [])
         return
-    unsealer = Unsealer()
+    unsealer, told = Unsealer(), 0
     with _duckdb().cursor() as duck:
         while behind():
             # One snapshot, so that the count of erasures describes the keys that unseal this chunk.
@@ -103,6 +104,9 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest) -> None:
             _project(duck, folder, manifest)
             _compact(duck, folder, manifest)
             publish(folder, manifest, only_current=[PRIVATE] if erasures else [])
+            done = sum(map(manifest.entries, sizes))
+            progress(done - told)
+            told = done
 
 
 @cache

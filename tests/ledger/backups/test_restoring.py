@@ -35,7 +35,7 @@ def erase(home, who):
 
 
 def backed_up(ledger, file):
-    run(ledger.home, "init")
+    run(ledger.home, "init", "--policy", ledger.home.folder / "first.toml")
     ledger.apply_policy(POLICY, "p", "ana")
     ask(ledger, "anna")
     ask(ledger, "bob")
@@ -204,9 +204,9 @@ def test_a_backup_replaces_nothing_and_refuses_an_empty_ledger(ledger, file, tmp
 
 
 def test_init_makes_no_keys_for_a_ledger_that_has_them(ledger, tmp_path):
-    run(ledger.home, "init")
+    run(ledger.home, "init", "--policy", ledger.home.folder / "first.toml")
     keys = {path.name: path.read_bytes() for path in (ledger.home.folder / "keys").glob("*.json")}
-    run(ledger.home, "init")
+    run(ledger.home, "init", "--policy", ledger.home.folder / "first.toml")
     assert len(keys) == 7 and all(ledger.home.key_file(k[:-5]).read_bytes() == v for k, v in keys.items())
     other = Home(tmp_path / "other", ledger.home.database)
     assert "copy their folder" in run(other, "init", status=2).stderr

@@ -2,7 +2,7 @@
 
 FROM python:3.11.14-slim-bookworm AS source
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY cacheledger cacheledger
 COPY dashboards dashboards
 COPY ingest ingest

@@ -5,10 +5,11 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test faults lint bench screenshots kafka-install oidc-install compose-install promtool-install sglang-install sglang-demo constraints
+.PHONY: help demo test faults lint hooks pin freeze bench screenshots kafka-install oidc-install compose-install
+.PHONY: promtool-install pythons-install sglang-install sglang-demo constraints
 
 help: ## list these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/.installed ## run a generated scenario and serve the dashboards
 	CACHELEDGER_HOME=.demo $(BIN)/cacheledger demo $(ARGS)
@@ -24,6 +25,16 @@ lint: $(VENV)/.installed-dev ## check style, types and import directions
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+hooks: $(VENV)/.installed-dev ## run the checks at each commit and push
+	$(BIN)/pre-commit install --hook-type pre-commit --hook-type pre-push
+
+pin: $(VENV)/.installed-dev ## record the public surface, after adding to it
+	$(BIN)/python -m tests.release.surface
+
+freeze: $(VENV)/.installed-dev ## write this unreleased version's frozen files, then the pin
+	$(BIN)/python -m tests.release.freezing
+	$(BIN)/python -m tests.release.surface
 
 bench: $(VENV)/.installed-dev ## run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -53,6 +64,11 @@ promtool-install: ## unpack Debian's promtool for the tests; it installs no serv
 	cd "$(CACHE)/prometheus" && { test -x usr/bin/promtool || { \
 		apt-get download -qq '?name("^(prometheus|promtool)$$")' && \
 		for each in *.deb; do dpkg --extract "$$each" . && rm "$$each" || exit 1; done; }; }
+
+pythons-install: ## fetch each supported Python, to test installing on it (needs micromamba)
+	for version in 3.11 3.12 3.13; do test -x "$(CACHE)/python$$version/bin/python" || \
+		micromamba create --yes --quiet --prefix "$(CACHE)/python$$version" --channel conda-forge \
+			python=$$version || exit 1; done
 
 sglang-install: ## install SGLang for the CPU, in an environment of its own
 	scripts/sglang-cpu-install

@@ -22,6 +22,7 @@ NAMES = [
     "plugin",
     "presets",
     "reports",
+    "start",
     "usage",
 ]
 FLEET = ["ingest", "broker", "freshness", "growth", "plugin"]

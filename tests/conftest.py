@@ -10,7 +10,7 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
-from tests.support import data, monitoring, tiers
+from tests.support import data, installs, monitoring, tiers
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
 from tests.support import postgres as clusters
@@ -110,6 +110,13 @@ def promtool():
     """The path of Prometheus's own checker."""
     tiers.require("promtool", monitoring.promtool(), monitoring.HOW_TO_GET)
     return monitoring.promtool()
+
+
+@pytest.fixture(scope="session")
+def pythons():
+    """The interpreter of each supported Python, by version."""
+    tiers.require("pythons", installs.pythons(), installs.HOW_TO_GET)
+    return installs.pythons()
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ FIXTURE_TIERS = {
     "go": "go",
     "promtool": "promtool",
     "compose": "compose",
+    "pythons": "pythons",
 }
 
 skipped: dict[str, str] = {}

@@ -18,7 +18,7 @@ from ingest.transport.spool import SpoolSource
 from ledger import projections
 from ledger.alerts.running import alert_once, alerting
 from ledger.backups.journal import journalling
-from ledger.controls.watch import Watch
+from ledger.controls.watch import Watch, watching
 from ledger.core.errors import Unavailable
 from ledger.home import Home
 from ledger.ledger import Ledger
@@ -38,14 +38,14 @@ def run_consumer(
         if listen:
             survey = Survey(ledger)
             threads.enter_context(closing(Endpoint(listen, [vitals, survey], vitals.problem)))
-            threads.enter_context(survey)
+            threads.enter_context(survey.running())
             logger.info("metrics and health are on %s", listen)
         if not can_publish(ledger):
             logger.warning("this host has no control key, so another consumer must publish the controls")
         elif not until_idle:
             vitals.publisher = threads.enter_context(Publisher(ledger))
         if not until_idle:
-            threads.enter_context(Watch(ledger))
+            threads.enter_context(watching(ledger))
             threads.enter_context(alerting(ledger))
             threads.enter_context(journalling(ledger))
         logger.info("consuming into %s", ledger.database.name)

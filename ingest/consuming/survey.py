@@ -6,12 +6,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Self, get_args
+from contextlib import AbstractContextManager
+from typing import Any, get_args
 
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from ingest.monitoring.families import counter, gauge
+from ledger.background import repeating
 from ledger.core.money.budgets import BudgetsLoaded, current, in_force
 from ledger.core.times import HOUR_MS, Period, time_zone, to_datetime
 from ledger.ledger import Ledger
@@ -37,22 +39,12 @@ logger = logging.getLogger(__name__)
 
 
 class Survey(Collector):
-    """As a context manager it surveys from a thread of its own, and waits out outages."""
+    """Through an outage the last figures stay, and their timestamp shows their age."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._metrics: list[Metric] = []
         self._surveyed_at = 0
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="cacheledger-survey", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._thread.join()
 
     def collect(self) -> Iterator[Metric]:
         meaning = "When the ledger's metrics were taken; 0 if never."
@@ -64,18 +56,17 @@ class Survey(Collector):
             self._metrics = [*_logs(reader), *_engines(reader), *_last_hour(reader), _budgets(reader)]
             self._surveyed_at = reader.now
 
-    def _run(self) -> None:
-        problem = ""
-        while not self._stopping.is_set():
+    def running(self) -> AbstractContextManager[None]:
+        stop = threading.Event()
+
+        def step_and_rest() -> None:
             started = time.monotonic()
-            try:
-                self.step()
-                problem, rest_s = "", REST * (time.monotonic() - started)
-            except Exception as error:  # The last figures stay, and their timestamp shows their age.
-                if problem != str(error):
-                    logger.warning("the ledger's metrics are not being renewed: %s", error)
-                problem, rest_s = str(error), 0
-            self._stopping.wait(max(EVERY_S, rest_s))
+            self.step()
+            stop.wait(max(REST * (time.monotonic() - started) - EVERY_S, 0))
+
+        return repeating(
+            step_and_rest, EVERY_S, logger, "the ledger's metrics are not being renewed", stop=stop
+        )
 
 
 def _logs(reader: Reader) -> Iterator[Metric]:

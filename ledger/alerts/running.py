@@ -2,12 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from ledger.alerts.courier import Courier
 from ledger.alerts.firing import Alerter
+from ledger.background import repeating
 from ledger.core.errors import BadInput
 from ledger.ledger import Ledger
 
@@ -21,14 +22,20 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def alerting(ledger: Ledger) -> Iterator[None]:
     stop = threading.Event()
-    judge = _start("budgets are not being checked", Alerter(ledger).step, JUDGE_EVERY_S, stop)
-    courier = _start("alerts are not being sent", partial(Courier(ledger).step, stop), DELIVER_EVERY_S, stop)
-    try:
+    deliver = partial(Courier(ledger).step, stop)
+    with (
+        # An attempt that is cut short is made again, under the same id.
+        repeating(
+            deliver,
+            DELIVER_EVERY_S,
+            logger,
+            "alerts are not being sent",
+            stop=stop,
+            last_step_s=_LAST_ANSWER_S,
+        ),
+        repeating(Alerter(ledger).step, JUDGE_EVERY_S, logger, "budgets are not being checked", stop=stop),
+    ):
         yield
-    finally:
-        stop.set()
-        judge.join()
-        courier.join(_LAST_ANSWER_S)  # An attempt that is cut short is made again, under the same id.
 
 
 def alert_once(ledger: Ledger) -> None:
@@ -37,20 +44,3 @@ def alert_once(ledger: Ledger) -> None:
         Courier(ledger).step()
     except BadInput as error:
         logger.warning("alerts are not being sent: %s", error)
-
-
-def _start(failing: str, step: Callable[[], int], every_s: float, stop: threading.Event) -> threading.Thread:
-    def run() -> None:
-        problem = ""
-        while not stop.is_set():
-            try:
-                step()
-                problem = ""
-            except Exception as error:  # Nothing is lost: the next step finds the same work.
-                if problem != str(error):
-                    logger.warning("%s: %s", failing, problem := str(error))
-            stop.wait(every_s)
-
-    thread = threading.Thread(target=run, name="cacheledger-alerts", daemon=True)
-    thread.start()
-    return thread

@@ -4,9 +4,8 @@ It only ever grows, so copies from several hosts add up.
 """
 
 import logging
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +13,7 @@ from typing import Annotated
 import msgspec
 from filelock import FileLock
 
+from ledger.background import repeating
 from ledger.clock import now_ms
 from ledger.controls.history import admin_size
 from ledger.core.errors import BadInput, Unavailable
@@ -58,35 +58,20 @@ def read(places: Iterable[Path], name: str) -> Journal | None:
     return _merged(found) if found else None
 
 
-@contextmanager
-def journalling(ledger: Ledger) -> Iterator[None]:
+def journalling(ledger: Ledger) -> AbstractContextManager[None]:
     """Keeps the journal from a thread of its own, and waits out outages."""
-    stopping = threading.Event()
-    thread = threading.Thread(
-        target=_follow, args=(ledger, stopping), name="cacheledger-journal", daemon=True
-    )
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+    kept = None
 
+    def step() -> None:
+        nonlocal kept
+        with ledger.database.reading() as connection:
+            # A tombstone is always recorded together with an act.
+            state = (admin_size(connection), now_ms() // RENEW_EVERY_MS)
+        if state != kept:
+            keep(ledger)
+        kept = state
 
-def _follow(ledger: Ledger, stopping: threading.Event) -> None:
-    kept, problem = None, ""
-    while not stopping.is_set():
-        try:
-            with ledger.database.reading() as connection:
-                # A tombstone is always recorded together with an act.
-                state = (admin_size(connection), now_ms() // RENEW_EVERY_MS)
-            if state != kept:
-                keep(ledger)
-            kept, problem = state, ""
-        except Exception as error:
-            if problem != str(error):
-                logger.warning("the journal is not being kept: %s", problem := str(error))
-        stopping.wait(LOOK_EVERY_S)
+    return repeating(step, LOOK_EVERY_S, logger, "the journal is not being kept")
 
 
 def _file(folder: Path, name: str) -> Path:

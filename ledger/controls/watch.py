@@ -1,11 +1,11 @@
 """Trips the rules, and closes the purges that are over. Any number of watches may run on one ledger."""
 
 import logging
-import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
-from typing import Self
 
+from ledger.background import repeating
 from ledger.clock import now_ms
 from ledger.controls.acting import Desk, acting
 from ledger.controls.answers import WAITING, Answers, overall
@@ -31,8 +31,12 @@ MOST_TRIPPED = MAX_CONTROLS - 1000
 logger = logging.getLogger(__name__)
 
 
+def watching(ledger: Ledger) -> AbstractContextManager[None]:
+    return repeating(Watch(ledger).step, WATCH_EVERY_S, logger, "limits are not being watched")
+
+
 class Watch:
-    """As a context manager it runs on a thread of its own. With nothing to watch, it opens no projection."""
+    """With nothing to watch, it opens no projection."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -41,16 +45,6 @@ class Watch:
         self._counters: dict[tuple[ExposureLimit, int], exposures.Counter] = {}
         self._judged: object = None
         self._budgets_at = 0
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="cacheledger-watch", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._thread.join()
 
     def step(self) -> int:
         """Records what is due, and says how many acts that took."""
@@ -139,14 +133,3 @@ class Watch:
         )
         entry = (desk.purge if due.purge else desk.switch_off)(target, due.reason, due.trip)
         logger.warning("rule %r tripped; see `cacheledger controls %d`", due.trip.rule, entry)
-
-    def _run(self) -> None:
-        problem = ""
-        while not self._stopping.is_set():
-            try:
-                self.step()
-                problem = ""
-            except Exception as error:  # Nothing is lost: the next step reads the same evidence.
-                if problem != str(error):
-                    logger.warning("limits are not being watched: %s", problem := str(error))
-            self._stopping.wait(WATCH_EVERY_S)

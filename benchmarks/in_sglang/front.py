@@ -14,13 +14,13 @@ import msgspec
 from transformers import AutoTokenizer
 
 from ingest.controls.receiving import State
+from ingest.controls.signed import Signed
 from ledger.clock import now_ms
 from ledger.core.context import CONTEXT_HEADER, Context, Label, sign_context
 from ledger.core.controls import Controls, PolicyText, Switch, Target
 from ledger.core.enforcing.ruling import EngineFacts
 from sglang_hooks.front import deciding
 from sglang_hooks.front.noting import Prompt
-from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import read_settings

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from ingest.controls.receiving import Receiver
+from ingest.controls.signed import Signed
 from ledger.clock import now_ms
 from ledger.core.context import CONTEXT_HEADER, MAX_HEADER_BYTES, Context, sign_context
 from ledger.core.enforcing.targets import InForce
@@ -16,7 +17,6 @@ from ledger.core.keys import ApplicationKeys
 from ledger.core.policy.model import PolicyVersion
 from ledger.files import read_bytes
 from ledger.home import Home
-from sglang_hooks.front.signed import Signed
 
 CONTEXT_LIFETIME_MS = 900_000
 FIRST_WORD_S = 10.0

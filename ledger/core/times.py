@@ -6,7 +6,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from ledger.core.errors import BadInput
 
-SECOND_MS = 1000
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 END_OF_TIME_MS = 253_370_764_800_000  # The year 9999 begins; every time zone can still print it.

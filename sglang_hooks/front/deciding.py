@@ -9,6 +9,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from ingest.controls.signed import Signed
 from ledger.clock import now_ms
 from ledger.core.context import Label
 from ledger.core.credentials import find_credentials
@@ -22,7 +23,6 @@ from sglang_hooks.faults import report
 from sglang_hooks.front.cutting import Cut
 from sglang_hooks.front.noting import Call, Noter, Prompt
 from sglang_hooks.front.refusing import refuse
-from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Spelling, Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import Settings

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from ingest.controls.receiving import Receiver
+from ingest.controls.signed import Signed
 from ledger.clock import now_ms
 from ledger.core.controls import Controls
 from sglang_hooks.front.noting import Call, Noter, Prompt
-from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.hooking import Hook
 from sglang_hooks.note import ID_PARAM, NOTE_PARAM, PARAMS, SAMPLE_PARAM, Note

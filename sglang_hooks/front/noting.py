@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ingest.controls.signed import Signed
 from ledger.core.context import (
     CONTEXT_HEADER,
     LABELS_HEADER,
@@ -24,7 +25,6 @@ from sglang_hooks.faults import report
 from sglang_hooks.front.cutting import Cut, Said, cut_conversation, cut_text, cut_tokens, mark_media
 from sglang_hooks.front.pieces import Json
 from sglang_hooks.front.policy_file import PolicyFile
-from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Spelling, Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import Settings

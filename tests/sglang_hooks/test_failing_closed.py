@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from ingest.controls.receiving import State
+from ingest.controls.signed import Signed
 from ledger.clock import now_ms
 from ledger.core.context import Context, Label, Reading
 from ledger.core.controls import Controls, PolicyText, Purge, Switch, Target
@@ -17,7 +18,6 @@ from ledger.core.keys import pseudonym
 from sglang_hooks.faults import Refusal
 from sglang_hooks.front import deciding
 from sglang_hooks.front.noting import Call, Noter, Prompt
-from sglang_hooks.front.signed import Signed
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.governable import ungovernable
 from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM

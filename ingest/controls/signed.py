@@ -1,5 +1,6 @@
-"""The policy and the controls, as the ledger last signed them."""
+"""The policy and the controls, as the ledger last signed them, for engines and applications."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from ledger.core.enforcing.targets import InForce
 from ledger.core.errors import BadInput
 from ledger.core.policy.model import PolicyHistory, PolicyVersion
 from ledger.core.policy.parsing import parse_policy
-from sglang_hooks.faults import log
+
+logger = logging.getLogger("cacheledger")
 
 
 class _Adopted(NamedTuple):
@@ -40,7 +42,7 @@ def _adopt(controls: Controls, earlier: PolicyHistory) -> _Adopted:
     try:
         parsed = [(each.version, *parse_policy(each.text)) for each in controls.policies]
     except BadInput as error:
-        log.error("cacheledger: cannot read the signed policy, so enforce mode shares nothing. %s", error)
+        logger.error("cacheledger: cannot read the signed policy, so enforce mode shares nothing. %s", error)
         return _Adopted(controls, earlier, None)
     versions = (PolicyVersion(version, effective, policy) for version, policy, effective in parsed)
     return _Adopted(controls, PolicyHistory(versions), InForce(controls))

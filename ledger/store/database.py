@@ -1,9 +1,9 @@
 """Connections and transactions, the same on SQLite and PostgreSQL."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from zlib import crc32
 
@@ -13,13 +13,16 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError, ProgrammingError
 
 from ledger.core.errors import BadInput, Unavailable
+from ledger.store.scrubbing import scrub_postgresql, scrub_sqlite
 
 REVISION = "0001"
 _LOCK_WAIT_S = 60
 _SILENCE_S = 30
-_SCRUB_WAIT_MS, _SCRUB_TRIES = 1000, 5
-_LOCK_NOT_AVAILABLE = "55P03"
 _MIGRATION_LOCK = 0x6361636865
+# With it off, a crash can lose entries that were already signed. Every other value waits for the disk.
+_FLUSH_ON_COMMIT = (
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 
 class Database:
@@ -43,14 +46,22 @@ class Database:
                 self._migrate()
         elif address.get_backend_name() in ("postgresql", "postgres"):
             address = address.set(drivername="postgresql+psycopg")
-            self._engine = create_engine(address, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+            self._engine = create_engine(
+                address,
+                isolation_level="READ COMMITTED",  # A writer must see what was committed before its lock.
+                pool_pre_ping=True,
+                connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
+            )
             try:
-                with self._available():
-                    self._engine.connect().close()
+                with self._available(), self._engine.connect() as connection:
+                    encoding = connection.scalar(text("SHOW server_encoding"))
             except ProgrammingError:  # Its message may quote a password.
                 raise BadInput(
                     f"the URL of {self.name} has an option that PostgreSQL does not take"
                 ) from None
+            if encoding not in ("UTF8", "SQL_ASCII"):  # The latter keeps the bytes that it is given.
+                self.close()
+                raise BadInput(f"{self.name} has the encoding {encoding}; create it with ENCODING 'UTF8'")
             self._migrate()
         else:
             raise BadInput(f"{self.name} is neither a SQLite nor a PostgreSQL database")
@@ -70,8 +81,8 @@ class Database:
 
         PostgreSQL ends a `brief` one that falls silent, so that a host which hangs frees its locks.
         """
-        limit = f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE_S}s'" if brief else None
-        with self._transaction("BEGIN IMMEDIATE", limit) as connection:
+        limit = f"; SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE_S}s'" if brief else ""
+        with self._transaction("BEGIN IMMEDIATE", _FLUSH_ON_COMMIT + limit) as connection:
             yield connection
 
     @contextmanager
@@ -85,9 +96,11 @@ class Database:
                 yield lambda: None
             return
         with self.writing() as connection:
-            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": crc32(job.encode())})
-            yield lambda: connection.exec_driver_sql("SELECT 1")
+            # The last statement is never a query, whose snapshot would stay and stand in a scrub's way.
+            wait_on = partial(connection.exec_driver_sql, "SET LOCAL idle_in_transaction_session_timeout = 0")
+            wait_on()
+            yield wait_on
 
     def scrub(self) -> bool:
         """Removes deleted links and pseudonyms from the database's own files, as far as a client can.
@@ -97,33 +110,15 @@ class Database:
         with self._available(), self._engine.connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # Its short patience must not return to the pool.
-            run = connection.exec_driver_sql
-            if self.embedded:
-                run(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
-                # It fails at once, without waiting, while another connection is checkpointing.
-                for _ in range(_SCRUB_TRIES):
-                    if not run("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
-                        return True
-                    time.sleep(0.1)
-                return False
-            run(f"SET lock_timeout = {_SCRUB_WAIT_MS * _SCRUB_TRIES}")
-            try:
-                # A plain VACUUM leaves the bytes in their pages, and the statistics quote sampled rows.
-                run("VACUUM (FULL, ANALYZE) vault, switch_targets, purge_targets")
-            except OperationalError as error:
-                if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
-                    raise
-                return False
-            return True
+            return (scrub_sqlite if self.embedded else scrub_postgresql)(connection)
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, on_sqlite: str, on_postgresql: str | None) -> Iterator[Connection]:
+    def _transaction(self, on_sqlite: str, on_postgresql: str) -> Iterator[Connection]:
         with self._available(), self._engine.begin() as connection:
-            if statement := on_sqlite if self.embedded else on_postgresql:
-                connection.exec_driver_sql(statement)
+            connection.exec_driver_sql(on_sqlite if self.embedded else on_postgresql)
             yield connection
 
     @contextmanager
@@ -179,5 +174,6 @@ def _revision(connection: Connection) -> str | None:
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # We begin transactions ourselves, to choose their locks.
-    for setting in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+    # On macOS, only `fullfsync` makes a commit reach the disk.
+    for setting in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {setting}")

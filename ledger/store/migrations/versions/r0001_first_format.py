@@ -88,6 +88,10 @@ def upgrade() -> None:
         _refuse_changes_on_sqlite()
     else:
         _refuse_changes_on_postgresql()
+        # ANALYZE copies sampled values into pg_statistic, where an erasure cannot reach them.
+        op.execute("ALTER TABLE vault ALTER pseudonym SET STATISTICS 0, ALTER key SET STATISTICS 0")
+        for name in ("switch_targets", "purge_targets"):
+            op.execute(f"ALTER TABLE {name} ALTER target SET STATISTICS 0")
 
 
 def _refuse_changes_on_sqlite() -> None:

@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from ledger.core.errors import BadInput, CheckFailed
 from ledger.core.keys import Key
 
-MAX_NOTE_BYTES = 64 * 1024
+MAX_NOTE_BYTES = 128 * 1024
+"""signed-note has a verifier accept 16 signatures, and a post-quantum one is up to 5 kB before base64."""
 _ED25519 = b"\x01"
 _SUCCESSION = "cacheledger-succession 1\n"
 
@@ -68,7 +69,11 @@ def open_note(note: str, verifiers: Iterable[Verifier], what: str) -> str:
         body = f"{text}\n".encode()
         lines = [line.split(" ") for line in signatures.removesuffix("\n").split("\n")]
         signed = [(dash, name, b64decode(signature, validate=True)) for dash, name, signature in lines]
-        well_formed = len(note) <= MAX_NOTE_BYTES and all(dash == "\N{EM DASH}" for dash, _, _ in signed)
+        well_formed = (
+            len(note.encode()) <= MAX_NOTE_BYTES
+            and not re.search(r"[\0-\t\v-\x1f]", note)
+            and all(dash == "\N{EM DASH}" and re.fullmatch(r"[^\s+]+", name) for dash, name, _ in signed)
+        )
     except ValueError:
         well_formed = False
     if not well_formed:

@@ -1,6 +1,6 @@
 import json
 import random
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from hashlib import sha256
 
 import pytest
@@ -92,6 +92,18 @@ def test_a_checkpoint_opens_only_unchanged_and_under_its_own_key():
     for place in range(len(note) - 3):  # The last character of base64 has spare bits.
         changed = note[:place] + ("1" if note[place] != "1" else "2") + note[place + 1 :]
         assert fails(open_checkpoint, changed, [VERIFIER]), place
+
+
+def test_a_checkpoint_opens_with_sixteen_post_quantum_signatures_but_not_with_a_malformed_one():
+    checkpoint = Checkpoint("example/local", 12, HASHES[0])
+    note = sign_checkpoint(checkpoint, "example", KEY)
+
+    def cosigned(*names):
+        return note + "".join(f"\N{EM DASH} {name} {b64encode(bytes(5000)).decode()}\n" for name in names)
+
+    assert open_checkpoint(cosigned(*(f"witness{n}" for n in range(16))), [VERIFIER]) == checkpoint
+    for name in ("", "a+b", "a\x1bb", "a\N{NO-BREAK SPACE}b"):
+        assert fails(open_checkpoint, cosigned(name), [VERIFIER]), name
 
 
 @pytest.mark.parametrize("text", ["", "a+b+c", str(VERIFIER).replace("example", "other"), str(VERIFIER)[:-1]])

@@ -54,7 +54,8 @@ class PriceList:
         sums = None
         for call in calls:
             try:
-                amounts = _amounts(call, card.prices[bisect_left(card.thresholds, call.prompt)])
+                prices = card.prices[bisect_left(card.thresholds, call.prompt)]
+                amounts = [_ZERO] * 6 if call.unbilled else _amounts(call, prices)
             except KeyError:
                 return None
             sums = [a + b for a, b in zip(sums, amounts, strict=True)] if sums else amounts

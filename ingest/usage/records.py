@@ -26,6 +26,8 @@ class Call(Struct, gc=False):
     searches: int = 0
     model: str | None = None
     """Where it is not the record's."""
+    unbilled: bool = False
+    """The provider reports its tokens, and charges nothing for them."""
 
     def __post_init__(self) -> None:
         if self.written:  # Some gateways count a token that one request wrote and then read as both.

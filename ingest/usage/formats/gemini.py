@@ -82,11 +82,12 @@ def _media(usage: _Usage) -> dict[str, tuple[int, int, int]] | None:
 
 
 def _camel(value: object) -> object:
-    """Google's Python library saves the same response with its keys in snake case."""
+    """Google's Python library saves a response with its keys in snake case, and null for those left out."""
     if isinstance(value, dict):
         return {
             key if key in Line.__struct_fields__ and "usage_metadata" in value else _hump(key): _camel(item)
             for key, item in value.items()
+            if item is not None
         }
     return [_camel(item) for item in value] if isinstance(value, list) else value
 

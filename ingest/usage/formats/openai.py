@@ -53,10 +53,19 @@ class _CacheOptions(Struct, gc=False):
     ttl: str | None = None
 
 
+class _Searches(Struct, gc=False):
+    num_requests: Tokens | None = None
+
+
+class _ToolUsage(Struct, gc=False):
+    web_search: _Searches | None = None
+
+
 class _Response(Line, gc=False):
     type: str = ""
     created_at: Moment | None = None
     usage: _Usage | None = None
+    tool_usage: _ToolUsage | None = None
     prompt_cache_retention: str | None = None
     prompt_cache_options: _CacheOptions | None = None
     response: "_Response | None" = None
@@ -103,6 +112,8 @@ def read_response(text: str | bytes) -> Record | None:
         if usage.cache_read_input_tokens or usage.cache_creation_input_tokens:
             raise ValueError("its usage has Anthropic's cache counts; is --format right?")
         record.calls = [_call(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)]
+        if body.tool_usage and body.tool_usage.web_search:
+            record.calls[0].searches = body.tool_usage.web_search.num_requests or 0
     elif not event:
         return Record(None, []) if line.type == "error" else body.failure("`usage`")
     if body.prompt_cache_retention == "24h":

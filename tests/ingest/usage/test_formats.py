@@ -113,6 +113,50 @@ def test_compaction_adds_to_its_request_and_an_advisor_is_a_request_to_its_own_m
     assert (advisor.model, price(advisor)) == ("claude-opus-4-1", Decimal("0.015"))
 
 
+@pytest.mark.parametrize(
+    ("output", "category", "declined_cost"),
+    [(0, "cyber", "0"), (0, "bio", "0.015"), (10, "cyber", "0.01575")],
+)
+def test_an_attempt_that_declined_is_billed_to_its_own_model_unless_it_is_free(
+    tmp_path, output, category, declined_cost
+):
+    first, second = "claude-opus-4-1", "claude-sonnet-4-5"
+    declined = {"input_tokens": 1000, "output_tokens": output}
+    answered = {"input_tokens": 100, "output_tokens": 10}
+    turns = [
+        declined | {"type": "message", "model": first},
+        answered | {"type": "fallback_message", "model": second},
+    ]
+    usage, block = answered | {"iterations": turns}, {"type": "fallback", "trigger": {"category": category}}
+    start = {"id": "m", "model": first, "usage": declined | {"output_tokens": 1}}
+    whole = [{"model": second, "content": [block, {"type": "text", "text": "Hello"}], "usage": usage}]
+    streamed = [
+        {"type": "message_start", "message": start},
+        {"type": "content_block_start", "content_block": block},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
+    ]
+    for lines in (whole, streamed):
+        found = [(hit.model, hit.prompt_tokens, price(hit)) for hit in hits(tmp_path, "anthropic", *lines)]
+        assert found == [(second, 100, Decimal("0.00045")), (first, 1000, Decimal(declined_cost))]
+
+    end = {"stop_reason": "refusal", "stop_details": {"category": category}}
+    whole = [{"model": first, "usage": declined} | end]
+    streamed = [streamed[0], {"type": "message_delta", "delta": end, "usage": {"output_tokens": output}}]
+    for lines in (whole, streamed):
+        assert price(*hits(tmp_path, "anthropic", *lines)) == Decimal(declined_cost)
+
+
+def test_openais_web_searches_are_priced(tmp_path):
+    body = {"model": "gpt-5", "usage": COUNTS, "tool_usage": {"web_search": {"num_requests": 3}}}
+    [hit] = hits(tmp_path, "openai-responses", body)
+    assert Decimal(hit.hosted.price.other) == Decimal("0.03")
+
+
+def test_a_miss_saved_by_googles_library_is_a_miss_and_not_unknown(tmp_path):
+    usage = {"prompt_token_count": 5, "cached_content_token_count": None, "candidates_token_count": 2}
+    assert split(*hits(tmp_path, "gemini", {"usage_metadata": usage, "candidates": None})) == (5, 0, None, 2)
+
+
 def test_keys_and_times_as_people_and_libraries_write_them_give_the_same_hit(tmp_path):
     usual = {
         "entity": "berlin",

@@ -50,6 +50,8 @@ def _unfit(settings: dict[str, str]) -> Iterator[tuple[Status, str, str]]:
         yield "fault", "It is compacted, which deletes unread events.", "cleanup.policy=delete"
     if int(settings["max.message.bytes"]) < MAX_RECORD_BYTES + MAX_ENVELOPE_BYTES:
         yield "fault", "It refuses a large batch, which then blocks its spool.", "max.message.bytes=1048588"
+    if (codec := settings["compression.type"]) in ("lz4", "snappy"):
+        yield "warning", f"Reading it takes kafka-python's `{codec}` extra.", "compression.type=producer"
     if settings["message.timestamp.type"] != "LogAppendTime":
         yield "warning", "Engines' clock skew cannot be measured.", "message.timestamp.type=LogAppendTime"
     if 0 <= int(settings["retention.ms"]) < DAY_MS:

@@ -16,8 +16,10 @@ from ledger.core.errors import Unavailable
 SUFFIX = ".controls"
 TOPIC = {
     "cleanup.policy": "compact",
+    "compression.type": "producer",
     # A replaced record can hold the pseudonyms of a purge that is over, so it must not linger.
     "segment.ms": "600000",
+    "min.compaction.lag.ms": "0",
     "max.compaction.lag.ms": "600000",
     "max.message.bytes": str(MAX_CONTROLS_BYTES + 4096),
 }

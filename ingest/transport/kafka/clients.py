@@ -13,7 +13,13 @@ from ingest.transport.kafka.url import KafkaUrl
 from ledger.core.errors import BadInput
 
 CONNECT_TIMEOUT_MS = 5000
-EVENTS_TOPIC = {"message.timestamp.type": "LogAppendTime", "max.message.bytes": str(1024 * 1024 + 12)}
+EVENTS_TOPIC = {
+    # A setting that is left out takes the broker's default, which may be any of its values.
+    "cleanup.policy": "delete",  # Compaction would keep only each engine's newest batch.
+    "compression.type": "producer",  # kafka-python reads lz4 and snappy only with further packages.
+    "max.message.bytes": str(1024 * 1024 + 12),
+    "message.timestamp.type": "LogAppendTime",
+}
 _REFUSALS = (
     errors.AuthorizationError,
     errors.InvalidConfigurationError,

@@ -41,6 +41,13 @@ def test_the_topic_is_created_as_the_url_says(topic, admin):
     assert (config["retention.ms"]["value"], config["cleanup.policy"]["value"]) == ("129600000", "compact")
 
 
+def test_no_default_of_the_broker_compacts_or_recompresses_the_events(topic, admin):
+    ensure_topic(topic.url)
+    own = admin.describe_configs([ConfigResource("TOPIC", name(topic))], config_filter="modified")
+    settings = {key: each["value"] for key, each in own["topic"][name(topic)].items()}
+    assert settings.items() >= {"cleanup.policy": "delete", "compression.type": "producer"}.items()
+
+
 def test_more_replicas_than_brokers_is_bad_input(topic):
     with pytest.raises(BadInput, match="InvalidReplicationFactor"):
         ensure_topic(topic.url + "&replication=3")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+NO_PLUGINS = "runs its schedulers in processes that load no plugin"
 _RAW_KEYS = "builds its keys from the prompt's own tokens"
 _OWN_PATH = "keeps and finds cached state by a path of its own"
 _OWN_FRONT = "has a front end that reads no contexts"
@@ -16,6 +17,8 @@ _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "radix_cache_backend": ((), _OWN_PATH),
     "enable_streaming_session": ((), _OWN_PATH),
     "disaggregation_mode": (("null",), _OWN_PATH),
+    "enable_pd_role_switch": ((), _OWN_PATH),
+    "use_ray": ((), NO_PLUGINS),
     "dllm_algorithm": ((), "rewrites a request's tokens as it decodes"),
     "enable_prefix_mm_cache": ((), "shares encoded media between all callers"),
     "enable_mm_global_cache": ((), "shares encoded media between all callers"),

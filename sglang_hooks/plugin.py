@@ -62,9 +62,11 @@ def _install() -> None:
             shout(*found, "The ledger's record of this engine may be incomplete.")
 
     hooks = [*(EnforcingFront if enforcing else Front)(settings).hooks(), *Back(problems).hooks()]
+    checking = partial(hooking.Hook, "sglang.srt.server_args.ServerArgs.check_server_args")
     if enforcing:
-        checking = hooking.Hook("sglang.srt.server_args.ServerArgs.check_server_args", around=_check_flags)
-        hooks += [checking, *Keys().hooks()]
+        hooks += [checking(around=_check_flags), *Keys().hooks()]
+    else:
+        hooks.append(checking(before=_warn_of_flags))
     hooking.register(hooks)
     hooking.after_applying(announce)
 
@@ -84,13 +86,23 @@ def _check_flags(original: Callable[[Any], None], server_args: Any) -> None:
     original(server_args)
 
 
+def _warn_of_flags(server_args: Any) -> None:
+    from sglang.srt.arg_groups.model_override_base import resolving_view
+
+    from sglang_hooks.faults import shout
+    from sglang_hooks.governable import NO_PLUGINS
+
+    if resolving_view(server_args).use_ray:
+        shout(f"--use-ray {NO_PLUGINS}", "The ledger will hear nothing from this engine.")
+
+
 def _version_problems() -> list[str]:
     import sglang
 
     problems = []
     if sglang.__version__ not in TESTED_VERSIONS:
         problems.append(f"SGLang {sglang.__version__} is untested; tested: {', '.join(TESTED_VERSIONS)}")
-    if os.environ.get("SGLANG_RUST_SERVER", "").lower() in ("1", "true", "yes", "y"):
+    if os.environ.get("SGLANG_RUST_SERVER", "").lower() in ("1", "true", "yes", "y", "on"):
         problems.append(
             "SGLANG_RUST_SERVER bypasses the hooks that read contexts: every request is unlabelled"
         )

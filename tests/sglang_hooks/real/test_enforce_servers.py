@@ -127,10 +127,24 @@ def test_flags_that_we_cannot_govern_stop_the_start_by_name(tmp_path):
     assert "--enable-streaming-session keeps" in said and "--tokenizer-worker-num 2" in said
 
 
-def test_a_hook_that_did_not_take_stops_the_start_by_name(tmp_path):
+def test_ray_whose_schedulers_load_no_plugin_stops_the_start(tmp_path):
     code = """
+from sglang.srt.plugins import load_plugins
+from sglang.srt.server_args import ServerArgs
+load_plugins()
+ServerArgs(model_path="dummy", use_ray=True).check_server_args()"""
+    assert "--use-ray runs its schedulers" in refused_start(tmp_path, "-c", code)
+
+
+def test_a_hook_that_did_not_take_and_the_rust_front_end_stop_the_start_by_name(tmp_path):
+    code = """
+import os
+from sglang.srt.environ import envs
 from sglang.srt.mem_cache.radix_cache import RadixKey
 from sglang.srt.plugins import load_plugins
 del RadixKey.from_req
+os.environ["SGLANG_RUST_SERVER"] = "On"
+assert envs.SGLANG_RUST_SERVER.get()
 load_plugins()"""
-    assert "RadixKey.from_req did not take" in refused_start(tmp_path, "-c", code)
+    said = refused_start(tmp_path, "-c", code)
+    assert "RadixKey.from_req did not take" in said and "SGLANG_RUST_SERVER bypasses" in said

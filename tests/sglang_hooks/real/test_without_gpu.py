@@ -90,3 +90,7 @@ def test_an_untested_version_and_a_hook_that_did_not_take_are_reported_loudly(ev
     shouted = events.log.split("!" * 78)[1]
     assert "SGLang 9.9.9 is untested" in shouted
     assert shouted.count("did not take") == 1 and "RequestRetirer.abandon did not take" in shouted
+
+
+def test_an_observed_engine_under_ray_says_that_nothing_is_recorded(events):
+    assert "--use-ray runs its schedulers in processes that load no plugin" in events.log

@@ -3,6 +3,7 @@
 import os
 import sys
 from array import array
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -159,10 +160,13 @@ def recording_ranks():
 def load_into_another_sglang():
     from sglang.srt.managers.scheduler_components.request_retirer import RequestRetirer
     from sglang.srt.plugins import load_plugins
+    from sglang.srt.server_args import ServerArgs
 
     sglang.__version__ = "9.9.9"
     del RequestRetirer.abandon
     load_plugins()
+    with suppress(Exception):  # SGLang's own checks, which follow ours, need a model.
+        ServerArgs(model_path="dummy", use_ray=True).check_server_args()
 
 
 scenarios = [split_over_tiers, evicted_from_device, from_storage, disaggregated, lost_salt, after_a_loss]

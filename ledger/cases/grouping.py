@@ -86,11 +86,12 @@ named AS NOT MATERIALIZED (
     SELECT consumer, consumer_person, writer FROM growth WHERE longest GROUP BY ALL
     HAVING count(*) >= min(($guesses::BIGINT[])[policy + 1])
 ), marked AS (
-    SELECT g.request, g.certainty, g.owner, g.writer_entity, p.writer IS NOT NULL AS guess
+    SELECT g.request, g.certainty, g.owner, g.writer_entity, bool_or(p.writer IS NOT NULL) AS guess
     FROM shared_tokens g LEFT JOIN probes p ON g.writer = p.writer
         AND g.consumer IS NOT DISTINCT FROM p.consumer
         AND g.consumer_person IS NOT DISTINCT FROM p.consumer_person
-    WHERE guess OR (NOT salted AND tokens <= ($chance_tokens::BIGINT[])[policy + 1])
+    WHERE p.writer IS NOT NULL OR (NOT salted AND tokens <= ($chance_tokens::BIGINT[])[policy + 1])
+    GROUP BY ALL
 ), caused AS (
     SELECT k.*, coalesce(m.guess, false) AS guess, coalesce(NOT m.guess, false) AS chance
     FROM keyed k LEFT JOIN (SELECT *, 'isolation' AS cause FROM marked) m

@@ -25,15 +25,18 @@ _PLACES = 18
 # A payer's weight is what it read of the shared span; the writer's own use counts as one reading.
 # Parts are whole millionths, so that their sums do not depend on the order of the rows.
 # Millions of rows are held at once, so names become numbers, and requests and spans 64-bit hashes.
+# Requests that a faulty engine gave one handle count as one, or each would multiply the others' rows.
 _SHARES = """
 WITH names AS MATERIALIZED (
-    SELECT *, row_number() OVER ()::INT AS name, dense_rank() OVER (ORDER BY entity, project)::INT AS payer
+    SELECT *, row_number() OVER (ORDER BY entity, project, model)::INT AS name,
+        dense_rank() OVER (ORDER BY entity, project)::INT AS payer
     FROM (SELECT DISTINCT entity, project, model FROM hits)
 ), requests AS MATERIALIZED (
-    SELECT hash(request) AS request, name, payer, at_ms >= $start_ms AS fresh
+    SELECT hash(request) AS request, min(name) AS name, min(payer) AS payer, min(at_ms) >= $start_ms AS fresh
     FROM hits h JOIN names n
     ON (h.entity IS NOT DISTINCT FROM n.entity) AND (h.project IS NOT DISTINCT FROM n.project)
         AND h.model = n.model
+    GROUP BY 1
 ), reads AS MATERIALIZED (
     SELECT span, start, tokens, output, w.name AS writer, w.payer AS from_payer, w.fresh, c.payer
     FROM (

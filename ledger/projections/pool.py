@@ -10,7 +10,7 @@ import duckdb
 from ledger.projections import parts
 from ledger.projections.manifest import Part
 
-_MEMORY_MB = 2048
+MEMORY_MB = 2048
 _MOST_IDLE = 2
 _MOST_LOANS = 200
 """Bounds the footers that an instance remembers of files that merging has replaced."""
@@ -19,7 +19,7 @@ _MOST_LOANS = 200
 class Instance:
     def __init__(self, folder: Path, erasures: int) -> None:
         self.folder, self.erasures, self.loans = folder, erasures, 0
-        self.duck = parts.connect(_MEMORY_MB)
+        self.duck = parts.connect(MEMORY_MB)
         self.duck.execute("SET parquet_metadata_cache = true")
         self._files: dict[str, Sequence[Part]] = {}
         self._views: dict[str, str] = {}

@@ -162,9 +162,15 @@ class Reader:
         for name in TABLES:
             if name in sql.lower():  # Making a view opens a file, so it waits until a query may need it.
                 self._show(name)
-        result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
-        names = [column[0] for column in result.description]
-        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+        try:
+            result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
+            names, rows = [column[0] for column in result.description], result.fetchall()
+        except duckdb.OutOfMemoryException:
+            raise Unavailable(
+                f"the answer needs more than the limit of {pool.MEMORY_MB:,} MB of memory; "
+                "ask for a shorter period or fewer entities"
+            ) from None
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def _show(self, name: str) -> None:
         first, last = self._span if TABLES[name].sides else (0, END_OF_TIME_MS)

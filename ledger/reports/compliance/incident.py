@@ -136,7 +136,7 @@ def _query(subject: Subject, filters: Filters) -> str:
     who = ", ".join(column.key for column in _WHO)
     return f"""
     WITH sent AS MATERIALIZED (
-        {its(f"request, segment, {_SUPPLIED} AS supplied", "segments", "request")}
+        {its(f"log, entry, request, segment, {_SUPPLIED} AS supplied", "segments", "request")}
     ), carriers AS MATERIALIZED (
         -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
@@ -145,7 +145,7 @@ def _query(subject: Subject, filters: Filters) -> str:
             UNION ALL {its("writer, writer_segment", "reuses", "writer")})
         WHERE writer IS NOT NULL GROUP BY writer
     ), marks AS MATERIALIZED (
-        SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (request)
+        SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (log, entry)
         WHERE NOT supplied AND mark IS NOT NULL
     ), copies AS MATERIALIZED (
         SELECT request AS writer, min(segment) AS copied FROM (

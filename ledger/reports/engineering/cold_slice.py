@@ -37,11 +37,11 @@ _QUERY = """SELECT route, arm, count(*) AS requests,
         arg_max(request, at_ms, {costed}) AS latest
     FROM (FROM hits WHERE {chosen} AND status = 'finished' AND entity IS NOT NULL
         AND agent IS DISTINCT FROM $probe)
-    JOIN (SELECT request, CASE WHEN cold THEN 'cold' ELSE 'warm' END AS arm
+    JOIN (SELECT request, CASE WHEN bool_or(cold) THEN 'cold' ELSE 'warm' END AS arm
         FROM (SELECT request, policy,
             coalesce(list_contains(restrictions ->> '$[*].cause', 'cold_slice'), false) AS cold
             FROM decisions)
-        WHERE cold OR list_contains($versions::BIGINT[], policy)) USING (request)
+        WHERE cold OR list_contains($versions::BIGINT[], policy) GROUP BY request) USING (request)
     JOIN (SELECT DISTINCT boot, coalesce(route, engine) AS route FROM starts) USING (boot)
     GROUP BY route, arm ORDER BY route, arm"""
 

@@ -80,9 +80,9 @@ def trace_requests(reader: Reader, trace: Trace, page: Page) -> Report:
     rows = reader.rows(
         f"""SELECT {", ".join(column.key for column in _COLUMNS)}
         FROM (
-            SELECT request, at_ms, request_id FROM {named} AND at_ms <= $last_ms
+            SELECT log, entry, request_id FROM {named} AND at_ms <= $last_ms
             ORDER BY at_ms, request LIMIT $size OFFSET $skipped
-        ) JOIN (FROM hits WHERE at_ms BETWEEN $first_ms AND $last_ms) USING (request, at_ms)
+        ) JOIN (FROM hits WHERE at_ms BETWEEN $first_ms AND $last_ms) USING (log, entry)
         ORDER BY at_ms, request""",
         size=page.size,
         skipped=page.skipped,

@@ -62,15 +62,16 @@ class Compared(NamedTuple):
 def settled(chosen: str, among: str) -> str:
     """A query for the misses that meet `chosen`. Earlier prompts are sought in requests that meet `among`."""
     # Rows are matched and sorted by 64-bit hashes, which is several times faster than by their text.
+    # A request is known by its entry, since a faulty engine may give many the same handle.
     return f"""WITH marked AS (
-            SELECT hash(s.request) AS asker, s.segment, s.at_ms, s.replica, hash(s.boot) AS boot,
+            SELECT hash(s.log, s.entry) AS asker, s.segment, s.at_ms, s.replica, hash(s.boot) AS boot,
                 coalesce(s.fingerprint, p.fingerprints[s.segment + 1]) AS mark, s.engine,
                 hash(if(s.scope = 'public', NULL, s.entity)) AS family,
                 hash(p.salt, CASE WHEN s.boot IN (SELECT boot FROM starts WHERE mode = 'enforce')
-                    THEN CASE s.scope {_AUDIENCE} ELSE hash(s.request) END END) AS audience
+                    THEN CASE s.scope {_AUDIENCE} ELSE hash(s.log, s.entry) END END) AS audience
             FROM (FROM segments WHERE {among} AND at_ms < $end_ms) s
-            JOIN (FROM hits WHERE {among}) h USING (request)
-            LEFT JOIN (FROM private WHERE {among}) p USING (request)
+            JOIN (FROM hits WHERE {among}) h USING (log, entry)
+            LEFT JOIN (FROM private WHERE {among}) p USING (log, entry)
         ), chained AS MATERIALIZED (
             SELECT * EXCLUDE (link), bit_xor(link) OVER upto AS prefix FROM (
                 SELECT * EXCLUDE (mark, engine), hash(concat_ws(' ', engine, segment, mark)) AS link
@@ -79,7 +80,8 @@ def settled(chosen: str, among: str) -> str:
             QUALIFY row_number() OVER upto = segment + 1
         ), asking AS MATERIALIZED (
             FROM chained SEMI JOIN (
-                SELECT hash(request) AS asker, segment FROM misses WHERE {_OPEN} AND {among} AND {chosen}
+                SELECT hash(log, entry) AS asker, segment FROM misses
+                WHERE {_OPEN} AND {among} AND {chosen}
             ) USING (asker, segment)
             WHERE prefix IN (SELECT prefix FROM chained GROUP BY prefix HAVING count(*) > 1)
         ), firsts AS (
@@ -107,7 +109,7 @@ def settled(chosen: str, among: str) -> str:
             if(instead IS NULL, changed, NULL) AS changed,
             if(instead IS NULL, changed_type, NULL) AS changed_type)
         FROM (SELECT *, if({_OPEN}, segment, NULL) AS open FROM misses WHERE {chosen}) m
-        LEFT JOIN earlier e ON e.asker = hash(m.request) AND e.segment = m.open"""
+        LEFT JOIN earlier e ON e.asker = hash(m.log, m.entry) AND e.segment = m.open"""
 
 
 def of_request(reader: Reader, request: str, receipt: Receipt | None = None) -> list[dict[str, Any]]:
@@ -127,8 +129,8 @@ def receipt_of(reader: Reader, request: str) -> Receipt:
     rows = reader.rows(
         """SELECT at_ms, coalesce(fingerprint,
             (SELECT any_value(fingerprints) FROM private WHERE request = $request)[segment + 1]) AS mark
-        FROM (FROM hits WHERE request = $request) LEFT JOIN (FROM segments WHERE request = $request)
-            USING (request, at_ms) ORDER BY segment""",
+        FROM (FROM hits WHERE request = $request LIMIT 1) LEFT JOIN (FROM segments WHERE request = $request)
+            USING (log, entry, at_ms) ORDER BY segment""",
         request=request,
     )
     return Receipt(rows[0]["at_ms"] if rows else 0, [row["mark"] for row in rows])

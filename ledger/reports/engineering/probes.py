@@ -108,9 +108,9 @@ def _rows(reader: Reader, filters: Filters, runs: Sequence[Recorded[Probed]]) ->
     boots = {each.boot: each for each in past.recorded(reader, filters)}
     with reader.unlimited() as whole:  # A probe runs as an entity of its own.
         served = whole.rows(
-            """SELECT request_id, boot FROM (SELECT request, request_id FROM private
+            """SELECT request_id, boot FROM (SELECT log, entry, request_id FROM private
             WHERE at_ms >= $since AND request_id IN (SELECT unnest($ids::VARCHAR[])))
-        JOIN (SELECT request, boot FROM hits WHERE at_ms >= $since) USING (request)""",
+        JOIN (SELECT log, entry, boot FROM hits WHERE at_ms >= $since) USING (log, entry)""",
             since=min(each.act.started for each in runs) - _CLOCKS_APART_MS,
             ids=[each.act.request_id for each in runs],
         )

@@ -73,22 +73,22 @@ def newest_prompts(reader: Reader, filters: Filters) -> Sample:
     recent = f"{chosen} AND at_ms >= {since}"
     rows = reader.rows(
         f"""WITH asked AS (
-            SELECT request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
+            SELECT log, entry, request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
             WINDOW newest AS (ORDER BY at_ms DESC, request DESC)
             QUALIFY row_number() OVER newest <= {MOST_REQUESTS}
                 AND sum(len(fingerprints)) OVER newest <= {MOST_SEGMENTS}
         ), cut AS (
-            SELECT request, at_ms, answer, string_agg(json_array(segment, type, scope, tokens, cached, mark,
+            SELECT log, entry, answer, string_agg(json_array(segment, type, scope, tokens, cached, mark,
                 document, version), ',') AS pieces
             FROM (
                 SELECT *, coalesce(fingerprint, fingerprints[segment + 1]) AS mark,
                     versions[segment + 1] AS version
-                FROM asked JOIN (FROM segments WHERE {recent}) USING (request, at_ms)
+                FROM asked JOIN (FROM segments WHERE {recent}) USING (log, entry)
             ) GROUP BY ALL HAVING count(mark) = count(*)
         )
         SELECT request, at_ms, engine, model, entity, project, agent,
             CASE WHEN status = 'finished' THEN answer END AS answer, pieces
-        FROM cut JOIN (FROM hits WHERE {recent}) USING (request, at_ms) ORDER BY at_ms, request""",
+        FROM cut JOIN (FROM hits WHERE {recent}) USING (log, entry) ORDER BY at_ms, request""",
         filters,
     )
     for row in rows:

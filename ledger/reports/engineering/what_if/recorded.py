@@ -69,12 +69,13 @@ def newest(reader: Reader, filters: Filters, most: int) -> tuple[list[Served], i
     too_much(rows(f"SELECT count(*) AS pieces {own}")[0]["pieces"])
     segments = defaultdict(list)
     for each in rows(
-        f"SELECT request, segment, tokens, fingerprint, scope, sensitivity, owner {own} ORDER BY segment"
+        f"SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner {own} ORDER BY segment"
     ):
-        segments[each["request"]].append(each)
+        segments[each["log"], each["entry"]].append(each)
     hits = rows(
-        """SELECT request, at_ms, engine, boot, model, reuse_key, entity, project, person, conversation, turn,
-            prompt_tokens, cached_tokens, output_tokens, fingerprints, answer, outside, last
+        """SELECT log, entry, request, at_ms, engine, boot, model, reuse_key, entity, project, person,
+            conversation, turn, prompt_tokens, cached_tokens, output_tokens, fingerprints, answer,
+            outside, last
         FROM chosen LEFT JOIN (
             SELECT log, entry, conversation, turn, fingerprints, answer FROM private WHERE at_ms >= $since
         ) USING (log, entry) LEFT JOIN (
@@ -84,7 +85,7 @@ def newest(reader: Reader, filters: Filters, most: int) -> tuple[list[Served], i
             FROM reuses SEMI JOIN chosen USING (request) WHERE at_ms >= $since GROUP BY request
         ) USING (request) ORDER BY at_ms, request"""
     )
-    return [_served(each, segments[each["request"]]) for each in hits], span["total"]
+    return [_served(each, segments[each["log"], each["entry"]]) for each in hits], span["total"]
 
 
 def _served(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Served:

@@ -50,9 +50,11 @@ def restore(
         if done.journal_at is None:
             typer.echo("There was no journal. Erase again everyone who was erased after the backup.")
         else:
+            known = max(done.journal_at, done.manifest.taken_at)
             typer.echo(
-                f"The journal knows of erasures up to {iso(done.journal_at)}. "
-                f"Tombstones put back: {done.tombstones:,}. Links destroyed again: {done.links_destroyed:,}."
+                f"Tombstones put back: {done.tombstones:,}. "
+                f"Links destroyed again: {done.links_destroyed:,}.\n"
+                f"Erasures are known up to {iso(known)}. Erase again anyone who was erased after that."
             )
         if done.acts_lost:
             typer.echo(f"Later acts that are lost, such as policies, switches and holds: {done.acts_lost:,}.")

@@ -6,16 +6,17 @@ from cacheledger.doctor.controls import heard
 from cacheledger.doctor.results import Result, guarded, some
 from ledger.alerts import outbox
 from ledger.alerts.destinations import read_destinations
+from ledger.backups import journal
 from ledger.clock import now_ms
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 from ledger.core.proofs.notes import open_checkpoint
 from ledger.core.proofs.paths import check_consistency, prove_consistency
-from ledger.core.times import DAY_MS, Period
+from ledger.core.times import DAY_MS, Period, iso
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.reports.coverage import boots_by_replica, coverage, skew_in_words
 from ledger.reports.reader import Filters, Reader
-from ledger.store import checkpoints, logs, tables
+from ledger.store import checkpoints, logs, tables, vault
 
 _COPY_KEYS = "Copy the keys folder from the home that made or last rotated them."
 
@@ -31,6 +32,7 @@ def everything(home: Home, reachable: bool) -> Iterator[Result]:
         again = "Mend the database, and run this again."
         yield from guarded("signing", again, _signing(ledger))
         yield from guarded("logs", "Run `cacheledger verify`.", _heads(ledger))
+        yield from guarded("journal", "Until then, no erasure or backup can finish.", _journal(ledger))
         yield from guarded("policy", again, _policy(ledger))
         if reachable:
             yield from guarded("consumer", again, _consumer(ledger))
@@ -70,6 +72,24 @@ def _heads(ledger: Ledger) -> Iterator[Result]:
                     raise CheckFailed(f"Log {log} does not extend its last checkpoint: {error}.") from None
     entries = sum(tree.size for tree in trees.values())
     yield Result("logs", "ok", f"Each extends its last checkpoint. Entries: {entries:,}.")
+
+
+def _journal(ledger: Ledger) -> Iterator[Result]:
+    with ledger.database.reading() as connection:
+        name = checkpoints.ledger_name(connection)
+    kept = journal.read([ledger.home.journal], name)  # First, so that it cannot be the newer of the two.
+    with ledger.database.reading() as connection:
+        held = vault.tombstones(connection)
+    known, latest = kept.tombstones if kept else frozenset(), dict(sorted(held))
+    if undone := {mark for mark, at in known if latest.get(mark, -1) < at}:
+        found = f"The database was put back to before some erasures. Tombstones it lacks: {len(undone):,}."
+        mend = "Run `cacheledger backup`, then `cacheledger restore` into an empty database, and use that."
+        yield Result("journal", "fault", found, mend)
+    elif held - known and ledger.home.key_file("checkpoint").exists():
+        found = f"A restore on this host would not know of {len(held - known):,} of the tombstones."
+        yield Result("journal", "warning", found, f"Let a consumer write to {ledger.home.journal}.")
+    elif kept:
+        yield Result("journal", "ok", f"It was last kept at {iso(kept.kept_at)}.")
 
 
 def _policy(ledger: Ledger) -> Iterator[Result]:

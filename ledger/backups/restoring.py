@@ -14,6 +14,7 @@ from ledger.clock import now_ms
 from ledger.controls.acting import acting
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
+from ledger.core.times import iso
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.privacy import erasing
@@ -37,8 +38,8 @@ def back_up(ledger: Ledger, path: Path) -> Manifest:
         raise BadInput(
             f"{ledger.database.name} holds no entries; check the home and CACHELEDGER_DATABASE_URL"
         )
-    journal.keep(ledger)
     at = now_ms()
+    journal.keep(ledger)
     with ledger.database.reading() as connection:
         return archive.write(connection, path, at)
 
@@ -80,10 +81,15 @@ def _journal(home: Home, manifest: Manifest, named: Sequence[Path], needed: bool
         if journal.read([place], manifest.ledger) is None:
             raise BadInput(f"{place} holds no journal of the ledger {manifest.ledger}")
     found = journal.read([home.journal, *named], manifest.ledger)
-    if found is None and needed:
+    if needed and (found is None or found.kept_at < manifest.taken_at):
+        lack = (
+            f"the journal ends at {iso(found.kept_at)}, before the backup was taken"
+            if found
+            else f"{home.journal} holds no journal of this ledger"
+        )
         raise BadInput(
-            f"{home.journal} holds no journal of this ledger, so people erased after the backup would come "
-            "back; name another host's with --journal, or pass --without-journal and erase them again"
+            f"{lack}, so people erased after the backup would come back; "
+            "name another host's with --journal, or pass --without-journal and erase them again"
         )
     return found
 

@@ -1,10 +1,13 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from zipfile import ZipFile
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import make_url, select
 
+from cacheledger.doctor.examining import examine
 from ingest.controls.publishing import publish
 from ingest.controls.receiving import Receiver
 from ledger.backups import archive, journal
@@ -186,6 +189,34 @@ def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
     assert "There was no journal" in run(home, "restore", file, "--without-journal").stdout
     with Ledger(home) as restored:
         assert [type(each.event) for each in entries(restored)] == [Hit, Hit]
+
+
+def test_a_journal_from_before_the_backup_is_not_enough(ledger, tmp_path, monkeypatch):
+    run(ledger.home, "init")
+    home = new_host(ledger.home, tmp_path / "new")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(journal, "now_ms", lambda: T0)
+        journal.keep(ledger)
+    shutil.copytree(ledger.home.journal, home.journal)
+    file = backed_up(ledger, tmp_path / "ledger.backup")
+    assert "ends at 2026-03-10" in run(home, "restore", file, status=2).stderr
+    assert "Erase again anyone" in run(home, "restore", file, "--journal", ledger.home.journal).stdout
+
+
+def test_doctor_finds_erasures_that_a_snapshot_undid_and_its_advice_mends_them(ledger, file, tmp_path):
+    def said(home):
+        return [each.status for each in examine(home) if each.check == "journal"]
+
+    snapshot, mended = (replace(ledger.home, database_url=f"sqlite:///{tmp_path}/{n}.db") for n in (1, 2))
+    with closing(sqlite3.connect(make_url(ledger.home.database).database)) as live:
+        live.execute("VACUUM INTO ?", [f"{tmp_path}/1.db"])
+    erase(ledger.home, "anna")
+    assert (said(ledger.home), said(snapshot)) == (["ok"], ["fault"])
+    run(snapshot, "backup", tmp_path / "again")
+    assert "Links destroyed again: 1." in run(mended, "restore", tmp_path / "again").stdout
+    assert said(mended) == ["ok"]
+    shutil.rmtree(ledger.home.journal)
+    assert said(mended) == ["warning"]
 
 
 def test_a_backup_of_a_changed_log_is_restored_and_reported(ledger, file, tmp_path):

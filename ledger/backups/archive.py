@@ -12,6 +12,7 @@ import msgspec
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from ledger.core.errors import BadInput, Unavailable
+from ledger.home import sync_folder
 from ledger.store import checkpoints, logs, tables
 from ledger.store.database import REVISION
 
@@ -54,6 +55,7 @@ def write(connection: Connection, path: Path, at: int) -> Manifest:
             file.flush()
             os.fsync(file.fileno())
         draft.rename(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise Unavailable(f"cannot write {path}: {error.strerror}") from None
     finally:

@@ -5,7 +5,6 @@ and files are deleted only once no pinned manifest names them. The lock dies wit
 """
 
 import fcntl
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,11 +75,6 @@ def publish(folder: Path, manifest: Manifest, *, only_current: Collection[str] =
     versions = _versions(folder)
     number = int(versions[-1].stem) + 1 if versions else 0
     write_private(folder / f"{number:016d}.json", msgspec.json.encode(manifest))
-    directory = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
     sweep(folder, manifest, only_current=only_current)
 
 

@@ -143,6 +143,7 @@ services:
       CACHELEDGER_HOME: /var/lib/cacheledger-engine
       CACHELEDGER_ENGINE_KEYS: /var/lib/cacheledger-engine/keys.json
       CACHELEDGER_KAFKA_URL: *topic
+      CACHELEDGER_ENGINE_LISTEN: 0.0.0.0:9470
       CACHELEDGER_MODE: ${ENGINE_MODE:-observe}
       CACHELEDGER_LOG_FORMAT: json
       HF_TOKEN: ${HF_TOKEN:-}

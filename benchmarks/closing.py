@@ -13,7 +13,7 @@ from ledger.core.money.rates import Rate, RatesLoaded
 from ledger.core.times import Period, time_zone
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 PRICES = {"input": "3", "cache_write": "3.75", "cache_read": "0.3", "output": "12", "storage": "0.02"}
 

@@ -24,7 +24,7 @@ from ledger.clock import now_ms
 from ledger.core.events import Hit
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 RATE = 10_000
 SECONDS = 90

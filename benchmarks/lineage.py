@@ -8,9 +8,9 @@ from typing import Any
 
 from benchmarks.big import big_home
 from ledger.ledger import Ledger
+from ledger.reading.reader import Reader
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.engineering.miss_causes import receipt_of, sought
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader
 
 REQUESTS = 30
 _Row = dict[str, Any]

@@ -15,9 +15,9 @@ from benchmarks.timing import timed
 from ledger.core.entries import LOCAL_LOG
 from ledger.home import Home
 from ledger.ledger import Ledger
+from ledger.reading.reader import EVERYTHING, Reader
 from ledger.reports.compliance.dry_run import dry_run
 from ledger.reports.compliance.incident import Subject, incident_scope
-from ledger.reports.reader import EVERYTHING, Reader
 from ledger.store import checkpoints
 
 
@@ -33,17 +33,17 @@ def scope_of_a_person(reader: Reader) -> object:
 
 REPORTS: dict[str, Callable[[Reader], object]] = {
     "summary": over_all_time("summary:summary"),
-    "exposures": over_all_time("exposures:exposures"),
-    "findings": over_all_time("findings:findings"),
+    "exposures": over_all_time("compliance.exposures:exposures"),
+    "findings": over_all_time("compliance.findings:findings"),
     "transfers": over_all_time("compliance.transfers:transfers"),
     "retention": over_all_time("compliance.retention:retention"),
     "residency": over_all_time("compliance.residency:residency"),
     "cases": over_all_time("compliance.cases:cases"),
     "incident scope": scope_of_a_person,
     "policy dry run": lambda reader: dry_run(reader, reader.policies.versions[-1].policy),
-    "resident": over_all_time("resident:resident"),
-    "engines": over_all_time("engines:engines"),
-    "coverage": over_all_time("engines:coverage_report"),
+    "resident": over_all_time("engineering.resident:resident"),
+    "engines": over_all_time("engineering.engines:engines"),
+    "coverage": over_all_time("engineering.engines:coverage_report"),
     "provenance": over_all_time("compliance.provenance:provenance"),
     "extract": lambda reader: resolve_name("ledger.reports.compliance.extract:extract")(
         reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
@@ -57,17 +57,17 @@ REPORTS: dict[str, Callable[[Reader], object]] = {
     "statement": lambda reader: resolve_name("ledger.reports.finance.statements:find_statement")(reader),
     "contracts": over_all_time("contracts.current:contracts"),
     "controls": lambda reader: resolve_name("ledger.reports.controls:controls")(reader),
-    "lineage": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
+    "lineage": lambda reader: resolve_name("ledger.reports.engineering.lineage:lineage")(
         reader, reader.row("SELECT request FROM hits LIMIT 1")["request"]
     ),
-    "lineage by request id": lambda reader: resolve_name("ledger.reports.lineage:lineage")(
+    "lineage by request id": lambda reader: resolve_name("ledger.reports.engineering.lineage:lineage")(
         reader, reader.row("SELECT request_id FROM private LIMIT 1")["request_id"]
     ),
     "misses": over_all_time("engineering.misses:misses"),
     "busters": over_all_time("engineering.busters:busters"),
     "divergence": over_all_time("engineering.divergence:divergence"),
     "neighbours": over_all_time("engineering.neighbours:neighbours"),
-    "audit": over_all_time("audit:audit"),
+    "audit": over_all_time("compliance.audit:audit"),
 }
 
 

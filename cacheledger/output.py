@@ -11,7 +11,7 @@ import typer
 from cacheledger.terminal import printable
 from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS, time_zone, to_datetime
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.export import display, to_csv, to_json
 from ledger.reports.naming import Naming
 from ledger.reports.shape import Column, Report, Table

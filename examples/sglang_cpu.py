@@ -23,7 +23,7 @@ from ledger.clock import now_ms
 from ledger.core.context import CONTEXT_HEADER, Context, sign_context
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SGLANG = Path(os.environ.get("CACHELEDGER_SGLANG_ENV") or Path.home() / ".cache/cacheledger/sglang")

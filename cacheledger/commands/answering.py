@@ -26,7 +26,7 @@ from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS, Period, parse_instant, time_zone
 
 if TYPE_CHECKING:
-    from ledger.reports.reader import Filters, Reader
+    from ledger.reading.reader import Filters, Reader
     from ledger.reports.shape import Page, Report
 
 _ROWS_ON_A_SCREEN = 20
@@ -67,7 +67,7 @@ def period_of(start: str | None, end: str | None, month: str | None, zone_name: 
 def reading(home: Path | None) -> Iterator["Reader"]:
     from cacheledger.progress import progress
     from ledger.projections import catch_up
-    from ledger.reports.reader import Reader
+    from ledger.reading.reader import Reader
 
     with open_ledger(home) as ledger:
         with progress("Indexing", sum(ledger.sizes().values())) as advance:
@@ -78,7 +78,7 @@ def reading(home: Path | None) -> Iterator["Reader"]:
 
 def filters_of(reader: "Reader", period: Period, entities: list[str] | None) -> "Filters":
     """Refuses an entity that neither policy nor traffic knows: a typo must not read as no findings."""
-    from ledger.reports.reader import Filters
+    from ledger.reading.reader import Filters
 
     known = {name for version in reader.policies.versions for name in version.policy.entities}
     if not known.issuperset(entities or ()):

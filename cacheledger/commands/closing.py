@@ -59,8 +59,8 @@ def close(
     from cacheledger.output import show
     from cacheledger.progress import progress
     from ledger.closing.acting import close_month
+    from ledger.reading.reader import Reader
     from ledger.reports.finance import statements
-    from ledger.reports.reader import Reader
 
     choices = _choices(zone, sharing, gpu_bill)
     with open_ledger(home) as ledger, progress("Closing", None):

@@ -194,8 +194,8 @@ def controls(
 ) -> None:
     """List the switches that are off and the purges, or show one with its receipt."""
     from cacheledger.output import show
+    from ledger.reading.reader import Reader
     from ledger.reports import controls as reports
-    from ledger.reports.reader import Reader
 
     if control is None and wait is not None:
         raise BadInput("--wait needs the id of a switch or purge")
@@ -219,8 +219,8 @@ def publish_if_able(ledger: "Ledger") -> None:
 
 
 def _estimate(ledger: "Ledger", target: "Target") -> "Report":
+    from ledger.reading.reader import Reader
     from ledger.reports.finance.reuse_off import reuse_off
-    from ledger.reports.reader import Reader
 
     with Reader(ledger, wait=False) as reader:
         return reuse_off(reader, target)
@@ -261,8 +261,8 @@ def _follow(ledger: "Ledger", entry: int, wait: int | None, as_json: bool) -> No
 def _show(ledger: "Ledger", entry: int, wait: int | None, as_json: bool) -> None:
     from cacheledger.output import show
     from ledger.controls.answers import WAITING
+    from ledger.reading.reader import Reader
     from ledger.reports.controls import control
-    from ledger.reports.reader import Reader
 
     deadline = time.monotonic() + (wait or 0)
     while True:

@@ -36,7 +36,7 @@ def lineage(
 ) -> None:
     """A request's segments, who computed each, and who reused them after."""
     from cacheledger.output import coverage_lines, paging, say, show
-    from ledger.reports.lineage import lineage as lineage_of
+    from ledger.reports.engineering.lineage import lineage as lineage_of
 
     with reading(home) as reader:
         report = lineage_of(reader, request_id, page_of(page, page_size))

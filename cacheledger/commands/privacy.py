@@ -102,8 +102,8 @@ def erase(
     """Purge a person's or a document's state, destroy their link for good, and print the receipt."""
     from cacheledger.output import show
     from ledger.privacy import erasing
+    from ledger.reading.reader import Reader
     from ledger.reports.compliance.erasures import receipt
-    from ledger.reports.reader import Reader
 
     with open_ledger(home) as ledger:
         who = author_or_login(author)
@@ -196,7 +196,7 @@ def provenance(
 def _target(ledger: "Ledger", entity: str, person: str | None, document: str | None) -> "Target":
     """Refuses an unknown entity, since a typo would hold or erase nobody."""
     from ledger.controls.targeting import Selection, target_of
-    from ledger.reports.reader import Reader
+    from ledger.reading.reader import Reader
 
     with Reader(ledger) as reader:
         filters_of(reader, Period(), [entity := entity.strip()])

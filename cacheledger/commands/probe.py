@@ -50,8 +50,8 @@ def _probe(
     from cacheledger.output import show
     from cacheledger.probing.engine import Bounds, Engine
     from cacheledger.probing.running import check_names, run_probe
-    from ledger.reports.engineering.probes import one_probe
-    from ledger.reports.reader import Reader
+    from ledger.reading.reader import Reader
+    from ledger.reports.contracts.probes import one_probe
 
     with open_ledger(home) as ledger:
         check_names(ledger, route, tenants)

@@ -28,7 +28,12 @@ def _add(name: str, target: str, about: str, *, paged: bool = False) -> None:
 
 
 _add("summary", "summary:summary", "Requests, tokens, hit rate, out-of-scope tokens and cost.")
-_add("findings", "findings:findings", "What broke the policy, and what could not be decided.", paged=True)
+_add(
+    "findings",
+    "compliance.findings:findings",
+    "What broke the policy, and what could not be decided.",
+    paged=True,
+)
 _add(
     "transfers",
     "compliance.transfers:transfers",
@@ -37,7 +42,7 @@ _add(
 )
 _add("retention", "compliance.retention:retention", "What is cached, where, for whom and for how long.")
 _add("residency", "compliance.residency:residency", "Where this ledger sits, and whose events it may hold.")
-_add("resident", "resident:resident", "What sits in the caches now, or at the period's end.")
+_add("resident", "engineering.resident:resident", "What sits in the caches now, or at the period's end.")
 _add("holds", "compliance.erasures:holds", "The legal holds, in force and lifted.")
 _add("erasures", "compliance.erasures:erasures", "Each erasure, and each look-up of a person.")
 _add("costs", "finance.cost_ledger:cost_ledger", "What each request and its segments cost.", paged=True)
@@ -51,10 +56,14 @@ _add(
     paged=True,
 )
 _add("misses", "engineering.misses:misses", "Why each uncached token missed, and the hit rate over time.")
-_add("probes", "engineering.probes:probes", "What each live probe found.", paged=True)
+_add("probes", "contracts.probes:probes", "What each live probe found.", paged=True)
 _add("cold-slice", "engineering.cold_slice:cold_slice", "Traffic served cold by policy, beside the rest.")
-_add("engines", "engines:engines", "Each engine replica, its state and its cache.")
-_add("coverage", "engines:coverage_report", "What the ledger holds of a period, and what is missing.")
+_add("engines", "engineering.engines:engines", "Each engine replica, its state and its cache.")
+_add(
+    "coverage",
+    "engineering.engines:coverage_report",
+    "What the ledger holds of a period, and what is missing.",
+)
 
 
 @app.command()
@@ -81,7 +90,7 @@ def exposures(
     home: HomeOption = None,
 ) -> None:
     """Whose non-public cached state served whom."""
-    from ledger.reports import exposures as exposed
+    from ledger.reports.compliance import exposures as exposed
 
     period = period_of(start, end, month, zone)
     only = exposed.Narrowing(owner, consumer, sensitivity, scope, place, verdict)
@@ -112,7 +121,7 @@ def audit(
 ) -> None:
     """A log's entries in words, newest first."""
     from cacheledger.output import show
-    from ledger.reports import audit as trail
+    from ledger.reports.compliance import audit as trail
 
     period = period_of(start, end, month, zone)
     with reading(home) as reader:

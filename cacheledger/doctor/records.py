@@ -14,8 +14,10 @@ from ledger.core.proofs.paths import check_consistency, prove_consistency
 from ledger.core.times import DAY_MS, Period, iso
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.coverage import boots_by_replica, coverage, skew_in_words
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.holes import skew_in_words
+from ledger.reading.reader import Filters, Reader
+from ledger.reading.replicas import boots_by_replica
 from ledger.store import checkpoints, logs, tables, vault
 
 _COPY_KEYS = "Copy the keys folder from the home that made or last rotated them."

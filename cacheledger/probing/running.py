@@ -12,8 +12,8 @@ from ledger.core.money.pricing import cost_of, priced
 from ledger.core.money.rates import Meter, RateBook, RatesLoaded
 from ledger.core.probes import Arm, Check, Probed, overall
 from ledger.ledger import Ledger
+from ledger.reading.reader import EVERYTHING, Reader
 from ledger.reports.contracts.recorded import must_know, recorded
-from ledger.reports.reader import EVERYTHING, Reader
 
 
 def check_names(ledger: Ledger, route: str, tenants: Sequence[str]) -> None:

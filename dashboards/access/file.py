@@ -15,7 +15,7 @@ from ledger.alerts.destinations import LOOPBACK
 from ledger.core.errors import BadInput
 from ledger.core.toml import parse_toml
 from ledger.files import read_text
-from ledger.reports.reader import EVERYONE, Viewer
+from ledger.reading.reader import EVERYONE, Viewer
 
 _DISCOVERY = "/.well-known/openid-configuration"
 _SHORTEST_COOKIE_SECRET = 32

@@ -6,7 +6,7 @@ from dashboards.parts import url
 from dashboards.parts.cells import words
 from dashboards.parts.markup import Html, Tone, sign, tag
 from dashboards.parts.visit import Visit
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.shape import Report
 
 _NAMED = 3

@@ -10,8 +10,8 @@ from dashboards.parts.report import draw_coverage
 from dashboards.parts.story import lead
 from dashboards.parts.visit import Visit
 from ledger.core.entries import ADMIN_LOG
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Filters
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters
 
 AnswerT = TypeVar("AnswerT")
 

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 
 _KEPT_BYTES = 64_000_000
 

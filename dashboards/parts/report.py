@@ -14,7 +14,7 @@ from dashboards.parts.markup import Html, tag
 from dashboards.parts.tables import Ask, draw_table
 from dashboards.parts.visit import Visit
 from ledger.core.money.currencies import rounded
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.shape import Column, Figure, Report
 
 _HOLES_SHOWN = 20

@@ -9,8 +9,8 @@ from dashboards.parts import markup, sorting, url
 from dashboards.parts.cells import cell
 from dashboards.parts.markup import Html, tag
 from dashboards.parts.visit import Visit
+from ledger.reading.reader import Reader
 from ledger.reports.export import to_csv
-from ledger.reports.reader import Reader
 from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Page, Report, Table
 
 ROWS = 15

@@ -12,9 +12,9 @@ from dashboards.parts import url
 from dashboards.parts.markup import Html, tag
 from ledger.core.errors import BadInput
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, Period, time_zone, to_datetime, to_ms
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.menus import known_engines
 from ledger.reports.naming import Naming
-from ledger.reports.reader import Filters, Reader
 
 _RECENT = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
 _MONTHS_OFFERED = 60

@@ -10,7 +10,7 @@ from dashboards.access import session
 from dashboards.access.users import Right, User
 from dashboards.parts.visit import Visit
 from ledger.core.errors import BadInput
-from ledger.reports.reader import Viewer
+from ledger.reading.reader import Viewer
 
 Group = Literal["", "Compliance", "Finance", "Engineering"]
 

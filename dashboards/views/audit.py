@@ -12,8 +12,8 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.entries import ADMIN_LOG, LOCAL_LOG
 from ledger.core.errors import BadInput
-from ledger.reports.audit import audit, verify_entry, visible_logs
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
+from ledger.reports.compliance.audit import audit, verify_entry, visible_logs
 from ledger.reports.shape import Column, Page, Report, Table
 
 _LOGS = {LOCAL_LOG: "Engine events", ADMIN_LOG: "Policies, rates and other acts"}

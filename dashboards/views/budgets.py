@@ -12,10 +12,10 @@ from dashboards.parts.story import Row, day_in_words, filled, lead, month_in_wor
 from dashboards.parts.tables import Links, download, draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.costing.standing import describe
 from ledger.reports.finance.alerts import alerts
 from ledger.reports.finance.budgets import KILL_SWITCH, budgets, visible_budgets
 from ledger.reports.finance.narrowing import Within
-from ledger.reports.finance.standing import describe
 from ledger.reports.shape import Report
 
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}

@@ -11,7 +11,7 @@ from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.reports.engineering.busters import busters
-from ledger.reports.lineage import lineage
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.shape import Report
 
 _ABOUT = "A cache-buster is a segment that keeps changing, such as a timestamp, ahead of text that does not."

@@ -15,10 +15,10 @@ from ledger.controls.acting import acting, checked_author, checked_reason
 from ledger.controls.model import SwitchedOff
 from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people, target_of
 from ledger.core.errors import BadInput, Unavailable
+from ledger.reading.reader import Viewer
 from ledger.reports.controls import control, controls
 from ledger.reports.finance.reuse_off import reuse_off
 from ledger.reports.menus import known_models
-from ledger.reports.reader import Viewer
 from ledger.reports.shape import Report
 
 _ORDER, _PROBLEM, _FORM = "controls-order", "controls-problem", "controls-form"

@@ -11,11 +11,11 @@ from dashboards.parts.story import Row, counted, filled, lead, section
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.reading.reader import Filters
 from ledger.reports.contracts.comparing import compare, releases
 from ledger.reports.contracts.current import contracts
 from ledger.reports.engineering.cold_slice import cold_slice
-from ledger.reports.engines import engines
-from ledger.reports.reader import Filters
+from ledger.reports.engineering.engines import engines
 from ledger.reports.shape import Page, Report
 
 _STATE = ("engine", "replica", "state", "last_at", "model", "mode", "engine_place", "boots")

@@ -18,10 +18,10 @@ from ledger.core.controls import Target
 from ledger.core.errors import BadInput, CheckFailed, Unavailable
 from ledger.privacy import erasing, holds
 from ledger.privacy.look_ups import look_up
+from ledger.reading.reader import Filters, Reader, Viewer
 from ledger.reports.compliance import erasures as reports
 from ledger.reports.compliance.extract import extract
 from ledger.reports.export import to_json
-from ledger.reports.reader import Filters, Reader, Viewer
 from ledger.reports.shape import Report
 
 WAIT_S = 5

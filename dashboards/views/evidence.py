@@ -12,9 +12,9 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.packs.claims import COMPLETENESS, REPORTED
 from ledger.evidence.packing import can_seal, write_pack
-from ledger.reports.audit import count_entries
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
+from ledger.reports.compliance.audit import count_entries
 from ledger.reports.shape import Figure, Report
 
 MAX_ENTRIES = 2_000_000

@@ -12,9 +12,9 @@ from dashboards.parts.tables import download, draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.times import iso
-from ledger.reports.exposures import CHOICES, Narrowing, exposures
+from ledger.reading.reader import Reader
+from ledger.reports.compliance.exposures import CHOICES, Narrowing, exposures
 from ledger.reports.menus import known_entities
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report, Table
 
 _CHARTS = (

@@ -6,10 +6,10 @@ from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
-from ledger.reports.findings import ANY_PLACE, CHOICES, findings
+from ledger.reading.reader import Reader
+from ledger.reports.compliance.findings import ANY_PLACE, CHOICES, findings
 from ledger.reports.menus import known_entities
 from ledger.reports.naming import FINDINGS
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Page, Report
 
 _WHAT = ("certainty", "outcome", "code")

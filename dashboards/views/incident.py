@@ -13,9 +13,9 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.controls.targeting import can_name_people
 from ledger.core.errors import BadInput
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Reader
 from ledger.reports.compliance.incident import SERVED, incident_scope, subject_of
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Page, Report, Table
 
 _SUBJECT = "incident-subject"

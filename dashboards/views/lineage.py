@@ -14,9 +14,9 @@ from dashboards.parts.story import counted, onward
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader
-from ledger.reports.requests import requests
+from ledger.reading.reader import Reader
+from ledger.reports.engineering.lineage import lineage
+from ledger.reports.engineering.requests import requests
 from ledger.reports.shape import Page, Report
 
 _FIGURES = ("entity", "project", "at_ms", "engine", "model")

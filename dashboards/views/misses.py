@@ -8,10 +8,10 @@ from dashboards.parts.tables import download, draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.times import DAY_MS
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.engineering.behind import missed_requests
 from ledger.reports.engineering.miss_causes import MEANINGS
 from ledger.reports.engineering.misses import misses
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Page, Report
 
 _DAYS_FROM_MS = 14 * DAY_MS

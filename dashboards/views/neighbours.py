@@ -11,9 +11,9 @@ from dashboards.parts.story import Row, filled, lead, onward
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.engineering.behind import evictions_for_room
 from ledger.reports.engineering.neighbours import neighbours
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Page, Report
 
 _BARS = 12

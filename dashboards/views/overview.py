@@ -13,12 +13,12 @@ from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.reading.reader import Filters, Reader
+from ledger.reports.compliance.findings import findings
 from ledger.reports.contracts.current import contracts
 from ledger.reports.controls import controls
-from ledger.reports.engines import engines
+from ledger.reports.engineering.engines import engines
 from ledger.reports.finance.budgets import budgets
-from ledger.reports.findings import findings
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Figure, Page, Report
 from ledger.reports.summary import summary
 

@@ -11,10 +11,10 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.events import Tier
 from ledger.core.scopes import Sensitivity
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.compliance.lifetimes import FIGURES, behind
 from ledger.reports.compliance.retention import retention
 from ledger.reports.menus import known_entities
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Page, Report, Table
 
 _LINE = ("owner", "sensitivity", "engine", "tier")

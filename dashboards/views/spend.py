@@ -11,11 +11,11 @@ from dashboards.parts.story import Row, filled, lead, month_in_words, onward
 from dashboards.parts.tables import Links, draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
-from ledger.reports.finance.cost import LEVELS
+from ledger.costing.cost import LEVELS
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.finance.cost_ledger import cost_ledger
 from ledger.reports.finance.narrowing import Within
 from ledger.reports.finance.spending import spending, words
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Page, Report, Table
 
 _SERIES = {"Cost": charts.BLUE, "Cost avoided (an estimate)": charts.GREY}

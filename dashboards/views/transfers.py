@@ -9,10 +9,10 @@ from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
 from dashboards.parts.tables import draw_table, page_of
 from dashboards.parts.visit import Visit
 from dashboards.views import View
+from ledger.reading.reader import Reader
+from ledger.reports.compliance.findings import ANY_PLACE
 from ledger.reports.compliance.transfers import CHOICES, transfers
-from ledger.reports.findings import ANY_PLACE
 from ledger.reports.menus import known_entities
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Page, Report
 
 _WAY = ("from_place", "to_place", "owner", "sensitivity")

@@ -13,9 +13,9 @@ from dashboards.parts.visit import Visit
 from dashboards.views import View
 from ledger.core.errors import BadInput
 from ledger.core.money.calculators import FIELDS
+from ledger.reading.reader import Filters
 from ledger.reports.finance.calculations import CALCULATORS, calculation
 from ledger.reports.finance.value import caching_value
-from ledger.reports.reader import Filters
 from ledger.reports.shape import Report
 
 _SECTIONS = {"traffic": "On your traffic", "calculators": "Calculators"}

@@ -16,12 +16,12 @@ from ingest.monitoring.families import counter, gauge
 from ledger.background import repeating
 from ledger.core.money.budgets import BudgetsLoaded, current, in_force
 from ledger.core.times import HOUR_MS, Period, time_zone, to_datetime
+from ledger.costing.cost import spend
+from ledger.costing.spends import Spends
+from ledger.costing.standing import against, window
 from ledger.ledger import Ledger
-from ledger.reports.coverage import State, boots_by_replica, state_of
-from ledger.reports.finance.budgets import Spends
-from ledger.reports.finance.cost import spend
-from ledger.reports.finance.standing import against, window
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
+from ledger.reading.replicas import State, boots_by_replica, state_of
 
 EVERY_S = 15.0
 REST = 10

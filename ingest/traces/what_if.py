@@ -11,7 +11,7 @@ from ledger.core.keys import EngineKeys, Key, batch_key
 from ledger.core.money.rates import RateBook
 from ledger.core.scopes import admits
 from ledger.core.times import Period
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.engineering.what_if.scenarios import Capacity, Sharing, Tally, table, try_each
 from ledger.reports.shape import Figure, Report
 

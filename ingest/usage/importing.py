@@ -28,7 +28,7 @@ from ledger.core.policy.model import Policy
 from ledger.core.times import END_OF_TIME_MS
 from ledger.ledger import Ledger
 from ledger.projections import parts
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 LINES_NAMED = 20
 _FLAGS: dict[str, Literal["id_reused", "likely_overlap"]] = {"I": "id_reused", "O": "likely_overlap"}

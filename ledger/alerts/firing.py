@@ -15,11 +15,11 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.money.budgets import Budget, BudgetsLoaded, current, in_force
 from ledger.core.times import HOUR_MS, Period, time_zone, to_datetime
+from ledger.costing.cost import spend
+from ledger.costing.spends import Spends
+from ledger.costing.standing import Window, against, describe, passed, window
 from ledger.ledger import SYSTEM, Ledger
-from ledger.reports.finance.budgets import Spends
-from ledger.reports.finance.cost import spend
-from ledger.reports.finance.standing import Window, against, describe, passed, window
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 from ledger.store import acts
 from ledger.store.checkpoints import ledger_name
 

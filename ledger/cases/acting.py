@@ -13,7 +13,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.sealing import NONCE_BYTES, seal
 from ledger.core.times import to_datetime
-from ledger.reports.reader import Reader, Viewer
+from ledger.reading.reader import Reader, Viewer
 from ledger.store import acts, vault
 
 Action = Literal["acknowledge", "assign", "accept", "resolve"]

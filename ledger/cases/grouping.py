@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from ledger.core.errors import BadInput
 from ledger.core.policy.model import CaseRules
 from ledger.core.times import DAY_MS
-from ledger.reports.compliance.residency import standing_findings
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reading.residency import standing_findings
 
 
 class Cause(NamedTuple):

@@ -8,7 +8,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.times import Period, iso, time_zone
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from ledger.store import acts
 
 

@@ -2,8 +2,8 @@
 
 from ledger.closing.model import MonthClosed
 from ledger.core.times import END_OF_TIME_MS
-from ledger.reports.finance.cost import owner_map, rate_book
-from ledger.reports.reader import Reader
+from ledger.costing.cost import owner_map, rate_book
+from ledger.reading.reader import Reader
 
 _NEW = "entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0)"
 

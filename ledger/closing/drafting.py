@@ -15,9 +15,9 @@ from ledger.closing.sharing import share
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.times import Period, time_zone, to_datetime
-from ledger.reports.coverage import Coverage, coverage
-from ledger.reports.finance.cost import rate_book
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import rate_book
+from ledger.reading.coverage import Coverage, coverage
+from ledger.reading.reader import Filters, Reader
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ledger.core.entries import Act
 from ledger.core.money.rates import Rate
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 
 Sharing = Literal["writer", "pro_rata", "central"]
 LineKind = Literal["usage", "late", "repricing"]

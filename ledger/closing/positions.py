@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from ledger.closing.model import Item, Owed, Position
 from ledger.core.money.currencies import EXACT
 from ledger.core.times import Period
-from ledger.reports.finance.cost import providers, spend
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import providers, spend
+from ledger.reading.reader import Filters, Reader
 
 
 def add(position: Position, item: Item, owed: Owed) -> None:

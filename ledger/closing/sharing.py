@@ -16,7 +16,7 @@ from ledger.closing.model import Item, Owed, Position, Sharing
 from ledger.closing.positions import add
 from ledger.core.money.currencies import EXACT
 from ledger.core.times import Period
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 
 _PLACES = 18
 """A share is cut off here, and the dust stays with the writer."""

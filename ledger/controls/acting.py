@@ -27,7 +27,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.sealing import NONCE_BYTES, seal, unseal
 from ledger.ledger import Ledger
-from ledger.reports.reader import EVERYONE, Viewer
+from ledger.reading.reader import EVERYONE, Viewer
 from ledger.store import acts, tables, vault
 
 MAX_REASON = 1000
@@ -143,7 +143,9 @@ def acting(ledger: Ledger, author: str, viewer: Viewer = EVERYONE) -> Iterator[D
         yield (desk := Desk(connection, checked_author(author), viewer))
     ledger.sign_if_able(ADMIN_LOG)
     if desk.owes_scrub and not ledger.database.scrub():
-        logger.warning("a long reader kept an erased pseudonym in the database's files; see docs/compliance.md")
+        logger.warning(
+            "a long reader kept an erased pseudonym in the database's files; see docs/compliance.md"
+        )
 
 
 def checked_author(author: str) -> str:

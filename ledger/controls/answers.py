@@ -9,8 +9,8 @@ import msgspec
 from ledger.controls.model import PurgeClosed, PurgeOrdered
 from ledger.core.boots import Boot
 from ledger.core.events import Tier
-from ledger.reports.coverage import boots_by_replica, state_of
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
+from ledger.reading.replicas import boots_by_replica, state_of
 from ledger.store.acts import Recorded
 
 State = Literal[

@@ -16,7 +16,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.money.budgets import Budget, BudgetsLoaded, current
 from ledger.core.policy.model import ExposureLimit, Policy
 from ledger.ledger import SYSTEM, Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from ledger.store import acts, tables, vault
 
 WATCH_EVERY_S = 1.0

@@ -36,8 +36,8 @@ from ledger.core.proofs.ranges import Climb, cover
 from ledger.core.proofs.tree import TILE_LEVEL, leaf_hashes, node_hash
 from ledger.core.times import END_OF_TIME_MS, Period
 from ledger.ledger import Ledger
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
 from ledger.store import acts, checkpoints, logs
 
 NEWEST_CHECKPOINTS = 1000

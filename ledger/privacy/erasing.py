@@ -23,7 +23,7 @@ from ledger.core.errors import BadInput, CheckFailed, Unavailable
 from ledger.ledger import Ledger
 from ledger.privacy import holds
 from ledger.privacy.model import ErasureOrdered, ErasureReceipt, LinkDestroyed
-from ledger.reports.reader import EVERYONE, Reader, Viewer
+from ledger.reading.reader import EVERYONE, Reader, Viewer
 from ledger.store import acts, vault
 
 _LOOK_EVERY_S = 0.25

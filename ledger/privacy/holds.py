@@ -10,7 +10,7 @@ from ledger.core.controls import Target
 from ledger.core.errors import BadInput
 from ledger.ledger import Ledger
 from ledger.privacy.model import HoldLifted, HoldPlaced
-from ledger.reports.reader import EVERYONE, Viewer
+from ledger.reading.reader import EVERYONE, Viewer
 from ledger.store import acts, vault
 from ledger.store.acts import Recorded
 

@@ -6,7 +6,7 @@ from ledger.controls.targeting import Selection, target_of
 from ledger.core.controls import Target
 from ledger.ledger import Ledger
 from ledger.privacy.model import Kind, LookedUp
-from ledger.reports.reader import EVERYONE, Viewer
+from ledger.reading.reader import EVERYONE, Viewer
 from ledger.store import vault
 
 

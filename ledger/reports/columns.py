@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.shape import Column, Page
 
 AT = Column("at_ms", "Time", "time", "By the engine's clock, which sets the period.")

@@ -8,10 +8,10 @@ from ledger.controls.answers import DONE, WAITING, Answer, Answers, overall
 from ledger.controls.history import History
 from ledger.controls.model import Aim, PurgeOrdered, SwitchedOff
 from ledger.core.errors import BadInput
+from ledger.reading.coverage import coverage
+from ledger.reading.own_engines import is_own, unnamed
+from ledger.reading.reader import Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.own_engines import is_own, unnamed
-from ledger.reports.reader import Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.reports.wording import aim_in_words, entity_names
 from ledger.store.acts import Recorded

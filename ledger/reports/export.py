@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ledger.core.times import DAY_MS, END_OF_TIME_MS, HOUR_MS, iso, to_datetime
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.shape import Column, Kind, Report, Table
 
 UNKNOWN = "unknown"

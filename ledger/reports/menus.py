@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ledger.reports.own_engines import is_own
-from ledger.reports.reader import Reader
+from ledger.reading.own_engines import is_own
+from ledger.reading.reader import Reader
 
 _PARTIES = """SELECT DISTINCT unnest([owner, writer_entity, consumer]) AS entity FROM (
     SELECT DISTINCT owner, writer_entity, consumer FROM reuse_days

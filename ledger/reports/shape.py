@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ledger.core.errors import BadInput
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 
 Kind = Literal["text", "id", "flag", "count", "tokens", "bytes", "share", "money", "time", "duration"]
 """A time is an instant in ms, a duration is in ms, a share runs from 0 to 1, and money is a Decimal.

@@ -5,10 +5,10 @@ from typing import Any
 
 from ledger.core.money.currencies import exact_text
 from ledger.core.money.rates import RatesLoaded
+from ledger.costing.cost import cost
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.columns import PARTIES
-from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import cost
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")

@@ -9,7 +9,7 @@ from dashboards import serving
 from dashboards.access import current
 from dashboards.access.file import read_access
 from ledger.core.errors import BadInput
-from ledger.reports.reader import EVERYONE, Viewer
+from ledger.reading.reader import EVERYONE, Viewer
 
 SECRET = "s3cret" * 6
 MANUAL = (Path(__file__).parents[2] / "docs/operations.md").read_text()

@@ -1,7 +1,7 @@
 from dashboards.parts.prompt import shares
 from ledger.core.events import Miss, Segment
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
+from ledger.reports.engineering.lineage import lineage
 from tests.support.events import hit, labels, send, start
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from dashboards.parts.remembering import RememberingReader
 from ledger.core.errors import Unavailable
-from ledger.reports.reader import EVERYONE, Filters, Reader, Viewer
+from ledger.reading.reader import EVERYONE, Filters, Reader, Viewer
 from tests.support.events import hit, send, start
 
 COUNT = "SELECT count(*) AS requests FROM hits WHERE {}"

@@ -21,7 +21,7 @@ from ledger.core.times import iso
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.projections.manifest import pinned
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from sglang_hooks.settings import read_settings
 from tests.support import kafka as brokers
 from tests.support import tiers

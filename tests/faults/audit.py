@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from ledger.store import logs
 from tests.faults import model
 from tests.support import command

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
+from ledger.reading.reader import Reader
 from ledger.reports.naming import Naming
-from ledger.reports.reader import Reader
 from ledger.store import tables
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ledger.controls.model import Aim, Trip
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 EVIDENCE = "least(at_ms, received_ms) AS counted_ms"
 """When an event counts as having happened, so that a fast clock cannot make old evidence new."""

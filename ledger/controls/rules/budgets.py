@@ -7,10 +7,10 @@ from ledger.controls.model import Aim, Trip
 from ledger.controls.rules import Due
 from ledger.core.money.budgets import Budget, in_force
 from ledger.core.times import time_zone, to_datetime
-from ledger.reports.finance.budgets import Spends
-from ledger.reports.finance.cost import spend
-from ledger.reports.finance.standing import Window, against, window
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import spend
+from ledger.costing.spends import Spends
+from ledger.costing.standing import Window, against, window
+from ledger.reading.reader import Filters, Reader
 
 
 def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator[Due]:

@@ -13,7 +13,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.policy.model import ExposureLimit
 from ledger.core.sealing import ERASED
 from ledger.core.times import END_OF_TIME_MS
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 _NEW_REUSES = f"""
 SELECT holder, owner, is_document, count(DISTINCT request) AS reuses, max(counted_ms) AS last_ms,

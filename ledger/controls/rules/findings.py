@@ -9,7 +9,7 @@ from ledger.controls.model import Aim, Trip
 from ledger.controls.rules import EVIDENCE, FROM_ENGINES, Due, not_engines
 from ledger.core.policy.model import FindingLimit
 from ledger.core.times import END_OF_TIME_MS
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 _GROUPS = {"entity": "coalesce(owner, consumer)", "engine": "engine", "all": "''"}
 

@@ -16,11 +16,11 @@ from ledger.cases.history import (
 )
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.times import Period
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.findings import explanation
+from ledger.reports.compliance.findings import explanation
 from ledger.reports.naming import FINDINGS
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")

@@ -13,12 +13,12 @@ from ledger.core.fold import Judge
 from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
 from ledger.core.policy.verdicts import Finding
 from ledger.core.times import DAY_MS
+from ledger.reading.coverage import coverage
+from ledger.reading.own_engines import is_own
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reading.residency import standing_findings
 from ledger.reports import columns as shared
-from ledger.reports.compliance.residency import standing_findings
-from ledger.reports.coverage import coverage
-from ledger.reports.findings import explanation
-from ledger.reports.own_engines import is_own
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.compliance.findings import explanation
 from ledger.reports.shape import Column, Figure, Report, Table
 
 Row = dict[str, Any]

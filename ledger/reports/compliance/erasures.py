@@ -16,9 +16,9 @@ from ledger.privacy.model import (
     LinkDestroyed,
     LookedUp,
 )
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.controls import STATES, control
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 from ledger.reports.wording import aim_in_words, entity_names
 from ledger.store import vault

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ledger.privacy.model import LookedUp
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
 from ledger.reports.engineering.records import carried_by
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Figure, Page, Report, Table
 
 WHOLE = Page(1, LARGEST_PAGE_ROWS)

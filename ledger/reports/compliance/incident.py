@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ledger.privacy.look_ups import look_up
+from ledger.reading.coverage import Coverage, coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import Coverage, coverage
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 

@@ -2,10 +2,11 @@
 
 from ledger.core.times import Period
 from ledger.projections.rollups import rolled_up
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
+from ledger.reading.replicas import boots_by_replica
 from ledger.reports import columns as shared
 from ledger.reports import narrowing
-from ledger.reports.coverage import boots_by_replica, coverage
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Page, Report, Table
 
 GRACE_MS = 60_000

@@ -14,9 +14,9 @@ from ledger.core.proofs.notes import open_checkpoint
 from ledger.core.proofs.paths import check_inclusion, prove_inclusion
 from ledger.core.proofs.tree import leaf_hashes
 from ledger.ledger import Ledger
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 from ledger.store import checkpoints, logs
 

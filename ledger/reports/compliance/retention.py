@@ -9,11 +9,11 @@ from ledger.core.policy.labelling import widest_scope
 from ledger.core.policy.model import Policy, SensitivityRule
 from ledger.core.scopes import Sensitivity
 from ledger.core.times import Period
+from ledger.reading.coverage import Coverage, coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
 from ledger.reports.compliance.lifetimes import GRACE_MS, OVERDUE_COPY, lifetime_ms, never_evicted
-from ledger.reports.coverage import Coverage, coverage
 from ledger.reports.export import UNKNOWN
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _KEYS = "owner, sensitivity, engine, tier"

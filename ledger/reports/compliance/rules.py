@@ -10,9 +10,9 @@ import msgspec
 from ledger.core.policy.labelling import widest_scope
 from ledger.core.policy.model import Permission, Policy, SensitivityRule
 from ledger.core.scopes import Sensitivity
+from ledger.reading.reader import Reader
 from ledger.reports.export import display
 from ledger.reports.naming import Naming
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Table
 
 _RULE = (Column("topic", "About"), Column("rule", "Rule"))

@@ -4,13 +4,14 @@ from collections import defaultdict
 from datetime import date
 from typing import Any, get_args
 
-from ledger.core.policy.model import Permission, Policy
+from ledger.core.policy.model import Permission
+from ledger.core.policy.permissions import lapsed, terms
 from ledger.core.scopes import Sensitivity
 from ledger.core.times import DAY_MS, to_datetime
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
 from ledger.reports import narrowing
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 SOON_DAYS = 30
@@ -127,25 +128,6 @@ def transfers(
     ]
     note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
     return Report(narrowing.titled("Transfer register", only), covered, figures, tables, [note])
-
-
-def terms(permission: Permission | None) -> dict[str, Any]:
-    if permission is None:
-        return {"permission": None, "basis": None, "valid_until": None}
-    until = None if permission.valid_until == date.max else permission.valid_until.isoformat()
-    return {"permission": permission.id, "basis": permission.basis, "valid_until": until}
-
-
-def lapsed(policy: Policy, source: str, target: str, sensitivity: str, day: date) -> Permission | None:
-    """The last permission for this way and category that ended before the day."""
-    ended = (
-        each
-        for each in policy.transfers
-        if (each.source, each.target) == (source, target)
-        and sensitivity in each.sensitivities
-        and each.valid_until < day
-    )
-    return max(ended, key=lambda each: each.valid_until, default=None)
 
 
 def _register(reader: Reader, days: list[dict[str, Any]]) -> list[dict[str, Any]]:

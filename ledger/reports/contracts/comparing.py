@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ledger.reading.coverage import coverage
+from ledger.reading.own_engines import is_own
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.contracts import recorded as past
 from ledger.reports.contracts.recorded import Recorded
-from ledger.reports.coverage import coverage
-from ledger.reports.own_engines import is_own
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 

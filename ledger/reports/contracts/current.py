@@ -7,12 +7,12 @@ from ledger.core.policy.declared import in_words
 from ledger.core.policy.drift import drift
 from ledger.core.policy.model import Policy
 from ledger.core.probes import Probed
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
 from ledger.reports.contracts import recorded as past
+from ledger.reports.contracts.probes import latest_probes
 from ledger.reports.contracts.recorded import Recorded
-from ledger.reports.coverage import coverage
-from ledger.reports.engineering.probes import latest_probes
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _STATE = Column(

@@ -8,8 +8,8 @@ import msgspec
 from ledger.core.contracts import FIELDS, fields_of, route_of
 from ledger.core.errors import BadInput
 from ledger.core.events import Contract
-from ledger.reports.own_engines import is_own
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.own_engines import is_own
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.shape import Column, Table
 
 ROUTE = Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine's id.")

@@ -1,10 +1,10 @@
 """The entries behind the engineering figures: the requests that missed, and the evictions for room."""
 
 from ledger.core.errors import BadInput
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
 from ledger.reports.engineering.miss_causes import MEANINGS, compared, settled
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Page, Report, Table
 
 _MISSED = (

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
 from ledger.reports.engineering.prompts import Prompt, newest_prompts
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _TRIED = 12

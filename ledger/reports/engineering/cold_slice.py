@@ -5,10 +5,10 @@ from typing import Any
 
 from ledger.core.money.pricing import shown_exactly
 from ledger.core.probes import PROBE_AGENT
+from ledger.costing.cost import spend
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.contracts.recorded import ROUTE
-from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import spend
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 COSTED_REQUESTS = 5000

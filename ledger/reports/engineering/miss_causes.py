@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, get_args
 
 from ledger.core.events import MissCause
 from ledger.core.scopes import Scope, ids_of
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 
 LOOKED_BACK = 20_000
 """The requests before one request in which its prefixes are sought."""

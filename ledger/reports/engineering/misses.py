@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ledger.core.times import DAY_MS, HOUR_MS, iso
+from ledger.reading.coverage import coverage
+from ledger.reading.own_engines import is_own
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
 from ledger.reports.engineering.miss_causes import (
     MEANINGS,
     MOST_COMPARED,
@@ -14,8 +16,6 @@ from ledger.reports.engineering.miss_causes import (
     of_request,
     settled,
 )
-from ledger.reports.own_engines import is_own
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _MOST_STEPS = 120

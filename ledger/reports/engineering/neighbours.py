@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Any
 
 from ledger.core.times import Period, iso
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader, whole_table
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader, whole_table
-from ledger.reports.resident import resident
+from ledger.reports.engineering.resident import resident
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _TAKEN_WITHIN_MS = 60_000

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.shape import Figure
 
 MOST_REQUESTS = 20_000

@@ -7,8 +7,8 @@ import msgspec
 
 from ledger.core.records import Record, Weighed
 from ledger.core.times import DAY_MS
+from ledger.reading.reader import Reader
 from ledger.reports import columns as shared
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Table
 
 REPORTED_WITHIN_MS = 7 * DAY_MS

@@ -1,1 +1,1 @@
-"""What traffic cost, and how that stands against budgets."""
+"""Reports for finance: spend, budgets, statements and what caching is worth."""

@@ -6,8 +6,8 @@ from typing import Any
 from ledger.alerts import outbox
 from ledger.alerts.model import ThresholdReached
 from ledger.core.entries import ADMIN_LOG
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 from ledger.store import acts
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ledger.closing.acting import closes_of
 from ledger.core.errors import BadInput
 from ledger.core.times import Period
-from ledger.reports.coverage import IN_FLIGHT_MS, coverage
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.holes import IN_FLIGHT_MS
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 

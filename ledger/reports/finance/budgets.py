@@ -1,7 +1,7 @@
 """A month's spend against each budget, with a line for all that has none, and the burn-down by day."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
@@ -13,10 +13,9 @@ from ledger.core.money.budgets import Budget, BudgetsLoaded, Target, current, da
 from ledger.core.money.currencies import rounded
 from ledger.core.policy.model import Policy
 from ledger.core.times import Period, time_zone, to_datetime
-from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import Spend, spend
-from ledger.reports.finance.reuse_off import in_a_sentence, on_own_engines
-from ledger.reports.finance.standing import (
+from ledger.costing.cost import Spend, spend
+from ledger.costing.spends import Spends, within
+from ledger.costing.standing import (
     STATES,
     Window,
     against,
@@ -27,7 +26,9 @@ from ledger.reports.finance.standing import (
     window,
     without_reuse,
 )
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reports.finance.reuse_off import in_a_sentence, on_own_engines
 from ledger.reports.shape import Column, Figure, Report, Table
 
 KILL_SWITCH = " has a kill switch: overspending stops its reuse, and not its requests. "
@@ -163,38 +164,6 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     )
 
 
-class Spends:
-    """Finds a target's spend without a pass over all of it for each budget."""
-
-    def __init__(self, spends: Sequence[Spend]) -> None:
-        self.all = spends
-        self._groups: dict[tuple[str, ...], dict[tuple[str | None, ...], list[Spend]]] = {}
-
-    def by(self, *levels: str) -> dict[tuple[str | None, ...], list[Spend]]:
-        if levels not in self._groups:
-            self._groups[levels] = defaultdict(list)
-            for each in self.all:
-                self._groups[levels][_names(each.levels, levels)].append(each)
-        return self._groups[levels]
-
-    def of(self, target: Target, span: Window) -> list[Spend]:
-        wanted = target.levels()
-        return _within(self.by(*wanted).get(_names(wanted, wanted), []), span)
-
-
-def _names(known: Mapping[str, str | None], levels: Iterable[str]) -> tuple[str | None, ...]:
-    """Finance writes models and cost centres in any letter case."""
-    return tuple(
-        name.casefold() if (name := known[level]) and level in ("model", "cost_centre") else name
-        for level in levels
-    )
-
-
-def _within(spends: Sequence[Spend], span: Window) -> list[Spend]:
-    period = span.period
-    return [each for each in spends if each.since in period]
-
-
 def _without_budget(
     held: Sequence[Budget], spends: Spends, months: dict[str, Window], zone: str, policy: Policy
 ) -> Iterator[dict[str, Any]]:
@@ -202,7 +171,7 @@ def _without_budget(
     for (entity, project), found in spends.by("entity", "project").items():
         target = Target(entity=entity, project=project)
         span = months[usual_zone([each for each in held if entity and each.target.entity == entity], zone)]
-        if (own := _within(found, span)) and not (project and target in monthly):
+        if (own := within(found, span)) and not (project and target in monthly):
             name = describe(target, policy) + ("" if project else " / no project") if entity else "No owner"
             yield from ({"name": name, "line": None} | row for row in unbudgeted(target, span, own))
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from ledger.core.money.calculators import FIELDS, Given, break_even_uses, context_bytes, read_fields
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _GIVEN = (Column("field", "Field", detail=True), Column("label", "Given"), Column("value", "Value", "money"))

@@ -5,14 +5,14 @@ from typing import Any
 
 from ledger.core.money.currencies import EXACT
 from ledger.core.times import Period
+from ledger.costing.cost import owner_map, spend
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
 from ledger.reports.finance import lines as line
-from ledger.reports.finance.cost import owner_map, spend
 from ledger.reports.finance.narrowing import Within, hits_within
 from ledger.reports.finance.outcomes import prefill_slopes, retried
 from ledger.reports.finance.spending import gaps
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Page, Report, Table
 
 _OWN = (shared.REQUEST, shared.AT, Column("entity", "Entity"), Column("project", "Project"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ledger.core.money.currencies import EXACT
 from ledger.core.money.pricing import shown_exactly
-from ledger.reports.finance.cost import Spend, total
+from ledger.costing.cost import Spend, total
 from ledger.reports.finance.outcomes import FEWEST_COLD, RETRY_WITHIN_MS
 from ledger.reports.shape import Column
 

@@ -8,11 +8,11 @@ from msgspec.structs import asdict
 from ledger.core.money.budgets import TOKENS, Target
 from ledger.core.money.currencies import exact_text, rounded
 from ledger.core.money.rates import Meter
-from ledger.reports.coverage import coverage
+from ledger.costing.cost import owner_map, rate_book
+from ledger.costing.standing import describe
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Reader
 from ledger.reports.finance.budgets import visible_budgets
-from ledger.reports.finance.cost import owner_map, rate_book
-from ledger.reports.finance.standing import describe
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Report, Table
 
 _RATES = (

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ledger.core.errors import BadInput
-from ledger.reports.finance.cost import LEVELS, owner_map
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import LEVELS, owner_map
+from ledger.reading.reader import Filters, Reader
 
 Within = Mapping[str, str | None]
 """A name for some of the `LEVELS`. None stands for the traffic that nothing names at that level."""

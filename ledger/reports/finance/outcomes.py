@@ -5,9 +5,9 @@ from typing import Any
 
 from ledger.core.money.rates import RateBook
 from ledger.core.times import Period
-from ledger.reports.finance.cost import owner_map
-from ledger.reports.finance.metering.question import SINCE, Question
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import owner_map
+from ledger.costing.metering.question import SINCE, Question
+from ledger.reading.reader import Filters, Reader
 
 FEWEST_COLD = 20
 RETRY_WITHIN_MS = 600_000

@@ -6,10 +6,10 @@ from decimal import Decimal
 from ledger.core.controls import Target
 from ledger.core.money.currencies import rounded
 from ledger.core.times import DAY_MS, Period
-from ledger.reports.coverage import coverage
-from ledger.reports.finance.cost import Spend, providers, spend, total
-from ledger.reports.finance.standing import without_reuse
-from ledger.reports.reader import Filters, Reader
+from ledger.costing.cost import Spend, providers, spend, total
+from ledger.costing.standing import without_reuse
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 DAYS = 7

@@ -9,14 +9,14 @@ from ledger.core.errors import BadInput
 from ledger.core.money.currencies import rounded
 from ledger.core.money.pricing import GB_HOUR
 from ledger.core.times import time_zone
-from ledger.reports.coverage import coverage
+from ledger.costing.cost import LEVELS, Spend, rate_book, spend, total
+from ledger.costing.metering.question import SEGMENT_LEVELS
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.finance import lines as line
-from ledger.reports.finance.cost import LEVELS, Spend, rate_book, spend, total
-from ledger.reports.finance.metering.question import SEGMENT_LEVELS
 from ledger.reports.finance.narrowing import Within, check, matches
 from ledger.reports.finance.outcomes import followed, prefill_slopes
 from ledger.reports.naming import Naming
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _REQUESTS = Column("requests", "Requests", "count", "Split by segment, a request counts in its first.")

@@ -15,9 +15,9 @@ from ledger.core.errors import BadInput
 from ledger.core.money.currencies import EXACT, rounded
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import HOUR_MS, Period, time_zone
-from ledger.reports.coverage import for_viewer
+from ledger.reading.coverage import for_viewer
+from ledger.reading.reader import EVERYONE, Reader
 from ledger.reports.naming import Naming
-from ledger.reports.reader import EVERYONE, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 SHARINGS = {

@@ -6,11 +6,11 @@ from typing import Any
 
 from ledger.core.money.calculators import break_even_uses
 from ledger.core.money.currencies import EXACT, rounded
-from ledger.reports.coverage import coverage
+from ledger.costing.cost import Spend, spend, total
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader, whole_table
 from ledger.reports.finance import lines as line
-from ledger.reports.finance.cost import Spend, spend, total
 from ledger.reports.finance.spending import figures_of, gaps
-from ledger.reports.reader import EVERYTHING, Filters, Reader, whole_table
 from ledger.reports.shape import Column, Report, Table
 
 _NET = Column(

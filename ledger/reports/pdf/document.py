@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ledger.core.errors import BadInput
 from ledger.core.times import END_OF_TIME_MS, Period, to_datetime
-from ledger.reports.coverage import Coverage
+from ledger.reading.coverage import Coverage
 from ledger.reports.naming import Naming
 from ledger.reports.pdf.grid import draw_grid
 from ledger.reports.pdf.sheet import AMBER, BLUE, MARGIN_MM, QUIET, WASH, Sheet, line_mm

@@ -11,12 +11,12 @@ from cacheledger.demo.loading import demo_start, load_demo
 from ingest.traces.feeding import Feed
 from ledger.core.events import Decision, EngineStart, Eviction, Exposure, Hit, Reuse, Store
 from ledger.core.times import DAY_MS, parse_instant
+from ledger.costing.cost import spend
 from ledger.home import Home
 from ledger.ledger import Ledger
+from ledger.reading.reader import Filters, Reader, Viewer
 from ledger.reports.compliance.residency import residency
 from ledger.reports.finance.budgets import budgets
-from ledger.reports.finance.cost import spend
-from ledger.reports.reader import Filters, Reader, Viewer
 from tests.support import events
 from tests.support.command import answer, run
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from ledger.core.events import Loss
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from tests.sglang_hooks.real.rig import ENFORCED_POLICY, GULF, serving, token_ids
 from tests.support import command
 

@@ -18,7 +18,7 @@ from ledger.core.errors import BadInput
 from ledger.core.events import Loss
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
 from ledger.core.times import HOUR_MS
-from ledger.reports import reader
+from ledger.reading import reader
 from tests.support.command import run
 from tests.support.events import POLICY, exposure, hit, record, send, spool, start
 from tests.support.monitoring import get, samples, scrape

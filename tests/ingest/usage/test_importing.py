@@ -226,7 +226,7 @@ sensitivities = ["confidential"]
 
 
 def test_a_providers_region_and_retention_are_judged_for_each_projects_data(home, ledger, tmp_path):
-    from ledger.reports.reader import Reader
+    from ledger.reading.reader import Reader
 
     ledger.apply_policy(POLICY, "policy", "ada")
     hour = {"cache_creation": {"ephemeral_1h_input_tokens": 5}}

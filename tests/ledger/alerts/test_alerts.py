@@ -17,8 +17,8 @@ from ledger.clock import now_ms
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
 from ledger.core.money.rates import Rate, RatesLoaded
 from ledger.core.times import DAY_MS, parse_instant
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.finance.alerts import alerts
-from ledger.reports.reader import Reader, Viewer
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, deliver, hit, leaves, record, send, spool, start
 from tests.support.webhook import SECRET, Receiver

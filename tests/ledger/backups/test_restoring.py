@@ -16,7 +16,7 @@ from ledger.core.keys import pseudonym
 from ledger.core.sealing import ERASED
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from ledger.store import tables, vault
 from ledger.store.writer import Fenced, Writer
 from tests.support.command import answer, run

@@ -8,8 +8,8 @@ from ledger.cases.acting import act_on
 from ledger.cases.grouping import find
 from ledger.core.errors import BadInput
 from ledger.core.times import DAY_MS, to_ms
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.compliance.cases import cases, one_case
-from ledger.reports.reader import Reader, Viewer
 from ledger.store import vault
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, exposure, labels, leaves, send, start

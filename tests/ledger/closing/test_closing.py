@@ -18,10 +18,10 @@ from ledger.core.money.currencies import rounded
 from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.money.shares import apportion
 from ledger.core.times import DAY_MS, Period, parse_instant, time_zone
+from ledger.costing.cost import cost
 from ledger.privacy.look_ups import look_up
-from ledger.reports.finance.cost import cost
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.finance.statements import find_statement, statement
-from ledger.reports.reader import Reader, Viewer
 from tests.support.closing import HOUR, PUBLIC, begin, price, read, shared_prefix, write
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, eviction, hit, send, start, store

@@ -11,9 +11,9 @@ from ledger.controls.acting import acting
 from ledger.core.errors import BadInput
 from ledger.core.events import Contract, EngineStop, Heartbeat, Loss
 from ledger.core.keys import pseudonym
-from ledger.reports.audit import audit
+from ledger.reading.reader import Reader, Viewer
+from ledger.reports.compliance.audit import audit
 from ledger.reports.controls import control, controls
-from ledger.reports.reader import Reader, Viewer
 from ledger.store import tables, vault
 from tests.support.controls import Replica, in_force, order, switch_on
 from tests.support.events import POLICY, leaves

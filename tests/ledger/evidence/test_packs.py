@@ -17,7 +17,7 @@ from ledger.core.times import Period
 from ledger.evidence.packing import write_pack
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.reader import Reader, Viewer
+from ledger.reading.reader import Reader, Viewer
 from tests.support.command import answer, run
 from tests.support.events import T0, hit, labels, leaves, send
 from tests.support.packs import GROUP, fill, key, lines_of, make

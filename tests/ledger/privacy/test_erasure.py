@@ -15,9 +15,9 @@ from ledger.ledger import Ledger
 from ledger.privacy import erasing, holds
 from ledger.privacy.look_ups import look_up, named
 from ledger.privacy.model import ErasureReceipt, LookedUp
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.compliance.erasures import erasures, receipt
 from ledger.reports.compliance.extract import extract
-from ledger.reports.reader import Reader, Viewer
 from ledger.store import tables, vault
 from ledger.store.database import Database
 from tests.support.command import answer, run

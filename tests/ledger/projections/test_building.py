@@ -15,8 +15,8 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.projections import building, catch_up, chunks, rebuild
 from ledger.projections.manifest import pinned
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Reader
 from ledger.store import logs, vault
 from ledger.store.writer import Arrival, Writer
 from tests.support.events import T0, hit, send, start

@@ -4,8 +4,8 @@ from ledger.core.times import DAY_MS, Period
 from ledger.projections import catch_up
 from ledger.projections.manifest import pinned
 from ledger.projections.rollups import rolled_up
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader, Viewer
+from ledger.reading.reader import Reader, Viewer
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.shape import Page
 from tests.support.events import T0, eviction, exposure, hit, send, start, store
 

@@ -26,19 +26,19 @@ from ledger.evidence.packing import write_pack
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.privacy import erasing, holds
-from ledger.reports.audit import verify_entry
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYONE, Filters, Reader, Viewer
+from ledger.reports.compliance.audit import verify_entry
 from ledger.reports.compliance.cases import one_case
 from ledger.reports.compliance.dry_run import dry_run
+from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.extract import extract
 from ledger.reports.compliance.incident import subject_of
 from ledger.reports.controls import control
-from ledger.reports.coverage import coverage
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.export import to_json
-from ledger.reports.exposures import exposures
 from ledger.reports.finance.statements import find_statement, statement
-from ledger.reports.lineage import lineage
 from ledger.reports.menus import known_engines, known_entities, known_models
-from ledger.reports.reader import EVERYONE, Filters, Reader, Viewer
 from ledger.reports.shape import Page, Report
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
 from tests.support.others import Others

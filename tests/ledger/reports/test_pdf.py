@@ -11,11 +11,11 @@ from ledger.core.errors import BadInput
 from ledger.core.events import EngineStop
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.times import to_datetime
-from ledger.reports.coverage import coverage
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Reader
 from ledger.reports.naming import Naming
 from ledger.reports.pdf.document import MOST_ROWS, to_pdf
 from ledger.reports.pdf.sheet import Sheet
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Report, Table
 from tests.support.command import run
 from tests.support.events import POLICY, T0, exposure, send, start

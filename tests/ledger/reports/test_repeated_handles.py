@@ -6,7 +6,7 @@ from ledger.cases.grouping import group
 from ledger.core.errors import Unavailable
 from ledger.core.events import Miss, Private
 from ledger.projections import pool
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 from tests.support.command import answer
 from tests.support.events import POLICY, T0, exposure, hit, send, start
 

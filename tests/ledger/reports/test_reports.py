@@ -7,15 +7,15 @@ from ledger.core.events import EngineStop, Loss, Private
 from ledger.core.times import DAY_MS, Period
 from ledger.home import Home
 from ledger.ledger import Ledger
-from ledger.reports.audit import audit, verify_entry
-from ledger.reports.coverage import coverage
-from ledger.reports.engines import coverage_report, engines
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader, Viewer
+from ledger.reports.compliance.audit import audit, verify_entry
+from ledger.reports.compliance.exposures import exposures
+from ledger.reports.compliance.findings import findings
+from ledger.reports.engineering.engines import coverage_report, engines
+from ledger.reports.engineering.lineage import lineage
+from ledger.reports.engineering.resident import resident
 from ledger.reports.export import to_csv, to_json
-from ledger.reports.exposures import exposures
-from ledger.reports.findings import findings
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Filters, Reader, Viewer
-from ledger.reports.resident import resident
 from ledger.reports.shape import Page
 from ledger.reports.summary import summary
 from ledger.store import logs

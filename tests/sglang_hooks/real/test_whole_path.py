@@ -15,8 +15,8 @@ from playwright.sync_api import expect
 from ledger.core.context import Label
 from ledger.core.events import Hit
 from ledger.ledger import Ledger
+from ledger.reading.reader import Reader
 from ledger.reports.engineering.misses import causes_of
-from ledger.reports.reader import Reader
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY, cached, serving, token_ids, words
 from tests.support import command

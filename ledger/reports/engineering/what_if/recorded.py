@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ledger.core.errors import BadInput
 from ledger.core.scopes import Identity, Scope, Sensitivity
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 
 MAX_PIECES = 2_000_000
 

@@ -7,14 +7,14 @@ from ledger.core.policy.parsing import parse_policy
 from ledger.core.times import DAY_MS
 from ledger.home import Home
 from ledger.ledger import Ledger
+from ledger.reading.reader import EVERYTHING, Reader, Viewer
+from ledger.reports.compliance.exposures import Narrowing, exposures
+from ledger.reports.compliance.findings import ANY_PLACE, findings
 from ledger.reports.compliance.lifetimes import FIGURES, behind
 from ledger.reports.compliance.retention import retention
 from ledger.reports.compliance.rules import changes, rules
 from ledger.reports.compliance.transfers import transfers
-from ledger.reports.exposures import Narrowing, exposures
-from ledger.reports.findings import ANY_PLACE, findings
 from ledger.reports.narrowing import NOBODY
-from ledger.reports.reader import EVERYTHING, Reader, Viewer
 from ledger.reports.shape import Page
 from tests.support.events import POLICY, T0, eviction, exposure, hit, labels, send, start, store
 

@@ -5,8 +5,8 @@ import pytest
 from ledger.core.events import EngineStop, Exposure, Private, Segment
 from ledger.core.keys import pseudonym
 from ledger.privacy.model import LookedUp
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.compliance.incident import incident_scope, subject_of
-from ledger.reports.reader import Reader, Viewer
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, hit, labels, send, start, store
 

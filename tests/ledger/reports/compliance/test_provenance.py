@@ -5,8 +5,8 @@ import zstandard
 
 from ledger.core.events import Segment
 from ledger.core.times import parse_instant
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.compliance.provenance import provenance
-from ledger.reports.reader import Reader, Viewer
 from ledger.store import tables
 from tests.support.command import answer, run
 from tests.support.events import POLICY, exposure, hit, labels, leaves, send, start

@@ -3,13 +3,13 @@ import pytest
 from ledger.core.errors import BadInput
 from ledger.core.events import Decision, EngineStop, Restricted, Unstored
 from ledger.core.times import DAY_MS, Period, parse_instant
+from ledger.reading.reader import Filters, Reader, Viewer
+from ledger.reports.compliance.exposures import Narrowing, exposures
+from ledger.reports.compliance.findings import findings
 from ledger.reports.compliance.residency import residency
 from ledger.reports.compliance.retention import retention
 from ledger.reports.compliance.transfers import transfers
 from ledger.reports.export import to_csv, to_json
-from ledger.reports.exposures import Narrowing, exposures
-from ledger.reports.findings import findings
-from ledger.reports.reader import Filters, Reader, Viewer
 from ledger.reports.shape import Page
 from tests.support.events import POLICY, T0, eviction, exposure, hit, labels, send, start, store
 

@@ -1,10 +1,10 @@
 import pytest
 
 from ledger.core.errors import BadInput
+from ledger.reading.reader import EVERYONE, Reader, Viewer
 from ledger.reports.engineering.behind import evictions_for_room, missed_requests
 from ledger.reports.engineering.misses import misses
 from ledger.reports.engineering.neighbours import neighbours
-from ledger.reports.reader import EVERYONE, Reader, Viewer
 from ledger.reports.shape import LARGEST_PAGE_ROWS, Page
 
 WHOLE = Page(1, LARGEST_PAGE_ROWS)

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from ledger.core.events import Decision, Restricted
 from ledger.core.probes import PROBE_AGENT
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.engineering.cold_slice import cold_slice
-from ledger.reports.reader import Reader, Viewer
 from tests.support.enforcing import ANA, PUBLIC, SAID, Engine
 from tests.support.events import POLICY, T0, hit, send, start
 from tests.support.money import load_rates, rate

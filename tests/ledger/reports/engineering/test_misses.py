@@ -2,9 +2,9 @@ import pytest
 
 from ledger.core.events import Hit, Miss
 from ledger.core.times import Period
+from ledger.reading.reader import Filters, Reader, Viewer
 from ledger.reports.engineering import miss_causes
 from ledger.reports.engineering.misses import causes_of, misses
-from ledger.reports.reader import Filters, Reader, Viewer
 from ledger.reports.summary import summary
 from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, Engine, part
 from tests.support.events import T0, eviction, hit, send, start

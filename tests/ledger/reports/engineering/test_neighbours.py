@@ -1,7 +1,7 @@
 from ledger.core.events import Contract, Miss
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.engineering.misses import misses
 from ledger.reports.engineering.neighbours import neighbours
-from ledger.reports.reader import Reader, Viewer
 from tests.support.events import T0, eviction, hit, labels, send, start, store
 
 BETAS = labels(owner="beta")

@@ -4,11 +4,11 @@ import pytest
 
 from cacheledger.demo.incidents import BUSTER
 from ledger.core.events import Private, Segment
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.engineering import prompts
 from ledger.reports.engineering.busters import busters
 from ledger.reports.engineering.divergence import divergence
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader, Viewer
+from ledger.reports.engineering.lineage import lineage
 from tests.support.command import answer as command_answer
 from tests.support.events import T0, hit, labels, send, start
 

@@ -5,9 +5,9 @@ from ledger.core.events import Private
 from ledger.core.keys import pseudonym
 from ledger.core.records import Record, Weighed
 from ledger.privacy import erasing
+from ledger.reading.reader import Reader
 from ledger.reports.compliance.extract import extract
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader
+from ledger.reports.engineering.lineage import lineage
 from tests.support.events import T0, hit, leaves, send, start
 
 ESCALATED = Record("00000000000000e1", "escalation", "asked")

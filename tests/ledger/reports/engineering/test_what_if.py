@@ -4,9 +4,9 @@ import pytest
 
 from ledger.core.errors import BadInput
 from ledger.core.events import Contract, Private, Segment
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.engineering.what_if import recorded
 from ledger.reports.engineering.what_if.history import what_if
-from ledger.reports.reader import Reader, Viewer
 from tests.support.events import T0, exposure, hit, labels, send, start
 from tests.support.money import load_rates, rate
 

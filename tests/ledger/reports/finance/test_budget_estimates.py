@@ -9,9 +9,9 @@ from ledger.core.events import Segment
 from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
 from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.times import DAY_MS, parse_instant
+from ledger.reading.reader import Reader
 from ledger.reports.finance import reuse_off
 from ledger.reports.finance.budgets import budgets
-from ledger.reports.reader import Reader
 from tests.support.command import answer, run
 from tests.support.events import T0, hit, labels, send, start
 from tests.support.money import load_rates, rate

@@ -8,9 +8,9 @@ from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
 from ledger.core.money.pricing import Cost
 from ledger.core.money.rates import Rate, RatesLoaded
 from ledger.core.times import DAY_MS, parse_instant
+from ledger.costing.cost import cost
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.finance.budgets import budgets
-from ledger.reports.finance.cost import cost
-from ledger.reports.reader import Reader, Viewer
 from tests.support.events import POLICY, T0, hit, send, start
 
 MILLION = 1_000_000

@@ -4,10 +4,10 @@ import pytest
 
 from ledger.core.errors import BadInput
 from ledger.core.money.owners import Owner, OwnersLoaded
-from ledger.reports.finance.cost import LEVELS
+from ledger.costing.cost import LEVELS
+from ledger.reading.reader import Reader, Viewer
 from ledger.reports.finance.cost_ledger import cost_ledger
 from ledger.reports.finance.spending import spending
-from ledger.reports.reader import Reader, Viewer
 from ledger.reports.shape import Page
 from tests.support.events import T0, hit, send, start
 from tests.support.money import load_rates, rate

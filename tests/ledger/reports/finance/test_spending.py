@@ -6,10 +6,10 @@ from ledger.core.errors import BadInput
 from ledger.core.events import Contract, EngineStop, Private, Segment
 from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.times import HOUR_MS
+from ledger.reading.reader import EVERYTHING, Reader, Viewer
 from ledger.reports.finance.cost_ledger import cost_ledger
 from ledger.reports.finance.spending import spending
 from ledger.reports.finance.value import caching_value
-from ledger.reports.reader import EVERYTHING, Reader, Viewer
 from ledger.reports.shape import Page
 from tests.support.events import T0, exposure, hit, labels, send, start, store
 from tests.support.money import load_rates, rate

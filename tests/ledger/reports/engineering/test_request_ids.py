@@ -2,8 +2,8 @@ import pytest
 
 from ledger.core.errors import BadInput
 from ledger.core.events import Private
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader, Viewer
+from ledger.reading.reader import Reader, Viewer
+from ledger.reports.engineering.lineage import lineage
 from ledger.reports.shape import Page
 from tests.support.command import run
 from tests.support.events import T0, hit, send, start

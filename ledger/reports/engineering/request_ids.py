@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from ledger.core.errors import BadInput
 from ledger.core.times import Period
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import Filters, Reader
 from ledger.reports.shape import Column, Figure, Page, Report, Table
 
 _NAMED_MATCHES = 5

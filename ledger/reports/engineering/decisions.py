@@ -9,8 +9,8 @@ import msgspec
 from ledger.core.enforcing.explaining import explain
 from ledger.core.events import Fork, Restricted
 from ledger.core.times import HOUR_MS
+from ledger.reading.reader import Reader
 from ledger.reports import columns as shared
-from ledger.reports.reader import Reader
 from ledger.reports.shape import Column, Table
 
 NEAR = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"

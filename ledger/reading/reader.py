@@ -1,4 +1,4 @@
-"""What every report reads through: one view of the ledger, cut down to what its viewer may see."""
+"""One view of the ledger, cut down to what its viewer may see."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext

@@ -3,7 +3,7 @@
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ledger.reports.reader import Reader
+from ledger.reading.reader import Reader
 
 _ELSEWHERE = "another engine"
 _known: WeakKeyDictionary[Reader, frozenset[str]] = WeakKeyDictionary()

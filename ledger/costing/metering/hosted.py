@@ -7,7 +7,7 @@ from typing import Any
 from ledger.core.money.currencies import EXACT
 from ledger.core.money.pricing import Charge, priced
 from ledger.core.money.rates import Meter, Price, RateBook
-from ledger.reports.finance.metering.question import SEGMENT_LEVELS, SINCE, Question, Reading
+from ledger.costing.metering.question import SEGMENT_LEVELS, SINCE, Question, Reading
 
 _LIFETIMES = ("5m", "30m", "1h", "12h")
 _SUMMED = {

@@ -6,9 +6,9 @@ from ledger.core.batches import Batch
 from ledger.core.events import HEARTBEAT_MS, EngineStop, Heartbeat, Loss
 from ledger.core.times import DAY_MS, HOUR_MS, Period
 from ledger.home import Home
-from ledger.reports.coverage import coverage
-from ledger.reports.engines import engines
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
+from ledger.reports.engineering.engines import engines
 from ledger.store.rebuilding import rebuild_state
 from ledger.store.writer import Arrival, Writer
 from tests.support.events import BOOT, POLICY, T0, deliver, hit, record, send, start
@@ -58,7 +58,7 @@ def test_a_hole_just_after_midnight_may_hold_a_request_admitted_before_it(ledger
 def test_of_two_replicas_the_one_that_fell_silent_is_named_from_then_on(ledger, monkeypatch):
     ledger.apply_policy(POLICY.replace("dubai = {", "dubai = { replicas = 2,"), "policy.toml", "test")
     soon = now_ms() + 60_000
-    monkeypatch.setattr("ledger.reports.reader.now_ms", lambda: soon)
+    monkeypatch.setattr("ledger.reading.reader.now_ms", lambda: soon)
     send(ledger, [start(heartbeat_ms=60_000), Heartbeat(soon)])
     send(ledger, [start(heartbeat_ms=HEARTBEAT_MS), Heartbeat(APRIL.start + DAY_MS)], boot=OTHER, replica=1)
     answer = covered(ledger)

@@ -13,7 +13,7 @@ from ledger.core.money.currencies import EXACT, rounded
 from ledger.core.money.pricing import Cost
 from ledger.core.policy.model import Entity, Policy, Project
 from ledger.core.times import DAY_MS, HOUR_MS, Period, time_zone, to_ms
-from ledger.reports.finance.cost import Spend, total
+from ledger.costing.cost import Spend, total
 
 STATES = {
     "over": "Over budget",

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from ledger.core.scopes import DeclaredScope, Sensitivity
 from ledger.core.times import DAY_MS
 from ledger.projections.rollups import rolled_up
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
 from ledger.reports import narrowing
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _MEASURES = (

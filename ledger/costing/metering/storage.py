@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ledger.core.money.pricing import priced
-from ledger.reports.finance.metering.question import SINCE, Question, Reading
-from ledger.reports.reader import whole_table
+from ledger.costing.metering.question import SINCE, Question, Reading
+from ledger.reading.reader import whole_table
 
 _ENTRIES_A_PASS = 12_000_000
 _COPY = "boot, writer, segment, type, scope, tier"

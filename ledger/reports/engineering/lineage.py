@@ -5,15 +5,15 @@ from itertools import accumulate
 from typing import Any
 
 from ledger.core.times import HOUR_MS, Period
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.decisions import NEAR, decision_of, key_changes, steps
-from ledger.reports.engineering.finding import Trace, find_request, trace_requests
+from ledger.reports.compliance.findings import explanation
+from ledger.reports.engineering.decisions import NEAR, decision_of, key_changes, steps
 from ledger.reports.engineering.miss_causes import Receipt
 from ledger.reports.engineering.misses import causes_of
 from ledger.reports.engineering.records import reported
-from ledger.reports.findings import explanation
-from ledger.reports.reader import Filters, Reader
+from ledger.reports.engineering.request_ids import Trace, find_request, trace_requests
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _REQUEST = (

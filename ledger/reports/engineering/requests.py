@@ -1,8 +1,8 @@
 """The newest requests, as a way into their lineage."""
 
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Page, Report, Table
 
 _COLUMNS = (

@@ -8,9 +8,9 @@ from ingest.tracking.request import Cached
 from ledger.core.context import Label
 from ledger.core.controls import Switch, Target
 from ledger.core.events import Contract
-from ledger.reports.findings import findings
-from ledger.reports.lineage import lineage
-from ledger.reports.reader import Reader, Viewer
+from ledger.reading.reader import Reader, Viewer
+from ledger.reports.compliance.findings import findings
+from ledger.reports.engineering.lineage import lineage
 from tests.support import events
 from tests.support.command import run
 from tests.support.enforcing import ANA, GUS, PUBLIC, SAID, Engine, part

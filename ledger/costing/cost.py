@@ -11,11 +11,11 @@ from ledger.core.money.owners import OwnerMap, OwnersLoaded
 from ledger.core.money.pricing import Charge, Cost, above_input, cost_of
 from ledger.core.money.rates import RateBook, RatesLoaded
 from ledger.core.times import Period
-from ledger.reports.finance.metering.hosted import hosted_readings
-from ledger.reports.finance.metering.question import Question, Reading
-from ledger.reports.finance.metering.storage import storage_readings
-from ledger.reports.finance.metering.tokens import token_readings
-from ledger.reports.reader import EVERYTHING, Filters, Reader
+from ledger.costing.metering.hosted import hosted_readings
+from ledger.costing.metering.question import Question, Reading
+from ledger.costing.metering.storage import storage_readings
+from ledger.costing.metering.tokens import token_readings
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 
 LEVELS = (
     "entity",

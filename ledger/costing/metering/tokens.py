@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ledger.core.money.pricing import Metered, charges_for
-from ledger.reports.finance.metering.question import SEGMENT_LEVELS, SINCE, Question, Reading
-from ledger.reports.reader import whole_table
+from ledger.costing.metering.question import SEGMENT_LEVELS, SINCE, Question, Reading
+from ledger.reading.reader import whole_table
 
 # Cached tokens beyond the prompt are not charged, and a request that reported none is charged in full.
 _REQUESTS = """

@@ -11,10 +11,10 @@ from ledger.core.proofs.notes import open_checkpoint
 from ledger.core.proofs.paths import check_inclusion, prove_inclusion
 from ledger.core.proofs.tree import leaf_hashes
 from ledger.projections.tables import TABLES
+from ledger.reading.coverage import coverage
+from ledger.reading.own_engines import own_engines
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.coverage import coverage
-from ledger.reports.own_engines import own_engines
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.reports.wording import entity_names, in_words
 from ledger.store import checkpoints, logs

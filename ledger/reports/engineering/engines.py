@@ -2,9 +2,11 @@
 
 from msgspec.structs import asdict
 
+from ledger.reading.coverage import Coverage, coverage
+from ledger.reading.holes import skew_in_words
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reading.replicas import boots_by_replica
 from ledger.reports import columns as shared
-from ledger.reports.coverage import Coverage, boots_by_replica, coverage, skew_in_words
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _REPLICAS = (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ledger.core.money.pricing import Charge
 from ledger.core.money.rates import Price, RateBook
-from ledger.reports.reader import Filters, Reader
+from ledger.reading.reader import Filters, Reader
 
 SEGMENT_LEVELS = ("segment", "segment_type", "scope")
 

@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 
 from ledger.core.money.pricing import shown_exactly
 from ledger.core.probes import Probed
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.contracts import recorded as past
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.store.acts import Recorded
 

@@ -2,9 +2,10 @@
 
 from ledger.core.times import Period
 from ledger.projections.rollups import rolled_up
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reading.replicas import boots_by_replica
 from ledger.reports import columns as shared
-from ledger.reports.coverage import boots_by_replica, coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import Column, Figure, Report, Table
 
 _SEGMENTS = Column("segments", "Segments", "count", "Copies: one prefix on two replicas or tiers is two.")

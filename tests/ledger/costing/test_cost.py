@@ -11,8 +11,8 @@ from ledger.core.money.currencies import rounded
 from ledger.core.money.owners import Owner, OwnersLoaded
 from ledger.core.money.pricing import GB_HOUR
 from ledger.core.times import HOUR_MS, Period
-from ledger.reports.finance.cost import LEVELS, spend, total
-from ledger.reports.reader import Filters, Reader, Viewer
+from ledger.costing.cost import LEVELS, spend, total
+from ledger.reading.reader import Filters, Reader, Viewer
 from tests.support.events import T0, eviction, hit, labels, send, start, store
 from tests.support.money import KV_70B, load_rates, rate
 
@@ -144,7 +144,7 @@ def test_a_contract_rate_goes_before_the_list_price_meter_by_meter(ledger, contr
 
 
 def test_any_split_adds_up_to_a_token_by_token_reckoning(ledger, monkeypatch):
-    monkeypatch.setattr("ledger.reports.finance.metering.storage._ENTRIES_A_PASS", 100)
+    monkeypatch.setattr("ledger.costing.metering.storage._ENTRIES_A_PASS", 100)
     dice = random.Random(5)
     load_rates(ledger, rate(input=3, cache_write=4, cache_read=1, output=7, storage="0.07"))
     events, expected = [], Fraction(0)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ledger.core.policy.verdicts import EXPLANATIONS
+from ledger.reading.coverage import coverage
+from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.reading.residency import CODE, standing_findings
 from ledger.reports import columns as shared
 from ledger.reports import narrowing
-from ledger.reports.compliance.residency import CODE, standing_findings
 from ledger.reports.compliance.transfers import ABOUT_A_PLACE
-from ledger.reports.coverage import coverage
-from ledger.reports.reader import EVERYTHING, Filters, Reader
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _CODE = Column("code", "Finding", "text", "A stable code for the rule.")

@@ -1,0 +1,138 @@
+"""Each way in which events can be missing from a period, found and put in words."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from ledger.core.boots import Boot
+from ledger.core.times import END_OF_TIME_MS, Period, iso
+from ledger.reading.reader import Filters, Reader
+from ledger.reading.replicas import (
+    QUIET_MS,
+    Replica,
+    replica_name,
+    state_of,
+)
+
+IN_FLIGHT_MS = 600_000
+"""A hit is dated at admission and sent at its end, so what a hole lost may be this much older than it."""
+HoleKind = Literal[
+    "behind",
+    "silent",
+    "gap",
+    "unknown_tail",
+    "dropped",
+    "set_aside",
+    "conflict",
+    "skew",
+    "no_data",
+    "elsewhere",
+]
+SET_ASIDE = "Records set aside unread: {:,}."
+
+
+class Hole(Struct, frozen=True):
+    """One reason why the period is incomplete."""
+
+    kind: HoleKind
+    explanation: str
+    engine: str | None = None
+    replica: int | None = None
+    boot: str | None = None
+    since: int | None = None
+    until: int | None = None
+    events: int | None = None
+    first_sequence: int | None = None
+    last_sequence: int | None = None
+
+
+def ledger_holes(reader: Reader, behind: int, period: Period) -> Iterator[Hole]:
+    if behind:
+        yield Hole("behind", f"The newest {behind:,} entries are not yet in this answer.", events=behind)
+    # A record that could not be read may hold events of any time before it came.
+    if kept := [each for each in reader.set_aside if each.received >= period.start]:
+        words = f"{SET_ASIDE.format(len(kept))} The latest: {kept[-1].reason}."
+        yield Hole("set_aside", words, until=kept[-1].received, events=len(kept))
+
+
+def silences(
+    replica: Replica,
+    histories: dict[tuple[str, int], list[Boot]],
+    expected: set[tuple[str, int]],
+    period: Period,
+    now: int,
+) -> Iterator[Hole]:
+    """A replica that said it stopped is accounted for. One that was never heard from is not."""
+    place = replica.engine, replica.replica
+    earlier = [boot for boot in histories.get(place, []) if boot.first_at < period.end]
+    if not earlier and place in expected:
+        yield Hole("silent", f"{replica.name} is in the policy, and was not heard.", *place)
+    elif earlier and earlier[-1] is histories[place][-1] and replica.state == "silent":
+        last = earlier[-1]
+        if period.touches(last.last_at, END_OF_TIME_MS):
+            words = f"{replica.name} has been silent since {iso(last.last_at)}, and did not report a stop."
+            if now - last.last_received <= QUIET_MS:
+                words = (
+                    f"{replica.name} was last heard of at {iso(last.last_at)}, in events that came just now: "
+                    "they are delayed, or its clock is slow."
+                )
+            yield Hole("silent", words, *place, last.boot, last.last_at)
+
+
+def boot_holes(boots: list[Boot], period: Period, now: int) -> Iterator[Hole]:
+    for before, boot, after in zip([None, *boots], boots, [*boots[1:], None], strict=False):
+        name, place = replica_name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
+        for gap in boot.missing:
+            since = gap.since if gap.since is not None else min(before.last_at, gap.until) if before else None
+            if period.touches((since or 0) - IN_FLIGHT_MS, gap.until):
+                span = f"events {gap.first} to {gap.last}" if gap.last > gap.first else f"event {gap.first}"
+                words = f"{name}: {span} of boot {boot.boot} did not arrive."
+                yield Hole(
+                    "gap", words, *place, since, gap.until, gap.last - gap.first + 1, gap.first, gap.last
+                )
+        if not boot.stopped and (after or state_of(boot, now) == "silent"):
+            until = max(after.first_at, boot.last_at) if after else None
+            if period.touches(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
+                words = f"{name}: boot {boot.boot} has no stop event, so its last events may be lost."
+                yield Hole("unknown_tail", words, *place, boot.last_at, until)
+        if skew := boot.skew_ms:
+            first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
+            if period.touches(first, last) and not (first in period and last in period):
+                yield Hole("skew", skew_in_words(name, skew), *place, first, last)
+
+
+def unfinished_imports(reader: Reader, period: Period) -> Iterator[Hole]:
+    """An import starts at its file's earliest record, and the rest may come in any order."""
+    for boot in reader.boots:
+        until = max(boot.last_at, boot.last_received)
+        if boot.origin == "provider" and not boot.stopped and period.touches(boot.first_at, until):
+            words = f"An import of {boot.engine} usage has not finished. If it was interrupted, run it again."
+            yield Hole("unknown_tail", words, boot.engine, None, boot.boot, boot.first_at, until)
+
+
+def skew_in_words(replica: str, skew_ms: int) -> str:
+    way = "ahead" if skew_ms > 0 else "behind"
+    return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {way}, so periods may be wrong."
+
+
+def noticed_holes(reader: Reader, filters: Filters) -> Iterator[Hole]:
+    found = reader.rows(
+        """SELECT kind, engine, replica, boot, reason, min(coalesce(since_ms, at_ms)) AS since,
+            max(at_ms) AS until, sum(events) AS events
+        FROM notices
+        WHERE kind IN ('loss', 'conflict') AND coalesce(since_ms, at_ms) - $in_flight_ms < $end_ms
+            AND at_ms >= $start_ms
+        GROUP BY ALL ORDER BY ALL""",
+        filters,
+        in_flight_ms=IN_FLIGHT_MS,
+    )
+    for row in found:
+        name = replica_name(row["engine"], row["replica"])
+        facts = [row[key] for key in ("engine", "replica", "boot", "since", "until", "events")]
+        if row["kind"] == "loss":
+            yield Hole(
+                "dropped", f"{name} could not report {row['events']:,} events: {row['reason']}.", *facts
+            )
+        else:
+            yield Hole("conflict", f"{name}: {row['events']:,} events came again with other content.", *facts)

@@ -11,10 +11,9 @@ from dashboards.parts.markup import Html, tag
 from dashboards.parts.visit import Visit
 from ledger.reading.reader import Reader
 from ledger.reports.export import to_csv
-from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Page, Report, Table
+from ledger.reports.shape import LARGEST_PAGE_ROWS, NUMERIC, Column, Page, Report, Table
 
 ROWS = 15
-_NUMBERS = ("count", "tokens", "bytes", "share", "money", "duration")
 
 Ask = Callable[[Reader, Page], Report]
 """Asks for a report again, so that a download can hold more than the page on show."""
@@ -122,7 +121,7 @@ def _header(visit: Visit, column: Column, order: sorting.Order | None, query: st
 
 
 def _side(column: Column) -> str:
-    return "cl-number" if column.kind in _NUMBERS else ""
+    return "cl-number" if column.kind in NUMERIC else ""
 
 
 def _pager(name: str, page: Page, shown: int, total: int) -> None:

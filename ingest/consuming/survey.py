@@ -14,13 +14,12 @@ from prometheus_client.registry import Collector
 
 from ingest.monitoring.families import counter, gauge
 from ledger.background import repeating
-from ledger.core.money.budgets import BudgetsLoaded, current, in_force
-from ledger.core.times import HOUR_MS, Period, time_zone, to_datetime
-from ledger.costing.cost import spend
-from ledger.costing.spends import Spends
-from ledger.costing.standing import against, window
+from ledger.core.money.budgets import BudgetsLoaded, current
+from ledger.core.times import HOUR_MS
+from ledger.costing.spends import present_periods, spends_for
+from ledger.costing.standing import against
 from ledger.ledger import Ledger
-from ledger.reading.reader import Filters, Reader
+from ledger.reading.reader import Reader
 from ledger.reading.replicas import State, boots_by_replica, state_of
 
 EVERY_S = 15.0
@@ -126,18 +125,10 @@ def _last_hour(reader: Reader) -> Iterator[Metric]:
 
 def _budgets(reader: Reader) -> Metric:
     loaded = current(each.act for each in reader.ledger.acts(BudgetsLoaded))
-    held = [
-        (budget, window(today, budget.period, zone))
-        for zone in {each.zone for each in loaded}
-        for today in [to_datetime(reader.now, time_zone(zone)).date()]
-        for budget in in_force(loaded, today)
-        if budget.zone == zone
-    ]
+    held = list(present_periods(loaded, reader.now))
     used: dict[tuple[str, ...], float] = {}
     if held:
-        cuts = {at for _, span in held for at in (span.period.start, span.period.end)}
-        levels = sorted({level for budget, _ in held for level in budget.target.levels()})
-        spends = Spends(spend(reader, Filters(Period(min(cuts), max(cuts))), levels, cuts))
+        spends = spends_for(reader, held)
         for budget, span in held:
             row = against(budget, span, spends.of(budget.target, span))
             target = ",".join(f"{level}={name}" for level, name in budget.target.levels().items())

@@ -21,9 +21,9 @@ from ledger.core.events import Contract, EngineStart, Event, request_handle
 from ledger.core.keys import EngineKeys
 from ledger.core.policy.labelling import Span, label_prompt
 from ledger.core.policy.model import Engine, Entity, Policy, PolicyVersion, SegmentRule
+from ledger.core.scopes import Sharing
 
 Format = Literal["mooncake", "ragpulse", "agent"]
-Sharing = Literal["global", "segment", "entity", "conversation"]
 
 SYNTHETIC = "Entities, scopes and sensitivities are synthetic: the trace records none."
 _POLICY = Policy(segments={"output": SegmentRule(scope="conversation")})

@@ -9,10 +9,10 @@ from ledger.core.errors import BadInput
 from ledger.core.events import Event, Exposure, Hit, Store
 from ledger.core.keys import EngineKeys, Key, batch_key
 from ledger.core.money.rates import RateBook
-from ledger.core.scopes import admits
+from ledger.core.scopes import Sharing, admits
 from ledger.core.times import Period
 from ledger.reading.coverage import Coverage
-from ledger.reports.engineering.what_if.scenarios import Capacity, Sharing, Tally, table, try_each
+from ledger.reports.engineering.what_if.scenarios import Capacity, Tally, table, try_each
 from ledger.reports.shape import Figure, Report
 
 # Nothing keyed leaves this module, so the key need not be secret.

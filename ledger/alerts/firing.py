@@ -15,8 +15,7 @@ from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
 from ledger.core.money.budgets import Budget, BudgetsLoaded, current, in_force
 from ledger.core.times import HOUR_MS, Period, time_zone, to_datetime
-from ledger.costing.cost import spend
-from ledger.costing.spends import Spends
+from ledger.costing.spends import spends_for
 from ledger.costing.standing import Window, against, describe, passed, window
 from ledger.ledger import SYSTEM, Ledger
 from ledger.reading.reader import Filters, Reader
@@ -104,9 +103,7 @@ def _watched(reader: Reader, budgets: Mapping[Budget, int], since: int) -> list[
 def _reached(reader: Reader, watched: list[tuple[Budget, Window]]) -> Iterator[ThresholdReached]:
     if not watched:
         return
-    cuts = {at for _, span in watched for at in (span.period.start, span.period.end)}
-    levels = sorted({level for budget, _ in watched for level in budget.target.levels()})
-    spends = Spends(spend(reader, Filters(Period(min(cuts), max(cuts))), levels, cuts))
+    spends = spends_for(reader, watched)
     policy = reader.policies.at(reader.now).policy
     with reader.ledger.database.reading() as connection:
         ledger = ledger_name(connection)

@@ -25,6 +25,8 @@ Scope = Literal[
     "project+user+turn",
     "project+user+conversation",
 ]
+Sharing = Literal["global", "segment", "entity", "conversation"]
+"""Who shares a modelled cache, in a replay or a what-if."""
 Sensitivity = Literal["public", "internal", "confidential", "personal", "secret"]
 
 SENSITIVITIES: tuple[Sensitivity, ...] = get_args(Sensitivity)

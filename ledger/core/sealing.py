@@ -3,18 +3,15 @@
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 
-import msgspec
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from ledger.core.events import Hit, Private
+from ledger.core.events import Hit
 
 LEDGER = "ledger"
 """The holder of everything sealed, so that data which names nobody has a key too."""
 ERASED = "erased"
 """Stands where a handle would, in events of an erased person or document that arrive after the erasure."""
 NONCE_BYTES = 12
-
-_private = msgspec.json.Decoder(Private)
 
 
 def seal(plain: bytes, holders: Iterable[str], keys: Mapping[str, bytes], nonce: bytes) -> bytes | None:
@@ -38,12 +35,6 @@ def holders_of(hit: Hit) -> set[str]:
             if labels.document:
                 holders.add(labels.document)
     return holders
-
-
-def open_private(hit: Hit, keys: Mapping[str, bytes]) -> Private | None:
-    """`keys` holds the vault's keys for LEDGER and for `holders_of(hit)`, as far as they still exist."""
-    plain = unseal(hit.sealed, holders_of(hit), keys) if hit.sealed else None
-    return _private.decode(plain) if plain else None
 
 
 def _cipher(holders: Iterable[str], keys: Mapping[str, bytes]) -> AESGCM | None:

@@ -26,6 +26,8 @@ POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 w
 LOG = Column("log", "Log", "id")
 ENTRY = Column("entry", "Entry", "id", "The index in its log, by which the entry can be proved.")
 
+CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
+FIRST_AND_LAST = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
 PARTIES = ("owner", "writer_entity", "consumer")
 
 

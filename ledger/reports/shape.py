@@ -13,6 +13,7 @@ Kind = Literal["text", "id", "flag", "count", "tokens", "bytes", "share", "money
 An id is text that is shown whole, such as a handle or an entry's index. In any kind, None is "not known".
 """
 
+NUMERIC: tuple[Kind, ...] = ("count", "tokens", "bytes", "share", "money", "duration")
 LARGEST_PAGE_ROWS = 100_000
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from ledger.controls.history import History
 from ledger.controls.model import Aim, Trip
 from ledger.controls.rules import Due
-from ledger.core.money.budgets import Budget, in_force
-from ledger.core.times import time_zone, to_datetime
+from ledger.core.money.budgets import Budget
 from ledger.costing.cost import spend
-from ledger.costing.spends import Spends
-from ledger.costing.standing import Window, against, window
+from ledger.costing.spends import Spends, present_periods
+from ledger.costing.standing import against
 from ledger.reading.reader import Filters, Reader
 
 
@@ -17,7 +16,7 @@ def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator
     """A budget trips once for each period and amount, so an operator who turns it back on is heeded."""
     tripped = {(each.act.aim, each.act.trip) for each in history.switches}
     spent: dict[tuple[int, int], Spends] = {}
-    held = list(_holding(budgets, reader.now))
+    held = [(budget, span) for budget, span in present_periods(budgets, reader.now) if budget.kill_switch]
     levels = sorted({level for budget, _ in held for level in budget.target.levels()})
     for budget, span in held:
         if (bounds := (span.period.start, span.period.end)) not in spent:
@@ -33,11 +32,3 @@ def due(reader: Reader, history: History, budgets: Sequence[Budget]) -> Iterator
             aim = Aim(entity=target.entity, project=target.project, model=model, type=target.segment_type)
             if (aim, trip) not in tripped:
                 yield Due(aim, trip, f"{row['spent']:,} {budget.unit} spent, of {row['budget']:,}.")
-
-
-def _holding(budgets: Sequence[Budget], now: int) -> Iterator[tuple[Budget, Window]]:
-    for zone in sorted({each.zone for each in budgets if each.kill_switch}):
-        today = to_datetime(now, time_zone(zone)).date()
-        for budget in in_force(budgets, today):
-            if budget.kill_switch and budget.zone == zone:
-                yield budget, window(today, budget.period, zone)

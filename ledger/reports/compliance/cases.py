@@ -26,13 +26,12 @@ from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 _SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")
 _TIMES = (Column("first_ms", "First", "time", detail=True), Column("last_ms", "Last", "time"))
 _FINDINGS = Column("findings", "Findings", "count", "One entry may have several.")
-_CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
 _CASES = (
     Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
     Column("summary", "What happened", detail=True),
     Column("status", "Status", "text", "As of now, whatever the period."),
     Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
-    _CERTAINTY,
+    shared.CERTAINTY,
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
     shared.OWNER,
     *shared.details(shared.WRITER_ENTITY),
@@ -68,7 +67,7 @@ _MEMBERS = (
     Column("consumer_person", "Consumer's user", "id", "An opaque handle."),
     Column("guess", "Guess", "flag", "One of a consumer's repeated, growing overlaps with one request."),
     shared.ENTRY,
-    *shared.details(_CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
+    *shared.details(shared.CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
 )
 _SUMMARIES = {
     "guessing": "Someone may be guessing another's prompt",

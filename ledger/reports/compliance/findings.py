@@ -12,11 +12,10 @@ from ledger.reports.compliance.transfers import ABOUT_A_PLACE
 from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _CODE = Column("code", "Finding", "text", "A stable code for the rule.")
-_CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
 _OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.")
 _FIELDS = Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True)
 _EXPLANATION = Column("explanation", "Explanation", detail=True)
-_WHO = (_CODE, _CERTAINTY, shared.OWNER, *shared.details(shared.WRITER_ENTITY), shared.CONSUMER)
+_WHO = (_CODE, shared.CERTAINTY, shared.OWNER, *shared.details(shared.WRITER_ENTITY), shared.CONSUMER)
 _PLACES = shared.details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
 _GROUPS = (*_WHO, _OUTCOME, shared.ENGINE, *_PLACES, _FIELDS)
 _MEASURES = (

@@ -40,14 +40,13 @@ _ROUTES = {
 _EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
 _USER = Column("consumer_person", "Consumer's user", "id", "An opaque handle.")
 _WHO = (_EVIDENCE, shared.CONSUMER, _USER, shared.ENGINE, shared.REPLICA)
-_TIMES = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
 SERVED = (
     *_WHO,
     *shared.details(shared.ENGINE_PLACE, shared.CONSUMER_PLACE),
     Column("requests", "Requests", "count"),
     shared.TOKENS,
     Column("violations", "Violations", "count", "Requests whose reuse broke the policy of its day."),
-    *_TIMES,
+    *shared.FIRST_AND_LAST,
 )
 _ENTRIES = (
     shared.AT,
@@ -66,7 +65,7 @@ _PLACES = (
     shared.ENGINE_PLACE,
     shared.TIER,
     Column("tokens", "Stored", "tokens", "With what followed it in each prompt, evicted since or not."),
-    *_TIMES,
+    *shared.FIRST_AND_LAST,
 )
 _UNOBSERVED = (
     shared.ENGINE,

@@ -40,7 +40,6 @@ _SUMS = (
     ),
     *(Column(f"{way}_tokens", way.capitalize(), "tokens", words, True) for way, words in _WAYS.items()),
 )
-_SPAN = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
 _ENTRIES = (
     shared.AT,
     _FROM,
@@ -122,7 +121,7 @@ def transfers(
     entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES, **only)
     listed = _permissions(reader, filters, register)
     tables = [
-        Table("register", "Register", (*_KEYS, *_SUMS, *_SPAN), register, none),
+        Table("register", "Register", (*_KEYS, *_SUMS, *shared.FIRST_AND_LAST), register, none),
         Table("permissions", "Permissions in the policy", _PERMISSIONS, listed, "The policy lists none."),
         Table("entries", "Each transfer, newest first", _ENTRIES, entries, none, page, totals["transfers"]),
     ]

@@ -9,12 +9,11 @@ from ledger.reports.naming import Naming
 from ledger.reports.pdf.grid import draw_grid
 from ledger.reports.pdf.sheet import AMBER, BLUE, MARGIN_MM, QUIET, WASH, Sheet, line_mm
 from ledger.reports.pdf.trend import draw_trend
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.shape import NUMERIC, Column, Figure, Report, Table
 
 MOST_ROWS = 5000
 _MOST_COLUMNS_UPRIGHT = 8
 _HOLES_SHOWN = 40
-_NUMBERS = ("count", "tokens", "bytes", "share", "money", "duration")
 
 
 def to_pdf(report: Report, naming: Naming) -> bytes:
@@ -115,7 +114,7 @@ def _table(sheet: Sheet, table: Table, naming: Naming) -> None:
         columns = _columns(table)
         head = list(map(_label, columns))
         rows = [[naming.words(each.key, each.kind, row) for each in columns] for row in table.rows]
-        draw_grid(sheet, table.title, head, rows, [each.kind in _NUMBERS for each in columns])
+        draw_grid(sheet, table.title, head, rows, [each.kind in NUMERIC for each in columns])
     else:
         sheet.heading(table.title, following=6)
         if not table.total_rows:

@@ -1,6 +1,8 @@
+import msgspec
+
 from ledger.core.events import Private, Segment
 from ledger.core.handles import ERASURE_MARGIN_MS
-from ledger.core.sealing import ERASED, holders_of, open_private
+from ledger.core.sealing import ERASED, holders_of, unseal
 from ledger.store import vault
 from ledger.store.verification import verify_logs
 from tests.support.events import T0, entries, eviction, exposure, hit, labels, leaves, send, store
@@ -16,7 +18,9 @@ def her_hit(at=T0):
 
 def opened(ledger, event):
     with ledger.database.reading() as connection:
-        return open_private(event, vault.keys(connection, holders_of(event)))
+        keys = vault.keys(connection, holders_of(event))
+    plain = event.sealed and unseal(event.sealed, holders_of(event), keys)
+    return msgspec.json.decode(plain, type=Private) if plain else None
 
 
 def erase(ledger, name):

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from ledger.core.errors import BadInput
 from ledger.core.money.pricing import Cost, cost_of
+from ledger.core.scopes import Sharing
 from ledger.core.times import Period
 from ledger.costing.cost import rate_book, spend
 from ledger.reading.coverage import coverage
 from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.engineering.what_if.recorded import Served, newest
-from ledger.reports.engineering.what_if.scenarios import Sharing, row, table, try_each
+from ledger.reports.engineering.what_if.scenarios import row, table, try_each
 from ledger.reports.engineering.what_if.serving import Replica, Rerun
 from ledger.reports.shape import Figure, Report
 

@@ -10,9 +10,9 @@ from ledger.core.errors import BadInput
 from ledger.core.money.currencies import rounded
 from ledger.core.money.pricing import Cost, Metered, charge
 from ledger.core.money.rates import Meter, RateBook
+from ledger.core.scopes import Sharing
 from ledger.reports.shape import Column, Table
 
-Sharing = Literal["global", "segment", "entity", "conversation"]
 SHARING: tuple[Sharing, ...] = get_args(Sharing)
 Capacity = int | Literal["unbounded", "deployed"]
 MAX_CAPACITIES = 8

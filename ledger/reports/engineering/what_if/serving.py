@@ -8,11 +8,11 @@ from typing import NamedTuple
 from ledger.core.money.rates import RateBook
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.policy.verdicts import judge_exposure
-from ledger.core.scopes import Identity, Scope, ids_of, relate
+from ledger.core.scopes import Identity, Scope, Sharing, ids_of, relate
 from ledger.core.times import to_datetime
 from ledger.reports.engineering.what_if.pieces import Path, paths
 from ledger.reports.engineering.what_if.recorded import Part, Served
-from ledger.reports.engineering.what_if.scenarios import Capacity, Sharing, Tally
+from ledger.reports.engineering.what_if.scenarios import Capacity, Tally
 
 
 class Replica(NamedTuple):

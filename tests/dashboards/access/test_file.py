@@ -12,7 +12,7 @@ from ledger.core.errors import BadInput
 from ledger.reading.reader import EVERYONE, Viewer
 
 SECRET = "s3cret" * 6
-MANUAL = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/operations.md").read_text()
 EXAMPLE = re.search(r"```toml.*?\n(.*?)```", MANUAL, re.S)[1]
 NOW_S = 1_800_000_000
 

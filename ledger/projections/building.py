@@ -28,7 +28,7 @@ def catch_up(ledger: Ledger, *, wait: bool = True, progress: Callable[[int], Non
     """Projects all that the logs held when it was called, and applies erasures. Any process may call it.
 
     With `wait` off, it returns False at once if another is at work. A crash loses at most one chunk's work.
-    `progress` gets numbers of entries, which sum to all but the admin log's if there is work to do.
+    `progress` gets numbers of entries, which sum to the ledger's size if there is work to do.
     """
     try:
         with _building(ledger, wait) as folder:
@@ -73,7 +73,8 @@ def _building(ledger: Ledger, wait: bool) -> Iterator[Path]:
 
 def _build(ledger: Ledger, folder: Path, manifest: Manifest, progress: Callable[[int], None]) -> None:
     with ledger.database.reading() as connection:
-        sizes = {log: tree.size for log, tree in logs.heads(connection).items() if log != ADMIN_LOG}
+        sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
+        acts = sizes.pop(ADMIN_LOG, 0)
         erasures = vault.erasures(connection)
         if not (describes(manifest, connection) and manifest.intact(folder)):
             manifest = Manifest(checkpoints.ledger_name(connection), SCHEMA, erasures)
@@ -104,7 +105,7 @@ def _build(ledger: Ledger, folder: Path, manifest: Manifest, progress: Callable[
             _project(duck, folder, manifest)
             _compact(duck, folder, manifest)
             publish(folder, manifest, only_current=[PRIVATE] if erasures else [])
-            done = sum(map(manifest.entries, sizes))
+            done = acts + sum(map(manifest.entries, sizes))
             progress(done - told)
             told = done
 

@@ -192,7 +192,7 @@ def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
 
 
 def test_a_journal_from_before_the_backup_is_not_enough(ledger, tmp_path, monkeypatch):
-    run(ledger.home, "init")
+    run(ledger.home, "init", "--policy", ledger.home.folder / "first.toml")
     home = new_host(ledger.home, tmp_path / "new")
     with monkeypatch.context() as earlier:
         earlier.setattr(journal, "now_ms", lambda: T0)

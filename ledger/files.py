@@ -1,5 +1,7 @@
-"""Reads a small file that a user names, and never more of it than its limit."""
+"""Small files: read within a limit, and written whole or not at all."""
 
+import os
+import secrets
 from pathlib import Path
 
 from ledger.core.errors import BadInput
@@ -26,3 +28,27 @@ def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
     except UnicodeDecodeError:
         raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces the file whole and durably, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Until then, a power cut can undo a rename in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

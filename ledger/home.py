@@ -13,7 +13,8 @@ from filelock import FileLock
 
 from ledger.core.errors import BadInput
 from ledger.core.keys import ApplicationKeys, EngineKeys, Key, Purpose, batch_key
-from ledger.files import read_bytes
+from ledger.files import write_private
+from ledger.key_files import read_keys
 
 
 @dataclass(frozen=True)
@@ -91,50 +92,3 @@ class Home:
             if not (keys and only_first):
                 new = Key(secrets.token_hex(3), secrets.token_bytes(32))
                 write_private(path, msgspec.json.encode([*keys, new]))
-
-
-def read_keys(path: Path) -> list[Key]:
-    try:
-        keys = msgspec.json.decode(read_bytes(path), type=list[Key])
-    except OSError as error:
-        raise BadInput(f"cannot read the key file {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        keys = []
-    if not keys or any(len(key.secret) != 32 for key in keys):
-        raise BadInput(f"{path} is not a cacheledger key file")
-    return keys
-
-
-def read_engine_keys(path: Path) -> EngineKeys:
-    try:
-        return msgspec.json.decode(read_bytes(path), type=EngineKeys)
-    except OSError as error:
-        raise BadInput(f"cannot read the engine's key file {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise BadInput(
-            f"{path} is not an engine's key file; make one with `cacheledger keys engine`"
-        ) from None
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Replaces the file whole and durably, readable by its owner alone."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    """Until then, a power cut can undo a rename in it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

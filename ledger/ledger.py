@@ -8,7 +8,8 @@ from ledger.core.entries import ADMIN_LOG, Act, ActT, PolicyApplied
 from ledger.core.policy.model import PolicyHistory
 from ledger.core.policy.parsing import parse_policy
 from ledger.core.proofs.notes import Verifier
-from ledger.home import Home, write_private
+from ledger.files import write_private
+from ledger.home import Home
 from ledger.store import acts, boots, checkpoints, logs
 from ledger.store.database import Database
 

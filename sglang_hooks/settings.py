@@ -12,7 +12,8 @@ from ledger.core.keys import EngineKeys
 from ledger.core.policy.model import Policy
 from ledger.core.policy.parsing import MAX_POLICY_BYTES, parse_policy
 from ledger.files import read_text
-from ledger.home import Home, read_engine_keys
+from ledger.home import Home
+from ledger.key_files import read_engine_keys
 
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 

@@ -5,8 +5,6 @@ import threading
 import time
 from pathlib import Path
 
-import msgspec
-
 from ingest.controls.receiving import Receiver
 from ingest.controls.signed import Signed
 from ledger.clock import now_ms
@@ -15,8 +13,8 @@ from ledger.core.enforcing.targets import InForce
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.keys import ApplicationKeys
 from ledger.core.policy.model import PolicyVersion
-from ledger.files import read_bytes
 from ledger.home import Home
+from ledger.key_files import read_application_keys
 
 CONTEXT_LIFETIME_MS = 900_000
 FIRST_WORD_S = 10.0
@@ -25,7 +23,7 @@ FIRST_WORD_S = 10.0
 class Trust:
     def __init__(self, home: Home, key_file: Path | None) -> None:
         named = key_file or os.environ.get("CACHELEDGER_APPLICATION_KEYS")
-        self.keys = _read(Path(named)) if named else _of_the_home(home)
+        self.keys = read_application_keys(Path(named)) if named else _of_the_home(home)
         self._home = home
         self._lock = threading.Lock()
         self._following: tuple[int, Receiver, Signed] | None = None
@@ -69,14 +67,3 @@ def _of_the_home(home: Home) -> ApplicationKeys:
             "file from `cacheledger keys application`"
         )
     return home.application_keys()
-
-
-def _read(path: Path) -> ApplicationKeys:
-    try:
-        return msgspec.json.decode(read_bytes(path), type=ApplicationKeys)
-    except OSError as error:
-        raise BadInput(f"cannot read the application's key file {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise BadInput(
-            f"{path} is not an application's key file; make one with `cacheledger keys application`"
-        ) from None

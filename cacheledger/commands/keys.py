@@ -63,7 +63,7 @@ def engine(
     import msgspec
 
     from ledger.core.events import Name
-    from ledger.home import write_private
+    from ledger.files import write_private
 
     try:
         write_private(out, msgspec.json.encode(home_at(home).engine_keys(msgspec.convert(name, Name))))
@@ -82,7 +82,7 @@ def application(
     """Write the keys that the client needs. Their holder can sign a context for any entity."""
     import msgspec
 
-    from ledger.home import write_private
+    from ledger.files import write_private
 
     try:
         write_private(out, msgspec.json.encode(home_at(home).application_keys()))

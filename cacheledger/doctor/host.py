@@ -11,7 +11,8 @@ from cacheledger.doctor.results import Result, some
 from ingest.sending.emitter import SPOOL_BYTES
 from ingest.transport.spool import folder as layout
 from ledger.core.keys import Purpose
-from ledger.home import Home, read_keys
+from ledger.home import Home
+from ledger.key_files import read_keys
 
 STUCK_S = 60
 NEARLY_FULL = 0.9

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from ledger.core.errors import Unavailable
-from ledger.home import Home, write_private
+from ledger.files import write_private
+from ledger.home import Home
 
 Slot = Literal["controls", "heartbeat"]
 FILE_POLL_S = 0.05

@@ -12,7 +12,8 @@ from ledger.clock import now_ms
 from ledger.core.controls import Controls, ControlsHeartbeat, open_signed
 from ledger.core.errors import BadInput
 from ledger.core.keys import ApplicationKeys, EngineKeys
-from ledger.home import Home, write_private
+from ledger.files import write_private
+from ledger.home import Home
 
 AHEAD_MS = 10_000
 """A record dated further than this into the engine's future renews nothing."""

@@ -12,7 +12,7 @@ import msgspec
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from ledger.core.errors import BadInput, Unavailable
-from ledger.home import sync_folder
+from ledger.files import sync_folder
 from ledger.store import checkpoints, logs, tables
 from ledger.store.database import REVISION
 

@@ -18,8 +18,7 @@ from ledger.clock import now_ms
 from ledger.controls.history import admin_size
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Count, Instant
-from ledger.files import read_bytes
-from ledger.home import write_private
+from ledger.files import read_bytes, write_private
 from ledger.ledger import Ledger
 from ledger.store import checkpoints, vault
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ledger.home import write_private
+from ledger.files import write_private
 
 
 class Part(msgspec.Struct, frozen=True):

@@ -8,7 +8,7 @@ from ledger.core.entries import SetAsideDropped
 from ledger.core.proofs.notes import Verifier, open_checkpoint
 from ledger.core.proofs.paths import check_inclusion
 from ledger.core.proofs.tree import leaf_hashes
-from ledger.home import read_engine_keys
+from ledger.key_files import read_engine_keys
 from ledger.store import boots
 from tests.support.command import answer, run
 from tests.support.events import BOOT, POLICY, deliver, hit, send

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import jwt
 import pytest
 
-from cacheledger.client.trust import _read as read_application_keys
 from dashboards.access.file import read_access
 from ingest.sheets.rates import read_rates
 from ingest.transport.kafka.messages import DAMAGE, to_delivery
@@ -17,7 +16,8 @@ from ledger.core.errors import MAX_MESSAGE, BadInput
 from ledger.core.events import Hit
 from ledger.core.keys import Key
 from ledger.core.toml import MAX_DEPTH, parse_toml
-from ledger.home import Home, read_engine_keys, read_keys
+from ledger.home import Home
+from ledger.key_files import read_application_keys, read_engine_keys, read_keys
 from ledger.store.writer import Reject, Writer
 from sglang_hooks.settings import read_policy
 from tests.support.command import run

@@ -18,7 +18,7 @@ from ledger.alerts.destinations import read_destinations
 from ledger.core.errors import BadInput
 from ledger.core.policy.model import Policy
 from ledger.core.policy.parsing import parse_policy
-from ledger.home import read_engine_keys, read_keys
+from ledger.key_files import read_engine_keys, read_keys
 from tests.support.fuzzing import NUMBERS, damaged_json, damaged_text, fuzz
 
 TOML_WORDS = [

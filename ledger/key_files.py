@@ -1,0 +1,44 @@
+"""Reads the three kinds of key file: a home's, an engine's and an application's. No error quotes one."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ledger.core.errors import BadInput
+from ledger.core.keys import ApplicationKeys, EngineKeys, Key
+from ledger.files import read_bytes
+
+T = TypeVar("T")
+
+
+def read_keys(path: Path) -> list[Key]:
+    keys = _read(path, list[Key], "the key file")
+    if not keys or any(len(key.secret) != 32 for key in keys):
+        raise BadInput(f"{path} is not a cacheledger key file")
+    return keys
+
+
+def read_engine_keys(path: Path) -> EngineKeys:
+    return _issued(path, EngineKeys, "engine")
+
+
+def read_application_keys(path: Path) -> ApplicationKeys:
+    return _issued(path, ApplicationKeys, "application")
+
+
+def _issued(path: Path, kind: type[T], holder: str) -> T:
+    keys = _read(path, kind, f"the {holder}'s key file")
+    if keys is None:
+        raise BadInput(f"{path} is not an {holder}'s key file; make one with `cacheledger keys {holder}`")
+    return keys
+
+
+def _read(path: Path, kind: type[T], name: str) -> T | None:
+    """None where the file holds something else."""
+    try:
+        return msgspec.json.decode(read_bytes(path), type=kind)
+    except OSError as error:
+        raise BadInput(f"cannot read {name} {path}: {error.strerror}") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None

@@ -1,6 +1,5 @@
 """The client and its example, with the stock openai client against a real enforcing server."""
 
-import re
 import runpy
 import shutil
 
@@ -15,6 +14,7 @@ from ledger.home import Home
 from ledger.ledger import Ledger
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, words
 from tests.support.command import answer, run
+from tests.support.manual import blocks
 from tests.support.sglang import CHECKOUT
 
 pytestmark = pytest.mark.sglang
@@ -97,15 +97,32 @@ def test_one_query_in_other_contexts_is_told_apart_by_layer(enforcing, app, open
     assert [each for each in found if each != "sampling"] == ["versions", "documents", "order"]
 
 
-def test_the_readmes_example_runs(enforcing, monkeypatch):
+@pytest.fixture
+def examples(enforcing, monkeypatch):
+    """Runs the pages' Python in order, with this server's entity and engine, and gives the names it made."""
     monkeypatch.setenv("CACHELEDGER_HOME", str(enforcing.home.folder))
     monkeypatch.setenv("OPENAI_BASE_URL", f"{enforcing.server.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
-    names = {}
-    exec(code, names)
-    hit = enforcing.hit(names["answer"].id)
+
+    def follow(*pages):
+        code = "".join(block.text for page in pages for block in blocks(page, "python"))
+        names = {}
+        exec(code.replace('"bank"', repr(GULF)).replace('"dubai"', repr(ENGINE)), names)
+        return names
+
+    return follow
+
+
+def test_the_readmes_example_runs(enforcing, examples):
+    hit = enforcing.hit(examples("README.md")["answer"].id)
     assert [each.labels.scope for each in hit.segments] == ["public", "public", "entity", "user"]
+
+
+def test_the_manuals_examples_run(examples):
+    names = examples("docs/sglang.md", "docs/engineering.md")
+    names["app"].close()
+    assert names["decision"].outcome == "cached"
+    assert [each.type for each in names["segments"]] == ["system", "document", "user"]
 
 
 def test_a_public_label_is_shared_between_tenants_only_on_its_own_text(enforcing, app, openai):

@@ -1,0 +1,125 @@
+"""The manual's examples run as they stand, a page at a time. Its client code runs with the SGLang tests."""
+
+import gzip
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from dashboards.access.file import read_access
+from ledger.alerts.destinations import read_destinations
+from ledger.core.entries import Entry
+from ledger.core.policy.parsing import parse_policy
+from tests.support.command import answer, run
+from tests.support.manual import PAGES, blocks
+
+ON_THE_DEMO = [
+    f"docs/{each}.md"
+    for each in ("concepts", "compliance", "finance", "engineering", "operations", "formats")
+]
+ON_A_NEW_HOME = ["README.md", "docs/sglang.md", "docs/policy.md"]
+OPENING = "effective = 2026-01-01\n[jurisdictions.ae]\n"
+
+
+class Reader:
+    """Follows a page as its reader would, with their own dates and ids in place of the page's."""
+
+    def __init__(self, home):
+        self.home, self.last_id, self.commands = home, None, 0
+
+    def follow(self, page):
+        for block in blocks(page):
+            if "." in block.tag:
+                Path(block.tag).write_text(self.dated(block.text))
+            elif block.language == "sh" and not block.tag:
+                for line in self.dated(block.text).splitlines():
+                    self.enter(line)
+
+    def dated(self, text):
+        today = datetime.now(UTC).date()
+        last_month = today.replace(day=1) - timedelta(days=1)
+        return text.replace("2026-07", f"{last_month:%Y-%m}").replace(
+            "2027-03-31", f"{today + timedelta(90)}"
+        )
+
+    def enter(self, line):
+        program, *words = shlex.split(line, comments=True)
+        if program != "cacheledger":
+            subprocess.run(line, shell=True, check=True)
+            return
+        words, saved = (words[:-2], words[-1]) if ">" in words else (words, None)
+        result = run(self.home, *map(self.filled, words))
+        if found := re.search(r"^(?:Hold|Switch off) (\d+)", result.stdout, re.M):
+            self.last_id = found[1]
+        self.commands += 1
+        if saved:
+            assert result.stdout_bytes, line
+            Path(saved).write_bytes(result.stdout_bytes)
+
+    def filled(self, word):
+        match word:
+            case "CASE":
+                return answer(self.home, "case", "list")["cases"][0]["case"]
+            case "ID":
+                return self.last_id
+            case "INDEX":
+                with gzip.open("qanat.pack", "rt") as pack:
+                    return next(line.split()[1] for line in pack if line.startswith("entry "))
+        return word
+
+
+@pytest.mark.parametrize("page", ON_THE_DEMO + ON_A_NEW_HOME)
+def test_a_pages_commands_run(page, home, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CACHELEDGER_HOME", str(home.folder))
+    if page in ON_THE_DEMO:
+        shutil.copytree(request.getfixturevalue("demo_ledger").home.folder, home.folder)
+    reader = Reader(home)
+    reader.follow(page)
+    assert reader.commands
+
+
+def test_no_other_page_has_commands_to_run():
+    for page in set(PAGES) - {*ON_THE_DEMO, *ON_A_NEW_HOME}:
+        assert not [each for each in blocks(page, "sh") if not each.tag and "cacheledger " in each.text]
+
+
+@pytest.mark.parametrize("block", [each for page in PAGES for each in blocks(page, "toml")])
+def test_toml_is_read_by_its_own_parser(block, home, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_CLIENT_SECRET", "s" * 32)
+    monkeypatch.setenv("CACHELEDGER_COOKIE_SECRET", "s" * 32)
+    file = home.folder / (block.tag or "part.toml")
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(block.text)
+    file.chmod(0o600)
+    match block.tag:
+        case "access.toml":
+            assert read_access(file).grants
+        case "alerts.toml":
+            assert set(read_destinations(home)) == set(tomllib.loads(block.text))
+        case "policy.toml":
+            parse_policy(block.text)
+        case _:
+            assert (
+                parse_policy(OPENING + block.text)[0] != parse_policy(OPENING)[0] or "defaults" in block.text
+            )
+
+
+def test_the_entry_shown_is_an_entry():
+    (block,) = blocks("docs/formats.md", "json")
+    entry = msgspec.json.decode(block.text, type=Entry)
+    assert json.loads(msgspec.json.encode(entry)) == json.loads(block.text)
+
+
+def test_the_page_shown_is_a_view():
+    (block,) = blocks("docs/architecture.md", "python")
+    names = {}
+    exec(block.text, names)
+    assert names["VIEW"].draw is names["draw"]

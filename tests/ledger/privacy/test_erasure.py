@@ -213,7 +213,7 @@ def test_an_erasure_cut_short_is_finished_by_running_it_again(ledger, home, monk
 
 
 def test_no_receipt_is_issued_while_a_reader_keeps_the_files_from_being_cleared(each_ledger, monkeypatch):
-    monkeypatch.setattr("ledger.store.database._SCRUB_WAIT_MS", 10)
+    monkeypatch.setattr("ledger.store.scrubbing._WAIT_MS", 10)
     fill(each_ledger)
     with each_ledger.database.reading() as connection:
         vault.keys(connection)

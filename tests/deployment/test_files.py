@@ -59,6 +59,7 @@ def test_the_build_gets_every_package_and_nothing_else():
     needed = {
         *project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"],
         project["project"]["readme"],
+        *project["project"]["license-files"],
     }
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", DOCKERFILE, re.M) for name in line.split()}
     allowed = set(re.findall(r"^!(.*)", (CHECKOUT / ".dockerignore").read_text(), re.M))

@@ -59,15 +59,12 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
     population = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
     # Only digests below the bar are sorted. It leaves far more than the sample needs.
     bar = f"{min(int((4 * size + 200) / max(population, 1) * 16**8), 16**8 - 1):08x}g"
-    rows = reader.rows(
-        f"""SELECT request, at_ms, entity, engine, boot, cached_tokens, policy, log, entry,
+    query = f"""SELECT request, at_ms, entity, engine, boot, cached_tokens, policy, log, entry,
             md5($salt || request) AS lot
-        FROM hits WHERE {chosen} AND lot < $bar ORDER BY lot, log, entry LIMIT $size""",
-        filters,
-        salt=f"{seed}:",
-        bar=bar,
-        size=size,
-    )
+        FROM hits WHERE {chosen} AND lot < $bar ORDER BY lot, log, entry LIMIT $size"""
+    rows = reader.rows(query, filters, salt=f"{seed}:", bar=bar, size=size)
+    if len(rows) < min(size, population):  # Requests that share a handle share a digest.
+        rows = reader.rows(query, filters, salt=f"{seed}:", bar="g", size=size)
     # A writer may be another entity's. Only whether it was found leaves this function.
     with reader.unlimited() as whole:
         faults = _reconstruct(whole, rows)

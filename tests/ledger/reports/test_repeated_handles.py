@@ -22,6 +22,7 @@ def test_each_request_and_each_finding_still_counts_once(ledger):
     send(ledger, events)
     causes = answer(ledger.home, "report", "misses")["causes"]
     assert [sum(row[key] for row in causes) for key in ("requests", "tokens")] == [TIMES, 99 * TIMES]
+    assert answer(ledger.home, "report", "provenance", "--size", 5)["sampled"] == 5
     with Reader(ledger) as reader:
         [overlaps] = group(reader).chance
         assert overlaps.findings == reader.row("SELECT count(*) AS found FROM findings")["found"]

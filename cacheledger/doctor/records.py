@@ -81,7 +81,7 @@ def _journal(ledger: Ledger) -> Iterator[Result]:
         name = checkpoints.ledger_name(connection)
     kept = journal.read([ledger.home.journal], name)  # First, so that it cannot be the newer of the two.
     with ledger.database.reading() as connection:
-        held = vault.tombstones(connection)
+        held, restored_at = vault.tombstones(connection), journal.restored_at(connection)
     known, latest = kept.tombstones if kept else frozenset(), dict(sorted(held))
     if undone := {mark for mark, at in known if latest.get(mark, -1) < at}:
         found = f"The database was put back to before some erasures. Tombstones it lacks: {len(undone):,}."
@@ -90,8 +90,8 @@ def _journal(ledger: Ledger) -> Iterator[Result]:
     elif held - known and ledger.home.key_file("checkpoint").exists():
         found = f"A restore on this host would not know of {len(held - known):,} of the tombstones."
         yield Result("journal", "warning", found, f"Let a consumer write to {ledger.home.journal}.")
-    elif kept:
-        yield Result("journal", "ok", f"It was last kept at {iso(kept.kept_at)}.")
+    elif kept and (seen_at := kept.saw(restored_at)):
+        yield Result("journal", "ok", f"It was last kept at {iso(seen_at)}.")
 
 
 def _policy(ledger: Ledger) -> Iterator[Result]:

@@ -11,6 +11,7 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile
 import msgspec
 from sqlalchemy import Connection, Table, delete, insert, select
 
+from ledger.backups.journal import restored_at
 from ledger.core.errors import BadInput, Unavailable
 from ledger.files import sync_folder
 from ledger.store import checkpoints, logs, tables
@@ -31,6 +32,7 @@ class Manifest(msgspec.Struct, frozen=True):
     sizes: dict[str, int]
     members: dict[str, int]
     """How many hold each table. They are named `TABLE/N.msgpack`, from 0."""
+    restored_at: int = 0
 
 
 def write(connection: Connection, path: Path, at: int) -> Manifest:
@@ -50,7 +52,7 @@ def write(connection: Connection, path: Path, at: int) -> Manifest:
                 }
                 sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
                 name = checkpoints.ledger_name(connection)
-                manifest = Manifest(_FORMAT, REVISION, name, at, sizes, members)
+                manifest = Manifest(_FORMAT, REVISION, name, at, sizes, members, restored_at(connection))
                 archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
             file.flush()
             os.fsync(file.fileno())

@@ -12,15 +12,17 @@ from typing import Annotated
 
 import msgspec
 from filelock import FileLock
+from sqlalchemy import Connection
 
 from ledger.background import repeating
+from ledger.backups.model import Restored
 from ledger.clock import now_ms
 from ledger.controls.history import admin_size
 from ledger.core.errors import BadInput, Unavailable
 from ledger.core.events import Count, Instant
 from ledger.files import read_bytes, write_private
 from ledger.ledger import Ledger
-from ledger.store import checkpoints, vault
+from ledger.store import acts, checkpoints, vault
 
 LOOK_EVERY_S = 1.0
 RENEW_EVERY_MS = 60_000
@@ -32,9 +34,24 @@ logger = logging.getLogger(__name__)
 class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
     ledger: str
     kept_at: Instant
+    """When it last saw the database that was never restored; 0 if it never did."""
     acts: Count
     """The most entries that the admin log has had."""
     tombstones: frozenset[tuple[Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")], Instant]]
+    restores: dict[Instant, Instant] = {}
+    """The same for each restored database, by the time of its restore.
+
+    Seeing one, such as a rehearsal's, says nothing of what was erased in another.
+    """
+
+    def saw(self, restored_at: int) -> int:
+        return self.restores.get(restored_at, 0) if restored_at else self.kept_at
+
+
+def restored_at(connection: Connection) -> int:
+    """When this database was last restored; 0 if never."""
+    found = acts.read(connection, Restored)
+    return found[-1].at if found else 0
 
 
 def keep(ledger: Ledger) -> None:
@@ -42,7 +59,8 @@ def keep(ledger: Ledger) -> None:
     at, folder = now_ms(), ledger.home.journal
     with ledger.database.reading() as connection:
         name = checkpoints.ledger_name(connection)
-        now = Journal(name, at, admin_size(connection), vault.tombstones(connection))
+        size, marks, restored = admin_size(connection), vault.tombstones(connection), restored_at(connection)
+    now = Journal(name, 0, size, marks, {restored: at}) if restored else Journal(name, at, size, marks)
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with FileLock(folder / ".lock"):
@@ -97,4 +115,5 @@ def _merged(journals: list[Journal]) -> Journal:
         max(each.kept_at for each in journals),
         max(each.acts for each in journals),
         frozenset(mark for each in journals for mark in each.tombstones),
+        dict(sorted(pair for each in journals for pair in each.restores.items())),
     )

@@ -68,7 +68,7 @@ def restore(
             _fence_consumers(desk.connection)
             for _ in range(lost):
                 acts.record(desk.connection, ActLost(), desk.author, now_ms())
-            restored = Restored(manifest.taken_at, manifest.sizes, later.kept_at if later else None)
+            restored = Restored(manifest.taken_at, manifest.sizes, _known_until(later, manifest))
             acts.record(desk.connection, restored, desk.author, now_ms())
             checkpoints.publish_key(desk.connection, ledger.home.keys("checkpoint"), desk.author, now_ms())
             erased = erasing.erase_again(desk, later.tombstones if later else frozenset())
@@ -81,17 +81,22 @@ def _journal(home: Home, manifest: Manifest, named: Sequence[Path], needed: bool
         if journal.read([place], manifest.ledger) is None:
             raise BadInput(f"{place} holds no journal of the ledger {manifest.ledger}")
     found = journal.read([home.journal, *named], manifest.ledger)
-    if needed and (found is None or found.kept_at < manifest.taken_at):
+    until = _known_until(found, manifest)
+    if needed and (until or 0) < manifest.taken_at:
         lack = (
-            f"the journal ends at {iso(found.kept_at)}, before the backup was taken"
-            if found
-            else f"{home.journal} holds no journal of this ledger"
+            f"the journal ends at {iso(until)}, before the backup was taken"
+            if until
+            else f"{home.journal} holds no journal of the database that was backed up"
         )
         raise BadInput(
             f"{lack}, so people erased after the backup would come back; "
             "name another host's with --journal, or pass --without-journal and erase them again"
         )
     return found
+
+
+def _known_until(later: Journal | None, manifest: Manifest) -> int | None:
+    return (later.saw(manifest.restored_at) or None) if later else None
 
 
 def _fence_consumers(connection: Connection) -> None:

@@ -203,6 +203,18 @@ def test_a_journal_from_before_the_backup_is_not_enough(ledger, tmp_path, monkey
     assert "Erase again anyone" in run(home, "restore", file, "--journal", ledger.home.journal).stdout
 
 
+def test_a_rehearsal_does_not_make_an_old_journal_look_new(ledger, file, tmp_path):
+    standby = new_host(ledger.home, tmp_path / "standby")
+    shutil.copytree(ledger.home.journal, standby.journal)
+    erase(ledger.home, "anna")
+    run(ledger.home, "backup", tmp_path / "later")
+    run(standby, "restore", file)
+    run(standby, "backup", tmp_path / "of-the-restored")
+    real = replace(standby, database_url=f"sqlite:///{tmp_path}/real.db")
+    assert "before the backup was taken" in run(real, "restore", tmp_path / "later", status=2).stderr
+    assert "Erasures are known up to" in run(real, "restore", tmp_path / "of-the-restored").stdout
+
+
 def test_doctor_finds_erasures_that_a_snapshot_undid_and_its_advice_mends_them(ledger, file, tmp_path):
     def said(home):
         return [each.status for each in examine(home) if each.check == "journal"]

@@ -1,0 +1,53 @@
+"""What must start quickly, or runs in someone else's process, loads nothing heavy."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support.installs import CHECKOUT
+
+DATABASES = {"alembic", "duckdb", "psycopg", "pyarrow", "sqlalchemy", "sqlite3", "streamlit", "pandas"}
+
+
+def loaded_by(code):
+    script = f"import sys\n{code}\nprint(*{{name.partition('.')[0] for name in sys.modules}})"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_help_loads_nothing_but_the_command_line_library():
+    ours = loaded_by("from cacheledger.cli import app; app(['--help'], standalone_mode=False)")
+    heavy = DATABASES | {"cryptography", "fpdf", "kafka", "numpy", "openpyxl", "rich", "dashboards", "ingest"}
+    assert "typer" in ours and not ours & heavy
+
+
+def test_no_module_of_the_plugin_loads_a_database_or_a_dashboard():
+    found = loaded_by(
+        "import importlib, pkgutil, sglang_hooks\n"
+        "for each in pkgutil.walk_packages(sglang_hooks.__path__, 'sglang_hooks.'):\n"
+        "    importlib.import_module(each.name)"
+    )
+    assert "ledger" in found and not found & DATABASES
+
+
+def test_every_library_that_the_code_imports_is_declared():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    declared = {canonicalize_name(Requirement(each).name) for each in project["project"]["dependencies"]}
+    imported = set()
+    for file in (file for each in packages for file in (CHECKOUT / each).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
+                imported |= {name.partition(".")[0] for name in names}
+    the_hosts = {"sglang", "fastapi", "openai"}  # SGLang brings two, and the client's caller the third.
+    providers = packages_distributions()
+    libraries = imported - sys.stdlib_module_names - {*packages, *the_hosts}
+    assert {
+        name for name in libraries if not declared & set(map(canonicalize_name, providers[name]))
+    } == set()

@@ -1,0 +1,100 @@
+"""The package as a stranger gets it. Downloads go through uv, held to constraints.txt."""
+
+import re
+import signal
+import zipfile
+from importlib.metadata import distributions
+
+import pytest
+from packaging.requirements import Requirement
+from playwright.sync_api import expect
+
+from tests.support import installs, sglang, tiers
+from tests.support.browser import PATIENCE_MS
+from tests.support.dashboard import settle
+from tests.support.installs import CHECKOUT, call, uv
+from tests.support.servers import Server, free_ports
+
+PACKAGES = ("cacheledger", "dashboards", "ingest", "ledger", "sglang_hooks")
+
+
+@pytest.fixture(scope="module")
+def repository(pythons, tmp_path_factory):
+    return installs.repository(tmp_path_factory.mktemp("repository"))
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    """Built from the source archive, so that both are whole."""
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--python", installs.pythons()["3.11"], "--out-dir", folder, repository, cwd=folder)
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(repository, wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    about = {name for name in names if ".dist-info/" in name}
+    assert names - about == set(call("git", "ls-files", *PACKAGES, cwd=repository).split())
+    assert any(name.endswith("/LICENSE") for name in about)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("version", installs.VERSIONS)
+def test_the_demo_runs_from_a_new_environment(pythons, repository, wheel, page, tmp_path, version, source):
+    uv("venv", "--python", pythons[version], "env", cwd=tmp_path)
+    package = wheel if source == "wheel" else f"git+{repository.as_uri()}"
+    uv("pip", "install", "--python", "env", "-c", CHECKOUT / "constraints.txt", package, cwd=tmp_path)
+    command = tmp_path / "env" / "bin" / "cacheledger"
+    assert call(command.with_name("python"), "--version", cwd=tmp_path).startswith(f"Python {version}.")
+
+    demo, [port] = Server(tmp_path / "demo.log"), free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    demo.launch(
+        [command, "demo", "--home", "demo", "--port", str(port)],
+        lambda: url in demo.log.read_text(),
+        cwd=tmp_path,
+        env=installs.outside(),
+    )
+    try:
+        page.goto(url, timeout=PATIENCE_MS)
+        settle(page)
+        expect(page.get_by_text("Marsa Azraq Freight").first).to_be_attached()
+    finally:
+        demo.end(signal.SIGTERM)
+    assert "Traceback" not in demo.log.read_text()
+
+    if source == "wheel":  # What needs the other files that are not code: the fonts and the first policy.
+        call(command, "report", "summary", "--home", "demo", "--pdf", "summary.pdf", cwd=tmp_path)
+        assert (tmp_path / "summary.pdf").read_bytes().startswith(b"%PDF")
+        call(command, "init", "--home", "new", cwd=tmp_path)
+        assert (tmp_path / "policy.toml").exists()
+
+
+@pytest.fixture
+def sglang_python():
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    return sglang.PYTHON
+
+
+def test_installing_beside_sglang_replaces_none_of_its_packages(wheel, sglang_python, tmp_path):
+    plan = uv("pip", "install", "--dry-run", "--python", sglang_python, wheel, cwd=tmp_path)
+    assert " + streamlit==" in plan
+    assert set(re.findall(r"^ - ([\w.-]+)", plan, re.MULTILINE)) <= {"cacheledger"}
+
+
+@pytest.mark.parametrize("version", installs.VERSIONS)
+def test_what_we_need_fits_every_version_that_sglang_declares(wheel, sglang_python, tmp_path, version):
+    """The CPU's environment lacks the GPU's packages, so the bounds come from SGLang's own metadata."""
+    [engine] = distributions(
+        name="sglang", path=list(map(str, sglang.ENVIRONMENT.glob("lib/*/site-packages")))
+    )
+    declared = [Requirement(each) for each in engine.requires if "extra ==" not in each]
+    bounds = [f"{each.name}{each.specifier}" for each in declared if each.specifier]
+    assert any(each.startswith("torch==") for each in bounds)
+    (tmp_path / "bounds.txt").write_text("\n".join(bounds))
+    (tmp_path / "wanted.txt").write_text(f"{wheel}\nnumba\n")  # Its pin of numba bounds NumPy.
+    python = installs.pythons()[version]
+    assert "streamlit==" in uv(
+        "pip", "compile", "--python", python, "-c", "bounds.txt", "wanted.txt", cwd=tmp_path
+    )

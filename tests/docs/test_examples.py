@@ -97,7 +97,7 @@ def test_toml_is_read_by_its_own_parser(block, home, monkeypatch):
     monkeypatch.setenv("CACHELEDGER_COOKIE_SECRET", "s" * 32)
     file = home.folder / (block.tag or "part.toml")
     file.parent.mkdir(exist_ok=True)
-    file.write_text(block.text)
+    file.write_text(block.text.replace("whsec_...", "whsec_" + "c2VjcmV0" * 6))
     file.chmod(0o600)
     match block.tag:
         case "access.toml":

@@ -56,9 +56,10 @@ def test_the_code_names_only_pages_that_exist(source):
 def test_commands_and_their_flags_exist(page):
     top = typer.main.get_command(app)
     for line in quoted(page):
-        if not (found := re.match(r"(?:\w+=\S+ )*cacheledger (.*)", line)):
+        found = re.match(r"(?:\w+=\S+ )*(cacheledger )?((\S*).*)", line)
+        if not (found[1] or top.get_command(typer.Context(top), found[3])) or " = " in line:
             continue
-        command, words = top, shlex.split(found[1], comments=True)
+        command, words = top, shlex.split(found[2], comments=True)
         while words and hasattr(command, "get_command") and not words[0].startswith("-"):
             command = command.get_command(typer.Context(command), words.pop(0))
             assert command, line

@@ -1,9 +1,13 @@
 """Prints any report: for a person at a terminal, as JSON, or as CSV."""
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
+from shutil import get_terminal_size
+from textwrap import wrap
 from unicodedata import combining, east_asian_width
 
 import typer
@@ -17,6 +21,7 @@ from ledger.reports.naming import Naming
 from ledger.reports.shape import Column, Report, Table
 
 _HOLES_SHOWN = 5
+_NARROWEST_TEXT = 28
 _WORDS = ("text", "id", "flag", "time")
 
 
@@ -104,13 +109,32 @@ def _grid(table: Table) -> Iterator[str]:
     cells = [[printable(_shown(row[column.key], column)) for column in columns] for row in table.rows]
     cells.insert(0, [column.label for column in columns])
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    if sys.stdout.isatty():  # In a pipe, a row stays on one line, for grep.
+        widths = _fitted(columns, widths, get_terminal_size().columns)
     for row in cells:
-        padded = (
-            cell + padding if column.kind in _WORDS else padding + cell
-            for cell, column, width in zip(row, columns, widths, strict=True)
-            for padding in [" " * (width - _width(cell))]
+        folded = (
+            wrap(cell, width) if _width(cell) > width else [cell]
+            for cell, width in zip(row, widths, strict=True)
         )
-        yield f"  {'  '.join(padded)}".rstrip()
+        for line in zip_longest(*folded, fillvalue=""):
+            padded = (
+                cell + padding if column.kind in _WORDS else padding + cell
+                for cell, column, width in zip(line, columns, widths, strict=True)
+                for padding in [" " * (width - _width(cell))]
+            )
+            yield f"  {'  '.join(padded)}".rstrip()
+
+
+def _fitted(columns: list[Column], widths: list[int], room: int) -> list[int]:
+    """Narrows the columns of long text until the table fits, or they are as narrow as is readable."""
+    for most in range(room, _NARROWEST_TEXT - 1, -1):
+        widths = [
+            min(width, most) if column.kind == "text" else width
+            for column, width in zip(columns, widths, strict=True)
+        ]
+        if sum(widths) + 2 * len(widths) <= room:
+            break
+    return widths
 
 
 def _shown(value: object, column: Column) -> str:

@@ -37,8 +37,10 @@ def _issued(path: Path, kind: type[T], holder: str) -> T:
 def _read(path: Path, kind: type[T], name: str) -> T | None:
     """None where the file holds something else."""
     try:
-        return msgspec.json.decode(read_bytes(path), type=kind)
+        return msgspec.json.decode(read_bytes(path).decode("utf-8-sig"), type=kind)
     except OSError as error:
         raise BadInput(f"cannot read {name} {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except UnicodeError:
+        raise BadInput(f"cannot read {name} {path}: it is not UTF-8 text") from None
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -88,10 +88,18 @@ def filters_of(reader: "Reader", period: Period, entities: list[str] | None) -> 
         known |= {row["entity"] for row in seen if row["entity"]}
     for name in entities or ():
         if name not in known:
-            raise BadInput(
-                f"the ledger knows no entity {name!r}; it knows: {', '.join(sorted(known)[:20]) or 'none'}"
-            )
+            raise BadInput(f"the ledger knows no entity {name!r}; {_instead(reader, name, known)}")
     return Filters(period, tuple(entities or ()))
+
+
+def _instead(reader: "Reader", name: str, known: set[str]) -> str:
+    """Reports show an entity by its name in the policy, and flags take its id."""
+    ids = {each.casefold(): each for each in sorted(known)}
+    for version in reader.policies.versions:
+        ids |= {each.name.casefold(): key for key, each in version.policy.entities.items() if each.name}
+    if meant := ids.get(name.strip().casefold()):
+        return f"write its id, {meant!r}"
+    return f"it knows: {', '.join(sorted(known)[:20]) or 'none'}"
 
 
 def deliver(

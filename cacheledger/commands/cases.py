@@ -158,6 +158,6 @@ def incident(
         filters_of(reader, period, [entity] if entity else None)
         subject = subject_of(reader, *named[0], entity or "", author_or_login(author))
         answer = incident_scope(reader, subject, filters, chosen)
-    if as_csv and not subject.handles:
+    if (as_csv or pdf) and not subject.handles:
         typer.echo(answer.notes[0], err=True)
     deliver(answer, reader, zone, table, as_json, as_csv, pdf)

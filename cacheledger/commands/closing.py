@@ -24,7 +24,7 @@ from cacheledger.commands.options import (
 )
 from ledger.core.errors import BadInput
 from ledger.core.money.currencies import PLACES, currency, rounded
-from ledger.core.times import Period
+from ledger.core.times import Period, time_zone
 from ledger.files import read_text
 
 if TYPE_CHECKING:
@@ -164,6 +164,7 @@ def _choices(zone: str | None, sharing: str | None, bill: str | None) -> "Choice
     from ledger.closing.model import Bill
     from ledger.reports.finance.statements import SHARINGS
 
+    zone = zone and time_zone(zone).key
     chosen: Any = sharing and re.sub("[- ]", "_", sharing.strip().lower())
     if sharing is not None and chosen not in SHARINGS:
         raise BadInput(f"{sharing!r} is not a way of sharing; choose writer, pro-rata or central")

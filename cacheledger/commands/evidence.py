@@ -140,12 +140,15 @@ def read_pack(
 ) -> "Checked":
     from cacheledger.progress import progress
     from ledger.core.packs.checking import check_pack
+    from ledger.core.packs.lines import FIRST_LINE
 
     if not keys:
         raise BadInput("give --key, with the ledger's verifier key: a pack cannot vouch for itself")
     trusted = _verifiers(keys)
     try:
         with path.open("rb") as file, progress("Verifying", None) as advance:
+            if file.peek().startswith(FIRST_LINE):
+                raise CheckFailed("the pack was unpacked, as some browsers do; gzip it again")
             return check_pack(file, trusted, kept, prove, lambda: advance(1))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
@@ -254,7 +257,7 @@ def _verifiers(keys: list[str] | None) -> list["Verifier"]:
             found += [Verifier.parse(text) for text in texts or [""]]
         except BadInput:
             raise BadInput(
-                "--key is not a verifier key or a file of them; `cacheledger key` prints one"
+                "--key is not a verifier key, nor an existing file of them; `cacheledger key` prints one"
             ) from None
     return found
 
@@ -270,5 +273,9 @@ def _kept(paths: list[Path] | None) -> list["Kept"]:
             raise BadInput(f"{path} holds no file whose name ends in .checkpoint")
         for file in files:
             dated = re.search(r"\.[0-9]{12,}\.([0-9]{13})\.checkpoint$", file.name)
-            found.append(Kept(str(file), read_text(file, MAX_NOTE_BYTES), int(dated[1]) if dated else None))
+            # Mail and editors add spaces and blank lines. No note that a ledger signs has any at an edge.
+            note = "".join(
+                f"{line.strip()}\n" for line in read_text(file, MAX_NOTE_BYTES).strip().split("\n")
+            )
+            found.append(Kept(str(file), note, int(dated[1]) if dated else None))
     return found

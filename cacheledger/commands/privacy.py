@@ -40,6 +40,7 @@ hold_app = typer.Typer(
 )
 
 Entity = Annotated[str, typer.Option("--entity", help="Whose person or document it is.")]
+_UNSEEN = "cacheledger: the ledger has not seen this id; check it and its letter case"
 
 
 @hold_app.command()
@@ -63,7 +64,7 @@ def place(
             known = not names or bool(vault.by_pseudonym(connection, names))
         hold = holds.place(ledger, target, author_or_login(author), reason)
     if not known:
-        typer.echo("cacheledger: the ledger has not seen this id; check it and its letter case", err=True)
+        typer.echo(_UNSEEN, err=True)
     print_json({"hold": hold}) if as_json else typer.echo(f"Hold {hold} is in force.")
 
 
@@ -87,7 +88,9 @@ def erase(
     entity: Annotated[str | None, typer.Option("--entity", help="Whose person or document it is.")] = None,
     person: Person = None,
     document: Document = None,
-    reason: Annotated[str, typer.Option("--reason", help="Why. It is erased with them.")] = "",
+    reason: Annotated[
+        str, typer.Option("--reason", help="Required, except to resume. Erased with them.")
+    ] = "",
     resume: Annotated[
         int | None, typer.Option(metavar="ID", help="Finish an erasure that was cut short.")
     ] = None,
@@ -117,7 +120,10 @@ def erase(
         erasing.finish(ledger, erasure, who, wait)
         publish_if_able(ledger)  # Without the switches that named them.
         with Reader(ledger) as reader:
-            show(receipt(reader, erasure), as_json=as_json)
+            issued = receipt(reader, erasure)
+    show(issued, as_json=as_json)
+    if not issued.value("found"):
+        typer.echo(_UNSEEN, err=True)
 
 
 @report.app.command("receipt")
@@ -164,7 +170,7 @@ def extract(
         who = author_or_login(author)
         handles = look_up(reader.ledger, "person", entity, person, author=who, purpose="extract")
         answer = reports.extract(reader, handles, filters, rows)
-    if as_csv and not handles:
+    if (as_csv or pdf) and not handles:
         typer.echo(answer.notes[0], err=True)
     deliver(answer, reader, zone, table, as_json, as_csv, pdf)
 

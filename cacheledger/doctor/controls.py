@@ -31,8 +31,8 @@ def heard(
     age_ms = now_ms() - newest.issued_at
     when = f"{age_ms / 1000:,.0f} s ago" if age_ms > -1000 else f"{-age_ms / 1000:,.0f} s in the future"
     if abs(age_ms) > FRESH_MS:
-        return Result(check, bad, f"A consumer last published the controls {when}.", _START)
-    return Result(check, "ok", f"A consumer published version {newest.version} of the controls {when}.")
+        return Result(check, bad, f"The controls were last published {when}.", _START)
+    return Result(check, "ok", f"The controls, at version {newest.version}, were published {when}.")
 
 
 def _newest(home: Home, verifiers: Mapping[str, bytes]) -> ControlsHeartbeat | str | None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from dashboards.access.users import RIGHTS, Right, User
 from ledger.alerts.destinations import LOOPBACK
 from ledger.core.errors import BadInput
-from ledger.core.toml import parse_toml
+from ledger.core.toml import lower_keys, parse_toml
 from ledger.files import read_text
 from ledger.reading.reader import EVERYONE, Viewer
 
@@ -105,7 +105,7 @@ def _widest(grants: list[Grant]) -> Viewer | None:
 def read_access(path: Path) -> Access:
     text = read_text(path)
     try:
-        tables = parse_toml(text)
+        tables = lower_keys(parse_toml(text))
         if unknown := sorted(tables.keys() - {"login", "grants"}):
             raise BadInput(f"{unknown[0]!r} is not known; the file holds [login] and [[grants]]")
         if "login" not in tables:
@@ -119,7 +119,7 @@ def read_access(path: Path) -> Access:
 
 def _login(table: object) -> Login:
     try:
-        login = msgspec.convert(table, Login)
+        login = msgspec.convert(lower_keys(table, "login") if isinstance(table, dict) else table, Login)
     except msgspec.ValidationError as error:
         raise BadInput(f"[login]: {_plain(error)}") from None
     secrets = {}
@@ -154,7 +154,7 @@ def _url(key: str, written: str) -> str:
 def _grant(number: int, table: object) -> Grant:
     if not isinstance(table, dict):
         raise BadInput("begin each grant with [[grants]]")
-    lists = {key: _listed(key, value) for key, value in table.items()}
+    lists = {key: _listed(key, value) for key, value in lower_keys(table, "grants").items()}
     if not lists.get("rights") or any(each not in RIGHTS for each in lists["rights"]):
         raise BadInput(f"grant {number}: rights must list one or more of {', '.join(RIGHTS)}")
     if not lists.get("entities") or {"all", "*"} & {*map(str, lists["entities"])}:

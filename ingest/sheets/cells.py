@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import ROUND_DOWN, Decimal
 from typing import Any, get_args
-from zoneinfo import available_timezones
 
 from ledger.core.errors import BadInput
 from ledger.core.money.currencies import PLACES
@@ -120,10 +119,7 @@ def name(cell: Cell) -> str:
 
 
 def zone(cell: Cell) -> str:
-    with suppress(BadInput):
-        return time_zone(name(cell)).key
-    spelt = {each.casefold(): each for each in available_timezones()}
-    return time_zone(spelt.get(name(cell).casefold().replace(" ", "_"), name(cell))).key
+    return time_zone(name(cell)).key
 
 
 def one_of(choices: Any, **others: str) -> Callable[[Cell], Any]:

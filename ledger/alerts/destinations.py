@@ -2,22 +2,24 @@
 
 import base64
 import re
-from typing import Literal
+from typing import Literal, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 
 from ledger.core.errors import BadInput
-from ledger.core.toml import parse_toml
-from ledger.files import read_bytes
+from ledger.core.toml import lower_keys, parse_toml
+from ledger.files import read_text
 from ledger.home import Home
+
+Kind = Literal["webhook", "chat"]
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECRET_PREFIX = "whsec_"
 
 
 class Destination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    kind: Literal["webhook", "chat"]
+    kind: Kind
     url: str
     secret: str | tuple[str, ...] = ()
     """A webhook is signed with each, so that a secret can be rotated."""
@@ -38,14 +40,9 @@ class Destination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def read_destinations(home: Home) -> dict[str, Destination]:
     """By name. With no file there are none."""
     path = home.folder / "alerts.toml"
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except FileNotFoundError:
+    if not path.exists():
         return {}
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    text = read_text(path)
     try:
         tables = parse_toml(text)
     except BadInput as error:
@@ -55,10 +52,17 @@ def read_destinations(home: Home) -> dict[str, Destination]:
         if not (re.fullmatch(r"[\w-]{1,64}", name) and isinstance(table, dict)):
             raise BadInput(f"{path}: begin each destination with a name of one word, such as [finance]")
         try:
-            found[name] = _checked(msgspec.convert(table, Destination))
+            found[name] = _checked(_destination(lower_keys(table)))
         except (msgspec.ValidationError, BadInput) as error:
             raise BadInput(f"{path}: [{name}]: {error}") from None
     return found
+
+
+def _destination(settings: dict[str, object]) -> Destination:
+    kind = str(settings.get("kind")).strip().lower()
+    if kind not in get_args(Kind):
+        raise BadInput('kind must be "webhook" or "chat"')
+    return msgspec.convert(settings | {"kind": kind}, Destination)
 
 
 def _checked(destination: Destination) -> Destination:

@@ -1,8 +1,9 @@
 """Instants are whole milliseconds since 1970 in UTC. Periods are half-open."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from ledger.core.errors import BadInput
 
@@ -31,10 +32,13 @@ def iso(at: int) -> str:
 
 
 def time_zone(name: str) -> ZoneInfo:
-    try:
+    """In any letter case, so store the answer's `key` and not `name`."""
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise BadInput(f"{name!r} is not a time zone; use a name such as Europe/Berlin") from None
+    spelt = {each.casefold(): each for each in available_timezones()}
+    if key := spelt.get(name.strip().casefold().replace(" ", "_")):
+        return ZoneInfo(key)
+    raise BadInput(f"{name!r} is not a time zone; use a name such as Europe/Berlin")
 
 
 def parse_instant(text: str, zone: tzinfo = UTC) -> int:

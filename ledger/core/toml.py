@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from typing import Any
 
 from ledger.core.errors import BadInput
@@ -27,6 +28,14 @@ def parse_toml(text: str, *, quote: bool = False) -> dict[str, Any]:
         raise BadInput(_TOO_LARGE) from None
     _check(document, 0)
     return document
+
+
+def lower_keys(table: dict[str, Any], place: str = "") -> dict[str, Any]:
+    """For a table whose keys are settings, which may be in any letter case. `place` is its dotted name."""
+    for key, times in Counter(key.lower() for key in table).items():
+        if times > 1:
+            raise BadInput(f"{place}{'.' if place else ''}{key}: given twice, in different letter case")
+    return {key.lower(): item for key, item in table.items()}
 
 
 def _check(value: object, depth: int) -> None:

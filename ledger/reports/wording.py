@@ -105,3 +105,7 @@ def in_words(entry: dict[str, Any], names: dict[str, str]) -> str:
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
     found = [_finding(each) for each in entry.get("verdict", {}).get("findings", ())]
     return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")
+
+
+def no_price(models: list[str]) -> str:
+    return f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"

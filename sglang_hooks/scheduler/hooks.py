@@ -75,7 +75,7 @@ class Back:
         cache.checkpoint = partial(inserting, cache.checkpoint)
         cache.take_events = watch.take_for_operator
         atexit.register(handoff.close)
-        log.info("cacheledger: observing replica %d", replica)
+        log.info("cacheledger: recording replica %d", replica)
 
     def add_orders(self, aborts: list[Any], scheduler: Any) -> list[Any] | None:
         """Each step, SGLang broadcasts what this rank has decided to the ranks that share its cache."""

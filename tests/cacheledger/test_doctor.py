@@ -87,7 +87,7 @@ def test_the_broker_is_checked_through_sasl_and_tls(tmp_path, kafka, postgres_ur
         ledger.sign()
         publish(ledger)
     passed = found(home, 0, "ok")
-    assert "answers over SASL_SSL" in passed and "consumer: A consumer published" in passed
+    assert "answers over SASL_SSL" in passed and "consumer: The controls, at version" in passed
 
     compacted = Home(home.folder, postgres_url, kafka.topic_url())
     ensure_topic(compacted.kafka_url, {"cleanup.policy": "compact"})

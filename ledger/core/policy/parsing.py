@@ -15,7 +15,7 @@ from ledger.core.policy.declared import is_declarable
 from ledger.core.policy.model import Policy
 from ledger.core.policy.verdicts import Code
 from ledger.core.times import END_OF_TIME_MS, to_ms
-from ledger.core.toml import parse_toml
+from ledger.core.toml import lower_keys, parse_toml
 
 MAX_POLICY_BYTES = 512 * 1024
 
@@ -25,7 +25,7 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
     try:
         if len(text.encode()) > MAX_POLICY_BYTES:
             raise BadInput(f"it is larger than the limit of {MAX_POLICY_BYTES} bytes")
-        document = _lower_keys(parse_toml(text, quote=True), "")
+        document = lower_keys(parse_toml(text, quote=True), "")
         effective = _effective(document.pop("effective", None))
         policy: Policy = msgspec.convert(_tidy(document, inspect.type_info(Policy), ""), Policy)
         _check_references(policy)
@@ -59,7 +59,7 @@ def _tidy(value: Any, shape: inspect.Type, place: str) -> Any:
         raise BadInput(f"{place}: should be a table, written [{place}]")
     if isinstance(shape, inspect.StructType):
         fields = {each.encode_name: each for each in shape.fields}
-        table = _lower_keys(value, place)
+        table = lower_keys(value, place)
         for key in table:
             _known(key, fields, _join(place, key), "a setting")
         for key, each in fields.items():
@@ -70,7 +70,7 @@ def _tidy(value: Any, shape: inspect.Type, place: str) -> Any:
         ours = isinstance(shape.key_type, inspect.LiteralType) or isinstance(
             shape.value_type, inspect.AnyType
         )
-        table = _lower_keys(value, place) if ours else value
+        table = lower_keys(value, place) if ours else value
         return {
             _tidy(key, shape.key_type, place): _tidy(item, shape.value_type, _join(place, key))
             for key, item in table.items()
@@ -104,13 +104,6 @@ def _scalar(value: Any, shape: inspect.Type, place: str) -> Any:
         if not isinstance(value, str) or not (shape.min_length or 0) <= len(value) <= most:
             raise BadInput(f"{place}: should be text in quotes, of 1 to {most} characters")
     return value
-
-
-def _lower_keys(table: dict[str, Any], place: str) -> dict[str, Any]:
-    for key, times in Counter(key.lower() for key in table).items():
-        if times > 1:
-            raise BadInput(f"{_join(place, key)}: given twice, in different letter case")
-    return {key.lower(): item for key, item in table.items()}
 
 
 def _join(place: str, key: str) -> str:

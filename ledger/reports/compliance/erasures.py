@@ -39,6 +39,7 @@ _HOLDS = (
 _ERASURES = (
     Column("erasure", "Erasure", "id", "The index of its order in the admin log."),
     _OF,
+    Column("found", "Known to the ledger", "flag", "If not, the id was new, mistyped or already erased."),
     Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
     Column("at_ms", "Ordered", "time"),
     _BY,
@@ -224,7 +225,7 @@ def _erasure_rows(reader: Reader, ordered: Sequence[Recorded[ErasureOrdered]]) -
     steps |= {each.act.erasure: "Receipt issued" for each in reader.ledger.acts(ErasureReceipt)}
     return [
         row
-        | {"erasure": each.entry, "purge": each.act.purge}
+        | {"erasure": each.entry, "found": each.act.known, "purge": each.act.purge}
         | {"step": steps.get(each.entry, "Ordered"), "destroyed_ms": destroyed.get(each.entry)}
         for each, row in zip(ordered, _rows(reader, ordered), strict=True)
     ]

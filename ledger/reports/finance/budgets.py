@@ -30,6 +30,7 @@ from ledger.reading.coverage import coverage
 from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports.finance.reuse_off import in_a_sentence, on_own_engines
 from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.wording import no_price
 
 KILL_SWITCH = " has a kill switch: overspending stops its reuse, and not its requests. "
 """What stands in each note on a kill switch, between the budget's name and the estimate."""
@@ -198,7 +199,7 @@ def _notes(rows: Sequence[dict[str, Any]], any_budget: bool, spends: Sequence[Sp
     if not any_budget:
         yield "No budget holds in this month. Load some with: cacheledger budgets load FILE"
     if models := sorted({model for each in spends for model in each.cost.unpriced}):
-        yield f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"
+        yield no_price(models)
     for row in rows:
         if row["other_currencies"]:
             yield f"{row['name']} also spent {row['other_currencies']}, which its budget does not count."

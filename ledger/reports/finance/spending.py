@@ -18,6 +18,7 @@ from ledger.reports.finance.narrowing import Within, check, matches
 from ledger.reports.finance.outcomes import followed, prefill_slopes
 from ledger.reports.naming import Naming
 from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.wording import no_price
 
 _REQUESTS = Column("requests", "Requests", "count", "Split by segment, a request counts in its first.")
 _METERS = (
@@ -116,7 +117,7 @@ def figures_of(
 def gaps(reader: Reader, spends: Sequence[Spend]) -> Iterator[str]:
     """What the cost leaves out."""
     if models := sorted(total(spends).unpriced):
-        yield f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"
+        yield no_price(models)
     stored = {rate.model.casefold() for rate in rate_book(reader).rates if rate.storage is not None}
     served = {each.levels["model"] for each in spends}
     sql = (

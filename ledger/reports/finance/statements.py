@@ -19,6 +19,7 @@ from ledger.reading.coverage import for_viewer
 from ledger.reading.reader import EVERYONE, Reader
 from ledger.reports.naming import Naming
 from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.wording import no_price
 
 SHARINGS = {
     "writer": "Whoever wrote a shared prefix pays for writing and storing it.",
@@ -226,6 +227,8 @@ def _notes(found: Statement) -> Iterator[str]:
     record = found.record
     if not found.closed:
         yield "This month is not closed, so its figures may still change."
+        if models := sorted({line.item.model for line in record.lines if line.amount is None}):
+            yield no_price(models)
     elif not record.coverage.complete:
         yield "This month was incomplete when it closed. What arrives later is corrected in a later month."
     yield f"Months begin and end in {record.zone}. {SHARINGS[record.sharing]}"

@@ -63,7 +63,7 @@ def test_the_metrics_agree_with_the_servers_own_counts_and_our_log_lines_are_jso
         grown = after[f"engine_{name}_total"] - before[f"engine_{name}_total"]
         assert grown == sum(each[name] for each in answers) > 0
     assert get(rig.metrics_port, "/readyz")[0] == 200
-    assert '"message": "cacheledger: observing replica 0", "service": "plugin"' in rig.server.log.read_text()
+    assert '"message": "cacheledger: recording replica 0", "service": "plugin"' in rig.server.log.read_text()
 
 
 def test_warm_up_and_health_checks_are_no_tenants_requests(rig):

@@ -29,10 +29,12 @@ SELECT route, model, (long_us - short_us) / (long - short) AS us_per_token FROM 
 """
 # A request that follows a tool call in its turn carries the tool's result, and is no retry.
 _RETRIED = """
-WITH marked AS (
-    SELECT log, entry, at_ms, entity, model, person, tool_calls, conversation, turn, prompt_tokens,
+WITH marked AS MATERIALIZED (
+    SELECT log, entry, at_ms, tool_calls,
+        CASE WHEN conversation IS NOT NULL AND turn IS NOT NULL
+            THEN hash(entity, conversation, turn) END AS turn,
         CASE WHEN public IS NOT NULL OR list_count(fingerprints) > 0
-            THEN hash(public, fingerprints) END AS prompt
+            THEN hash(entity, model, person, conversation, public, fingerprints) END AS prompt
     FROM (FROM hits WHERE {span} AND provider IS NULL)
     LEFT JOIN (SELECT log, entry, conversation, turn, fingerprints FROM private WHERE {span})
         USING (log, entry)
@@ -42,10 +44,11 @@ WITH marked AS (
     ) USING (log, entry)
 )
 SELECT log, entry, true AS retried FROM (
-    SELECT log, entry FROM marked WHERE conversation IS NOT NULL AND turn IS NOT NULL
-    QUALIFY tool_calls = 0 AND lead(at_ms) OVER (PARTITION BY entity, conversation, turn {order}) {soon}
-    UNION SELECT log, entry FROM marked WHERE prompt IS NOT NULL
-    QUALIFY lead(at_ms) OVER (PARTITION BY entity, model, person, conversation, prompt {order}) {soon}
+    SELECT log, entry FROM marked WHERE turn IN (SELECT turn FROM marked GROUP BY 1 HAVING count(*) > 1)
+    QUALIFY tool_calls = 0 AND lead(at_ms) OVER (PARTITION BY turn {order}) {soon}
+    UNION SELECT log, entry FROM marked
+    WHERE prompt IN (SELECT prompt FROM marked GROUP BY 1 HAVING count(*) > 1)
+    QUALIFY lead(at_ms) OVER (PARTITION BY prompt {order}) {soon}
 )
 """.format(
     span=f"at_ms >= $start_ms AND at_ms < $end_ms + {RETRY_WITHIN_MS}",

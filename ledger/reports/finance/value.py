@@ -45,18 +45,19 @@ _ROUTES = (
 )
 
 # A reuse is a prefix, so the longest read of a written segment covers every shorter one.
+# Millions of groups are held at once, so they are keyed by 64-bit hashes and not by text.
 _WRITES = """
 SELECT coalesce(route, engine) AS route, sum(span) AS written,
     sum(greatest(span - coalesce(read, 0), 0)) AS unread
 FROM (
-    SELECT boot, engine, writer, segment, max(start + tokens) - min(start) AS span FROM {stores}
-    WHERE {visible} GROUP BY ALL HAVING min(at_ms) >= $start_ms AND min(at_ms) < $end_ms
+    SELECT boot, engine, hash(writer, segment) AS written_as, max(start + tokens) - min(start) AS span
+    FROM {stores} WHERE {visible} GROUP BY ALL HAVING min(at_ms) >= $start_ms AND min(at_ms) < $end_ms
 ) LEFT JOIN (
-    SELECT writer, segment, max(tokens) AS read FROM (
-        SELECT writer, writer_segment AS segment, request, sum(tokens)::BIGINT AS tokens FROM {reuses}
-        WHERE at_ms >= $start_ms GROUP BY ALL
+    SELECT written_as, max(tokens) AS read FROM (
+        SELECT hash(writer, writer_segment) AS written_as, hash(request), sum(tokens)::BIGINT AS tokens
+        FROM {reuses} WHERE at_ms >= $start_ms AND writer IS NOT NULL GROUP BY ALL
     ) GROUP BY ALL
-) USING (writer, segment)
+) USING (written_as)
 LEFT JOIN (SELECT boot, min(route) AS route FROM starts GROUP BY boot) USING (boot) GROUP BY 1
 """
 

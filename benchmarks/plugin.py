@@ -1,4 +1,4 @@
-"""The plugin's cost in enforce mode, beside SGLang's own work on the same 4,096-token requests.
+"""The plugin's cost in each mode, beside SGLang's own work on the same 4,096-token requests.
 
 The measuring is done by `benchmarks.in_sglang`, under the Python of SGLang's environment.
 """

@@ -20,7 +20,7 @@ from ledger.core.context import CONTEXT_HEADER, Context, Label, sign_context
 from ledger.core.controls import Controls, PolicyText, Switch, Target
 from ledger.core.enforcing.ruling import EngineFacts
 from sglang_hooks.front import deciding
-from sglang_hooks.front.noting import Prompt
+from sglang_hooks.front.noting import Noter, Prompt
 from sglang_hooks.front.spelling import Vocabulary
 from sglang_hooks.note import Note
 from sglang_hooks.settings import read_settings
@@ -53,6 +53,7 @@ def measure() -> Note:
     signed, live = Signed(lambda: State(controls, now_ms())), deciding.Live(EngineFacts("bench", "m"), print)
     vocabulary = Vocabulary(tokenizer.get_vocab(), tokenizer.added_tokens_decoder)
     decider = deciding.Decider(settings, vocabulary, signed, live)
+    observer = Noter(settings, vocabulary, signed)
     decider._spell, decider._cut = timing("spell", decider._spell), timing("cut", decider._cut)
     deciding._credentials = timing("scan", deciding._credentials)
     deciding.decide = timing("decide", deciding.decide)
@@ -67,10 +68,10 @@ def measure() -> Note:
         text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         return tokenizer.encode(text)
 
-    def decide(messages: list[dict[str, str]], ids: list[int], tokens: "array[int]") -> Note:
-        call = decider.read_call("/v1/chat/completions", headers, {"messages": messages}, now_ms() * 1000)
+    def noted(noter: Noter, messages: list[dict[str, str]], ids: list[int], tokens: "array[int]") -> Note:
+        call = noter.read_call("/v1/chat/completions", headers, {"messages": messages}, now_ms() * 1000)
         assert 0 <= min(ids) <= max(ids)
-        note = decider.note(call, Prompt(tokens))
+        note = noter.note(call, Prompt(tokens))
         msgspec.json.encode(note).decode()
         return note
 
@@ -78,12 +79,15 @@ def measure() -> Note:
         roles = ["system", *["user", "assistant"] * 3, "user"]
         messages = [{"role": role, "content": " ".join(chance.choices(words, k=506))} for role in roles]
         ids = timing("theirs", tokenise)(messages)
-        note: Note = timing("ours", decide)(messages, ids, array("q", ids))
+        timing("observe", noted)(observer, messages, ids, array("q", ids))
+        note: Note = timing("enforce", noted)(decider, messages, ids, array("q", ids))
     assert note.decision and note.decision.outcome == "cached" and len(note.forks) == 2
-    theirs, ours = median(times["theirs"]), median(times["ours"])
+    theirs = median(times["theirs"])
     finding = median(map(sum, zip(times["spell"], times["cut"], times["scan"], strict=True)))
     print(f"SGLang's templating and tokenising, {len(ids)} tokens: {theirs:.0f} us")
     print(f"boundaries and scanning: {finding:.0f} us, {finding / theirs:.2f}x (target: under 1x)")
     print(f"the decision: {median(times['decide']):.0f} us (target: at most 1000)")
-    print(f"all that the HTTP process adds: {ours:.0f} us; in total {1 + ours / theirs:.2f}x no plugin")
+    for mode in ("observe", "enforce"):
+        ours = median(times[mode])
+        print(f"{mode} mode adds {ours:.0f} us to the HTTP process; {1 + ours / theirs:.2f}x no plugin")
     return note

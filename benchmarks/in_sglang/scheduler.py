@@ -1,7 +1,7 @@
 """The scheduler: SGLang's default cache with no model, in the worst case for the plugin.
 
-Every request is cold, stores all its tokens and evicts as many. Three caches take turns: one with no
-plugin, one with SGLang's KV events alone, and one with our hooks and a real tracker process.
+Every request is cold, stores all its tokens and evicts as many. Four caches take turns: one with no
+plugin, one with SGLang's KV events alone, and one for each mode with our hooks and a real tracker process.
 """
 
 import random
@@ -65,21 +65,25 @@ class Bench:
 
         return timed
 
-    def plug_in(self, handoff: Handoff) -> None:
-        watch, keys = Watch(handoff.send, self.take_events, published=False), Keys()
+    def observe(self, handoff: Handoff) -> None:
+        watch = Watch(handoff.send, self.take_events, published=False)
         inserting = Hook(
             "",
             before=lambda req, **_: watch.before_insert(req),
             after=lambda req, **_: watch.after_insert(req),
         )
         self.cache.checkpoint = partial(inserting, self.checkpoint)
+        self.prepared, self.ended = lambda req: watch.batch_prepared([req]), watch.ended
+
+    def enforce(self, handoff: Handoff) -> None:
+        self.observe(handoff)
+        keys = Keys()
         keys.arm(self.cache)
         self.look_up_key = partial(Hook("", around=keys.look_up_key), self.look_up_key)
         from_req = self.insert_key
         self.insert_key = partial(
             Hook("", around=keys.insert_key), lambda _, *args: from_req(*args), RadixKey
         )
-        self.prepared, self.ended = lambda req: watch.batch_prepared([req]), watch.ended
 
     def checkpoint(self, req: Any, *, up_to: int) -> None:
         key = self.insert_key(req, req.full_untruncated_fill_ids[:up_to])
@@ -124,22 +128,29 @@ def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
 
 def measure(note: Note, page_size: int) -> None:
     publish(prepare_server_args(list(FLAGS)), role="test")
-    bare, events, ours = Bench(page_size, False), Bench(page_size, True), Bench(page_size, True)
-    handoff = Handoff(Started(0, Contract("m", page_size), [], []), list)
-    ours.plug_in(handoff)
-    params = {
+    benches = [Bench(page_size, events) for events in (False, True, True, True)]
+    handoffs = [Handoff(Started(0, Contract("m", page_size), [], []), list) for _ in range(2)]
+    benches[2].observe(handoffs[0])
+    benches[3].enforce(handoffs[1])
+    observed = Note(note.labelled, note.lengths, note.context, note.received_us, note.endpoint)
+    enforced = {
         NOTE_PARAM: msgspec.json.encode(note).decode(),
         FORKS_PARAM: list(chain.from_iterable(note.forks)),
         STORE_UNTIL_PARAM: None,
     }
+    arms = list(
+        zip(benches, [{}, {}, {NOTE_PARAM: msgspec.json.encode(observed).decode()}, enforced], strict=True)
+    )
     time.sleep(3)
     chance, rounds = random.Random(1), []
     for _ in range(ROUNDS):
         tokens = array("q", chance.choices(range(40_000), k=TOKENS + OUTPUT))
-        rounds.append([each.serve(_request(tokens, params)) for each in (bare, events, ours)])
+        rounds.append([bench.serve(_request(tokens, params)) for bench, params in arms])
         time.sleep(0.01)
-    handoff.close()
-    bare_us, events_us, all_us = (median(each[arm][0] for each in rounds) for arm in range(3))
-    added_us = median(each[2][1] - each[1][1] for each in rounds)
-    print(f"scheduler, page size {page_size}: {added_us:.0f} us beyond KV events (target: at most 150)")
-    print(f"  cache work: no plugin {bare_us:.0f} us, KV events {events_us:.0f} us, plugin {all_us:.0f} us")
+    for handoff in handoffs:
+        handoff.close()
+    whole_us = [median(each[arm][0] for each in rounds) for arm in range(4)]
+    print(f"scheduler, page size {page_size}: no plugin {whole_us[0]:.0f} us, KV events {whole_us[1]:.0f} us")
+    for arm, mode in ((2, "observe"), (3, "enforce")):
+        added_us = median(each[arm][1] - each[1][1] for each in rounds)
+        print(f"  {mode}: {whole_us[arm]:.0f} us; {added_us:.0f} us beyond KV events (target: at most 150)")

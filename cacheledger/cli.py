@@ -30,6 +30,7 @@ from cacheledger.commands import (
     replay,
     report,
     usage,
+    verify,
     what_if,
 )
 from cacheledger.terminal import printable
@@ -106,7 +107,7 @@ for command in (
     closing.bridge,
     evidence.pack,
     evidence.deposit,
-    evidence.verify,
+    verify.verify,
     proofs.key,
     proofs.checkpoint,
     proofs.entry,

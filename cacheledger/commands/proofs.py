@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cacheledger.commands.evidence import KeysOption, read_pack
 from cacheledger.commands.options import HomeOption, JsonOption, open_ledger, print_json
+from cacheledger.commands.verify import KeysOption, read_pack
 from ledger.core.errors import BadInput, CheckFailed
 
 if TYPE_CHECKING:

@@ -148,7 +148,7 @@ def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_
         assert {(bool(r["person"]), r["consumer_person"]) for r in report.table("entries").rows} == {
             (True, None)
         }
-        with pytest.raises(BadInput, match="every entity"):
+        with pytest.raises(BadInput, match="more than your entities"):
             act_on(reader, find(reader, case), "acknowledge", "al")
     with Reader(ledger, Viewer(frozenset({"gamma"}))) as reader:
         assert not cases(reader).table("cases").rows

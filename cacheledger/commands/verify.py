@@ -59,7 +59,7 @@ def read_pack(
 ) -> "Checked":
     from cacheledger.progress import progress
     from ledger.core.packs.checking import check_pack
-    from ledger.core.packs.lines import FIRST_LINE
+    from ledger.core.packs.format import FIRST_LINE
 
     if not keys:
         raise BadInput("give --key, with the ledger's verifier key: a pack cannot vouch for itself")

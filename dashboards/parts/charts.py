@@ -29,5 +29,6 @@ def draw_chart(
 ) -> None:
     """`spec` is Vega-Lite. Users' text goes in `rows`, never in an expression."""
     whole = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
+    whole["padding"] = {"left": 6, "bottom": 20}  # An upright title is wider than Vega reckons.
     whole["config"] = {"range": {"category": list(PALETTE)}, **spec.get("config", {})}
     st.vega_lite_chart(spec=whole, height=height, width="stretch", alt=description)

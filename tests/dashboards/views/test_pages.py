@@ -9,8 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboards import views
+from ledger.reading.residency import CODE as LEDGER_RESIDENCY
 from tests.support.command import answer
-from tests.support.dashboard import choose, download, figure, follow, press, rows, settle, table
+from tests.support.dashboard import choose, download, follow, press, rows, settle, table
 
 CLIPPED = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
@@ -105,7 +106,8 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
 
 def test_a_download_holds_every_row_and_not_only_the_page(demo, page):
     demo.open(page, "findings?zone=Asia/Tokyo")
-    total = sum(int(figure(page, key).inner_text()) for key in ("violations", "unknowns", "prevented"))
+    groups = answer(demo.home, "report", "findings")["groups"]
+    total = sum(each["findings"] for each in groups if each["code"] != LEDGER_RESIDENCY)
     assert "Time (Asia/Tokyo)" in rows(page, "Each finding")[0]
     findings = page.locator(".st-key-table-findings")
     press(page, "Next", findings)

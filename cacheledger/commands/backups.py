@@ -1,13 +1,16 @@
 """`cacheledger backup` and `cacheledger restore`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cacheledger.commands.options import AuthorOption, HomeOption, author_or_login, open_ledger
 from ledger.core.errors import CheckFailed
 from ledger.core.times import iso
+
+if TYPE_CHECKING:
+    from ledger.ledger import Ledger
 
 
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], home: HomeOption = None) -> None:
@@ -60,7 +63,27 @@ def restore(
             typer.echo(f"Later acts that are lost, such as policies, switches and holds: {done.acts_lost:,}.")
         with ledger.database.reading() as connection, progress("Verifying", entries) as advance:
             results = verify_logs(connection, ledger.verifiers(), progress=advance)
+        _warn_of_absent_keys(ledger)
     for each in results:
         if each.problem:
             raise CheckFailed(f"what was restored does not verify: log {each.log}: {each.problem}")
     typer.echo("Every log verifies.")
+
+
+def _warn_of_absent_keys(ledger: "Ledger") -> None:
+    """No refusal, since a lost key must not cost the whole ledger."""
+    from cacheledger.output import say
+    from ledger.backups import restoring
+
+    if files := restoring.absent_key_files(ledger.home):
+        say(
+            f"{ledger.home.folder / 'keys'} lacks {', '.join(files)}. Copy any that the old home had before "
+            "you start anything: a missing key is made anew, and no engine knows it.",
+            err=True,
+        )
+    if names := restoring.absent_pseudonym_keys(ledger):
+        say(
+            f"This home lacks pseudonym keys that the backup uses: {', '.join(names[:5])}. Until you copy "
+            "the newest pseudonym.json, a look-up or erasure by id misses whoever was seen under them.",
+            err=True,
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sqlalchemy import Connection, update
 
@@ -14,11 +14,12 @@ from ledger.clock import now_ms
 from ledger.controls.acting import acting
 from ledger.core.entries import ADMIN_LOG
 from ledger.core.errors import BadInput
+from ledger.core.keys import Purpose
 from ledger.core.times import iso
 from ledger.home import Home
 from ledger.ledger import Ledger
 from ledger.privacy import erasing
-from ledger.store import acts, checkpoints, logs, tables
+from ledger.store import acts, checkpoints, logs, tables, vault
 
 MAX_LOST_ACTS = 1_000_000
 
@@ -74,6 +75,18 @@ def restore(
             erased = erasing.erase_again(desk, later.tombstones if later else frozenset())
     erasing.clear_files(ledger, desk.author)
     return Outcome(manifest, restored.journal_at, lost, *erased)
+
+
+def absent_key_files(home: Home) -> list[str]:
+    return [path.name for purpose in get_args(Purpose) if not (path := home.key_file(purpose)).exists()]
+
+
+def absent_pseudonym_keys(ledger: Ledger) -> list[str]:
+    """Those that the vault's links were made with. One may have been withdrawn on purpose."""
+    home = ledger.home
+    held = home.keys("pseudonym") if home.key_file("pseudonym").exists() else []
+    with ledger.database.reading() as connection:
+        return sorted(vault.key_names(connection) - {key.name for key in held})
 
 
 def _journal(home: Home, manifest: Manifest, named: Sequence[Path], needed: bool) -> Journal | None:

@@ -42,6 +42,14 @@ def by_handle(connection: Connection, handles: Collection[str]) -> list[Holder]:
     return _holders(connection, tables.vault.c.handle, handles)
 
 
+def key_names(connection: Connection) -> set[str]:
+    """Of the pseudonym keys that made the links."""
+    column = tables.vault.c
+    query = select(column.pseudonym).where(column.handle != LEDGER)
+    names = connection.scalars(query.execution_options(yield_per=_NAMES_PER_QUERY))
+    return {name.partition(":")[0] for name in names if ":" in name}
+
+
 def link(connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str]:
     """The handle of each pseudonym, which is made where there is none."""
     rows = [_new_link(name, wanted[name]) for name in sorted(wanted)]

@@ -162,6 +162,26 @@ def test_a_consumer_left_running_cannot_write_past_what_the_backup_lacks(ledger,
         stale.write("kafka-0", [], {"topic:0": 99}, T0)
 
 
+def test_a_restore_names_the_keys_that_were_not_copied(ledger, tmp_path):
+    old, file = ledger.home, tmp_path / "later"
+    backed_up(ledger, tmp_path / "first")
+    stale = new_host(old, tmp_path / "stale")
+    newest = old.rotate("pseudonym")
+    ask(ledger, "carl")
+    run(old, "backup", file)
+    whole, part = new_host(old, tmp_path / "whole"), new_host(old, tmp_path / "part")
+    for purpose in ("control", "pseudonym"):
+        part.key_file(purpose).unlink()
+
+    def warned(home):
+        return run(home, "restore", file, "--journal", old.journal).stderr
+
+    assert warned(whole) == ""
+    assert warned(stale).startswith(f"This home lacks pseudonym keys that the backup uses: {newest.name}. ")
+    assert "lacks control.json, pseudonym.json. " in warned(part)
+    assert not part.key_file("pseudonym").exists()
+
+
 def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
     def refused(home, *arguments):
         said = run(home, "restore", *arguments, status=2).stderr

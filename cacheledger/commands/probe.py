@@ -50,6 +50,7 @@ def _probe(
     from cacheledger.output import show
     from cacheledger.probing.engine import Bounds, Engine
     from cacheledger.probing.running import check_names, run_probe
+    from cacheledger.progress import progress
     from ledger.reading.reader import Reader
     from ledger.reports.contracts.probes import one_probe
 
@@ -57,9 +58,11 @@ def _probe(
         check_names(ledger, route, tenants)
         api_key = os.environ.get("CACHELEDGER_API_KEY", "").strip()
         engine = Engine(url, ledger.home.key("context"), Bounds(*bounds), model, api_key)
-        entry = run_probe(
-            ledger, engine, name, *plan(engine), route=route, tenants=tenants, author=author_or_login(author)
-        )
+        author = author_or_login(author)
+        with progress("Probing", None):
+            entry = run_probe(
+                ledger, engine, name, *plan(engine), route=route, tenants=tenants, author=author
+            )
         with Reader(ledger) as reader:
             report = one_probe(reader, entry)
     show(report, as_json=as_json)

@@ -53,6 +53,7 @@ def what_if(
     """Hit rate, cost and out-of-scope tokens for each sharing mode and capacity. It records nothing."""
     from cacheledger.bars import bars
     from cacheledger.output import show
+    from cacheledger.progress import progress
     from ledger.reports.engineering.what_if.scenarios import SHARING
 
     modes = [mode for mode in SHARING if mode in (sharing or SHARING)]
@@ -63,10 +64,9 @@ def what_if(
         _refuse("needs the PATH of a trace", {"format": format, "entities": entities, "model": model})
         period = period_of(start, end, month, zone)
         most = history.REQUESTS if requests is None else requests
-        with reading(home) as reader:
+        with reading(home) as reader, progress("Replaying", None):
             answer = history.what_if(reader, filters_of(reader, period, entity), modes, capacities, most)
     else:
-        from cacheledger.progress import progress
         from ingest.traces import what_if as traced
         from ledger.clock import now_ms
         from ledger.core.money.rates import RateBook, RatesLoaded

@@ -1,6 +1,11 @@
-"""Runs the command in this process."""
+"""Runs the command in this process, or in one whose standard error is a terminal."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
 
 from typer.testing import CliRunner
 
@@ -22,3 +27,17 @@ def run(home, *arguments, status=0):
 
 def answer(home, *arguments, status=0):
     return json.loads(run(home, *arguments, "--json", status=status).stdout)
+
+
+def on_a_terminal(home, *arguments):
+    """The answer, which must fit in a pipe, and what the terminal showed."""
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "cacheledger", *map(str, arguments), "--json", "--home", home.folder]
+    variables = {"PATH": os.environ["PATH"], "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=variables) as process:
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as file, suppress(OSError):  # noqa: PTH123
+            while chunk := file.read(4096):  # Linux ends a terminal with an error.
+                shown += chunk
+        return json.load(process.stdout), shown

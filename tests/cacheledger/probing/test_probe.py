@@ -13,7 +13,7 @@ from ledger.core.context import read_context
 from ledger.core.events import Private
 from ledger.core.policy.labelling import Span
 from ledger.core.probes import Probed
-from tests.support.command import answer, run
+from tests.support.command import answer, on_a_terminal, run
 from tests.support.enforcing import Engine
 from tests.support.events import hit, send, start
 from tests.support.money import load_rates, rate
@@ -93,6 +93,11 @@ def test_the_canary_fails_where_all_is_shared_and_the_route_shows_its_last_resul
     assert (found.pop("same_tenant_hit"), set(found.values())) == ("passed", {"failed"})
     assert evidence()[0] == "failed"
     assert answer(ledger.home, "report", "probes")["runs_not_passed"] == 1
+
+
+def test_a_terminal_sees_that_a_probe_runs(ledger, engine):
+    said, shown = on_a_terminal(ledger.home, *arguments("isolation", engine.url, "--author", "ana"))
+    assert said["result"] == "passed" and b"Probing" in shown
 
 
 def test_an_engine_that_caches_nothing_does_not_pass_as_isolated(ledger, engine):

@@ -36,6 +36,7 @@ LAYOUT = Layout(
     numbers=["amount"],
     dates=["from", "until"],
     totals=["amount"],
+    label="name",
 )
 _read_period = cells.one_of(
     Calendar, daily="day", weekly="week", monthly="month", quarterly="quarter", yearly="year", annual="year"

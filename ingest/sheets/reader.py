@@ -19,6 +19,8 @@ MAX_ROWS = 50_000
 MAX_COLUMNS = 256
 _HEADER_WITHIN = 50
 _REMARKS = {"note", "notes", "comment", "comments", "description", "remark", "remarks"}
+_FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
+"""The apostrophe with which CSV keeps a spreadsheet from running a name, such as @cf/llama."""
 
 T = TypeVar("T")
 Grid = list[list[Cell]]
@@ -34,6 +36,8 @@ class Layout:
     dates: Sequence[str]
     totals: Sequence[str] = ()
     """Merged over several rows, such a value could be for each of them or for all together."""
+    label: str | None = None
+    """A listing's name for a row. Only beside every column is it sure to add nothing, and passed over."""
 
     def column(self, title: Cell) -> str | None:
         plain = _plain(title)
@@ -122,7 +126,7 @@ def _records(text: str, separator: str) -> Iterator[list[Cell]]:
     try:
         number, row = 1, next(reader)
         for following in reader:
-            yield [cell.strip() for cell in row]
+            yield [_FORMULA_GUARD.sub("", cell.strip()) for cell in row]
             number, row = number + 1, following
     except csv.Error as error:
         raise BadInput(f"line {reader.line_num}: {error}") from None
@@ -201,9 +205,10 @@ def _rows(table: tuple[Grid, int], layout: Layout) -> list[Row]:
     grid, header = table
     titles = grid[header]
     columns = [layout.column(title) for title in titles]
+    remarks = {*_REMARKS, layout.label} if set(layout.columns) <= set(columns) else _REMARKS
     for title, column in zip(titles, columns, strict=True):
         # Passing over a misspelt column would turn a project's budget into its entity's.
-        if column is None and title != "" and _plain(title) not in _REMARKS:
+        if column is None and title != "" and _plain(title) not in remarks:
             known = ", ".join(layout.columns)
             raise BadInput(f"row {header + 1}: {title!r} is not a column; use {known} or note")
         if column and columns.count(column) > 1:

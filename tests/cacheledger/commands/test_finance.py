@@ -49,6 +49,35 @@ def test_a_payer_that_matches_nothing_known_is_pointed_out(home, ledger, load, t
     assert "name them: 'gama'." in run(home, "import", "usage", usage, "--format", "anthropic").stdout
 
 
+@pytest.mark.parametrize(
+    ("kind", "sheet"),
+    [
+        (
+            "rates",
+            "model,tier,from,zone,currency,input\n@cf/m,batch,2026-07-01,Asia/Dubai,USD,0.075\nm,,,,EUR,2",
+        ),
+        (
+            "owners",
+            "entity,project,from,zone,cost centre\nalpha,chat,2026-07-01,Asia/Dubai,0400\nbeta,,,,-N",
+        ),
+        (
+            "budgets",
+            "entity,model,amount,unit,period,zone,thresholds,from,until,kill switch\n"
+            "alpha,@cf/m,5000.5,EUR,week,Asia/Dubai,50 90,2026-01,2026-06,yes\n,,2000000,tokens,,,,,,",
+        ),
+    ],
+)
+def test_what_a_listing_prints_loads_back_unchanged(home, ledger, load, kind, sheet):
+    load(kind, sheet)
+    before = ledger.sizes()
+    load(kind, run(home, kind, "list", "--csv").stdout)
+    assert ledger.sizes() == before and len(answer(home, kind, "list")[kind]) == 2
+
+
+def test_a_name_in_place_of_an_entity_makes_no_budget_for_all_traffic(load):
+    assert "'name' is not a column" in load("budgets", "name,amount,currency\nalpha,1,EUR", status=2).stderr
+
+
 def test_a_sheet_with_one_bad_row_loads_nothing(home, load):
     assert "row 3: input" in load("rates", RATES + "n;EUR;soon;;\n", status=2).stderr
     assert answer(home, "rates", "list")["rates"] == []

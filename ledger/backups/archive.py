@@ -1,9 +1,7 @@
 """The backup file: a ZIP of every table's rows, the same from SQLite and PostgreSQL."""
 
-import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
@@ -13,7 +11,7 @@ from sqlalchemy import Connection, Table, delete, insert, select
 
 from ledger.backups.journal import restored_at
 from ledger.core.errors import BadInput, Unavailable
-from ledger.files import sync_folder
+from ledger.files import replacing_private
 from ledger.store import checkpoints, logs, tables
 from ledger.store.database import REVISION
 
@@ -39,29 +37,22 @@ def write(connection: Connection, path: Path, at: int) -> Manifest:
     """The file appears whole, durable and readable by its owner alone, or not at all."""
     if path.exists():
         raise BadInput(f"{path} exists, and a backup replaces nothing; name a new file")
-    draft = path.with_name(f".{secrets.token_hex(4)}.partial")
+    writing = ExitStack()
     try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        file = writing.enter_context(replacing_private(path))
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            with ZipFile(file, "w") as archive:
-                members = {
-                    name: _dump(connection, table, archive) for name, table in tables.metadata.tables.items()
-                }
-                sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
-                name = checkpoints.ledger_name(connection)
-                manifest = Manifest(_FORMAT, REVISION, name, at, sizes, members, restored_at(connection))
-                archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-        sync_folder(path.parent)
+        with writing, ZipFile(file, "w") as archive:
+            members = {
+                name: _dump(connection, table, archive) for name, table in tables.metadata.tables.items()
+            }
+            sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
+            name = checkpoints.ledger_name(connection)
+            manifest = Manifest(_FORMAT, REVISION, name, at, sizes, members, restored_at(connection))
+            archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
     except OSError as error:
         raise Unavailable(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return manifest
 
 

@@ -1,6 +1,5 @@
 """Writes Parquet files through DuckDB, and merges the small ones."""
 
-import os
 import secrets
 from collections.abc import Mapping, Sequence
 from glob import escape
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from ledger.files import sync
 from ledger.projections.manifest import Part
 from ledger.projections.rollups import ROLL_UPS
 
@@ -52,8 +52,7 @@ def write(
     [(_, rows, _, _, columns, *_)] = copied.fetchall()
     times = columns['"at_ms"']
     if rows or needed_if_empty:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+        sync(path)
     return Part(path.name, rows, path.stat().st_size, int(times.get("min", 0)), int(times.get("max", 0)))
 
 

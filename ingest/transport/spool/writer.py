@@ -12,6 +12,7 @@ from ingest.transport.spool import folder as layout
 from ingest.transport.spool import frames
 from ingest.transport.spool.folder import SpoolBusy, SpoolFile
 from ledger.core.errors import BadInput
+from ledger.files import sync
 
 FILE_BYTES = 4 * 1024 * 1024
 FILE_AGE_S = 2.0  # a reader deletes whole files, so this is how long a consumed record stays on disk
@@ -159,8 +160,4 @@ class SpoolWriter:
 
 def _fsync(path: Path) -> None:
     with suppress(FileNotFoundError):  # the reader has already made it durable elsewhere
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(path)

@@ -4,6 +4,7 @@ FROM python:3.11.14-slim-bookworm AS source
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY cacheledger cacheledger
+COPY cacheledger_app cacheledger_app
 COPY dashboards dashboards
 COPY ingest ingest
 COPY ledger ledger

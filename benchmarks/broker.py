@@ -17,24 +17,24 @@ from pathlib import Path
 
 from kafka import KafkaConsumer, KafkaProducer
 
-from benchmarks import peer, servers, workload
+from benchmarks import baseline, servers, workload
 from benchmarks.ingest import new_home
-from benchmarks.timing import Spent, rate, ratio, spent
-from ingest.consuming.consumer import Consumer
-from ingest.sending.emitter import BATCH_EVENTS
-from ingest.transport.kafka import KafkaSource, KafkaUrl, connect, ensure_topic
-from ingest.transport.kafka.messages import to_message
-from ingest.transport.record import Claim, Delivery, Record, Source
-from ledger.core.batches import Batch, pack
-from ledger.core.entries import ADMIN_LOG
-from ledger.home import Home
+from benchmarks.timing import Timing, format_rate, format_speedup, time_call
+from cacheledger.core.batches import Batch, encode_batch
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.home import Home
+from cacheledger.transport.emitter import BATCH_EVENTS
+from cacheledger.transport.kafka import KafkaSource, KafkaUrl, connect, ensure_topic
+from cacheledger.transport.kafka.messages import to_message
+from cacheledger.transport.record import ClaimSource, Delivery, Record, RecordSource
+from ingest.consumer.pipeline import Consumer
 from ledger.ledger import Ledger
 
 PARTITIONS = len(workload.ENGINES)
 ROUNDS = 8
 BATCHES_PER_PARTITION = 8
 EVENTS_PER_ROUND = PARTITIONS * BATCHES_PER_PARTITION * BATCH_EVENTS
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 
 def run(scratch: Path) -> None:
@@ -50,47 +50,51 @@ def run(scratch: Path) -> None:
             for name in ("one", "two")
         )
         groups = {
-            "peer": [_start(stack, _peer, f"{topic}&group=peer", postgres.create_database())],
-            "one": [_start(stack, _ours, one, PARTITIONS)],
-            "two": [_start(stack, _ours, two, PARTITIONS // 2) for _ in range(2)],
+            "peer": [
+                _start_consumer(
+                    stack, _run_baseline_consumer, f"{topic}&group=peer", postgres.create_database()
+                )
+            ],
+            "one": [_start_consumer(stack, _run_ledger_consumer, one, PARTITIONS)],
+            "two": [_start_consumer(stack, _run_ledger_consumer, two, PARTITIONS // 2) for _ in range(2)],
         }
         for members in groups.values():
             for member in members:
-                _answer(member)
+                _receive_timing(member)
         producer = stack.enter_context(closing(connect(KafkaProducer, KafkaUrl.parse(topic), acks="all")))
-        engines = [_engine(one, producer, KafkaUrl.parse(topic).topic, n) for n in range(PARTITIONS)]
-        rounds: dict[str, list[Spent]] = {name: [] for name in groups}
+        engines = [_batch_sender(one, producer, KafkaUrl.parse(topic).topic, n) for n in range(PARTITIONS)]
+        rounds: dict[str, list[Timing]] = {name: [] for name in groups}
         for number in range(ROUNDS):
             for send_batch in engines * BATCHES_PER_PARTITION:
                 send_batch()
             for name in sorted(groups, reverse=bool(number % 2)):
-                rounds[name].append(_turn(groups[name]))
+                rounds[name].append(_time_round(groups[name]))
         count = ROUNDS * EVENTS_PER_ROUND
         for home in (one, two):
             with Ledger(home) as ledger:
                 assert sum(size for log, size in ledger.sizes().items() if log != ADMIN_LOG) == count
-    print(f"kafka-python and eventsourcing on PostgreSQL: {rate(count, rounds['peer'])}")
-    print(f"one consumer: {rate(count, rounds['one'])}")
-    print(f"  beside eventsourcing (target: 3x): {ratio(rounds['one'], rounds['peer'])}")
-    print(f"two consumers: {rate(count, rounds['two'])}")
-    print(f"  beside one: {ratio(rounds['two'], rounds['one'])}")
+    print(f"kafka-python and eventsourcing on PostgreSQL: {format_rate(count, rounds['peer'])}")
+    print(f"one consumer: {format_rate(count, rounds['one'])}")
+    print(f"  beside eventsourcing (target: 3x): {format_speedup(rounds['one'], rounds['peer'])}")
+    print(f"two consumers: {format_rate(count, rounds['two'])}")
+    print(f"  beside one: {format_speedup(rounds['two'], rounds['one'])}")
 
 
-def _engine(home: Home, producer: KafkaProducer, topic: str, partition: int) -> Callable[[], None]:
+def _batch_sender(home: Home, producer: KafkaProducer, topic: str, partition: int) -> Callable[[], None]:
     """Each call sends the next batch. The partition is named, so that all get an equal share."""
     name, boot = workload.ENGINES[partition], f"{partition + 1:016x}"
     key, count = home.engine_keys(name).batch, ROUNDS * BATCHES_PER_PARTITION * BATCH_EVENTS
     events, firsts = workload.generate(count, boot, partition), iter(range(0, count, BATCH_EVENTS))
 
     def send_batch() -> None:
-        packed = pack(Batch(name, 0, boot, next(firsts), list(islice(events, BATCH_EVENTS))), key)
+        packed = encode_batch(Batch(name, 0, boot, next(firsts), list(islice(events, BATCH_EVENTS))), key)
         message = to_message(Delivery("", "", 0, Record(name, packed.headers, packed.data)))
-        producer.send(topic, partition=partition, **message).get(PATIENCE_S)
+        producer.send(topic, partition=partition, **message).get(TIMEOUT_S)
 
     return send_batch
 
 
-def _start(stack: ExitStack, work: Callable[..., None], *arguments: object) -> Connection:
+def _start_consumer(stack: ExitStack, work: Callable[..., None], *arguments: object) -> Connection:
     """The process answers once it has joined its group, and then after each number of events it is sent."""
     context = multiprocessing.get_context("spawn")
     ours, its = context.Pipe()
@@ -102,24 +106,24 @@ def _start(stack: ExitStack, work: Callable[..., None], *arguments: object) -> C
     return ours
 
 
-def _answer(member: Connection) -> Spent:
-    if not member.poll(PATIENCE_S):
-        raise TimeoutError(f"a consumer gave no answer in {PATIENCE_S} s")
+def _receive_timing(member: Connection) -> Timing:
+    if not member.poll(TIMEOUT_S):
+        raise TimeoutError(f"a consumer gave no answer in {TIMEOUT_S} s")
     return member.recv()
 
 
-def _turn(members: Sequence[Connection]) -> Spent:
+def _time_round(members: Sequence[Connection]) -> Timing:
     started = time.perf_counter()
     for member in members:
         member.send(EVENTS_PER_ROUND // len(members))
-    processor_s = sum(_answer(member).processor_s for member in members)
-    return Spent(time.perf_counter() - started, processor_s)
+    processor_s = sum(_receive_timing(member).processor_s for member in members)
+    return Timing(time.perf_counter() - started, processor_s)
 
 
-def _ours(orders: Connection, home: Home, partitions: int) -> None:
+def _run_ledger_consumer(orders: Connection, home: Home, partitions: int) -> None:
     claimed: list[str] = []
 
-    def open_source(claim: Claim) -> Source:
+    def open_source(claim: ClaimSource) -> RecordSource:
         return KafkaSource(home.kafka_url, lambda source, log: claimed.append(source) or claim(source, log))
 
     def fold(events: int) -> None:
@@ -137,11 +141,11 @@ def _ours(orders: Connection, home: Home, partitions: int) -> None:
         logging.disable(logging.NOTSET)
         orders.send(None)
         while True:
-            orders.send(spent(partial(fold, orders.recv())))
+            orders.send(time_call(partial(fold, orders.recv())))
 
 
-def _peer(orders: Connection, topic: str, database: str) -> None:
-    url, store = KafkaUrl.parse(topic), peer.postgres_store(database)
+def _run_baseline_consumer(orders: Connection, topic: str, database: str) -> None:
+    url, store = KafkaUrl.parse(topic), baseline.postgres_store(database)
     consumer = connect(
         KafkaConsumer, url, group_id=url.group, enable_auto_commit=False, auto_offset_reset="earliest"
     )
@@ -150,10 +154,10 @@ def _peer(orders: Connection, topic: str, database: str) -> None:
     def put(events: int) -> None:
         while events > 0:
             for messages in consumer.poll(100).values():
-                events -= sum(peer.put_message(store, message) for message in messages)
+                events -= sum(baseline.put_message(store, message) for message in messages)
 
     while not consumer.assignment():
         consumer.poll(5000)
     orders.send(None)
     while True:
-        orders.send(spent(partial(put, orders.recv())))
+        orders.send(time_call(partial(put, orders.recv())))

@@ -6,39 +6,40 @@ from decimal import Decimal
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.big import big_home
-from benchmarks.ingest import in_a_process
-from ledger.closing.drafting import month_at
-from ledger.core.money.rates import Rate, RatesLoaded
-from ledger.core.times import Period, time_zone
-from ledger.home import Home
+from benchmarks.ingest import run_in_subprocess
+from benchmarks.large_ledger import large_ledger_home
+from cacheledger.core.money.rates import Rate, RatesLoaded
+from cacheledger.core.times import Period, parse_time_zone
+from cacheledger.home import Home
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.reader import Reader
+from ledger.services.closing.draft import month_at
 
 PRICES = {"input": "3", "cache_write": "3.75", "cache_read": "0.3", "output": "12", "storage": "0.02"}
 
 
 def run(scratch: Path) -> None:
     """A close cannot be undone, so each is made on a copy. The month after it has nothing to correct."""
-    following = month_at(Period.month(workload.MONTH, time_zone("UTC")).end, "UTC")
+    following = month_at(Period.month(workload.MONTH, parse_time_zone("UTC")).end, "UTC")
     for sharing in ("writer", "pro-rata", "central"):
-        folder = shutil.copytree(big_home().folder, scratch / sharing)
+        folder = shutil.copytree(large_ledger_home().folder, scratch / sharing)
         with Ledger(Home(folder)) as ledger:
-            with Reader(ledger) as reader:
+            with LedgerReader(ledger, EVERYONE) as reader:
                 models = [row["model"] for row in reader.rows("SELECT DISTINCT model FROM hits")]
             prices = {meter: Decimal(price) for meter, price in PRICES.items()}
             rates = tuple(Rate(model=model, currency="USD", **prices) for model in models)
             ledger.record(RatesLoaded(rates, "generated"), "benchmark")
-        _close(folder, workload.MONTH, sharing)
+        _measure_close(folder, workload.MONTH, sharing)
         if sharing == "writer":
-            _close(folder, following, sharing)
+            _measure_close(folder, following, sharing)
         shutil.rmtree(folder)
 
 
-def _close(folder: Path, month: str, sharing: str) -> None:
+def _measure_close(folder: Path, month: str, sharing: str) -> None:
     choices = ["--zone", "UTC", "--sharing", sharing, "--gpu-bill", "100000 USD"]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    took = in_a_process("cacheledger", "close", month, *choices, "--home", str(folder))
+    took = run_in_subprocess("cacheledger", "close", month, *choices, "--home", str(folder))
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     peak = f"peak memory {took.peak_bytes / 1e6:.0f} MB"

@@ -8,25 +8,25 @@ import time
 from multiprocessing.synchronize import Event
 from pathlib import Path
 
-from benchmarks.timing import timed
-from ingest.consuming.consumer import drain_spool
-from ingest.consuming.service import run_consumer
-from ingest.controls.receiving import Receiver
-from ingest.transport.record import Record
-from ingest.transport.spool import SpoolWriter
-from ledger.clock import now_ms
-from ledger.controls.acting import acting
-from ledger.controls.watch import Watch
-from ledger.core.batches import Batch, pack
-from ledger.core.controls import Target
-from ledger.core.events import Exposure, Labels
-from ledger.core.keys import pseudonym
-from ledger.home import Home
+from benchmarks.timing import wall_seconds
+from cacheledger.clock import now_ms
+from cacheledger.core.batches import Batch, encode_batch
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.events import Exposure, SegmentLabels
+from cacheledger.core.keys import pseudonym
+from cacheledger.home import Home
+from cacheledger.transport.controls.receiver import ControlsReceiver
+from cacheledger.transport.record import Record
+from cacheledger.transport.spool import SpoolWriter
+from ingest.consumer.pipeline import drain_spool
+from ingest.consumer.service import run_consumer
+from ledger.analytics.projections import catch_up
 from ledger.ledger import Ledger
-from ledger.projections import catch_up
+from ledger.services.controls.watcher import ControlWatcher
+from ledger.services.transaction import admin_transaction
 
 EVENTS = int(os.environ.get("CACHELEDGER_BENCHMARK_EVENTS", 1_000_000))
-ACTS, PEOPLE, BATCH = 20, 20_000, 1000
+ACTIONS, PEOPLE, BATCH = 20, 20_000, 1000
 POLICY = """effective = 2026-01-01
 [[exposure_limits]]
 id = "reuses"
@@ -38,26 +38,26 @@ findings = 100000000
 
 
 def run(scratch: Path) -> None:
-    _latency("files", Home(scratch / "files"))
+    _measure_latency("files", Home(scratch / "files"))
     if url := os.environ.get("CACHELEDGER_KAFKA_URL"):
-        _latency("Kafka", Home(scratch / "kafka", kafka_url=url))
+        _measure_latency("Kafka", Home(scratch / "kafka", kafka_url=url))
     else:
         print("Kafka: not measured; set CACHELEDGER_KAFKA_URL to a scratch topic")
-    _watching(Home(scratch / "watch"))
+    _measure_watcher(Home(scratch / "watch"))
 
 
-def _spool(home: Home, first: int, events: int) -> None:
+def _spool_exposures(home: Home, first: int, events: int) -> None:
     """Personal exposures alone, which is the most that an exposure limit can have to count."""
     key, writer = home.engine_keys("engine"), SpoolWriter(home.spool, f"{first:016x}")
     people = [pseudonym(key.pseudonym, "person", "a", str(n)) for n in range(PEOPLE)]
-    labels = [Labels("user", "user", "personal", "a", person) for person in people]
+    labels = [SegmentLabels("user", "user", "personal", "a", person) for person in people]
     for start in range(first, first + events, BATCH):
         now = now_ms()
         made = [
             Exposure(now, f"r{n}", 0, 0, 64, labels[n % PEOPLE], "a", "w", "a", 0, now, shared="user")
             for n in range(start, start + BATCH)
         ]
-        packed = pack(Batch("engine", 0, "00000000000000aa", start, list(made)), key.batch)
+        packed = encode_batch(Batch("engine", 0, "00000000000000aa", start, list(made)), key.batch)
         writer.append(Record("engine", packed.headers, packed.data))
     writer.close()
 
@@ -67,34 +67,37 @@ def _consume(home: Home, stop: Event) -> None:
         run_consumer(ledger, stop)  # type: ignore[arg-type]
 
 
-def _latency(name: str, home: Home) -> None:
+def _measure_latency(name: str, home: Home) -> None:
     """The act is only recorded, as by the dashboard, and another process must notice it."""
-    _spool(home, 0, 1_000_000)
+    _spool_exposures(home, 0, 1_000_000)
     if home.kafka_url:
-        from ingest.transport.kafka import Forwarder
+        from cacheledger.transport.kafka import Forwarder
 
         forwarder = Forwarder(home.spool, home.kafka_url)
         forwarder.start()
         forwarder.stop(120)
     changed, spawn = threading.Event(), multiprocessing.get_context("spawn")
-    receiver, stop = Receiver(home, home.engine_keys("engine"), lambda _: changed.set()), spawn.Event()
+    receiver, stop = (
+        ControlsReceiver(home, home.engine_keys("engine"), lambda _: changed.set()),
+        spawn.Event(),
+    )
     consumer = spawn.Process(target=_consume, args=(home, stop))
     with Ledger(home) as ledger:
         consumer.start()
         receiver.start()
         try:
             changed.wait(60)
-            while not _folded(ledger):
+            while not _count_folded(ledger):
                 time.sleep(0.05)
             seconds, busy = [], 0
-            for number in range(ACTS):
+            for number in range(ACTIONS):
                 changed.clear()
                 started = time.perf_counter()
-                with acting(ledger, "benchmark") as desk:
-                    desk.switch_off(Target(entity=str(number)), "benchmark")
+                with admin_transaction(ledger, "benchmark") as desk:
+                    desk.switch_off(ControlTarget(entity=str(number)), "benchmark")
                 changed.wait(60)
                 seconds.append(time.perf_counter() - started)
-                busy += _folded(ledger) < 1_000_000
+                busy += _count_folded(ledger) < 1_000_000
                 time.sleep(0.013 * number)
         finally:
             stop.set()
@@ -102,32 +105,34 @@ def _latency(name: str, home: Home) -> None:
             consumer.join()
     print(
         f"{name}: from order to engine, median {statistics.median(seconds):.2f} s, "
-        f"worst {max(seconds):.2f} s; {busy} of {ACTS} acts came while the consumer had a backlog"
+        f"worst {max(seconds):.2f} s; {busy} of {ACTIONS} acts came while the consumer had a backlog"
     )
 
 
-def _folded(ledger: Ledger) -> int:
+def _count_folded(ledger: Ledger) -> int:
     return sum(boot.next_sequence for boot in ledger.boots())
 
 
-def _watching(home: Home) -> None:
+def _measure_watcher(home: Home) -> None:
     with Ledger(home) as ledger:
-        idle = Watch(ledger)
+        idle = ControlWatcher(ledger)
         idle.step()
-        print(f"a step with no rule: {statistics.median(timed(idle.step) for _ in range(50)) * 1e3:.2f} ms")
+        print(
+            f"a step with no rule: {statistics.median(wall_seconds(idle.step) for _ in range(50)) * 1e3:.2f} ms"
+        )
         ledger.apply_policy(POLICY, "benchmark", "benchmark")
 
         def fold(first: int, events: int) -> float:
-            _spool(home, first, events)
-            return timed(lambda: (drain_spool(ledger, home.spool), catch_up(ledger)))
+            _spool_exposures(home, first, events)
+            return wall_seconds(lambda: (drain_spool(ledger, home.spool), catch_up(ledger)))
 
         folding = sum(fold(first, min(EVENTS - first, 1_000_000)) for first in range(0, EVENTS, 1_000_000))
-        watch = Watch(ledger)
-        first_s = timed(watch.step)
+        watch = ControlWatcher(ledger)
+        first_s = wall_seconds(watch.step)
         steps = []
         for number in range(5):
             fold(EVENTS + number * BATCH, BATCH)
-            steps.append(timed(watch.step))
+            steps.append(wall_seconds(watch.step))
         print(
             f"{EVENTS:,} personal exposures, one limit of each kind: the first step {first_s:.2f} s "
             f"({first_s / folding:.1%} of folding and projecting them); "

@@ -4,46 +4,50 @@ from array import array
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timing import timed
-from ledger.core.context import Context, Label
-from ledger.core.controls import MAX_CONTROLS, Controls, Purge, Switch, Target
-from ledger.core.enforcing.deciding import decide
-from ledger.core.enforcing.ruling import EngineFacts, Question
-from ledger.core.enforcing.targets import InForce
-from ledger.core.keys import Key
-from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.model import Engine, Entity, Policy, PolicyVersion
+from benchmarks.timing import wall_seconds
+from cacheledger.core.context import Context, Label
+from cacheledger.core.controls import MAX_CONTROLS, Controls, ControlTarget, KillSwitch, Purge
+from cacheledger.core.enforcement.decision import decide
+from cacheledger.core.enforcement.ruling import DecisionInput, EngineFacts
+from cacheledger.core.enforcement.targets import ActiveControls
+from cacheledger.core.keys import Key
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.model import EnginePolicy, EntityPolicy, Policy, PolicyVersion
 
 TOKENS, ROUNDS = 4096, 500
 
 _KEY = Key("benchmark", bytes(32))
-_POLICY = Policy(entities={"bank": Entity(jurisdiction="ae")}, engines={"dubai": Engine(jurisdiction="ae")})
+_POLICY = Policy(
+    entities={"bank": EntityPolicy(jurisdiction="ae")}, engines={"dubai": EnginePolicy(jurisdiction="ae")}
+)
 _CONTEXT = Context("bank", "chat", "user", "conversation", "turn")
 
 
 def run(scratch: Path) -> None:
     targets = [
-        Target(entity="bank", people=(f"p{number}",)) if number % 2 else Target(documents=(f"d{number}",))
+        ControlTarget(entity="bank", people=(f"p{number}",))
+        if number % 2
+        else ControlTarget(documents=(f"d{number}",))
         for number in range(MAX_CONTROLS)
     ]
-    switches = tuple(Switch(number, target) for number, target in enumerate(targets))
+    switches = tuple(KillSwitch(number, target) for number, target in enumerate(targets))
     purges = tuple(Purge(number, target) for number, target in enumerate(targets))
     for name, controls in {
         "no controls": Controls("ledger", 1, 0),
         f"{MAX_CONTROLS:,} switches and as many purges": Controls("ledger", 1, 0, (), switches, purges),
     }.items():
         for documents, turns in ((0, 1), (8, 5), (30, 50)):
-            _measure(name, InForce(controls), documents, turns)
+            _measure(name, ActiveControls(controls), documents, turns)
 
 
-def _measure(name: str, controls: InForce, documents: int, turns: int) -> None:
+def _measure(name: str, controls: ActiveControls, documents: int, turns: int) -> None:
     spans = [Span("template"), Span("system", [Label(scope="public", ttl_s=3600)]), Span("tools")]
     spans += [Span("document", [Label(document=str(number), version="1")]) for number in range(documents)]
     spans += [Span("user"), Span("output")] * (turns - 1) + [Span("user")]
     lengths = [TOKENS // len(spans)] * len(spans)
     lengths[-1] += TOKENS % len(spans)
     labelled = label_prompt(_POLICY, _CONTEXT, spans, _KEY)
-    question = Question(labelled, lengths, array("q", range(TOKENS)), {"tools": "digest"})
+    question = DecisionInput(labelled, lengths, array("q", range(TOKENS)), {"tools": "digest"})
     in_force, engine = PolicyVersion(1, 0, _POLICY), EngineFacts("dubai", "model", reuse_key={"weights": "1"})
 
     def once() -> None:
@@ -52,8 +56,10 @@ def _measure(name: str, controls: InForce, documents: int, turns: int) -> None:
             == "cached"
         )
 
-    deciding = median(timed(once) for _ in range(ROUNDS))
-    labelling = median(timed(lambda: label_prompt(_POLICY, _CONTEXT, spans, _KEY)) for _ in range(ROUNDS))
+    deciding = median(wall_seconds(once) for _ in range(ROUNDS))
+    labelling = median(
+        wall_seconds(lambda: label_prompt(_POLICY, _CONTEXT, spans, _KEY)) for _ in range(ROUNDS)
+    )
     print(
         f"{len(spans):4} segments, {name}: {deciding * 1e6:,.0f} µs, {deciding / labelling:.1f} x labelling"
     )

@@ -18,21 +18,22 @@ from statistics import quantiles
 
 from benchmarks import servers, workload
 from benchmarks.ingest import new_home
-from ingest.sending.emitter import Emitter
-from ingest.transport.kafka import Forwarder
-from ledger.clock import now_ms
-from ledger.core.events import Hit
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.core.events import Hit
+from cacheledger.home import Home
+from cacheledger.transport.emitter import Emitter
+from cacheledger.transport.kafka import Forwarder
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.reader import Reader
 
 RATE = 10_000
 SECONDS = 90
 WARM_UP_EVENTS = 100
 EVENTS = WARM_UP_EVENTS + RATE * SECONDS
 EVENTS_PER_TICK = 100
-LOOK_EVERY_S = 0.25
-PATIENCE_S = 300
+POLL_INTERVAL_S = 0.25
+TIMEOUT_S = 300
 BOOT = "f" * 16
 
 
@@ -50,14 +51,14 @@ def run(scratch: Path) -> None:
         stack.callback(consumer.terminate)
         context = multiprocessing.get_context("spawn")
         orders, its = context.Pipe()
-        engine = context.Process(target=_engine, args=(its, home, scratch / "spool"))
+        engine = context.Process(target=_run_engine, args=(its, home, scratch / "spool"))
         engine.start()
         stack.callback(engine.join)
         stack.callback(engine.kill)
         ledger = stack.enter_context(Ledger(home))
-        _seen_at(ledger, early)
+        _poll_for_hits(ledger, early)
         orders.send(began := time.time())
-        seen_at = _seen_at(ledger, len(hits))
+        seen_at = _poll_for_hits(ledger, len(hits))
     delays = [at - (began + n / RATE) for n, at in zip(hits, seen_at, strict=True)][early:]
     cuts = quantiles(delays, n=100)
     print(
@@ -66,21 +67,21 @@ def run(scratch: Path) -> None:
     )
 
 
-def _seen_at(ledger: Ledger, hits: int) -> list[float]:
+def _poll_for_hits(ledger: Ledger, hits: int) -> list[float]:
     """When a query that counted each hit first returned. One engine's hits arrive in order."""
     seen_at: list[float] = []
-    deadline = time.monotonic() + SECONDS + PATIENCE_S
+    deadline = time.monotonic() + SECONDS + TIMEOUT_S
     while len(seen_at) < hits:
         if time.monotonic() > deadline:
             raise TimeoutError(f"only {len(seen_at):,} of {hits:,} hits came")
-        time.sleep(LOOK_EVERY_S)
-        with Reader(ledger, wait=False) as reader:
+        time.sleep(POLL_INTERVAL_S)
+        with LedgerReader(ledger, EVERYONE, wait=False) as reader:
             count = reader.row("SELECT count(*) AS hits FROM hits")["hits"]
         seen_at += [time.time()] * (count - len(seen_at))
     return seen_at
 
 
-def _engine(orders: Connection, home: Home, spool: Path) -> None:
+def _run_engine(orders: Connection, home: Home, spool: Path) -> None:
     emitter = Emitter(home.engine_keys(workload.ENGINE), spool, boot=BOOT)
     Forwarder(spool, home.kafka_url).start()
     events = workload.generate(EVENTS, BOOT)

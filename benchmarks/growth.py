@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.ingest import consume_in_a_process, new_home
-from ledger.core.entries import LOCAL_LOG
+from benchmarks.ingest import consume_in_subprocess, new_home
+from cacheledger.core.entries import LOCAL_LOG
 from ledger.ledger import Ledger
 
 SMALL, LARGE = 1_000_000, 10_000_000
@@ -13,7 +13,7 @@ SMALL, LARGE = 1_000_000, 10_000_000
 def run(scratch: Path) -> None:
     """The small run comes before and after the large one, so that a drift in the machine's load shows."""
     before, large, after = (
-        _consume(scratch / str(n), count) for n, count in enumerate((SMALL, LARGE, SMALL))
+        _measure_consumer(scratch / str(n), count) for n, count in enumerate((SMALL, LARGE, SMALL))
     )
     wall, processor, memory = (2 * b / (a + c) for a, b, c in zip(before, large, after, strict=True))
     print(
@@ -22,26 +22,26 @@ def run(scratch: Path) -> None:
     )
 
 
-def _consume(folder: Path, count: int) -> tuple[float, float, int]:
+def _measure_consumer(folder: Path, count: int) -> tuple[float, float, int]:
     """Wall and processor microseconds an event, and peak bytes."""
     home = new_home(folder)
     workload.fill_spool(home, count)
-    spooled_bytes = _bytes(home.spool)
-    took = consume_in_a_process(home)
+    spooled_bytes = _folder_bytes(home.spool)
+    took = consume_in_subprocess(home)
     with Ledger(home) as ledger:
         assert ledger.sizes()[LOCAL_LOG] == count
     wall_us, processor_us = took.seconds / count * 1e6, took.processor_seconds / count * 1e6
-    projected_bytes = _bytes(home.projections)
+    projected_bytes = _folder_bytes(home.projections)
     print(
         f"{count:,} events through `consume --once`: {wall_us:.1f} us an event, {processor_us:.1f} of "
         f"processor time, peak memory {took.peak_bytes / 1e6:.0f} MB\n"
         f"  bytes an event: {spooled_bytes / count:.0f} sent, "
-        f"{(_bytes(folder) - projected_bytes) / count:.0f} in the database, "
+        f"{(_folder_bytes(folder) - projected_bytes) / count:.0f} in the database, "
         f"{projected_bytes / count:.0f} in projections",
         flush=True,
     )
     return wall_us, processor_us, took.peak_bytes
 
 
-def _bytes(folder: Path) -> int:
+def _folder_bytes(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import peer, workload
-from benchmarks.timing import Spent, rate, ratio, spent, timed, total
-from ingest.consuming.consumer import Consumer
-from ingest.sending.emitter import BATCH_EVENTS, Emitter
-from ingest.transport.spool import SpoolSource
-from ledger import projections
-from ledger.home import Home
+from benchmarks import baseline, workload
+from benchmarks.timing import Timing, format_rate, format_speedup, sum_timings, time_call, wall_seconds
+from cacheledger.home import Home
+from cacheledger.transport.emitter import BATCH_EVENTS, Emitter
+from cacheledger.transport.spool import SpoolSource
+from ingest.consumer.pipeline import Consumer
+from ledger.analytics import projections
 from ledger.ledger import Ledger
 
 ROUNDS = 20
@@ -33,8 +33,8 @@ print(used.ru_maxrss * (1 if sys.platform == "darwin" else 1024), used.ru_utime 
 
 
 def run(scratch: Path) -> None:
-    _speed(scratch)
-    _trickle(scratch)
+    _measure_throughput(scratch)
+    _measure_light_traffic(scratch)
 
 
 def new_home(folder: Path, database_url: str | None = None) -> Home:
@@ -43,52 +43,54 @@ def new_home(folder: Path, database_url: str | None = None) -> Home:
     return ledger.home
 
 
-class Took(NamedTuple):
+class ProcessRun(NamedTuple):
     seconds: float
     peak_bytes: int
     output: str
     processor_seconds: float
 
 
-def consume_in_a_process(home: Home) -> Took:
+def consume_in_subprocess(home: Home) -> ProcessRun:
     """Start-up and projections included."""
-    return in_a_process("cacheledger", "consume", "--once", "--home", str(home.folder))
+    return run_in_subprocess("cacheledger", "consume", "--once", "--home", str(home.folder))
 
 
-def in_a_process(module: str, *arguments: str) -> Took:
+def run_in_subprocess(module: str, *arguments: str) -> ProcessRun:
     started = time.perf_counter()
     command = [sys.executable, "-c", _PRINT_PEAK, sys.executable, "-m", module, *arguments]
     output, _, used = subprocess.check_output(command, text=True).rstrip().rpartition("\n")
     peak_bytes, processor_seconds = used.split()
-    return Took(time.perf_counter() - started, int(peak_bytes), output, float(processor_seconds))
+    return ProcessRun(time.perf_counter() - started, int(peak_bytes), output, float(processor_seconds))
 
 
-def _speed(scratch: Path) -> None:
+def _measure_throughput(scratch: Path) -> None:
     """The two take turns, so that a busy moment on the machine slows both."""
-    home, theirs = new_home(scratch / "speed"), peer.sqlite_store(scratch / "peer.db")
+    home, theirs = new_home(scratch / "speed"), baseline.sqlite_store(scratch / "peer.db")
     emitter = Emitter(home.engine_keys(workload.ENGINE), home.spool)
     count = ROUNDS * BATCHES_PER_ROUND * BATCH_EVENTS
     events = workload.generate(count, emitter.boot)
-    rounds: dict[str, list[Spent]] = {"peer": [], "ledger": [], "projections": []}
+    rounds: dict[str, list[Timing]] = {"peer": [], "ledger": [], "projections": []}
     with Ledger(home) as ledger, Consumer(ledger, partial(SpoolSource, home.spool)) as consumer:
         for _ in range(ROUNDS):
             puts = []
             for _ in range(BATCHES_PER_ROUND):
                 batch = list(islice(events, BATCH_EVENTS))
-                puts.append(spent(partial(theirs.put, peer.as_domain_events(batch, emitter.sequence))))
+                puts.append(
+                    time_call(partial(theirs.put, baseline.as_domain_events(batch, emitter.sequence)))
+                )
                 for event in batch:
                     emitter.emit(event)
-            rounds["peer"].append(total(puts))
-            rounds["ledger"].append(spent(consumer.drain))
-            rounds["projections"].append(spent(partial(projections.catch_up, ledger)))
+            rounds["peer"].append(sum_timings(puts))
+            rounds["ledger"].append(time_call(consumer.drain))
+            rounds["projections"].append(time_call(partial(projections.catch_up, ledger)))
         assert consumer.counts["events"] == count
-    print(f"eventsourcing on SQLite: {rate(count, rounds['peer'])}")
-    print(f"spool to ledger: {rate(count, rounds['ledger'])}")
-    print(f"  beside eventsourcing (target: 4x): {ratio(rounds['ledger'], rounds['peer'])}")
-    print(f"projecting: {rate(count, rounds['projections'])}")
+    print(f"eventsourcing on SQLite: {format_rate(count, rounds['peer'])}")
+    print(f"spool to ledger: {format_rate(count, rounds['ledger'])}")
+    print(f"  beside eventsourcing (target: 4x): {format_speedup(rounds['ledger'], rounds['peer'])}")
+    print(f"projecting: {format_rate(count, rounds['projections'])}")
 
 
-def _trickle(scratch: Path) -> None:
+def _measure_light_traffic(scratch: Path) -> None:
     """Light traffic, where the cost of a catch-up is nearly all fixed."""
     home = new_home(scratch / "trickle")
     emitter = Emitter(home.engine_keys(workload.ENGINE), home.spool)
@@ -99,6 +101,6 @@ def _trickle(scratch: Path) -> None:
                 emitter.emit(event)
             emitter.flush()
             consumer.drain()
-            seconds.append(timed(partial(projections.catch_up, ledger)))
+            seconds.append(wall_seconds(partial(projections.catch_up, ledger)))
         assert consumer.counts["events"] == TRICKLES * EVENTS_PER_TRICKLE
     print(f"projecting {EVENTS_PER_TRICKLE} new events: median {statistics.median(seconds) * 1e3:.0f} ms")

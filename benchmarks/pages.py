@@ -12,45 +12,49 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import workload
-from benchmarks.big import big_home
-from benchmarks.timing import timed
+from benchmarks.large_ledger import large_ledger_home
+from benchmarks.timing import wall_seconds
+from cacheledger.core.times import DAY_MS
+from cacheledger.home import Home
 from dashboards import views
-from ledger import projections
-from ledger.core.times import DAY_MS
-from ledger.home import Home
+from ledger.analytics import projections
 from ledger.ledger import Ledger
 from tests.support import browser, events
-from tests.support.dashboard import Dashboard, figure, follow
+from tests.support.dashboard import DashboardServer, figure, follow
 
 ARRIVALS = 10
 _AT = workload.START + 27 * DAY_MS
 
 
 def run(scratch: Path) -> None:
-    home = Home(shutil.copytree(big_home().folder, scratch / "home"))
-    with Ledger(home) as ledger, browser.chromium() as chromium, Dashboard(home, live=True) as dashboard:
+    home = Home(shutil.copytree(large_ledger_home().folder, scratch / "home"))
+    with (
+        Ledger(home) as ledger,
+        browser.chromium() as chromium,
+        DashboardServer(home, live=True) as dashboard,
+    ):
         events.send(ledger, [events.start(_AT, "model-a")], engine=workload.ENGINE, replica=1)
         page = chromium.new_page(viewport=browser.VIEWPORT)
         dashboard.open(page, "audit")
-        draws(ledger, dashboard, page)
-        arrivals(ledger, dashboard, page)
+        measure_draws(ledger, dashboard, page)
+        measure_arrivals(ledger, dashboard, page)
 
 
-def draws(ledger: Ledger, dashboard: Dashboard, page: Any) -> None:
+def measure_draws(ledger: Ledger, dashboard: DashboardServer, page: Any) -> None:
     """From a click in the sidebar to the page's end. A new event before each first draw empties the cache."""
     process = Path(f"/proc/{dashboard.process.pid}")
     print("page: first draw, repeated draw (seconds on the wall / of the server's processor), peak MB")
-    for view in (view for members in views.grouped().values() for view in members):
+    for view in (view for members in views.views_by_group().values() for view in members):
         link = page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True)
         (process / "clear_refs").write_text("5")  # The peak starts again from what is resident now.
         events.send(ledger, [_hit(view.path)], engine=workload.ENGINE, replica=1)
         projections.catch_up(ledger)
-        first, again = (_measured(process, partial(follow, page, link)) for _ in range(2))
+        first, again = (_format_timing(process, partial(follow, page, link)) for _ in range(2))
         peak_kb = (process / "status").read_text().partition("VmHWM:")[2].split()[0]
         print(f"{view.title}: {first}, {again}, {int(peak_kb) * 1024 / 1e6:.0f}", flush=True)
 
 
-def arrivals(ledger: Ledger, dashboard: Dashboard, page: Any) -> None:
+def measure_arrivals(ledger: Ledger, dashboard: DashboardServer, page: Any) -> None:
     """From an event's reaching the spool, through a running consumer, to the Overview's count."""
     command = [sys.executable, "-m", "cacheledger", "consume", "--home", str(ledger.home.folder)]
     dashboard.open(page)
@@ -67,7 +71,7 @@ def arrivals(ledger: Ledger, dashboard: Dashboard, page: Any) -> None:
                 )
                 events.spool(ledger.home, [record])
                 counted = shown.filter(has_text=f"{count + number + 1:,}")
-                waits.append(timed(partial(counted.wait_for, timeout=browser.PATIENCE_MS)))
+                waits.append(wall_seconds(partial(counted.wait_for, timeout=browser.TIMEOUT_MS)))
         finally:
             consumer.terminate()
     del waits[0]  # It includes the consumer's start.
@@ -78,10 +82,10 @@ def _hit(request: str) -> object:
     return events.hit(request, workload.ENTITIES[0], at=_AT, model="model-a")
 
 
-def _measured(process: Path, work: Callable[[], object]) -> str:
+def _format_timing(process: Path, work: Callable[[], object]) -> str:
     def processor_s() -> float:
         fields = (process / "stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     before = processor_s()
-    return f"{timed(work):.2f} / {processor_s() - before:.2f}"
+    return f"{wall_seconds(work):.2f} / {processor_s() - before:.2f}"

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ingest.traces import agent, mooncake, ragpulse
-from ingest.traces.reading import Chunk, Traced
-from ingest.traces.simulation import rule
-from ingest.tracking.model import CacheModel
-from ingest.tracking.request import Request
-from ingest.tracking.tracker import Tracker
-from ledger.core.context import Context, Label
-from ledger.core.events import SegmentType
-from ledger.core.keys import EngineKeys, Key
-from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.model import Policy, SegmentRule
+from cacheledger.core.context import Context, Label
+from cacheledger.core.events import SegmentType
+from cacheledger.core.keys import EngineKeys, Key
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.model import Policy, SegmentRule
+from cacheledger.engine.tracker.cache_model import CacheModel
+from cacheledger.engine.tracker.cache_tracker import CacheTracker
+from cacheledger.engine.tracker.request import TrackedRequest
+from ingest.importers.traces import agent, mooncake, ragpulse
+from ingest.importers.traces.records import TraceRequest, TraceSegment
+from ingest.importers.traces.simulation import decide_for_trace
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ENTITIES = 50
@@ -34,7 +34,7 @@ _POLICIES = {
     "strict": Policy(preset="strict"),
 }
 
-Turns = Iterable[tuple[Traced, int]]
+Turns = Iterable[tuple[TraceRequest, int]]
 
 
 def run(scratch: Path) -> None:
@@ -42,24 +42,27 @@ def run(scratch: Path) -> None:
         print("skipped: the public traces are not at ../shared/data beside the checkout")
         return
     traces: dict[str, Callable[[], Turns]] = {
-        "RAGPulse": lambda: _a_turn_each(ragpulse.read(DATA / "ragpulse")),
-        "Mooncake": lambda: _a_turn_each(mooncake.read(DATA / "mooncake")),
+        "RAGPulse": lambda: _one_turn_per_request(ragpulse.read(DATA / "ragpulse")),
+        "Mooncake": lambda: _one_turn_per_request(mooncake.read(DATA / "mooncake")),
         "agents": lambda: _with_history(agent.read(DATA / "agent-traces")),
     }
     for name, read in traces.items():
         turns = list(read())
         prompt = sum(chunk.tokens for traced, _ in turns for chunk in traced.chunks)
-        shared = _cached(turns, None)
+        shared = _count_cached_tokens(turns, None)
         print(f"{name}: {len(turns):,} requests, {prompt:,} prompt tokens")
-        rows = {"one shared cache": shared, "a salt per entity": _cached(turns, None, salted=True)}
-        rows |= {label: _cached(turns, policy) for label, policy in _POLICIES.items()}
+        rows = {
+            "one shared cache": shared,
+            "a salt per entity": _count_cached_tokens(turns, None, salted=True),
+        }
+        rows |= {label: _count_cached_tokens(turns, policy) for label, policy in _POLICIES.items()}
         for label, cached in rows.items():
             print(f"  {label:34}{cached:>12,} cached, {cached / prompt:6.1%}; keeps {cached / shared:.2%}")
 
 
-def _cached(turns: Turns, policy: Policy | None, salted: bool = False) -> int:
+def _count_cached_tokens(turns: Turns, policy: Policy | None, salted: bool = False) -> int:
     """Each conversation is one user's, and falls to an entity by a hash. The cache is unbounded."""
-    cache = CacheModel(Tracker(lambda event: None, _SECRET), last_token_rule=False, stores_output=False)
+    cache = CacheModel(CacheTracker(lambda event: None, _SECRET), last_token_rule=False, stores_output=False)
     cached = 0
     for number, (traced, turn) in enumerate(turns):
         name = traced.conversation
@@ -68,17 +71,21 @@ def _cached(turns: Turns, policy: Policy | None, salted: bool = False) -> int:
         labelled = label_prompt(
             policy or Policy(), Context(entity, None, name, name, str(turn)), spans, _SECRET
         )
-        request = Request(str(number), labelled, [chunk.tokens for chunk in traced.chunks], traced.model)
+        request = TrackedRequest(
+            str(number), labelled, [chunk.tokens for chunk in traced.chunks], traced.model
+        )
         key = traced.key._replace(namespace=(traced.key.namespace, traced.model, salted and entity))
-        cached += cache.serve(request, key, 0, ruling=rule(request, policy, _KEYS, 0) if policy else None)
+        cached += cache.serve(
+            request, key, 0, ruling=decide_for_trace(request, policy, _KEYS, 0) if policy else None
+        )
     return cached
 
 
-def _a_turn_each(trace: Iterable[Traced]) -> Turns:
+def _one_turn_per_request(trace: Iterable[TraceRequest]) -> Turns:
     return ((traced, number) for number, traced in enumerate(trace))
 
 
-def _with_history(trace: Iterable[Traced]) -> Iterator[tuple[Traced, int]]:
+def _with_history(trace: Iterable[TraceRequest]) -> Iterator[tuple[TraceRequest, int]]:
     """A block keeps the type of the request that first brought it. One with no tool result starts a turn."""
     types: dict[tuple[str, int], SegmentType] = {}
     turns: Counter[str] = Counter()
@@ -94,7 +101,7 @@ def _with_history(trace: Iterable[Traced]) -> Iterator[tuple[Traced, int]]:
         ]
         blocks.append((rest.type, rest.tokens - sum(tokens for _, tokens in blocks)))
         history = [
-            Chunk(type, rest.scope, sum(tokens for _, tokens in run))
+            TraceSegment(type, rest.scope, sum(tokens for _, tokens in run))
             for type, run in groupby(blocks, lambda block: block[0])
         ]
         yield traced._replace(chunks=[*fixed, *(each for each in history if each.tokens)]), turns[name]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timing import timed
+from benchmarks.timing import wall_seconds
 
 ROUNDS = 21
 
@@ -19,6 +19,8 @@ def run(scratch: Path) -> None:
     asked = partial(start, [Path(sys.executable).with_name("cacheledger"), "--help"])
     bare = partial(start, [sys.executable, "-c", "pass"])
     asked()
-    ours, least = map(median, zip(*((timed(asked), timed(bare)) for _ in range(ROUNDS)), strict=True))
+    ours, least = map(
+        median, zip(*((wall_seconds(asked), wall_seconds(bare)) for _ in range(ROUNDS)), strict=True)
+    )
     print(f"--help: {ours:.3f} s, the median of {ROUNDS} (target: under 0.3 s)")
     print(f"{ours / least:.1f}x the {least:.3f} s that Python takes to start")

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from ingest.sending.emitter import Emitter
-from ledger.core import events as e
-from ledger.core.keys import Key, pseudonym
-from ledger.core.times import DAY_MS, parse_instant
-from ledger.home import Home
+from cacheledger.core import events as e
+from cacheledger.core.keys import Key, pseudonym
+from cacheledger.core.times import DAY_MS, parse_instant
+from cacheledger.home import Home
+from cacheledger.transport.emitter import Emitter
 
 ENGINE = "bench"
 ENGINES = [ENGINE, *(f"{ENGINE}-{n}" for n in (2, 3, 4))]
@@ -35,7 +35,7 @@ POLICY = "\n".join(
 
 def generate(count: int, boot: str, seed: int = 1) -> Iterator[e.Event]:
     """The same events for the same arguments, spread over about a month."""
-    return islice(_endless(random.Random(seed), boot, max(28 * DAY_MS * 10 // count, 1)), count)
+    return islice(_generate_forever(random.Random(seed), boot, max(28 * DAY_MS * 10 // count, 1)), count)
 
 
 def fill_spool(home: Home, count: int, seed: int = 1) -> None:
@@ -45,7 +45,7 @@ def fill_spool(home: Home, count: int, seed: int = 1) -> None:
     emitter.close(event.at)
 
 
-def _endless(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event]:
+def _generate_forever(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event]:
     key = Key("a1b2c3", bytes(32))
     people = [pseudonym(key, "person", None, str(n)) for n in range(USERS)]
     files = [pseudonym(key, "document", None, str(n)) for n in range(DOCUMENTS)]
@@ -55,18 +55,21 @@ def _endless(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event
     def keyed(size: int) -> str:
         return f"{key.name}:{chance.randbytes(size).hex()}"
 
-    yield e.EngineStart(at, "generated", "observe", e.Contract("model-a", 1, 2**20, 131_072))
+    yield e.EngineStart(at, "generated", "observe", e.CacheContract("model-a", 1, 2**20, 131_072))
     for number in range(2**36):
         at += chance.randint(0, 2 * step_ms)
         user = chance.randrange(USERS)
         request, entity, person = e.request_handle(boot, number), ENTITIES[user % 5], people[user]
         documents = [files[chance.randrange(DOCUMENTS // 5) * 5 + user % 5] for _ in range(2)]
         labels = [
-            e.Labels("template", "public", "public", entity),
-            e.Labels("system", "public", "public", entity),
-            *(e.Labels("document", "entity", "confidential", entity, person, (), each) for each in documents),
-            e.Labels("user", "user", "confidential", entity, person),
-            e.Labels("output", "user", "confidential", entity, person),
+            e.SegmentLabels("template", "public", "public", entity),
+            e.SegmentLabels("system", "public", "public", entity),
+            *(
+                e.SegmentLabels("document", "entity", "confidential", entity, person, (), each)
+                for each in documents
+            ),
+            e.SegmentLabels("user", "user", "confidential", entity, person),
+            e.SegmentLabels("output", "user", "confidential", entity, person),
         ]
         lengths = [3, 400, *(chance.randint(20, 900) for _ in range(4))]
         hits = chance.choice([2, 2, 3, 3, 3, 4]) if resident else 0
@@ -81,7 +84,7 @@ def _endless(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event
                 earlier = resident[-chance.randint(1, min(len(resident), 200))]
                 crossing = chance.random() < 0.01
                 owner = ENTITIES[(user + 1) % 4] if crossing else entity
-                theirs = e.Labels(
+                theirs = e.SegmentLabels(
                     its.type, its.scope, its.sensitivity, owner, earlier.labels.person, (), its.document
                 )
                 yield e.Exposure(
@@ -102,7 +105,7 @@ def _endless(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event
                     shared="entity" if owner == entity else "public",
                 )
             fingerprint = f"{key.name}:{index:016x}" if its.public else None
-            segments.append(e.Segment(its, tokens, tokens * (index < hits), fingerprint))
+            segments.append(e.HitSegment(its, tokens, tokens * (index < hits), fingerprint))
             start += tokens
         while len(resident) > 3000:
             old = resident.popleft()
@@ -127,5 +130,7 @@ def _endless(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event
             first_token_us=20_000 + 40 * sum(lengths[hits:5]) + chance.randrange(9000),
             endpoint="/v1/chat/completions",
             segments=tuple(segments[:5]),
-            private=e.Private(chance.randbytes(16).hex(), None, keyed(12), None, fingerprints, (), keyed(8)),
+            private=e.PrivateFields(
+                chance.randbytes(16).hex(), None, keyed(12), None, fingerprints, (), keyed(8)
+            ),
         )

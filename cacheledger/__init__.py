@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cacheledger.client.hygiene import Hygiene, Selection
     from cacheledger.client.preview import Decision
     from cacheledger.client.segments import Prompt, Segment
-    from ledger.core.errors import BadInput, Unavailable
+    from cacheledger.core.errors import BadInput, Unavailable
 
 __all__ = [
     "Application",
@@ -28,14 +28,14 @@ __all__ = [
 
 _MODULES = {
     "Application": "cacheledger.client.application",
-    "BadInput": "ledger.core.errors",
+    "BadInput": "cacheledger.core.errors",
     "Conversation": "cacheledger.client.conversation",
     "Decision": "cacheledger.client.preview",
     "Hygiene": "cacheledger.client.hygiene",
     "Prompt": "cacheledger.client.segments",
     "Segment": "cacheledger.client.segments",
     "Selection": "cacheledger.client.hygiene",
-    "Unavailable": "ledger.core.errors",
+    "Unavailable": "cacheledger.core.errors",
 }
 
 if not TYPE_CHECKING:  # so that a type checker still rejects a misspelt name

@@ -4,20 +4,20 @@ from functools import partial
 
 import streamlit as st
 
-from dashboards import frame, views
+from dashboards import page_frame, views
 from dashboards.access import screens, session
-from dashboards.parts import markup, url
+from dashboards.components import markup, url
 
 
 def _draw(view: views.View) -> None:
     if view.viewer_for(user):
-        frame.draw(view)
+        page_frame.draw_page(view)
     else:
-        screens.draw_closed(user)
+        screens.draw_access_denied(user)
 
 
 st.set_page_config(layout="wide", initial_sidebar_state=230)
-user, groups = session.begin_draw(), views.grouped()
+user, groups = session.begin_draw(), views.views_by_group()
 pages = {
     view.path: st.Page(partial(_draw, view), title=view.title, url_path=view.path, default=not group)
     for group, members in groups.items()
@@ -33,7 +33,7 @@ if user.rights:
             if group and offered:
                 st.html(markup.tag("p", group, css="cl-group"))
             for view in offered:
-                st.page_link(pages[view.path], query_params=url.shared(), width="stretch")
+                st.page_link(pages[view.path], query_params=url.shared_filters(), width="stretch")
     with st.sidebar:
         screens.draw_account(user)
 chosen.run()

@@ -18,12 +18,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ingest.consuming.consumer import drain_spool
-from ledger.clock import now_ms
-from ledger.core.context import CONTEXT_HEADER, Context, sign_context
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.core.context import CONTEXT_HEADER, Context, sign_context
+from cacheledger.home import Home
+from ingest.consumer.pipeline import drain_spool
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.reader import Reader
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SGLANG = Path(os.environ.get("CACHELEDGER_SGLANG_ENV") or Path.home() / ".cache/cacheledger/sglang")
@@ -116,7 +117,7 @@ def ask(url: str, home: Home, entity: str, question: str) -> str:
 def show(ledger: Ledger, request_id: str) -> None:
     for _ in range(100):
         drain_spool(ledger, ledger.home.spool)
-        with Reader(ledger) as reader:
+        with LedgerReader(ledger, EVERYONE) as reader:
             query = "SELECT hits.* FROM hits JOIN private USING (request) WHERE request_id = $id"
             for hit in reader.rows(query, id=request_id):
                 print(f"  ledger  {hit['cached_tokens']} of {hit['prompt_tokens']} tokens cached")

@@ -1,1 +1,1 @@
-"""Everything that carries events to the ledger: tracking, transports, the consumer and importers."""
+"""What brings data into the ledger: the consumer of engines' events, and the importers of files."""

@@ -1,1 +1,1 @@
-"""The ledger: a pure core, the store that keeps it, and the reports that read it."""
+"""The ledger, from the top: reports, services, analytics and the store."""

@@ -1,7 +1,5 @@
-"""The one place that reads the clock. The core takes time as an argument."""
+"""An import path of version 0.1.0. New code imports from `cacheledger.clock`."""
 
-import time
+from cacheledger.clock import now_ms
 
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+__all__ = ["now_ms"]

@@ -15,7 +15,7 @@ def load() -> None:
     if not named and not enforcing:
         return
 
-    from sglang_hooks.faults import refuse_to_start
+    from cacheledger.engine.faults import refuse_to_start
 
     if not named:
         refuse_to_start("CACHELEDGER_MODE=enforce needs CACHELEDGER_ENGINE or CACHELEDGER_ENGINE_KEYS")
@@ -28,22 +28,22 @@ def load() -> None:
 
 
 def _install() -> None:
-    from ingest.monitoring.logs import quieten_kafka
-    from ledger.core.errors import BadInput
-    from sglang_hooks import hooking
-    from sglang_hooks.faults import log_as_json, refuse_to_start, shout
-    from sglang_hooks.front.enforcing import EnforcingFront
-    from sglang_hooks.front.hooks import Front
-    from sglang_hooks.scheduler.hooks import Back
-    from sglang_hooks.scheduler.keys import Keys
-    from sglang_hooks.settings import read_settings
+    from cacheledger.core.errors import BadInput
+    from cacheledger.engine.faults import log_as_json, log_startup_problems, refuse_to_start
+    from cacheledger.engine.settings import read_settings
+    from cacheledger.monitoring.logs import silence_kafka_logs
+    from sglang_hooks import hook_registry
+    from sglang_hooks.frontend.enforcing_hooks import EnforcingTokenizerHooks
+    from sglang_hooks.frontend.hooks import TokenizerHooks
+    from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
+    from sglang_hooks.scheduler.hooks import SchedulerHooks
 
     try:
         settings = read_settings()
     except BadInput as error:
         refuse_to_start(str(error))
     if settings.kafka_url:
-        quieten_kafka()
+        silence_kafka_logs()
     if settings.json_logs:
         log_as_json(settings.keys.engine)
     enforcing = settings.mode == "enforce"
@@ -52,23 +52,26 @@ def _install() -> None:
         """Every process applies every hook, so a scheduler can answer for the HTTP process too."""
         return [
             *_version_problems(),
-            *(f"the hook on {name} did not take" for name in hooking.not_applied(hooks)),
+            *(f"the hook on {name} did not take" for name in hook_registry.unapplied_targets(hooks)),
         ]
 
     def announce() -> None:
         if (found := problems()) and enforcing:
             refuse_to_start(*found, _CANNOT_ENFORCE)
         if found:
-            shout(*found, "The ledger's record of this engine may be incomplete.")
+            log_startup_problems(*found, "The ledger's record of this engine may be incomplete.")
 
-    hooks = [*(EnforcingFront if enforcing else Front)(settings).hooks(), *Back(problems).hooks()]
-    checking = partial(hooking.Hook, "sglang.srt.server_args.ServerArgs.check_server_args")
+    hooks = [
+        *(EnforcingTokenizerHooks if enforcing else TokenizerHooks)(settings).hooks(),
+        *SchedulerHooks(problems).hooks(),
+    ]
+    checking = partial(hook_registry.Hook, "sglang.srt.server_args.ServerArgs.check_server_args")
     if enforcing:
-        hooks += [checking(around=_check_flags), *Keys().hooks()]
+        hooks += [checking(around=_check_flags), *CacheKeyHooks().hooks()]
     else:
         hooks.append(checking(before=_warn_of_flags))
-    hooking.register(hooks)
-    hooking.after_applying(announce)
+    hook_registry.register(hooks)
+    hook_registry.run_after_applying(announce)
 
 
 _CANNOT_ENFORCE = "Enforce mode cannot govern this server. Change that, or set CACHELEDGER_MODE=observe."
@@ -78,10 +81,10 @@ def _check_flags(original: Callable[[Any], None], server_args: Any) -> None:
     """Unguarded: a fault here stops the start, as a refusal does."""
     from sglang.srt.arg_groups.model_override_base import resolving_view
 
-    from sglang_hooks.faults import refuse_to_start
-    from sglang_hooks.governable import ungovernable
+    from cacheledger.engine.faults import refuse_to_start
+    from sglang_hooks.unsupported_flags import find_unsupported_flags
 
-    if found := ungovernable(partial(getattr, resolving_view(server_args))):
+    if found := find_unsupported_flags(partial(getattr, resolving_view(server_args))):
         refuse_to_start(*found, _CANNOT_ENFORCE)
     original(server_args)
 
@@ -89,11 +92,11 @@ def _check_flags(original: Callable[[Any], None], server_args: Any) -> None:
 def _warn_of_flags(server_args: Any) -> None:
     from sglang.srt.arg_groups.model_override_base import resolving_view
 
-    from sglang_hooks.faults import shout
-    from sglang_hooks.governable import NO_PLUGINS
+    from cacheledger.engine.faults import log_startup_problems
+    from sglang_hooks.unsupported_flags import NO_PLUGINS
 
     if resolving_view(server_args).use_ray:
-        shout(f"--use-ray {NO_PLUGINS}", "The ledger will hear nothing from this engine.")
+        log_startup_problems(f"--use-ray {NO_PLUGINS}", "The ledger will hear nothing from this engine.")
 
 
 def _version_problems() -> list[str]:

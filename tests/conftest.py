@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from cacheledger.demo.loading import load_demo
-from ledger.clock import now_ms
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.home import Home
+from cacheledger_app.demo.loader import load_demo
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
@@ -74,7 +74,7 @@ def kafka(tmp_path_factory):
 def oidc():
     """The class that runs an OpenID Connect provider."""
     tiers.require("oidc", providers.installed(), providers.HOW_TO_GET)
-    return providers.Provider
+    return providers.OidcProvider
 
 
 @pytest.fixture(scope="module")

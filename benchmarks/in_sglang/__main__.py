@@ -1,6 +1,6 @@
-from benchmarks.in_sglang import front, memory, scheduler
+from benchmarks.in_sglang import memory, scheduler, tokenizer
 
-note = front.measure()
+note = tokenizer.measure()
 for page_size in (1, 16):
     scheduler.measure(note, page_size)
 memory.measure(note)

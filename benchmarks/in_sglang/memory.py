@@ -8,18 +8,24 @@ from collections import deque
 
 import msgspec
 
-from ledger.core.events import Contract
-from sglang_hooks.messages import Admitted, Finished, Removed, Started, Stored
-from sglang_hooks.note import Note
-from sglang_hooks.settings import read_settings
-from sglang_hooks.tracker.following import Follower
+from cacheledger.core.events import CacheContract
+from cacheledger.engine.messages import (
+    PagesRemoved,
+    PagesStored,
+    ReplicaStarted,
+    RequestAdmitted,
+    RequestFinished,
+)
+from cacheledger.engine.request_metadata import RequestMetadata
+from cacheledger.engine.settings import read_settings
+from cacheledger.engine.tracker.message_handler import MessageHandler
 
 HELD, PAGE_SIZE, MARKS = 32, 16, (250, 1900, 3800)
 
 
-def measure(note: Note) -> None:
+def measure(note: RequestMetadata) -> None:
     length, text = sum(note.lengths), msgspec.json.encode(note).decode()
-    started = Started(0, Contract("m", PAGE_SIZE), [], [])
+    started = ReplicaStarted(0, CacheContract("m", PAGE_SIZE), [], [])
     chance, held = random.Random(1), deque[int]()
     prompt, count = array("q", chance.choices(range(40_000), k=length)), length // PAGE_SIZE
 
@@ -27,15 +33,15 @@ def measure(note: Note) -> None:
         return list(range(request * count, (request + 1) * count))
 
     tracemalloc.start()
-    follower = Follower(started, read_settings().keys, "0" * 32, lambda _: None)
+    follower = MessageHandler(started, read_settings().keys, "0" * 32, lambda _: None)
     for n in range(1, MARKS[-1] + 1):
         prompt[0] = n
         held.append(n)
-        follower.follow(Admitted(n, n, text, str(n), 0, prompt.tobytes(), (None, None), (0, 0, 0)), n)
+        follower.follow(RequestAdmitted(n, n, text, str(n), 0, prompt.tobytes(), (None, None), (0, 0, 0)), n)
         if len(held) > HELD:
-            follower.follow(Removed(n, pages(held.popleft()), "device", n), n)
-        follower.follow(Stored(n, n, count * PAGE_SIZE, pages(n), b""), n)
-        follower.follow(Finished(n, n, b"", None, False), n)
+            follower.follow(PagesRemoved(n, pages(held.popleft()), "device", n), n)
+        follower.follow(PagesStored(n, n, count * PAGE_SIZE, pages(n), b""), n)
+        follower.follow(RequestFinished(n, n, b"", None, False), n)
         if n in MARKS:
             gc.collect()
             size = tracemalloc.get_traced_memory()[0]

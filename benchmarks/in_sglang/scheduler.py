@@ -26,20 +26,25 @@ from sglang.srt.mem_cache.unified_radix_cache import UnifiedRadixCache
 from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import prepare_server_args
 
-from ledger.core.events import Contract
-from sglang_hooks.hooking import Hook
-from sglang_hooks.messages import Started
-from sglang_hooks.note import FORKS_PARAM, NOTE_PARAM, STORE_UNTIL_PARAM, Note
-from sglang_hooks.scheduler.handoff import Handoff
-from sglang_hooks.scheduler.keys import Keys
-from sglang_hooks.scheduler.watch import Watch
+from cacheledger.core.events import CacheContract
+from cacheledger.engine.messages import ReplicaStarted
+from cacheledger.engine.request_metadata import (
+    FORKS_PARAM,
+    METADATA_PARAM,
+    STORE_UNTIL_PARAM,
+    RequestMetadata,
+)
+from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from sglang_hooks.hook_registry import Hook
+from sglang_hooks.scheduler.cache_events import CacheEventTranslator
+from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
 from tests.support.sglang import FLAGS
 
 TOKENS, OUTPUT, ROUNDS = 4096, 208, 200
 SLOTS = (TreeSlot(component="FULL", family=TREE_TOKEN),)
 
 
-class Bench:
+class CacheDriver:
     """Makes a request's calls on the cache as SGLang's scheduler does. `theirs_s` is the time in SGLang."""
 
     def __init__(self, page_size: int, events: bool) -> None:
@@ -65,8 +70,8 @@ class Bench:
 
         return timed
 
-    def observe(self, handoff: Handoff) -> None:
-        watch = Watch(handoff.send, self.take_events, published=False)
+    def observe(self, handoff: TrackerPipe) -> None:
+        watch = CacheEventTranslator(handoff.send, self.take_events, published=False)
         inserting = Hook(
             "",
             before=lambda req, **_: watch.before_insert(req),
@@ -75,9 +80,9 @@ class Bench:
         self.cache.checkpoint = partial(inserting, self.checkpoint)
         self.prepared, self.ended = lambda req: watch.batch_prepared([req]), watch.ended
 
-    def enforce(self, handoff: Handoff) -> None:
+    def enforce(self, handoff: TrackerPipe) -> None:
         self.observe(handoff)
-        keys = Keys()
+        keys = CacheKeyHooks()
         keys.arm(self.cache)
         self.look_up_key = partial(Hook("", around=keys.look_up_key), self.look_up_key)
         from_req = self.insert_key
@@ -126,20 +131,22 @@ def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
     )
 
 
-def measure(note: Note, page_size: int) -> None:
+def measure(note: RequestMetadata, page_size: int) -> None:
     publish(prepare_server_args(list(FLAGS)), role="test")
-    benches = [Bench(page_size, events) for events in (False, True, True, True)]
-    handoffs = [Handoff(Started(0, Contract("m", page_size), [], []), list) for _ in range(2)]
+    benches = [CacheDriver(page_size, events) for events in (False, True, True, True)]
+    handoffs = [TrackerPipe(ReplicaStarted(0, CacheContract("m", page_size), [], []), list) for _ in range(2)]
     benches[2].observe(handoffs[0])
     benches[3].enforce(handoffs[1])
-    observed = Note(note.labelled, note.lengths, note.context, note.received_us, note.endpoint)
+    observed = RequestMetadata(note.labelled, note.lengths, note.context, note.received_us, note.endpoint)
     enforced = {
-        NOTE_PARAM: msgspec.json.encode(note).decode(),
+        METADATA_PARAM: msgspec.json.encode(note).decode(),
         FORKS_PARAM: list(chain.from_iterable(note.forks)),
         STORE_UNTIL_PARAM: None,
     }
     arms = list(
-        zip(benches, [{}, {}, {NOTE_PARAM: msgspec.json.encode(observed).decode()}, enforced], strict=True)
+        zip(
+            benches, [{}, {}, {METADATA_PARAM: msgspec.json.encode(observed).decode()}, enforced], strict=True
+        )
     )
     time.sleep(3)
     chance, rounds = random.Random(1), []

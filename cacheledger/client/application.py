@@ -4,11 +4,11 @@ import secrets
 from pathlib import Path
 from typing import Self
 
+from cacheledger.client.connection import LedgerConnection
 from cacheledger.client.conversation import Conversation
-from cacheledger.client.segments import checked
-from cacheledger.client.trust import Trust
-from ledger.core.context import Context
-from ledger.home import Home
+from cacheledger.client.segments import validate_encodable
+from cacheledger.core.context import Context
+from cacheledger.home import Home
 
 
 class Application:
@@ -20,7 +20,7 @@ class Application:
 
     def __init__(self, *, keys: str | Path | None = None, home: str | Path | None = None) -> None:
         folder = Path(home) if home else None
-        self._trust = Trust(Home.from_environment(folder), Path(keys) if keys else None)
+        self._trust = LedgerConnection(Home.from_environment(folder), Path(keys) if keys else None)
 
     def conversation(
         self,
@@ -35,7 +35,7 @@ class Application:
         """Starts a conversation or, given its `id`, continues one."""
         name = secrets.token_hex(12) if id is None else id
         context = Context(entity, project, user, name, agent=agent, population=population)
-        return Conversation(self._trust, checked(context, Context, "the context"))
+        return Conversation(self._trust, validate_encodable(context, Context, "the context"))
 
     def close(self) -> None:
         """Stops following the policy."""

@@ -6,18 +6,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from cacheledger.client.segments import Segment, lay_out
-from cacheledger.client.trust import Trust
-from ledger.clock import now_ms
-from ledger.core.context import Context
-from ledger.core.credentials import find_credentials
-from ledger.core.enforcing.deciding import decide
-from ledger.core.enforcing.explaining import explain
-from ledger.core.enforcing.ruling import Decided, EngineFacts, Question
-from ledger.core.keys import Key
-from ledger.core.policy.labelling import Span, label_prompt
+from cacheledger.client.connection import LedgerConnection
+from cacheledger.client.segments import Segment, build_messages
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Context
+from cacheledger.core.credentials import find_credentials
+from cacheledger.core.enforcement.decision import decide
+from cacheledger.core.enforcement.explanation import explain_decision
+from cacheledger.core.enforcement.ruling import DecisionInput, DecisionResult, EngineFacts
+from cacheledger.core.keys import Key
+from cacheledger.core.policy.labelling import Span, label_prompt
 
-_NO_FORKS = Key("", b"")  # An application has no fork key, and its salts are thrown away.
+_PLACEHOLDER_FORK_KEY = Key("", b"")  # An application has no fork key, and its salts are thrown away.
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,15 @@ class Decision:
     """For each segment, then for the output, in words."""
 
 
-def ask(
-    trust: Trust, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool = False
-) -> tuple[Decided, list[int]]:
+def decide_locally(
+    trust: LedgerConnection,
+    context: Context,
+    segments: Sequence[Segment],
+    engine: EngineFacts,
+    tools: bool = False,
+) -> tuple[DecisionResult, list[int]]:
     """The engine's answer and, for each span that it is about, the position of its segment."""
-    spans = [(-1, Span("template")), *lay_out(segments).spans]
+    spans = [(-1, Span("template")), *build_messages(segments).spans]
     if tools:
         after = max(
             n for n, (at, _) in enumerate(spans) if all(s.type == "system" for s in segments[: at + 1])
@@ -54,19 +58,21 @@ def ask(
     enforcement = replace(version.policy.enforcement, cold_share=0)
     version = replace(version, policy=replace(version.policy, enforcement=enforcement))
     labelled = label_prompt(version.policy, context, (span for _, span in spans), trust.keys.pseudonym)
-    question = Question(labelled, [1] * len(spans), credentials=credentials)
-    return decide(question, version, controls, engine, now=now_ms(), nonce="", key=_NO_FORKS), positions
+    question = DecisionInput(labelled, [1] * len(spans), credentials=credentials)
+    return decide(
+        question, version, controls, engine, now=now_ms(), nonce="", key=_PLACEHOLDER_FORK_KEY
+    ), positions
 
 
-def preview(
-    trust: Trust, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool
+def preview_decision(
+    trust: LedgerConnection, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool
 ) -> Decision:
-    (ruling, labelled, _), positions = ask(trust, context, segments, engine, tools)
+    (ruling, labelled, _), positions = decide_locally(trust, context, segments, engine, tools)
     positions.append(len(segments))
     scopes = dict(enumerate(each.scope for each in (*labelled.segments, labelled.output)))
     # Expiry rests on the fork key, so its instant is not known here.
     forks = [replace(fork, expires_at=None) for fork in ruling.forks]
-    steps = list(explain(ruling.refusal is not None, forks, ruling.restrictions, scopes))
+    steps = list(explain_decision(ruling.refusal is not None, forks, ruling.restrictions, scopes))
     explanation = []
     for position in range(len(segments) + 1):
         reached = [step for step in steps if positions[step.segment] <= position]

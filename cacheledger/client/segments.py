@@ -8,24 +8,29 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ledger.core.context import Label
-from ledger.core.errors import BadInput
-from ledger.core.events import SegmentType
-from ledger.core.policy.labelling import Span
-from ledger.core.records import Record
-from ledger.core.scopes import DeclaredScope, Sensitivity
+from cacheledger.core.application_records import ApplicationRecord
+from cacheledger.core.context import Label
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import SegmentType
+from cacheledger.core.policy.labelling import Span
+from cacheledger.core.scopes import DeclaredScope, Sensitivity
 
-BETWEEN = "\n\n"
-_ROLES = {"system": "system", "output": "assistant", "scratchpad": "assistant", "tool_input": "assistant"}
-_BY_ROLE = {"system": "system", "user": "user", "assistant": "output", "tool": "tool_output"}
+SEGMENT_SEPARATOR = "\n\n"
+_ROLE_BY_TYPE = {
+    "system": "system",
+    "output": "assistant",
+    "scratchpad": "assistant",
+    "tool_input": "assistant",
+}
+_TYPE_BY_ROLE = {"system": "system", "user": "user", "assistant": "output", "tool": "tool_output"}
 
 T = TypeVar("T")
 
 
-class Origin(Struct, frozen=True):
+class SummaryOrigin(Struct, frozen=True):
     """Where a summary came from. It is opaque, and is kept with the segment."""
 
-    record: Record
+    record: ApplicationRecord
     sources: tuple[Label, ...]
 
 
@@ -45,7 +50,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     """The function that a `tool_input` calls, with `text` as its arguments."""
     call_id: str | None = None
     """Ties a `tool_output` to its `tool_input`, as the API's own tool messages."""
-    origin: Origin | None = None
+    origin: SummaryOrigin | None = None
 
     def __post_init__(self) -> None:
         if self.type in ("template", "tools", "media"):
@@ -54,7 +59,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
             raise BadInput(f"a {self.type} segment needs text")
         if self.type == "tool_input" and bool(self.tool) != bool(self.call_id):
             raise BadInput("a tool call needs both `tool` and `call_id`")
-        checked(self._label(), Label, "a segment")
+        validate_encodable(self._label(), Label, "a segment")
 
     def __repr__(self) -> str:
         return f"Segment({self.type!r}, {len(self.text)} characters)"
@@ -84,14 +89,14 @@ class Prompt(TypedDict):
     tools: NotRequired[list[Any]]
 
 
-class Layout(NamedTuple):
+class MessageLayout(NamedTuple):
     messages: list[dict[str, Any]]
     labels: list[Label]
     spans: list[tuple[int, Span]]
     """As the engine will find them, each after the position of its segment."""
 
 
-def checked(value: object, shape: type[T], what: str) -> T:
+def validate_encodable(value: object, shape: type[T], what: str) -> T:
     """The value as the engine would decode it."""
     try:
         return msgspec.json.decode(msgspec.json.encode(value), type=shape)
@@ -99,11 +104,11 @@ def checked(value: object, shape: type[T], what: str) -> T:
         raise BadInput(f"{what} cannot be sent: {error}") from None
 
 
-def lay_out(segments: Sequence[Segment]) -> Layout:
+def build_messages(segments: Sequence[Segment]) -> MessageLayout:
     """Neighbours of one role share a message, since many chat templates need the roles to alternate."""
     if not segments or not all(isinstance(each, Segment) for each in segments):
         raise BadInput("a prompt is a list of one or more Segment objects")
-    layout = Layout([], [], [])
+    layout = MessageLayout([], [], [])
     for position, segment in enumerate(segments):
         role = _role(segment)
         last = layout.messages[-1] if layout.messages else None
@@ -122,9 +127,9 @@ def lay_out(segments: Sequence[Segment]) -> Layout:
         if role == "tool":
             message["tool_call_id"] = segment.call_id
         joined = role != "tool" and position + 1 < len(segments) and _is_text(segments[position + 1], role)
-        text = segment.text + BETWEEN if joined else segment.text
-        labels = list(bound(segment, text, index, len(message["content"])))
-        plain = segment._label() == Label(type=segment.type) and segment.type == _BY_ROLE[role]
+        text = segment.text + SEGMENT_SEPARATOR if joined else segment.text
+        labels = list(labels_for_text(segment, text, index, len(message["content"])))
+        plain = segment._label() == Label(type=segment.type) and segment.type == _TYPE_BY_ROLE[role]
         if not plain or joined or message["content"]:
             layout.labels.extend(labels)
         layout.spans.extend((position, Span(segment.type, (label,))) for label in labels)
@@ -132,7 +137,7 @@ def lay_out(segments: Sequence[Segment]) -> Layout:
     return layout
 
 
-def bound(segment: Segment, text: str, message: int | None, offset: int) -> Iterator[Label]:
+def labels_for_text(segment: Segment, text: str, message: int | None, offset: int) -> Iterator[Label]:
     """The labels of `text`, each tied to its words.
 
     A label names one owner and one document. So each source of a summary but the last gets one character,
@@ -153,7 +158,11 @@ def bound(segment: Segment, text: str, message: int | None, offset: int) -> Iter
 
 
 def _role(segment: Segment) -> str:
-    return "tool" if segment.type == "tool_output" and segment.call_id else _ROLES.get(segment.type, "user")
+    return (
+        "tool"
+        if segment.type == "tool_output" and segment.call_id
+        else _ROLE_BY_TYPE.get(segment.type, "user")
+    )
 
 
 def _is_text(segment: Segment, role: str) -> bool:

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 
-from cacheledger.client.segments import Origin, Segment
-from ledger.core.context import Label
-from ledger.core.events import Labels
-from ledger.core.records import Record
-from ledger.core.scopes import DeclaredScope, admits
+from cacheledger.client.segments import Segment, SummaryOrigin
+from cacheledger.core.application_records import ApplicationRecord
+from cacheledger.core.context import Label
+from cacheledger.core.events import SegmentLabels
+from cacheledger.core.scopes import DeclaredScope, scope_allows
 
-_NARROWEST_FIRST: tuple[DeclaredScope, ...] = ("none", "turn", "conversation")
-_LASTING: tuple[DeclaredScope, ...] = ("user", "project", "entity")
+_SHORT_LIVED_SCOPES: tuple[DeclaredScope, ...] = ("none", "turn", "conversation")
+_LONG_LIVED_SCOPES: tuple[DeclaredScope, ...] = ("user", "project", "entity")
 
 
-def summary_of(
-    text: str, sources: Sequence[Segment], record: Record, alone: Labels, after_sources: Labels
+def build_summary(
+    text: str,
+    sources: Sequence[Segment],
+    record: ApplicationRecord,
+    alone: SegmentLabels,
+    after_sources: SegmentLabels,
 ) -> Segment:
     """`alone` is what policy gives a summary by itself, and `after_sources` one that follows these.
 
@@ -21,8 +25,8 @@ def summary_of(
     """
     declared = {each.scope for each in sources}
     # A label replaces the policy's scope, so a lasting one may only where policy shares among users.
-    among_users = admits(alone.scope, "project")
-    candidates = (*_NARROWEST_FIRST, *(_LASTING if among_users else ()))
+    among_users = scope_allows(alone.scope, "project")
+    candidates = (*_SHORT_LIVED_SCOPES, *(_LONG_LIVED_SCOPES if among_users else ()))
     scope = next((each for each in candidates if each in declared), None)
     named: list[Label] = []
     for each in sources:
@@ -31,8 +35,8 @@ def summary_of(
     return Segment(
         "summary",
         text,
-        scope=scope if scope and not admits(scope, alone.scope) else None,
+        scope=scope if scope and not scope_allows(scope, alone.scope) else None,
         sensitivity=after_sources.sensitivity,
         ttl_s=after_sources.ttl_s,
-        origin=Origin(record, tuple(dict.fromkeys(each for each in named if each != Label()))),
+        origin=SummaryOrigin(record, tuple(dict.fromkeys(each for each in named if each != Label()))),
     )

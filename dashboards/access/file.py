@@ -10,19 +10,19 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from cacheledger.core.errors import BadInput
+from cacheledger.core.toml import lowercase_keys, parse_toml
+from cacheledger.files import read_text
 from dashboards.access.users import RIGHTS, Right, User
-from ledger.alerts.destinations import LOOPBACK
-from ledger.core.errors import BadInput
-from ledger.core.toml import lower_keys, parse_toml
-from ledger.files import read_text
-from ledger.reading.reader import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer
+from ledger.services.alerts.destinations import LOOPBACK
 
-_DISCOVERY = "/.well-known/openid-configuration"
-_SHORTEST_COOKIE_SECRET = 32
+_DISCOVERY_PATH = "/.well-known/openid-configuration"
+_MIN_COOKIE_SECRET_LENGTH = 32
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
-class Login(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: str
     """Of the dashboards, as a browser reaches them."""
     issuer: str
@@ -48,7 +48,7 @@ class Login(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def for_streamlit(self) -> dict[str, Any]:
         return {
             "redirect_uri": f"{self.url}/oauth2callback",
-            "server_metadata_url": self.issuer.removesuffix(_DISCOVERY) + _DISCOVERY,
+            "server_metadata_url": self.issuer.removesuffix(_DISCOVERY_PATH) + _DISCOVERY_PATH,
             "client_id": self.client_id,
             "client_secret": self.client_secret,
             "cookie_secret": self.cookie_secret,
@@ -64,8 +64,8 @@ class Grant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     groups: tuple[_Name, ...] = ()
 
 
-class Access(msgspec.Struct, frozen=True):
-    login: Login
+class AccessFile(msgspec.Struct, frozen=True):
+    login: LoginSettings
     grants: tuple[Grant, ...]
 
     def user(self, claims: Mapping[str, object], now_ms: int) -> User | None:
@@ -75,68 +75,79 @@ class Access(msgspec.Struct, frozen=True):
             return None
         if now_ms / 1000 - issued > self.login.session_hours * 3600:
             return None
-        identity, groups = self._identity(claims), set(_texts(claims.get(self.login.groups_claim)))
+        identity, groups = self._identity(claims), set(_claim_strings(claims.get(self.login.groups_claim)))
         fold = str.lower if self.login.identity_claim in ("email", "upn") else str
         held = [
             grant
             for grant in self.grants
             if groups & {*grant.groups} or (identity and fold(identity) in map(fold, grant.users))
         ]
-        rights = {right: _widest([each for each in held if right in each.rights]) for right in RIGHTS}
+        rights = {
+            right: _combined_viewer([each for each in held if right in each.rights]) for right in RIGHTS
+        }
         return User(identity or str(subject), {right: each for right, each in rights.items() if each})
 
     def _identity(self, claims: Mapping[str, object]) -> str | None:
         """Many providers let anyone type an address, so one counts only where it is verified."""
         if self.login.identity_claim == "email" and claims.get("email_verified") not in (True, "true"):
             return None
-        return next(iter(_texts(claims.get(self.login.identity_claim))), None)
+        return next(iter(_claim_strings(claims.get(self.login.identity_claim))), None)
 
 
-def _texts(claim: object) -> list[str]:
+def _claim_strings(claim: object) -> list[str]:
     return [each for each in (claim if isinstance(claim, list) else [claim]) if isinstance(each, str)]
 
 
-def _widest(grants: list[Grant]) -> Viewer | None:
+def _combined_viewer(grants: list[Grant]) -> Viewer | None:
     if any(grant.entities == "all" for grant in grants):
         return EVERYONE
     return Viewer(frozenset(name for grant in grants for name in grant.entities)) if grants else None
 
 
-def read_access(path: Path) -> Access:
+def read_access(path: Path) -> AccessFile:
     text = read_text(path)
     try:
-        tables = lower_keys(parse_toml(text))
+        tables = lowercase_keys(parse_toml(text))
         if unknown := sorted(tables.keys() - {"login", "grants"}):
             raise BadInput(f"{unknown[0]!r} is not known; the file holds [login] and [[grants]]")
         if "login" not in tables:
             raise BadInput("it needs a [login] table, which names the provider")
         if not isinstance(grants := tables.get("grants", []), list):
             raise BadInput("begin each grant with [[grants]], in double brackets")
-        return Access(_login(tables["login"]), tuple(_grant(*each) for each in enumerate(grants, 1)))
+        return AccessFile(
+            _parse_login(tables["login"]), tuple(_parse_grant(*each) for each in enumerate(grants, 1))
+        )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _login(table: object) -> Login:
+def _parse_login(table: object) -> LoginSettings:
     try:
-        login = msgspec.convert(lower_keys(table, "login") if isinstance(table, dict) else table, Login)
+        login = msgspec.convert(
+            lowercase_keys(table, "login") if isinstance(table, dict) else table, LoginSettings
+        )
     except msgspec.ValidationError as error:
-        raise BadInput(f"[login]: {_plain(error)}") from None
+        raise BadInput(f"[login]: {_readable_error(error)}") from None
     secrets = {}
     for key in ("client_secret", "cookie_secret"):
         variable = f"CACHELEDGER_{key.upper()}"
         secrets[key] = os.environ.get(variable, "").strip() or getattr(login, key)
         if not secrets[key]:
             raise BadInput(f"[login]: give {key}, or set {variable}")
-    if len(secrets["cookie_secret"]) < _SHORTEST_COOKIE_SECRET:
+    if len(secrets["cookie_secret"]) < _MIN_COOKIE_SECRET_LENGTH:
         raise BadInput(
-            f"[login]: cookie_secret needs {_SHORTEST_COOKIE_SECRET} random characters or more; "
+            f"[login]: cookie_secret needs {_MIN_COOKIE_SECRET_LENGTH} random characters or more; "
             "`openssl rand -hex 32` makes one"
         )
-    return replace(login, url=_url("url", login.url), issuer=_url("issuer", login.issuer), **secrets)
+    return replace(
+        login,
+        url=_normalized_url("url", login.url),
+        issuer=_normalized_url("issuer", login.issuer),
+        **secrets,
+    )
 
 
-def _url(key: str, written: str) -> str:
+def _normalized_url(key: str, written: str) -> str:
     """As a browser spells it, since Streamlit compares origins as text."""
     try:
         url = urlsplit(written := written.strip())
@@ -151,10 +162,10 @@ def _url(key: str, written: str) -> str:
     return f"{url.scheme}://{host}{url.path.rstrip('/')}"
 
 
-def _grant(number: int, table: object) -> Grant:
+def _parse_grant(number: int, table: object) -> Grant:
     if not isinstance(table, dict):
         raise BadInput("begin each grant with [[grants]]")
-    lists = {key: _listed(key, value) for key, value in lower_keys(table, "grants").items()}
+    lists = {key: _as_list(key, value) for key, value in lowercase_keys(table, "grants").items()}
     if not lists.get("rights") or any(each not in RIGHTS for each in lists["rights"]):
         raise BadInput(f"grant {number}: rights must list one or more of {', '.join(RIGHTS)}")
     if not lists.get("entities") or {"all", "*"} & {*map(str, lists["entities"])}:
@@ -162,13 +173,13 @@ def _grant(number: int, table: object) -> Grant:
     try:
         grant = msgspec.convert(lists, Grant)
     except msgspec.ValidationError as error:
-        raise BadInput(f"grant {number}: {_plain(error)}") from None
+        raise BadInput(f"grant {number}: {_readable_error(error)}") from None
     if not (grant.users or grant.groups):
         raise BadInput(f"grant {number}: name its users or groups")
     return grant
 
 
-def _listed(key: str, value: object) -> Any:
+def _as_list(key: str, value: object) -> Any:
     """One name may stand for a list of one."""
     if key == "entities" and isinstance(value, str) and value.strip().lower() == "all":
         return "all"
@@ -177,6 +188,6 @@ def _listed(key: str, value: object) -> Any:
     return [tidy(each) if isinstance(each, str) else each for each in names]
 
 
-def _plain(error: msgspec.ValidationError) -> str:
+def _readable_error(error: msgspec.ValidationError) -> str:
     words = str(error).replace("Object contains unknown field", "there is no key")
     return words.replace("Object missing required field", "it needs").replace("$.", "")

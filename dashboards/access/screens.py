@@ -5,11 +5,11 @@ from pathlib import Path
 import streamlit as st
 
 from dashboards.access.users import User
-from dashboards.parts import markup
-from dashboards.parts.markup import tag
+from dashboards.components import markup
+from dashboards.components.markup import tag
 
 
-def draw_closed(user: User) -> None:
+def draw_access_denied(user: User) -> None:
     st.html(Path(__file__).parents[1] / "style.css")
     if user.author is None:
         st.set_page_config(page_title="Sign in · cacheledger")
@@ -25,7 +25,7 @@ def draw_closed(user: User) -> None:
     else:
         ask = "Ask whoever runs these dashboards to add you to the access file."
         markup.notice("info", f"You are signed in as {user.author}, who has no access.", [ask])
-        _sign_out()
+        _draw_sign_out()
 
 
 def draw_account(user: User) -> None:
@@ -39,9 +39,9 @@ def draw_account(user: User) -> None:
     held = (f"{', '.join(rights).capitalize()}: {limit}" for limit, rights in by_limit.items())
     lines = (tag("p", line, css="cl-quiet", style="overflow-wrap: anywhere") for line in (user.author, *held))
     markup.show(tag("div", *lines, data_account=user.author))
-    _sign_out()
+    _draw_sign_out()
 
 
-def _sign_out() -> None:
+def _draw_sign_out() -> None:
     if st.button("Sign out"):
         st.logout()

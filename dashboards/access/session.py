@@ -4,13 +4,13 @@ import getpass
 
 import streamlit as st
 
-from dashboards.access import current
+from dashboards.access import live_grants
 from dashboards.access.users import NOBODY, User
 
 
 def user() -> User:
     """Call it while drawing or in a widget's callback. A download's maker has no session."""
-    return current.user_of(st.user.to_dict()) or NOBODY
+    return live_grants.principal_of(st.user.to_dict()) or NOBODY
 
 
 def ask_author() -> str:

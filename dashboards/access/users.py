@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ledger.reading.reader import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer
 
 Right = Literal["compliance", "finance", "engineering", "operate"]
 RIGHTS: tuple[Right, ...] = get_args(Right)

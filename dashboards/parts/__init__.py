@@ -1,1 +1,1 @@
-"""The pieces that pages share. Users' text reaches a page only through `markup`, never as Markdown."""
+"""Import paths of version 0.1.0, kept for programs that use them. The code is in `dashboards.components`."""

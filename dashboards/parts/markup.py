@@ -1,54 +1,5 @@
-"""HTML in which a plain string is always text. Only `tag` and `join` make markup."""
+"""An import path of version 0.1.0. New code imports from `dashboards.components.markup`."""
 
-from collections.abc import Iterable
-from html import escape
-from typing import Literal
+from dashboards.components.markup import Html, boxed, heading, join, notice, remark, sentence, show, sign, tag
 
-import streamlit as st
-
-Tone = Literal["good", "info", "warning", "bad"]
-_SIGNS: dict[Tone, str] = {"good": "✓", "info": "i", "warning": "!", "bad": "✕"}
-
-
-class Html(str):
-    """Already escaped."""
-
-
-def join(children: Iterable[str]) -> Html:
-    return Html("".join(child if isinstance(child, Html) else escape(child) for child in children))
-
-
-def tag(name: str, *children: str, css: str = "", **attributes: str | None) -> Html:
-    """`css` is the class. An underscore in an attribute's name stands for a hyphen."""
-    pairs = {"class": css, **attributes}.items()
-    written = "".join(f' {key.replace("_", "-")}="{escape(value)}"' for key, value in pairs if value)
-    return Html(f"<{name}{written}>{join(children)}</{name}>")
-
-
-def show(*children: str) -> None:
-    st.html(tag("div", *children, css="cl"))
-
-
-def heading(text: str, anchor: str | None = None) -> None:
-    show(tag("h2", text, id=anchor))
-
-
-def remark(text: str) -> None:
-    show(tag("p", text, css="cl-quiet"))
-
-
-def sign(tone: Tone) -> Html:
-    """A tone has its own shape too, so that none rests on colour alone."""
-    return tag("span", _SIGNS[tone], css=f"cl-sign cl-{tone}", aria_hidden="true")
-
-
-def notice(tone: Tone, text: str, details: Iterable[str] = ()) -> None:
-    show(boxed(tone, tag("p", text), *(tag("p", line, css="cl-quiet") for line in details)))
-
-
-def boxed(tone: Tone, *children: str) -> Html:
-    return tag("div", sign(tone), tag("div", *children), css=f"cl-notice cl-{tone}", role="status")
-
-
-def sentence(message: str) -> str:
-    return f"{message[:1].upper()}{message[1:].rstrip('.')}."
+__all__ = ["Html", "boxed", "heading", "join", "notice", "remark", "sentence", "show", "sign", "tag"]

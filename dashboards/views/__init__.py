@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from cacheledger.core.errors import BadInput
 from dashboards.access import session
 from dashboards.access.users import Right, User
-from dashboards.parts.visit import Visit
-from ledger.core.errors import BadInput
-from ledger.reading.reader import Viewer
+from dashboards.components.page_context import PageContext
+from ledger.access import Viewer
 
 Group = Literal["", "Compliance", "Finance", "Engineering"]
 
@@ -34,7 +34,7 @@ class View:
     """In the URL, so links rely on it."""
     title: str
     group: Group
-    draw: Callable[[Visit], None]
+    draw: Callable[[PageContext], None]
     order: int = 0
     """Within its group."""
 
@@ -49,7 +49,7 @@ class View:
         return viewer
 
 
-def grouped() -> dict[Group, list[View]]:
+def views_by_group() -> dict[Group, list[View]]:
     found = [
         importlib.import_module(f"{__name__}.{each.name}").VIEW for each in pkgutil.iter_modules(__path__)
     ]

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashboards.parts import drill, markup, url
-from dashboards.parts.markup import Tone
-from dashboards.parts.report import draw_coverage, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from cacheledger.core.entries import ADMIN_LOG, LOCAL_LOG
+from cacheledger.core.errors import BadInput
+from dashboards.components import drilldown, markup, url
+from dashboards.components.markup import Tone
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_notes
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.core.entries import ADMIN_LOG, LOCAL_LOG
-from ledger.core.errors import BadInput
-from ledger.reading.reader import Reader
-from ledger.reports.compliance.audit import audit, verify_entry, visible_logs
-from ledger.reports.shape import Column, Page, Report, Table
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.compliance.audit import audit_trail, verify_entry, visible_logs
+from ledger.reports.model import Column, Page, Report, Table
 
 _LOGS = {LOCAL_LOG: "Engine events", ADMIN_LOG: "Policies, rates and other acts"}
 _VERDICTS: dict[bool | None, tuple[Tone, str]] = {
@@ -26,21 +26,21 @@ _KEYS = ("entry", "at_ms", "kind", "reporter", "words", "request")
 _FROM = Column("reporter", "From", "text", "The engine that reported it, or the author of an act.")
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     names = {log: _LOGS.get(log, f"Engine events, {log}") for log in visible_logs(visit.reader)}
     above = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         log = url.select("Log", "log", names, next(iter(names)))
-        url.text("Entry", "entry", "Its number, or click one below")
+        url.text_input("Entry", "entry", "Its number, or click one below")
         # Leaving the field puts its number in the URL, and every draw proves the URL's entry afresh.
         pressed = st.button("Verify this entry", type="primary")
 
-    def ask(reader: Reader, page: Page) -> Report:
-        report = audit(reader, filters, page, log)
+    def ask(reader: LedgerReader, page: Page) -> Report:
+        report = audit_trail(reader, filters, page, log)
         return replace(report, tables=[_named(visit, report.table("entries"))])
 
-    report = ask(visit.reader, page_of("entries"))
+    report = ask(visit.reader, requested_page("entries"))
     with above:
         draw_coverage(report.coverage)
     try:
@@ -55,7 +55,7 @@ def draw(visit: Visit) -> None:
     draw_notes(report)
 
 
-def _proof(visit: Visit, log: str, entry: int) -> None:
+def _proof(visit: PageContext, log: str, entry: int) -> None:
     proof = verify_entry(visit.reader, log, entry)
     tone, verdict = _VERDICTS[proof.value("verified")]
     details = [proof.value("result")]
@@ -67,12 +67,12 @@ def _proof(visit: Visit, log: str, entry: int) -> None:
     draw_table(visit, _named(visit, proof.table("entries")), name="entry", title=proof.title, keys=keys)
 
 
-def _named(visit: Visit, entries: Table) -> Table:
-    def source(row: drill.Row) -> str | None:
+def _named(visit: PageContext, entries: Table) -> Table:
+    def source(row: drilldown.Row) -> str | None:
         name: str | None = row["source"]
         return visit.engines.get(name, name) if name and row["log"] != ADMIN_LOG else name
 
-    return drill.with_words(entries, _FROM, source)
+    return drilldown.with_text_column(entries, _FROM, source)
 
 
 VIEW = View("audit", "Audit trail", "Compliance", draw, order=90)

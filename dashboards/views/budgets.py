@@ -5,71 +5,78 @@ from datetime import date, timedelta
 
 import streamlit as st
 
-from dashboards.parts import charts, markup, url
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.spend_links import next_level, to_spend
-from dashboards.parts.story import Row, day_in_words, filled, lead, month_in_words, onward
-from dashboards.parts.tables import Links, download, draw_table
-from dashboards.parts.visit import Visit
+from dashboards.components import charts, markup, url
+from dashboards.components.layout import (
+    Row,
+    draw_links,
+    draw_summary,
+    format_day,
+    format_month,
+    visible_columns,
+)
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.spend_links import next_level, spend_link
+from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
 from dashboards.views import View
-from ledger.costing.standing import describe
-from ledger.reports.finance.alerts import alerts
-from ledger.reports.finance.budgets import KILL_SWITCH, budgets, visible_budgets
-from ledger.reports.finance.narrowing import Within
-from ledger.reports.shape import Report
+from ledger.analytics.costing.budget_status import describe_target
+from ledger.reports.finance.alerts import alerts_report
+from ledger.reports.finance.budgets import KILL_SWITCH_NOTE, budgets_report, visible_budgets
+from ledger.reports.finance.spend_filter import SpendFilter
+from ledger.reports.model import Report
 
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     months = visit.months()
     chooser = visit.controls.container(width=240)
     filters = visit.filters(period=False, zone=False)
-    report = budgets(visit.reader, filters, url.value("month") or visit.month())
+    report = budgets_report(visit.reader, filters, url.value("month") or visit.month())
     with chooser:
         shown = report.value("month")
-        url.select("Month", "month", months | {shown: month_in_words(shown)}, shown)
+        url.select("Month", "month", months | {shown: format_month(shown)}, shown)
     draw_coverage(report.coverage)
     table = report.table("budgets")
     if any(row["budget"] is not None for row in table.rows):
         draw_figures(
             visit, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
         )
-    within = _lines(visit)
+    within = _spend_filter_lookup(visit)
     with st.container(key="burn-down"):
-        _burn_down(visit, report, within)
+        _draw_burn_down(visit, report, within)
     burning = {row["line"] for row in report.table("burn_down").rows}
 
     def burn_down_of(row: Row) -> str | None:
-        chosen = {"month": shown, "budget": _key(row)}
+        chosen = {"month": shown, "budget": _budget_key(row)}
         return url.link("budgets", chosen) if row["line"] in burning else None
 
     title = report.title
-    keys = filled(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
+    keys = visible_columns(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
     if len(clocks := {(row["period"], row["time_zone"]) for row in table.rows}) == 1:
         keys = [key for key in keys if key not in ("period", "time_zone")]
         title += ", each for a {} in {}".format(*clocks.pop())
-    links: Links = {"name": burn_down_of, "spent": lambda row: _spend_of(row, within(row))}
+    links: ColumnLinks = {"name": burn_down_of, "spent": lambda row: _spend_link(row, within(row))}
     draw_table(visit, table, title=title, keys=keys, links=links)
     for note in report.notes:
-        if KILL_SWITCH in note:
+        if KILL_SWITCH_NOTE in note:
             markup.notice("info", note)
-    fired = alerts(visit.reader, filters)
+    fired = alerts_report(visit.reader, filters)
     draw_table(visit, fired.table("alerts"))
     draw_notes(
-        report, fired, notes=[*(note for note in report.notes if KILL_SWITCH not in note), *fired.notes]
+        report, fired, notes=[*(note for note in report.notes if KILL_SWITCH_NOTE not in note), *fired.notes]
     )
 
 
-def _lines(visit: Visit) -> Callable[[Row], Within]:
+def _spend_filter_lookup(visit: PageContext) -> Callable[[Row], SpendFilter]:
     """Finds the traffic that a row measures. One with no budget is a project, or what has none."""
     policy = visit.reader.policies.at(visit.reader.now).policy
     targets = {
-        (describe(each.target, policy), each.target.entity, each.target.project): each.target.levels()
+        (describe_target(each.target, policy), each.target.entity, each.target.project): each.target.levels()
         for each in visible_budgets(visit.reader)
     }
 
-    def within(row: Row) -> Within:
+    def within(row: Row) -> SpendFilter:
         if row["budget"] is None:
             return {"entity": row["entity"], "project": row["project"]}
         return targets[row["name"], row["entity"], row["project"]]
@@ -77,15 +84,15 @@ def _lines(visit: Visit) -> Callable[[Row], Within]:
     return within
 
 
-def _spend_of(row: Row, within: Within, day: str | None = None) -> str:
+def _spend_link(row: Row, within: SpendFilter, day: str | None = None) -> str:
     """In the budget's own period and zone, so that the two pages agree."""
     period = {"period": "days", "from": day or row["first_day"], "until": day or row["last_day"]}
     if row["period"] == "month" and not day:
         period = {"period": row["first_day"][:7]}
-    return to_spend(within, "request" if day else next_level(within), period | {"zone": row["time_zone"]})
+    return spend_link(within, "request" if day else next_level(within), period | {"zone": row["time_zone"]})
 
 
-def _standing(row: Row) -> str:
+def _status_sentence(row: Row) -> str:
     unit, left = row["unit"], row["remaining"]
     spent = f"{'at least ' * row['lower_bound']}{row['spent']:,} of {row['budget']:,} {unit}"
     told = f"{row['name']} has spent {spent}, " + (
@@ -94,15 +101,15 @@ def _standing(row: Row) -> str:
     if row["estimated_total"] is not None:
         told += f" At its recent pace it would end the {row['period']} at {row['estimated_total']:,} {unit}"
         out = row["estimated_run_out"]
-        told += f", and run out on {day_in_words(out)}." if out else "."
+        told += f", and run out on {format_day(out)}." if out else "."
     return told
 
 
-def _burn_down(visit: Visit, report: Report, within: Callable[[Row], Within]) -> None:
+def _draw_burn_down(visit: PageContext, report: Report, within: Callable[[Row], SpendFilter]) -> None:
     """Opens on the budget in the worst state."""
     days = report.table("burn_down")
     measured = {row["line"] for row in days.rows}
-    lines = {_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
+    lines = {_budget_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
     if not lines:
         return
     markup.heading("Burn-down")
@@ -112,12 +119,12 @@ def _burn_down(visit: Visit, report: Report, within: Callable[[Row], Within]) ->
         markup.remark("That budget is not measured in this month. Choose another.")
         return
     own = [row for row in days.rows if row["line"] == chosen["line"]]
-    lead(_standing(chosen))
-    links = {"See the spend behind it": _spend_of(chosen, within(chosen))}
+    draw_summary(_status_sentence(chosen))
+    links = {"See the spend behind it": _spend_link(chosen, within(chosen))}
     if (peak := max(own, key=lambda row: row["spent"]))["spent"] > 0:
-        told = f"{day_in_words(peak['day'])} ({peak['spent']:,} {chosen['unit']})"
-        links[f"The costliest day: {told}"] = _spend_of(chosen, within(chosen), peak["day"])
-    onward(visit, links)
+        told = f"{format_day(peak['day'])} ({peak['spent']:,} {chosen['unit']})"
+        links[f"The costliest day: {told}"] = _spend_link(chosen, within(chosen), peak["day"])
+    draw_links(visit, links)
     # A day's figure is what is left when it ends, so both lines start full on the eve of the period.
     eve, amount = str(date.fromisoformat(chosen["first_day"]) - timedelta(1)), chosen["budget"]
     actual = [(row["day"], row["remaining"]) for row in own]
@@ -135,17 +142,17 @@ def _burn_down(visit: Visit, report: Report, within: Callable[[Row], Within]) ->
     encoding = {
         "x": charts.DAY | {"title": f"End of day ({chosen['time_zone']})", "axis": charts.DAY_AXIS},
         "y": {"field": "left", "type": "quantitative", "title": f"Remaining ({chosen['unit']})"},
-        "color": charts.series(colours),
+        "color": charts.series_encoding(colours),
         "strokeDash": {"field": "series", "scale": dashes, "legend": None},
         "tooltip": {"field": "words"},
     }
     spent = {"mark": {"type": "rule", "color": charts.GREY}, "encoding": {"y": {"datum": 0}}}
     burning = {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}
     charts.draw_chart(rows, {"layer": [burning, spent]}, "Burn-down")
-    download(visit, days, "burn-down", label="Download every budget's days")
+    draw_csv_download(visit, days, "burn-down", label="Download every budget's days")
 
 
-def _key(row: Row) -> str:
+def _budget_key(row: Row) -> str:
     return f"{row['name']}, {row['unit']}, {row['period']}"
 
 

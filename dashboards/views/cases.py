@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import streamlit as st
 
+from cacheledger.core.errors import BadInput
 from dashboards.access import session
-from dashboards.parts import drill, markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.markup import tag
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import drilldown, markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.markup import tag
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.cases.acting import Action, act_on, may_act
-from ledger.cases.grouping import Case, find
-from ledger.cases.history import NEEDS_ACTION
-from ledger.core.errors import BadInput
-from ledger.reports.compliance.cases import cases, one_case
-from ledger.reports.shape import Report
+from ledger.reports.compliance.cases import case_detail, cases
+from ledger.reports.model import Report
+from ledger.services.cases.actions import NEEDS_ACTION
+from ledger.services.cases.grouping import Case, find_case
+from ledger.services.cases.workflow import CaseVerb, may_update_case, update_case
 
-_ACTIONS: dict[Action, str] = {
+_ACTIONS: dict[CaseVerb, str] = {
     "acknowledge": "Acknowledge",
     "assign": "Assign",
     "accept": "Accept until a day",
@@ -35,14 +35,14 @@ _FIGURES = ("status", "owner", "consumer", "engine", "findings", "served_tokens"
 _FIGURES_TOO = ("first_ms", "last_ms", "assignee", "accepted_until")
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     if url.value("case"):
         _one(visit, url.value("case"))
     else:
         _queue(visit)
 
 
-def _queue(visit: Visit) -> None:
+def _queue(visit: PageContext) -> None:
     report, chosen = cases(visit.reader, visit.filters()), url.value("status")
     listed = report.table("cases")
     draw_coverage(report.coverage)
@@ -58,16 +58,20 @@ def _queue(visit: Visit) -> None:
     assigned = ["assignee"] if any(row["assignee"] for row in listed.rows) else []
     opened = {"summary": lambda row: url.link("cases", {"case": row["case"]})}
     draw_table(visit, listed, keys=(*_LISTED, *assigned), links=opened)
-    alike = {"findings": lambda row: url.link("findings", drill.of(row, "owner", "consumer", "engine"))}
+    alike = {
+        "findings": lambda row: url.link(
+            "findings", drilldown.query_for_row(row, "owner", "consumer", "engine")
+        )
+    }
     draw_table(visit, report.table("chance"), title="Chance overlaps, which raise no case", links=alike)
-    draw_files(visit, report, "cases")
+    draw_downloads(visit, report, "cases")
     draw_notes(report)
 
 
-def _one(visit: Visit, case_id: str) -> None:
+def _one(visit: PageContext, case_id: str) -> None:
     visit.filters(period=False, entities=False)
-    case = find(visit.reader, case_id)
-    report = one_case(visit.reader, case, page_of("entries"))
+    case = find_case(visit.reader, case_id)
+    report = case_detail(visit.reader, case, requested_page("entries"))
     draw_coverage(report.coverage)
     verdict = f"{case.key.certainty.capitalize()}, {case.key.outcome}."
     markup.show(
@@ -79,7 +83,7 @@ def _one(visit: Visit, case_id: str) -> None:
     shown = [figures[key] for key in (*_FIGURES, *_FIGURES_TOO) if key in figures]
     draw_figures(visit, shown, dict.fromkeys(("findings", "served_tokens", "stored_tokens"), "#entries-rows"))
     _onward(visit, case, report)
-    if may_act(visit.reader.viewer, case):
+    if may_update_case(visit.reader.viewer, case):
         _ask(visit, case)
     else:
         markup.notice(
@@ -91,13 +95,13 @@ def _one(visit: Visit, case_id: str) -> None:
         visit,
         report.table("entries"),
         keys=(*keys, "entry"),
-        ask=lambda reader, page: one_case(reader, case, page),
+        ask=lambda reader, page: case_detail(reader, case, page),
     )
-    draw_files(visit, report, case.key.id)
+    draw_downloads(visit, report, case.key.id)
     draw_notes(report, notes=[])
 
 
-def _onward(visit: Visit, case: Case, report: Report) -> None:
+def _onward(visit: PageContext, case: Case, report: Report) -> None:
     """The next steps that this viewer can take."""
     limit, steps = visit.reader.viewer.entities, []
     writer = next((row["writer"] for row in report.table("entries").rows if row["writer"]), None)
@@ -113,7 +117,7 @@ def _onward(visit: Visit, case: Case, report: Report) -> None:
     markup.show(tag("div", *steps, css="cl-legend"))
 
 
-def _ask(visit: Visit, case: Case) -> None:
+def _ask(visit: PageContext, case: Case) -> None:
     # A click draws the page again, with findings that its reader has not seen. The act is on those shown.
     shown = st.session_state.get(f"case-{case.key.id}", case)
     st.session_state[f"case-{case.key.id}"] = case
@@ -131,7 +135,7 @@ def _ask(visit: Visit, case: Case) -> None:
             submitted = st.form_submit_button("Record", type="primary")
         if submitted:
             try:
-                act_on(visit.reader, shown, action, author, note, assignee=assignee, until=until)
+                update_case(visit.reader, shown, action, author, note, assignee=assignee, until=until)
             except BadInput as error:
                 markup.notice("warning", markup.sentence(str(error)))
             else:

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from cacheledger.core.errors import BadInput, Unavailable
 from dashboards.access import session
-from dashboards.parts import markup, url
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import markup, url
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.controls.acting import acting, checked_author, checked_reason
-from ledger.controls.model import SwitchedOff
-from ledger.controls.targeting import SEGMENT_TYPES, Selection, can_name_people, target_of
-from ledger.core.errors import BadInput, Unavailable
-from ledger.reading.reader import Viewer
+from ledger.access import Viewer
 from ledger.reports.controls import control, controls
-from ledger.reports.finance.reuse_off import reuse_off
+from ledger.reports.finance.pause_cost import pause_cost_report
 from ledger.reports.menus import known_models
-from ledger.reports.shape import Report
+from ledger.reports.model import Report
+from ledger.services.controls.actions import ReusePaused
+from ledger.services.controls.targets import SEGMENT_TYPES, TargetSelection, has_pseudonym_key, resolve_target
+from ledger.services.transaction import admin_transaction, validate_author, validate_reason
 
 _ORDER, _PROBLEM, _FORM = "controls-order", "controls-problem", "controls-form"
 _ACTIONS = {"off": "Switch reuse off", "purge": "Purge", "flush": "Flush", "on": "Switch reuse back on"}
@@ -32,19 +32,19 @@ _EFFECTS = {
 }
 
 
-class Order(NamedTuple):
+class PendingControl(NamedTuple):
     """Awaiting confirmation. It lives in the session and never in the URL, since it may name a person."""
 
     action: str
-    selection: Selection
+    selection: TargetSelection
     words: str
     author: str
     reason: str
     switch: int = 0
 
 
-def draw(visit: Visit) -> None:
-    report = controls(visit.reader, page_of("purges"))
+def draw(visit: PageContext) -> None:
+    report = controls(visit.reader, requested_page("purges"))
     draw_coverage(report.coverage)
     behind = {"switches_off": "#switches-rows", "open_purges": "#purges-rows"}
     draw_figures(visit, report.figures, behind, "#engines-rows")
@@ -66,7 +66,7 @@ def draw(visit: Visit) -> None:
     draw_notes(report, *one, notes=())
 
 
-def _answers(visit: Visit, one: Report) -> None:
+def _answers(visit: PageContext, one: Report) -> None:
     table = one.table("replicas")
     title = f"{one.title}: {one.value('target')}"
     by = f"Ordered by {one.value('author')} at {visit.time(one.value('at_ms'))} {visit.zone.key}."
@@ -76,19 +76,23 @@ def _answers(visit: Visit, one: Report) -> None:
         draw_table(visit, table, title=title)
 
 
-def _ask(visit: Visit, report: Report, may: Viewer) -> None:
+def _ask(visit: PageContext, report: Report, may: Viewer) -> None:
     """An operator of some entities is offered only what stays within them."""
     limit = may.entities
     off = {row["control"]: row["target"] for row in report.table("switches").rows}
     if limit is not None:
-        own = {each.entry for each in visit.reader.ledger.acts(SwitchedOff) if each.act.aim.entity in limit}
+        own = {
+            each.entry
+            for each in visit.reader.ledger.admin_actions(ReusePaused)
+            if each.act.aim.entity in limit
+        }
         off = {entry: target for entry, target in off.items() if entry in own}
     actions = [each for each in _ACTIONS if limit is None or each != "flush"]
     action = st.radio(
         "Action", actions, format_func=_ACTIONS.__getitem__, horizontal=True, key="action", on_change=_cancel
     )
     with st.form(_key("order"), border=False, enter_to_submit=False):
-        selection, switch, everything = Selection(), None, False
+        selection, switch, everything = TargetSelection(), None, False
         with st.container(horizontal=True):
             if action == "on":
                 switch = st.selectbox("Switch", off, None, lambda n: f"{n}: {off[n]}", key=_key("switch"))
@@ -103,14 +107,14 @@ def _ask(visit: Visit, report: Report, may: Viewer) -> None:
     if submitted:
         _cancel()
         try:
-            if (switch is not None or selection != Selection()) == everything:
+            if (switch is not None or selection != TargetSelection()) == everything:
                 raise BadInput("choose what this applies to" + ", or everything, not both" * everything)
             if limit is not None and switch is None and selection.entity not in limit:
                 raise BadInput("choose an entity whose cache you may operate")
-            target_of(visit.reader.ledger, selection)
+            resolve_target(visit.reader.ledger, selection)
             words = _words(visit, selection) if switch is None else f"{switch}: {off[switch]}"
-            who, why = checked_author(author), checked_reason(reason)
-            st.session_state[_ORDER] = Order(action, selection, words, who, why, switch or 0)
+            who, why = validate_author(author), validate_reason(reason)
+            st.session_state[_ORDER] = PendingControl(action, selection, words, who, why, switch or 0)
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
 
@@ -120,7 +124,9 @@ def _key(name: str) -> str:
     return f"{name}-{st.session_state.get(_FORM, 0)}"
 
 
-def _selection(visit: Visit, report: Report, action: str, limit: frozenset[str] | None) -> Selection:
+def _selection(
+    visit: PageContext, report: Report, action: str, limit: frozenset[str] | None
+) -> TargetSelection:
     """A link may fill in the entity and the project. Only the form and its confirmation can act."""
 
     def choose(label: str, options: dict[str, str], new: bool = True, given: str = "") -> str | None:
@@ -140,7 +146,7 @@ def _selection(visit: Visit, report: Report, action: str, limit: frozenset[str] 
     heard = {row["engine"]: row["engine"] for row in report.table("engines").rows}
     engine = choose("Engine", heard | visit.engines)
     if action == "flush":
-        return Selection(engine)
+        return TargetSelection(engine)
     model = choose("Model", {each: each for each in known_models(visit.reader)})
     given = url.value("for_entity")
     ids = [*visit.entities, *filter(None, [given])] if limit is None else sorted(limit)
@@ -153,14 +159,14 @@ def _selection(visit: Visit, report: Report, action: str, limit: frozenset[str] 
     type = choose(
         "Segment type", {each: each.replace("_", " ").capitalize() for each in SEGMENT_TYPES}, False
     )
-    if action != "purge" or not can_name_people(visit.reader.ledger):
-        return Selection(engine, model, entity, project, type)
+    if action != "purge" or not has_pseudonym_key(visit.reader.ledger):
+        return TargetSelection(engine, model, entity, project, type)
     with st.container(horizontal=True, width=2000):  # A row of their own.
         named = typed("Person id"), typed("Conversation id"), typed("Document id")
-    return Selection(engine, model, entity, project, type, *named)
+    return TargetSelection(engine, model, entity, project, type, *named)
 
 
-def _words(visit: Visit, selection: Selection) -> str:
+def _words(visit: PageContext, selection: TargetSelection) -> str:
     given = asdict(selection)
     given |= {key: visit.words(key, "text", given) for key in ("engine", "entity", "project") if given[key]}
     return (
@@ -169,7 +175,7 @@ def _words(visit: Visit, selection: Selection) -> str:
     )
 
 
-def _confirm(visit: Visit, order: Order) -> None:
+def _confirm(visit: PageContext, order: PendingControl) -> None:
     details = [_EFFECTS[order.action], f"Recorded as {order.author}: {order.reason}"]
     markup.notice("warning", f"{_ACTIONS[order.action]}: {order.words}?", details)
     cost = st.container()
@@ -179,8 +185,8 @@ def _confirm(visit: Visit, order: Order) -> None:
         st.button("Cancel", on_click=_cancel)
     if order.action == "off":
         with cost:  # Filled last, so that the buttons never wait for it.
-            estimate, *caveats = reuse_off(
-                visit.reader, target_of(visit.reader.ledger, order.selection)
+            estimate, *caveats = pause_cost_report(
+                visit.reader, resolve_target(visit.reader.ledger, order.selection)
             ).notes
             markup.notice("info", estimate, caveats)
 
@@ -189,26 +195,26 @@ def _cancel() -> None:
     st.session_state.pop(_ORDER, None)
 
 
-def _confirmed(visit: Visit) -> None:
+def _confirmed(visit: PageContext) -> None:
     """Runs before the page is drawn again, so the act waits for no report."""
     if order := st.session_state.pop(_ORDER, None):
         try:
-            url.put("control", str(_carry_out(visit, order)))
+            url.set_value("control", str(_carry_out(visit, order)))
         except (BadInput, Unavailable) as error:
             st.session_state[_PROBLEM] = str(error)
         else:
             for name in ("for_entity", "for_project"):
-                url.put(name, None)
+                url.set_value(name, None)
             st.session_state.update({_FORM: st.session_state.get(_FORM, 0) + 1, "author": order.author})
 
 
-def _carry_out(visit: Visit, order: Order) -> int:
+def _carry_out(visit: PageContext, order: PendingControl) -> int:
     """The right is checked again, since it may have ended while the order waited."""
     user = session.user()
     if (may := user.operates) is None:
         raise BadInput("you do not hold the right to operate controls")
-    target = target_of(visit.reader.ledger, order.selection)
-    with acting(visit.reader.ledger, user.author or order.author, viewer=may) as desk:
+    target = resolve_target(visit.reader.ledger, order.selection)
+    with admin_transaction(visit.reader.ledger, user.author or order.author, viewer=may) as desk:
         if order.action == "on":
             return desk.switch_on(order.switch, order.reason)
         if order.action == "flush":

@@ -4,38 +4,38 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from dashboards.parts import charts, markup, url
-from dashboards.parts.bars import draw_bars
-from dashboards.parts.on_request import is_small, on_request
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.story import counted, lead, onward
-from dashboards.parts.tables import draw_table
-from dashboards.parts.visit import Visit
+from dashboards.components import charts, markup, url
+from dashboards.components.bar_chart import draw_bars
+from dashboards.components.layout import draw_links, draw_summary, pluralize
+from dashboards.components.on_demand import is_small_ledger, run_on_demand
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.reports.engineering.divergence import divergence
 
 _LAYERS = ("retrieval", "assembly", "decoding")
-_OFFER = (
+_DESCRIPTION = (
     "Find the queries that were asked twice and got other documents, another prompt or another answer. "
     "Comparing the newest prompts takes a few seconds."
 )
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     work = partial(divergence, visit.reader, filters)
-    report = work() if is_small(visit) else on_request(visit, filters, _OFFER, work)
+    report = work() if is_small_ledger(visit) else run_on_demand(visit, filters, _DESCRIPTION, work)
     if report is None:
         return
     table, repeated = report.table("divergences"), report.value("repeated_queries")
     draw_coverage(report.coverage)
     if repeated:
-        lead(
-            f"{counted(repeated, 'request')} repeated an earlier query, and {len(table.rows):,} of them got "
+        draw_summary(
+            f"{pluralize(repeated, 'request')} repeated an earlier query, and {len(table.rows):,} of them got "
             "other documents, another prompt or another answer."
         )
     else:
-        lead(
+        draw_summary(
             "No application asked the same query twice among these requests, so there is nothing to compare."
         )
     same = {"run": url.values("run")}
@@ -56,7 +56,7 @@ def draw(visit: Visit) -> None:
     title = f"Diverged in {layer}, newest first" if layer else "Each divergence, newest first"
     draw_table(visit, replace(table, rows=chosen), title=title)
     if layer:
-        onward(visit, {"Show every layer": url.link("divergence", same)})
+        draw_links(visit, {"Show every layer": url.link("divergence", same)})
     draw_notes(report)
 
 

@@ -5,24 +5,26 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards.access import session
-from dashboards.parts import markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.controls.acting import checked_author, checked_reason
-from ledger.controls.targeting import Selection, target_of
-from ledger.core.controls import Target
-from ledger.core.errors import BadInput, CheckFailed, Unavailable
-from ledger.privacy import erasing, holds
-from ledger.privacy.look_ups import look_up
-from ledger.reading.reader import Filters, Reader, Viewer
+from ledger.access import Viewer
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.compliance import erasures as reports
 from ledger.reports.compliance.extract import extract
 from ledger.reports.export import to_json
-from ledger.reports.shape import Report
+from ledger.reports.model import Report
+from ledger.services.controls.targets import TargetSelection, resolve_target
+from ledger.services.privacy import erasure as erasing
+from ledger.services.privacy import holds
+from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.transaction import validate_author, validate_reason
 
 WAIT_S = 5
 _ORDER, _SAID, _HANDLES, _FORM = "erasure-order", "erasure-said", "erasure-handles", "erasure-form"
@@ -47,14 +49,14 @@ _EFFECT = (
 )
 
 
-class Order(NamedTuple):
-    target: Target
+class PendingErasure(NamedTuple):
+    target: ControlTarget
     words: str
     author: str
     reason: str
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     held, erased = reports.holds(visit.reader, filters), reports.erasures(visit.reader, filters)
     draw_coverage(erased.coverage)
@@ -74,7 +76,7 @@ def draw(visit: Visit) -> None:
     draw_notes(held, erased)
 
 
-def _ask(visit: Visit, held: Report) -> None:
+def _ask(visit: PageContext, held: Report) -> None:
     may = session.user().erases
     offered = list(_ACTIONS) if may else ["extract"]
     action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
@@ -106,25 +108,27 @@ def _ask(visit: Visit, held: Report) -> None:
     if submitted:
         _clear()
         try:
-            selection = Selection(entity=entity, person=person, document=document)
-            _act(visit, action, selection, hold, checked_author(author), reason)
+            selection = TargetSelection(entity=entity, person=person, document=document)
+            _act(visit, action, selection, hold, validate_author(author), reason)
         except BadInput as error:
             st.session_state[_SAID] = "warning", markup.sentence(str(error))
         else:
             st.rerun()
 
 
-def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: str, reason: str) -> None:
+def _act(
+    visit: PageContext, action: str, named: TargetSelection, hold: int | None, author: str, reason: str
+) -> None:
     ledger, state = visit.reader.ledger, st.session_state
     if action == "lift":
         if hold is None:
             raise BadInput("choose a hold")
-        holds.lift(ledger, hold, author, reason, viewer=_right())
+        holds.lift_hold(ledger, hold, author, reason, viewer=_right())
         state[_SAID] = "good", f"Hold {hold} is lifted."
     elif named.entity is None:
         raise BadInput("choose the entity")
     elif action == "extract":
-        state[_HANDLES] = look_up(
+        state[_HANDLES] = look_up_handles(
             ledger,
             "person",
             named.entity,
@@ -134,14 +138,14 @@ def _act(visit: Visit, action: str, named: Selection, hold: int | None, author: 
             viewer=visit.reader.viewer,
         )
     elif action == "hold":
-        placed = holds.place(ledger, target_of(ledger, named), author, reason, viewer=_right())
+        placed = holds.place_hold(ledger, resolve_target(ledger, named), author, reason, viewer=_right())
         state[_SAID] = "good", f"Hold {placed} is in force."
     elif bool(named.person) == bool(named.document):
         raise BadInput("name either a person or a document")
     else:
         who = f"person {named.person}" if named.person else f"document {named.document}"
         words = f"{who} of {visit.entities.get(named.entity, named.entity)}"
-        state[_ORDER] = Order(target_of(ledger, named), words, author, checked_reason(reason))
+        state[_ORDER] = PendingErasure(resolve_target(ledger, named), words, author, validate_reason(reason))
     state.update({_FORM: state.get(_FORM, 0) + 1, "author": author})
 
 
@@ -162,7 +166,7 @@ def _clear() -> None:
         st.session_state.pop(key, None)
 
 
-def _confirm(visit: Visit, order: Order) -> None:
+def _confirm(visit: PageContext, order: PendingErasure) -> None:
     markup.notice("warning", f"Erase {order.words}?", [_EFFECT, f"Recorded as {order.author}."])
     with st.container(horizontal=True):
         # Keyed by the order, so that a click can only confirm the one that was on show.
@@ -170,24 +174,24 @@ def _confirm(visit: Visit, order: Order) -> None:
         st.button("Cancel", on_click=_clear)
 
 
-def _erase(visit: Visit) -> None:
+def _erase(visit: PageContext) -> None:
     if order := st.session_state.pop(_ORDER, None):
         try:
-            erasure = erasing.order(
+            erasure = erasing.request_erasure(
                 visit.reader.ledger, order.target, order.author, order.reason, viewer=_right()
             )
-            erasing.finish(visit.reader.ledger, erasure, order.author, WAIT_S)
-            url.put("erasure", str(erasure))
+            erasing.finish_erasure(visit.reader.ledger, erasure, order.author, WAIT_S)
+            url.set_value("erasure", str(erasure))
         except (BadInput, CheckFailed, Unavailable) as error:
             st.session_state[_SAID] = "bad", markup.sentence(str(error))
 
 
-def _extract(visit: Visit, handles: tuple[str, ...], filters: Filters) -> None:
-    report = extract(visit.reader, handles, filters, page_of("requests"))
+def _extract(visit: PageContext, handles: tuple[str, ...], filters: Filters) -> None:
+    report = extract(visit.reader, handles, filters, requested_page("requests"))
     ledger, viewer = visit.reader.ledger, visit.reader.viewer
 
     def whole() -> str:
-        with Reader(ledger, viewer, wait=False) as reader:
+        with LedgerReader(ledger, viewer, wait=False) as reader:
             return json.dumps(to_json(extract(reader, handles, filters)), indent=2)
 
     with st.container(border=True):
@@ -209,7 +213,7 @@ def _extract(visit: Visit, handles: tuple[str, ...], filters: Filters) -> None:
             markup.remark(note)
 
 
-def _receipt(visit: Visit, erasure: int) -> None:
+def _receipt(visit: PageContext, erasure: int) -> None:
     report = reports.receipt(visit.reader, erasure)
     with st.container(border=True):
         markup.heading(report.title)
@@ -218,7 +222,7 @@ def _receipt(visit: Visit, erasure: int) -> None:
             markup.notice("info", note)
         for table in report.tables:
             draw_table(visit, table)
-        draw_files(visit, report, f"receipt-{erasure}")
+        draw_downloads(visit, report, f"receipt-{erasure}")
 
 
 VIEW = View("erasure", "Access and erasure", "Compliance", draw, order=70)

@@ -5,23 +5,23 @@ import re
 
 import streamlit as st
 
-from dashboards.parts import markup, url
-from dashboards.parts.markup import tag
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.visit import Visit
+from cacheledger.core.packs.claims import COMPLETENESS_LIMIT, REPORTING_LIMIT
+from dashboards.components import markup, url
+from dashboards.components.markup import tag
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.views import View
-from ledger.core.packs.claims import COMPLETENESS, REPORTED
-from ledger.evidence.packing import can_seal, write_pack
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Filters, Reader
-from ledger.reports.compliance.audit import count_entries
-from ledger.reports.shape import Figure, Report
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.compliance.audit import count_pack_entries
+from ledger.reports.model import Figure, Report
+from ledger.services.evidence.pack_writer import can_seal, write_pack
 
 MAX_ENTRIES = 2_000_000
 """A download is held in memory. The command has no such limit."""
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     ledger, viewer = visit.reader.ledger, visit.reader.viewer
     names = {
         key: name for key, name in visit.entities.items() if viewer.entities is None or key in viewer.entities
@@ -35,7 +35,7 @@ def draw(visit: Visit) -> None:
         )
     viewer.check(entity)
     filters = Filters(visit.filters(entities=False).period, (entity,))
-    entries = count_entries(visit.reader, filters)
+    entries = count_pack_entries(visit.reader, filters)
     about = "Requests that the entity sent, and what was stored, reused and evicted of its data or for it."
     report = Report(
         "Evidence pack",
@@ -46,7 +46,7 @@ def draw(visit: Visit) -> None:
     draw_figures(visit, report.figures, {"entries": url.link("audit", {"entity": entity})})
 
     def made() -> bytes:
-        with Reader(ledger, viewer) as reader, io.BytesIO() as file:
+        with LedgerReader(ledger, viewer) as reader, io.BytesIO() as file:
             write_pack(reader, entity, filters.period, file)
             return file.getvalue()
 
@@ -68,7 +68,7 @@ def draw(visit: Visit) -> None:
     keys = ledger.verifiers()
     st.code(f"cacheledger verify {name} --key {keys[-1] if keys else 'KEY'}", "sh", wrap_lines=True)
     markup.heading("What a pack cannot prove")
-    markup.show(tag("ul", tag("li", COMPLETENESS), tag("li", REPORTED)))
+    markup.show(tag("ul", tag("li", COMPLETENESS_LIMIT), tag("li", REPORTING_LIMIT)))
     draw_notes(report)
 
 

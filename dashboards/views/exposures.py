@@ -4,18 +4,18 @@ from functools import partial
 
 import streamlit as st
 
-from dashboards.parts import charts, drill, markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.heat_map import draw_heat_map
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import download, draw_table, page_of
-from dashboards.parts.visit import Visit
+from cacheledger.core.times import format_instant
+from dashboards.components import charts, drilldown, markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.heat_map import draw_heat_map
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
-from ledger.core.times import iso
-from ledger.reading.reader import Reader
-from ledger.reports.compliance.exposures import CHOICES, Narrowing, exposures
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.compliance.exposures import CHOICES, ExposureFilter, exposures
 from ledger.reports.menus import known_entities
-from ledger.reports.shape import Page, Report, Table
+from ledger.reports.model import Page, Report, Table
 
 _CHARTS = (
     ("tokens", "Exposed tokens by day", charts.BLUE),
@@ -30,26 +30,38 @@ _BREAKDOWNS = {
     "places": "Jurisdiction",
 }
 _VERDICTS = {f"{verdict}_tokens": verdict for verdict in CHOICES["verdict"]}
-_ENTRIES = ("at_ms", "owner", "consumer", "type", "tokens", "violation", "undecided", "request", "entry")
+_ENTRY_COLUMNS = (
+    "at_ms",
+    "owner",
+    "consumer",
+    "type",
+    "tokens",
+    "violation",
+    "undecided",
+    "request",
+    "entry",
+)
 
 
-def draw(visit: Visit) -> None:
-    filters, only = visit.filters(), _narrowing(visit)
+def draw(visit: PageContext) -> None:
+    filters, only = visit.filters(), _draw_filter_menus(visit)
 
-    def ask(reader: Reader, page: Page) -> Report:
-        return exposures(reader, filters, page, Narrowing(**only))
+    def ask(reader: LedgerReader, page: Page) -> Report:
+        return exposures(reader, filters, page, ExposureFilter(**only))
 
-    def link(row: drill.Row, verdict: str = "") -> str:
-        like = drill.of(row, *(key for key in ("owner", "consumer", "sensitivity") if key in row))
+    def link(row: drilldown.Row, verdict: str = "") -> str:
+        like = drilldown.query_for_row(
+            row, *(key for key in ("owner", "consumer", "sensitivity") if key in row)
+        )
         return url.link("exposures", only | like | ({"verdict": verdict} if verdict else {}))
 
-    def counted(key: str, row: drill.Row) -> str | None:
+    def counted(key: str, row: drilldown.Row) -> str | None:
         return link(row, _VERDICTS.get(key, "")) if row[key] else None
 
     def entries() -> None:
-        draw_table(visit, report.table("entries"), name="exposures", keys=_ENTRIES, ask=ask)
+        draw_table(visit, report.table("entries"), name="exposures", keys=_ENTRY_COLUMNS, ask=ask)
 
-    report = ask(visit.reader, page_of("exposures"))
+    report = ask(visit.reader, requested_page("exposures"))
     found = report.value("exposures")
     draw_coverage(report.coverage)
     links = {"exposures": "#exposures-rows", "tokens": "#exposures-rows"}
@@ -61,10 +73,10 @@ def draw(visit: Visit) -> None:
         pairs, days = report.table("pairs"), report.table("days")
         if len(pairs.rows) > 1 or not only:
             draw_heat_map(visit, pairs.rows, link)
-            download(visit, pairs, "heat-map")
+            draw_csv_download(visit, pairs, "heat-map")
         if len(days.rows) > 1:
-            _by_day(days)
-            download(visit, days, "days")
+            _draw_daily_charts(days)
+            draw_csv_download(visit, days, "days")
         with st.container(width=260, key="breakdown"):
             by = url.select("Break down by", "by", _BREAKDOWNS, "sensitivities")
         behind = {key: partial(counted, key) for key in ("exposures", *_VERDICTS)}
@@ -72,18 +84,20 @@ def draw(visit: Visit) -> None:
         draw_table(visit, report.table(by), links={} if by in ("scopes", "places") else behind)
         if not only:
             entries()
-    draw_files(visit, report, "exposures")
+    draw_downloads(visit, report, "exposures")
     draw_notes(report)
 
 
-def _narrowing(visit: Visit) -> dict[str, str]:
+def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
     entities = known_entities(visit.reader, visit.entities)
     options = {"owner": entities, "consumer": entities, "place": visit.places}
-    options |= {key: drill.spelt(choices) for key, choices in CHOICES.items()}
-    return drill.narrow("exposures", {key: (key.capitalize(), each) for key, each in options.items()})
+    options |= {key: drilldown.labels_for(choices) for key, choices in CHOICES.items()}
+    return drilldown.draw_filter_menus(
+        "exposures", {key: (key.capitalize(), each) for key, each in options.items()}
+    )
 
 
-def _by_day(days: Table) -> None:
+def _draw_daily_charts(days: Table) -> None:
     """Two charts, since on one scale a violation would be too small to see."""
     day = charts.DAY | {"timeUnit": "utcyearmonthdate", "title": "Day (UTC)"}
     tokens = {"field": "tokens", "type": "quantitative", "title": "Tokens"}
@@ -96,7 +110,7 @@ def _by_day(days: Table) -> None:
         rows = [
             {"day": date, "tokens": row[key], "words": f"{row[key]:,} tokens on {date}"}
             for row in days.rows
-            for date in [iso(row["day_ms"])[:10]]
+            for date in [format_instant(row["day_ms"])[:10]]
         ]
         with column:
             markup.heading(title)

@@ -1,70 +1,72 @@
 """What broke the policy, or could not be decided, with the request behind each."""
 
-from dashboards.parts import drill, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import drilldown, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.reading.reader import Reader
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.findings import ANY_PLACE, CHOICES, findings
+from ledger.reports.display_names import FINDING_TITLES
 from ledger.reports.menus import known_entities
-from ledger.reports.naming import FINDINGS
-from ledger.reports.shape import Column, Page, Report
+from ledger.reports.model import Column, Page, Report
 
-_WHAT = ("certainty", "outcome", "code")
+_VERDICT_COLUMNS = ("certainty", "outcome", "code")
 _MEANING = Column("meaning", "What it means")
-_FIGURES = {"violations": "violation", "unknowns": "unknown", "prevented": "prevented"}
+_FIGURE_VERDICTS = {"violations": "violation", "unknowns": "unknown", "prevented": "prevented"}
 
 
-def draw(visit: Visit) -> None:
-    filters, only = visit.filters(), _narrowing(visit)
+def draw(visit: PageContext) -> None:
+    filters, only = visit.filters(), _draw_filter_menus(visit)
 
-    def ask(reader: Reader, page: Page) -> Report:
+    def ask(reader: LedgerReader, page: Page) -> Report:
         return findings(reader, filters, page, only)
 
     def entries() -> None:
-        keys = ("at_ms", *_WHAT, "owner", "consumer", "tokens", "request", "entry")
+        keys = ("at_ms", *_VERDICT_COLUMNS, "owner", "consumer", "tokens", "request", "entry")
         draw_table(visit, report.table("entries"), name="findings", keys=keys, ask=ask)
 
-    report = ask(visit.reader, page_of("findings"))
-    groups = drill.with_words(report.table("groups"), _MEANING, lambda row: row["explanation"])
+    report = ask(visit.reader, requested_page("findings"))
+    groups = drilldown.with_text_column(report.table("groups"), _MEANING, lambda row: row["explanation"])
     draw_coverage(report.coverage)
     links = {
         key: url.link("findings", only | {"verdict": verdict})
-        for key, verdict in _FIGURES.items()
+        for key, verdict in _FIGURE_VERDICTS.items()
         if report.value(key)
     }
     draw_figures(visit, report.figures if groups.rows or report.coverage.complete else [], links)
     if only and groups.rows:
         entries()
-    keys = (*_WHAT, "meaning", "owner", "consumer", "engine", "findings", "tokens")
-    draw_table(visit, groups, keys=keys, links={"findings": _behind})
+    keys = (*_VERDICT_COLUMNS, "meaning", "owner", "consumer", "engine", "findings", "tokens")
+    draw_table(visit, groups, keys=keys, links={"findings": _group_link})
     if groups.rows and not only:
         entries()
-    draw_files(visit, report, "findings")
+    draw_downloads(visit, report, "findings")
     draw_notes(report, notes=[])
 
 
-def _narrowing(visit: Visit) -> dict[str, str]:
-    codes = {code: FINDINGS.get(code, code) for code in CHOICES["code"]} | {ANY_PLACE: "Any about a place"}
+def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
+    codes = {code: FINDING_TITLES.get(code, code) for code in CHOICES["code"]} | {
+        ANY_PLACE: "Any about a place"
+    }
     entities = known_entities(visit.reader, visit.entities)
-    menus: dict[str, drill.Menu] = {
-        "verdict": ("Verdict", drill.spelt(CHOICES["verdict"])),
+    menus: dict[str, drilldown.FilterMenu] = {
+        "verdict": ("Verdict", drilldown.labels_for(CHOICES["verdict"])),
         "code": ("Finding", codes),
         "engine": ("Engine", visit.engines),
         "owner": ("Owner", entities),
         "writer_entity": ("Writer", entities),
         "consumer": ("Consumer", entities),
     }
-    return drill.narrow("findings", menus)
+    return drilldown.draw_filter_menus("findings", menus)
 
 
-def _behind(group: drill.Row) -> str:
+def _group_link(group: drilldown.Row) -> str:
     if group["engine"] is None:
         return url.link("residency")
     verdict = "prevented" if group["outcome"] == "prevented" else group["certainty"]
-    like = drill.of(group, "code", "engine", "owner", "writer_entity", "consumer")
+    like = drilldown.query_for_row(group, "code", "engine", "owner", "writer_entity", "consumer")
     return url.link("findings", {"verdict": verdict, **like})
 
 

@@ -4,19 +4,19 @@ import getpass
 
 import streamlit as st
 
+from cacheledger.core.errors import BadInput
 from dashboards.access import session
-from dashboards.parts import drill, markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import Ask, draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import drilldown, markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import PageLoader, draw_table, requested_page
 from dashboards.views import View
-from ledger.controls.targeting import can_name_people
-from ledger.core.errors import BadInput
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Reader
-from ledger.reports.compliance.incident import SERVED, incident_scope, subject_of
-from ledger.reports.shape import Column, Page, Report, Table
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.compliance.incident import SERVED_COLUMNS, find_subject, incident_scope
+from ledger.reports.model import Column, Page, Report, Table
+from ledger.services.controls.targets import has_pseudonym_key
 
 _SUBJECT = "incident-subject"
 """Handles, kept in the session: an id never enters the URL, and drawing again is no new look-up."""
@@ -26,30 +26,30 @@ _USER = Column(
 )
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     _ask(visit)
     subject = st.session_state.get(_SUBJECT)
     if request := url.value("request"):
-        subject = subject_of(visit.reader, "request", request, "", "")
+        subject = find_subject(visit.reader, "request", request, "", "")
     if subject is None:
         draw_coverage(covered := coverage(visit.reader, filters))
         markup.remark("Name a document, a person or a request. Each look-up of a person is recorded.")
-        draw_notes(Report("Incident scope", covered, tables=[Table("served", "", SERVED, [])]))
+        draw_notes(Report("Incident scope", covered, tables=[Table("served", "", SERVED_COLUMNS, [])]))
     elif not subject.handles:
         markup.notice(
             "warning", f"No such {subject.kind} is known: check the id, or it may have been erased."
         )
     else:
 
-        def ask(reader: Reader, page: Page) -> Report:
+        def ask(reader: LedgerReader, page: Page) -> Report:
             return incident_scope(reader, subject, filters, page)
 
-        report = ask(visit.reader, page_of("entries"))
+        report = ask(visit.reader, requested_page("entries"))
         _scope(visit, report, ask)
 
 
-def _scope(visit: Visit, report: Report, ask: Ask) -> None:
+def _scope(visit: PageContext, report: Report, ask: PageLoader) -> None:
     draw_coverage(report.coverage)
     markup.heading(report.title)
     if request := url.value("request"):
@@ -66,19 +66,19 @@ def _scope(visit: Visit, report: Report, ask: Ask) -> None:
     served = report.table("served")
     handles = dict.fromkeys(row["consumer_person"] for row in served.rows if row["consumer_person"])
     users = {handle: f"User {number}" for number, handle in enumerate(handles, 1)}
-    served = drill.with_words(served, _USER, lambda row: users.get(row["consumer_person"]))
+    served = drilldown.with_text_column(served, _USER, lambda row: users.get(row["consumer_person"]))
     draw_table(visit, served, keys=_WHO)
     draw_table(visit, report.table("entries"), ask=ask)
     draw_table(visit, report.table("places"))
     draw_table(visit, report.table("unobserved"))
-    draw_files(visit, report, "incident")
+    draw_downloads(visit, report, "incident")
     draw_notes(report, notes=[markup.sentence(note.replace("_", " ")) for note in report.notes])
 
 
-def _ask(visit: Visit) -> None:
+def _ask(visit: PageContext) -> None:
     limit = visit.reader.viewer.entities
     entities = {key: name for key, name in visit.entities.items() if limit is None or key in limit}
-    kinds = ("document", "person", "request") if can_name_people(visit.reader.ledger) else ("request",)
+    kinds = ("document", "person", "request") if has_pseudonym_key(visit.reader.ledger) else ("request",)
     with st.container(border=True, key="incident-ask"):
         kind = st.radio(
             "Scope of a",
@@ -107,9 +107,9 @@ def _ask(visit: Visit) -> None:
             try:
                 if kind != "request" and not entity:
                     raise BadInput(f"choose whose {kind} it is")
-                subject = subject_of(visit.reader, kind, outside_id, entity or "", author)
+                subject = find_subject(visit.reader, kind, outside_id, entity or "", author)
                 if kind == "request":
-                    url.put("request", subject.handles[0])
+                    url.set_value("request", subject.handles[0])
                 else:
                     st.session_state[_SUBJECT] = subject
             except BadInput as error:
@@ -118,7 +118,7 @@ def _ask(visit: Visit) -> None:
 
 def _forget() -> None:
     st.session_state.pop(_SUBJECT, None)
-    url.put("request", None)
+    url.set_value("request", None)
 
 
 VIEW = View("incident", "Incident scope", "Compliance", draw, order=15)

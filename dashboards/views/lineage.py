@@ -5,23 +5,23 @@ from collections.abc import Callable
 import streamlit as st
 
 from dashboards.access import session
-from dashboards.parts import markup, url
-from dashboards.parts.graph import lineage_graph
-from dashboards.parts.markup import tag
-from dashboards.parts.prompt import prompt_bar
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes, draw_report
-from dashboards.parts.story import counted, onward
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import markup, url
+from dashboards.components.layout import draw_links, pluralize
+from dashboards.components.lineage_graph import lineage_graph
+from dashboards.components.markup import tag
+from dashboards.components.page_context import PageContext
+from dashboards.components.prompt_bar import prompt_bar
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes, draw_report
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.reading.reader import Reader
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.engineering.requests import requests
-from ledger.reports.shape import Page, Report
+from ledger.reports.model import Page, Report
 
 _FIGURES = ("entity", "project", "at_ms", "engine", "model")
-_REFUSED = ("entity", "at_ms", "engine")
-_PLACED = (
+_REFUSED_FIGURES = ("entity", "at_ms", "engine")
+_TABLES_DRAWN_BY_NAME = (
     "segments",
     "misses",
     "decision",
@@ -35,18 +35,18 @@ _PLACED = (
 _FLAGS = ("violation", "undecided")
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     with visit.controls:
-        wanted = url.text("Request", "request", "Request id, trace id or handle")
+        wanted = url.text_input("Request", "request", "Request id, trace id or handle")
     if not wanted:
-        _newest(visit)
+        _draw_newest_requests(visit)
         return
     visit.filters(period=False, entities=False)
 
-    def ask(reader: Reader, page: Page) -> Report:
+    def ask(reader: LedgerReader, page: Page) -> Report:
         return lineage(reader, wanted, page)
 
-    report = ask(visit.reader, page_of("consumers"))
+    report = ask(visit.reader, requested_page("consumers"))
     if report.tables[0].key == "requests":
         draw_coverage(report.coverage)
         draw_figures(visit, report.figures)
@@ -56,12 +56,12 @@ def draw(visit: Visit) -> None:
     draw_coverage(report.coverage)
     refused = report.value("status") == "refused"
     figures = {figure.key: figure for figure in report.figures}
-    draw_figures(visit, [figures[key] for key in (_REFUSED if refused else _FIGURES)])
-    _identity(visit, report)
-    _verdict(report)
+    draw_figures(visit, [figures[key] for key in (_REFUSED_FIGURES if refused else _FIGURES)])
+    _draw_identity(visit, report)
+    _draw_violations(report)
     if not refused:
         markup.heading("Prompt")
-        markup.remark(_sizes(report))
+        markup.remark(_token_summary(report))
     if report.table("segments").rows:
         markup.show(*prompt_bar(visit, report))
         markup.heading("Where it came from and went")
@@ -75,9 +75,9 @@ def draw(visit: Visit) -> None:
     if (found := report.table("findings")).rows:
         draw_table(visit, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
     if not refused:
-        _reuse(visit, report, ask)
+        _draw_reuse_tables(visit, report, ask)
     for table in report.tables:
-        if table.rows and table.key not in _PLACED:
+        if table.rows and table.key not in _TABLES_DRAWN_BY_NAME:
             draw_table(visit, table)
     with st.expander("Handles and fingerprints"):
         names = {"request": "Handle", "trace_id": "Trace id"}
@@ -88,7 +88,9 @@ def draw(visit: Visit) -> None:
     draw_notes(report)
 
 
-def _reuse(visit: Visit, report: Report, ask: Callable[[Reader, Page], Report]) -> None:
+def _draw_reuse_tables(
+    visit: PageContext, report: Report, ask: Callable[[LedgerReader, Page], Report]
+) -> None:
     draw_table(visit, report.table("segments"))
     keys = ("segment", "writer", "writer_entity", "owner", "written_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(visit, report.table("sources"), keys=keys)
@@ -97,16 +99,16 @@ def _reuse(visit: Visit, report: Report, ask: Callable[[Reader, Page], Report]) 
     draw_table(visit, report.table("evictions"))
 
 
-def _newest(visit: Visit) -> None:
+def _draw_newest_requests(visit: PageContext) -> None:
     filters = visit.filters()
 
-    def ask(reader: Reader, page: Page) -> Report:
+    def ask(reader: LedgerReader, page: Page) -> Report:
         return requests(reader, filters, page)
 
-    draw_report(visit, ask(visit.reader, page_of("requests")), ask)
+    draw_report(visit, ask(visit.reader, requested_page("requests")), ask)
 
 
-def _identity(visit: Visit, report: Report) -> None:
+def _draw_identity(visit: PageContext, report: Report) -> None:
     names = {"request_id": "Request id", "agent": "Agent"}
     facts = [f"{label}: {report.value(key)}" for key, label in names.items() if report.value(key)]
     markup.show(tag("p", " · ".join([*facts, report.value("status").capitalize()]), css="cl-long"))
@@ -118,21 +120,21 @@ def _identity(visit: Visit, report: Report) -> None:
         aim = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"
         links[f"Switch reuse off for this {what}"] = url.link("controls", aim)
-    onward(visit, links)
+    draw_links(visit, links)
 
 
-def _verdict(report: Report) -> None:
+def _draw_violations(report: Report) -> None:
     found = report.table("findings").rows
     wrong = [row for row in found if row["certainty"] == "violation" and row["outcome"] == "detected"]
     if wrong:
         told = dict.fromkeys(row["explanation"] for row in wrong)
-        markup.notice("bad", f"This request has {counted(len(wrong), 'violation')} of policy.", told)
+        markup.notice("bad", f"This request has {pluralize(len(wrong), 'violation')} of policy.", told)
 
 
-def _sizes(report: Report) -> str:
+def _token_summary(report: Report) -> str:
     prompt, cached, output = (report.value(f"{part}_tokens") for part in ("prompt", "cached", "output"))
     reused = f", of which {cached:,} came from the cache ({cached / prompt:.1%})" if prompt and cached else ""
-    return f"{counted(prompt, 'token')}{reused}. The output had {counted(output, 'token')}."
+    return f"{pluralize(prompt, 'token')}{reused}. The output had {pluralize(output, 'token')}."
 
 
 VIEW = View("lineage", "Request lineage", "Engineering", draw, order=2)

@@ -1,23 +1,23 @@
 """Why tokens missed the cache, and what moved the hit rate."""
 
-from dashboards.parts import charts, markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.story import Row, lead, onward
-from dashboards.parts.tables import download, draw_table, page_of
-from dashboards.parts.visit import Visit
+from cacheledger.core.times import DAY_MS
+from dashboards.components import charts, markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.layout import Row, draw_links, draw_summary
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
-from ledger.core.times import DAY_MS
-from ledger.reading.reader import Filters, Reader
-from ledger.reports.engineering.behind import missed_requests
-from ledger.reports.engineering.miss_causes import MEANINGS
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.engineering.drilldown import missed_requests
+from ledger.reports.engineering.miss_causes import CAUSE_DESCRIPTIONS
 from ledger.reports.engineering.misses import misses
-from ledger.reports.shape import Page, Report
+from ledger.reports.model import Page, Report
 
-_DAYS_FROM_MS = 14 * DAY_MS
+_DAY_AXIS_FROM_MS = 14 * DAY_MS
 _CLOCK_AXIS = {"format": "%-d %b %H:%M", "labelOverlap": True, "tickCount": 6}
 _RATE = "Hit rate"
-_MEANINGS = {str(cause): meaning for cause, meaning in MEANINGS.items()}
+_MEANINGS = {str(cause): meaning for cause, meaning in CAUSE_DESCRIPTIONS.items()}
 _UNAVOIDABLE = ("first_seen", "last_token", "page_rounding", "log_probabilities", "unknown")
 _REMEDIES = {
     "changed_prefix": ("Find the cache-busters", "busters"),
@@ -42,53 +42,53 @@ _COLOURS = {
 }
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     if cause := url.value("cause"):
-        _requests(visit, filters, cause)
+        _draw_missed_requests(visit, filters, cause)
         return
     report = misses(visit.reader, filters)
     causes = report.table("causes")
     draw_coverage(report.coverage)
     if worst := next((row for row in causes.rows if row["cause"] not in _UNAVOIDABLE), None):
-        lead(
+        draw_summary(
             f"The largest cause that you can act on has {worst['share']:.1%} of the uncached tokens. "
             f"{worst['why']}"
         )
-        onward(visit, {"See those requests": _requests_of(worst), **_remedy(worst["cause"])})
+        draw_links(visit, {"See those requests": _cause_link(worst), **_remedy_link(worst["cause"])})
     figures = [figure for figure in report.figures if not figure.detail]
     draw_figures(visit, figures, {"uncached_tokens": "#causes-rows"}, url.link("lineage"))
-    draw_table(visit, causes, links={"cause": _requests_of, "requests": _requests_of})
+    draw_table(visit, causes, links={"cause": _cause_link, "requests": _cause_link})
     if report.table("timeline").rows:
-        _timeline(visit, report)
+        _draw_timeline(visit, report)
     draw_table(visit, report.table("marks"))
     if report.table("details").rows:
-        draw_table(visit, report.table("details"), links={"cause": _requests_of})
-    draw_files(visit, report, "misses")
+        draw_table(visit, report.table("details"), links={"cause": _cause_link})
+    draw_downloads(visit, report, "misses")
     draw_notes(report)
 
 
-def _requests_of(row: Row) -> str:
+def _cause_link(row: Row) -> str:
     return url.link("misses", {"cause": row["cause"]})
 
 
-def _remedy(cause: str) -> dict[str, str]:
+def _remedy_link(cause: str) -> dict[str, str]:
     return {_REMEDIES[cause][0]: url.link(_REMEDIES[cause][1])} if cause in _REMEDIES else {}
 
 
-def _requests(visit: Visit, filters: Filters, cause: str) -> None:
-    def ask(reader: Reader, page: Page) -> Report:
+def _draw_missed_requests(visit: PageContext, filters: Filters, cause: str) -> None:
+    def ask(reader: LedgerReader, page: Page) -> Report:
         return missed_requests(reader, cause, filters, page)
 
-    report = ask(visit.reader, page_of("requests"))
+    report = ask(visit.reader, requested_page("requests"))
     draw_coverage(report.coverage)
-    lead(f"{visit.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")
-    onward(visit, {"Back to every cause": url.link("misses"), **_remedy(cause)})
+    draw_summary(f"{visit.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")
+    draw_links(visit, {"Back to every cause": url.link("misses"), **_remedy_link(cause)})
     draw_table(visit, report.table("requests"), ask=ask)
     draw_notes(report)
 
 
-def _timeline(visit: Visit, report: Report) -> None:
+def _draw_timeline(visit: PageContext, report: Report) -> None:
     steps = report.table("timeline").rows
     first, last = steps[0]["from_ms"], steps[-1]["from_ms"] + report.value("step_ms")
     rows = [
@@ -106,10 +106,10 @@ def _timeline(visit: Visit, report: Report) -> None:
         for row in report.table("marks").rows
         if first <= row["at_ms"] < last
     ]
-    axis = charts.DAY_AXIS if last - first > _DAYS_FROM_MS else _CLOCK_AXIS
+    axis = charts.DAY_AXIS if last - first > _DAY_AXIS_FROM_MS else _CLOCK_AXIS
     shared = {
         "x": charts.DAY | {"field": "at", "title": "Time (UTC)", "axis": axis},
-        "color": charts.series(_COLOURS),
+        "color": charts.series_encoding(_COLOURS),
         "tooltip": {"field": "words"},
     }
     rate = {"field": "rate", "type": "quantitative", "title": _RATE, "scale": {"domain": [0, 1]}}
@@ -125,7 +125,7 @@ def _timeline(visit: Visit, report: Report) -> None:
     }
     markup.heading("Hit rate over time")
     charts.draw_chart(rows, {"layer": [marks, line]}, "Hit rate over time")
-    download(visit, report.table("timeline"), "timeline")
+    draw_csv_download(visit, report.table("timeline"), "timeline")
 
 
 VIEW = View("misses", "Why it missed", "Engineering", draw, order=1)

@@ -6,20 +6,20 @@ from typing import TypeVar
 
 from dashboards.access import session
 from dashboards.access.users import Right
-from dashboards.parts import answers, markup, url
-from dashboards.parts.markup import tag
-from dashboards.parts.remembering import RememberingReader
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table
-from dashboards.parts.visit import Visit
+from dashboards.components import markup, status_cards, url
+from dashboards.components.markup import tag
+from dashboards.components.page_context import PageContext
+from dashboards.components.query_cache import CachingReader
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reading.reader import Filters, Reader
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.compliance.findings import findings
 from ledger.reports.contracts.current import contracts
 from ledger.reports.controls import controls
 from ledger.reports.engineering.engines import engines
-from ledger.reports.finance.budgets import budgets
-from ledger.reports.shape import Figure, Page, Report
+from ledger.reports.finance.budgets import budgets_report
+from ledger.reports.model import Figure, Page, Report
 from ledger.reports.summary import summary
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _OF_ROLE: dict[Right, tuple[str, ...]] = {
 }
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     filters = visit.filters()
     totals = summary(visit.reader, filters)
     draw_coverage(totals.coverage)
@@ -48,17 +48,23 @@ def draw(visit: Visit) -> None:
     draw_notes(Report(totals.title, totals.coverage, figures, totals.tables, totals.notes), heard)
 
 
-def _answers(visit: Visit, filters: Filters, totals: Report) -> list[str]:
+def _answers(visit: PageContext, filters: Filters, totals: Report) -> list[str]:
     asked = (
-        _as("compliance", visit, lambda r: answers.anything_wrong(visit, findings(r, filters, Page(1, 1)))),
-        _as("finance", visit, lambda r: answers.within_budget(budgets(r, filters, visit.month()))),
-        _as("engineering", visit, lambda r: answers.engines_well(contracts(r, filters), controls(r))),
-        answers.trusted(visit, totals.coverage),
+        _as(
+            "compliance",
+            visit,
+            lambda r: status_cards.anything_wrong(visit, findings(r, filters, Page(1, 1))),
+        ),
+        _as(
+            "finance", visit, lambda r: status_cards.within_budget(budgets_report(r, filters, visit.month()))
+        ),
+        _as("engineering", visit, lambda r: status_cards.engines_well(contracts(r, filters), controls(r))),
+        status_cards.trusted(visit, totals.coverage),
     )
     return [answer for answer in asked if answer]
 
 
-def _traffic(visit: Visit, filters: Filters, totals: Report) -> list[Figure]:
+def _traffic(visit: PageContext, filters: Filters, totals: Report) -> list[Figure]:
     figures = [each for each in totals.figures if each.key in (*_TRAFFIC, *_DOUBTS)]
     for role, keys in _OF_ROLE.items():
         same = session.user().viewer(role) == visit.reader.viewer
@@ -67,25 +73,25 @@ def _traffic(visit: Visit, filters: Filters, totals: Report) -> list[Figure]:
     return [each for each in figures if not each.detail and (each.value or each.key != "unpriced_tokens")]
 
 
-def _behind(visit: Visit) -> dict[str, str]:
+def _behind(visit: PageContext) -> dict[str, str]:
     costs = url.link("spend", {"by": "request"})
-    requests = url.link("lineage") if visit.reaches(url.link("lineage")) else costs
+    requests = url.link("lineage") if visit.can_open(url.link("lineage")) else costs
     links = dict.fromkeys((*_TRAFFIC, *_DOUBTS), requests) | dict.fromkeys(_OF_ROLE["finance"], costs)
-    if visit.reaches(url.link("misses")):
+    if visit.can_open(url.link("misses")):
         links["hit_rate"] = url.link("misses")
     links["out_of_scope_tokens"] = url.link("exposures", {"verdict": "out_of_scope"})
     links["undecided_tokens"] = url.link("exposures", {"verdict": "undecided"})
     return links
 
 
-def _as(role: Right, visit: Visit, read: Callable[[Reader], T]) -> T | None:
+def _as(role: Right, visit: PageContext, read: Callable[[LedgerReader], T]) -> T | None:
     """A user may hold each role for other entities. None where they do not hold this one."""
     viewer = session.user().viewer(role)
     if viewer is None:
         return None
     if viewer == visit.reader.viewer:
         return read(visit.reader)
-    with RememberingReader(visit.reader.ledger, viewer, wait=False) as reader:
+    with CachingReader(visit.reader.ledger, viewer, wait=False) as reader:
         return read(reader)
 
 

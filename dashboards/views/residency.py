@@ -1,15 +1,15 @@
 """Where this ledger sits, and whether it may hold each entity's events."""
 
-from dashboards.parts import markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table
-from dashboards.parts.visit import Visit
+from dashboards.components import markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.reports.compliance.residency import residency
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     report = residency(visit.reader, visit.filters())
     draw_coverage(report.coverage)
     *warnings, note = report.notes
@@ -20,7 +20,7 @@ def draw(visit: Visit) -> None:
     draw_figures(visit, [*report.figures[:2], *figures], dict.fromkeys(counts, "#holdings-rows"))
     events = {"entity": lambda row: row["entity"] and url.link("audit", {"entity": row["entity"]})}
     draw_table(visit, report.table("holdings"), links=events)
-    draw_files(visit, report, "residency")
+    draw_downloads(visit, report, "residency")
     draw_notes(report, notes=[note])
 
 

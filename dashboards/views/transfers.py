@@ -2,36 +2,36 @@
 
 from collections.abc import Mapping
 
-from dashboards.parts import drill, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.flows import draw_flows
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.tables import draw_table, page_of
-from dashboards.parts.visit import Visit
+from dashboards.components import drilldown, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table, requested_page
+from dashboards.components.transfer_flows import draw_flows
 from dashboards.views import View
-from ledger.reading.reader import Reader
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.findings import ANY_PLACE
 from ledger.reports.compliance.transfers import CHOICES, transfers
 from ledger.reports.menus import known_entities
-from ledger.reports.shape import Page, Report
+from ledger.reports.model import Page, Report
 
-_WAY = ("from_place", "to_place", "owner", "sensitivity")
+_FLOW_COLUMNS = ("from_place", "to_place", "owner", "sensitivity")
 
 
-def draw(visit: Visit) -> None:
-    filters, only = visit.filters(), _narrowing(visit)
+def draw(visit: PageContext) -> None:
+    filters, only = visit.filters(), _draw_filter_menus(visit)
 
-    def ask(reader: Reader, page: Page) -> Report:
+    def ask(reader: LedgerReader, page: Page) -> Report:
         return transfers(reader, filters, page, only)
 
     def link(more: Mapping[str, str]) -> str:
         return url.link("transfers", {**only, **more})
 
     def entries() -> None:
-        keys = ("at_ms", *_WAY, "kind", "permission", "tokens", "request", "entry")
+        keys = ("at_ms", *_FLOW_COLUMNS, "kind", "permission", "tokens", "request", "entry")
         draw_table(visit, report.table("entries"), name="transfers", keys=keys, ask=ask)
 
-    report = ask(visit.reader, page_of("transfers"))
+    report = ask(visit.reader, requested_page("transfers"))
     register = report.table("register")
     draw_coverage(report.coverage)
     links = {f"{way}_tokens": link({"way": way}) for way in CHOICES["way"]} | {
@@ -46,36 +46,40 @@ def draw(visit: Visit) -> None:
         draw_flows(visit, register.rows, link)
         if only:
             entries()
-    keys = (*_WAY, "state", "permission", "tokens", "first_ms", "last_ms")
-    draw_table(visit, register, keys=keys, links={"tokens": lambda row: link(_like(row))})
+    keys = (*_FLOW_COLUMNS, "state", "permission", "tokens", "first_ms", "last_ms")
+    draw_table(visit, register, keys=keys, links={"tokens": lambda row: link(_query_for_register_row(row))})
     if not only:
-        under = {"transfers": lambda row: link(drill.of(row, "permission")) if row["transfers"] else None}
+        under = {
+            "transfers": lambda row: (
+                link(drilldown.query_for_row(row, "permission")) if row["transfers"] else None
+            )
+        }
         draw_table(visit, report.table("permissions"), links=under)
         if register.rows:
             entries()
-    draw_files(visit, report, "transfers")
+    draw_downloads(visit, report, "transfers")
     draw_notes(report)
 
 
-def _narrowing(visit: Visit) -> dict[str, str]:
-    menus: dict[str, drill.Menu] = {
+def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
+    menus: dict[str, drilldown.FilterMenu] = {
         "source": ("From", visit.places),
         "target": ("To", visit.places),
         "status": ("Status", {"permitted": "Permitted", "unpermitted": "Without permission"}),
         "owner": ("Owner", known_entities(visit.reader, visit.entities)),
-        "sensitivity": ("Category", drill.spelt(CHOICES["sensitivity"])),
-        "way": ("How", drill.spelt(CHOICES["way"])),
+        "sensitivity": ("Category", drilldown.labels_for(CHOICES["sensitivity"])),
+        "way": ("How", drilldown.labels_for(CHOICES["way"])),
     }
     if url.value("permission"):
         menus["permission"] = "Permission", {}
-    return drill.narrow("transfers", menus)
+    return drilldown.draw_filter_menus("transfers", menus)
 
 
-def _like(line: drill.Row) -> dict[str, str]:
+def _query_for_register_row(line: drilldown.Row) -> dict[str, str]:
     permitted = line["state"] == "permitted"
-    rest = drill.of(line, "permission") if permitted else {"status": "unpermitted"}
+    rest = drilldown.query_for_row(line, "permission") if permitted else {"status": "unpermitted"}
     way = {"source": line["from_place"], "target": line["to_place"]}
-    return way | drill.of(line, "owner", "sensitivity") | rest
+    return way | drilldown.query_for_row(line, "owner", "sensitivity") | rest
 
 
 VIEW = View("transfers", "Transfers", "Compliance", draw, order=22)

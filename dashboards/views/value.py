@@ -2,42 +2,42 @@
 
 import streamlit as st
 
-from dashboards.parts import charts, markup, url
-from dashboards.parts.bars import draw_bars
-from dashboards.parts.files import draw_files
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.spend_links import to_spend
-from dashboards.parts.story import lead, section
-from dashboards.parts.tables import draw_table
-from dashboards.parts.visit import Visit
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.calculators import CALCULATOR_FIELDS
+from dashboards.components import charts, markup, url
+from dashboards.components.bar_chart import draw_bars
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.layout import draw_summary, draw_tabs
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.spend_links import spend_link
+from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.core.errors import BadInput
-from ledger.core.money.calculators import FIELDS
-from ledger.reading.reader import Filters
-from ledger.reports.finance.calculations import CALCULATORS, calculation
+from ledger.analytics.reader import Filters
+from ledger.reports.finance.calculators import CALCULATORS, calculator_report
 from ledger.reports.finance.value import caching_value
-from ledger.reports.shape import Report
+from ledger.reports.model import Report
 
 _SECTIONS = {"traffic": "On your traffic", "calculators": "Calculators"}
 _AVOIDED, _PAID = "Cost avoided (an estimate)", "Write premium and storage"
 _BARS = 8
 
 
-def draw(visit: Visit) -> None:
-    if section("Show", "show", _SECTIONS) == "calculators":
-        _calculator(visit)
+def draw(visit: PageContext) -> None:
+    if draw_tabs("Show", "show", _SECTIONS) == "calculators":
+        _draw_calculator(visit)
     else:
-        _traffic(visit, visit.filters())
+        _draw_traffic(visit, visit.filters())
 
 
-def _traffic(visit: Visit, filters: Filters) -> None:
+def _draw_traffic(visit: PageContext, filters: Filters) -> None:
     report = caching_value(visit.reader, filters)
     routes = report.table("routes")
     draw_coverage(report.coverage)
     if verdict := _verdict(report):
-        lead(verdict)
+        draw_summary(verdict)
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, {"never_read_share": "#routes-rows"}, to_spend({}, "route"))
+    draw_figures(visit, figures, {"never_read_share": "#routes-rows"}, spend_link({}, "route"))
     if not report.table("totals").detail:
         draw_table(visit, report.table("totals"))
     priced = [row for row in routes.rows if row["estimated_cost_avoided"] is not None]
@@ -55,8 +55,8 @@ def _traffic(visit: Visit, filters: Filters) -> None:
         draw_bars(
             bars, {_AVOIDED: charts.BLUE, _PAID: charts.RED}, code, f"Saved and paid by route, in {code}"
         )
-    draw_table(visit, routes, links={"route": lambda row: to_spend({"route": row["route"]}, "entity")})
-    draw_files(visit, report, "value")
+    draw_table(visit, routes, links={"route": lambda row: spend_link({"route": row["route"]}, "entity")})
+    draw_downloads(visit, report, "value")
     draw_notes(report)
 
 
@@ -72,20 +72,20 @@ def _verdict(report: Report) -> str:
     return "By this estimate, caching saves at least what it costs on every priced route." if known else ""
 
 
-def _calculator(visit: Visit) -> None:
+def _draw_calculator(visit: PageContext) -> None:
     with st.container(width=320):
         titles = {name: title for name, (title, _, _) in CALCULATORS.items()}
         name = url.select("Work out", "calculator", titles, "memory")
-    if name not in FIELDS:
+    if name not in CALCULATOR_FIELDS:
         markup.remark("There is no such calculator. Choose another.")
         return
     texts = {}
     with st.container(horizontal=True, key="fields"):
-        for field in FIELDS[name]:
+        for field in CALCULATOR_FIELDS[name]:
             with st.container(width=230):
-                texts[field.key] = url.text(field.label, field.key, field.default)
+                texts[field.key] = url.text_input(field.label, field.key, field.default)
     try:
-        answer = calculation(visit.reader, name, texts)
+        answer = calculator_report(visit.reader, name, texts)
     except BadInput as error:
         markup.notice("warning", markup.sentence(str(error)))
         return

@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dashboards.parts import charts, markup, url
-from dashboards.parts.files import draw_files
-from dashboards.parts.on_request import on_request
-from dashboards.parts.report import draw_coverage, draw_figures, draw_notes
-from dashboards.parts.story import lead, section
-from dashboards.parts.tables import draw_table
-from dashboards.parts.visit import Visit
+from cacheledger.core.errors import BadInput
+from dashboards.components import charts, markup, url
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.layout import draw_summary, draw_tabs
+from dashboards.components.on_demand import run_on_demand
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.core.errors import BadInput
-from ledger.reports.engineering.what_if.history import REQUESTS, what_if
-from ledger.reports.shape import Page, Report
+from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, what_if
+from ledger.reports.model import Page, Report
 
-_OFFER = (
+_INTRODUCTION = (
     "Serve the newest requests again in a model of the cache, under each way of sharing it and at several "
     "capacities, to compare hit rate, cost and out-of-scope reuse. It takes a few seconds."
 )
-_SHARINGS = {
+_SHARING_LABELS = {
     "global": "Shared by everyone",
     "segment": "By each segment's scope",
     "entity": "Within an entity",
@@ -38,36 +38,40 @@ _COLOURS = {
 }
 
 
-def draw(visit: Visit) -> None:
+def draw(visit: PageContext) -> None:
     report = _report(visit)
     if report is None:
         return
     draw_coverage(report.coverage)
     scenarios = report.table("scenarios")
     if scenarios.rows:
-        lead(_verdict(scenarios.rows), " These are estimates: the notes say where they fall short or over.")
+        draw_summary(
+            _verdict(scenarios.rows), " These are estimates: the notes say where they fall short or over."
+        )
     figures = [figure for figure in report.figures if not figure.detail]
     draw_figures(visit, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
     if scenarios.rows:
-        _chart(scenarios.rows, section("Chart", "chart", _MEASURES))
+        _draw_chart(scenarios.rows, draw_tabs("Chart", "chart", _MEASURES))
     named = [
-        {**row, "sharing": _SHARINGS[row["sharing"]], "capacity": row["capacity"].capitalize()}
+        {**row, "sharing": _SHARING_LABELS[row["sharing"]], "capacity": row["capacity"].capitalize()}
         for row in scenarios.rows
     ]
     draw_table(visit, replace(scenarios, rows=named, page=Page()))  # All on one page, to be compared.
-    draw_files(visit, report, "what-if")
+    draw_downloads(visit, report, "what-if")
     draw_notes(report)
 
 
-def _report(visit: Visit) -> Report | None:
+def _report(visit: PageContext) -> Report | None:
     filters = visit.filters(zone=False)
     with visit.controls:
-        sizes = _numbers(url.text("Capacities in tokens", "capacities", "50,000 200,000"))
-        most = _numbers(url.text("Newest requests", "requests", f"{REQUESTS:,}")) or [REQUESTS]
+        sizes = _parse_numbers(url.text_input("Capacities in tokens", "capacities", "50,000 200,000"))
+        most = _parse_numbers(url.text_input("Newest requests", "requests", f"{DEFAULT_REQUESTS:,}")) or [
+            DEFAULT_REQUESTS
+        ]
     if len(most) > 1:
         raise BadInput("give one number of requests")
-    return on_request(
-        visit, filters, _OFFER, lambda: what_if(visit.reader, filters, (), sizes, most[0]), sizes, most
+    return run_on_demand(
+        visit, filters, _INTRODUCTION, lambda: what_if(visit.reader, filters, (), sizes, most[0]), sizes, most
     )
 
 
@@ -88,7 +92,7 @@ def _verdict(rows: Sequence[Mapping[str, Any]]) -> str:
     return ""
 
 
-def _numbers(text: str) -> list[int]:
+def _parse_numbers(text: str) -> list[int]:
     words = [word.rstrip(",;") for word in text.split()]
     for word in words:
         if not re.fullmatch(r"[0-9]{1,13}|[0-9]{1,3}(,[0-9]{3}){1,4}", word):
@@ -96,7 +100,7 @@ def _numbers(text: str) -> list[int]:
     return [int(word.replace(",", "")) for word in words]
 
 
-def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
+def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
     title = _MEASURES[measure]
     if measure == "cost":
         currency = rows[0]["currency"]
@@ -108,7 +112,7 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
         title = f"Cost in {currency}"
     points = [
         {
-            "series": _SHARINGS[row["sharing"]],
+            "series": _SHARING_LABELS[row["sharing"]],
             "capacity": row["capacity"].capitalize(),
             "value": float(row[measure] or 0),
         }
@@ -116,7 +120,7 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
     ]
     form = {"hit_rate": ".1%", "cost": ",.2f"}.get(measure, ",d")
     order = list(dict.fromkeys(row["capacity"].capitalize() for row in (*rows[1:], rows[0])))
-    colour = charts.series({_SHARINGS[key]: each for key, each in _COLOURS.items()})
+    colour = charts.series_encoding({_SHARING_LABELS[key]: each for key, each in _COLOURS.items()})
     colour["legend"] |= {"symbolType": "square"}
     value = {"field": "value", "type": "quantitative", "title": title}
     capacity = {"field": "capacity", "type": "ordinal", "title": "Capacity of each replica, in tokens"}
@@ -131,7 +135,7 @@ def _chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
         "encoding": shared
         | {
             "x": capacity | {"sort": order, "axis": {"labelAngle": 0}},
-            "xOffset": {"field": "series", "sort": list(_SHARINGS.values())},
+            "xOffset": {"field": "series", "sort": list(_SHARING_LABELS.values())},
         },
     }
     observed = {

@@ -1,1 +1,1 @@
-"""The receiving side: reads a transport and folds it into the ledger."""
+"""Import paths of version 0.1.0, kept for programs that use them. The code is in `ingest.consumer`."""

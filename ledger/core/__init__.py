@@ -1,1 +1,1 @@
-"""The pure core: events, policy, the fold, proofs and money. No I/O and no clock."""
+"""Import paths of version 0.1.0, kept for programs that use them. The code is in `cacheledger.core`."""

@@ -1,1 +1,1 @@
-"""One view of the ledger for one viewer, and how complete it is. Reports and acts both read through it."""
+"""Import paths of version 0.1.0, kept for programs that use them. The code is in `ledger.analytics`."""

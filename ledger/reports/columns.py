@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from ledger.reading.reader import Filters, Reader
-from ledger.reports.shape import Column, Page
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.model import Column, Page
 
 AT = Column("at_ms", "Time", "time", "By the engine's clock, which sets the period.")
 OWNER = Column("owner", "Owner", "text", "The entity whose data the segment holds.")
-CONSUMER = Column("consumer", "Consumer", "text", "The entity whose request was served.")
+RECIPIENT = Column("consumer", "Consumer", "text", "The entity whose request was served.")
 WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request computed the tokens.")
 REQUEST = Column("request", "Request", "id", "The ledger's handle, which leads to the request's lineage.")
 WRITER = Column("writer", "Writer's request", "id", "The request that computed the tokens.")
@@ -21,7 +21,7 @@ TIER = Column("tier", "Tier", "text", "Device memory, host memory or storage.")
 TOKENS = Column("tokens", "Tokens", "tokens")
 OWNER_PLACE = Column("owner_place", "Owner's place", "text", "The owner's jurisdiction under the policy.")
 ENGINE_PLACE = Column("engine_place", "Engine's place", "text", "The engine's jurisdiction under the policy.")
-CONSUMER_PLACE = Column("consumer_place", "Consumer's place", "text", "The consumer's jurisdiction.")
+RECIPIENT_PLACE = Column("consumer_place", "Consumer's place", "text", "The consumer's jurisdiction.")
 POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 where there was none.")
 LOG = Column("log", "Log", "id")
 ENTRY = Column("entry", "Entry", "id", "The index in its log, by which the entry can be proved.")
@@ -31,23 +31,23 @@ FIRST_AND_LAST = (Column("first_ms", "First", "time"), Column("last_ms", "Last",
 PARTIES = ("owner", "writer_entity", "consumer")
 
 
-def details(*columns: Column) -> list[Column]:
+def as_details(*columns: Column) -> list[Column]:
     return [column._replace(detail=True) for column in columns]
 
 
-def one_of(handles: Sequence[str]) -> tuple[str, dict[str, str]]:
+def in_list_sql(handles: Sequence[str]) -> tuple[str, dict[str, str]]:
     """What goes inside `IN (...)`, and its parameters. One for each handle is much faster than a list."""
     named = {f"handle_{number}": handle for number, handle in enumerate(handles or [""])}
     return ", ".join(f"${name}::VARCHAR" for name in named), named
 
 
-def about_one_of(named: Iterable[str]) -> str:
+def has_subject_sql(named: Iterable[str]) -> str:
     """SQL: a data subject is one of these parameters. In this form it skips the files that have none."""
     return f"({' OR '.join(f'list_contains(subjects, ${name}::VARCHAR)' for name in named)})"
 
 
 def newest_first(
-    reader: Reader,
+    reader: LedgerReader,
     filters: Filters,
     page: Page,
     table: str,
@@ -57,7 +57,7 @@ def newest_first(
 ) -> list[dict[str, object]]:
     """One page of a projected table's rows, in an order that is the same every time."""
     keys = ", ".join(column.key for column in columns)
-    values = {**parameters, "size": page.size, "skipped": page.skipped}
+    values = {**parameters, "size": page.size, "skipped": page.offset}
     # Sorting the times alone first lets the second query pass over nearly every row group.
     span = reader.row(
         f"""SELECT min(at_ms) AS oldest FROM (

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.times import DAY_MS, END_OF_TIME_MS, HOUR_MS, iso, to_datetime
-from ledger.reading.coverage import Coverage
-from ledger.reports.shape import Column, Kind, Report, Table
+from cacheledger.core.times import DAY_MS, END_OF_TIME_MS, HOUR_MS, format_instant, to_datetime
+from ledger.analytics.coverage import Coverage
+from ledger.reports.model import Column, Report, Table, ValueKind
 
 UNKNOWN = "unknown"
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -19,12 +19,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def to_json(report: Report) -> dict[str, Any]:
     """Figures and tables by key, with `pages`, `notes` and `coverage`. Money and times are strings."""
     document = {
-        _name(each.key, each.kind): _plain(each.json_default if each.value is None else each.value, each.kind)
+        _export_key(each.key, each.kind): _json_value(
+            each.json_default if each.value is None else each.value, each.kind
+        )
         for each in report.figures
     }
     for table in report.tables:
         document[table.key] = [
-            {_name(each.key, each.kind): _plain(row[each.key], each.kind) for each in table.columns}
+            {
+                _export_key(each.key, each.kind): _json_value(row[each.key], each.kind)
+                for each in table.columns
+            }
             for row in table.rows
         ]
     pages = {
@@ -32,19 +37,23 @@ def to_json(report: Report) -> dict[str, Any]:
         for table in report.tables
         if table.page
     }
-    return document | {"pages": pages, "notes": list(report.notes), "coverage": _coverage(report.coverage)}
+    return document | {
+        "pages": pages,
+        "notes": list(report.notes),
+        "coverage": _coverage_json(report.coverage),
+    }
 
 
 def to_csv(table: Table) -> str:
     """Headed by the JSON keys. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow(_name(column.key, column.kind) for column in table.columns)
-    writer.writerows([_cell(row[column.key], column) for column in table.columns] for row in table.rows)
+    writer.writerow(_export_key(column.key, column.kind) for column in table.columns)
+    writer.writerows([_csv_cell(row[column.key], column) for column in table.columns] for row in table.rows)
     return out.getvalue()
 
 
-def display(value: Any, kind: Kind, unit: str | None = None) -> str:
+def format_value(value: Any, kind: ValueKind, unit: str | None = None) -> str:
     """Plain text, which whoever draws it must still escape."""
     if value is None:
         return UNKNOWN
@@ -67,37 +76,37 @@ def display(value: Any, kind: Kind, unit: str | None = None) -> str:
                 if abs(value) >= 2 * size_ms:
                     return f"{value / size_ms:,.1f}".removesuffix(".0") + f" {name}"
             return f"{value:,} ms" if abs(value) < 10_000 else f"{value / 1000:,.0f} s"
-    return _text(value)
+    return _format_text(value)
 
 
-def _name(key: str, kind: Kind) -> str:
+def _export_key(key: str, kind: ValueKind) -> str:
     """A time is no longer in milliseconds once it is written out."""
     return key.removesuffix("_ms") if kind == "time" else key
 
 
-def _plain(value: Any, kind: Kind) -> Any:
+def _json_value(value: Any, kind: ValueKind) -> Any:
     if isinstance(value, Decimal):
         return f"{value:f}"
-    return iso(value) if kind == "time" and value is not None else value
+    return format_instant(value) if kind == "time" and value is not None else value
 
 
-def _text(value: Any) -> str:
+def _format_text(value: Any) -> str:
     if isinstance(value, Mapping):
         return "; ".join(f"{each} {key}" for key, each in value.items())
     return "; ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _cell(value: Any, column: Column) -> object:
+def _csv_cell(value: Any, column: Column) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | list | tuple | Mapping):
-        return _plain(value, column.kind)
-    text = _text(value)
+        return _json_value(value, column.kind)
+    text = _format_text(value)
     runs = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
     return f"'{text}" if runs else text
 
 
-def _coverage(coverage: Coverage) -> dict[str, Any]:
+def _coverage_json(coverage: Coverage) -> dict[str, Any]:
     document: dict[str, Any] = msgspec.to_builtins(coverage)
     period = coverage.period
     document["period"] = {
@@ -115,7 +124,7 @@ def _coverage(coverage: Coverage) -> dict[str, Any]:
             "since",
             "until",
         }:
-            part[key] = _plain(part[key], "time")
+            part[key] = _json_value(part[key], "time")
     return document | {
         "entities": list(coverage.entities),
         "silent": coverage.silent,

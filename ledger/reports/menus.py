@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping
 
-from ledger.reading.own_engines import is_own
-from ledger.reading.reader import Reader
+from ledger.analytics.reader import LedgerReader
+from ledger.analytics.visible_engines import is_engine_visible
 
-_PARTIES = """SELECT DISTINCT unnest([owner, writer_entity, consumer]) AS entity FROM (
+_PARTIES_SQL = """SELECT DISTINCT unnest([owner, writer_entity, consumer]) AS entity FROM (
     SELECT DISTINCT owner, writer_entity, consumer FROM reuse_days
     UNION SELECT DISTINCT owner, writer_entity, consumer FROM findings)"""
 
 
-def known_entities(reader: Reader, names: Mapping[str, str]) -> dict[str, str]:
+def known_entities(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:
     """The viewer's own, and the other parties to their reuses and findings."""
     if (limit := reader.viewer.entities) is None:
         return dict(names)
-    met = limit | {row["entity"] for row in reader.rows(_PARTIES)}
+    met = limit | {row["entity"] for row in reader.rows(_PARTIES_SQL)}
     return {key: name for key, name in names.items() if key in met}
 
 
-def known_engines(reader: Reader, names: Mapping[str, str]) -> dict[str, str]:
-    return {key: name for key, name in names.items() if is_own(reader, key)}
+def known_engines(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:
+    return {key: name for key, name in names.items() if is_engine_visible(reader, key)}
 
 
-def known_models(reader: Reader) -> list[str]:
+def known_models(reader: LedgerReader) -> list[str]:
     rows = reader.rows("SELECT DISTINCT engine, model FROM starts")
-    return sorted({row["model"] for row in rows if is_own(reader, row["engine"])})
+    return sorted({row["model"] for row in rows if is_engine_visible(reader, row["engine"])})

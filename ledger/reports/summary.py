@@ -3,13 +3,13 @@
 from decimal import Decimal
 from typing import Any
 
-from ledger.core.money.currencies import exact_text
-from ledger.core.money.rates import RatesLoaded
-from ledger.costing.cost import cost
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.money.currencies import format_exact
+from cacheledger.core.money.rates import RatesLoaded
+from ledger.analytics.costing.cost import compute_cost
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.columns import PARTIES
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
 _REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")
 _PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included.")
@@ -39,7 +39,7 @@ _UNDECIDED = Column(
 )
 
 
-def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     total, *entities = reader.rows(
         f"""SELECT entity, count(*) AS requests, coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
             coalesce(sum(capped), 0) AS cached_tokens, coalesce(sum(output_tokens), 0) AS output_tokens,
@@ -59,11 +59,11 @@ def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         FROM reuses WHERE {filters.where(*PARTIES)}""",
         filters,
     )
-    money: dict[str, Any] = cost(reader, filters).summary_fields()
-    currency = money["currency"] or _usual_currency(reader)
+    money: dict[str, Any] = compute_cost(reader, filters).summary_fields()
+    currency = money["currency"] or _default_currency(reader)
     figures = [
         *(Figure.of(column, total) for column in (*_COUNTS, _OUT_OF_SCOPE, _UNDECIDED)),
-        _cost(money["cost"], currency, money["unpriced_tokens"]),
+        _cost_figure(money["cost"], currency, money["unpriced_tokens"]),
         Figure("currency", "Currency", currency, "text", detail=True),
         Figure(
             "other_currencies",
@@ -90,16 +90,16 @@ def summary(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Summary", coverage(reader, filters), figures, [by_entity])
 
 
-def _cost(priced: str | None, currency: str, unpriced_tokens: int) -> Figure:
+def _cost_figure(priced: str | None, currency: str, unpriced_tokens: int) -> Figure:
     """JSON always holds the priced tokens' sum. A person is never shown a zero for tokens with no price."""
-    amount = Decimal(priced or exact_text(Decimal(0), currency))
+    amount = Decimal(priced or format_exact(Decimal(0), currency))
     shown = amount if amount or not unpriced_tokens else None
     label = "Cost of priced tokens" if shown and unpriced_tokens else "Cost"
     definition = "At the rates in force at each request."
     return Figure("cost", label, shown, "money", definition, currency, json_default=amount)
 
 
-def _usual_currency(reader: Reader) -> str:
+def _default_currency(reader: LedgerReader) -> str:
     """Names the zero of a period in which nothing was priced: that of the last rate loaded."""
-    loads = reversed(reader.ledger.acts(RatesLoaded))
+    loads = reversed(reader.ledger.admin_actions(RatesLoaded))
     return next((rate.currency for load in loads for rate in reversed(load.act.rates)), "USD")

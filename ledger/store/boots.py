@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import msgspec
 from sqlalchemy import Connection, insert, select, update
 
-from ledger.core.batches import Batch
-from ledger.core.boots import Boot
+from cacheledger.core.batches import Batch
+from cacheledger.core.boots import Boot
 from ledger.store import tables
-from ledger.store.database import insert_new
+from ledger.store.database import insert_if_absent
 
 _decoder = msgspec.json.Decoder(Boot)
 
@@ -30,7 +30,7 @@ def lock(connection: Connection, batches: Iterable[Batch]) -> dict[str, Boot]:
     if not first:
         return {}
     rows = [{"boot": boot, "state": msgspec.json.encode(Boot.before(first[boot]))} for boot in sorted(first)]
-    connection.execute(insert_new(connection, tables.boots), rows)
+    connection.execute(insert_if_absent(connection, tables.boots), rows)
     column = tables.boots.c
     query = select(column.state).where(column.boot.in_(first)).order_by(column.boot).with_for_update()
     return {boot.boot: boot for boot in map(_decoder.decode, connection.scalars(query))}

@@ -5,23 +5,28 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
 
-from ledger.core.entries import SigningKeyAdded
-from ledger.core.errors import BadInput, CheckFailed
-from ledger.core.keys import Key
-from ledger.core.proofs.notes import (
+from cacheledger.core.entries import SigningKeyAdded
+from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.keys import Key
+from cacheledger.core.proofs.notes import (
     Checkpoint,
-    Proof,
+    InclusionProof,
     Verifier,
     open_checkpoint,
     sign_checkpoint,
     sign_succession,
 )
-from ledger.core.proofs.paths import check_consistency, check_inclusion, prove_consistency, prove_inclusion
-from ledger.core.proofs.tree import leaf_hashes
-from ledger.store import acts, logs, tables
+from cacheledger.core.proofs.paths import (
+    check_consistency,
+    check_inclusion,
+    prove_consistency,
+    prove_inclusion,
+)
+from cacheledger.core.proofs.tree import leaf_hashes
+from ledger.store import admin_log, logs, tables
 
 
-class Signed(NamedTuple):
+class StoredCheckpoint(NamedTuple):
     size: int
     signed_at: int
     note: str
@@ -34,12 +39,12 @@ def ledger_name(connection: Connection) -> str:
 
 def published_keys(connection: Connection) -> list[Verifier]:
     """The keys that the admin log names, the current one last. An auditor needs them by another way too."""
-    return [Verifier.parse(each.act.verifier) for each in acts.read(connection, SigningKeyAdded)]
+    return [Verifier.parse(each.act.verifier) for each in admin_log.read(connection, SigningKeyAdded)]
 
 
 def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: int) -> None:
     """Records the last of `keys` as current. The one that was current must be among them."""
-    acts.lock(connection)
+    admin_log.lock(connection)
     name = ledger_name(connection)
     ours = [Verifier(name, key.public()) for key in keys]
     published = published_keys(connection)
@@ -50,12 +55,14 @@ def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: in
         )
     if ours[-1] not in published:
         succession = sign_succession(ours[-1], keys[ours.index(published[-1])]) if published else None
-        acts.record(connection, SigningKeyAdded(str(ours[-1]), succession), author, at)
+        admin_log.record(connection, SigningKeyAdded(str(ours[-1]), succession), author, at)
 
 
 def successions(connection: Connection) -> list[str]:
     """The notes that lead from each key to the next, the oldest first."""
-    return [each.act.succession for each in acts.read(connection, SigningKeyAdded) if each.act.succession]
+    return [
+        each.act.succession for each in admin_log.read(connection, SigningKeyAdded) if each.act.succession
+    ]
 
 
 def newest_sizes(connection: Connection, log: str, count: int) -> list[int]:
@@ -64,11 +71,11 @@ def newest_sizes(connection: Connection, log: str, count: int) -> list[int]:
     return list(connection.scalars(query))
 
 
-def latest(connection: Connection, log: str) -> Signed | None:
+def latest(connection: Connection, log: str) -> StoredCheckpoint | None:
     column = tables.checkpoints.c
     query = select(column.size, column.signed_at, column.note).where(column.log == log)
     row = connection.execute(query.order_by(column.size.desc(), column.signed_at.desc()).limit(1)).first()
-    return Signed(*row) if row else None
+    return StoredCheckpoint(*row) if row else None
 
 
 def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None:
@@ -98,7 +105,7 @@ def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None
     )
 
 
-def prove(connection: Connection, log: str, index: int, verifiers: Sequence[Verifier]) -> Proof:
+def prove(connection: Connection, log: str, index: int, verifiers: Sequence[Verifier]) -> InclusionProof:
     """An entry with its proof against the latest checkpoint, checked before it is returned."""
     last = latest(connection, log)
     if last is None or not 0 <= index < last.size:
@@ -107,4 +114,4 @@ def prove(connection: Connection, log: str, index: int, verifiers: Sequence[Veri
     leaf = b"".join(logs.leaves(connection, log, index, index + 1))
     hashes = prove_inclusion(index, signed.size, logs.node_reader(connection, log))
     check_inclusion(index, signed.size, leaf_hashes([leaf])[0], hashes, signed.root)
-    return Proof(leaf, hashes, last.note)
+    return InclusionProof(leaf, hashes, last.note)

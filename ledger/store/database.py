@@ -12,12 +12,12 @@ from sqlalchemy import Connection, Table, create_engine, event, inspect, make_ur
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError, ProgrammingError
 
-from ledger.core.errors import BadInput, Unavailable
-from ledger.store.scrubbing import scrub_postgresql, scrub_sqlite
+from cacheledger.core.errors import BadInput, Unavailable
+from ledger.store.scrub import scrub_postgresql, scrub_sqlite
 
 REVISION = "0001"
 _LOCK_WAIT_S = 60
-_SILENCE_S = 30
+_IDLE_TIMEOUT_S = 30
 _MIGRATION_LOCK = 0x6361636865
 # With it off, a crash can lose entries that were already signed. Every other value waits for the disk.
 _FLUSH_ON_COMMIT = (
@@ -81,12 +81,12 @@ class Database:
 
         PostgreSQL ends a `brief` one that falls silent, so that a host which hangs frees its locks.
         """
-        limit = f"; SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE_S}s'" if brief else ""
+        limit = f"; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT_S}s'" if brief else ""
         with self._transaction("BEGIN IMMEDIATE", _FLUSH_ON_COMMIT + limit) as connection:
             yield connection
 
     @contextmanager
-    def alone(self, job: str) -> Iterator[Callable[[], object]]:
+    def exclusive_job(self, job: str) -> Iterator[Callable[[], object]]:
         """Waits until no process, on any host, is at this job. Other work is not held up.
 
         It gives a check, which raises Unavailable if the turn was lost with the connection.
@@ -137,7 +137,7 @@ class Database:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if _revision(connection) == REVISION:
+            if _current_revision(connection) == REVISION:
                 return
         from alembic import command, util  # Slow to import, and seldom needed.
         from alembic.config import Config
@@ -158,14 +158,14 @@ class Database:
                 ) from None
 
 
-def insert_new(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+def insert_if_absent(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that passes over rows whose key is already there."""
     if connection.dialect.name == "sqlite":
         return sqlite.insert(table).on_conflict_do_nothing()
     return postgresql.insert(table).on_conflict_do_nothing()
 
 
-def _revision(connection: Connection) -> str | None:
+def _current_revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))

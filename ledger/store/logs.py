@@ -9,11 +9,11 @@ from typing import NamedTuple
 import zstandard
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
-from ledger.core.errors import CheckFailed
-from ledger.core.proofs.paths import NodeReader
-from ledger.core.proofs.tree import HASH_BYTES, TILE_LEVEL, Tree, leaf_hashes
+from cacheledger.core.errors import CheckFailed
+from cacheledger.core.proofs.paths import NodeReader
+from cacheledger.core.proofs.tree import HASH_BYTES, TILE_LEVEL, MerkleTree, leaf_hashes
 from ledger.store import tables
-from ledger.store.database import insert_new
+from ledger.store.database import insert_if_absent
 
 BUNDLE_ENTRIES = 2048
 _ROWS_PER_READ = 32
@@ -44,22 +44,23 @@ class Bundle(NamedTuple):
         return self.lines().split(b"\n")
 
 
-def heads(connection: Connection) -> dict[str, Tree]:
+def heads(connection: Connection) -> dict[str, MerkleTree]:
     """Each log's tree as it stands, by name."""
     rows = connection.execute(select(tables.logs).where(tables.logs.c.size > 0))
     return {
-        name: _tree(size, edge) for name, size, edge in sorted(rows, key=lambda row: (len(row[0]), row[0]))
+        name: _decode_tree(size, edge)
+        for name, size, edge in sorted(rows, key=lambda row: (len(row[0]), row[0]))
     }
 
 
-def lock(connection: Connection, log: str) -> Tree:
+def lock(connection: Connection, log: str) -> MerkleTree:
     """The log's tree, which no other transaction can then extend until this one ends."""
     head = select(tables.logs.c.size, tables.logs.c.edge).where(tables.logs.c.name == log).with_for_update()
     row = connection.execute(head).first()
     if row is None:
-        connection.execute(insert_new(connection, tables.logs).values(name=log, size=0, edge=b""))
+        connection.execute(insert_if_absent(connection, tables.logs).values(name=log, size=0, edge=b""))
         row = connection.execute(head).one()
-    return _tree(*row)
+    return _decode_tree(*row)
 
 
 def lock_all(connection: Connection) -> list[str]:
@@ -67,7 +68,7 @@ def lock_all(connection: Connection) -> list[str]:
     return list(connection.scalars(select(tables.logs.c.name).order_by(tables.logs.c.name).with_for_update()))
 
 
-def append(connection: Connection, log: str, tree: Tree, leaves: Iterable[bytes]) -> Tree:
+def append(connection: Connection, log: str, tree: MerkleTree, leaves: Iterable[bytes]) -> MerkleTree:
     """Adds leaves to the log whose tree `lock` gave, taking a bundle's worth at a time."""
     rest, compress = iter(leaves), zstandard.ZstdCompressor(level=1).compress
     rows, packed, nodes = [], [], []
@@ -131,7 +132,7 @@ def node_reader(connection: Connection, log: str) -> NodeReader:
     def read(level: int, number: int) -> bytes:
         if level < TILE_LEVEL:
             tile_number, offset = divmod(number << level, 1 << TILE_LEVEL)
-            return Tree().extend(tile(tile_number)[offset : offset + (1 << level)])[0].root
+            return MerkleTree().extend(tile(tile_number)[offset : offset + (1 << level)])[0].root
         found = stored_nodes(connection, log, level, number, number).get(number)
         if found is None:
             raise CheckFailed(f"log {log}: the tree's node over entries from {number << level} is missing")
@@ -140,5 +141,7 @@ def node_reader(connection: Connection, log: str) -> NodeReader:
     return read
 
 
-def _tree(size: int, edge: bytes) -> Tree:
-    return Tree(size, tuple(edge[start : start + HASH_BYTES] for start in range(0, len(edge), HASH_BYTES)))
+def _decode_tree(size: int, edge: bytes) -> MerkleTree:
+    return MerkleTree(
+        size, tuple(edge[start : start + HASH_BYTES] for start in range(0, len(edge), HASH_BYTES))
+    )

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, insert, select
 
-from ledger.core.events import Event
-from ledger.core.handles import Mention, conceal, covered, mentions
-from ledger.core.keys import Key
-from ledger.core.sealing import ERASED, LEDGER
+from cacheledger.core.events import Event
+from cacheledger.core.handles import PseudonymInfo, find_pseudonyms, is_covered_by_erasure, replace_pseudonyms
+from cacheledger.core.keys import Key
+from cacheledger.core.sealing import ERASED_HANDLE, LEDGER_HOLDER
 from ledger.store import logs, tables
-from ledger.store.database import insert_new
+from ledger.store.database import insert_if_absent
 
 _NAMES_PER_QUERY = 5000
-_REMEMBERED_LINKS = 200_000
+_MAX_CACHED_LINKS = 200_000
 
 
-class Holder(NamedTuple):
+class VaultLink(NamedTuple):
     handle: str
     pseudonym: str
     kind: str
@@ -30,38 +30,40 @@ def keys(connection: Connection, handles: Collection[str] = ()) -> dict[str, byt
     column = tables.vault.c
     return {
         row[0]: row[1]
-        for row in _among(connection, select(column.handle, column.key), column.handle, {LEDGER, *handles})
+        for row in _select_in(
+            connection, select(column.handle, column.key), column.handle, {LEDGER_HOLDER, *handles}
+        )
     }
 
 
-def by_pseudonym(connection: Connection, pseudonyms: Collection[str]) -> list[Holder]:
-    return _holders(connection, tables.vault.c.pseudonym, pseudonyms)
+def by_pseudonym(connection: Connection, pseudonyms: Collection[str]) -> list[VaultLink]:
+    return _read_links(connection, tables.vault.c.pseudonym, pseudonyms)
 
 
-def by_handle(connection: Connection, handles: Collection[str]) -> list[Holder]:
-    return _holders(connection, tables.vault.c.handle, handles)
+def by_handle(connection: Connection, handles: Collection[str]) -> list[VaultLink]:
+    return _read_links(connection, tables.vault.c.handle, handles)
 
 
-def key_names(connection: Connection) -> set[str]:
+def pseudonym_key_names(connection: Connection) -> set[str]:
     """Of the pseudonym keys that made the links."""
     column = tables.vault.c
-    query = select(column.pseudonym).where(column.handle != LEDGER)
+    query = select(column.pseudonym).where(column.handle != LEDGER_HOLDER)
     names = connection.scalars(query.execution_options(yield_per=_NAMES_PER_QUERY))
     return {name.partition(":")[0] for name in names if ":" in name}
 
 
-def link(connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str]:
+def link(connection: Connection, wanted: Mapping[str, PseudonymInfo]) -> dict[str, str]:
     """The handle of each pseudonym, which is made where there is none."""
     rows = [_new_link(name, wanted[name]) for name in sorted(wanted)]
-    connection.execute(insert_new(connection, tables.vault), rows)
+    connection.execute(insert_if_absent(connection, tables.vault), rows)
     return {each.pseudonym: each.handle for each in by_pseudonym(connection, wanted)}
 
 
 def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
     """Destroys the links, and leaves tombstones so that events which come late or again make no new ones."""
     logs.lock_all(connection)  # No consumer is between looking for a tombstone and making a link.
-    for mark in _tombstone_names(connection, pseudonyms):
-        connection.execute(insert_new(connection, tables.tombstones).values(digest=mark, erased_at=at))
+    for mark in _pseudonyms_by_tombstone(connection, pseudonyms):
+        connection.execute(insert_if_absent(connection, tables.tombstones).values(digest=mark, erased_at=at))
     unlink(connection, pseudonyms)
 
 
@@ -69,7 +71,7 @@ def tombstones(connection: Connection) -> frozenset[tuple[str, int]]:
     return frozenset((digest, at) for digest, at in connection.execute(select(tables.tombstones)))
 
 
-def put_back(connection: Connection, marks: Collection[tuple[str, int]]) -> list[Holder]:
+def restore_tombstones(connection: Connection, marks: Collection[tuple[str, int]]) -> list[VaultLink]:
     """Adds tombstones that a backup lacks, at their own times. Returns whom they name, for `unlink`."""
     if not marks:
         return []
@@ -77,23 +79,27 @@ def put_back(connection: Connection, marks: Collection[tuple[str, int]]) -> list
     digests, names = {mark for mark, _ in marks}, []
     query = select(tables.vault.c.pseudonym).execution_options(yield_per=_NAMES_PER_QUERY)
     for some in connection.scalars(query).partitions():
-        names += [name for mark, name in _tombstone_names(connection, some).items() if mark in digests]
+        names += [
+            name for mark, name in _pseudonyms_by_tombstone(connection, some).items() if mark in digests
+        ]
     return by_pseudonym(connection, names)
 
 
 def unlink(connection: Connection, pseudonyms: Collection[str]) -> None:
     for name in pseudonyms:
         connection.execute(
-            delete(tables.vault).where(tables.vault.c.pseudonym == name, tables.vault.c.handle != LEDGER)
+            delete(tables.vault).where(
+                tables.vault.c.pseudonym == name, tables.vault.c.handle != LEDGER_HOLDER
+            )
         )
 
 
-def erasures(connection: Connection) -> int:
+def count_tombstones(connection: Connection) -> int:
     """Grows with each erasure, so that what was derived from the vault can be seen to be stale."""
     return connection.scalar(select(func.count()).select_from(tables.tombstones)) or 0
 
 
-class Concealer:
+class Pseudonymizer:
     """Puts handles in place of pseudonyms, making the links that are new and remembering a bounded number.
 
     Call `forget` when a transaction that used it does not commit.
@@ -108,30 +114,34 @@ class Concealer:
         self._erasures = -1
 
     def conceal(self, connection: Connection, events: Sequence[Event]) -> None:
-        now_erased = erasures(connection)
-        if now_erased != self._erasures or len(self._keys) > _REMEMBERED_LINKS:
+        now_erased = count_tombstones(connection)
+        if now_erased != self._erasures or len(self._keys) > _MAX_CACHED_LINKS:
             self._handles, self._keys, self._erasures = {}, keys(connection), now_erased
-        waiting = conceal(events, self._handles, self._keys, secrets.token_bytes)
-        unknown = mentions(waiting, self._handles)
+        waiting = replace_pseudonyms(events, self._handles, self._keys, secrets.token_bytes)
+        unknown = find_pseudonyms(waiting, self._handles)
         erased_at = _erased_at(connection, unknown) if now_erased else {}
         self._handles |= self._link(
             connection, {name: unknown[name] for name in unknown.keys() - erased_at.keys()}
         )
-        for event in conceal(waiting, self._handles, self._keys, secrets.token_bytes):
-            its = mentions([event])
-            gone = {name: ERASED for name in its if name in erased_at and covered(event, erased_at[name])}
+        for event in replace_pseudonyms(waiting, self._handles, self._keys, secrets.token_bytes):
+            its = find_pseudonyms([event])
+            gone = {
+                name: ERASED_HANDLE
+                for name in its
+                if name in erased_at and is_covered_by_erasure(event, erased_at[name])
+            }
             # Whoever returns with new data after an erasure starts afresh, under a new handle.
             back = self._link(
                 connection, {name: its[name] for name in (its.keys() & erased_at.keys()) - gone.keys()}
             )
-            conceal([event], ChainMap(gone, back, self._handles), self._keys, secrets.token_bytes)
+            replace_pseudonyms([event], ChainMap(gone, back, self._handles), self._keys, secrets.token_bytes)
 
-    def _link(self, connection: Connection, wanted: Mapping[str, Mention]) -> dict[str, str]:
+    def _link(self, connection: Connection, wanted: Mapping[str, PseudonymInfo]) -> dict[str, str]:
         handles = self._load(connection, wanted)
         # In one order, so that consumers which meet the same new people cannot deadlock.
         if new := sorted(wanted.keys() - handles.keys()):
             connection.execute(
-                insert_new(connection, tables.vault), [_new_link(name, wanted[name]) for name in new]
+                insert_if_absent(connection, tables.vault), [_new_link(name, wanted[name]) for name in new]
             )
             handles |= self._load(connection, new)  # Another consumer may have been first.
         return handles
@@ -139,34 +149,36 @@ class Concealer:
     def _load(self, connection: Connection, names: Collection[str]) -> dict[str, str]:
         column, handles = tables.vault.c, {}
         query = select(column.pseudonym, column.handle, column.key)
-        for name, handle, key in _among(connection, query, column.pseudonym, names):
+        for name, handle, key in _select_in(connection, query, column.pseudonym, names):
             handles[name], self._keys[handle] = handle, key
         return handles
 
 
-def _new_link(pseudonym: str, mention: Mention) -> dict[str, object]:
+def _new_link(pseudonym: str, mention: PseudonymInfo) -> dict[str, object]:
     handle, key = f"{mention.kind[0]}-{secrets.token_hex(8)}", secrets.token_bytes(32)
     entity = mention.entity and mention.entity.replace("\0", "\ufffd")  # PostgreSQL's text cannot hold it.
     return {"handle": handle, "pseudonym": pseudonym, "key": key, "kind": mention.kind, "entity": entity}
 
 
 def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:
-    marks, column = _tombstone_names(connection, pseudonyms), tables.tombstones.c
+    marks, column = _pseudonyms_by_tombstone(connection, pseudonyms), tables.tombstones.c
     query = select(column.digest, func.max(column.erased_at)).group_by(column.digest)
-    return {marks[mark]: at for mark, at in _among(connection, query, column.digest, marks)}
+    return {marks[mark]: at for mark, at in _select_in(connection, query, column.digest, marks)}
 
 
-def _tombstone_names(connection: Connection, pseudonyms: Collection[str]) -> dict[str, str]:
-    key = Key(LEDGER, keys(connection)[LEDGER])
+def _pseudonyms_by_tombstone(connection: Connection, pseudonyms: Collection[str]) -> dict[str, str]:
+    key = Key(LEDGER_HOLDER, keys(connection)[LEDGER_HOLDER])
     return {key.digest("tombstone", name).hex(): name for name in pseudonyms}
 
 
-def _holders(connection: Connection, by: ColumnElement[str], names: Collection[str]) -> list[Holder]:
-    query = select(*(tables.vault.c[name] for name in Holder._fields)).where(tables.vault.c.handle != LEDGER)
-    return [Holder(*row) for row in _among(connection, query, by, names)]
+def _read_links(connection: Connection, by: ColumnElement[str], names: Collection[str]) -> list[VaultLink]:
+    query = select(*(tables.vault.c[name] for name in VaultLink._fields)).where(
+        tables.vault.c.handle != LEDGER_HOLDER
+    )
+    return [VaultLink(*row) for row in _select_in(connection, query, by, names)]
 
 
-def _among(
+def _select_in(
     connection: Connection,
     query: Select[*tuple[Any, ...]],
     column: ColumnElement[str],

@@ -9,17 +9,17 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, select, union
 
-from ledger.core.entries import ADMIN_LOG, Entry, Gap, GapClosed
-from ledger.core.errors import CheckFailed
-from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint
-from ledger.core.proofs.tree import Node, Tree, leaf_hashes
-from ledger.store import acts, boots, checkpoints, logs, tables
+from cacheledger.core.entries import ADMIN_LOG, Entry, GapClosed, GapOpened
+from cacheledger.core.errors import CheckFailed
+from cacheledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint
+from cacheledger.core.proofs.tree import MerkleNode, MerkleTree, leaf_hashes
+from ledger.store import admin_log, boots, checkpoints, logs, tables
 
 _NOTES_PER_READ = 1000
 _GAP = b'"event":{"kind":"gap'
 
 
-class Verified(NamedTuple):
+class LogVerification(NamedTuple):
     log: str
     entries: int
     signed: int
@@ -33,7 +33,7 @@ def verify_logs(
     verifiers: Sequence[Verifier],
     kept_elsewhere: Sequence[Checkpoint] = (),
     progress: Callable[[int], object] = lambda entries: None,
-) -> list[Verified]:
+) -> list[LogVerification]:
     """One result for each log that any table, or any checkpoint kept elsewhere, knows of."""
     heads = logs.heads(connection)
     named = union(select(tables.bundles.c.log), select(tables.checkpoints.c.log))
@@ -42,27 +42,28 @@ def verify_logs(
     missing: Counter[str] = Counter()
     for log in names:
         outside = sorted((each for each in kept_elsewhere if each.log == log), key=lambda each: each.size)
-        walk = _Walk(connection, log, missing)
+        walk = _LogVerifier(connection, log, missing)
         try:
             walk.run(
-                merge(_stored(connection, log, verifiers), outside, key=lambda each: each.size), progress
+                merge(_stored_checkpoints(connection, log, verifiers), outside, key=lambda each: each.size),
+                progress,
             )
-            if walk.tree != (head := heads.get(log, Tree())):
+            if walk.tree != (head := heads.get(log, MerkleTree())):
                 raise CheckFailed(
                     f"it holds {walk.tree.size} entries that do not match its head of {head.size}"
                 )
             if log == ADMIN_LOG:
-                acts.check_index(connection)
+                admin_log.check_index(connection)
             problem = None
         except CheckFailed as error:
             problem = str(error).removeprefix(f"log {log}: ")
-        results.append(Verified(log, walk.tree.size, walk.signed, walk.checkpoints, problem))
+        results.append(LogVerification(log, walk.tree.size, walk.signed, walk.checkpoints, problem))
     if results and not any(each.problem for each in results):
-        results[-1] = results[-1]._replace(problem=_hidden_gap(connection, missing))
+        results[-1] = results[-1]._replace(problem=_find_gap_mismatch(connection, missing))
     return results
 
 
-def _hidden_gap(connection: Connection, in_logs: Counter[str]) -> str | None:
+def _find_gap_mismatch(connection: Connection, in_logs: Counter[str]) -> str | None:
     """Coverage reads gaps from the fold's state, which is not signed. It must agree with the logs."""
     in_state = Counter(
         {
@@ -79,11 +80,11 @@ def _hidden_gap(connection: Connection, in_logs: Counter[str]) -> str | None:
     return None
 
 
-class _Walk:
+class _LogVerifier:
     def __init__(self, connection: Connection, log: str, missing: Counter[str]) -> None:
         self._connection, self._log, self._missing = connection, log, missing
         self._origin = f"{checkpoints.ledger_name(connection)}/{log}"
-        self.tree = Tree()
+        self.tree = MerkleTree()
         self.signed = 0
         self.checkpoints = 0
 
@@ -129,12 +130,12 @@ class _Walk:
 
     def _count_gaps(self, leaves: list[bytes]) -> None:
         for entry in (msgspec.json.decode(leaf, type=Entry) for leaf in leaves if _GAP in leaf):
-            if isinstance(gap := entry.event, Gap | GapClosed):
+            if isinstance(gap := entry.event, GapOpened | GapClosed):
                 self._missing[entry.boot or ""] += (gap.last - gap.first + 1) * (
-                    1 if isinstance(gap, Gap) else -1
+                    1 if isinstance(gap, GapOpened) else -1
                 )
 
-    def _first_wrong(self, nodes: list[Node]) -> Node | None:
+    def _first_wrong(self, nodes: list[MerkleNode]) -> MerkleNode | None:
         """One range a level, since SQLite scans the whole table for a list of keys."""
         for level, group in groupby(nodes, lambda node: node.level):
             row = list(group)
@@ -143,7 +144,7 @@ class _Walk:
                 return wrong
         return None
 
-    def _check(self, checkpoint: Checkpoint, tree: Tree) -> None:
+    def _check(self, checkpoint: Checkpoint, tree: MerkleTree) -> None:
         if checkpoint.origin != self._origin:
             raise CheckFailed(f"the checkpoint of {checkpoint.size} entries is for {checkpoint.origin}")
         if (checkpoint.size, checkpoint.root) != (tree.size, tree.root):
@@ -153,7 +154,9 @@ class _Walk:
         self.checkpoints += 1
 
 
-def _stored(connection: Connection, log: str, verifiers: Sequence[Verifier]) -> Iterator[Checkpoint]:
+def _stored_checkpoints(
+    connection: Connection, log: str, verifiers: Sequence[Verifier]
+) -> Iterator[Checkpoint]:
     column = tables.checkpoints.c
     query = select(column.note).where(column.log == log).order_by(column.size)
     for note in connection.scalars(query.execution_options(yield_per=_NOTES_PER_READ)):

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, select, update
 
-from ledger.core.batches import Batch
-from ledger.core.entries import ENTRY_FORMAT, Conflict, Entry, PolicyApplied, SetAside
-from ledger.core.fold import Judge, fold
-from ledger.core.policy.model import PolicyHistory
-from ledger.store import acts, boots, logs, set_aside, tables, vault
-from ledger.store.database import Database, insert_new
+from cacheledger.core.batches import Batch
+from cacheledger.core.entries import ENTRY_FORMAT, BatchConflict, DeadLetterNotice, Entry, PolicyApplied
+from cacheledger.core.fold import PolicyEvaluator, fold
+from cacheledger.core.policy.model import PolicyHistory
+from ledger.store import admin_log, boots, dead_letters, logs, tables, vault
+from ledger.store.database import Database, insert_if_absent
 
 _encode = msgspec.json.Encoder().encode
 
 
-class Arrival(NamedTuple):
+class DecodedBatch(NamedTuple):
     """A batch that was read. `record` gives its transport's bytes, should it have to be set aside."""
 
     batch: Batch
@@ -27,7 +27,7 @@ class Arrival(NamedTuple):
     skew_ms: int | None = None
 
 
-class Reject(NamedTuple):
+class UnreadableRecord(NamedTuple):
     """A record that was not read, or a stretch of a source that was lost."""
 
     source: str
@@ -40,28 +40,32 @@ class Fenced(Exception):
     """Another consumer has claimed the source since this one did. Nothing was written."""
 
 
-class Writer:
+class LogWriter:
     """For one thread."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._claims: dict[str, str] = {}
-        self._concealer = vault.Concealer()
-        self._judge = Judge(PolicyHistory())
+        self._concealer = vault.Pseudonymizer()
+        self._judge = PolicyEvaluator(PolicyHistory())
         self._policies = 0
 
     def claim(self, source: str) -> int | None:
         """Where reading resumes. Whoever claimed the source before can no longer write for it."""
         claim, table = secrets.token_hex(8), tables.positions
         with self._database.writing(brief=True) as connection:
-            connection.execute(insert_new(connection, table).values(source=source, claim=claim))
+            connection.execute(insert_if_absent(connection, table).values(source=source, claim=claim))
             connection.execute(update(table).where(table.c.source == source).values(claim=claim))
             position: int | None = connection.scalar(select(table.c.position).where(table.c.source == source))
         self._claims[source] = claim
         return position
 
     def write(
-        self, log: str, read: Sequence[Arrival | Reject], positions: Mapping[str, int], received: int
+        self,
+        log: str,
+        read: Sequence[DecodedBatch | UnreadableRecord],
+        positions: Mapping[str, int],
+        received: int,
     ) -> Counter[str]:
         """Durable on return. Counts `events`, `findings`, `repeats`, `conflicts` and `set_aside`.
 
@@ -73,11 +77,15 @@ class Writer:
                 self._advance(connection, positions)
                 counts: Counter[str] = Counter()
                 entries = self._fold(
-                    connection, log, [each for each in read if isinstance(each, Arrival)], received, counts
+                    connection,
+                    log,
+                    [each for each in read if isinstance(each, DecodedBatch)],
+                    received,
+                    counts,
                 )
-                for reject in (each for each in read if isinstance(each, Reject)):
-                    entries += _set_aside(connection, log, reject, received, counts)
-                logs.append(connection, log, tree, _as_leaves(entries))
+                for reject in (each for each in read if isinstance(each, UnreadableRecord)):
+                    entries += _record_dead_letter(connection, log, reject, received, counts)
+                logs.append(connection, log, tree, _drain_to_leaves(entries))
         except BaseException:
             self._concealer.forget()
             raise
@@ -96,19 +104,19 @@ class Writer:
         self,
         connection: Connection,
         log: str,
-        arrivals: Sequence[Arrival],
+        arrivals: Sequence[DecodedBatch],
         received: int,
         counts: Counter[str],
     ) -> list[Entry]:
-        if (policies := acts.count(connection, PolicyApplied)) != self._policies:
-            self._judge, self._policies = Judge(acts.policies(connection)), policies
+        if (policies := admin_log.count(connection, PolicyApplied)) != self._policies:
+            self._judge, self._policies = PolicyEvaluator(admin_log.policies(connection)), policies
         states = boots.lock(connection, (each.batch for each in arrivals))
         digests: dict[tuple[str, int], str] = {}
         entries: list[Entry] = []
         events = []
         for arrival in arrivals:
             batch, identity = arrival.batch, (arrival.batch.boot, arrival.batch.first)
-            if states[batch.boot].awaits(batch):
+            if states[batch.boot].accepts(batch):
                 states[batch.boot], folded = fold(
                     states[batch.boot], batch, arrival.digest, self._judge, received, arrival.skew_ms
                 )
@@ -119,7 +127,7 @@ class Writer:
             elif arrival.digest == (digests.get(identity) or boots.digest(connection, *identity)):
                 counts["repeats"] += 1
             else:
-                entries += _conflict(connection, log, arrival, received, counts)
+                entries += _record_conflict(connection, log, arrival, received, counts)
         self._concealer.conceal(connection, events)
         boots.save(connection, states.values(), digests)
         counts["events"] = len(events)
@@ -127,35 +135,39 @@ class Writer:
         return entries
 
 
-def _as_leaves(entries: list[Entry]) -> Iterator[bytes]:
+def _drain_to_leaves(entries: list[Entry]) -> Iterator[bytes]:
     """Empties the list, so that each entry is freed while it is still in the processor's cache."""
     entries.reverse()
     while entries:
         yield _encode(entries.pop())
 
 
-def _conflict(
-    connection: Connection, log: str, arrival: Arrival, received: int, counts: Counter[str]
+def _record_conflict(
+    connection: Connection, log: str, arrival: DecodedBatch, received: int, counts: Counter[str]
 ) -> list[Entry]:
     batch, record = arrival.batch, arrival.record()
     reason = f"sequences {batch.first} to {batch.last} of boot {batch.boot} came before, with another body"
-    kept = set_aside.Kept(set_aside.digest_of(record), log, received, reason)
-    if not set_aside.keep(connection, kept, record):
+    kept = dead_letters.DeadLetter(dead_letters.digest_of(record), log, received, reason)
+    if not dead_letters.add(connection, kept, record):
         return []
     counts["conflicts"] += 1
-    conflict = Conflict(batch.events[0].at, batch.first, batch.last, kept.digest)
+    conflict = BatchConflict(batch.events[0].at, batch.first, batch.last, kept.digest)
     return [Entry(ENTRY_FORMAT, received, conflict, batch.engine, batch.replica, batch.boot)]
 
 
-def _set_aside(
-    connection: Connection, log: str, reject: Reject, received: int, counts: Counter[str]
+def _record_dead_letter(
+    connection: Connection, log: str, reject: UnreadableRecord, received: int, counts: Counter[str]
 ) -> list[Entry]:
-    digest = set_aside.digest_of(reject.record or f"{reject.source} {reject.position}".encode())
-    if not set_aside.keep(connection, set_aside.Kept(digest, log, received, reject.reason), reject.record):
+    digest = dead_letters.digest_of(reject.record or f"{reject.source} {reject.position}".encode())
+    if not dead_letters.add(
+        connection, dead_letters.DeadLetter(digest, log, received, reject.reason), reject.record
+    ):
         return []
     counts["set_aside"] += 1
     return [
         Entry(
-            ENTRY_FORMAT, received, SetAside(received, reject.source, reject.position, reject.reason, digest)
+            ENTRY_FORMAT,
+            received,
+            DeadLetterNotice(received, reject.source, reject.position, reject.reason, digest),
         )
     ]

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from ledger.core.contracts import isolation_settings, spelled
-from ledger.core.events import Contract, Tier
-from sglang_hooks.settings import read_settings
+from cacheledger.core.contracts import format_field_value, isolation_settings
+from cacheledger.core.events import CacheContract, Tier
+from cacheledger.engine.settings import read_settings
 
 _SETTINGS = (
     "radix_eviction_policy",
@@ -43,7 +43,7 @@ _TOOL_CALL_OPENERS = (
 )
 
 
-def read_contract(scheduler: Any) -> Contract:
+def read_contract(scheduler: Any) -> CacheContract:
     import sglang
 
     config, runner = scheduler.model_config, scheduler.tp_worker.model_runner
@@ -58,7 +58,7 @@ def read_contract(scheduler: Any) -> Contract:
     if any(map(_setting, ("hicache_storage_backend", "enable_lmcache", "enable_flexkv"))):
         tiers.append("storage")
     kv_dtype = str(dtype).removeprefix("torch.")
-    return Contract(
+    return CacheContract(
         model=str(_setting("served_model_name"))[-256:],
         page_size=scheduler.page_size,
         capacity_tokens=scheduler.max_total_num_tokens,
@@ -66,7 +66,7 @@ def read_contract(scheduler: Any) -> Contract:
         window_bytes_per_token=window,
         window_tokens=config.sliding_window_size if window else None,
         tiers=tuple(tiers),
-        reuse_key=_named(
+        reuse_key=_without_empty_values(
             {
                 name: _setting(name)
                 for name in ("revision", "weight_version", "quantization", "attention_backend")
@@ -77,8 +77,8 @@ def read_contract(scheduler: Any) -> Contract:
                 "kv_dtype": kv_dtype,
             }
         ),
-        settings=_named(
-            _settings(names)
+        settings=_without_empty_values(
+            _read_named_settings(names)
             | isolation_settings(read_settings(check_policy=False).mode)
             | {
                 "engine": f"sglang {sglang.__version__}",
@@ -133,11 +133,11 @@ def _kv_strategy(attention: str, window_bytes: int) -> str:
     return f"paged latent, {kept}" if attention == "MLA" else f"paged, {kept}"
 
 
-def _settings(names: list[str]) -> dict[str, Any]:
+def _read_named_settings(names: list[str]) -> dict[str, Any]:
     """An unset one is "none", so that a limit which was dropped shows as drift."""
     lacking = object()
     values = {name: _setting(name, lacking) for name in names}
-    return {name: spelled(value) for name, value in values.items() if value is not lacking}
+    return {name: format_field_value(value) for name, value in values.items() if value is not lacking}
 
 
 def _setting(name: str, lacking: object = None) -> Any:
@@ -148,5 +148,5 @@ def _setting(name: str, lacking: object = None) -> Any:
     return lacking
 
 
-def _named(values: dict[str, Any]) -> dict[str, str]:
+def _without_empty_values(values: dict[str, Any]) -> dict[str, str]:
     return {name: str(value)[-256:] for name, value in values.items() if value not in (None, "")}

@@ -7,14 +7,20 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from sglang_hooks.faults import log, report
-from sglang_hooks.hooking import Hook
-from sglang_hooks.messages import Adopted, Obeyed, Order, Refused, Started
-from sglang_hooks.parcels import is_parcel, unwrap, wrap
+from cacheledger.engine.faults import log, log_fault
+from cacheledger.engine.messages import (
+    ControlsAdopted,
+    EvictAck,
+    EvictCommand,
+    RefusalDecided,
+    ReplicaStarted,
+)
+from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from sglang_hooks.hook_registry import Hook
+from sglang_hooks.rpc import from_rpc_request, is_our_rpc_request, to_rpc_request
+from sglang_hooks.scheduler.cache_events import CacheEventTranslator
 from sglang_hooks.scheduler.contract import read_contract, tool_call_tokens
-from sglang_hooks.scheduler.evicting import evict
-from sglang_hooks.scheduler.handoff import Handoff
-from sglang_hooks.scheduler.watch import Watch
+from sglang_hooks.scheduler.eviction import evict
 
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"
 _BATCH = "sglang.srt.managers.schedule_batch.ScheduleBatch"
@@ -22,11 +28,11 @@ _RETIRER = "sglang.srt.managers.scheduler_components.request_retirer.RequestReti
 _PUBLISHER = "sglang.srt.managers.scheduler_components.kv_events_publisher.SchedulerKvEventsPublisher"
 
 
-class Back:
+class SchedulerHooks:
     def __init__(self, problems: Callable[[], list[str]]) -> None:
         self._problems = problems
-        self._watch: Watch | None = None
-        self._handoff: Handoff | None = None
+        self._watch: CacheEventTranslator | None = None
+        self._handoff: TrackerPipe | None = None
         self._scheduler: Any = None
         self._replica = 0
         self._wakes_on: int | None = None
@@ -54,17 +60,17 @@ class Back:
             return
         self._scheduler = scheduler
         scheduler._process_input_request = partial(self.received, scheduler._process_input_request)
-        if not _speaks_for_replica():
+        if not _is_reporting_rank():
             return
         parallel, cache = get_parallel(), scheduler.tree_cache
         replica = select_kv_publisher_dp_rank(parallel.attn_dp_size, parallel.attn_dp_rank, parallel.dp_rank)
         self._replica = replica
-        started = Started(
+        started = ReplicaStarted(
             replica, read_contract(scheduler), self._problems(), tool_call_tokens(scheduler.tokenizer)
         )
-        handoff = self._handoff = Handoff(started, lambda: self._watch.running() if self._watch else [])
+        handoff = self._handoff = TrackerPipe(started, lambda: self._watch.running() if self._watch else [])
         published = scheduler.kv_events_publisher.enable_kv_cache_events
-        watch = self._watch = Watch(handoff.send, cache.take_events, published=published)
+        watch = self._watch = CacheEventTranslator(handoff.send, cache.take_events, published=published)
         # On the instance, so that it holds for whichever class of cache this server was given.
         inserting = Hook(
             "the cache's checkpoint",
@@ -86,26 +92,26 @@ class Back:
         if (pipe := self._handoff.orders_pipe) != self._wakes_on:
             _wake_on(scheduler.idle_sleeper, pipe, self._wakes_on)
             self._wakes_on = pipe
-        return [*aborts, *map(wrap, orders)] if orders else None
+        return [*aborts, *map(to_rpc_request, orders)] if orders else None
 
     def received(self, process: Callable[[Any], None], request: Any) -> None:
-        if not is_parcel(request):
+        if not is_our_rpc_request(request):
             process(request)
             return
         try:
-            message = unwrap(request)
-            if isinstance(message, Order):
+            message = from_rpc_request(request)
+            if isinstance(message, EvictCommand):
                 self._obey(message)
             elif self._handoff and self._watch:
-                if isinstance(message, Adopted) and message.purges:
+                if isinstance(message, ControlsAdopted) and message.purges:
                     self._watch.follow_queue(self._live, afresh=True)
-                if not (isinstance(message, Refused) and self._replica):
+                if not (isinstance(message, RefusalDecided) and self._replica):
                     self._handoff.send(message)
         except Exception as error:
-            report("purging or relaying", error)
+            log_fault("purging or relaying", error)
             self.faulted()
 
-    def _obey(self, order: Order) -> None:
+    def _obey(self, order: EvictCommand) -> None:
         scheduler = self._scheduler
         if self._watch:
             self._watch.drain()
@@ -117,7 +123,7 @@ class Back:
                 self._watch.drain(cause=leaf.cause)
         if self._watch and self._handoff:
             self._watch.drain()
-            self._handoff.send(Obeyed())
+            self._handoff.send(EvictAck())
 
     def _live(self) -> Iterable[Any]:
         return chain.from_iterable(self._scheduler.request_lists().values())
@@ -154,7 +160,7 @@ def _wake_on(sleeper: Any, pipe: int | None, old_pipe: int | None) -> None:
             poller.register(pipe, select.POLLIN)
 
 
-def _speaks_for_replica() -> bool:
+def _is_reporting_rank() -> bool:
     from sglang.srt.disaggregation.kv_events import is_kv_publisher_rank
 
     return bool(is_kv_publisher_rank("as if configured"))
@@ -162,4 +168,4 @@ def _speaks_for_replica() -> bool:
 
 def _record_kv_events() -> dict[str, Any]:
     """The cache records its events whether or not the operator publishes them."""
-    return {"enable_kv_cache_events": True} if _speaks_for_replica() else {}
+    return {"enable_kv_cache_events": True} if _is_reporting_rank() else {}

@@ -1,11 +1,11 @@
 import pytest
 
-from cacheledger.demo.loading import load_demo
-from ledger import projections
-from ledger.clock import now_ms
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.home import Home
+from cacheledger_app.demo.loader import load_demo
+from ledger.analytics import projections
 from ledger.ledger import Ledger
-from tests.support.dashboard import Dashboard
+from tests.support.dashboard import DashboardServer
 
 
 @pytest.fixture(scope="session")
@@ -15,5 +15,5 @@ def demo(tmp_path_factory):
     with Ledger(home) as ledger:
         load_demo(ledger, now_ms())
         projections.catch_up(ledger)
-    with Dashboard(home) as dashboard:
+    with DashboardServer(home) as dashboard:
         yield dashboard

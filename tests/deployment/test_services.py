@@ -12,23 +12,24 @@ import pytest
 from kafka import KafkaAdminClient
 from sqlalchemy import make_url
 
-from ingest.transport.kafka import Forwarder
-from ledger.clock import now_ms
-from ledger.core.events import Private
-from ledger.core.keys import pseudonym
-from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
-from ledger.core.times import iso
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.core.events import PrivateFields
+from cacheledger.core.keys import pseudonym
+from cacheledger.core.money.budgets import Budget, BudgetsLoaded, BudgetTarget
+from cacheledger.core.times import format_instant
+from cacheledger.engine.settings import read_settings
+from cacheledger.home import Home
+from cacheledger.transport.kafka import Forwarder
+from ledger.access import EVERYONE
+from ledger.analytics.projections.manifest import pin_manifest
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.projections.manifest import pinned
-from ledger.reading.reader import Reader
-from sglang_hooks.settings import read_settings
 from tests.support import kafka as brokers
 from tests.support import tiers
-from tests.support.browser import PATIENCE_MS
+from tests.support.browser import TIMEOUT_MS
 from tests.support.command import answer, run
 from tests.support.compose import Service
-from tests.support.controls import in_force
+from tests.support.controls import active_controls
 from tests.support.events import POLICY, exposure, hit, labels, record, spool, start
 from tests.support.servers import free_ports, wait_until
 
@@ -133,12 +134,12 @@ def test_the_dashboard_shows_the_ledger_from_a_home_with_no_keys(stack, demo_fol
     own = Home(Path(stack.dashboard.environment["CACHELEDGER_HOME"]))
 
     def projected():
-        with pinned(own.projections) as manifest:
+        with pin_manifest(own.projections) as manifest:
             return sum(part.rows for part in manifest.parts.get("hits", ()))
 
     wait_until(lambda: projected() >= demo_folded["requests"], "projections before any page is asked", WAIT_S)
     page.goto(stack.url + "/exposures")
-    page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=PATIENCE_MS)
+    page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=TIMEOUT_MS)
     assert not (own.folder / "keys").exists()
 
 
@@ -154,20 +155,25 @@ def test_a_limit_and_a_budget_are_summed_over_partitions_and_trip_once(stack, de
     home = stack.home
     person = pseudonym(home.key("pseudonym"), "person", "alpha", "noor")
     with Ledger(home) as ledger:
-        policy = POLICY.replace("2026-01-01", iso(now_ms())) + '[[exposure_limits]]\nid = "two"\nreuses = 2'
+        policy = (
+            POLICY.replace("2026-01-01", format_instant(now_ms()))
+            + '[[exposure_limits]]\nid = "two"\nreuses = 2'
+        )
         ledger.apply_policy(policy, "p", "ana")
         for engine in ENGINES:
             at, of = now_ms(), labels(scope="user", sensitivity="personal", person=person)
             reuse = exposure(f"on-{engine}", at=at, written_at=at, of=of, shared="user")
             ship(home, engine, [hit(f"on-{engine}", prompt=100, at=at), reuse])
-        with Reader(ledger) as reader:
+        with LedgerReader(ledger, EVERYONE) as reader:
             assert reader.row("SELECT count(DISTINCT log) AS logs FROM hits WHERE entity = 'alpha'") == {
                 "logs": 2
             }
-        budget = Budget(target=Target(entity="alpha"), amount=Decimal(150), unit="tokens", kill_switch=True)
+        budget = Budget(
+            target=BudgetTarget(entity="alpha"), amount=Decimal(150), unit="tokens", kill_switch=True
+        )
         ledger.record(BudgetsLoaded((budget,), "b"), "ana")
-        wait_until(lambda: len(in_force(ledger).switches) >= 2, "both trips", WAIT_S)
-        assert sorted(each.target.people for each in in_force(ledger).switches) == [(), (person,)]
+        wait_until(lambda: len(active_controls(ledger).switches) >= 2, "both trips", WAIT_S)
+        assert sorted(each.target.people for each in active_controls(ledger).switches) == [(), (person,)]
 
 
 def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
@@ -181,7 +187,7 @@ def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
             "marsa",
             at=now_ms(),
             person=pseudonym(home.key("pseudonym"), "person", "marsa", who),
-            private=Private(who),
+            private=PrivateFields(who),
         )
         for who in ("stays", "goes")
     ]
@@ -192,7 +198,7 @@ def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
     shutil.copytree(home.folder / "keys", new.folder / "keys")
     run(new, "restore", home.folder.parent / "backups/1", "--journal", home.folder.parent / "journal")
     assert "Folded 3 events; 0 batches were repeats" in run(new, "consume", "--once").stdout
-    with Ledger(new) as ledger, Reader(ledger) as reader:
+    with Ledger(new) as ledger, LedgerReader(ledger, EVERYONE) as reader:
         assert reader.row("SELECT count(*) AS hits FROM hits WHERE engine = 'late'") == {"hits": 2}
         assert reader.rows("SELECT request_id FROM private WHERE request IN ('stays', 'goes')") == [
             {"request_id": "stays"}

@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from cacheledger.core.entries import Entry
+from cacheledger.core.policy.parser import parse_policy
 from dashboards.access.file import read_access
-from ledger.alerts.destinations import read_destinations
-from ledger.core.entries import Entry
-from ledger.core.policy.parsing import parse_policy
+from ledger.services.alerts.destinations import read_destinations
 from tests.support.command import answer, run
 from tests.support.manual import PAGES, blocks
 

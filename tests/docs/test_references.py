@@ -6,12 +6,13 @@ import shlex
 import pytest
 import typer
 
-from cacheledger.cli import app
+from cacheledger_app.cli.main import app
 from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, links, spans
 
 PACKAGES = (
     "benchmarks",
     "cacheledger",
+    "cacheledger_app",
     "dashboards",
     "examples",
     "ingest",

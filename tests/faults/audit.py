@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 
-from ledger.reading.reader import Reader
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.store import logs
 from tests.faults import model
 from tests.support import command
@@ -29,7 +30,7 @@ def audit(fleet, holes=()):
     assert sorted(found.keys() - expected)[:5] == [], "never delivered, and in the ledger"
     assert [each for each, times in found.items() if times > 1][:5] == [], "counted twice"
 
-    with Reader(fleet.ledger) as reader:
+    with LedgerReader(fleet.ledger, EVERYONE) as reader:
         totals = {(row["figure"], row["entity"]): row["total"] for row in reader.rows(_TOTALS)}
     assert totals == model.totals(delivered) != {}
 

@@ -4,11 +4,11 @@ import os
 import sys
 import time
 
-from cacheledger.cli import main
-from ingest.sending.emitter import Emitter
-from ingest.transport.kafka import Forwarder
-from ledger.clock import now_ms
-from ledger.core.events import EngineStop
+from cacheledger.clock import now_ms
+from cacheledger.core.events import EngineStop
+from cacheledger.transport.emitter import Emitter
+from cacheledger.transport.kafka import Forwarder
+from cacheledger_app.cli.main import main
 from tests.faults import model
 from tests.support import events
 
@@ -45,9 +45,9 @@ def engine(pipe, keys, boot, spool, kafka_url, skew_ms):
         for event in batch:
             emitter.emit(event)
         emitter.flush()
-        pipe.send(model.Sent(boot, first, len(batch), number, emitter.dropped == dropped))
+        pipe.send(model.SentBatch(boot, first, len(batch), number, emitter.dropped == dropped))
         if own := emitter.sequence - first - len(batch):  # the emitter's report of a loss
-            pipe.send(model.Sent(boot, first + len(batch), own, None, True))
+            pipe.send(model.SentBatch(boot, first + len(batch), own, None, True))
 
     send([events.start(now_ms())])
     sent = allowed = 0

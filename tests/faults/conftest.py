@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 
-from ingest.transport.kafka import KafkaUrl, connect, ensure_topic
-from ledger.home import Home
+from cacheledger.home import Home
+from cacheledger.transport.kafka import KafkaUrl, connect, ensure_topic
 from tests.faults import scale
 
 pytest.register_assert_rewrite("tests.faults.audit", "tests.faults.fleet")

@@ -23,7 +23,7 @@ def starve_the_consumer(fleet, fill, free):
     engine.load()
     fleet.wait_for_progress()
     fill(consumer)
-    fleet.wait(lambda: consumer.said("trying again"), "the consumer to find the disk full")
+    fleet.wait(lambda: consumer.count_in_log("trying again"), "the consumer to find the disk full")
     before = len(engine.journal)
     fleet.wait(lambda: len(engine.journal) > before + 40, "the engine to go on")
     free(consumer)

@@ -21,15 +21,15 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
     [
         "tests.faults.children",
-        "ingest.consuming.service",
-        "ledger.evidence.deposits",
+        "ingest.consumer.service",
+        "ledger.services.evidence.deposits",
         "sqlalchemy.dialects.postgresql.psycopg",
         "psycopg",
     ]
 )
 
 
-class Child:
+class ChildProcess:
     def __init__(self, log, target, *arguments):
         self.log = log
         log.touch()
@@ -37,7 +37,7 @@ class Child:
         self.process.start()
         self.ended = False
 
-    def said(self, words):
+    def count_in_log(self, words):
         return self.log.read_text(errors="replace").count(words)
 
     def signal(self, number):
@@ -61,7 +61,7 @@ class Child:
         self.ended = True
 
 
-class Engine(Child):
+class EngineProcess(ChildProcess):
     def __init__(self, log, keys, boot, spool, kafka_url, skew_ms):
         self.boot, self.spool, self.journal = boot, spool, []
         self._pipe, its = _processes.Pipe()
@@ -111,7 +111,9 @@ class Fleet:
         kafka_url = self.home.kafka_url if forwards else None
         spool = spool or (self.folder / f"spool-{name}" if self.home.kafka_url else self.home.spool)
         boot, keys = self.random.randbytes(8).hex(), self.home.engine_keys(name)
-        self.engines.append(Engine(self.folder / f"engine-{boot}.log", keys, boot, spool, kafka_url, skew_ms))
+        self.engines.append(
+            EngineProcess(self.folder / f"engine-{boot}.log", keys, boot, spool, kafka_url, skew_ms)
+        )
         return self.engines[-1]
 
     def consumer(self, *arguments):
@@ -122,7 +124,7 @@ class Fleet:
         variables = {f"CACHELEDGER_{key}": str(value) for key, value in ours.items() if value}
         variables["PGAPPNAME"] = name
         self.consumers.append(
-            Child(self.folder / f"{name}.log", children.command, variables, ["consume", *arguments])
+            ChildProcess(self.folder / f"{name}.log", children.command, variables, ["consume", *arguments])
         )
         return self.consumers[-1]
 
@@ -157,7 +159,9 @@ class Fleet:
         if running := [each for each in self.consumers if not each.ended]:
             self.wait_for_all_sent()
         for consumer in running:
-            self.wait(lambda consumer=consumer: consumer.said("consuming into"), "the consumer to start")
+            self.wait(
+                lambda consumer=consumer: consumer.count_in_log("consuming into"), "the consumer to start"
+            )
             consumer.stop()
         self.consumer("--once").join()
 

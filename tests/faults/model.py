@@ -8,7 +8,7 @@ ENTITIES = ("alpha", "beta")
 REQUESTS_PER_BATCH = 6
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     name: str
     entity: str
     person: str
@@ -19,7 +19,7 @@ class Request(NamedTuple):
     """Whose confidential state its cached tokens are."""
 
 
-class Sent(NamedTuple):
+class SentBatch(NamedTuple):
     """One line of an engine's journal: a batch that it gave to its spool."""
 
     boot: str
@@ -38,7 +38,7 @@ class Sent(NamedTuple):
 def requests(boot, number):
     draw = random.Random(f"{boot} {number}")
     return [
-        Request(
+        ModelRequest(
             f"{boot}-{number}-{place}",
             draw.choice(ENTITIES),
             f"person-{draw.randrange(500)}",

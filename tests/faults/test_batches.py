@@ -4,9 +4,9 @@ from contextlib import closing
 
 from kafka import KafkaProducer
 
-from ingest.transport.kafka import connect
-from ingest.transport.kafka.messages import to_message
-from ingest.transport.spool import SpoolSource
+from cacheledger.transport.kafka import connect
+from cacheledger.transport.kafka.messages import to_message
+from cacheledger.transport.spool import SpoolSource
 from tests.faults import scale
 from tests.faults.audit import audit
 from tests.faults.fleet import ENGINES

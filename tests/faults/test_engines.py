@@ -1,6 +1,6 @@
 """Engines that are killed, and engines whose clocks are wrong."""
 
-from ledger.core.events import Acknowledgement
+from cacheledger.core.events import Acknowledgement
 from tests.faults import scale
 from tests.faults.audit import audit
 from tests.faults.fleet import ENGINES

@@ -79,12 +79,14 @@ def test_kafka_and_then_postgresql_go_down_under_load(served, kafka, postgres, h
 
     def everyone_waits():
         """In the full run, the outage outlasts the time for which a producer retries by itself."""
-        return all(each.said("waiting for Kafka") for each in consumers) and (
-            not scale.ALL or all(each.said("events wait in") for each in engines)
+        return all(each.count_in_log("waiting for Kafka") for each in consumers) and (
+            not scale.ALL or all(each.count_in_log("events wait in") for each in engines)
         )
 
-    fleet.wait(lambda: all(each.said("consuming into") for each in consumers), "the consumers to start")
+    fleet.wait(
+        lambda: all(each.count_in_log("consuming into") for each in consumers), "the consumers to start"
+    )
     outage(kafka, everyone_waits)
-    assert not any(each.said("Connection failed") for each in consumers), "a line for every attempt"
-    outage(postgres, lambda: any(each.said("trying again") for each in consumers))
+    assert not any(each.count_in_log("Connection failed") for each in consumers), "a line for every attempt"
+    outage(postgres, lambda: any(each.count_in_log("trying again") for each in consumers))
     audit(fleet)

@@ -3,18 +3,18 @@
 import gzip
 import io
 
-from ledger.core.errors import BadInput, CheckFailed
-from ledger.core.keys import Key
-from ledger.core.packs.checking import check_pack
-from ledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint, sign_checkpoint
+from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.keys import Key
+from cacheledger.core.packs.verifier import check_pack
+from cacheledger.core.proofs.notes import Checkpoint, Verifier, open_checkpoint, sign_checkpoint
 from tests.support.fuzzing import damaged_bytes, damaged_text, fuzz
-from tests.support.packs import fill, key, lines_of, make
+from tests.support.packs import fill_ledger, make_pack, pack_lines, verifier_key
 
 
 def test_packs(ledger, tmp_path):
-    fill(ledger, requests=2)
-    pack = make(ledger.home, tmp_path / "alpha.pack")
-    lines, trusted = lines_of(pack), [Verifier.parse(key(ledger.home))]
+    fill_ledger(ledger, requests=2)
+    pack = make_pack(ledger.home, tmp_path / "alpha.pack")
+    lines, trusted = pack_lines(pack), [Verifier.parse(verifier_key(ledger.home))]
     sound = check_pack(io.BytesIO(pack.read_bytes()), trusted)
 
     def damage(draw):

@@ -3,14 +3,14 @@
 import jwt
 import msgspec
 
-from ledger.core.context import AUDIENCE, Context, read_context, read_labels, sign_context
-from ledger.core.errors import BadInput
-from ledger.core.events import Caller, Labels
-from ledger.core.keys import Key
-from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.parsing import parse_policy
-from ledger.core.records import Records
-from ledger.core.scopes import highest, narrow
+from cacheledger.core.application_records import ApplicationRecords
+from cacheledger.core.context import AUDIENCE, Context, read_context, read_labels, sign_context
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Caller, SegmentLabels
+from cacheledger.core.keys import Key
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.parser import parse_policy
+from cacheledger.core.scopes import higher_sensitivity, intersect_scopes
 from tests.support.events import POLICY, T0
 from tests.support.fuzzing import damaged_bytes, damaged_json, fuzz
 
@@ -35,7 +35,10 @@ CLAIMS = {
 def labelled(context, unsigned=()):
     found = label_prompt(RULES, context, [Span("user", context.labels if context else (), unsigned)], KEY)
     sent = found.caller, found.segments[0], found.records
-    assert msgspec.json.decode(msgspec.json.encode(sent), type=tuple[Caller, Labels, Records]) == sent
+    assert (
+        msgspec.json.decode(msgspec.json.encode(sent), type=tuple[Caller, SegmentLabels, ApplicationRecords])
+        == sent
+    )
     return found.segments[0]
 
 
@@ -79,8 +82,8 @@ def test_a_callers_own_labels_never_widen():
 
     def read(header):
         own = labelled(context, read_labels(header.decode("latin-1")))
-        assert narrow(own.scope, granted.scope) == own.scope
-        assert highest(own.sensitivity, granted.sensitivity) == own.sensitivity
+        assert intersect_scopes(own.scope, granted.scope) == own.scope
+        assert higher_sensitivity(own.sensitivity, granted.sensitivity) == own.sensitivity
         assert own.owner == granted.owner
 
     fuzz(1000, lambda draw: damaged_json(draw, LABELS), read, BadInput)

@@ -5,17 +5,17 @@ import json
 import msgspec
 import pytest
 
-from ingest.traces.replay import READERS
-from ingest.traces.simulation import Options, simulate
-from ingest.usage.formats import FORMATS
-from ingest.usage.staging import Job, Staging, unpacked
-from ledger.core.errors import BadInput
-from ledger.core.events import Event
-from ledger.core.policy.model import Policy
-from ledger.core.times import END_OF_TIME_MS
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Event
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.times import END_OF_TIME_MS
+from ingest.importers.traces.replay import TRACE_READERS
+from ingest.importers.traces.simulation import SimulationOptions, simulate
+from ingest.importers.usage.formats import FORMATS
+from ingest.importers.usage.staging import StagingJob, UsageStager, unpack_hits
 from tests.support.events import BOOT, T0
 from tests.support.fuzzing import damaged_json, fuzz
-from tests.support.usage import JUNE, claude
+from tests.support.usage import JUNE, anthropic_body
 
 _events = msgspec.json.Decoder(list[Event])
 
@@ -66,8 +66,8 @@ CONVERSE = {
 GEMINI = {"promptTokenCount": 90, "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 5}]}
 USAGE = {
     "anthropic": [
-        claude(usage=WRITES | STEPS | {"server_tool_use": {"web_search_requests": 2}}, **BESIDE),
-        {"type": "message_start", "message": claude(id="s")},
+        anthropic_body(usage=WRITES | STEPS | {"server_tool_use": {"web_search_requests": 2}}, **BESIDE),
+        {"type": "message_start", "message": anthropic_body(id="s")},
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 20}},
     ],
     "openai-chat": [CHAT | BESIDE, {"response": {"body": CHAT}}],
@@ -107,10 +107,10 @@ def test_traces(format, home, tmp_path):
             (tmp_path / each).write_bytes(
                 content if each == name else "\n".join(map(json.dumps, values)).encode()
             )
-        trace, events = list(READERS[format](tmp_path)), []
+        trace, events = list(TRACE_READERS[format](tmp_path)), []
         times = [each.at_ms for each in trace]
         if trace and max(times) - times[0] < END_OF_TIME_MS - T0:  # `replay` refuses the others.
-            simulate(trace, Options(format, sharing, 2, 2000), keys, BOOT, T0, events.append)
+            simulate(trace, SimulationOptions(format, sharing, 2, 2000), keys, BOOT, T0, events.append)
             _events.decode(msgspec.json.encode(events))
 
     fuzz(300, damage, read, BadInput)
@@ -118,11 +118,11 @@ def test_traces(format, home, tmp_path):
 
 @pytest.mark.parametrize("format", USAGE)
 def test_usage(format, tmp_path):
-    job = Job(tmp_path / "usage.jsonl", format, FORMATS[format].provider, T0, Policy())
+    job = StagingJob(tmp_path / "usage.jsonl", format, FORMATS[format].provider, T0, Policy())
 
     def read(content):
         job.path.write_bytes(content)
-        made = [each for part in Staging(job).parts() for each in unpacked(part.packed)]
+        made = [each for part in UsageStager(job).parts() for each in unpack_hits(part.packed)]
         _events.decode(msgspec.json.encode([each.hit(job.provider, "file") for each in made]))
 
     fuzz(250, lambda draw: damaged_lines(draw, USAGE[format]), read, BadInput)

@@ -6,28 +6,32 @@ from itertools import count
 import msgspec
 import zstandard
 
-from ingest.transport.record import Record
-from ingest.transport.spool import frames
-from ledger.core import events as e
-from ledger.core.batches import Batch, Unreadable, unpack
-from ledger.core.keys import authenticate
-from ledger.core.records import Record as Reported
-from ledger.projections.building import catch_up
+from cacheledger.core import events as e
+from cacheledger.core.application_records import ApplicationRecord
+from cacheledger.core.batches import Batch, UnreadableBatch, decode_batch
+from cacheledger.core.keys import compute_mac
+from cacheledger.transport.record import Record
+from cacheledger.transport.spool import frames
+from ledger.analytics.projections.builder import catch_up
 from tests.support.command import run
 from tests.support.events import POLICY, T0, deliver, eviction, exposure, hit, labels, record, start, store
 from tests.support.fuzzing import damaged_bytes, damaged_json, fuzz
 
 PERSONAL = labels(person="k:01", subjects=("k:02",), document="k:03", ttl_s=60)
-CONTRACT = e.Contract("m", 16, 1000, 64, 8, 32, ("device", "host"), {"weights": "w"}, {"kv_dtype": "fp8"})
-HOSTED = e.Hosted("anthropic", 5, {"5m": 5}, "batch", "us", 300, e.ListPrice("list", "USD", "0.5"))
-PRIVATE = e.Private("r", "t", "c", "n", ("f",), ("v",), "a", (Reported("0" * 16, "retry", "r"),), "s")
+CONTRACT = e.CacheContract(
+    "m", 16, 1000, 64, 8, 32, ("device", "host"), {"weights": "w"}, {"kv_dtype": "fp8"}
+)
+HOSTED = e.HostedUsage("anthropic", 5, {"5m": 5}, "batch", "us", 300, e.ListPrice("list", "USD", "0.5"))
+PRIVATE = e.PrivateFields(
+    "r", "t", "c", "n", ("f",), ("v",), "a", (ApplicationRecord("0" * 16, "retry", "r"),), "s"
+)
 REPORTS = ("summary", "findings", "transfers", "retention", "costs", "misses", "engines", "exposures")
 EVENTS = [
     start(contract=CONTRACT, route="chat", release="1", heartbeat_ms=5000, warnings=("w",)),
     hit(
         cached=64,
         person="k:01",
-        segments=(e.Segment(PERSONAL, 100, 64),),
+        segments=(e.HitSegment(PERSONAL, 100, 64),),
         private=PRIVATE,
         reuse_key={"adapter": "a"},
         misses=(e.Miss(0, 36, "evicted", "why", 0, T0),),
@@ -38,15 +42,15 @@ EVENTS = [
     exposure(consumer="gamma", of=PERSONAL, consumer_person="k:04"),
     store(of=PERSONAL),
     eviction(of=PERSONAL, displaced_by="beta"),
-    e.Decision(
+    e.DecisionEvent(
         *(T0, "r1", "alpha", "partly_cached", 1, 1),
-        (e.Fork(0, T0, 1),),
-        (e.Restricted(0, "residency", 1, "rule", "gamma", "personal"),),
-        (e.Unstored("gamma", "personal", 5),),
+        (e.KeyFork(0, T0, 1),),
+        (e.SegmentRestriction(0, "residency", 1, "rule", "gamma", "personal"),),
+        (e.UnstoredTokens("gamma", "personal", 5),),
     ),
-    e.Purged(T0, 1, {"device": 1}, {"host": 2}, 1),
+    e.PurgeProgress(T0, 1, {"device": 1}, {"host": 2}, 1),
     e.Acknowledgement(T0, 1),
-    e.Loss(T0, T0 - 5, 3, "full"),
+    e.EventLoss(T0, T0 - 5, 3, "full"),
     e.Heartbeat(T0, 5),
     e.EngineStop(T0),
 ]
@@ -66,11 +70,11 @@ def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(e
 
     def read(plain):
         data = zstandard.compress(plain)
-        sent = Record("dubai", headers | {"ce_mac": authenticate(key, data)}, data)
-        batch, _ = unpack(sent.key, sent.headers, data, masters)
+        sent = Record("dubai", headers | {"ce_mac": compute_mac(key, data)}, data)
+        batch, _ = decode_batch(sent.key, sent.headers, data, masters)
         taken[batch.boot] = sent, len(batch.events)  # Damage can give two batches one boot.
 
-    fuzz(1500, damage, read, Unreadable)
+    fuzz(1500, damage, read, UnreadableBatch)
     counts = deliver(ledger, [sent for sent, _ in taken.values()])
     assert counts["events"] == sum(events for _, events in taken.values())
     assert catch_up(ledger)
@@ -83,7 +87,7 @@ def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(e
 def test_a_damaged_record_is_never_read_as_another(home):
     sound = record(home, EVENTS)
     masters = {each.name: each for each in home.keys("batch")}
-    expected = unpack(sound.key, sound.headers, sound.data, masters)
+    expected = decode_batch(sound.key, sound.headers, sound.data, masters)
 
     def damage(draw):
         name = draw.choice([*sound.headers, "key", "data"])
@@ -97,9 +101,9 @@ def test_a_damaged_record_is_never_read_as_another(home):
         )
 
     def read(given):
-        assert unpack(*given, masters) == expected
+        assert decode_batch(*given, masters) == expected
 
-    fuzz(500, damage, read, Unreadable)
+    fuzz(500, damage, read, UnreadableBatch)
 
 
 def test_a_damaged_spool_gives_exactly_the_records_that_stand_whole_however_it_is_read():

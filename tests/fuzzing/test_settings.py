@@ -8,17 +8,17 @@ import msgspec
 import pytest
 from openpyxl import Workbook
 
+from cacheledger.core.errors import BadInput
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.policy.parser import parse_policy
+from cacheledger.key_files import read_engine_keys, read_keys
+from cacheledger.transport.kafka.url import KafkaUrl
 from dashboards.access.file import read_access
-from ingest.counters import read_counters
-from ingest.sheets.budgets import read_budgets
-from ingest.sheets.owners import read_owners
-from ingest.sheets.rates import read_rates
-from ingest.transport.kafka.url import KafkaUrl
-from ledger.alerts.destinations import read_destinations
-from ledger.core.errors import BadInput
-from ledger.core.policy.model import Policy
-from ledger.core.policy.parsing import parse_policy
-from ledger.key_files import read_engine_keys, read_keys
+from ingest.importers.sglang_counters import parse_counters
+from ingest.importers.sheets.budgets import read_budgets
+from ingest.importers.sheets.owners import read_owners
+from ingest.importers.sheets.rates import read_rates
+from ledger.services.alerts.destinations import read_destinations
 from tests.support.fuzzing import NUMBERS, damaged_json, damaged_text, fuzz
 
 TOML_WORDS = [
@@ -128,7 +128,7 @@ def test_counters():
     fuzz(
         300,
         lambda draw: damaged_text(draw, text).decode(errors="replace"),
-        lambda it: read_counters(it, "m"),
+        lambda it: parse_counters(it, "m"),
         BadInput,
     )
 

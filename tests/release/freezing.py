@@ -9,21 +9,21 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cacheledger.demo import group, incidents
-from cacheledger.demo.engines import boot_of, run_engine
-from cacheledger.demo.traffic import ordinary_traffic
-from ingest.traces.feeding import Feed
-from ingest.transport.record import Record
-from ledger.clock import now_ms
-from ledger.core.events import Heartbeat, Loss
-from ledger.core.probes import Arm, Check, Probed
-from ledger.core.times import parse_instant
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.core.events import EventLoss, Heartbeat
+from cacheledger.core.probes import ProbeArm, ProbeCheck, ProbeRecorded
+from cacheledger.core.times import parse_instant
+from cacheledger.home import Home
+from cacheledger.transport.record import Record
+from cacheledger_app.demo import group, incidents
+from cacheledger_app.demo.engines import boot_of, run_engine
+from cacheledger_app.demo.traffic import ordinary_traffic
+from ingest.importers.traces.event_feed import EventFeed
 from ledger.ledger import Ledger
 from tests.support import events, usage
 from tests.support.clock import clock_at
 from tests.support.command import answer, run
-from tests.support.controls import Replica
+from tests.support.controls import FakeReplica
 
 FROZEN = Path(__file__).with_name("frozen")
 START = parse_instant("2026-01-01T00:00:00Z")
@@ -86,23 +86,23 @@ def _traffic(ledger):
     for act in (group.rates(START), group.owners(START), group.budgets()):
         ledger.record(act, "generated")
     small = ("lost-salt", "out-of-scope", "write-abroad", "expired-permission", "refused", "pasted-key")
-    calls = [call for call in ordinary_traffic() if call.at < group.after(0, 6)]
+    calls = [call for call in ordinary_traffic() if call.at < group.offset_ms(0, 6)]
     calls += [call for call in incidents.planted_traffic() if call.request_id.startswith(small)]
     for each in group.DEPLOYMENTS:
         keys = ledger.home.engine_keys(each.engine)
-        feed = Feed(ledger, ledger.home.spool, keys, boot_of(each), each.replica)
+        feed = EventFeed(ledger, ledger.home.spool, keys, boot_of(each), each.replica)
         run_engine(each, calls, ledger.policies(), keys, START, feed.emit)
-        feed.close(START + group.after(each.last_day))
+        feed.close(START + group.offset_ms(each.last_day))
 
 
 def _mishaps(ledger):
     """A gap that closes, one that stays, a conflict, and a record that cannot be read."""
     at = now_ms()
-    Replica(ledger, boot=LIVE)
+    FakeReplica(ledger, boot=LIVE)
     events.send(ledger, [Heartbeat(at)], first=2)
     events.send(ledger, [Heartbeat(at)], first=1)
     events.send(ledger, [Heartbeat(at + 1)], first=1)
-    events.send(ledger, [Loss(at, at, 1, "spool full")], first=4)
+    events.send(ledger, [EventLoss(at, at, 1, "spool full")], first=4)
     events.deliver(ledger, [Record("dubai", {}, b"generated")])
     run(
         ledger.home,
@@ -111,7 +111,7 @@ def _mishaps(ledger):
         answer(ledger.home, "set-aside", "list")["set_aside"][0]["digest"],
         *BY,
     )
-    dear = events.hit("dear", "marsa", 10**6, at=at, project="customer-chat", model=group.LARGE)
+    dear = events.hit("dear", "marsa", 10**6, at=at, project="customer-chat", model=group.LARGE_MODEL)
     labels = events.labels(owner="marsa")
     stored, evicted = (
         events.store("dear", at=at, of=labels),
@@ -121,11 +121,13 @@ def _mishaps(ledger):
 
 
 def _usage(scratch):
-    return usage.saved(scratch, usage.claude(id="msg_1", timestamp="2026-02-01T12:00:00Z", entity="marsa"))
+    return usage.save_bodies(
+        scratch, usage.anthropic_body(id="msg_1", timestamp="2026-02-01T12:00:00Z", entity="marsa")
+    )
 
 
 def _controls(ledger):
-    home, replica = ledger.home, Replica(ledger, "difc", boot="00000000000000cc")
+    home, replica = ledger.home, FakeReplica(ledger, "difc", boot="00000000000000cc")
     lifted = answer(home, "switch", "off", "--entity", "qanat", *WHY)["control"]
     run(home, "switch", "on", lifted, *WHY)
     run(home, "switch", "off", "--entity", "falkenried", "--project", "support", *WHY)
@@ -134,16 +136,16 @@ def _controls(ledger):
     replica.purged(purge, {"device": 3200})
     run(home, "purge", "--abandon", purge, *WHY)
     run(home, "revalidate", "--entity", "brevanne", "--person", "employee-4821", *WHY)
-    probe = Probed(
+    probe = ProbeRecorded(
         probe="ab",
         route="chat-dubai",
         url="http://127.0.0.1:30000",
-        model=group.LARGE,
+        model=group.LARGE_MODEL,
         tenants=("marsa",),
         started=now_ms(),
         result="passed",
-        checks=(Check("generated", "passed", "generated"),),
-        arms=(Arm("cold", 1, 100, 0, 8, 0, 90), Arm("warm", 1, 100, 99, 8, 0, 30)),
+        checks=(ProbeCheck("generated", "passed", "generated"),),
+        arms=(ProbeArm("cold", 1, 100, 0, 8, 0, 90), ProbeArm("warm", 1, 100, 99, 8, 0, 30)),
         requests=2,
         tokens=216,
     )

@@ -6,12 +6,13 @@ import shutil
 from dataclasses import replace
 from unittest import mock
 
-from cacheledger import output
-from ledger.core.probes import Probed
-from ledger.home import Home
+from cacheledger.core.probes import ProbeRecorded
+from cacheledger.home import Home
+from cacheledger_app.cli import output
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.reader import Reader
-from ledger.reports.contracts.probes import one_probe
+from ledger.reports.contracts.probes import probe_result
 from ledger.reports.export import to_json
 from tests.release.freezing import FROZEN
 from tests.support import usage
@@ -74,8 +75,11 @@ def json_keys(scratch, commands):
 def _answer(home, asked):
     if asked[0] != "probe":
         return json.loads(run(home, *asked, "--json", status=int(asked[0] == "doctor")).stdout)
-    with Ledger(home) as ledger, Reader(ledger) as reader:  # A probe needs an engine, and prints this report.
-        return _with_every_column(one_probe(reader, ledger.acts(Probed)[0].entry))
+    with (
+        Ledger(home) as ledger,
+        LedgerReader(ledger, EVERYONE) as reader,
+    ):  # A probe needs an engine, and prints this report.
+        return _with_every_column(probe_result(reader, ledger.admin_actions(ProbeRecorded)[0].entry))
 
 
 def _names(home, folder):
@@ -86,7 +90,7 @@ def _names(home, folder):
     return {
         "folder": folder,
         "trace": trace,
-        "usage": usage.saved(folder, usage.claude(id="msg_2")),
+        "usage": usage.save_bodies(folder, usage.anthropic_body(id="msg_2")),
         "case": answer(home, "case", "list")["cases"][0]["case"],
         "switch": controls["switches"][0]["control"],
         "purge": controls["purges"][0]["control"],

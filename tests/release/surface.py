@@ -13,13 +13,13 @@ import typer.main
 
 import cacheledger
 import ledger
-from cacheledger.cli import app
-from ledger.core.batches import Batch
-from ledger.core.context import Context
-from ledger.core.controls import Controls, ControlsHeartbeat
-from ledger.core.entries import Act, Entry
-from ledger.core.keys import ApplicationKeys, EngineKeys
-from ledger.core.policy.model import Policy
+from cacheledger.core.batches import Batch
+from cacheledger.core.context import Context
+from cacheledger.core.controls import Controls, ControlsHeartbeat
+from cacheledger.core.entries import AdminAction, Entry
+from cacheledger.core.keys import ApplicationKeys, EngineKeys
+from cacheledger.core.policy.model import Policy
+from cacheledger_app.cli.main import app
 from tests.release.json_keys import json_keys
 
 PIN = Path(__file__).with_name("surface.txt")
@@ -103,12 +103,12 @@ def stored():
         yield from (f"stored {line}" for line in _fields(shapes.type_info(kind), name, seen))
 
 
-def acts(base=Act):
+def acts(base=AdminAction):
     """Each kind of act that is imported, by its tag. A base that was given no tag has its class's name."""
     found = {}
     for kind in base.__subclasses__():
         tag = kind.__struct_config__.tag
-        if kind.__module__.startswith("ledger.") and tag != kind.__name__:
+        if kind.__module__.startswith(("cacheledger.", "ledger.")) and tag != kind.__name__:
             found[tag] = kind
         found |= acts(kind)
     return found

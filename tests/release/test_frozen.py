@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from cacheledger import Application, Segment
-from ingest.controls.channel import folder_of
-from ledger.clock import now_ms
-from ledger.core.context import read_context
-from ledger.core.controls import Controls, open_signed
-from ledger.home import Home
-from ledger.key_files import read_engine_keys
+from cacheledger.clock import now_ms
+from cacheledger.core.context import read_context
+from cacheledger.core.controls import Controls, verify_controls
+from cacheledger.home import Home
+from cacheledger.key_files import read_engine_keys
+from cacheledger.transport.controls.channel import controls_folder
 from ledger.ledger import Ledger
 from tests.release.freezing import FROZEN, LIVE, SPOOLED, answers, freeze
 from tests.support import events
@@ -89,8 +89,8 @@ def test_the_backup_restores_into_each_database(frozen, tmp_path, database_url):
 
 def test_the_key_files_still_sign_contexts_and_open_the_controls(frozen):
     keys = read_engine_keys(frozen / "engine-keys.json")
-    published = (folder_of(Home(frozen / "home")) / "controls").read_bytes()
-    switches = open_signed(published, Controls, keys.control_verifiers).switches
+    published = (controls_folder(Home(frozen / "home")) / "controls").read_bytes()
+    switches = verify_controls(published, Controls, keys.control_verifiers).switches
     assert "falkenried" in [each.target.entity for each in switches]
     with Application(keys=frozen / "application-keys.json", home=frozen / "elsewhere") as application:
         headers = application.conversation("marsa").prompt([Segment("user", "Hello")])["extra_headers"]

@@ -10,12 +10,12 @@ from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
 from tests.support import installs, sglang, tiers
-from tests.support.browser import PATIENCE_MS
+from tests.support.browser import TIMEOUT_MS
 from tests.support.dashboard import settle
 from tests.support.installs import CHECKOUT, call, uv
 from tests.support.servers import Server, free_ports
 
-PACKAGES = ("cacheledger", "dashboards", "ingest", "ledger", "sglang_hooks")
+PACKAGES = ("cacheledger", "cacheledger_app", "dashboards", "ingest", "ledger", "sglang_hooks")
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_the_demo_runs_from_a_new_environment(pythons, repository, wheel, page, 
         env=installs.outside(),
     )
     try:
-        page.goto(url, timeout=PATIENCE_MS)
+        page.goto(url, timeout=TIMEOUT_MS)
         settle(page)
         expect(page.get_by_text("Marsa Azraq Freight").first).to_be_attached()
     finally:

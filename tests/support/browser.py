@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 HOW_TO_GET = "put Chromium on the PATH (apt-get install chromium)"
 VIEWPORT = {"width": 1280, "height": 900}
-PATIENCE_MS = 90_000
+TIMEOUT_MS = 90_000
 """Only a failure waits this long."""
 
 
@@ -17,7 +17,7 @@ def executable():
 def chromium():
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
 
     quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
     with (

@@ -2,8 +2,8 @@
 
 from decimal import Decimal
 
-from ledger.core.events import Contract, EngineStop, Reuse
-from ledger.core.money.rates import Rate, RatesLoaded
+from cacheledger.core.events import CacheContract, EngineStop, Reuse
+from cacheledger.core.money.rates import Rate, RatesLoaded
 from tests.support.events import POLICY, T0, eviction, hit, labels, send, start, store
 
 HOUR = 3_600_000
@@ -20,7 +20,7 @@ def price(ledger, model="m", currency="USD", effective=0, **prices):
 def begin(ledger, **prices):
     ledger.apply_policy(POLICY, "policy", "test")
     price(ledger, **prices)
-    send(ledger, [start(contract=Contract("m", kv_bytes_per_token=10**9))])
+    send(ledger, [start(contract=CacheContract("m", kv_bytes_per_token=10**9))])
 
 
 def write(request, entity, tokens, at=T0, **more):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from typer.testing import CliRunner
 
-from cacheledger.cli import app
+from cacheledger_app.cli.main import app
 
 
 def run(home, *arguments, status=0):

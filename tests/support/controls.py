@@ -1,14 +1,14 @@
 """Engines' answers and operators' acts, for tests of the controls."""
 
-from ledger.clock import now_ms
-from ledger.controls.acting import acting
-from ledger.controls.current import controls
-from ledger.controls.targeting import Selection, target_of
-from ledger.core.events import Acknowledgement, Purged
+from cacheledger.clock import now_ms
+from cacheledger.core.events import Acknowledgement, PurgeProgress
+from ledger.services.controls.active import build_controls
+from ledger.services.controls.targets import TargetSelection, resolve_target
+from ledger.services.transaction import admin_transaction
 from tests.support.events import send, start
 
 
-class Replica:
+class FakeReplica:
     def __init__(self, ledger, engine="dubai", replica=0, boot="00000000000000aa", mode="enforce", **more):
         self.ledger, self.where = ledger, {"engine": engine, "replica": replica, "boot": boot}
         self.say(start(now_ms(), mode=mode, **more))
@@ -17,24 +17,24 @@ class Replica:
         send(self.ledger, events, **self.where)
 
     def acknowledge(self):
-        self.say(Acknowledgement(now_ms(), in_force(self.ledger).version))
+        self.say(Acknowledgement(now_ms(), active_controls(self.ledger).version))
 
     def purged(self, purge, evicted=None, remaining=None, **more):
-        self.say(Purged(now_ms(), purge, evicted or {}, remaining or {}, **more))
+        self.say(PurgeProgress(now_ms(), purge, evicted or {}, remaining or {}, **more))
 
 
-def in_force(ledger):
+def active_controls(ledger):
     with ledger.database.reading() as connection:
-        return controls(connection, now_ms())
+        return build_controls(connection, now_ms())
 
 
-def order(ledger, action, reason="drill", **selection):
+def add_control(ledger, action, reason="drill", **selection):
     """`action` is switch_off or purge."""
-    target = target_of(ledger, Selection(**selection))
-    with acting(ledger, "ana") as desk:
+    target = resolve_target(ledger, TargetSelection(**selection))
+    with admin_transaction(ledger, "ana") as desk:
         return getattr(desk, action)(target, reason)
 
 
-def switch_on(ledger, switch):
-    with acting(ledger, "ana") as desk:
+def end_switch(ledger, switch):
+    with admin_transaction(ledger, "ana") as desk:
         return desk.switch_on(switch, "mended")

@@ -12,8 +12,8 @@ from contextlib import contextmanager, nullcontext
 
 from playwright.sync_api import expect
 
-from dashboards.frame import WATCH_S
-from tests.support.browser import PATIENCE_MS
+from dashboards.page_frame import POLL_INTERVAL_S
+from tests.support.browser import TIMEOUT_MS
 from tests.support.servers import Server, free_ports
 
 _SETTLED = """since => {
@@ -38,7 +38,7 @@ _HOLD_TIMER = """(period => {
 _TWO_FRAMES = "async () => { for (const _ of [1, 2]) await new Promise(requestAnimationFrame); }"
 
 
-class Dashboard(Server):
+class DashboardServer(Server):
     def __init__(self, home, launcher=("-m", "cacheledger"), live=False):
         """`live` lets the timer run, for a test that only watches the page notice something."""
         super().__init__(home.folder.parent / "dashboard.log")
@@ -67,16 +67,16 @@ class Dashboard(Server):
 
     def open(self, page, path=""):
         """Returns once the page is drawn to its end, even if all it shows is a message."""
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         if not self.live:
-            page.add_init_script(f"{_HOLD_TIMER}({WATCH_S * 1000})")
+            page.add_init_script(f"{_HOLD_TIMER}({POLL_INTERVAL_S * 1000})")
         page.goto(f"{self.url}/{path}")
         settle(page)
 
 
 def settle(page, since=None):
     """Waits for a whole draw, later than the one marked `since`, with every widget loaded."""
-    page.wait_for_function(_SETTLED, arg=since, polling=50, timeout=PATIENCE_MS)
+    page.wait_for_function(_SETTLED, arg=since, polling=50, timeout=TIMEOUT_MS)
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def redrawn(page):
 def catch_up(page):
     """One tick of the held timer, after the ledger has grown. Returns when the page has drawn again."""
     with redrawn(page):
-        time.sleep(WATCH_S / 2)  # The server ignores a tick that comes sooner after a draw.
+        time.sleep(POLL_INTERVAL_S / 2)  # The server ignores a tick that comes sooner after a draw.
         page.wait_for_function("heldTimers.size > 0", polling=50)
         page.evaluate("heldTimers.forEach(work => work())")
 
@@ -175,7 +175,7 @@ def follow(page, link):
 def download(page, name, within=None):
     """The bytes that a download button gives."""
     button = _ready(page, (within or page).get_by_role("button", name=name))
-    with page.expect_download(timeout=PATIENCE_MS) as started:
+    with page.expect_download(timeout=TIMEOUT_MS) as started:
         button.click()
     return started.value.path().read_bytes()
 

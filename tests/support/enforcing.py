@@ -5,19 +5,19 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from ingest.tracking.model import CacheModel
-from ingest.tracking.request import Request
-from ingest.tracking.tree import CacheKey
-from ledger.core.context import Context, Label
-from ledger.core.controls import Controls
-from ledger.core.enforcing.deciding import decide
-from ledger.core.enforcing.ruling import EngineFacts, Question
-from ledger.core.enforcing.targets import InForce
-from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.model import PolicyVersion
-from ledger.core.policy.parsing import parse_policy
+from cacheledger.core.context import Context, Label
+from cacheledger.core.controls import Controls
+from cacheledger.core.enforcement.decision import decide
+from cacheledger.core.enforcement.ruling import DecisionInput, EngineFacts
+from cacheledger.core.enforcement.targets import ActiveControls
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.model import PolicyVersion
+from cacheledger.core.policy.parser import parse_policy
+from cacheledger.engine.tracker.cache_model import CacheModel
+from cacheledger.engine.tracker.radix_tree import CacheKey
+from cacheledger.engine.tracker.request import TrackedRequest
 from tests.support.events import POLICY, T0
-from tests.support.tracking import SECRET, recording
+from tests.support.tracking import SECRET, recording_tracker
 
 ANA = Context("alpha", "chat", "ana", "c1", "t1")
 ALI = Context("alpha", "chat", "ali", "c2", "t1")
@@ -30,23 +30,23 @@ def part(type, tokens, unsigned=(), /, **signed):
 
 
 PUBLIC = part("system", range(200), scope="public")
-SAID = part("user", range(200, 300))
+USER_TURN = part("user", range(200, 300))
 
 
-class Engine:
+class ModelledEngine:
     """The last prompt token is reused like any other, so that counts are round."""
 
     def __init__(self, more_policy="", page_size=1, capacity=None, enforcing=True, **policy):
         self.policy = replace(parse_policy(POLICY + more_policy)[0], **policy)
         self.facts = EngineFacts("dubai", "m")
-        self.tracker, self.events = recording(page_size)
+        self.tracker, self.events = recording_tracker(page_size)
         self.cache = CacheModel(self.tracker, capacity, last_token_rule=False)
         self.enforcing, self.now, self._numbers = enforcing, T0, count()
         self.requests = {}
         self.control()
 
     def control(self, switches=(), purges=()):
-        self.controls = InForce(Controls("ledger", 1, T0, (), tuple(switches), tuple(purges)))
+        self.controls = ActiveControls(Controls("ledger", 1, T0, (), tuple(switches), tuple(purges)))
 
     def ask(self, context, *parts, output=(), **asked):
         """The cached tokens, or None for a refusal. `ruling` is then the request's."""
@@ -57,7 +57,7 @@ class Engine:
         self.ruling = reuse_key = None
         if self.enforcing:
             self.ruling, labelled, reuse_key = decide(
-                Question(labelled, lengths, tokens, **asked),
+                DecisionInput(labelled, lengths, tokens, **asked),
                 PolicyVersion(1, 0, self.policy),
                 self.controls,
                 self.facts,
@@ -68,7 +68,9 @@ class Engine:
             self.events.append(self.ruling.event(self.now, handle, labelled.caller.entity))
             if self.ruling.refusal:
                 return None
-        request = Request(handle, labelled, lengths, self.facts.model, asked.get("salt"), reuse_key=reuse_key)
+        request = TrackedRequest(
+            handle, labelled, lengths, self.facts.model, asked.get("salt"), reuse_key=reuse_key
+        )
         self.requests[handle] = request
         cached = self.cache.serve(request, CacheKey(tokens), self.now, array("q", output), ruling=self.ruling)
         self.tracker.finish(request, self.now)

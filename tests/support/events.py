@@ -4,13 +4,23 @@ import secrets
 
 import msgspec
 
-from ingest.consuming.consumer import drain_spool
-from ingest.transport.record import Record
-from ingest.transport.spool import SpoolWriter
-from ledger.core.batches import Batch, pack
-from ledger.core.entries import Entry
-from ledger.core.events import Caller, Contract, EngineStart, Eviction, Exposure, Hit, Labels, Segment, Store
-from ledger.core.times import parse_instant
+from cacheledger.core.batches import Batch, encode_batch
+from cacheledger.core.entries import Entry
+from cacheledger.core.events import (
+    CacheContract,
+    Caller,
+    EngineStart,
+    Eviction,
+    Exposure,
+    Hit,
+    HitSegment,
+    SegmentLabels,
+    Store,
+)
+from cacheledger.core.times import parse_instant
+from cacheledger.transport.record import Record
+from cacheledger.transport.spool import SpoolWriter
+from ingest.consumer.pipeline import drain_spool
 from ledger.store import logs
 
 T0 = parse_instant("2026-03-10T12:00:00Z")
@@ -35,15 +45,17 @@ dubai = { jurisdiction = "ae" }
 
 
 def labels(type="user", scope="entity", sensitivity="confidential", owner="alpha", **more):
-    return Labels(type, scope, sensitivity, owner, **more)
+    return SegmentLabels(type, scope, sensitivity, owner, **more)
 
 
 def start(at=T0, model="m", **more):
-    return EngineStart(at, **{"origin": "engine", "mode": "observe", "contract": Contract(model), **more})
+    return EngineStart(
+        at, **{"origin": "engine", "mode": "observe", "contract": CacheContract(model), **more}
+    )
 
 
 def hit(request="r1", entity="alpha", prompt=100, cached=0, at=T0, project=None, person=None, **more):
-    more.setdefault("segments", (Segment(labels(owner=entity, person=person), prompt, cached or 0),))
+    more.setdefault("segments", (HitSegment(labels(owner=entity, person=person), prompt, cached or 0),))
     return Hit(
         at, request, more.pop("model", "m"), Caller(entity, project, person=person), prompt, cached, **more
     )
@@ -67,7 +79,7 @@ def exposure(request="r2", consumer="alpha", writer="r1", tokens=64, at=T0, of=N
 
 
 def record(home, events, first=0, boot=BOOT, engine="dubai", replica=0):
-    packed = pack(Batch(engine, replica, boot, first, list(events)), home.engine_keys(engine).batch)
+    packed = encode_batch(Batch(engine, replica, boot, first, list(events)), home.engine_keys(engine).batch)
     return Record(engine, packed.headers, packed.data)
 
 

@@ -7,7 +7,7 @@ import re
 import traceback
 from collections import Counter
 
-from ledger.core.errors import MAX_MESSAGE
+from cacheledger.core.errors import MAX_MESSAGE_CHARS
 
 NUMBERS = [
     *(str(2**bits + step) for bits in (16, 25, 31, 32, 40, 53, 63, 64) for step in (-1, 0)),
@@ -22,7 +22,7 @@ TEXTS = [
 ]
 NESTED = ["[" * 5000 + "]" * 5000, '{"a":' * 5000 + "1" + "}" * 5000, "[" * 400 + "]" * 400]
 _JSON = [*NUMBERS, *map(json.dumps, TEXTS + NUMBERS), *NESTED, "null", "true", "[]", "{}", "[null]", "[[]]"]
-_HOLE = "<hole>"
+_PLACEHOLDER = "<hole>"
 _WORD = re.compile(r'"[^"\n]*"|[\w.:+-]+')
 
 
@@ -57,17 +57,17 @@ def damaged_json(draw, value):
     if way < 0.1 and parent is not root:
         del parent[key]
     elif way < 0.2 and isinstance(old, dict):
-        old[draw.choice([*TEXTS, *(name for _, name in places if isinstance(name, str))])] = _HOLE
+        old[draw.choice([*TEXTS, *(name for _, name in places if isinstance(name, str))])] = _PLACEHOLDER
     elif way < 0.3 and isinstance(old, list):
         old *= draw.choice((2, 70))
     else:
-        parent[key] = _HOLE
+        parent[key] = _PLACEHOLDER
         if way < 0.4:
             other, name = draw.choice(places)
             new = json.dumps(other[name])
         elif way < 0.8 and isinstance(old, str | int | float):  # A value of the right type goes further.
             new = json.dumps(draw.choice(TEXTS)) if isinstance(old, str) else draw.choice(NUMBERS)
-    return json.dumps(root[0]).replace(f'"{_HOLE}"', new).encode()
+    return json.dumps(root[0]).replace(f'"{_PLACEHOLDER}"', new).encode()
 
 
 def damaged_text(draw, text, words=()):
@@ -97,7 +97,7 @@ def fuzz(cases, damage, read, refusal=()):
                 read(given)
                 outcomes["taken"] += 1
             except refusal as error:
-                assert 0 < len(str(error)) <= MAX_MESSAGE, f"a message of {len(str(error))}: {error}"
+                assert 0 < len(str(error)) <= MAX_MESSAGE_CHARS, f"a message of {len(str(error))}: {error}"
                 outcomes["refused"] += 1
         except Exception as error:
             place = [

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from ledger.core.money.rates import Rate, RatesLoaded
+from cacheledger.core.money.rates import Rate, RatesLoaded
 
 KV_70B = 2 * 80 * 8 * 128 * 2
 

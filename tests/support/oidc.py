@@ -17,7 +17,7 @@ def installed():
     return LIBRARY.exists() and shutil.which("node")
 
 
-class Provider(Server):
+class OidcProvider(Server):
     """`accounts` gives the claims of each login name. `urls` are those of the dashboards that it serves."""
 
     def __init__(self, folder, accounts, urls):

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
-from ledger.reading.reader import Reader
-from ledger.reports.naming import Naming
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.display_names import DisplayNames
 from ledger.store import tables
 
 
@@ -19,12 +20,12 @@ class Others:
     """
 
     def __init__(self, ledger, entity):
-        with Reader(ledger) as reader:
+        with LedgerReader(ledger, EVERYONE) as reader:
 
             def values(sql):
                 return {str(each) for row in reader.rows(sql, own=entity) for each in row.values() if each}
 
-            names = Naming(reader.policies, ZoneInfo("UTC"))
+            names = DisplayNames(reader.policies, ZoneInfo("UTC"))
             party = "consumer = $own OR (exposure AND $own IN (owner, writer_entity))"
             met = values(f"SELECT DISTINCT owner, consumer FROM reuses WHERE exposure AND ({party})")
             met |= values("SELECT DISTINCT owner, writer_entity FROM reuses WHERE consumer = $own")

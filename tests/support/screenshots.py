@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image
 
-from cacheledger.demo.loading import load_demo
-from ledger.clock import now_ms
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.home import Home
+from cacheledger_app.demo.loader import load_demo
 from ledger.ledger import Ledger
 from tests.support.browser import VIEWPORT, chromium
-from tests.support.dashboard import Dashboard
+from tests.support.dashboard import DashboardServer
 
 FOLDER = Path(__file__).parents[2] / "docs" / "images"
 PICTURES = {
@@ -27,7 +27,7 @@ def main():
         home = Home(Path(scratch) / "home")
         with Ledger(home) as ledger:
             load_demo(ledger, now_ms())
-        with Dashboard(home) as dashboard, chromium() as browser:
+        with DashboardServer(home) as dashboard, chromium() as browser:
             page = browser.new_page(viewport=VIEWPORT)
             for name, (path, theme) in PICTURES.items():
                 page.emulate_media(color_scheme=theme)

@@ -2,13 +2,13 @@
 
 from array import array
 
-from ingest.tracking.request import Request
-from ingest.tracking.tracker import Tracker
-from ingest.tracking.tree import CacheKey
-from ledger.core.context import Context, Label
-from ledger.core.keys import EngineKeys, Key
-from ledger.core.policy.labelling import Span, label_prompt
-from ledger.core.policy.model import Policy
+from cacheledger.core.context import Context, Label
+from cacheledger.core.keys import EngineKeys, Key
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.model import Policy
+from cacheledger.engine.tracker.cache_tracker import CacheTracker
+from cacheledger.engine.tracker.radix_tree import CacheKey
+from cacheledger.engine.tracker.request import TrackedRequest
 
 SECRET = Key("test", bytes(32))
 KEYS = EngineKeys("test", SECRET, SECRET, SECRET, SECRET, {}, {})
@@ -18,7 +18,7 @@ def request(handle, *lengths, entity="a", user="user-1", public=0, salt=None):
     """`public` tokens of system prompt, if any, then one user segment for each length."""
     spans = [Span("system", [Label(scope="public")])] * bool(public) + [Span("user")] * len(lengths)
     labelled = label_prompt(Policy(), Context(entity, user=user), spans, SECRET)
-    return Request(handle, labelled, [public] * bool(public) + list(lengths), "model", salt)
+    return TrackedRequest(handle, labelled, [public] * bool(public) + list(lengths), "model", salt)
 
 
 def key(tokens, namespace=None):
@@ -33,6 +33,6 @@ class Events(list):
         return sum(event.tokens for event in self.of(*kinds))
 
 
-def recording(page_size=1, **options):
+def recording_tracker(page_size=1, **options):
     events = Events()
-    return Tracker(events.append, SECRET, page_size, **options), events
+    return CacheTracker(events.append, SECRET, page_size, **options), events

@@ -7,18 +7,18 @@ from tests.support.command import answer
 JUNE = "2025-06-15T12:00:00Z"
 
 
-def claude(input=100, output=10, usage=None, **beside):
+def anthropic_body(input=100, output=10, usage=None, **beside):
     body = {"model": "claude-3-7-sonnet-20250219", "timestamp": JUNE} | beside
     return body | {"usage": {"input_tokens": input, "output_tokens": output} | (usage or {})}
 
 
-def saved(folder, *bodies, name="usage.jsonl"):
+def save_bodies(folder, *bodies, name="usage.jsonl"):
     path = folder / name
     path.write_text("".join(json.dumps(body) + "\n" for body in bodies))
     return path
 
 
-def imported(home, path, format="anthropic", *options):
+def import_file(home, path, format="anthropic", *options):
     return answer(home, "import", "usage", path, "--format", format, *options)
 
 

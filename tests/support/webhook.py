@@ -9,7 +9,7 @@ from typing import NamedTuple
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
-class Post(NamedTuple):
+class ReceivedPost(NamedTuple):
     path: str
     headers: dict
     body: bytes
@@ -19,7 +19,7 @@ class Post(NamedTuple):
         return json.loads(self.body)
 
 
-class Receiver:
+class WebhookReceiver:
     """`answers` are (status, headers) for the next posts; the rest get 200. Clear `answering` to hang."""
 
     def __init__(self):
@@ -31,7 +31,9 @@ class Receiver:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
-                receiver.posts.append(Post(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
+                receiver.posts.append(
+                    ReceivedPost(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
+                )
                 receiver.heard.set()
                 receiver.answering.wait()
                 status, headers = receiver.answers.pop(0) if receiver.answers else (200, {})

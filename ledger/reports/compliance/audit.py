@@ -5,18 +5,18 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.entries import ADMIN_LOG, LOCAL_LOG
-from ledger.core.errors import BadInput, CheckFailed
-from ledger.core.proofs.notes import open_checkpoint
-from ledger.core.proofs.paths import check_inclusion, prove_inclusion
-from ledger.core.proofs.tree import leaf_hashes
-from ledger.projections.tables import TABLES
-from ledger.reading.coverage import coverage
-from ledger.reading.own_engines import own_engines
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.entries import ADMIN_LOG, LOCAL_LOG
+from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.proofs.notes import open_checkpoint
+from cacheledger.core.proofs.paths import check_inclusion, prove_inclusion
+from cacheledger.core.proofs.tree import leaf_hashes
+from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.tables import TABLES
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.visible_engines import visible_engines
 from ledger.reports import columns as shared
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
-from ledger.reports.wording import entity_names, in_words
+from ledger.reports.descriptions import describe_entry, entity_names
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.store import checkpoints, logs
 
 _COLUMNS = (
@@ -25,51 +25,51 @@ _COLUMNS = (
     Column("kind", "Kind"),
     Column("source", "From", "text", "The engine that reported it, or the author of an act."),
     Column("words", "What happened"),
-    *shared.details(
+    *shared.as_details(
         shared.REQUEST,
         shared.POLICY,
         Column("received_ms", "Received", "time", "By the ledger's clock."),
         shared.LOG,
     ),
 )
-_ONE_ROW_AN_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices")
+_TABLES_WITH_ONE_ROW_PER_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices")
 
 
-def visible_logs(reader: Reader) -> list[str]:
+def visible_logs(reader: LedgerReader) -> list[str]:
     """Logs of events come first. The admin log concerns all entities, so a limited viewer has none."""
     names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
     return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
 
 
-def audit(
-    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, log: str | None = None
+def audit_trail(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE, log: str | None = None
 ) -> Report:
     """The newest entries first. A filter or a viewer's limit leaves out heartbeats."""
-    log = _checked(reader, log)
+    log = _resolve_log(reader, log)
     size = reader.positions.get(log, 0)
-    if filters == EVERYTHING and reader.viewer.entities is None:
+    if filters == NO_FILTERS and reader.viewer.entities is None:
         total = size
-        rows = list(_rows(reader, log, range(size - 1, -1, -1)[page.skipped : page.skipped + page.size]))
+        rows = list(_rows(reader, log, range(size - 1, -1, -1)[page.offset : page.offset + page.size]))
     elif log == ADMIN_LOG:
         acts = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
-        total, rows = len(acts), acts[page.skipped : page.skipped + page.size]
+        total, rows = len(acts), acts[page.offset : page.offset + page.size]
     else:
-        entries, where = _entries(reader, filters), _where(reader, log)
+        entries, where = _visible_entries_sql(reader, filters), _query_parameters(reader, log)
         total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, **where)["total"]
         chosen = f"FROM ({entries}) ORDER BY entry DESC LIMIT $size OFFSET $skipped"
-        found = reader.rows(chosen, filters, **where, size=page.size, skipped=page.skipped)
+        found = reader.rows(chosen, filters, **where, size=page.size, skipped=page.offset)
         rows = list(_rows(reader, log, [row["entry"] for row in found]))
     table = Table("entries", f"Log {log}, newest first", _COLUMNS, rows, "No entries.", page, total)
     return Report("Audit trail", coverage(reader, filters), [], [table])
 
 
-def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
+def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
     """Proves the entry's stored bytes against the last signed checkpoint. `verified` holds the result."""
-    log = _checked(reader, log)
+    log = _resolve_log(reader, log)
     known = 0 <= entry < reader.sizes.get(log, 0)
     if known and reader.viewer.entities is not None:
-        visible = f"FROM ({_entries(reader, EVERYTHING)}) WHERE entry = $entry"
-        known = bool(reader.rows(visible, entry=entry, **_where(reader, log)))
+        visible = f"FROM ({_visible_entries_sql(reader, NO_FILTERS)}) WHERE entry = $entry"
+        known = bool(reader.rows(visible, entry=entry, **_query_parameters(reader, log)))
     if not known:
         raise BadInput(f"log {log} has no entry {entry}")
     verifiers = reader.ledger.verifiers()
@@ -108,7 +108,7 @@ def verify_entry(reader: Reader, log: str | None, entry: int) -> Report:
     return Report(f"Entry {entry}", coverage(reader), figures, [table], [note])
 
 
-def count_entries(reader: Reader, filters: Filters) -> int:
+def count_pack_entries(reader: LedgerReader, filters: Filters) -> int:
     """The entries that an evidence pack of the chosen entity holds, by the rule of `packs.disclosure`."""
     sources = (
         f"hits WHERE {filters.where('entity')}",
@@ -120,28 +120,28 @@ def count_entries(reader: Reader, filters: Filters) -> int:
     return int(sum(reader.row(f"SELECT count(*) AS n FROM {each}", filters)["n"] for each in sources))
 
 
-def _checked(reader: Reader, log: str | None) -> str:
+def _resolve_log(reader: LedgerReader, log: str | None) -> str:
     names = visible_logs(reader)
     if log is not None and log not in names:
         raise BadInput(f"there is no log {log!r}; the logs are: {', '.join(names)}")
     return log or names[0]
 
 
-def _where(reader: Reader, log: str) -> dict[str, Any]:
-    return {"log": log, "engines": sorted(own_engines(reader) or ())}
+def _query_parameters(reader: LedgerReader, log: str) -> dict[str, Any]:
+    return {"log": log, "engines": sorted(visible_engines(reader) or ())}
 
 
-def _entries(reader: Reader, filters: Filters) -> str:
+def _visible_entries_sql(reader: LedgerReader, filters: Filters) -> str:
     """What an engine says of itself names no entity, so a limited viewer gets that of its own engines."""
     own = "" if reader.viewer.entities is None else "AND list_contains($engines::VARCHAR[], engine)"
     return " UNION ALL ".join(
         f"SELECT entry FROM {name} WHERE log = $log AND {filters.where(*TABLES[name].sides)} "
         + ("" if TABLES[name].sides else own)
-        for name in _ONE_ROW_AN_ENTRY
+        for name in _TABLES_WITH_ONE_ROW_PER_ENTRY
     )
 
 
-def _rows(reader: Reader, log: str, entries: Iterable[int]) -> Iterator[dict[str, Any]]:
+def _rows(reader: LedgerReader, log: str, entries: Iterable[int]) -> Iterator[dict[str, Any]]:
     first, leaves, names = 0, list[bytes](), entity_names(reader.policies)
     with reader.ledger.database.reading() as connection:
         for entry in entries:
@@ -163,7 +163,7 @@ def _row(log: str, index: int, leaf: bytes, names: dict[str, str]) -> dict[str, 
         "received_ms": entry["received"],
         "kind": event["kind"],
         "source": entry.get("engine") or entry.get("author"),
-        "words": in_words(entry, names),
+        "words": describe_entry(entry, names),
         "request": event.get("request") or event.get("writer"),
         "policy": None if log == ADMIN_LOG else entry.get("policy", 0),
     }

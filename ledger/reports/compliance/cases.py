@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from ledger.cases.grouping import Case, about, find, group
-from ledger.cases.history import (
-    NEEDS_ACTION,
-    Accepted,
-    Assigned,
-    CaseAct,
-    History,
-    Resolved,
-    histories,
-    note_of,
-    standing,
-)
-from ledger.core.entries import ADMIN_LOG
-from ledger.core.times import Period
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.times import Period
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explanation
-from ledger.reports.naming import FINDINGS
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports.compliance.findings import explain_finding
+from ledger.reports.display_names import FINDING_TITLES
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.services.cases.actions import (
+    NEEDS_ACTION,
+    CaseAccepted,
+    CaseAction,
+    CaseAssigned,
+    CaseHistory,
+    CaseResolved,
+    case_state,
+    read_case_histories,
+    read_note,
+)
+from ledger.services.cases.grouping import Case, find_case, group_findings, query_case_findings
 
 _SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")
 _TIMES = (Column("first_ms", "First", "time", detail=True), Column("last_ms", "Last", "time"))
@@ -34,30 +34,30 @@ _CASES = (
     shared.CERTAINTY,
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
     shared.OWNER,
-    *shared.details(shared.WRITER_ENTITY),
-    shared.CONSUMER,
+    *shared.as_details(shared.WRITER_ENTITY),
+    shared.RECIPIENT,
     shared.ENGINE,
     _FINDINGS,
-    *shared.details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
+    *shared.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
     *_TIMES,
     Column("assignee", "Assignee"),
-    *shared.details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
+    *shared.as_details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
 )
-_CHANCE = (shared.OWNER, shared.CONSUMER, shared.ENGINE, _FINDINGS, _SERVED, *_TIMES)
-_ACTS = (
+_CHANCE = (shared.OWNER, shared.RECIPIENT, shared.ENGINE, _FINDINGS, _SERVED, *_TIMES)
+_ACTIONS = (
     Column("at_ms", "Time", "time"),
     Column("act", "Act"),
     Column("author", "Author"),
     Column("note", "Note", "text", "It can no longer be read once someone in the case is erased."),
     shared.ENTRY,
-    *shared.details(shared.LOG),
+    *shared.as_details(shared.LOG),
 )
 _WITHHELD = (
     "Findings that name your entities, in cases of another entity or of a whole engine: {:,}. "
     "The findings report lists them."
 )
-_STANDING = "It rests on no one entry: see the report on the ledger's residency."
-_MEMBERS = (
+_NO_ENTRIES = "It rests on no one entry: see the report on the ledger's residency."
+_CASE_FINDINGS = (
     shared.AT,
     Column("code", "Finding"),
     shared.TOKENS,
@@ -67,7 +67,7 @@ _MEMBERS = (
     Column("consumer_person", "Consumer's user", "id", "An opaque handle."),
     Column("guess", "Guess", "flag", "One of a consumer's repeated, growing overlaps with one request."),
     shared.ENTRY,
-    *shared.details(shared.CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
+    *shared.as_details(shared.CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
 )
 _SUMMARIES = {
     "guessing": "Someone may be guessing another's prompt",
@@ -85,13 +85,13 @@ _PREVENTED = {
 }
 
 
-def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """Those with a finding in the period. What needs action comes first."""
-    grouped, covered = group(reader, filters), coverage(reader, filters)
+    grouped, covered = group_findings(reader, filters), coverage(reader, filters)
     with reader.ledger.database.reading() as connection:
-        done = histories(connection)
+        done = read_case_histories(connection)
     rows, chance = (
-        [_row(reader, each, done[each.key.id]) for each in some if each.codes]
+        [_case_row(reader, each, done[each.key.id]) for each in some if each.codes]
         for some in (grouped.cases, grouped.chance)
     )
     for some in (rows, chance):
@@ -117,55 +117,59 @@ def cases(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     ]
     notes = [_WITHHELD.format(grouped.withheld)] if grouped.withheld else []
     tables = [
-        Table("cases", "Cases", _CASES, rows, notes[0] if notes else covered.none_found("cases")),
-        Table("chance", "Recorded, with no case", _CHANCE, chance, covered.none_found("chance overlaps")),
+        Table("cases", "Cases", _CASES, rows, notes[0] if notes else covered.empty_message("cases")),
+        Table("chance", "Recorded, with no case", _CHANCE, chance, covered.empty_message("chance overlaps")),
     ]
     return Report("Cases", covered, figures, tables, notes)
 
 
-def one_case(reader: Reader, case: Case | str, page: Page = FIRST_PAGE) -> Report:
+def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE) -> Report:
     """Over all time. Its findings are paged."""
-    case = find(reader, case) if isinstance(case, str) else case
+    case = find_case(reader, case) if isinstance(case, str) else case
     with reader.ledger.database.reading() as connection:
-        history = histories(connection)[case.key.id]
+        history = read_case_histories(connection)[case.key.id]
         acts = [
-            {"at_ms": at, "act": _in_words(act), "entry": entry, "log": ADMIN_LOG}
-            | {"author": author, "note": note_of(connection, act)}
+            {"at_ms": at, "act": _describe_action(act), "entry": entry, "log": ADMIN_LOG}
+            | {"author": author, "note": read_note(connection, act)}
             for entry, at, author, act in reversed(history)
-            if _sees_all(reader, case)
+            if _sees_all_parties(reader, case)
         ]
-    members = about(
+    members = query_case_findings(
         reader,
         case.key,
-        f"""SELECT {", ".join(column.key for column in _MEMBERS)} FROM members
+        f"""SELECT {", ".join(column.key for column in _CASE_FINDINGS)} FROM members
         ORDER BY at_ms DESC, log, entry DESC, code LIMIT $size OFFSET $skipped""",
         size=page.size,
-        skipped=page.skipped,
+        skipped=page.offset,
     )
     if (limit := reader.viewer.entities) is not None:
         sides = {"person": case.key.writer_entity, "consumer_person": case.key.consumer}
         hidden = dict.fromkeys(column for column, side in sides.items() if side not in limit)
         members = [row | hidden for row in members]
-    row, total = _row(reader, case, history), case.findings if case.key.engine else 0
-    no_acts = "Nobody has acted on it." if _sees_all(reader, case) else "Its acts concern another entity too."
+    row, total = _case_row(reader, case, history), case.findings if case.key.engine else 0
+    no_acts = (
+        "Nobody has acted on it."
+        if _sees_all_parties(reader, case)
+        else "Its acts concern another entity too."
+    )
     tables = [
-        Table("entries", "Its findings, newest first", _MEMBERS, members, _STANDING, page, total),
-        Table("acts", "Acts, newest first", _ACTS, acts, no_acts),
+        Table("entries", "Its findings, newest first", _CASE_FINDINGS, members, _NO_ENTRIES, page, total),
+        Table("acts", "Acts, newest first", _ACTIONS, acts, no_acts),
     ]
     figures = [Figure.of(column._replace(detail=row[column.key] is None), row) for column in _CASES]
-    notes = [explanation({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
+    notes = [explain_finding({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
     covered = coverage(reader, Filters(Period(case.first_ms or 0)))
     return Report(f"Case {case.key.id}", covered, figures, tables, notes)
 
 
-def _sees_all(reader: Reader, case: Case) -> bool:
+def _sees_all_parties(reader: LedgerReader, case: Case) -> bool:
     return reader.viewer.entities is None or case.key.parties <= reader.viewer.entities
 
 
-def _row(reader: Reader, case: Case, history: History) -> dict[str, Any]:
-    status, assignee, until = standing(case, history, reader.now)
+def _case_row(reader: LedgerReader, case: Case, history: CaseHistory) -> dict[str, Any]:
+    status, assignee, until = case_state(case, history, reader.now)
     cause = "guessing" if case.guessing else case.key.cause
-    summaries = FINDINGS | _SUMMARIES
+    summaries = FINDING_TITLES | _SUMMARIES
     summaries |= _UNDECIDED if case.key.certainty == "unknown" else {}
     summaries |= _PREVENTED if case.key.outcome == "prevented" else {}
     return {
@@ -175,7 +179,7 @@ def _row(reader: Reader, case: Case, history: History) -> dict[str, Any]:
         "cause": cause,
         "summary": summaries.get(cause, cause),
         "status": status,
-        "assignee": assignee if _sees_all(reader, case) else None,
+        "assignee": assignee if _sees_all_parties(reader, case) else None,
         "accepted_until": until and until.isoformat(),
         "findings": sum(case.codes.values()),
         "codes": " ".join(case.codes),
@@ -187,9 +191,9 @@ def _urgency(row: dict[str, Any]) -> tuple[object, ...]:
     return settled, row["outcome"], row["certainty"] != "violation", -row["last_ms"], row["case"]
 
 
-def _in_words(act: CaseAct) -> str:
-    if isinstance(act, Assigned):
+def _describe_action(act: CaseAction) -> str:
+    if isinstance(act, CaseAssigned):
         return f"Assigned to {act.assignee}"
-    if isinstance(act, Accepted):
+    if isinstance(act, CaseAccepted):
         return f"Accepted until {act.until}"
-    return "Resolved" if isinstance(act, Resolved) else "Acknowledged"
+    return "Resolved" if isinstance(act, CaseResolved) else "Acknowledged"

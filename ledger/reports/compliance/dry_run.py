@@ -7,19 +7,29 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.entries import PolicyApplied
-from ledger.core.events import Caller, Decision, EngineStart, Event, Exposure, Hit, Hosted, Labels, Store
-from ledger.core.fold import Judge
-from ledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
-from ledger.core.policy.verdicts import Finding
-from ledger.core.times import DAY_MS
-from ledger.reading.coverage import coverage
-from ledger.reading.own_engines import is_own
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reading.residency import standing_findings
+from cacheledger.core.entries import PolicyApplied
+from cacheledger.core.events import (
+    Caller,
+    DecisionEvent,
+    EngineStart,
+    Event,
+    Exposure,
+    Hit,
+    HostedUsage,
+    SegmentLabels,
+    Store,
+)
+from cacheledger.core.fold import PolicyEvaluator
+from cacheledger.core.policy.model import Policy, PolicyHistory, PolicyVersion
+from cacheledger.core.policy.verdicts import Finding
+from cacheledger.core.times import DAY_MS
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.residency import residency_findings
+from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explanation
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.compliance.findings import explain_finding
+from ledger.reports.model import Column, Figure, Report, Table
 
 Row = dict[str, Any]
 
@@ -29,7 +39,7 @@ _KEY = (
     Column("certainty", "Verdict"),
     Column("outcome", "Outcome", detail=True),
     shared.OWNER,
-    shared.CONSUMER,
+    shared.RECIPIENT,
     shared.SENSITIVITY,
     shared.ENGINE,
     Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True),
@@ -48,7 +58,7 @@ _VERSIONS = (
     Column("applied_ms", "Applied", "time"),
     Column("author", "Author"),
     shared.ENTRY,
-    *shared.details(shared.LOG),
+    *shared.as_details(shared.LOG),
 )
 _NOTES = (
     "The draft is applied to the whole period, whatever its effective date. Nothing was recorded.",
@@ -57,20 +67,23 @@ _NOTES = (
 )
 
 
-def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Report:
+def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) -> Report:
     """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
     then = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
     judges, drafted = (
-        {version: Judge(_always(policy)) for version, policy in then.items()},
-        Judge(_always(draft)),
+        {version: PolicyEvaluator(_as_only_version(policy)) for version, policy in then.items()},
+        PolicyEvaluator(_as_only_version(draft)),
     )
     changes: dict[tuple[Any, ...], Row] = {}
     totals: Counter[str] = Counter()
-    for facts, event in _distinct(reader, filters):
-        before, after = _found(judges[facts["policy"]], facts, event), _found(drafted, facts, event)
+    for facts, event in _representative_events(reader, filters):
+        before, after = (
+            _count_findings(judges[facts["policy"]], facts, event),
+            _count_findings(drafted, facts, event),
+        )
         for change, found in (("gained", after - before), ("lost", before - after), ("kept", before & after)):
             for finding, times in found.items():
-                row: Row = _about(finding, facts, event) | {"change": change}
+                row: Row = _finding_row(finding, facts, event) | {"change": change}
                 parties = {row["owner"], row["consumer"], facts.get("writer_entity")}
                 if filters.entities and parties.isdisjoint(filters.entities):
                     continue
@@ -82,9 +95,9 @@ def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Rep
                     row["first_ms"] = min(row["first_ms"], facts["first_ms"])
                     row["last_ms"] = max(row["last_ms"], facts["last_ms"])
     rows: list[Row] = [
-        changes[key] | {"explanation": explanation(changes[key])} for key in sorted(changes, key=str)
+        changes[key] | {"explanation": explain_finding(changes[key])} for key in sorted(changes, key=str)
     ]
-    for row in _standing(reader, draft, filters):
+    for row in _ledger_residency_changes(reader, draft, filters):
         totals[row["change"]] += 1
         if row["change"] != "kept":
             rows.append(row)
@@ -97,11 +110,11 @@ def dry_run(reader: Reader, draft: Policy, filters: Filters = EVERYTHING) -> Rep
         ),
         Figure("kept", "Unchanged", totals["kept"], "count", "Leaves out findings that no policy affects."),
     ]
-    table = Table("changes", "Findings gained and lost", _CHANGES, rows, covered.none_found("differences"))
+    table = Table("changes", "Findings gained and lost", _CHANGES, rows, covered.empty_message("differences"))
     return Report("Policy dry run", covered, figures, [table], _NOTES)
 
 
-def policy_history(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def policy_history(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """Every version, newest first. Authors are for viewers of all entities."""
     now = reader.policies.at(reader.now).version
     rows = [
@@ -114,19 +127,22 @@ def policy_history(reader: Reader, filters: Filters = EVERYTHING) -> Report:
             "entry": entry,
             "log": "admin",
         }
-        for entry, at, author, act in reversed(reader.ledger.acts(PolicyApplied))
+        for entry, at, author, act in reversed(reader.ledger.admin_actions(PolicyApplied))
     ]
     table = Table("versions", "Versions", _VERSIONS, rows, "No policy has been applied.")
     return Report("Policy history", coverage(reader, filters), [], [table])
 
 
-def _always(policy: Policy) -> PolicyHistory:
+def _as_only_version(policy: Policy) -> PolicyHistory:
     return PolicyHistory([PolicyVersion(1, 0, policy)])
 
 
-def _standing(reader: Reader, draft: Policy, filters: Filters) -> Iterator[Row]:
+def _ledger_residency_changes(reader: LedgerReader, draft: Policy, filters: Filters) -> Iterator[Row]:
     """The ledger's own residency, as stretches of time in which an entity has a finding under either."""
-    then, drafted = standing_findings(reader, filters), standing_findings(reader, filters, _always(draft))
+    then, drafted = (
+        residency_findings(reader, filters),
+        residency_findings(reader, filters, _as_only_version(draft)),
+    )
     spans: defaultdict[tuple[Any, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, found in enumerate((then, drafted)):
         for row in found:
@@ -141,7 +157,7 @@ def _standing(reader: Reader, draft: Policy, filters: Filters) -> Iterator[Row]:
                 yield dict.fromkeys(column.key for column in _KEY) | rows[0] | span
 
 
-def _found(judge: Judge, facts: Row, event: Event) -> Counter[Finding]:
+def _count_findings(judge: PolicyEvaluator, facts: Row, event: Event) -> Counter[Finding]:
     """A finding that differs only in its owner's place is the same finding."""
     verdict = judge.verdict(facts["engine"], event)[1]
     return Counter(
@@ -149,15 +165,15 @@ def _found(judge: Judge, facts: Row, event: Event) -> Counter[Finding]:
     )
 
 
-def _about(finding: Finding, facts: Row, event: Event) -> Row:
+def _finding_row(finding: Finding, facts: Row, event: Event) -> Row:
     row = {key: facts.get(key) for key in ("owner", "consumer", "sensitivity", "engine")}
-    if isinstance(event, Decision) and finding.part is not None:
+    if isinstance(event, DecisionEvent) and finding.part is not None:
         part = event.unstored[finding.part]
         row |= {"owner": part.owner, "sensitivity": part.sensitivity}
     return row | msgspec.structs.asdict(finding) | {"fields": finding.fields or None}
 
 
-def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
+def _representative_events(reader: LedgerReader, filters: Filters) -> Iterator[tuple[Row, Event]]:
     """One event to stand for all those of a day that differ in nothing that a verdict rests on."""
 
     def grouped(facts: str, table: str, condition: str = "true") -> list[Row]:
@@ -169,11 +185,11 @@ def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
         )
 
     for row in grouped("owner, writer_entity, sensitivity, tier", "stores"):
-        labels = Labels("user", "none", row["sensitivity"], row["owner"])
+        labels = SegmentLabels("user", "none", row["sensitivity"], row["owner"])
         yield row, Store(row["first_ms"], "w", 0, 0, 0, labels, row["tier"], row["writer_entity"])
     facts = "owner, sensitivity, scope, consumer, writer_entity, shared, possible, salts_differ"
     for row in grouped(f"{facts}, writer IS NOT NULL AS seen", "reuses", "exposure"):
-        labels = Labels("user", row["scope"], row["sensitivity"], row["owner"])
+        labels = SegmentLabels("user", row["scope"], row["sensitivity"], row["owner"])
         same = {key: row[key] for key in ("writer_entity", "shared", "possible", "salts_differ")}
         writer = "w" if row["seen"] else None
         yield row, Exposure(row["first_ms"], "r", 0, 0, 0, labels, row["consumer"], writer, **same)
@@ -188,13 +204,13 @@ def _distinct(reader: Reader, filters: Filters) -> Iterator[tuple[Row, Event]]:
             "outcome": row["outcome"],
         }
         decided["restrictions"] = [{"segment": 0, "cause": cause} for cause in row["causes"]]
-        yield row, msgspec.convert(decided | {"unstored": row["unstored"] or ()}, Decision)
+        yield row, msgspec.convert(decided | {"unstored": row["unstored"] or ()}, DecisionEvent)
     facts = "provider, region, retention_s, entity AS owner, entity AS consumer, project"
     for row in grouped(facts, "hits", "provider IS NOT NULL AND entity IS NOT NULL"):
-        hosted = Hosted(row["provider"], region=row["region"], retention_s=row["retention_s"])
+        hosted = HostedUsage(row["provider"], region=row["region"], retention_s=row["retention_s"])
         yield row, Hit(row["first_ms"], "r", "m", Caller(row["owner"], row["project"]), 0, 0, hosted=hosted)
     for row in grouped("origin, mode, route, release, contract", "starts"):
-        if not is_own(reader, row["engine"]):
+        if not is_engine_visible(reader, row["engine"]):
             continue
         started = {key: row[key] for key in ("origin", "mode", "route", "release")}
         started |= {"at": row["first_ms"], "contract": msgspec.json.decode(row["contract"])}

@@ -3,76 +3,76 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger.controls import current
-from ledger.controls.acting import reasons_of
-from ledger.controls.answers import DONE, Answer, overall
-from ledger.core.errors import BadInput
-from ledger.privacy.erasing import answers_to
-from ledger.privacy.model import (
-    ErasureOrdered,
+from cacheledger.core.errors import BadInput
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.controls import STATE_LABELS, control
+from ledger.reports.descriptions import describe_target, entity_names
+from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.controls import active
+from ledger.services.controls.acknowledgements import DONE_STATES, ReplicaProgress, least_advanced_state
+from ledger.services.privacy.actions import (
     ErasureReceipt,
+    ErasureRequested,
     HoldLifted,
     HoldPlaced,
     LinkDestroyed,
-    LookedUp,
+    PersonLookedUp,
 )
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.controls import STATES, control
-from ledger.reports.shape import Column, Figure, Report, Table
-from ledger.reports.wording import aim_in_words, entity_names
+from ledger.services.privacy.erasure import purge_progress
+from ledger.services.transaction import read_reasons
 from ledger.store import vault
-from ledger.store.acts import Recorded
+from ledger.store.admin_log import RecordedAction
 
-_OF = Column("target", "Of", "text", "People and documents are named by handle alone.")
-_BY = Column("author", "By")
+_TARGET = Column("target", "Of", "text", "People and documents are named by handle alone.")
+_AUTHOR = Column("author", "By")
 _HOLDS = (
     Column("hold", "Hold", "id", "The index of the act in the admin log."),
-    _OF,
+    _TARGET,
     Column("in_force", "In force", "flag"),
     Column("at_ms", "Placed", "time"),
-    _BY,
+    _AUTHOR,
     Column("reason", "Reason"),
     Column("lifted_ms", "Lifted", "time"),
     Column("lifted_by", "Lifted by", detail=True),
 )
 _ERASURES = (
     Column("erasure", "Erasure", "id", "The index of its order in the admin log."),
-    _OF,
+    _TARGET,
     Column("found", "Known to the ledger", "flag", "If not, the id was new, mistyped or already erased."),
     Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
     Column("at_ms", "Ordered", "time"),
-    _BY,
+    _AUTHOR,
     Column("destroyed_ms", "Link destroyed", "time"),
     Column("purge", "Purge", "id", detail=True),
 )
 _LOOK_UPS = (
     Column("entry", "Act", "id"),
     Column("at_ms", "Time", "time"),
-    _BY,
-    _OF,
+    _AUTHOR,
+    _TARGET,
     Column("purpose", "For"),
 )
 _REMAINS = (Column("place", "Where"), Column("what", "What remains"), Column("until", "Until"))
 
 
-def holds(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """Those in force at any time in the period, the ones still in force first."""
-    lifted = {each.act.hold: each for each in reader.ledger.acts(HoldLifted)}
+    lifted = {each.act.hold: each for each in reader.ledger.admin_actions(HoldLifted)}
     placed = [
         each
-        for each in _visible(reader, filters, HoldPlaced)
+        for each in _visible_actions(reader, filters, HoldPlaced)
         if each.at < filters.period.end
         and (each.entry not in lifted or lifted[each.entry].at >= filters.period.start)
     ]
     placed.sort(key=lambda each: each.entry in lifted)
     with reader.ledger.database.reading() as connection:
-        reasons = reasons_of(connection, [each.act for each in placed])
+        reasons = read_reasons(connection, [each.act for each in placed])
     rows = [
         row
         | {"hold": each.entry, "in_force": end is None, "reason": reason or "Erased."}
         | {"lifted_ms": end and end.at, "lifted_by": end and end.author}
-        for each, row, reason in zip(placed, _rows(reader, placed), reasons, strict=True)
+        for each, row, reason in zip(placed, _action_rows(reader, placed), reasons, strict=True)
         for end in [lifted.get(each.entry)]
     ]
     held = sum(each.entry not in lifted for each in placed)
@@ -83,13 +83,17 @@ def holds(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Legal holds", coverage(reader, filters), figures, [table])
 
 
-def erasures(reader: Reader, filters: Filters = EVERYTHING) -> Report:
-    ordered = [each for each in _visible(reader, filters, ErasureOrdered) if each.at in filters.period]
-    asked = [each for each in _visible(reader, filters, LookedUp) if each.at in filters.period]
+def erasures(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    ordered = [
+        each for each in _visible_actions(reader, filters, ErasureRequested) if each.at in filters.period
+    ]
+    asked = [each for each in _visible_actions(reader, filters, PersonLookedUp) if each.at in filters.period]
     rows = _erasure_rows(reader, ordered)
     looks = [
-        row | {"purpose": each.act.purpose} | ({} if each.act.aim.people else {"target": _nobody(row)})
-        for each, row in zip(asked, _rows(reader, asked), strict=True)
+        row
+        | {"purpose": each.act.purpose}
+        | ({} if each.act.aim.people else {"target": _unknown_person_label(row)})
+        for each, row in zip(asked, _action_rows(reader, asked), strict=True)
     ]
     unfinished = sum(row["step"] != "Receipt issued" for row in rows)
     figures = [
@@ -106,29 +110,37 @@ def erasures(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Erasures and look-ups", coverage(reader, filters), figures, tables)
 
 
-def receipt(reader: Reader, erasure: int) -> Report:
+def receipt(reader: LedgerReader, erasure: int) -> Report:
     """What was done and what remained, as recorded then, beside what the engines say now."""
-    found = [each for each in _visible(reader, EVERYTHING, ErasureOrdered) if each.entry == erasure]
+    found = [each for each in _visible_actions(reader, NO_FILTERS, ErasureRequested) if each.entry == erasure]
     if not found:
         raise BadInput(f"there is no erasure {erasure}; see `cacheledger report erasures`")
     act, [row] = found[0].act, _erasure_rows(reader, found)
-    issued = next((each for each in reader.ledger.acts(ErasureReceipt) if each.act.erasure == erasure), None)
-    answers, purge = answers_to(reader, act.purge), control(reader, act.purge)
+    issued = next(
+        (each for each in reader.ledger.admin_actions(ErasureReceipt) if each.act.erasure == erasure), None
+    )
+    answers, purge = purge_progress(reader, act.purge), control(reader, act.purge)
     with reader.ledger.database.reading() as connection:
-        purges = [e.entry for e in current.purges(connection) if {*e.act.aim.holders} & {*act.aim.holders}]
-    state = overall(answers)
+        purges = [
+            e.entry for e in active.open_purges(connection) if {*e.act.aim.holders} & {*act.aim.holders}
+        ]
+    state = least_advanced_state(answers)
     figures = [
         *(Figure(*column[:2], row[column.key], *column[2:4], detail=column.detail) for column in _ERASURES),
         Figure(
             "receipt_entry", "Receipt's act", issued and issued.entry, "id", "Its index in the admin log."
         ),
-        Figure("engines", "Engines now", STATES[state], "text", "The least advanced replica."),
+        Figure("engines", "Engines now", STATE_LABELS[state], "text", "The least advanced replica."),
         Figure(
-            "engines_done", "Engines done", state in DONE and act.purge not in purges, "flag", detail=True
+            "engines_done",
+            "Engines done",
+            state in DONE_STATES and act.purge not in purges,
+            "flag",
+            detail=True,
         ),
         Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
     ]
-    remains = _remains(reader, issued.act, answers, purges) if issued else ()
+    remains = _remaining_data(reader, issued.act, answers, purges) if issued else ()
     rows = [dict(zip(("place", "what", "until"), each, strict=True)) for each in remains]
     tables = [
         Table("remains", "What remains", _REMAINS, rows, "Everything may: this erasure is unfinished."),
@@ -137,18 +149,20 @@ def receipt(reader: Reader, erasure: int) -> Report:
     notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
     if not act.known:
         notes.append("The vault held no link for this id: it is new, mistyped, or was erased before.")
-    for each in reader.ledger.acts(LinkDestroyed):
+    for each in reader.ledger.admin_actions(LinkDestroyed):
         if each.act.erasure == erasure:
             notes += [f"Switch {switch} named them, and was ended." for switch in each.act.switches_ended]
     return Report(f"Receipt of erasure {erasure}", purge.coverage, figures, tables, notes)
 
 
-def _remains(
-    reader: Reader, issued: ErasureReceipt, answers: Sequence[Answer], purges: Sequence[int]
+def _remaining_data(
+    reader: LedgerReader, issued: ErasureReceipt, answers: Sequence[ReplicaProgress], purges: Sequence[int]
 ) -> Iterator[tuple[str, str, str]]:
     events = "Events with their pseudonym and request ids"
     for engine, replica, status in dict.fromkeys(
-        (each.engine, each.replica, STATES[each.state]) for each in answers if each.state not in DONE
+        (each.engine, each.replica, STATE_LABELS[each.state])
+        for each in answers
+        if each.state not in DONE_STATES
     ):
         until = "It reports the state evicted, or its memory and storage are emptied."
         yield "Engine", f"Cached state may be on {engine}, replica {replica}: {status.lower()}.", until
@@ -159,7 +173,7 @@ def _remains(
             f"Purge {purge} holds their pseudonym beside their handle, for the engines.",
             until,
         )
-    if documents := _linked_documents(reader, issued.aim.people):
+    if documents := _count_linked_documents(reader, issued.aim.people):
         what = (
             f"Documents about them, or sent by them alone, that keep their ids: {documents:,}. "
             "Whoever knows such an id can find the handle, and so their entries."
@@ -189,7 +203,7 @@ def _remains(
     yield "The logs", "Times, token counts and labels, under the handle.", "For good."
 
 
-def _linked_documents(reader: Reader, people: Sequence[str]) -> int:
+def _count_linked_documents(reader: LedgerReader, people: Sequence[str]) -> int:
     if not people:
         return 0
     found = reader.rows(
@@ -205,31 +219,37 @@ def _linked_documents(reader: Reader, people: Sequence[str]) -> int:
         return len(vault.by_handle(connection, [row["document"] for row in found]))
 
 
-def _visible(reader: Reader, filters: Filters, kind: type[Any]) -> list[Recorded[Any]]:
+def _visible_actions(reader: LedgerReader, filters: Filters, kind: type[Any]) -> list[RecordedAction[Any]]:
     """Newest first."""
     limits = [each for each in (reader.viewer.entities, filters.entities or None) if each is not None]
-    return [e for e in reversed(reader.ledger.acts(kind)) if all(e.act.aim.entity in each for each in limits)]
+    return [
+        e
+        for e in reversed(reader.ledger.admin_actions(kind))
+        if all(e.act.aim.entity in each for each in limits)
+    ]
 
 
-def _rows(reader: Reader, recorded: Sequence[Recorded[Any]]) -> list[dict[str, Any]]:
+def _action_rows(reader: LedgerReader, recorded: Sequence[RecordedAction[Any]]) -> list[dict[str, Any]]:
     names = entity_names(reader.policies)
     return [
-        {"entry": entry, "at_ms": at, "author": author, "target": aim_in_words(act.aim, names)}
+        {"entry": entry, "at_ms": at, "author": author, "target": describe_target(act.aim, names)}
         for entry, at, author, act in recorded
     ]
 
 
-def _erasure_rows(reader: Reader, ordered: Sequence[Recorded[ErasureOrdered]]) -> list[dict[str, Any]]:
-    destroyed = {each.act.erasure: each.at for each in reader.ledger.acts(LinkDestroyed)}
+def _erasure_rows(
+    reader: LedgerReader, ordered: Sequence[RecordedAction[ErasureRequested]]
+) -> list[dict[str, Any]]:
+    destroyed = {each.act.erasure: each.at for each in reader.ledger.admin_actions(LinkDestroyed)}
     steps = dict.fromkeys(destroyed, "Link destroyed")
-    steps |= {each.act.erasure: "Receipt issued" for each in reader.ledger.acts(ErasureReceipt)}
+    steps |= {each.act.erasure: "Receipt issued" for each in reader.ledger.admin_actions(ErasureReceipt)}
     return [
         row
         | {"erasure": each.entry, "found": each.act.known, "purge": each.act.purge}
         | {"step": steps.get(each.entry, "Ordered"), "destroyed_ms": destroyed.get(each.entry)}
-        for each, row in zip(ordered, _rows(reader, ordered), strict=True)
+        for each, row in zip(ordered, _action_rows(reader, ordered), strict=True)
     ]
 
 
-def _nobody(row: dict[str, Any]) -> str:
+def _unknown_person_label(row: dict[str, Any]) -> str:
     return f"{row['target']}, a person who was not found"

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from ledger.core.scopes import DeclaredScope, Sensitivity
-from ledger.core.times import DAY_MS
-from ledger.projections.rollups import rolled_up
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.scopes import DeclaredScope, Sensitivity
+from cacheledger.core.times import DAY_MS
+from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.rollups import roll_up_sql
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports import narrowing
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports import row_filters
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _MEASURES = (
     Column(
@@ -28,12 +28,12 @@ _MEASURES = (
     ),
     Column("undecided_tokens", "Undecided", "tokens", "A fact that the verdict needs is missing."),
 )
-_PLACES = (shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
-_GROUPS = (shared.OWNER, shared.CONSUMER, shared.SENSITIVITY, shared.SCOPE, *_PLACES)
+_PLACES = (shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.RECIPIENT_PLACE)
+_GROUPS = (shared.OWNER, shared.RECIPIENT, shared.SENSITIVITY, shared.SCOPE, *_PLACES)
 _BREAKDOWNS = (
     ("owners", "By owner", [shared.OWNER]),
-    ("consumers", "By consumer", [shared.CONSUMER]),
-    ("pairs", "By owner and consumer", [shared.OWNER, shared.CONSUMER]),
+    ("consumers", "By consumer", [shared.RECIPIENT]),
+    ("pairs", "By owner and consumer", [shared.OWNER, shared.RECIPIENT]),
     ("sensitivities", "By sensitivity", [shared.SENSITIVITY]),
     ("scopes", "By scope", [shared.SCOPE]),
     ("places", "By jurisdiction", _PLACES),
@@ -42,13 +42,13 @@ _DAY = Column("day_ms", "Day", "time", "The start of the day in UTC.")
 _ENTRIES = (
     shared.AT,
     shared.OWNER,
-    shared.CONSUMER,
+    shared.RECIPIENT,
     shared.TOKENS,
     Column("violation", "Violation", "flag"),
     shared.REQUEST,
     shared.LOG,
     shared.ENTRY,
-    *shared.details(
+    *shared.as_details(
         Column("undecided", "Undecided", "flag"),
         shared.SENSITIVITY,
         shared.SCOPE,
@@ -61,15 +61,17 @@ _ENTRIES = (
         shared.TYPE,
     ),
 )
-MEANING = "A reuse hands nobody another's text. It can confirm a guess, through timing and the cached count."
+EXPOSURE_NOTE = (
+    "A reuse hands nobody another's text. It can confirm a guess, through timing and the cached count."
+)
 
 CHOICES = {
     "sensitivity": list(get_args(Sensitivity)),
     "scope": [each for each in get_args(DeclaredScope) if each != "public"],
     "verdict": ["violation", "out_of_scope", "undecided"],
 }
-_TESTS = {
-    **narrowing.equal("owner", "consumer", "sensitivity"),
+_CONDITIONS = {
+    **row_filters.equality_conditions("owner", "consumer", "sensitivity"),
     "scope": "list_contains(string_split(scope, '+'), $scope)",
     "place": "$place IN (owner_place, engine_place, consumer_place)",
     "verdict": """CASE $verdict WHEN 'violation' THEN violation WHEN 'undecided' THEN undecided
@@ -78,7 +80,7 @@ _TESTS = {
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class ExposureFilter:
     """Cuts the whole report down, from its totals to its entries."""
 
     owner: str | None = None
@@ -90,14 +92,19 @@ class Narrowing:
     verdict: str | None = None
 
 
-ALL_EXPOSURES = Narrowing()
+ALL_EXPOSURES = ExposureFilter()
 
 
 def exposures(
-    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, only: Narrowing = ALL_EXPOSURES
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    only: ExposureFilter = ALL_EXPOSURES,
 ) -> Report:
-    chosen = _checked(reader, only)
-    condition = " AND ".join(["exposure", filters.chosen(*shared.PARTIES), *(_TESTS[key] for key in chosen)])
+    chosen = _validate_filter(reader, only)
+    condition = " AND ".join(
+        ["exposure", filters.entity_condition(*shared.PARTIES), *(_CONDITIONS[key] for key in chosen)]
+    )
     keys = ", ".join(column.key for column in _GROUPS)
     sums = ", ".join(f"coalesce(sum({column.key}), 0) AS {column.key}" for column in _MEASURES)
     total, *rest = reader.rows(
@@ -107,7 +114,7 @@ def exposures(
                 sum(tokens) FILTER (violation) AS violation_tokens,
                 sum(tokens) FILTER (out_of_scope) AS out_of_scope_tokens,
                 sum(tokens) FILTER (undecided) AS undecided_tokens
-            FROM {rolled_up("reuse_days", filters.period)} WHERE {condition} GROUP BY ALL
+            FROM {roll_up_sql("reuse_days", filters.period)} WHERE {condition} GROUP BY ALL
         )
         SELECT * FROM (
             SELECT grouping(owner, day_ms) AS level, {keys}, day_ms, {sums}
@@ -117,7 +124,7 @@ def exposures(
         **chosen,
     )
     covered = coverage(reader, filters)
-    none = covered.none_found("such exposures" if chosen else "exposures")
+    none = covered.empty_message("such exposures" if chosen else "exposures")
     groups, days = ([row for row in rest if (row["day_ms"] is None) == whole] for whole in (True, False))
     condition += f" AND {filters.where()} AND at_ms >= {_first_day_needed(days, page)}"
     entries = shared.newest_first(reader, filters, page, "reuses", condition, _ENTRIES, **chosen)
@@ -126,15 +133,15 @@ def exposures(
         Table("groups", "By party, label and place", (*_GROUPS, *_MEASURES), groups, none, detail=True),
         *(
             Table(
-                key, title, (*by, *_MEASURES), _summed(groups, by), none, detail=not groups and key != "pairs"
+                key, title, (*by, *_MEASURES), _sum_by(groups, by), none, detail=not groups and key != "pairs"
             )
             for key, title, by in _BREAKDOWNS
         ),
         Table("days", "By day", (_DAY, *_MEASURES), days, none, detail=True, charted=trend),
         Table("entries", "Each exposure, newest first", _ENTRIES, entries, none, page, total["exposures"]),
     ]
-    title = narrowing.titled("Exposures", chosen)
-    return Report(title, covered, [Figure.of(each, total) for each in _MEASURES], tables, [MEANING])
+    title = row_filters.filtered_title("Exposures", chosen)
+    return Report(title, covered, [Figure.of(each, total) for each in _MEASURES], tables, [EXPOSURE_NOTE])
 
 
 def _first_day_needed(days: list[dict[str, Any]], page: Page) -> int:
@@ -142,20 +149,20 @@ def _first_day_needed(days: list[dict[str, Any]], page: Page) -> int:
     newer = 0
     for day in reversed(days):
         newer += day["exposures"]
-        if newer >= page.skipped + page.size:
+        if newer >= page.offset + page.size:
             return int(day["day_ms"])
     return 0
 
 
-def _checked(reader: Reader, only: Narrowing) -> dict[str, str]:
+def _validate_filter(reader: LedgerReader, only: ExposureFilter) -> dict[str, str]:
     places = {place for version in reader.policies.versions for place in version.policy.jurisdictions}
     chosen = {key: value for key, value in asdict(only).items() if value}
     chosen |= {key: value.strip().lower() for key, value in chosen.items() if key in CHOICES}
-    narrowing.check(chosen, CHOICES | {"place": sorted(places)})
+    row_filters.check_choices(chosen, CHOICES | {"place": sorted(places)})
     return chosen
 
 
-def _summed(groups: list[dict[str, Any]], by: Sequence[Column]) -> list[dict[str, Any]]:
+def _sum_by(groups: list[dict[str, Any]], by: Sequence[Column]) -> list[dict[str, Any]]:
     members = defaultdict(list)
     for row in groups:
         members[tuple(row[column.key] for column in by)].append(row)

@@ -7,14 +7,14 @@ person, no other's request and no document is named.
 from collections.abc import Sequence
 from typing import Any
 
-from ledger.privacy.model import LookedUp
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.engineering.records import carried_by
-from ledger.reports.shape import LARGEST_PAGE_ROWS, Column, Figure, Page, Report, Table
+from ledger.reports.engineering.application_records import records_sent_with
+from ledger.reports.model import MAX_PAGE_ROWS, Column, Figure, Page, Report, Table
+from ledger.services.privacy.actions import PersonLookedUp
 
-WHOLE = Page(1, LARGEST_PAGE_ROWS)
+ALL_ROWS = Page(1, MAX_PAGE_ROWS)
 
 _UNCACHED = """kind = 'decision' AND (request, owner, sensitivity) IN (
     SELECT (request, owner, sensitivity) FROM segments WHERE {theirs})"""
@@ -31,7 +31,7 @@ _REQUESTS = (
     shared.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    *shared.details(
+    *shared.as_details(
         Column("output_tokens", "Output tokens", "tokens"),
         Column("agent", "Agent"),
         Column("population", "Population"),
@@ -50,9 +50,9 @@ _DERIVED = {
     "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
         WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
 }
-_SERVED = (shared.CONSUMER, Column("served", "Served to"), shared.CONSUMER_PLACE, shared.SENSITIVITY)
-_LEGS = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
-_SUMMED = (
+_SERVED = (shared.RECIPIENT, Column("served", "Served to"), shared.RECIPIENT_PLACE, shared.SENSITIVITY)
+_TRANSFER = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
+_SUMMARY_TABLES = (
     ("data", "Their data in prompts", "segments", (_ROLE, shared.TYPE, shared.SENSITIVITY, shared.SCOPE)),
     ("stored", "Where it was cached", "stores", (shared.ENGINE, shared.ENGINE_PLACE, shared.TIER)),
     (
@@ -62,33 +62,33 @@ _SUMMED = (
         (shared.ENGINE, shared.TIER, Column("cause", "Cause")),
     ),
     ("recipients", "Whom it served", "reuses", (*_SERVED, Column("violation", "Violation", "flag"))),
-    ("transfers", "Transfers between jurisdictions", "transfers", (*_LEGS, shared.SENSITIVITY)),
+    ("transfers", "Transfers between jurisdictions", "transfers", (*_TRANSFER, shared.SENSITIVITY)),
 )
 _NOTES = (
     "The ledger holds no text of any prompt or answer.",
     "State in an engine's memory also ends when the engine stops, which is not listed as leaving the cache.",
     "Reuse passes on no words. Whoever is served cached state had sent the same tokens themselves.",
 )
-_HOSTED = (
+_HOSTED_NOTE = (
     "Usage imported from hosted providers names no person, so any requests of theirs to a provider, and the "
     "transfers that those made, are not listed."
 )
 
 
 def extract(
-    reader: Reader, handles: Sequence[str], filters: Filters = EVERYTHING, page: Page = WHOLE
+    reader: LedgerReader, handles: Sequence[str], filters: Filters = NO_FILTERS, page: Page = ALL_ROWS
 ) -> Report:
     """`handles` come from `look_up`. Only the period of the filters counts, and only `requests` is paged."""
     filters = Filters(filters.period)
     covered = coverage(reader, filters)
-    listed, named = shared.one_of(handles)
+    listed, named = shared.in_list_sql(handles)
     own = f"person IN ({listed}) AND {filters.where()}"
     rows = reader.rows(
         f"""SELECT {", ".join(column.key for column in _REQUESTS)} FROM hits WHERE {own}
         ORDER BY at_ms DESC, log, entry DESC LIMIT $size OFFSET $skipped""",
         filters,
         size=page.size,
-        skipped=page.skipped,
+        skipped=page.offset,
         **named,
     )
     total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {own}", filters, **named)["total"]
@@ -99,15 +99,17 @@ def extract(
     by_request: dict[Any, dict[str, Any]] = {row["request"]: row for row in ids}
     rows = [{"request_id": None, "trace_id": None} | row | by_request.get(row["request"], {}) for row in rows]
     columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
-    tables = [Table("requests", "Their requests", columns, rows, covered.none_found("requests"), page, total)]
-    tables.append(carried_by(reader, [row["request"] for row in rows]))
-    with reader.unlimited() as whole:  # The person is owed the same sums, whoever prepares them.
-        for key, title, source, by in _SUMMED:
-            sums = _sums(whole, filters, list(handles), source, by)
-            tables.append(Table(key, title, (*by, *_SUMS), sums, covered.none_found("such events")))
+    tables = [
+        Table("requests", "Their requests", columns, rows, covered.empty_message("requests"), page, total)
+    ]
+    tables.append(records_sent_with(reader, [row["request"] for row in rows]))
+    with reader.unrestricted() as whole:  # The person is owed the same sums, whoever prepares them.
+        for key, title, source, by in _SUMMARY_TABLES:
+            sums = _summary_rows(whole, filters, list(handles), source, by)
+            tables.append(Table(key, title, (*by, *_SUMS), sums, covered.empty_message("such events")))
     looks = [
         {"at_ms": each.at, "purpose": each.act.purpose}
-        for each in reversed(reader.ledger.acts(LookedUp))
+        for each in reversed(reader.ledger.admin_actions(PersonLookedUp))
         if {*each.act.aim.people} & {*handles} and each.at in filters.period
     ]
     asked = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
@@ -121,16 +123,16 @@ def extract(
         [] if handles else ["No such person is linked. Check the id's letter case; or they were erased."]
     )
     if any(boot.origin == "provider" for boot in reader.boots):
-        unknown.append(_HOSTED)
+        unknown.append(_HOSTED_NOTE)
     return Report("Extract for one person", covered, figures, tables, [*unknown, *_NOTES])
 
 
-def _sums(
-    reader: Reader, filters: Filters, handles: list[str], source: str, by: Sequence[Column]
+def _summary_rows(
+    reader: LedgerReader, filters: Filters, handles: list[str], source: str, by: Sequence[Column]
 ) -> list[dict[str, Any]]:
     keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
-    listed, named = shared.one_of(handles)
-    user, subject = f"person IN ({listed})", shared.about_one_of(named)
+    listed, named = shared.in_list_sql(handles)
+    user, subject = f"person IN ({listed})", shared.has_subject_sql(named)
     # Apart, the first test is made while the file is read, and the second only where it can hold.
     tests = [user]
     if reader.rows(f"SELECT 1 FROM {source} WHERE {subject} LIMIT 1", **named):

@@ -2,22 +2,28 @@
 
 from typing import Any
 
-from ledger.core.policy.verdicts import EXPLANATIONS
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reading.residency import CODE, standing_findings
+from cacheledger.core.policy.verdicts import EXPLANATIONS
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.residency import RESIDENCY_CODE, residency_findings
 from ledger.reports import columns as shared
-from ledger.reports import narrowing
-from ledger.reports.compliance.transfers import ABOUT_A_PLACE
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports import row_filters
+from ledger.reports.compliance.transfers import IS_RESIDENCY_FINDING
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _CODE = Column("code", "Finding", "text", "A stable code for the rule.")
 _OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.")
 _FIELDS = Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True)
 _EXPLANATION = Column("explanation", "Explanation", detail=True)
-_WHO = (_CODE, shared.CERTAINTY, shared.OWNER, *shared.details(shared.WRITER_ENTITY), shared.CONSUMER)
-_PLACES = shared.details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.CONSUMER_PLACE)
-_GROUPS = (*_WHO, _OUTCOME, shared.ENGINE, *_PLACES, _FIELDS)
+_IDENTITY = (
+    _CODE,
+    shared.CERTAINTY,
+    shared.OWNER,
+    *shared.as_details(shared.WRITER_ENTITY),
+    shared.RECIPIENT,
+)
+_PLACES = shared.as_details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.RECIPIENT_PLACE)
+_GROUPS = (*_IDENTITY, _OUTCOME, shared.ENGINE, *_PLACES, _FIELDS)
 _MEASURES = (
     Column("findings", "Findings", "count", "One entry may have several."),
     shared.TOKENS,
@@ -26,36 +32,36 @@ _MEASURES = (
 )
 _ENTRIES = (
     shared.AT,
-    *_WHO,
+    *_IDENTITY,
     shared.TOKENS,
     shared.REQUEST,
-    *shared.details(shared.WRITER, _OUTCOME, shared.TYPE, shared.SENSITIVITY, shared.SCOPE, shared.ENGINE),
+    *shared.as_details(shared.WRITER, _OUTCOME, shared.TYPE, shared.SENSITIVITY, shared.SCOPE, shared.ENGINE),
     *_PLACES,
-    *shared.details(_FIELDS, shared.POLICY, shared.LOG, shared.ENTRY),
+    *shared.as_details(_FIELDS, shared.POLICY, shared.LOG, shared.ENTRY),
 )
 
 ANY_PLACE = "residency"
 """Stands for every code that is about where data went."""
 CHOICES = {
     "verdict": ["violation", "unknown", "prevented"],
-    "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), CODE, ANY_PLACE],
+    "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), RESIDENCY_CODE, ANY_PLACE],
 }
-_TESTS = {
-    **narrowing.equal(*shared.PARTIES, "engine"),
+_CONDITIONS = {
+    **row_filters.equality_conditions(*shared.PARTIES, "engine"),
     "verdict": "if(outcome = 'prevented', outcome, certainty) = $verdict",
-    "code": f"if($code = '{ANY_PLACE}', {ABOUT_A_PLACE}, code = $code)",
+    "code": f"if($code = '{ANY_PLACE}', {IS_RESIDENCY_FINDING}, code = $code)",
 }
 
 
 def findings(
-    reader: Reader,
-    filters: Filters = EVERYTHING,
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
     page: Page = FIRST_PAGE,
-    only: narrowing.Only = narrowing.ALL,
+    only: row_filters.RowFilter = row_filters.ALL_ROWS,
 ) -> Report:
     """`only` may name a verdict, a code, an engine and each of the parties."""
-    narrowing.check(only, CHOICES)
-    condition = " AND ".join([filters.where(*shared.PARTIES), *(_TESTS[key] for key in only)])
+    row_filters.check_choices(only, CHOICES)
+    condition = " AND ".join([filters.where(*shared.PARTIES), *(_CONDITIONS[key] for key in only)])
     keys = ", ".join(column.key for column in _GROUPS)
     groups = reader.rows(
         f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
@@ -67,14 +73,14 @@ def findings(
     )
     entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES, **only)
     for row in (*groups, *entries):
-        row["explanation"] = explanation(row)
+        row["explanation"] = explain_finding(row)
     recorded = sum(row["findings"] for row in groups)
     blank = dict.fromkeys(column.key for column in (*_GROUPS, *_MEASURES))
     groups[:0] = (
         blank | row
-        for row in standing_findings(reader, filters)
+        for row in residency_findings(reader, filters)
         for facts in [row | {"verdict": row["certainty"]}]
-        if all((facts.get(key) or narrowing.NOBODY) == value for key, value in only.items())
+        if all((facts.get(key) or row_filters.NO_VALUE) == value for key, value in only.items())
     )
     violations, unknowns = (
         sum(row["findings"] for row in groups if (row["certainty"], row["outcome"]) == (each, "detected"))
@@ -82,7 +88,7 @@ def findings(
     )
     prevented = sum(row["findings"] for row in groups if row["outcome"] == "prevented")
     covered = coverage(reader, filters)
-    none = covered.none_found("such findings" if only else "findings")
+    none = covered.empty_message("such findings" if only else "findings")
     figures = [
         Figure("violations", "Violations", violations, "count", "Findings against the policy then in force."),
         Figure(
@@ -103,9 +109,9 @@ def findings(
         ),
     ]
     notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)
-    return Report(narrowing.titled("Findings", only), covered, figures, tables, list(notes))
+    return Report(row_filters.filtered_title("Findings", only), covered, figures, tables, list(notes))
 
 
-def explanation(finding: dict[str, Any]) -> str:
+def explain_finding(finding: dict[str, Any]) -> str:
     said = EXPLANATIONS.get((finding["code"], finding["certainty"]), "A newer cacheledger made this finding.")
     return f"{said} Fields: {', '.join(finding['fields'])}." if finding.get("fields") else said

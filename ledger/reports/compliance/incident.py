@@ -3,33 +3,33 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from ledger.privacy.look_ups import look_up
-from ledger.reading.coverage import Coverage, coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.analytics.coverage import Coverage, coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
 from ledger.reports.engineering.lineage import lineage
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.services.privacy.lookups import look_up_handles
 
 
-class Subject(NamedTuple):
+class IncidentSubject(NamedTuple):
     kind: Literal["document", "person", "request"]
     handles: Sequence[str]
     """Empty where the ledger knows nobody by the id."""
 
 
-_SUPPLIED = "type IN ('template', 'system', 'tools')"
-_ITS_OWN = {
+_APPLICATION_SEGMENT = "type IN ('template', 'system', 'tools')"
+_SUBJECT_CONDITIONS = {
     "document": ["document IN ({handles})"],
     "person": [
         "{about}",
         # A project's handbook is not a person's state, even if their request was the first to compute it.
         f"""person IN ({{handles}})
-            AND NOT (({_SUPPLIED} OR type = 'document') AND scope IN ('entity', 'project'))""",
+            AND NOT (({_APPLICATION_SEGMENT} OR type = 'document') AND scope IN ('entity', 'project'))""",
     ],
     "request": ["{by} IN ({handles}) AND scope <> 'public'"],
 }
 """Any one test makes a segment the subject's. Apart, and not joined by OR, each is made as a file is read."""
-_ITSELF = {"document": "NULL", "person": "consumer_person", "request": "request"}
+_SELF_REUSE_COLUMN = {"document": "NULL", "person": "consumer_person", "request": "request"}
 _ROUTES = {
     "direct": "served the state itself.",
     "longer_prefix": "served state that was computed after it in the same prompt, and so depends on it.",
@@ -39,10 +39,10 @@ _ROUTES = {
 
 _EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
 _USER = Column("consumer_person", "Consumer's user", "id", "An opaque handle.")
-_WHO = (_EVIDENCE, shared.CONSUMER, _USER, shared.ENGINE, shared.REPLICA)
-SERVED = (
-    *_WHO,
-    *shared.details(shared.ENGINE_PLACE, shared.CONSUMER_PLACE),
+_RECIPIENT = (_EVIDENCE, shared.RECIPIENT, _USER, shared.ENGINE, shared.REPLICA)
+SERVED_COLUMNS = (
+    *_RECIPIENT,
+    *shared.as_details(shared.ENGINE_PLACE, shared.RECIPIENT_PLACE),
     Column("requests", "Requests", "count"),
     shared.TOKENS,
     Column("violations", "Violations", "count", "Requests whose reuse broke the policy of its day."),
@@ -52,12 +52,12 @@ _ENTRIES = (
     shared.AT,
     _EVIDENCE,
     Column("via", "Through"),
-    shared.CONSUMER,
+    shared.RECIPIENT,
     shared.REQUEST,
     shared.TOKENS,
     Column("violation", "Violation", "flag"),
     shared.ENTRY,
-    *shared.details(_USER, shared.WRITER, shared.ENGINE, shared.REPLICA, shared.TIER, shared.LOG),
+    *shared.as_details(_USER, shared.WRITER, shared.ENGINE, shared.REPLICA, shared.TIER, shared.LOG),
 )
 _PLACES = (
     shared.ENGINE,
@@ -77,25 +77,29 @@ _UNOBSERVED = (
 )
 
 
-def subject_of(reader: Reader, kind: str, outside_id: str, entity: str, author: str) -> Subject:
+def find_subject(
+    reader: LedgerReader, kind: str, outside_id: str, entity: str, author: str
+) -> IncidentSubject:
     """Each call for a person is recorded. A request needs neither entity nor author."""
     if kind == "request":
-        return Subject("request", (lineage(reader, outside_id, Page(1, 1)).value("request"),))
+        return IncidentSubject("request", (lineage(reader, outside_id, Page(1, 1)).value("request"),))
     named: Literal["person", "document"] = "person" if kind == "person" else "document"
     purpose, viewer = "incident scope", reader.viewer
-    handles = look_up(reader.ledger, named, entity, outside_id, author=author, purpose=purpose, viewer=viewer)
-    return Subject(named, handles)
+    handles = look_up_handles(
+        reader.ledger, named, entity, outside_id, author=author, purpose=purpose, viewer=viewer
+    )
+    return IncidentSubject(named, handles)
 
 
 def incident_scope(
-    reader: Reader, subject: Subject, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE
+    reader: LedgerReader, subject: IncidentSubject, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
 ) -> Report:
     """The filters choose among reuses. The state is followed from whenever it was written."""
-    named = shared.one_of(subject.handles)[1]
-    found = reader.row(_query(subject, filters), filters, **named, size=page.size, skipped=page.skipped)
+    named = shared.in_list_sql(subject.handles)[1]
+    found = reader.row(_scope_query(subject, filters), filters, **named, size=page.size, skipped=page.offset)
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
-    holes = _unobserved(covered, places)
+    holes = _coverage_gap_rows(covered, places)
     figures = [
         Figure("confirmed_requests", "Confirmed", found["confirmed"], "count", "Requests served its state."),
         Figure("possible_requests", "Possible", found["possible"], "count", "Others that may have been."),
@@ -104,10 +108,10 @@ def incident_scope(
     ]
     unknown = f"The ledger knows no such {subject.kind}: check the id, or it may have been erased."
     none, nowhere = (
-        covered.none_found(what) if subject.handles else unknown for what in ("reuses by others", "stores")
+        covered.empty_message(what) if subject.handles else unknown for what in ("reuses by others", "stores")
     )
     tables = [
-        Table("served", "Who was served it", SERVED, served, none),
+        Table("served", "Who was served it", SERVED_COLUMNS, served, none),
         Table("places", "Where it was stored", _PLACES, places, nowhere),
         Table("unobserved", "Unobserved", _UNOBSERVED, holes, "No events are known to be missing."),
         Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),
@@ -121,21 +125,23 @@ def incident_scope(
     return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)
 
 
-def _query(subject: Subject, filters: Filters) -> str:
-    handles, named = shared.one_of(subject.handles)
+def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
+    handles, named = shared.in_list_sql(subject.handles)
 
     def tests(by: str) -> list[str]:
-        about = shared.about_one_of(named)
-        return [each.format(handles=handles, about=about, by=by) for each in _ITS_OWN[subject.kind]]
+        about = shared.has_subject_sql(named)
+        return [
+            each.format(handles=handles, about=about, by=by) for each in _SUBJECT_CONDITIONS[subject.kind]
+        ]
 
     def its(columns: str, table: str, by: str) -> str:
         return " UNION ALL ".join(f"SELECT {columns} FROM {table} WHERE {test}" for test in tests(by))
 
-    itself = f"coalesce({_ITSELF[subject.kind]} IN ({handles}), false)"
-    who = ", ".join(column.key for column in _WHO)
+    itself = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
+    who = ", ".join(column.key for column in _RECIPIENT)
     return f"""
     WITH sent AS MATERIALIZED (
-        {its(f"log, entry, request, segment, {_SUPPLIED} AS supplied", "segments", "request")}
+        {its(f"log, entry, request, segment, {_APPLICATION_SEGMENT} AS supplied", "segments", "request")}
     ), carriers AS MATERIALIZED (
         -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
@@ -191,7 +197,7 @@ def _query(subject: Subject, filters: Filters) -> str:
     FROM reached"""
 
 
-def _unobserved(covered: Coverage, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _coverage_gap_rows(covered: Coverage, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Every hole counts, since one may hide the store as well as the reuse."""
     rows: list[dict[str, Any]] = []
     for hole in covered.holes:

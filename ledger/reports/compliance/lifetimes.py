@@ -1,13 +1,13 @@
 """How long cached state may live and did live, and the entries behind the retention record's figures."""
 
-from ledger.core.times import Period
-from ledger.projections.rollups import rolled_up
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Filters, Reader
-from ledger.reading.replicas import boots_by_replica
+from cacheledger.core.times import Period
+from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.rollups import roll_up_sql
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.analytics.replicas import boots_by_replica
 from ledger.reports import columns as shared
-from ledger.reports import narrowing
-from ledger.reports.shape import Column, Page, Report, Table
+from ledger.reports import row_filters
+from ledger.reports.model import Column, Page, Report, Table
 
 GRACE_MS = 60_000
 """An engine evicts on its next sweep, not on the instant."""
@@ -20,7 +20,7 @@ FIGURES = {
     "late": "Served after expiry",
 }
 
-_TESTS = narrowing.equal("owner", "sensitivity", "engine", "tier")
+_CONDITIONS = row_filters.equality_conditions("owner", "sensitivity", "engine", "tier")
 _LABELS = "owner, sensitivity, engine, tier, type, scope"
 _ENTRIES = (
     shared.AT,
@@ -34,11 +34,11 @@ _ENTRIES = (
     Column("declared_ms", "Lifetime", "duration", "The shorter of its label's and the policy's."),
     shared.REQUEST,
     shared.ENTRY,
-    *shared.details(shared.TYPE, shared.SCOPE, shared.LOG),
+    *shared.as_details(shared.TYPE, shared.SCOPE, shared.LOG),
 )
 
 
-def lifetime_ms(reader: Reader, written: str) -> str:
+def lifetime_sql(reader: LedgerReader, written: str) -> str:
     """SQL for the shorter of a segment's label and the ceiling of the policy under which it was written."""
     arms = []
     for start in reversed(reader.policies.starts()):
@@ -54,7 +54,7 @@ def lifetime_ms(reader: Reader, written: str) -> str:
     return f"(least(ttl_s, ({ceiling})::BIGINT) * 1000.0::DOUBLE)"
 
 
-def never_evicted(reader: Reader, filters: Filters) -> tuple[str, dict[str, object]]:
+def never_evicted_sql(reader: LedgerReader, filters: Filters) -> tuple[str, dict[str, object]]:
     """A subquery and its parameters: what a boot held when it ended, or is `kept` at the period's end.
 
     Storage outlives its boot.
@@ -66,7 +66,7 @@ def never_evicted(reader: Reader, filters: Filters) -> tuple[str, dict[str, obje
     heard = [min(boot.last_at, end) for boot, _ in boots]
     query = f"""(WITH writes AS (
             SELECT {_LABELS}, ttl_s, boot, writer, segment, written_ms, sum(change) AS change
-            FROM {rolled_up("holdings", Period(end=end))} WHERE {filters.chosen("owner")}
+            FROM {roll_up_sql("holdings", Period(end=end))} WHERE {filters.entity_condition("owner")}
             GROUP BY ALL HAVING sum(change) <> 0
         ), copies AS (
             SELECT {_LABELS}, ttl_s, boot, writer, segment, sum(change)::BIGINT AS tokens,
@@ -74,7 +74,7 @@ def never_evicted(reader: Reader, filters: Filters) -> tuple[str, dict[str, obje
             FROM writes GROUP BY ALL HAVING sum(change) > 0
         )
         SELECT *, running OR tier = 'storage' AS kept, if(tier = 'storage', $last_ms, heard_ms) AS until_ms,
-            until_ms - at_ms AS age_ms, {lifetime_ms(reader, "at_ms")} AS declared_ms
+            until_ms - at_ms AS age_ms, {lifetime_sql(reader, "at_ms")} AS declared_ms
         FROM copies JOIN (
             SELECT unnest($boots::VARCHAR[]) AS boot, unnest($running::BOOLEAN[]) AS running,
                 unnest($heard::BIGINT[]) AS heard_ms
@@ -83,15 +83,17 @@ def never_evicted(reader: Reader, filters: Filters) -> tuple[str, dict[str, obje
     return query, {"boots": names, "running": running, "heard": heard, "last_ms": max(heard, default=0)}
 
 
-def behind(reader: Reader, filters: Filters, page: Page, only: narrowing.Only) -> Report:
+def retention_entries(
+    reader: LedgerReader, filters: Filters, page: Page, only: row_filters.RowFilter
+) -> Report:
     """The entries whose tokens add up to `only["figure"]`. It may name a line of the record too."""
-    narrowing.check(only, {"figure": FIGURES})
-    lives, parameters = never_evicted(reader, filters)
+    row_filters.check_choices(only, {"figure": FIGURES})
+    lives, parameters = never_evicted_sql(reader, filters)
 
     def events(table: str, kind: str, request: str, written: str) -> str:
         return f"""FROM (SELECT at_ms, '{kind}' AS kind, {_LABELS}, tokens, {request} AS request, log, entry,
             {"NULL" if written == "at_ms" else f"at_ms - {written}"}::BIGINT AS age_ms,
-            {lifetime_ms(reader, written)} AS declared_ms FROM {table} WHERE {filters.where("owner")})"""
+            {lifetime_sql(reader, written)} AS declared_ms FROM {table} WHERE {filters.where("owner")})"""
 
     stores = events("stores", "stored", "writer", "at_ms")
     copies = f"""SELECT at_ms, 'not_evicted' AS kind, {_LABELS}, tokens, writer AS request,
@@ -108,11 +110,11 @@ def behind(reader: Reader, filters: Filters, page: Page, only: narrowing.Only) -
     source = f"(SELECT * REPLACE (declared_ms::HUGEINT AS declared_ms) FROM ({source}))"
     limit = reader.viewer.entities
     own = "true" if limit is None else "list_contains($limit::VARCHAR[], owner)"
-    condition = " AND ".join([own, *(_TESTS[key] for key in only if key != "figure")])
+    condition = " AND ".join([own, *(_CONDITIONS[key] for key in only if key != "figure")])
     parameters |= {**only, "limit": sorted(limit or ())}
     total = reader.row(f"SELECT count(*) AS n FROM {source} WHERE {condition}", filters, **parameters)["n"]
     rows = shared.newest_first(reader, filters, page, source, condition, _ENTRIES, **parameters)
     covered = coverage(reader, filters)
     title = f"{FIGURES[figure]}, newest first"
-    table = Table("entries", title, _ENTRIES, rows, covered.none_found("such entries"), page, total)
-    return Report(narrowing.titled("Behind the retention record", only), covered, [], [table])
+    table = Table("entries", title, _ENTRIES, rows, covered.empty_message("such entries"), page, total)
+    return Report(row_filters.filtered_title("Behind the retention record", only), covered, [], [table])

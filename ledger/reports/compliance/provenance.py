@@ -7,21 +7,21 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.entries import Entry
-from ledger.core.errors import BadInput, CheckFailed
-from ledger.core.events import Hit
-from ledger.core.proofs.notes import open_checkpoint
-from ledger.core.proofs.paths import check_inclusion, prove_inclusion
-from ledger.core.proofs.tree import leaf_hashes
+from cacheledger.core.entries import Entry
+from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.events import Hit
+from cacheledger.core.proofs.notes import open_checkpoint
+from cacheledger.core.proofs.paths import check_inclusion, prove_inclusion
+from cacheledger.core.proofs.tree import leaf_hashes
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
 from ledger.reports import columns as shared
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 from ledger.store import checkpoints, logs
 
-SIZE = 50
-LARGEST_SAMPLE = 10_000
+DEFAULT_SAMPLE_SIZE = 50
+MAX_SAMPLE_SIZE = 10_000
 REASONS = {
     "unsigned": "No checkpoint covers its entry yet.",
     "not_proved": "Its entry does not lead to the signed checkpoint, or differs from the projections.",
@@ -32,7 +32,7 @@ REASONS = {
     "reuses_differ": "Its recorded reuses do not add up to each segment's cached tokens.",
     "writer_missing": "A request that computed some of its cached tokens is not recorded.",
 }
-_SAMPLE = (
+_SAMPLE_COLUMNS = (
     shared.REQUEST,
     shared.AT,
     Column("entity", "Entity"),
@@ -41,20 +41,22 @@ _SAMPLE = (
     Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
     Column("reconstructed", "Reconstructed", "flag", "Every check held."),
     Column("reasons", "Why not"),
-    *shared.details(shared.POLICY, shared.LOG, shared.ENTRY),
+    *shared.as_details(shared.POLICY, shared.LOG, shared.ENTRY),
 )
-_REASONS = (
+_REASON_COLUMNS = (
     Column("reason", "Reason"),
     Column("explanation", "Meaning"),
     Column("requests", "Requests", "count"),
 )
-_AMONG = "IN (SELECT unnest($names::VARCHAR[]))"
+_IN_NAMES = "IN (SELECT unnest($names::VARCHAR[]))"
 
 
-def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, size: int = SIZE) -> Report:
+def provenance_audit(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, seed: int = 1, size: int = DEFAULT_SAMPLE_SIZE
+) -> Report:
     """The sample is the requests with the lowest MD5 of `SEED:HANDLE`, so that anyone can draw it again."""
-    if not 1 <= size <= LARGEST_SAMPLE:
-        raise BadInput(f"a sample holds from 1 to {LARGEST_SAMPLE:,} requests")
+    if not 1 <= size <= MAX_SAMPLE_SIZE:
+        raise BadInput(f"a sample holds from 1 to {MAX_SAMPLE_SIZE:,} requests")
     chosen = f"{filters.where('entity')} AND provider IS NULL"  # A provider's cache cannot be seen into.
     population = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
     # Only digests below the bar are sorted. It leaves far more than the sample needs.
@@ -66,7 +68,7 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
     if len(rows) < min(size, population):  # Requests that share a handle share a digest.
         rows = reader.rows(query, filters, salt=f"{seed}:", bar="g", size=size)
     # A writer may be another entity's. Only whether it was found leaves this function.
-    with reader.unlimited() as whole:
+    with reader.unrestricted() as whole:
         faults = _reconstruct(whole, rows)
     for row, its in zip(rows, faults, strict=True):
         row |= {"reconstructed": not its, "reasons": ", ".join(its)}
@@ -84,7 +86,7 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
         Figure(
             "share_at_most",
             "Of all, at most",
-            share if len(rows) == population else _upper_bound(failed, len(rows)),
+            share if len(rows) == population else _wilson_upper_bound(failed, len(rows)),
             "share",
             "The upper end of the 95% Wilson interval; the share itself where every request was checked.",
         ),
@@ -92,31 +94,32 @@ def provenance(reader: Reader, filters: Filters = EVERYTHING, seed: int = 1, siz
     covered = coverage(reader, filters)
     why = [{"reason": key, "explanation": REASONS[key], "requests": n} for key, n in counts.most_common()]
     tables = [
-        Table("sample", "The sample", _SAMPLE, rows, covered.none_found("requests")),
-        Table("reasons", "Why not", _REASONS, why, "No sampled request failed a check."),
+        Table("sample", "The sample", _SAMPLE_COLUMNS, rows, covered.empty_message("requests")),
+        Table("reasons", "Why not", _REASON_COLUMNS, why, "No sampled request failed a check."),
     ]
     note = "A request that never reached the ledger cannot be sampled. See the coverage."
     return Report("Provenance audit", covered, figures, tables, [note])
 
 
-def _reconstruct(reader: Reader, rows: Sequence[dict[str, Any]]) -> list[list[str]]:
+def _reconstruct(reader: LedgerReader, rows: Sequence[dict[str, Any]]) -> list[list[str]]:
     """Each row's reasons. It also notes each row's number of writers."""
     reuses = defaultdict(list)
-    sql = f"SELECT request, segment, tokens, writer FROM reuses WHERE request {_AMONG}"
+    sql = f"SELECT request, segment, tokens, writer FROM reuses WHERE request {_IN_NAMES}"
     for reuse in reader.rows(sql, names=[row["request"] for row in rows]):
         reuses[reuse["request"]].append(reuse)
     named = list({each["writer"] for its in reuses.values() for each in its} - {None})
     found = {
-        row["request"] for row in reader.rows(f"SELECT request FROM hits WHERE request {_AMONG}", names=named)
+        row["request"]
+        for row in reader.rows(f"SELECT request FROM hits WHERE request {_IN_NAMES}", names=named)
     }
     started = {row["boot"] for row in reader.rows("SELECT boot FROM starts")}
     versions = {each.version for each in reader.policies.versions} - {0}
-    proved, faults = dict(_proved(reader.ledger, rows)), []
+    proved, faults = dict(_prove_hits(reader.ledger, rows)), []
     for row in rows:
         hit, its = proved[row["log"], row["entry"]], reuses[row["request"]]
         writers = {each["writer"] for each in its}
         row["writers"] = len(writers)
-        failed = {hit} if isinstance(hit, str) else set(_sums(hit, its))
+        failed = {hit} if isinstance(hit, str) else set(_token_count_problems(hit, its))
         checks = {
             "start_unknown": row["boot"] in started,
             "no_policy": row["policy"] in versions,
@@ -126,7 +129,7 @@ def _reconstruct(reader: Reader, rows: Sequence[dict[str, Any]]) -> list[list[st
     return faults
 
 
-def _sums(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _token_count_problems(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterator[str]:
     if hit.cached_tokens is None or not hit.segments:
         yield "counts_missing"
         return
@@ -140,7 +143,9 @@ def _sums(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterator[str]:
         yield "reuses_differ"
 
 
-def _proved(ledger: Ledger, rows: Sequence[dict[str, Any]]) -> Iterator[tuple[tuple[str, int], Hit | str]]:
+def _prove_hits(
+    ledger: Ledger, rows: Sequence[dict[str, Any]]
+) -> Iterator[tuple[tuple[str, int], Hit | str]]:
     """By log and entry: the hit as it was signed, or the reason why it is not proved."""
     verifiers = ledger.verifiers()
     in_order = sorted(rows, key=lambda row: (row["log"], row["entry"]))
@@ -165,17 +170,19 @@ def _proved(ledger: Ledger, rows: Sequence[dict[str, Any]]) -> Iterator[tuple[tu
                 hit, ours = entry.event, checkpoint.origin == f"{name}/{log}"
                 yield (
                     (log, index),
-                    hit if ours and isinstance(hit, Hit) and _agree(entry, hit, row) else "not_proved",
+                    hit
+                    if ours and isinstance(hit, Hit) and _matches_projection(entry, hit, row)
+                    else "not_proved",
                 )
 
 
-def _agree(entry: Entry, hit: Hit, row: dict[str, Any]) -> bool:
+def _matches_projection(entry: Entry, hit: Hit, row: dict[str, Any]) -> bool:
     signed = hit.request, hit.at, hit.caller.entity, hit.cached_tokens, entry.boot, entry.policy
     return signed == tuple(
         row[key] for key in ("request", "at_ms", "entity", "cached_tokens", "boot", "policy")
     )
 
 
-def _upper_bound(failed: int, sampled: int, z: float = 1.96) -> float:
+def _wilson_upper_bound(failed: int, sampled: int, z: float = 1.96) -> float:
     spread: float = (failed * (sampled - failed) / sampled + z * z / 4) ** 0.5
     return min(1.0, (failed + z * z / 2 + z * spread) / (sampled + z * z))

@@ -1,9 +1,9 @@
 """The report of where the ledger itself sits, and whose events it holds."""
 
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reading.residency import CERTAINTIES, EXPLANATIONS, holdings
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.residency import CERTAINTIES, EXPLANATIONS, residency_intervals
+from ledger.reports.model import Column, Figure, Report, Table
 
 _COLUMNS = (
     Column("entity", "Entity"),
@@ -20,8 +20,8 @@ _COLUMNS = (
 )
 
 
-def residency(reader: Reader, filters: Filters = EVERYTHING) -> Report:
-    rows = holdings(reader, filters, reader.policies)
+def residency(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    rows = residency_intervals(reader, filters, reader.policies)
     site = reader.policies.at(min(filters.period.end - 1, reader.now)).policy.ledger
     violating, unknown = (
         len({row["entity"] for row in rows if CERTAINTIES.get(row["state"]) == each}) for each in EXPLANATIONS
@@ -45,6 +45,6 @@ def residency(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         notes.insert(0, "The policy does not say where this ledger sits: set jurisdiction under [ledger].")
     covered = coverage(reader, filters)
     table = Table(
-        "holdings", "Whose events it holds", _COLUMNS, rows, covered.none_found("events of entities")
+        "holdings", "Whose events it holds", _COLUMNS, rows, covered.empty_message("events of entities")
     )
     return Report("The ledger's residency", covered, figures, [table], notes)

@@ -5,16 +5,16 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from ledger.core.policy.labelling import widest_scope
-from ledger.core.policy.model import Policy, SensitivityRule
-from ledger.core.scopes import Sensitivity
-from ledger.core.times import Period
-from ledger.reading.coverage import Coverage, coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.policy.labelling import widest_scope
+from cacheledger.core.policy.model import Policy, SensitivityRule
+from cacheledger.core.scopes import Sensitivity
+from cacheledger.core.times import Period
+from ledger.analytics.coverage import Coverage, coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.compliance.lifetimes import GRACE_MS, OVERDUE_COPY, lifetime_ms, never_evicted
+from ledger.reports.compliance.lifetimes import GRACE_MS, OVERDUE_COPY, lifetime_sql, never_evicted_sql
 from ledger.reports.export import UNKNOWN
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
 _KEYS = "owner, sensitivity, engine, tier"
 _STORED = Column("stored_tokens", "Stored", "tokens", "Written in the period. Each replica and tier counts.")
@@ -67,18 +67,24 @@ _DECLARED = (
 _SUMS = ("stored_tokens", "held_tokens", "overdue_tokens", "late_tokens", "unlimited_tokens")
 
 
-def retention(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def retention(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     policy = reader.policies.at(min(filters.period.end - 1, reader.now)).policy
     groups = defaultdict(list)
-    for row in (*_in_period(reader, filters), *_never_evicted(reader, filters)):
+    for row in (*_period_rows(reader, filters), *_never_evicted_rows(reader, filters)):
         groups[tuple(row[key] for key in _KEYS.split(", "))].append(row)
-    record = [_line(policy, alike) for _, alike in sorted(groups.items(), key=lambda each: repr(each[0]))]
+    record = [
+        _record_row(policy, alike) for _, alike in sorted(groups.items(), key=lambda each: repr(each[0]))
+    ]
     record.sort(key=lambda row: row["state"] not in ("kept_too_long", "tier_forbidden"))
-    covered = _coverage(reader, filters, min(_known(record, "since_ms"), default=filters.period.start))
+    covered = _retention_coverage(
+        reader, filters, min(_known_values(record, "since_ms"), default=filters.period.start)
+    )
     totals = {key: sum(row[key] for row in record) for key in _SUMS}
     tables = [
-        Table("record", "By owner, engine and tier", _RECORD, record, covered.none_found("cached segments")),
-        Table("sensitivities", "Declared beside observed", _DECLARED, _declared(policy, record)),
+        Table(
+            "record", "By owner, engine and tier", _RECORD, record, covered.empty_message("cached segments")
+        ),
+        Table("sensitivities", "Declared beside observed", _DECLARED, _declared_rows(policy, record)),
     ]
     figures = [
         Figure.of(each._replace(detail=False), totals)
@@ -90,7 +96,7 @@ def retention(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Processing and retention record", covered, figures, tables, [note])
 
 
-def _coverage(reader: Reader, filters: Filters, oldest_ms: int) -> Coverage:
+def _retention_coverage(reader: LedgerReader, filters: Filters, oldest_ms: int) -> Coverage:
     """An eviction that was lost before the period would leave its segment counted as held in it."""
     covered = coverage(reader, filters)
     if oldest_ms >= filters.period.start:
@@ -100,9 +106,9 @@ def _coverage(reader: Reader, filters: Filters, oldest_ms: int) -> Coverage:
     return replace(covered, complete=covered.complete and not lost, holes=[*covered.holes, *lost])
 
 
-def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+def _period_rows(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
     where, age = filters.where("owner"), "at_ms - written_ms"
-    stored, older = lifetime_ms(reader, "at_ms"), lifetime_ms(reader, "written_ms")
+    stored, older = lifetime_sql(reader, "at_ms"), lifetime_sql(reader, "written_ms")
     queries = (
         f"""SELECT {_KEYS}, type, scope, sum(tokens) AS stored_tokens, max({stored}) AS declared_ms,
             sum(tokens) FILTER ({stored} IS NULL) AS unlimited_tokens
@@ -120,8 +126,8 @@ def _in_period(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     return [row for row in rows if limit is None or row["owner"] in limit]
 
 
-def _never_evicted(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
-    lives, parameters = never_evicted(reader, filters)
+def _never_evicted_rows(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
+    lives, parameters = never_evicted_sql(reader, filters)
     return reader.rows(
         f"""SELECT {_KEYS}, type, scope, sum(tokens) FILTER (kept) AS held_tokens, min(at_ms) AS since_ms,
             max(age_ms) AS longest_ms, max(declared_ms) AS declared_ms,
@@ -132,35 +138,35 @@ def _never_evicted(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
     )
 
 
-def _known(rows: list[dict[str, Any]], key: str) -> list[Any]:
+def _known_values(rows: list[dict[str, Any]], key: str) -> list[Any]:
     return [row[key] for row in rows if row.get(key) is not None]
 
 
-def _line(policy: Policy, alike: list[dict[str, Any]]) -> dict[str, Any]:
+def _record_row(policy: Policy, alike: list[dict[str, Any]]) -> dict[str, Any]:
     line: dict[str, Any] = {key: alike[0][key] for key in _KEYS.split(", ")}
-    line |= {key: sum(_known(alike, key)) for key in _SUMS}
-    line |= {f"{key}s": sorted({*_known(alike, key)}) for key in ("type", "scope", "consumer")}
-    engine, tier, declared = line["engine"], line["tier"], _known(alike, "declared_ms")
+    line |= {key: sum(_known_values(alike, key)) for key in _SUMS}
+    line |= {f"{key}s": sorted({*_known_values(alike, key)}) for key in ("type", "scope", "consumer")}
+    engine, tier, declared = line["engine"], line["tier"], _known_values(alike, "declared_ms")
     line |= {
         "engine_place": policy.engine_place(engine),
         "tier_allowed": tier in policy.tiers_for(engine, line["sensitivity"]),
         "encrypted": policy.engines[engine].encrypted.get(tier) if engine in policy.engines else None,
         "declared_ms": int(max(declared)) if declared else None,
-        "longest_ms": max(_known(alike, "longest_ms"), default=None),
-        "since_ms": min(_known(alike, "since_ms"), default=None),
+        "longest_ms": max(_known_values(alike, "longest_ms"), default=None),
+        "since_ms": min(_known_values(alike, "since_ms"), default=None),
     }
     if line["overdue_tokens"] or line["late_tokens"]:
         state = "kept_too_long"
     elif not line["tier_allowed"]:
         state = "tier_forbidden"
-    elif line["unlimited_tokens"] or any(_known(alike, "unlimited")) or not declared:
+    elif line["unlimited_tokens"] or any(_known_values(alike, "unlimited")) or not declared:
         state = "no_limit"
     else:
         state = "within_lifetime"
     return line | {"state": state}
 
 
-def _declared(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _declared_rows(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, Any]]:
     rows = []
     for level in get_args(Sensitivity):
         rule = policy.sensitivities.get(level) or SensitivityRule()
@@ -173,7 +179,7 @@ def _declared(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, An
                 "tiers_declared": list(rule.tiers),
                 "tiers": sorted({row["tier"] for row in seen}),
                 "declared_ms": None if rule.longest_ttl_s is None else rule.longest_ttl_s * 1000,
-                "longest_ms": max(_known(seen, "longest_ms"), default=None),
+                "longest_ms": max(_known_values(seen, "longest_ms"), default=None),
                 "overdue_tokens": sum(row["overdue_tokens"] for row in seen),
             }
         )

@@ -4,18 +4,18 @@ from collections import defaultdict
 from datetime import date
 from typing import Any, get_args
 
-from ledger.core.policy.model import Permission
-from ledger.core.policy.permissions import lapsed, terms
-from ledger.core.scopes import Sensitivity
-from ledger.core.times import DAY_MS, to_datetime
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.policy.model import Permission
+from cacheledger.core.policy.permissions import last_expired_permission, permission_terms
+from cacheledger.core.scopes import Sensitivity
+from cacheledger.core.times import DAY_MS, to_datetime
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports import narrowing
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports import row_filters
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 SOON_DAYS = 30
-ABOUT_A_PLACE = "(code LIKE 'residency%' OR code = 'writer_unknown')"
+IS_RESIDENCY_FINDING = "(code LIKE 'residency%' OR code = 'writer_unknown')"
 """SQL for the findings that, where undecided, may hide a transfer."""
 
 _FROM = Column("from_place", "From", "text", "The owner's jurisdiction.")
@@ -26,7 +26,7 @@ _BASIS = Column("basis", "Basis", "text", "The policy's own words. The ledger do
 _UNTIL = Column("valid_until", "Valid until", "id", "Its last day in UTC. Empty where it has no end.")
 _STATE = Column("state", "Status", "text", "Permitted, sent after the permission's expiry, or no permission.")
 _KEYS = (_FROM, _TO, shared.OWNER, _CATEGORY, _STATE, _PERMISSION, _BASIS, _UNTIL)
-_WAYS = {
+_TRANSFER_KINDS = {
     "stored": "Written to a cache abroad, whether or not it was ever reused. Each tier counts.",
     "reused": "Served from a cache abroad.",
     "uncached": "Processed abroad, and kept out of the cache.",
@@ -38,7 +38,10 @@ _SUMS = (
     Column(
         "tokens", "Tokens", "tokens", "Of every transfer, so a token that is stored and reused counts twice."
     ),
-    *(Column(f"{way}_tokens", way.capitalize(), "tokens", words, True) for way, words in _WAYS.items()),
+    *(
+        Column(f"{way}_tokens", way.capitalize(), "tokens", words, True)
+        for way, words in _TRANSFER_KINDS.items()
+    ),
 )
 _ENTRIES = (
     shared.AT,
@@ -51,7 +54,7 @@ _ENTRIES = (
     shared.TOKENS,
     shared.LOG,
     shared.ENTRY,
-    *shared.details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY),
+    *shared.as_details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY),
 )
 _PERMISSIONS = (
     Column("permission", "Permission"),
@@ -71,27 +74,29 @@ _SOURCE = """(SELECT * REPLACE (
 CHOICES = {
     "status": ["permitted", "unpermitted"],
     "sensitivity": list(get_args(Sensitivity)),
-    "way": list(_WAYS),
+    "way": list(_TRANSFER_KINDS),
 }
-_TESTS = {
-    **narrowing.equal("source", "target", "owner", "sensitivity", "permission"),
+_CONDITIONS = {
+    **row_filters.equality_conditions("source", "target", "owner", "sensitivity", "permission"),
     "status": "(permission IS NOT NULL) = ($status = 'permitted')",
     "way": "kind = $way",
 }
 
 
 def transfers(
-    reader: Reader,
-    filters: Filters = EVERYTHING,
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
     page: Page = FIRST_PAGE,
-    only: narrowing.Only = narrowing.ALL,
+    only: row_filters.RowFilter = row_filters.ALL_ROWS,
 ) -> Report:
     """`only` cuts down all but the possible transfers, of which too little is known."""
     places = sorted({place for each in reader.policies.versions for place in each.policy.jurisdictions})
-    narrowing.check(only, CHOICES | {"source": places, "target": places})
+    row_filters.check_choices(only, CHOICES | {"source": places, "target": places})
     wanted = filters.where(*shared.PARTIES)
-    condition = " AND ".join([wanted, *(_TESTS[key] for key in only)])
-    ways = ", ".join(f"coalesce(sum(tokens) FILTER (kind = '{way}'), 0) AS {way}_tokens" for way in _WAYS)
+    condition = " AND ".join([wanted, *(_CONDITIONS[key] for key in only)])
+    ways = ", ".join(
+        f"coalesce(sum(tokens) FILTER (kind = '{way}'), 0) AS {way}_tokens" for way in _TRANSFER_KINDS
+    )
     days = reader.rows(
         f"""SELECT from_place, to_place, owner, sensitivity, permission, policy, at_ms // {DAY_MS} AS day,
             count(*) AS transfers, coalesce(sum(tokens), 0) AS tokens, {ways},
@@ -100,10 +105,10 @@ def transfers(
         filters,
         **only,
     )
-    register = _register(reader, days)
+    register = _register_rows(reader, days)
     undecided = reader.row(
         f"""SELECT count(*) AS entries FROM findings
-        WHERE {wanted} AND certainty = 'unknown' AND outcome = 'detected' AND {ABOUT_A_PLACE}""",
+        WHERE {wanted} AND certainty = 'unknown' AND outcome = 'detected' AND {IS_RESIDENCY_FINDING}""",
         filters,
     )["entries"]
     totals = {column.key: sum(row[column.key] for row in register) for column in _SUMS}
@@ -115,32 +120,32 @@ def transfers(
         *(Figure.of(column, totals) for column in _SUMS[2:]),
     ]
     covered = coverage(reader, filters)
-    none = covered.none_found("such transfers" if only else "transfers")
+    none = covered.empty_message("such transfers" if only else "transfers")
     if undecided:
         none = "Incomplete: some owners' or engines' places are not known, so transfers cannot be ruled out."
     entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES, **only)
-    listed = _permissions(reader, filters, register)
+    listed = _permission_rows(reader, filters, register)
     tables = [
         Table("register", "Register", (*_KEYS, *_SUMS, *shared.FIRST_AND_LAST), register, none),
         Table("permissions", "Permissions in the policy", _PERMISSIONS, listed, "The policy lists none."),
         Table("entries", "Each transfer, newest first", _ENTRIES, entries, none, page, totals["transfers"]),
     ]
     note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
-    return Report(narrowing.titled("Transfer register", only), covered, figures, tables, [note])
+    return Report(row_filters.filtered_title("Transfer register", only), covered, figures, tables, [note])
 
 
-def _register(reader: Reader, days: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _register_rows(reader: LedgerReader, days: list[dict[str, Any]]) -> list[dict[str, Any]]:
     policies = {each.version: each.policy for each in reader.policies.versions}
     lines = defaultdict(list)
     for row in days:
         policy = policies[row["policy"]]
         if row["permission"] is not None:
             relied_on = next(each for each in policy.transfers if each.id == row["permission"])
-            row |= terms(relied_on) | {"state": "permitted"}
+            row |= permission_terms(relied_on) | {"state": "permitted"}
         else:
             day = to_datetime(row["first_ms"]).date()
-            old = lapsed(policy, row["from_place"], row["to_place"], row["sensitivity"], day)
-            row |= terms(old) | {"state": "after_expiry" if old else "no_permission"}
+            old = last_expired_permission(policy, row["from_place"], row["to_place"], row["sensitivity"], day)
+            row |= permission_terms(old) | {"state": "after_expiry" if old else "no_permission"}
         lines[tuple(row[column.key] for column in _KEYS)].append(row)
     register = [
         {column.key: alike[0][column.key] for column in _KEYS}
@@ -151,13 +156,15 @@ def _register(reader: Reader, days: list[dict[str, Any]]) -> list[dict[str, Any]
     return sorted(register, key=lambda row: row["state"] == "permitted")
 
 
-def _permissions(reader: Reader, filters: Filters, register: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _permission_rows(
+    reader: LedgerReader, filters: Filters, register: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
     """Where the answer is cut down to some entities, only those that lead out of their places."""
     at = min(filters.period.end - 1, reader.now)
     policy, today = reader.policies.at(at).policy, to_datetime(at).date()
     limits = [each for each in (filters.entities or None, reader.viewer.entities) if each is not None]
     return [
-        terms(each)
+        permission_terms(each)
         | {
             "from_place": each.source,
             "to_place": each.target,

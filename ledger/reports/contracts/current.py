@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger.core.policy.declared import in_words
-from ledger.core.policy.drift import drift
-from ledger.core.policy.model import Policy
-from ledger.core.probes import Probed
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.policy.contract_drift import find_drift
+from cacheledger.core.policy.contract_values import describe_declaration
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.probes import ProbeRecorded
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.contracts import recorded as past
+from ledger.reports.contracts import boot_contracts as past
+from ledger.reports.contracts.boot_contracts import BootContract
 from ledger.reports.contracts.probes import latest_probes
-from ledger.reports.contracts.recorded import Recorded
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
 _STATE = Column(
     "state", "Contract", "text", "Kept, drifted, not reported or not declared, by today's policy."
@@ -37,20 +37,22 @@ _REPLICAS = (
 )
 
 
-def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None = None) -> Report:
+def contracts(reader: LedgerReader, filters: Filters = NO_FILTERS, route: str | None = None) -> Report:
     """As things stand now, or at the period's end."""
     policy = reader.policies.at(min(reader.now, filters.period.end - 1)).policy
-    boots = past.recorded(reader, filters)
-    current = past.latest(boots)
-    probed = {each.act.route for each in reader.ledger.acts(Probed) if each.at < filters.period.end}
+    boots = past.boot_contracts(reader, filters)
+    current = past.latest_per_replica(boots)
+    probed = {
+        each.act.route for each in reader.ledger.admin_actions(ProbeRecorded) if each.at < filters.period.end
+    }
     unserved = policy.contracts.keys() | probed if reader.viewer.entities is None else set()
     routes = sorted({each.route for each in current} | unserved)
     if route is not None:
-        past.must_know(route, (*routes, *(each.route for each in boots)), "route")
+        past.require_known(route, (*routes, *(each.route for each in boots)), "route")
         routes = [route]
     serving = {name: [each for each in current if each.route == name] for name in routes}
-    fields = [row for name in routes for row in _fields(policy, name, serving[name])]
-    replicas = [_replica(policy, boot) for name in routes for boot in serving[name]]
+    fields = [row for name in routes for row in _field_rows(policy, name, serving[name])]
+    replicas = [_replica_row(policy, boot) for name in routes for boot in serving[name]]
     drifted = sum(row["state"] == "drifted" for row in replicas)
     figures = [
         Figure("routes", "Routes", len(routes), "count", "Those that are served, declared or probed."),
@@ -60,42 +62,42 @@ def contracts(reader: Reader, filters: Filters = EVERYTHING, route: str | None =
     tables = [
         Table("fields", "Contract", _FIELDS, fields, none),
         Table("replicas", "Replicas", _REPLICAS, replicas, none),
-        past.evidence(reader, filters, [each for each in boots if each.route in serving]),
+        past.evidence_table(reader, filters, [each for each in boots if each.route in serving]),
         latest_probes(reader, filters, routes),
     ]
     notes = [f"No replica is known to serve the route {name}." for name in routes if not serving[name]]
     return Report("Cache contracts", coverage(reader, filters), figures, tables, [*notes, past.EVIDENCE_NOTE])
 
 
-def _fields(policy: Policy, route: str, boots: Sequence[Recorded]) -> Iterator[dict[str, Any]]:
+def _field_rows(policy: Policy, route: str, boots: Sequence[BootContract]) -> Iterator[dict[str, Any]]:
     declared = policy.contracts.get(route, {})
-    judged = [drift(policy, route, boot.fields) for boot in boots] or [((), tuple(declared))]
-    for row in past.in_order([*declared, *(name for boot in boots for name in boot.fields)]):
+    judged = [find_drift(policy, route, boot.fields) for boot in boots] or [((), tuple(declared))]
+    for row in past.ordered_fields([*declared, *(name for boot in boots for name in boot.fields)]):
         name = row["field"]
         differs, unreported = (any(name in each[side] for each in judged) for side in (0, 1))
         yield {
             "route": route,
             **row,
-            "recorded": past.value_in_words(boots, name),
-            "declared": in_words(declared[name]) if name in declared else None,
-            "state": _state(name in declared, differs, unreported),
+            "recorded": past.describe_field(boots, name),
+            "declared": describe_declaration(declared[name]) if name in declared else None,
+            "state": _contract_state(name in declared, differs, unreported),
         }
 
 
-def _replica(policy: Policy, boot: Recorded) -> dict[str, Any]:
-    differ, unreported = drift(policy, boot.route, boot.fields)
+def _replica_row(policy: Policy, boot: BootContract) -> dict[str, Any]:
+    differ, unreported = find_drift(policy, boot.route, boot.fields)
     return {
         "route": boot.route,
         "engine": boot.engine,
         "replica": boot.replica,
         "release": boot.release,
         "started_ms": boot.at,
-        "state": _state(bool(policy.contracts.get(boot.route)), bool(differ), bool(unreported)),
+        "state": _contract_state(bool(policy.contracts.get(boot.route)), bool(differ), bool(unreported)),
         "drifted": list(differ),
     }
 
 
-def _state(declared: bool, differs: bool, unreported: bool) -> str:
+def _contract_state(declared: bool, differs: bool, unreported: bool) -> str:
     if not declared:
         return "not_declared"
     return "drifted" if differs else "not_reported" if unreported else "kept"

@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from ledger.core.money.pricing import shown_exactly
-from ledger.core.probes import Probed
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.contracts import recorded as past
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
-from ledger.store.acts import Recorded
+from cacheledger.core.money.pricing import trim_for_display
+from cacheledger.core.probes import ProbeRecorded
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.contracts import boot_contracts as past
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.store.admin_log import RecordedAction
 
-_CLOCKS_APART_MS = 3_600_000
+_CLOCK_SKEW_MS = 3_600_000
 _PROBE = Column("probe", "Probe")
 _RESULT = Column("result", "Result", "text", "Passed, failed or not checked. Not checked is not a pass.")
 _ENTRY = Column("entry", "Act", "id", "The result's index in the admin log.")
@@ -44,11 +44,11 @@ _ARMS = (
     Column("cost", "Cost", "money", "At the input, cache read and output rates."),
     Column("currency", "Currency"),
 )
-_NONE = "No probe has run. See `cacheledger probe`."
+_NO_PROBES = "No probe has run. See `cacheledger probe`."
 
 
-def one_probe(reader: Reader, entry: int) -> Report:
-    [act] = [each.act for each in reader.ledger.acts(Probed) if each.entry == entry]
+def probe_result(reader: LedgerReader, entry: int) -> Report:
+    [act] = [each.act for each in reader.ledger.admin_actions(ProbeRecorded) if each.entry == entry]
     figures = [
         Figure("probe", "Probe", act.probe, "text"),
         Figure("route", "Route", act.route, "text"),
@@ -57,7 +57,7 @@ def one_probe(reader: Reader, entry: int) -> Report:
         Figure("tokens", "Tokens", act.tokens, "tokens"),
         Figure("entry", "Recorded as act", entry, "id"),
     ]
-    arms = [asdict(arm) | {"cost": arm.cost and shown_exactly(arm.cost)} for arm in act.arms]
+    arms = [asdict(arm) | {"cost": arm.cost and trim_for_display(arm.cost)} for arm in act.arms]
     tables = [
         Table("checks", "Checks", _CHECKS, [asdict(check) for check in act.checks]),
         Table("arms", "Cold and warm", _ARMS, arms, detail=not arms),
@@ -67,14 +67,18 @@ def one_probe(reader: Reader, entry: int) -> Report:
     return Report("Probe", coverage(reader), figures, tables, notes)
 
 
-def probes(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE) -> Report:
+def probes(reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE) -> Report:
     """Every run in the period, newest first."""
     period = filters.period
-    runs = [each for each in reversed(reader.ledger.acts(Probed)) if period.start <= each.at < period.end]
+    runs = [
+        each
+        for each in reversed(reader.ledger.admin_actions(ProbeRecorded))
+        if period.start <= each.at < period.end
+    ]
     if reader.viewer.entities is not None:
-        routes = {each.route for each in past.recorded(reader, filters)}
+        routes = {each.route for each in past.boot_contracts(reader, filters)}
         runs = [each for each in runs if each.act.route in routes]
-    shown = runs[page.skipped : page.skipped + page.size]
+    shown = runs[page.offset : page.offset + page.size]
     checks = [
         {"entry": each.entry, "probe": each.act.probe, **asdict(check)}
         for each in shown
@@ -85,33 +89,35 @@ def probes(reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAG
         Figure("runs_not_passed", "Not passed", sum(each.act.result != "passed" for each in runs)),
     ]
     tables = [
-        Table("probes", "Probes", _RUNS, _rows(reader, filters, shown), _NONE, page, len(runs)),
-        Table("checks", "Their checks", (_ENTRY, _PROBE, *_CHECKS), checks, _NONE, detail=True),
+        Table("probes", "Probes", _RUNS, _run_rows(reader, filters, shown), _NO_PROBES, page, len(runs)),
+        Table("checks", "Their checks", (_ENTRY, _PROBE, *_CHECKS), checks, _NO_PROBES, detail=True),
     ]
     return Report("Live probes", coverage(reader, filters), figures, tables)
 
 
-def latest_probes(reader: Reader, filters: Filters, routes: Collection[str]) -> Table:
+def latest_probes(reader: LedgerReader, filters: Filters, routes: Collection[str]) -> Table:
     """Each route's last run of each probe, before the period's end."""
     last = {
         (each.act.route, each.act.probe): each
-        for each in reader.ledger.acts(Probed)
+        for each in reader.ledger.admin_actions(ProbeRecorded)
         if each.at < filters.period.end and each.act.route in routes
     }
-    rows = _rows(reader, filters, [last[key] for key in sorted(last)])
-    return Table("probes", "Probe evidence", _RUNS, rows, _NONE)
+    rows = _run_rows(reader, filters, [last[key] for key in sorted(last)])
+    return Table("probes", "Probe evidence", _RUNS, rows, _NO_PROBES)
 
 
-def _rows(reader: Reader, filters: Filters, runs: Sequence[Recorded[Probed]]) -> list[dict[str, Any]]:
+def _run_rows(
+    reader: LedgerReader, filters: Filters, runs: Sequence[RecordedAction[ProbeRecorded]]
+) -> list[dict[str, Any]]:
     if not runs:
         return []
-    boots = {each.boot: each for each in past.recorded(reader, filters)}
-    with reader.unlimited() as whole:  # A probe runs as an entity of its own.
+    boots = {each.boot: each for each in past.boot_contracts(reader, filters)}
+    with reader.unrestricted() as whole:  # A probe runs as an entity of its own.
         served = whole.rows(
             """SELECT request_id, boot FROM (SELECT log, entry, request_id FROM private
             WHERE at_ms >= $since AND request_id IN (SELECT unnest($ids::VARCHAR[])))
         JOIN (SELECT log, entry, boot FROM hits WHERE at_ms >= $since) USING (log, entry)""",
-            since=min(each.act.started for each in runs) - _CLOCKS_APART_MS,
+            since=min(each.act.started for each in runs) - _CLOCK_SKEW_MS,
             ids=[each.act.request_id for each in runs],
         )
     served_by = {row["request_id"]: boots.get(row["boot"]) for row in served}

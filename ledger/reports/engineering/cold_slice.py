@@ -3,13 +3,13 @@
 from decimal import Decimal
 from typing import Any
 
-from ledger.core.money.pricing import shown_exactly
-from ledger.core.probes import PROBE_AGENT
-from ledger.costing.cost import spend
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.contracts.recorded import ROUTE
-from ledger.reports.shape import Column, Figure, Report, Table
+from cacheledger.core.money.pricing import trim_for_display
+from cacheledger.core.probes import PROBE_AGENT
+from ledger.analytics.costing.cost import compute_spend
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.contracts.boot_contracts import ROUTE
+from ledger.reports.model import Column, Figure, Report, Table
 
 COSTED_REQUESTS = 5000
 FEW_REQUESTS = 100
@@ -46,13 +46,13 @@ _QUERY = """SELECT route, arm, count(*) AS requests,
     GROUP BY route, arm ORDER BY route, arm"""
 
 
-def cold_slice(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def cold_slice(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """Of finished, labelled requests that enforcing engines decided while a slice was set."""
     versions = [each.version for each in reader.policies.versions if each.policy.enforcement.cold_share]
     query = _QUERY.format(costed=COSTED_REQUESTS, chosen=filters.where("entity"))
     rows = reader.rows(query, filters, probe=PROBE_AGENT, versions=versions) if versions else []
     for row in rows:
-        row.update(_cost(reader, filters, row.pop("latest")))
+        row.update(_cost_per_1000(reader, filters, row.pop("latest")))
     cold, every = (
         sum(row["requests"] for row in rows if row["arm"] == "cold"),
         sum(r["requests"] for r in rows),
@@ -71,9 +71,9 @@ def cold_slice(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Cold and warm traffic", coverage(reader, filters), figures, [table], notes if rows else [])
 
 
-def _cost(reader: Reader, filters: Filters, requests: list[str]) -> dict[str, Any]:
+def _cost_per_1000(reader: LedgerReader, filters: Filters, requests: list[str]) -> dict[str, Any]:
     """Not known unless every token has a price, in one currency."""
-    spends = spend(reader, filters, requests=requests)
+    spends = compute_spend(reader, filters, requests=requests)
     charges = [
         each for group in spends for each in group.charges if each.meter != "storage" and each.quantity
     ]
@@ -81,4 +81,4 @@ def _cost(reader: Reader, filters: Filters, requests: list[str]) -> dict[str, An
     if len(currencies) != 1 or None in currencies:
         return {"cost_per_1000": None, "currency": None}
     mean = sum((each.amount for each in charges if each.amount), Decimal()) * 1000 / len(requests)
-    return {"cost_per_1000": shown_exactly(round(mean, 6)), "currency": currencies.pop()}
+    return {"cost_per_1000": trim_for_display(round(mean, 6)), "currency": currencies.pop()}

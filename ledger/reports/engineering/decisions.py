@@ -6,18 +6,18 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.enforcing.explaining import explain
-from ledger.core.events import Fork, Restricted
-from ledger.core.times import HOUR_MS
-from ledger.reading.reader import Reader
+from cacheledger.core.enforcement.explanation import explain_decision
+from cacheledger.core.events import KeyFork, SegmentRestriction
+from cacheledger.core.times import HOUR_MS
+from ledger.analytics.reader import LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.shape import Column, Table
+from ledger.reports.model import Column, Table
 
-NEAR = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
+NEAR_ADMISSION = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
 """Where to look for the decision on a request that was admitted at `$admitted`."""
 
 _RECENT_MS = 600_000
-_KEYED = "request, boot, model, reuse_key"
+_KEY_COLUMNS = "request, boot, model, reuse_key"
 
 _STEPS = (
     Column("segment", "From segment", "id", "One past the prompt's last is the output."),
@@ -35,32 +35,32 @@ _CHANGES = (
 )
 
 
-def decision_of(reader: Reader, hit: Mapping[str, Any]) -> dict[str, Any] | None:
-    with reader.only_between(hit["at_ms"] - HOUR_MS, hit["at_ms"] + HOUR_MS):
+def find_decision(reader: LedgerReader, hit: Mapping[str, Any]) -> dict[str, Any] | None:
+    with reader.scan_between(hit["at_ms"] - HOUR_MS, hit["at_ms"] + HOUR_MS):
         found = reader.rows(
-            f"FROM decisions WHERE request = $request AND {NEAR} LIMIT 1",
+            f"FROM decisions WHERE request = $request AND {NEAR_ADMISSION} LIMIT 1",
             request=hit["request"],
             admitted=hit["at_ms"],
         )
     return found[0] if found else None
 
 
-def steps(decision: Mapping[str, Any] | None, segments: Sequence[Mapping[str, Any]]) -> Table:
+def decision_table(decision: Mapping[str, Any] | None, segments: Sequence[Mapping[str, Any]]) -> Table:
     rows = []
     if decision:
-        told = explain(
+        told = explain_decision(
             decision["outcome"] == "refused",
-            msgspec.json.decode(decision["forks"] or "[]", type=list[Fork]),
-            msgspec.json.decode(decision["restrictions"] or "[]", type=list[Restricted]),
+            msgspec.json.decode(decision["forks"] or "[]", type=list[KeyFork]),
+            msgspec.json.decode(decision["restrictions"] or "[]", type=list[SegmentRestriction]),
             {row["segment"]: row["scope"] for row in segments},
         )
         rows = [step._asdict() for step in told]
     return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
 
 
-def key_changes(reader: Reader, hit: Mapping[str, Any]) -> Table:
+def reuse_key_changes_table(reader: LedgerReader, hit: Mapping[str, Any]) -> Table:
     rows = []
-    if previous := _previous(reader, hit):
+    if previous := _previous_request(reader, hit):
         against, earlier = previous
         starts = reader.rows(
             "SELECT boot, contract -> 'reuse_key' AS parts FROM starts WHERE boot IN ($one, $other)",
@@ -78,7 +78,7 @@ def key_changes(reader: Reader, hit: Mapping[str, Any]) -> Table:
     return Table("reuse_key_changes", "Reuse key changes", _CHANGES, rows, empty)
 
 
-def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+def _previous_request(reader: LedgerReader, hit: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
     """On an engine, only the same application's requests are a fair comparison."""
     if hit["status"] == "refused":
         return None
@@ -87,7 +87,7 @@ def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, An
     newest = "ORDER BY at_ms DESC, request DESC LIMIT 1"
     searches = {
         "conversation": "request, at_ms FROM private WHERE conversation = $conversation",
-        "engine": f"""{_KEYED} FROM hits WHERE engine = $engine
+        "engine": f"""{_KEY_COLUMNS} FROM hits WHERE engine = $engine
             AND project IS NOT DISTINCT FROM $project::VARCHAR
             AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
     }
@@ -95,12 +95,12 @@ def _previous(reader: Reader, hit: Mapping[str, Any]) -> tuple[str, dict[str, An
         # On an engine it is nearly always recent, and a bound on time spares reading the rest.
         bounds = (hit["at_ms"] - _RECENT_MS, 0) if against == "engine" else (0,)
         for since in bounds if hit[against] else ():
-            with reader.only_between(since, hit["at_ms"]):
+            with reader.scan_between(since, hit["at_ms"]):
                 found = reader.rows(f"SELECT {source} AND at_ms >= {since} AND {earlier} {newest}", **hit)
             if found and against == "conversation":
-                with reader.only_between(found[0]["at_ms"], found[0]["at_ms"]):
+                with reader.scan_between(found[0]["at_ms"], found[0]["at_ms"]):
                     this = "request = $request AND at_ms = $at_ms LIMIT 1"
-                    found = reader.rows(f"SELECT {_KEYED} FROM hits WHERE {this}", **found[0])
+                    found = reader.rows(f"SELECT {_KEY_COLUMNS} FROM hits WHERE {this}", **found[0])
             if found:
                 return against, found[0]
     return None

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.engineering.prompts import Piece, Prompt, newest_prompts
-from ledger.reports.shape import Column, Figure, Page, Report, Table
+from ledger.reports.engineering.prompts import FingerprintedPrompt, FingerprintedSegment, newest_prompts
+from ledger.reports.model import Column, Figure, Page, Report, Table
 
 _LAYERS = {
     "retrieval": "The documents, or their versions, were not the same.",
@@ -25,7 +25,7 @@ _DIFFERENCES = {
     "model": ("decoding", "Another model answered the same prompt."),
     "sampling": ("decoding", "The same prompt got another answer from a model of the same name."),
 }
-_FRAME = ("template", "system", "tools")
+_TEMPLATE_TYPES = ("template", "system", "tools")
 _COLUMNS = (
     shared.AT,
     Column("entity", "Entity"),
@@ -36,7 +36,7 @@ _COLUMNS = (
     Column("explanation", "What differed"),
     Column("segment", "From segment", "id", "The first place at which the prompts differ."),
     Column("answer_differs", "Answer differs", "flag", "Not known unless both requests finished with one."),
-    *shared.details(Column("difference", "Difference"), Column("query", "Query's fingerprint", "id")),
+    *shared.as_details(Column("difference", "Difference"), Column("query", "Query's fingerprint", "id")),
 )
 _NOTE = (
     "A query is the fingerprint of a prompt's last user turn, so only identical tokens count as the same "
@@ -44,14 +44,14 @@ _NOTE = (
 )
 
 
-def divergence(reader: Reader, filters: Filters = EVERYTHING, page: Page | None = None) -> Report:
+def divergence(reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page | None = None) -> Report:
     """Compares each request with the last of the same entity, project and agent that had its query.
 
     With no page, the table has every row.
     """
     sample = newest_prompts(reader, filters)
-    pairs = list(_repeats(sample.prompts))
-    rows = [row for pair in reversed(pairs) if (row := _compared(*pair))]
+    pairs = list(_repeated_queries(sample.prompts))
+    rows = [row for pair in reversed(pairs) if (row := _compare_requests(*pair))]
     counts = Counter(row["layer"] for row in rows)
     covered = coverage(reader, filters)
     figures = [
@@ -59,14 +59,16 @@ def divergence(reader: Reader, filters: Filters = EVERYTHING, page: Page | None 
         Figure("repeated_queries", "Repeated queries", len(pairs), "count", "Requests that asked again."),
         *(Figure(key, f"{key.capitalize()} diverged", counts[key], "count", _LAYERS[key]) for key in _LAYERS),
     ]
-    shown = rows[page.skipped : page.skipped + page.size] if page else rows
-    none = covered.none_found("divergences")
+    shown = rows[page.offset : page.offset + page.size] if page else rows
+    none = covered.empty_message("divergences")
     table = Table("divergences", "Newest first", _COLUMNS, shown, none, page, len(rows) if page else None)
     return Report("Same query, different context", covered, figures, [table], [_NOTE, *sample.notes])
 
 
-def _repeats(prompts: Sequence[Prompt]) -> Iterator[tuple[str, Prompt, Prompt]]:
-    latest: dict[tuple[str | None, ...], Prompt] = {}
+def _repeated_queries(
+    prompts: Sequence[FingerprintedPrompt],
+) -> Iterator[tuple[str, FingerprintedPrompt, FingerprintedPrompt]]:
+    latest: dict[tuple[str | None, ...], FingerprintedPrompt] = {}
     for prompt in prompts:
         turns = [place for place, piece in enumerate(prompt.pieces) if piece.type == "user" and piece.tokens]
         # Once the model has spoken after the turn, the request is a further step and not the query again.
@@ -79,15 +81,19 @@ def _repeats(prompts: Sequence[Prompt]) -> Iterator[tuple[str, Prompt, Prompt]]:
         latest[key] = prompt
 
 
-def _compared(query: str, earlier: Prompt, later: Prompt) -> dict[str, Any] | None:
+def _compare_requests(
+    query: str, earlier: FingerprintedPrompt, later: FingerprintedPrompt
+) -> dict[str, Any] | None:
     answer_differs = earlier.answer != later.answer if earlier.answer and later.answer else None
-    difference = _retrieval(earlier.pieces, later.pieces) or _assembly(earlier.pieces, later.pieces)
+    difference = _retrieval_difference(earlier.pieces, later.pieces) or _assembly_difference(
+        earlier.pieces, later.pieces
+    )
     if not difference and answer_differs:
         difference = "sampling" if earlier.model == later.model else "model"
     if not difference:
         return None
     layer, explanation = _DIFFERENCES[difference]
-    before, after = _texts(earlier.pieces), _texts(later.pieces)
+    before, after = _fingerprints(earlier.pieces), _fingerprints(later.pieces)
     places = range(max(len(before), len(after)))
     return {key: getattr(later, key) for key in ("at_ms", "entity", "project", "request")} | {
         "earlier_request": earlier.request,
@@ -100,7 +106,7 @@ def _compared(query: str, earlier: Prompt, later: Prompt) -> dict[str, Any] | No
     }
 
 
-def _retrieval(*prompts: Sequence[Piece]) -> str | None:
+def _retrieval_difference(*prompts: Sequence[FingerprintedSegment]) -> str | None:
     """A document with no id is known by its text."""
     before, after = (
         {
@@ -116,17 +122,23 @@ def _retrieval(*prompts: Sequence[Piece]) -> str | None:
     return None
 
 
-def _assembly(before: Sequence[Piece], after: Sequence[Piece]) -> str | None:
-    if _texts(before) == _texts(after):
+def _assembly_difference(
+    before: Sequence[FingerprintedSegment], after: Sequence[FingerprintedSegment]
+) -> str | None:
+    if _fingerprints(before) == _fingerprints(after):
         return None
-    if sorted(_texts(before)) == sorted(_texts(after)):
+    if sorted(_fingerprints(before)) == sorted(_fingerprints(after)):
         return "order"
     # More turns bring more of the template's marks, so those count only where the turns are the same.
-    if _texts(before, ("system", "tools")) != _texts(after, ("system", "tools")):
+    if _fingerprints(before, ("system", "tools")) != _fingerprints(after, ("system", "tools")):
         return "template"
-    carried = {piece.type for piece in (*before, *after)}.difference(_FRAME)
-    return "template" if sorted(_texts(before, carried)) == sorted(_texts(after, carried)) else "history"
+    carried = {piece.type for piece in (*before, *after)}.difference(_TEMPLATE_TYPES)
+    return (
+        "template"
+        if sorted(_fingerprints(before, carried)) == sorted(_fingerprints(after, carried))
+        else "history"
+    )
 
 
-def _texts(pieces: Sequence[Piece], types: Collection[str] | None = None) -> list[str]:
+def _fingerprints(pieces: Sequence[FingerprintedSegment], types: Collection[str] | None = None) -> list[str]:
     return [piece.fingerprint for piece in pieces if types is None or piece.type in types]

@@ -2,12 +2,12 @@
 
 from msgspec.structs import asdict
 
-from ledger.reading.coverage import Coverage, coverage
-from ledger.reading.holes import skew_in_words
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reading.replicas import boots_by_replica
+from ledger.analytics.coverage import Coverage, coverage
+from ledger.analytics.coverage_gaps import describe_skew
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.replicas import boots_by_replica
 from ledger.reports import columns as shared
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
 _REPLICAS = (
     shared.ENGINE,
@@ -20,7 +20,7 @@ _CONTRACT = (
     Column("model", "Model"),
     Column("mode", "Mode", "text", "In observe mode an engine reports, and prevents nothing."),
     Column("origin", "Origin", "text", "A real engine, a trace, generated data or a hosted provider."),
-    *shared.details(
+    *shared.as_details(
         Column("release", "Release"),
         Column("page_size", "Page size", "tokens"),
         Column("capacity_tokens", "Capacity", "tokens"),
@@ -33,10 +33,10 @@ _HISTORY = (
     Column("boots", "Boots", "count", detail=True),
     Column("skew_ms", "Clock skew", "duration", "Of the latest boot, where it passed five minutes.", True),
 )
-_HOLES = (
+_GAPS = (
     Column("kind", "Kind"),
     Column("explanation", "What is missing"),
-    *shared.details(
+    *shared.as_details(
         shared.ENGINE,
         shared.REPLICA,
         Column("boot", "Boot", "id"),
@@ -54,7 +54,7 @@ _LOGS = (
 )
 
 
-def engines(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def engines(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     covered = coverage(reader, filters)
     histories = boots_by_replica(reader)
     keys = [column.key for column in _CONTRACT]
@@ -72,20 +72,20 @@ def engines(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         rows.append(asdict(replica) | start | history)
         notes += [f"{replica.name} warned: {warning}" for warning in start["warnings"] or ()]
         if boots and boots[-1].skew_ms:
-            notes.append(skew_in_words(replica.name, boots[-1].skew_ms))
+            notes.append(describe_skew(replica.name, boots[-1].skew_ms))
     table = Table(
         "replicas", "Replicas", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
     )
-    return Report("Engines", covered, _heard_and_silent(covered), [table], notes)
+    return Report("Engines", covered, _replica_figures(covered), [table], notes)
 
 
-def coverage_report(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     covered = coverage(reader, filters)
     figures = [
         Figure(
             "complete", "Complete", covered.complete, "flag", "Nothing is known or suspected to be missing."
         ),
-        *_heard_and_silent(covered),
+        *_replica_figures(covered),
         Figure(
             "missing_events", "Missing events", covered.events_in("gap"), "count", "Sent, and not received."
         ),
@@ -116,7 +116,7 @@ def coverage_report(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         Table(
             "holes",
             "What is missing",
-            _HOLES,
+            _GAPS,
             [asdict(each) for each in covered.holes],
             "Nothing is known to be missing.",
         ),
@@ -132,7 +132,7 @@ def coverage_report(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     return Report("Coverage", covered, figures, tables)
 
 
-def _heard_and_silent(covered: Coverage) -> list[Figure]:
+def _replica_figures(covered: Coverage) -> list[Figure]:
     heard = sum(replica.heard for replica in covered.replicas)
     return [
         Figure("replicas_heard", "Replicas heard", heard, "count", "Those that reported in the period."),

@@ -4,17 +4,22 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Any
 
-from ledger.core.times import HOUR_MS, Period
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Filters, Reader
+from cacheledger.core.times import HOUR_MS, Period
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explanation
-from ledger.reports.engineering.decisions import NEAR, decision_of, key_changes, steps
-from ledger.reports.engineering.miss_causes import Receipt
-from ledger.reports.engineering.misses import causes_of
-from ledger.reports.engineering.records import reported
-from ledger.reports.engineering.request_ids import Trace, find_request, trace_requests
-from ledger.reports.shape import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.reports.compliance.findings import explain_finding
+from ledger.reports.engineering.application_records import application_record_tables
+from ledger.reports.engineering.decisions import (
+    NEAR_ADMISSION,
+    decision_table,
+    find_decision,
+    reuse_key_changes_table,
+)
+from ledger.reports.engineering.miss_causes import PromptFingerprints
+from ledger.reports.engineering.misses import request_misses_table
+from ledger.reports.engineering.request_lookup import TraceMatch, find_request, trace_requests
+from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _REQUEST = (
     shared.REQUEST,
@@ -54,7 +59,7 @@ _RECEIPT = (
     Column("version", "Version", "id", "A keyed digest of the version that the application declared."),
     Column("fingerprint", "Fingerprint", "id", "A keyed digest of the segment's own tokens."),
 )
-_REUSE = (shared.TOKENS, shared.TIER, *shared.details(shared.LOG, shared.ENTRY))
+_REUSE = (shared.TOKENS, shared.TIER, *shared.as_details(shared.LOG, shared.ENTRY))
 _FLAGS = (Column("violation", "Violation", "flag"), Column("undecided", "Undecided", "flag"))
 _SOURCES = (
     shared.SEGMENT,
@@ -65,11 +70,11 @@ _SOURCES = (
     *_FLAGS,
     *_REUSE,
 )
-_CONSUMERS = (
+_LATER_REUSES = (
     Column("writer_segment", "Segment", "id", "The segment of this request that was reused."),
     shared.AT,
     shared.REQUEST,
-    shared.CONSUMER,
+    shared.RECIPIENT,
     *_FLAGS,
     *_REUSE,
 )
@@ -90,13 +95,13 @@ _FINDINGS = (
 )
 
 
-def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
+def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     """Takes the caller's request id, a trace id, or the ledger's handle. Only `consumers` is paged.
 
     For a trace of several requests, the report has the one table `requests`, which lists them.
     """
     hit = find_request(reader, request_id.strip())
-    if isinstance(hit, Trace):
+    if isinstance(hit, TraceMatch):
         return trace_requests(reader, hit, page)
     hit = dict.fromkeys(column.key for column in _REQUEST) | hit
     # A request's own events bear its time of admission, and nothing comes of it before then.
@@ -108,7 +113,7 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
     def rows(columns: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
         return reader.rows(f"SELECT {', '.join(column.key for column in columns)} FROM {source}", **values)
 
-    with reader.only_between(admitted, admitted):
+    with reader.scan_between(admitted, admitted):
         segments = reader.rows(
             f"""SELECT segment, type, owner, sensitivity, scope, tokens, cached AS reused,
                 tokens - cached AS computed, document, fingerprint
@@ -118,15 +123,15 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
         sources = rows(_SOURCES, f"reuses WHERE {own} ORDER BY segment, start")
     if hit["cached_tokens"] is None:
         segments = [row | {"reused": None, "computed": None} for row in segments]
-    with reader.only_between(admitted - HOUR_MS):
+    with reader.scan_between(admitted - HOUR_MS):
         evictions = rows(_EVICTIONS, f"evictions WHERE {after} ORDER BY at_ms, entry")
         found = rows(
             _FINDINGS,
-            f"""findings WHERE (request = $request AND {NEAR}) OR ({after} AND kind = 'store')
+            f"""findings WHERE (request = $request AND {NEAR_ADMISSION}) OR ({after} AND kind = 'store')
             ORDER BY entry, code""",
         )
-        consumers, total = _consumers(reader, page, after, values)
-    decision = decision_of(reader, hit)
+        consumers, total = _later_reuses(reader, page, after, values)
+    decision = find_decision(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
     covered = coverage(reader, Filters(Period(admitted)))
 
@@ -135,18 +140,20 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
             return f"No {what} are recorded for this request."
         return f"Incomplete: events are missing since this request, so {what} cannot be ruled out."
 
-    receipt = _receipt(hit, segments)
+    receipt = _receipt_table(hit, segments)
     tables = [
         Table("segments", "Segments", _SEGMENTS, segments, "The prompt's segments were not reported."),
-        causes_of(reader, hit["request"], Receipt(admitted, [row["fingerprint"] for row in receipt.rows])),
+        request_misses_table(
+            reader, hit["request"], PromptFingerprints(admitted, [row["fingerprint"] for row in receipt.rows])
+        ),
         receipt,
-        steps(decision, segments),
-        key_changes(reader, hit),
+        decision_table(decision, segments),
+        reuse_key_changes_table(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
         Table(
             "consumers",
             "Reused later by",
-            _CONSUMERS,
+            _LATER_REUSES,
             consumers,
             none("later reuses"),
             page,
@@ -157,16 +164,16 @@ def lineage(reader: Reader, request_id: str, page: Page = FIRST_PAGE) -> Report:
             "findings",
             "Findings",
             (*_FINDINGS, Column("explanation", "Explanation")),
-            [row | {"explanation": explanation(row)} for row in found],
+            [row | {"explanation": explain_finding(row)} for row in found],
             none("findings"),
         ),
-        *reported(reader, hit),
+        *application_record_tables(reader, hit),
     ]
     return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
 
 
-def _consumers(
-    reader: Reader, page: Page, after: str, values: dict[str, Any]
+def _later_reuses(
+    reader: LedgerReader, page: Page, after: str, values: dict[str, Any]
 ) -> tuple[list[dict[str, Any]], int]:
     """One page, and the count of all. Counts by the hour say in which hours the page lies."""
     hours = reader.rows(
@@ -175,22 +182,22 @@ def _consumers(
         **values,
     )
     newer = [0, *accumulate(hour["reuses"] for hour in hours)]
-    if newer[-1] <= page.skipped:
+    if newer[-1] <= page.offset:
         return [], newer[-1]
-    top = bisect_right(newer, page.skipped) - 1
-    bottom = min(bisect_left(newer, page.skipped + page.size), len(hours)) - 1
+    top = bisect_right(newer, page.offset) - 1
+    bottom = min(bisect_left(newer, page.offset + page.size), len(hours)) - 1
     first, last = hours[bottom]["first_ms"], hours[top]["last_ms"]
-    keys = ", ".join(column.key for column in _CONSUMERS)
-    with reader.only_between(first, last):
+    keys = ", ".join(column.key for column in _LATER_REUSES)
+    with reader.scan_between(first, last):
         rows = reader.rows(
             f"""SELECT {keys} FROM reuses WHERE writer = $request AND at_ms BETWEEN {first} AND {last}
-            ORDER BY at_ms DESC, log, entry DESC LIMIT {page.size} OFFSET {page.skipped - newer[top]}""",
+            ORDER BY at_ms DESC, log, entry DESC LIMIT {page.size} OFFSET {page.offset - newer[top]}""",
             **values,
         )
     return rows, newer[-1]
 
 
-def _receipt(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:
+def _receipt_table(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:
     """What the prompt was made of. A version is shown only to a viewer who may see its document."""
     marks, versions = (dict(enumerate(hit.get(key) or ())) for key in ("fingerprints", "versions"))
     rows = [

@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple, get_args
 
-from ledger.core.events import MissCause
-from ledger.core.scopes import Scope, ids_of
-from ledger.reading.reader import Filters, Reader
+from cacheledger.core.events import MissCause
+from cacheledger.core.scopes import Scope, required_ids
+from ledger.analytics.reader import Filters, LedgerReader
 
-LOOKED_BACK = 20_000
+LOOKBACK_REQUESTS = 20_000
 """The requests before one request in which its prefixes are sought."""
-MOST_COMPARED = 40_000
-_TELLING = 4
+MAX_COMPARED_REQUESTS = 40_000
+_MATCHED_SEGMENTS = 4
 """How many of a prefix's last segments pick the prompts that may share it."""
 
-MEANINGS: dict[MissCause, str] = {
+CAUSE_DESCRIPTIONS: dict[MissCause, str] = {
     "first_seen": "No earlier prompt had this text.",
     "changed_prefix": "The text was seen before, but behind another prefix.",
     "reuse_key_changed": "The same prefix was computed under another reuse key.",
@@ -29,9 +29,9 @@ MEANINGS: dict[MissCause, str] = {
     "unknown": "The evidence does not say.",
 }
 
-_OPEN = "cause IN ('first_seen', 'changed_prefix')"
-_PLACE = "prefix, boot, family, audience, replica"
-_IDS = {
+_PROVISIONAL = "cause IN ('first_seen', 'changed_prefix')"
+_PREFIX_KEYS = "prefix, boot, family, audience, replica"
+_SCOPE_ID_COLUMNS = {
     "entity": "h.entity",
     "project": "h.project",
     "user": "h.person",
@@ -39,18 +39,18 @@ _IDS = {
     "turn": "p.turn",
 }
 _AUDIENCE = " ".join(
-    f"WHEN '{scope}' THEN hash({', '.join(['1', *(_IDS[name] for name in sorted(ids_of(scope)))])})"
+    f"WHEN '{scope}' THEN hash({', '.join(['1', *(_SCOPE_ID_COLUMNS[name] for name in sorted(required_ids(scope)))])})"
     for scope in get_args(Scope)
     if scope != "none"
 )
 
 
-class Receipt(NamedTuple):
+class PromptFingerprints(NamedTuple):
     admitted: int
     fingerprints: list[str | None]
 
 
-class Compared(NamedTuple):
+class ComparisonWindow(NamedTuple):
     since_ms: int
     until_ms: int
 
@@ -59,7 +59,7 @@ class Compared(NamedTuple):
         return f"at_ms BETWEEN {self.since_ms} AND {self.until_ms}"
 
 
-def settled(chosen: str, among: str) -> str:
+def final_causes_sql(chosen: str, among: str) -> str:
     """A query for the misses that meet `chosen`. Earlier prompts are sought in requests that meet `among`."""
     # Rows are matched and sorted by 64-bit hashes, which is several times faster than by their text.
     # A request is known by its entry, since a faulty engine may give many the same handle.
@@ -81,17 +81,17 @@ def settled(chosen: str, among: str) -> str:
         ), asking AS MATERIALIZED (
             FROM chained SEMI JOIN (
                 SELECT hash(log, entry) AS asker, segment FROM misses
-                WHERE {_OPEN} AND {among} AND {chosen}
+                WHERE {_PROVISIONAL} AND {among} AND {chosen}
             ) USING (asker, segment)
             WHERE prefix IN (SELECT prefix FROM chained GROUP BY prefix HAVING count(*) > 1)
         ), firsts AS (
-            SELECT {_PLACE}, min(at_ms) OVER (PARTITION BY prefix, boot, family) AS in_family,
+            SELECT {_PREFIX_KEYS}, min(at_ms) OVER (PARTITION BY prefix, boot, family) AS in_family,
                 min(at_ms) OVER (PARTITION BY prefix, boot) AS in_boot,
                 min(at_ms) OVER (PARTITION BY prefix, audience, boot) AS since_boot,
                 min(at_ms) OVER (PARTITION BY prefix, audience, replica) AS on_replica,
                 min(at_ms) OVER (PARTITION BY prefix, audience) AS anywhere
             FROM (
-                SELECT {_PLACE}, min(at_ms) AS at_ms FROM chained SEMI JOIN asking USING (prefix)
+                SELECT {_PREFIX_KEYS}, min(at_ms) AS at_ms FROM chained SEMI JOIN asking USING (prefix)
                 GROUP BY ALL)
         ), earlier AS (
             SELECT asker, segment, any_value(instead) AS instead FROM (
@@ -101,31 +101,33 @@ def settled(chosen: str, among: str) -> str:
                     WHEN anywhere < on_replica THEN 'other_replica'
                     WHEN in_boot < at_ms THEN 'out_of_scope'
                 END AS instead
-                FROM asking JOIN firsts USING ({_PLACE})
+                FROM asking JOIN firsts USING ({_PREFIX_KEYS})
             ) WHERE instead IS NOT NULL GROUP BY ALL
         )
         SELECT m.* EXCLUDE (open) REPLACE (
             coalesce(instead, cause) AS cause, if(instead = 'flushed', 'restart', detail) AS detail,
             if(instead IS NULL, changed, NULL) AS changed,
             if(instead IS NULL, changed_type, NULL) AS changed_type)
-        FROM (SELECT *, if({_OPEN}, segment, NULL) AS open FROM misses WHERE {chosen}) m
+        FROM (SELECT *, if({_PROVISIONAL}, segment, NULL) AS open FROM misses WHERE {chosen}) m
         LEFT JOIN earlier e ON e.asker = hash(m.log, m.entry) AND e.segment = m.open"""
 
 
-def of_request(reader: Reader, request: str, receipt: Receipt | None = None) -> list[dict[str, Any]]:
+def request_misses(
+    reader: LedgerReader, request: str, receipt: PromptFingerprints | None = None
+) -> list[dict[str, Any]]:
     """A caller that has already read the request's receipt spares the search for it."""
-    receipt = receipt or receipt_of(reader, request)
-    with reader.only_between(receipt.admitted, receipt.admitted):
+    receipt = receipt or prompt_fingerprints(reader, request)
+    with reader.scan_between(receipt.admitted, receipt.admitted):
         own = reader.rows(
             f"""SELECT segment, type, cause, tokens, detail, changed, changed_type, when_ms FROM misses
             WHERE request = $request AND at_ms = {receipt.admitted} ORDER BY segment""",
             request=request,
         )
     new = [row["segment"] for row in own if row["cause"] in ("first_seen", "changed_prefix")]
-    return sought(reader, request, receipt, new[0]) or own if new else own
+    return refine_misses(reader, request, receipt, new[0]) or own if new else own
 
 
-def receipt_of(reader: Reader, request: str) -> Receipt:
+def prompt_fingerprints(reader: LedgerReader, request: str) -> PromptFingerprints:
     rows = reader.rows(
         """SELECT at_ms, coalesce(fingerprint,
             (SELECT any_value(fingerprints) FROM private WHERE request = $request)[segment + 1]) AS mark
@@ -133,10 +135,12 @@ def receipt_of(reader: Reader, request: str) -> Receipt:
             USING (log, entry, at_ms) ORDER BY segment""",
         request=request,
     )
-    return Receipt(rows[0]["at_ms"] if rows else 0, [row["mark"] for row in rows])
+    return PromptFingerprints(rows[0]["at_ms"] if rows else 0, [row["mark"] for row in rows])
 
 
-def sought(reader: Reader, request: str, receipt: Receipt, segment: int) -> list[dict[str, Any]]:
+def refine_misses(
+    reader: LedgerReader, request: str, receipt: PromptFingerprints, segment: int
+) -> list[dict[str, Any]]:
     """The request's settled misses, or nothing where no earlier prompt can have its prefix to `segment`.
 
     Only prompts that share its first new segment can share a longer prefix, so only those are read.
@@ -145,14 +149,14 @@ def sought(reader: Reader, request: str, receipt: Receipt, segment: int) -> list
     if len(marks) <= segment or not all(marks):
         return []
     this = f"request = $request AND at_ms = {admitted}"
-    telling = range(len(marks))[-_TELLING:]
+    telling = range(len(marks))[-_MATCHED_SEGMENTS:]
     values = {f"mark_{place}": marks[place] for place in telling}
     # A public segment's fingerprint is not among the private ones.
     agree = " AND ".join(
         f"coalesce(fingerprints[{place + 1}] = $mark_{place}, {place != segment})" for place in telling
     )
-    recent = _newest(reader, admitted, LOOKED_BACK)
-    with reader.only_between(recent.since_ms, admitted):
+    recent = _newest_requests_window(reader, admitted, LOOKBACK_REQUESTS)
+    with reader.scan_between(recent.since_ms, admitted):
         alike = reader.row(
             f"""SELECT count(*) AS found, min(at_ms) AS since_ms, string_agg(request, chr(10)) AS alike FROM (
                 SELECT request, at_ms FROM segments
@@ -164,22 +168,22 @@ def sought(reader: Reader, request: str, receipt: Receipt, segment: int) -> list
         return []
     among = f"""at_ms BETWEEN {alike["since_ms"]} AND {admitted}
         AND request IN (SELECT unnest(string_split($alike, chr(10))))"""
-    query = f"FROM ({settled(this, among)}) ORDER BY segment, tokens DESC, cause"
-    with reader.only_between(alike["since_ms"], admitted):
+    query = f"FROM ({final_causes_sql(this, among)}) ORDER BY segment, tokens DESC, cause"
+    with reader.scan_between(alike["since_ms"], admitted):
         return reader.rows(query, request=request, **alike)
 
 
-def compared(reader: Reader, filters: Filters) -> Compared:
+def comparison_window(reader: LedgerReader, filters: Filters) -> ComparisonWindow:
     """The requests in which a report on a period seeks earlier prompts: the newest before its end."""
-    return _newest(reader, filters.period.end - 1, MOST_COMPARED)
+    return _newest_requests_window(reader, filters.period.end - 1, MAX_COMPARED_REQUESTS)
 
 
-def _newest(reader: Reader, until_ms: int, requests: int) -> Compared:
+def _newest_requests_window(reader: LedgerReader, until_ms: int, requests: int) -> ComparisonWindow:
     """A limited viewer's own requests alone are counted."""
-    floor = reader.reaching_back("hits", requests, until_ms) if reader.viewer.entities is None else 0
-    with reader.only_between(floor, until_ms):
+    floor = reader.start_of_last_rows("hits", requests, until_ms) if reader.viewer.entities is None else 0
+    with reader.scan_between(floor, until_ms):
         last = reader.rows(
             f"""SELECT at_ms FROM hits WHERE at_ms BETWEEN {floor} AND {until_ms}
             ORDER BY at_ms DESC LIMIT 1 OFFSET {requests - 1}"""
         )
-    return Compared(last[0]["at_ms"] if last else 0, until_ms)
+    return ComparisonWindow(last[0]["at_ms"] if last else 0, until_ms)

@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ledger.core.times import DAY_MS, HOUR_MS, iso
-from ledger.reading.coverage import coverage
-from ledger.reading.own_engines import is_own
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.times import DAY_MS, HOUR_MS, format_instant
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns as shared
 from ledger.reports.engineering.miss_causes import (
-    MEANINGS,
-    MOST_COMPARED,
-    Receipt,
-    compared,
-    of_request,
-    settled,
+    CAUSE_DESCRIPTIONS,
+    MAX_COMPARED_REQUESTS,
+    PromptFingerprints,
+    comparison_window,
+    final_causes_sql,
+    request_misses,
 )
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
-_MOST_STEPS = 120
+_MAX_STEPS = 120
 _STEPS_MS = (60_000, 600_000, HOUR_MS, 6 * HOUR_MS, DAY_MS)
 
 _CAUSE = Column("cause", "Cause", "text", "Each uncached token has exactly one.")
@@ -35,10 +35,10 @@ _SUMS = """coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
     sum(least(cached_tokens, prompt_tokens)) / nullif(sum(prompt_tokens), 0) AS hit_rate"""
 
 
-def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     counted = f"FROM hits WHERE {filters.where('entity')} AND cached_tokens IS NOT NULL"
     total = reader.row(f"SELECT {_SUMS}, min(at_ms) AS first, max(at_ms) AS last {counted}", filters)
-    recent = compared(reader, filters)
+    recent = comparison_window(reader, filters)
     chosen = filters.where("entity")
     kind = "cause, detail, changed, changed_type"
     # A request is one bit of a word of 64 entries, which is far quicker to count than distinct handles.
@@ -48,7 +48,7 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
                 bit_or(1::UBIGINT << (entry & 63)::UBIGINT) AS bits
             FROM (
                 FROM misses WHERE {chosen} AND at_ms < {recent.since_ms}
-                UNION ALL FROM ({settled(f"{chosen} AND {recent.condition}", recent.condition)})
+                UNION ALL FROM ({final_causes_sql(f"{chosen} AND {recent.condition}", recent.condition)})
             ) GROUP BY ALL
         )
         SELECT *, tokens / $uncached AS share FROM (
@@ -61,22 +61,22 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         filters,
         uncached=total["uncached_tokens"],
     )
-    rows = [row | {"why": _why(row)} for row in rows]
+    rows = [row | {"why": _describe_miss(row)} for row in rows]
     span = (total["last"] or 0) - (total["first"] or 0)
-    step = next((each for each in _STEPS_MS if span <= each * _MOST_STEPS), DAY_MS)
+    step = next((each for each in _STEPS_MS if span <= each * _MAX_STEPS), DAY_MS)
     timeline = reader.rows(
         f"SELECT at_ms // $step * $step AS from_ms, {_SUMS} {counted} GROUP BY 1 ORDER BY 1",
         filters,
         step=step,
     )
     covered = coverage(reader, filters)
-    none = covered.none_found("uncached tokens")
+    none = covered.empty_message("uncached tokens")
     counts = (shared.TOKENS, _SHARE, _REQUESTS, _WHY)
     detailed = [row for row in rows if row["detail"] or row["changed"] is not None]
     notes = ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."]
     if total["first"] is not None and total["first"] < recent.since_ms:
         notes.append(
-            f"Only the newest {MOST_COMPARED:,} requests, from {iso(recent.since_ms)}, were compared across "
+            f"Only the newest {MAX_COMPARED_REQUESTS:,} requests, from {format_instant(recent.since_ms)}, were compared across "
             "replicas, restarts and entities. Earlier ones have their own replica's cause, which may be "
             "first seen or changed prefix instead. Choose an earlier period to compare those."
         )
@@ -107,7 +107,7 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
                 "marks",
                 "Releases, policy changes and flushes",
                 (shared.AT, Column("kind", "Kind"), Column("what", "What")),
-                _marks(reader, filters),
+                _timeline_markers(reader, filters),
                 "None is recorded in this period.",
             ),
             Table(
@@ -115,7 +115,7 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
                 "Hit rate over time",
                 (Column("from_ms", "From", "time"), _PROMPT, _UNCACHED, _HIT_RATE),
                 timeline,
-                covered.none_found("requests"),
+                covered.empty_message("requests"),
                 detail=True,
             ),
         ],
@@ -123,27 +123,29 @@ def misses(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     )
 
 
-def causes_of(reader: Reader, request: str, receipt: Receipt | None = None) -> Table:
+def request_misses_table(
+    reader: LedgerReader, request: str, receipt: PromptFingerprints | None = None
+) -> Table:
     """By the request's handle. The tokens sum to its uncached tokens."""
     when = Column("when_ms", "When", "time", "When the state was evicted, flushed or expired.", True)
     columns = (shared.SEGMENT, shared.TYPE, _CAUSE, shared.TOKENS, _WHY, _DETAIL, _CHANGED, when)
-    rows = [row | {"why": _why(row)} for row in of_request(reader, request, receipt)]
+    rows = [row | {"why": _describe_miss(row)} for row in request_misses(reader, request, receipt)]
     shown = [{column.key: row[column.key] for column in columns} for row in rows]
     return Table("misses", "Why it missed", columns, shown, "No token is known to have missed.")
 
 
-def _why(row: Mapping[str, Any]) -> str:
-    meaning = MEANINGS[row["cause"]].removesuffix(".")
+def _describe_miss(row: Mapping[str, Any]) -> str:
+    meaning = CAUSE_DESCRIPTIONS[row["cause"]].removesuffix(".")
     if row["changed"] is not None:
         meaning += f". The first change is in segment {row['changed']} ({row['changed_type']})"
     if row["detail"]:
         meaning += f": {row['detail'].replace('_', ' ')}"
     if row.get("when_ms"):
-        meaning += f", at {iso(row['when_ms'])}"
+        meaning += f", at {format_instant(row['when_ms'])}"
     return f"{meaning}."
 
 
-def _marks(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
+def _timeline_markers(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
     """A replica's first start is no mark. A flush that removed nothing the viewer may see is none either."""
     found = reader.rows(
         """SELECT at_ms, if(release IS DISTINCT FROM before, 'release', 'restart') AS kind,
@@ -154,7 +156,7 @@ def _marks(reader: Reader, filters: Filters) -> list[dict[str, Any]]:
         UNION ALL SELECT min(at_ms), cause, engine || ', replica ' || replica, engine FROM evictions
         WHERE cause IN ('flush', 'purge') GROUP BY cause, engine, replica, at_ms // 60000"""
     )
-    found = [row for row in found if is_own(reader, row.pop("engine"))]
+    found = [row for row in found if is_engine_visible(reader, row.pop("engine"))]
     found += [
         {"at_ms": at, "kind": "policy", "what": f"Version {reader.policies.at(at).version}"}
         for at in reader.policies.starts()[1:]

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from ledger.reading.reader import Filters, Reader
-from ledger.reports.shape import Figure
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.model import Figure
 
-MOST_REQUESTS = 20_000
-MOST_SEGMENTS = 400_000
+MAX_REQUESTS = 20_000
+MAX_SEGMENTS = 400_000
 
 
-class Piece(NamedTuple):
+class FingerprintedSegment(NamedTuple):
     """A segment."""
 
     segment: int
@@ -24,10 +24,10 @@ class Piece(NamedTuple):
     version: str | None
 
 
-_pieces = msgspec.json.Decoder(list[Piece]).decode
+_decode_segments = msgspec.json.Decoder(list[FingerprintedSegment]).decode
 
 
-class Prompt(NamedTuple):
+class FingerprintedPrompt(NamedTuple):
     request: str
     at_ms: int
     engine: str
@@ -37,11 +37,11 @@ class Prompt(NamedTuple):
     agent: str | None
     answer: str | None
     """The output's fingerprint, unless the request was cut short."""
-    pieces: list[Piece]
+    pieces: list[FingerprintedSegment]
 
 
-class Sample(NamedTuple):
-    prompts: list[Prompt]
+class PromptSample(NamedTuple):
+    prompts: list[FingerprintedPrompt]
     """The oldest first."""
     requests: int
     """In the period, whether compared or not."""
@@ -57,26 +57,26 @@ class Sample(NamedTuple):
             return []
         return [
             f"{len(self.prompts):,} of the period's {self.requests:,} requests were compared: the newest "
-            f"with fingerprints, up to {MOST_REQUESTS:,} requests or {MOST_SEGMENTS:,} segments. "
+            f"with fingerprints, up to {MAX_REQUESTS:,} requests or {MAX_SEGMENTS:,} segments. "
             "Choose a period or an entity to see others."
         ]
 
 
-def newest_prompts(reader: Reader, filters: Filters) -> Sample:
+def newest_prompts(reader: LedgerReader, filters: Filters) -> PromptSample:
     chosen = filters.where("entity")
     total = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
-    last = f"SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT 1 OFFSET {MOST_REQUESTS - 1}"
+    last = f"SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT 1 OFFSET {MAX_REQUESTS - 1}"
     everyone = reader.viewer.entities is None and not filters.entities
-    floor = reader.reaching_back("private", MOST_REQUESTS, filters.period.end - 1) if everyone else 0
-    with reader.only_between(floor):
+    floor = reader.start_of_last_rows("private", MAX_REQUESTS, filters.period.end - 1) if everyone else 0
+    with reader.scan_between(floor):
         since = max((row["at_ms"] for row in reader.rows(last, filters)), default=0)
     recent = f"{chosen} AND at_ms >= {since}"
     rows = reader.rows(
         f"""WITH asked AS (
             SELECT log, entry, request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
             WINDOW newest AS (ORDER BY at_ms DESC, request DESC)
-            QUALIFY row_number() OVER newest <= {MOST_REQUESTS}
-                AND sum(len(fingerprints)) OVER newest <= {MOST_SEGMENTS}
+            QUALIFY row_number() OVER newest <= {MAX_REQUESTS}
+                AND sum(len(fingerprints)) OVER newest <= {MAX_SEGMENTS}
         ), cut AS (
             SELECT log, entry, answer, string_agg(json_array(segment, type, scope, tokens, cached, mark,
                 document, version), ',') AS pieces
@@ -92,5 +92,5 @@ def newest_prompts(reader: Reader, filters: Filters) -> Sample:
         filters,
     )
     for row in rows:
-        row["pieces"] = sorted(_pieces(f"[{row['pieces']}]"))
-    return Sample([Prompt(**row) for row in rows], total)
+        row["pieces"] = sorted(_decode_segments(f"[{row['pieces']}]"))
+    return PromptSample([FingerprintedPrompt(**row) for row in rows], total)

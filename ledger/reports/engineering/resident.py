@@ -1,12 +1,12 @@
 """What sits in the engines' caches."""
 
-from ledger.core.times import Period
-from ledger.projections.rollups import rolled_up
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reading.replicas import boots_by_replica
+from cacheledger.core.times import Period
+from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.rollups import roll_up_sql
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.replicas import boots_by_replica
 from ledger.reports import columns as shared
-from ledger.reports.shape import Column, Figure, Report, Table
+from ledger.reports.model import Column, Figure, Report, Table
 
 _SEGMENTS = Column("segments", "Segments", "count", "Copies: one prefix on two replicas or tiers is two.")
 _TOKENS = Column(
@@ -28,7 +28,7 @@ _COLUMNS = (
 )
 
 
-def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def resident(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """As of the period's end, which is now by default. Sums take no account of the order of arrival."""
     end = filters.period.end
     begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
@@ -36,14 +36,14 @@ def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     newest = [boots[-1] for boots in begun if boots]
     running = [boot.boot for boot in newest if not (boot.stopped and boot.last_at < end)]
     kept = "(tier = 'storage' OR list_contains($running::VARCHAR[], boot))"
-    condition = f"{kept} AND {filters.chosen('owner')}"
+    condition = f"{kept} AND {filters.entity_condition('owner')}"
     copy = "boot, writer, segment, tier, owner, sensitivity"
     rows = reader.rows(
         f"""SELECT engine, replica, tier, owner, sensitivity, count(*) AS segments, sum(held) AS tokens,
             min(stored_ms) AS oldest_ms, list(DISTINCT boot) AS boots
         FROM (
             SELECT {copy}, sum(rest) AS held, min(written_ms) FILTER (rest > 0) AS stored_ms FROM (
-                SELECT {copy}, written_ms, sum(change) AS rest FROM {rolled_up("holdings", Period(0, end))}
+                SELECT {copy}, written_ms, sum(change) AS rest FROM {roll_up_sql("holdings", Period(0, end))}
                 WHERE {condition} GROUP BY ALL HAVING rest <> 0
             ) GROUP BY ALL HAVING held > 0
         ) JOIN (
@@ -66,7 +66,7 @@ def resident(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     covered = coverage(reader, Filters(Period(since, end), filters.entities))
     totals = {column.key: sum(row[column.key] for row in rows) for column in (_SEGMENTS, _TOKENS)}
     table = Table(
-        "copies", "By engine, tier and owner", _COLUMNS, rows, covered.none_found("resident segments")
+        "copies", "By engine, tier and owner", _COLUMNS, rows, covered.empty_message("resident segments")
     )
     return Report(
         "Resident in cache, by the events",

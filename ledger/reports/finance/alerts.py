@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from ledger.alerts import outbox
-from ledger.alerts.model import ThresholdReached
-from ledger.core.entries import ADMIN_LOG
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.shape import Column, Figure, Report, Table
-from ledger.store import acts
+from cacheledger.core.entries import ADMIN_LOG
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.alerts import outbox
+from ledger.services.alerts.model import ThresholdReached
+from ledger.store import admin_log
 
 _STATES = {
     "delivered": "Delivered",
@@ -40,14 +40,14 @@ _COLUMNS = (
 )
 
 
-def alerts(reader: Reader, filters: Filters = EVERYTHING) -> Report:
+def alerts_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """One row for each alert and destination. `filters.period` is when they fired."""
     limits = [limit for limit in (reader.viewer.entities, filters.entities or None) if limit is not None]
     deliveries = defaultdict(list)
     with reader.ledger.database.reading() as connection:
         fired = [
             each
-            for each in acts.read(connection, ThresholdReached)
+            for each in admin_log.read(connection, ThresholdReached)
             if each.at in filters.period and all(each.act.target.entity in limit for limit in limits)
         ]
         for delivery in outbox.read(connection) if fired else ():
@@ -57,7 +57,7 @@ def alerts(reader: Reader, filters: Filters = EVERYTHING) -> Report:
         row = {key: getattr(act, key) for key in ("name", "spent", "unit", "period")}
         row |= {"at": at, "first_day": str(act.first_day), "threshold": act.threshold / 100}
         row |= {"budget": act.amount, "entity": act.target.entity, "alert": act.id}
-        sent = [_delivery(each) for each in deliveries[act.id]] or [_delivery(None)]
+        sent = [_delivery_fields(each) for each in deliveries[act.id]] or [_delivery_fields(None)]
         rows += [row | {"log": ADMIN_LOG, "entry": entry} | each for each in sent]
     states = Counter(row["state"] for row in rows)
     notes = {
@@ -79,7 +79,7 @@ def alerts(reader: Reader, filters: Filters = EVERYTHING) -> Report:
     )
 
 
-def _delivery(of: outbox.Delivery | None) -> dict[str, Any]:
+def _delivery_fields(of: outbox.AlertDelivery | None) -> dict[str, Any]:
     state = of.state if of else "no_destination"
     row = {key: of and getattr(of, key) for key in ("destination", "attempts", "tried_at")}
     due_at = of.due_at if of and state == "pending" else None

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ledger.closing.acting import closes_of
-from ledger.core.errors import BadInput
-from ledger.core.times import Period
-from ledger.reading.coverage import coverage
-from ledger.reading.holes import IN_FLIGHT_MS
-from ledger.reading.reader import Filters, Reader
-from ledger.reports.shape import Column, Figure, Report, Table
+from cacheledger.core.errors import BadInput
+from cacheledger.core.times import Period
+from ledger.analytics.coverage import coverage
+from ledger.analytics.coverage_gaps import IN_FLIGHT_MS
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.closing.close import closed_months
 
 
-class Counters(NamedTuple):
+class EngineCounters(NamedTuple):
     """By how much the engine's counters grew in the period. None is not given."""
 
     requests: int | None = None
@@ -21,7 +21,7 @@ class Counters(NamedTuple):
     output_tokens: int | None = None
 
 
-class _Step(NamedTuple):
+class _BridgeStep(NamedTuple):
     key: str
     words: str
     basis: str
@@ -31,9 +31,9 @@ class _Step(NamedTuple):
 
 _CHARGED = ("1", "prompt_tokens", "cached", "output_tokens")
 _STEPS = (
-    _Step("ledger", "Charged by the ledger", "counted", "inside AND NOT late", _CHARGED),
-    _Step("late", "Arrived after the month closed", "counted", "inside AND late", _CHARGED),
-    _Step(
+    _BridgeStep("ledger", "Charged by the ledger", "counted", "inside AND NOT late", _CHARGED),
+    _BridgeStep("late", "Arrived after the month closed", "counted", "inside AND late", _CHARGED),
+    _BridgeStep(
         "excess",
         "Cached tokens beyond the prompt, never charged",
         "counted",
@@ -41,7 +41,7 @@ _STEPS = (
         ("0", "0", "coalesce(cached_tokens, 0) - cached", "0"),
     ),
     # The ledger's hit is the hidden warm-up. Each sample then finds all whole pages but the last token.
-    _Step(
+    _BridgeStep(
         "samples",
         "n > 1: the engine counts a warm-up and each sample",
         "expected",
@@ -53,7 +53,7 @@ _STEPS = (
             "0",
         ),
     ),
-    _Step(
+    _BridgeStep(
         "aborted",
         "Aborted during prefill, which the engine leaves out",
         "expected",
@@ -62,21 +62,21 @@ _STEPS = (
     ),
 )
 _LEADS = (
-    _Step(
+    _BridgeStep(
         "aborted_later",
         "Aborted after prefill, or with n > 1",
         "The engine leaves out those that it had retracted, and counts each sample that ran.",
         "inside AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
         _CHARGED,
     ),
-    _Step(
+    _BridgeStep(
         "edges",
         "Admitted in the ten minutes before the period's start or end",
         "The ledger dates a request when it is admitted, and the engine counts it when it ends.",
         f"NOT inside OR at_ms >= $end_ms - {IN_FLIGHT_MS}",
         _CHARGED,
     ),
-    _Step(
+    _BridgeStep(
         "unreported",
         "With no cached count",
         "The ledger charges them as uncached.",
@@ -91,17 +91,19 @@ SELECT *, at_ms >= $start_ms AS inside, greatest(coalesce(page_size, 1), 1) AS p
 FROM hits LEFT JOIN (SELECT boot, max(page_size) AS page_size FROM starts GROUP BY boot) USING (boot)
 WHERE at_ms >= $start_ms - {IN_FLIGHT_MS} AND at_ms < $end_ms AND list_contains($engines::VARCHAR[], engine)
 """
-_COUNTS = (
+_COUNT_COLUMNS = (
     Column("requests", "Requests", "count"),
     Column("prompt_tokens", "Prompt tokens", "tokens"),
     Column("cached_tokens", "Cached tokens", "tokens"),
     Column("output_tokens", "Output tokens", "tokens"),
 )
-_STEP = (Column("step", "Step", detail=True), Column("words", "What"))
+_STEP_COLUMNS = (Column("step", "Step", detail=True), Column("words", "What"))
 _BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected from how SGLang works.")
 
 
-def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Counters) -> Report:
+def bridge_report(
+    reader: LedgerReader, period: Period, engines: Sequence[str], counters: EngineCounters
+) -> Report:
     """For the engines named, or all the group's own. What no step explains is shown as unexplained."""
     if reader.viewer.entities is not None:
         raise BadInput("an engine's counters cover every entity, so the bridge needs a view of them all")
@@ -111,12 +113,12 @@ def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Cou
     if unknown := set(engines) - set(known):
         raise BadInput(f"the ledger knows no engine {min(unknown)!r}; it knows: {', '.join(known) or 'none'}")
     engines = list(engines or known)
-    close = next((each for each in closes_of(reader.ledger) if each.coverage.period == period), None)
+    close = next((each for each in closed_months(reader.ledger) if each.coverage.period == period), None)
     sizes = close.sizes if close else {}
     sums = ", ".join(
         f"coalesce(sum({term}) FILTER ({step.where}), 0) AS {step.key}_{name}"
         for step in (*_STEPS, *_LEADS)
-        for name, term in zip(Counters._fields, step.sums, strict=True)
+        for name, term in zip(EngineCounters._fields, step.sums, strict=True)
     )
     found = reader.row(
         f"SELECT {sums} FROM ({_HITS})",
@@ -127,8 +129,8 @@ def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Cou
         sizes=list(sizes.values()),
     )
 
-    def counts(step: _Step) -> list[int]:
-        return [found[f"{step.key}_{name}"] for name in Counters._fields]
+    def counts(step: _BridgeStep) -> list[int]:
+        return [found[f"{step.key}_{name}"] for name in EngineCounters._fields]
 
     explained = [sum(each) for each in zip(*map(counts, _STEPS), strict=True)]
     rest = [None if given is None else given - ours for given, ours in zip(counters, explained, strict=True)]
@@ -154,15 +156,15 @@ def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Cou
                 Figure(
                     f"unexplained_{each.key}", f"Unexplained {each.label.lower()}", value, each.kind, about
                 )
-                for each, value in zip(_COUNTS, rest, strict=True)
+                for each, value in zip(_COUNT_COLUMNS, rest, strict=True)
             ),
         ],
         [
-            Table("steps", "Steps", (*_STEP, *_COUNTS, _BASIS), steps),
+            Table("steps", "Steps", (*_STEP_COLUMNS, *_COUNT_COLUMNS, _BASIS), steps),
             Table(
                 "leads",
                 "Where to look for what is unexplained",
-                (*_STEP, *_COUNTS, Column("basis", "Why")),
+                (*_STEP_COLUMNS, *_COUNT_COLUMNS, Column("basis", "Why")),
                 leads,
                 "The ledger holds no lead.",
                 detail=not any(rest),
@@ -173,4 +175,9 @@ def bridge(reader: Reader, period: Period, engines: Sequence[str], counters: Cou
 
 
 def _row(key: str, words: str, basis: str | None, counts: Sequence[int | None]) -> dict[str, object]:
-    return {"step": key, "words": words, "basis": basis, **dict(zip(Counters._fields, counts, strict=True))}
+    return {
+        "step": key,
+        "words": words,
+        "basis": basis,
+        **dict(zip(EngineCounters._fields, counts, strict=True)),
+    }

@@ -8,31 +8,38 @@ from typing import Any
 
 import msgspec
 
-from ledger.core.errors import BadInput
-from ledger.core.money.budgets import Budget, BudgetsLoaded, Target, current, days_around, in_force
-from ledger.core.money.currencies import rounded
-from ledger.core.policy.model import Policy
-from ledger.core.times import Period, time_zone, to_datetime
-from ledger.costing.cost import Spend, spend
-from ledger.costing.spends import Spends, within
-from ledger.costing.standing import (
-    STATES,
-    Window,
-    against,
-    burn_down,
-    describe,
-    forecast,
-    unbudgeted,
-    window,
-    without_reuse,
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.budgets import (
+    Budget,
+    BudgetsLoaded,
+    BudgetTarget,
+    budgets_in_force,
+    current_budgets,
+    period_bounds,
 )
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.finance.reuse_off import in_a_sentence, on_own_engines
-from ledger.reports.shape import Column, Figure, Report, Table
-from ledger.reports.wording import no_price
+from cacheledger.core.money.currencies import round_money
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.times import Period, parse_time_zone, to_datetime
+from ledger.analytics.costing.budget_spend import SpendIndex, spend_in_window
+from ledger.analytics.costing.budget_status import (
+    BUDGET_STATES,
+    BudgetWindow,
+    budget_status,
+    budget_window,
+    burn_down,
+    describe_target,
+    extra_cost_without_reuse,
+    forecast,
+    unbudgeted_rows,
+)
+from ledger.analytics.costing.cost import Spend, compute_spend
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.descriptions import missing_price_note
+from ledger.reports.finance.pause_cost import describe_pause_cost, on_own_engines
+from ledger.reports.model import Column, Figure, Report, Table
 
-KILL_SWITCH = " has a kill switch: overspending stops its reuse, and not its requests. "
+KILL_SWITCH_NOTE = " has a kill switch: overspending stops its reuse, and not its requests. "
 """What stands in each note on a kill switch, between the budget's name and the estimate."""
 _UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and output together.")
 _LINE = Column("line", "Line", "id", "Joins a budget to its days.", detail=True)
@@ -88,60 +95,64 @@ _DAYS = (
     _UNIT,
     _LINE,
 )
-_COUNTED = {
+_STATE_FIGURES = {
     "over": ("Over budget", "Budgets whose spend is above their amount."),
     "near": ("Past a threshold", "Budgets that have passed a warning threshold, and are not over."),
     "within": ("Within budget", "Budgets that are fully priced, and below every threshold."),
 }
 
 
-def visible_budgets(reader: Reader, filters: Filters = EVERYTHING) -> list[Budget]:
+def visible_budgets(reader: LedgerReader, filters: Filters = NO_FILTERS) -> list[Budget]:
     """A budget over several entities is shown only where all of them are."""
     limits = [limit for limit in (reader.viewer.entities, filters.entities or None) if limit is not None]
-    loaded = current(each.act for each in reader.ledger.acts(BudgetsLoaded))
+    loaded = current_budgets(each.act for each in reader.ledger.admin_actions(BudgetsLoaded))
     return [budget for budget in loaded if all(budget.target.entity in limit for limit in limits)]
 
 
-def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = None) -> Report:
+def budgets_report(reader: LedgerReader, filters: Filters = NO_FILTERS, month: str | None = None) -> Report:
     """`month` is written 2026-07, and is by default that of the newest request. `filters.period` is not used.
 
     Each budget is measured in its own time zone. One that is not monthly is shown for its period that
     holds the month's last day so far.
     """
     loaded = visible_budgets(reader, filters)
-    zone = usual_zone(loaded)
+    zone = most_common_zone(loaded)
     day = _last_day(reader, filters, month, zone)
-    held = [(budget, window(day, budget.period, budget.zone)) for budget in in_force(loaded, day)]
-    months = {each: window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in held)}}
+    held = [
+        (budget, budget_window(day, budget.period, budget.zone)) for budget in budgets_in_force(loaded, day)
+    ]
+    months = {
+        each: budget_window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in held)}
+    }
     cuts = {at for span in (*months.values(), *(span for _, span in held)) for at in span.midnights}
     filters = replace(filters, period=Period(min(cuts), max(cuts)))
     levels = {"entity", "project", *(level for budget, _ in held for level in budget.target.levels())}
     if any(budget.kill_switch for budget, _ in held):
         levels.add("engine")
-    spends = Spends(spend(reader, filters, sorted(levels), cuts))
+    spends = SpendIndex(compute_spend(reader, filters, sorted(levels), cuts))
     policy = reader.policies.at(reader.now).policy
 
     rows: list[dict[str, Any]] = []
     days, switches = [], []
     for line, (budget, span) in enumerate(held, 1):
-        named = {"name": describe(budget.target, policy), "line": line}
+        named = {"name": describe_target(budget.target, policy), "line": line}
         own = spends.of(budget.target, span)
-        rows.append(named | against(budget, span, own))
+        rows.append(named | budget_status(budget, span, own))
         if budget.kill_switch:
             # A switch on a segment type also stops the reuse of all that follows such a segment.
             whole = msgspec.structs.replace(budget.target, segment_type=None)
             touched = on_own_engines(reader, spends.of(whole, span))
-            if (extra := without_reuse(touched).amounts.get(budget.unit)) is not None:
-                rows[-1]["estimated_reuse_off"] = rounded(extra, budget.unit)
-            estimate = in_a_sentence(
+            if (extra := extra_cost_without_reuse(touched).amounts.get(budget.unit)) is not None:
+                rows[-1]["estimated_reuse_off"] = round_money(extra, budget.unit)
+            estimate = describe_pause_cost(
                 touched, f"in the {budget.period} so far", at_most=whole != budget.target
             )
-            switches.append(f"{named['name']}{KILL_SWITCH}{estimate}")
+            switches.append(f"{named['name']}{KILL_SWITCH_NOTE}{estimate}")
         if rows[-1]["spent"] is not None:
             rows[-1] |= forecast(budget, span, own, reader.now)
             days += [named | each for each in burn_down(budget, span, own, reader.now)]
-    rows += _without_budget([budget for budget, _ in held], spends, months, zone, policy)
-    rows.sort(key=lambda row: (list(STATES).index(row["state"]), -(row["used"] or 0), row["name"]))
+    rows += _rows_without_budget([budget for budget, _ in held], spends, months, zone, policy)
+    rows.sort(key=lambda row: (list(BUDGET_STATES).index(row["state"]), -(row["used"] or 0), row["name"]))
     states = Counter(row["state"] for row in rows)
     covered = coverage(reader, filters)
     return Report(
@@ -149,15 +160,18 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
         covered,
         [
             Figure("month", "Month", f"{day:%Y-%m}", "text", "Each budget's own time zone sets its bounds."),
-            *(Figure(key, label, states[key], "count", text) for key, (label, text) in _COUNTED.items()),
+            *(
+                Figure(key, label, states[key], "count", text)
+                for key, (label, text) in _STATE_FIGURES.items()
+            ),
         ],
         [
             Table(
                 "budgets",
                 "Spend against budget",
                 _BUDGETS,
-                [row | {"status": STATES[row["state"]]} for row in rows],
-                covered.none_found("requests"),
+                [row | {"status": BUDGET_STATES[row["state"]]} for row in rows],
+                covered.empty_message("requests"),
             ),
             Table("burn_down", "Burn-down by day", _DAYS, days, "No budget is measured in this month."),
         ],
@@ -165,41 +179,51 @@ def budgets(reader: Reader, filters: Filters = EVERYTHING, month: str | None = N
     )
 
 
-def _without_budget(
-    held: Sequence[Budget], spends: Spends, months: dict[str, Window], zone: str, policy: Policy
+def _rows_without_budget(
+    held: Sequence[Budget], spends: SpendIndex, months: dict[str, BudgetWindow], zone: str, policy: Policy
 ) -> Iterator[dict[str, Any]]:
     monthly = {budget.target for budget in held if budget.period == "month"}
     for (entity, project), found in spends.by("entity", "project").items():
-        target = Target(entity=entity, project=project)
-        span = months[usual_zone([each for each in held if entity and each.target.entity == entity], zone)]
-        if (own := within(found, span)) and not (project and target in monthly):
-            name = describe(target, policy) + ("" if project else " / no project") if entity else "No owner"
-            yield from ({"name": name, "line": None} | row for row in unbudgeted(target, span, own))
+        target = BudgetTarget(entity=entity, project=project)
+        span = months[
+            most_common_zone([each for each in held if entity and each.target.entity == entity], zone)
+        ]
+        if (own := spend_in_window(found, span)) and not (project and target in monthly):
+            name = (
+                describe_target(target, policy) + ("" if project else " / no project")
+                if entity
+                else "No owner"
+            )
+            yield from ({"name": name, "line": None} | row for row in unbudgeted_rows(target, span, own))
 
 
-def usual_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
+def most_common_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
     counts = Counter(budget.zone for budget in among)
     return max(sorted(counts), key=counts.__getitem__, default=otherwise)
 
 
-def _last_day(reader: Reader, filters: Filters, month: str | None, zone: str) -> date:
+def _last_day(reader: LedgerReader, filters: Filters, month: str | None, zone: str) -> date:
     if month is None:
-        sql = f"SELECT max(at_ms) AS at FROM hits WHERE at_ms <= $now AND {filters.chosen('entity')}"
-        newest = to_datetime(reader.row(sql, filters, now=reader.now)["at"] or reader.now, time_zone(zone))
+        sql = (
+            f"SELECT max(at_ms) AS at FROM hits WHERE at_ms <= $now AND {filters.entity_condition('entity')}"
+        )
+        newest = to_datetime(
+            reader.row(sql, filters, now=reader.now)["at"] or reader.now, parse_time_zone(zone)
+        )
         first = newest.date().replace(day=1)
     else:
         first = to_datetime(Period.month(month).start).date()
         if not 1970 <= first.year < 9998:
             raise BadInput(f"{month!r} is not a month that a ledger can hold")
-    today = to_datetime(reader.now, time_zone(zone)).date()
-    return max(first, min(days_around(first, "month")[1] - timedelta(1), today))
+    today = to_datetime(reader.now, parse_time_zone(zone)).date()
+    return max(first, min(period_bounds(first, "month")[1] - timedelta(1), today))
 
 
 def _notes(rows: Sequence[dict[str, Any]], any_budget: bool, spends: Sequence[Spend]) -> Iterator[str]:
     if not any_budget:
         yield "No budget holds in this month. Load some with: cacheledger budgets load FILE"
     if models := sorted({model for each in spends for model in each.cost.unpriced}):
-        yield no_price(models)
+        yield missing_price_note(models)
     for row in rows:
         if row["other_currencies"]:
             yield f"{row['name']} also spent {row['other_currencies']}, which its budget does not count."

@@ -3,20 +3,20 @@
 from decimal import Decimal
 from typing import Any
 
-from ledger.core.money.currencies import EXACT
-from ledger.core.times import Period
-from ledger.costing.cost import owner_map, spend
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
+from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.times import Period
+from ledger.analytics.costing.cost import compute_spend, cost_centre_map
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
-from ledger.reports.finance import lines as line
-from ledger.reports.finance.narrowing import Within, hits_within
-from ledger.reports.finance.outcomes import prefill_slopes, retried
-from ledger.reports.finance.spending import gaps
-from ledger.reports.shape import FIRST_PAGE, Column, Page, Report, Table
+from ledger.reports.finance import spend_rows as line
+from ledger.reports.finance.request_outcomes import prefill_slopes, retried_requests
+from ledger.reports.finance.spend import missing_cost_notes
+from ledger.reports.finance.spend_filter import SpendFilter, hits_condition
+from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 
 _OWN = (shared.REQUEST, shared.AT, Column("entity", "Entity"), Column("project", "Project"))
-_MORE = shared.details(
+_MORE = shared.as_details(
     Column("agent", "Agent"),
     Column("population", "Population"),
     Column("model", "Model"),
@@ -29,7 +29,7 @@ _DETAILS = (line.UNPRICED._replace(detail=True), *line.DETAILS)
 _TOKENS = Column("tokens", "Tokens", "tokens", "Prompt and output.")
 _REQUESTS = (
     *(*_OWN, *_COSTS, line.TOOL_CALLS, line.RETRIES),
-    *(*shared.details(_TOKENS, Column("cost_centre", "Cost centre")), *_MORE, *_DETAILS),
+    *(*shared.as_details(_TOKENS, Column("cost_centre", "Cost centre")), *_MORE, *_DETAILS),
 )
 _SEGMENTS = (
     shared.REQUEST,
@@ -39,31 +39,34 @@ _SEGMENTS = (
 
 
 def cost_ledger(
-    reader: Reader, filters: Filters = EVERYTHING, page: Page = FIRST_PAGE, within: Within | None = None
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    within: SpendFilter | None = None,
 ) -> Report:
     """Newest first. `segments` holds those of the requests on the page, each of which is costed whole."""
-    condition, values = hits_within(reader, filters, within or {})
+    condition, values = hits_condition(reader, filters, within or {})
     count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters, **values)["total"]
     read = (*_OWN, *_MORE, line.TOOL_CALLS)
     hits: list[dict[str, Any]] = shared.newest_first(reader, filters, page, "hits", condition, read, **values)
     handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
     levels = ("request", "segment", "segment_type", "scope", "route")
-    spends = spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []
-    by_request = line.grouped(spends, "request")
-    slopes, owners = prefill_slopes(reader, filters.period), owner_map(reader)
-    again = retried(reader, Period(min(times), max(times) + 1), handles)
+    spends = compute_spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []
+    by_request = line.group_spend(spends, "request")
+    slopes, owners = prefill_slopes(reader, filters.period), cost_centre_map(reader)
+    again = retried_requests(reader, Period(min(times), max(times) + 1), handles)
     requests, segments = [], []
     for hit in hits:
         own = by_request.get((hit["request"],), [])
         hit["cost_centre"] = owners.cost_centre(hit["entity"], hit["project"], hit["agent"], hit["at_ms"])
         counts = {"tool_calls": hit["tool_calls"], "retries": int(hit["request"] in again)}
-        requests += [hit | row for row in line.lines(own, slopes, _fine, **counts)]
-        parts = line.grouped(own, "segment", "segment_type", "scope")
+        requests += [hit | row for row in line.rows_by_currency(own, slopes, _to_six_places, **counts)]
+        parts = line.group_spend(own, "segment", "segment_type", "scope")
         for part in sorted(parts, key=lambda part: (part[1] == "output" and part[0] is None, part[0] or 0)):
             named = dict(zip(("request", "segment", "type", "scope"), (hit["request"], *part), strict=True))
-            segments += [named | row for row in line.lines(parts[part], slopes, _fine)]
+            segments += [named | row for row in line.rows_by_currency(parts[part], slopes, _to_six_places)]
     covered = coverage(reader, filters)
-    empty = covered.none_found("requests")
+    empty = covered.empty_message("requests")
     return Report(
         "Cost ledger",
         covered,
@@ -73,11 +76,11 @@ def cost_ledger(
         ],
         notes=[
             "A request's cost includes storing what it wrote, for as long as that stayed.",
-            *gaps(reader, spends),
+            *missing_cost_notes(reader, spends),
         ],
     )
 
 
-def _fine(amount: Decimal, _code: str) -> Decimal:
+def _to_six_places(amount: Decimal, _code: str) -> Decimal:
     """A request often costs less than a minor unit."""
     return amount.quantize(Decimal("1e-6"), context=EXACT)

@@ -2,12 +2,12 @@
 
 from decimal import Decimal
 
-from ledger.closing.model import Line
-from ledger.core.times import Period, to_datetime
-from ledger.reports.finance.statements import Statement, charge_in_words, gb_hours
-from ledger.reports.shape import Column, Table
+from cacheledger.core.times import Period, to_datetime
+from ledger.reports.finance.statements import MonthStatement, describe_charge, gb_hours
+from ledger.reports.model import Column, Table
+from ledger.services.closing.model import StatementLine
 
-ISSUER = "cacheledger"
+DEFAULT_ISSUER = "cacheledger"
 _MILLIONTH = Decimal("0.000001")
 _COLUMNS = """BilledCost BillingAccountId BillingAccountName BillingCurrency BillingPeriodEnd
     BillingPeriodStart ChargeCategory ChargeClass ChargeDescription ChargeFrequency ChargePeriodEnd
@@ -16,13 +16,13 @@ _COLUMNS = """BilledCost BillingAccountId BillingAccountName BillingCurrency Bil
     ServiceSubcategory SubAccountId SubAccountName x_CostCentre x_Model x_Meter x_LineKind x_SharedPrefix"""
 
 
-def focus(found: Statement, issuer: str = ISSUER) -> Table:
+def focus_table(found: MonthStatement, issuer: str = DEFAULT_ISSUER) -> Table:
     """Unpriced lines are left out: FOCUS allows no unknown cost, and zero would call them free."""
     rows = [_row(found, line, issuer) for line in found.record.lines if line.amount is not None]
     return Table("focus", "FOCUS 1.2", [Column(name, name) for name in _COLUMNS.split()], rows)
 
 
-def _row(found: Statement, line: Line, issuer: str) -> dict[str, object]:
+def _row(found: MonthStatement, line: StatementLine, issuer: str) -> dict[str, object]:
     item, record = line.item, found.record
     billed, used = record.coverage.period, Period.month(line.month, found.naming.zone)
     account = item.entity or ("(central)" if item.central else "(no owner)")
@@ -38,14 +38,14 @@ def _row(found: Statement, line: Line, issuer: str) -> dict[str, object]:
         "BillingAccountId": account,
         "BillingAccountName": found.payer(item),
         "BillingCurrency": item.currency,
-        "BillingPeriodStart": _instant(billed.start),
-        "BillingPeriodEnd": _instant(billed.end),
+        "BillingPeriodStart": _format_utc(billed.start),
+        "BillingPeriodEnd": _format_utc(billed.end),
         "ChargeCategory": "Usage",
         "ChargeClass": None if line.kind == "usage" else "Correction",
-        "ChargeDescription": f"{charge_in_words(item)}, {item.model}",
+        "ChargeDescription": f"{describe_charge(item)}, {item.model}",
         "ChargeFrequency": "Usage-Based",
-        "ChargePeriodStart": _instant(used.start),
-        "ChargePeriodEnd": _instant(used.end),
+        "ChargePeriodStart": _format_utc(used.start),
+        "ChargePeriodEnd": _format_utc(used.end),
         "InvoiceId": f"{record.month}/{account}/{item.currency}" if found.closed else None,
         "InvoiceIssuerName": issuer,
         "ServiceCategory": "AI and Machine Learning",
@@ -61,5 +61,5 @@ def _row(found: Statement, line: Line, issuer: str) -> dict[str, object]:
     }
 
 
-def _instant(at: int) -> str:
+def _format_utc(at: int) -> str:
     return f"{to_datetime(at):%Y-%m-%dT%H:%M:%SZ}"

@@ -5,22 +5,22 @@ from typing import get_args
 
 from msgspec.structs import asdict
 
-from ledger.core.money.budgets import TOKENS, Target
-from ledger.core.money.currencies import exact_text, rounded
-from ledger.core.money.rates import Meter
-from ledger.costing.cost import owner_map, rate_book
-from ledger.costing.standing import describe
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Reader
+from cacheledger.core.money.budgets import TOKENS, BudgetTarget
+from cacheledger.core.money.currencies import format_exact, round_money
+from cacheledger.core.money.rates import BillingMeter
+from ledger.analytics.costing.budget_status import describe_target
+from ledger.analytics.costing.cost import cost_centre_map, rate_book
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.finance.budgets import visible_budgets
-from ledger.reports.shape import Column, Report, Table
+from ledger.reports.model import Column, Report, Table
 
 _RATES = (
     Column("model", "Model"),
     Column("tier", "Tier"),
     Column("from", "From", "time"),
     Column("currency", "Currency"),
-    *(Column(meter, meter.replace("_", " ").capitalize(), "id") for meter in get_args(Meter)),
+    *(Column(meter, meter.replace("_", " ").capitalize(), "id") for meter in get_args(BillingMeter)),
 )
 _BUDGETS = (
     Column("name", "For"),
@@ -32,16 +32,19 @@ _BUDGETS = (
     Column("from", "From"),
     Column("until", "Until"),
     Column("kill_switch", "Kill switch", "flag", "Whether overspending switches reuse off."),
-    *(Column(level, level.replace("_", " ").capitalize(), detail=True) for level in Target.__struct_fields__),
+    *(
+        Column(level, level.replace("_", " ").capitalize(), detail=True)
+        for level in BudgetTarget.__struct_fields__
+    ),
 )
 
 
-def rate_list(reader: Reader) -> Report:
+def rate_list(reader: LedgerReader) -> Report:
     rows = [
         {"model": rate.model, "tier": rate.tier, "from": rate.effective or None, "currency": rate.currency}
         | {
-            meter: None if (price := getattr(rate, meter)) is None else exact_text(price, rate.currency)
-            for meter in get_args(Meter)
+            meter: None if (price := getattr(rate, meter)) is None else format_exact(price, rate.currency)
+            for meter in get_args(BillingMeter)
         }
         for rate in rate_book(reader).rates
     ]
@@ -50,12 +53,12 @@ def rate_list(reader: Reader) -> Report:
     return Report("Rates", coverage(reader), tables=[table], notes=[units])
 
 
-def budget_list(reader: Reader) -> Report:
+def budget_list(reader: LedgerReader) -> Report:
     policy = reader.policies.at(reader.now).policy
     rows = [
         {
-            "name": describe(budget.target, policy),
-            "amount": budget.amount if budget.unit == TOKENS else rounded(budget.amount, budget.unit),
+            "name": describe_target(budget.target, policy),
+            "amount": budget.amount if budget.unit == TOKENS else round_money(budget.amount, budget.unit),
             "unit": budget.unit,
             "period": budget.period,
             "time_zone": budget.zone,
@@ -71,7 +74,7 @@ def budget_list(reader: Reader) -> Report:
     return Report("Budgets", coverage(reader), tables=[table])
 
 
-def owner_list(reader: Reader) -> Report:
+def owner_list(reader: LedgerReader) -> Report:
     columns = (
         Column("entity", "Entity"),
         Column("project", "Project"),
@@ -82,7 +85,7 @@ def owner_list(reader: Reader) -> Report:
     limit = reader.viewer.entities
     rows = [
         asdict(owner) | {"from": owner.effective or None}
-        for owner in owner_map(reader).owners
+        for owner in cost_centre_map(reader).owners
         if limit is None or owner.entity in limit
     ]
     table = Table(

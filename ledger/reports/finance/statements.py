@@ -8,26 +8,34 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ledger.closing.acting import closes_of
-from ledger.closing.drafting import AS_BEFORE, Choices, draft, month_at, open_month, zone_of
-from ledger.closing.model import Item, Line, MonthClosed
-from ledger.core.errors import BadInput
-from ledger.core.money.currencies import EXACT, rounded
-from ledger.core.policy.model import PolicyHistory
-from ledger.core.times import HOUR_MS, Period, time_zone
-from ledger.reading.coverage import for_viewer
-from ledger.reading.reader import EVERYONE, Reader
-from ledger.reports.naming import Naming
-from ledger.reports.shape import Column, Figure, Report, Table
-from ledger.reports.wording import no_price
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.currencies import EXACT, round_money
+from cacheledger.core.policy.model import PolicyHistory
+from cacheledger.core.times import HOUR_MS, Period, parse_time_zone
+from ledger.access import EVERYONE
+from ledger.analytics.coverage import redact_for_viewer
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.descriptions import missing_price_note
+from ledger.reports.display_names import DisplayNames
+from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.closing.close import closed_months
+from ledger.services.closing.draft import (
+    DEFAULT_CLOSE_OPTIONS,
+    CloseOptions,
+    closing_zone,
+    draft_close,
+    month_at,
+    next_month_to_close,
+)
+from ledger.services.closing.model import ChargeKey, MonthClosed, StatementLine
 
-SHARINGS = {
+SHARING_DESCRIPTIONS = {
     "writer": "Whoever wrote a shared prefix pays for writing and storing it.",
     "pro_rata": "Writing and storing a shared prefix is split among its users, by the tokens that each read.",
     "central": "The central pool pays for writing and storing a shared prefix.",
 }
 _METERS = {"input": "Uncached input", "other": "Other fees"}
-_USES = {
+_PORTION_LABELS = {
     "allocated": "Allocated",
     "central": "Unallocated: central pool",
     "no_owner": "Unallocated: no owner",
@@ -67,35 +75,42 @@ _LINES = (
 _PORTIONS = (Column("part", "Part"), _PAYER, _ENTITY, Column("amount", "Amount", "money"), _CURRENCY)
 
 
-class Statement(NamedTuple):
+class MonthStatement(NamedTuple):
     """One month, cut down to some entities."""
 
     record: MonthClosed
     closed: bool
-    naming: Naming
+    naming: DisplayNames
     """The names and the clock of the close, whatever a later policy says."""
 
-    def payer(self, item: Item) -> str:
+    def payer(self, item: ChargeKey) -> str:
         if item.entity:
             return self.naming.entities.get(item.entity, item.entity)
         return "Central pool" if item.central else "No owner"
 
 
 def find_statement(
-    reader: Reader, month: str | None = None, entities: Sequence[str] = (), choices: Choices = AS_BEFORE
-) -> Statement:
+    reader: LedgerReader,
+    month: str | None = None,
+    entities: Sequence[str] = (),
+    choices: CloseOptions = DEFAULT_CLOSE_OPTIONS,
+) -> MonthStatement:
     """By default the last closed month, or else the first with traffic."""
-    closes = closes_of(reader.ledger)
-    zone, limit = zone_of(closes, choices), reader.viewer.entities
+    closes = closed_months(reader.ledger)
+    zone, limit = closing_zone(closes, choices), reader.viewer.entities
     if month:
-        month = month_at(Period.month(month, time_zone(zone)).end - 1, zone)
+        month = month_at(Period.month(month, parse_time_zone(zone)).end - 1, zone)
     elif closes:
         month = closes[-1].month
     record = closed = next((each for each in closes if each.month == month), None)
     if record is None:
         # Shares and their rounding rest on everyone's traffic. The viewer's limit is applied to the lines.
-        with nullcontext(reader) if limit is None else Reader(reader.ledger, EVERYONE, wait=False) as whole:
-            record = draft(whole, closes, month or open_month(whole, closes, zone), choices)
+        with (
+            nullcontext(reader)
+            if limit is None
+            else LedgerReader(reader.ledger, EVERYONE, wait=False) as whole
+        ):
+            record = draft_close(whole, closes, month or next_month_to_close(whole, closes, zone), choices)
     elif choices.sharing not in (None, record.sharing) or choices.bill not in (None, record.bill):
         raise BadInput(f"{month} is closed, with the sharing and the GPU bill that it was given then")
     if entities or limit is not None:
@@ -105,39 +120,45 @@ def find_statement(
             lines=tuple(line for line in record.lines if line.item.entity in shown),
             portions=tuple(each for each in record.portions if each.entity in shown),
             coverage=replace(
-                for_viewer(reader, record.coverage), entities=tuple(sorted(shown)), unlabelled_share=None
+                redact_for_viewer(reader, record.coverage),
+                entities=tuple(sorted(shown)),
+                unlabelled_share=None,
             ),
         )
     policies = PolicyHistory(reader.policies.versions[: record.policies])
-    return Statement(record, closed is not None, Naming(policies, time_zone(zone)))
+    return MonthStatement(record, closed is not None, DisplayNames(policies, parse_time_zone(zone)))
 
 
-def statement(found: Statement) -> Report:
+def statement_report(found: MonthStatement) -> Report:
     record = found.record
     state = "Closed" if found.closed else "Draft"
-    unpriced = _unpriced(record.lines)
+    unpriced = _unpriced_tokens(record.lines)
     figures = [
         Figure("month", "Month", record.month, "id", detail=True),
         Figure("state", "State", state.lower(), "text", "A closed month's statement never changes."),
         Figure("time_zone", "Time zone", record.zone, "id", detail=True),
         Figure("sharing", "Shared prefixes", record.sharing, "id", detail=True),
         *(
-            Figure(f"total_{code}", "Total", _sum(record.lines, code), "money", unit=code)
+            Figure(f"total_{code}", "Total", _sum_lines(record.lines, code), "money", unit=code)
             for code in sorted({line.item.currency for line in record.lines if line.item.currency})
         ),
         Figure("unpriced_tokens", "Unpriced tokens", unpriced, "tokens", detail=not unpriced),
         *_bill_figures(record),
     ]
     tables = [
-        Table("lines", "Lines", _LINES, [_row(found, line) for line in record.lines], "Nothing is charged."),
-        Table("totals", "Totals", _TOTALS, list(_totals(found)), "Nothing is charged."),
-        Table("gpu_bill_parts", "GPU bill", _PORTIONS, list(_portions(found)), detail=not record.portions),
+        Table(
+            "lines", "Lines", _LINES, [_line_row(found, line) for line in record.lines], "Nothing is charged."
+        ),
+        Table("totals", "Totals", _TOTALS, list(_total_rows(found)), "Nothing is charged."),
+        Table(
+            "gpu_bill_parts", "GPU bill", _PORTIONS, list(_portion_rows(found)), detail=not record.portions
+        ),
     ]
     title = f"Statement for {record.month}" if found.closed else f"Draft statement for {record.month}"
     return Report(title, record.coverage, figures, tables, list(_notes(found)))
 
 
-def charge_in_words(item: Item) -> str:
+def describe_charge(item: ChargeKey) -> str:
     words = _METERS.get(item.meter, item.meter.replace("_", " ").capitalize())
     return f"Shared prefix: {words.lower()}" if item.shared else words
 
@@ -146,14 +167,14 @@ def gb_hours(byte_ms: int) -> Decimal:
     return EXACT.divide(byte_ms, 10**9 * HOUR_MS).quantize(Decimal("0.000001"), context=EXACT) + 0
 
 
-def _row(found: Statement, line: Line) -> dict[str, object]:
+def _line_row(found: MonthStatement, line: StatementLine) -> dict[str, object]:
     item, stored = line.item, line.item.meter == "storage"
     names = ("entity", "cost_centre", "project", "provider", "model", "meter", "shared")
     return {name: getattr(item, name) for name in names} | {
         "payer": found.payer(item),
         "month": line.month,
         "kind": line.kind,
-        "charge": charge_in_words(item) + ("" if item.currency else " (unpriced)"),
+        "charge": describe_charge(item) + ("" if item.currency else " (unpriced)"),
         "tokens": None if stored or item.meter == "other" else line.quantity,
         "gb_hours": gb_hours(line.quantity) if stored else None,
         "amount": line.amount,
@@ -161,46 +182,46 @@ def _row(found: Statement, line: Line) -> dict[str, object]:
     }
 
 
-def _add_up(amounts: Iterable[Decimal], code: str) -> Decimal:
+def _rounded_sum(amounts: Iterable[Decimal], code: str) -> Decimal:
     with localcontext(EXACT):
-        return rounded(sum(amounts, Decimal(0)), code)
+        return round_money(sum(amounts, Decimal(0)), code)
 
 
-def _sum(lines: Iterable[Line], code: str) -> Decimal:
-    return _add_up((line.amount for line in lines if line.amount and line.item.currency == code), code)
+def _sum_lines(lines: Iterable[StatementLine], code: str) -> Decimal:
+    return _rounded_sum((line.amount for line in lines if line.amount and line.item.currency == code), code)
 
 
-def _unpriced(lines: Iterable[Line]) -> int:
+def _unpriced_tokens(lines: Iterable[StatementLine]) -> int:
     """Tokens that a correction has now priced do not offset those that still have no price."""
-    left: Counter[tuple[str, Item]] = Counter()
+    left: Counter[tuple[str, ChargeKey]] = Counter()
     for line in lines:
         if line.amount is None and line.item.meter != "storage" and not line.item.shared:
             left[line.month, line.item] += line.quantity
     return (+left).total()
 
 
-def _totals(found: Statement) -> Iterator[dict[str, object]]:
-    groups: dict[tuple[str | None, bool, str | None], list[Line]] = {}
-    for line in sorted(found.record.lines, key=lambda line: line.item.order):
+def _total_rows(found: MonthStatement) -> Iterator[dict[str, object]]:
+    groups: dict[tuple[str | None, bool, str | None], list[StatementLine]] = {}
+    for line in sorted(found.record.lines, key=lambda line: line.item.sort_key):
         groups.setdefault((line.item.entity, line.item.central, line.item.currency), []).append(line)
     for (entity, _, code), lines in groups.items():
-        if code is None and not _unpriced(lines):
+        if code is None and not _unpriced_tokens(lines):
             continue
         yield {
             "payer": found.payer(lines[0].item),
             "entity": entity,
-            "usage": code and _sum((line for line in lines if line.kind == "usage"), code),
-            "corrections": code and _sum((line for line in lines if line.kind != "usage"), code),
-            "total": code and _sum(lines, code),
+            "usage": code and _sum_lines((line for line in lines if line.kind == "usage"), code),
+            "corrections": code and _sum_lines((line for line in lines if line.kind != "usage"), code),
+            "total": code and _sum_lines(lines, code),
             "currency": code,
-            "unpriced_tokens": _unpriced(lines),
+            "unpriced_tokens": _unpriced_tokens(lines),
         }
 
 
-def _portions(found: Statement) -> Iterator[dict[str, object]]:
+def _portion_rows(found: MonthStatement) -> Iterator[dict[str, object]]:
     for each in found.record.portions:
         yield {
-            "part": _USES[each.use],
+            "part": _PORTION_LABELS[each.use],
             "payer": each.entity and found.naming.entities.get(each.entity, each.entity),
             "entity": each.entity,
             "amount": each.amount,
@@ -219,19 +240,19 @@ def _bill_figures(record: MonthClosed) -> Iterator[Figure]:
         ("idle", ["idle"], "The part of the bill that no recorded use accounts for."),
         ("unallocated", ["central", "no_owner", "unmeasured"], "Use that no entity can be charged for."),
     ):
-        amount = _add_up((each.amount for each in record.portions if each.use in uses), code)
+        amount = _rounded_sum((each.amount for each in record.portions if each.use in uses), code)
         yield Figure(key, key.capitalize(), amount, "money", about, code)
 
 
-def _notes(found: Statement) -> Iterator[str]:
+def _notes(found: MonthStatement) -> Iterator[str]:
     record = found.record
     if not found.closed:
         yield "This month is not closed, so its figures may still change."
         if models := sorted({line.item.model for line in record.lines if line.amount is None}):
-            yield no_price(models)
+            yield missing_price_note(models)
     elif not record.coverage.complete:
         yield "This month was incomplete when it closed. What arrives later is corrected in a later month."
-    yield f"Months begin and end in {record.zone}. {SHARINGS[record.sharing]}"
+    yield f"Months begin and end in {record.zone}. {SHARING_DESCRIPTIONS[record.sharing]}"
     if any(line.item.provider for line in record.lines):
         yield "Hosted usage is at contract rates or else list prices. The provider's own invoice may differ."
     if record.portions:
@@ -239,7 +260,7 @@ def _notes(found: Statement) -> Iterator[str]:
     own = [line for line in record.lines if line.kind == "usage" and line.item.provider is None]
     if record.bill and record.portions:
         parts = (each.amount for each in record.portions)
-        if _sum(own, record.bill.currency) > _add_up(parts, record.bill.currency):
+        if _sum_lines(own, record.bill.currency) > _rounded_sum(parts, record.bill.currency):
             yield "At the rate card, use was worth more than the GPU bill, so its parts are scaled down."
     if not record.coverage.complete and any(each.use == "idle" for each in record.portions):
         yield "Events are missing, so the idle part is an upper bound."

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from ledger.core.money.calculators import break_even_uses
-from ledger.core.money.currencies import EXACT, rounded
-from ledger.costing.cost import Spend, spend, total
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader, whole_table
-from ledger.reports.finance import lines as line
-from ledger.reports.finance.spending import figures_of, gaps
-from ledger.reports.shape import Column, Report, Table
+from cacheledger.core.money.calculators import break_even_uses
+from cacheledger.core.money.currencies import EXACT, round_money
+from ledger.analytics.costing.cost import Spend, compute_spend, total_cost
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table
+from ledger.reports.finance import spend_rows as line
+from ledger.reports.finance.spend import missing_cost_notes, total_figures
+from ledger.reports.model import Column, Report, Table
 
 _NET = Column(
     "estimated_net_benefit",
@@ -62,44 +62,44 @@ LEFT JOIN (SELECT boot, min(route) AS route FROM starts GROUP BY boot) USING (bo
 """
 
 
-def caching_value(reader: Reader, filters: Filters = EVERYTHING) -> Report:
-    spends = spend(reader, filters, ["route"])
+def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    spends = compute_spend(reader, filters, ["route"])
     limit = reader.viewer.entities
     visible = "true" if limit is None else "list_contains($permitted::VARCHAR[], writer_entity)"
     sql = _WRITES.format(
-        stores=whole_table("stores"),
-        reuses=whole_table("reuses"),
-        visible=f"{visible} AND {filters.chosen('writer_entity')}",
+        stores=unrestricted_table("stores"),
+        reuses=unrestricted_table("reuses"),
+        visible=f"{visible} AND {filters.entity_condition('writer_entity')}",
     )
     writes = {row["route"]: row for row in reader.rows(sql, filters, permitted=sorted(limit or ()))}
     rows = [
         {"route": route} | row
-        for (route,), group in sorted(line.grouped(spends, "route").items())
+        for (route,), group in sorted(line.group_spend(spends, "route").items())
         for row in _rows(group, writes.get(route))
     ]
     summed = {key: sum(row[key] for row in writes.values()) for key in ("written", "unread")}
     totals = list(_rows(spends, summed if writes else None))
     covered = coverage(reader, filters)
-    empty = covered.none_found("requests")
+    empty = covered.empty_message("requests")
     return Report(
         "Value of caching",
         covered,
-        figures_of(totals, _MONEY, [_UNREAD]),
+        total_figures(totals, _MONEY, [_UNREAD]),
         [
             Table("routes", "By route", _ROUTES, rows, empty),
             Table("totals", "By currency", (line.CURRENCY, *_MONEY), totals, empty, detail=len(totals) < 2),
         ],
         [
             "The benefit is an estimate. On your own GPUs it is capacity freed, not cash.",
-            *gaps(reader, spends),
+            *missing_cost_notes(reader, spends),
         ],
     )
 
 
 def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator[dict[str, Any]]:
     """One for each currency, the first of which has the counts."""
-    cost, reused = total(spends), line.quantity(spends, "cache_read")
-    written = writes["written"] if writes else line.quantity(spends, "cache_write") or None
+    cost, reused = total_cost(spends), line.meter_quantity(spends, "cache_read")
+    written = writes["written"] if writes else line.meter_quantity(spends, "cache_write") or None
     counts = {
         _WRITTEN.key: written,
         "never_read_tokens": writes["unread"] if writes else None,
@@ -112,23 +112,23 @@ def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator
     if not cost.amounts:
         yield row
     for code in sorted(cost.amounts):
-        yield row | _money([each for each in spends if code in each.cost.amounts], code)
+        yield row | _money_fields([each for each in spends if code in each.cost.amounts], code)
         row |= dict.fromkeys(counts)
 
 
-def _money(spends: Sequence[Spend], code: str) -> dict[str, Any]:
-    saved, storage = line.avoided(spends, code), line.amount(spends, "storage", code)
-    premium = line.added(each.premium.amounts.get(code, Decimal(0)) for each in spends)
+def _money_fields(spends: Sequence[Spend], code: str) -> dict[str, Any]:
+    saved, storage = line.cost_avoided(spends, code), line.meter_cost(spends, "storage", code)
+    premium = line.exact_sum(each.premium.amounts.get(code, Decimal(0)) for each in spends)
     row: dict[str, Any] = {
         "currency": code,
-        _PREMIUM.key: rounded(premium, code),
-        _STORAGE.key: rounded(storage, code),
+        _PREMIUM.key: round_money(premium, code),
+        _STORAGE.key: round_money(storage, code),
     }
     if saved is None:
         return row
-    row[line.AVOIDED.key] = rounded(saved, code)
+    row[line.AVOIDED.key] = round_money(saved, code)
     row[_NET.key] = EXACT.subtract(row[line.AVOIDED.key], row[_PREMIUM.key] + row[_STORAGE.key])
-    read, write = line.amount(spends, "cache_read", code), line.amount(spends, "cache_write", code)
+    read, write = line.meter_cost(spends, "cache_read", code), line.meter_cost(spends, "cache_write", code)
     if saved > 0 and (write > premium or not write):
         uses = break_even_uses(write / (write - premium) if write else Decimal(1), read / (read + saved))
         row["break_even_uses"] = uses and float(f"{uses:.3f}")

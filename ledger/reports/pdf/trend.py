@@ -3,19 +3,19 @@
 from collections import Counter
 from math import floor, log10
 
-from ledger.core.times import DAY_MS, iso
-from ledger.reports.pdf.sheet import BLUE, MARGIN_MM, QUIET, RED, Colour, Sheet
-from ledger.reports.shape import Table
+from cacheledger.core.times import DAY_MS, format_instant
+from ledger.reports.model import Table
+from ledger.reports.pdf.canvas import BLUE, MARGIN_MM, MUTED, RED, Colour, PdfCanvas
 
 _HEIGHT_MM, _AXIS_MM, _GAP_MM = 34, 12, 8
-_MOST_BARS = 120
-_THINNEST_MM = 0.35
+_MAX_BARS = 120
+_MIN_BAR_HEIGHT_MM = 0.35
 
 
-def draw_trend(sheet: Sheet, table: Table) -> None:
+def draw_trend(sheet: PdfCanvas, table: Table) -> None:
     days = [row[table.columns[0].key] // DAY_MS for row in table.rows]
     first, span = min(days), max(days) - min(days) + 1
-    step = -(-span // _MOST_BARS)
+    step = -(-span // _MAX_BARS)
     labels = {column.key: column.label for column in table.columns}
     width = (sheet.width + _GAP_MM) / len(table.charted) - _GAP_MM
     sheet.heading("Trend", following=_HEIGHT_MM + 15)
@@ -25,17 +25,19 @@ def draw_trend(sheet: Sheet, table: Table) -> None:
             bars[(day - first) // step] += row[key] or 0
         x = MARGIN_MM + number * (width + _GAP_MM)
         title = f"{labels[key]}, by {'day' if step == 1 else f'{step:,} days'} (UTC)"
-        sheet.put(sheet.legible(title), x, sheet.y, width, 8.5, colour=QUIET)
+        sheet.draw_line(sheet.printable(title), x, sheet.y, width, 8.5, colour=MUTED)
         values = [float(bars[each]) for each in range(-(-span // step))]
-        _bars(sheet, values, x, width, RED if number else BLUE)
+        _draw_bars(sheet, values, x, width, RED if number else BLUE)
         y = sheet.y + 8 + _HEIGHT_MM
-        sheet.put(iso(first * DAY_MS)[:10], x + _AXIS_MM, y, width - _AXIS_MM, 7, colour=QUIET)
+        sheet.draw_line(
+            format_instant(first * DAY_MS)[:10], x + _AXIS_MM, y, width - _AXIS_MM, 7, colour=MUTED
+        )
         if span > 1:
-            sheet.put(iso(max(days) * DAY_MS)[:10], x, y, width, 7, colour=QUIET, align="R")
+            sheet.draw_line(format_instant(max(days) * DAY_MS)[:10], x, y, width, 7, colour=MUTED, align="R")
     sheet.y += _HEIGHT_MM + 12
 
 
-def _bars(sheet: Sheet, values: list[float], x: float, width: float, colour: Colour) -> None:
+def _draw_bars(sheet: PdfCanvas, values: list[float], x: float, width: float, colour: Colour) -> None:
     half = max(*values, 2) / 2
     power = 10 ** floor(log10(half))
     top = 2 * next(each * power for each in (1, 2, 3, 4, 5, 6, 8, 10) if each * power >= half)
@@ -43,15 +45,15 @@ def _bars(sheet: Sheet, values: list[float], x: float, width: float, colour: Col
     for share in (0, 0.5, 1):
         y = base - share * _HEIGHT_MM
         sheet.rule(y, left, room)
-        sheet.put(_short(share * top), x, y - 1.8, _AXIS_MM - 1.5, 7, colour=QUIET, align="R")
+        sheet.draw_line(_abbreviate(share * top), x, y - 1.8, _AXIS_MM - 1.5, 7, colour=MUTED, align="R")
     pitch = room / len(values)
     thickness = min(pitch * 0.75, 10)
     for number, value in enumerate(values):
         if value > 0:
-            height = max(value / top * _HEIGHT_MM, _THINNEST_MM)
+            height = max(value / top * _HEIGHT_MM, _MIN_BAR_HEIGHT_MM)
             sheet.box(left + (number + 0.5) * pitch - thickness / 2, base - height, thickness, height, colour)
 
 
-def _short(value: float) -> str:
+def _abbreviate(value: float) -> str:
     power = min(int(log10(max(value, 1))) // 3, 4)
     return f"{value / 1000**power:g}{('', 'k', 'M', 'G', 'T')[power]}"

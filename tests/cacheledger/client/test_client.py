@@ -13,12 +13,12 @@ from openai import OpenAI
 
 import cacheledger
 from cacheledger import Application, BadInput, Hygiene, Segment, Unavailable
-from cacheledger.client import trust
-from ingest.controls.publishing import Publisher
-from ledger.clock import now_ms
-from ledger.core.context import read_context
+from cacheledger.client import connection
+from cacheledger.clock import now_ms
+from cacheledger.core.context import read_context
+from ledger.services.controls.publisher import ControlsPublisher
 from tests.support.command import run
-from tests.support.controls import order
+from tests.support.controls import add_control
 from tests.support.events import POLICY
 from tests.support.servers import wait_until
 
@@ -30,7 +30,7 @@ DOCUMENTS = [Segment("document", f"text {n}", document=f"d{n}") for n in range(8
 @pytest.fixture
 def chat(ledger):
     ledger.apply_policy(POLICY + RULES, "policy", "ana")
-    with Publisher(ledger), Application(home=ledger.home.folder) as app:
+    with ControlsPublisher(ledger), Application(home=ledger.home.folder) as app:
         yield app.conversation("alpha", user="ana")
 
 
@@ -52,7 +52,7 @@ def model(reply):
 def test_the_client_loads_no_database_and_the_command_loads_no_client():
     heavy = "{'sqlalchemy', 'duckdb', 'streamlit', 'sqlite3', 'pyarrow', 'openai', 'kafka'}"
     code = f"""
-import sys, cacheledger.cli
+import sys, cacheledger_app.cli.main
 assert 'cacheledger.client' not in sys.modules
 from cacheledger import *
 assert not {heavy} & set(sys.modules)"""
@@ -129,7 +129,7 @@ def test_a_folder_with_no_keys_is_given_none(tmp_path):
 
 
 def test_a_key_file_signs_on_another_host_but_cannot_guess_the_policy(ledger, tmp_path, monkeypatch):
-    monkeypatch.setattr(trust, "FIRST_WORD_S", 0)
+    monkeypatch.setattr(connection, "FIRST_CONTROLS_TIMEOUT_S", 0)
     run(ledger.home, "keys", "application", "--out", tmp_path / "app.json")
     with Application(keys=tmp_path / "app.json", home=tmp_path / "elsewhere") as app:
         chat = app.conversation("alpha", user="ana")
@@ -144,7 +144,7 @@ def test_the_preview_follows_a_kill_switch(chat, ledger):
         return chat.decide(segments, engine="dubai", model="m", tools=[{"type": "function"}])
 
     assert (decide().outcome, decide().kept) == ("cached", 3)
-    order(ledger, "switch_off", type="document")
+    add_control(ledger, "switch_off", type="document")
     wait_until(lambda: decide().causes == ("kill_switch",), "the switch", 10)
     assert decide().kept == 1
     assert decide().explanation[0] == "Kept for the same entity."
@@ -177,7 +177,7 @@ def test_a_summary_is_shared_no_wider_than_a_source_or_the_policy_asks(
     ledger, by_policy, declared, inherited
 ):
     ledger.apply_policy(f'{POLICY}\n[segments.summary]\nscope = "{by_policy}"\n', "policy", "operator")
-    with Publisher(ledger), Application(home=ledger.home.folder) as app:
+    with ControlsPublisher(ledger), Application(home=ledger.home.folder) as app:
         chat = app.conversation("alpha", user="user-17", project="claims")
         hygiene = Hygiene(chat, model(lambda _: "It is open."), model="m")
         assert hygiene.commit([Segment("document", "open", scope=declared)]).scope == inherited

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from dashboards import serving
-from dashboards.access import current
+from cacheledger.core.errors import BadInput
+from dashboards import server
+from dashboards.access import live_grants
 from dashboards.access.file import read_access
-from ledger.core.errors import BadInput
-from ledger.reading.reader import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer
 
 SECRET = "s3cret" * 6
 MANUAL = (Path(__file__).parents[3] / "docs/operations.md").read_text()
@@ -21,7 +21,7 @@ NOW_S = 1_800_000_000
 def written(tmp_path, monkeypatch):
     monkeypatch.setenv("CACHELEDGER_CLIENT_SECRET", SECRET)
     monkeypatch.setenv("CACHELEDGER_COOKIE_SECRET", SECRET)
-    monkeypatch.setattr(current, "_chosen", None)
+    monkeypatch.setattr(live_grants, "_chosen", None)
 
     def write(text=EXAMPLE):
         (tmp_path / "access.toml").write_text(text, encoding="utf-8-sig")
@@ -70,15 +70,15 @@ def test_a_sign_in_lapses_long_before_streamlits_cookie(written):
 
 
 def test_nobody_has_access_while_the_file_is_broken_or_gone(written, monkeypatch):
-    monkeypatch.setattr(current, "now_ms", lambda: NOW_S * 1000)
-    current.choose(path := written(), read_access(path).login)
-    assert current.user_of(claims()).rights
+    monkeypatch.setattr(live_grants, "now_ms", lambda: NOW_S * 1000)
+    live_grants.configure(path := written(), read_access(path).login)
+    assert live_grants.principal_of(claims()).rights
     written(EXAMPLE + "[[")
-    assert not current.user_of(claims()).rights
+    assert not live_grants.principal_of(claims()).rights
     path.unlink()
-    assert not current.user_of(claims()).rights
+    assert not live_grants.principal_of(claims()).rights
     written()
-    assert current.user_of(claims()).rights
+    assert live_grants.principal_of(claims()).rights
 
 
 @pytest.mark.parametrize(
@@ -115,8 +115,8 @@ def test_with_a_login_any_address_is_allowed_and_a_missing_file_is_refused(writt
     def listen(host, port):
         raise InterruptedError(host)
 
-    monkeypatch.setattr(serving, "_listen", listen)
+    monkeypatch.setattr(server, "_listen", listen)
     with pytest.raises(InterruptedError, match=r"0\.0\.0\.0"):
-        serving.run(home, "0.0.0.0", 1, print, written())
+        server.run(home, "0.0.0.0", 1, print, written())
     with pytest.raises(BadInput, match="No such file"):
-        serving.run(home, "127.0.0.1", 1, print, home.folder / "missing.toml")
+        server.run(home, "127.0.0.1", 1, print, home.folder / "missing.toml")

@@ -2,13 +2,13 @@ import threading
 
 from playwright.sync_api import expect
 
-from ingest.consuming.service import run_consumer
-from ledger.clock import now_ms
+from cacheledger.clock import now_ms
+from ingest.consumer.service import run_consumer
 from tests.support.command import answer, run
-from tests.support.dashboard import Dashboard, fill, press, rows, tick
+from tests.support.dashboard import DashboardServer, fill, press, rows, tick
 from tests.support.events import POLICY, hit, send, start
 from tests.support.money import load_rates, rate
-from tests.support.webhook import Receiver
+from tests.support.webhook import WebhookReceiver
 
 
 def test_the_pages_show_alerts_with_their_delivery_and_what_reuse_off_costs(ledger, home, page, tmp_path):
@@ -17,11 +17,11 @@ def test_the_pages_show_alerts_with_their_delivery_and_what_reuse_off_costs(ledg
     (sheet := tmp_path / "b.csv").write_text("entity,amount,currency,kill switch\nalpha,2.50,USD,yes\n")
     run(home, "budgets", "load", sheet)
     send(ledger, [start(), hit(prompt=11_000_000, cached=10_000_000, at=now_ms())])
-    with Receiver() as receiver:
+    with WebhookReceiver() as receiver:
         receiver.configure(home, finance={"kind": "chat"}, team={"kind": "chat"})
         receiver.answers = [(200, {}), (503, {})]
         run_consumer(ledger, threading.Event(), until_idle=True)
-    with Dashboard(home) as dashboard:
+    with DashboardServer(home) as dashboard:
         dashboard.open(page, "budgets")
         expect(page.get_by_text("Alpha has a kill switch")).to_contain_text("9.00 USD more")
         shown = [(row["To"], row["Spent then"], row["Delivery"]) for row in rows(page, "Alerts")]

@@ -2,10 +2,20 @@
 
 from playwright.sync_api import expect
 
-from ledger.clock import now_ms
-from ledger.core.events import Miss
-from tests.support.controls import Replica, in_force
-from tests.support.dashboard import Dashboard, catch_up, choose, figure, fill, follow, press, table, tick
+from cacheledger.clock import now_ms
+from cacheledger.core.events import Miss
+from tests.support.controls import FakeReplica, active_controls
+from tests.support.dashboard import (
+    DashboardServer,
+    catch_up,
+    choose,
+    figure,
+    fill,
+    follow,
+    press,
+    table,
+    tick,
+)
 from tests.support.events import POLICY, hit
 
 
@@ -13,10 +23,10 @@ def test_an_engineer_goes_from_a_miss_to_its_lineage_and_to_a_switch_that_each_e
     ledger, home, page
 ):
     ledger.apply_policy(POLICY, "p", "ana")
-    replica = Replica(ledger)
+    replica = FakeReplica(ledger)
     why = (Miss(0, 60, "out_of_scope"), Miss(0, 15, "last_token"))
     replica.say(hit(cached=25, project="chat", at=now_ms(), misses=why), hit("r2", "beta", at=now_ms()))
-    with Dashboard(home) as dashboard:
+    with DashboardServer(home) as dashboard:
         dashboard.open(page, "misses")
         follow(page, "See those requests")
         follow(page, table(page, "Requests that missed").get_by_role("link").first)
@@ -32,11 +42,11 @@ def test_an_engineer_goes_from_a_miss_to_its_lineage_and_to_a_switch_that_each_e
         expect(figure(page, "pending_replicas")).to_have_text("0")
         press(page, "Review")
         expect(page.get_by_text("Switch reuse off: entity Alpha, project chat?")).to_be_visible()
-        assert in_force(ledger).switches == ()
+        assert active_controls(ledger).switches == ()
         press(page, "Confirm")
         expect(table(page, "Switch off")).to_contain_text("Pending")
         expect(table(page, "Reuse switched off")).to_contain_text("<b>leak</b> *drill*")
-        [switch] = in_force(ledger).switches
+        [switch] = active_controls(ledger).switches
         assert (switch.target.entity, switch.target.project) == ("alpha", "chat")
         replica.acknowledge()
         catch_up(page)
@@ -53,7 +63,7 @@ def switch_back_on(ledger, page):
     choose(page, "Switch", "Alpha")
     fill(page, "Reason", "mended")
     for choice in ("Cancel", "Confirm"):
-        assert in_force(ledger).switches
+        assert active_controls(ledger).switches
         press(page, "Review")
         press(page, choice)
         expect(page.get_by_role("button", name="Confirm")).to_have_count(0)
@@ -68,7 +78,7 @@ def purge_a_person(ledger, page, replica):
     press(page, "Review")
     press(page, "Confirm")
     expect(figure(page, "open_purges")).to_have_text("1")
-    [purge] = in_force(ledger).purges
+    [purge] = active_controls(ledger).purges
     replica.purged(purge.id, {"device": 7}, {"device": 5})
     catch_up(page)
     expect(table(page, f"Purge {purge.id}")).to_contain_text("Unreachable, eviction pending")

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from dashboards.parts.tables import ROWS
+from dashboards.components.tables import PAGE_ROWS
 from tests.support.command import answer
 from tests.support.dashboard import choose, figure, follow, open_tab, press, rows, table
 
@@ -53,7 +53,7 @@ def test_the_engines_page_opens_on_the_route_that_drifted_and_shows_what_a_relea
 def test_what_if_waits_to_be_run_then_agrees_with_the_command_and_charts_each_scenario(demo, page):
     sizes = ("--capacity-tokens", 20_000, "--capacity-tokens", 80_000)
     told = answer(demo.home, "what-if", "--requests", 500, *sizes)["scenarios"]
-    assert len(told) > ROWS
+    assert len(told) > PAGE_ROWS
     demo.open(page, "what-if?requests=500&capacities=20,000+80,000")
     expect(table(page, "Scenarios")).to_have_count(0)
     press(page, "Run")

@@ -4,11 +4,21 @@ import json
 
 from playwright.sync_api import expect
 
-from ledger.core.events import Private
-from ledger.core.keys import pseudonym
-from ledger.privacy.model import LookedUp
-from tests.support.controls import Replica, in_force
-from tests.support.dashboard import Dashboard, catch_up, choose, download, figure, fill, press, table, tick
+from cacheledger.core.events import PrivateFields
+from cacheledger.core.keys import pseudonym
+from ledger.services.privacy.actions import PersonLookedUp
+from tests.support.controls import FakeReplica, active_controls
+from tests.support.dashboard import (
+    DashboardServer,
+    catch_up,
+    choose,
+    download,
+    figure,
+    fill,
+    press,
+    table,
+    tick,
+)
 from tests.support.events import POLICY, hit, send
 
 
@@ -26,13 +36,13 @@ def name_anna(page, action, reason=None):
 
 def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, home, page):
     ledger.apply_policy(POLICY, "p", "ana")
-    engine = Replica(ledger)
+    engine = FakeReplica(ledger)
     anna = pseudonym(home.key("pseudonym"), "person", "alpha", "anna-7")
-    send(ledger, [hit(person=anna, private=Private("<b>hers</b>")), hit("r2", cached=64)])
+    send(ledger, [hit(person=anna, private=PrivateFields("<b>hers</b>")), hit("r2", cached=64)])
     ledger.sign()
     urls = []
     page.on("framenavigated", lambda frame: urls.append(frame.url))
-    with Dashboard(home) as dashboard:
+    with DashboardServer(home) as dashboard:
         dashboard.open(page, "provenance?seed=3")
         expect(figure(page, "not_reconstructed")).to_have_text("1")
         expect(table(page, "Why not")).to_contain_text("do not add up")
@@ -59,13 +69,13 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url(ledger, 
         name_anna(page, "Erase", "she asked")
         press(page, "Review")
         expect(page.get_by_text("Erase person anna-7 of Alpha?")).to_be_visible()
-        assert in_force(ledger).purges == ()
+        assert active_controls(ledger).purges == ()
         press(page, "Erase for good")
         expect(table(page, "What remains")).to_contain_text("dubai, replica 0: pending")
-        engine.purged(in_force(ledger).purges[0].id, {"device": 100})
+        engine.purged(active_controls(ledger).purges[0].id, {"device": 100})
         catch_up(page)
         expect(figure(page, "engines")).to_have_text("Evicted")
         assert saved(page)["step"] == "Receipt issued"
-    assert len(ledger.acts(LookedUp)) == 1
+    assert len(ledger.admin_actions(PersonLookedUp)) == 1
     assert "erasure=" in page.url
     assert "anna-7" not in " ".join([*urls, dashboard.log.read_text()])

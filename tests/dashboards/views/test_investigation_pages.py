@@ -3,12 +3,12 @@
 import pytest
 from playwright.sync_api import expect
 
-from ledger.core.keys import pseudonym
-from ledger.home import Home
+from cacheledger.core.keys import pseudonym
+from cacheledger.home import Home
 from ledger.ledger import Ledger
-from ledger.privacy.model import LookedUp
+from ledger.services.privacy.actions import PersonLookedUp
 from tests.support.dashboard import (
-    Dashboard,
+    DashboardServer,
     catch_up,
     choose,
     figure,
@@ -28,7 +28,7 @@ def served(tmp_path_factory):
         ledger.apply_policy(POLICY, "p", "ana")
         layla = pseudonym(ledger.home.keys("pseudonym")[-1], "person", "alpha", "layla")
         send(ledger, [start(), exposure(consumer="beta", of=labels(person=layla))])
-        with Dashboard(ledger.home) as dashboard:
+        with DashboardServer(ledger.home) as dashboard:
             yield ledger, dashboard
 
 
@@ -55,7 +55,7 @@ def test_a_person_is_looked_up_once_and_never_enters_the_url(served, page):
     send(ledger, [exposure("r3", "beta", "r9")])
     catch_up(page)
     expect(page.get_by_text(f"{sum(ledger.sizes().values())} entries")).to_be_visible()
-    assert len(ledger.acts(LookedUp)) == 1
+    assert len(ledger.admin_actions(PersonLookedUp)) == 1
     assert "layla" not in page.url
 
 

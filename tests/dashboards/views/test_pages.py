@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboards import views
-from ledger.reading.residency import CODE as LEDGER_RESIDENCY
+from ledger.analytics.residency import RESIDENCY_CODE
 from tests.support.command import answer
 from tests.support.dashboard import choose, download, follow, press, rows, settle, table
 
@@ -56,7 +56,7 @@ def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(de
         demo.open(page, path)
         check()
     demo.open(page)
-    for view in (view for members in views.grouped().values() for view in members):
+    for view in (view for members in views.views_by_group().values() for view in members):
         follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True))
         expect(page.get_by_role("heading", level=1)).to_have_text(view.title)
         check()
@@ -107,7 +107,7 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
 def test_a_download_holds_every_row_and_not_only_the_page(demo, page):
     demo.open(page, "findings?zone=Asia/Tokyo")
     groups = answer(demo.home, "report", "findings")["groups"]
-    total = sum(each["findings"] for each in groups if each["code"] != LEDGER_RESIDENCY)
+    total = sum(each["findings"] for each in groups if each["code"] != RESIDENCY_CODE)
     assert "Time (Asia/Tokyo)" in rows(page, "Each finding")[0]
     findings = page.locator(".st-key-table-findings")
     press(page, "Next", findings)

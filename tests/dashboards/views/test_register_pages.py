@@ -2,7 +2,7 @@ import json
 
 from playwright.sync_api import expect
 
-from cacheledger.demo.incidents import LOST_SALT
+from cacheledger_app.demo.incidents import LOST_SALT
 from tests.support.dashboard import download, figure, follow, rows, table
 
 NAKHEEL = "شركة نخيل الوادي للتأمين"

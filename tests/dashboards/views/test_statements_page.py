@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.closing import begin, shared_prefix
 from tests.support.command import answer, run
-from tests.support.dashboard import Dashboard, download, figure, rows, table
+from tests.support.dashboard import DashboardServer, download, figure, rows, table
 
 
 def test_page_command_and_exports_agree_to_the_minor_unit(ledger, home, page, tmp_path):
@@ -17,7 +17,7 @@ def test_page_command_and_exports_agree_to_the_minor_unit(ledger, home, page, tm
     )
     assert closed["total_USD"] == "38.21"
     run(home, "statement", "--pdf", tmp_path / "command.pdf")
-    with Dashboard(home) as dashboard:
+    with DashboardServer(home) as dashboard:
         dashboard.open(page, "statements?prompt_tokens=420")
         expect(table(page, "Steps")).to_be_visible()
         assert figure(page, "total_USD").inner_text() == "38.21 USD"

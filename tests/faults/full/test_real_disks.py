@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from ledger.home import Home
+from cacheledger.home import Home
 from tests.faults import disks
 from tests.faults.fleet import running
 from tests.support import tiers

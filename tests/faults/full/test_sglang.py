@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from ledger.core.events import Loss
-from ledger.reading.reader import Reader
+from cacheledger.core.events import EventLoss
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from tests.sglang_hooks.real.rig import ENFORCED_POLICY, GULF, serving, token_ids
 from tests.support import command
 
@@ -58,7 +59,7 @@ def test_sglang_serves_through_each_fault_and_the_ledger_agrees_with_its_answers
 
         safe = set(answers)
         os.kill(rig.server.tracker_pids()[-1], signal.SIGKILL)
-        fleet.wait(lambda: ask() and rig.read(Loss), "a new tracker")
+        fleet.wait(lambda: ask() and rig.read(EventLoss), "a new tracker")
         in_doubt = answers.keys() - safe
         for _ in range(5):
             ask()
@@ -77,7 +78,7 @@ def test_sglang_serves_through_each_fault_and_the_ledger_agrees_with_its_answers
 
 def recorded(fleet):
     found = {}
-    with Reader(fleet.ledger) as reader:
+    with LedgerReader(fleet.ledger, EVERYONE) as reader:
         query = "SELECT request_id, prompt_tokens, cached_tokens FROM hits JOIN private USING (request)"
         for row in reader.rows(query):
             found.setdefault(row["request_id"], []).append((row["prompt_tokens"], row["cached_tokens"]))

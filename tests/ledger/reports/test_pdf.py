@@ -7,20 +7,21 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec import structs
 
-from ledger.core.errors import BadInput
-from ledger.core.events import EngineStop
-from ledger.core.policy.model import PolicyHistory
-from ledger.core.times import to_datetime
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Reader
-from ledger.reports.naming import Naming
-from ledger.reports.pdf.document import MOST_ROWS, to_pdf
-from ledger.reports.pdf.sheet import Sheet
-from ledger.reports.shape import Column, Report, Table
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import EngineStop
+from cacheledger.core.policy.model import PolicyHistory
+from cacheledger.core.times import to_datetime
+from ledger.access import EVERYONE
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.display_names import DisplayNames
+from ledger.reports.model import Column, Report, Table
+from ledger.reports.pdf.canvas import PdfCanvas
+from ledger.reports.pdf.document import MAX_ROWS, to_pdf
 from tests.support.command import run
 from tests.support.events import POLICY, T0, exposure, send, start
 
-NAMING = Naming(PolicyHistory(), ZoneInfo("UTC"))
+NAMING = DisplayNames(PolicyHistory(), ZoneInfo("UTC"))
 ARABIC = "بنك نخيل الوادي"
 
 
@@ -33,7 +34,7 @@ def text_of(content):
 
 @pytest.fixture
 def listing(ledger):
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         covered = coverage(reader)
 
     def of(*names):
@@ -51,7 +52,7 @@ def test_names_print_as_they_are_written(listing):
 
 
 def test_arabic_letters_join_even_across_vowel_marks():
-    sheet = Sheet(landscape=False, created=to_datetime(0))
+    sheet = PdfCanvas(landscape=False, created=to_datetime(0))
     joined = sheet.measure("بنك", 10)
     assert joined < 0.8 * sum(sheet.measure(letter, 10) for letter in "بنك")
     assert sheet.measure("بَنْك", 10) == pytest.approx(joined, rel=0.01)
@@ -81,7 +82,7 @@ def test_the_time_of_asking_does_not_change_the_bytes(listing):
 
 def test_too_many_rows_are_refused(listing):
     with pytest.raises(BadInput, match="at most 5,000 rows"):
-        to_pdf(listing(*"x" * (MOST_ROWS + 1)), NAMING)
+        to_pdf(listing(*"x" * (MAX_ROWS + 1)), NAMING)
 
 
 def test_the_command_writes_names_period_figures_and_position(ledger, tmp_path):

@@ -1,22 +1,23 @@
 import pytest
 
-from cacheledger.commands.answering import period_of
-from cacheledger.output import show
-from ledger.core.errors import BadInput
-from ledger.core.events import EngineStop, Loss, Private
-from ledger.core.times import DAY_MS, Period
-from ledger.home import Home
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import EngineStop, EventLoss, PrivateFields
+from cacheledger.core.times import DAY_MS, Period
+from cacheledger.home import Home
+from cacheledger_app.cli.output import print_report
+from cacheledger_app.cli.reporting import parse_period
+from ledger.access import Viewer
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import Filters, Reader, Viewer
-from ledger.reports.compliance.audit import audit, verify_entry
+from ledger.reports.compliance.audit import audit_trail, verify_entry
 from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.findings import findings
 from ledger.reports.engineering.engines import coverage_report, engines
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.engineering.resident import resident
 from ledger.reports.export import to_csv, to_json
-from ledger.reports.shape import Page
+from ledger.reports.model import Page
 from ledger.reports.summary import summary
 from ledger.store import logs
 from tests.support.events import POLICY, T0, eviction, exposure, hit, labels, send, start, store
@@ -32,11 +33,13 @@ def ledger(tmp_path):
 
 
 def ask(ledger, report, *arguments, only=None):
-    with Reader(ledger, Viewer(only and frozenset(only))) as reader:
+    with LedgerReader(ledger, Viewer(only and frozenset(only))) as reader:
         return report(reader, *arguments)
 
 
-@pytest.mark.parametrize("report", [summary, exposures, findings, resident, engines, coverage_report, audit])
+@pytest.mark.parametrize(
+    "report", [summary, exposures, findings, resident, engines, coverage_report, audit_trail]
+)
 def test_an_empty_ledger_answers_and_is_incomplete(ledger, report):
     assert to_json(ask(ledger, report))["coverage"]["complete"] is False
 
@@ -62,7 +65,7 @@ def test_a_gap_makes_its_own_period_incomplete_until_it_closes(ledger):
 
 def test_a_silent_replica_and_dropped_events_are_named(ledger):
     ledger.apply_policy(POLICY.replace("dubai = {", "dubai = { replicas = 2,"), "policy.toml", "test")
-    send(ledger, [start(), Loss(T0, T0, 7, "spool full"), STOP])
+    send(ledger, [start(), EventLoss(T0, T0, 7, "spool full"), STOP])
     covered = ask(ledger, coverage)
     assert (covered.silent, covered.events_in("dropped")) == (["dubai replica 1"], 7)
 
@@ -97,8 +100,8 @@ def test_storage_outlives_a_stop_and_a_restart_until_it_is_seen_to_be_evicted(le
 @pytest.fixture
 def leaked(ledger):
     secret = labels(person="ann", document="memo", subjects=("bob",))
-    first = hit(person="ann", project="merger", private=Private("alpha-id", "trace"))
-    second = hit("r2", "gamma", cached=64, private=Private("gamma-id", "trace"))
+    first = hit(person="ann", project="merger", private=PrivateFields("alpha-id", "trace"))
+    second = hit("r2", "gamma", cached=64, private=PrivateFields("gamma-id", "trace"))
     reuses = [exposure(consumer="gamma", of=secret), exposure("r3", at=T0 + 1)]
     send(ledger, [start(), store(of=secret), first, *reuses, second, STOP])
     return ledger
@@ -112,13 +115,13 @@ def test_only_a_reuse_against_policy_is_out_of_scope(leaked):
 
 
 def test_a_limited_viewer_sees_no_person_document_or_id_of_the_other_side(leaked):
-    with Reader(leaked, Viewer(frozenset({"gamma"}))) as reader:
+    with LedgerReader(leaked, Viewer(frozenset({"gamma"}))) as reader:
         seen = reader.rows("SELECT owner, person, document, subjects FROM reuses")
         assert seen == [{"owner": "alpha", "person": None, "document": None, "subjects": None}]
         assert reader.rows("SELECT entity FROM hits UNION SELECT entity FROM private") == [
             {"entity": "gamma"}
         ]
-        assert [row["entry"] for row in audit(reader).tables[0].rows] == [6, 5, 3, 0]
+        assert [row["entry"] for row in audit_trail(reader).tables[0].rows] == [6, 5, 3, 0]
         for call, *arguments in [
             (lineage, "alpha-id"),
             (verify_entry, "local", 2),
@@ -149,11 +152,11 @@ def test_users_text_stays_text(ledger, capsys):
     send(ledger, [start(), hit(entity="=1+1\x1b[2J")])
     report = ask(ledger, summary)
     assert to_csv(report.tables[0]).splitlines()[1].startswith("'=1+1")
-    show(report)
+    print_report(report)
     assert "=1+1\\x1b[2J" in capsys.readouterr().out
 
 
 def test_the_last_date_of_a_period_is_included():
-    assert period_of("2026-03-01", "2026-03-31", None, "Asia/Dubai") == period_of(
+    assert parse_period("2026-03-01", "2026-03-31", None, "Asia/Dubai") == parse_period(
         None, None, "2026-03", "Asia/Dubai"
     )

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 from sqlalchemy import delete, insert, make_url, select, text
 
-from ledger.core.errors import BadInput, Unavailable
-from ledger.store import scrubbing, tables
+from cacheledger.core.errors import BadInput, Unavailable
+from ledger.store import scrub, tables
 from ledger.store.database import Database
 
 pytestmark = pytest.mark.postgres
@@ -82,14 +82,14 @@ def test_a_scrub_is_not_done_while_an_older_transaction_keeps_the_row_in_the_fil
         other.execute("SELECT 1")  # It has a snapshot, and no lock on the vault.
         forget_person(database)
         with monkeypatch.context() as impatient:
-            impatient.setattr(scrubbing, "_TRIES", 1)
+            impatient.setattr(scrub, "_TRIES", 1)
             assert (database.scrub(), left()) == (False, True)
         other.execute("COMMIT")
         assert (database.scrub(), left()) == (True, False)
 
 
 def test_a_running_import_is_not_in_a_scrubs_way(postgres_url):
-    with with_person(postgres_url) as (database, left), database.alone("usage") as still_alone:
+    with with_person(postgres_url) as (database, left), database.exclusive_job("usage") as still_alone:
         for _ in range(8):
             still_alone()
         forget_person(database)

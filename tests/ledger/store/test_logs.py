@@ -5,9 +5,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import delete, text, update
 from sqlalchemy.exc import DatabaseError
 
-from ledger.core.errors import BadInput, CheckFailed, Unavailable
-from ledger.core.proofs.notes import open_checkpoint
-from ledger.home import Home
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
+from cacheledger.core.proofs.notes import open_checkpoint
+from cacheledger.home import Home
 from ledger.ledger import Ledger
 from ledger.store import checkpoints, logs, tables
 from ledger.store.database import REVISION, Database

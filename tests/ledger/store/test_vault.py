@@ -1,26 +1,26 @@
 import msgspec
 
-from ledger.core.events import Private, Segment
-from ledger.core.handles import ERASURE_MARGIN_MS
-from ledger.core.sealing import ERASED, holders_of, unseal
+from cacheledger.core.events import HitSegment, PrivateFields
+from cacheledger.core.handles import ERASURE_MARGIN_MS
+from cacheledger.core.sealing import ERASED_HANDLE, key_holders, unseal
 from ledger.store import vault
 from ledger.store.verification import verify_logs
 from tests.support.events import T0, entries, eviction, exposure, hit, labels, leaves, send, store
 
 ANNA, SUBJECT, FILE = "k:PSEUDONYM-1", "k:PSEUDONYM-2", "k:PSEUDONYM-3"
 MINE = labels(person=ANNA, subjects=(SUBJECT,), document=FILE)
-PRIVATE = Private("OUTSIDE-ID", "OUTSIDE-TRACE", "k:PSEUDONYM-4", fingerprints=("OUTSIDE-PRINT",))
+PRIVATE = PrivateFields("OUTSIDE-ID", "OUTSIDE-TRACE", "k:PSEUDONYM-4", fingerprints=("OUTSIDE-PRINT",))
 
 
 def her_hit(at=T0):
-    return hit(person=ANNA, segments=(Segment(MINE, 100, 0, "OUTSIDE-PRINT"),), private=PRIVATE, at=at)
+    return hit(person=ANNA, segments=(HitSegment(MINE, 100, 0, "OUTSIDE-PRINT"),), private=PRIVATE, at=at)
 
 
 def opened(ledger, event):
     with ledger.database.reading() as connection:
-        keys = vault.keys(connection, holders_of(event))
-    plain = event.sealed and unseal(event.sealed, holders_of(event), keys)
-    return msgspec.json.decode(plain, type=Private) if plain else None
+        keys = vault.keys(connection, key_holders(event))
+    plain = event.sealed and unseal(event.sealed, key_holders(event), keys)
+    return msgspec.json.decode(plain, type=PrivateFields) if plain else None
 
 
 def erase(ledger, name):
@@ -60,7 +60,7 @@ def test_late_events_and_old_state_do_not_bring_a_link_back(each_ledger):
     erase(each_ledger, ANNA)
     send(each_ledger, [her_hit(), eviction(of=MINE, at=T0 + 9 * ERASURE_MARGIN_MS)])
     late, evicted = (each.event for each in entries(each_ledger))
-    assert (late.caller.person, late.sealed, evicted.labels.person) == (ERASED, None, ERASED)
+    assert (late.caller.person, late.sealed, evicted.labels.person) == (ERASED_HANDLE, None, ERASED_HANDLE)
     with each_ledger.database.reading() as connection:
         assert vault.by_pseudonym(connection, [ANNA]) == []
 
@@ -71,6 +71,6 @@ def test_a_person_who_returns_gets_a_handle_that_leads_to_nothing_old(ledger):
     erase(ledger, ANNA)
     send(ledger, [her_hit(later), exposure(of=MINE, consumer_person=ANNA, at=later)])
     old, new, reused = (each.event for each in entries(ledger))
-    assert new.caller.person not in (old.caller.person, ERASED)
-    assert (reused.labels.person, reused.consumer_person) == (ERASED, ERASED)
+    assert new.caller.person not in (old.caller.person, ERASED_HANDLE)
+    assert (reused.labels.person, reused.consumer_person) == (ERASED_HANDLE, ERASED_HANDLE)
     assert (opened(ledger, old), opened(ledger, new)) == (None, PRIVATE)

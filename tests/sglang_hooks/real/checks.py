@@ -6,12 +6,12 @@ from array import array
 
 import msgspec
 
-from ingest.tracking.model import CacheModel
-from ingest.tracking.request import Request
-from ingest.tracking.tracker import Tracker
-from ingest.tracking.tree import CacheKey
-from ledger.core.context import Label
-from ledger.core.events import Eviction, Store
+from cacheledger.core.context import Label
+from cacheledger.core.events import Eviction, Store
+from cacheledger.engine.tracker.cache_model import CacheModel
+from cacheledger.engine.tracker.cache_tracker import CacheTracker
+from cacheledger.engine.tracker.radix_tree import CacheKey
+from cacheledger.engine.tracker.request import TrackedRequest
 from tests.sglang_hooks.real.rig import BERLIN, GULF, token_ids
 
 MARKER = "Zebulon Quixley owes 48213 dirhams"
@@ -24,15 +24,15 @@ def resident(events):
     )
 
 
-def hold_model_against(rig, seed, requests, page_size, capacity):
+def compare_with_cache_model(rig, seed, requests, page_size, capacity):
     """Seeded traffic that overflows the cache, through the real server and through the replay's model.
 
     Returns the tokens that each holds at the end.
     """
     rig.server.flush_cache()
     chance, modelled = random.Random(seed), []
-    model = CacheModel(Tracker(modelled.append, rig.home.key("fingerprint"), page_size), capacity)
-    nobody = Request.of_the_engine("", "smol").labelled
+    model = CacheModel(CacheTracker(modelled.append, rig.home.key("fingerprint"), page_size), capacity)
+    nobody = TrackedRequest.internal("", "smol").labelled
     history = [token_ids(f"stem{seed}{n}", 60) for n in range(4)]
     answers, expected = [], []
     for n in range(requests):
@@ -42,7 +42,7 @@ def hold_model_against(rig, seed, requests, page_size, capacity):
         answers.append(rig.generate(prompt, rig.signed(chance.choice([GULF, BERLIN])), chance.randint(1, 3)))
         output = answers[-1]["output_ids"]
         history.append(prompt + output)
-        request = Request(str(n), nobody._replace(segments=(nobody.output,)), [len(prompt)], "smol")
+        request = TrackedRequest(str(n), nobody._replace(segments=(nobody.output,)), [len(prompt)], "smol")
         expected.append(model.serve(request, CacheKey(array("q", prompt)), n, output=array("q", output)))
 
     hits = [rig.hit(answer["id"]) for answer in answers]

@@ -1,9 +1,9 @@
 """An operator who purges a real server, and callers whose prompts have known parts."""
 
-from ledger.controls.acting import acting
-from ledger.controls.targeting import Selection, target_of
-from ledger.core.context import Label
-from ledger.core.events import Eviction, Purged
+from cacheledger.core.context import Label
+from cacheledger.core.events import Eviction, PurgeProgress
+from ledger.services.controls.targets import TargetSelection, resolve_target
+from ledger.services.transaction import admin_transaction
 from tests.sglang_hooks.real.rig import GULF, token_ids
 from tests.support.servers import wait_until
 
@@ -22,26 +22,26 @@ def ask(rig, topic, user, entity=GULF, question="first", new_tokens=1, ttl_s=Non
     return rig.generate(prompt, rig.signed(entity, user, labels=labels), new_tokens)
 
 
-def found(*args, **kwargs):
+def cached_tokens(*args, **kwargs):
     return ask(*args, **kwargs)["cached_tokens"]
 
 
-def order(rig, **selection):
-    return rig.act("purge", target_of(rig.ledger, Selection(**selection)))
+def start_purge(rig, **selection):
+    return rig.act("purge", resolve_target(rig.ledger, TargetSelection(**selection)))
 
 
 def completed(rig, purge):
     """The purge's last report. It is then closed, so the old keys return and would find whatever was left."""
 
     def complete():
-        reports = rig.read(Purged, purge=purge)
+        reports = rig.read(PurgeProgress, purge=purge)
         return reports and not (reports[-1].remaining or reports[-1].in_flight or reports[-1].unobserved)
 
     wait_until(complete, "the purge to complete", 60)
-    with acting(rig.ledger, "ana") as desk:
+    with admin_transaction(rig.ledger, "ana") as desk:
         closed = desk.close_purge(purge, "complete", abandoned=False)
     rig.in_force(closed)
-    return rig.read(Purged, purge=purge)[-1]
+    return rig.read(PurgeProgress, purge=purge)[-1]
 
 
 def evicted(rig, answer, cause):
@@ -51,10 +51,16 @@ def evicted(rig, answer, cause):
 def check_purge(rig):
     """A person's state is evicted and nobody else's. Ranks that differed on that would hang or crash."""
     first = ask(rig, "purged-person", "ana")
-    assert (found(rig, "purged-person", "bo"), found(rig, "purged-person", "ana")) == (SHARED, WHOLE)
+    assert (cached_tokens(rig, "purged-person", "bo"), cached_tokens(rig, "purged-person", "ana")) == (
+        SHARED,
+        WHOLE,
+    )
 
-    report = completed(rig, order(rig, entity=GULF, person="ana"))
+    report = completed(rig, start_purge(rig, entity=GULF, person="ana"))
 
     assert report.evicted["device"] >= evicted(rig, first, "purge") >= QUESTION - 1
     assert evicted(rig, first, "purge") <= QUESTION + 1
-    assert (found(rig, "purged-person", "bo"), found(rig, "purged-person", "ana")) == (WHOLE, SHARED)
+    assert (cached_tokens(rig, "purged-person", "bo"), cached_tokens(rig, "purged-person", "ana")) == (
+        WHOLE,
+        SHARED,
+    )

@@ -5,17 +5,17 @@ from contextlib import contextmanager
 
 import zstandard
 
-from ingest.controls.publishing import Publisher
-from ingest.transport.kafka import KafkaSource
-from ingest.transport.spool import SpoolSource
-from ledger.clock import now_ms
-from ledger.controls.acting import acting
-from ledger.core.batches import unpack
-from ledger.core.context import Context, sign_context
-from ledger.core.entries import ADMIN_LOG
-from ledger.core.events import Acknowledgement, Decision, Hit, Reuse
-from ledger.home import Home
+from cacheledger.clock import now_ms
+from cacheledger.core.batches import decode_batch
+from cacheledger.core.context import Context, sign_context
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.events import Acknowledgement, DecisionEvent, Hit, Reuse
+from cacheledger.home import Home
+from cacheledger.transport.kafka import KafkaSource
+from cacheledger.transport.spool import SpoolSource
 from ledger.ledger import Ledger
+from ledger.services.controls.publisher import ControlsPublisher
+from ledger.services.transaction import admin_transaction
 from tests.support import sglang, tiers
 from tests.support.servers import wait_until
 
@@ -93,7 +93,10 @@ def enforcing_server(folder, flags=(), **variables):
     tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
     with Ledger(Home(folder / "home")) as ledger:
         ledger.apply_policy(ENFORCED_POLICY, "policy", "ana")
-        with Publisher(ledger), serving(folder, flags, CACHELEDGER_MODE="enforce", **variables) as rig:
+        with (
+            ControlsPublisher(ledger),
+            serving(folder, flags, CACHELEDGER_MODE="enforce", **variables) as rig,
+        ):
             rig.ledger = ledger
             rig.in_force(0)
             yield rig
@@ -129,7 +132,7 @@ class Rig:
         seen = {(batch.boot, batch.first) for batch in self.batches}
         for delivery in self.source.poll(0.02):
             if (record := delivery.record) is not None:
-                batch, _ = unpack(record.key, record.headers, record.data, masters)
+                batch, _ = decode_batch(record.key, record.headers, record.data, masters)
                 self.records.append(record)
                 if (batch.boot, batch.first) not in seen:
                     seen.add((batch.boot, batch.first))
@@ -176,7 +179,7 @@ class Rig:
         return tokens
 
     def decision(self, request_id):
-        (decision,) = self.read(Decision, request=self.hit(request_id).request)
+        (decision,) = self.read(DecisionEvent, request=self.hit(request_id).request)
         return decision
 
     def in_force(self, act):
@@ -191,7 +194,7 @@ class Rig:
 
     def act(self, name, *arguments):
         """Does one thing at the operator's desk, and returns its id once it is in force."""
-        with acting(self.ledger, "ana") as desk:
+        with admin_transaction(self.ledger, "ana") as desk:
             act = getattr(desk, name)(*arguments, "a test")
         return self.in_force(act)
 

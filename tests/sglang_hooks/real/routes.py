@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from ledger.core.context import Label
+from cacheledger.core.context import Label
 from tests.sglang_hooks.real.rig import cached
 
 RAW = ("/generate", "/v1/completions")
@@ -16,7 +16,7 @@ each_route = pytest.mark.parametrize("route", ROUTES)
 whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
-class Seen(NamedTuple):
+class ResponseUsage(NamedTuple):
     id: str
     prompt: int
     cached: int
@@ -55,18 +55,20 @@ def ask(rig, route, system, question, headers, stream=False, **more):
         for event in answer[1:] if stream else ():
             usage |= {name: value for name, value in (event.get("usage") or {}).items() if value is not None}
         read = usage.get("cache_read_input_tokens") or 0
-        return Seen(message["id"], usage["input_tokens"] + read, read)
+        return ResponseUsage(message["id"], usage["input_tokens"] + read, read)
     last = answer[-1] if stream else answer
     if route == "/generate":
-        return Seen(*(last["meta_info"][name] for name in ("id", "prompt_tokens", "cached_tokens")))
+        return ResponseUsage(*(last["meta_info"][name] for name in ("id", "prompt_tokens", "cached_tokens")))
     if route == "/v1/responses":
         last = last.get("response", last)
         usage = last["usage"]
-        return Seen(last["id"], usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"])
-    return Seen(last["id"], last["usage"]["prompt_tokens"], cached(last["usage"]))
+        return ResponseUsage(
+            last["id"], usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"]
+        )
+    return ResponseUsage(last["id"], last["usage"]["prompt_tokens"], cached(last["usage"]))
 
 
-def written(server, route, system, question, headers=None):
+def greedy_text(server, route, system, question, headers=None):
     """The text of a greedy answer."""
     answer = server.post(route, body(route, system, question, tokens=6), headers)
     return {

@@ -7,11 +7,11 @@ import pytest
 from openai import OpenAI, PermissionDeniedError
 
 from cacheledger import Application, Hygiene, Segment
-from ingest.consuming.consumer import drain_spool
-from ledger.controls.targeting import Selection, target_of
-from ledger.core.events import Hit
-from ledger.home import Home
+from cacheledger.core.events import Hit
+from cacheledger.home import Home
+from ingest.consumer.pipeline import drain_spool
 from ledger.ledger import Ledger
+from ledger.services.controls.targets import TargetSelection, resolve_target
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, words
 from tests.support.command import answer, run
 from tests.support.manual import blocks
@@ -182,7 +182,7 @@ def test_purging_any_source_of_a_summary_puts_the_summary_out_of_reach(enforcing
 
     send(openai, chat, [summary, ASKED])
     before = cached()
-    enforcing.act("purge", target_of(enforcing.ledger, Selection(entity=GULF, document="north")))
+    enforcing.act("purge", resolve_target(enforcing.ledger, TargetSelection(entity=GULF, document="north")))
     assert cached() < before - 30
 
 

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger.clock import now_ms
-from ledger.controls.targeting import Selection, target_of
-from ledger.core.context import Label
-from ledger.core.controls import Target
-from ledger.core.events import EngineStart, Hit, Loss, Store
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Label
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.events import EngineStart, EventLoss, Hit, Store
+from ledger.services.controls.targets import TargetSelection, resolve_target
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, token_ids, words
 from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, labels, public_tokens, whole_and_streamed
@@ -150,7 +150,7 @@ def test_a_kill_switch_stops_hits_on_every_route_within_two_seconds(rig):
     other, _ = asker(rig, ROUTES[0], "spared", BERLIN)
     spared = other().prompt - 1
     ordered = now_ms()
-    switch = rig.act("switch_off", Target(entity=GULF, type="user"))
+    switch = rig.act("switch_off", ControlTarget(entity=GULF, type="user"))
     try:
         assert rig.acknowledged_at(switch) - ordered < 2000
         seen = [again() for again, _ in askers]
@@ -167,7 +167,7 @@ def test_a_purge_stops_hits_on_every_route_and_spares_other_people(rig):
     other, _ = asker(rig, ROUTES[0], "purge", user="stayer")
     full = [again().prompt - 1 for again, _ in [*askers, (other, 0)]]
     assert [again().cached for again, _ in askers] == full[:-1]
-    rig.act("purge", target_of(rig.ledger, Selection(entity=GULF, person="leaver")))
+    rig.act("purge", resolve_target(rig.ledger, TargetSelection(entity=GULF, person="leaver")))
     assert [again().cached for again, _ in askers] == [public for _, public in askers]
     assert other().cached == full[-1]
 
@@ -231,4 +231,4 @@ def test_no_content_leaves_an_enforcing_engine_and_no_event_was_lost(rig):
         patterns = send_marker(rig)
     rig.settle()
     assert_no_content(patterns, [*rig.plain_records(), rig.server.log.read_bytes()])
-    assert not rig.read(Loss)
+    assert not rig.read(EventLoss)

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from ledger.clock import now_ms
-from ledger.core.context import MAX_LABELS, Context, Label, sign_context
-from ledger.core.events import Decision, Hit, Store
-from ledger.core.keys import Key
-from sglang_hooks.note import FORKS_PARAM, STORE_UNTIL_PARAM
+from cacheledger.clock import now_ms
+from cacheledger.core.context import MAX_LABELS, Context, Label, sign_context
+from cacheledger.core.events import DecisionEvent, Hit, Store
+from cacheledger.core.keys import Key
+from cacheledger.engine.request_metadata import FORKS_PARAM, STORE_UNTIL_PARAM
 from tests.sglang_hooks.real.rig import BERLIN, GULF, token_ids, words
 from tests.sglang_hooks.real.routes import (
     RAW,
@@ -35,13 +35,13 @@ def rig(enforcing):
 @whole_and_streamed
 def test_data_that_may_not_be_here_gets_a_403_and_never_reaches_the_model(rig, route, stream):
     rig.settle()
-    hits, refused = len(rig.read(Hit)), len(rig.read(Decision, outcome="refused"))
+    hits, refused = len(rig.read(Hit)), len(rig.read(DecisionEvent, outcome="refused"))
     headers = rig.signed(BERLIN, labels=labels(route, "Be brief.", sensitivity="personal"))
     status, message = refusal(rig, route, body(route, "Be brief.", "My diagnosis", stream), headers)
     assert status == 403 and "personal data of berlin-insurer" in message
     rig.settle()
     assert len(rig.read(Hit)) == hits + 1
-    (decision,) = rig.read(Decision, outcome="refused")[refused:]
+    (decision,) = rig.read(DecisionEvent, outcome="refused")[refused:]
     assert (decision.entity, decision.restrictions[0].cause) == (BERLIN, "residency")
 
 

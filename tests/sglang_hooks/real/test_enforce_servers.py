@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger.core.context import Label
-from ledger.core.controls import Target
-from ledger.core.events import Acknowledgement, Decision, EngineStart, Hit, Loss, Store
+from cacheledger.core.context import Label
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.events import Acknowledgement, DecisionEvent, EngineStart, EventLoss, Hit, Store
 from tests.sglang_hooks.real.purging import check_purge
 from tests.sglang_hooks.real.rig import BERLIN, GULF, enforcing_server, token_ids
-from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, labels, public_tokens, written
+from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, greedy_text, labels, public_tokens
 from tests.support import sglang, tiers
 
 pytestmark = pytest.mark.sglang
@@ -25,7 +25,7 @@ QUESTION = "Of all the great rivers that flow through the cities of Europe, the 
 def without_plugin(tmp_path_factory):
     tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
     with sglang.SGLang(tmp_path_factory.mktemp("off"), ("--disable-radix-cache",)) as server:
-        return {route: written(server, route, SYSTEM, QUESTION) for route in ROUTES}
+        return {route: greedy_text(server, route, SYSTEM, QUESTION) for route in ROUTES}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def ranks(tmp_path_factory):
 @each_route
 def test_greedy_output_equals_the_plugin_off_output_cold_forked_and_warm(without_plugin, enforcing, route):
     callers = [enforcing.signed(each, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN, BERLIN)]
-    answers = [written(enforcing.server, route, SYSTEM, QUESTION, each) for each in callers]
+    answers = [greedy_text(enforcing.server, route, SYSTEM, QUESTION, each) for each in callers]
     assert answers == [without_plugin[route]] * 3 and answers[0].strip()
 
 
@@ -65,7 +65,7 @@ def test_three_ranks_count_the_same_for_a_right_and_a_wrong_guess(ranks, route):
 @each_route
 def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ranks, route):
     headers = ranks.signed(BERLIN, "writer", labels=labels(route, SYSTEM))
-    assert written(ranks.server, route, SYSTEM, QUESTION, headers) == without_plugin[route]
+    assert greedy_text(ranks.server, route, SYSTEM, QUESTION, headers) == without_plugin[route]
 
 
 def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
@@ -84,7 +84,7 @@ def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
 def test_three_ranks_obey_a_switch_a_lifetime_and_a_purge(ranks):
     prompt, headers = token_ids("ranks", 20), ranks.signed(GULF)
     assert [ranks.generate(prompt, headers, 1)["cached_tokens"] for _ in range(2)] == [0, 16]
-    switch = ranks.act("switch_off", Target())
+    switch = ranks.act("switch_off", ControlTarget())
     assert ranks.generate(prompt, headers, 1)["cached_tokens"] == 0
     ranks.act("switch_on", switch)
     brief = ranks.signed(GULF, labels=(Label(ttl_s=3),))
@@ -99,10 +99,10 @@ def test_three_ranks_report_no_event_twice(ranks):
     ranks.settle()
     log = ranks.server.log.read_text()
     assert log.count("cacheledger: enforcing on this rank") == 3 and "cacheledger: fault" not in log
-    assert len(ranks.read(EngineStart)) == 1 and not ranks.read(Loss)
+    assert len(ranks.read(EngineStart)) == 1 and not ranks.read(EventLoss)
     hits = ranks.read(Hit)
     assert max(Counter(hit.private.request_id for hit in hits).values()) == 1
-    assert sorted(each.request for each in ranks.read(Decision)) == sorted(hit.request for hit in hits)
+    assert sorted(each.request for each in ranks.read(DecisionEvent)) == sorted(hit.request for hit in hits)
     assert max(Counter(each.version for each in ranks.read(Acknowledgement)).values()) == 1
     assert len(set(map(repr, ranks.read(Store)))) == len(ranks.read(Store))
 

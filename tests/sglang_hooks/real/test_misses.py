@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from ledger.clock import now_ms
-from ledger.core.context import Label
-from ledger.core.controls import Target
-from ledger.core.events import Miss
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Label
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.events import Miss
 from tests.sglang_hooks.real.rig import GULF, token_ids
 
 pytestmark = pytest.mark.sglang
@@ -57,7 +57,7 @@ def test_a_new_safety_version_is_a_changed_reuse_key(why, enforcing):
 
 def test_a_kill_switch_is_named(why, enforcing):
     why()
-    switch = enforcing.act("switch_off", Target(entity=GULF))
+    switch = enforcing.act("switch_off", ControlTarget(entity=GULF))
     try:
         assert why() == (Miss(0, 20, "kill_switch", "kill_switch"),)
     finally:

@@ -4,15 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cacheledger.probing.canaries import contamination, isolation
-from cacheledger.probing.engine import Bounds, Engine
-from ledger.core.context import Label
-from ledger.core.contracts import FIELDS
-from ledger.core.events import EngineStart, Eviction, Exposure, Heartbeat, Hit, Loss, Store
+from cacheledger.core.context import Label
+from cacheledger.core.contracts import CONTRACT_FIELDS
+from cacheledger.core.events import EngineStart, EventLoss, Eviction, Exposure, Heartbeat, Hit, Store
+from cacheledger_app.probes.canaries import check_contamination, check_isolation
+from cacheledger_app.probes.engine_client import EngineClient, ProbeLimits
 from tests.sglang_hooks.real.checks import (
     MARKER,
     assert_no_content,
-    hold_model_against,
+    compare_with_cache_model,
     resident,
     send_marker,
 )
@@ -50,7 +50,7 @@ def test_the_engine_starts_with_its_live_contract_and_keeps_a_heartbeat(rig):
     assert contract.settings["match_scope"] == "exact token prefix, within one replica"
     assert contract.settings["max_queued_requests"] == "none"
     assert contract.settings["disable_priority_preemption"] == "false"
-    assert contract.settings.keys() | contract.reuse_key.keys() <= FIELDS.keys()
+    assert contract.settings.keys() | contract.reuse_key.keys() <= CONTRACT_FIELDS.keys()
 
 
 def test_the_metrics_agree_with_the_servers_own_counts_and_our_log_lines_are_json(rig):
@@ -277,18 +277,20 @@ def test_other_routes_are_recorded_too(rig):
 
 
 def test_the_replays_cache_model_agrees_with_the_real_cache_under_eviction(rig):
-    real, modelled = hold_model_against(rig, seed=1, requests=30, page_size=1, capacity=CAPACITY)
+    real, modelled = compare_with_cache_model(rig, seed=1, requests=30, page_size=1, capacity=CAPACITY)
     assert real == modelled
 
 
 def test_the_isolation_canary_fails_in_observe_mode(rig):
-    engine = Engine(rig.server.url, rig.home.key("context"), Bounds(seconds=300))
-    found = {check.name: check.result for check in isolation(engine, GULF, BERLIN, 32)}
+    engine = EngineClient(rig.server.url, rig.home.key("context"), ProbeLimits(seconds=300))
+    found = {check.name: check.result for check in check_isolation(engine, GULF, BERLIN, 32)}
     assert (found.pop("same_tenant_hit"), list(found.values())) == ("passed", ["failed"] * 4)
 
 
 def test_a_planted_document_outlives_its_turn_and_conversation_in_observe_mode(rig):
-    checks = contamination(Engine(rig.server.url, rig.home.key("context"), Bounds(seconds=300)), GULF, 32)
+    checks = check_contamination(
+        EngineClient(rig.server.url, rig.home.key("context"), ProbeLimits(seconds=300)), GULF, 32
+    )
     assert [next(checks).result for _ in range(2)] == ["failed", "failed"]
 
 
@@ -305,7 +307,7 @@ def test_a_flush_evicts_all_that_was_stored_and_nothing_was_lost(rig):
     rig.server.flush_cache()
     wait_until(lambda: resident(rig.read()) == 0, "every store to be evicted", 30)
     assert rig.read(Eviction)[-1].cause == "flush"
-    assert not rig.read(Loss)
+    assert not rig.read(EventLoss)
     assert "in the hook on" not in rig.server.log.read_text()
     assert "segment boundaries" not in rig.server.log.read_text()
     assert [batch.first for batch in rig.batches[1:]] == [b.last + 1 for b in rig.batches[:-1]]

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger.core.context import Label
-from ledger.core.events import EngineStart, EngineStop, Eviction, Exposure, Hit, Loss, Store
-from tests.sglang_hooks.real.checks import hold_model_against
+from cacheledger.core.context import Label
+from cacheledger.core.events import EngineStart, EngineStop, EventLoss, Eviction, Exposure, Hit, Store
+from tests.sglang_hooks.real.checks import compare_with_cache_model
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
 from tests.support import sglang
 from tests.support.servers import wait_until
@@ -88,7 +88,7 @@ def test_a_retracted_request_counts_once_with_what_it_first_found(rig):
 
 def test_the_replays_cache_model_agrees_with_the_real_paged_cache(rig):
     # Only the hits agree: each chunk is a leaf of its own, so SGLang evicts in finer steps than the model.
-    hold_model_against(rig, seed=2, requests=20, page_size=16, capacity=CAPACITY)
+    compare_with_cache_model(rig, seed=2, requests=20, page_size=16, capacity=CAPACITY)
 
 
 def test_an_agents_prompt_has_the_same_segments_on_every_conversational_route(rig):
@@ -181,12 +181,12 @@ def test_the_operators_own_publisher_still_gets_the_events(rig, tmp_path):
 def test_serving_outlives_its_tracker_and_the_loss_shows(rig):
     prompt = token_ids("orphan", 64)
     rig.hit(rig.generate(prompt, rig.signed(GULF))["id"])
-    assert not rig.read(Loss)
+    assert not rig.read(EventLoss)
     (tracker,) = rig.server.tracker_pids()
     os.kill(tracker, signal.SIGKILL)
     assert rig.generate(prompt, rig.signed(GULF))["cached_tokens"] == 48
 
-    (loss,) = wait_until(lambda: rig.read(Loss), "the loss")
+    (loss,) = wait_until(lambda: rig.read(EventLoss), "the loss")
     assert loss.reason == "tracker restarted"
     assert len(rig.read(EngineStart)) == 2 and not rig.read(EngineStop)
     hit = rig.hit(rig.generate(prompt, rig.signed(BERLIN))["id"])

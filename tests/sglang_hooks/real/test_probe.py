@@ -1,7 +1,7 @@
 """`cacheledger probe` and the cold slice against an enforcing server."""
 
-from cacheledger.probing.canaries import contamination
-from cacheledger.probing.engine import Bounds, Engine
+from cacheledger_app.probes.canaries import check_contamination
+from cacheledger_app.probes.engine_client import EngineClient, ProbeLimits
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, token_ids
 from tests.support.command import answer
 
@@ -29,8 +29,8 @@ def test_the_canary_passes_in_enforce_mode_and_is_the_routes_evidence(enforcing)
 
 
 def test_a_planted_document_ends_with_its_turn(enforcing):
-    engine = Engine(enforcing.server.url, enforcing.home.key("context"), Bounds(seconds=300))
-    turn, conversation, later = (check.result for check in contamination(engine, GULF, 32))
+    engine = EngineClient(enforcing.server.url, enforcing.home.key("context"), ProbeLimits(seconds=300))
+    turn, conversation, later = (check.result for check in check_contamination(engine, GULF, 32))
     assert (turn, conversation) == ("passed", "passed")
     assert later != "failed"  # So small a model may not repeat a random number at all.
 

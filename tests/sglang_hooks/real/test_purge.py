@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.core.context import Label
-from ledger.core.events import Decision, Eviction, Loss, Purged, Store
+from cacheledger.core.context import Label
+from cacheledger.core.events import DecisionEvent, EventLoss, Eviction, PurgeProgress, Store
 from tests.sglang_hooks.real.purging import (
     DOCUMENT,
     PUBLIC,
@@ -15,11 +15,11 @@ from tests.sglang_hooks.real.purging import (
     SHARED,
     WHOLE,
     ask,
+    cached_tokens,
     check_purge,
     completed,
     evicted,
-    found,
-    order,
+    start_purge,
 )
 from tests.sglang_hooks.real.rig import BERLIN, GULF
 from tests.support import sglang, tiers
@@ -31,9 +31,9 @@ pytestmark = pytest.mark.sglang
 @pytest.fixture
 def rig(enforcing):
     enforcing.server.flush_cache()
-    losses = enforcing.read(Loss)
+    losses = enforcing.read(EventLoss)
     yield enforcing
-    assert enforcing.read(Loss) == losses
+    assert enforcing.read(EventLoss) == losses
 
 
 def start_long_request(rig, pool, *args):
@@ -62,11 +62,11 @@ def test_purging_a_document_evicts_all_that_follows_it_and_no_other_document(rig
     first, second = ask(rig, "leaked", "ana"), ask(rig, "leaked", "bo")
     ask(rig, "harmless", "ana")
 
-    report = completed(rig, order(rig, entity=GULF, document="leaked"))
+    report = completed(rig, start_purge(rig, entity=GULF, document="leaked"))
 
     assert evicted(rig, first, "purge") > DOCUMENT and evicted(rig, second, "purge") >= QUESTION - 1
     assert report.evicted == {"device": evicted(rig, first, "purge") + evicted(rig, second, "purge")}
-    assert (found(rig, "leaked", "bo"), found(rig, "harmless", "ana")) == (PUBLIC, WHOLE)
+    assert (cached_tokens(rig, "leaked", "bo"), cached_tokens(rig, "harmless", "ana")) == (PUBLIC, WHOLE)
 
 
 def test_a_document_with_no_token_of_its_own_is_purged_with_the_token_that_holds_it(rig):
@@ -74,27 +74,27 @@ def test_a_document_with_no_token_of_its_own_is_purged_with_the_token_that_holds
     answer = rig.generate("The river runs to the sea", headers, 1)
     assert [each.tokens for each in rig.hit(answer["id"]).segments if each.labels.document] == [0]
 
-    report = completed(rig, order(rig, entity=GULF, document="tiny"))
+    report = completed(rig, start_purge(rig, entity=GULF, document="tiny"))
 
     assert report.evicted["device"] == evicted(rig, answer, "purge") >= answer["prompt_tokens"]
 
 
 def test_purging_an_entity_leaves_the_public_prefix_that_it_computed_and_other_tenants(rig):
     ask(rig, "both", "ana")
-    assert found(rig, "both", "cem", BERLIN) == PUBLIC
+    assert cached_tokens(rig, "both", "cem", BERLIN) == PUBLIC
 
-    completed(rig, order(rig, entity=GULF))
+    completed(rig, start_purge(rig, entity=GULF))
 
-    assert (found(rig, "both", "cem", BERLIN), found(rig, "both", "ana")) == (WHOLE, PUBLIC)
+    assert (cached_tokens(rig, "both", "cem", BERLIN), cached_tokens(rig, "both", "ana")) == (WHOLE, PUBLIC)
 
 
 def test_a_purge_holds_at_once_and_waits_for_what_a_request_in_flight_stores(rig):
     with ThreadPoolExecutor() as pool:
         answer = start_long_request(rig, pool, "in-flight", "dana")
-        purge = order(rig, entity=GULF, person="dana")
-        pending = wait_until(lambda: rig.read(Purged, purge=purge), "a first report", 30)[0]
+        purge = start_purge(rig, entity=GULF, person="dana")
+        pending = wait_until(lambda: rig.read(PurgeProgress, purge=purge), "a first report", 30)[0]
         assert pending.in_flight == 1 and pending.remaining["device"] >= QUESTION - 1
-        assert found(rig, "in-flight", "dana") == SHARED
+        assert cached_tokens(rig, "in-flight", "dana") == SHARED
         answer = answer.result()
 
     report = completed(rig, purge)
@@ -103,20 +103,23 @@ def test_a_purge_holds_at_once_and_waits_for_what_a_request_in_flight_stores(rig
     stored = sum(each.tokens for each in rig.read(Store, writer=writer))
     assert report.evicted == {"device": stored - SHARED} and stored - SHARED >= QUESTION + 48
     assert evicted(rig, answer, "purge") == stored - SHARED
-    assert found(rig, "in-flight", "dana") == SHARED
+    assert cached_tokens(rig, "in-flight", "dana") == SHARED
 
 
 def test_an_idle_server_evicts_what_has_expired_and_keeps_the_rest(rig):
     ask(rig, "lasting", "ana")
     answer = ask(rig, "fleeting", "ana", ttl_s=3)
     writer = rig.hit(answer["id"]).request
-    (decision,) = rig.read(Decision, request=writer)
+    (decision,) = rig.read(DecisionEvent, request=writer)
     expires_at = max(fork.expires_at or 0 for fork in decision.forks)
 
     wait_until(lambda: evicted(rig, answer, "expiry") >= WHOLE - PUBLIC, "the expiry", 30)
 
     assert all(each.at >= expires_at and each.segment for each in rig.read(Eviction, writer=writer))
-    assert (found(rig, "lasting", "ana"), found(rig, "fleeting", "ana", ttl_s=3)) == (WHOLE, PUBLIC)
+    assert (cached_tokens(rig, "lasting", "ana"), cached_tokens(rig, "fleeting", "ana", ttl_s=3)) == (
+        WHOLE,
+        PUBLIC,
+    )
 
 
 def test_a_flush_waits_until_the_engine_is_idle_and_then_empties_the_cache(rig):
@@ -124,7 +127,7 @@ def test_a_flush_waits_until_the_engine_is_idle_and_then_empties_the_cache(rig):
     with ThreadPoolExecutor() as pool:
         answer = start_long_request(rig, pool, "busy", "ana")
         purge = rig.act("flush", None)
-        assert wait_until(lambda: rig.read(Purged, purge=purge), "a first report", 30)[0].remaining
+        assert wait_until(lambda: rig.read(PurgeProgress, purge=purge), "a first report", 30)[0].remaining
         later = ask(rig, "later", "bo")
         answer = answer.result()
 
@@ -132,4 +135,4 @@ def test_a_flush_waits_until_the_engine_is_idle_and_then_empties_the_cache(rig):
 
     assert evicted(rig, later, "flush") >= WHOLE
     assert evicted(rig, answer, "flush") + evicted(rig, answer, "purge") >= WHOLE + 48
-    assert (found(rig, "flushed", "cem", BERLIN), found(rig, "busy", "ana")) == (0, 0)
+    assert (cached_tokens(rig, "flushed", "cem", BERLIN), cached_tokens(rig, "busy", "ana")) == (0, 0)

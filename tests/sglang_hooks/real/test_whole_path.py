@@ -12,11 +12,12 @@ import sqlalchemy
 import zstandard
 from playwright.sync_api import expect
 
-from ledger.core.context import Label
-from ledger.core.events import Hit
+from cacheledger.core.context import Label
+from cacheledger.core.events import Hit
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reading.reader import Reader
-from ledger.reports.engineering.misses import causes_of
+from ledger.reports.engineering.misses import request_misses_table
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY, cached, serving, token_ids, words
 from tests.support import command
@@ -63,7 +64,7 @@ def run(tmp_path_factory, kafka, postgres):
         )
         assert consumed.returncode == 0, consumed.stderr
     logs = [rig.server.log.read_bytes(), consumed.stdout, consumed.stderr]
-    with Ledger(rig.home) as ledger, Reader(ledger) as reader:
+    with Ledger(rig.home) as ledger, LedgerReader(ledger, EVERYONE) as reader:
         handles = {row["request_id"]: row["request"] for row in reader.rows("SELECT * FROM private")}
         yield SimpleNamespace(
             rig=rig,
@@ -117,7 +118,9 @@ def test_one_prefix_on_two_replicas_is_two_copies(run):
 
 def test_another_replica_an_eviction_and_a_page_are_each_named_as_the_cause_of_a_miss(run):
     def causes(name):
-        return [(row["cause"], row["tokens"]) for row in causes_of(run.reader, run.handles[name]).rows]
+        return [
+            (row["cause"], row["tokens"]) for row in request_misses_table(run.reader, run.handles[name]).rows
+        ]
 
     assert {cause for cause, _ in causes("gulf-elsewhere")} == {"other_replica"}
     rules = {("page_rounding", 5), ("last_token", 1)}

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from ledger.core.events import Event, Eviction, Exposure, Hit, Loss, Store
+from cacheledger.core.events import Event, EventLoss, Eviction, Exposure, Hit, Store
 from tests.support import sglang, tiers
 
 pytestmark = pytest.mark.sglang
@@ -69,7 +69,7 @@ def test_a_salt_lost_on_the_way_to_the_cache_shows_on_the_hit(events):
 
 
 def test_after_a_loss_writers_are_unknown_and_requests_that_ended_unseen_are_closed(events):
-    assert [(each.count, each.reason) for each in events("after_a_loss", Loss)] == [(5, "hand-off full")]
+    assert [(each.count, each.reason) for each in events("after_a_loss", EventLoss)] == [(5, "hand-off full")]
     assert [(each.tokens, each.writer) for each in events("after_a_loss", Exposure)] == [(64, None)]
     assert [hit.status for hit in events("after_a_loss", Hit)] == ["finished", "aborted", "finished"]
 

@@ -14,8 +14,8 @@ from sglang.srt.mem_cache.unified_radix_cache import UnifiedRadixCache
 from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
 
-from sglang_hooks.messages import Leaf
-from sglang_hooks.scheduler.evicting import evict
+from cacheledger.engine.messages import EvictTarget
+from sglang_hooks.scheduler.eviction import evict
 
 SIZE = 4096
 
@@ -58,7 +58,7 @@ def trial(seed, page):
     start = (len(doomed) - 1) * page + chance.randrange(page)
     for path in paths:
         if path[: len(doomed)] == doomed:
-            evict(cache, Leaf(key(path).token_ids.tobytes(), (None, "salt"), (), start, "purge"))
+            evict(cache, EvictTarget(key(path).token_ids.tobytes(), (None, "salt"), (), start, "purge"))
 
     before = prefixes(paths)
     expected = {each for each in before if each[: len(doomed)] != doomed} | prefixes(held)

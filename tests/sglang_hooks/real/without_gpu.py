@@ -12,15 +12,15 @@ import sglang
 from sglang.srt.disaggregation import kv_events
 from sglang.srt.disaggregation.kv_events import AllBlocksCleared, BlockRemoved, BlockStored, StorageMedium
 
-from ledger.core.context import Context, Reading
-from ledger.core.events import Contract
-from sglang_hooks.front.noting import Call, Noter, Prompt
-from sglang_hooks.messages import Lost, Started, frame, unframe
-from sglang_hooks.note import ID_PARAM, NOTE_PARAM, SAMPLE_PARAM
+from cacheledger.core.context import Context, ContextResult
+from cacheledger.core.events import CacheContract
+from cacheledger.engine.frontend.annotator import Annotator, HttpCall, TokenizedPrompt
+from cacheledger.engine.messages import MessagesLost, ReplicaStarted, decode_messages, encode_message
+from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM, SAMPLE_PARAM
+from cacheledger.engine.settings import read_settings
+from cacheledger.engine.tracker.message_handler import SAMPLES_WAIT_MS, MessageHandler
+from sglang_hooks.scheduler.cache_events import CacheEventTranslator
 from sglang_hooks.scheduler.hooks import _record_kv_events
-from sglang_hooks.scheduler.watch import Watch
-from sglang_hooks.settings import read_settings
-from sglang_hooks.tracker.following import SAMPLES_WAIT_MS, Follower
 
 PAGE = 16
 TOOL_CALL = 9
@@ -31,12 +31,12 @@ settings = read_settings()
 class Replica:
     def __init__(self):
         self.events, self.queue = [], []
-        started = Started(0, Contract("m", PAGE), [], [TOOL_CALL])
-        self.follower = Follower(started, settings.keys, os.urandom(8).hex(), self.events.append)
-        self.watch = Watch(self.send, self.take, published=False)
+        started = ReplicaStarted(0, CacheContract("m", PAGE), [], [TOOL_CALL])
+        self.follower = MessageHandler(started, settings.keys, os.urandom(8).hex(), self.events.append)
+        self.watch = CacheEventTranslator(self.send, self.take, published=False)
 
     def send(self, message):
-        for each in unframe(bytearray(frame(message))):
+        for each in decode_messages(bytearray(encode_message(message))):
             self.follower.follow(each, 1)
 
     def take(self):
@@ -44,9 +44,11 @@ class Replica:
         return taken
 
     def admit(self, entity, tokens, cached=0, host=0, storage=0, salt=None, samples=1, prefill=True):
-        call = Call(1, body={"cache_salt": salt}, reading=Reading(Context(entity, user="u"), "signed"))
-        note = Noter(settings, None).note(call, Prompt(range(tokens), samples=samples))
-        params = {NOTE_PARAM: msgspec.json.encode(note).decode(), ID_PARAM: entity, SAMPLE_PARAM: 0}
+        call = HttpCall(
+            1, body={"cache_salt": salt}, reading=ContextResult(Context(entity, user="u"), "signed")
+        )
+        note = Annotator(settings, None).note(call, TokenizedPrompt(range(tokens), samples=samples))
+        params = {METADATA_PARAM: msgspec.json.encode(note).decode(), ID_PARAM: entity, SAMPLE_PARAM: 0}
         req = SimpleNamespace(
             origin_input_ids=array("q", range(tokens)),
             output_ids=array("q"),
@@ -136,7 +138,7 @@ def lost_salt():
 def after_a_loss():
     replica = written()
     replica.admit("c", 10)
-    replica.send(Lost(1, 5, "hand-off full", []))
+    replica.send(MessagesLost(1, 5, "hand-off full", []))
     replica.watch.ended(replica.admit("b", 70, cached=64))
     return replica.events
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from ledger.core.errors import BadInput
-from ledger.core.money.pricing import Cost, cost_of
-from ledger.core.scopes import Sharing
-from ledger.core.times import Period
-from ledger.costing.cost import rate_book, spend
-from ledger.reading.coverage import coverage
-from ledger.reading.reader import EVERYTHING, Filters, Reader
-from ledger.reports.engineering.what_if.recorded import Served, newest
-from ledger.reports.engineering.what_if.scenarios import row, table, try_each
-from ledger.reports.engineering.what_if.serving import Replica, Rerun
-from ledger.reports.shape import Figure, Report
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.pricing import Cost, cost_of
+from cacheledger.core.scopes import SharingMode
+from cacheledger.core.times import Period
+from ledger.analytics.costing.cost import compute_spend, rate_book
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.engineering.what_if.recorded_requests import RecordedRequest, load_newest_requests
+from ledger.reports.engineering.what_if.scenarios import run_scenarios, scenario_row, scenario_table
+from ledger.reports.engineering.what_if.simulator import HistorySimulator, SimulatedReplica
+from ledger.reports.model import Figure, Report
 
-REQUESTS = 10_000
+DEFAULT_REQUESTS = 10_000
 MAX_REQUESTS = 200_000
 
-_APPROXIMATE = (
+_ESTIMATE_NOTES = (
     "These are estimates. Compare the observed row with the scenario that you run today: the gap is the "
     "model's error on this traffic.",
     "Too low: each cache is empty at the first of these requests, and text that is equal for only part of a "
@@ -31,27 +31,29 @@ _APPROXIMATE = (
 
 
 def what_if(
-    reader: Reader,
-    filters: Filters = EVERYTHING,
-    sharing: Sequence[Sharing] = (),
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
+    sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
-    most: int = REQUESTS,
+    most: int = DEFAULT_REQUESTS,
 ) -> Report:
     """Of the newest `most` requests. The first row is what was observed of those same requests."""
     if not 1 <= most <= MAX_REQUESTS:
         raise BadInput(f"the number of requests must be from 1 to {MAX_REQUESTS:,}")
-    requests, total = newest(reader, filters, most)
+    requests, total = load_newest_requests(reader, filters, most)
     replicas = {
-        each["boot"]: Replica(each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace")
+        each["boot"]: SimulatedReplica(
+            each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace"
+        )
         for each in reader.rows("SELECT boot, capacity_tokens, page_size, origin FROM starts")
     }
-    rerun = Rerun(requests, replicas, reader.policies, rate_book(reader))
-    sized = any(replicas.get(each.boot, Replica()).capacity_tokens for each in requests)
-    tallies = try_each(rerun, sharing, capacities, deployed=sized)
+    rerun = HistorySimulator(requests, replicas, reader.policies, rate_book(reader))
+    sized = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in requests)
+    tallies = run_scenarios(rerun, sharing, capacities, deployed=sized)
     prompt = sum(each.prompt_tokens for each in requests)
     cached = sum(each.cached_tokens for each in requests)
     outside = sum(each.out_of_scope_tokens for each in requests)
-    observed = row("observed", "deployed", prompt, cached, outside, _token_cost(reader, requests))
+    observed = scenario_row("observed", "deployed", prompt, cached, outside, _observed_cost(reader, requests))
     return Report(
         "What if",
         coverage(reader, filters),
@@ -64,22 +66,24 @@ def what_if(
             ),
             Figure("approximate", "Approximate", True, "flag", detail=True),
         ],
-        [table(tallies, [observed]) if requests else table({})],
+        [scenario_table(tallies, [observed]) if requests else scenario_table({})],
         _notes(reader, filters, requests, total) if requests else (),
     )
 
 
-def _token_cost(reader: Reader, requests: Sequence[Served]) -> Cost:
+def _observed_cost(reader: LedgerReader, requests: Sequence[RecordedRequest]) -> Cost:
     whole = Cost()
     if requests:
         during = Filters(Period(requests[0].at, requests[-1].at + 1))
-        for each in spend(reader, during, requests=[each.request for each in requests]):
+        for each in compute_spend(reader, during, requests=[each.request for each in requests]):
             whole.add(cost_of(each.levels["model"], (one for one in each.charges if one.meter != "storage")))
     return whole
 
 
-def _notes(reader: Reader, filters: Filters, requests: Sequence[Served], total: int) -> list[str]:
-    notes = list(_APPROXIMATE)
+def _notes(
+    reader: LedgerReader, filters: Filters, requests: Sequence[RecordedRequest], total: int
+) -> list[str]:
+    notes = list(_ESTIMATE_NOTES)
     if total > len(requests):
         notes.insert(0, f"These are the newest {len(requests):,} of the period's {total:,} requests.")
     if blind := sum(any(part.tokens and not part.fingerprint for part in each.parts) for each in requests):

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from ledger.core.errors import BadInput
-from ledger.core.money.currencies import rounded
-from ledger.core.money.pricing import Cost, Metered, charge
-from ledger.core.money.rates import Meter, RateBook
-from ledger.core.scopes import Sharing
-from ledger.reports.shape import Column, Table
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.currencies import round_money
+from cacheledger.core.money.pricing import Cost, MeteredTokens, price_usage
+from cacheledger.core.money.rates import BillingMeter, RateBook
+from cacheledger.core.scopes import SharingMode
+from ledger.reports.model import Column, Table
 
-SHARING: tuple[Sharing, ...] = get_args(Sharing)
+SHARING_MODES: tuple[SharingMode, ...] = get_args(SharingMode)
 Capacity = int | Literal["unbounded", "deployed"]
 MAX_CAPACITIES = 8
-_NAMED = {"unbounded": "unbounded", "deployed": "as deployed"}
+_CAPACITY_LABELS = {"unbounded": "unbounded", "deployed": "as deployed"}
 
 COLUMNS = (
     Column("sharing", "Sharing", "text", "Who may reuse whose state. Segment shares each within its scope."),
@@ -33,7 +33,7 @@ COLUMNS = (
 
 
 @dataclass
-class Tally:
+class ScenarioTotals:
     """One scenario's totals."""
 
     book: RateBook
@@ -43,10 +43,10 @@ class Tally:
     out_of_scope_tokens: int = 0
     stored_tokens: int = 0
     """By the replica that stored most."""
-    _metered: Counter[tuple[str, int, Meter]] = field(default_factory=Counter)
+    _metered: Counter[tuple[str, int, BillingMeter]] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self._changes = sorted({0, *self.book.changes()})
+        self._changes = sorted({0, *self.book.change_times()})
 
     def add(self, model: str, at: int, prompt: int, cached: int, written: int, output: int) -> None:
         """`written` is the part of the uncached prompt that was stored."""
@@ -64,25 +64,25 @@ class Tally:
         whole = Cost()
         for (model, at, meter), tokens in self._metered.items():
             plain = meter == "cache_write" and not self.book.price(model, meter, at, "device")
-            paid: Meter = "input" if plain else meter
+            paid: BillingMeter = "input" if plain else meter
             tier = "device" if paid in ("cache_read", "cache_write") else None
-            whole.add(charge(self.book, model, at, [Metered(paid, tokens, tier)]))
+            whole.add(price_usage(self.book, model, at, [MeteredTokens(paid, tokens, tier)]))
         return whole
 
 
-def try_each(
-    run: Callable[[Sharing, Capacity], Tally],
-    sharing: Sequence[Sharing] = (),
+def run_scenarios(
+    run: Callable[[SharingMode, Capacity], ScenarioTotals],
+    sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
     *,
     deployed: bool = False,
-) -> dict[tuple[Sharing, Capacity], Tally]:
+) -> dict[tuple[SharingMode, Capacity], ScenarioTotals]:
     """By default, every mode at about 1/64, 1/16 and 1/4 of what the first stores, and always unbounded."""
     if len(set(capacities)) > MAX_CAPACITIES:
         raise BadInput(f"give at most {MAX_CAPACITIES} capacities")
     if not all(0 < each < 2**40 for each in capacities):
         raise BadInput("a capacity is a number of tokens, from 1 to below 2^40")
-    modes = [mode for mode in SHARING if mode in (sharing or SHARING)]
+    modes = [mode for mode in SHARING_MODES if mode in (sharing or SHARING_MODES)]
     first = run(modes[0], "unbounded")
     sizes = set(capacities) or {int(float(f"{first.stored_tokens // part:.0e}")) for part in (64, 16, 4)}
     tried: list[Capacity] = [*sorted(sizes - {0}), "unbounded"]
@@ -97,15 +97,15 @@ def try_each(
     return tallies
 
 
-def row(
+def scenario_row(
     sharing: str, capacity: Capacity, prompt: int, cached: int, outside: int, cost: Cost
 ) -> dict[str, Any]:
     """What rounds to nothing keeps its digits, so that it is not shown as free."""
-    amounts = {code: rounded(amount, code) or amount.normalize() for code, amount in cost.amounts.items()}
+    amounts = {code: round_money(amount, code) or amount.normalize() for code, amount in cost.amounts.items()}
     leading = max(sorted(amounts), key=amounts.__getitem__, default=None)
     return {
         "sharing": sharing,
-        "capacity": f"{capacity:,}" if isinstance(capacity, int) else _NAMED[capacity],
+        "capacity": f"{capacity:,}" if isinstance(capacity, int) else _CAPACITY_LABELS[capacity],
         "capacity_tokens": capacity if isinstance(capacity, int) else None,
         "hit_rate": cached / prompt if prompt else None,
         "cached_tokens": cached,
@@ -117,11 +117,15 @@ def row(
     }
 
 
-def table(tallies: dict[tuple[Sharing, Capacity], Tally], first: Sequence[dict[str, Any]] = ()) -> Table:
+def scenario_table(
+    tallies: dict[tuple[SharingMode, Capacity], ScenarioTotals], first: Sequence[dict[str, Any]] = ()
+) -> Table:
     rows = [
         *first,
         *(
-            row(*scenario, each.prompt_tokens, each.cached_tokens, each.out_of_scope_tokens, each.cost())
+            scenario_row(
+                *scenario, each.prompt_tokens, each.cached_tokens, each.out_of_scope_tokens, each.cost()
+            )
             for scenario, each in tallies.items()
         ),
     ]

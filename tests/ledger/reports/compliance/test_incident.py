@@ -2,11 +2,12 @@
 
 import pytest
 
-from ledger.core.events import EngineStop, Exposure, Private, Segment
-from ledger.core.keys import pseudonym
-from ledger.privacy.model import LookedUp
-from ledger.reading.reader import Reader, Viewer
-from ledger.reports.compliance.incident import incident_scope, subject_of
+from cacheledger.core.events import EngineStop, Exposure, HitSegment, PrivateFields
+from cacheledger.core.keys import pseudonym
+from ledger.access import Viewer
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.compliance.incident import find_subject, incident_scope
+from ledger.services.privacy.actions import PersonLookedUp
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, hit, labels, send, start, store
 
@@ -27,8 +28,8 @@ def _story(ledger, home):
     file = labels("document", "user", document=pseudonym(key, "document", "alpha", "file"), person=ana)
 
     def sent(request, parts, marks):
-        private = Private(f"id-{request}", fingerprints=marks)
-        return hit(request, segments=tuple(Segment(each, 50) for each in parts), private=private)
+        private = PrivateFields(f"id-{request}", fingerprints=marks)
+        return hit(request, segments=tuple(HitSegment(each, 50) for each in parts), private=private)
 
     send(
         ledger,
@@ -80,7 +81,9 @@ def test_a_document_is_followed_and_confirmed_possible_and_unobserved_stand_apar
 def test_a_persons_scope_leaves_out_themselves_and_shared_prompts_and_the_look_up_is_recorded(ledger, home):
     found = answer(home, "incident", "--person", "ana", "--entity", "alpha", "--author", "dpo")
     assert routes(found).keys() == {"direct", "lost-hit", "longer", "copy", "blind"}
-    assert [(each.author, each.act.purpose) for each in ledger.acts(LookedUp)] == [("dpo", "incident scope")]
+    assert [(each.author, each.act.purpose) for each in ledger.admin_actions(PersonLookedUp)] == [
+        ("dpo", "incident scope")
+    ]
 
 
 def test_a_requests_scope_is_all_that_it_computed_and_the_copies_of_its_content(home):
@@ -90,8 +93,8 @@ def test_a_requests_scope_is_all_that_it_computed_and_the_copies_of_its_content(
 
 
 def test_a_limited_viewer_learns_only_the_other_partys_entity(ledger):
-    with Reader(ledger, Viewer(frozenset({"alpha"}))) as reader:
-        report = incident_scope(reader, subject_of(reader, "document", "file", "alpha", "al"))
+    with LedgerReader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+        report = incident_scope(reader, find_subject(reader, "document", "file", "alpha", "al"))
     assert {row["consumer_person"] for row in report.table("served").rows if row["consumer"] == "beta"} == {
         None
     }

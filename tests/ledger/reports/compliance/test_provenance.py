@@ -3,10 +3,11 @@ from hashlib import md5
 import pytest
 import zstandard
 
-from ledger.core.events import Segment
-from ledger.core.times import parse_instant
-from ledger.reading.reader import Reader, Viewer
-from ledger.reports.compliance.provenance import provenance
+from cacheledger.core.events import HitSegment
+from cacheledger.core.times import parse_instant
+from ledger.access import Viewer
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.compliance.provenance import provenance_audit
 from ledger.store import tables
 from tests.support.command import answer, run
 from tests.support.events import POLICY, exposure, hit, labels, leaves, send, start
@@ -27,7 +28,8 @@ def test_each_break_in_a_requests_story_is_named(started):
     send(started, [hit("r1"), hit("whole", cached=64), exposure("whole"), hit("short", cached=64)])
     send(started, [hit("orphan", cached=64), exposure("orphan", writer="lost"), hit("mute", cached=None)])
     send(
-        started, [hit("odd", segments=(Segment(labels(), 99),)), hit("early", at=parse_instant("2025-01-01"))]
+        started,
+        [hit("odd", segments=(HitSegment(labels(), 99),)), hit("early", at=parse_instant("2025-01-01"))],
     )
     send(started, [hit("headless")], 5, boot="00000000000000bb", replica=1)
     started.sign()
@@ -75,8 +77,8 @@ def test_anyone_can_draw_the_sample_again_from_its_seed(started):
 def test_a_limited_viewer_samples_its_own_requests_though_another_wrote_their_state(started):
     send(started, [hit("r1"), hit("r2", "beta", cached=64), exposure("r2", "beta")])
     started.sign()
-    with Reader(started, Viewer(frozenset({"beta"}))) as reader:
-        rows = provenance(reader).table("sample").rows
+    with LedgerReader(started, Viewer(frozenset({"beta"}))) as reader:
+        rows = provenance_audit(reader).table("sample").rows
     assert [(row["request"], row["reconstructed"]) for row in rows] == [("r2", True)]
 
 

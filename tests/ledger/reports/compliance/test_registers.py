@@ -1,16 +1,17 @@
 import pytest
 
-from ledger.core.errors import BadInput
-from ledger.core.events import Decision, EngineStop, Restricted, Unstored
-from ledger.core.times import DAY_MS, Period, parse_instant
-from ledger.reading.reader import Filters, Reader, Viewer
-from ledger.reports.compliance.exposures import Narrowing, exposures
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import DecisionEvent, EngineStop, SegmentRestriction, UnstoredTokens
+from cacheledger.core.times import DAY_MS, Period, parse_instant
+from ledger.access import Viewer
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.compliance.exposures import ExposureFilter, exposures
 from ledger.reports.compliance.findings import findings
 from ledger.reports.compliance.residency import residency
 from ledger.reports.compliance.retention import retention
 from ledger.reports.compliance.transfers import transfers
 from ledger.reports.export import to_csv, to_json
-from ledger.reports.shape import Page
+from ledger.reports.model import Page
 from tests.support.events import POLICY, T0, eviction, exposure, hit, labels, send, start, store
 
 CLAUSES = """
@@ -35,7 +36,7 @@ def load(ledger, policy, *events):
 
 
 def ask(ledger, report, *arguments, only=None):
-    with Reader(ledger, Viewer(only and frozenset(only))) as reader:
+    with LedgerReader(ledger, Viewer(only and frozenset(only))) as reader:
         return report(reader, *arguments)
 
 
@@ -58,18 +59,18 @@ def test_exposures_narrow_down_to_the_entries_behind_a_figure(ledger):
         ("gamma", 1, 7),
     ]
     for only, tokens in (
-        (Narrowing(consumer="gamma"), [7]),
-        (Narrowing(place="de"), [7]),
-        (Narrowing(sensitivity=" Personal"), [9]),
-        (Narrowing(scope="user"), [9]),
-        (Narrowing(scope="entity", verdict="violation"), [7]),
-        (Narrowing(owner="beta"), []),
+        (ExposureFilter(consumer="gamma"), [7]),
+        (ExposureFilter(place="de"), [7]),
+        (ExposureFilter(sensitivity=" Personal"), [9]),
+        (ExposureFilter(scope="user"), [9]),
+        (ExposureFilter(scope="entity", verdict="violation"), [7]),
+        (ExposureFilter(owner="beta"), []),
     ):
         report = ask(ledger, exposures, Filters(), Page(), only)
         assert [row["tokens"] for row in report.table("entries").rows] == tokens
         assert report.value("tokens") == sum(tokens)
     with pytest.raises(BadInput, match="'fr' is not a place"):
-        ask(ledger, exposures, Filters(), Page(), Narrowing(place="fr"))
+        ask(ledger, exposures, Filters(), Page(), ExposureFilter(place="fr"))
 
 
 def test_a_write_abroad_counts_unused_and_names_the_permission_that_expired(ledger):
@@ -85,8 +86,11 @@ def test_a_write_abroad_counts_unused_and_names_the_permission_that_expired(ledg
 
 
 def test_data_served_uncached_abroad_is_a_transfer_and_a_refusal_is_not(ledger):
-    why = {"restrictions": (Restricted(0, "residency"),), "unstored": (Unstored("gamma", "internal", 30),)}
-    decisions = [Decision(T0, each, "gamma", each, **why) for each in ("uncached", "refused")]
+    why = {
+        "restrictions": (SegmentRestriction(0, "residency"),),
+        "unstored": (UnstoredTokens("gamma", "internal", 30),),
+    }
+    decisions = [DecisionEvent(T0, each, "gamma", each, **why) for each in ("uncached", "refused")]
     load(ledger, CLAUSES, *decisions, exposure(consumer="gamma"), STOP)
     assert cells(ask(ledger, transfers), "register", "owner state uncached_tokens shared_tokens") == [
         ("alpha", "no_permission", 0, 64),
@@ -171,7 +175,7 @@ def test_holding_events_past_a_permission_is_one_finding_however_many_there_are(
 
 
 def test_a_refused_request_still_leaves_its_entitys_event_in_the_ledger(ledger):
-    load(ledger, IN_UAE, Decision(T0, "r", "gamma", "refused"), hit(entity="stranger"), STOP)
+    load(ledger, IN_UAE, DecisionEvent(T0, "r", "gamma", "refused"), hit(entity="stranger"), STOP)
     report = ask(ledger, residency)
     assert cells(report, "holdings", "entity state") == [
         ("gamma", "no_permission"),

@@ -4,17 +4,18 @@ from array import array
 
 from msgspec.structs import replace
 
-from ingest.tracking.request import Cached
-from ledger.core.context import Label
-from ledger.core.controls import Switch, Target
-from ledger.core.events import Contract
-from ledger.reading.reader import Reader, Viewer
+from cacheledger.core.context import Label
+from cacheledger.core.controls import ControlTarget, KillSwitch
+from cacheledger.core.events import CacheContract
+from cacheledger.engine.tracker.request import CachedTokens
+from ledger.access import EVERYONE, Viewer
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.findings import findings
 from ledger.reports.engineering.lineage import lineage
 from tests.support import events
 from tests.support.command import run
-from tests.support.enforcing import ANA, GUS, PUBLIC, SAID, Engine, part
-from tests.support.tracking import key, recording, request
+from tests.support.enforcing import ANA, GUS, PUBLIC, USER_TURN, ModelledEngine, part
+from tests.support.tracking import key, recording_tracker, request
 
 UNCACHED = '[enforcement]\nresidency = "uncached"\n'
 TRANSFERS = "SELECT owner, sensitivity, tokens, source, target, permission FROM transfers"
@@ -23,7 +24,7 @@ TRANSFERS = "SELECT owner, sensitivity, tokens, source, target, permission FROM 
 def record(ledger, happened, more_policy=""):
     ledger.apply_policy(events.POLICY + more_policy, "policy.toml", "officer")
     events.send(ledger, [events.start(), *happened])
-    return Reader(ledger)
+    return LedgerReader(ledger, EVERYONE)
 
 
 def found(reader, *keys):
@@ -32,8 +33,8 @@ def found(reader, *keys):
 
 
 def test_a_refusal_is_prevented_and_no_transfer_and_has_a_lineage(ledger):
-    engine = Engine()
-    engine.ask(GUS, PUBLIC, SAID)
+    engine = ModelledEngine()
+    engine.ask(GUS, PUBLIC, USER_TURN)
     with record(ledger, engine.events) as reader:
         assert found(reader, "owner", "owner_place", "tokens") == [
             ("residency_refused", "prevented", "gamma", "de", 100)
@@ -45,31 +46,31 @@ def test_a_refusal_is_prevented_and_no_transfer_and_has_a_lineage(ledger):
 
 
 def test_serving_uncached_abroad_is_detected_and_still_a_transfer(ledger):
-    engine = Engine(UNCACHED)
-    engine.ask(GUS, PUBLIC, SAID)
+    engine = ModelledEngine(UNCACHED)
+    engine.ask(GUS, PUBLIC, USER_TURN)
     with record(ledger, engine.events, UNCACHED) as reader:
         assert found(reader, "certainty") == [("residency_uncached", "detected", "violation")]
         assert [tuple(row.values()) for row in reader.rows(TRANSFERS)] == [
             ("gamma", "confidential", 100, "de", "ae", None)
         ]
-    with Reader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+    with LedgerReader(ledger, Viewer(frozenset({"alpha"}))) as reader:
         assert reader.rows("FROM decisions") == reader.rows(TRANSFERS) == found(reader) == []
 
 
 def test_a_permitted_transfer_is_listed_even_if_a_switch_kept_it_from_the_cache(ledger):
     permission = '[[transfers]]\nid = "t"\nfrom = "de"\nto = "ae"\nsensitivities = ["confidential"]'
-    engine = Engine(permission)
-    engine.control([Switch(3, Target())])
-    engine.ask(GUS, PUBLIC, SAID)
+    engine = ModelledEngine(permission)
+    engine.control([KillSwitch(3, ControlTarget())])
+    engine.ask(GUS, PUBLIC, USER_TURN)
     with record(ledger, engine.events, permission) as reader:
         assert (found(reader), [row["permission"] for row in reader.rows(TRANSFERS)]) == ([], ["t"])
 
 
 def test_widening_and_credentials_are_prevented_and_an_unlabelled_request_is_found_with_no_hit(ledger):
-    engine = Engine()
+    engine = ModelledEngine()
     engine.ask(ANA, PUBLIC, part("user", range(9), [Label(scope="public")]))
-    engine.ask(ANA, PUBLIC, SAID, credentials={1: "Private Key"})
-    assert engine.ask(None, PUBLIC, SAID) == 0
+    engine.ask(ANA, PUBLIC, USER_TURN, credentials={1: "Private Key"})
+    assert engine.ask(None, PUBLIC, USER_TURN) == 0
     with record(ledger, engine.events) as reader:
         assert sorted(found(reader, "consumer")) == [
             ("credential", "prevented", "alpha"),
@@ -85,19 +86,19 @@ def test_a_store_in_a_forbidden_tier_is_a_finding_that_names_its_writer(ledger):
 
 
 def test_a_hit_on_anothers_state_in_storage_is_never_clean(ledger):
-    tracker, happened = recording()
+    tracker, happened = recording_tracker()
     tracker.store(request("r1", 64, entity="alpha"), key(range(64)), 0, array("q", range(64)), events.T0)
     tracker.copy(range(64), "storage", events.T0)
     tracker.flush(events.T0)
-    tracker.admit(request("r2", 64, entity="beta"), key(range(64)), Cached(storage=64), events.T0)
+    tracker.admit(request("r2", 64, entity="beta"), key(range(64)), CachedTokens(storage=64), events.T0)
     with record(ledger, happened) as reader:
         assert found(reader, "tokens") == [("cross_entity", "detected", 64)]
 
 
 def test_lineage_says_what_was_kept_what_was_not_and_why(ledger):
-    engine = Engine()
-    engine.control([Switch(3, Target(type="tool_output"))])
-    engine.ask(ANA, PUBLIC, SAID, part("tool_output", range(9)))
+    engine = ModelledEngine()
+    engine.control([KillSwitch(3, ControlTarget(type="tool_output"))])
+    engine.ask(ANA, PUBLIC, USER_TURN, part("tool_output", range(9)))
     with record(ledger, engine.events) as reader:
         report = lineage(reader, "r00000")
     told = [
@@ -112,16 +113,16 @@ def test_lineage_says_what_was_kept_what_was_not_and_why(ledger):
 
 
 def test_lineage_names_the_part_of_the_reuse_key_that_changed(ledger):
-    engine, other = Engine(), replace(ANA, conversation="c9")
+    engine, other = ModelledEngine(), replace(ANA, conversation="c9")
     for context, tools in ((ANA, "a"), (other, "b"), (ANA, "a"), (ANA, "b")):
-        engine.ask(context, PUBLIC, SAID, reuse_key={"tools": tools})
+        engine.ask(context, PUBLIC, USER_TURN, reuse_key={"tools": tools})
     record(ledger, engine.events).close()
     engine.events.clear()
     engine.now += 1000
-    engine.ask(ANA, PUBLIC, SAID, reuse_key={"tools": "b"})
-    restart = events.start(engine.now, contract=Contract("m", reuse_key={"weights": "w2"}))
+    engine.ask(ANA, PUBLIC, USER_TURN, reuse_key={"tools": "b"})
+    restart = events.start(engine.now, contract=CacheContract("m", reuse_key={"weights": "w2"}))
     events.send(ledger, [restart, *engine.events], boot="00000000000000bb")
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         tables = [lineage(reader, f"r0000{number}").table("reuse_key_changes") for number in range(5)]
     assert [[tuple(row.values()) for row in table.rows] for table in tables] == [
         [],

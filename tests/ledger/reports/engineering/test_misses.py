@@ -1,12 +1,13 @@
 import pytest
 
-from ledger.core.events import Hit, Miss
-from ledger.core.times import Period
-from ledger.reading.reader import Filters, Reader, Viewer
+from cacheledger.core.events import Hit, Miss
+from cacheledger.core.times import Period
+from ledger.access import EVERYONE, Viewer
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.engineering import miss_causes
-from ledger.reports.engineering.misses import causes_of, misses
+from ledger.reports.engineering.misses import misses, request_misses_table
 from ledger.reports.summary import summary
-from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, Engine, part
+from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, ModelledEngine, part
 from tests.support.events import T0, eviction, hit, send, start
 
 SAID = part("user", range(200, 300), scope="user")
@@ -14,7 +15,7 @@ SAID = part("user", range(200, 300), scope="user")
 
 def serve(ledger, number, replica, *contexts, release="1", enforcing=True, **asked):
     """A boot that is asked one prompt by each context. Returns the requests' handles."""
-    engine = Engine(enforcing=enforcing)
+    engine = ModelledEngine(enforcing=enforcing)
     engine._numbers = iter(range(number * 100, number * 100 + 100))
     engine.now = began = T0 + number * 60_000
     for context in contexts:
@@ -26,7 +27,9 @@ def serve(ledger, number, replica, *contexts, release="1", enforcing=True, **ask
 
 
 def told(reader, request):
-    return [(row["cause"], row["detail"], row["tokens"]) for row in causes_of(reader, request).rows]
+    return [
+        (row["cause"], row["detail"], row["tokens"]) for row in request_misses_table(reader, request).rows
+    ]
 
 
 def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger):
@@ -34,7 +37,7 @@ def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger
     [elsewhere] = serve(ledger, 2, 1, ANA)
     [colleague] = serve(ledger, 3, 2, ALI)
     [restarted] = serve(ledger, 4, 0, ANA, release="2")
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         assert told(reader, first) == [("first_seen", None, 200), ("first_seen", None, 100)]
         assert told(reader, elsewhere) == [("other_replica", None, 200), ("other_replica", None, 100)]
         assert told(reader, colleague) == [("other_replica", None, 200), ("first_seen", None, 100)]
@@ -49,9 +52,9 @@ def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger
 
 def test_only_a_viewer_of_both_entities_learns_that_they_sent_the_same_text(ledger):
     _, guess = serve(ledger, 1, 0, ANA, BEN)
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         assert told(reader, guess) == [("out_of_scope", None, 100)]
-    with Reader(ledger, Viewer(frozenset({"beta"}))) as reader:
+    with LedgerReader(ledger, Viewer(frozenset({"beta"}))) as reader:
         assert told(reader, guess) == [("first_seen", None, 100)]
         assert [(row["cause"], row["tokens"]) for row in misses(reader).table("causes").rows] == [
             ("first_seen", 100)
@@ -61,19 +64,19 @@ def test_only_a_viewer_of_both_entities_learns_that_they_sent_the_same_text(ledg
 def test_causes_that_are_missing_or_do_not_add_up_are_unknown_and_a_flush_is_marked(ledger):
     wrong = hit("r2", cached=40, misses=(Miss(0, 7, "evicted"),))
     send(ledger, [start(), hit(cached=10), wrong, hit("r3", cached=100), eviction(cause="flush")])
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         report = misses(reader)
     assert [(row["cause"], row["tokens"]) for row in report.table("causes").rows] == [("unknown", 150)]
     assert [row["kind"] for row in report.table("marks").rows] == ["flush"]
 
 
 def test_an_empty_ledger_has_no_hit_rate(ledger):
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         assert misses(reader).value("hit_rate") is None
 
 
 def test_the_demos_causes_and_timeline_sum_to_its_uncached_tokens(demo_ledger):
-    with Reader(demo_ledger) as reader:
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
         report, totals = misses(reader), summary(reader)
     uncached = totals.value("prompt_tokens") - totals.value("cached_tokens")
     assert sum(row["tokens"] for row in report.table("causes").rows) == uncached
@@ -82,7 +85,7 @@ def test_the_demos_causes_and_timeline_sum_to_its_uncached_tokens(demo_ledger):
 
 
 def test_a_changed_prefix_names_the_segment_in_words(demo_ledger):
-    with Reader(demo_ledger) as reader:
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
         worst = misses(reader).table("details").rows[0]
     assert worst["why"].endswith("prefix. The first change is in segment 2 (system).")
 
@@ -94,7 +97,7 @@ def test_another_replica_or_boot_counts_only_under_the_same_salt(ledger, enforci
         serve(ledger, number, replica, ANA, salt=salt, enforcing=enforcing)[0]
         for number, (replica, salt) in enumerate(asked)
     ]
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         causes = [told(reader, handle)[-1][0] for handle in handles]
     assert causes == ["first_seen", "other_replica", "first_seen", "first_seen", "first_seen", "flushed"]
 
@@ -106,7 +109,7 @@ def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledg
     [far] = serve(ledger, 4, 3, ANA)
     for bound in ("LOOKED_BACK", "MOST_COMPARED"):
         monkeypatch.setattr(miss_causes, bound, 2)
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         assert [told(reader, each)[-1][0] for each in (near, far)] == ["other_replica", "first_seen"]
         whole, early = misses(reader), misses(reader, Filters(Period(0, T0 + 150_000)))
     assert [("Only the newest" in each.notes[-1]) for each in (whole, early)] == [True, False]
@@ -121,7 +124,7 @@ def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledg
 def test_a_request_counts_once_under_each_of_its_causes(ledger):
     twice = (Miss(0, 30, "flushed", "flush"), Miss(0, 30, "flushed", "purge"), Miss(0, 40, "evicted"))
     send(ledger, [start(), *(hit(f"r{number}", misses=twice) for number in range(200))])
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         report = misses(reader)
     assert [(row["cause"], row["requests"]) for row in report.table("causes").rows] == [
         ("flushed", 200),

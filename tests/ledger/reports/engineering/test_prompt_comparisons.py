@@ -2,11 +2,12 @@
 
 import pytest
 
-from cacheledger.demo.incidents import BUSTER
-from ledger.core.events import Private, Segment
-from ledger.reading.reader import Reader, Viewer
+from cacheledger.core.events import HitSegment, PrivateFields
+from cacheledger_app.demo.incidents import BUSTER
+from ledger.access import EVERYONE, Viewer
+from ledger.analytics.reader import LedgerReader
 from ledger.reports.engineering import prompts
-from ledger.reports.engineering.busters import busters
+from ledger.reports.engineering.cache_busters import cache_busters
 from ledger.reports.engineering.divergence import divergence
 from ledger.reports.engineering.lineage import lineage
 from tests.support.command import answer as command_answer
@@ -20,47 +21,47 @@ def asked(number, text, answer="a", entity="alpha", **more):
     words = text.split()
     documents = [word.partition("@")[0] if word[0] == "d" else None for word in words]
     segments = tuple(
-        Segment(labels(TYPES[word[0]], owner=entity, document=document), 10 * len(word))
+        HitSegment(labels(TYPES[word[0]], owner=entity, document=document), 10 * len(word))
         for word, document in zip(words, documents, strict=True)
     )
     versions = tuple(word.partition("@")[2] or None for word in words)
-    private = Private(f"id{number}", fingerprints=tuple(words), versions=versions, answer=answer)
+    private = PrivateFields(f"id{number}", fingerprints=tuple(words), versions=versions, answer=answer)
     tokens = sum(segment.tokens for segment in segments)
     return hit(f"r{number}", entity, tokens, at=T0 + number, segments=segments, private=private, **more)
 
 
-def report(ledger, function, *hits, viewer=Viewer()):  # noqa: B008
+def report(ledger, function, *hits, viewer=Viewer(None)):  # noqa: B008
     send(ledger, [start(), *hits])
-    with Reader(ledger, viewer) as reader:
+    with LedgerReader(ledger, viewer) as reader:
         return function(reader)
 
 
 def test_a_clock_before_a_handbook_is_ranked_with_what_moving_it_saves(ledger):
-    found = report(ledger, busters, *(asked(n, f"s-top s{n} s-handbook u{n}") for n in range(5)))
+    found = report(ledger, cache_busters, *(asked(n, f"s-top s{n} s-handbook u{n}") for n in range(5)))
     [row] = found.table("busters").rows
     assert (row["segment"], row["last_segment"], row["versions"]) == (1, 1, 5)
     assert (row["stranded_tokens"], row["saved_tokens"]) == (400, 400)
 
 
 def test_two_volatile_segments_must_move_together(ledger):
-    found = report(ledger, busters, *(asked(n, f"s{n} s-{n} s-handbook u{n}") for n in range(5)))
+    found = report(ledger, cache_busters, *(asked(n, f"s{n} s-{n} s-handbook u{n}") for n in range(5)))
     [row] = found.table("busters").rows
     assert (row["segment"], row["last_segment"], row["saved_tokens"]) == (0, 1, 400)
 
 
 def test_a_well_ordered_prompt_has_no_buster(ledger):
-    found = report(ledger, busters, *(asked(n, f"s-handbook s{n} u{n} t-end") for n in range(5)))
+    found = report(ledger, cache_busters, *(asked(n, f"s-handbook s{n} u{n} t-end") for n in range(5)))
     assert (found.table("busters").rows, found.value("compared_requests")) == ([], 5)
 
 
 def test_no_saving_counts_on_sharing_between_entities(ledger):
     hits = (asked(n, f"s{n} s-handbook u{n}", entity=f"e{n}") for n in range(5))
-    assert report(ledger, busters, *hits).value("saved_tokens") == 0
+    assert report(ledger, cache_busters, *hits).value("saved_tokens") == 0
 
 
 def test_the_demos_planted_buster_ranks_first(demo_ledger):
-    with Reader(demo_ledger) as reader:
-        row = busters(reader).table("busters").rows[0]
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
+        row = cache_busters(reader).table("busters").rows[0]
     assert (row["entity"], row["project"], row["segment"]) == BUSTER[:3]
     assert row["versions"] == row["requests"]
     assert row["saved_tokens"] >= (row["requests"] - 1) * BUSTER.stable_tokens
@@ -96,7 +97,7 @@ def test_a_limited_viewer_compares_only_its_own_requests(ledger):
 
 
 def test_past_the_limit_the_newest_are_compared_and_the_report_says_so(ledger, monkeypatch):
-    monkeypatch.setattr(prompts, "MOST_SEGMENTS", 5)
+    monkeypatch.setattr(prompts, "MAX_SEGMENTS", 5)
     found = report(ledger, divergence, *(asked(n, f"s{n} uq") for n in range(4)))
     assert [(row["earlier_request"], row["request"]) for row in found.tables[0].rows] == [("r2", "r3")]
     assert "2 of the period's 4 requests" in found.notes[-1]

@@ -2,10 +2,11 @@
 
 import pytest
 
-from ledger.core.errors import BadInput
-from ledger.core.events import Contract, Private, Segment
-from ledger.reading.reader import Reader, Viewer
-from ledger.reports.engineering.what_if import recorded
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import CacheContract, HitSegment, PrivateFields
+from ledger.access import Viewer
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.engineering.what_if import recorded_requests
 from ledger.reports.engineering.what_if.history import what_if
 from tests.support.events import T0, exposure, hit, labels, send, start
 from tests.support.money import load_rates, rate
@@ -15,13 +16,13 @@ PUBLIC = labels("system", "public", "public")
 
 def asks(number, entity, text, conversation="c", **more):
     """100 public tokens, then 50 of the entity's own."""
-    segments = (Segment(PUBLIC, 100, fingerprint="system"), Segment(labels(owner=entity), 50))
-    private = Private(conversation=conversation, fingerprints=(None, text))
+    segments = (HitSegment(PUBLIC, 100, fingerprint="system"), HitSegment(labels(owner=entity), 50))
+    private = PrivateFields(conversation=conversation, fingerprints=(None, text))
     return hit(f"r{number}", entity, 150, at=T0 + number, segments=segments, private=private, **more)
 
 
 def ask(ledger, *arguments, viewer=None, **options):
-    with Reader(ledger, Viewer(viewer)) as reader:
+    with LedgerReader(ledger, Viewer(viewer)) as reader:
         return what_if(reader, *arguments, **options)
 
 
@@ -45,20 +46,20 @@ def test_each_mode_shares_what_it_should_and_only_global_leaks(ledger):
 
 def test_a_full_cache_drops_the_oldest_tail_and_keeps_the_shared_prefix(ledger):
     texts = [asks(number, "alpha", text) for number, text in enumerate("xyx")]
-    send(ledger, [start(contract=Contract("m", capacity_tokens=150)), *texts])
+    send(ledger, [start(contract=CacheContract("m", capacity_tokens=150)), *texts])
     report = ask(ledger, capacities=[99, 199, 200])
     found = [cached(report, capacity=each) for each in ("99", "199", "200", "as deployed")]
     assert found == [0, 200, 249, 200]
 
 
 def test_replicas_share_nothing_and_hits_end_on_a_page(ledger):
-    send(ledger, [start(contract=Contract("m", 16)), asks(1, "alpha", "x"), asks(2, "alpha", "y")])
+    send(ledger, [start(contract=CacheContract("m", 16)), asks(1, "alpha", "x"), asks(2, "alpha", "y")])
     send(ledger, [start(), asks(3, "alpha", "x")], boot="b" * 16, replica=1)
     assert cached(ask(ledger)) == 96
 
 
 def test_a_reuse_that_ended_inside_a_segment_proves_a_common_prefix(ledger):
-    first, second = (hit(f"r{n}", at=T0 + n, private=Private(fingerprints=(f"f{n}",))) for n in (1, 2))
+    first, second = (hit(f"r{n}", at=T0 + n, private=PrivateFields(fingerprints=(f"f{n}",))) for n in (1, 2))
     send(ledger, [start(), first, second])
     assert cached(ask(ledger)) == 0
     send(ledger, [exposure("r2", tokens=64, at=T0 + 2)])
@@ -91,7 +92,7 @@ def test_work_is_bounded_to_the_newest_requests_and_says_so(ledger, monkeypatch)
     assert report.notes[0] == "These are the newest 2 of the period's 3 requests."
     with pytest.raises(BadInput, match="from 1 to 200,000"):
         ask(ledger, most=200_001)
-    monkeypatch.setattr(recorded, "MAX_PIECES", 5)
+    monkeypatch.setattr(recorded_requests, "MAX_SPANS", 5)
     with pytest.raises(BadInput, match="fewer requests"):
         ask(ledger)
 

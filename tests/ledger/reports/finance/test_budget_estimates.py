@@ -2,20 +2,21 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.clock import now_ms
-from ledger.controls.model import SwitchedOff
-from ledger.core.errors import Unavailable
-from ledger.core.events import Segment
-from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
-from ledger.core.money.owners import Owner, OwnersLoaded
-from ledger.core.times import DAY_MS, parse_instant
-from ledger.reading.reader import Reader
-from ledger.reports.finance import reuse_off
-from ledger.reports.finance.budgets import budgets
+from cacheledger.clock import now_ms
+from cacheledger.core.errors import Unavailable
+from cacheledger.core.events import HitSegment
+from cacheledger.core.money.budgets import Budget, BudgetsLoaded, BudgetTarget
+from cacheledger.core.money.owners import CostCentreAssignment, OwnersLoaded
+from cacheledger.core.times import DAY_MS, parse_instant
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.finance import pause_cost
+from ledger.reports.finance.budgets import budgets_report
+from ledger.services.controls.actions import ReusePaused
 from tests.support.command import answer, run
 from tests.support.events import T0, hit, labels, send, start
 from tests.support.money import load_rates, rate
-from tests.support.usage import claude, imported, saved
+from tests.support.usage import anthropic_body, import_file, save_bodies
 
 MILLION = 1_000_000
 MARCH = parse_instant("2026-03-01")
@@ -23,24 +24,27 @@ MARCH = parse_instant("2026-03-01")
 
 def fill(ledger, hits, *targets, **more):
     load_rates(ledger, rate(input=1, cache_read="0.1", output=4))
-    limits = (Budget(target=Target(**each), amount=Decimal(50), unit="USD", **more) for each in targets)
+    limits = (Budget(target=BudgetTarget(**each), amount=Decimal(50), unit="USD", **more) for each in targets)
     ledger.record(BudgetsLoaded(tuple(limits), "budgets"), "ana")
     send(ledger, [start(), *hits])
 
 
 def status(ledger, now=None):
-    with Reader(ledger) as reader:
+    with LedgerReader(ledger, EVERYONE) as reader:
         reader.now = now or reader.now
-        report = budgets(reader, month="2026-03")
+        report = budgets_report(reader, month="2026-03")
     return {row["name"]: row for row in report.table("budgets").rows if row["budget"]}, report.notes
 
 
 def test_budgets_measure_cost_centres_segment_types_and_scopes(ledger):
-    owners = (Owner(entity="alpha", cost_centre="CC-1"), Owner(entity="beta", cost_centre="CC-2"))
+    owners = (
+        CostCentreAssignment(entity="alpha", cost_centre="CC-1"),
+        CostCentreAssignment(entity="beta", cost_centre="CC-2"),
+    )
     ledger.record(OwnersLoaded(owners, "owners"), "ana")
     parts = (
-        Segment(labels("system", "entity"), 10 * MILLION, 10 * MILLION),
-        Segment(labels("document", "project"), 2 * MILLION, 0),
+        HitSegment(labels("system", "entity"), 10 * MILLION, 10 * MILLION),
+        HitSegment(labels("document", "project"), 2 * MILLION, 0),
     )
     hits = [hit(prompt=12 * MILLION, cached=10 * MILLION, segments=parts), hit("r2", "beta", 7 * MILLION)]
     levels = [{"cost_centre": "cc-1"}, {"segment_type": "system"}, {"scope": "project"}]
@@ -80,7 +84,10 @@ def test_a_budget_with_a_kill_switch_says_what_reuse_off_would_add(ledger):
 
 
 def test_a_switch_on_a_segment_type_may_cost_the_reuse_of_the_segments_after_it(ledger):
-    parts = (Segment(labels("system"), MILLION, MILLION), Segment(labels("document"), *[9 * MILLION] * 2))
+    parts = (
+        HitSegment(labels("system"), MILLION, MILLION),
+        HitSegment(labels("document"), *[9 * MILLION] * 2),
+    )
     hits = [hit(prompt=10 * MILLION, cached=10 * MILLION, segments=parts)]
     fill(ledger, hits, {"segment_type": "system"}, kill_switch=True)
     assert "at most 9.00 USD more" in status(ledger)[1][0]
@@ -91,8 +98,8 @@ def test_what_a_hosted_providers_cache_saves_is_no_cost_of_a_switch(ledger, home
     own = [hit(f"r{at}", at=at, prompt=10 * MILLION, cached=10 * MILLION) for at in times]
     fill(ledger, own, {"entity": "alpha"}, kill_switch=True)
     read = {"cache_read_input_tokens": 10 * MILLION}
-    bodies = (claude(0, 0, read, model="m", entity="alpha", timestamp=at) for at in times)
-    imported(home, saved(tmp_path, *bodies))
+    bodies = (anthropic_body(0, 0, read, model="m", entity="alpha", timestamp=at) for at in times)
+    import_file(home, save_bodies(tmp_path, *bodies))
     row = status(ledger)[0]["alpha"]
     assert (row["spent"], row["estimated_reuse_off"]) == (2, 9)
     assert answer(home, "switch", "off", "--dry-run", "--all")["estimate"][0]["estimated_extra"] == "9.00"
@@ -110,7 +117,7 @@ def test_switching_off_says_the_cost_of_that_traffics_last_week_and_a_dry_run_re
     assert "not fully priced" in run(home, *dry, "gamma").stdout
     assert "no such traffic" in run(home, *dry, "alpha", "--engine", "berlin").stdout
     assert "give a reason" in run(home, "switch", "off", "--all", status=2).stderr
-    assert ledger.acts(SwitchedOff) == []
+    assert ledger.admin_actions(ReusePaused) == []
     said = run(home, "switch", "off", "--all", "--reason", "drill").stderr
     assert "18.00 USD more (+900%) over the last 7 days, not counting its unpriced tokens" in said
 
@@ -119,6 +126,6 @@ def test_an_estimate_that_fails_does_not_stop_the_switch(ledger, home, monkeypat
     def broken(*_):
         raise Unavailable("no projections")
 
-    monkeypatch.setattr(reuse_off, "spend", broken)
+    monkeypatch.setattr(pause_cost, "compute_spend", broken)
     assert "could not be estimated" in run(home, "switch", "off", "--all", "--reason", "leak").stderr
-    assert len(ledger.acts(SwitchedOff)) == 1
+    assert len(ledger.admin_actions(ReusePaused)) == 1

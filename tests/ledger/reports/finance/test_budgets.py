@@ -4,13 +4,14 @@ from fractions import Fraction
 
 import pytest
 
-from ledger.core.money.budgets import Budget, BudgetsLoaded, Target
-from ledger.core.money.pricing import Cost
-from ledger.core.money.rates import Rate, RatesLoaded
-from ledger.core.times import DAY_MS, parse_instant
-from ledger.costing.cost import cost
-from ledger.reading.reader import Reader, Viewer
-from ledger.reports.finance.budgets import budgets
+from cacheledger.core.money.budgets import Budget, BudgetsLoaded, BudgetTarget
+from cacheledger.core.money.pricing import Cost
+from cacheledger.core.money.rates import Rate, RatesLoaded
+from cacheledger.core.times import DAY_MS, parse_instant
+from ledger.access import EVERYONE, Viewer
+from ledger.analytics.costing.cost import compute_cost
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.finance.budgets import budgets_report
 from tests.support.events import POLICY, T0, hit, send, start
 
 MILLION = 1_000_000
@@ -22,7 +23,7 @@ def rate(model="m", currency="USD", effective=0, tier=None, **prices):
 
 
 def budget(amount, unit="USD", zone="UTC", period="month", **levels):
-    target = Target(**(levels or {"entity": "alpha", "project": "chat"}))
+    target = BudgetTarget(**(levels or {"entity": "alpha", "project": "chat"}))
     return Budget(target=target, amount=Decimal(amount), unit=unit, zone=zone, period=period)
 
 
@@ -39,8 +40,8 @@ def fill(ledger, hits, limits=(), rates=None):
 
 
 def report(ledger, month="2026-03", entities=None):
-    with Reader(ledger, Viewer(entities)) as reader:
-        return budgets(reader, month=month)
+    with LedgerReader(ledger, Viewer(entities)) as reader:
+        return budgets_report(reader, month=month)
 
 
 def lines(ledger, *keys, **options):
@@ -48,8 +49,8 @@ def lines(ledger, *keys, **options):
 
 
 def cost_of(ledger):
-    with Reader(ledger) as reader:
-        return cost(reader)
+    with LedgerReader(ledger, EVERYONE) as reader:
+        return compute_cost(reader)
 
 
 def test_a_tokyo_budget_counts_the_last_utc_afternoon_of_july_in_august(ledger):

@@ -1,0 +1,107 @@
+"""What the ledger tells engines: the policy, and the controls in force. Engines only ever verify it.
+
+Two signed records travel, each replacing its last: the controls, and a heartbeat that says which
+version is current. An engine that has no fresh word on the version that it holds stops sharing.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from msgspec import Meta, Struct
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Count, FrozenValue, Instant, Name, SegmentType
+from cacheledger.core.keys import Key
+
+MAX_CONTROLS = 5000
+"""Of each kind, in force at once."""
+MAX_CONTROLS_BYTES = 16 * 1024 * 1024
+CONTROLS_HEARTBEAT_MS = 5000
+
+
+class ControlTarget(FrozenValue, frozen=True):
+    """The segments that have all the values given. With none given, every segment.
+
+    Projects belong to `entity`. People, conversations and documents are pseudonyms here, one for each key.
+    """
+
+    engine: Name | None = None
+    model: Name | None = None
+    entity: Name | None = None
+    """The segment's owner or the caller's entity."""
+    project: Name | None = None
+    type: SegmentType | None = None
+    people: tuple[Name, ...] = ()
+    """The user or a data subject."""
+    conversations: tuple[Name, ...] = ()
+    documents: tuple[Name, ...] = ()
+
+
+class KillSwitch(FrozenValue, frozen=True):
+    """From the first segment that it matches, nothing is reused or stored."""
+
+    id: Count
+    """The index of its act in the admin log, as for every control."""
+    target: ControlTarget
+    cause: Literal["kill_switch", "exposure_limit"] = "kill_switch"
+
+
+class Purge(FrozenValue, frozen=True):
+    """What matched before this is unreachable at once, and then evicted. Later requests cache afresh."""
+
+    id: Count
+    target: ControlTarget
+    flush: bool = False
+    """Empty the whole cache of each engine that the target names."""
+
+
+class PolicyText(FrozenValue, frozen=True):
+    version: Count
+    text: str
+
+
+class Controls(Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_unknown_fields=True):
+    ledger: Name
+    version: Count
+    """It grows with every change, and an engine never goes back."""
+    issued_at: Instant
+    policies: tuple[PolicyText, ...] = ()
+    """The version in force, and those still to come."""
+    switches: Annotated[tuple[KillSwitch, ...], Meta(max_length=MAX_CONTROLS)] = ()
+    purges: Annotated[tuple[Purge, ...], Meta(max_length=MAX_CONTROLS)] = ()
+    """Each stays until every engine has reported it evicted."""
+
+
+class ControlsHeartbeat(
+    Struct, frozen=True, tag="heartbeat.v1", tag_field="kind", forbid_unknown_fields=True
+):
+    ledger: Name
+    version: Count
+    issued_at: Instant
+
+
+ControlMessageT = TypeVar("ControlMessageT", Controls, ControlsHeartbeat)
+
+
+def sign_controls(message: Controls | ControlsHeartbeat, key: Key) -> bytes:
+    """One line with the key's name and an Ed25519 signature in hex, then the JSON that was signed."""
+    body = msgspec.json.encode(message)
+    return f"{key.name} {key.signer().sign(body).hex()}\n".encode() + body
+
+
+def verify_controls(
+    data: bytes, kind: type[ControlMessageT], verifiers: Mapping[str, bytes]
+) -> ControlMessageT:
+    head, _, body = data.partition(b"\n")
+    try:
+        name, signature = head.decode().split(" ")
+        Ed25519PublicKey.from_public_bytes(verifiers[name]).verify(bytes.fromhex(signature), body)
+    except (ValueError, KeyError, InvalidSignature):
+        raise BadInput("the controls are not signed by a control key that this engine knows") from None
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError:
+        raise BadInput("the controls are in a format that this version does not read") from None

@@ -1,0 +1,5 @@
+"""Finds text that looks like a credential. Nothing found is kept, logged or tried against its service."""
+
+from cacheledger.core.credentials.scanner import CredentialMatch, find_credentials
+
+__all__ = ["CredentialMatch", "find_credentials"]

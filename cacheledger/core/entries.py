@@ -1,0 +1,106 @@
+"""What the logs hold. An entry's leaf is its JSON on one line, exactly as it was first written."""
+
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from cacheledger.core.events import BaseEvent, Event, FrozenValue
+from cacheledger.core.policy.verdicts import Verdict
+
+ENTRY_FORMAT: Literal[1] = 1
+ADMIN_LOG = "admin"
+LOCAL_LOG = "local"
+
+
+class GapOpened(BaseEvent, tag="gap"):
+    """Sequences `first` to `last` of the entry's boot had not come when later ones did."""
+
+    first: int
+    last: int
+
+
+class GapClosed(BaseEvent, tag="gap_closed"):
+    first: int
+    last: int
+
+
+class BatchConflict(BaseEvent, tag="conflict"):
+    """A batch claimed sequences that the ledger already holds with another body. It was set aside."""
+
+    first: int
+    last: int
+    digest: str
+
+
+class DeadLetterNotice(BaseEvent, tag="set_aside"):
+    """A record could not be read, or was lost in transport."""
+
+    source: str
+    position: int
+    reason: str
+    digest: str
+
+
+Notice = GapOpened | GapClosed | BatchConflict | DeadLetterNotice
+
+
+class BatchHeader(FrozenValue, frozen=True):
+    digest: str
+    events: int
+
+
+class Entry(Struct, omit_defaults=True, gc=False):
+    """An engine's event with the ledger's verdict on it, or a notice from the ledger itself."""
+
+    format: Literal[1]
+    received: int
+    event: Event | Notice
+    engine: str | None = None
+    replica: int = 0
+    boot: str | None = None
+    sequence: int | None = None
+    policy: int = 0
+    """The version in force at the event's time; 0 where none was."""
+    verdict: Verdict | None = None
+    batch: BatchHeader | None = None
+    """On the first event of each batch."""
+    skew_ms: int | None = None
+    """How far the engine's clock was ahead (or behind, if negative), where that passed the limit."""
+
+
+class AdminAction(Struct, frozen=True, tag_field="kind", omit_defaults=True):
+    """Something that a person or a rule did, kept in the admin log. Each kind is a subclass with a tag.
+
+    An act names people and documents by vault handle alone, and seals any free text about them.
+    """
+
+
+ActionT = TypeVar("ActionT", bound=AdminAction)
+
+
+class AdminEntry(Struct, Generic[ActionT], frozen=True):
+    format: Literal[1]
+    received: int
+    author: str
+    event: ActionT
+
+
+class PolicyApplied(AdminAction, frozen=True, tag="policy"):
+    version: int
+    effective: int
+    text: str
+
+
+class SigningKeyAdded(AdminAction, frozen=True, tag="signing_key"):
+    verifier: str
+    succession: str | None = None
+    """A note in which the key before names this one. The first key has none."""
+
+
+class CheckpointsDeposited(AdminAction, frozen=True, tag="checkpoints_deposited"):
+    place: str
+    sizes: dict[str, int]
+
+
+class DeadLettersDropped(AdminAction, frozen=True, tag="set_aside_dropped"):
+    digests: tuple[str, ...]

@@ -1,0 +1,58 @@
+"""A boot's own events: its start with the cache contract, its heartbeats, its losses and its stop."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from cacheledger.core.events.values import BaseEvent, Count, FrozenValue, Instant, Name, Tier
+
+HEARTBEAT_MS = 5000
+
+EventOrigin = Literal["engine", "trace", "generated", "provider"]
+
+
+class CacheContract(FrozenValue, frozen=True):
+    """What an engine's cache is, read from the live engine."""
+
+    model: Name
+    page_size: Count = 1
+    capacity_tokens: Count | None = None
+    kv_bytes_per_token: Count | None = None
+    """Of the layers that keep every token."""
+    window_bytes_per_token: Count = 0
+    """Of the layers that keep only the last `window_tokens`."""
+    window_tokens: Count | None = None
+    tiers: tuple[Tier, ...] = ("device",)
+    reuse_key: dict[Name, Name] | None = None
+    """The engine's parts of the reuse key, such as weights and tokenizer, each as a name or digest."""
+    settings: dict[Name, Name] | None = None
+    """All else by name, such as KV dtype, eviction order and queue limits."""
+
+
+class EngineStart(BaseEvent, tag="start"):
+    """The first event of a boot. It closes whatever the replica's earlier boots left resident."""
+
+    origin: EventOrigin
+    mode: Literal["observe", "enforce"]
+    contract: CacheContract
+    route: Name | None = None
+    release: Name | None = None
+    heartbeat_ms: Count | None = None
+    """The longest that the engine stays quiet; None where it promises no heartbeat."""
+    warnings: Annotated[tuple[Name, ...], Meta(max_length=64)] = ()
+
+
+class Heartbeat(BaseEvent, tag="heartbeat"):
+    spool_bytes: Count = 0
+
+
+class EngineStop(BaseEvent, tag="stop"):
+    """The last event of a boot. Without one, the boot's tail is unknown."""
+
+
+class EventLoss(BaseEvent, tag="loss"):
+    """The engine's own count of what it could not report since `since`."""
+
+    since: Instant
+    count: Count
+    reason: Name

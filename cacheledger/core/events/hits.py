@@ -1,0 +1,162 @@
+"""The hit: one request's look-up, with its segments and misses."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from cacheledger.core.application_records import ApplicationRecords
+from cacheledger.core.events.values import (
+    MAX_SEGMENTS,
+    Amount,
+    BaseEvent,
+    Count,
+    FrozenValue,
+    Instant,
+    Name,
+    SegmentLabels,
+)
+from cacheledger.core.money.currencies import DECIMAL_PLACES
+
+MissCause = Literal[
+    "first_seen",
+    "changed_prefix",
+    "reuse_key_changed",
+    "out_of_scope",
+    "expired",
+    "kill_switch",
+    "evicted",
+    "flushed",
+    "never_stored",
+    "other_replica",
+    "last_token",
+    "page_rounding",
+    "log_probabilities",
+    "unknown",
+]
+
+
+class HitSegment(FrozenValue, frozen=True):
+    """A span of a prompt. A hit lists them in order, so each starts where the last ended."""
+
+    labels: SegmentLabels
+    tokens: Count
+    cached: Count = 0
+    fingerprint: Name | None = None
+    """Only a public segment's; the others' are in `PrivateFields`."""
+
+
+class Miss(FrozenValue, frozen=True):
+    """Why some of a segment's tokens were not served from cache, as far as their replica could tell."""
+
+    segment: Count
+    tokens: Count
+    cause: MissCause
+    detail: Name | None = None
+    """The parts of the reuse key that changed, the restriction, or what emptied the cache."""
+    changed: Count | None = None
+    """The first segment that no earlier prompt had in its place."""
+    at: Instant | None = None
+    """When the state was evicted, flushed or expired."""
+
+
+class Caller(FrozenValue, frozen=True):
+    """Who sent a request, by the word of a trusted party. With no entity it is unlabelled."""
+
+    entity: Name | None = None
+    project: Name | None = None
+    agent: Name | None = None
+    population: Name | None = None
+    person: Name | None = None
+
+
+class PrivateFields(FrozenValue, frozen=True):
+    """What could identify someone later. It is stored only under the keys of all whom the hit names."""
+
+    request_id: Name | None = None
+    trace_id: Name | None = None
+    conversation: Name | None = None
+    turn: Name | None = None
+    fingerprints: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    """Of each segment's own tokens, whatever came before them; None where the segment is public."""
+    versions: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    """Keyed digests of each segment's document version; empty where none has one."""
+    answer: Name | None = None
+    """The fingerprint of the output."""
+    records: ApplicationRecords = ()
+    """What the application reported in this request's context."""
+    salt: Name | None = None
+    """The fingerprint of the cache salt that the caller asked for."""
+
+
+class ListPrice(FrozenValue, frozen=True):
+    """What one hosted request costs at the provider's published prices, by meter."""
+
+    source: Name
+    """The price list and its version."""
+    currency: Name
+    input: Amount = "0"
+    cache_write: Amount = "0"
+    cache_read: Amount = "0"
+    output: Amount = "0"
+    other: Amount = "0"
+    """Charges that are not for tokens, such as web searches."""
+    without_cache: Amount = "0"
+    """What the whole prompt would have cost with no cache. It is no part of the price."""
+
+    def __post_init__(self) -> None:
+        if self.currency not in DECIMAL_PLACES:
+            raise ValueError("its currency is not an ISO 4217 code")
+
+
+class HostedUsage(FrozenValue, frozen=True):
+    """What a hosted provider's usage record adds to a hit. None is always "not reported"."""
+
+    provider: Name
+    cache_write_tokens: Count | None = None
+    """Part of the prompt, and apart from its cached tokens."""
+    cache_writes: dict[Name, Count] | None = None
+    """Those of them whose lifetime is known, by lifetime, such as "5m" or "1h"."""
+    service_tier: Name | None = None
+    """None is the standard tier."""
+    region: Name | None = None
+    retention_s: Count | None = None
+    """The longest that the record says its prompt is cached."""
+    price: ListPrice | None = None
+    flag: Literal["id_reused", "likely_overlap"] | None = None
+
+
+class Hit(BaseEvent, tag="hit"):
+    """One request's look-up, reported when it ends and dated when it was admitted.
+
+    `prompt_tokens` includes the cached ones. The engine's tiers sum to `cached_tokens`, which is None
+    where it was not reported.
+    """
+
+    request: Name
+    """Opaque, and unique across engines: see `request_handle`."""
+    model: Name
+    caller: Caller
+    prompt_tokens: Count
+    cached_tokens: Count | None
+    cached_host: Count = 0
+    cached_storage: Count = 0
+    output_tokens: Count = 0
+    first_token_us: Count | None = None
+    samples: Count = 1
+    tool_calls: Count = 0
+    status: Literal["finished", "aborted"] = "finished"
+    endpoint: Name | None = None
+    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
+    segments: Annotated[tuple[HitSegment, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    reuse_key: dict[Name, Name] | None = None
+    """The request's own parts of the reuse key, such as adapter and tool set, as keyed digests."""
+    private: PrivateFields | None = None
+    sealed: bytes | None = None
+    hosted: HostedUsage | None = None
+    misses: Annotated[tuple[Miss, ...], Meta(max_length=32 * MAX_SEGMENTS)] = ()
+    """They sum to the uncached tokens, or there are none."""
+
+
+def request_handle(boot: str, number: int) -> str:
+    """The ledger's name for a boot's nth request. Handles sort in order of admission."""
+    return f"{boot}-{number:09x}"

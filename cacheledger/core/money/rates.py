@@ -1,0 +1,71 @@
+"""Dated rate cards. A rate holds from its instant until the next of the same model and tier."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from cacheledger.core.entries import AdminAction
+from cacheledger.core.events import FrozenValue, Instant, Name
+
+BillingMeter = Literal["input", "cache_write", "cache_read", "output", "storage"]
+
+
+class Rate(FrozenValue, frozen=True, kw_only=True):
+    """Prices are per million tokens, and storage per 10^9 byte-hours. A missing price is not zero."""
+
+    model: Name
+    tier: Name | None = None
+    """A tier of the cache or of a provider's service. Its prices go before those that name no tier."""
+    effective: Instant = 0
+    currency: Name
+    input: Decimal | None = None
+    cache_write: Decimal | None = None
+    cache_read: Decimal | None = None
+    output: Decimal | None = None
+    storage: Decimal | None = None
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """A later load replaces the rate with the same key."""
+        return self.model.casefold(), self.tier or "", self.effective
+
+
+class RatesLoaded(AdminAction, frozen=True, tag="rates"):
+    rates: tuple[Rate, ...]
+    source: str
+
+
+class Price(NamedTuple):
+    amount: Decimal
+    currency: str
+
+
+class RateBook:
+    """All loads, oldest first. Letter case does not tell models apart."""
+
+    def __init__(self, loads: Iterable[RatesLoaded] = ()) -> None:
+        newest = {rate.key: rate for load in loads for rate in load.rates}
+        self.rates = [newest[key] for key in sorted(newest)]
+        self._timelines: dict[tuple[str, str], list[Rate]] = defaultdict(list)
+        for rate in self.rates:
+            self._timelines[rate.key[:2]].append(rate)
+
+    def change_times(self) -> set[int]:
+        """Between two of these instants, no price changes."""
+        return {rate.effective for rate in self.rates}
+
+    def has_price_for(self, meter: BillingMeter) -> bool:
+        """Whether any rate, of any model or time, has a price for the meter."""
+        return any(getattr(rate, meter) is not None for rate in self.rates)
+
+    def price(self, model: str, meter: BillingMeter, at: int, *tiers: str | None) -> Price | None:
+        """Of the first of these tiers that has one, or else of the rate with no tier."""
+        for name in (*filter(None, tiers), ""):
+            timeline = self._timelines.get((model.casefold(), name), [])
+            if begun := bisect_right(timeline, at, key=lambda rate: rate.effective):
+                rate = timeline[begun - 1]
+                if (amount := getattr(rate, meter)) is not None:
+                    return Price(amount, rate.currency)
+        return None

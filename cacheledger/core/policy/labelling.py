@@ -1,0 +1,181 @@
+"""Gives each span of a prompt its effective labels, from the policy and what the request says."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cacheledger.core.application_records import ApplicationRecords
+from cacheledger.core.context import Context, Label
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import MAX_SUBJECTS, Caller, SegmentLabels, SegmentType
+from cacheledger.core.keys import Key, PseudonymKind, pseudonym
+from cacheledger.core.policy.model import Policy, SegmentRule
+from cacheledger.core.policy.presets import PRESETS
+from cacheledger.core.scopes import (
+    Identity,
+    Scope,
+    Sensitivity,
+    higher_sensitivity,
+    intersect_scopes,
+    scope_allows,
+)
+
+
+class Span(NamedTuple):
+    """A piece of a prompt as the engine found it: its type by role, and the labels that cover it."""
+
+    type: SegmentType
+    signed: Sequence[Label] = ()
+    """From the context. A later label overrides an earlier one."""
+    unsigned: Sequence[Label] = ()
+
+
+class LabelledPrompt(NamedTuple):
+    """A request's labels, with every outside id replaced by its pseudonym."""
+
+    caller: Caller
+    identity: Identity
+    segments: tuple[SegmentLabels, ...]
+    versions: tuple[str | None, ...]
+    output: SegmentLabels
+    widening_refused: bool
+    """The caller's own labels asked for more than they may, and that part was ignored."""
+    records: ApplicationRecords = ()
+
+
+class _SpanLabels(NamedTuple):
+    type: SegmentType
+    scope: Scope
+    sensitivity: Sensitivity
+    ttl_s: int | None
+    owner: str | None
+
+
+def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span], key: Key) -> LabelledPrompt:
+    """Scope narrows, sensitivity rises and lifetime shortens along the prompt, and output inherits all."""
+    entity = context.entity if context else None
+
+    def named(kind: PseudonymKind, of: str | None, outside_id: str | None) -> str | None:
+        return None if outside_id is None else pseudonym(key, kind, of, outside_id)
+
+    caller, identity = Caller(), Identity()
+    if context:
+        person = named("person", entity, context.user)
+        caller = Caller(entity, context.project, context.agent, context.population, person)
+        conversation = named("conversation", entity, context.conversation)
+        identity = Identity(
+            entity, context.project, person, conversation, named("turn", entity, context.turn)
+        )
+
+    scope: Scope = "public"
+    sensitivity: Sensitivity = "public"
+    ttl_s: int | None = None
+    segments, versions, widening_refused = [], [], False
+    for span in (*spans, Span("output")):
+        granted = _granted_labels(policy, context, span)
+        own, refused = _apply_unsigned_labels(policy, context, granted, span.unsigned)
+        widening_refused |= refused
+        sensitivity = higher_sensitivity(sensitivity, own.sensitivity)
+        scope = intersect_scopes(intersect_scopes(scope, own.scope), widest_scope(policy, sensitivity))
+        ceiling = policy.sensitivities.get(sensitivity)
+        ttl_s = _shortest(ttl_s, own.ttl_s, ceiling.longest_ttl_s if ceiling else None)
+        said = (*span.unsigned, *span.signed)
+        subjects = {pseudonym(key, "person", own.owner, each) for label in said for each in label.subjects}
+        if len(subjects) > MAX_SUBJECTS:
+            raise BadInput(f"a segment has {len(subjects)} data subjects; the limit is {MAX_SUBJECTS}")
+        document = named("document", own.owner, _last_given(label.document for label in said))
+        person = None if scope == "public" else caller.person
+        segments.append(
+            SegmentLabels(
+                own.type, scope, sensitivity, own.owner, person, tuple(sorted(subjects)), document, ttl_s
+            )
+        )
+        versions.append(named("version", own.owner, _last_given(label.version for label in said)))
+    records = context.records if context else ()
+    return LabelledPrompt(
+        caller, identity, tuple(segments[:-1]), tuple(versions[:-1]), segments[-1], widening_refused, records
+    )
+
+
+def label_hosted_request(policy: Policy, entity: str, project: str | None) -> SegmentLabels:
+    """Of a whole request of which only the sender is known.
+
+    It is taken to hold a system prompt, a user's words, an answer, and each type that its project labels.
+    """
+    its = policy.entities[entity].projects.get(project or "") if entity in policy.entities else None
+    types: list[SegmentType] = ["system", "user", *(its.segments if its else ())]
+    return label_prompt(
+        policy, Context(entity=entity, project=project), map(Span, types), Key("", b"")
+    ).output
+
+
+def widest_scope(policy: Policy, sensitivity: Sensitivity) -> Scope:
+    """Only public data can have public scope, a secret has none, and policy may narrow the rest."""
+    if sensitivity == "secret":
+        return "none"
+    rule = policy.sensitivities.get(sensitivity)
+    floor: Scope = "public" if sensitivity == "public" else "entity"
+    return intersect_scopes(floor, rule.widest_scope) if rule and rule.widest_scope else floor
+
+
+def _labels_from_policy(policy: Policy, context: Context | None, type: SegmentType) -> _SpanLabels:
+    own = _SpanLabels(type, *PRESETS[policy.preset][type], None, context.entity if context else None)
+    rules = [policy.segments.get(type)]
+    if context and context.entity in policy.entities and context.project:
+        project = policy.entities[context.entity].projects.get(context.project)
+        rules.append(project.segments.get(type) if project else None)
+    for rule in filter(None, rules):
+        own = _apply_override(own, rule)
+    return own
+
+
+def _apply_override(own: _SpanLabels, rule: SegmentRule | Label) -> _SpanLabels:
+    """Granting public scope also says that the content is public, unless the rule says otherwise."""
+    sensitivity = rule.sensitivity or ("public" if rule.scope == "public" else own.sensitivity)
+    if rule.scope not in (None, "public") and rule.sensitivity is None:
+        sensitivity = higher_sensitivity(sensitivity, "internal")
+    ttl_s = own.ttl_s if rule.ttl_s is None else rule.ttl_s
+    return own._replace(scope=rule.scope or own.scope, sensitivity=sensitivity, ttl_s=ttl_s)
+
+
+def _granted_labels(policy: Policy, context: Context | None, span: Span) -> _SpanLabels:
+    retyped = [label.type for label in span.signed if label.type]
+    own = _labels_from_policy(policy, context, retyped[-1] if retyped else span.type)
+    for label in span.signed:
+        own = _apply_override(own, label)._replace(owner=label.owner or own.owner)
+    return own
+
+
+def _apply_unsigned_labels(
+    policy: Policy, context: Context | None, granted: _SpanLabels, labels: Sequence[Label]
+) -> tuple[_SpanLabels, bool]:
+    own, refused = granted, False
+    for label in labels:
+        asked = _labels_from_policy(policy, context, label.type) if label.type else own
+        refused |= (
+            label.scope is not None
+            and label.scope != granted.scope
+            and scope_allows(label.scope, granted.scope)
+        )
+        refused |= label.sensitivity not in (
+            None,
+            higher_sensitivity(label.sensitivity or "public", granted.sensitivity),
+        )
+        refused |= label.owner not in (None, granted.owner)
+        own = _SpanLabels(
+            asked.type,
+            intersect_scopes(intersect_scopes(own.scope, asked.scope), label.scope or "public"),
+            higher_sensitivity(
+                higher_sensitivity(own.sensitivity, asked.sensitivity), label.sensitivity or "public"
+            ),
+            _shortest(own.ttl_s, asked.ttl_s, label.ttl_s),
+            own.owner,
+        )
+    return own, refused
+
+
+def _shortest(*lifetimes: int | None) -> int | None:
+    return min((each for each in lifetimes if each is not None), default=None)
+
+
+def _last_given(values: Iterable[str | None]) -> str | None:
+    return next(reversed([value for value in values if value is not None]), None)

@@ -1,0 +1,206 @@
+"""What a policy says. Field names are the TOML keys."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from cacheledger.core.events import Count, Name, SegmentType, Tier
+from cacheledger.core.scopes import DeclaredScope, Sensitivity
+
+
+class PolicyTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """A table of the policy file."""
+
+
+class SegmentRule(PolicyTable, frozen=True, kw_only=True):
+    """The labels of a type of segment, where the request does not say."""
+
+    scope: DeclaredScope | None = None
+    sensitivity: Sensitivity | None = None
+    ttl_s: Count | None = None
+
+
+class SensitivityRule(PolicyTable, frozen=True, kw_only=True):
+    """Ceilings that no label can lift."""
+
+    widest_scope: DeclaredScope | None = None
+    longest_ttl_s: Count | None = None
+    tiers: tuple[Tier, ...] = ("device", "host", "storage")
+    """Where state of this sensitivity may sit."""
+    encrypted_tiers: tuple[Tier, ...] = ()
+    """Of those, the tiers that must be declared encrypted on the engine."""
+
+
+class EnforcementSettings(PolicyTable, frozen=True, kw_only=True):
+    """What an engine in enforce mode does where the rest of the policy leaves a choice."""
+
+    residency: Literal["refuse", "uncached"] = "refuse"
+    unlabelled: Literal["refuse", "uncached"] = "uncached"
+    stale_after_s: Annotated[int, Meta(ge=10, le=86_400)] = 60
+    detect_credentials: bool = True
+    safety_version: Name | None = None
+    reuse_key_sampling: bool = False
+    cold_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    cold_seed: Count = 0
+
+
+class ExposureLimit(PolicyTable, frozen=True, kw_only=True):
+    """How long, and how often, one person's or document's personal state may be reused."""
+
+    id: Name
+    action: Literal["revalidation", "consent", "purge"] = "revalidation"
+    reuses: Annotated[int, Meta(ge=1, lt=2**40)] | None = None
+    after_s: Annotated[int, Meta(ge=1, lt=2**40)] | None = None
+    entity: Name | None = None
+
+
+class FindingLimit(PolicyTable, frozen=True, kw_only=True):
+    """This many detected violations within the time trip a kill switch."""
+
+    id: Name
+    findings: Annotated[int, Meta(ge=1, lt=2**40)]
+    within_s: Annotated[int, Meta(ge=10, le=86_400)] = 300
+    codes: tuple[Name, ...] = ()
+    per: Literal["entity", "engine", "all"] = "entity"
+
+
+class CaseRules(PolicyTable, frozen=True, kw_only=True):
+    """Which overlaps between prompts raise a case. Each is a finding either way."""
+
+    chance_tokens: Annotated[int, Meta(ge=0, le=4096)] = 8
+    guesses: Annotated[int, Meta(ge=2, le=4096)] = 5
+
+
+class Jurisdiction(PolicyTable, frozen=True, kw_only=True):
+    name: Name | None = None
+
+
+class LedgerSite(PolicyTable, frozen=True, kw_only=True):
+    """Where the ledger itself sits."""
+
+    jurisdiction: Name | None = None
+    sensitivity: Literal["internal", "confidential", "personal", "secret"] = "personal"
+    """What its events count as. They hold no content, but they hold handles of people."""
+
+
+class ProjectPolicy(PolicyTable, frozen=True, kw_only=True):
+    name: Name | None = None
+    segments: dict[SegmentType, SegmentRule] = {}
+
+
+class EntityPolicy(PolicyTable, frozen=True, kw_only=True):
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    projects: dict[Name, ProjectPolicy] = {}
+
+
+class EnginePolicy(PolicyTable, frozen=True, kw_only=True):
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    replicas: Annotated[int, Meta(ge=1, le=4096)] = 1
+    encrypted: dict[Tier, bool] = {}
+    """The operator's word on each tier. No engine can tell, so a tier left out is not known."""
+
+
+class ProviderPolicy(PolicyTable, frozen=True, kw_only=True):
+    """The operator's word on a hosted provider, for what its usage records do not say."""
+
+    name: Name | None = None
+    jurisdiction: Name | None = None
+    """Where a request runs whose record names no region."""
+    regions: dict[Name, Name] = {}
+    """The jurisdiction of each region that a record may name."""
+    retention_s: Count | None = None
+    """How long it caches a prompt, unless the record says longer."""
+
+
+class Permission(PolicyTable, frozen=True, kw_only=True):
+    """Lets data of the listed sensitivities go one way. Both dates are included, as days in UTC."""
+
+    id: Name
+    source: Name = field(name="from")
+    target: Name = field(name="to")
+    sensitivities: tuple[Sensitivity, ...]
+    valid_from: date = date.min
+    valid_until: date = date.max
+    basis: str | None = None
+
+
+class Policy(PolicyTable, frozen=True, kw_only=True):
+    """The default is the policy of a ledger that has none: it knows no place and permits nothing."""
+
+    format: Literal[1] = 1
+    preset: Literal["strict", "balanced"] = "balanced"
+    jurisdictions: dict[Name, Jurisdiction] = {}
+    ledger: LedgerSite = LedgerSite()
+    entities: dict[Name, EntityPolicy] = {}
+    engines: dict[Name, EnginePolicy] = {}
+    providers: dict[Name, ProviderPolicy] = {}
+    transfers: tuple[Permission, ...] = ()
+    """Between jurisdictions."""
+    sharing: tuple[Permission, ...] = ()
+    """Between entities."""
+    segments: dict[SegmentType, SegmentRule] = {}
+    sensitivities: dict[Sensitivity, SensitivityRule] = {}
+    enforcement: EnforcementSettings = EnforcementSettings()
+    cases: CaseRules = CaseRules()
+    exposure_limits: tuple[ExposureLimit, ...] = ()
+    finding_limits: tuple[FindingLimit, ...] = ()
+    contracts: dict[Name, dict[Name, Any]] = {}
+    """By route, what each named field of its cache contract should be."""
+
+    def entity_place(self, entity: str | None) -> str | None:
+        return self.entities[entity].jurisdiction if entity in self.entities else None
+
+    def tiers_for(self, engine: str, sensitivity: Sensitivity) -> tuple[Tier, ...]:
+        """Where state of this sensitivity may sit on this engine."""
+        rule = self.sensitivities.get(sensitivity) or SensitivityRule()
+        encrypted = self.engines[engine].encrypted if engine in self.engines else {}
+        return tuple(tier for tier in rule.tiers if tier not in rule.encrypted_tiers or encrypted.get(tier))
+
+    def engine_place(self, engine: str) -> str | None:
+        return self.engines[engine].jurisdiction if engine in self.engines else None
+
+
+def find_permission(
+    permissions: Iterable[Permission], source: str, target: str, sensitivity: Sensitivity, day: date
+) -> Permission | None:
+    for permission in permissions:
+        if (
+            (permission.source, permission.target) == (source, target)
+            and sensitivity in permission.sensitivities
+            and permission.valid_from <= day <= permission.valid_until
+        ):
+            return permission
+    return None
+
+
+class PolicyVersion(Struct, frozen=True):
+    version: int
+    effective: int
+    policy: Policy
+
+
+class PolicyHistory:
+    """At any instant, the version in force is the newest whose effective time has come."""
+
+    def __init__(self, versions: Iterable[PolicyVersion] = ()) -> None:
+        self.versions = sorted(versions, key=lambda each: each.version)
+        self._timeline = [PolicyVersion(0, -1, Policy())]
+        for each in self.versions:
+            self._timeline = [*(old for old in self._timeline if old.effective < each.effective), each]
+        self._starts = [each.effective for each in self._timeline]
+
+    def at(self, instant: int) -> PolicyVersion:
+        return self._timeline[max(bisect_right(self._starts, instant) - 1, 0)]
+
+    def starts(self) -> list[int]:
+        """Each instant at which another version comes into force, in order."""
+        return self._starts[1:]
+
+    def next_change(self, instant: int) -> int | None:
+        following = bisect_right(self._starts, instant)
+        return self._starts[following] if following < len(self._starts) else None

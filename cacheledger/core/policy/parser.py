@@ -1,0 +1,175 @@
+"""Reads a policy from TOML. Every refusal names the file, the place and the cause."""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import date, datetime
+from difflib import get_close_matches
+from typing import Any, get_args
+
+import msgspec
+from msgspec import inspect
+
+from cacheledger.core.contracts import CONTRACT_FIELDS
+from cacheledger.core.errors import BadInput
+from cacheledger.core.policy.contract_values import is_valid_declaration
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.policy.verdicts import FindingCode
+from cacheledger.core.times import END_OF_TIME_MS, to_ms
+from cacheledger.core.toml import lowercase_keys, parse_toml
+
+MAX_POLICY_BYTES = 512 * 1024
+
+
+def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
+    """The policy and the instant from which it is in force."""
+    try:
+        if len(text.encode()) > MAX_POLICY_BYTES:
+            raise BadInput(f"it is larger than the limit of {MAX_POLICY_BYTES} bytes")
+        document = lowercase_keys(parse_toml(text, quote=True), "")
+        effective = _parse_effective(document.pop("effective", None))
+        policy: Policy = msgspec.convert(_normalise(document, inspect.type_info(Policy), ""), Policy)
+        _check_references(policy)
+        _check_limits(policy)
+        _check_contracts(policy)
+    except (msgspec.ValidationError, BadInput) as error:
+        raise BadInput(f"{source}: {error}") from None
+    return policy, effective
+
+
+def _parse_effective(value: object) -> int:
+    if value is None:
+        raise BadInput("effective: missing; say from when the policy holds, as in effective = 2026-01-01")
+    try:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        moment = None
+    if not isinstance(moment, date) or not 0 <= to_ms(moment) < END_OF_TIME_MS:
+        raise BadInput(f"effective: {value} is not a date since 1970; write it as 2026-01-01")
+    return to_ms(moment)
+
+
+def _normalise(value: Any, shape: inspect.Type, place: str) -> Any:
+    """Puts the policy's own words in lower case, and checks each value where its place is known.
+
+    msgspec's messages leave out the keys of tables, which is where a reader needs to look.
+    """
+    if isinstance(shape, inspect.UnionType):
+        shape = shape.types[0]  # TOML has no null, so the first arm of `X | None` is the only one.
+    if isinstance(shape, inspect.StructType | inspect.DictType) and not isinstance(value, dict):
+        raise BadInput(f"{place}: should be a table, written [{place}]")
+    if isinstance(shape, inspect.StructType):
+        fields = {each.encode_name: each for each in shape.fields}
+        table = lowercase_keys(value, place)
+        for key in table:
+            _require_known(key, fields, _join_path(place, key), "a setting")
+        for key, each in fields.items():
+            if each.required and key not in table:
+                raise BadInput(f"{_join_path(place, key)}: missing")
+        return {
+            key: _normalise(item, fields[key].type, _join_path(place, key)) for key, item in table.items()
+        }
+    if isinstance(shape, inspect.DictType):
+        ours = isinstance(shape.key_type, inspect.LiteralType) or isinstance(
+            shape.value_type, inspect.AnyType
+        )
+        table = lowercase_keys(value, place) if ours else value
+        return {
+            _normalise(key, shape.key_type, place): _normalise(item, shape.value_type, _join_path(place, key))
+            for key, item in table.items()
+        }
+    if isinstance(shape, inspect.VarTupleType):
+        items = value if isinstance(value, list) else [value]
+        return [_normalise(item, shape.item_type, f"{place}[{n}]") for n, item in enumerate(items, 1)]
+    if isinstance(shape, inspect.LiteralType):
+        word = value.strip().lower() if isinstance(value, str) else value
+        if word not in shape.values:
+            raise BadInput(f"{place}: {value!r} is not one of {', '.join(map(str, shape.values))}")
+        return word
+    return _check_scalar(value, shape, place)
+
+
+def _check_scalar(value: Any, shape: inspect.Type, place: str) -> Any:
+    if isinstance(shape, inspect.DateType):
+        try:
+            return msgspec.convert(value, date)
+        except msgspec.ValidationError:
+            raise BadInput(f"{place}: {value} is not a date; write it as 2026-01-31") from None
+    if isinstance(shape, inspect.IntType):
+        least = shape.ge or 0
+        most = shape.le or (shape.lt or 2**63) - 1
+        if type(value) is not int or not least <= value <= most:
+            raise BadInput(f"{place}: {value!r} is not a whole number from {least} to {most}")
+    if isinstance(shape, inspect.BoolType) and not isinstance(value, bool):
+        raise BadInput(f"{place}: should be true or false, without quotes")
+    if isinstance(shape, inspect.StrType):
+        most = shape.max_length or MAX_POLICY_BYTES
+        if not isinstance(value, str) or not (shape.min_length or 0) <= len(value) <= most:
+            raise BadInput(f"{place}: should be text in quotes, of 1 to {most} characters")
+    return value
+
+
+def _join_path(place: str, key: str) -> str:
+    return f"{place}.{key}" if place else key
+
+
+def _require_known(name: str | None, names: Collection[str], place: str, what: str) -> None:
+    if name is None or name in names:
+        return
+    by_lower = {each.lower(): each for each in names}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    hint = f"; did you mean {by_lower[close[0]]!r}?" if close else ""
+    raise BadInput(f"{place}: {name!r} is not {what}{hint}")
+
+
+def _check_contracts(policy: Policy) -> None:
+    for route, fields in policy.contracts.items():
+        for name, value in fields.items():
+            place = f"contracts.{route}.{name}"
+            _require_known(name, CONTRACT_FIELDS, place, "a field of a contract")
+            if not is_valid_declaration(value):
+                raise BadInput(f"{place}: should be a value, a list of words, or {{ min = 1, max = 2 }}")
+
+
+def _check_references(policy: Policy) -> None:
+    a_place = "listed under [jurisdictions]"
+    _require_known(policy.ledger.jurisdiction, policy.jurisdictions, "ledger.jurisdiction", a_place)
+    for name, entity in policy.entities.items():
+        _require_known(entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_place)
+    for name, engine in policy.engines.items():
+        _require_known(engine.jurisdiction, policy.jurisdictions, f"engines.{name}.jurisdiction", a_place)
+    for name, provider in policy.providers.items():
+        if name != name.lower():
+            raise BadInput(f"providers.{name}: write a provider's name in lower case")
+        _require_known(provider.jurisdiction, policy.jurisdictions, f"providers.{name}.jurisdiction", a_place)
+        for region, where in provider.regions.items():
+            _require_known(where, policy.jurisdictions, f"providers.{name}.regions.{region}", a_place)
+    ids: set[str] = set()
+    for table, permissions, names, what in (
+        ("transfers", policy.transfers, policy.jurisdictions.keys(), a_place),
+        ("sharing", policy.sharing, policy.entities.keys(), "listed under [entities]"),
+    ):
+        for number, permission in enumerate(permissions, 1):
+            place = f"{table}[{number}]"
+            _require_known(permission.source, names, f"{place}.from", what)
+            _require_known(permission.target, names, f"{place}.to", what)
+            if permission.valid_until < permission.valid_from:
+                raise BadInput(f"{place}.valid_until: it is before valid_from")
+            if permission.id in ids:
+                raise BadInput(f"{place}.id: {permission.id!r} is used twice")
+            ids.add(permission.id)
+
+
+def _check_limits(policy: Policy) -> None:
+    for number, limit in enumerate(policy.exposure_limits, 1):
+        _require_known(
+            limit.entity, policy.entities, f"exposure_limits[{number}].entity", "listed under [entities]"
+        )
+        if limit.reuses is None and limit.after_s is None:
+            raise BadInput(f"exposure_limits[{number}]: give reuses, after_s or both")
+    for number, rate in enumerate(policy.finding_limits, 1):
+        for code in rate.codes:
+            _require_known(code, get_args(FindingCode), f"finding_limits[{number}].codes", "a finding's code")
+    for table in ("exposure_limits", "finding_limits"):
+        for name, times in Counter(each.id for each in getattr(policy, table)).items():
+            if times > 1:
+                raise BadInput(f"{table}: the id {name!r} is used twice")

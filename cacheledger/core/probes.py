@@ -1,0 +1,54 @@
+"""A live probe's result, as the admin log holds it. It has counts and our own words, and no prompt."""
+
+from decimal import Decimal
+from typing import Literal
+
+from cacheledger.core.entries import AdminAction
+from cacheledger.core.events import FrozenValue
+
+PROBE_AGENT = "cacheledger-probe"
+"""The agent and the project in a probe's contexts. The cold slice leaves its requests alone."""
+
+ProbeOutcome = Literal["passed", "failed", "not_checked"]
+
+
+class ProbeCheck(FrozenValue, frozen=True):
+    name: str
+    result: ProbeOutcome
+    seen: str
+
+
+class ProbeArm(FrozenValue, frozen=True):
+    """One side of an A/B, summed over its prompts."""
+
+    arm: Literal["cold", "warm"]
+    requests: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    tool_calls: int
+    latency_ms: int
+    """The median, to the end of the answer."""
+    cost: Decimal | None = None
+    currency: str | None = None
+
+
+class ProbeRecorded(AdminAction, frozen=True, kw_only=True, tag="probe"):
+    probe: str
+    route: str
+    url: str
+    model: str
+    tenants: tuple[str, ...]
+    started: int
+    result: ProbeOutcome
+    checks: tuple[ProbeCheck, ...]
+    arms: tuple[ProbeArm, ...] = ()
+    requests: int
+    tokens: int
+    request_id: str | None = None
+    """Of its first answer, by which the ledger's own events show who served it."""
+
+
+def overall_outcome(checks: tuple[ProbeCheck, ...]) -> ProbeOutcome:
+    results = {check.result for check in checks}
+    return "failed" if "failed" in results else "passed" if results == {"passed"} else "not_checked"

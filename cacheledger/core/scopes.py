@@ -1,0 +1,85 @@
+"""Scopes and sensitivities, and how they combine along a prompt.
+
+A scope is the set of ids that a consumer must share with the writer. Users and conversations may span
+projects, so the intersection of two scopes can need several ids at once, as in `project+user`.
+Every id is qualified by its entity, and a turn by its conversation.
+"""
+
+from functools import cache
+from typing import Literal, NamedTuple, cast, get_args
+
+DeclaredScope = Literal["none", "turn", "conversation", "user", "project", "entity", "public"]
+Scope = Literal[
+    "none",
+    "turn",
+    "conversation",
+    "user",
+    "project",
+    "entity",
+    "public",
+    "user+turn",
+    "user+conversation",
+    "project+turn",
+    "project+conversation",
+    "project+user",
+    "project+user+turn",
+    "project+user+conversation",
+]
+SharingMode = Literal["global", "segment", "entity", "conversation"]
+"""Who shares a modelled cache, in a replay or a what-if."""
+Sensitivity = Literal["public", "internal", "confidential", "personal", "secret"]
+
+SENSITIVITIES: tuple[Sensitivity, ...] = get_args(Sensitivity)
+
+
+class Identity(NamedTuple):
+    """The ids that scopes compare. None is an id that the request did not carry."""
+
+    entity: str | None = None
+    project: str | None = None
+    user: str | None = None
+    conversation: str | None = None
+    turn: str | None = None
+
+
+@cache
+def required_ids(scope: Scope) -> frozenset[str]:
+    """The `Identity` fields that must match. Scope `none` also needs an id that nobody has."""
+    if scope == "public":
+        return frozenset()
+    if scope == "none":
+        return frozenset({*Identity._fields, "none"})
+    ids = {"entity", *scope.split("+")}
+    return frozenset(ids | {"conversation"} if "turn" in ids else ids)
+
+
+_SCOPES_BY_IDS = {required_ids(scope): cast(Scope, scope) for scope in get_args(Scope)}
+
+
+@cache
+def intersect_scopes(first: Scope, second: Scope) -> Scope:
+    """The scope of those who are in both."""
+    return _SCOPES_BY_IDS[required_ids(first) | required_ids(second)]
+
+
+def scope_allows(scope: Scope, shared: Scope) -> bool:
+    """Whether a consumer who has `shared` in common with the writer is inside `scope`."""
+    return required_ids(scope) <= required_ids(shared)
+
+
+def higher_sensitivity(first: Sensitivity, second: Sensitivity) -> Sensitivity:
+    return max(first, second, key=SENSITIVITIES.index)
+
+
+def shared_scopes(writer: Identity, consumer: Identity) -> tuple[Scope, Scope]:
+    """The narrowest scope that the two are known to share, and the narrowest that they might."""
+    pairs = list(zip(Identity._fields, writer, consumer, strict=True))
+    same = {name for name, left, right in pairs if left is not None and left == right}
+    missing = {name for name, left, right in pairs if left is None or right is None}
+    return _scope_with_ids(same), _scope_with_ids(same | missing)
+
+
+def _scope_with_ids(ids: set[str]) -> Scope:
+    if "entity" not in ids:
+        return "public"
+    return _SCOPES_BY_IDS[frozenset(ids if "conversation" in ids else ids - {"turn"})]

@@ -1,0 +1,1 @@
+"""What runs inside any inference engine, behind its adapter."""

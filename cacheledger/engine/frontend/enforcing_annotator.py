@@ -1,0 +1,165 @@
+"""Gathers what the pure decision needs, and puts its ruling in the note. Knows no SGLang type."""
+
+import secrets
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Label
+from cacheledger.core.credentials import find_credentials
+from cacheledger.core.enforcement.decision import decide, isolated_ruling
+from cacheledger.core.enforcement.ruling import DecisionInput, EngineFacts, Ruling
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import DecisionEvent
+from cacheledger.core.policy.labelling import Span
+from cacheledger.core.policy.model import Policy
+from cacheledger.engine.faults import log_fault
+from cacheledger.engine.frontend.annotator import Annotator, HttpCall, TokenizedPrompt
+from cacheledger.engine.frontend.refusals import refuse
+from cacheledger.engine.frontend.segmenter import SpanStart
+from cacheledger.engine.frontend.token_offsets import TokenOffsets, Vocabulary
+from cacheledger.engine.request_metadata import RequestMetadata
+from cacheledger.engine.settings import EngineSettings
+from cacheledger.transport.controls.signed_policy import SignedPolicy
+
+
+@dataclass
+class LiveEngine:
+    """What a decision needs of the live engine."""
+
+    engine: EngineFacts
+    refused: Callable[[DecisionEvent], None]
+    weights: str | None = None
+    """Set once the weights have changed at run time."""
+
+
+class EnforcingAnnotator(Annotator):
+    def __init__(
+        self, settings: EngineSettings, vocabulary: Vocabulary | None, signed: SignedPolicy, live: LiveEngine
+    ) -> None:
+        super().__init__(settings, vocabulary, signed)
+        self._live = live
+
+    def note(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
+        """Raises Refusal. After any fault, the request reuses and stores nothing."""
+        if call.internal:
+            return replace(self._unsegmented(call, prompt, Policy()), internal=True)
+        now = now_ms()  # not the time of receipt: a request may have waited out a pause
+        try:
+            note, ruling = self._decide(call, prompt, now)
+        except BadInput as error:
+            raise refuse(400, str(error)) from None
+        except Exception as error:
+            log_fault("deciding", error)
+            note, ruling = self._after_fault(call, prompt, now)
+        decision = ruling.event(now, "undecided", note.labelled.caller.entity)
+        if ruling.refusal:
+            refusal = refuse(403, ruling.refusal)
+            try:
+                self._live.refused(decision)
+            except Exception as error:
+                log_fault("recording a refusal", error)
+            raise refusal
+        return replace(
+            note,
+            decision=decision,
+            forks=tuple(zip(ruling.positions, ruling.salts, strict=True)),
+            expires_at=tuple(map(ruling.expires_at, range(len(note.lengths) + 1))),
+            store_until=ruling.store_limit,
+        )
+
+    def _decide(self, call: HttpCall, prompt: TokenizedPrompt, now: int) -> tuple[RequestMetadata, Ruling]:
+        version, controls = self._signed.at(now)
+        spelling = self._spell(prompt)
+        cuts = _with_misaddressed_labels(self._cut(_with_unknown_history(call), prompt, spelling), call)
+        note = self._labelled(call, prompt, version.policy, cuts)
+        parts = dict(note.reuse_key or {})
+        if version.policy.enforcement.reuse_key_sampling:
+            parts["sampling"] = self._digest(prompt.sampling)
+        if self._live.weights:
+            parts["weights"] = self._live.weights
+        scanned = spelling if version.policy.enforcement.detect_credentials else None
+        credentials = _credentials_by_segment(scanned, note.lengths) if scanned else None
+        decided = decide(
+            DecisionInput(
+                note.labelled, note.lengths, prompt.tokens, parts, note.salt, credentials, prompt.tampered
+            ),
+            version,
+            controls,
+            self._live.engine,
+            now=now,
+            nonce=secrets.token_bytes(16),
+            key=self._settings.keys.fork,
+        )
+        return replace(note, labelled=decided.labelled, reuse_key=decided.reuse_key), decided.ruling
+
+    def _after_fault(
+        self, call: HttpCall, prompt: TokenizedPrompt, now: int
+    ) -> tuple[RequestMetadata, Ruling]:
+        """A fault is no way round a refusal: every label is taken to be on the whole prompt."""
+        key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
+        try:
+            version, controls = self._signed.at(now)
+            whole = SpanStart(0, Span("user", (), call.labels))
+            note = self._labelled(call, prompt, version.policy, [*_empty_spans(_signed_labels(call)), whole])
+            question = DecisionInput(note.labelled, note.lengths)
+            ruling = decide(
+                question, version, controls, self._live.engine, now=now, nonce=nonce, key=key
+            ).ruling
+            if ruling.refusal:
+                return note, ruling
+        except Exception as error:
+            log_fault("deciding after a fault", error)
+            note = self._unsegmented(call, prompt, Policy())
+        return note, isolated_ruling("fault", nonce, key)
+
+    def _unsegmented(self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy) -> RequestMetadata:
+        return self._labelled(call, prompt, policy, [SpanStart(0, Span("user"))])
+
+
+def _signed_labels(call: HttpCall) -> Sequence[Label]:
+    return call.reading.context.labels if call.reading.context else ()
+
+
+def _with_unknown_history(call: HttpCall) -> HttpCall:
+    """The turns behind a `previous_response_id` come back without their labels, and one may be a secret."""
+    if call.conversational and call.body.get("previous_response_id"):
+        call = copy(call)
+        call.labels = (*call.labels, Label(scope="none"))
+    return call
+
+
+def _empty_spans(signed: Sequence[Label]) -> list[SpanStart]:
+    """Spans with no tokens, ahead of the prompt, so that each label's owner is still judged."""
+    return [SpanStart(0, Span("user", (label,))) for label in signed]
+
+
+def _with_misaddressed_labels(cuts: list[SpanStart], call: HttpCall) -> list[SpanStart]:
+    """A label written for the other kind of route names no span here. What it narrows, it narrows for all."""
+    signed = _signed_labels(call)
+    strays = [
+        label
+        for label in (*signed, *call.labels)
+        if (label.message is None) == call.conversational
+        and label.scope != "public"
+        and label.sensitivity != "public"
+    ]
+    if not strays:
+        return cuts
+    entity = call.reading.context.entity if call.reading.context else None
+    foreign = [label for label in strays if label in signed and label.owner not in (None, entity)]
+    cuts = [*_empty_spans(foreign), *cuts]
+    strays = [replace(label, type=None) for label in strays]
+    return [SpanStart(start, span._replace(unsigned=(*span.unsigned, *strays))) for start, span in cuts]
+
+
+def _credentials_by_segment(prompt: TokenOffsets, lengths: tuple[int, ...]) -> dict[int, str]:
+    """By segment. What the tokens spell is scanned, so a prompt of token ids hides nothing."""
+    ends = list(accumulate(lengths))
+    found = find_credentials(prompt.text.decode("latin-1"))  # so that offsets are those of bytes
+    return {bisect_right(ends, prompt.token_at(start)): rule for start, _, rule in reversed(found)}

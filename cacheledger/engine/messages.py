@@ -1,0 +1,170 @@
+"""What a scheduler tells its tracker process, in the order that it happened, and the orders that come back.
+
+These hold token ids and block hashes, so they go through a pipe and are never written or logged.
+Both ends are one installation, so this is no stable format. Tokens are the bytes of an `array("q")`.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from cacheledger.core.controls import Purge
+from cacheledger.core.events import CacheContract, DecisionEvent, EvictionCause, Tier
+
+
+class _PipeMessage(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class ReplicaStarted(_PipeMessage):
+    replica: int
+    contract: CacheContract
+    warnings: list[str]
+    tool_call_tokens: list[int]
+    """Tokens with which this model opens a tool call."""
+
+
+class RequestAdmitted(_PipeMessage):
+    at: int
+    key: int
+    note: str | None
+    request_id: str | None
+    sample: int
+    tokens: bytes
+    namespace: tuple[str | None, str | None]
+    cached: tuple[int, int, int] | None
+    """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
+    media: Sequence[tuple[int, bytes]] = ()
+    """Where each medium starts, and its identity: a part of SGLang's key beside the tokens."""
+    scored_from: int | None = None
+    """The token from which log-probabilities were asked for, and so nothing is reused."""
+
+
+class PagesStored(_PipeMessage):
+    """A request put the pages that end at position `end` on the device."""
+
+    at: int
+    key: int
+    end: int
+    pages: list[int]
+    output: bytes
+
+
+class PagesCopied(_PipeMessage):
+    """Pages entered a tier, and no request computed them just now."""
+
+    at: int
+    pages: list[int]
+    tier: Tier
+
+
+class PagesRemoved(_PipeMessage):
+    at: int
+    pages: list[int]
+    tier: Tier
+    for_key: int | None
+    """The request that needed the room."""
+    cause: EvictionCause = "pressure"
+
+
+class CacheCleared(_PipeMessage):
+    at: int
+
+
+class RequestFinished(_PipeMessage):
+    at: int
+    key: int
+    output: bytes
+    first_token_at_us: int | None
+    aborted: bool
+
+
+class MessagesLost(_PipeMessage):
+    since: int
+    count: int
+    reason: str
+    running: list[int]
+
+
+class KeepAlive(_PipeMessage):
+    """Sent by an idle scheduler too, which is how it finds that its tracker has died."""
+
+
+class ControlsAdopted(_PipeMessage):
+    """One of the HTTP workers now decides requests under this version of the controls."""
+
+    at: int
+    version: int
+    purges: tuple[Purge, ...]
+    worker: int = 0
+    workers: int = 1
+
+
+class RefusalDecided(_PipeMessage):
+    decision: DecisionEvent
+
+
+class QueueChanged(_PipeMessage):
+    """Requests found waiting when purges were adopted, and those of them that have since left the queue."""
+
+    notes: dict[str, str]
+    left: list[str]
+
+
+class EvictTarget(Struct, array_like=True):
+    """The whole cache key of a leaf, whose state from element `start` on is to be evicted."""
+
+    elements: bytes
+    namespace: tuple[str | None, str | None]
+    media: Sequence[tuple[int, bytes]]
+    start: int
+    cause: Literal["purge", "expiry"]
+
+
+class EvictCommand(_PipeMessage):
+    """From the tracker to every rank. A flush replaces the evictions, if the engine is idle."""
+
+    leaves: list[EvictTarget]
+    flush: bool = False
+
+
+class EvictAck(_PipeMessage):
+    """Follows the evictions that an order caused, if it caused any."""
+
+
+PipeMessage = (
+    ReplicaStarted
+    | RequestAdmitted
+    | PagesStored
+    | PagesCopied
+    | PagesRemoved
+    | CacheCleared
+    | RequestFinished
+    | MessagesLost
+    | KeepAlive
+    | ControlsAdopted
+    | RefusalDecided
+    | QueueChanged
+    | EvictCommand
+    | EvictAck
+)
+
+_scratch = bytearray()  # kept, since growing a new buffer costs as much as the encoding
+_encoder = msgspec.msgpack.Encoder()
+_decoder: msgspec.msgpack.Decoder[PipeMessage] = msgspec.msgpack.Decoder(PipeMessage)
+
+
+def encode_message(message: PipeMessage) -> bytes:
+    """For one thread."""
+    _encoder.encode_into(message, _scratch)
+    return len(_scratch).to_bytes(4, "big") + _scratch
+
+
+def decode_messages(buffer: bytearray) -> Iterator[PipeMessage]:
+    """Takes each whole message off the front of `buffer`."""
+    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "big")):
+        data = buffer[4:end]
+        del buffer[:end]
+        yield _decoder.decode(data)

@@ -1,0 +1,1 @@
+"""In the engine's scheduler: passes what the cache does to the tracker process."""

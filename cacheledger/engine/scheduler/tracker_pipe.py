@@ -1,0 +1,157 @@
+"""The scheduler's end of the pipes to and from its tracker process. No call here blocks, except `close`."""
+
+import fcntl
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from cacheledger.clock import now_ms
+from cacheledger.engine.faults import log
+from cacheledger.engine.messages import (
+    ControlsAdopted,
+    KeepAlive,
+    MessagesLost,
+    PipeMessage,
+    ReplicaStarted,
+    decode_messages,
+    encode_message,
+)
+
+MAX_BACKLOG_BYTES = 64 << 20
+_PIPE_BYTES = 1 << 20
+_RESTART_PAUSE_S = 2.0
+_TRACKER_COMMAND = (sys.executable, "-m", "cacheledger.engine.tracker")
+
+
+class TrackerPipe:
+    """Messages reach the tracker in order, and a `MessagesLost` stands wherever some did not.
+
+    What the pipe cannot take waits in a bounded backlog. A tracker that has died is started again.
+    """
+
+    def __init__(
+        self,
+        started: ReplicaStarted,
+        running: Callable[[], list[int]],
+        command: Sequence[str] = _TRACKER_COMMAND,
+        max_backlog_bytes: int = MAX_BACKLOG_BYTES,
+    ) -> None:
+        """`running` lists the requests in flight, which tells the tracker whose end it has missed."""
+        self._started, self._running, self._command = started, running, command
+        self._max_backlog_bytes = max_backlog_bytes
+        self._backlog: deque[memoryview] = deque()
+        self._backlog_bytes = 0
+        self._dropped = 0
+        self._loss: tuple[int, str] | None = None
+        self._pipe: int | None = None
+        self.orders_pipe: int | None = None
+        self._unread = bytearray()
+        self._adopted: dict[int, ControlsAdopted] = {}
+        self._start_tracker()
+
+    def send(self, message: PipeMessage) -> None:
+        self.pump()
+        if isinstance(message, ControlsAdopted):
+            self._adopted[message.worker] = message
+        if self._pipe is None or self._loss or self._backlog_bytes > self._max_backlog_bytes:
+            self.drop("hand-off full", not isinstance(message, KeepAlive))
+            return
+        self._queue(message)
+        self._write()
+
+    def orders(self) -> list[PipeMessage]:
+        """What the tracker has sent since the last call."""
+        if self.orders_pipe is None or not self._readable.poll(0):
+            return []
+        if data := os.read(self.orders_pipe, _PIPE_BYTES):
+            self._unread += data
+        else:
+            self._close_orders()
+        return list(decode_messages(self._unread))
+
+    def drop(self, reason: str, messages: int = 1) -> None:
+        """Count messages that the tracker will never get. A run of losses keeps its first reason."""
+        self._loss = self._loss or (now_ms(), reason)
+        self._dropped += messages
+
+    def pump(self) -> None:
+        """Move the backlog on, restart a dead tracker, and report any loss once there is room."""
+        if self._pipe is None:
+            if time.monotonic() < self._next_start_s:
+                return
+            self._start_tracker()
+        self._write()
+        if self._loss and self._pipe is not None and self._backlog_bytes <= self._max_backlog_bytes // 2:
+            since, reason = self._loss
+            self._queue(MessagesLost(since, self._dropped, reason, self._running()))
+            for adopted in self._adopted.values():  # it may be what was lost, and is said only once
+                self._queue(adopted)
+            self._dropped, self._loss = 0, None
+            self._write()
+
+    def close(self, timeout_s: float = 5.0) -> None:
+        """Wait a little for the backlog to leave. The tracker then sends what it has, and ends."""
+        deadline = time.monotonic() + timeout_s
+        while self._pipe is not None and (self._backlog or self._loss) and time.monotonic() < deadline:
+            self.pump()
+            time.sleep(0.01)
+        if self._pipe is not None:
+            os.close(self._pipe)
+        self._pipe, self._next_start_s = None, float("inf")
+
+    def _queue(self, message: PipeMessage) -> None:
+        data = encode_message(message)
+        self._backlog.append(memoryview(data))
+        self._backlog_bytes += len(data)
+
+    def _write(self) -> None:
+        while self._backlog and self._pipe is not None:
+            try:
+                written = os.write(self._pipe, self._backlog[0])
+            except BlockingIOError:
+                return
+            except BrokenPipeError:
+                log.error("cacheledger: the tracker process has ended. Serving goes on; restarting it.")
+                os.close(self._pipe)
+                self._pipe = None
+                self.drop("tracker restarted", len(self._backlog))
+                self._backlog.clear()
+                self._backlog_bytes = 0
+                return
+            self._backlog_bytes -= written
+            if rest := self._backlog.popleft()[written:]:
+                self._backlog.appendleft(rest)
+
+    def _start_tracker(self) -> None:
+        self._next_start_s = time.monotonic() + _RESTART_PAUSE_S
+        self._close_orders()
+        reading, self._pipe = os.pipe()
+        self.orders_pipe, writing = os.pipe()
+        self._readable = select.poll()
+        self._readable.register(self.orders_pipe, select.POLLIN)
+        os.set_blocking(self._pipe, False)
+        with suppress(OSError, AttributeError):  # only Linux can widen a pipe, and only within a quota
+            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        threading.Thread(
+            target=self._spawn, args=(reading, writing), name="cacheledger-spawn", daemon=True
+        ).start()
+        self._queue(self._started)
+
+    def _close_orders(self) -> None:
+        if self.orders_pipe is not None:
+            os.close(self.orders_pipe)
+        self.orders_pipe = None
+        self._unread.clear()
+
+    def _spawn(self, reading: int, writing: int) -> None:
+        with os.fdopen(reading, "rb") as pipe, os.fdopen(writing, "wb"):
+            command = [*self._command, str(writing)]
+            process = subprocess.Popen(command, stdin=pipe, pass_fds=[writing], start_new_session=True)
+        process.wait()

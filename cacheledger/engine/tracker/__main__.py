@@ -1,0 +1,112 @@
+"""The tracker process. A scheduler starts it with a pipe as its standard input, and it ends with the pipe.
+
+Its one argument is the descriptor of another pipe, on which it sends the scheduler orders to evict.
+"""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cacheledger.clock import now_ms
+from cacheledger.core.events import HEARTBEAT_MS, EngineStart
+from cacheledger.engine.faults import log, log_fault
+from cacheledger.engine.messages import PipeMessage, ReplicaStarted, decode_messages, encode_message
+from cacheledger.engine.settings import EngineSettings, read_settings
+from cacheledger.engine.tracker.message_handler import MessageHandler
+from cacheledger.engine.tracker.metrics import ReplicaMetrics
+from cacheledger.monitoring.logs import start_logging
+from cacheledger.transport.emitter import Emitter
+from cacheledger.transport.kafka import Forwarder
+
+_POLL_S = 0.01
+_DRAIN_S = 10.0
+
+
+def track(settings: EngineSettings, pipe: int, orders_pipe: int, forwarder: Forwarder | None = None) -> None:
+    os.set_blocking(orders_pipe, False)
+    unread, unsent = bytearray(), bytearray()
+    messages = _read(pipe, unread)
+    started = next(filter(None, messages), None)
+    if not isinstance(started, ReplicaStarted):
+        return
+    emitter = Emitter(settings.keys, settings.spool, replica=started.replica)
+    log.info("cacheledger: tracker of replica %d is process %d", started.replica, os.getpid())
+    warnings = tuple(warning[:256] for warning in started.warnings[:64])
+    emitter.emit(
+        EngineStart(
+            now_ms(),
+            "engine",
+            settings.mode,
+            started.contract,
+            settings.route,
+            settings.release,
+            HEARTBEAT_MS,
+            warnings,
+        )
+    )
+    meter = ReplicaMetrics(settings, started.replica, emitter, forwarder)
+    follower = MessageHandler(
+        started, settings.keys, emitter.boot, meter.emit, lambda order: unsent.extend(encode_message(order))
+    )
+    with meter.serving():
+        for message in messages:
+            now = now_ms()
+            if message is not None:
+                follower.follow(message, now)
+            else:
+                follower.tick(now)
+                emitter.tick(now)
+                if unsent:
+                    with suppress(BlockingIOError, BrokenPipeError):
+                        del unsent[: os.write(orders_pipe, unsent)]
+    if unread:
+        follower.lose(1, "scheduler ended mid-message", now_ms())
+    follower.end(now_ms())
+    emitter.close(None if unread else now_ms())
+
+
+def _read(pipe: int, unread: bytearray) -> Iterator[PipeMessage | None]:
+    """Each message, with a None after each read and whenever the pipe is quiet.
+
+    It polls: waking a reader that waits on the pipe would cost the scheduler more than the write does.
+    """
+    os.set_blocking(pipe, False)
+    while True:
+        try:
+            data = os.read(pipe, 1 << 20)
+        except BlockingIOError:
+            time.sleep(_POLL_S)
+        else:
+            if not data:
+                return
+            unread += data
+            yield from decode_messages(unread)
+        yield None
+
+
+def main() -> int:
+    # SGLang ends by killing its whole process tree. Outside that tree, we live to send the last events.
+    if os.fork():
+        return 0
+    # A service manager signals every process at once. Ours ends with the pipe, once all is sent.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        settings = read_settings(check_policy=False)  # a bad edit since start-up must not stop a restart
+        start_logging("tracker", engine=settings.keys.engine)
+        forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
+        if forwarder:
+            forwarder.start()
+        track(settings, sys.stdin.fileno(), int(sys.argv[1]), forwarder)
+        if forwarder:
+            forwarder.stop(_DRAIN_S)
+    except Exception as error:
+        log_fault("the tracker process", error)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

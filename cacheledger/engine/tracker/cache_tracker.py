@@ -1,0 +1,289 @@
+"""The calls that an engine's cache makes, and the events that follow from them."""
+
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import get_args
+
+from cacheledger.core.events import Event, Eviction, EvictionCause, Hit, PrivateFields, Store, Tier
+from cacheledger.core.keys import Key, fingerprint
+from cacheledger.engine.tracker.mirror import CacheMirror, MirrorNode, TierCopy
+from cacheledger.engine.tracker.miss_causes import (
+    DEFAULT_RULES,
+    REMEMBERED_BLOCKS,
+    LookupRules,
+    MissExplainer,
+)
+from cacheledger.engine.tracker.radix_tree import CacheKey, IntArray
+from cacheledger.engine.tracker.request import CachedTokens, TrackedRequest
+from cacheledger.engine.tracker.segment_events import (
+    Extent,
+    hit_segments,
+    merge_extents,
+    reuse_events,
+    segment_fingerprints,
+)
+
+TIERS: tuple[Tier, ...] = get_args(Tier)
+STORAGE_ONLY_ELEMENTS = 2**22
+
+
+class CacheTracker:
+    """One replica's cache, for one thread. Call it in the engine's own order.
+
+    A page is named by any 64-bit integer that the engine chooses. Names and keys stay in memory.
+    """
+
+    def __init__(
+        self,
+        emit: Callable[[Event], object],
+        fingerprint_key: Key,
+        page_size: int = 1,
+        storage_only_elements: int = STORAGE_ONLY_ELEMENTS,
+        remembered_blocks: int = REMEMBERED_BLOCKS,
+    ) -> None:
+        """A storage tier may never report an eviction, so the oldest of what only it holds is forgotten."""
+        self.page_size = page_size
+        self._emit = emit
+        self._secret = fingerprint_key
+        self._storage_limit = storage_only_elements
+        self.on_eviction: Callable[[Extent], object] = lambda _: None
+        self.misses = MissExplainer(page_size, remembered_blocks)
+        self.forget()
+
+    def admit(
+        self,
+        request: TrackedRequest,
+        key: CacheKey,
+        cached: CachedTokens | None,
+        at: int,
+        tokens: "IntArray | None" = None,
+        rules: LookupRules = DEFAULT_RULES,
+    ) -> None:
+        """Emits reuses and exposures that sum to `cached`, which is None where the engine did not say.
+
+        Only a request's first admission counts: a later chunk, a sample or a return from retraction
+        finds its own tokens. `tokens` is the prompt, where the key differs from it.
+        """
+        if request.admitted_at is not None or request.finished:
+            return
+        request.admitted_at, request.cached = at, cached
+        content = key.elements if tokens is None else tokens
+        request.fingerprints = segment_fingerprints(self._secret, request, key, content)
+        if cached is None:
+            return
+        path, reached = self._mirror.tree.match(key, len(key.elements))
+        held = key.token_at(next((run.start for run in path if not run.value), reached))
+        request.misses = self.misses.explain(request, key, content, held, rules, at)
+        if any(cached):
+            for extent in merge_extents(self._explain(request, key, cached, path, reached)):
+                writer = extent.copy.writer if extent.copy else None
+                if writer and writer.trail and request.trail and extent.end > writer.prompt_tokens:
+                    writer.trail.continue_with(request.trail, extent.end)
+                for event in reuse_events(request, extent, at):
+                    self._emit(event)
+
+    def store(
+        self,
+        request: TrackedRequest,
+        key: CacheKey,
+        start: int,
+        pages: Sequence[int],
+        at: int,
+        tier: Tier = "device",
+    ) -> None:
+        """The request put these pages in the tree, from element `start` of a key that may include output.
+
+        Saying so twice changes nothing. Another writer's copy of them must have left unreported, and
+        is evicted now. The prefix before `start` need not be known.
+        """
+        if not pages:
+            return
+        if start % self.page_size or start + len(pages) * self.page_size > len(key.elements):
+            raise ValueError("stored pages must start on a page and lie within the key")
+        runs = self._mirror.cover(key, start, array("q", pages))
+        if request.trail:
+            request.trail.progress.stored_until = runs[-1].token_range()[1]
+        fresh = [run for run in runs if tier not in run.value or run.value[tier].writer is not request]
+        self._report_evictions(_extents_in_tiers(fresh, (tier,)), at, "pressure", None)
+        for run in fresh:
+            run.value[tier] = TierCopy(request, at)
+        self._report_stores(_extents_in_tiers(fresh, (tier,)), at)
+
+    def copy(self, pages: Sequence[int], tier: Tier, at: int) -> None:
+        """Pages that another tier holds entered this one. They keep their writer."""
+        added = []
+        for run in self._mirror.find(pages, None):
+            if run.value and tier not in run.value:
+                source = run.value[min(run.value, key=TIERS.index)]
+                run.value[tier] = TierCopy(source.writer, at)
+                added += _extents_in_tiers([run], (tier,))
+        self._report_stores(added, at)
+
+    def evict(
+        self,
+        pages: Sequence[int],
+        at: int,
+        tier: Tier = "device",
+        cause: EvictionCause = "pressure",
+        displaced_by: str | None = None,
+    ) -> None:
+        """Pages left a tier. Those that the mirror does not know are passed over."""
+        self._drop(self._mirror.find(pages, tier), (tier,), at, cause, displaced_by)
+
+    def flush(
+        self, at: int, tiers: Collection[Tier] = ("device", "host"), cause: EvictionCause = "flush"
+    ) -> None:
+        self._drop(self._mirror.tree.nodes(), tiers, at, cause, None)
+
+    def forget(self) -> None:
+        """For when calls were lost: from now on, a hit on anything stored before has no known writer."""
+        self._mirror = CacheMirror(self.page_size)
+        self._left_to_storage = 0
+        self.misses.lost_sight()
+
+    def finish(
+        self,
+        request: TrackedRequest,
+        at: int,
+        *,
+        output_tokens: int = 0,
+        output: "IntArray | None" = None,
+        first_token_us: int | None = None,
+        samples: int = 1,
+        tool_calls: int = 0,
+        aborted: bool = False,
+        request_id: str | None = None,
+        trace_id: str | None = None,
+    ) -> None:
+        """Emits the request's one hit, dated at its admission. One never admitted has no cached count.
+
+        `output` gives the answer its fingerprint.
+        """
+        if request.finished:
+            return
+        labelled, cached = request.labelled, request.cached
+        marks = zip(request.fingerprints, labelled.segments, strict=False)
+        private = PrivateFields(
+            request_id,
+            trace_id,
+            labelled.identity.conversation,
+            labelled.identity.turn,
+            tuple(None if labels.public else mark for mark, labels in marks),
+            labelled.versions if any(labelled.versions) else (),
+            fingerprint(self._secret, output.tobytes()) if output else None,
+            records=labelled.records,
+            salt=fingerprint(self._secret, f"salt {request.salt!a}".encode()) if request.salt else None,
+        )
+        hit = Hit(
+            at if request.admitted_at is None else request.admitted_at,
+            request.handle,
+            request.model,
+            labelled.caller,
+            request.prompt_tokens,
+            None if cached is None else sum(cached),
+            cached_host=cached.host if cached else 0,
+            cached_storage=cached.storage if cached else 0,
+            output_tokens=output_tokens,
+            first_token_us=first_token_us,
+            samples=samples,
+            tool_calls=tool_calls,
+            status="aborted" if aborted else "finished",
+            endpoint=request.endpoint,
+            context=request.context,
+            segments=hit_segments(request),
+            reuse_key=request.reuse_key,
+            private=private,
+            misses=request.misses,
+        )
+        request.finished, request.fingerprints, request.misses = True, (), ()
+        if request.trail:
+            request.trail.progress.finished = True
+        self._emit(hit)
+
+    def runs(self) -> list[MirrorNode]:
+        """All of the mirror, parents before children."""
+        return self._mirror.tree.nodes()
+
+    def key_of(self, run: MirrorNode) -> CacheKey:
+        return self._mirror.tree.key_of(run)
+
+    def elements_held(self) -> int:
+        """The size of the mirror. It walks the whole tree."""
+        return sum(len(run.elements) for run in self._mirror.tree.nodes())
+
+    def _explain(
+        self,
+        request: TrackedRequest,
+        key: CacheKey,
+        cached: CachedTokens,
+        path: list[MirrorNode],
+        reached: int,
+    ) -> Iterator[Extent]:
+        """A hit in one tier may have been loaded from a slower one, never from a faster."""
+        stops = [min(key.token_at(min(run.end, reached)), request.prompt_tokens) for run in path]
+        position = step = 0
+        for rank, count in enumerate(cached):
+            tier_end = position + count
+            while position < tier_end:
+                while step < len(path) and stops[step] <= position:
+                    step += 1
+                copies, stop = (path[step].value, stops[step]) if step < len(path) else ({}, tier_end)
+                copy = next((copies[tier] for tier in TIERS[rank:] if tier in copies), None)
+                yield Extent(position, min(stop, tier_end), TIERS[rank], copy)
+                position = min(stop, tier_end)
+
+    def _drop(
+        self,
+        runs: Iterable[MirrorNode],
+        tiers: Collection[Tier],
+        at: int,
+        cause: EvictionCause,
+        by: str | None,
+    ) -> None:
+        gone = []
+        for run in runs:
+            held = _extents_in_tiers([run], tiers)
+            for extent in held:
+                del run.value[extent.tier]
+            if held and run.value.keys() == {"storage"}:
+                self._left_to_storage += len(run.elements)
+            self._mirror.prune(run)
+            gone += held
+        self._report_evictions(gone, at, cause, by)
+        if self._left_to_storage > self._storage_limit // 2:
+            self._trim_storage()
+
+    def _trim_storage(self) -> None:
+        """Keeps the newest half of the limit, so that one walk pays for as many elements again."""
+        runs = [run for run in self._mirror.tree.nodes() if run.value.keys() == {"storage"}]
+        kept = self._left_to_storage = 0
+        for run in sorted(runs, key=lambda each: -each.value["storage"].written_at):
+            kept += len(run.elements)
+            if kept > self._storage_limit // 2:
+                run.value.clear()
+                self._mirror.prune(run)
+
+    def _report_stores(self, extents: list[Extent], at: int) -> None:
+        for start, end, tier, copy in merge_extents(extents):
+            assert copy is not None
+            for piece in copy.writer.pieces(start, end):
+                self._emit(Store(at, copy.writer.handle, *piece, tier, copy.writer.labelled.caller.entity))
+
+    def _report_evictions(self, extents: list[Extent], at: int, cause: EvictionCause, by: str | None) -> None:
+        extents.sort(key=lambda each: (each.copy and each.copy.writer.handle, each.tier, each.start))
+        for extent in merge_extents(extents):
+            self.on_eviction(extent)
+            start, end, tier, copy = extent
+            assert copy is not None
+            self.misses.left(copy.writer, start, end, cause, at)
+            for piece in copy.writer.pieces(start, end):
+                self._emit(Eviction(at, copy.writer.handle, *piece, cause, copy.written_at, tier, by))
+
+
+def _extents_in_tiers(runs: Iterable[MirrorNode], tiers: Collection[Tier]) -> list[Extent]:
+    return [
+        Extent(*run.token_range(), tier, run.value[tier])
+        for run in runs
+        for tier in tiers
+        if tier in run.value
+    ]

@@ -1,0 +1,105 @@
+"""One replica's metrics and health, served by its tracker so that the scheduler pays nothing for them."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import get_args
+
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Acknowledgement, DecisionEvent, Event, EventLoss, Hit, RestrictionCause
+from cacheledger.engine.faults import log
+from cacheledger.engine.settings import EngineSettings
+from cacheledger.monitoring.address import ListenAddress
+from cacheledger.monitoring.endpoint import MetricsEndpoint
+from cacheledger.monitoring.metric_families import counter, gauge
+from cacheledger.transport.emitter import SPOOL_BYTES, Emitter
+from cacheledger.transport.kafka import Forwarder
+
+RETRY_S = 1.0
+NEARLY_FULL = 0.9
+
+
+class ReplicaMetrics(Collector):
+    """Counts events on their way to the emitter."""
+
+    def __init__(
+        self, settings: EngineSettings, replica: int, emitter: Emitter, forwarder: Forwarder | None
+    ) -> None:
+        self._settings, self._replica = settings, replica
+        self._emitter, self._forwarder = emitter, forwarder
+        self._requests = self._unlabelled = self._prompt = self._cached = self._lost = 0
+        self._controls = 0
+        self._outcomes = Counter(dict.fromkeys(("cached", "partly_cached", "uncached", "refused"), 0))
+        self._causes = Counter(dict.fromkeys(get_args(RestrictionCause), 0))
+
+    def emit(self, event: Event) -> None:
+        if type(event) is Hit:
+            self._requests += 1
+            self._unlabelled += event.caller.entity is None
+            self._prompt += event.prompt_tokens
+            self._cached += event.cached_tokens or 0
+        elif type(event) is DecisionEvent:
+            self._outcomes[event.outcome] += 1
+            self._causes.update({each.cause for each in event.restrictions})
+        elif type(event) is EventLoss:
+            self._lost += event.count
+        elif type(event) is Acknowledgement:
+            self._controls = event.version
+        self._emitter.emit(event)
+
+    def problem(self) -> str | None:
+        if self._emitter.spool_bytes() >= NEARLY_FULL * SPOOL_BYTES:
+            return "the spool is nearly full, or full"
+        return self._forwarder.problem if self._forwarder else None
+
+    def collect(self) -> Iterator[Metric]:
+        emitter, settings = self._emitter, self._settings
+        about = {(settings.keys.engine, str(self._replica), settings.mode): 1}
+        yield gauge("engine_info", "Which replica this is.", about, "engine", "replica", "mode")
+        yield gauge("engine_ready", "1 while /readyz answers 200.", self.problem() is None)
+        yield counter("engine_events", "Events numbered, dropped ones too.", emitter.sequence)
+        dropped = {("tracker",): self._lost, ("spool",): emitter.dropped}
+        yield counter("engine_dropped_events", "What could not be reported, by where.", dropped, "stage")
+        yield gauge("engine_spool_bytes", "What this host's spool holds.", emitter.spool_bytes())
+        yield gauge("engine_spool_limit_bytes", "Past this, events are dropped.", SPOOL_BYTES)
+        if self._forwarder:
+            unsent = self._forwarder.waiting_bytes()
+            yield gauge("engine_unsent_bytes", "Of the spool, what Kafka has not acknowledged.", unsent)
+        yield counter("engine_requests", "Requests that looked in the cache.", self._requests)
+        yield counter("engine_unlabelled_requests", "Those with no valid context.", self._unlabelled)
+        yield counter("engine_prompt_tokens", "Their prompts' tokens, cached ones too.", self._prompt)
+        yield counter("engine_cached_tokens", "Prompt tokens served from cache.", self._cached)
+        if settings.mode == "enforce":
+            outcomes = {(outcome,): count for outcome, count in self._outcomes.items()}
+            causes = {(cause,): count for cause, count in self._causes.items()}
+            yield counter("engine_decisions", "Requests, by what was decided.", outcomes, "outcome")
+            yield counter("engine_restrictions", "Requests not wholly cached, by cause.", causes, "cause")
+            yield gauge("engine_controls_version", "The controls last acknowledged.", self._controls)
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """A port that is taken stops nothing, and is tried again: the last boot's tracker may hold it."""
+        stop = threading.Event()
+        if base := self._settings.listen:
+            address = ListenAddress(base.host, base.port + self._replica)
+            threading.Thread(target=self._serve, args=(address, stop), daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _serve(self, address: ListenAddress, stop: threading.Event) -> None:
+        problem = ""
+        while not stop.is_set():
+            try:
+                with closing(MetricsEndpoint(address, [self], self.problem)):
+                    log.info("cacheledger: metrics of replica %d are on %s", self._replica, address)
+                    stop.wait()
+            except BadInput as error:
+                if problem != str(error):
+                    log.warning("cacheledger: no metrics for now: %s", problem := str(error))
+                stop.wait(RETRY_S)

@@ -1,0 +1,85 @@
+"""A bounded memory of the prompts that a replica has served, as hashes of blocks. It holds no token."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+from cacheledger.engine.tracker.radix_tree import CacheKey, IntArray
+
+BLOCK_TOKENS = 64
+
+V = TypeVar("V")
+
+
+class PrefixHistory(Generic[V]):
+    """Keeps at least the newest `limit` hashes, and at most twice as many."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._new: dict[int, V] = {}
+        self._old: dict[int, V] = {}
+
+    def __len__(self) -> int:
+        return len(self._new) + len(self._old)
+
+    def get(self, name: int) -> V | None:
+        return self._new.get(name) or self._old.get(name)
+
+    def put(self, name: int, value: V) -> None:
+        if len(self._new) >= self._limit:
+            self._old, self._new = self._new, {}
+        self._new[name] = value
+
+
+@dataclass(slots=True)
+class StoreProgress:
+    """How far a request's own computing has reached the cache."""
+
+    losses: int
+    stored_until: int
+    finished: bool = False
+
+
+@dataclass(slots=True)
+class BlockHashes:
+    """The token at which each block of a request ends, and the hash of its cache key up to there."""
+
+    progress: StoreProgress
+    ends: IntArray = field(default_factory=lambda: array("q"))
+    keys: IntArray = field(default_factory=lambda: array("q"))
+
+    def touching(self, start: int, end: int) -> IntArray:
+        return self.keys[bisect_right(self.ends, start) : bisect_left(self.ends, end) + 1]
+
+    def continue_with(self, reader: "BlockHashes", end: int) -> None:
+        """An answer is cut into blocks only when it comes back in a prompt."""
+        if self.ends:
+            part = slice(bisect_right(reader.ends, self.ends[-1]), bisect_left(reader.ends, end) + 1)
+            self.ends += reader.ends[part]
+            self.keys += reader.keys[part]
+
+
+def hash_blocks(
+    starts: Sequence[int], key: CacheKey, content: IntArray
+) -> Iterator[tuple[int, int, int, int]]:
+    """Each block's segment and end, then the hashes of the text and of the key up to its end.
+
+    A block never crosses a segment's end. In a trace it is one element, cut where a segment ends in it.
+    """
+    text, keyed, offsets = 0, hash(key.namespace), key.offsets
+    for segment, (start, stop) in enumerate(pairwise(starts)):
+        while start < stop:
+            if offsets is None:
+                end = min(start + BLOCK_TOKENS, stop)
+                text = hash((text, content[start:end].tobytes()))
+                keyed = hash((keyed, key.elements[start:end].tobytes()))
+            elif (index := bisect_right(offsets, start) - 1) < len(key.elements):
+                end = min(offsets[index + 1], stop)
+                text, keyed = hash((text, content[index])), hash((keyed, key.elements[index]))
+            else:
+                return
+            yield segment, end, text, keyed
+            start = end

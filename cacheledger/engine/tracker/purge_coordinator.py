@@ -1,0 +1,56 @@
+"""An enforcing replica's answers to the controls: acknowledgements, and orders to evict."""
+
+from collections.abc import Callable, Iterable
+
+from cacheledger.core.events import Acknowledgement, Event
+from cacheledger.engine.messages import ControlsAdopted, EvictCommand, EvictTarget
+from cacheledger.engine.tracker.purge_sweeper import PurgeSweeper
+from cacheledger.engine.tracker.request import TrackedRequest
+
+MAX_COMMAND_ELEMENTS = 2**16
+"""An order stalls its scheduler while it is carried out, so a large purge goes in parts."""
+
+
+class PurgeCoordinator:
+    """One order is out at a time, so a paused scheduler finds no pile of them."""
+
+    def __init__(
+        self,
+        clearing: PurgeSweeper,
+        emit: Callable[[Event], object],
+        order: Callable[[EvictCommand], object],
+        live: Callable[[], Iterable[TrackedRequest]],
+    ) -> None:
+        self._clearing, self._emit, self._order, self._live = clearing, emit, order, live
+        self._workers: dict[int, int] = {}
+        self._newest = self._acknowledged = -1
+        self._awaiting = False
+
+    def adopted(self, message: ControlsAdopted) -> None:
+        """With several HTTP workers, a version is acknowledged once all have it."""
+        if message.version > self._newest:
+            self._newest = message.version
+            self._clearing.adopt(message.version, message.purges, self._live(), message.at)
+        self._workers[message.worker] = max(message.version, self._workers.get(message.worker, 0))
+        # A worker that has been replaced never speaks again, and its successor starts no further back.
+        versions = sorted(self._workers.values())[-message.workers :]
+        if len(versions) == message.workers and versions[0] > self._acknowledged:
+            self._acknowledged = versions[0]
+            self._emit(Acknowledgement(message.at, versions[0]))
+
+    def answered(self) -> None:
+        """The last order has been carried out, or word of that was lost."""
+        self._awaiting = False
+
+    def tick(self, now: int) -> None:
+        if swept := self._clearing.due(now):
+            self._clearing.sweep(now, self._live(), self._acknowledged)
+        if self._awaiting:
+            return
+        leaves = [
+            EvictTarget(key.elements.tobytes(), key.namespace, writer.media, start, cause)  # type: ignore[arg-type]
+            for key, start, cause, writer in self._clearing.take(MAX_COMMAND_ELEMENTS)
+        ]
+        if leaves or (swept and self._clearing.flush_owed):
+            self._awaiting = True
+            self._order(EvictCommand(leaves, self._clearing.flush_owed))

@@ -1,0 +1,63 @@
+"""Files: read within a limit, and written whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from cacheledger.core.errors import BadInput
+
+MAX_SETTINGS_BYTES = 512 * 1024
+"""Of a file of settings, keys or a password."""
+
+
+def read_bytes(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> bytes:
+    """Raises OSError, for the caller to say what the file was for."""
+    with path.open("rb") as file:
+        content = file.read(max_bytes + 1)  # A pipe has no size to look up first.
+    if len(content) > max_bytes:
+        raise BadInput(f"{path}: it is larger than the limit of {max_bytes} bytes")
+    return content
+
+
+def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
+    """With no byte order mark, and with every line ending in a plain newline."""
+    try:
+        text = read_bytes(path, max_bytes).decode("utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with open_private_atomically(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def open_private_atomically(path: Path) -> Iterator[BinaryIO]:
+    """What is written replaces the file whole and durably, readable by its owner alone, or not at all."""
+    draft = path.with_name(f".{secrets.token_hex(4)}.partial")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    fsync_path(path.parent)
+
+
+def fsync_path(path: Path) -> None:
+    """Of a file or a folder. Until a folder is synced, a power cut can undo a rename in it."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

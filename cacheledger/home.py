@@ -1,0 +1,94 @@
+"""The home folder: the keys, the spool, the projections and, unless a URL says otherwise, the database.
+
+This module loads no database library, so that an engine on the same host can use it.
+"""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.keys import ApplicationKeys, EngineKeys, Key, KeyPurpose, derive_batch_key
+from cacheledger.files import write_private
+from cacheledger.key_files import read_keys
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+    database_url: str | None = None
+    kafka_url: str | None = None
+
+    @classmethod
+    def from_environment(cls, folder: Path | None = None) -> "Home":
+        folder = folder or Path(os.environ.get("CACHELEDGER_HOME") or Path.home() / ".cacheledger")
+        urls = (os.environ.get(f"CACHELEDGER_{name}_URL") or None for name in ("DATABASE", "KAFKA"))
+        return cls(folder.expanduser().absolute(), *urls)
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{self.folder / 'ledger.db'}"
+
+    @property
+    def spool(self) -> Path:
+        return self.folder / "spool"
+
+    @property
+    def projections(self) -> Path:
+        return self.folder / "projections"
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "journal"
+
+    def make(self) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot use {self.folder} as the home folder: {error.strerror}") from None
+
+    def key_file(self, purpose: KeyPurpose) -> Path:
+        return self.folder / "keys" / f"{purpose}.json"
+
+    def keys(self, purpose: KeyPurpose) -> list[Key]:
+        """Every key of a purpose, the current one last. The first is made on first use."""
+        if not self.key_file(purpose).exists():
+            self._add_key(purpose, only_first=True)
+        return read_keys(self.key_file(purpose))
+
+    def key(self, purpose: KeyPurpose) -> Key:
+        return self.keys(purpose)[-1]
+
+    def rotate(self, purpose: KeyPurpose) -> Key:
+        """Makes a new current key. Earlier ones stay, to read and verify what they made."""
+        self._add_key(purpose, only_first=False)
+        return self.key(purpose)
+
+    def engine_keys(self, engine: str) -> EngineKeys:
+        return EngineKeys(
+            engine,
+            derive_batch_key(self.key("batch"), engine),
+            self.key("pseudonym"),
+            self.key("fingerprint"),
+            self.key("fork"),
+            {key.name: key.public() for key in self.keys("context")},
+            {key.name: key.public() for key in self.keys("control")},
+        )
+
+    def application_keys(self) -> ApplicationKeys:
+        verifiers = {key.name: key.public() for key in self.keys("control")}
+        return ApplicationKeys(self.key("context"), self.key("pseudonym"), verifiers)
+
+    def _add_key(self, purpose: KeyPurpose, *, only_first: bool) -> None:
+        path = self.key_file(purpose)
+        self.make()
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(path.parent / ".lock"):
+            keys = read_keys(path) if path.exists() else []
+            if not (keys and only_first):
+                new = Key(secrets.token_hex(3), secrets.token_bytes(32))
+                write_private(path, msgspec.json.encode([*keys, new]))

@@ -1,0 +1,84 @@
+"""Serves /metrics, /healthz and /readyz from background threads."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from socketserver import ThreadingTCPServer
+
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client.registry import Collector
+
+from cacheledger.core.errors import BadInput
+from cacheledger.monitoring.address import ListenAddress
+
+CLIENT_TIMEOUT_S = 10
+"""For a client that connects and says nothing."""
+
+
+class MetricsEndpoint:
+    """Listens until closed. `problem` says why the service is not ready, and must not block.
+
+    Raises BadInput if the address cannot be had.
+    """
+
+    def __init__(
+        self, address: ListenAddress, collectors: Iterable[Collector], problem: Callable[[], str | None]
+    ) -> None:
+        metrics = CollectorRegistry()
+        ProcessCollector(registry=metrics)
+        for each in collectors:
+            metrics.register(each)
+
+        class Handler(_EndpointHandler):
+            registry = metrics
+            not_ready = staticmethod(problem)
+
+        class Server(_MetricsServer):
+            address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+
+        try:
+            self._server = Server(address, Handler)
+        except (OSError, OverflowError) as error:
+            raise BadInput(f"cannot listen on {address}: {getattr(error, 'strerror', error)}") from None
+        threading.Thread(
+            target=self._server.serve_forever, args=(0.1,), name="cacheledger-endpoint", daemon=True
+        ).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _MetricsServer(ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+
+
+class _EndpointHandler(MetricsHandler):
+    timeout = CLIENT_TIMEOUT_S
+    not_ready: Callable[[], str | None]
+
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except ConnectionError:  # A scraper that gave up is no news.
+            self.close_connection = True
+
+    def do_GET(self) -> None:
+        match self.path.partition("?")[0]:
+            case "/metrics":
+                super().do_GET()
+            case "/readyz" if problem := self.not_ready():
+                self._respond(503, problem)
+            case "/healthz" | "/readyz":
+                self._respond(200, "ok")
+            case _:
+                self._respond(404, "there are /metrics, /healthz and /readyz")
+
+    def _respond(self, status: int, text: str) -> None:
+        body = f"{text}\n".encode(errors="replace")
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

@@ -1,0 +1,23 @@
+"""Metrics made at each scrape. They stay out of the files in which SGLang's processes share their own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+MetricValues = float | Mapping[Any, float]
+"""One number, or a number for each tuple of label values."""
+
+
+def gauge(name: str, meaning: str, values: MetricValues, *labels: str) -> Metric:
+    return _add_samples(GaugeMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+
+
+def counter(name: str, meaning: str, values: MetricValues, *labels: str) -> Metric:
+    return _add_samples(CounterMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+
+
+def _add_samples(family: GaugeMetricFamily | CounterMetricFamily, values: MetricValues) -> Metric:
+    for labels, value in sorted(values.items()) if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric(labels, float(value))
+    return family

@@ -1,0 +1,3 @@
+from cacheledger_app.cli.main import main
+
+main()

@@ -1,0 +1,28 @@
+"""The command that checks an installation."""
+
+import typer
+
+from cacheledger_app.cli.options import HomeOption, JsonOption, print_json, resolve_home
+from cacheledger_app.cli.terminal import escape_unprintable
+
+
+def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
+    """Check this installation from end to end, and say what to mend. Exits 1 on a fault."""
+    import logging
+
+    from cacheledger_app.doctor.runner import run_checks
+
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    results = []
+    for each in run_checks(resolve_home(home)):
+        results.append(each)
+        if not as_json:
+            typer.echo(f"{each.status:8} {each.check:9} {escape_unprintable(each.found)}")
+            if each.mend:
+                typer.echo(f"{'':18} -> {escape_unprintable(each.mend)}")
+    faults, warnings = (sum(each.status == status for each in results) for status in ("fault", "warning"))
+    if as_json:
+        print_json({"healthy": not faults, "checks": [each._asdict() for each in results]})
+    else:
+        typer.echo(f"\nFaults: {faults}. Warnings: {warnings}.")
+    raise typer.Exit(1 if faults else 0)

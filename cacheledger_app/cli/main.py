@@ -1,0 +1,138 @@
+"""The `cacheledger` command: which commands there are, and the exit status of each kind of error."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
+from cacheledger_app.cli.commands import (
+    backups,
+    budgets,
+    cases,
+    closing,
+    consume,
+    contract,
+    controls,
+    costs,
+    dashboard,
+    demo,
+    doctor,
+    evidence,
+    keys,
+    lineage,
+    policy,
+    privacy,
+    probe,
+    proofs,
+    rates,
+    replay,
+    report,
+    usage,
+    verify,
+    what_if,
+)
+from cacheledger_app.cli.terminal import escape_unprintable
+
+
+class _RootGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        _use_full_short_help(self)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadInput, CheckFailed, Unavailable) as error:
+            typer.echo(f"cacheledger: {escape_unprintable(str(error))}", err=True)
+            raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+
+
+def _use_full_short_help(group: TyperGroup) -> None:
+    """A list of commands would otherwise cut each one's first sentence at the end of the line."""
+    for each in group.commands.values():
+        each.short_help = each.get_short_help_str(limit=1000)
+        if isinstance(each, TyperGroup):
+            _use_full_short_help(each)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"cacheledger {version('cacheledger')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_RootGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _root_options(
+    home: Annotated[Path | None, typer.Option(help="The home folder, as CACHELEDGER_HOME.")] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Whose cached LLM state served whom, where it sat, and who pays."""
+    if home:
+        os.environ["CACHELEDGER_HOME"] = str(home)
+
+
+for command in (
+    demo.demo,
+    replay.replay,
+    what_if.what_if,
+    keys.init,
+    consume.consume,
+    dashboard.dashboard,
+    doctor.doctor,
+    lineage.lineage,
+    cases.incident,
+    controls.controls,
+    controls.purge,
+    controls.flush,
+    controls.revalidate,
+    privacy.erase,
+    closing.close,
+    closing.statement,
+    closing.bridge,
+    evidence.pack,
+    evidence.deposit,
+    verify.verify,
+    proofs.key,
+    proofs.checkpoint,
+    proofs.entry,
+    proofs.prove,
+    consume.rebuild,
+    backups.backup,
+    backups.restore,
+):
+    app.command()(command)
+app.add_typer(report.app, name="report")
+app.add_typer(cases.app, name="case")
+app.add_typer(policy.app, name="policy")
+app.add_typer(contract.app, name="contract")
+app.add_typer(probe.app, name="probe")
+app.add_typer(controls.switch_app, name="switch")
+app.add_typer(privacy.hold_app, name="hold")
+app.add_typer(rates.app, name="rates")
+app.add_typer(costs.owners_app, name="owners")
+app.add_typer(costs.calculate_app, name="calculate")
+report.app.command()(costs.spend)
+app.add_typer(budgets.app, name="budgets")
+app.add_typer(usage.app, name="import")
+app.add_typer(keys.app, name="keys")
+app.add_typer(consume.set_aside_app, name="set-aside")
+
+
+def main() -> None:
+    app(prog_name="cacheledger")

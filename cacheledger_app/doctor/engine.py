@@ -1,0 +1,72 @@
+"""The plugin, from the environment that SGLang starts in. It imports nothing of SGLang."""
+
+import os
+from collections.abc import Iterator
+from importlib import metadata
+
+from cacheledger.core.keys import KeyPurpose, derive_batch_key
+from cacheledger.engine.settings import read_settings
+from cacheledger.home import Home
+from cacheledger_app.doctor.controls import check_heartbeat
+from cacheledger_app.doctor.results import CheckResult, CheckStatus
+from sglang_hooks.plugin import TESTED_VERSIONS
+
+_ENGINE_KEY_PURPOSES: tuple[KeyPurpose, ...] = (
+    "batch",
+    "pseudonym",
+    "fingerprint",
+    "fork",
+    "context",
+    "control",
+)
+_REISSUE_KEYS = (
+    "Run `cacheledger keys engine NAME --out FILE` on a consumer's host, and set CACHELEDGER_ENGINE_KEYS."
+)
+
+
+def check_plugin(home: Home, has_ledger: bool, reachable: bool) -> Iterator[CheckResult]:
+    enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
+    serious: CheckStatus = "fault" if enforcing else "warning"
+    yield from _check_sglang(serious)
+    key_file = os.environ.get("CACHELEDGER_ENGINE_KEYS", "").strip()
+    if not key_file and home.kafka_url and not home.key_file("checkpoint").exists():
+        yield CheckResult(
+            "plugin", "fault", "The engine's keys would be its own, which no consumer knows.", _REISSUE_KEYS
+        )
+        return
+    if key_file and not (home.kafka_url or has_ledger):
+        found = "Events would stay in this host's spool, since there is neither a broker nor a ledger."
+        yield CheckResult("plugin", "fault", found, "Set CACHELEDGER_KAFKA_URL.")
+    if not key_file and not all(home.key_file(purpose).exists() for purpose in _ENGINE_KEY_PURPOSES):
+        found = "The engine's keys are not made yet, so its settings were not checked."
+        yield CheckResult("plugin", "warning", found, "Run `cacheledger init`.")
+        return
+    settings = read_settings(home)
+    keys = settings.keys
+    yield CheckResult("plugin", "ok", f"The settings of {keys.engine} are good, in {settings.mode} mode.")
+    if home.key_file("batch").exists() and all(
+        derive_batch_key(each, keys.engine) != keys.batch for each in home.keys("batch")
+    ):
+        yield CheckResult("plugin", "fault", "This home would set the engine's batches aside.", _REISSUE_KEYS)
+    if reachable:
+        yield check_heartbeat("controls", home, keys.control_verifiers, serious, _REISSUE_KEYS)
+
+
+def _check_sglang(serious: CheckStatus) -> Iterator[CheckResult]:
+    try:
+        version = metadata.version("sglang")
+    except metadata.PackageNotFoundError:
+        mend = "Install cacheledger in SGLang's environment, and run this there."
+        yield CheckResult("sglang", "fault", "SGLang is not installed in this environment.", mend)
+    else:
+        if version in TESTED_VERSIONS:
+            yield CheckResult("sglang", "ok", f"Version {version} is installed.")
+        else:
+            mend = f"Install SGLang {' or '.join(TESTED_VERSIONS)}."
+            yield CheckResult("sglang", serious, f"Version {version} is untested.", mend)
+    if "cacheledger" not in metadata.entry_points(group="sglang.srt.plugins").names:
+        yield CheckResult("sglang", "fault", "The plugin is not registered.", "Install cacheledger with pip.")
+    chosen = os.environ.get("SGLANG_PLUGINS", "")
+    if chosen and "cacheledger" not in [name.strip() for name in chosen.split(",")]:
+        found = "SGLANG_PLUGINS leaves the plugin out, so nothing is recorded or enforced."
+        yield CheckResult("sglang", "fault", found, "Add cacheledger to it.")

@@ -1,0 +1,43 @@
+"""The access file that this process serves under. A change to its grants holds from the next draw."""
+
+import logging
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from cacheledger.clock import now_ms
+from cacheledger.core.errors import BadInput
+from cacheledger.files import read_bytes
+from dashboards.access.file import AccessFile, LoginSettings, read_access
+from dashboards.access.users import LOCAL, User
+
+logger = logging.getLogger(__name__)
+
+_chosen: tuple[Path, LoginSettings] | None = None
+
+
+def configure(path: Path | None, login: LoginSettings | None) -> None:
+    global _chosen
+    _chosen = (path, login) if path and login else None
+
+
+def principal_of(claims: Mapping[str, object]) -> User | None:
+    """None where they have yet to sign in. While the file is broken or gone, nobody holds any right."""
+    if _chosen is None:
+        return LOCAL
+    path, login = _chosen
+    try:
+        content = read_bytes(path)
+    except (OSError, BadInput):
+        content = None
+    return _read_grants(path, login, content).user(claims, now_ms())
+
+
+@lru_cache(maxsize=1)
+def _read_grants(path: Path, login: LoginSettings, content: bytes | None) -> AccessFile:
+    """Read once for each content. The login stays the one that Streamlit was started with."""
+    try:
+        return AccessFile(login, read_access(path).grants)
+    except BadInput as error:
+        logger.error("nobody has access until this is mended: %s", error)
+        return AccessFile(login, ())

@@ -1,0 +1,118 @@
+"""Stands before Streamlit where there is a login, for what Streamlit serves outside a session.
+
+Streamlit gives a download to anyone who has its URL. The gate notes each URL as it goes down a user's
+WebSocket, and serves the file to that user alone, while they hold the rights that it was made under.
+"""
+
+import json
+import re
+from collections import OrderedDict
+from urllib.parse import quote, unquote
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
+from streamlit.web.server.starlette.starlette_websocket import _get_signed_cookie_with_chunks
+
+from dashboards.access import live_grants
+from dashboards.access.file import LoginSettings
+from dashboards.access.users import User
+
+_MEDIA_PATH = "/media/"
+_MAX_DOWNLOADS = 10_000
+_LINK_COOKIE = "cacheledger_link"
+_PAGE_LINK = re.compile(r"/[a-z-]*(\?[!-~]{0,1000})?")
+"""A page of ours with its filters, and so never another site."""
+
+
+class _DrawTracker:
+    """Under which rights one WebSocket's page was drawn. Its buttons make their files under those."""
+
+    def __init__(self, claims: dict[str, object]) -> None:
+        self._claims = claims
+        self._begun_for: User | None = None
+        self.shown_to: User | None = None
+
+    def follow(self, sent: ForwardMsg) -> None:
+        """The buttons of a draw work until the next whole draw has ended."""
+        kind = sent.WhichOneof("type")
+        if kind == "new_session" and not sent.metadata.run.fragment_ids:
+            self._begun_for = live_grants.principal_of(self._claims)
+            self.shown_to = self.shown_to or self._begun_for
+        elif kind == "script_finished" and sent.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY:
+            self.shown_to = self._begun_for
+
+
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, login: LoginSettings) -> None:
+        self._app, self._login = app, login
+        self._offers: OrderedDict[tuple[str, str | None], User] = OrderedDict()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        request = HTTPConnection(scope)
+        path, claims = scope["path"].removeprefix(self._login.base_path), self._claims(request)
+        draws = _DrawTracker(claims)
+
+        async def watched(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._amend(MutableHeaders(scope=message), request, path, claims)
+            elif content := message.get("bytes"):
+                draws.follow(sent := ForwardMsg.FromString(content))
+                self._note_offer(sent, draws.shown_to)
+            await send(message)
+
+        refused = scope["type"] == "http" and not self._allows(path, claims)
+        return await (PlainTextResponse("Not found", 404) if refused else self._app)(scope, receive, watched)
+
+    def _claims(self, request: HTTPConnection) -> dict[str, object]:
+        cookie = _get_signed_cookie_with_chunks(request.cookies, USER_COOKIE_NAME)
+        claims: dict[str, object] = json.loads(cookie) if cookie else {}
+        return claims if claims.get("origin") == self._login.origin else {}
+
+    def _allows(self, path: str, claims: dict[str, object]) -> bool:
+        if path.startswith(_MEDIA_PATH):
+            user = live_grants.principal_of(claims)
+            return user is not None and self._offers.get((path, user.author)) == user
+        if path.startswith("/_stcore/upload_file"):
+            return bool((user := live_grants.principal_of(claims)) and user.rights)
+        return not path.startswith("/_stcore/metrics")
+
+    def _note_offer(self, sent: ForwardMsg, user: User | None) -> None:
+        """Only Streamlit's own fields count, since a page may repeat a URL that its user typed."""
+        made_on_click = sent.backend_operation_response.deferred_file.url
+        url = made_on_click or sent.delta.new_element.download_button.url
+        if url and user:
+            self._offers[url, user.author] = user
+            self._offers.move_to_end((url, user.author))
+            if len(self._offers) > _MAX_DOWNLOADS:
+                self._offers.popitem(last=False)
+
+    def _amend(
+        self, headers: MutableHeaders, request: HTTPConnection, path: str, claims: dict[str, object]
+    ) -> None:
+        headers["X-Frame-Options"] = "SAMEORIGIN"
+        headers["Referrer-Policy"] = "same-origin"
+        if path.startswith(_MEDIA_PATH):
+            headers["Cache-Control"] = "private, no-store"
+        # Streamlit ends every sign-in on the first page. A link that was followed is kept across it.
+        link = f"{path}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
+        if path == "/oauth2callback":
+            kept = unquote(request.cookies.get(_LINK_COOKIE, ""))
+            if "location" in headers and _PAGE_LINK.fullmatch(kept):
+                headers["location"] = self._login.base_path + kept
+            self._keep_link(headers, "", 0)
+        elif _PAGE_LINK.fullmatch(link) and live_grants.principal_of(claims) is None:
+            self._keep_link(headers, link, 600)
+        if self._login.url.startswith("https:"):  # Streamlit cannot know that a proxy ends the TLS.
+            headers.raw[:] = [
+                (name, value + b"; Secure" if name == b"set-cookie" else value) for name, value in headers.raw
+            ]
+
+    def _keep_link(self, headers: MutableHeaders, link: str, seconds: int) -> None:
+        where = f"Path={self._login.base_path}/oauth2callback; HttpOnly; SameSite=Lax"
+        headers.append("set-cookie", f"{_LINK_COOKIE}={quote(link, safe='')}; Max-Age={seconds}; {where}")

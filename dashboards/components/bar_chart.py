@@ -1,0 +1,58 @@
+"""Horizontal bars, in the order given, with room for each name."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from dashboards.components import charts
+
+Bar = tuple[str, str, float | Decimal]
+"""A name, a series and an amount."""
+
+_MAX_NAME_LENGTH = 60
+
+
+def draw_bars(
+    bars: Sequence[Bar], colours: Mapping[str, str], unit: str, description: str, *, stacked: bool = False
+) -> None:
+    """A name's series stand side by side, or end to end. A long name is whole on hover."""
+    if not bars:
+        return
+    order = list(colours)
+    rows = [
+        {
+            "name": name,
+            "series": series,
+            "order": order.index(series),
+            "amount": float(amount),
+            "words": f"{name}. {series}: {amount:,} {unit}",
+        }
+        for name, series, amount in bars
+    ]
+    legend = {"title": None, "orient": "top", "labelLimit": 0, "columns": 3} if len(order) > 1 else None
+    encoding: dict[str, Any] = {
+        "y": {
+            "field": "name",
+            "type": "nominal",
+            "sort": None,
+            "title": None,
+            "axis": {
+                "labelLimit": _MAX_NAME_LENGTH * 7,
+                "maxExtent": _MAX_NAME_LENGTH * 8,
+                "labelOverlap": False,
+            },
+        },
+        "x": {
+            "field": "amount",
+            "type": "quantitative",
+            "title": unit[:1].upper() + unit[1:],
+            "axis": {"tickCount": 6},
+        },
+        "color": charts.series_encoding(colours) | {"legend": legend},
+        "tooltip": {"field": "words"},
+    }
+    encoding |= {"order": {"field": "order"}} if stacked else {"yOffset": {"field": "series", "sort": order}}
+    each = 28 if stacked or len(order) == 1 else 14 * len(order) + 8
+    around = 85 + (20 + 20 * -(-len(order) // 3) if legend else 0)
+    height = around + each * len({row["name"] for row in rows})
+    charts.draw_chart(rows, {"mark": "bar", "encoding": encoding}, description, height=height)

@@ -1,0 +1,96 @@
+"""One draw of one page: what it reads through, and the names and clocks that its reader knows."""
+
+from collections.abc import Collection, Mapping
+from datetime import date, timedelta
+from functools import cache
+from urllib.parse import urlsplit
+from zoneinfo import available_timezones
+
+import streamlit as st
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.times import DAY_MS, END_OF_TIME_MS, Period, parse_time_zone, to_datetime, to_ms
+from dashboards.components import url
+from dashboards.components.markup import Html, tag
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.display_names import DisplayNames
+from ledger.reports.menus import known_engines
+
+_RECENT_PERIODS = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
+_MAX_MONTHS = 60
+
+
+class PageContext(DisplayNames):
+    def __init__(self, reader: LedgerReader, closed: Collection[str] = ()) -> None:
+        """`closed` holds the paths of the pages that this user may not open."""
+        self.reader, self._closed = reader, closed
+        self.controls = st.container(horizontal=True)
+        """The row under the title, where a page's filters stand."""
+        super().__init__(reader.policies, parse_time_zone(url.value("zone", "UTC")))
+        self.engines = known_engines(reader, self.engines)
+
+    def can_open(self, href: str) -> bool:
+        return urlsplit(href).path.removeprefix("./") not in self._closed
+
+    def anchor(self, text: str, href: str | None, **attributes: str) -> Html:
+        """A link, or its text alone where it leads nowhere that this user may go."""
+        if href and self.can_open(href):
+            return tag("a", text, href=href, **attributes)
+        return tag("span", text, css=attributes.get("css", ""))
+
+    def months(self) -> dict[str, str]:
+        """Those since the first event, newest first."""
+        boots = self.reader.boots
+        first = min((boot.first_at for boot in boots), default=self.reader.now)
+        last = min(max((boot.last_at for boot in boots), default=first), max(first, self.reader.now))
+        oldest, day = (to_datetime(at, self.zone).date().replace(day=1) for at in (first, last))
+        found: dict[str, str] = {}
+        while day >= oldest and len(found) < _MAX_MONTHS:
+            found[f"{day:%Y-%m}"] = f"{day:%B %Y}"
+            day = (day - timedelta(1)).replace(day=1)
+        return found
+
+    def month(self) -> str | None:
+        """The period filter's month, where it names one."""
+        return (
+            url.value("period") if url.value("period")[:1].isdigit() and "-" in url.value("period") else None
+        )
+
+    def filters(self, *, period: bool = True, entities: bool = True, zone: bool = True) -> Filters:
+        """Draws the filters that the page heeds, and returns what they say."""
+        limit = self.reader.viewer.entities
+        known = {key: name for key, name in self.entities.items() if limit is None or key in limit}
+        with self.controls:
+            span = self._period() if period else Period()
+            chosen = url.select_many("Entities", "entity", known, "All") if entities else []
+            if zone:
+                url.select("Show times in", "zone", _time_zone_labels(), "UTC")
+        return Filters(span, tuple(chosen))
+
+    def _period(self) -> Period:
+        recent = {key: label for key, (label, _) in _RECENT_PERIODS.items()}
+        options = {"all": "All time", **recent, **self.months(), "days": "Choose days"}
+        chosen = url.select("Period", "period", options, "all")
+        if chosen == "all":
+            return Period()
+        if chosen in _RECENT_PERIODS:
+            minute = self.reader.now - self.reader.now % 60_000  # So that a second draw asks the same.
+            return Period(minute - _RECENT_PERIODS[chosen][1] * DAY_MS)
+        if chosen == "days":
+            return self._days(url.date_input("First day", "from"), url.date_input("Last day", "until"))
+        return Period.month(chosen, self.zone)
+
+    def _days(self, first: date | None, last: date | None) -> Period:
+        if first and last and last < first:
+            raise BadInput("the last day comes before the first")
+        end = to_ms(last + timedelta(1), self.zone) if last else END_OF_TIME_MS
+        return Period(to_ms(first, self.zone) if first else 0, end)
+
+
+@cache
+def _time_zone_labels() -> Mapping[str, str]:
+    return {
+        name: name.replace("_", " ")
+        for name in ("UTC", *sorted(available_timezones()))
+        if "/" in name or name == "UTC"
+    }

@@ -1,0 +1,95 @@
+"""Draws any report: its coverage first, then figures with their definitions, tables and notes.
+
+Each piece takes one place on the page whatever its data. The browser knows what follows by its place, and
+would otherwise make it anew, without its open menu or half-typed text.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import streamlit as st
+
+from cacheledger.core.money.currencies import round_money
+from dashboards.components import markup
+from dashboards.components.cells import words
+from dashboards.components.markup import Html, tag
+from dashboards.components.page_context import PageContext
+from dashboards.components.tables import PageLoader, draw_table
+from ledger.analytics.coverage import Coverage
+from ledger.reports.model import Column, Figure, Report
+
+_MAX_GAPS_SHOWN = 20
+
+
+def draw_report(visit: PageContext, report: Report, ask: PageLoader | None = None) -> None:
+    """All that is not a detail. A page that arranges things itself calls the pieces below."""
+    draw_coverage(report.coverage)
+    figures = [figure for figure in report.figures if not figure.detail]
+    listed = [table for table in report.tables if not table.detail and table.rows]
+    entries = next((table for table in listed if table.page), listed[0] if listed else None)
+    draw_figures(visit, figures, behind=f"#{entries.key}-rows" if entries else None)
+    for table in report.tables:
+        if not table.detail:
+            draw_table(visit, table, ask=ask)
+    draw_notes(report)
+
+
+def draw_coverage(coverage: Coverage) -> None:
+    tone: markup.Tone = "good" if coverage.complete else "warning"
+    body = tag("p", coverage.headline)
+    if holes := [hole.explanation for hole in coverage.holes]:
+        more = [f"And {len(holes) - _MAX_GAPS_SHOWN:,} more."] if len(holes) > _MAX_GAPS_SHOWN else []
+        listed = tag("ul", *(tag("li", line) for line in (*holes[:_MAX_GAPS_SHOWN], *more)))
+        body = tag("details", tag("summary", f"{coverage.headline} See what is missing."), listed)
+    caveats = (markup.boxed("info", tag("p", caveat)) for caveat in coverage.caveats)
+    markup.show(tag("div", *caveats, markup.boxed(tone, body), css="cl-stack"))
+
+
+def draw_figures(
+    visit: PageContext,
+    figures: Sequence[Figure],
+    links: Mapping[str, str] | None = None,
+    behind: str | None = None,
+) -> None:
+    """`links` gives, by key, where the entries behind a figure are, and `behind` does for all the rest.
+
+    A table of this page is at `#NAME-rows`.
+    """
+    if figures:
+        values = {figure.key: figure.value for figure in figures}
+        cards = (
+            _figure_card(visit, figure, values, (links or {}).get(figure.key, behind)) for figure in figures
+        )
+        markup.show(tag("div", *cards, css="cl-cards"))
+    else:
+        st.empty()
+
+
+def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
+    """The reports' notes, or those given, then the definition of each figure and column."""
+    if lines := [note for report in reports for note in report.notes] if notes is None else list(notes):
+        markup.show(*(tag("p", line, css="cl-quiet cl-note") for line in lines))
+    terms: list[Figure | Column] = [figure for report in reports for figure in report.figures]
+    terms += [column for report in reports for table in report.tables for column in table.columns]
+    if defined := {term.label: term.definition for term in terms if term.definition}:
+        entries = (markup.join([tag("dt", label), tag("dd", defined[label])]) for label in sorted(defined))
+        markup.show(tag("details", tag("summary", "Definitions"), tag("dl", *entries), css="cl-quiet"))
+
+
+def _figure_card(visit: PageContext, figure: Figure, values: Mapping[str, object], link: str | None) -> Html:
+    value, unit = figure.value, {"tokens": "tokens", "time": visit.zone.key}.get(figure.kind, figure.unit)
+    if figure.kind == "money" and value is not None and figure.unit:
+        value = round_money(value, figure.unit) or value  # What rounds to nothing is not shown as free.
+    text = (
+        "Not known" if value is None else words(visit, figure.key, figure.kind, {**values, figure.key: value})
+    )
+    shown = visit.anchor(text, link)
+    beside = [" ", tag("small", unit)] if unit and value is not None else []
+    defined = "cl-defined" if figure.definition else ""
+    size = "cl-value cl-words cl-long" if figure.kind in ("text", "id", "time") else "cl-value"
+    return tag(
+        "div",
+        tag("p", tag("span", figure.label, css=defined, title=figure.definition), css="cl-quiet"),
+        tag("p", shown, *beside, css=size),
+        css="cl-card",
+        data_figure=figure.key,
+    )

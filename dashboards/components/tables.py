@@ -1,0 +1,140 @@
+"""Draws any report's table: labels with units and zone, in any order, a page at a time, and a download."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+from dashboards.components import markup, sorting, url
+from dashboards.components.cells import cell_html
+from dashboards.components.markup import Html, tag
+from dashboards.components.page_context import PageContext
+from ledger.analytics.reader import LedgerReader
+from ledger.reports.export import to_csv
+from ledger.reports.model import MAX_PAGE_ROWS, NUMERIC_KINDS, Column, Page, Report, Table
+
+PAGE_ROWS = 15
+
+PageLoader = Callable[[LedgerReader, Page], Report]
+"""Asks for a report again, so that a download can hold more than the page on show."""
+ColumnLinks = Mapping[str, Callable[[Mapping[str, Any]], str | None]]
+
+
+def requested_page(name: str) -> Page:
+    """The page that the URL chooses for the table of this name."""
+    return Page(url.number(name + url.PAGE_SUFFIX) or 1, PAGE_ROWS)
+
+
+def draw_table(
+    visit: PageContext,
+    table: Table,
+    *,
+    name: str | None = None,
+    title: str | None = None,
+    keys: Sequence[str] = (),
+    ask: PageLoader | None = None,
+    links: ColumnLinks | None = None,
+) -> None:
+    """`name` is unique on the page, and by default the table's key. `keys` chooses the columns on show.
+
+    `links` gives, by column, where a row's cell leads. So does a row's own `links`, if it has them.
+    """
+    name = name or table.key
+    markup.heading(title or table.title, f"{name}-rows")
+    total = len(table.rows) if table.total_rows is None else table.total_rows
+    if not total:
+        markup.remark(table.empty)
+        return
+    by_key = {column.key: column for column in table.columns}
+    columns = [by_key[key] for key in keys] or [column for column in table.columns if not column.detail]
+    page, rows = table.page or requested_page(name), table.rows
+    whole = len(rows) >= total
+    sortable = total > 1 and (whole or (ask is not None and total <= sorting.MAX_SORTED_ROWS))
+    order = sorting.requested_order(name, columns) if sortable else None
+    if order:
+        if ask and not whole:
+            rows = ask(visit.reader, Page(1, sorting.MAX_SORTED_ROWS)).table(table.key).rows
+        rows = sorting.sorted_rows(visit, rows, order)
+    if order or not table.page:
+        rows = rows[page.offset : page.offset + page.size]
+    headers = (
+        _header(visit, each, order, sorting.next_query(name, each, order) if sortable else None)
+        for each in columns
+    )
+    head = tag("thead", tag("tr", *headers))
+    body = (tag("tr", *(_cell(visit, each, row, links or {}) for each in columns)) for row in rows)
+    grid = tag("table", head, tag("tbody", *body), aria_label=title or table.title)
+    with st.container(key=f"table-{name}", gap="xsmall"):
+        markup.show(tag("div", grid, css="cl-scroll"))
+        with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+            draw_csv_download(visit, table, name, ask)
+            if ask and not whole and not sortable:
+                st.caption(f"To sort, narrow it to {sorting.MAX_SORTED_ROWS:,} rows.", width="content")
+            if total > len(rows):
+                _draw_pager(name, page, len(rows), total)
+
+
+def draw_csv_download(
+    visit: PageContext, table: Table, name: str, ask: PageLoader | None = None, label: str = "Download CSV"
+) -> None:
+    """Every column and row, made only on the click, and under the same viewer's limit."""
+    ledger, viewer = visit.reader.ledger, visit.reader.viewer
+
+    def content() -> bytes:
+        if not (ask and table.page):
+            return to_csv(table).encode("utf-8-sig")
+        with LedgerReader(ledger, viewer, wait=False) as reader:
+            return to_csv(ask(reader, Page(1, MAX_PAGE_ROWS)).table(table.key)).encode("utf-8-sig")
+
+    if (table.total_rows or 0) > MAX_PAGE_ROWS:
+        label += f" (the first {MAX_PAGE_ROWS:,} rows)"
+    file = f"cacheledger-{name}.csv"
+    st.download_button(
+        label,
+        content,
+        file,
+        "text/csv",
+        f"download-{name}",
+        on_click="ignore",
+        type="tertiary",
+        icon=":material/download:",
+    )
+
+
+def _cell(visit: PageContext, column: Column, row: Mapping[str, Any], links: ColumnLinks) -> Html:
+    shown = cell_html(visit, column.key, column.kind, row)
+    href = links[column.key](row) if column.key in links else row.get("links", {}).get(column.key)
+    return tag("td", visit.anchor(shown, href) if href else shown, css=_alignment(column))
+
+
+def _header(visit: PageContext, column: Column, order: sorting.SortOrder | None, query: str | None) -> Html:
+    label = column.label
+    if column.kind == "time":
+        label += f" ({visit.zone.key})"
+    elif column.kind == "tokens" and "token" not in label.lower():
+        label += " (tokens)"
+    text = tag("span", label, css="cl-defined", title=column.definition) if column.definition else label
+    if query is not None:
+        text = tag("button", text, type="button", data_query=query or "?")
+    way = ("descending" if order.descending else "ascending") if order and order.column == column else None
+    return tag("th", text, css=_alignment(column), scope="col", aria_sort=way)
+
+
+def _alignment(column: Column) -> str:
+    return "cl-number" if column.kind in NUMERIC_KINDS else ""
+
+
+def _draw_pager(name: str, page: Page, shown: int, total: int) -> None:
+    last = -(-total // page.size)
+    st.space("stretch")
+    span = f"Rows {page.offset + 1:,} to {page.offset + shown:,}" if shown else "Past the last"
+    st.caption(f"{span} of {total:,}", width="content")
+    for label, number in (("Previous", min(page.number - 1, last)), ("Next", page.number + 1)):
+        st.button(
+            label,
+            f"{label}-{name}",
+            on_click=url.set_value,
+            args=(name + url.PAGE_SUFFIX, str(number)),
+            disabled=not 1 <= number <= last,
+            type="tertiary",
+        )

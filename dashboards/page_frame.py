@@ -1,0 +1,90 @@
+"""What surrounds every page: its title, the empty and failing ledger, and drawing again as events arrive."""
+
+import time
+from pathlib import Path
+
+import streamlit as st
+
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
+from dashboards import served_ledger, views
+from dashboards.access import session
+from dashboards.components import markup, url
+from dashboards.components.page_context import PageContext
+from dashboards.components.query_cache import CachingReader
+from dashboards.views import View
+
+POLL_INTERVAL_S = 1.5
+MAX_PAGE_AGE_S = 30
+"""With no new entry, a page is still drawn this often, since an engine's silence is news too."""
+
+_STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
+_SCRIPT = f"<script>{Path(__file__).with_name('page.js').read_text(encoding='utf-8')}</script>"
+_EMPTY_LEDGER_HELP = """
+This ledger holds no events yet. They show here within seconds of arriving.
+
+**Connect an engine.** Install cacheledger in SGLang's environment, and start the server with a name for it:
+```sh
+CACHELEDGER_ENGINE=my-engine python -m sglang.launch_server --model-path MODEL
+cacheledger consume
+```
+Give both the same `CACHELEDGER_HOME` as these dashboards or, across hosts, the same `CACHELEDGER_KAFKA_URL`.
+
+**Or try it with no engine,** on generated traffic or on a recorded trace:
+```sh
+cacheledger demo
+cacheledger replay TRACE --format mooncake
+```
+"""
+
+
+def draw_page(view: View) -> None:
+    st.set_page_config(page_title=f"{view.title} · cacheledger")
+    st.html(_STYLE)
+    st.title(view.title, anchor=False)
+    url.apply_widget_changes(view.path)
+    shown = None
+    with st.container():
+        try:
+            with CachingReader(served_ledger.ledger(), view.viewer(), wait=False) as reader:
+                shown = reader.positions
+                if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
+                    view.draw(PageContext(reader, _forbidden_paths()))
+                else:
+                    st.markdown(_EMPTY_LEDGER_HELP)
+        except BadInput as error:
+            markup.notice("warning", markup.sentence(str(error)))
+            markup.show(
+                markup.tag("a", "Start this page afresh", href=f"./{view.path if view.group else ''}")
+            )
+        except CheckFailed as error:
+            markup.notice("bad", markup.sentence(str(error)))
+        except Unavailable as error:
+            shown = None
+            markup.notice("bad", "The ledger cannot be read just now. This page keeps trying.", [str(error)])
+    st.html(markup.tag("div", css="cl-unseen") + _SCRIPT, unsafe_allow_javascript=True)
+    drawn_at = time.monotonic()
+    st.html(markup.tag("div", css="cl-drawn", data_page=view.path, data_at=str(drawn_at)))
+    _redraw_on_change(shown, drawn_at)
+
+
+def _forbidden_paths() -> set[str]:
+    user = session.user()
+    return {
+        view.path for group in views.views_by_group().values() for view in group if not view.viewer_for(user)
+    }
+
+
+@st.fragment(run_every=POLL_INTERVAL_S)
+def _redraw_on_change(shown: dict[str, int] | None, drawn_at: float) -> None:
+    """`shown` is the size of each log as drawn, or None where the ledger could not be read."""
+    age_s = time.monotonic() - drawn_at
+    if age_s < POLL_INTERVAL_S / 2:
+        return
+    url.sync_with_browser()
+    try:
+        sizes = served_ledger.ledger().sizes()
+    except (Unavailable, BadInput):
+        sizes = None
+    if sizes != shown or age_s > MAX_PAGE_AGE_S:
+        st.rerun()

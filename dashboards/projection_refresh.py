@@ -1,0 +1,26 @@
+"""Keeps this host's projections current where no consumer may be beside it, with or without a viewer.
+
+A page then has little to catch up on, and an erasure reaches this host's files unasked.
+"""
+
+import logging
+from contextlib import AbstractContextManager
+
+from cacheledger.background import run_periodically
+from dashboards import served_ledger
+from ledger.analytics import projections
+
+REFRESH_INTERVAL_S = 1.0
+_SHUTDOWN_WAIT_S = 30.0
+
+logger = logging.getLogger(__name__)
+
+
+def refreshing_projections() -> AbstractContextManager[None]:
+    return run_periodically(
+        lambda: projections.catch_up(served_ledger.ledger(), wait=False),
+        REFRESH_INTERVAL_S,
+        logger,
+        "the projections are not being kept current",
+        last_step_s=_SHUTDOWN_WAIT_S,  # Work that is cut short loses one chunk.
+    )

@@ -1,0 +1,1 @@
+"""The receiving side: reads a transport and folds it into the ledger."""

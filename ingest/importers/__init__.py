@@ -1,0 +1,1 @@
+"""Importers of the files that users bring: provider usage, sheets and traces."""

@@ -1,0 +1,40 @@
+"""SGLang's token counters, read from the text that its /metrics gives."""
+
+from math import isfinite
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from cacheledger.core.errors import BadInput
+
+MAX_BYTES = 50_000_000
+_COUNTERS = {
+    "sglang:num_requests_total": "requests",
+    "sglang:prompt_tokens_total": "prompt_tokens",
+    "sglang:cached_tokens_total": "cached_tokens",
+    "sglang:generation_tokens_total": "output_tokens",
+}
+
+
+def parse_counters(text: str, source: str) -> dict[str, int]:
+    """Each summed over its labels. SGLang leaves a counter out until it first counts, so that is zero."""
+    # A scraper may have turned the colon into an underscore.
+    lines = [each.replace("_", ":", 1) if each.startswith("sglang_") else each for each in text.splitlines()]
+    if not any(line.startswith("sglang:") for line in lines):
+        raise BadInput(f"{source} holds no metric of SGLang; save /metrics of a server with --enable-metrics")
+    found = dict.fromkeys(_COUNTERS.values(), 0)
+    seen = set()
+    for number, line in enumerate(lines, 1):
+        if not line.startswith(tuple(_COUNTERS)):
+            continue
+        try:
+            [sample] = [each for family in text_string_to_metric_families(line) for each in family.samples]
+        except (ValueError, IndexError):
+            raise BadInput(f"{source}, line {number}: this is not a Prometheus sample") from None
+        if not (isfinite(sample.value) and sample.value >= 0):
+            raise BadInput(f"{source}, line {number}: {sample.value} is not a count")
+        if (series := (sample.name, frozenset(sample.labels.items()))) in seen:
+            raise BadInput(f"{source}, line {number}: the series comes twice; keep one scrape to a file")
+        seen.add(series)
+        if sample.name in _COUNTERS:
+            found[_COUNTERS[sample.name]] += round(sample.value)
+    return found

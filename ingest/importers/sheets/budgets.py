@@ -1,0 +1,114 @@
+"""A sheet of budgets: one row for each limit."""
+
+import re
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import SegmentType
+from cacheledger.core.money.budgets import (
+    KILL_SWITCH_LEVELS,
+    TOKENS,
+    Budget,
+    BudgetPeriod,
+    BudgetsLoaded,
+    BudgetTarget,
+)
+from cacheledger.core.money.currencies import DECIMAL_PLACES, parse_currency, round_money
+from cacheledger.core.scopes import Scope
+from ingest.importers.sheets import cells
+from ingest.importers.sheets.reader import SheetLayout, SheetRow, read_sheet
+
+LAYOUT = SheetLayout(
+    {
+        "entity": ["legal entity"],
+        "cost_centre": ["cost center"],
+        "project": [],
+        "agent": [],
+        "population": ["user population"],
+        "model": [],
+        "segment_type": [],
+        "scope": [],
+        "amount": ["budget", "limit"],
+        "currency": ["unit", "ccy"],
+        "period": [],
+        "time zone": ["zone"],
+        "thresholds": ["threshold"],
+        "kill switch": ["trips"],
+        "from": ["valid from", "effective", "effective from", "start", "start date"],
+        "until": ["valid until", "valid to", "to", "end", "end date"],
+    },
+    required=["amount", "currency"],
+    numbers=["amount"],
+    dates=["from", "until"],
+    totals=["amount"],
+    label="name",
+)
+_parse_period = cells.choice_parser(
+    BudgetPeriod,
+    daily="day",
+    weekly="week",
+    monthly="month",
+    quarterly="quarter",
+    yearly="year",
+    annual="year",
+)
+
+
+def read_budgets(path: Path) -> BudgetsLoaded:
+    return BudgetsLoaded(read_sheet(path, LAYOUT, _parse_budget, lambda budget: budget.key), path.name)
+
+
+def _parse_budget(row: SheetRow) -> Budget:
+    named = ("entity", "cost_centre", "project", "agent", "population", "model")
+    target = BudgetTarget(
+        **{level: row.optional(level, cells.parse_name) for level in named},
+        segment_type=row.optional("segment_type", cells.choice_parser(SegmentType)),
+        scope=row.optional("scope", cells.choice_parser(Scope)),
+    )
+    if not target.entity and (target.project or target.agent or target.population):
+        raise BadInput("entity is empty, and two entities may use the same name for a project or an agent")
+    unit = row.required("currency", _parse_unit)
+    amount = row.required("amount", partial(row.notation.amount, unit=unit))
+    if amount != (int(amount) if unit == TOKENS else round_money(amount, unit)):
+        raise BadInput(
+            f"amount: {amount} has more than the {DECIMAL_PLACES.get(unit, 0)} decimal places of {unit}"
+        )
+    budget = Budget(
+        target=target,
+        amount=amount,
+        unit=unit,
+        period=row.optional("period", _parse_period) or "month",
+        zone=row.optional("time zone", cells.parse_zone) or "UTC",
+        thresholds=row.optional("thresholds", _parse_thresholds) or (80, 100),
+        valid_from=row.optional("from", row.notation.day) or date.min,
+        valid_until=row.optional("until", row.notation.last_day) or date.max,
+        kill_switch=row.optional("kill switch", _parse_yes_no) or False,
+    )
+    if budget.kill_switch and (others := target.levels().keys() - {*KILL_SWITCH_LEVELS}):
+        raise BadInput(
+            "kill switch: it can be set by entity, project, model and segment type, "
+            f"and not by {min(others).replace('_', ' ')}; leave it empty to get alerts alone"
+        )
+    if budget.valid_until < budget.valid_from:
+        raise BadInput("it ends before it begins")
+    return budget
+
+
+def _parse_unit(cell: cells.Cell) -> str:
+    return TOKENS if str(cell).casefold() in ("token", TOKENS) else parse_currency(str(cell))
+
+
+def _parse_yes_no(cell: cells.Cell) -> bool:
+    word = str(cell).strip().casefold()
+    if word not in ("yes", "y", "true", "1", "no", "n", "false", "0"):
+        raise BadInput(f"{str(cell)!r} is neither yes nor no")
+    return word in ("yes", "y", "true", "1")
+
+
+def _parse_thresholds(cell: cells.Cell) -> tuple[int, ...]:
+    words = re.findall(r"[^\s%,;/|]+", re.sub(r"[.,]0+\b", "", cells.parse_name(cell)))
+    if not words or not all(re.fullmatch(r"[1-9][0-9]{0,2}", word) for word in words):
+        raise BadInput(f"{str(cell)!r} is not a list of whole percentages, such as 80% 100%")
+    return tuple(sorted(set(map(int, words))))

@@ -1,0 +1,179 @@
+"""Numbers, dates and names as people type them. What could be read two ways is refused."""
+
+import re
+from calendar import monthrange
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import ROUND_DOWN, Decimal
+from typing import Any, get_args
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.currencies import DECIMAL_PLACES
+from cacheledger.core.times import parse_time_zone
+
+Cell = str | Decimal | datetime
+
+_SYMBOLS = {"€": {"EUR"}, "£": {"GBP", "EGP"}, "¥": {"JPY", "CNY"}, "₹": {"INR"}}
+_SYMBOLS["$"] = {code for code in DECIMAL_PLACES if code.endswith("D")} - {"AED", "BHD", "KWD"} | {"MXN"}
+_UNIT = r"([$€£¥₹]|[A-Za-z]{3})?"
+_AMOUNT = re.compile(rf"{_UNIT}\s*([-+]?[\d.,'\u2019\s]*\d(?:[eE][-+]?\d{{1,2}})?)\s*{_UNIT}", re.ASCII)
+_SHORT_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?: 0?0:00(?::00)?)?", re.ASCII)
+_MONTH_FORMATS = ("%Y %m", "%b %Y", "%B %Y")
+_DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_FORMULA_ERROR = re.compile(r"#(N/A|NV|[A-ZÄÖÜ/]+0?[!?])")
+"""As #REF! or #NAME?, in the spreadsheet's own language."""
+
+
+class _UncalculatedFormula(str):
+    """A formula that was saved without its result."""
+
+
+def from_workbook(cell: Any, formula: object) -> Cell:
+    """A formula that was never calculated comes as its text, which no number, date or name accepts."""
+    value = cell.value
+    if value is None and formula and cell.data_type != "str":
+        return _UncalculatedFormula(getattr(formula, "text", formula))
+    if isinstance(value, datetime):
+        return value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        number = Decimal(f"{value:.15g}")  # A spreadsheet keeps 15 digits; the rest is binary noise.
+        if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
+            return f"{value:0{len(cell.number_format)}}"  # A code that is shown with its leading zeros.
+        return f"{(number * 100).normalize():f}%" if "%" in cell.number_format else number
+    return "" if value is None else str(value).strip()
+
+
+@dataclass(frozen=True)
+class SheetNotation:
+    """What a file's unambiguous cells show of how all of them are written."""
+
+    decimal_marks: frozenset[str]
+    day_first: frozenset[bool]
+
+    def amount(self, cell: Cell, unit: str) -> Decimal:
+        """Zero or more. A symbol or code beside the number must be the row's own unit."""
+        if isinstance(cell, Decimal):
+            number = cell
+        else:
+            readings, marks = _number_candidates(str(cell))
+            if not readings:
+                raise BadInput(f"{str(cell)!r} is not a number")
+            if other := [mark for mark in marks if unit not in _SYMBOLS.get(mark, {mark.upper()})]:
+                raise BadInput(f"{cell!r} is in {other[0]}, and its row is in {unit}")
+            if len(set(readings.values())) > 1:
+                if len(self.decimal_marks) != 1:
+                    small, large = sorted(readings.values())
+                    raise BadInput(f"{cell!r} could be {large} or {small}; write {large} or {small}0")
+                readings = {mark: readings[mark] for mark in self.decimal_marks}
+            number = next(iter(readings.values()))
+        if number < 0:
+            raise BadInput(f"{cell} is below zero")
+        if number >= 10**18 or number != number.quantize(Decimal("1e-10"), ROUND_DOWN):
+            raise BadInput(f"{cell} has more than 18 digits before the decimal mark, or 10 after it")
+        return Decimal(f"{abs(number).normalize():f}")
+
+    def parse_datetime(self, cell: Cell) -> datetime:
+        """A month means its first day. The result names a zone only where the cell does."""
+        readings = {True: cell} if isinstance(cell, datetime) else _date_candidates(str(cell))
+        if len(set(readings.values())) > 1:
+            if len(self.day_first) != 1:
+                either = " or ".join(str(each.date()) for each in readings.values())
+                raise BadInput(f"{cell!r} could be read two ways; write {either}")
+            readings = {order: readings[order] for order in self.day_first}
+        moment = next(iter(readings.values()), None)
+        if moment is None or not 1971 <= moment.year <= 9999:
+            raise BadInput(f"{str(cell)!r} is not a date from 1971 on; write it as 2026-07-31")
+        return moment
+
+    def day(self, cell: Cell) -> date:
+        return self.parse_datetime(cell).date()
+
+    def last_day(self, cell: Cell) -> date:
+        """A month means its last day."""
+        day = self.day(cell)
+        return (
+            day.replace(day=monthrange(day.year, day.month)[1])
+            if _parse_with_formats(str(cell), _MONTH_FORMATS)
+            else day
+        )
+
+
+def detect_notation(numbers: Sequence[Cell], dates: Sequence[Cell]) -> SheetNotation:
+    marks = [_number_candidates(cell)[0] for cell in numbers if isinstance(cell, str)]
+    orders = [
+        _date_candidates(cell) for cell in dates if isinstance(cell, str) and _SHORT_DATE.fullmatch(cell)
+    ]
+    return SheetNotation(
+        frozenset(mark for each in marks if len(each) == 1 for mark in each),
+        frozenset(order for each in orders if len(each) == 1 for order in each),
+    )
+
+
+def parse_name(cell: Cell) -> str:
+    text = f"{cell:f}" if isinstance(cell, Decimal) else str(cell).replace("\N{NO-BREAK SPACE}", " ")
+    if isinstance(cell, _UncalculatedFormula):
+        raise BadInput(f"{text!r} was saved without its result; calculate the sheet and save it again")
+    if _FORMULA_ERROR.fullmatch(text):
+        raise BadInput(f"{text} is the error of a formula, not a name")
+    if len(text) > 256:
+        raise BadInput("it is longer than 256 characters")
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise BadInput(f"{text!r} holds a line break or a control character")
+    return text
+
+
+def parse_zone(cell: Cell) -> str:
+    return parse_time_zone(parse_name(cell)).key
+
+
+def choice_parser(choices: Any, **others: str) -> Callable[[Cell], Any]:
+    """Reads a member of a Literal type, or one of the other words for it."""
+
+    def read(cell: Cell) -> str:
+        word = re.sub(r"[\s-]+", "_", str(cell).casefold())
+        if (word := others.get(word, word)) not in get_args(choices):
+            raise BadInput(f"{str(cell)!r} is none of {', '.join(get_args(choices))}")
+        return word
+
+    return read
+
+
+def _number_candidates(text: str) -> tuple[dict[str, Decimal], list[str]]:
+    """The number under each decimal mark that fits it, and the units written beside it."""
+    match = _AMOUNT.fullmatch(" ".join(text.split())) if len(text) < 64 else None
+    if not match:
+        return {}, []
+    readings = {}
+    for mark, other in (".,", ",."):
+        groups = rf"[{other}'\u2019 ]"
+        whole = rf"\d*|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}(?=\.|$)"
+        if parts := re.fullmatch(rf"([-+]?(?:{whole}))(?:[{mark}](\d+))?([eE].*)?", match[2]):
+            digits = re.sub(r"[^-\d]", "", parts[1])
+            readings[mark] = Decimal(f"{digits}.{parts[2] or ''}{parts[3] or ''}")
+    return readings, [unit for unit in (match[1], match[3]) if unit]
+
+
+def _date_candidates(text: str) -> dict[bool, datetime]:
+    """The moment with the day first, and with the month first, where each fits."""
+    readings = {}
+    if short := _SHORT_DATE.fullmatch(text):
+        first, second, year = int(short[1]), int(short[3]), int(short[4].rjust(3, "0").rjust(4, "2"))
+        orders = {True: (second, first)} | ({} if short[2] == "." else {False: (first, second)})
+        for day_first, (month, day) in orders.items():
+            with suppress(ValueError):
+                readings[day_first] = datetime(year, month, day)  # noqa: DTZ001  The row names the zone.
+        return readings
+    with suppress(ValueError):
+        return {True: datetime.fromisoformat(text.upper())}
+    moment = _parse_with_formats(text, (*_DAY_FORMATS, *_MONTH_FORMATS))
+    return {True: moment} if moment else {}
+
+
+def _parse_with_formats(text: str, spellings: Sequence[str]) -> datetime | None:
+    words = re.sub(r"[-/.,\s]+", " ", text)
+    for spelling in spellings:
+        with suppress(ValueError):
+            return datetime.strptime(words, spelling)  # noqa: DTZ007  The row names the zone.
+    return None

@@ -1,0 +1,62 @@
+"""A sheet of rates: one row for each model, tier and date."""
+
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.currencies import parse_currency
+from cacheledger.core.money.rates import BillingMeter, Rate, RatesLoaded
+from cacheledger.core.times import END_OF_TIME_MS, parse_time_zone, to_ms
+from ingest.importers.sheets import cells
+from ingest.importers.sheets.reader import SheetLayout, SheetRow, read_sheet
+
+EFFECTIVE_DATE_COLUMNS = {
+    "from": ["valid from", "effective", "effective from", "effective date", "start", "start date", "date"],
+    "time zone": ["zone"],
+}
+LAYOUT = SheetLayout(
+    {
+        "model": ["model name"],
+        "tier": [],
+        **EFFECTIVE_DATE_COLUMNS,
+        "currency": ["ccy"],
+        "input": ["uncached input", "input price"],
+        "cache_write": ["cache write price"],
+        "cache_read": ["cached input", "cache read price"],
+        "output": ["output price"],
+        "storage": ["storage price"],
+    },
+    required=["model", "currency"],
+    numbers=get_args(BillingMeter),
+    dates=["from"],
+)
+
+
+def read_rates(path: Path) -> RatesLoaded:
+    return RatesLoaded(read_sheet(path, LAYOUT, _parse_rate, lambda rate: rate.key), path.name)
+
+
+def _parse_rate(row: SheetRow) -> Rate:
+    model = row.required("model", cells.parse_name)
+    code = row.required("currency", lambda cell: parse_currency(str(cell)))
+    prices = {
+        meter: row.optional(meter, partial(row.notation.amount, unit=code))
+        for meter in get_args(BillingMeter)
+    }
+    if all(price is None for price in prices.values()):
+        raise BadInput(f"it has no price; fill in one of {', '.join(prices)}")
+    tier = row.optional(
+        "tier", lambda cell: cells.parse_name(cells.parse_name(cell).casefold())
+    )  # It can grow.
+    return Rate(model=model, tier=tier, effective=parse_effective_ms(row), currency=code, **prices)
+
+
+def parse_effective_ms(row: SheetRow) -> int:
+    """When a row with the `EFFECTIVE_DATE_COLUMNS` columns begins; 0 is always."""
+    start = row.optional("from", row.notation.parse_datetime)
+    zone = parse_time_zone(row.optional("time zone", cells.parse_zone) or "UTC")
+    effective = to_ms(start, zone) if start else 0
+    if effective >= END_OF_TIME_MS:
+        raise BadInput("from: the date is too far ahead")
+    return max(effective, 0)

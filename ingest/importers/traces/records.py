@@ -1,0 +1,101 @@
+"""What every reader yields, and the limits that they share."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import SegmentType
+from cacheledger.core.scopes import DeclaredScope
+from cacheledger.engine.tracker.radix_tree import CacheKey, IntArray
+
+MAX_LINE_BYTES = 4 * 2**20
+MAX_PROMPT_TOKENS = 2**25
+MAX_TIME = 10**13
+
+Tokens = Annotated[int, Meta(ge=0, le=MAX_PROMPT_TOKENS)]
+BlockId = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+TraceTime = Annotated[float, Meta(ge=0, le=MAX_TIME)]
+T = TypeVar("T")
+
+
+class TraceSegment(NamedTuple):
+    """A segment of a traced prompt. No trace records scopes, so the reader chooses them."""
+
+    type: SegmentType
+    scope: DeclaredScope
+    tokens: int
+    document: str | None = None
+
+
+class TraceRequest(NamedTuple):
+    """One request. Its chunks sum to the prompt, of which the key may cover less."""
+
+    at_ms: int
+    """On the trace's own clock."""
+    conversation: str
+    model: str
+    chunks: Sequence[TraceSegment]
+    key: CacheKey
+    output_tokens: int
+    first_token_us: int | None = None
+    tool_calls: int = 0
+
+
+def read_json_lines(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
+    """Each record with its place, as "FILE, line N". Numbers may be written in quotes."""
+    decoder = msgspec.json.Decoder(shape, strict=False)
+    if not path.is_file():
+        raise BadInput(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
+                place = f"{path}, line {number}"
+                if len(line) > MAX_LINE_BYTES:
+                    raise BadInput(f"{place}: it is longer than the limit of {MAX_LINE_BYTES} bytes")
+                if line.lstrip().startswith(("[", "#", "//", "`")):
+                    raise BadInput(
+                        f"{place}: each line should be one JSON object, not a list, comment or fence"
+                    )
+                if line.strip():
+                    yield place, decode_json(decoder, line, place)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode_json(decoder: "msgspec.json.Decoder[T]", text: str, place: str) -> T:
+    if "\ufffd" in text[:2] or "\0" in text[:2]:
+        raise BadInput(f"{place}: it is not UTF-8 text; unpack it, or save it as UTF-8")
+    try:
+        return decoder.decode(text)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{place}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{place}: its values are nested too deeply") from None
+
+
+def block_offsets(blocks: int, block_tokens: int, prompt_tokens: int, place: str) -> IntArray:
+    """Only the last block may be partial."""
+    if blocks > -(-prompt_tokens // block_tokens):
+        raise BadInput(
+            f"{place}: {blocks} blocks of {block_tokens} tokens are too many for a prompt of {prompt_tokens}"
+        )
+    offsets = array("q", range(0, (blocks + 1) * block_tokens, block_tokens))
+    offsets[-1] = min(offsets[-1], prompt_tokens)
+    return offsets
+
+
+def fit_to_prompt(
+    chunks: Sequence[TraceSegment], rest: TraceSegment, prompt_tokens: int
+) -> list[TraceSegment]:
+    """The chunks, cut off at the prompt's length, then `rest` with all that is left. None is empty."""
+    kept = []
+    for chunk in (*chunks, rest._replace(tokens=prompt_tokens)):
+        if tokens := min(chunk.tokens, prompt_tokens):
+            kept.append(chunk if tokens == chunk.tokens else chunk._replace(tokens=tokens))
+            prompt_tokens -= tokens
+    return kept

@@ -1,0 +1,120 @@
+"""Runs traced requests through the cache model and the tracker. The same input gives the same events."""
+
+import zlib
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from cacheledger.core.context import Context, Label
+from cacheledger.core.controls import Controls
+from cacheledger.core.enforcement.decision import decide
+from cacheledger.core.enforcement.ruling import DecisionInput, EngineFacts, Ruling
+from cacheledger.core.enforcement.targets import ActiveControls
+from cacheledger.core.events import CacheContract, EngineStart, Event, request_handle
+from cacheledger.core.keys import EngineKeys
+from cacheledger.core.policy.labelling import Span, label_prompt
+from cacheledger.core.policy.model import EnginePolicy, EntityPolicy, Policy, PolicyVersion, SegmentRule
+from cacheledger.core.scopes import SharingMode
+from cacheledger.engine.tracker.cache_model import CacheModel
+from cacheledger.engine.tracker.cache_tracker import CacheTracker
+from cacheledger.engine.tracker.radix_tree import IntArray
+from cacheledger.engine.tracker.request import TrackedRequest
+from ingest.importers.traces.records import TraceRequest
+
+TraceFormat = Literal["mooncake", "ragpulse", "agent"]
+
+SYNTHETIC_LABELS_NOTE = "Entities, scopes and sensitivities are synthetic: the trace records none."
+_POLICY = Policy(segments={"output": SegmentRule(scope="conversation")})
+_NO_CONTROLS = ActiveControls(Controls("replay", 0, 0))
+
+
+class SimulationOptions(NamedTuple):
+    format: TraceFormat
+    sharing: SharingMode = "global"
+    entities: int = 1
+    capacity_tokens: int | None = None
+
+
+def simulate(
+    trace: Iterable[TraceRequest],
+    options: SimulationOptions,
+    keys: EngineKeys,
+    boot: str,
+    start: int,
+    emit: Callable[[Event], object],
+) -> int:
+    """Emits all but the stop event, and returns the last request's time.
+
+    The first request is at `start`. Requests keep their order, and time never runs backwards.
+    """
+    contract = CacheContract(
+        options.format,
+        capacity_tokens=options.capacity_tokens,
+        settings={"sharing": options.sharing, "entities": str(options.entities), "eviction": "lru"},
+    )
+    mode: Literal["observe", "enforce"] = "enforce" if options.sharing == "segment" else "observe"
+    emit(EngineStart(start, "trace", mode, contract, warnings=(SYNTHETIC_LABELS_NOTE,)))
+    tracker = CacheTracker(emit, keys.fingerprint)
+    cache = CacheModel(tracker, options.capacity_tokens, last_token_rule=False, stores_output=False)
+    at, shift = start, None
+    for number, traced in enumerate(trace):
+        shift = start - traced.at_ms if shift is None else shift
+        at = max(at, traced.at_ms + shift)
+        request = _build_request(traced, options, keys, request_handle(boot, number))
+        key = traced.key._replace(namespace=(traced.key.namespace, request.salt))
+        ruling = decide_for_trace(request, _POLICY, keys, at) if options.sharing == "segment" else None
+        cache.serve(request, key, at, tokens=_fingerprint_tokens(traced), ruling=ruling)
+        tracker.finish(
+            request,
+            at,
+            output_tokens=traced.output_tokens,
+            first_token_us=traced.first_token_us,
+            tool_calls=traced.tool_calls,
+            request_id=f"{options.format}-{number + 1}",
+        )
+    return at
+
+
+def decide_for_trace(request: TrackedRequest, policy: Policy, keys: EngineKeys, at: int) -> Ruling:
+    """What an enforcing engine decides. A trace records no places, so it is in its caller's own."""
+    policy = replace(
+        policy,
+        entities={str(request.labelled.caller.entity): EntityPolicy(jurisdiction="here")},
+        engines={keys.engine: EnginePolicy(jurisdiction="here")},
+    )
+    return decide(
+        DecisionInput(request.labelled, request.lengths),
+        PolicyVersion(0, 0, policy),
+        _NO_CONTROLS,
+        EngineFacts(keys.engine, request.model),
+        now=at,
+        nonce=request.handle,
+        key=keys.fork,
+    ).ruling
+
+
+def _fingerprint_tokens(traced: TraceRequest) -> IntArray:
+    """Equal ids in two namespaces are different text, and must not get equal fingerprints."""
+    elements, namespace = traced.key.elements, traced.key.namespace
+    if not isinstance(namespace, int):
+        return elements
+    return array("q", [element ^ (namespace << 40) for element in elements])
+
+
+def _build_request(
+    traced: TraceRequest, options: SimulationOptions, keys: EngineKeys, handle: str
+) -> TrackedRequest:
+    entity = f"synthetic-{zlib.crc32(traced.conversation.encode()) % options.entities}"
+    context = Context(entity, options.format, conversation=traced.conversation)
+    spans = [
+        Span(chunk.type, (Label(scope=chunk.scope, document=chunk.document),)) for chunk in traced.chunks
+    ]
+    return TrackedRequest(
+        handle,
+        label_prompt(_POLICY, context, spans, keys.pseudonym),
+        [chunk.tokens for chunk in traced.chunks],
+        traced.model,
+        salt={"entity": entity, "conversation": traced.conversation}.get(options.sharing),
+    )

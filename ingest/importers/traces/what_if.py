@@ -1,0 +1,86 @@
+"""What-if on a trace: each scenario is a replay whose events are counted, and go to no ledger."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Event, Exposure, Hit, Store
+from cacheledger.core.keys import EngineKeys, Key, derive_batch_key
+from cacheledger.core.money.rates import RateBook
+from cacheledger.core.scopes import SharingMode, scope_allows
+from cacheledger.core.times import Period
+from ingest.importers.traces.replay import TRACE_READERS
+from ingest.importers.traces.simulation import SYNTHETIC_LABELS_NOTE, SimulationOptions, TraceFormat, simulate
+from ledger.analytics.coverage import Coverage
+from ledger.reports.engineering.what_if.scenarios import (
+    Capacity,
+    ScenarioTotals,
+    run_scenarios,
+    scenario_table,
+)
+from ledger.reports.model import Figure, Report
+
+# Nothing keyed leaves this module, so the key need not be secret.
+_KEY = Key("what-if", bytes(32))
+_KEYS = EngineKeys("what-if", derive_batch_key(_KEY, "what-if"), _KEY, _KEY, _KEY, {}, {})
+
+
+class _TraceCoverage(Coverage, frozen=True):
+    @property
+    def headline(self) -> str:
+        return "Coverage complete: the whole trace. The ledger gave only its rates."
+
+
+def what_if_on_trace(
+    path: Path,
+    format: TraceFormat,
+    book: RateBook,
+    now: int,
+    *,
+    sharing: Sequence[SharingMode] = (),
+    capacities: Sequence[int] = (),
+    entities: int = 1,
+    model: str | None = None,
+    advance: Callable[[int], object] = lambda _: None,
+) -> Report:
+    """Prices are those in force `now`, of `model` or else of the trace's own. It advances by scenario."""
+    models: set[str] = set()
+
+    def run(mode: SharingMode, capacity: Capacity) -> ScenarioTotals:
+        tally, written = ScenarioTotals(book), 0
+
+        def count(event: Event) -> None:
+            nonlocal written
+            if isinstance(event, Store):
+                written += event.tokens
+            elif isinstance(event, Exposure) and not scope_allows(event.labels.scope, event.shared):
+                tally.out_of_scope_tokens += event.tokens
+            elif isinstance(event, Hit):
+                name, cached = model or event.model, event.cached_tokens or 0
+                models.add(name)
+                tally.add(name, now, event.prompt_tokens, cached, written, event.output_tokens)
+                tally.stored_tokens, written = tally.stored_tokens + written, 0
+
+        options = SimulationOptions(format, mode, entities, capacity if isinstance(capacity, int) else None)
+        simulate(TRACE_READERS[format](path), options, _KEYS, "0" * 16, 0, count)
+        if not tally.requests:
+            raise BadInput(f"{path}: it holds no request in the {format} format")
+        advance(1)
+        return tally
+
+    tallies = run_scenarios(run, sharing, capacities)
+    first = next(iter(tallies.values()))
+    notes = [SYNTHETIC_LABELS_NOTE, f"Costs are at today's rates for {', '.join(sorted(models))}."]
+    if not model and first.cost().unpriced:
+        notes.append("To price the trace as another model, give --model.")
+    return Report(
+        "What if",
+        _TraceCoverage(True, Period(), (), now, [], None, [], [], None, ["trace"]),
+        [
+            Figure("requests", "Requests", first.requests),
+            Figure("prompt_tokens", "Prompt tokens", first.prompt_tokens, "tokens"),
+            Figure("approximate", "Approximate", False, "flag", detail=True),
+        ],
+        [scenario_table(tallies)],
+        notes,
+    )

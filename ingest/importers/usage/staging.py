@@ -1,0 +1,157 @@
+"""Checks and prices a whole file into scratch files, a chunk at a time, on several cores if it is large.
+
+Each step runs over a whole chunk before the next begins, which keeps its code in the processor's cache.
+"""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from hashlib import sha256
+from multiprocessing import get_context, parent_process
+from pathlib import Path
+from signal import SIG_IGN, SIGINT, signal
+from threading import Thread
+from typing import NamedTuple
+
+import msgspec
+
+from cacheledger.core.errors import BadInput, Unavailable
+from cacheledger.core.policy.model import Policy
+from cacheledger.core.times import END_OF_TIME_MS
+from ingest.importers.usage.formats import FORMATS
+from ingest.importers.usage.hits import HitBuilder, StagedHit
+from ingest.importers.usage.json_lines import LineChunk, StreamAssembler, read_chunks, read_unstreamed
+from ingest.importers.usage.records import UsageRecord
+
+MAX_SINGLE_PROCESS_BYTES = 24 * 2**20
+"""A smaller file is done before workers have started."""
+_MAX_WORKERS = 4
+_QUEUED_CHUNKS_PER_WORKER = 4
+_MAX_QUEUED_CHUNK_BYTES = 4 * 2**20
+
+
+class StagingJob(NamedTuple):
+    path: Path
+    format: str
+    provider: str
+    undated_at: int
+    policy: Policy
+
+
+class StagedChunk(NamedTuple):
+    """What some lines came to."""
+
+    hits: int
+    packed: bytes
+    keys: bytes
+    """CSV: a number that rises through the file, the hit's name, and its content."""
+    first_at: int
+    last_at: int
+    without_usage: list[int]
+
+
+class UsageStager:
+    """`digest` is the file's, once `parts` has ended."""
+
+    def __init__(self, job: StagingJob) -> None:
+        self._job, self._hash = job, sha256()
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:24]
+
+    def parts(self) -> Generator[StagedChunk, None, None]:
+        """In the file's order, and the same with or without workers. Raises BadInput at the first bad line.
+
+        A worker's answer counts only for a chunk that no stream touches. The rest are read here, in turn.
+        """
+        job = self._job
+        maker = HitBuilder(job.provider, job.undated_at, job.policy)
+        responses, end = StreamAssembler(job.path, FORMATS[job.format].reader()), 0
+        for chunk, part in _stage_in_parallel(job, maker, read_chunks(job.path, self._hash.update)):
+            if part is None or responses.open:
+                part = _stage_records(job.path, maker, chunk.first_line, responses.of(chunk))
+            end = chunk.first_line + 1
+            yield part
+        yield _stage_records(job.path, maker, end, responses.unfinished())
+
+
+def unpack_hits(packed: bytes) -> list[StagedHit]:
+    return msgspec.msgpack.decode(packed, type=list[StagedHit])
+
+
+def _stage_records(
+    path: Path, maker: HitBuilder, first_line: int, records: Iterable[UsageRecord]
+) -> StagedChunk:
+    made: list[StagedHit] = []
+    without_usage = []
+    for record in records:
+        if not record.calls:
+            without_usage.append(record.line)
+            continue
+        try:
+            made += maker.hits(record)
+        except BadInput as error:
+            raise BadInput(f"{path}, line {record.line}: {error}") from None
+    keys = [f"{number},{each.name},{each.content}\n" for number, each in enumerate(made, first_line << 26)]
+    times = [each.at for each in made]
+    span = min(times, default=END_OF_TIME_MS), max(times, default=0)
+    return StagedChunk(len(made), msgspec.msgpack.encode(made), "".join(keys).encode(), *span, without_usage)
+
+
+def _stage_independently(job: StagingJob, maker: HitBuilder, chunk: LineChunk) -> StagedChunk | None:
+    """None where the chunk cannot be judged apart from the lines before it, or has a bad line."""
+    records = read_unstreamed(chunk, FORMATS[job.format].reader())
+    try:
+        return None if records is None else _stage_records(job.path, maker, chunk.first_line, records)
+    except BadInput:
+        return None
+
+
+def _stage_in_parallel(
+    job: StagingJob, maker: HitBuilder, each_chunk: Iterator[LineChunk]
+) -> Iterator[tuple[LineChunk, StagedChunk | None]]:
+    workers = min(_count_cores(), _MAX_WORKERS)
+    if workers < 2 or not job.path.is_file() or job.path.stat().st_size <= MAX_SINGLE_PROCESS_BYTES:
+        yield from ((chunk, _stage_independently(job, maker, chunk)) for chunk in each_chunk)
+        return
+    queued: deque[tuple[LineChunk, Future[StagedChunk | None]]] = deque()
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker, (job,))
+    try:
+        for chunk in each_chunk:
+            queued.append((chunk, pool.submit(_stage_in_worker, chunk)))
+            room = workers * _QUEUED_CHUNKS_PER_WORKER if len(chunk.text) <= _MAX_QUEUED_CHUNK_BYTES else 0
+            while len(queued) > room:
+                oldest, answer = queued.popleft()
+                yield oldest, answer.result()
+        yield from ((chunk, answer.result()) for chunk, answer in queued)
+    except BrokenProcessPool:
+        raise Unavailable("a process that was reading the file ended early; nothing was added") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_working: tuple[StagingJob, HitBuilder]
+
+
+def _start_worker(job: StagingJob) -> None:
+    global _working
+    _working = job, HitBuilder(job.provider, job.undated_at, job.policy)
+    signal(SIGINT, SIG_IGN)
+    Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _stage_in_worker(chunk: LineChunk) -> StagedChunk | None:
+    return _stage_independently(*_working, chunk)

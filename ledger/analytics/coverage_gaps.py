@@ -1,0 +1,137 @@
+"""Each way in which events can be missing from a period, found and put in words."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from cacheledger.core.boots import Boot
+from cacheledger.core.times import END_OF_TIME_MS, Period, format_instant
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.analytics.replicas import SILENT_AFTER_MS, ReplicaStatus, replica_name, replica_state
+
+IN_FLIGHT_MS = 600_000
+"""A hit is dated at admission and sent at its end, so what a hole lost may be this much older than it."""
+CoverageGapKind = Literal[
+    "behind",
+    "silent",
+    "gap",
+    "unknown_tail",
+    "dropped",
+    "set_aside",
+    "conflict",
+    "skew",
+    "no_data",
+    "elsewhere",
+]
+DEAD_LETTERS_MESSAGE = "Records set aside unread: {:,}."
+
+
+class CoverageGap(Struct, frozen=True):
+    """One reason why the period is incomplete."""
+
+    kind: CoverageGapKind
+    explanation: str
+    engine: str | None = None
+    replica: int | None = None
+    boot: str | None = None
+    since: int | None = None
+    until: int | None = None
+    events: int | None = None
+    first_sequence: int | None = None
+    last_sequence: int | None = None
+
+
+def ledger_gaps(reader: LedgerReader, behind: int, period: Period) -> Iterator[CoverageGap]:
+    if behind:
+        yield CoverageGap(
+            "behind", f"The newest {behind:,} entries are not yet in this answer.", events=behind
+        )
+    # A record that could not be read may hold events of any time before it came.
+    if kept := [each for each in reader.set_aside if each.received >= period.start]:
+        words = f"{DEAD_LETTERS_MESSAGE.format(len(kept))} The latest: {kept[-1].reason}."
+        yield CoverageGap("set_aside", words, until=kept[-1].received, events=len(kept))
+
+
+def silent_replica_gaps(
+    replica: ReplicaStatus,
+    histories: dict[tuple[str, int], list[Boot]],
+    expected: set[tuple[str, int]],
+    period: Period,
+    now: int,
+) -> Iterator[CoverageGap]:
+    """A replica that said it stopped is accounted for. One that was never heard from is not."""
+    place = replica.engine, replica.replica
+    earlier = [boot for boot in histories.get(place, []) if boot.first_at < period.end]
+    if not earlier and place in expected:
+        yield CoverageGap("silent", f"{replica.name} is in the policy, and was not heard.", *place)
+    elif earlier and earlier[-1] is histories[place][-1] and replica.state == "silent":
+        last = earlier[-1]
+        if period.overlaps(last.last_at, END_OF_TIME_MS):
+            words = f"{replica.name} has been silent since {format_instant(last.last_at)}, and did not report a stop."
+            if now - last.last_received <= SILENT_AFTER_MS:
+                words = (
+                    f"{replica.name} was last heard of at {format_instant(last.last_at)}, in events that came just now: "
+                    "they are delayed, or its clock is slow."
+                )
+            yield CoverageGap("silent", words, *place, last.boot, last.last_at)
+
+
+def boot_gaps(boots: list[Boot], period: Period, now: int) -> Iterator[CoverageGap]:
+    for before, boot, after in zip([None, *boots], boots, [*boots[1:], None], strict=False):
+        name, place = replica_name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
+        for gap in boot.missing:
+            since = gap.since if gap.since is not None else min(before.last_at, gap.until) if before else None
+            if period.overlaps((since or 0) - IN_FLIGHT_MS, gap.until):
+                span = f"events {gap.first} to {gap.last}" if gap.last > gap.first else f"event {gap.first}"
+                words = f"{name}: {span} of boot {boot.boot} did not arrive."
+                yield CoverageGap(
+                    "gap", words, *place, since, gap.until, gap.last - gap.first + 1, gap.first, gap.last
+                )
+        if not boot.stopped and (after or replica_state(boot, now) == "silent"):
+            until = max(after.first_at, boot.last_at) if after else None
+            if period.overlaps(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
+                words = f"{name}: boot {boot.boot} has no stop event, so its last events may be lost."
+                yield CoverageGap("unknown_tail", words, *place, boot.last_at, until)
+        if skew := boot.skew_ms:
+            first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
+            if period.overlaps(first, last) and not (first in period and last in period):
+                yield CoverageGap("skew", describe_skew(name, skew), *place, first, last)
+
+
+def unfinished_import_gaps(reader: LedgerReader, period: Period) -> Iterator[CoverageGap]:
+    """An import starts at its file's earliest record, and the rest may come in any order."""
+    for boot in reader.boots:
+        until = max(boot.last_at, boot.last_received)
+        if boot.origin == "provider" and not boot.stopped and period.overlaps(boot.first_at, until):
+            words = f"An import of {boot.engine} usage has not finished. If it was interrupted, run it again."
+            yield CoverageGap("unknown_tail", words, boot.engine, None, boot.boot, boot.first_at, until)
+
+
+def describe_skew(replica: str, skew_ms: int) -> str:
+    way = "ahead" if skew_ms > 0 else "behind"
+    return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {way}, so periods may be wrong."
+
+
+def loss_and_conflict_gaps(reader: LedgerReader, filters: Filters) -> Iterator[CoverageGap]:
+    found = reader.rows(
+        """SELECT kind, engine, replica, boot, reason, min(coalesce(since_ms, at_ms)) AS since,
+            max(at_ms) AS until, sum(events) AS events
+        FROM notices
+        WHERE kind IN ('loss', 'conflict') AND coalesce(since_ms, at_ms) - $in_flight_ms < $end_ms
+            AND at_ms >= $start_ms
+        GROUP BY ALL ORDER BY ALL""",
+        filters,
+        in_flight_ms=IN_FLIGHT_MS,
+    )
+    for row in found:
+        name = replica_name(row["engine"], row["replica"])
+        facts = [row[key] for key in ("engine", "replica", "boot", "since", "until", "events")]
+        if row["kind"] == "loss":
+            yield CoverageGap(
+                "dropped", f"{name} could not report {row['events']:,} events: {row['reason']}.", *facts
+            )
+        else:
+            yield CoverageGap(
+                "conflict", f"{name}: {row['events']:,} events came again with other content.", *facts
+            )

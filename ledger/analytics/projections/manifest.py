@@ -1,0 +1,111 @@
+"""Which Parquet files make up the projections.
+
+Each change publishes a new numbered manifest. A reader pins the one that it opened with a shared lock,
+and files are deleted only once no pinned manifest names them. The lock dies with its process.
+"""
+
+import fcntl
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from cacheledger.files import write_private
+
+
+class ParquetFile(msgspec.Struct, frozen=True):
+    file: str
+    rows: int
+    size_bytes: int
+    first_ms: int = 0
+    last_ms: int = 0
+    """The span of its rows' `at_ms`, by which a query about one moment leaves other files unopened."""
+
+
+class ProjectedPosition(msgspec.Struct, frozen=True):
+    entries: int
+    root: bytes
+    """Tells a log that has grown from one that was restored and has grown another way."""
+
+
+class ProjectionManifest(msgspec.Struct):
+    ledger: str = ""
+    schema: int = 0
+    erasures: int = 0
+    positions: dict[str, ProjectedPosition] = {}
+    parts: dict[str, list[ParquetFile]] = {}
+
+    def entries(self, log: str) -> int:
+        return self.positions[log].entries if log in self.positions else 0
+
+    def files(self) -> set[str]:
+        return {part.file for parts in self.parts.values() for part in parts}
+
+    def is_intact(self, folder: Path) -> bool:
+        """Whether every file is there, at the size it was written."""
+        try:
+            return all(
+                (folder / part.file).stat().st_size == part.size_bytes
+                for parts in self.parts.values()
+                for part in parts
+            )
+        except FileNotFoundError:
+            return False
+
+
+@contextmanager
+def pin_manifest(folder: Path) -> Iterator[ProjectionManifest]:
+    """The newest manifest, or a blank one. Its files stay until the block ends, short of an erasure."""
+    while versions := _manifest_paths(folder):
+        try:
+            file = versions[-1].open("rb")
+        except FileNotFoundError:
+            continue
+        with file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            if versions[-1].exists():
+                yield _decode(file.read())
+                return
+    yield ProjectionManifest()
+
+
+def publish_manifest(
+    folder: Path, manifest: ProjectionManifest, *, only_current: Collection[str] = ()
+) -> None:
+    """Makes the manifest current, then sweeps. The caller holds the builder's lock."""
+    versions = _manifest_paths(folder)
+    number = int(versions[-1].stem) + 1 if versions else 0
+    write_private(folder / f"{number:016d}.json", msgspec.json.encode(manifest))
+    delete_unused_files(folder, manifest, only_current=only_current)
+
+
+def delete_unused_files(
+    folder: Path, current: ProjectionManifest, *, only_current: Collection[str] = ()
+) -> None:
+    """Deletes what nobody needs, a crash's leavings too. Tables in `only_current` do not wait for readers."""
+    needed = current.files()
+    for version in _manifest_paths(folder)[:-1]:
+        with version.open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                old = _decode(file.read())
+                needed |= {
+                    part.file for table in old.parts if table not in only_current for part in old.parts[table]
+                }
+            else:
+                version.unlink()
+    for path in [*folder.glob("*.parquet"), *folder.glob(".*.json.*")]:
+        if path.name not in needed:
+            path.unlink(missing_ok=True)
+
+
+def _manifest_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{'[0-9]' * 16}.json"))
+
+
+def _decode(content: bytes) -> ProjectionManifest:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(content, type=ProjectionManifest)
+    return ProjectionManifest()

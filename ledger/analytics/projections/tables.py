@@ -1,0 +1,232 @@
+"""The projected tables: how each is cut from the entries, and what a viewer limited to some entities sees.
+
+To add a column, name its field in `ENTRY_SCHEMA`, select it in a table, and raise `SCHEMA_VERSION`. Every home then
+builds its projections afresh. Instants are columns that end in `_ms`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
+
+SCHEMA_VERSION = 7
+
+_TEXT, _NUMBER = "VARCHAR", "BIGINT"
+
+
+def _fields(texts: str = "", numbers: str = "", **others: object) -> dict[str, Any]:
+    return dict.fromkeys(texts.split(), _TEXT) | dict.fromkeys(numbers.split(), _NUMBER) | others
+
+
+_LABELS = _fields("type scope sensitivity owner person document", "ttl_s", subjects=[_TEXT])
+_METERS = "input cache_write cache_read output other without_cache"
+_LIFETIMES = "5m 30m 1h 12h"
+
+ENTRY_SCHEMA = _fields(
+    "engine boot",
+    "received replica sequence policy",
+    event=_fields(
+        "kind request model status endpoint context consumer consumer_person writer writer_entity tier "
+        "shared possible cause displaced_by origin mode route release reason source digest",
+        "at prompt_tokens cached_tokens cached_host cached_storage output_tokens first_token_us samples "
+        "tool_calls segment start tokens writer_segment written_at since count first last position",
+        caller=_fields("entity project agent population person"),
+        segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
+        misses=[_fields("cause detail", "segment tokens changed at")],
+        labels=_LABELS,
+        reuse_key="JSON",
+        hosted=_fields(
+            "provider service_tier region flag",
+            "cache_write_tokens retention_s",
+            cache_writes=_fields("", _LIFETIMES),
+            price=_fields(f"source currency {_METERS}"),
+        ),
+        entity=_TEXT,
+        outcome=_TEXT,
+        controls_version=_NUMBER,
+        forks="JSON",
+        restrictions="JSON",
+        unstored=[_fields("owner sensitivity", "tokens")],
+        contract="JSON",
+        warnings=[_TEXT],
+        salts_differ="BOOLEAN",
+        **_fields("", "version purge in_flight", evicted="JSON", remaining="JSON", unobserved="BOOLEAN"),
+    ),
+    verdict=_fields(
+        "owner_place engine_place consumer_place sensitivity",
+        findings=[_fields("code certainty outcome place", "part", fields=[_TEXT])],
+        transfers=[_fields("leg source target permission", "part")],
+        sharing=[_TEXT],
+    ),
+)
+"""What is read from an entry. In `entries`, the event's and the verdict's stand beside the entry's own."""
+
+
+class ProjectedTable(NamedTuple):
+    select: str | None
+    """A query on `entries`; None for the table that is made by unsealing, and for roll-ups."""
+    sides: tuple[str, ...]
+    """A limited viewer sees a row if any of these (in SQL) names one of its entities. With none, all do."""
+    hidden: Mapping[str, str] = {}
+    """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
+
+
+_COMMON_COLUMNS = """log, entry, "at" AS at_ms, engine, coalesce(replica, 0) AS replica, boot,
+    coalesce(policy, 0) AS policy"""
+_LABEL_COLUMNS = ", ".join(f"labels.{name} AS {name}" for name in _LABELS)
+_TIER = "coalesce(tier, 'device') AS tier"
+# A hosted request has no labels: its sender owns it, and its verdict gives its sensitivity.
+_HOSTED_LABELS = {
+    "owner": "CASE WHEN hosted IS NOT NULL THEN caller.entity END",
+    "sensitivity": "sensitivity",
+}
+_LABEL_OR_HOSTED_COLUMNS = ", ".join(
+    f"coalesce(labels.{name}, {_HOSTED_LABELS.get(name, 'NULL')}) AS {name}" for name in _LABELS
+)
+_PARTY_COLUMNS = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_OR_HOSTED_COLUMNS},
+    writer, writer_entity, coalesce(consumer, caller.entity, entity) AS consumer,
+    coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
+_HOSTED_COLUMNS = ", ".join(
+    [
+        *(
+            f"hosted.{name} AS {name}"
+            for name in ("provider", "service_tier", "region", "retention_s", "flag", "cache_write_tokens")
+        ),
+        *(f"hosted.cache_writes['{name}'] AS cache_write_{name}" for name in _LIFETIMES.split()),
+        "hosted.price.source AS list_source, hosted.price.currency AS list_currency",
+        *(
+            f"""CASE WHEN hosted.price IS NOT NULL
+                THEN coalesce(hosted.price.{name}, '0')::DECIMAL(38, 18) END AS list_{name}"""
+            for name in _METERS.split()
+        ),
+    ]
+)
+
+_OWNER_MASKS = {"document": "owner", "subjects": "owner"}
+_ALL_PARTIES = ("owner", "writer_entity", "consumer")
+_PARTY_MASKS = _OWNER_MASKS | {"person": "writer_entity", "consumer_person": "consumer"}
+_EVICTION_MASKS = {"person": "NULL"}  # An eviction does not say whose user its writer was.
+
+
+def _unstored_part_columns(item: str, place: str) -> str:
+    """The columns of a row that may be about one part of what a decision left unstored."""
+    part = f"unstored[{item}.part + 1]"
+    return f"""* EXCLUDE ({item}, unstored) REPLACE (coalesce(owner, {part}.owner) AS owner,
+        coalesce(sensitivity, {part}.sensitivity) AS sensitivity, coalesce(tokens, {part}.tokens) AS tokens,
+        coalesce(owner_place, {item}.{place}) AS owner_place)"""
+
+
+def _has_finding(condition: str) -> str:
+    return f"coalesce(len([1 FOR f IN findings IF {condition}]) > 0, false)"
+
+
+TABLES = {
+    "hits": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, received AS received_ms, request, model, caller.*,
+            prompt_tokens, cached_tokens, coalesce(cached_host, 0) AS cached_host,
+            coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
+            first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
+            coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
+            reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch, {_HOSTED_COLUMNS}
+        FROM entries WHERE kind = 'hit'""",
+        ("entity",),
+    ),
+    "segments": ProjectedTable(
+        f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS} FROM (
+            SELECT * EXCLUDE (part), part.labels AS labels, part.tokens AS tokens,
+                coalesce(part.cached, 0) AS cached, part.fingerprint AS fingerprint
+            FROM (
+                SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity,
+                    unnest(range(len(segments))) AS segment, unnest(segments) AS part
+                FROM entries WHERE kind = 'hit'
+            )
+        )""",
+        ("entity",),
+        _OWNER_MASKS,
+    ),
+    "misses": ProjectedTable(
+        f"""SELECT * EXCLUDE (miss, uncached, types), miss.segment AS segment,
+            types[miss.segment + 1] AS type,
+            coalesce(miss.tokens, uncached) AS tokens, coalesce(miss.cause, 'unknown') AS cause,
+            miss.detail AS detail, miss.changed AS changed, types[miss.changed + 1] AS changed_type,
+            miss."at" AS when_ms
+        FROM (
+            SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity, prompt_tokens - cached_tokens AS uncached,
+                [part.labels.type FOR part IN segments] AS types,
+                unnest(if(list_sum([each.tokens FOR each IN misses]) = uncached, misses, [NULL])) AS miss
+            FROM entries WHERE kind = 'hit' AND cached_tokens < prompt_tokens
+        )""",
+        ("entity",),
+    ),
+    "reuses": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, received AS received_ms,
+            kind = 'exposure' AS exposure, request, segment, start, tokens,
+            {_LABEL_COLUMNS}, consumer, consumer_person, writer, writer_entity, writer_segment,
+            written_at AS written_ms, {_TIER}, coalesce(shared, 'public') AS shared, possible,
+            coalesce(salts_differ, false) AS salts_differ, owner_place, engine_place, consumer_place, sharing,
+            {_has_finding("f.certainty = 'violation'")} AS violation,
+            {_has_finding("f.certainty = 'unknown'")} AS undecided,
+            {_has_finding("f.certainty = 'violation' AND f.code IN ('out_of_scope', 'cross_entity')")}
+                AS out_of_scope
+        FROM entries WHERE kind IN ('reuse', 'exposure')""",
+        REUSE_PARTIES,
+        _PARTY_MASKS,
+    ),
+    "stores": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
+            writer_entity, owner_place, engine_place
+        FROM entries WHERE kind = 'store'""",
+        ("owner",),
+        {"person": "writer_entity"},
+    ),
+    "evictions": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
+            cause, written_at AS written_ms, displaced_by
+        FROM entries WHERE kind = 'eviction'""",
+        ("owner",),
+        _EVICTION_MASKS,
+    ),
+    "findings": ProjectedTable(
+        f"""SELECT {_unstored_part_columns("finding", "place")}, finding.code AS code, finding.certainty AS certainty,
+            coalesce(finding.outcome, 'detected') AS outcome, finding.fields AS fields
+        FROM (SELECT {_COMMON_COLUMNS}, received AS received_ms,
+            {_PARTY_COLUMNS}, unstored, unnest(findings) AS finding
+            FROM entries WHERE findings IS NOT NULL)""",
+        _ALL_PARTIES,
+        _PARTY_MASKS,
+    ),
+    "transfers": ProjectedTable(
+        f"""SELECT {_unstored_part_columns("transfer", "source")}, transfer.* EXCLUDE (part)
+        FROM (SELECT {_COMMON_COLUMNS}, {_PARTY_COLUMNS}, unstored, unnest(transfers) AS transfer
+            FROM entries WHERE transfers IS NOT NULL)""",
+        _ALL_PARTIES,
+        _PARTY_MASKS,
+    ),
+    "decisions": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, request, entity, outcome, controls_version, forks, restrictions, unstored
+        FROM entries WHERE kind = 'decision'""",
+        ("entity",),
+    ),
+    "starts": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, origin, mode, route, release, warnings, contract,
+            contract ->> 'model' AS model, coalesce((contract ->> 'page_size')::BIGINT, 1) AS page_size,
+            (contract ->> 'capacity_tokens')::BIGINT AS capacity_tokens,
+            (contract ->> 'kv_bytes_per_token')::BIGINT AS kv_bytes_per_token
+        FROM entries WHERE kind = 'start'""",
+        (),
+    ),
+    "answers": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, sequence, version, purge, evicted, remaining,
+            coalesce(in_flight, 0) AS in_flight, coalesce(unobserved, false) AS unobserved
+        FROM entries WHERE kind IN ('acknowledgement', 'purged')""",
+        (),
+    ),
+    "notices": ProjectedTable(
+        f"""SELECT {_COMMON_COLUMNS}, kind, since AS since_ms, coalesce("count", "last" - "first" + 1) AS events,
+            "first" AS first_sequence, "last" AS last_sequence, reason, source, position, digest
+        FROM entries WHERE kind IN ('stop', 'loss', 'gap', 'gap_closed', 'conflict', 'set_aside')""",
+        (),
+    ),
+    "private": ProjectedTable(None, ("entity",)),
+    **{name: ProjectedTable(None, each.sides) for name, each in ROLL_UPS.items()},
+}

@@ -1,0 +1,115 @@
+"""Where the ledger itself sits, and whether it may hold each entity's events.
+
+Holding is a state, not an event. It is judged when asked, once for each entity and stretch of time in which
+the policy's answer is the same, so it adds no entry and no work to the fold.
+"""
+
+from datetime import date
+from typing import Any
+
+from cacheledger.core.policy.model import PolicyHistory, find_permission
+from cacheledger.core.policy.permissions import last_expired_permission, permission_terms
+from cacheledger.core.times import DAY_MS, to_datetime, to_ms
+from ledger.analytics.reader import Filters, LedgerReader
+
+RESIDENCY_CODE = "ledger_residency"
+EXPLANATIONS = {
+    "violation": "The ledger holds events of an entity that may not send them to where it sits.",
+    "unknown": "The ledger holds events whose owner's place is not known.",
+}
+CERTAINTIES = {"no_permission": "violation", "after_expiry": "violation", "place_unknown": "unknown"}
+_ENTITY_COLUMNS = (
+    ("hits", "entity", "true"),
+    ("decisions", "entity", "true"),
+    *((table, "owner", "sensitivity <> 'public'") for table in ("segments", "stores", "evictions", "reuses")),
+    ("reuses", "consumer", "consumer IS NOT NULL"),
+)
+
+
+def residency_findings(
+    reader: LedgerReader, filters: Filters, draft: PolicyHistory | None = None
+) -> list[dict[str, Any]]:
+    """One for each entity and stretch of time, keyed as the findings report's groups are."""
+    policies = draft or reader.policies
+    if not any(each.policy.ledger.jurisdiction for each in policies.versions):
+        return []
+    end = min(filters.period.end - 1, reader.now)
+    return [
+        {
+            "code": RESIDENCY_CODE,
+            "certainty": certainty,
+            "outcome": "detected",
+            "owner": row["entity"],
+            "owner_place": row["entity_place"],
+            "findings": 1,
+            "first_ms": row["since_ms"],
+            "last_ms": row["until_ms"] or end,
+            "explanation": EXPLANATIONS[certainty],
+        }
+        for row in residency_intervals(reader, filters, policies)
+        if row["ledger_place"] and (certainty := CERTAINTIES.get(row["state"]))
+    ]
+
+
+def residency_intervals(
+    reader: LedgerReader, filters: Filters, policies: PolicyHistory
+) -> list[dict[str, Any]]:
+    named = " UNION ALL ".join(
+        f"""SELECT {column} AS entity, min(at_ms) AS first_ms FROM {table}
+        WHERE at_ms < $end_ms AND {condition} AND {filters.entity_condition(column)} GROUP BY ALL"""
+        for table, column, condition in _ENTITY_COLUMNS
+    )
+    held = reader.rows(
+        f"SELECT entity, min(first_ms) AS first_ms FROM ({named}) GROUP BY ALL ORDER BY ALL", filters
+    )
+    changes, limit = _change_times(policies), reader.viewer.entities
+    end = min(filters.period.end, reader.now + 1)
+    rows: list[dict[str, Any]] = []
+    for each in held:
+        if limit is not None and each["entity"] not in limit:
+            continue
+        start = max(each["first_ms"], filters.period.start)
+        last: dict[str, Any] | None = None
+        for at in (start, *(change for change in changes if start < change < end)):
+            standing = _residency_at(policies, each["entity"], at)
+            if standing != last:
+                if last:
+                    rows[-1]["until_ms"] = at
+                rows.append(standing | {"since_ms": at, "until_ms": None})
+                last = standing
+    return sorted(rows, key=lambda row: CERTAINTIES.get(row["state"], ""), reverse=True)
+
+
+def _change_times(policies: PolicyHistory) -> list[int]:
+    """Every instant at which an answer may change."""
+    permissions = {each for version in policies.versions for each in version.policy.transfers}
+    return sorted(
+        {*policies.starts()}
+        | {to_ms(each.valid_from) for each in permissions if each.valid_from > date.min}
+        | {to_ms(each.valid_until) + DAY_MS for each in permissions}
+    )
+
+
+def _residency_at(policies: PolicyHistory, entity: str | None, at: int) -> dict[str, Any]:
+    policy, day = policies.at(at).policy, to_datetime(at).date()
+    source, target, sensitivity = (
+        policy.entity_place(entity),
+        policy.ledger.jurisdiction,
+        policy.ledger.sensitivity,
+    )
+    permission = None
+    if source is None or target is None:
+        state = "place_unknown"
+    elif source == target:
+        state = "same_place"
+    elif permission := find_permission(policy.transfers, source, target, sensitivity, day):
+        state = "permitted"
+    else:
+        permission = last_expired_permission(policy, source, target, sensitivity, day)
+        state = "after_expiry" if permission else "no_permission"
+    return {
+        "entity": entity,
+        "entity_place": source,
+        "ledger_place": target,
+        "state": state,
+    } | permission_terms(permission)

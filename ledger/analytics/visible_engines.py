@@ -1,0 +1,32 @@
+"""The engines that a limited viewer may know of: those seen to serve its entities or to hold their state."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ledger.analytics.reader import LedgerReader
+
+_REDACTED_ENGINE = "another engine"
+_engines_by_reader: WeakKeyDictionary[LedgerReader, frozenset[str]] = WeakKeyDictionary()
+
+
+def visible_engines(reader: LedgerReader) -> frozenset[str] | None:
+    """None is every engine, for a viewer of all entities."""
+    if reader.viewer.entities is None:
+        return None
+    if reader not in _engines_by_reader:
+        with reader.scan_between(0):
+            rows = reader.rows(
+                """SELECT DISTINCT engine FROM hits UNION SELECT DISTINCT engine FROM holdings
+                UNION SELECT DISTINCT engine FROM findings"""
+            )
+        _engines_by_reader[reader] = frozenset(row["engine"] for row in rows)
+    return _engines_by_reader[reader]
+
+
+def is_engine_visible(reader: LedgerReader, engine: str | None) -> bool:
+    return (own := visible_engines(reader)) is None or engine in own
+
+
+def redact_engine(reader: LedgerReader, row: dict[str, Any]) -> dict[str, Any]:
+    """For an answer that every engine owes, such as to a purge: it counts even where it has no name."""
+    return row if is_engine_visible(reader, row["engine"]) else row | {"engine": _REDACTED_ENGINE}

@@ -1,5 +1,0 @@
-"""The logs as flat Parquet tables. All of it is derived, so any host may build its own or throw it away."""
-
-from ledger.projections.building import catch_up, rebuild
-
-__all__ = ["catch_up", "rebuild"]

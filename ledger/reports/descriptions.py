@@ -1,0 +1,111 @@
+"""An entry in one sentence. An event's names entities and opaque handles, and nothing else."""
+
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from cacheledger.core.policy.model import PolicyHistory
+from ledger.reports.display_names import FINDING_TITLES
+from ledger.services.controls.actions import LoggedTarget
+
+_SEGMENT = "{tokens} of {sensitivity} {type} segment owned by {owner}"
+_SERVED = f"{{consumer}} was served {_SEGMENT}, computed by {{writer_entity}}."
+_SENTENCES = {
+    "start": "The engine started in {mode} mode.",
+    "heartbeat": "The engine reported that it was running.",
+    "stop": "The engine stopped.",
+    "loss": "The engine could not report {count:,} events: {reason}.",
+    "hit": "A request from {entity} had {prompt_tokens:,} prompt tokens, {cached_tokens} of them cached.",
+    "reuse": "{consumer} was served {tokens} of a public {type} segment.",
+    "exposure": _SERVED,
+    "store": f"{_SEGMENT} entered the {{tier}} tier.",
+    "eviction": f"{_SEGMENT} left the {{tier}} tier ({{cause}}).",
+    "decision": "A request from {entity} was ruled {outcome}.",
+    "gap": "Events {first} to {last} had not arrived when later ones did.",
+    "gap_closed": "Events {first} to {last} arrived late.",
+    "conflict": "Events {first} to {last} came again with other content, which was set aside.",
+    "set_aside": "A record was set aside: {reason}.",
+    "set_aside_dropped": "Records that had been set aside were dropped for good.",
+    "policy": "Policy version {version} was applied.",
+    "rates": "Rates were loaded from {source}.",
+    "owners": "Cost centres were loaded from {source}.",
+    "budgets": "Budgets were loaded from {source}.",
+    "budget_alert": "{name} reached {threshold}% of its budget for the {period} from {first_day}.",
+    "probe": "The {probe} probe of the route {route} ended as {result}.",
+    "month_closed": "The month {month} was closed, in {zone}.",
+    "acknowledgement": "The engine adopted version {version} of the controls.",
+    "purged": "The engine reported on purge {purge}.",
+    "switch_off": "Reuse was switched off for {aim}.",
+    "switch_on": "Switch {switch} was ended, for {aim}.",
+    "purge": "A purge was ordered of {aim}.",
+    "purge_closed": "Purge {purge} was closed.",
+    "revalidation": "Exposure limits began afresh, on {basis}, for {aim}.",
+    "case_acknowledged": "Case {case} was acknowledged.",
+    "case_assigned": "Case {case} was assigned to {assignee}.",
+    "case_accepted": "Case {case} was accepted until {until}.",
+    "case_resolved": "Case {case} was resolved.",
+    "look_up": "A person was looked up for {purpose}: {aim}.",
+    "hold": "A legal hold was placed on {aim}.",
+    "hold_lifted": "Hold {hold} was lifted from {aim}.",
+    "erasure": "An erasure was ordered of {aim}.",
+    "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
+    "erasure_receipt": "The receipt of erasure {erasure} was issued.",
+    "restored": "The ledger was restored from a backup.",
+    "act_lost": "An act with this index was recorded after the backup, and lost.",
+    "checkpoints_deposited": "Checkpoints were deposited at {place}.",
+    "signing_key": "A key for signing checkpoints was added.",
+}
+
+
+def entity_names(policies: PolicyHistory) -> dict[str, str]:
+    """Each entity's latest name in any policy."""
+    return {key: each.name for v in policies.versions for key, each in v.policy.entities.items() if each.name}
+
+
+def describe_target(aim: LoggedTarget, names: dict[str, str]) -> str:
+    parts = [
+        aim.entity and names.get(aim.entity, aim.entity),
+        aim.project and f"project {aim.project}",
+        aim.people and f"person {' or '.join(aim.people)}",
+        aim.conversation and "one conversation",
+        aim.documents and f"document {' or '.join(aim.documents)}",
+        aim.type and f"{aim.type.replace('_', ' ')} segments",
+        aim.model and f"model {aim.model}",
+        aim.engine and f"engine {aim.engine}",
+    ]
+    return ", ".join(str(part) for part in parts if part) or "everything"
+
+
+def _describe_finding(finding: dict[str, Any]) -> str:
+    name = FINDING_TITLES.get(finding["code"], finding["code"]).lower()
+    if finding["certainty"] == "unknown":
+        name = name.replace("the wrong", "an unknown")
+    return f"{name} ({finding['certainty']}{', prevented' if finding.get('outcome') == 'prevented' else ''})"
+
+
+def describe_entry(entry: dict[str, Any], names: dict[str, str]) -> str:
+    """Takes a leaf's decoded JSON. A kind with no sentence of its own is named, and nothing more."""
+    event = entry["event"]
+    if event["kind"] not in _SENTENCES:
+        return f"Recorded: {event['kind'].replace('_', ' ')}."
+    given = {"tier": "device", **event, **event.get("labels", {}), **event.get("caller", {})}
+    facts = defaultdict(lambda: "an unknown party", {k: v for k, v in given.items() if v is not None})
+    for party in facts.keys() & {"entity", "owner", "consumer", "writer_entity"}:
+        facts[party] = names.get(facts[party], facts[party])
+    if "labels" in event:
+        facts["tokens"] = "1 token" if event["tokens"] == 1 else f"{event['tokens']:,} tokens"
+        facts["sensitivity"] = ("an " if facts["sensitivity"] == "internal" else "a ") + facts["sensitivity"]
+        facts["type"] = facts["type"].replace("_", " ")
+    if event["kind"] == "decision":
+        facts["outcome"] = facts["outcome"].replace("_", " ")
+    if "aim" in event:
+        facts["aim"] = describe_target(msgspec.convert(event["aim"], LoggedTarget), names)
+    cached = facts.get("cached_tokens")
+    facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
+    found = [_describe_finding(each) for each in entry.get("verdict", {}).get("findings", ())]
+    return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")
+
+
+def missing_price_note(models: list[str]) -> str:
+    return f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"

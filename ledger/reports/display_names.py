@@ -1,0 +1,122 @@
+"""A report's value in people's words, for a page or a PDF. A column's key says which are names or codes."""
+
+from collections.abc import Mapping
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from cacheledger.core.policy.model import PolicyHistory
+from cacheledger.core.times import to_datetime
+from ledger.reports.export import format_value
+from ledger.reports.model import ValueKind
+
+FINDING_TITLES = {
+    "out_of_scope": "Reused out of scope",
+    "cross_entity": "Reused across entities",
+    "salt_ignored": "Cache salt ignored",
+    "residency_stored": "Stored in the wrong place",
+    "residency_served": "Served in the wrong place",
+    "residency_consumer": "Consumer in the wrong place",
+    "residency_uncached": "Served uncached in the wrong place",
+    "residency_refused": "Refused for its place",
+    "ledger_residency": "Ledger in the wrong place",
+    "tier_forbidden": "Stored in a forbidden tier",
+    "widening": "Attempt to widen scope",
+    "credential": "Credential in a prompt",
+    "writer_unknown": "Writer not seen",
+    "unlabelled": "Request with no owner",
+    "contract_drift": "Cache contract drifted",
+    "count_mismatch": "Token counts disagree",
+    "residency_provider": "Provider in the wrong place",
+    "provider_retention": "Provider's cache retention",
+    "id_reused": "Record id reused",
+    "likely_overlap": "Likely overlap between files",
+}
+_ENTITY_KEYS = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
+_CODE_KEYS = {
+    "type",
+    "sensitivity",
+    "scope",
+    "tier",
+    "cause",
+    "kind",
+    "state",
+    "outcome",
+    "mode",
+    "origin",
+    "period",
+    "change",
+    "evidence",
+    "via",
+}
+_NOT_APPLICABLE: dict[object, tuple[str, ...]] = {
+    "residency_stored": ("writer_entity", "consumer", "consumer_place"),
+    "contract_drift": ("owner", "writer_entity", "consumer", "owner_place", "consumer_place"),
+    "unlabelled": ("owner", "writer_entity", "owner_place", "engine_place"),
+    "widening": ("owner", "writer_entity", "owner_place"),
+    "credential": ("owner", "writer_entity", "owner_place"),
+    "residency_refused": ("writer_entity",),
+    "residency_uncached": ("writer_entity",),
+    "ledger_residency": ("writer_entity", "consumer", "engine_place", "consumer_place"),
+    "tier_forbidden": ("consumer",),
+    **dict.fromkeys(
+        ("residency_provider", "provider_retention", "id_reused", "likely_overlap"),
+        ("writer_entity", "consumer_place"),
+    ),
+    "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
+}
+"""The facts that have no part in a finding, which is not the same as their being unknown."""
+
+
+class DisplayNames:
+    def __init__(self, policies: PolicyHistory, zone: ZoneInfo) -> None:
+        self.zone = zone
+        self.entities: dict[str, str] = {}
+        """The newest name of each entity that any policy has named. Likewise places and engines."""
+        self.places: dict[str, str] = {}
+        self.engines: dict[str, str] = {}
+        self.projects: dict[tuple[str, str], str] = {}
+        for policy in (version.policy for version in policies.versions):
+            self.places |= {key: place.name or key for key, place in policy.jurisdictions.items()}
+            self.engines |= {key: engine.name or key for key, engine in policy.engines.items()}
+            self.engines |= {key: each.name or key for key, each in policy.providers.items()}
+            for key, entity in policy.entities.items():
+                self.entities[key] = entity.name or key
+                self.projects |= {(key, name): each.name or name for name, each in entity.projects.items()}
+
+    def time(self, at: int) -> str:
+        return f"{to_datetime(at, self.zone):%Y-%m-%d %H:%M:%S}"
+
+    def words(self, key: str, kind: ValueKind, row: Mapping[str, Any]) -> str:
+        """Plain text."""
+        value = row[key]
+        if value is None:
+            expected = (key in _ENTITY_KEYS or key.endswith("_place")) and "case" not in row
+            return (
+                "Not known"
+                if expected and key not in _NOT_APPLICABLE.get(row.get("code"), ())
+                else "\N{EN DASH}"
+            )
+        if kind == "time":
+            return self.time(value)
+        if kind == "flag":
+            return format_value(value, kind).capitalize()
+        if key == "consumers" and isinstance(value, list):
+            return "; ".join(self.entities.get(each, each) for each in map(str, value)) or "Nobody"
+        if kind != "text" or not isinstance(value, str):
+            return format_value(value, kind)
+        if key in _ENTITY_KEYS:
+            return self.entities.get(value, value)
+        if key.endswith("_place"):
+            return self.places.get(value, value)
+        if key == "project":
+            return self.projects.get((row.get("entity") or "", value), value)
+        if key == "engine":
+            return self.engines.get(value, value)
+        if key == "code":
+            undecided_place = "residency" in value and row.get("certainty") == "unknown"
+            return FINDING_TITLES.get(value, value).replace(
+                "the wrong", "an unknown" if undecided_place else "the wrong"
+            )
+        if key in _CODE_KEYS or key in ("certainty", "status"):
+            return value.replace("_", " ").replace("+", " and ").capitalize()
+        return value

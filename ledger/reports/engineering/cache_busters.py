@@ -1,0 +1,199 @@
+"""Volatile segments that stand before stable ones, and what moving them would save."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports import columns as shared
+from ledger.reports.engineering.prompts import FingerprintedPrompt, newest_prompts
+from ledger.reports.model import Column, Figure, Report, Table
+
+_MAX_SLOTS_TRIED = 12
+_MAX_SEGMENTS_MOVED = 3
+
+_SAVED = Column(
+    "saved_tokens",
+    "Would save",
+    "tokens",
+    "Estimated: reuse with the segments moved, less reuse as they stand, both in a cache with no bound.",
+)
+_COLUMNS = (
+    Column("entity", "Entity", "text", "Not known where several entities send it, or an unlabelled caller."),
+    Column("project", "Project"),
+    shared.ENGINE,
+    shared.SEGMENT,
+    shared.TYPE,
+    Column("versions", "Versions", "count", "How many different texts stood in this place."),
+    Column("requests", "Requests", "count", "That have such a segment in this place."),
+    Column("stranded_tokens", "Stranded", "tokens", "Seen before, yet computed again behind a new version."),
+    _SAVED,
+    Column("advice", "Reordering"),
+    Column("request", "Example", "id", "The request that stranded the most."),
+    *shared.as_details(
+        Column("last_segment", "Moved through", "id", "The last of the segments that must move together."),
+        Column("agent", "Agent"),
+        Column("model", "Model"),
+    ),
+)
+_NOTE = (
+    "Savings are estimates, and those of one application overlap. They assume that the entity may share "
+    "what it sends twice, and that nothing is evicted. A reordering can change the model's answers."
+)
+
+
+class _PromptSlot(NamedTuple):
+    """A place in an application's prompts. A public segment's is the same place for every entity."""
+
+    engine: str
+    model: str
+    project: str | None
+    agent: str | None
+    owner: str | None
+    segment: int
+    type: str
+
+
+@dataclass
+class _StrandedTokens:
+    tokens: int = 0
+    worst: tuple[int, str] = (0, "")
+
+
+_SegmentIds = tuple[int, ...]
+"""A prompt with a number for each segment; equal numbers could be shared."""
+
+
+def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    """Tries to move the segments that strand the most, and ranks those for which that pays."""
+    sample = newest_prompts(reader, filters)
+    texts, lengths = _number_segments(sample.prompts)
+    blamed = _stranded_by_slot(sample.prompts, texts)
+    rows: list[dict[str, Any]] = []
+    for slot in sorted(blamed, key=lambda each: -blamed[each].tokens)[:_MAX_SLOTS_TRIED]:
+        peers = [pair for pair in zip(sample.prompts, texts, strict=True) if _same_application(pair[0], slot)]
+        row = _best_move(slot, peers, lengths)
+        if row["saved_tokens"] > 0:
+            rows.append(row | {"stranded_tokens": blamed[slot].tokens, "request": blamed[slot].worst[1]})
+    rows.sort(key=lambda row: -row["saved_tokens"])
+    covered = coverage(reader, filters)
+    best = max((row["saved_tokens"] for row in rows), default=0)
+    return Report(
+        "Cache-busters",
+        covered,
+        [
+            Figure("saved_tokens", "The best reordering saves", best, "tokens", _SAVED.definition),
+            sample.figure,
+        ],
+        [Table("busters", "Volatile before stable", _COLUMNS, rows, covered.empty_message("cache-busters"))],
+        [_NOTE, *sample.notes],
+    )
+
+
+def _number_segments(prompts: Iterable[FingerprintedPrompt]) -> tuple[list[_SegmentIds], list[int]]:
+    """Each prompt as numbers, and the tokens that each number stands for."""
+    numbers: dict[tuple[object, ...], int] = {}
+    lengths: list[int] = []
+    texts = []
+    for prompt in prompts:
+        text = []
+        for piece in prompt.pieces:
+            sharers = {"public": None, "none": prompt.request}.get(piece.scope, prompt.entity)
+            key = (prompt.engine, prompt.model, sharers, piece.fingerprint, piece.tokens)
+            if key not in numbers:
+                numbers[key] = len(lengths)
+                lengths.append(piece.tokens)
+            text.append(numbers[key])
+        texts.append(tuple(text))
+    return texts, lengths
+
+
+def _slot_at(prompt: FingerprintedPrompt, segment: int) -> _PromptSlot:
+    piece = prompt.pieces[segment]
+    owner = None if piece.scope == "public" else prompt.entity
+    return _PromptSlot(prompt.engine, prompt.model, prompt.project, prompt.agent, owner, segment, piece.type)
+
+
+def _same_application(prompt: FingerprintedPrompt, slot: _PromptSlot) -> bool:
+    same = (prompt.engine, prompt.model, prompt.project, prompt.agent) == slot[:4]
+    return same and slot.owner in (None, prompt.entity)
+
+
+def _stranded_by_slot(
+    prompts: Sequence[FingerprintedPrompt], texts: Sequence[_SegmentIds]
+) -> dict[_PromptSlot, _StrandedTokens]:
+    """Blames a prompt's first segment that makes a new prefix for the known text computed behind it."""
+    blamed: dict[_PromptSlot, _StrandedTokens] = defaultdict(_StrandedTokens)
+    tree: dict[tuple[int, int], int] = {}
+    seen: set[int] = set()
+    for prompt, text in zip(prompts, texts, strict=True):
+        node, first_new, stranded = 0, None, 0
+        for segment, (piece, number) in enumerate(zip(prompt.pieces, text, strict=True)):
+            if first_new is not None and number in seen and piece.type != "template":
+                stranded += piece.tokens - piece.cached
+            if first_new is None and (node, number) not in tree:
+                first_new = segment
+            node = tree.setdefault((node, number), len(tree) + 1)
+        seen.update(text)
+        if first_new is not None and stranded:
+            blame = blamed[_slot_at(prompt, first_new)]
+            blame.tokens += stranded
+            blame.worst = max(blame.worst, (stranded, prompt.request))
+    return blamed
+
+
+def _best_move(
+    slot: _PromptSlot, peers: Sequence[tuple[FingerprintedPrompt, _SegmentIds]], lengths: Sequence[int]
+) -> dict[str, Any]:
+    """Finds the best move. One volatile segment may hide the next, so runs of them are tried too."""
+    first = slot.segment
+    having, others = [], []
+    for prompt, text in peers:
+        if first < len(text) and _slot_at(prompt, first) == slot:
+            having.append((prompt, text))
+        else:
+            others.append(text)
+    now = _reusable_tokens([text for _, text in peers], lengths)
+    saved, last, place = 0, first, ""
+    for end in range(first + 1, first + 1 + _MAX_SEGMENTS_MOVED):
+        for to_end in (False, True):
+            gain = _reusable_tokens([*others, *_move_segments(having, first, end, to_end)], lengths) - now
+            if gain > saved:
+                saved, last, place = (
+                    gain,
+                    end - 1,
+                    "to the end" if to_end else "to just before the user's turns",
+                )
+    senders = {prompt.entity for prompt, _ in having}
+    run = f"segment {first}" if last == first else f"segments {first} to {last}"
+    return slot._asdict() | {
+        "entity": senders.pop() if len(senders) == 1 else None,
+        "versions": len({prompt.pieces[first].fingerprint for prompt, _ in having}),
+        "requests": len(having),
+        "saved_tokens": saved,
+        "last_segment": last,
+        "advice": f"Move {run} {place}.",
+    }
+
+
+def _move_segments(
+    prompts: Iterable[tuple[FingerprintedPrompt, _SegmentIds]], first: int, end: int, to_end: bool
+) -> Iterator[_SegmentIds]:
+    for prompt, text in prompts:
+        turns = (place for place in range(end, len(text)) if prompt.pieces[place].type == "user")
+        target = len(text) if to_end else next(turns, len(text))
+        yield text[:first] + text[end:target] + text[first:end] + text[target:]
+
+
+def _reusable_tokens(texts: Iterable[_SegmentIds], lengths: Sequence[int]) -> int:
+    """What a prefix cache with no bound serves, in any order: what sorted neighbours have in common."""
+    total = 0
+    for before, after in pairwise(sorted(texts)):
+        for one, other in zip(before, after, strict=False):
+            if one != other:
+                break
+            total += lengths[one]
+    return total

@@ -1,0 +1,149 @@
+"""Who fills the caches, who evicted whom, and what was computed again because of it."""
+
+from collections import Counter
+from typing import Any
+
+from cacheledger.core.times import Period, format_instant
+from ledger.analytics.coverage import coverage
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table
+from ledger.reports import columns as shared
+from ledger.reports.engineering.resident import resident
+from ledger.reports.model import Column, Figure, Report, Table
+
+_NEXT_STORE_WITHIN_MS = 60_000
+
+_EVICTED = Column("evicted_tokens", "Evicted tokens", "tokens", "Removed from a tier to make room.")
+_RECOMPUTED = Column(
+    "recomputed_tokens",
+    "Recomputed tokens",
+    "tokens",
+    "Missed because they had been evicted. They count against the entity that asked for them again.",
+)
+_BY_OTHERS = Column(
+    "recomputed_for_others",
+    "Recomputed because of others",
+    "tokens",
+    "Where another entity had needed the room.",
+)
+_PAIRS = (
+    Column("displaced_by", "Evicted by", "text", "The entity whose request needed the room."),
+    Column("entity", "Whose"),
+    shared.ENGINE,
+    _EVICTED,
+    _RECOMPUTED,
+    Column(
+        "inferred",
+        "Inferred",
+        "flag",
+        "The engine did not say who needed the room, so this is the next entity to store on that replica.",
+    ),
+)
+_OCCUPANCY = (
+    shared.ENGINE,
+    shared.REPLICA,
+    shared.TIER,
+    shared.OWNER,
+    Column("tokens", "Resident tokens", "tokens", "Stored and not evicted."),
+    Column(
+        "share", "Of capacity", "share", "Of device memory. Not known where lost evictions make it overflow."
+    ),
+)
+
+
+def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    """A limited viewer sees who evicted its own state, and not whom it evicted."""
+    pairs = _eviction_pairs(reader, filters)
+    totals = {each.key: sum(row[each.key] for row in pairs) for each in (_EVICTED, _RECOMPUTED)}
+    totals[_BY_OTHERS.key] = sum(
+        row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
+    )
+    covered = coverage(reader, filters)
+    asked = filters
+    held = resident(reader, asked)
+    notes = []
+    if not held.value("tokens"):
+        last = reader.row(f"SELECT max(at_ms) AS at_ms FROM hits WHERE {filters.where()}", filters)["at_ms"]
+        if last is not None:
+            asked = Filters(Period(filters.period.start, last + 1), filters.entities)
+            held = resident(reader, asked)
+            notes.append(
+                f"Nothing is resident at the period's end, so occupancy is as of {format_instant(last)}."
+            )
+    if not held.coverage.complete:
+        notes.append("Events are missing since a replica started, so its occupancy may be wrong.")
+    return Report(
+        "Noisy neighbours",
+        covered,
+        [Figure.of(each, totals) for each in (_EVICTED, _RECOMPUTED, _BY_OTHERS)],
+        [
+            Table(
+                "evictions", "Who evicted whom", _PAIRS, pairs, covered.empty_message("evictions for room")
+            ),
+            Table(
+                "occupancy", "Occupancy", _OCCUPANCY, _occupancy(reader, asked, held), held.tables[0].empty
+            ),
+        ],
+        notes,
+    )
+
+
+def _eviction_pairs(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
+    """Every eviction may be needed to name who caused a miss, but only the viewer's own are counted."""
+    in_period = "at_ms >= $start_ms AND at_ms < $end_ms"
+    return reader.rows(
+        f"""WITH open AS MATERIALIZED (
+            SELECT boot, at_ms, engine, entity, sum(evicted) AS evicted, sum(recomputed) AS recomputed FROM (
+                SELECT boot, at_ms, engine, owner AS entity, tokens AS evicted, 0 AS recomputed
+                FROM evictions WHERE cause = 'pressure' AND displaced_by IS NULL AND {in_period}
+                UNION ALL SELECT boot, when_ms, engine, entity, 0, tokens
+                FROM misses WHERE cause = 'evicted' AND {in_period}
+            ) GROUP BY ALL
+        ), pressed AS MATERIALIZED (
+            SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS told
+            FROM {unrestricted_table("evictions")} SEMI JOIN open USING (boot, at_ms)
+            WHERE cause = 'pressure' AND at_ms < $end_ms GROUP BY ALL
+        ), moments AS (
+            SELECT boot, at_ms, told AS culprit, false AS inferred FROM pressed WHERE told IS NOT NULL
+            UNION ALL SELECT untold.boot, untold.at_ms,
+                CASE WHEN taken.at_ms <= untold.at_ms + {_NEXT_STORE_WITHIN_MS} THEN writer_entity END, true
+            FROM (FROM pressed WHERE told IS NULL) AS untold ASOF JOIN (
+                SELECT boot, entry, at_ms, writer_entity FROM {unrestricted_table("stores")}
+                SEMI JOIN (FROM pressed WHERE told IS NULL) USING (boot) WHERE tier = 'device'
+            ) AS taken ON taken.boot = untold.boot AND taken.entry > untold.entry
+        )
+        FROM (
+            SELECT displaced_by, entity, engine, sum(evicted) AS evicted_tokens,
+                sum(recomputed) AS recomputed_tokens, bool_or(inferred) AS inferred
+            FROM (
+                SELECT displaced_by, owner AS entity, engine, sum(tokens) AS evicted, 0 AS recomputed,
+                    false AS inferred
+                FROM evictions WHERE cause = 'pressure' AND displaced_by IS NOT NULL AND {in_period}
+                GROUP BY 1, 2, 3
+                UNION ALL SELECT culprit, entity, engine, evicted, recomputed,
+                    culprit IS NOT NULL AND inferred
+                FROM open LEFT JOIN moments USING (boot, at_ms)
+            ) GROUP BY 1, 2, 3
+        ) WHERE {filters.entity_condition("entity", "displaced_by")}
+        ORDER BY recomputed_tokens DESC, evicted_tokens DESC, engine, displaced_by, entity""",
+        filters,
+    )
+
+
+def _occupancy(reader: LedgerReader, filters: Filters, held: Report) -> list[dict[str, Any]]:
+    newest = """SELECT engine, replica, capacity_tokens FROM starts WHERE at_ms < $end_ms ORDER BY at_ms"""
+    capacity = {
+        (row["engine"], row["replica"], "device"): row["capacity_tokens"]
+        for row in reader.rows(newest, filters)
+    }
+    tokens: Counter[tuple[Any, ...]] = Counter()
+    for row in held.table("copies").rows:
+        tokens[row["engine"], row["replica"], row["tier"], row["owner"]] += row["tokens"]
+    filled: Counter[tuple[Any, ...]] = Counter()
+    for key, count in tokens.items():
+        filled[key[:3]] += count
+    rows = []
+    for key, count in sorted(tokens.items(), key=lambda item: (item[0][:3], -item[1])):
+        room = capacity.get(key[:3])
+        values = (*key, count, count / room if room and filled[key[:3]] <= room else None)
+        rows.append({column.key: value for column, value in zip(_OCCUPANCY, values, strict=True)})
+    return rows

@@ -1,0 +1,126 @@
+"""The newest requests that engines served, with what the ledger knows of their text."""
+
+import json
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.scopes import Identity, Scope, Sensitivity
+from ledger.analytics.reader import Filters, LedgerReader
+
+MAX_SPANS = 2_000_000
+
+_ENGINE_HITS = "FROM hits WHERE {} AND provider IS NULL AND cached_tokens IS NOT NULL"
+_WITH_CHOSEN = """
+WITH chosen AS MATERIALIZED ({served} AND at_ms >= $since ORDER BY at_ms DESC, request DESC LIMIT $most)
+"""
+
+
+class RecordedSegment(NamedTuple):
+    """A segment, or the output."""
+
+    tokens: int
+    fingerprint: str | None
+    scope: Scope
+    sensitivity: Sensitivity
+    owner: str | None
+
+
+class RecordedRequest(NamedTuple):
+    request: str
+    at: int
+    engine: str
+    boot: str
+    """Each boot is one replica's cache, from empty."""
+    model: str
+    reuse_key: str
+    identity: Identity
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    out_of_scope_tokens: int
+    parts: list[RecordedSegment]
+    """They sum to the prompt."""
+    answer: str | None
+    writer: str | None
+    common_tokens: int
+    """The engine found that so many of its first tokens were also the writer's."""
+
+
+def check_span_limit(pieces: int) -> None:
+    if pieces > MAX_SPANS:
+        raise BadInput(f"these requests fall into more than {MAX_SPANS:,} pieces; ask for fewer requests")
+
+
+def load_newest_requests(
+    reader: LedgerReader, filters: Filters, most: int
+) -> tuple[list[RecordedRequest], int]:
+    """At most so many, oldest first, and how many there are in all."""
+    served = _ENGINE_HITS.format(filters.where("entity"))
+    span = reader.row(
+        f"""SELECT (SELECT count(*) {served}) AS total, coalesce(min(at_ms), 0) AS since
+        FROM (SELECT at_ms {served} ORDER BY at_ms DESC LIMIT $most)""",
+        filters,
+        most=most,
+    )
+
+    def rows(select: str) -> list[dict[str, Any]]:
+        return reader.rows(
+            _WITH_CHOSEN.format(served=served) + select, filters, most=most, since=span["since"]
+        )
+
+    own = "FROM segments SEMI JOIN chosen USING (log, entry) WHERE at_ms >= $since"
+    check_span_limit(rows(f"SELECT count(*) AS pieces {own}")[0]["pieces"])
+    segments = defaultdict(list)
+    for each in rows(
+        f"SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner {own} ORDER BY segment"
+    ):
+        segments[each["log"], each["entry"]].append(each)
+    hits = rows(
+        """SELECT log, entry, request, at_ms, engine, boot, model, reuse_key, entity, project, person,
+            conversation, turn, prompt_tokens, cached_tokens, output_tokens, fingerprints, answer,
+            outside, last
+        FROM chosen LEFT JOIN (
+            SELECT log, entry, conversation, turn, fingerprints, answer FROM private WHERE at_ms >= $since
+        ) USING (log, entry) LEFT JOIN (
+            SELECT request, sum(tokens) FILTER (out_of_scope) AS outside,
+                max({'segment': segment, 'end': start + tokens, 'writer': writer})
+                    FILTER (writer IS NOT NULL) AS last
+            FROM reuses SEMI JOIN chosen USING (request) WHERE at_ms >= $since GROUP BY request
+        ) USING (request) ORDER BY at_ms, request"""
+    )
+    return [_build_request(each, segments[each["log"], each["entry"]]) for each in hits], span["total"]
+
+
+def _build_request(hit: dict[str, Any], segments: list[dict[str, Any]]) -> RecordedRequest:
+    private, left, parts = dict(enumerate(hit["fingerprints"] or ())), hit["prompt_tokens"], []
+    for each in segments:
+        mark = each["fingerprint"] or private.get(each["segment"])
+        parts.append(
+            RecordedSegment(
+                min(each["tokens"], left), mark, each["scope"], each["sensitivity"], each["owner"]
+            )
+        )
+        left -= parts[-1].tokens
+    if left or not parts:
+        parts.append(RecordedSegment(left, None, "entity", "confidential", hit["entity"]))
+    last = hit["last"] or {"segment": 0, "end": 0, "writer": None}
+    # Tool schemas are text in the prompt, so what stands before them is still shared.
+    key = {name: value for name, value in json.loads(hit["reuse_key"] or "{}").items() if name != "tools"}
+    return RecordedRequest(
+        hit["request"],
+        hit["at_ms"],
+        hit["engine"],
+        hit["boot"],
+        hit["model"],
+        json.dumps(key, sort_keys=True),
+        Identity(hit["entity"], hit["project"], hit["person"], hit["conversation"], hit["turn"]),
+        hit["prompt_tokens"],
+        min(hit["cached_tokens"], hit["prompt_tokens"]),
+        hit["output_tokens"],
+        hit["outside"] or 0,
+        parts,
+        hit["answer"],
+        last["writer"],
+        min(sum(part.tokens for part in parts[: last["segment"]]) + last["end"], hit["prompt_tokens"]),
+    )

@@ -1,0 +1,77 @@
+"""Keeping to one line of spend, such as one project, in order to split it further or list its requests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cacheledger.core.errors import BadInput
+from ledger.analytics.costing.cost import SPEND_LEVELS, cost_centre_map
+from ledger.analytics.reader import Filters, LedgerReader
+
+SpendFilter = Mapping[str, str | None]
+"""A name for some of the `SPEND_LEVELS`. None stands for the traffic that nothing names at that level."""
+
+_ANY_CASE = ("model", "cost_centre")
+_ROUTE = "coalesce((SELECT min(route) FROM starts WHERE starts.boot = hits.boot), engine)"
+_SPAN = "len([1 FOR cut IN $centre_cuts::BIGINT[] IF cut <= at_ms])"
+_SENDER = f"to_json([entity, project, agent, {_SPAN}::VARCHAR])::VARCHAR"
+
+
+def validate_spend_filter(within: SpendFilter) -> None:
+    if unknown := within.keys() - SPEND_LEVELS:
+        raise BadInput(f"spend cannot be narrowed by {min(unknown)!r}; choose from {', '.join(SPEND_LEVELS)}")
+
+
+def matches_spend_filter(levels: Mapping[str, Any], within: SpendFilter) -> bool:
+    """Models and cost centres match in any letter case, as they do in a budget."""
+    return all(_fold_case(level, levels[level]) == _fold_case(level, name) for level, name in within.items())
+
+
+def hits_condition(reader: LedgerReader, filters: Filters, within: SpendFilter) -> tuple[str, dict[str, Any]]:
+    """An SQL condition on `hits`, and its values. A request is within a type or scope if any segment is."""
+    validate_spend_filter(within)
+    tests, values = [filters.where("entity")], dict[str, Any]()
+    for level, name in within.items():
+        values[f"only_{level}"] = name
+        wanted = f"$only_{level}::VARCHAR"
+        if level == "cost_centre":
+            values |= _cost_centre_parameters(reader, filters, name)
+            tests.append(f"{_SENDER} IN (SELECT unnest($senders::VARCHAR[]))")
+        elif (level, name) == ("segment_type", "output"):
+            tests.append("output_tokens > 0")
+        elif level in ("segment_type", "scope"):
+            column = level.removeprefix("segment_")
+            having = (
+                f"(SELECT request FROM segments WHERE {filters.where('entity')} AND {column} {{}})".format
+            )
+            tests.append(
+                f"request IN {having(f'= {wanted}')}"
+                if name
+                else f"(request IN {having('IS NULL')} OR request NOT IN {having('IS NOT NULL')})"
+            )
+        elif level == "model":
+            tests.append(f"lower(model) IS NOT DISTINCT FROM lower({wanted})")
+        else:
+            tests.append(f"{_ROUTE if level == 'route' else level} IS NOT DISTINCT FROM {wanted}")
+    return " AND ".join(tests), values
+
+
+def _cost_centre_parameters(reader: LedgerReader, filters: Filters, centre: str | None) -> dict[str, Any]:
+    """Who that cost centre paid for, in each span between two changes of the ownership map."""
+    owners = cost_centre_map(reader)
+    cuts = sorted(owners.change_times())
+    found = reader.rows(
+        f"""SELECT {_SENDER} AS sender, entity, project, agent, min(at_ms) AS at_ms FROM hits
+        WHERE {filters.where("entity")} GROUP BY ALL""",
+        filters,
+        centre_cuts=cuts,
+    )
+    senders = []
+    for row in found:
+        payer = owners.cost_centre(row["entity"], row["project"], row["agent"], row["at_ms"])
+        if matches_spend_filter({"cost_centre": payer}, {"cost_centre": centre}):
+            senders.append(row["sender"])
+    return {"centre_cuts": cuts, "senders": senders}
+
+
+def _fold_case(level: str, name: str | None) -> str | None:
+    return name.casefold() if name and level in _ANY_CASE else name

@@ -1,0 +1,183 @@
+"""Pages that take any text as text: shaped, in its own direction, and with no character lost."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from importlib.resources import files
+from typing import Any, Literal
+from unicodedata import category, combining, normalize
+
+from fpdf import FPDF
+from fpdf.line_break import Fragment
+
+Colour = tuple[int, int, int]
+TEXT_COLOUR, MUTED, RULE_COLOUR, SHADING = (26, 32, 40), (92, 101, 112), (205, 210, 216), (242, 244, 247)
+BLUE, RED, AMBER = (0, 114, 178), (184, 52, 24), (150, 92, 0)
+MARGIN_MM = 16
+_FOOTER_MM = 20
+_MAIN_FONT = str(files("fontpkg_ibm_plex_sans_arabic") / "files" / "IBMPlexSansArabic-{}.ttf")
+_FALLBACK_FONT = str(files("fontpkg_noto_sans") / "files" / "NotoSans[wdth,wght].ttf")
+_JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+
+
+def line_height_mm(size: float) -> float:
+    return size * 0.5
+
+
+class _ShapingPdf(FPDF):
+    def _parse_chars(self, text: str, markdown: bool, **more: Any) -> Iterator[Fragment]:
+        """fpdf2 shapes each side of a vowel mark apart, which leaves Arabic letters unjoined."""
+        runs: list[Fragment] = []
+        for run in super()._parse_chars(text, markdown, **more):
+            edge = [*runs[-1].characters[-1:], *run.characters[:1]] if runs else []
+            if any(combining(each) or each in _JOINERS for each in edge) and run.font is runs[-1].font:
+                runs[-1].characters += run.characters
+            else:
+                runs.append(run)
+        return iter(runs)
+
+
+class PdfCanvas:
+    """Lengths are in millimetres and type sizes in points. `y` is where the next block goes."""
+
+    def __init__(self, *, landscape: bool, created: datetime) -> None:
+        self.pdf = pdf = _ShapingPdf("L" if landscape else "P", format="A4")
+        pdf.set_creation_date(created)
+        pdf.set_auto_page_break(False)
+        pdf.alias_nb_pages(None)  # type: ignore[arg-type]  # Or a name that holds {nb} would be rewritten.
+        pdf.c_margin = 0
+        pdf.add_font("main", "", _MAIN_FONT.format("Regular"))
+        pdf.add_font("main", "B", _MAIN_FONT.format("SemiBold"))
+        self.width = pdf.w - 2 * MARGIN_MM
+        self.spelled_out = False
+        """Whether any character was written as its code."""
+        self._widths: dict[tuple[str, float, bool], float] = {}
+        self.new_page()
+
+    def new_page(self) -> None:
+        self.pdf.add_page()
+        self.y: float = MARGIN_MM
+
+    def fits(self, height: float) -> bool:
+        return self.y + height <= self.pdf.h - _FOOTER_MM
+
+    def make_room(self, height: float) -> None:
+        if not self.fits(height):
+            self.new_page()
+
+    def printable(self, text: str) -> str:
+        """A control character, or one that no font has, is written as its code, such as [U+4E2D]."""
+        if text.isascii() and text.isprintable():
+            return text
+        return "".join(map(self._character, normalize("NFC", text)))
+
+    def measure(self, text: str, size: float, bold: bool = False) -> float:
+        """Of legible text."""
+        if (text, size, bold) not in self._widths:
+            self._choose(text, size, bold)
+            self._widths[text, size, bold] = self.pdf.get_string_width(text)
+        return self._widths[text, size, bold]
+
+    def wrap(self, text: str, width: float, size: float, bold: bool = False) -> list[str]:
+        """Legible lines in reading order. A word is cut only where it is longer than a line."""
+        lines: list[str] = []
+        used, space = 0.0, self.measure(" ", size, bold)
+        for word in self.printable(text).split(" "):
+            for piece in self._pieces(word, width, size, bold):
+                length = self.measure(piece, size, bold)
+                if lines and used + space + length <= width + 0.01:
+                    lines[-1], used = f"{lines[-1]} {piece}", used + space + length
+                else:
+                    lines.append(piece)
+                    used = length
+        return lines
+
+    def draw_line(
+        self,
+        line: str,
+        x: float,
+        y: float,
+        width: float,
+        size: float,
+        *,
+        bold: bool = False,
+        colour: Colour = TEXT_COLOUR,
+        align: Literal["L", "C", "R"] = "L",
+    ) -> None:
+        """One legible line."""
+        self._choose(line, size, bold)
+        self.pdf.set_text_color(*colour)
+        self.pdf.set_xy(x, y)
+        self.pdf.cell(width, line_height_mm(size), line, align=align)
+
+    def paragraph(
+        self, text: str, size: float = 9, *, bold: bool = False, colour: Colour = TEXT_COLOUR
+    ) -> None:
+        for line in self.wrap(text, self.width, size, bold):
+            self.make_room(line_height_mm(size))
+            self.draw_line(line, MARGIN_MM, self.y, self.width, size, bold=bold, colour=colour)
+            self.y += line_height_mm(size)
+        self.y += 1
+
+    def heading(self, text: str, following: float = 18) -> None:
+        """Stays on one page with the height that follows it."""
+        self.y += 5
+        self.make_room(line_height_mm(11.5) + following)
+        self.paragraph(text, 11.5, bold=True)
+
+    def box(self, x: float, y: float, width: float, height: float, colour: Colour) -> None:
+        with self.pdf.local_context(fill_color=colour):
+            self.pdf.rect(x, y, width, height, "F")
+
+    def rule(self, y: float, x: float = MARGIN_MM, width: float | None = None) -> None:
+        self.box(x, y - 0.08, width or self.width, 0.16, RULE_COLOUR)
+
+    def finish(self, foot: str) -> bytes:
+        pdf, pages = self.pdf, self.pdf.pages_count
+        for number in range(1, pages + 1):
+            pdf.page = number
+            pdf.current_font_is_set_on_page = False
+            y = pdf.h - _FOOTER_MM + 5
+            self.rule(y - 1)
+            self.draw_line(
+                self.wrap(foot, self.width - 30, 7.5)[0], MARGIN_MM, y, self.width, 7.5, colour=MUTED
+            )
+            self.draw_line(
+                f"Page {number} of {pages}", MARGIN_MM, y, self.width, 7.5, colour=MUTED, align="R"
+            )
+        return bytes(pdf.output())
+
+    def _has(self, font: str, character: str) -> bool:
+        if font not in self.pdf.fonts:  # The wider font is large, and most reports never need it.
+            self.pdf.add_font(font, "", _FALLBACK_FONT)
+            self.pdf.set_fallback_fonts([font], exact_match=False)
+        return ord(character) in self.pdf.fonts[font].cmap  # type: ignore[union-attr]
+
+    def _character(self, character: str) -> str:
+        if category(character) == "Zs":
+            return " "
+        shown = character.isprintable() or character in _JOINERS
+        if shown and (self._has("main", character) or self._has("wider", character)):
+            return character
+        self.spelled_out = True
+        return f"[U+{ord(character):04X}]"
+
+    def _choose(self, text: str, size: float, bold: bool) -> None:
+        """One font for the whole line where one will do, so that an accent sits on its own letter."""
+        plain = text.isascii()
+        main = plain or all(self._has("main", each) for each in text)
+        wider = not main and all(self._has("wider", each) for each in text)
+        self.pdf.set_font("wider" if wider else "main", "B" if bold and not wider else "", size)
+        self.pdf.set_text_shaping(not plain)
+
+    def _pieces(self, word: str, width: float, size: float, bold: bool) -> Iterator[str]:
+        if self.measure(word, size, bold) <= width + 0.01:
+            yield word
+            return
+        start, used = 0, 0.0
+        for place, character in enumerate(word):
+            length = self.measure(character, size, bold)
+            if used + length > width and place > start and not combining(character):
+                yield word[start:place]
+                start, used = place, 0.0
+            used += length
+        yield word[start:]

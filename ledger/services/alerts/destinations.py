@@ -1,0 +1,88 @@
+"""Where alerts go: the home's `alerts.toml`. No URL or secret is ever printed, logged or stored."""
+
+import base64
+import re
+from typing import Literal, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+
+from cacheledger.core.errors import BadInput
+from cacheledger.core.toml import lowercase_keys, parse_toml
+from cacheledger.files import read_text
+from cacheledger.home import Home
+
+DestinationKind = Literal["webhook", "chat"]
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_SECRET_PREFIX = "whsec_"
+
+
+class AlertDestination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    kind: DestinationKind
+    url: str
+    secret: str | tuple[str, ...] = ()
+    """A webhook is signed with each, so that a secret can be rotated."""
+    entities: tuple[str, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"Destination({self.kind})"
+
+    def signing_keys(self) -> list[bytes]:
+        written = (self.secret,) if isinstance(self.secret, str) else self.secret
+        return [base64.b64decode(each.removeprefix(_SECRET_PREFIX), validate=True) for each in written]
+
+    def accepts(self, entity: str | None) -> bool:
+        """A budget over several entities goes only where all of them do."""
+        return self.entities is None or entity in self.entities
+
+
+def read_destinations(home: Home) -> dict[str, AlertDestination]:
+    """By name. With no file there are none."""
+    path = home.folder / "alerts.toml"
+    if not path.exists():
+        return {}
+    text = read_text(path)
+    try:
+        tables = parse_toml(text)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    found = {}
+    for name, table in tables.items():
+        if not (re.fullmatch(r"[\w-]{1,64}", name) and isinstance(table, dict)):
+            raise BadInput(f"{path}: begin each destination with a name of one word, such as [finance]")
+        try:
+            found[name] = _validate(_parse_destination(lowercase_keys(table)))
+        except (msgspec.ValidationError, BadInput) as error:
+            raise BadInput(f"{path}: [{name}]: {error}") from None
+    return found
+
+
+def _parse_destination(settings: dict[str, object]) -> AlertDestination:
+    kind = str(settings.get("kind")).strip().lower()
+    if kind not in get_args(DestinationKind):
+        raise BadInput('kind must be "webhook" or "chat"')
+    return msgspec.convert(settings | {"kind": kind}, AlertDestination)
+
+
+def _validate(destination: AlertDestination) -> AlertDestination:
+    try:
+        url = urlsplit(destination.url)
+        sound = re.fullmatch(r"[!-~]+", destination.url) and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or "@" in url.netloc:
+        raise BadInput("url must be like https://host/path, with no space, user or password")
+    if url.scheme != "https" and not (url.scheme == "http" and url.hostname in LOOPBACK):
+        raise BadInput("url must begin with https://, unless it is on localhost")
+    if destination.kind == "chat":
+        if destination.secret:
+            raise BadInput("a chat's messages are not signed, so it takes no secret")
+        return destination
+    try:
+        keys = destination.signing_keys()
+    except ValueError:
+        keys = []
+    if not keys or not all(24 <= len(key) <= 64 for key in keys):
+        raise BadInput(f"secret must be {_SECRET_PREFIX} and then 24 to 64 random bytes in base64")
+    return destination

@@ -1,0 +1,161 @@
+"""Records an alert for each threshold that is reached. The admin log itself says which have fired."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
+
+from cacheledger.clock import now_ms
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.errors import BadInput
+from cacheledger.core.money.budgets import Budget, BudgetsLoaded, budgets_in_force, current_budgets
+from cacheledger.core.times import HOUR_MS, Period, parse_time_zone, to_datetime
+from ledger.access import EVERYONE, SYSTEM
+from ledger.analytics.costing.budget_spend import spend_for_budgets
+from ledger.analytics.costing.budget_status import (
+    BudgetWindow,
+    budget_status,
+    budget_window,
+    describe_target,
+    thresholds_passed,
+)
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.ledger import Ledger
+from ledger.services.alerts import outbox
+from ledger.services.alerts.destinations import AlertDestination, read_destinations
+from ledger.services.alerts.model import ThresholdReached
+from ledger.store import admin_log
+from ledger.store.checkpoints import ledger_name
+
+ALERTS_PER_TRANSACTION = 200
+"""Bounds how long the admin log is held."""
+_SLACK_MS = HOUR_MS // 4
+"""For other consumers' clocks, and their transactions under way."""
+
+# Every time zone's midnight falls on a quarter of an hour.
+_ARRIVED = """SELECT at_ms // 900000 * 900000 AS at_ms, max(received_ms) AS received_ms
+FROM hits WHERE received_ms >= $since AND at_ms <= $now GROUP BY 1"""
+_SIMULATED = f"""SELECT count(*) AS requests FROM hits
+WHERE list_contains($boots::VARCHAR[], boot) AND {Filters().where()}"""
+
+logger = logging.getLogger(__name__)
+
+
+class AlertEvaluator:
+    """Any number may run on one ledger. With no budget loaded, it opens no projection."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._judged: dict[str, int] = {}
+        self._since = 0
+
+    def step(self) -> int:
+        """Records what is due, and says how many alerts that was."""
+        loads = self._ledger.admin_actions(BudgetsLoaded)
+        if not loads or self._ledger.sizes() == self._judged:
+            return 0
+        loaded_at = {budget: each.at for each in reversed(loads) for budget in each.act.budgets}
+        budgets = {budget: loaded_at[budget] for budget in current_budgets(each.act for each in loads)}
+        with LedgerReader(self._ledger, EVERYONE, wait=False) as reader:
+            due = {
+                each.id: each
+                for each in _thresholds_reached(reader, _periods_to_check(reader, budgets, self._since))
+            }
+        recorded = self._record(due) if due else 0
+        if reader.positions == reader.sizes:
+            self._judged, self._since = reader.sizes, reader.now - _SLACK_MS
+        return recorded
+
+    def _record(self, due: dict[str, ThresholdReached]) -> int:
+        earlier = self._ledger.admin_actions(ThresholdReached)
+        fired, start = {each.act.id for each in earlier}, earlier[-1].entry if earlier else 0
+        waiting = [each for each in due.values() if each.id not in fired]
+        destinations: dict[str, AlertDestination] = {}
+        with suppress(BadInput):  # The courier says so, and catches up once the file is mended.
+            destinations = read_destinations(self._ledger.home)
+        recorded = 0
+        for first in range(0, len(waiting), ALERTS_PER_TRANSACTION):
+            with self._ledger.database.writing() as connection:
+                admin_log.lock(connection)
+                for other in admin_log.read(connection, ThresholdReached, start):
+                    fired.add(other.act.id)
+                    start = other.entry
+                new = [
+                    each for each in waiting[first : first + ALERTS_PER_TRANSACTION] if each.id not in fired
+                ]
+                for each in new:
+                    admin_log.record(connection, each, SYSTEM.author, now_ms())
+                outbox.add(connection, outbox.expected_deliveries(new, destinations), now_ms())
+            recorded += len(new)
+        if recorded:
+            self._ledger.sign_if_key_present(ADMIN_LOG)
+            logger.warning("budget thresholds reached: %d; see `cacheledger budgets alerts`", recorded)
+        return recorded
+
+
+def _periods_to_check(
+    reader: LedgerReader, budgets: Mapping[Budget, int], since: int
+) -> list[tuple[Budget, BudgetWindow]]:
+    """Each budget's present period, and the past ones whose requests arrived after it was loaded."""
+    since = max(since, min(budgets.values(), default=0))
+    arrived = {row["at_ms"]: row["received_ms"] for row in reader.rows(_ARRIVED, since=since, now=reader.now)}
+    found = {}
+    for zone in sorted({each.zone for each in budgets}):
+        by_arrival = sorted([*arrived.items(), (reader.now, reader.now)], key=lambda each: each[1])
+        days = {to_datetime(at, parse_time_zone(zone)).date(): received for at, received in by_arrival}
+        today = to_datetime(reader.now, parse_time_zone(zone)).date()
+        for day, received in sorted(days.items()):
+            for budget in budgets_in_force(budgets, day):
+                if budget.zone == zone and (day == today or received >= budgets[budget]):
+                    span = budget_window(day, budget.period, zone)
+                    found[budget, span.first] = (budget, span)
+    return list(found.values())
+
+
+def _thresholds_reached(
+    reader: LedgerReader, watched: list[tuple[Budget, BudgetWindow]]
+) -> Iterator[ThresholdReached]:
+    if not watched:
+        return
+    spends = spend_for_budgets(reader, watched)
+    policy = reader.policies.at(reader.now).policy
+    with reader.ledger.database.reading() as connection:
+        ledger = ledger_name(connection)
+    simulated: dict[Period, bool] = {}
+    for budget, span in watched:
+        row = budget_status(budget, span, spends.of(budget.target, span))
+        for threshold in thresholds_passed(budget, row["spent"]):
+            if span.period not in simulated:
+                simulated[span.period] = _has_simulated_traffic(reader, span.period)
+            amount = f"{budget.amount.normalize():f}"
+            identity = (
+                ledger,
+                budget.target.levels(),
+                budget.period,
+                span.first,
+                amount,
+                budget.unit,
+                threshold,
+            )
+            yield ThresholdReached(
+                id=f"alert_{hashlib.sha256(msgspec.json.encode(identity, order='sorted')).hexdigest()[:24]}",
+                name=describe_target(budget.target, policy),
+                target=budget.target,
+                period=budget.period,
+                zone=budget.zone,
+                first_day=span.first,
+                threshold=threshold,
+                amount=row["budget"],
+                unit=budget.unit,
+                spent=row["spent"],
+                lower_bound=row["lower_bound"],
+                simulated=simulated[span.period],
+                kill_switch=budget.kill_switch,
+            )
+
+
+def _has_simulated_traffic(reader: LedgerReader, period: Period) -> bool:
+    boots = [each.boot for each in reader.boots if each.origin in ("trace", "generated")]
+    return bool(boots and reader.row(_SIMULATED, Filters(period), boots=boots)["requests"])

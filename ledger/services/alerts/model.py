@@ -1,0 +1,26 @@
+"""An alert as the admin log holds it. It names no destination."""
+
+from datetime import date
+from decimal import Decimal
+
+from cacheledger.core.entries import AdminAction
+from cacheledger.core.money.budgets import BudgetPeriod, BudgetTarget
+
+
+class ThresholdReached(AdminAction, frozen=True, kw_only=True, tag="budget_alert"):
+    id: str
+    """The same for one ledger, budget, period and threshold. It is every message's id too."""
+    name: str
+    target: BudgetTarget
+    period: BudgetPeriod
+    zone: str
+    first_day: date
+    threshold: int
+    amount: Decimal
+    unit: str
+    spent: Decimal
+    lower_bound: bool = False
+    """Some tokens were unpriced, or priced in another currency."""
+    simulated: bool = False
+    """The period holds replayed or generated traffic."""
+    kill_switch: bool = False

@@ -1,0 +1,130 @@
+"""The backup file: a ZIP of every table's rows, the same from SQLite and PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
+
+import msgspec
+from sqlalchemy import Connection, Table, delete, insert, select
+
+from cacheledger.core.errors import BadInput, Unavailable
+from cacheledger.files import open_private_atomically
+from ledger.services.journal import restored_at
+from ledger.store import checkpoints, logs, tables
+from ledger.store.database import REVISION
+
+MAX_MEMBER_BYTES = 64 * 2**20
+_FORMAT = 1
+_MANIFEST = "manifest.json"
+_MEMBER_BYTES = 4 * 2**20
+_ROWS_PER_READ = {"bundles": 32, "set_aside": 32}
+
+
+class BackupManifest(msgspec.Struct, frozen=True):
+    format: int
+    schema: str
+    ledger: str
+    taken_at: int
+    sizes: dict[str, int]
+    members: dict[str, int]
+    """How many hold each table. They are named `TABLE/N.msgpack`, from 0."""
+    restored_at: int = 0
+
+
+def write_archive(connection: Connection, path: Path, at: int) -> BackupManifest:
+    """The file appears whole, durable and readable by its owner alone, or not at all."""
+    if path.exists():
+        raise BadInput(f"{path} exists, and a backup replaces nothing; name a new file")
+    writing = ExitStack()
+    try:
+        file = writing.enter_context(open_private_atomically(path))
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with writing, ZipFile(file, "w") as archive:
+            members = {
+                name: _write_table(connection, table, archive)
+                for name, table in tables.metadata.tables.items()
+            }
+            sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
+            name = checkpoints.ledger_name(connection)
+            manifest = BackupManifest(_FORMAT, REVISION, name, at, sizes, members, restored_at(connection))
+            archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
+    except OSError as error:
+        raise Unavailable(f"cannot write {path}: {error.strerror}") from None
+    return manifest
+
+
+class BackupArchive:
+    """Get one from `opened`."""
+
+    def __init__(self, path: Path, archive: ZipFile) -> None:
+        self._path, self._archive = path, archive
+        with _reporting_damage(path):
+            self.manifest = msgspec.json.decode(self._read(_MANIFEST), type=BackupManifest)
+        if (self.manifest.format, self.manifest.schema) != (_FORMAT, REVISION):
+            raise BadInput(f"{path} was written by a newer cacheledger")
+
+    def load(self, connection: Connection) -> None:
+        """Into a database whose logs are empty."""
+        for table in (tables.identity, tables.vault, tables.logs, tables.positions):
+            connection.execute(delete(table))
+        for table in tables.metadata.tables.values():
+            names = table.c.keys()
+            for rows in self._rows(table):
+                connection.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])
+
+    def _rows(self, table: Table) -> Iterator[list[tuple[Any, ...]]]:
+        kinds = [each.type.python_type | None if each.nullable else each.type.python_type for each in table.c]
+        decoder = msgspec.msgpack.Decoder(list[tuple[*kinds]])  # type: ignore[valid-type]
+        with _reporting_damage(self._path):
+            for number in range(self.manifest.members[table.name]):
+                yield decoder.decode(self._read(f"{table.name}/{number}.msgpack"))
+
+    def _read(self, name: str) -> bytes:
+        member = self._archive.getinfo(name)
+        if member.compress_type != ZIP_STORED or member.file_size > MAX_MEMBER_BYTES:
+            raise BadZipFile
+        return self._archive.read(member)
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[BackupArchive]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        with _reporting_damage(path):
+            archive = ZipFile(file)
+        yield BackupArchive(path, archive)
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (BadZipFile, KeyError, EOFError, OSError, RuntimeError, ValueError, msgspec.DecodeError):
+        raise BadInput(f"{path} is damaged, or is not a file that `cacheledger backup` wrote") from None
+
+
+def _write_table(connection: Connection, table: Table, archive: ZipFile) -> int:
+    members = 0
+    for members, rows in enumerate(_chunk_rows(connection, table), 1):
+        archive.writestr(f"{table.name}/{members - 1}.msgpack", msgspec.msgpack.encode(rows))
+    return members
+
+
+def _chunk_rows(connection: Connection, table: Table) -> Iterator[list[msgspec.Raw]]:
+    rows, size = [], 0
+    query = select(table).execution_options(yield_per=_ROWS_PER_READ.get(table.name, 2000))
+    with connection.execute(query) as found:
+        for row in found:
+            rows.append(packed := msgspec.Raw(msgspec.msgpack.encode(tuple(row))))
+            if (size := size + len(packed)) >= _MEMBER_BYTES:
+                yield rows
+                rows, size = [], 0
+    if rows:
+        yield rows

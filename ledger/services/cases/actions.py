@@ -1,0 +1,83 @@
+"""The acts on a case, and the state that follows from them."""
+
+from collections import defaultdict
+from datetime import date
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection
+
+from cacheledger.core.entries import AdminAction
+from cacheledger.core.sealing import unseal
+from cacheledger.core.times import to_datetime
+from ledger.services.cases.grouping import Case
+from ledger.store import admin_log, vault
+
+CaseStatus = Literal["open", "reopened", "lapsed", "acknowledged", "accepted", "resolved"]
+NEEDS_ACTION: tuple[CaseStatus, ...] = ("reopened", "lapsed", "open", "acknowledged")
+
+
+class CaseAction(AdminAction, frozen=True, kw_only=True):
+    case: str
+    findings: int
+    """How many the case had. A count, unlike a time, also shows findings that arrive late."""
+    guessing: bool = False
+    holders: tuple[str, ...] = ()
+    sealed: bytes | None = None
+    """The author's note."""
+
+
+class CaseAcknowledged(CaseAction, frozen=True, kw_only=True, tag="case_acknowledged"):
+    pass
+
+
+class CaseAssigned(CaseAction, frozen=True, kw_only=True, tag="case_assigned"):
+    assignee: str
+
+
+class CaseAccepted(CaseAction, frozen=True, kw_only=True, tag="case_accepted"):
+    until: date
+    """Included, as a day in UTC."""
+
+
+class CaseResolved(CaseAction, frozen=True, kw_only=True, tag="case_resolved"):
+    pass
+
+
+CaseHistory = list[admin_log.RecordedAction[CaseAction]]
+
+
+class CaseState(NamedTuple):
+    status: CaseStatus = "open"
+    assignee: str | None = None
+    accepted_until: date | None = None
+
+
+def read_case_histories(connection: Connection) -> dict[str, CaseHistory]:
+    """By case id, oldest first."""
+    found: dict[str, CaseHistory] = defaultdict(list)
+    kinds: tuple[type[CaseAction], ...] = (CaseAcknowledged, CaseAssigned, CaseAccepted, CaseResolved)
+    for each in sorted(each for kind in kinds for each in admin_log.read(connection, kind)):
+        found[each.act.case].append(each)
+    return found
+
+
+def case_state(case: Case, history: CaseHistory, now: int) -> CaseState:
+    """New findings reopen a resolved case. An acceptance covers them, unless they turn out to be guessing."""
+    done = [each.act for each in history]
+    assignee = next((act.assignee for act in reversed(done) if isinstance(act, CaseAssigned)), None)
+    last = next((act for act in reversed(done) if not isinstance(act, CaseAssigned)), None)
+    if isinstance(last, CaseResolved):
+        return CaseState("reopened" if case.findings > last.findings else "resolved", assignee)
+    if isinstance(last, CaseAccepted):
+        if case.guessing and not last.guessing:
+            return CaseState("reopened", assignee)
+        return CaseState(
+            "lapsed" if to_datetime(now).date() > last.until else "accepted", assignee, last.until
+        )
+    return CaseState("acknowledged" if last else "open", assignee)
+
+
+def read_note(connection: Connection, act: CaseAction) -> str | None:
+    """None where there was no note, or someone whom the case concerned is erased."""
+    plain = act.sealed and unseal(act.sealed, act.holders, vault.keys(connection, act.holders))
+    return plain.decode() if plain else None

@@ -1,0 +1,58 @@
+"""How far back the ledger has changed since the last close. A month that ended by then owes what it did."""
+
+from cacheledger.core.times import END_OF_TIME_MS
+from ledger.analytics.costing.cost import cost_centre_map, rate_book
+from ledger.analytics.reader import LedgerReader
+from ledger.services.closing.model import MonthClosed
+
+_NEW = "entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0)"
+
+# An eviction reaches back to its store, which may have been lost. A copy reaches back to its writer's hit.
+# A boot that had not stopped held its copies until it was last heard, so more news of it, or of the boot
+# that follows it, reaches back to then.
+_EVENTS = f"""
+WITH events AS NOT MATERIALIZED (
+    SELECT boot, at_ms, at_ms AS reach, false AS stop, {_NEW} AS new FROM hits
+    UNION ALL SELECT boot, at_ms, at_ms, false, {_NEW} FROM stores
+    UNION ALL SELECT boot, at_ms, least(at_ms, written_ms), false, {_NEW} FROM evictions
+    UNION ALL SELECT boot, NULL, at_ms, false, true FROM reuses WHERE {_NEW}
+    UNION ALL SELECT boot, at_ms, at_ms, false, {_NEW} FROM starts
+    UNION ALL SELECT boot, at_ms, at_ms, true, {_NEW} FROM notices WHERE kind = 'stop'
+), boots AS MATERIALIZED (
+    SELECT boot, min(reach) FILTER (new) AS reach, max(at_ms) FILTER (NOT new) AS heard,
+        coalesce(bool_or(stop AND NOT new), false) AS stopped
+    FROM events GROUP BY boot
+), followed AS (
+    SELECT boot FROM (
+        SELECT boot, lead({_NEW}) OVER (PARTITION BY engine, replica ORDER BY at_ms, boot) AS by_new
+        FROM starts
+    ) WHERE by_new
+)
+SELECT least(
+    (SELECT min(reach) FROM boots),
+    (SELECT min(heard) FROM boots WHERE NOT stopped AND (
+        reach IS NOT NULL OR boot IN (FROM followed) OR list_contains($beating::VARCHAR[], boot)
+    )),
+    (SELECT min(at_ms) FROM hits WHERE at_ms < $closed_ms AND hash(request) IN (
+        SELECT hash(writer) FROM stores WHERE {_NEW} UNION ALL SELECT hash(writer) FROM evictions WHERE {_NEW}
+    ))
+) AS since
+"""
+
+
+def changed_since(reader: LedgerReader, last: MonthClosed) -> int:
+    """No cost before this instant differs from what the last close found. It may be earlier than need be."""
+    rates = set(rate_book(reader).rates) - set(rate_book(reader, last.sizes).rates)
+    owners = set(cost_centre_map(reader).owners) - set(cost_centre_map(reader, last.sizes).owners)
+    closed_at = next(
+        each.at for each in reader.ledger.admin_actions(MonthClosed) if each.act.month == last.month
+    )
+    since = reader.row(
+        _EVENTS,
+        logs=list(last.sizes),
+        sizes=list(last.sizes.values()),
+        closed_ms=last.coverage.period.end,
+        beating=[boot.boot for boot in reader.boots if boot.last_received >= closed_at],
+    )["since"]
+    instants = [each.effective for each in rates] + [each.effective for each in owners]
+    return min([END_OF_TIME_MS if since is None else since, *instants])

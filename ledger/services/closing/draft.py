@@ -1,0 +1,151 @@
+"""What a month's close would record now: its own traffic, and corrections to the months before it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.errors import BadInput
+from cacheledger.core.times import Period, parse_time_zone, to_datetime
+from ledger.analytics.costing.cost import rate_book
+from ledger.analytics.coverage import Coverage, coverage
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.services.closing.balances import monthly_balances
+from ledger.services.closing.changes import changed_since
+from ledger.services.closing.gpu_bill import allocate_gpu_bill
+from ledger.services.closing.line_items import balances_of_lines, lines_for_change
+from ledger.services.closing.model import Balances, GpuBill, MonthClosed, SharingMethod, StatementLine
+from ledger.services.closing.shared_prefixes import allocate_shared_prefixes
+
+
+@dataclass(frozen=True)
+class CloseOptions:
+    """The zone and the sharing default to the last close's; before any, to UTC and the writer."""
+
+    zone: str | None = None
+    sharing: SharingMethod | None = None
+    bill: GpuBill | None = None
+
+
+DEFAULT_CLOSE_OPTIONS = CloseOptions()
+
+
+def month_at(at: int, zone: str) -> str:
+    return f"{to_datetime(at, parse_time_zone(zone)):%Y-%m}"
+
+
+def next_month_to_close(reader: LedgerReader, closes: Sequence[MonthClosed], zone: str) -> str:
+    """The next to close: that after the last closed, or that of the first request."""
+    if closes:
+        return month_at(closes[-1].coverage.period.end, closes[-1].zone)
+    return month_at(_first_request_ms(reader) or reader.now, zone)
+
+
+def closing_zone(closes: Sequence[MonthClosed], choices: CloseOptions) -> str:
+    if closes and choices.zone not in (None, closes[-1].zone):
+        raise BadInput(
+            f"months close in {closes[-1].zone}; in another zone, some hours would be charged twice or never"
+        )
+    return closes[-1].zone if closes else choices.zone or "UTC"
+
+
+def draft_close(
+    reader: LedgerReader, closes: Sequence[MonthClosed], month: str, choices: CloseOptions
+) -> MonthClosed:
+    """The reader must see every entity. Only the month after the last closed one takes corrections."""
+    zone = closing_zone(closes, choices)
+    sharing = choices.sharing or (closes[-1].sharing if closes else "writer")
+    period = Period.month(month, parse_time_zone(zone))
+    month, sizes = month_at(period.end - 1, zone), dict(reader.positions)
+    sizes.setdefault(ADMIN_LOG, 0)
+    earlier = (
+        _months_to_correct(reader, closes)
+        if closes and month == next_month_to_close(reader, closes, zone)
+        else {}
+    )
+    owed = monthly_balances(reader, {**earlier, month: period}, sizes)
+    lines = lines_for_change(
+        month, "usage", {}, allocate_shared_prefixes(reader, period, owed[month], sharing)
+    )
+    portions = allocate_gpu_bill(choices.bill, lines) if choices.bill else ()
+    if earlier:
+        lines += _corrections(reader, closes, earlier, owed, sizes)
+    models = {line.item.model.casefold() for line in lines}
+    rates = [rate for rate in rate_book(reader, sizes).rates if rate.key[0] in models]
+    return MonthClosed(
+        month,
+        zone,
+        sharing,
+        closes[-1].books_from if closes else 0,
+        sizes,
+        len(reader.policies.versions),
+        tuple(rate for rate in rates if rate.effective < period.end),
+        tuple(lines),
+        _without_quoted_content(coverage(reader, Filters(period))),
+        choices.bill,
+        portions,
+    )
+
+
+def _first_request_ms(reader: LedgerReader) -> int | None:
+    first: int | None = reader.row("SELECT min(at_ms) AS first FROM hits")["first"]
+    return first
+
+
+def _months_to_correct(reader: LedgerReader, closes: Sequence[MonthClosed]) -> dict[str, Period]:
+    """The closed months that may have changed, and any before them whose first traffic came late."""
+    zone, opening = closes[0].zone, closes[0].coverage.period.start
+    at = max(min(_first_request_ms(reader) or opening, opening), closes[0].books_from)
+    at = max(at, changed_since(reader, closes[-1]))
+    months = {}
+    while at < closes[-1].coverage.period.end:
+        months[month_at(at, zone)] = period = Period.month(month_at(at, zone), parse_time_zone(zone))
+        at = period.end
+    return months
+
+
+def _corrections(
+    reader: LedgerReader,
+    closes: Sequence[MonthClosed],
+    months: dict[str, Period],
+    owed: defaultdict[str, Balances],
+    sizes: dict[str, int],
+) -> list[StatementLine]:
+    """Late events are valued as at the last close; what differs beyond that is re-pricing."""
+    stated = defaultdict(list)
+    for line in (line for close in closes for line in close.lines):
+        stated[line.month].append(line)
+    chosen = {close.month: close.sharing for close in closes}
+    at_old_rates = None
+    lines = []
+    for month, period in months.items():
+        sharing = chosen.get(month, closes[0].sharing)
+        before, after = (
+            balances_of_lines(stated[month]),
+            allocate_shared_prefixes(reader, period, owed[month], sharing),
+        )
+        if before == after:
+            continue
+        if at_old_rates is None:
+            at_old_rates = monthly_balances(reader, months, sizes | {ADMIN_LOG: closes[-1].sizes[ADMIN_LOG]})
+        between = after
+        if at_old_rates[month] != owed[month]:
+            between = allocate_shared_prefixes(reader, period, at_old_rates[month], sharing)
+        lines += [
+            *lines_for_change(month, "late", before, between),
+            *lines_for_change(month, "repricing", between, after),
+        ]
+    return lines
+
+
+def _without_quoted_content(found: Coverage) -> Coverage:
+    """The reason why a record was set aside may quote it, and an act can never be erased."""
+    holes = [
+        replace(hole, explanation=f"Records set aside unread: {hole.events:,}.")
+        if hole.kind == "set_aside"
+        else hole
+        for hole in found.holes
+    ]
+    return replace(found, holes=holes)

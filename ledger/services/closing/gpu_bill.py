@@ -1,0 +1,31 @@
+"""Divides the month's GPU bill: what entities used, what nobody can be charged, and what stood idle."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
+
+from cacheledger.core.money.apportionment import apportion
+from ledger.services.closing.model import GpuBill, GpuBillPortion, StatementLine
+
+
+def allocate_gpu_bill(bill: GpuBill, lines: Iterable[StatementLine]) -> tuple[GpuBillPortion, ...]:
+    """The portions add up to the bill. Use of the group's own engines counts at its rate-card value,
+    scaled down where that exceeds the bill. The rest is idle, unless some use could not be valued."""
+    used: dict[tuple[str | None, bool], Fraction] = defaultdict(Fraction)
+    measured = True
+    for line in lines:
+        if line.kind == "usage" and line.item.provider is None:
+            if line.amount is not None and line.item.currency == bill.currency:
+                used[line.item.entity, line.item.central] += Fraction(line.amount)
+            else:
+                measured = False
+    value, whole = sum(used.values()), Fraction(bill.amount)
+    scale = whole / value if value > whole else 1
+    parts: list[Decimal | Fraction] = [each * scale for each in used.values()]
+    *amounts, rest = apportion(bill.amount, [*parts, whole - value * scale], bill.currency)
+    portions = [
+        GpuBillPortion("allocated" if entity else "central" if central else "no_owner", amount, entity)
+        for (entity, central), amount in zip(used, amounts, strict=True)
+    ]
+    return (*portions, GpuBillPortion("idle" if measured else "unmeasured", rest))

@@ -1,0 +1,192 @@
+"""What each engine replica has said of a control. Silence is never taken for an answer."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import msgspec
+
+from cacheledger.core.boots import Boot
+from cacheledger.core.events import Tier
+from ledger.analytics.reader import LedgerReader
+from ledger.analytics.replicas import boots_by_replica, replica_state
+from ledger.services.controls.actions import PurgeClosed, PurgeRequested
+from ledger.store.admin_log import RecordedAction
+
+ControlState = Literal[
+    "pending", "unreachable", "not_purged", "not_enforcing", "acknowledged", "evicted", "ended", "stopped"
+]
+"""In the order that they call for attention."""
+WAITING_STATES: tuple[ControlState, ...] = ("pending", "unreachable")
+DONE_STATES: tuple[ControlState, ...] = ("acknowledged", "evicted", "ended")
+
+
+class ExpectedReplica(NamedTuple):
+    engine: str
+    number: int
+    boot: Boot | None = None
+    """None for one that the policy lists, and that was never heard."""
+    mode: str | None = None
+    tiers: tuple[Tier, ...] = ("device",)
+
+
+class ReplicaProgress(NamedTuple):
+    engine: str
+    replica: int
+    state: ControlState
+    at_ms: int | None = None
+    tier: Tier | None = None
+    evicted_tokens: int | None = None
+    remaining_tokens: int | None = None
+    in_flight: int | None = None
+    unobserved: bool | None = None
+
+
+class AcknowledgementIndex:
+    def __init__(self, reader: LedgerReader) -> None:
+        self._reader = reader
+        self._histories = boots_by_replica(reader)
+        self.replicas = list(self._replicas())
+        restarts = "SELECT boot FROM notices WHERE kind = 'loss' AND reason = 'tracker restarted'"
+        self._same_cache = {row["boot"] for row in reader.rows(restarts)}
+        live = [each.boot.boot for each in self.replicas if each.boot]
+        self.versions: dict[str, int] = {
+            row["boot"]: row["version"]
+            for row in reader.rows(
+                """SELECT boot, max(version) AS version FROM answers
+                WHERE version IS NOT NULL AND list_contains($live::VARCHAR[], boot) GROUP BY boot""",
+                live=live,
+            )
+        }
+        """The newest that each boot has acknowledged."""
+        self._reports: dict[int, dict[str, dict[str, Any]]] = {}
+
+    def action_progress(
+        self, entry: int, engine: str | None, times: dict[str, int] | None = None
+    ) -> list[ReplicaProgress]:
+        """Whether each replica that the act concerns decides under it. `times` is from `acknowledged_at`."""
+        return [
+            ReplicaProgress(
+                each.engine, each.number, state, (times or {}).get(each.boot.boot) if each.boot else None
+            )
+            for each in self.replicas
+            if engine in (None, each.engine)
+            for state in [self._state(each, entry)]
+        ]
+
+    def acknowledged_at(self, entry: int) -> dict[str, int]:
+        sql = "SELECT boot, min(at_ms) AS at FROM answers WHERE version > $entry GROUP BY boot"
+        return {row["boot"]: row["at"] for row in self._reader.rows(sql, entry=entry)}
+
+    def load_purge_reports(self, ids: Iterable[int]) -> None:
+        """Each boot's last report of these purges, in one query."""
+        if wanted := [each for each in ids if each not in self._reports]:
+            self._reports |= {each: {} for each in wanted}
+            for row in self._reader.rows(
+                """FROM answers WHERE purge IN (SELECT unnest($wanted::BIGINT[]))
+                QUALIFY row_number() OVER (PARTITION BY purge, boot ORDER BY sequence DESC) = 1""",
+                wanted=wanted,
+            ):
+                for name in ("evicted", "remaining"):
+                    row[name] = msgspec.json.decode(row[name])
+                self._reports[row["purge"]][row["boot"]] = row
+
+    def purge_progress(
+        self, purge: RecordedAction[PurgeRequested], closed: RecordedAction[PurgeClosed] | None
+    ) -> list[ReplicaProgress]:
+        """One for each replica and tier."""
+        self.load_purge_reports([purge.entry])
+        answers: list[ReplicaProgress] = []
+        for replica in (each for each in self.replicas if purge.act.aim.engine in (None, each.engine)):
+            history = self._histories.get((replica.engine, replica.number), [])
+            if closed and (not history or history[0].first_at > closed.at) and not closed.act.abandoned:
+                continue  # It came after the purge was over.
+            reports = [self._reports[purge.entry].get(each.boot) for each in history]
+            answers += self._progress_by_tier(replica, purge, closed, [each for each in reports if each])
+        return answers
+
+    def _progress_by_tier(
+        self,
+        replica: ExpectedReplica,
+        purge: RecordedAction[PurgeRequested],
+        closed: RecordedAction[PurgeClosed] | None,
+        reports: list[dict[str, Any]],
+    ) -> Iterator[ReplicaProgress]:
+        boot = replica.boot
+        own = next((each for each in reports if boot and each["boot"] == boot.boot), None)
+        # A boot that began after the purge was over was never told of it. Its forerunner's word stands.
+        later = bool(boot and closed and boot.first_at > closed.at)
+        report = own or (reports[-1] if later and reports else None)
+        evicted = sum((Counter(each["evicted"]) for each in reports), Counter[str]())
+        named = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
+        began = self._cache_started_at(replica)
+        restarted = (closed and began > closed.at) or (replica.mode == "observe" and began > purge.at)
+        gone = boot and (boot.stopped or restarted)
+        copied = False  # What remains in one tier may yet be written to those below it.
+        for tier in (each for each in get_args(Tier) if each in named):
+            state = self._state(replica, purge.entry)
+            copied = copied or bool(report and report["remaining"].get(tier))
+            if report and not (copied or report["in_flight"] or report["unobserved"]):
+                state = "evicted"
+            elif gone and tier != "storage":  # Storage outlives the process.
+                yield ReplicaProgress(
+                    replica.engine, replica.number, "ended", None, tier, evicted[tier] or None
+                )
+                continue
+            elif replica.mode == "observe":
+                state = "not_enforcing"
+            elif closed:
+                state = "not_purged"
+            else:
+                state = "unreachable" if own or state == "acknowledged" else "pending"
+            answer = ReplicaProgress(replica.engine, replica.number, state, tier=tier)
+            if report:
+                answer = answer._replace(
+                    at_ms=report["at_ms"],
+                    evicted_tokens=evicted[tier],
+                    remaining_tokens=report["remaining"].get(tier, 0),
+                    in_flight=report["in_flight"],
+                    unobserved=report["unobserved"],
+                )
+            yield answer
+
+    def _cache_started_at(self, replica: ExpectedReplica) -> int:
+        """When its process started. A restarted tracker is a new boot over the same cache."""
+        history = self._histories.get((replica.engine, replica.number), [])
+        until = replica.boot.first_at if replica.boot else 0
+        starts = (b.first_at for b in history if b.first_at <= until and b.boot not in self._same_cache)
+        return max(starts, default=0)
+
+    def _state(self, replica: ExpectedReplica, entry: int) -> ControlState:
+        if replica.boot is None:
+            return "pending"
+        if replica.boot.stopped:
+            return "stopped"
+        if replica.mode == "observe":
+            return "not_enforcing"
+        return "acknowledged" if self.versions.get(replica.boot.boot, 0) > entry else "pending"
+
+    def _replicas(self) -> Iterator[ExpectedReplica]:
+        reader = self._reader
+        starts = {
+            row["boot"]: (row["mode"], tuple(msgspec.json.decode(row["tiers"] or '["device"]')))
+            for row in reader.rows("SELECT boot, mode, contract -> 'tiers' AS tiers FROM starts")
+        }
+        listed = reader.policies.at(reader.now).policy.engines
+        expected = {(name, number) for name in listed for number in range(listed[name].replicas)}
+        for name, number in sorted(expected | self._histories.keys()):
+            if (name, number) not in self._histories:
+                yield ExpectedReplica(name, number)
+                continue
+            *older, newest = self._histories[name, number]
+            # In a rolling restart two processes serve under one name, and each must answer.
+            beside = [
+                b for b in older if b.last_at > newest.first_at and replica_state(b, reader.now) == "running"
+            ]
+            for boot in (*beside, newest):
+                yield ExpectedReplica(name, number, boot, *starts.get(boot.boot, ()))
+
+
+def least_advanced_state(answers: Iterable[ReplicaProgress]) -> ControlState | None:
+    """The state that most calls for attention; None where no engine is known."""
+    return min((each.state for each in answers), key=get_args(ControlState).index, default=None)

@@ -1,0 +1,75 @@
+"""The controls in force. The log says what they are, and a deletable table holds their pseudonyms."""
+
+import msgspec
+from sqlalchemy import Connection, Table, func, select
+
+from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, PolicyText, Purge
+from cacheledger.core.entries import ActionT, PolicyApplied
+from cacheledger.core.restores import Restored
+from ledger.services.controls.actions import PurgeClosed, PurgeRequested, ReusePaused, ReuseResumed
+from ledger.store import admin_log, tables
+from ledger.store.admin_log import RecordedAction
+from ledger.store.checkpoints import ledger_name
+
+_CHANGING_ACTIONS = (PolicyApplied, ReusePaused, ReuseResumed, PurgeRequested, PurgeClosed, Restored)
+_LAST_CHANGES = select(
+    *(
+        select(func.max(tables.acts.c.entry))
+        .where(tables.acts.c.kind == kind.__struct_config__.tag)
+        .scalar_subquery()
+        for kind in _CHANGING_ACTIONS
+    )
+)
+
+
+def controls_version(connection: Connection) -> int:
+    """One more than the index of the last act that changed them. So version v holds every act below v."""
+    return max(
+        (entry + 1 for entry in connection.execute(_LAST_CHANGES).one() if entry is not None), default=0
+    )
+
+
+def active_switches(connection: Connection) -> list[RecordedAction[ReusePaused]]:
+    """Those still off, oldest first."""
+    return _read_active(connection, tables.switch_targets, ReusePaused)
+
+
+def open_purges(connection: Connection) -> list[RecordedAction[PurgeRequested]]:
+    """Those still open, oldest first."""
+    return _read_active(connection, tables.purge_targets, PurgeRequested)
+
+
+def _read_active(connection: Connection, table: Table, kind: type[ActionT]) -> list[RecordedAction[ActionT]]:
+    return admin_log.read(connection, kind, among=select(table.c.entry))
+
+
+def active_targets(connection: Connection) -> dict[int, ControlTarget]:
+    """By id, for every switch that is off and every purge that is open."""
+    return {
+        entry: msgspec.json.decode(target, type=ControlTarget)
+        for table in (tables.switch_targets, tables.purge_targets)
+        for entry, target in connection.execute(select(table))
+    }
+
+
+def build_controls(connection: Connection, now: int) -> Controls:
+    aimed = active_targets(connection)
+    applied = [each.act for each in admin_log.read(connection, PolicyApplied)]
+    in_force = max((each.version for each in applied if each.effective <= now), default=0)
+    return Controls(
+        ledger_name(connection),
+        controls_version(connection),
+        now,
+        tuple(PolicyText(each.version, each.text) for each in applied if each.version >= in_force),
+        tuple(
+            KillSwitch(
+                entry, aimed[entry], "exposure_limit" if tripped_by_exposure_limit(act) else "kill_switch"
+            )
+            for entry, _, _, act in active_switches(connection)
+        ),
+        tuple(Purge(entry, aimed[entry], act.flush) for entry, _, _, act in open_purges(connection)),
+    )
+
+
+def tripped_by_exposure_limit(act: ReusePaused | PurgeRequested) -> bool:
+    return act.trip is not None and act.trip.cause == "exposure_limit"

@@ -1,0 +1,121 @@
+"""Counts the reuses of each person's and document's personal state, over all engines and logs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.policy.model import ExposureLimit
+from cacheledger.core.sealing import ERASED_HANDLE
+from cacheledger.core.times import END_OF_TIME_MS
+from ledger.analytics.reader import LedgerReader
+from ledger.services.controls.actions import LoggedTarget, RuleTrigger
+from ledger.services.controls.history import ControlHistory
+from ledger.services.controls.rules import (
+    COUNTED_AT_SQL,
+    FROM_REAL_ENGINES_SQL,
+    TriggeredControl,
+    non_engine_boots,
+)
+
+_NEW_REUSES = f"""
+SELECT holder, owner, is_document, count(DISTINCT request) AS reuses, max(counted_ms) AS last_ms,
+    min(greatest(least(written_ms, counted_ms), coalesce(resets.value::BIGINT, 0), $since)) AS first_ms,
+    arg_min(request, entry) AS first_request, arg_max(request, entry) AS last_request
+FROM (
+    SELECT entry, request, owner, written_ms, {COUNTED_AT_SQL},
+        subjects IS NULL AND document IS NOT NULL AS is_document,
+        unnest(coalesce(subjects, [coalesce(document, person)])) AS holder
+    FROM reuses
+    WHERE log = $log AND entry >= $start AND at_ms >= $since AND received_ms >= $since
+        AND sensitivity = 'personal' AND owner = coalesce($entity::VARCHAR, owner) AND {FROM_REAL_ENGINES_SQL}
+) LEFT JOIN json_each($resets::JSON) AS resets ON holder = resets.key
+WHERE holder != '{ERASED_HANDLE}' AND counted_ms > coalesce(resets.value::BIGINT, 0)
+GROUP BY holder, owner, is_document
+"""
+
+
+@dataclass(slots=True)
+class _ReuseTally:
+    first_ms: int
+    last_ms: int = 0
+    reuses: int = 0
+    last_request: str = ""
+
+
+class ExposureCounter:
+    """For one rule. It reads each entry once, and keeps one tally for each person or document."""
+
+    def __init__(self, rule: ExposureLimit, since: int) -> None:
+        self._rule, self._since = rule, since
+        self._trip = RuleTrigger("exposure_limit", rule.id, None if rule.action == "purge" else rule.action)
+        self._read: dict[str, int] = {}
+        self._resets: dict[str, int] = {}
+        self._tallies: dict[str, dict[str, _ReuseTally]] = {}
+        self._due: dict[tuple[str, str], TriggeredControl] = {}
+
+    def due(self, reader: LedgerReader, history: ControlHistory) -> Iterator[TriggeredControl]:
+        """The same is due again until the history shows that it tripped."""
+        resets = self._resets_in(history)
+        changed = {holder for holder in resets if resets[holder] != self._resets.get(holder)}
+        for holder in changed:
+            for owner in self._tallies.pop(holder, ()):
+                self._due.pop((holder, owner), None)
+        self._resets = resets
+        for log, size in reader.positions.items():
+            if log != ADMIN_LOG and size > self._read.get(log, 0):
+                for row in reader.rows(
+                    _NEW_REUSES,
+                    log=log,
+                    start=self._read.get(log, 0),
+                    since=self._since,
+                    entity=self._rule.entity,
+                    not_engines=non_engine_boots(reader),
+                    resets=msgspec.json.encode(resets).decode(),
+                ):
+                    self._count(row)
+                self._read[log] = reader.positions[log]
+        yield from self._due.values()
+
+    def drop(self, holder: str) -> None:
+        """For one who was erased before the limit could trip."""
+        for owner in self._tallies.pop(holder, ()):
+            self._due.pop((holder, owner), None)
+
+    def _count(self, row: dict[str, Any]) -> None:
+        rule, holder, owner = self._rule, row["holder"], row["owner"]
+        tally = self._tallies.setdefault(holder, {}).setdefault(owner, _ReuseTally(row["first_ms"]))
+        tally.reuses += row["reuses"] - (row["first_request"] == tally.last_request)
+        tally.first_ms, tally.last_ms = (
+            min(tally.first_ms, row["first_ms"]),
+            max(tally.last_ms, row["last_ms"]),
+        )
+        tally.last_request = row["last_request"]
+        if rule.reuses and tally.reuses >= rule.reuses:
+            reason = f"Reused by {tally.reuses:,} requests, and the limit is {rule.reuses:,}."
+        elif rule.after_s and (age_s := (tally.last_ms - tally.first_ms) // 1000) >= rule.after_s:
+            reason = f"Reused {age_s:,} s after it was first stored, and the limit is {rule.after_s:,} s."
+        else:
+            return
+        aim = (
+            LoggedTarget(entity=owner, documents=(holder,))
+            if row["is_document"]
+            else LoggedTarget(entity=owner, people=(holder,))
+        )
+        self._due[holder, owner] = TriggeredControl(aim, self._trip, reason, purge=rule.action == "purge")
+
+    def _resets_in(self, history: ControlHistory) -> dict[str, int]:
+        """From when each holder's reuses count. While its switch is off, none do."""
+        marks = [
+            (each.act.aim, each.at)
+            for each in history.revalidations
+            if each.act.basis == "consent" or self._rule.action != "consent"
+        ]
+        marks += [(each.act.aim, each.at) for each in history.purges if each.act.trip == self._trip]
+        for entry, _, _, act in history.switches:
+            if act.trip == self._trip:
+                ended = history.switched_on.get(entry)
+                marks.append((act.aim, ended.at if ended else END_OF_TIME_MS))
+        return {holder: at for aim, at in sorted(marks, key=lambda mark: mark[1]) for holder in aim.holders}

@@ -1,0 +1,49 @@
+"""The acts about a person or a document. Each names them by vault handle alone."""
+
+from typing import Literal
+
+from cacheledger.core.entries import AdminAction
+from ledger.services.controls.actions import LoggedTarget, TargetedAction
+
+SubjectKind = Literal["person", "document"]
+
+
+class PersonLookedUp(AdminAction, frozen=True, kw_only=True, tag="look_up"):
+    """Someone asked which handles a person has. The aim names none where the vault held none."""
+
+    aim: LoggedTarget
+    purpose: str
+
+
+class HoldPlaced(TargetedAction, frozen=True, kw_only=True, tag="hold"):
+    """On a person, a document or, where the aim names neither, its whole entity."""
+
+
+class HoldLifted(TargetedAction, frozen=True, kw_only=True, tag="hold_lifted"):
+    hold: int
+
+
+class ErasureRequested(TargetedAction, frozen=True, kw_only=True, tag="erasure"):
+    """An erasure's id is the index of this act."""
+
+    purge: int
+    known: bool
+    """Whether the vault held a link before the order."""
+
+
+class LinkDestroyed(AdminAction, frozen=True, kw_only=True, tag="link_destroyed"):
+    aim: LoggedTarget
+    erasure: int
+    switches_ended: tuple[int, ...] = ()
+
+
+class ErasureReceipt(AdminAction, frozen=True, kw_only=True, tag="erasure_receipt"):
+    """This host's files were cleared. The fields say what remained at that moment."""
+
+    aim: LoggedTarget
+    erasure: int
+    kafka: bool
+    spool_bytes: int
+    set_aside: int
+    pending: tuple[tuple[str, int], ...]
+    """Each engine replica that had not reported the state gone."""

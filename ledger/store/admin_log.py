@@ -1,0 +1,87 @@
+"""The admin log: policies, rates, controls, cases and closes, one act an entry."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, Select, func, insert, select
+
+from cacheledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, ActionT, AdminAction, AdminEntry, PolicyApplied
+from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.policy.model import PolicyHistory, PolicyVersion
+from cacheledger.core.policy.parser import parse_policy
+from ledger.store import logs, tables
+
+MAX_AUTHOR = 256
+
+
+class RecordedAction(NamedTuple, Generic[ActionT]):
+    entry: int
+    at: int
+    author: str
+    act: ActionT
+
+
+def lock(connection: Connection) -> None:
+    """Call this first where an act depends on earlier ones, so that none slips in between."""
+    logs.lock(connection, ADMIN_LOG)
+
+
+def record(connection: Connection, act: AdminAction, author: str, at: int) -> int:
+    """Appends the act, and returns its entry's index."""
+    tree = logs.lock(connection, ADMIN_LOG)
+    if not (0 < len(author) <= MAX_AUTHOR and author.isprintable()):
+        raise BadInput(f"name the author, in up to {MAX_AUTHOR} printable characters")
+    logs.append(connection, ADMIN_LOG, tree, [msgspec.json.encode(AdminEntry(ENTRY_FORMAT, at, author, act))])
+    connection.execute(insert(tables.acts).values(kind=_tag_of(type(act)), entry=tree.size))
+    return tree.size
+
+
+def read(
+    connection: Connection, kind: type[ActionT], start: int = 0, among: Select[int] | None = None
+) -> list[RecordedAction[ActionT]]:
+    """The acts of one kind from entry `start` on, oldest first. `among` limits them to some entries."""
+    index, bundles = tables.acts.c, tables.bundles
+    query = (
+        select(bundles)
+        .join(tables.acts, (bundles.c.log == ADMIN_LOG) & (bundles.c.first == index.entry))
+        .where(index.kind == _tag_of(kind), index.entry >= start)
+        .order_by(index.entry)
+    )
+    if among is not None:
+        query = query.where(index.entry.in_(among))
+    shape: Any = AdminEntry
+    found = []
+    for bundle in (logs.Bundle(*row) for row in connection.execute(query)):
+        entry = msgspec.json.decode(bundle.lines(), type=shape[kind])
+        found.append(RecordedAction(bundle.first, entry.received, entry.author, entry.event))
+    return found
+
+
+def derive_index(connection: Connection) -> Iterator[tuple[str, int]]:
+    """The index's rows, as the admin log itself gives them: each act's kind and entry."""
+    for bundle in logs.bundles(connection, ADMIN_LOG):
+        yield msgspec.json.decode(bundle.lines())["event"]["kind"], bundle.first
+
+
+def check_index(connection: Connection) -> None:
+    """The index is outside the tree, and an act that it lacks, such as a policy, is never applied."""
+    stored = {(kind, entry) for kind, entry in connection.execute(select(tables.acts))}
+    if wrong := stored.symmetric_difference(derive_index(connection)):
+        first = min(entry for _, entry in wrong)
+        raise CheckFailed(f"its index is wrong about entry {first}; `cacheledger rebuild` derives it again")
+
+
+def count(connection: Connection, kind: type[AdminAction]) -> int:
+    return connection.scalar(select(func.count()).where(tables.acts.c.kind == _tag_of(kind))) or 0
+
+
+def policies(connection: Connection) -> PolicyHistory:
+    return PolicyHistory(
+        PolicyVersion(each.act.version, each.act.effective, parse_policy(each.act.text)[0])
+        for each in read(connection, PolicyApplied)
+    )
+
+
+def _tag_of(kind: type[AdminAction]) -> str:
+    return str(kind.__struct_config__.tag)

@@ -1,0 +1,44 @@
+"""Evicts one chosen prefix from SGLang's tree. It reads nothing but the tree, so all ranks do the same."""
+
+from array import array
+from typing import Any
+
+from cacheledger.engine.messages import EvictTarget
+
+
+def evict(cache: Any, leaf: EvictTarget) -> None:
+    """From the leaf up to `leaf.start`. It stops at a node that a request holds or another leaf needs."""
+    from sglang.srt.mem_cache.radix_cache import RadixKey
+    from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
+
+    if cache.disable or cache.is_write_back:  # there, evicting would first copy the state to the host
+        return
+    tree, elements = cache.tree_core, array("q", leaf.elements)
+    extra_key, salt = leaf.namespace
+
+    def key(length: int) -> Any:
+        media = MediaPrefixIdentity(tuple(leaf.media)).slice(0, length)
+        return RadixKey(elements[:length], extra_key, cache_salt=salt, media_identity=media)
+
+    start = leaf.start // cache.page_size * cache.page_size
+    matched, node, _ = tree.match_full_device_prefix(key(len(elements)))
+    if matched <= start:
+        return
+    (path,) = tree.collect_path_info([node])
+    if any(step.path_start < start < step.path_end for step in path):
+        cache.touch_prefix(key(start + bool(tree.is_eagle)))  # a look-up splits the node where it ends
+        (path,) = tree.collect_path_info([node])
+    freed = dict.fromkeys(cache.tree_components, 0)
+    for below, step in enumerate(reversed(path)):
+        if step.path_start < start or step.num_children > min(below, 1) or _is_locked(tree, step.node_id):
+            return
+        cache._evict_device_leaf(step.node_id, freed)
+
+
+def _is_locked(tree: Any, node: int) -> bool:
+    """The tree shows no lock, and must not evict under one. Pinning a held node protects nothing more."""
+    before = tree.full_protected_size()
+    tree.inc_full_pin(node)
+    pinned = tree.full_protected_size()
+    tree.dec_full_pin(node)
+    return bool(pinned == before)

@@ -1,1 +1,0 @@
-"""The tracker process, one per replica: turns hand-offs into events and sends them."""

@@ -1,0 +1,134 @@
+"""Random tenants, labels and controls, through the cache model, the tracker and the ledger's own judge."""
+
+from collections import Counter
+from random import Random
+from typing import get_args
+
+from cacheledger.core.context import Context, Label
+from cacheledger.core.controls import ControlTarget, KillSwitch, Purge
+from cacheledger.core.enforcement.targets import first_covered, matches
+from cacheledger.core.events import Exposure, Reuse, SegmentType, Store
+from cacheledger.core.fold import PolicyEvaluator
+from cacheledger.core.keys import pseudonym
+from cacheledger.core.policy.model import PolicyHistory, PolicyVersion
+from cacheledger.core.scopes import SENSITIVITIES, DeclaredScope
+from tests.support.enforcing import ModelledEngine, part
+from tests.support.tracking import SECRET
+
+SEEDS, REQUESTS = 40, 200
+ENTITIES = ["alpha", "alpha", "alpha", "beta", "gamma", "unplaced"]
+TYPES, SCOPES = get_args(SegmentType), get_args(DeclaredScope)
+POLICIES = [
+    '[[sharing]]\nid = "s"\nfrom = "alpha"\nto = "beta"\nsensitivities = ["internal", "confidential"]',
+    '[[sharing]]\nid = "g"\nfrom = "alpha"\nto = "gamma"\nsensitivities = ["internal", "confidential"]',
+    '[[transfers]]\nid = "t"\nfrom = "de"\nto = "ae"\nsensitivities = ["internal", "confidential"]',
+    '[enforcement]\nresidency = "uncached"',
+    '[segments.system]\nscope = "public"',
+    '[segments.user]\nscope = "entity"',
+    '[sensitivities.personal]\nwidest_scope = "project"\nlongest_ttl_s = 20',
+    '[sensitivities.internal]\ntiers = ["host"]',
+]
+
+
+def maybe(chance, share, values):
+    return chance.choice(values) if chance.random() < share else None
+
+
+def a_label(chance, share):
+    said = {
+        "type": TYPES,
+        "scope": SCOPES,
+        "sensitivity": SENSITIVITIES,
+        "owner": ENTITIES,
+        "ttl_s": [0, 5, 30],
+        "document": "ab",
+        "version": "12",
+        "subjects": [("a",), ("b",)],
+    }
+    return {
+        name: value for name, values in said.items() if (value := maybe(chance, share, values)) is not None
+    }
+
+
+def a_prompt(chance):
+    """With so few tokens and lengths, prompts overlap whatever their labels and boundaries."""
+    return [
+        part(
+            chance.choice(["system", "user", "document", *TYPES[: 4 * number]]),
+            [int(chance.random() < 0.05) for _ in range(chance.choice([2, 2, 3]))],
+            [Label(**a_label(chance, 0.15))] if chance.random() < 0.1 else [],
+            **a_label(chance, 0.12),
+        )
+        for number in range(chance.randint(1, 4))
+    ]
+
+
+def a_target(chance):
+    entity = chance.choice(ENTITIES)
+    person, document, conversation = (
+        (pseudonym(SECRET, kind, entity, chance.choice("ab")),) if chance.random() < 0.3 else ()
+        for kind in ("person", "document", "conversation")
+    )
+    narrow = (maybe(chance, 0.2, "ab"), maybe(chance, 0.2, TYPES), person, conversation, document)
+    return ControlTarget(None, None, maybe(chance, 0.8, [entity]), *narrow)
+
+
+def faults(seed, enforcing):
+    chance, found = Random(seed), Counter()
+    text = "\n".join(each for each in POLICIES if chance.random() < 0.4)
+    preset, page_size = chance.choice(["strict", "balanced"]), chance.choice([1, 1, 2])
+    engine = ModelledEngine(text, page_size, chance.choice([None, 200]), enforcing, preset=preset)
+    judge = PolicyEvaluator(PolicyHistory([PolicyVersion(1, 0, engine.policy)]))
+    prompts, switches, purges, purged_at = [a_prompt(chance) for _ in range(8)], [], [], {}
+    for number in range(REQUESTS):
+        engine.now += 500
+        if chance.random() < 0.05:
+            switches = [KillSwitch(number, a_target(chance))] if chance.random() < 0.5 else []
+        if chance.random() < 0.06:
+            purges.append(Purge(number, a_target(chance)))
+            purged_at[number] = engine.now
+        engine.control(switches, purges)
+        context = Context(chance.choice(ENTITIES), *(maybe(chance, 0.9, "aab") for _ in range(4)))
+        prompt, salt = chance.choice(prompts), maybe(chance, 0.1, "ab")
+        engine.events.clear()
+        engine.ask(maybe(chance, 0.95, [context]), *prompt, output=[0, 0, 0], salt=salt)
+        for event in engine.events.of(Reuse, Exposure, Store):
+            verdict = judge.verdict("dubai", event)[1]
+            found.update(each.code for each in (verdict.findings if verdict else ()))
+            writer = engine.requests[event.writer].labelled
+            request = writer if type(event) is Store else engine.requests[event.request].labelled
+            own = (*request.segments, request.output)[: event.segment + 1]
+            found["switched off"] += any(
+                matches(each.target, labels, request.identity, "dubai", "m")
+                for each in switches
+                for labels in own
+            )
+            found["secret"] += event.labels.sensitivity == "secret"
+            if type(event) is Store:
+                continue
+            found[f"fine {type(event).__name__}"] += 1
+            ttl_s = event.labels.ttl_s
+            found["expired"] += ttl_s is not None and event.at - event.written_at >= ttl_s * 1000
+            for purge in purges:
+                first = first_covered(purge, writer, "dubai", "m")
+                covered = first is not None and first <= event.writer_segment
+                found["purged"] += covered and event.written_at < purged_at[purge.id]
+    return found
+
+
+def over_all_seeds(enforcing):
+    return sum((faults(seed, enforcing) for seed in range(SEEDS)), Counter())
+
+
+def test_enforcement_leaves_many_hits_and_none_that_breaks_a_rule():
+    found = over_all_seeds(enforcing=True)
+    assert found.keys() == {"fine Reuse", "fine Exposure"}
+    assert min(found.values()) > 300
+
+
+def test_the_same_traffic_breaks_every_rule_with_enforcement_off():
+    assert over_all_seeds(enforcing=False).keys() >= {
+        *("out_of_scope", "cross_entity", "salt_ignored", "tier_forbidden"),
+        *("residency_stored", "residency_served", "residency_consumer"),
+        *("switched off", "secret", "expired", "purged"),
+    }

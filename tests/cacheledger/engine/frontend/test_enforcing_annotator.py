@@ -1,0 +1,214 @@
+"""Enforce mode with faults put in on purpose, which no real server would show."""
+
+from array import array
+from itertools import chain
+from types import SimpleNamespace
+
+import pytest
+
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Context, ContextResult, Label
+from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, PolicyText, Purge
+from cacheledger.core.enforcement.ruling import EngineFacts
+from cacheledger.core.enforcement.targets import first_covered
+from cacheledger.core.events import MAX_SUBJECTS
+from cacheledger.core.keys import pseudonym
+from cacheledger.engine.faults import RequestRefused
+from cacheledger.engine.frontend import enforcing_annotator
+from cacheledger.engine.frontend.annotator import Annotator, HttpCall, TokenizedPrompt
+from cacheledger.engine.frontend.token_offsets import Vocabulary
+from cacheledger.engine.request_metadata import FORKS_PARAM, STORE_UNTIL_PARAM
+from cacheledger.engine.settings import read_settings
+from cacheledger.engine.tracker.metadata import request_from_metadata
+from cacheledger.transport.controls.receiver import ControlsState
+from cacheledger.transport.controls.signed_policy import SignedPolicy
+from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
+from sglang_hooks.unsupported_flags import find_unsupported_flags
+from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
+
+TOKENS = array("q", range(10, 20))
+REWRITTEN = "Cafe\u0301 menus"  # which a tokenizer that normalises spells otherwise
+
+
+@pytest.fixture
+def decide(tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_HOME", str(tmp_path))
+    monkeypatch.setenv("CACHELEDGER_ENGINE", ENGINE)
+
+    def decided(
+        entity=GULF,
+        *,
+        age_s=0,
+        policy=POLICY,
+        labels=(),
+        published=True,
+        adapter=None,
+        salt=None,
+        text=None,
+        body=None,
+        **in_force,
+    ):
+        controls = Controls("ledger", 1, 0, (PolicyText(1, policy),), **in_force)
+        state = ControlsState(controls, now_ms() - age_s * 1000) if published else ControlsState()
+        live = enforcing_annotator.LiveEngine(EngineFacts(ENGINE, "m"), lambda _: None)
+        endpoint = "/v1/responses" if body else None
+        call = HttpCall(
+            0, endpoint, body or {}, reading=ContextResult(Context(entity, "p", "u", labels=labels), "signed")
+        )
+        prompt = TokenizedPrompt(TOKENS, text, adapter=adapter, salts=(salt, None))
+        vocabulary = Vocabulary(dict(zip("Café menus", TOKENS, strict=True)), ()) if text else None
+        return enforcing_annotator.EnforcingAnnotator(
+            read_settings(), vocabulary, SignedPolicy(lambda: state), live
+        ).note(call, prompt)
+
+    return decided
+
+
+def why_alone(note):
+    assert note.store_until == 0
+    return [each.cause for each in note.decision.restrictions]
+
+
+def test_controls_that_are_stale_absent_or_unreadable_share_nothing(decide):
+    assert decide(age_s=55).store_until is None
+    for note in (decide(age_s=61), decide(published=False), decide(policy="format = 2")):
+        assert why_alone(note)[0] == "stale_controls"
+
+
+def test_history_that_has_lost_its_labels_is_never_stored(decide):
+    body = {"instructions": "Café", "input": "us"}
+    assert decide(text="Café menus", body=body).store_until is None
+    note = decide(text="Café menus", body=body | {"previous_response_id": "resp_1"})
+    assert (note.store_until, note.decision.restrictions[0].cause) == (len("Café"), "scope_none")
+
+
+def test_stale_controls_still_refuse_by_their_last_policy(decide):
+    with pytest.raises(RequestRefused) as caught:
+        decide(BERLIN, age_s=600)
+    assert caught.value.status_code == 403
+
+
+@pytest.mark.parametrize("step", ["decide", "_with_strays", "Question"])
+def test_a_fault_in_deciding_shares_nothing(decide, monkeypatch, step):
+    monkeypatch.setattr(enforcing_annotator, step, None)
+    first, second = decide(), decide()
+    assert why_alone(first) == ["fault"] and first.forks != second.forks
+
+
+def test_a_fault_in_finding_boundaries_is_no_way_round_a_refusal(decide, monkeypatch):
+    monkeypatch.setattr(enforcing_annotator, "_with_misaddressed_labels", None)
+    with pytest.raises(RequestRefused, match="berlin-insurer"):
+        decide(BERLIN)
+
+
+def test_too_many_data_subjects_is_a_400_that_names_the_limit(decide):
+    labels = tuple(Label(subjects=(str(n),)) for n in range(MAX_SUBJECTS + 1))
+    with pytest.raises(RequestRefused, match=f"the limit is {MAX_SUBJECTS}") as caught:
+        decide(labels=labels)
+    assert caught.value.status_code == 400
+
+
+def test_an_adapter_and_a_salt_of_one_name_are_different_scopes(decide):
+    assert len({decide(adapter="X").forks, decide(salt="X").forks, decide().forks, decide().forks}) == 3
+
+
+def test_an_observing_engine_prefers_the_signed_policy_to_its_file_once_that_is_in_force(decide, tmp_path):
+    rule = 'effective = {}\nsegments.user.scope = "{}"'
+    (tmp_path / "policy.toml").write_text(rule.format("1970-01-01", "entity"))
+    controls = Controls("ledger", 1, 0, (PolicyText(1, rule.format("1970-01-02", "project")),))
+    noter = Annotator(read_settings(), None, SignedPolicy(lambda: ControlsState(controls)))
+    notes = [
+        noter.note(HttpCall(day * 86_400_000_000 + 5_000_000), TokenizedPrompt(TOKENS)) for day in (0, 2)
+    ]
+    assert [note.labelled.segments[0].scope for note in notes] == ["entity", "project"]
+
+
+def scheduled(params, *, windowed=False):
+    """The look-up key of a request with these parameters, and how far it is then stored."""
+    stored = []
+    cache = SimpleNamespace(
+        supports_mamba=lambda: False,
+        supports_swa=lambda: windowed,
+        checkpoint=lambda req, up_to: stored.append(up_to),
+    )
+    keys = CacheKeyHooks()
+    keys.arm(cache)
+    req = SimpleNamespace(
+        rid="r",
+        sampling_params=SimpleNamespace(custom_params=params),
+        full_untruncated_fill_ids=TOKENS,
+        skip_radix_cache_insert=False,
+    )
+    key = keys.look_up_key(lambda *_: SimpleNamespace(token_ids=TOKENS, limit=None), cache, req)
+    cache.checkpoint(req, up_to=len(TOKENS))
+    return key, stored
+
+
+def test_the_key_is_forked_and_the_models_input_is_not(decide):
+    note = decide(labels=(Label(start=6, sensitivity="secret"),))
+    params = {FORKS_PARAM: list(chain(*note.forks)), STORE_UNTIL_PARAM: note.store_until}
+    key, stored = scheduled(params)
+    assert [at for at, token in enumerate(key.token_ids) if token >= 2**62] == [0, 6]
+    assert (key.limit, stored, list(TOKENS)) == (6, [6], list(range(10, 20)))
+    assert scheduled(params, windowed=True)[1] == []
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        None,
+        ["not a table"],
+        {FORKS_PARAM: [], STORE_UNTIL_PARAM: None},
+        {FORKS_PARAM: [3, 1], STORE_UNTIL_PARAM: None},
+        {FORKS_PARAM: [0, 1]},
+        {FORKS_PARAM: [0, 1, 5, "x"], STORE_UNTIL_PARAM: None},
+    ],
+)
+def test_a_request_with_no_usable_decision_matches_and_stores_nothing(params):
+    key, stored = scheduled(params)
+    assert (key.limit, stored) == (0, [])
+
+
+def test_each_setting_that_we_cannot_govern_is_named_and_the_defaults_pass():
+    usual = {"disaggregation_mode": "null", "pp_size": 1, "tokenizer_worker_num": 1}
+    assert find_unsupported_flags((usual | {"speculative_algorithm": "EAGLE"}).get) == []
+    odd = {"hicache_storage_backend": "file", "enable_lmcache": True, "disaggregation_mode": "prefill"}
+    named = ["--hicache-storage-backend file ", "--enable-lmcache builds", "--disaggregation-mode prefill "]
+    assert all(
+        line.startswith(flag) for line, flag in zip(find_unsupported_flags(odd.get), named, strict=True)
+    )
+
+
+FOREIGN = {"type": "document", "owner": BERLIN, "sensitivity": "personal", "document": "file"}
+
+
+def test_a_fault_or_a_label_for_the_other_kind_of_route_does_not_hide_whose_data_it_is(decide, monkeypatch):
+    with pytest.raises(RequestRefused, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(message=1, **FOREIGN),))
+    monkeypatch.setattr(enforcing_annotator, "_with_misaddressed_labels", None)
+    with pytest.raises(RequestRefused, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(end=4, **FOREIGN),))
+
+
+def test_data_in_text_that_the_tokenizer_rewrote_is_still_refused(decide):
+    with pytest.raises(RequestRefused, match=f"personal data of {BERLIN}"):
+        decide(labels=(Label(end=4, **FOREIGN),), text=REWRITTEN)
+
+
+@pytest.mark.parametrize("document", ["first", "second"])
+def test_a_document_in_text_that_the_tokenizer_rewrote_is_still_switched_off_and_purged(decide, document):
+    labels = (Label(end=2, document="first"), Label(start=2, end=4, document="second"))
+    before = decide(labels=labels, text=REWRITTEN)
+    target = ControlTarget(documents=(pseudonym(read_settings().keys.pseudonym, "document", GULF, document),))
+    switched = decide(labels=labels, text=REWRITTEN, switches=(KillSwitch(1, target),))
+    assert why_alone(switched) == ["kill_switch"]
+    assert decide(labels=labels, text=REWRITTEN, purges=(Purge(1, target),)).forks[0] != before.forks[0]
+    request = request_from_metadata(before, "r", "m", len(TOKENS))
+    assert request.starts[first_covered(Purge(1, target), request.labelled, ENGINE, "m")] == 0
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [(50, (2, 2, 46)), (3, (2, 1, 0))])
+def test_a_prompt_that_the_scheduler_pads_or_cuts_keeps_its_segments_for_purges(decide, tokens, lengths):
+    note = decide(labels=(Label(start=2, end=4, document="file"),))
+    request = request_from_metadata(note, "r", "m", tokens)
+    assert (request.labelled, tuple(request.lengths)) == (note.labelled, lengths)

@@ -1,0 +1,96 @@
+import os
+from importlib import metadata
+
+import msgspec
+import pytest
+from sqlalchemy import text
+
+from cacheledger.clock import now_ms
+from cacheledger.home import Home
+from cacheledger.transport.kafka import ensure_topic
+from cacheledger_app.doctor import controls
+from ledger.ledger import Ledger
+from ledger.services.controls.publisher import publish_controls
+from tests.support.command import answer, run
+from tests.support.events import POLICY, hit, record, send, spool, start
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A heartbeat stays fresh, however slow the machine."""
+    monkeypatch.setattr(controls, "FRESH_MS", 600_000)
+    monkeypatch.setattr(controls, "LISTEN_S", 60)
+
+
+def found(home, status, kind="fault"):
+    """What each check of that kind says, with its advice."""
+    checks = answer(home, "doctor", status=status)["checks"]
+    return "\n".join("{check}: {found} {mend}".format_map(each) for each in checks if each["status"] == kind)
+
+
+def test_a_home_with_no_ledger_is_a_fault_and_stays_unmade(home):
+    assert "There is no ledger" in run(home, "doctor", status=1).stdout
+    assert not home.folder.exists()
+
+
+def test_a_sound_installation_passes_and_each_thing_broken_is_named(ledger, home, monkeypatch):
+    now = now_ms()
+    ledger.apply_policy(POLICY, "policy", "ana")
+    send(ledger, [start(now, heartbeat_ms=600_000), hit(at=now)])
+    assert found(home, 1).startswith("consumer: No consumer has published")
+    publish_controls(ledger)
+    sizes = ledger.sizes()
+    assert [each for each in found(home, 0, "warning").splitlines() if not each.startswith("home")] == []
+    assert ledger.sizes() == sizes
+
+    send(ledger, [hit("r2", None, at=now)], first=5)
+    spool(home, [record(home, [hit()])])
+    for file in home.spool.rglob("*.spool"):
+        os.utime(file, (0, 0))
+    home.key_file("batch").chmod(0o644)
+    warnings = found(home, 0, "warning")
+    for words in ("last day: 3.", "50.0% of the last day's", "events have waited", "batch.json let any user"):
+        assert words in warnings
+
+    monkeypatch.setattr(controls, "now_ms", lambda: now_ms() + 3_600_000)
+    (home.folder / "alerts.toml").write_text("[finance")
+    home.key_file("checkpoint").unlink()
+    with ledger.database.writing() as connection:
+        connection.execute(text("UPDATE logs SET size = 1, edge = zeroblob(32) WHERE name = 'local'"))
+    faults = [line.partition(":")[0] for line in found(home, 1).splitlines()]
+    assert faults == ["signing", "logs", "consumer", "alerts"]
+    assert not home.key_file("checkpoint").exists()
+
+
+def test_an_engine_is_told_of_a_key_file_from_elsewhere_and_of_a_plugin_left_out(
+    ledger, home, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(metadata, "version", {"sglang": "1.0.1"}.__getitem__)
+    monkeypatch.setenv("CACHELEDGER_ENGINE_KEYS", str(key_file := tmp_path / "engine.json"))
+    key_file.write_bytes(msgspec.json.encode(home.engine_keys("dubai")))
+    publish_controls(ledger)
+    assert "plugin: The settings of dubai are good" in found(home, 0, "ok")
+
+    key_file.write_bytes(msgspec.json.encode(Home(tmp_path / "other").engine_keys("dubai")))
+    monkeypatch.setenv("SGLANG_PLUGINS", "theirs")
+    monkeypatch.setenv("CACHELEDGER_MODE", "enforce")
+    faults = found(home, 1)
+    for words in ("leaves the plugin out", "set the engine's batches aside", "does not know"):
+        assert words in faults
+
+
+def test_the_broker_is_checked_through_sasl_and_tls(tmp_path, kafka, postgres_url):
+    home = Home(tmp_path / "home", postgres_url, kafka.secure_topic_url())
+    assert "have no topic" in found(home, 1)
+    ensure_topic(home.kafka_url)
+    with Ledger(home) as ledger:
+        ledger.sign()
+        publish_controls(ledger)
+    passed = found(home, 0, "ok")
+    assert "answers over SASL_SSL" in passed and "consumer: The controls, at version" in passed
+
+    compacted = Home(home.folder, postgres_url, kafka.topic_url())
+    ensure_topic(compacted.kafka_url, {"cleanup.policy": "compact"})
+    assert "Set cleanup.policy=delete" in found(compacted, 1)
+    refused = found(Home(home.folder, postgres_url, kafka.secure_topic_url("not-the-password")), 1)
+    assert refused.startswith("kafka:") and "not-the-password" not in refused

@@ -14,8 +14,8 @@ help: ## list these targets
 demo: $(VENV)/.installed ## run a generated scenario and serve the dashboards
 	CACHELEDGER_HOME=.demo $(BIN)/cacheledger demo $(ARGS)
 
-test: $(VENV)/.installed-dev ## run the tests, and name any tier that was skipped; ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+test: $(VENV)/.installed-dev ## run the tests in parallel, and name any tier that was skipped; ARGS go to pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 $(ARGS)
 
 faults: $(VENV)/.installed-dev ## inflict every fault, with 200 kills; SEED picks other draws
 	CACHELEDGER_FAULTS=all CACHELEDGER_FAULTS_SEED=$(SEED) $(BIN)/python -m pytest tests/faults -s $(ARGS)

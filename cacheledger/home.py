@@ -26,8 +26,9 @@ class Home:
     @classmethod
     def from_environment(cls, folder: Path | None = None) -> "Home":
         folder = folder or Path(os.environ.get("CACHELEDGER_HOME") or Path.home() / ".cacheledger")
-        urls = (os.environ.get(f"CACHELEDGER_{name}_URL") or None for name in ("DATABASE", "KAFKA"))
-        return cls(folder.expanduser().absolute(), *urls)
+        database_url = os.environ.get("CACHELEDGER_DATABASE_URL") or None
+        kafka_url = os.environ.get("CACHELEDGER_KAFKA_URL") or None
+        return cls(folder.expanduser().absolute(), database_url, kafka_url)
 
     @property
     def database(self) -> str:

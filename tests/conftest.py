@@ -1,8 +1,11 @@
 """Real services for the tests: each starts on first use, on loopback, and stops with the run."""
 
+import os
 import shutil
+import sys
 
 import pytest
+from xdist.scheduler import LoadScopeScheduling
 
 from cacheledger.clock import now_ms
 from cacheledger.home import Home
@@ -15,8 +18,20 @@ from tests.support import kafka as brokers
 from tests.support import oidc as providers
 from tests.support import postgres as clusters
 
+REAL_ENGINES = "tests/sglang_hooks/real/"
+
+
+class ByFile(LoadScopeScheduling):
+    """Gives a worker whole files, so that their servers start once. One worker gets all the real engines."""
+
+    def _split_scope(self, nodeid):
+        return REAL_ENGINES if nodeid.startswith(REAL_ENGINES) else nodeid.partition("::")[0]
+
 
 def pytest_configure(config):
+    # The tests start Python many times, and without bytecode each start compiles every module again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     for tier in sorted(set(tiers.FIXTURE_TIERS.values())):
         config.addinivalue_line("markers", f"{tier}: needs the real {tier}, and is skipped without it")
 
@@ -27,10 +42,19 @@ def pytest_itemcollected(item):
             item.add_marker(tiers.FIXTURE_TIERS[name])
 
 
+def pytest_collection_modifyitems(items):
+    """A worker serves the real engines for longest, so it starts on them first."""
+    items.sort(key=lambda item: not item.nodeid.startswith(REAL_ENGINES))
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFile(config, log)
+
+
 def pytest_terminal_summary(terminalreporter):
-    if tiers.skipped:
+    if missing := tiers.missing(terminalreporter.stats.get("skipped", ())):
         terminalreporter.section("tiers skipped", yellow=True)
-        for name, how_to_get in sorted(tiers.skipped.items()):
+        for name, how_to_get in sorted(missing.items()):
             terminalreporter.line(f"{name}: {how_to_get}")
 
 

@@ -27,6 +27,5 @@ def test_pages_are_1280_wide(page):
 @pytest.mark.parametrize(("required", "outcome"), [("", pytest.skip), ("1", pytest.fail)])
 def test_a_missing_tier_skips_unless_tiers_are_required(monkeypatch, required, outcome):
     monkeypatch.setenv("CACHELEDGER_REQUIRE_TIERS", required)
-    monkeypatch.setattr(tiers, "skipped", {})
     with pytest.raises(outcome.Exception, match="the moon tier is missing: fly there"):
         tiers.require("moon", False, "fly there")

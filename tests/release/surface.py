@@ -20,6 +20,7 @@ from cacheledger.core.entries import AdminAction, Entry
 from cacheledger.core.keys import ApplicationKeys, EngineKeys
 from cacheledger.core.policy.model import Policy
 from cacheledger_app.cli.main import app
+from tests.release import names
 from tests.release.json_keys import json_keys
 
 PIN = Path(__file__).with_name("surface.txt")
@@ -35,7 +36,7 @@ def commands(group=None, words=()):
 
 
 def surface(scratch):
-    return [*flags(), *json_keys(scratch, commands()), *client(), *stored()]
+    return [*flags(), *json_keys(scratch, commands()), *client(), *stored(), *names.deployed()]
 
 
 def flags():

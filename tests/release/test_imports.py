@@ -26,13 +26,13 @@ def test_help_loads_nothing_but_the_command_line_library():
     assert "typer" in ours and not ours & heavy
 
 
-def test_no_module_of_the_plugin_loads_a_database_or_a_dashboard():
+def test_no_module_of_the_plugin_loads_a_database_a_dashboard_or_a_name_that_users_files_have():
     found = loaded_by(
         "import importlib, pkgutil, sglang_hooks\n"
         "for each in pkgutil.walk_packages(sglang_hooks.__path__, 'sglang_hooks.'):\n"
         "    importlib.import_module(each.name)"
     )
-    assert "ledger" in found and not found & DATABASES
+    assert "cacheledger" in found and not found & (DATABASES | {"dashboards", "ingest", "ledger"})
 
 
 def test_every_library_that_the_code_imports_is_declared():

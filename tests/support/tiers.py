@@ -1,6 +1,7 @@
 """Tiers: tests that need something beyond Python. A missing one is skipped and named, never silent."""
 
 import os
+import re
 
 import pytest
 
@@ -19,8 +20,6 @@ FIXTURE_TIERS = {
     "pythons": "pythons",
 }
 
-skipped: dict[str, str] = {}
-
 
 def require(name, present, how_to_get):
     """Return if the tier is present. Otherwise skip, or fail under CACHELEDGER_REQUIRE_TIERS=1."""
@@ -29,5 +28,10 @@ def require(name, present, how_to_get):
     message = f"the {name} tier is missing: {how_to_get}"
     if os.environ.get("CACHELEDGER_REQUIRE_TIERS") == "1":
         pytest.fail(message, pytrace=False)
-    skipped[name] = how_to_get
     pytest.skip(message)
+
+
+def missing(skipped_reports):
+    """How to get each tier that these tests were skipped for, in whichever worker they ran."""
+    found = (re.search(r"the (\S+) tier is missing: (.*)", each.longrepr[2]) for each in skipped_reports)
+    return dict(each.groups() for each in found if each)

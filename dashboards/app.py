@@ -10,14 +10,14 @@ from dashboards.components import markup, url
 
 
 def _draw(view: views.View) -> None:
-    if view.viewer_for(user):
+    if view.viewer_for(principal):
         page_frame.draw_page(view)
     else:
-        screens.draw_access_denied(user)
+        screens.draw_access_denied(principal)
 
 
 st.set_page_config(layout="wide", initial_sidebar_state=230)
-user, groups = session.begin_draw(), views.views_by_group()
+principal, groups = session.begin_draw(), views.views_by_group()
 pages = {
     view.path: st.Page(partial(_draw, view), title=view.title, url_path=view.path, default=not group)
     for group, members in groups.items()
@@ -25,15 +25,15 @@ pages = {
 }
 # Streamlit's own menu would drop the filters from the URL.
 chosen = st.navigation(list(pages.values()), position="hidden")
-if user.rights:
+if principal.rights:
     with st.sidebar.container(gap=None):
         st.html('<p class="cl-brand">cacheledger</p>')
         for group, members in groups.items():
-            offered = [view for view in members if view.viewer_for(user)]
+            offered = [view for view in members if view.viewer_for(principal)]
             if group and offered:
                 st.html(markup.tag("p", group, css="cl-group"))
             for view in offered:
                 st.page_link(pages[view.path], query_params=url.shared_filters(), width="stretch")
     with st.sidebar:
-        screens.draw_account(user)
+        screens.draw_account(principal)
 chosen.run()

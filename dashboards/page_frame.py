@@ -69,9 +69,12 @@ def draw_page(view: View) -> None:
 
 
 def _forbidden_paths() -> set[str]:
-    user = session.user()
+    principal = session.principal()
     return {
-        view.path for group in views.views_by_group().values() for view in group if not view.viewer_for(user)
+        view.path
+        for group in views.views_by_group().values()
+        for view in group
+        if not view.viewer_for(principal)
     }
 
 

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from cacheledger.core.errors import BadInput
 from cacheledger.core.toml import lowercase_keys, parse_toml
 from cacheledger.files import read_text
-from dashboards.access.users import RIGHTS, Right, User
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, RIGHTS, Principal, Right, Viewer
 from ledger.services.alerts.destinations import LOOPBACK
 
 _DISCOVERY_PATH = "/.well-known/openid-configuration"
@@ -68,7 +67,7 @@ class AccessFile(msgspec.Struct, frozen=True):
     login: LoginSettings
     grants: tuple[Grant, ...]
 
-    def user(self, claims: Mapping[str, object], now_ms: int) -> User | None:
+    def principal(self, claims: Mapping[str, object], now_ms: int) -> Principal | None:
         """Whom the claims of a verified ID token describe. None with no sign-in, or one that is too old."""
         issued, subject = claims.get("iat"), claims.get("sub")
         if not (claims.get("is_logged_in") is True and subject and isinstance(issued, int | float)):
@@ -85,7 +84,7 @@ class AccessFile(msgspec.Struct, frozen=True):
         rights = {
             right: _combined_viewer([each for each in held if right in each.rights]) for right in RIGHTS
         }
-        return User(identity or str(subject), {right: each for right, each in rights.items() if each})
+        return Principal(identity or str(subject), {right: each for right, each in rights.items() if each})
 
     def _identity(self, claims: Mapping[str, object]) -> str | None:
         """Many providers let anyone type an address, so one counts only where it is verified."""

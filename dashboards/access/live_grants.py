@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.errors import BadInput
 from cacheledger.files import read_bytes
 from dashboards.access.file import AccessFile, LoginSettings, read_access
-from dashboards.access.users import LOCAL, User
+from ledger.access import Principal, administrator
 
 logger = logging.getLogger(__name__)
+
+NO_LOGIN = administrator("")
+"""With no login, whoever reaches the loopback port has every right. They type a name for each action."""
 
 _chosen: tuple[Path, LoginSettings] | None = None
 
@@ -21,16 +24,16 @@ def configure(path: Path | None, login: LoginSettings | None) -> None:
     _chosen = (path, login) if path and login else None
 
 
-def principal_of(claims: Mapping[str, object]) -> User | None:
+def principal_of(claims: Mapping[str, object], clock: Clock = SYSTEM_CLOCK) -> Principal | None:
     """None where they have yet to sign in. While the file is broken or gone, nobody holds any right."""
     if _chosen is None:
-        return LOCAL
+        return NO_LOGIN
     path, login = _chosen
     try:
         content = read_bytes(path)
     except (OSError, BadInput):
         content = None
-    return _read_grants(path, login, content).user(claims, now_ms())
+    return _read_grants(path, login, content).principal(claims, clock.now_ms())
 
 
 @lru_cache(maxsize=1)

@@ -19,7 +19,7 @@ from streamlit.web.server.starlette.starlette_websocket import _get_signed_cooki
 
 from dashboards.access import live_grants
 from dashboards.access.file import LoginSettings
-from dashboards.access.users import User
+from ledger.access import Principal
 
 _MEDIA_PATH = "/media/"
 _MAX_DOWNLOADS = 10_000
@@ -33,8 +33,8 @@ class _DrawTracker:
 
     def __init__(self, claims: dict[str, object]) -> None:
         self._claims = claims
-        self._begun_for: User | None = None
-        self.shown_to: User | None = None
+        self._begun_for: Principal | None = None
+        self.shown_to: Principal | None = None
 
     def follow(self, sent: ForwardMsg) -> None:
         """The buttons of a draw work until the next whole draw has ended."""
@@ -49,7 +49,7 @@ class _DrawTracker:
 class AccessMiddleware:
     def __init__(self, app: ASGIApp, login: LoginSettings) -> None:
         self._app, self._login = app, login
-        self._offers: OrderedDict[tuple[str, str | None], User] = OrderedDict()
+        self._offers: OrderedDict[tuple[str, str], Principal] = OrderedDict()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -76,19 +76,19 @@ class AccessMiddleware:
 
     def _allows(self, path: str, claims: dict[str, object]) -> bool:
         if path.startswith(_MEDIA_PATH):
-            user = live_grants.principal_of(claims)
-            return user is not None and self._offers.get((path, user.author)) == user
+            principal = live_grants.principal_of(claims)
+            return principal is not None and self._offers.get((path, principal.author)) == principal
         if path.startswith("/_stcore/upload_file"):
-            return bool((user := live_grants.principal_of(claims)) and user.rights)
+            return bool((principal := live_grants.principal_of(claims)) and principal.rights)
         return not path.startswith("/_stcore/metrics")
 
-    def _note_offer(self, sent: ForwardMsg, user: User | None) -> None:
+    def _note_offer(self, sent: ForwardMsg, principal: Principal | None) -> None:
         """Only Streamlit's own fields count, since a page may repeat a URL that its user typed."""
         made_on_click = sent.backend_operation_response.deferred_file.url
         url = made_on_click or sent.delta.new_element.download_button.url
-        if url and user:
-            self._offers[url, user.author] = user
-            self._offers.move_to_end((url, user.author))
+        if url and principal:
+            self._offers[url, principal.author] = principal
+            self._offers.move_to_end((url, principal.author))
             if len(self._offers) > _MAX_DOWNLOADS:
                 self._offers.popitem(last=False)
 

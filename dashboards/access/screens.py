@@ -4,14 +4,14 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboards.access.users import User
 from dashboards.components import markup
 from dashboards.components.markup import tag
+from ledger.access import Principal
 
 
-def draw_access_denied(user: User) -> None:
+def draw_access_denied(principal: Principal) -> None:
     st.html(Path(__file__).parents[1] / "style.css")
-    if user.author is None:
+    if not principal.author:
         st.set_page_config(page_title="Sign in · cacheledger")
         st.title("cacheledger", anchor=False)
         markup.remark("Sign in with your organisation's account to see the ledger.")
@@ -20,25 +20,27 @@ def draw_access_denied(user: User) -> None:
         return
     st.set_page_config(page_title="No access · cacheledger")
     st.title("No access", anchor=False)
-    if user.rights:
+    if principal.rights:
         markup.notice("info", "This page is not open to you.", ["The menu lists those that are."])
     else:
         ask = "Ask whoever runs these dashboards to add you to the access file."
-        markup.notice("info", f"You are signed in as {user.author}, who has no access.", [ask])
+        markup.notice("info", f"You are signed in as {principal.author}, who has no access.", [ask])
         _draw_sign_out()
 
 
-def draw_account(user: User) -> None:
+def draw_account(principal: Principal) -> None:
     """For the sidebar. It names the limits, so that a part is never taken for the whole."""
-    if user.author is None:
+    if not principal.author:
         return
     by_limit: dict[str, list[str]] = {}
-    for right, viewer in user.rights.items():
+    for right, viewer in principal.rights.items():
         limit = "all entities" if viewer.entities is None else ", ".join(sorted(viewer.entities))
         by_limit.setdefault(limit, []).append(right)
     held = (f"{', '.join(rights).capitalize()}: {limit}" for limit, rights in by_limit.items())
-    lines = (tag("p", line, css="cl-quiet", style="overflow-wrap: anywhere") for line in (user.author, *held))
-    markup.show(tag("div", *lines, data_account=user.author))
+    lines = (
+        tag("p", line, css="cl-quiet", style="overflow-wrap: anywhere") for line in (principal.author, *held)
+    )
+    markup.show(tag("div", *lines, data_account=principal.author))
     _draw_sign_out()
 
 

@@ -1,29 +1,38 @@
-"""The user of the session that is being drawn."""
+"""The principal of the browser session that is being drawn."""
 
 import getpass
+from dataclasses import replace
 
 import streamlit as st
 
 from dashboards.access import live_grants
-from dashboards.access.users import NOBODY, User
+from ledger.access import Principal
+
+_SIGNED_OUT = Principal("", {})
+_PRINCIPAL_KEY = "access-principal"
 
 
-def user() -> User:
-    """Call it while drawing or in a widget's callback. A download's maker has no session."""
-    return live_grants.principal_of(st.user.to_dict()) or NOBODY
+def principal(typed_name: str = "") -> Principal:
+    """The session's principal, with the rights that it has at this moment.
+
+    With no login, its author is `typed_name`. A signed-in user's author is always their verified identity.
+    Call this while drawing or in a widget's callback: the function that makes a download has no session.
+    """
+    current = live_grants.principal_of(st.user.to_dict()) or _SIGNED_OUT
+    return current if current.author else replace(current, author=typed_name)
 
 
 def ask_author() -> str:
-    """The signed-in identity, drawing nothing. With no login, a field for a name."""
-    return user().author or st.text_input(
+    """Returns the signed-in identity. With no login, it draws a field for a name and returns its text."""
+    return principal().author or st.text_input(
         "Your name", st.session_state.get("author", getpass.getuser()), width=200
     )
 
 
-def begin_draw() -> User:
-    """What the session kept, such as a result or an order, is dropped when its user's rights change."""
-    now = user()
-    if st.session_state.get("access-user", now) != now:
+def begin_draw() -> Principal:
+    """Returns the principal. If its rights have changed, this discards results and unconfirmed actions."""
+    current = principal()
+    if st.session_state.get(_PRINCIPAL_KEY, current) != current:
         st.session_state.clear()
-    st.session_state["access-user"] = now
-    return now
+    st.session_state[_PRINCIPAL_KEY] = current
+    return current

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import Forbidden
 from dashboards.access import session
-from dashboards.access.users import Right, User
 from dashboards.components.page_context import PageContext
-from ledger.access import Viewer
+from ledger.access import Principal, Right, Viewer
 
 Group = Literal["", "Compliance", "Finance", "Engineering"]
 
@@ -38,14 +37,14 @@ class View:
     order: int = 0
     """Within its group."""
 
-    def viewer_for(self, user: User) -> Viewer | None:
+    def viewer_for(self, principal: Principal) -> Viewer | None:
         """What the page reads through for this user, or None where it is closed to them."""
-        return user.viewer(*_SHARED.get(self.path, _ROLES[self.group]))
+        return principal.with_any(*_SHARED.get(self.path, _ROLES[self.group]))
 
     def viewer(self) -> Viewer:
         """That of the session's user."""
-        if (viewer := self.viewer_for(session.user())) is None:
-            raise BadInput("this page is not open to you")
+        if (viewer := self.viewer_for(session.principal())) is None:
+            raise Forbidden("this page is not open to you")
         return viewer
 
 

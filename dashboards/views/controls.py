@@ -52,7 +52,7 @@ def draw(visit: PageContext) -> None:
     one = [] if chosen is None else [control(visit.reader, chosen)]
     for each in one:
         _answers(visit, each)
-    if may := session.user().operates:
+    if may := session.principal().with_any("operate"):
         with st.container(border=True, key="order"):
             _ask(visit, report, may)
             if problem := st.session_state.pop(_PROBLEM, None):
@@ -210,8 +210,8 @@ def _confirmed(visit: PageContext) -> None:
 
 def _carry_out(visit: PageContext, order: PendingControl) -> int:
     """The right is checked again, since it may have ended while the order waited."""
-    user = session.user()
-    if (may := user.operates) is None:
+    user = session.principal()
+    if (may := user.with_any("operate")) is None:
         raise BadInput("you do not hold the right to operate controls")
     target = resolve_target(visit.reader.ledger, order.selection)
     with admin_transaction(visit.reader.ledger, user.author or order.author, viewer=may) as desk:

@@ -77,7 +77,7 @@ def draw(visit: PageContext) -> None:
 
 
 def _ask(visit: PageContext, held: Report) -> None:
-    may = session.user().erases
+    may = session.principal().with_all("compliance", "operate")
     offered = list(_ACTIONS) if may else ["extract"]
     action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
     markup.remark(_PURPOSES[action])
@@ -151,7 +151,7 @@ def _act(
 
 def _right() -> Viewer:
     """Asked at the moment of the act, since a right may have ended while the form was on show."""
-    if may := session.user().erases:
+    if may := session.principal().with_all("compliance", "operate"):
         return may
     raise BadInput("holding and erasing need the right to operate controls as well as the compliance role")
 

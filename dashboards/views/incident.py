@@ -92,7 +92,7 @@ def _ask(visit: PageContext) -> None:
         with st.form("incident", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
             entity, author = (
                 None,
-                session.user().author or st.session_state.get("author") or getpass.getuser(),
+                session.principal().author or st.session_state.get("author") or getpass.getuser(),
             )
             if kind != "request":
                 entity = st.selectbox(

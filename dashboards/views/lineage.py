@@ -115,7 +115,7 @@ def _draw_identity(visit: PageContext, report: Report) -> None:
     links = {"Verify this entry": url.link("audit", {key: report.value(key) for key in ("log", "entry")})}
     if trace := report.value("trace_id"):
         links["All of this trace"] = url.link("lineage", {"request": trace})
-    may, entity = session.user().operates, report.value("entity")
+    may, entity = session.principal().with_any("operate"), report.value("entity")
     if may and entity and (may.entities is None or entity in may.entities):
         aim = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"

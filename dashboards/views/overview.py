@@ -5,7 +5,6 @@ from functools import partial
 from typing import TypeVar
 
 from dashboards.access import session
-from dashboards.access.users import Right
 from dashboards.components import markup, status_cards, url
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
@@ -13,6 +12,7 @@ from dashboards.components.query_cache import CachingReader
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
+from ledger.access import Right
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.compliance.findings import findings
 from ledger.reports.contracts.current import contracts
@@ -67,7 +67,7 @@ def _answers(visit: PageContext, filters: Filters, totals: Report) -> list[str]:
 def _traffic(visit: PageContext, filters: Filters, totals: Report) -> list[Figure]:
     figures = [each for each in totals.figures if each.key in (*_TRAFFIC, *_DOUBTS)]
     for role, keys in _OF_ROLE.items():
-        same = session.user().viewer(role) == visit.reader.viewer
+        same = session.principal().with_any(role) == visit.reader.viewer
         if report := totals if same else _as(role, visit, partial(summary, filters=filters)):
             figures += [each for each in report.figures if each.key in keys]
     return [each for each in figures if not each.detail and (each.value or each.key != "unpriced_tokens")]
@@ -86,7 +86,7 @@ def _behind(visit: PageContext) -> dict[str, str]:
 
 def _as(role: Right, visit: PageContext, read: Callable[[LedgerReader], T]) -> T | None:
     """A user may hold each role for other entities. None where they do not hold this one."""
-    viewer = session.user().viewer(role)
+    viewer = session.principal().with_any(role)
     if viewer is None:
         return None
     if viewer == visit.reader.viewer:

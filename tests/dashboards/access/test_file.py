@@ -10,6 +10,7 @@ from dashboards import server
 from dashboards.access import live_grants
 from dashboards.access.file import read_access
 from ledger.access import EVERYONE, Viewer
+from tests.support.clock import FakeClock
 
 SECRET = "s3cret" * 6
 MANUAL = (Path(__file__).parents[3] / "docs/operations.md").read_text()
@@ -36,22 +37,26 @@ def claims(**more):
 
 
 def user(path, age_s=0, **more):
-    return read_access(path).user(claims(**more), (NOW_S + age_s) * 1000)
+    return read_access(path).principal(claims(**more), (NOW_S + age_s) * 1000)
 
 
 def test_each_right_keeps_its_own_entities(written):
     both = user(written(), groups=["group-compliance"])
-    assert both.viewer("finance") == Viewer(frozenset({"marsa", "qanat"}))
-    assert (both.viewer("compliance"), both.erases, both.viewer("engineering")) == (EVERYONE, EVERYONE, None)
+    assert both.with_any("finance") == Viewer(frozenset({"marsa", "qanat"}))
+    assert (
+        both.with_any("compliance"),
+        both.with_all("compliance", "operate"),
+        both.with_any("engineering"),
+    ) == (EVERYONE, EVERYONE, None)
     assert user(written(), groups="group-compliance") == both
-    assert user(written(), groups="group-compliance-interns").operates is None
+    assert user(written(), groups="group-compliance-interns").with_any("operate") is None
 
 
 def test_erasing_takes_compliance_and_operate_for_the_same_entity(written):
     def erases(compliance, operate):
         grant = '[[grants]]\ngroups = "g"\nrights = "{}"\nentities = {}\n'.format
         text = EXAMPLE + grant("Compliance", compliance) + grant("operate", operate)
-        return user(written(text), groups=["g"]).erases
+        return user(written(text), groups=["g"]).with_all("compliance", "operate")
 
     assert erases('["a", "b"]', '"b"') == erases('"All"', '"b"') == Viewer(frozenset("b"))
     assert erases('"a"', '"b"') is None
@@ -69,16 +74,16 @@ def test_a_sign_in_lapses_long_before_streamlits_cookie(written):
     assert user(written(), is_logged_in=False) is None
 
 
-def test_nobody_has_access_while_the_file_is_broken_or_gone(written, monkeypatch):
-    monkeypatch.setattr(live_grants, "now_ms", lambda: NOW_S * 1000)
+def test_nobody_has_access_while_the_file_is_broken_or_gone(written):
+    clock = FakeClock(NOW_S * 1000)
     live_grants.configure(path := written(), read_access(path).login)
-    assert live_grants.principal_of(claims()).rights
+    assert live_grants.principal_of(claims(), clock).rights
     written(EXAMPLE + "[[")
-    assert not live_grants.principal_of(claims()).rights
+    assert not live_grants.principal_of(claims(), clock).rights
     path.unlink()
-    assert not live_grants.principal_of(claims()).rights
+    assert not live_grants.principal_of(claims(), clock).rights
     written()
-    assert live_grants.principal_of(claims()).rights
+    assert live_grants.principal_of(claims(), clock).rights
 
 
 @pytest.mark.parametrize(

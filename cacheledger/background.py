@@ -1,9 +1,12 @@
-"""Work that a service repeats on a thread of its own, through any outage."""
+"""Periodic work on a background thread, which carries on through outages."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from cacheledger.clock import SYSTEM_CLOCK, Clock
+from cacheledger.outages import OutageLog
 
 
 @contextmanager
@@ -15,24 +18,25 @@ def run_periodically(
     *,
     stop: threading.Event | None = None,
     last_step_s: float | None = None,
+    clock: Clock = SYSTEM_CLOCK,
 ) -> Iterator[None]:
-    """Steps now, and again after each pause. A step that fails must leave its work for the next to find.
+    """Calls `step` at once, and again `every_s` seconds after each call, until the block ends.
 
-    An error is logged after the words `failing`, once for as long as it lasts. Leaving sets `stop`, and
-    waits for the step under way: for `last_step_s`, or until it ends.
+    A step that fails must leave its work for the next one to find. Its error is logged after the text
+    `failing`, once for as long as it lasts. Leaving the block sets `stop` and waits for the running step: for
+    at most `last_step_s`, or until it ends if that is None.
     """
     stop = stop or threading.Event()
 
     def run() -> None:
-        problem = ""
+        outage = OutageLog(logger, failing)
         while not stop.is_set():
             try:
                 step()
-                problem = ""
+                outage.succeeded()
             except Exception as error:
-                if problem != str(error):
-                    logger.warning("%s: %s", failing, problem := str(error))
-            stop.wait(every_s)
+                outage.failed(error)
+            clock.wait(stop, every_s)
 
     thread = threading.Thread(target=run, name=logger.name, daemon=True)
     thread.start()

@@ -1,1 +1,1 @@
-"""The sending side: numbers events, batches them and writes them to the spool."""
+"""Moves data between engines and the ledger: events through the spool and Kafka, and controls back."""

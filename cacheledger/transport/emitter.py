@@ -1,4 +1,4 @@
-"""One boot's stream of events, from the tracker to the spool."""
+"""Numbers one boot's events, groups them into authenticated batches and writes them to the spool."""
 
 import secrets
 from collections.abc import Callable
@@ -17,10 +17,11 @@ SPOOL_BYTES = 2**30
 
 
 class Emitter:
-    """For one thread. It reads no clock, so the same calls always make the same batches.
+    """Writes the events of one boot. It is not thread-safe.
 
-    A batch that the spool refuses is dropped. Its sequence numbers stay used, so the ledger sees a
-    gap, and a Loss event gives the reason once there is room.
+    It reads no clock, so the same calls always produce the same batches. If the spool refuses a batch, the
+    batch is dropped. Its sequence numbers stay used, so the ledger sees a gap, and an `EventLoss` gives the
+    reason once there is room.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Emitter:
         self._keys = keys
         self._replica = replica
         self._after_batch = after_batch
-        # A stream of its own even for a boot that is sent again: the ledger tells repeats by identity.
+        # A boot that is sent again gets a new stream: the ledger finds repeats by boot id and sequence.
         self._spool = SpoolWriter(spool, f"{self.boot}-{secrets.token_hex(4)}", spool_bytes)
         self._pending: list[Event] = []
         self._unreported: EventLoss | None = None
@@ -53,7 +54,7 @@ class Emitter:
             self.flush()
 
     def tick(self, now: int) -> None:
-        """A live engine calls this often, after its start event: it sends heartbeats and what has waited."""
+        """Sends any heartbeat or batch that is due. A live engine calls it often, after its start event."""
         if abs(now - self._heartbeat_at) >= HEARTBEAT_MS:
             self._heartbeat_at = now
             self.emit(Heartbeat(now, self.spool_bytes()))
@@ -76,7 +77,7 @@ class Emitter:
         return self._spool.size_bytes()
 
     def close(self, at: int | None) -> None:
-        """Ends the boot with a stop event at `at` or, given None, leaves its tail unknown."""
+        """Ends the boot with a stop event at `at`. With None it sends none, so the boot's end is unknown."""
         self.flush()
         self._report_loss()
         if at is not None:
@@ -97,10 +98,10 @@ class Emitter:
     def _append(self, events: list[Event]) -> bool | None:
         """Whether the spool took the events, or None if they are too large for one record."""
         batch = Batch(self._keys.engine, self._replica, self.boot, self.sequence, events)
-        packed = encode_batch(batch, self._keys.batch)
-        if packed.plain_bytes > MAX_BATCH_BYTES or len(packed.data) > MAX_RECORD_BYTES - 4096:
+        encoded = encode_batch(batch, self._keys.batch)
+        if encoded.plain_bytes > MAX_BATCH_BYTES or len(encoded.data) > MAX_RECORD_BYTES - 4096:
             return None
-        return self._spool.append(Record(self._keys.engine, packed.headers, packed.data))
+        return self._spool.append(Record(self._keys.engine, encoded.headers, encoded.data))
 
     def _report_loss(self) -> None:
         if self._unreported and self._append([self._unreported]):

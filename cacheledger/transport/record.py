@@ -1,4 +1,4 @@
-"""What every transport carries, and what the consumer may ask of one."""
+"""The records that the spool and Kafka carry, and the interface through which the consumer reads them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from typing import Protocol
 
 MAX_RECORD_BYTES = 900 * 1024  # of data; with key and headers, a record stays under Kafka's default 1 MiB
 MAX_ENVELOPE_BYTES = 16 * 1024  # of key and headers together
-POLL_BYTES = 1024 * 1024  # a poll ends with the record that reaches this
+POLL_BYTES = 1024 * 1024  # a poll returns no more records once it has this much data
 POLL_RECORDS = 500
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Records with one key stay in order."""
+    """A keyed message. Records with the same key are delivered in order."""
 
     key: str
     headers: dict[str, str]
@@ -21,10 +21,10 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """One record as read, or `damage` saying why there is none at this place.
+    """A record that was read, or a description in `damage` of why none could be read at this position.
 
-    `position` is where reading of `source` resumes after it. `log` names the ledger's log for it.
-    `skew_ms` is how far the sender's clock was ahead of the broker's, where there is a broker.
+    `position` is where reading of `source` resumes after it. `log` is the ledger's log that it belongs in.
+    `skew_ms` is how far the sender's clock was ahead of the broker's, if there is a broker.
     """
 
     source: str
@@ -36,20 +36,20 @@ class Delivery:
 
 
 ClaimSource = Callable[[str, str], int | None]
-"""Given (source, log), returns the position stored in the ledger's database, or None if never read."""
+"""Given (source, log), returns the read position stored in the ledger, or None for a new source."""
 
 
 class RecordSource(Protocol):
-    """Used from one thread, which is also the one that `ClaimSource` is called on."""
+    """Where the consumer reads from. Use it from one thread, on which it also calls its `ClaimSource`."""
 
     def poll(self, timeout_s: float) -> list[Delivery]:
-        """Wait up to the timeout for deliveries, in order within each source. Raises what `ClaimSource` raises."""
+        """Waits up to the timeout for deliveries, in order within each source. A failed claim is raised."""
 
     def done(self, deliveries: Sequence[Delivery]) -> None:
-        """These, and all before them in their sources, are durable in the ledger."""
+        """Confirms that these deliveries, and all earlier ones of their sources, are stored durably."""
 
     def lag(self) -> dict[str, int]:
-        """What is still unread in each source: bytes for a spool, records for Kafka."""
+        """Returns how much of each source is unread: bytes for a spool, and records for Kafka."""
 
     def rewind(self) -> None:
         """Make the next poll claim every source again, and resume from the stored positions."""
@@ -58,7 +58,7 @@ class RecordSource(Protocol):
 
 
 def oversize_reason(record: Record) -> str | None:
-    """Why no transport would carry this record, or None if all do."""
+    """Returns why the record is too large for any transport, or None if it fits."""
     if len(record.data) > MAX_RECORD_BYTES:
         return f"oversized record: {len(record.data)} bytes of data, and the limit is {MAX_RECORD_BYTES}"
     return None

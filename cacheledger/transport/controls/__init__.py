@@ -1,1 +1,1 @@
-"""The signed controls' way to the engines: a compacted Kafka topic, or files when embedded."""
+"""Carries the signed controls to the engines: by a compacted Kafka topic, or by files when embedded."""

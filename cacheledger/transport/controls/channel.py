@@ -1,68 +1,23 @@
-"""A channel keeps the newest record under each of two keys. It is not trusted: records are signed."""
+"""Opens the controls channel that a home is configured for: Kafka if it has a URL, and otherwise files."""
 
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Protocol
 
-from cacheledger.core.errors import Unavailable
-from cacheledger.files import write_private
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.home import Home
+from cacheledger.transport.controls.file_channel import FileChannel
+from cacheledger.transport.controls.protocol import ChannelKey, ControlsChannel
 
-ChannelKey = Literal["controls", "heartbeat"]
-FILE_POLL_S = 0.05
-
-
-class ControlsChannel(Protocol):
-    """For one thread. Both calls raise Unavailable in an outage, and may be made again."""
-
-    def send(self, records: Sequence[tuple[ChannelKey, bytes]]) -> None:
-        """In order, and durable on return."""
-
-    def poll(self, stop: threading.Event) -> list[tuple[str, bytes]]:
-        """Records not yet given, from the oldest that is kept. Waits a fraction of a second for one."""
-
-    def close(self) -> None: ...
+__all__ = ["ChannelKey", "ControlsChannel", "controls_folder", "open_channel"]
 
 
-def open_channel(home: Home) -> ControlsChannel:
+def open_channel(home: Home, clock: Clock = SYSTEM_CLOCK) -> ControlsChannel:
     if home.kafka_url is None:
-        return FileChannel(controls_folder(home))
+        return FileChannel(controls_folder(home), clock)
+    # Imported here so that a process with no Kafka URL never loads the Kafka client.
     from cacheledger.transport.controls.kafka_channel import KafkaChannel
 
-    return KafkaChannel(home.kafka_url)
+    return KafkaChannel(home.kafka_url, clock)
 
 
 def controls_folder(home: Home) -> Path:
     return home.folder / "controls"
-
-
-class FileChannel:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._seen: dict[str, tuple[int, ...]] = {}
-
-    def send(self, records: Sequence[tuple[ChannelKey, bytes]]) -> None:
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for slot, data in records:
-                write_private(self._folder / slot, data)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {self._folder}: {error.strerror}") from None
-
-    def poll(self, stop: threading.Event) -> list[tuple[str, bytes]]:
-        records: list[tuple[str, bytes]] = []
-        for slot in ("heartbeat", "controls"):  # Against the order of writing, so no heartbeat is ahead.
-            with suppress(FileNotFoundError):
-                status = (self._folder / slot).stat()
-                mark = status.st_ino, status.st_mtime_ns, status.st_size
-                if mark != self._seen.get(slot):
-                    records.insert(0, (slot, (self._folder / slot).read_bytes()))
-                    self._seen[slot] = mark
-        if not records:
-            stop.wait(FILE_POLL_S)
-        return records
-
-    def close(self) -> None:
-        self._seen.clear()

@@ -1,23 +1,23 @@
-"""The channel on Kafka: a compacted topic of one partition, named after the events' topic."""
+"""The controls channel on Kafka: a compacted topic with one partition, named after the events topic."""
 
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
+from cacheledger.clock import Clock
 from cacheledger.core.controls import CONTROLS_HEARTBEAT_MS, MAX_CONTROLS_BYTES
 from cacheledger.core.errors import Unavailable
-from cacheledger.transport.controls.channel import ChannelKey
+from cacheledger.transport.controls.protocol import ChannelKey
 from cacheledger.transport.kafka import KafkaUnavailable, KafkaUrl, connect, ensure_topic, internals
 
 TOPIC_SUFFIX = ".controls"
 TOPIC_CONFIG = {
     "cleanup.policy": "compact",
     "compression.type": "producer",
-    # A replaced record can hold the pseudonyms of a purge that is over, so it must not linger.
+    # A replaced record can hold the pseudonyms of a finished purge, so it must be compacted away soon.
     "segment.ms": "600000",
     "min.compaction.lag.ms": "0",
     "max.compaction.lag.ms": "600000",
@@ -25,23 +25,24 @@ TOPIC_CONFIG = {
 }
 SEND_TIMEOUT_MS = 5000
 RECONNECT_AFTER_IDLE_S = 3 * CONTROLS_HEARTBEAT_MS / 1000
-"""After this long with no record, a reader starts again: the topic may have been made anew."""
+"""After this long with no record, the reader reconnects, because the topic may have been recreated."""
 
 
 class KafkaChannel:
-    def __init__(self, events_url: str) -> None:
+    def __init__(self, events_url: str, clock: Clock) -> None:
+        self._clock = clock
         url = KafkaUrl.parse(events_url)
         self.url = replace(url, topic=url.topic + TOPIC_SUFFIX, partitions=1, retention_ms=None)
         self._producer: Any = None
         self._consumer: Any = None
-        self._heard_at = 0.0
+        self._last_record_at = 0.0
 
     def send(self, records: Sequence[tuple[ChannelKey, bytes]]) -> None:
         try:
             self._producer = self._producer or self._connect_producer()
             sent = [
-                self._producer.send(self.url.topic, key=slot.encode(), value=data, partition=0)
-                for slot, data in records
+                self._producer.send(self.url.topic, key=key.encode(), value=data, partition=0)
+                for key, data in records
             ]
             for each in sent:
                 each.get(timeout=SEND_TIMEOUT_MS / 1000)
@@ -52,13 +53,13 @@ class KafkaChannel:
     def poll(self, stop: threading.Event) -> list[tuple[str, bytes]]:
         try:
             self._consumer = self._consumer or self._connect_consumer()
-            messages = [each for some in self._consumer.poll(200).values() for each in some]
+            messages = [each for batch in self._consumer.poll(200).values() for each in batch]
         except (KafkaUnavailable, errors.KafkaError) as error:
             self.close()
             raise Unavailable(f"the controls could not be read from {self.url}: {error}") from None
         if messages:
-            self._heard_at = time.monotonic()
-        elif time.monotonic() - self._heard_at > RECONNECT_AFTER_IDLE_S:
+            self._last_record_at = self._clock.monotonic()
+        elif self._clock.monotonic() - self._last_record_at > RECONNECT_AFTER_IDLE_S:
             self.close()
         return [((each.key or b"").decode(errors="replace"), each.value or b"") for each in messages]
 
@@ -83,7 +84,7 @@ class KafkaChannel:
         )
 
     def _connect_consumer(self) -> Any:
-        """An engine's account needs only to read: it joins no group, and waits for the topic to be made."""
+        """An engine needs only read access: it joins no group, and never creates the topic."""
         consumer = connect(
             KafkaConsumer,
             self.url,
@@ -94,5 +95,5 @@ class KafkaChannel:
             metrics_enabled=False,
         )
         consumer.assign([TopicPartition(self.url.topic, 0)])
-        self._heard_at = time.monotonic()
+        self._last_record_at = self._clock.monotonic()
         return consumer

@@ -17,32 +17,35 @@ logger = logging.getLogger("cacheledger")
 class _ParsedControls(NamedTuple):
     controls: Controls | None
     policies: PolicyHistory
-    in_force: ActiveControls | None
+    active: ActiveControls | None
 
 
 class SignedPolicy:
+    """Parses each version of the received controls once, and says which policy and controls apply."""
+
     def __init__(self, state: Callable[[], ControlsState] = ControlsState) -> None:
         self._state = state
-        self._adopted = _ParsedControls(None, PolicyHistory(), None)
+        self._parsed = _ParsedControls(None, PolicyHistory(), None)
 
     def at(self, now: int) -> tuple[PolicyVersion, ActiveControls | None]:
-        """Controls that are absent, stale or unreadable are None. Their last policy still holds.
+        """Returns the policy version in force at `now`, and the active controls.
 
-        The policy's version is 0 while the ledger has signed none that is in force.
+        The controls are None if they are absent, stale or unreadable, and the last policy received then still
+        applies. The version number is 0 until a policy that the ledger signed is in force.
         """
-        state, adopted = self._state(), self._adopted
-        if state.controls is not None and state.controls is not adopted.controls:
-            adopted = self._adopted = _parse_controls(state.controls, adopted.policies)
-        version = adopted.policies.at(now)
+        state, parsed = self._state(), self._parsed
+        if state.controls is not None and state.controls is not parsed.controls:
+            parsed = self._parsed = _parse_controls(state.controls, parsed.policies)
+        version = parsed.policies.at(now)
         fresh = state.fresh(now, version.policy.enforcement.stale_after_s)
-        return version, adopted.in_force if fresh else None
+        return version, parsed.active if fresh else None
 
 
 def _parse_controls(controls: Controls, earlier: PolicyHistory) -> _ParsedControls:
     try:
-        parsed = [(each.version, *parse_policy(each.text)) for each in controls.policies]
+        policies = [(each.version, *parse_policy(each.text)) for each in controls.policies]
     except BadInput as error:
         logger.error("cacheledger: cannot read the signed policy, so enforce mode shares nothing. %s", error)
         return _ParsedControls(controls, earlier, None)
-    versions = (PolicyVersion(version, effective, policy) for version, policy, effective in parsed)
+    versions = (PolicyVersion(version, effective, policy) for version, policy, effective in policies)
     return _ParsedControls(controls, PolicyHistory(versions), ActiveControls(controls))

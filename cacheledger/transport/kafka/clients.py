@@ -1,4 +1,4 @@
-"""kafka-python clients and topics, from a URL."""
+"""Creates kafka-python clients and topics from a Kafka URL."""
 
 import ssl
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ CONNECT_TIMEOUT_MS = 5000
 EVENTS_TOPIC_CONFIG = {
     # A setting that is left out takes the broker's default, which may be any of its values.
     "cleanup.policy": "delete",  # Compaction would keep only each engine's newest batch.
-    "compression.type": "producer",  # kafka-python reads lz4 and snappy only with further packages.
+    "compression.type": "producer",  # kafka-python needs extra packages to read lz4 or snappy.
     "max.message.bytes": str(1024 * 1024 + 12),
     "message.timestamp.type": "LogAppendTime",
 }
@@ -56,9 +56,10 @@ def client_settings(url: str | KafkaUrl) -> dict[str, Any]:
 
 
 def connect(kind: Callable[..., Any], url: KafkaUrl, **settings: Any) -> Any:
-    """A connected kafka-python client of this kind. Blocks for up to CONNECT_TIMEOUT_MS.
+    """Returns a connected kafka-python client of the class `kind`. Blocks for up to CONNECT_TIMEOUT_MS.
 
-    Raises BadInput if a broker refuses the login or its certificate is not trusted, else KafkaUnavailable.
+    Raises BadInput if a broker refuses the login or has an untrusted certificate, and KafkaUnavailable for
+    any other failure.
     """
     networks: list[Any] = []
     refusals: list[str] = []
@@ -92,7 +93,7 @@ def ensure_topic(url: str | KafkaUrl, config: Mapping[str, str] = EVENTS_TOPIC_C
     }
     with closing(connect(KafkaAdminClient, url)) as admin:
         try:
-            # Looking first lets an account with no right to create topics use one that exists.
+            # Checking first lets an account with no right to create topics use one that exists.
             if admin.describe_topics([url.topic])[0]["error_code"]:
                 with suppress(errors.TopicAlreadyExistsError):
                     admin.create_topics({url.topic: wanted})

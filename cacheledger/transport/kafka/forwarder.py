@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 
 from kafka import KafkaProducer
 
+from cacheledger.clock import SYSTEM_CLOCK, Clock
+from cacheledger.outages import OutageLog
 from cacheledger.transport.kafka import internals
 from cacheledger.transport.kafka.clients import client_settings, connect, ensure_topic
 from cacheledger.transport.kafka.messages import to_message
@@ -21,60 +22,73 @@ from cacheledger.transport.spool.source import BOOKMARK_FILE, SOURCE_PREFIX
 logger = logging.getLogger(__name__)
 
 RETRY_S = 0.5
-# Kept short because a record's send time is stamped once: waiting in the producer reads as clock skew.
+# Kept short: a record's send time is stamped once, so a long wait in the producer looks like clock skew.
 DELIVERY_TIMEOUT_MS = 15_000
 
 
 class Forwarder:
     """Sends every record at least once, and deletes only what Kafka has acknowledged.
 
-    Any number may run on one folder: one forwards, and another takes over when it stops or dies.
-    `problem` says why nothing is being sent, and is None otherwise. Raises BadInput for a bad URL.
+    Several may run on one folder: one forwards, and another takes over when it stops or dies. Raises BadInput
+    for a bad URL.
     """
 
-    def __init__(self, folder: Path, url: str | KafkaUrl) -> None:
-        self.problem: str | None = None
+    def __init__(self, folder: Path, url: str | KafkaUrl, *, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._folder = folder
         self._url = KafkaUrl.parse(url)
-        client_settings(self._url)  # an unusable certificate is the caller's to hear of, now
+        client_settings(self._url)  # Raises for an unusable certificate now, not later on the thread.
+        self._outage = OutageLog(
+            logger,
+            f"events wait in {folder}, unsent to {self._url}",
+            f"events are reaching {self._url} again",
+        )
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="cacheledger-forwarder", daemon=True)
+
+    @property
+    def problem(self) -> str | None:
+        """Why nothing is being sent, or None."""
+        return self._outage.cause
 
     def start(self) -> None:
         """Returns at once, whether or not Kafka is up."""
         self._thread.start()
 
     def stop(self, drain_s: float = 5.0) -> bool:
-        """Wait up to `drain_s` for the folder to be sent, and say whether it was. The rest stays on disk."""
-        deadline = time.monotonic() + drain_s
-        while (waiting := self.waiting_bytes()) and self._thread.is_alive() and time.monotonic() < deadline:
-            time.sleep(0.02)
+        """Waits up to `drain_s` for everything to be sent, and returns whether it was. The rest stays on
+        disk.
+        """
+        deadline = self._clock.monotonic() + drain_s
+        while (
+            (waiting := self.waiting_bytes())
+            and self._thread.is_alive()
+            and self._clock.monotonic() < deadline
+        ):
+            self._clock.sleep(0.02)
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(1.0)
         return not waiting
 
     def waiting_bytes(self) -> int:
-        """What the folder holds that Kafka has not acknowledged."""
+        """Returns the size of the records in the folder that Kafka has not acknowledged."""
         return sum(
-            layout.unread_bytes(held, layout.resume_position(held, _read_bookmark(stream)))
+            layout.unread_bytes(files, layout.resume_position(files, _read_bookmark(stream)))
             for stream in layout.list_streams(self._folder)
-            if (held := layout.list_files(stream))
+            if (files := layout.list_files(stream))
         )
 
     def _run(self) -> None:
         while not self._stopping.is_set():
             try:
-                with closing(SpoolSource(self._folder, self._claim)) as spool:
+                with closing(SpoolSource(self._folder, self._claim, clock=self._clock)) as spool:
                     self._forward(spool)
             except SpoolBusy:
-                self.problem = None
+                self._outage.cause = None  # Another forwarder has the folder, and reports on it.
             except Exception as error:  # the records are still on disk, so any failure means "try again"
-                problem = f"{type(error).__name__}: {error}"
-                if problem != self.problem:
-                    logger.warning("events wait in %s, unsent to %s. %s", self._folder, self._url, problem)
-                self.problem = problem
-            self._stopping.wait(RETRY_S)
+                self._outage.failed(f"{type(error).__name__}: {error}")
+            self._clock.wait(self._stopping, RETRY_S)
 
     def _forward(self, spool: SpoolSource) -> None:
         ensure_topic(self._url)
@@ -96,19 +110,17 @@ class Forwarder:
                         return
                     self._save_bookmarks(deliveries)
                     spool.done(deliveries)
-                if self.problem:
-                    logger.info("events flow to %s again", self._url)
-                    self.problem = None
+                self._outage.succeeded()
         finally:
             internals.close_without_flush(producer)
 
     def _send(self, producer: Any, deliveries: Sequence[Delivery]) -> bool:
-        """True once Kafka holds them all; False if told to stop first. Raises if one fails."""
-        futures = [producer.send(self._url.topic, **to_message(each)) for each in deliveries]
-        deadline = time.monotonic() + DELIVERY_TIMEOUT_MS / 1000
+        """Returns True once Kafka has them all, or False if it was stopped first. Raises if a send fails."""
+        futures = [producer.send(self._url.topic, **to_message(each, self._clock)) for each in deliveries]
+        deadline = self._clock.monotonic() + DELIVERY_TIMEOUT_MS / 1000
         for future in futures:
-            while not future.is_done and time.monotonic() < deadline:
-                if self._stopping.wait(0.005):
+            while not future.is_done and self._clock.monotonic() < deadline:
+                if self._clock.wait(self._stopping, 0.005):
                     return False
             future.get(timeout=0)
         return True

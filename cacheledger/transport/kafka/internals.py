@@ -1,4 +1,4 @@
-"""Every use of kafka-python's private parts. Each mends or reveals something, and has a real-broker test."""
+"""All uses of kafka-python's private API. Each has a test against a real broker."""
 
 from typing import Any
 
@@ -6,11 +6,13 @@ from kafka import errors
 
 
 def watch_connections(network: Any, refusals: list[str]) -> None:
-    """Note why connections fail: kafka-python reports a wrong password at start as a mere timeout."""
+    """Puts the cause of a refused connection in `refusals`. kafka-python reports a wrong password as a
+    timeout.
+    """
     manager = network._manager
     get_connection = manager.get_connection
 
-    def note(error: BaseException) -> None:
+    def record_refusal(error: BaseException) -> None:
         if isinstance(error, errors.SaslAuthenticationFailedError):
             refusals[:] = ["the broker refused the user or password"]
         elif isinstance(error, errors.UnsupportedSaslMechanismError):
@@ -21,14 +23,14 @@ def watch_connections(network: Any, refusals: list[str]) -> None:
     def watched(*arguments: Any, **options: Any) -> Any:
         connection = get_connection(*arguments, **options)
         if not connection.init_future.is_done:
-            connection.init_future.add_errback(note)
+            connection.init_future.add_errback(record_refusal)
         return connection
 
     manager.get_connection = watched
 
 
 def close_without_flush(producer: Any) -> None:
-    """Close without waiting for what is unsent, which the spool still holds."""
+    """Closes the producer without waiting for unsent records, which the spool still holds."""
     try:
         producer.close(timeout=0.2)
     except errors.KafkaError:  # kafka-python gives up at its flush, and would leave its threads running

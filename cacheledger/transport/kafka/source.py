@@ -1,7 +1,6 @@
 """Reads a topic as one member of a consumer group, from positions kept in the ledger's database."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,7 +8,9 @@ from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, errors
 
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.errors import BadInput
+from cacheledger.outages import OutageLog
 from cacheledger.transport.kafka import internals
 from cacheledger.transport.kafka.clients import CONNECT_TIMEOUT_MS, KafkaUnavailable, connect, ensure_topic
 from cacheledger.transport.kafka.messages import to_delivery
@@ -23,8 +24,11 @@ RETRY_S = 0.5
 
 
 class _AssignmentListener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Called on kafka-python's I/O thread, which must not wait for a database: it only holds partitions
-    still. `partitions` is a new object after every change."""
+    """Pauses newly assigned partitions until `KafkaSource` has claimed them.
+
+    It runs on kafka-python's I/O thread, which must not wait for a database. `partitions` is a new object
+    after every change.
+    """
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer
@@ -41,14 +45,15 @@ class _AssignmentListener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaSource:
-    """A Source. It connects and creates the topic on the first poll, and rides out outages.
+    """A `RecordSource` for a topic. The first poll connects and creates the topic, and outages are retried.
 
-    While the brokers are away a poll returns nothing, may take some seconds longer than asked, and
-    `problem` says why. A bad URL, login, certificate or permission raises BadInput.
+    While the brokers are down, a poll returns nothing and may take some seconds longer than its timeout. A
+    bad URL, login, certificate or permission raises BadInput.
     """
 
-    def __init__(self, url: str | KafkaUrl, claim: ClaimSource) -> None:
-        self.problem: str | None = None
+    def __init__(self, url: str | KafkaUrl, claim: ClaimSource, *, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
+        self._outage = OutageLog(logger, "waiting for Kafka")
         self._url = KafkaUrl.parse(url)
         self._claim = claim
         self._consumer: Any = None
@@ -57,28 +62,34 @@ class KafkaSource:
         self._topic: str | None = None
         self._partitions: dict[str, Any] = {}
         self._positions: dict[str, int] = {}
-        self._ends: dict[Any, int] = {}
+        self._end_offsets: dict[Any, int] = {}
         self._fetched: deque[Delivery] = deque()
 
+    @property
+    def problem(self) -> str | None:
+        """Why Kafka cannot be read, or None."""
+        return self._outage.cause
+
     def poll(self, timeout_s: float) -> list[Delivery]:
-        deadline = time.monotonic() + timeout_s
+        deadline = self._clock.monotonic() + timeout_s
         if self._claimed is not self._assignment.partitions:
             self._fetched.clear()
         while not self._fetched:
             try:
-                self._fetch(max(0.0, min(POLL_SLICE_S, deadline - time.monotonic())))
+                self._fetch(max(0.0, min(POLL_SLICE_S, deadline - self._clock.monotonic())))
             except errors.AuthorizationError as error:
                 raise BadInput(f"{self._url}: the account may not read: {type(error).__name__}") from None
             except (KafkaUnavailable, errors.KafkaError) as error:
-                self._report(str(error))
+                self._outage.failed(error)
                 self.close()
-                time.sleep(max(0.0, min(RETRY_S, deadline - time.monotonic())))
-            if time.monotonic() >= deadline:
+                self._clock.sleep(max(0.0, min(RETRY_S, deadline - self._clock.monotonic())))
+            if self._clock.monotonic() >= deadline:
                 break
         deliveries: list[Delivery] = []
         size = 0
         while self._fetched and size < POLL_BYTES and len(deliveries) < POLL_RECORDS:
-            deliveries.append(delivery := self._fetched.popleft())
+            delivery = self._fetched.popleft()
+            deliveries.append(delivery)
             size += len(delivery.record.data) if delivery.record else 0
             self._positions[delivery.source] = delivery.position
         return deliveries
@@ -95,14 +106,14 @@ class KafkaSource:
                 self._consumer.commit_async(offsets)
 
     def lag(self) -> dict[str, int]:
-        """As of each partition's last fetch, or of its claim before the first; makes no request."""
+        """Returns the lag at each partition's last fetch, or else at its claim. It makes no request."""
         lag = {}
         for source, partition in self._partitions.items():
             with suppress(errors.IllegalStateError, KeyError):  # it has just gone to another member
                 if (end := self._consumer.highwater(partition)) is not None:
                     lag[source] = max(0, end - self._positions[source])
                 else:  # A position past the end is work too: the partition will be read again.
-                    lag[source] = abs(self._ends[partition] - self._positions[source])
+                    lag[source] = abs(self._end_offsets[partition] - self._positions[source])
         return lag
 
     def rewind(self) -> None:
@@ -117,7 +128,7 @@ class KafkaSource:
             with suppress(errors.KafkaError):
                 consumer.close(autocommit=False, timeout_ms=2000)
 
-    def _join(self) -> None:
+    def _join_group(self) -> None:
         ensure_topic(self._url)
         self._consumer = connect(
             KafkaConsumer,
@@ -138,8 +149,8 @@ class KafkaSource:
 
     def _fetch(self, timeout_s: float) -> None:
         if self._consumer is None:
-            self._join()
-        # The group is heard before any claim, so a member that lost a partition does not take it back.
+            self._join_group()
+        # Poll the group before claiming, so that a member which has lost a partition does not take it back.
         messages, out_of_range = {}, []
         try:
             messages = self._consumer.poll(timeout_s * 1000, POLL_RECORDS)
@@ -147,42 +158,43 @@ class KafkaSource:
             out_of_range = list(error.args[0])
         except errors.LogTruncationError as error:
             out_of_range = list(error.divergent_offsets)
-        topic, assigned = (
-            internals.topic_identity(self._consumer, self._url.topic),
-            self._assignment.partitions,
-        )
+        topic = internals.topic_identity(self._consumer, self._url.topic)
+        assigned = self._assignment.partitions
         if self._topic not in (None, topic):
-            raise KafkaUnavailable(f"{self._url} was deleted or made anew")
-        self._report(None if internals.is_connected(self._consumer) else f"{self._url} does not answer")
+            raise KafkaUnavailable(f"{self._url} was deleted or recreated")
+        if internals.is_connected(self._consumer):
+            self._outage.succeeded()
+        else:
+            self._outage.failed(f"{self._url} does not answer")
         if assigned is not self._claimed:
-            self._take(assigned)
+            self._claim_partitions(assigned)
             return
         for partition in out_of_range:
             self._report_lost_offsets(partition)
         for partition, batch in messages.items():
-            self._fetched.extend(to_delivery(message, *self._names(partition)) for message in batch)
+            self._fetched.extend(to_delivery(message, *self._source_and_log(partition)) for message in batch)
 
-    def _names(self, partition: Any) -> tuple[str, str]:
+    def _source_and_log(self, partition: Any) -> tuple[str, str]:
         return f"{self._topic}:{partition.partition}", f"kafka-{partition.partition}"
 
-    def _take(self, assigned: list[Any]) -> None:
+    def _claim_partitions(self, assigned: list[Any]) -> None:
         self._partitions, self._positions = {}, {}
         if assigned:
-            self._ends = self._consumer.end_offsets(assigned, CONNECT_TIMEOUT_MS)
+            self._end_offsets = self._consumer.end_offsets(assigned, CONNECT_TIMEOUT_MS)
             self._topic = internals.topic_identity(self._consumer, self._url.topic)
             for partition in assigned:
-                source, log = self._names(partition)
+                source, log = self._source_and_log(partition)
                 stored = self._claim(source, log)
                 if assigned is not self._assignment.partitions:
                     return
                 self._partitions[source] = partition
-                self._positions[source] = stored or 0  # not the earliest left, which would hide a loss
+                self._positions[source] = stored or 0  # the earliest offset left would hide a loss
                 self._consumer.seek(partition, self._positions[source])
             self._consumer.resume(*assigned)
         self._claimed = assigned
 
     def _report_lost_offsets(self, partition: Any) -> None:
-        source, log = self._names(partition)
+        source, log = self._source_and_log(partition)
         position = self._positions[source]
         earliest = self._consumer.beginning_offsets([partition], CONNECT_TIMEOUT_MS)[partition]
         if position < earliest:
@@ -191,8 +203,3 @@ class KafkaSource:
             damage = f"the partition lost records before offset {position}; reading again from {earliest}"
         self._consumer.seek(partition, earliest)
         self._fetched.append(Delivery(source, log, earliest, None, damage))
-
-    def _report(self, problem: str | None) -> None:
-        if problem and problem != self.problem:
-            logger.warning("waiting for Kafka: %s", problem)
-        self.problem = problem

@@ -1,4 +1,4 @@
-"""kafka://[user:password@]host:port[,host:port]/topic?setting=value, checked before any connection."""
+"""Parses and validates a Kafka URL: kafka://[user:password@]host:port[,host:port]/topic?setting=value."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _SERVER = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
 
 class MaskedString(str):
-    """Text that prints masked inside a dict or dataclass: kafka-python logs its settings at debug level."""
+    """A string whose repr is masked, because kafka-python logs its settings at debug level."""
 
     def __repr__(self) -> str:
         return "'***'"
@@ -29,7 +29,7 @@ class MaskedString(str):
 
 @dataclass(frozen=True)
 class KafkaUrl:
-    """`str()` of it is safe to show. Topic settings left as None take the broker's defaults."""
+    """A parsed URL, whose `str()` holds no secret. A topic setting of None takes the broker's default."""
 
     servers: tuple[str, ...]
     topic: str
@@ -61,11 +61,16 @@ class KafkaUrl:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", parts["topic"]) or parts["topic"] in (".", ".."):
             raise _bad_url("a topic's name is up to 249 letters, digits, '.', '_' and '-'")
         given = _parse_settings(parts["query"] or "")
-        user, _, written = (parts["login"] or "").partition(":")
-        password = _read_password(unquote(written), given.get("password_file"))
+        user, _, inline_password = (parts["login"] or "").partition(":")
+        password = _read_password(unquote(inline_password), given.get("password_file"))
         tls = [name for name in ("cafile", "certfile", "keyfile") if name in given]
-        implied = "SASL_SSL" if user else "SSL" if tls else "PLAINTEXT"
-        security = _parse_choice(given, "security", SECURITY_PROTOCOLS, implied)
+        if user:
+            default_security = "SASL_SSL"
+        elif tls:
+            default_security = "SSL"
+        else:
+            default_security = "PLAINTEXT"
+        security = _parse_choice(given, "security", SECURITY_PROTOCOLS, default_security)
         sasl = security.startswith("SASL")
         if sasl and not (user and password):
             raise _bad_url(f"{security} needs user:password@ before the host, or user@ and password_file")
@@ -119,10 +124,10 @@ def _parse_server(text: str) -> str:
     return f"{match[1]}:{match[2] or 9092}"
 
 
-def _read_password(written: str, file: str | None) -> MaskedString | None:
+def _read_password(inline_password: str, file: str | None) -> MaskedString | None:
     if file is None:
-        return MaskedString(written) if written else None
-    if written:
+        return MaskedString(inline_password) if inline_password else None
+    if inline_password:
         raise _bad_url("give a password or password_file, not both")
     try:
         return MaskedString(read_text(Path(file)).rstrip("\n"))

@@ -1,4 +1,4 @@
-"""Records as checksummed frames. No I/O; docs/formats.md gives the layout."""
+"""Encodes records as checksummed frames, and parses them. It does no I/O. docs/formats.md has the layout."""
 
 import struct
 import zlib
@@ -37,13 +37,13 @@ def parse(window: bytes, position: int, *, final: bool) -> Iterator[tuple[int, R
     """
     at = 0
     while at < len(window):
-        left = len(window) - at
+        remaining = len(window) - at
         size = _frame_size(window, at, position)
         found: Record | str
-        if left < (size or HEADER_BYTES):
+        if remaining < (size or HEADER_BYTES):
             if not final:
                 return
-            size, found = left, f"torn record: the writer stopped after {left} bytes of it"
+            size, found = remaining, f"torn record: the writer stopped after {remaining} bytes of it"
         elif size is None:
             size = _find_next_header(window, at, position, final) - at
             found = f"corrupt spool: {size} bytes are not a frame"
@@ -54,14 +54,14 @@ def parse(window: bytes, position: int, *, final: bool) -> Iterator[tuple[int, R
 
 
 def _header_checksum(fields: bytes, position: int) -> bytes:
-    # Covering the position means that a frame quoted inside another's data never passes for a real one.
+    # The checksum covers the position, so a frame embedded in another's data is never taken for a real one.
     return zlib.crc32(position.to_bytes(8) + fields).to_bytes(4)
 
 
 def _frame_size(window: bytes, at: int, position: int) -> int | None:
-    """The whole frame's size, if a sound head starts at `at`."""
-    fields, seal = window[at : at + _FIELDS.size], window[at + _FIELDS.size : at + HEADER_BYTES]
-    if not fields.startswith(MAGIC) or seal != _header_checksum(fields, position + at):
+    """Returns the size of the whole frame, or None unless a valid header starts at `at`."""
+    fields, checksum = window[at : at + _FIELDS.size], window[at + _FIELDS.size : at + HEADER_BYTES]
+    if not fields.startswith(MAGIC) or checksum != _header_checksum(fields, position + at):
         return None
     size: int = HEADER_BYTES + sum(_FIELDS.unpack(fields)[2:4])
     return size if size <= MAX_FRAME_BYTES else None

@@ -1,7 +1,8 @@
-"""A spool on disk: FOLDER/STREAM/ORIGIN-OFFSET.spool, and the locks on its folders.
+"""The spool's layout on disk, FOLDER/STREAM/ORIGIN-OFFSET.spool, and the locks on its folders.
 
-A position is origin + offset, in bytes. The origin is the clock, in nanoseconds, when the stream was made:
-a stream that is read, deleted and made again under one name does not inherit its old read position.
+A position is origin + offset, in bytes. The origin is the time, in nanoseconds, at which the stream was
+created. So a stream that is read, deleted and recreated under the same name does not inherit its old read
+position.
 """
 
 import fcntl
@@ -18,11 +19,11 @@ _FILE_NAME = re.compile(r"([0-9]{19})-([0-9]{16})\.spool")
 
 
 class SpoolBusy(BadInput):
-    """Another reader holds the folder, or another writer the stream."""
+    """The folder already has a reader, or the stream already has a writer."""
 
 
 class SpoolFile(NamedTuple):
-    """A run of frames. Only a stream's last file ever grows."""
+    """A file of consecutive frames. Only the last file of a stream ever grows."""
 
     origin: int
     offset: int
@@ -55,15 +56,15 @@ def list_files(stream: Path) -> list[SpoolFile]:
     return found
 
 
-def resume_position(held: list[SpoolFile], stored: int | None) -> int:
+def resume_position(files: list[SpoolFile], stored: int | None) -> int:
     """The stored position if it belongs to this stream, and otherwise the earliest one."""
-    if stored is not None and held[0].origin <= stored <= held[-1].end:
+    if stored is not None and files[0].origin <= stored <= files[-1].end:
         return stored
-    return held[0].start
+    return files[0].start
 
 
-def unread_bytes(held: list[SpoolFile], position: int) -> int:
-    return sum(min(file.size, file.end - position) for file in held if file.end > position)
+def unread_bytes(files: list[SpoolFile], position: int) -> int:
+    return sum(min(file.size, file.end - position) for file in files if file.end > position)
 
 
 def size_bytes(folder: Path) -> int:
@@ -71,7 +72,10 @@ def size_bytes(folder: Path) -> int:
 
 
 def try_lock(folder: Path) -> int | None:
-    """Lock a folder until the returned descriptor closes or this process dies. None if held or gone."""
+    """Locks a folder until the returned descriptor is closed or this process dies.
+
+    Returns None if the folder is locked already, or does not exist.
+    """
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Appends one stream's records to the spool, within the folder's bound."""
+"""Appends the records of one stream to the spool, keeping the folder within its size limit."""
 
 import errno
 import math
@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.errors import BadInput
 from cacheledger.files import fsync_path
 from cacheledger.transport.record import Record
@@ -15,20 +16,24 @@ from cacheledger.transport.spool.layout import SpoolBusy, SpoolFile
 
 FILE_BYTES = 4 * 1024 * 1024
 FILE_AGE_S = 2.0  # a reader deletes whole files, so this is how long a consumed record stays on disk
-RECOUNT_S = 0.1  # how often a writer near the bound lists the folder
-LOCK_WAIT_S = 1.0  # a reader holds a stream's lock for a moment, to learn whether its writer lives
+RECOUNT_S = 0.1  # how often a writer near the size limit lists the folder
+LOCK_WAIT_S = 1.0  # a reader holds a stream's lock briefly, to see whether it has a writer
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class SpoolWriter:
-    """The only writer of `stream`, used from one thread. Raises SpoolBusy if the stream has another.
+    """Appends to `stream`, from one thread. Raises SpoolBusy if the stream already has a writer.
 
-    `max_bytes` bounds the whole folder. Each other writer in it may pass the bound by one file.
+    `max_bytes` limits the size of the whole folder. Each other writer in the folder may exceed the limit by
+    one file.
     """
 
-    def __init__(self, folder: Path, stream: str, max_bytes: int = 1 << 30) -> None:
+    def __init__(
+        self, folder: Path, stream: str, max_bytes: int = 1 << 30, *, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
         if not layout.STREAM_NAME.fullmatch(stream):
             raise BadInput(f"{stream!r} cannot name a spool stream: use letters, digits, '-', '_' and '.'")
+        self._clock = clock
         self._folder = folder
         self._stream = folder / stream
         self._max_bytes = max_bytes
@@ -47,8 +52,11 @@ class SpoolWriter:
                 raise
 
     def append(self, record: Record) -> bool:
-        """Make the record visible to the reader, or write nothing and return False: the spool is at its
-        bound, or the disk is full or failing. Does not fsync. Raises BadInput for an oversized record."""
+        """Makes the record visible to the reader, without an fsync.
+
+        Writes nothing and returns False if the spool is at its size limit, or the disk is full or failing.
+        Raises BadInput for an oversized record.
+        """
         if self._closed:
             raise ValueError("the spool writer is closed")
         try:
@@ -60,12 +68,12 @@ class SpoolWriter:
             return False
 
     def sync(self) -> None:
-        """Block until every appended record is on the disk. Raises OSError if the disk cannot say so."""
+        """Blocks until every appended record is on the disk. Raises OSError if the fsync fails."""
         if self._file.end > self._synced:
-            fresh = [file for file in layout.list_files(self._stream) if file.end > self._synced]
-            for file in fresh:
+            unsynced = [file for file in layout.list_files(self._stream) if file.end > self._synced]
+            for file in unsynced:
                 _fsync(self._stream / file.name)
-            if fresh and fresh[-1].start >= self._synced:
+            if unsynced and unsynced[-1].start >= self._synced:
                 _fsync(self._stream)
                 _fsync(self._folder)
             self._synced = self._file.end
@@ -74,7 +82,7 @@ class SpoolWriter:
                 self._open_file()
 
     def size_bytes(self) -> int:
-        """What the whole folder holds now."""
+        """Returns the current size of the whole folder."""
         return layout.size_bytes(self._folder)
 
     def close(self) -> None:
@@ -92,7 +100,7 @@ class SpoolWriter:
         if self._file.size >= self._file_bytes:
             return True
         # While the reader is behind, ending files by age would only make thousands of small ones.
-        aged = time.monotonic() - self._opened_at >= FILE_AGE_S
+        aged = self._clock.monotonic() - self._opened_at >= FILE_AGE_S
         return aged and not (self._previous and self._previous.exists())
 
     def _open_file(self) -> None:
@@ -102,23 +110,24 @@ class SpoolWriter:
             self._unlock()  # someone removed the stream's folder
         if self._lock is None:
             self._lock = self._lock_stream()
-        held = layout.list_files(self._stream)
-        last = held[-1] if held else SpoolFile(time.time_ns(), 0, 0)
+        files = layout.list_files(self._stream)
+        # The origin must differ between streams of one name, so it needs the system's nanoseconds.
+        last = files[-1] if files else SpoolFile(time.time_ns(), 0, 0)
         self._previous = self._stream / last.name if last.size else None
         self._file = SpoolFile(last.origin, last.offset + last.size, 0)
         self._synced = min(self._synced, self._file.start)
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         self._descriptor = os.open(self._stream / self._file.name, flags, 0o660)
-        self._opened_at = time.monotonic()
+        self._opened_at = self._clock.monotonic()
 
     def _lock_stream(self) -> int:
-        deadline = time.monotonic() + LOCK_WAIT_S
-        while time.monotonic() < deadline:
+        deadline = self._clock.monotonic() + LOCK_WAIT_S
+        while self._clock.monotonic() < deadline:
             with suppress(FileExistsError):  # exist_ok would still raise if the reader removed it meanwhile
                 self._stream.mkdir(parents=True)
             if (lock := layout.try_lock(self._stream)) is not None:
                 return lock
-            time.sleep(0.002)
+            self._clock.sleep(0.002)
         raise SpoolBusy(f"another process is writing {self._stream}")
 
     def _has_room(self, size: int) -> bool:
@@ -126,9 +135,9 @@ class SpoolWriter:
             return self._counted_bytes + self._uncounted_bytes + size <= self._max_bytes
 
         wait_s = 10 * RECOUNT_S if fits() else RECOUNT_S
-        if self._uncounted_bytes >= self._file_bytes or time.monotonic() - self._counted_at >= wait_s:
+        if self._uncounted_bytes >= self._file_bytes or self._clock.monotonic() - self._counted_at >= wait_s:
             self._counted_bytes, self._uncounted_bytes = self.size_bytes(), 0
-            self._counted_at = time.monotonic()
+            self._counted_at = self._clock.monotonic()
         return fits()
 
     def _write(self, frame: bytes) -> bool:

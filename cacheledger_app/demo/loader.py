@@ -36,7 +36,7 @@ def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda
     _refuse_other_data(ledger)
     kafka_url = ledger.home.kafka_url
     with (
-        private_spool(ledger.home, ledger, "demo") as spool,
+        private_spool(ledger, "demo") as spool,
         _forward_to_kafka(spool, kafka_url) if kafka_url else nullcontext(),
     ):
         start = demo_start(ledger) or now - now % HOUR_MS - group.offset_ms(group.DAYS)

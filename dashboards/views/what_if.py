@@ -14,7 +14,8 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, what_if
+from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, compare_sharing, what_if
+from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 from ledger.reports.model import Page, Report
 
 _INTRODUCTION = (
@@ -46,7 +47,8 @@ def draw(visit: PageContext) -> None:
     scenarios = report.table("scenarios")
     if scenarios.rows:
         draw_summary(
-            _verdict(scenarios.rows), " These are estimates: the notes say where they fall short or over."
+            compare_sharing(scenarios.rows),
+            " These are estimates: the notes say where they fall short or over.",
         )
     figures = [figure for figure in report.figures if not figure.detail]
     draw_figures(visit, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
@@ -75,23 +77,6 @@ def _report(visit: PageContext) -> Report | None:
     )
 
 
-def _verdict(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Compares the ways of sharing at today's capacity or, where that is not known, with no bound."""
-    for capacity, words in (
-        ("as deployed", "At today's capacity"),
-        ("unbounded", "With no bound on the cache"),
-    ):
-        found = {row["sharing"]: row for row in rows if row["capacity"] == capacity}
-        if "segment" in found and found["segment"]["hit_rate"] is not None:
-            scoped, widest = found["segment"], found["global"]
-            return (
-                f"{words}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
-                f"everyone would hit {widest['hit_rate']:.1%}, and serve "
-                f"{widest['out_of_scope_tokens']:,} tokens out of scope."
-            )
-    return ""
-
-
 def _parse_numbers(text: str) -> list[int]:
     words = [word.rstrip(",;") for word in text.split()]
     for word in words:
@@ -103,13 +88,10 @@ def _parse_numbers(text: str) -> list[int]:
 def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
     title = _MEASURES[measure]
     if measure == "cost":
-        currency = rows[0]["currency"]
-        if any(
-            row["unpriced_tokens"] or row["other_currencies"] or row["currency"] != currency for row in rows
-        ):
+        if not costs_are_comparable(rows):
             markup.remark("Costs are charted only where every token is priced, in one currency.")
             return
-        title = f"Cost in {currency}"
+        title = f"Cost in {rows[0]['currency']}"
     points = [
         {
             "series": _SHARING_LABELS[row["sharing"]],

@@ -33,10 +33,10 @@ def replay(
         typer.Option(case_sensitive=False, help="Who may reuse whose state in the modelled cache."),
     ] = SharingChoice.GLOBAL,
     entities: Annotated[
-        int, typer.Option(min=1, max=1_000_000, help="Spread the conversations over this many entities.")
+        int, typer.Option(help="Spread the conversations over this many synthetic entities, up to 1,000,000.")
     ] = 1,
     capacity_tokens: Annotated[
-        int | None, typer.Option(min=1, max=2**40 - 1, help="The cache's size; unbounded by default.")
+        int | None, typer.Option(help="The cache's size in tokens; unbounded by default.")
     ] = None,
     start: Annotated[
         str | None, typer.Option(help="When the first request was sent; by default the trace ends now.")
@@ -47,25 +47,29 @@ def replay(
     """Run a recorded trace through a model of the prefix cache, the tracker and the ledger."""
     import msgspec
 
-    from cacheledger.clock import now_ms
+    from cacheledger.clock import SYSTEM_CLOCK
     from cacheledger.core.times import parse_instant
     from cacheledger_app.cli.progress import progress_bar
-    from ingest.importers.traces import replay as replaying
+    from ingest.importers.traces.replay import check_trace, replay_trace
     from ingest.importers.traces.simulation import SYNTHETIC_LABELS_NOTE, SimulationOptions
+    from ledger.access import SYSTEM
+    from ledger.ledger import Ledger
 
     options = SimulationOptions(format.value, sharing.value, entities, capacity_tokens)
     first_at = None if start is None else parse_instant(start)
-    done = replaying.replay_trace(
-        resolve_home(home), path, options, now_ms(), first_at, partial(progress_bar, "Replaying")
-    )
+    ledger_home = resolve_home(home)
+    if not ledger_home.folder.exists():  # Opening a ledger creates its home, which a bad trace must not do.
+        check_trace(path, options, first_at, SYSTEM_CLOCK.now_ms())
+    with Ledger(ledger_home) as ledger:
+        result = replay_trace(ledger, SYSTEM, path, options, first_at, partial(progress_bar, "Replaying"))
     if as_json:
-        print_json({**msgspec.to_builtins(done), "labels": "synthetic"})
-    elif done.cached_tokens is None:
+        print_json({**msgspec.to_builtins(result), "labels": "synthetic"})
+    elif result.cached_tokens is None:
         typer.echo("This trace was already replayed with these options; nothing was added.")
     else:
-        share = done.cached_tokens / max(done.prompt_tokens, 1)
+        share = result.cached_tokens / max(result.prompt_tokens, 1)
         typer.echo(
-            f"{done.outcome.capitalize()} {done.requests:,} requests as the engine {done.engine}: "
-            f"{done.cached_tokens:,} of {done.prompt_tokens:,} prompt tokens were cached ({share:.2%})."
+            f"{result.outcome.capitalize()} {result.requests:,} requests as the engine {result.engine}: "
+            f"{result.cached_tokens:,} of {result.prompt_tokens:,} prompt tokens were cached ({share:.2%})."
         )
         typer.echo(SYNTHETIC_LABELS_NOTE)

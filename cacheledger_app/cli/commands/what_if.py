@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cacheledger.core.errors import BadInput
+from cacheledger.core.scopes import SharingMode
 from cacheledger_app.cli.commands.replay import SharingChoice, TraceFormatChoice
 from cacheledger_app.cli.options import (
     CsvOption,
@@ -36,7 +38,7 @@ def what_if(
         list[int] | None, typer.Option(help="A size of each replica's cache to try; may be repeated.")
     ] = None,
     entities: Annotated[
-        int | None, typer.Option(min=1, max=1_000_000, help="Spread a trace over this many entities.")
+        int | None, typer.Option(help="Spread a trace over this many synthetic entities, up to 1,000,000.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="Price a trace at this model's rates.")] = None,
     requests: Annotated[
@@ -55,9 +57,9 @@ def what_if(
     from cacheledger_app.cli.bar_chart import bar_chart_lines
     from cacheledger_app.cli.output import print_report
     from cacheledger_app.cli.progress import progress_bar
-    from ledger.reports.engineering.what_if.scenarios import SHARING_MODES
+    from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 
-    modes = [mode for mode in SHARING_MODES if mode in (sharing or SHARING_MODES)]
+    modes: list[SharingMode] = [mode.value for mode in sharing or ()]
     capacities = capacity_tokens or ()
     if path is None:
         from ledger.reports.engineering.what_if import history
@@ -70,35 +72,28 @@ def what_if(
                 reader, validated_filters(reader, period, entity), modes, capacities, most
             )
     else:
-        from cacheledger.clock import now_ms
-        from cacheledger.core.money.rates import RateBook, RatesLoaded
-        from ingest.importers.traces import what_if as traced
+        from ingest.importers.traces.what_if import what_if_on_trace
+        from ledger.access import SYSTEM
 
         given = {"requests": requests, "from": start, "to": end, "month": month, "entity": entity or None}
         _reject_flags("is for the ledger's history, not for a trace", given)
         if format is None:
             raise BadInput(f"give the trace's --format: {', '.join(TraceFormatChoice)}")
         with open_ledger(home) as ledger:
-            book = RateBook(each.act for each in ledger.admin_actions(RatesLoaded))
-        scenarios = len(modes) * ((len(set(capacities)) or 3) + 1)
-        with progress_bar("Replaying", scenarios) as advance:
-            answer = traced.what_if_on_trace(
+            answer = what_if_on_trace(
+                ledger,
+                SYSTEM,
                 path,
                 format.value,
-                book,
-                now_ms(),
                 sharing=modes,
                 capacities=capacities,
-                entities=entities or 1,
+                entities=1 if entities is None else entities,
                 model=model,
-                advance=advance,
+                progress=partial(progress_bar, "Replaying"),
             )
     table = answer.table("scenarios")
     measures = ["hit_rate", "out_of_scope_tokens"]
-    # Costs can be compared only where every token is priced, in one currency.
-    if len({row["currency"] for row in table.rows}) == 1 and not any(
-        row["unpriced_tokens"] or row["other_currencies"] for row in table.rows
-    ):
+    if costs_are_comparable(table.rows):
         measures.append("cost")
     if not as_json:
         charts = [

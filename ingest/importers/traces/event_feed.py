@@ -9,21 +9,20 @@ from filelock import FileLock
 
 from cacheledger.core.events import Event
 from cacheledger.core.keys import EngineKeys
-from cacheledger.home import Home
 from cacheledger.transport.emitter import Emitter
 from ingest.consumer.pipeline import drain_spool
 from ledger.ledger import Ledger
 
 
 @contextmanager
-def private_spool(home: Home, ledger: Ledger, name: str) -> Iterator[Path]:
+def private_spool(ledger: Ledger, name: str) -> Iterator[Path]:
     """A spool that no running consumer reads, with whatever an interrupted run left in it folded.
 
     Blocks while another process has the spool of this name.
     """
-    folder = home.folder / f"spool-{name}"
+    folder = ledger.home.folder / f"spool-{name}"
     folder.mkdir(mode=0o700, exist_ok=True)
-    with FileLock(home.folder / f".spool-{name}.lock"):
+    with FileLock(ledger.home.folder / f".spool-{name}.lock"):
         drain_spool(ledger, folder)
         yield folder
 

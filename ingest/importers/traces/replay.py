@@ -11,11 +11,11 @@ import msgspec
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import Event, Hit
 from cacheledger.core.times import END_OF_TIME_MS, format_instant
-from cacheledger.home import Home
 from ingest.importers.traces import agent, mooncake, ragpulse
 from ingest.importers.traces.event_feed import EventFeed, private_spool
 from ingest.importers.traces.records import TraceRequest
 from ingest.importers.traces.simulation import SimulationOptions, TraceFormat, simulate
+from ledger.access import Principal
 from ledger.ledger import Ledger
 
 TRACE_READERS: dict[TraceFormat, Callable[[Path], Iterator[TraceRequest]]] = {
@@ -23,6 +23,13 @@ TRACE_READERS: dict[TraceFormat, Callable[[Path], Iterator[TraceRequest]]] = {
     "ragpulse": ragpulse.read,
     "agent": agent.read,
 }
+
+Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
+"""Takes the total amount of work. Its context gives a function to call with each amount done."""
+
+
+def no_progress(_total: int) -> AbstractContextManager[Callable[[int], object]]:
+    return nullcontext(lambda _done: None)
 
 
 class ReplayResult(msgspec.Struct):
@@ -36,71 +43,83 @@ class ReplayResult(msgspec.Struct):
     cached_tokens: int | None = None
 
 
-class _TraceSummary(NamedTuple):
+class CheckedTrace(NamedTuple):
+    """A trace that was read to its end without an error, and the time at which its replay starts."""
+
     digest: bytes
+    """Covers the parsed requests, so line endings, spacing and the file's name do not change it."""
     requests: int
     prompt_tokens: int
-    duration_ms: int
+    start: int
 
 
 def replay_trace(
-    home: Home,
+    ledger: Ledger,
+    principal: Principal,
     path: Path,
     options: SimulationOptions,
-    now: int,
     start: int | None = None,
-    progress: Callable[[int], AbstractContextManager[Callable[[int], object]]] = lambda _total: nullcontext(
-        lambda _done: None
-    ),
+    progress: Progress = no_progress,
 ) -> ReplayResult:
-    """With no `start`, the trace ends `now`. A replay that the ledger knows keeps the time that it had.
+    """Runs a trace through the cache model and records its events. Needs `engineering` over all entities.
 
-    `progress` takes the number of requests, and gives a function to call with each amount done.
+    `start` is the time of the first request; by default the trace ends now. An interrupted replay resumes
+    with its original times, and a finished one adds nothing. `progress` counts requests.
     """
-    survey = _summarize_trace(path, options.format)
-    start = now - survey.duration_ms if start is None else start
-    if not 0 <= start < END_OF_TIME_MS - survey.duration_ms:
-        raise BadInput(
-            f"{path}: the trace would lie outside the years 1970 to 9998; check its times and --start"
-        )
-    if start + survey.duration_ms > now:
-        latest = format_instant(max(now - survey.duration_ms, 0))
-        raise BadInput(f"{path}: the trace would end in the future; give a --start no later than {latest}")
-    keys = home.engine_keys(f"replay-{options.format}")
-    with Ledger(home) as ledger, private_spool(home, ledger, "replay") as spool:
-        boots = [
-            key.digest("replay", survey.digest, *options, size=8).hex() for key in home.keys("fingerprint")
-        ]
-        boot = next((each for each in boots if ledger.boot(each)), boots[-1])
-        known = ledger.boot(boot)
-        if known and known.stopped:
-            return ReplayResult("already replayed", keys.engine, boot, survey.requests, survey.prompt_tokens)
-        feed, cached = EventFeed(ledger, spool, keys, boot), 0
+    principal.require("engineering", None)
+    trace = check_trace(path, options, start, ledger.clock.now_ms())
+    keys = ledger.home.engine_keys(f"replay-{options.format}")
+    with private_spool(ledger, "replay") as spool:
+        boot = _choose_boot(ledger, trace, options)
+        earlier = ledger.boot(boot)
+        if earlier and earlier.stopped:
+            return ReplayResult("already replayed", keys.engine, boot, trace.requests, trace.prompt_tokens)
+        feed, cached_tokens = EventFeed(ledger, spool, keys, boot), 0
 
         def emit(event: Event) -> None:
-            nonlocal cached
+            nonlocal cached_tokens
             if isinstance(event, Hit):
-                cached += event.cached_tokens or 0
+                cached_tokens += event.cached_tokens or 0
                 advance(1)
             feed.emit(event)
 
-        trace = TRACE_READERS[options.format](path)
-        with progress(survey.requests) as advance:
-            feed.close(simulate(trace, options, keys, boot, known.first_at if known else start, emit))
-    outcome: Literal["replayed", "resumed"] = "resumed" if known else "replayed"
-    return ReplayResult(outcome, keys.engine, boot, survey.requests, survey.prompt_tokens, cached)
+        requests = TRACE_READERS[options.format](path)
+        first_at = earlier.first_at if earlier else trace.start
+        with progress(trace.requests) as advance:
+            feed.close(simulate(requests, options, keys, boot, first_at, emit))
+    outcome: Literal["replayed", "resumed"] = "resumed" if earlier else "replayed"
+    return ReplayResult(outcome, keys.engine, boot, trace.requests, trace.prompt_tokens, cached_tokens)
 
 
-def _summarize_trace(path: Path, format: TraceFormat) -> _TraceSummary:
-    """The digest is of what was read, so line endings, spacing and the file's name do not change it."""
+def check_trace(path: Path, options: SimulationOptions, start: int | None, now: int) -> CheckedTrace:
+    """Reads the whole trace, and raises BadInput unless it can be replayed with these options."""
+    options.validate()
     digest, encode = blake2b(), msgspec.msgpack.Encoder(enc_hook=list).encode
-    requests = prompt_tokens = first = last = 0
-    for traced in TRACE_READERS[format](path):
-        digest.update(encode(traced))
-        first = first if requests else traced.at_ms
-        last = max(last, traced.at_ms)
+    requests = prompt_tokens = first_at = last_at = 0
+    for request in TRACE_READERS[options.format](path):
+        digest.update(encode(request))
+        if not requests:
+            first_at = request.at_ms
+        last_at = max(last_at, request.at_ms)
         requests += 1
-        prompt_tokens += sum(chunk.tokens for chunk in traced.chunks)
+        prompt_tokens += sum(segment.tokens for segment in request.chunks)
     if not requests:
-        raise BadInput(f"{path}: it holds no request in the {format} format")
-    return _TraceSummary(digest.digest(), requests, prompt_tokens, last - first)
+        raise BadInput(f"{path}: it holds no request in the {options.format} format")
+    duration_ms = last_at - first_at
+    if start is None:
+        start = now - duration_ms
+    if not 0 <= start < END_OF_TIME_MS - duration_ms:
+        raise BadInput(
+            f"{path}: the trace would lie outside the years 1970 to 9998; check its times and --start"
+        )
+    if start + duration_ms > now:
+        latest = format_instant(max(now - duration_ms, 0))
+        raise BadInput(f"{path}: the trace would end in the future; give a --start no later than {latest}")
+    return CheckedTrace(digest.digest(), requests, prompt_tokens, start)
+
+
+def _choose_boot(ledger: Ledger, trace: CheckedTrace, options: SimulationOptions) -> str:
+    """Derives the boot id from the trace and options. Older keys are tried, to find an earlier replay."""
+    keys = ledger.home.keys("fingerprint")
+    boots = [key.digest("replay", trace.digest, *options, size=8).hex() for key in keys]
+    return next((boot for boot in boots if ledger.boot(boot)), boots[-1])

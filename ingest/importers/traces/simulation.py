@@ -3,7 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from cacheledger.core.controls import Controls
 from cacheledger.core.enforcement.decision import decide
 from cacheledger.core.enforcement.ruling import DecisionInput, EngineFacts, Ruling
 from cacheledger.core.enforcement.targets import ActiveControls
+from cacheledger.core.errors import BadInput
 from cacheledger.core.events import CacheContract, EngineStart, Event, request_handle
 from cacheledger.core.keys import EngineKeys
 from cacheledger.core.policy.labelling import Span, label_prompt
@@ -25,6 +26,7 @@ from ingest.importers.traces.records import TraceRequest
 
 TraceFormat = Literal["mooncake", "ragpulse", "agent"]
 
+MAX_ENTITIES = 1_000_000
 SYNTHETIC_LABELS_NOTE = "Entities, scopes and sensitivities are synthetic: the trace records none."
 _POLICY = Policy(segments={"output": SegmentRule(scope="conversation")})
 _NO_CONTROLS = ActiveControls(Controls("replay", 0, 0))
@@ -35,6 +37,17 @@ class SimulationOptions(NamedTuple):
     sharing: SharingMode = "global"
     entities: int = 1
     capacity_tokens: int | None = None
+
+    def validate(self) -> None:
+        """Raises BadInput for an option that is out of range."""
+        if self.format not in get_args(TraceFormat):
+            raise BadInput(f"--format must be one of {', '.join(get_args(TraceFormat))}")
+        if self.sharing not in get_args(SharingMode):
+            raise BadInput(f"--sharing must be one of {', '.join(get_args(SharingMode))}")
+        if not 1 <= self.entities <= MAX_ENTITIES:
+            raise BadInput(f"--entities must be from 1 to {MAX_ENTITIES:,}")
+        if self.capacity_tokens is not None and not 1 <= self.capacity_tokens < 2**40:
+            raise BadInput("--capacity-tokens must be at least 1 and less than 2^40")
 
 
 def simulate(

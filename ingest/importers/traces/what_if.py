@@ -1,20 +1,23 @@
 """What-if on a trace: each scenario is a replay whose events are counted, and go to no ledger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import Event, Exposure, Hit, Store
 from cacheledger.core.keys import EngineKeys, Key, derive_batch_key
-from cacheledger.core.money.rates import RateBook
+from cacheledger.core.money.rates import RateBook, RatesLoaded
 from cacheledger.core.scopes import SharingMode, scope_allows
 from cacheledger.core.times import Period
-from ingest.importers.traces.replay import TRACE_READERS
+from ingest.importers.traces.replay import TRACE_READERS, Progress, no_progress
 from ingest.importers.traces.simulation import SYNTHETIC_LABELS_NOTE, SimulationOptions, TraceFormat, simulate
+from ledger.access import Principal
 from ledger.analytics.coverage import Coverage
+from ledger.ledger import Ledger
 from ledger.reports.engineering.what_if.scenarios import (
     Capacity,
     ScenarioTotals,
+    count_scenarios,
     run_scenarios,
     scenario_table,
 )
@@ -32,18 +35,25 @@ class _TraceCoverage(Coverage, frozen=True):
 
 
 def what_if_on_trace(
+    ledger: Ledger,
+    principal: Principal,
     path: Path,
     format: TraceFormat,
-    book: RateBook,
-    now: int,
     *,
     sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
     entities: int = 1,
     model: str | None = None,
-    advance: Callable[[int], object] = lambda _: None,
+    progress: Progress = no_progress,
 ) -> Report:
-    """Prices are those in force `now`, of `model` or else of the trace's own. It advances by scenario."""
+    """Compares sharing modes and capacities on a trace. Needs `engineering` over all entities.
+
+    Costs use today's rates for `model`, or else for the trace's own models. `progress` counts scenarios.
+    """
+    principal.require("engineering", None)
+    SimulationOptions(format, entities=entities).validate()
+    book = RateBook(each.act for each in ledger.admin_actions(RatesLoaded))
+    now = ledger.clock.now_ms()
     models: set[str] = set()
 
     def run(mode: SharingMode, capacity: Capacity) -> ScenarioTotals:
@@ -68,7 +78,8 @@ def what_if_on_trace(
         advance(1)
         return tally
 
-    tallies = run_scenarios(run, sharing, capacities)
+    with progress(count_scenarios(sharing, capacities)) as advance:
+        tallies = run_scenarios(run, sharing, capacities)
     first = next(iter(tallies.values()))
     notes = [SYNTHETIC_LABELS_NOTE, f"Costs are at today's rates for {', '.join(sorted(models))}."]
     if not model and first.cost().unpriced:

@@ -4,6 +4,7 @@ A hit's handle holds its record's identity and a digest of its content. So the l
 memory of what was imported, and an interrupted import resumes by being run again.
 """
 
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,23 +16,23 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from cacheledger.clock import now_ms
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.events import CacheContract, EngineStart, Hit
 from cacheledger.core.money.budgets import names_missing_from_policy
 from cacheledger.core.policy.model import Policy
-from cacheledger.core.times import END_OF_TIME_MS
+from cacheledger.core.times import END_OF_TIME_MS, Period
 from cacheledger.transport.emitter import Emitter
 from ingest.consumer.pipeline import EVENTS_PER_COMMIT, drain_spool
 from ingest.importers.usage.formats import FORMATS
 from ingest.importers.usage.prices import PRICE_SOURCE
 from ingest.importers.usage.staging import StagingJob, UsageStager, unpack_hits
-from ledger.access import EVERYONE
+from ledger.access import Principal
 from ledger.analytics.projections import parquet
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 
 MAX_LINES_LISTED = 20
+_PROVIDER_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _FLAGS: dict[str, Literal["id_reused", "likely_overlap"]] = {"I": "id_reused", "O": "likely_overlap"}
 
 # One letter a record, in order: New, Repeat, Id reused, or Overlap.
@@ -97,20 +98,40 @@ class _StagedFile(Struct):
 
 
 def import_usage(
-    ledger: Ledger, path: Path, format: str, provider: str | None, undated_at: int
+    ledger: Ledger,
+    principal: Principal,
+    path: Path,
+    format: str,
+    provider: str | None = None,
+    undated_at: int | None = None,
 ) -> UsageImportResult:
-    """Adds nothing unless every line can be read. Waits for any other import into this ledger."""
-    done = UsageImportResult(provider or FORMATS[format].provider, PRICE_SOURCE)
+    """Records a hosted provider's usage file as hits. Needs `finance` over all entities.
+
+    Nothing is added unless every line can be read. It waits for any other import into this ledger.
+    `provider` defaults to the maker of the format. Records with no time get `undated_at`, by default now.
+    """
+    principal.require("finance", None)
+    if format not in FORMATS:
+        raise BadInput(f"--format must be one of {', '.join(FORMATS)}")
+    provider = FORMATS[format].provider if provider is None else provider.lower()
+    if not _PROVIDER_NAME.fullmatch(provider):
+        raise BadInput(f"--provider: {provider!r} is not a name of letters, digits and hyphens")
+    if undated_at is None:
+        undated_at = ledger.clock.now_ms()
+    if undated_at not in Period():
+        raise BadInput("--date must be in the years 1970 to 9998")
+    done = UsageImportResult(provider, PRICE_SOURCE)
     with (
         ledger.database.exclusive_job("usage") as still_alone,
         _scratch_paths(ledger) as (staged, keys, spool),
     ):
-        job = StagingJob(path, format, done.provider, undated_at, ledger.policies().at(now_ms()).policy)
+        policy = ledger.policies().at(ledger.clock.now_ms()).policy
+        job = StagingJob(path, format, provider, undated_at, policy)
         checked = _stage_file(UsageStager(job), staged, keys, done)
         if not checked.hits:
             raise BadInput(f"{path}: it holds no usage")
         boot, sent = _choose_boot(ledger, checked.digest, done.provider)
-        with LedgerReader(ledger, EVERYONE) as reader:
+        with LedgerReader(ledger, principal.viewer("finance")) as reader:
             found = reader.row(_CLASSIFY_SQL, keys=parquet.escape_path(keys), file=checked.digest, boot=boot)
         hits = _new_hits(staged, found["letters"], checked, done, job.policy)
         _send_hits(ledger, spool, done.provider, boot, sent, checked, hits, still_alone)

@@ -1,6 +1,7 @@
 """What-if on the ledger's own history, beside what the engines really did."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.pricing import Cost, cost_of
@@ -69,6 +70,23 @@ def what_if(
         [scenario_table(tallies, [observed]) if requests else scenario_table({})],
         _notes(reader, filters, requests, total) if requests else (),
     )
+
+
+def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Compares the ways of sharing at today's capacity or, where that is not known, with no bound."""
+    for capacity, words in (
+        ("as deployed", "At today's capacity"),
+        ("unbounded", "With no bound on the cache"),
+    ):
+        found = {row["sharing"]: row for row in rows if row["capacity"] == capacity}
+        if "segment" in found and found["segment"]["hit_rate"] is not None:
+            scoped, widest = found["segment"], found["global"]
+            return (
+                f"{words}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
+                f"everyone would hit {widest['hit_rate']:.1%}, and serve "
+                f"{widest['out_of_scope_tokens']:,} tokens out of scope."
+            )
+    return ""
 
 
 def _observed_cost(reader: LedgerReader, requests: Sequence[RecordedRequest]) -> Cost:

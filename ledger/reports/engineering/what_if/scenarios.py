@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -16,6 +16,7 @@ from ledger.reports.model import Column, Table
 SHARING_MODES: tuple[SharingMode, ...] = get_args(SharingMode)
 Capacity = int | Literal["unbounded", "deployed"]
 MAX_CAPACITIES = 8
+_DEFAULT_CAPACITY_DIVISORS = (64, 16, 4)
 _CAPACITY_LABELS = {"unbounded": "unbounded", "deployed": "as deployed"}
 
 COLUMNS = (
@@ -82,9 +83,11 @@ def run_scenarios(
         raise BadInput(f"give at most {MAX_CAPACITIES} capacities")
     if not all(0 < each < 2**40 for each in capacities):
         raise BadInput("a capacity is a number of tokens, from 1 to below 2^40")
-    modes = [mode for mode in SHARING_MODES if mode in (sharing or SHARING_MODES)]
+    modes = _chosen_modes(sharing)
     first = run(modes[0], "unbounded")
-    sizes = set(capacities) or {int(float(f"{first.stored_tokens // part:.0e}")) for part in (64, 16, 4)}
+    sizes = set(capacities) or {
+        int(float(f"{first.stored_tokens // part:.0e}")) for part in _DEFAULT_CAPACITY_DIVISORS
+    }
     tried: list[Capacity] = [*sorted(sizes - {0}), "unbounded"]
     if deployed:
         tried.append("deployed")
@@ -95,6 +98,24 @@ def run_scenarios(
             all_fits = size >= whole.stored_tokens if isinstance(size, int) else size == "unbounded"
             tallies[mode, size] = whole if all_fits else run(mode, size)
     return tallies
+
+
+def count_scenarios(sharing: Sequence[SharingMode], capacities: Sequence[int]) -> int:
+    """The most runs that `run_scenarios` makes without `deployed`, as the total for a progress bar."""
+    bounded = len(set(capacities)) or len(_DEFAULT_CAPACITY_DIVISORS)
+    return len(_chosen_modes(sharing)) * (bounded + 1)
+
+
+def _chosen_modes(sharing: Sequence[SharingMode]) -> list[SharingMode]:
+    if not set(sharing) <= set(SHARING_MODES):
+        raise BadInput(f"--sharing must be one of {', '.join(SHARING_MODES)}")
+    return [mode for mode in SHARING_MODES if not sharing or mode in sharing]
+
+
+def costs_are_comparable(rows: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether every token of every scenario is priced, all in one currency."""
+    one_currency = len({row["currency"] for row in rows}) == 1
+    return one_currency and not any(row["unpriced_tokens"] or row["other_currencies"] for row in rows)
 
 
 def scenario_row(

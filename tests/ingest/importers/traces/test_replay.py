@@ -4,10 +4,16 @@ import json
 
 import pytest
 
+from cacheledger.core.errors import BadInput, Forbidden
 from cacheledger.core.events import EngineStart, Hit
 from cacheledger.core.times import parse_instant
 from ingest.importers.traces import event_feed, records
+from ingest.importers.traces.replay import replay_trace
+from ingest.importers.traces.simulation import SimulationOptions
+from ingest.importers.traces.what_if import what_if_on_trace
+from ledger.access import EVERYONE, SYSTEM, Principal, Viewer
 from ledger.ledger import Ledger
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.events import entries
 
@@ -181,3 +187,33 @@ def test_agent_files_follow_each_other_and_a_sub_agent_counts_time_from_its_own_
         (12_000, 0),
         (22_000, 128),
     ]
+
+
+@pytest.mark.parametrize("rights", [{"finance": EVERYONE}, {"engineering": Viewer(frozenset({"alpha"}))}])
+def test_a_trace_needs_the_engineering_right_over_all_entities(ledger, tmp_path, rights):
+    principal, trace = Principal("ana", rights), saved(tmp_path, CLEAN)
+    with pytest.raises(Forbidden):
+        replay_trace(ledger, principal, trace, SimulationOptions("mooncake"))
+    with pytest.raises(Forbidden):
+        what_if_on_trace(ledger, principal, trace, "mooncake")
+    assert ledger.boots() == []
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"format": "csv"}, {"sharing": "all"}, {"entities": 0}, {"entities": 10**6 + 1}, {"capacity_tokens": 0}],
+)
+def test_the_service_validates_its_own_options(ledger, tmp_path, option):
+    [name] = option
+    with pytest.raises(BadInput, match=name.replace("_", "-")):
+        replay_trace(ledger, SYSTEM, saved(tmp_path, CLEAN), SimulationOptions("mooncake")._replace(**option))
+    assert ledger.boots() == []
+
+
+def test_a_replay_ends_at_the_ledgers_time_and_never_later(home, tmp_path):
+    now, trace, options = parse_instant("2026-03-01"), saved(tmp_path, CLEAN), SimulationOptions("mooncake")
+    with Ledger(home, FakeClock(now)) as ledger:
+        with pytest.raises(BadInput, match="would end in the future"):
+            replay_trace(ledger, SYSTEM, trace, options, start=now - 7999)
+        replay_trace(ledger, Principal("ana", {"engineering": EVERYONE}), trace, options)
+    assert [hit.at - now for hit in events(home, Hit)] == [-8000, 0, 0]

@@ -7,13 +7,14 @@ from threading import Event
 import pytest
 from sqlalchemy import text
 
-from cacheledger.core.errors import BadInput, Unavailable
+from cacheledger.core.errors import BadInput, Forbidden, Unavailable
 from cacheledger.core.policy.model import PolicyHistory
 from cacheledger.home import Home
 from ingest.importers.usage import importer, json_lines, staging
-from ledger.access import EVERYONE
+from ledger.access import EVERYONE, SYSTEM, Principal, Viewer
 from ledger.ledger import Ledger
 from tests.support import events
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.usage import anthropic_body, import_file, save_bodies, summary
 
@@ -140,7 +141,7 @@ def two_homes(postgres_url, tmp_path):
 
 def import_ids(ledger, ids):
     path = save_bodies(ledger.home.folder, *(anthropic_body(id=f"m{n}") for n in ids))
-    return importer.import_usage(ledger, path, "anthropic", None, 0)
+    return importer.import_usage(ledger, SYSTEM, path, "anthropic", None, 0)
 
 
 def ask(ledger, sql):
@@ -324,3 +325,35 @@ def test_a_persons_extract_says_that_it_cannot_list_imported_usage(home, ledger,
     assert "hosted providers" not in run(home, *extract).stdout
     import_file(home, save_bodies(tmp_path, anthropic_body(entity="alpha")))
     assert "hosted providers" in run(home, *extract).stdout
+
+
+@pytest.mark.parametrize("rights", [{"engineering": EVERYONE}, {"finance": Viewer(frozenset({"alpha"}))}])
+def test_importing_needs_the_finance_right_over_all_entities(ledger, tmp_path, rights):
+    path = save_bodies(tmp_path, anthropic_body(entity="alpha"))
+    with pytest.raises(Forbidden):
+        importer.import_usage(ledger, Principal("ana", rights), path, "anthropic")
+    assert ledger.boots() == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("csv",), "--format"),
+        (("anthropic", "a b"), "--provider"),
+        (("anthropic", ""), "--provider"),
+        (("anthropic", None, -1), "--date"),
+    ],
+)
+def test_the_service_validates_its_own_arguments(ledger, tmp_path, arguments, cause):
+    with pytest.raises(BadInput, match=cause):
+        importer.import_usage(ledger, SYSTEM, save_bodies(tmp_path, anthropic_body()), *arguments)
+    assert ledger.boots() == []
+
+
+def test_an_undated_record_takes_the_ledgers_time_and_a_provider_is_lower_case(home, tmp_path):
+    path = save_bodies(tmp_path, anthropic_body(timestamp=None))
+    with Ledger(home, FakeClock(events.T0)) as ledger:
+        result = importer.import_usage(
+            ledger, Principal("ana", {"finance": EVERYONE}), path, "anthropic", "AWS"
+        )
+        assert (result.provider, result.undated, ledger.boots()[0].first_at) == ("aws", 1, events.T0)

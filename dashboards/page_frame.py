@@ -1,4 +1,4 @@
-"""What surrounds every page: its title, the empty and failing ledger, and drawing again as events arrive."""
+"""The frame of every page: its title, the messages for an empty or failing ledger, and live refresh."""
 
 import time
 from pathlib import Path
@@ -11,12 +11,12 @@ from dashboards import served_ledger, views
 from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.page_context import PageContext
-from dashboards.components.query_cache import CachingReader
 from dashboards.views import View
+from ledger.analytics.query_cache import CachingReader
 
 POLL_INTERVAL_S = 1.5
 MAX_PAGE_AGE_S = 30
-"""With no new entry, a page is still drawn this often, since an engine's silence is news too."""
+"""A page is redrawn this often even with no new entry, so that it shows an engine going silent."""
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
 _SCRIPT = f"<script>{Path(__file__).with_name('page.js').read_text(encoding='utf-8')}</script>"
@@ -54,9 +54,7 @@ def draw_page(view: View) -> None:
                     st.markdown(_EMPTY_LEDGER_HELP)
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
-            markup.show(
-                markup.tag("a", "Start this page afresh", href=f"./{view.path if view.group else ''}")
-            )
+            markup.show(markup.tag("a", "Reset this page", href=f"./{view.path if view.group else ''}"))
         except CheckFailed as error:
             markup.notice("bad", markup.sentence(str(error)))
         except Unavailable as error:
@@ -80,7 +78,7 @@ def _forbidden_paths() -> set[str]:
 
 @st.fragment(run_every=POLL_INTERVAL_S)
 def _redraw_on_change(shown: dict[str, int] | None, drawn_at: float) -> None:
-    """`shown` is the size of each log as drawn, or None where the ledger could not be read."""
+    """Redraws the page if a log has grown. `shown` has the sizes drawn, or is None after a failed read."""
     age_s = time.monotonic() - drawn_at
     if age_s < POLL_INTERVAL_S / 2:
         return

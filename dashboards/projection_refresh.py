@@ -1,6 +1,6 @@
-"""Keeps this host's projections current where no consumer may be beside it, with or without a viewer.
+"""Keeps this host's projections current in the background, since no consumer may be running on it.
 
-A page then has little to catch up on, and an erasure reaches this host's files unasked.
+A page then has little to catch up on, and an erasure reaches this host's files even if nobody opens a page.
 """
 
 import logging
@@ -22,5 +22,5 @@ def refreshing_projections() -> AbstractContextManager[None]:
         REFRESH_INTERVAL_S,
         logger,
         "the projections are not being kept current",
-        last_step_s=_SHUTDOWN_WAIT_S,  # Work that is cut short loses one chunk.
+        last_step_s=_SHUTDOWN_WAIT_S,  # An interrupted refresh loses only one chunk of work.
     )

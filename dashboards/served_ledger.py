@@ -1,4 +1,4 @@
-"""The one ledger that this process shows. A failure to open it is never remembered."""
+"""The ledger that this process serves. It is opened on first use, and a failure to open it is retried."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""Runs Streamlit, behind a login or on loopback, with everything that would reach outside turned off."""
+"""Runs Streamlit behind a login or on loopback, with every feature that contacts another host disabled."""
 
 import ipaddress
 import signal
@@ -29,7 +29,7 @@ _STREAMLIT_OPTIONS: dict[str, object] = {
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
     "client.showErrorLinks": False,
-    "client.disableDataExport": True,  # The grid's own export would let text pass as a formula.
+    "client.disableDataExport": True,  # Streamlit's own CSV export does not escape formulas.
     "runner.magicEnabled": False,
     "runner.postScriptGC": False,
     "logger.level": "warning",
@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Blocks until SIGTERM or SIGINT, so call it on the main thread. `ready` is given the URL.
 
-    Where `access` names no file, the home's `access.toml` is used if there is one.
+    If `access` is None, the home's `access.toml` is used if there is one.
     """
     access = access or next(home.folder.glob("access.toml"), None)
     login = read_access(access).login if access else None
@@ -62,8 +62,8 @@ def run(
 def _configure_streamlit(host: str, port: int, login: LoginSettings | None) -> None:
     from streamlit import config, net_util
 
-    # Faced with a page of another origin, Streamlit asks a public service for this host's address.
-    # It has no option against that.
+    # On a request from another origin, Streamlit asks a public service for this host's address.
+    # No option disables that.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     options = _STREAMLIT_OPTIONS | {"server.address": host, "server.port": port}
     if login:

@@ -1,1 +1,1 @@
-"""Who may see and do what: the access file, the signed-in user, and the gate before Streamlit."""
+"""Sign-in and access control: the access file, the session's principal, and the HTTP middleware."""

@@ -1,4 +1,4 @@
-"""The access file: the provider to sign in with, and the grants. No secret of it is ever printed."""
+"""Parses the access file: the OpenID Connect provider and the grants. Its secrets are never printed."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     url: str
-    """Of the dashboards, as a browser reaches them."""
+    """The address at which a browser reaches the dashboards."""
     issuer: str
     client_id: _Name
     client_secret: str = ""
@@ -51,7 +51,7 @@ class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             "client_id": self.client_id,
             "client_secret": self.client_secret,
             "cookie_secret": self.cookie_secret,
-            # Streamlit's own prompt, select_account, is one that some providers refuse.
+            # Some providers reject Streamlit's default prompt, select_account.
             "client_kwargs": {"scope": " ".join(dict.fromkeys(("openid", *self.scopes))), "prompt": ""},
         }
 
@@ -68,7 +68,7 @@ class AccessFile(msgspec.Struct, frozen=True):
     grants: tuple[Grant, ...]
 
     def principal(self, claims: Mapping[str, object], now_ms: int) -> Principal | None:
-        """Whom the claims of a verified ID token describe. None with no sign-in, or one that is too old."""
+        """The principal for a verified ID token's claims. None if there is no sign-in, or it has expired."""
         issued, subject = claims.get("iat"), claims.get("sub")
         if not (claims.get("is_logged_in") is True and subject and isinstance(issued, int | float)):
             return None
@@ -87,7 +87,7 @@ class AccessFile(msgspec.Struct, frozen=True):
         return Principal(identity or str(subject), {right: each for right, each in rights.items() if each})
 
     def _identity(self, claims: Mapping[str, object]) -> str | None:
-        """Many providers let anyone type an address, so one counts only where it is verified."""
+        """Many providers let anyone enter any email address, so it counts only if it is verified."""
         if self.login.identity_claim == "email" and claims.get("email_verified") not in (True, "true"):
             return None
         return next(iter(_claim_strings(claims.get(self.login.identity_claim))), None)
@@ -147,7 +147,7 @@ def _parse_login(table: object) -> LoginSettings:
 
 
 def _normalized_url(key: str, written: str) -> str:
-    """As a browser spells it, since Streamlit compares origins as text."""
+    """Returns the URL as a browser would write it, because Streamlit compares origins as strings."""
     try:
         url = urlsplit(written := written.strip())
         sound = re.fullmatch(r"[!-~]+", written) and url.hostname and url.port != 0
@@ -179,7 +179,7 @@ def _parse_grant(number: int, table: object) -> Grant:
 
 
 def _as_list(key: str, value: object) -> Any:
-    """One name may stand for a list of one."""
+    """A single name may be written in place of a list."""
     if key == "entities" and isinstance(value, str) and value.strip().lower() == "all":
         return "all"
     tidy = (lambda name: name.strip().lower()) if key == "rights" else str.strip

@@ -1,4 +1,4 @@
-"""The access file that this process serves under. A change to its grants holds from the next draw."""
+"""The grants of this process's access file. An edit to them takes effect at the next draw."""
 
 import logging
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def configure(path: Path | None, login: LoginSettings | None) -> None:
 
 
 def principal_of(claims: Mapping[str, object], clock: Clock = SYSTEM_CLOCK) -> Principal | None:
-    """None where they have yet to sign in. While the file is broken or gone, nobody holds any right."""
+    """None if the user has not signed in. While the file is invalid or missing, nobody has any right."""
     if _chosen is None:
         return NO_LOGIN
     path, login = _chosen
@@ -38,9 +38,9 @@ def principal_of(claims: Mapping[str, object], clock: Clock = SYSTEM_CLOCK) -> P
 
 @lru_cache(maxsize=1)
 def _read_grants(path: Path, login: LoginSettings, content: bytes | None) -> AccessFile:
-    """Read once for each content. The login stays the one that Streamlit was started with."""
+    """Parses the file once for each `content`. The login settings stay those that Streamlit started with."""
     try:
         return AccessFile(login, read_access(path).grants)
     except BadInput as error:
-        logger.error("nobody has access until this is mended: %s", error)
+        logger.error("nobody has access until the access file is fixed: %s", error)
         return AccessFile(login, ())

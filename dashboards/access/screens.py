@@ -1,4 +1,4 @@
-"""What stands in for a page that is closed to its visitor, and who is signed in. None reads the ledger."""
+"""The sign-in and no-access screens, and the sidebar's account box. None of them reads the ledger."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def draw_access_denied(principal: Principal) -> None:
 
 
 def draw_account(principal: Principal) -> None:
-    """For the sidebar. It names the limits, so that a part is never taken for the whole."""
+    """Shows who is signed in and which entities they see, so that a subset is not mistaken for the total."""
     if not principal.author:
         return
     by_limit: dict[str, list[str]] = {}

@@ -1,1 +1,1 @@
-"""The pieces that pages share. Users' text reaches a page only through `markup`, never as Markdown."""
+"""The components that pages share. Users' text reaches a page only through `markup`, never as Markdown."""

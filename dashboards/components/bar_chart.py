@@ -1,7 +1,8 @@
-"""Horizontal bars, in the order given, with room for each name."""
+"""A horizontal bar chart that keeps the given order and leaves room for each name."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from math import ceil
 from typing import Any
 
 from dashboards.components import charts
@@ -15,7 +16,7 @@ _MAX_NAME_LENGTH = 60
 def draw_bars(
     bars: Sequence[Bar], colours: Mapping[str, str], unit: str, description: str, *, stacked: bool = False
 ) -> None:
-    """A name's series stand side by side, or end to end. A long name is whole on hover."""
+    """Draws each name's series side by side, or stacked. The tooltip shows a long name in full."""
     if not bars:
         return
     order = list(colours)
@@ -52,7 +53,7 @@ def draw_bars(
         "tooltip": {"field": "words"},
     }
     encoding |= {"order": {"field": "order"}} if stacked else {"yOffset": {"field": "series", "sort": order}}
-    each = 28 if stacked or len(order) == 1 else 14 * len(order) + 8
-    around = 85 + (20 + 20 * -(-len(order) // 3) if legend else 0)
-    height = around + each * len({row["name"] for row in rows})
+    row_height = 28 if stacked or len(order) == 1 else 14 * len(order) + 8
+    margins = 85 + (20 + 20 * ceil(len(order) / 3) if legend else 0)
+    height = margins + row_height * len({row["name"] for row in rows})
     charts.draw_chart(rows, {"mark": "bar", "encoding": encoding}, description, height=height)

@@ -1,4 +1,4 @@
-"""A report's value in people's words. A column's key says which values are names, codes or links."""
+"""Renders a report's value as a table cell. The column's key decides if it is a name, a code or a link."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -39,46 +39,42 @@ _TONES: dict[tuple[str, object], Tone] = {
     ("state", "silent"): "warning",
     ("state", "never_heard"): "warning",
 }
+_TONE_KEYS = {key for key, _ in _TONES}
 _LONG_WORD_LENGTH = 24
 _SHORT_ID_LENGTH = 12
 
 
-def words(visit: PageContext, key: str, kind: ValueKind, row: Mapping[str, Any]) -> str:
-    """Plain text."""
-    return visit.words(key, kind, row)
-
-
-def cell_html(visit: PageContext, key: str, kind: ValueKind, row: Mapping[str, Any]) -> Html:
-    """A request leads to its lineage, and an entry to its proof."""
+def cell_html(context: PageContext, key: str, kind: ValueKind, row: Mapping[str, Any]) -> Html:
+    """A request links to its lineage, and an entry links to its proof."""
     if key == "request" and row[key] is None and row.get("writer"):
-        key = "writer"  # What was stored has no request but the one that wrote it.
-    value, text = row[key], words(visit, key, kind, row)
+        key = "writer"  # A store event has no request other than its writer.
+    value, text = row[key], context.words(key, kind, row)
     if value is None:
         return join([text])
     if key in ("request", "writer", "earlier_request"):
         href = url.link("lineage", {"request": value})
         if len(text) > _SHORT_ID_LENGTH:
-            short = "Open" if visit.can_open(href) else f"{text[:4]}…{text[-4:]}"
-            return visit.anchor(short, href, title=f"Request {text}", css="cl-whole")
-        return visit.anchor(text, href, css="cl-whole")
+            short = "Open" if context.can_open(href) else f"{text[:4]}…{text[-4:]}"
+            return context.anchor(short, href, title=f"Request {text}", css="cl-whole")
+        return context.anchor(text, href, css="cl-whole")
     if key == "case":
-        return visit.anchor(text, url.link("cases", {"case": value}), css="cl-whole")
+        return context.anchor(text, url.link("cases", {"case": value}), css="cl-whole")
     if key == "erasure":
-        return visit.anchor(text, url.link("erasure", {"erasure": value}), title="Its receipt")
+        return context.anchor(text, url.link("erasure", {"erasure": value}), title="Its receipt")
     if key == "control":
-        return visit.anchor(text, url.link("controls", {"control": value}), title="Each replica's answer")
+        return context.anchor(
+            text, url.link("controls", {"control": value}), title="Each replica's acknowledgement"
+        )
     if key == "entry" and row.get("log"):
         href = url.link("audit", {"log": row["log"], "entry": value})
-        return visit.anchor(text, href, title="Verify this entry")
+        return context.anchor(text, href, title="Verify this entry")
     if kind == "time":
         day, clock = text.split()
         return join([tag("span", day, css="cl-whole"), " ", clock])
     if kind == "share":
         return join([text, tag("div", tag("div", style=f"width:{min(value, 1):.1%}"), css="cl-meter")])
-    signed = "state" if key == "status" and "state" in row else key
-    if signed in ("certainty", "violation", "undecided", "state") and (
-        tone := _TONES.get((signed, row[signed]))
-    ):
+    tone_key = "state" if key == "status" and "state" in row else key
+    if tone_key in _TONE_KEYS and (tone := _TONES.get((tone_key, row[tone_key]))):
         return tag("span", sign(tone), text, css="cl-whole")
     if kind == "id" and len(text) <= _SHORT_ID_LENGTH:
         return tag("span", text, css="cl-whole")

@@ -1,4 +1,4 @@
-"""What every chart shares. The colours are Okabe and Ito's, and read on light and dark alike."""
+"""Colours and encodings for all charts. The palette is Okabe and Ito's, and suits light and dark themes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ DAY_AXIS = {"format": "%-d %b", "labelOverlap": True, "tickMinStep": 86_400_000}
 
 
 def series_encoding(colours: Mapping[str, str]) -> dict[str, Any]:
-    """Colours the field `series`, with a legend that is never cut short."""
+    """The colour encoding for the field `series`, with a legend whose labels are never truncated."""
     return {
         "field": "series",
         "type": "nominal",
@@ -28,7 +28,7 @@ def draw_chart(
     rows: Sequence[Mapping[str, Any]], spec: Mapping[str, Any], description: str, height: int = 300
 ) -> None:
     """`spec` is Vega-Lite. Users' text goes in `rows`, never in an expression."""
-    whole = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
-    whole["padding"] = {"left": 6, "bottom": 20}  # An upright title is wider than Vega reckons.
-    whole["config"] = {"range": {"category": list(PALETTE)}, **spec.get("config", {})}
-    st.vega_lite_chart(spec=whole, height=height, width="stretch", alt=description)
+    chart = {"data": {"values": list(rows)}, "usermeta": {"embedOptions": {"renderer": "svg"}}, **spec}
+    chart["padding"] = {"left": 6, "bottom": 20}  # A rotated axis title is wider than Vega estimates.
+    chart["config"] = {"range": {"category": list(PALETTE)}, **spec.get("config", {})}
+    st.vega_lite_chart(spec=chart, height=height, width="stretch", alt=description)

@@ -1,4 +1,4 @@
-"""A whole report as a file to keep."""
+"""Buttons that download a whole report as PDF or JSON."""
 
 import json
 
@@ -10,13 +10,13 @@ from ledger.reports.model import Report
 from ledger.reports.pdf.document import MAX_ROWS, to_pdf
 
 
-def draw_downloads(visit: PageContext, report: Report, name: str) -> None:
-    """Each is made only on the click, and holds what the page shows: of a paged table, the page on show."""
+def draw_downloads(context: PageContext, report: Report, name: str) -> None:
+    """Each file is made on the click. It holds what is shown, so only the current page of a paged table."""
     too_long = sum(len(table.rows) for table in report.tables if not table.detail) > MAX_ROWS
     with st.container(horizontal=True):
         st.download_button(
             "Download PDF",
-            lambda: to_pdf(report, visit),
+            lambda: to_pdf(report, context),
             f"cacheledger-{name}.pdf",
             "application/pdf",
             f"pdf-{name}",

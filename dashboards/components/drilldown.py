@@ -1,4 +1,4 @@
-"""From a figure to what is behind it: links that narrow a page, and the menus that mirror them."""
+"""Drill-down from a figure to its rows: the query that filters a page, and the menus that show it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -13,27 +13,28 @@ from ledger.reports.row_filters import NO_VALUE
 
 Row = Mapping[str, Any]
 FilterMenu = tuple[str, Mapping[str, str]]
-"""Its label, and that of each value."""
+"""The menu's label, and the label of each value."""
 
 
 def draw_filter_menus(path: str, menus: Mapping[str, FilterMenu]) -> dict[str, str]:
-    """What the URL chooses. It is said in words too, since the menus are folded away."""
+    """Returns the filters in the URL. It also lists them as text, because the menus are collapsed."""
     with st.container(gap="xsmall"):
         with st.expander("Narrow down"), st.container(horizontal=True, key="narrowing"):
             st.html("<style>.st-key-narrowing > .stElementContainer:has(input) { min-width: 19rem; }</style>")
             for key, (label, options) in menus.items():
-                nobody = {NO_VALUE: "None or not known"} if url.value(key) == NO_VALUE else {}
-                url.select(label, key, {"": "Any", **options, **nobody})
+                no_value = {NO_VALUE: "None or not known"} if url.value(key) == NO_VALUE else {}
+                url.select(label, key, {"": "Any", **options, **no_value})
         chosen = {key: url.value(key) for key in menus if url.value(key)}
-        said = [
-            f"{label}: {'none or not known' if value == NO_VALUE else options.get(value, value)}"
-            for key, value in chosen.items()
-            for label, options in [menus[key]]
-        ]
-        if said:
+        if chosen:
+            active = " · ".join(_describe_filter(menus[key], value) for key, value in chosen.items())
             everything = tag("a", "Show all", href=url.link(path))
-            markup.show(tag("p", tag("strong", "Only "), f"{' · '.join(said)}. ", everything))
+            markup.show(tag("p", tag("strong", "Only "), f"{active}. ", everything))
     return chosen
+
+
+def _describe_filter(menu: FilterMenu, value: str) -> str:
+    label, options = menu
+    return f"{label}: {'none or not known' if value == NO_VALUE else options.get(value, value)}"
 
 
 def labels_for(codes: Iterable[str]) -> dict[str, str]:
@@ -41,11 +42,11 @@ def labels_for(codes: Iterable[str]) -> dict[str, str]:
 
 
 def query_for_row(row: Row, *keys: str) -> dict[str, str]:
-    """What narrows a page to the rows like this one."""
+    """The URL query that filters a page to the rows that match this one on `keys`."""
     return {key: row[key] or NO_VALUE for key in keys}
 
 
-def with_text_column(table: Table, column: Column, words: Callable[[Row], str | None]) -> Table:
-    """The table with one more column, which says in words what others hold as codes."""
-    rows = [{**row, column.key: words(row)} for row in table.rows]
+def with_text_column(table: Table, column: Column, text_of: Callable[[Row], str | None]) -> Table:
+    """Returns the table with one more column, whose text is computed from each row."""
+    rows = [{**row, column.key: text_of(row)} for row in table.rows]
     return replace(table, columns=(*table.columns, column), rows=rows)

@@ -1,4 +1,4 @@
-"""Exposed tokens by owner and consumer. Every cell is a link, and says in words what its colour does."""
+"""A heat map of exposed tokens by owner and recipient. Each cell is a link, and has its value as text."""
 
 from collections.abc import Callable, Sequence
 from math import log1p
@@ -27,26 +27,26 @@ _STYLE = """<style>
 </style>"""
 
 PairLink = Callable[[Row, str], str]
-"""To a pair's exposures: those of the given verdict, or all for an empty one."""
+"""Gives the URL of a pair's exposures with the given verdict, or of all of them if the verdict is empty."""
 
 
-def draw_heat_map(visit: PageContext, pairs: Sequence[Row], link: PairLink) -> None:
+def draw_heat_map(context: PageContext, pairs: Sequence[Row], link: PairLink) -> None:
     ranked = _ranked_entities(pairs)
-    parties = sorted(ranked[:MAX_ENTITIES], key=lambda key: (key is None, _entity_name(visit, key)))
+    parties = sorted(ranked[:MAX_ENTITIES], key=lambda key: (key is None, _entity_name(context, key)))
     cells = {(row["owner"], row["consumer"]): row for row in pairs}
     most = max(row["tokens"] for row in pairs)
-    head = (tag("th", _entity_name(visit, each), scope="col") for each in parties)
+    head = (tag("th", _entity_name(context, each), scope="col") for each in parties)
     body = (
         tag(
             "tr",
-            tag("th", _entity_name(visit, owner), scope="row"),
-            *(_cell(visit, cells.get((owner, consumer)), most, link) for consumer in parties),
+            tag("th", _entity_name(context, owner), scope="row"),
+            *(_cell(context, cells.get((owner, recipient)), most, link) for recipient in parties),
         )
         for owner in parties
     )
     grid = tag(
         "table",
-        tag("thead", tag("tr", tag("th", "Owner ↓ Consumer →", css="cl-quiet"), *head)),
+        tag("thead", tag("tr", tag("th", "Owner ↓ Recipient →", css="cl-quiet"), *head)),
         tag("tbody", *body),
         css="cl-heat",
         aria_label="Heat map",
@@ -55,28 +55,28 @@ def draw_heat_map(visit: PageContext, pairs: Sequence[Row], link: PairLink) -> N
     if len(ranked) > MAX_ENTITIES:
         key += (
             f" These are {MAX_ENTITIES} of {len(ranked)} entities, violations first. "
-            "The breakdown by owner and consumer has them all."
+            "The breakdown by owner and recipient has them all."
         )
     st.html(_STYLE)
     markup.show(tag("h2", "Whose state served whom"), tag("p", key, css="cl-quiet"), grid)
 
 
 def _ranked_entities(pairs: Sequence[Row]) -> list[str | None]:
-    """Both sides of a violation come before any quiet entity, and those of a crossing before the rest."""
+    """Ranks the parties to a violation first, then the parties to any reuse across entities."""
     worst = sorted(
         pairs, key=lambda row: (-row["violation_tokens"], row["owner"] == row["consumer"], -row["tokens"])
     )
     return list(dict.fromkeys(row[side] for row in worst for side in ("owner", "consumer")))
 
 
-def _entity_name(visit: PageContext, entity: str | None) -> str:
-    return visit.words("owner", "text", {"owner": entity})
+def _entity_name(context: PageContext, entity: str | None) -> str:
+    return context.words("owner", "text", {"owner": entity})
 
 
-def _cell(visit: PageContext, row: Row | None, most: int, link: PairLink) -> Html:
+def _cell(context: PageContext, row: Row | None, most: int, link: PairLink) -> Html:
     if row is None:
         return tag("td", tag("span", "\N{EN DASH}", css="cl-quiet", title="None recorded"))
-    pair = f"of {_entity_name(visit, row['owner'])} served {_entity_name(visit, row['consumer'])}"
+    pair = f"of {_entity_name(context, row['owner'])} served {_entity_name(context, row['consumer'])}"
     lines = [tag("a", f"{row['tokens']:,}", href=link(row, ""), title=f"{row['tokens']:,} tokens {pair}")]
     flags: list[tuple[markup.Tone, str, str]] = [
         ("bad", "violation", "in violation"),
@@ -85,7 +85,7 @@ def _cell(visit: PageContext, row: Row | None, most: int, link: PairLink) -> Htm
     flags = [each for each in flags if row[f"{each[1]}_tokens"]]
     for tone, verdict, words in flags:
         lines.append(tag("a", sign(tone), f"{row[f'{verdict}_tokens']:,} {words}", href=link(row, verdict)))
-    # Squared logarithms keep a small crossing in sight beside millions of an entity's own reuses.
+    # A squared log scale keeps a small cross-entity reuse visible beside millions of an entity's own.
     heat = 0.08 + 0.47 * (log1p(row["tokens"]) / log1p(most or 1)) ** 2
     return tag(
         "td", *lines, css=f"cl-flagged cl-{flags[0][0]}" if flags else "", style=f"--cl-heat:{heat:.0%}"

@@ -1,4 +1,4 @@
-"""What turns a report's tables into a page to read: a lead, ways onward, and sections to choose from."""
+"""Layout and text helpers for pages: the summary line, a row of links, tabs, and date formats."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -15,18 +15,18 @@ Row = Mapping[str, Any]
 
 
 def draw_summary(*children: str) -> None:
-    """The page's answer, in a sentence or two."""
+    """Draws the page's main result, in a sentence or two."""
     markup.show(tag("p", *children, css="cl-lead"))
 
 
-def draw_links(visit: PageContext, links: Mapping[str, str]) -> None:
-    """One line of links, by their labels, less those that this user may not follow."""
-    anchors = [tag("a", label, href=href) for label, href in links.items() if visit.can_open(href)]
+def draw_links(context: PageContext, links: Mapping[str, str]) -> None:
+    """Draws a row of links by their labels, leaving out those to pages that the user may not open."""
+    anchors = [tag("a", label, href=href) for label, href in links.items() if context.can_open(href)]
     markup.show(tag("p", *[part for anchor in anchors for part in (" · ", anchor)][1:]))
 
 
 def draw_tabs(label: str, name: str, options: Mapping[str, str]) -> str:
-    """Tabs that live in the URL, so that only the one on show is worked out. Labels are read as Markdown."""
+    """Returns the selected tab, which the URL holds, so that only it is computed. Labels are Markdown."""
     chosen = url.value(name) if url.value(name) in options else next(iter(options))
     key = f"section-{name}-{chosen}"
     st.segmented_control(
@@ -43,13 +43,13 @@ def draw_tabs(label: str, name: str, options: Mapping[str, str]) -> str:
 
 
 def visible_columns(table: Table, *optional: str) -> Sequence[str]:
-    """The keys of the columns to show, less those of `optional` that are empty or zero in every row."""
+    """The keys of the columns to show. An `optional` one is left out if it is empty or zero in every row."""
     empty = {key for key in optional if not any(row.get(key) for row in table.rows)}
     return [column.key for column in table.columns if not column.detail and column.key not in empty]
 
 
 def pluralize(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def format_day(day: str) -> str:

@@ -1,4 +1,4 @@
-"""HTML in which a plain string is always text. Only `tag` and `join` make markup."""
+"""Builds HTML safely: a plain string is always escaped, and only `tag` and `join` produce markup."""
 
 from collections.abc import Iterable
 from html import escape
@@ -11,7 +11,7 @@ _SIGNS: dict[Tone, str] = {"good": "âœ“", "info": "i", "warning": "!", "bad": "â
 
 
 class Html(str):
-    """Already escaped."""
+    """A string that is already escaped."""
 
 
 def join(children: Iterable[str]) -> Html:
@@ -38,7 +38,7 @@ def remark(text: str) -> None:
 
 
 def sign(tone: Tone) -> Html:
-    """A tone has its own shape too, so that none rests on colour alone."""
+    """The icon of a tone. Each has its own symbol, so that meaning never depends on colour alone."""
     return tag("span", _SIGNS[tone], css=f"cl-sign cl-{tone}", aria_hidden="true")
 
 

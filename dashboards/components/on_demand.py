@@ -1,4 +1,4 @@
-"""An answer that takes too long to work out on every draw: it waits to be asked for, and then stands."""
+"""Runs a report that is too slow for every draw only when the user asks, and keeps its result."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -16,35 +16,36 @@ from ledger.analytics.reader import Filters
 ResultT = TypeVar("ResultT")
 
 SMALL_LEDGER_ENTRIES = 100_000
-"""Up to here, comparing every prompt is quick enough for each draw."""
+"""Up to this many entries, comparing every prompt is quick enough to do on each draw."""
 
 _RESULT_KEY = "on-request"
 
 
-def is_small_ledger(visit: PageContext) -> bool:
-    return sum(visit.reader.sizes.values()) <= SMALL_LEDGER_ENTRIES
+def is_small_ledger(context: PageContext) -> bool:
+    return sum(context.reader.sizes.values()) <= SMALL_LEDGER_ENTRIES
 
 
 def run_on_demand(
-    visit: PageContext, filters: Filters, offer: str, work: Callable[[], ResultT], *asked: object
+    context: PageContext, filters: Filters, description: str, work: Callable[[], ResultT], *inputs: object
 ) -> ResultT | None:
-    """Draws `offer` and a button until the URL has `run`. `asked` is what else sets the answer.
+    """Draws `description` and a Run button until the URL has `run`, and then returns the result of `work`.
 
-    A session keeps one answer, for one viewer, and drops it at any act, such as an erasure or a new rate.
+    `inputs` are the other values that the result depends on. A session keeps one result, for one viewer, and
+    discards it after any admin action, such as an erasure or a new rate.
     """
-    reader = visit.reader
+    reader = context.reader
     if not url.value("run"):
         draw_coverage(coverage(reader, filters))
-        draw_summary(offer)
+        draw_summary(description)
         st.button("Run", type="primary", on_click=_request_run)
         return None
-    question = (offer, url.shared_filters(), asked, reader.viewer, reader.sizes.get(ADMIN_LOG))
+    cache_key = (description, url.shared_filters(), inputs, reader.viewer, reader.sizes.get(ADMIN_LOG))
     kept: tuple[object, int, ResultT] | None = st.session_state.get(_RESULT_KEY)
-    if kept is None or kept[0] != question:
-        with st.spinner("Working it out"):
-            st.session_state[_RESULT_KEY] = kept = (question, reader.now, work())
+    if kept is None or kept[0] != cache_key:
+        with st.spinner("Running"):
+            st.session_state[_RESULT_KEY] = kept = (cache_key, reader.now, work())
     with st.container(horizontal=True, vertical_alignment="center"):
-        markup.remark(f"As of {visit.time(kept[1])} {visit.zone.key}. Later events are left out.")
+        markup.remark(f"As of {context.time(kept[1])} {context.zone.key}. Later events are left out.")
         st.button("Run again", on_click=_request_run)
     return kept[2]
 

@@ -1,4 +1,4 @@
-"""One draw of one page: what it reads through, and the names and clocks that its reader knows."""
+"""What a page is given for one draw: its ledger reader, filters, display names and time zone."""
 
 from collections.abc import Collection, Mapping
 from datetime import date, timedelta
@@ -21,25 +21,25 @@ _MAX_MONTHS = 60
 
 
 class PageContext(DisplayNames):
-    def __init__(self, reader: LedgerReader, closed: Collection[str] = ()) -> None:
-        """`closed` holds the paths of the pages that this user may not open."""
-        self.reader, self._closed = reader, closed
+    def __init__(self, reader: LedgerReader, forbidden: Collection[str] = ()) -> None:
+        """`forbidden` holds the paths of the pages that this user may not open."""
+        self.reader, self._forbidden = reader, forbidden
         self.controls = st.container(horizontal=True)
-        """The row under the title, where a page's filters stand."""
+        """The row under the title, which holds the page's filters."""
         super().__init__(reader.policies, parse_time_zone(url.value("zone", "UTC")))
         self.engines = known_engines(reader, self.engines)
 
     def can_open(self, href: str) -> bool:
-        return urlsplit(href).path.removeprefix("./") not in self._closed
+        return urlsplit(href).path.removeprefix("./") not in self._forbidden
 
     def anchor(self, text: str, href: str | None, **attributes: str) -> Html:
-        """A link, or its text alone where it leads nowhere that this user may go."""
+        """A link, or just its text if there is no URL or the user may not open its page."""
         if href and self.can_open(href):
             return tag("a", text, href=href, **attributes)
         return tag("span", text, css=attributes.get("css", ""))
 
     def months(self) -> dict[str, str]:
-        """Those since the first event, newest first."""
+        """The label of each month since the first event, newest first."""
         boots = self.reader.boots
         first = min((boot.first_at for boot in boots), default=self.reader.now)
         last = min(max((boot.last_at for boot in boots), default=first), max(first, self.reader.now))
@@ -51,13 +51,13 @@ class PageContext(DisplayNames):
         return found
 
     def month(self) -> str | None:
-        """The period filter's month, where it names one."""
+        """The month of the period filter, or None if the period is not a month."""
         return (
             url.value("period") if url.value("period")[:1].isdigit() and "-" in url.value("period") else None
         )
 
     def filters(self, *, period: bool = True, entities: bool = True, zone: bool = True) -> Filters:
-        """Draws the filters that the page heeds, and returns what they say."""
+        """Draws the filters that apply to the page, and returns their values."""
         limit = self.reader.viewer.entities
         known = {key: name for key, name in self.entities.items() if limit is None or key in limit}
         with self.controls:
@@ -74,7 +74,7 @@ class PageContext(DisplayNames):
         if chosen == "all":
             return Period()
         if chosen in _RECENT_PERIODS:
-            minute = self.reader.now - self.reader.now % 60_000  # So that a second draw asks the same.
+            minute = self.reader.now - self.reader.now % 60_000  # So that redraws hit the query cache.
             return Period(minute - _RECENT_PERIODS[chosen][1] * DAY_MS)
         if chosen == "days":
             return self._days(url.date_input("First day", "from"), url.date_input("Last day", "until"))

@@ -1,7 +1,7 @@
 """Draws any report: its coverage first, then figures with their definitions, tables and notes.
 
-Each piece takes one place on the page whatever its data. The browser knows what follows by its place, and
-would otherwise make it anew, without its open menu or half-typed text.
+Each function draws one element whether or not it has data. The browser identifies later elements by their
+position, and would otherwise recreate them, losing an open menu or half-typed text.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,6 @@ import streamlit as st
 
 from cacheledger.core.money.currencies import round_money
 from dashboards.components import markup
-from dashboards.components.cells import words
 from dashboards.components.markup import Html, tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.tables import PageLoader, draw_table
@@ -20,16 +19,16 @@ from ledger.reports.model import Column, Figure, Report
 _MAX_GAPS_SHOWN = 20
 
 
-def draw_report(visit: PageContext, report: Report, ask: PageLoader | None = None) -> None:
-    """All that is not a detail. A page that arranges things itself calls the pieces below."""
+def draw_report(context: PageContext, report: Report, ask: PageLoader | None = None) -> None:
+    """Draws everything not marked as a detail. A page with its own layout calls the functions below."""
     draw_coverage(report.coverage)
     figures = [figure for figure in report.figures if not figure.detail]
     listed = [table for table in report.tables if not table.detail and table.rows]
     entries = next((table for table in listed if table.page), listed[0] if listed else None)
-    draw_figures(visit, figures, behind=f"#{entries.key}-rows" if entries else None)
+    draw_figures(context, figures, behind=f"#{entries.key}-rows" if entries else None)
     for table in report.tables:
         if not table.detail:
-            draw_table(visit, table, ask=ask)
+            draw_table(context, table, ask=ask)
     draw_notes(report)
 
 
@@ -45,19 +44,19 @@ def draw_coverage(coverage: Coverage) -> None:
 
 
 def draw_figures(
-    visit: PageContext,
+    context: PageContext,
     figures: Sequence[Figure],
     links: Mapping[str, str] | None = None,
     behind: str | None = None,
 ) -> None:
-    """`links` gives, by key, where the entries behind a figure are, and `behind` does for all the rest.
+    """`links` maps a figure's key to the URL of its entries. `behind` is the URL for every other figure.
 
-    A table of this page is at `#NAME-rows`.
+    To link to a table on the same page, use `#NAME-rows`.
     """
     if figures:
         values = {figure.key: figure.value for figure in figures}
         cards = (
-            _figure_card(visit, figure, values, (links or {}).get(figure.key, behind)) for figure in figures
+            _figure_card(context, figure, values, (links or {}).get(figure.key, behind)) for figure in figures
         )
         markup.show(tag("div", *cards, css="cl-cards"))
     else:
@@ -65,7 +64,7 @@ def draw_figures(
 
 
 def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
-    """The reports' notes, or those given, then the definition of each figure and column."""
+    """Draws `notes`, or by default the reports' own, and then the definition of each figure and column."""
     if lines := [note for report in reports for note in report.notes] if notes is None else list(notes):
         markup.show(*(tag("p", line, css="cl-quiet cl-note") for line in lines))
     terms: list[Figure | Column] = [figure for report in reports for figure in report.figures]
@@ -75,14 +74,18 @@ def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
         markup.show(tag("details", tag("summary", "Definitions"), tag("dl", *entries), css="cl-quiet"))
 
 
-def _figure_card(visit: PageContext, figure: Figure, values: Mapping[str, object], link: str | None) -> Html:
-    value, unit = figure.value, {"tokens": "tokens", "time": visit.zone.key}.get(figure.kind, figure.unit)
+def _figure_card(
+    context: PageContext, figure: Figure, values: Mapping[str, object], link: str | None
+) -> Html:
+    value, unit = figure.value, {"tokens": "tokens", "time": context.zone.key}.get(figure.kind, figure.unit)
     if figure.kind == "money" and value is not None and figure.unit:
-        value = round_money(value, figure.unit) or value  # What rounds to nothing is not shown as free.
+        value = round_money(value, figure.unit) or value  # An amount that rounds to zero must not look free.
     text = (
-        "Not known" if value is None else words(visit, figure.key, figure.kind, {**values, figure.key: value})
+        "Not known"
+        if value is None
+        else context.words(figure.key, figure.kind, {**values, figure.key: value})
     )
-    shown = visit.anchor(text, link)
+    shown = context.anchor(text, link)
     beside = [" ", tag("small", unit)] if unit and value is not None else []
     defined = "cl-defined" if figure.definition else ""
     size = "cl-value cl-words cl-long" if figure.kind in ("text", "id", "time") else "cl-value"

@@ -1,4 +1,4 @@
-"""A table's order, which the URL holds as a column's key, with a minus sign for the largest first."""
+"""Sorts a table. The URL holds the column's key, with a minus sign for descending order."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -9,7 +9,7 @@ from dashboards.components.page_context import PageContext
 from ledger.reports.model import Column
 
 MAX_SORTED_ROWS = 10_000
-"""A table that is read a page at a time is read whole to be sorted, so a longer one keeps its own order."""
+"""Sorting a paged table means reading all of it, so a table longer than this cannot be sorted."""
 _SORT_SUFFIX = "_sort"
 
 
@@ -27,25 +27,27 @@ def requested_order(name: str, columns: Sequence[Column]) -> SortOrder | None:
 
 
 def next_query(name: str, column: Column, order: SortOrder | None) -> str:
-    """What a click on the header leads to: one way, then the other, then the report's own order."""
-    first = column.kind not in ("text", "id")
+    """The query that a click on a header leads to: one direction, the other, then the report's own order."""
+    directions = [column.key, f"-{column.key}"]
+    descending_first = column.kind not in ("text", "id")
+    first, second = reversed(directions) if descending_first else directions
     if order is None or order.column != column:
-        chosen = "-" * first + column.key
+        chosen = first
     else:
-        chosen = "-" * (not first) + column.key if order.descending == first else ""
+        chosen = second if order.descending == descending_first else ""
     return url.query_with({name + _SORT_SUFFIX: chosen, name + url.PAGE_SUFFIX: ""})
 
 
 def sorted_rows(
-    visit: PageContext, rows: Sequence[Mapping[str, Any]], order: SortOrder
+    context: PageContext, rows: Sequence[Mapping[str, Any]], order: SortOrder
 ) -> list[Mapping[str, Any]]:
-    """Numbers by size, and words as they are shown. What is not known comes last either way."""
+    """Sorts numbers by value and text as it is displayed. Unknown values come last in both directions."""
     key, kind = order.column.key, order.column.kind
 
     def rank(row: Mapping[str, Any]) -> tuple[int | float | Decimal, str]:
         if isinstance(row[key], int | float | Decimal):
             return row[key], ""
-        return 0, visit.words(key, kind, row).casefold()
+        return 0, context.words(key, kind, row).casefold()
 
     known = sorted((row for row in rows if row[key] is not None), key=rank, reverse=order.descending)
     return known + [row for row in rows if row[key] is None]

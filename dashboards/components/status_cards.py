@@ -3,7 +3,6 @@
 from collections import Counter
 
 from dashboards.components import url
-from dashboards.components.cells import words
 from dashboards.components.markup import Html, Tone, sign, tag
 from dashboards.components.page_context import PageContext
 from ledger.analytics.coverage import Coverage
@@ -12,13 +11,13 @@ from ledger.reports.model import Report
 _NAMED = 3
 
 
-def anything_wrong(visit: PageContext, report: Report) -> Html:
+def anything_wrong(context: PageContext, report: Report) -> Html:
     violations, unknowns = report.value("violations"), report.value("unknowns")
     prevented = report.value("prevented")
     kinds: Counter[str] = Counter()
     for row in report.table("groups").rows:
         if (row["certainty"], row["outcome"]) == ("violation", "detected"):
-            kinds[words(visit, "code", "text", row)] += row["findings"]
+            kinds[context.words("code", "text", row)] += row["findings"]
     lines = [f"{kind}: {count:,}" for kind, count in kinds.most_common(_NAMED)]
     if others := sum(count for _, count in kinds.most_common()[_NAMED:]):
         lines.append(f"Of other kinds: {others:,}")
@@ -91,11 +90,11 @@ def engines_well(contracts: Report, controls: Report) -> Html:
     return _answer("Are the engines well?", tone, answer, lines, link)
 
 
-def trusted(visit: PageContext, coverage: Coverage) -> Html:
+def trusted(context: PageContext, coverage: Coverage) -> Html:
     def moment(at: int | None) -> str:
         if at and 0 <= (minutes := (coverage.as_of - at) // 60_000) < 60:
             return f"{minutes} min ago" if minutes else "under a minute ago"
-        return f"{visit.time(at)[:16]} {visit.zone.key}" if at else "none yet"
+        return f"{context.time(at)[:16]} {context.zone.key}" if at else "none yet"
 
     unsigned = sum(max(log.entries + log.behind - log.signed, 0) for log in coverage.logs)
     signed = max((log.signed_at or 0 for log in coverage.logs), default=None)

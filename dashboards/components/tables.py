@@ -1,6 +1,7 @@
-"""Draws any report's table: labels with units and zone, in any order, a page at a time, and a download."""
+"""Draws any report's table, with units and time zone in its headers, sorting, paging and a CSV download."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import ceil
 from typing import Any
 
 import streamlit as st
@@ -16,7 +17,7 @@ from ledger.reports.model import MAX_PAGE_ROWS, NUMERIC_KINDS, Column, Page, Rep
 PAGE_ROWS = 15
 
 PageLoader = Callable[[LedgerReader, Page], Report]
-"""Asks for a report again, so that a download can hold more than the page on show."""
+"""Runs the report again for another page, so that sorting and downloads can cover all its rows."""
 ColumnLinks = Mapping[str, Callable[[Mapping[str, Any]], str | None]]
 
 
@@ -26,7 +27,7 @@ def requested_page(name: str) -> Page:
 
 
 def draw_table(
-    visit: PageContext,
+    context: PageContext,
     table: Table,
     *,
     name: str | None = None,
@@ -35,9 +36,9 @@ def draw_table(
     ask: PageLoader | None = None,
     links: ColumnLinks | None = None,
 ) -> None:
-    """`name` is unique on the page, and by default the table's key. `keys` chooses the columns on show.
+    """`name` is unique on the page, and by default the table's key. `keys` chooses the columns to show.
 
-    `links` gives, by column, where a row's cell leads. So does a row's own `links`, if it has them.
+    `links` maps a column to a function that gives a cell's URL. A row may also carry its own `links`.
     """
     name = name or table.key
     markup.heading(title or table.title, f"{name}-rows")
@@ -53,21 +54,21 @@ def draw_table(
     order = sorting.requested_order(name, columns) if sortable else None
     if order:
         if ask and not whole:
-            rows = ask(visit.reader, Page(1, sorting.MAX_SORTED_ROWS)).table(table.key).rows
-        rows = sorting.sorted_rows(visit, rows, order)
+            rows = ask(context.reader, Page(1, sorting.MAX_SORTED_ROWS)).table(table.key).rows
+        rows = sorting.sorted_rows(context, rows, order)
     if order or not table.page:
         rows = rows[page.offset : page.offset + page.size]
     headers = (
-        _header(visit, each, order, sorting.next_query(name, each, order) if sortable else None)
+        _header(context, each, order, sorting.next_query(name, each, order) if sortable else None)
         for each in columns
     )
     head = tag("thead", tag("tr", *headers))
-    body = (tag("tr", *(_cell(visit, each, row, links or {}) for each in columns)) for row in rows)
+    body = (tag("tr", *(_cell(context, each, row, links or {}) for each in columns)) for row in rows)
     grid = tag("table", head, tag("tbody", *body), aria_label=title or table.title)
     with st.container(key=f"table-{name}", gap="xsmall"):
         markup.show(tag("div", grid, css="cl-scroll"))
         with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-            draw_csv_download(visit, table, name, ask)
+            draw_csv_download(context, table, name, ask)
             if ask and not whole and not sortable:
                 st.caption(f"To sort, narrow it to {sorting.MAX_SORTED_ROWS:,} rows.", width="content")
             if total > len(rows):
@@ -75,10 +76,10 @@ def draw_table(
 
 
 def draw_csv_download(
-    visit: PageContext, table: Table, name: str, ask: PageLoader | None = None, label: str = "Download CSV"
+    context: PageContext, table: Table, name: str, ask: PageLoader | None = None, label: str = "Download CSV"
 ) -> None:
-    """Every column and row, made only on the click, and under the same viewer's limit."""
-    ledger, viewer = visit.reader.ledger, visit.reader.viewer
+    """The file has every column and row. It is made on the click, for the same viewer as the page."""
+    ledger, viewer = context.reader.ledger, context.reader.viewer
 
     def content() -> bytes:
         if not (ask and table.page):
@@ -101,23 +102,25 @@ def draw_csv_download(
     )
 
 
-def _cell(visit: PageContext, column: Column, row: Mapping[str, Any], links: ColumnLinks) -> Html:
-    shown = cell_html(visit, column.key, column.kind, row)
+def _cell(context: PageContext, column: Column, row: Mapping[str, Any], links: ColumnLinks) -> Html:
+    shown = cell_html(context, column.key, column.kind, row)
     href = links[column.key](row) if column.key in links else row.get("links", {}).get(column.key)
-    return tag("td", visit.anchor(shown, href) if href else shown, css=_alignment(column))
+    return tag("td", context.anchor(shown, href) if href else shown, css=_alignment(column))
 
 
-def _header(visit: PageContext, column: Column, order: sorting.SortOrder | None, query: str | None) -> Html:
+def _header(context: PageContext, column: Column, order: sorting.SortOrder | None, query: str | None) -> Html:
     label = column.label
     if column.kind == "time":
-        label += f" ({visit.zone.key})"
+        label += f" ({context.zone.key})"
     elif column.kind == "tokens" and "token" not in label.lower():
         label += " (tokens)"
     text = tag("span", label, css="cl-defined", title=column.definition) if column.definition else label
     if query is not None:
         text = tag("button", text, type="button", data_query=query or "?")
-    way = ("descending" if order.descending else "ascending") if order and order.column == column else None
-    return tag("th", text, css=_alignment(column), scope="col", aria_sort=way)
+    direction = (
+        ("descending" if order.descending else "ascending") if order and order.column == column else None
+    )
+    return tag("th", text, css=_alignment(column), scope="col", aria_sort=direction)
 
 
 def _alignment(column: Column) -> str:
@@ -125,7 +128,7 @@ def _alignment(column: Column) -> str:
 
 
 def _draw_pager(name: str, page: Page, shown: int, total: int) -> None:
-    last = -(-total // page.size)
+    last = ceil(total / page.size)
     st.space("stretch")
     span = f"Rows {page.offset + 1:,} to {page.offset + shown:,}" if shown else "Past the last"
     st.caption(f"{span} of {total:,}", width="content")

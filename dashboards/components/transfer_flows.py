@@ -1,4 +1,4 @@
-"""Flows between jurisdictions, as arrows from the owner's place. Each is a link to its transfers."""
+"""Draws transfers as arrows from the owner's jurisdiction. Each arrow links to its transfers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashboards.components import markup
 from dashboards.components.drilldown import Row
+from dashboards.components.layout import pluralize
 from dashboards.components.markup import Html, sign, tag
 from dashboards.components.page_context import PageContext
 
@@ -29,10 +30,10 @@ _STYLE = """<style>
 _STATUS_LABELS = {"unpermitted": "without permission", "permitted": "permitted"}
 
 FlowLink = Callable[[Mapping[str, str]], str]
-"""To the transfers of a source, a target and a status."""
+"""Gives the URL of the transfers with a source, a target and a status."""
 
 
-def draw_flows(visit: PageContext, register: Sequence[Row], link: FlowLink) -> None:
+def draw_flows(context: PageContext, register: Sequence[Row], link: FlowLink) -> None:
     ways: defaultdict[tuple[str, str], defaultdict[str, Counter[str]]] = defaultdict(
         lambda: defaultdict(Counter)
     )
@@ -47,7 +48,7 @@ def draw_flows(visit: PageContext, register: Sequence[Row], link: FlowLink) -> N
     )
     lanes: list[Html] = []
     for source, target in ranked[:MAX_FLOWS]:
-        start, end = (visit.places.get(each, each) for each in (source, target))
+        start, end = (context.places.get(each, each) for each in (source, target))
         arrows = (
             _arrow(
                 status, sums, most, link({"source": source, "target": target, "status": status}), start, end
@@ -55,9 +56,9 @@ def draw_flows(visit: PageContext, register: Sequence[Row], link: FlowLink) -> N
             for status, sums in sorted(ways[source, target].items(), reverse=True)
         )
         lanes += [tag("div", start, css="cl-place"), tag("div", *arrows), tag("div", end, css="cl-place")]
-    key = "From the owner's jurisdiction to the engine's or the consumer's. A thicker arrow is more tokens."
+    key = "From the owner's jurisdiction to the engine's or the recipient's. A thicker arrow is more tokens."
     if len(ways) > MAX_FLOWS:
-        key += f" These are {MAX_FLOWS} of {len(ways)} ways. The register has them all."
+        key += f" These are {MAX_FLOWS} of {len(ways)} flows. The register has them all."
     st.html(_STYLE)
     markup.show(
         tag("h2", "Flows between jurisdictions"),
@@ -68,8 +69,8 @@ def draw_flows(visit: PageContext, register: Sequence[Row], link: FlowLink) -> N
 
 def _arrow(status: str, sums: Counter[str], most: int, href: str, start: str, end: str) -> Html:
     tone: markup.Tone = "good" if status == "permitted" else "bad"
-    times = "1 transfer" if sums["transfers"] == 1 else f"{sums['transfers']:,} transfers"
-    words = f"{times} {_STATUS_LABELS[status]}, {sums['tokens']:,} token{'s' * (sums['tokens'] != 1)}"
+    transfers, tokens = pluralize(sums["transfers"], "transfer"), pluralize(sums["tokens"], "token")
+    words = f"{transfers} {_STATUS_LABELS[status]}, {tokens}"
     line = tag("div", css="cl-arrow", style=f"--cl-width:{3 + 17 * sums['tokens'] / most:.0f}px")
     named = f"{start} to {end}: {words}"
     return tag("a", sign(tone), words, line, href=href, css=f"cl-flow cl-{tone}", aria_label=named)

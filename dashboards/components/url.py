@@ -1,4 +1,4 @@
-"""The URL holds all that a reader chose, so a link reproduces a view. Widgets here only mirror it."""
+"""The URL's query, which holds every choice so that a link reproduces a view, and widgets bound to it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,48 +11,48 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 
 SHARED_KEYS = ("period", "from", "until", "zone", "entity")
-"""The filters that follow a reader from page to page."""
+"""The filters that are kept from page to page."""
 PAGE_SUFFIX = "_page"
-"""Ends the name of a table's page number."""
+"""A table's name with this suffix is the key of its page number."""
 
 
 @dataclass
 class _PendingQuery:
-    """What a reader chose on one page, until the browser's own URL is seen to hold it.
+    """The query that the user chose on one page, kept until the browser's URL has caught up with it.
 
     Every message from the browser replaces the query with its own, which lags behind a choice.
     """
 
     page: str | None = None
     shown: dict[str, object] = field(default_factory=dict)
-    """What each widget was last given."""
+    """The value that each widget was last drawn with."""
     outdated: list[dict[str, list[str]]] = field(default_factory=list)
     wanted: dict[str, list[str]] = field(default_factory=dict)
 
 
 def apply_widget_changes(page: str) -> None:
-    """Call before a page is drawn. It makes up for a widget's callback that the next choice cut short."""
+    """Call before a page is drawn. It applies a change whose callback the next change interrupted."""
     if _pending_query().page != page:
         st.session_state["url"] = _PendingQuery(page)
     _read_widgets()
 
 
 def _read_widgets() -> None:
-    choices = _pending_query()
-    _restore(choices)
-    for name, shown in list(choices.shown.items()):
+    pending = _pending_query()
+    _restore(pending)
+    for name, shown in list(pending.shown.items()):
         new = st.session_state.get(f"url-{name}", shown)
         if new != shown:
             set_value(name, new.isoformat() if isinstance(new, date) else new)
-            choices.shown[name] = new
+            pending.shown[name] = new
 
 
 def sync_with_browser() -> None:
-    """Call where the query is the browser's own. Once it has caught up, going back in history is heeded."""
-    choices = _pending_query()
-    if _query() == choices.wanted:
-        choices.outdated.clear()
-    _restore(choices)
+    """Call when the query comes from the browser. Once that has caught up, the Back button works again."""
+    pending = _pending_query()
+    if _query() == pending.wanted:
+        pending.outdated.clear()
+    _restore(pending)
 
 
 def value(name: str, default: str = "") -> str:
@@ -75,7 +75,7 @@ def shared_filters() -> dict[str, list[str]]:
 
 
 def link(path: str, parameters: Mapping[str, object] | None = None) -> str:
-    """To a page, keeping the shared filters."""
+    """The URL of a page, with the shared filters kept."""
     query = urlencode({**shared_filters(), **(parameters or {})}, doseq=True)
     return f"./{path}?{query}".rstrip("?")
 
@@ -87,9 +87,9 @@ def query_with(changes: Mapping[str, str]) -> str:
 
 
 def set_value(name: str, chosen: str | Sequence[str] | None) -> None:
-    """Choosing anything but a table's page sends every table back to its first."""
-    choices = _pending_query()
-    _restore(choices)
+    """Sets or removes a key. Any key but a page number also resets every table to its first page."""
+    pending = _pending_query()
+    _restore(pending)
     before = _query()
     wanted = {
         key: texts
@@ -101,13 +101,13 @@ def set_value(name: str, chosen: str | Sequence[str] | None) -> None:
     else:
         wanted.pop(name, None)
     if wanted != before:
-        choices.outdated.append(before)
-        choices.wanted = wanted
+        pending.outdated.append(before)
+        pending.wanted = wanted
         st.query_params.from_dict(wanted)
 
 
 def select(label: str, name: str, options: Mapping[str, str], default: str = "") -> str:
-    """`options` gives each value's label. A value that only the URL knows is offered too, never dropped."""
+    """`options` gives each value's label. A value in the URL that is not among them is added to them."""
     chosen = value(name, default)
     labels = {**options, chosen: options.get(chosen, chosen)}
     st.selectbox(label, list(labels), format_func=labels.__getitem__, **_bind_widget(name, chosen))
@@ -154,18 +154,18 @@ def _bind_widget(name: str, chosen: object) -> dict[str, Any]:
 
 
 def _pending_query() -> _PendingQuery:
-    choices: _PendingQuery = st.session_state.setdefault("url", _PendingQuery())
-    return choices
+    pending: _PendingQuery = st.session_state.setdefault("url", _PendingQuery())
+    return pending
 
 
 def _query() -> dict[str, list[str]]:
     return {name: st.query_params.get_all(name) for name in st.query_params}
 
 
-def _restore(choices: _PendingQuery) -> None:
-    if (query := _query()) == choices.wanted:
+def _restore(pending: _PendingQuery) -> None:
+    if (query := _query()) == pending.wanted:
         return
-    if query in choices.outdated:
-        st.query_params.from_dict(choices.wanted)
+    if query in pending.outdated:
+        st.query_params.from_dict(pending.wanted)
     else:
-        choices.outdated.clear()
+        pending.outdated.clear()

@@ -1,8 +1,7 @@
-"""Volatile segments that stand before stable ones."""
+"""The Cache-busters page: segments that keep changing and come before stable ones."""
 
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
-from dashboards.components.cells import words
 from dashboards.components.layout import Row, draw_links, draw_summary
 from dashboards.components.on_demand import is_small_ledger, run_on_demand
 from dashboards.components.page_context import PageContext
@@ -18,49 +17,49 @@ _ABOUT = "A cache-buster is a segment that keeps changing, such as a timestamp, 
 _SAVED = "Would save (an estimate)"
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
+def draw(context: PageContext) -> None:
+    filters = context.filters()
 
     def work() -> tuple[Report, Report | None]:
-        report = cache_busters(visit.reader, filters)
+        report = cache_busters(context.reader, filters)
         rows = report.table("busters").rows
-        return report, lineage(visit.reader, rows[0]["request"]) if rows else None
+        return report, lineage(context.reader, rows[0]["request"]) if rows else None
 
-    offer = f"{_ABOUT} Compare the newest prompts to find them. It takes a few seconds."
-    found = work() if is_small_ledger(visit) else run_on_demand(visit, filters, offer, work)
+    description = f"{_ABOUT} Compare the newest prompts to find them. It takes a few seconds."
+    found = work() if is_small_ledger(context) else run_on_demand(context, filters, description, work)
     if found is None:
         return
     report, example = found
     table = report.table("busters")
     draw_coverage(report.coverage)
     draw_summary(_ABOUT, " All that follows it is computed again.")
-    draw_figures(visit, report.figures, {"compared_requests": url.link("lineage")}, "#busters-rows")
+    draw_figures(context, report.figures, {"compared_requests": url.link("lineage")}, "#busters-rows")
     if example:
-        _draw_costliest(visit, table.rows[0], example)
+        _draw_costliest(context, table.rows[0], example)
     if len(table.rows) > 1:
         markup.heading("What each reordering would save")
-        bars = [(_buster_name(visit, row), _SAVED, row["saved_tokens"]) for row in table.rows]
+        bars = [(_buster_name(context, row), _SAVED, row["saved_tokens"]) for row in table.rows]
         draw_bars(list({bar[0]: bar for bar in bars}.values()), {_SAVED: charts.BLUE}, "tokens", _SAVED)
-    draw_table(visit, table)
+    draw_table(context, table)
     draw_notes(report)
 
 
-def _buster_name(visit: PageContext, row: Row) -> str:
-    named = [words(visit, key, "text", row) for key in ("project", "agent", "engine") if row[key]]
-    whose = words(visit, "entity", "text", row) if row["entity"] else "Several entities"
+def _buster_name(context: PageContext, row: Row) -> str:
+    named = [context.words(key, "text", row) for key in ("project", "agent", "engine") if row[key]]
+    whose = context.words("entity", "text", row) if row["entity"] else "Several entities"
     return f"{' / '.join([whose, *named])}, segment {row['segment']}"
 
 
-def _draw_costliest(visit: PageContext, row: Row, example: Report) -> None:
-    markup.heading(f"The costliest: {_buster_name(visit, row)}")
-    kind = words(visit, "type", "text", row).lower()
-    told = (
+def _draw_costliest(context: PageContext, row: Row, example: Report) -> None:
+    markup.heading(f"The costliest: {_buster_name(context, row)}")
+    kind = context.words("type", "text", row).lower()
+    explanation = (
         f"This {kind} segment had {row['versions']:,} different texts in {row['requests']:,} requests, "
         f"so {row['stranded_tokens']:,} tokens behind it were computed again. "
     )
-    markup.show(markup.tag("p", told, markup.tag("strong", row["advice"])))
-    markup.show(*prompt_bar(visit, example, range(row["segment"], row["last_segment"] + 1)))
-    draw_links(visit, {"Open this example": url.link("lineage", {"request": row["request"]})})
+    markup.show(markup.tag("p", explanation, markup.tag("strong", row["advice"])))
+    markup.show(*prompt_bar(context, example, range(row["segment"], row["last_segment"] + 1)))
+    draw_links(context, {"Open this example": url.link("lineage", {"request": row["request"]})})
 
 
 VIEW = View("busters", "Cache-busters", "Engineering", draw, order=6)

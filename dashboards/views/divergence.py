@@ -1,4 +1,4 @@
-"""Where one query got different prompts or answers."""
+"""The Context divergence page: repeated queries that got different prompts or answers."""
 
 from collections import Counter
 from dataclasses import replace
@@ -21,18 +21,18 @@ _DESCRIPTION = (
 )
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
-    work = partial(divergence, visit.reader, filters)
-    report = work() if is_small_ledger(visit) else run_on_demand(visit, filters, _DESCRIPTION, work)
+def draw(context: PageContext) -> None:
+    filters = context.filters()
+    work = partial(divergence, context.reader, filters)
+    report = work() if is_small_ledger(context) else run_on_demand(context, filters, _DESCRIPTION, work)
     if report is None:
         return
     table, repeated = report.table("divergences"), report.value("repeated_queries")
     draw_coverage(report.coverage)
     if repeated:
         draw_summary(
-            f"{pluralize(repeated, 'request')} repeated an earlier query, and {len(table.rows):,} of them got "
-            "other documents, another prompt or another answer."
+            f"{pluralize(repeated, 'request')} repeated an earlier query, and {len(table.rows):,} of them "
+            "got other documents, another prompt or another answer."
         )
     else:
         draw_summary(
@@ -41,7 +41,7 @@ def draw(visit: PageContext) -> None:
     same = {"run": url.values("run")}
     links = {layer: url.link("divergence", same | {"layer": [layer]}) for layer in _LAYERS}
     draw_figures(
-        visit, report.figures, links | {"compared_requests": url.link("lineage")}, "#divergences-rows"
+        context, report.figures, links | {"compared_requests": url.link("lineage")}, "#divergences-rows"
     )
     if table.rows:
         markup.heading("What differed")
@@ -54,9 +54,9 @@ def draw(visit: PageContext) -> None:
         {**row, "layer": row["layer"].capitalize()} for row in table.rows if layer in (None, row["layer"])
     ]
     title = f"Diverged in {layer}, newest first" if layer else "Each divergence, newest first"
-    draw_table(visit, replace(table, rows=chosen), title=title)
+    draw_table(context, replace(table, rows=chosen), title=title)
     if layer:
-        draw_links(visit, {"Show every layer": url.link("divergence", same)})
+        draw_links(context, {"Show every layer": url.link("divergence", same)})
     draw_notes(report)
 
 

@@ -1,4 +1,4 @@
-"""Whose non-public cached state served whom."""
+"""The Exposures page: whose non-public cached state was served to whom."""
 
 from functools import partial
 
@@ -23,12 +23,13 @@ _CHARTS = (
 )
 _BREAKDOWNS = {
     "owners": "Owner",
-    "consumers": "Consumer",
-    "pairs": "Owner and consumer",
+    "consumers": "Recipient",
+    "pairs": "Owner and recipient",
     "sensitivities": "Sensitivity",
     "scopes": "Scope",
     "places": "Jurisdiction",
 }
+_MENU_LABELS = {"consumer": "Recipient"}
 _VERDICTS = {f"{verdict}_tokens": verdict for verdict in CHOICES["verdict"]}
 _ENTRY_COLUMNS = (
     "at_ms",
@@ -43,10 +44,10 @@ _ENTRY_COLUMNS = (
 )
 
 
-def draw(visit: PageContext) -> None:
-    filters, only = visit.filters(), _draw_filter_menus(visit)
+def draw(context: PageContext) -> None:
+    filters, only = context.filters(), _draw_filter_menus(context)
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return exposures(reader, filters, page, ExposureFilter(**only))
 
     def link(row: drilldown.Row, verdict: str = "") -> str:
@@ -55,45 +56,45 @@ def draw(visit: PageContext) -> None:
         )
         return url.link("exposures", only | like | ({"verdict": verdict} if verdict else {}))
 
-    def counted(key: str, row: drilldown.Row) -> str | None:
+    def count_link(key: str, row: drilldown.Row) -> str | None:
         return link(row, _VERDICTS.get(key, "")) if row[key] else None
 
-    def entries() -> None:
-        draw_table(visit, report.table("entries"), name="exposures", keys=_ENTRY_COLUMNS, ask=ask)
+    def draw_entries() -> None:
+        draw_table(context, report.table("entries"), name="exposures", keys=_ENTRY_COLUMNS, ask=load)
 
-    report = ask(visit.reader, requested_page("exposures"))
+    report = load(context.reader, requested_page("exposures"))
     found = report.value("exposures")
     draw_coverage(report.coverage)
     links = {"exposures": "#exposures-rows", "tokens": "#exposures-rows"}
     links |= {key: link({}, verdict) for key, verdict in _VERDICTS.items() if report.value(key)}
-    draw_figures(visit, report.figures if found or report.coverage.complete else [], links)
+    draw_figures(context, report.figures if found or report.coverage.complete else [], links)
     if only or not found:
-        entries()
+        draw_entries()
     if found:
         pairs, days = report.table("pairs"), report.table("days")
         if len(pairs.rows) > 1 or not only:
-            draw_heat_map(visit, pairs.rows, link)
-            draw_csv_download(visit, pairs, "heat-map")
+            draw_heat_map(context, pairs.rows, link)
+            draw_csv_download(context, pairs, "heat-map")
         if len(days.rows) > 1:
             _draw_daily_charts(days)
-            draw_csv_download(visit, days, "days")
+            draw_csv_download(context, days, "days")
         with st.container(width=260, key="breakdown"):
             by = url.select("Break down by", "by", _BREAKDOWNS, "sensitivities")
-        behind = {key: partial(counted, key) for key in ("exposures", *_VERDICTS)}
-        # No narrowing gives exactly a row of scopes or of places.
-        draw_table(visit, report.table(by), links={} if by in ("scopes", "places") else behind)
+        count_links = {key: partial(count_link, key) for key in ("exposures", *_VERDICTS)}
+        # No filter selects exactly one row of scopes or of places, so those rows have no links.
+        draw_table(context, report.table(by), links={} if by in ("scopes", "places") else count_links)
         if not only:
-            entries()
-    draw_downloads(visit, report, "exposures")
+            draw_entries()
+    draw_downloads(context, report, "exposures")
     draw_notes(report)
 
 
-def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
-    entities = known_entities(visit.reader, visit.entities)
-    options = {"owner": entities, "consumer": entities, "place": visit.places}
+def _draw_filter_menus(context: PageContext) -> dict[str, str]:
+    entities = known_entities(context.reader, context.entities)
+    options = {"owner": entities, "consumer": entities, "place": context.places}
     options |= {key: drilldown.labels_for(choices) for key, choices in CHOICES.items()}
     return drilldown.draw_filter_menus(
-        "exposures", {key: (key.capitalize(), each) for key, each in options.items()}
+        "exposures", {key: (_MENU_LABELS.get(key, key.capitalize()), each) for key, each in options.items()}
     )
 
 
@@ -107,10 +108,10 @@ def _draw_daily_charts(days: Table) -> None:
         "tooltip": {"field": "words"},
     }
     for column, (key, title, colour) in zip(st.columns(len(_CHARTS), gap="large"), _CHARTS, strict=True):
+        by_day = {format_instant(row["day_ms"])[:10]: row[key] for row in days.rows}
         rows = [
-            {"day": date, "tokens": row[key], "words": f"{row[key]:,} tokens on {date}"}
-            for row in days.rows
-            for date in [format_instant(row["day_ms"])[:10]]
+            {"day": date, "tokens": count, "words": f"{count:,} tokens on {date}"}
+            for date, count in by_day.items()
         ]
         with column:
             markup.heading(title)

@@ -1,4 +1,4 @@
-"""What broke the policy, or could not be decided, with the request behind each."""
+"""The Findings page: violations of the policy and undecided cases, each with its request."""
 
 from dashboards.components import drilldown, url
 from dashboards.components.downloads import draw_downloads
@@ -17,17 +17,17 @@ _MEANING = Column("meaning", "What it means")
 _FIGURE_VERDICTS = {"violations": "violation", "unknowns": "unknown", "prevented": "prevented"}
 
 
-def draw(visit: PageContext) -> None:
-    filters, only = visit.filters(), _draw_filter_menus(visit)
+def draw(context: PageContext) -> None:
+    filters, only = context.filters(), _draw_filter_menus(context)
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return findings(reader, filters, page, only)
 
-    def entries() -> None:
+    def draw_entries() -> None:
         keys = ("at_ms", *_VERDICT_COLUMNS, "owner", "consumer", "tokens", "request", "entry")
-        draw_table(visit, report.table("entries"), name="findings", keys=keys, ask=ask)
+        draw_table(context, report.table("entries"), name="findings", keys=keys, ask=load)
 
-    report = ask(visit.reader, requested_page("findings"))
+    report = load(context.reader, requested_page("findings"))
     groups = drilldown.with_text_column(report.table("groups"), _MEANING, lambda row: row["explanation"])
     draw_coverage(report.coverage)
     links = {
@@ -35,29 +35,29 @@ def draw(visit: PageContext) -> None:
         for key, verdict in _FIGURE_VERDICTS.items()
         if report.value(key)
     }
-    draw_figures(visit, report.figures if groups.rows or report.coverage.complete else [], links)
+    draw_figures(context, report.figures if groups.rows or report.coverage.complete else [], links)
     if only and groups.rows:
-        entries()
+        draw_entries()
     keys = (*_VERDICT_COLUMNS, "meaning", "owner", "consumer", "engine", "findings", "tokens")
-    draw_table(visit, groups, keys=keys, links={"findings": _group_link})
+    draw_table(context, groups, keys=keys, links={"findings": _group_link})
     if groups.rows and not only:
-        entries()
-    draw_downloads(visit, report, "findings")
+        draw_entries()
+    draw_downloads(context, report, "findings")
     draw_notes(report, notes=[])
 
 
-def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
+def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     codes = {code: FINDING_TITLES.get(code, code) for code in CHOICES["code"]} | {
         ANY_PLACE: "Any about a place"
     }
-    entities = known_entities(visit.reader, visit.entities)
+    entities = known_entities(context.reader, context.entities)
     menus: dict[str, drilldown.FilterMenu] = {
         "verdict": ("Verdict", drilldown.labels_for(CHOICES["verdict"])),
         "code": ("Finding", codes),
-        "engine": ("Engine", visit.engines),
+        "engine": ("Engine", context.engines),
         "owner": ("Owner", entities),
         "writer_entity": ("Writer", entities),
-        "consumer": ("Consumer", entities),
+        "consumer": ("Recipient", entities),
     }
     return drilldown.draw_filter_menus("findings", menus)
 

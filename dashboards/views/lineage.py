@@ -1,6 +1,4 @@
-"""One request: its prompt as a bar of segments, who computed each, and who reused them after."""
-
-from collections.abc import Callable
+"""The Request lineage page: one request's segments, who computed each, and who reused them later."""
 
 import streamlit as st
 
@@ -12,9 +10,10 @@ from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.prompt_bar import prompt_bar
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes, draw_report
-from dashboards.components.tables import draw_table, requested_page
+from dashboards.components.tables import PageLoader, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import LedgerReader
+from ledger.reports.engineering.conclusions import detected_violations
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.engineering.requests import requests
 from ledger.reports.model import Page, Report
@@ -35,100 +34,98 @@ _TABLES_DRAWN_BY_NAME = (
 _FLAGS = ("violation", "undecided")
 
 
-def draw(visit: PageContext) -> None:
-    with visit.controls:
+def draw(context: PageContext) -> None:
+    with context.controls:
         wanted = url.text_input("Request", "request", "Request id, trace id or handle")
     if not wanted:
-        _draw_newest_requests(visit)
+        _draw_newest_requests(context)
         return
-    visit.filters(period=False, entities=False)
+    context.filters(period=False, entities=False)
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return lineage(reader, wanted, page)
 
-    report = ask(visit.reader, requested_page("consumers"))
+    report = load(context.reader, requested_page("consumers"))
     if report.tables[0].key == "requests":
         draw_coverage(report.coverage)
-        draw_figures(visit, report.figures)
-        draw_table(visit, report.tables[0], name="consumers", ask=ask)
+        draw_figures(context, report.figures)
+        draw_table(context, report.tables[0], name="consumers", ask=load)
         draw_notes(report)
         return
     draw_coverage(report.coverage)
     refused = report.value("status") == "refused"
     figures = {figure.key: figure for figure in report.figures}
-    draw_figures(visit, [figures[key] for key in (_REFUSED_FIGURES if refused else _FIGURES)])
-    _draw_identity(visit, report)
+    draw_figures(context, [figures[key] for key in (_REFUSED_FIGURES if refused else _FIGURES)])
+    _draw_identity(context, report)
     _draw_violations(report)
     if not refused:
         markup.heading("Prompt")
         markup.remark(_token_summary(report))
     if report.table("segments").rows:
-        markup.show(*prompt_bar(visit, report))
+        markup.show(*prompt_bar(context, report))
         markup.heading("Where it came from and went")
-        markup.show(*lineage_graph(visit, report))
+        markup.show(*lineage_graph(context, report))
     if (missed := report.table("misses")).rows:
-        draw_table(visit, missed)
+        draw_table(context, missed)
     if (decision := report.table("decision")).rows:
-        draw_table(visit, decision, keys=("segment", "explanation"))
+        draw_table(context, decision, keys=("segment", "explanation"))
     if (changes := report.table("reuse_key_changes")).rows:
-        draw_table(visit, changes)
+        draw_table(context, changes)
     if (found := report.table("findings")).rows:
-        draw_table(visit, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
+        draw_table(context, found, keys=("segment", "certainty", "outcome", "code", "explanation", "policy"))
     if not refused:
-        _draw_reuse_tables(visit, report, ask)
+        _draw_reuse_tables(context, report, load)
     for table in report.tables:
         if table.rows and table.key not in _TABLES_DRAWN_BY_NAME:
-            draw_table(visit, table)
+            draw_table(context, table)
     with st.expander("Handles and fingerprints"):
         names = {"request": "Handle", "trace_id": "Trace id"}
         markup.remark(
             " · ".join(f"{label}: {report.value(k)}" for k, label in names.items() if report.value(k))
         )
-        draw_table(visit, report.table("receipt"))
+        draw_table(context, report.table("receipt"))
     draw_notes(report)
 
 
-def _draw_reuse_tables(
-    visit: PageContext, report: Report, ask: Callable[[LedgerReader, Page], Report]
-) -> None:
-    draw_table(visit, report.table("segments"))
+def _draw_reuse_tables(context: PageContext, report: Report, load: PageLoader) -> None:
+    draw_table(context, report.table("segments"))
     keys = ("segment", "writer", "writer_entity", "owner", "written_ms", *_FLAGS, "tokens", "tier", "entry")
-    draw_table(visit, report.table("sources"), keys=keys)
+    draw_table(context, report.table("sources"), keys=keys)
     later = ("writer_segment", "request", "consumer", "at_ms", *_FLAGS, "tokens", "tier", "entry")
-    draw_table(visit, report.table("consumers"), keys=later, ask=ask)
-    draw_table(visit, report.table("evictions"))
+    draw_table(context, report.table("consumers"), keys=later, ask=load)
+    draw_table(context, report.table("evictions"))
 
 
-def _draw_newest_requests(visit: PageContext) -> None:
-    filters = visit.filters()
+def _draw_newest_requests(context: PageContext) -> None:
+    filters = context.filters()
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return requests(reader, filters, page)
 
-    draw_report(visit, ask(visit.reader, requested_page("requests")), ask)
+    draw_report(context, load(context.reader, requested_page("requests")), load)
 
 
-def _draw_identity(visit: PageContext, report: Report) -> None:
+def _draw_identity(context: PageContext, report: Report) -> None:
     names = {"request_id": "Request id", "agent": "Agent"}
     facts = [f"{label}: {report.value(key)}" for key, label in names.items() if report.value(key)]
     markup.show(tag("p", " · ".join([*facts, report.value("status").capitalize()]), css="cl-long"))
     links = {"Verify this entry": url.link("audit", {key: report.value(key) for key in ("log", "entry")})}
     if trace := report.value("trace_id"):
         links["All of this trace"] = url.link("lineage", {"request": trace})
-    may, entity = session.principal().with_any("operate"), report.value("entity")
-    if may and entity and (may.entities is None or entity in may.entities):
-        aim = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
+    operator, entity = session.principal().with_any("operate"), report.value("entity")
+    if operator and entity and (operator.entities is None or entity in operator.entities):
+        target = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"
-        links[f"Switch reuse off for this {what}"] = url.link("controls", aim)
-    draw_links(visit, links)
+        links[f"Switch reuse off for this {what}"] = url.link("controls", target)
+    draw_links(context, links)
 
 
 def _draw_violations(report: Report) -> None:
-    found = report.table("findings").rows
-    wrong = [row for row in found if row["certainty"] == "violation" and row["outcome"] == "detected"]
-    if wrong:
-        told = dict.fromkeys(row["explanation"] for row in wrong)
-        markup.notice("bad", f"This request has {pluralize(len(wrong), 'violation')} of policy.", told)
+    if violations := detected_violations(report):
+        explanations = dict.fromkeys(row["explanation"] for row in violations)
+        markup.notice(
+            "bad", f"This request has {pluralize(len(violations), 'violation')} of policy.", explanations
+        )
 
 
 def _token_summary(report: Report) -> str:

@@ -1,4 +1,4 @@
-"""Why tokens missed the cache, and what moved the hit rate."""
+"""The "Why it missed" page: the causes of cache misses, and the hit rate over time."""
 
 from cacheledger.core.times import DAY_MS
 from dashboards.components import charts, markup, url
@@ -9,6 +9,7 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.engineering.conclusions import largest_avoidable_cause
 from ledger.reports.engineering.drilldown import missed_requests
 from ledger.reports.engineering.miss_causes import CAUSE_DESCRIPTIONS
 from ledger.reports.engineering.misses import misses
@@ -18,12 +19,11 @@ _DAY_AXIS_FROM_MS = 14 * DAY_MS
 _CLOCK_AXIS = {"format": "%-d %b %H:%M", "labelOverlap": True, "tickCount": 6}
 _RATE = "Hit rate"
 _MEANINGS = {str(cause): meaning for cause, meaning in CAUSE_DESCRIPTIONS.items()}
-_UNAVOIDABLE = ("first_seen", "last_token", "page_rounding", "log_probabilities", "unknown")
 _REMEDIES = {
     "changed_prefix": ("Find the cache-busters", "busters"),
     "evicted": ("See who evicted whom", "neighbours"),
     "reuse_key_changed": ("See the engines' contracts", "engines"),
-    "kill_switch": ("See the switches", "controls"),
+    "kill_switch": ("See the kill switches", "controls"),
     "flushed": ("See the purges", "controls"),
     "out_of_scope": ("Try another way of sharing", "what-if"),
 }
@@ -37,34 +37,34 @@ _MARKS = {
 _COLOURS = {
     _RATE: charts.BLUE,
     _MARKS["release"]: charts.GREY,
-    _MARKS["policy"]: "#009e73",
+    _MARKS["policy"]: charts.GREEN,
     _MARKS["flush"]: charts.RED,
 }
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
+def draw(context: PageContext) -> None:
+    filters = context.filters()
     if cause := url.value("cause"):
-        _draw_missed_requests(visit, filters, cause)
+        _draw_missed_requests(context, filters, cause)
         return
-    report = misses(visit.reader, filters)
+    report = misses(context.reader, filters)
     causes = report.table("causes")
     draw_coverage(report.coverage)
-    if worst := next((row for row in causes.rows if row["cause"] not in _UNAVOIDABLE), None):
+    if worst := largest_avoidable_cause(report):
         draw_summary(
             f"The largest cause that you can act on has {worst['share']:.1%} of the uncached tokens. "
             f"{worst['why']}"
         )
-        draw_links(visit, {"See those requests": _cause_link(worst), **_remedy_link(worst["cause"])})
+        draw_links(context, {"See those requests": _cause_link(worst), **_remedy_link(worst["cause"])})
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, {"uncached_tokens": "#causes-rows"}, url.link("lineage"))
-    draw_table(visit, causes, links={"cause": _cause_link, "requests": _cause_link})
+    draw_figures(context, figures, {"uncached_tokens": "#causes-rows"}, url.link("lineage"))
+    draw_table(context, causes, links={"cause": _cause_link, "requests": _cause_link})
     if report.table("timeline").rows:
-        _draw_timeline(visit, report)
-    draw_table(visit, report.table("marks"))
+        _draw_timeline(context, report)
+    draw_table(context, report.table("marks"))
     if report.table("details").rows:
-        draw_table(visit, report.table("details"), links={"cause": _cause_link})
-    draw_downloads(visit, report, "misses")
+        draw_table(context, report.table("details"), links={"cause": _cause_link})
+    draw_downloads(context, report, "misses")
     draw_notes(report)
 
 
@@ -76,19 +76,19 @@ def _remedy_link(cause: str) -> dict[str, str]:
     return {_REMEDIES[cause][0]: url.link(_REMEDIES[cause][1])} if cause in _REMEDIES else {}
 
 
-def _draw_missed_requests(visit: PageContext, filters: Filters, cause: str) -> None:
-    def ask(reader: LedgerReader, page: Page) -> Report:
+def _draw_missed_requests(context: PageContext, filters: Filters, cause: str) -> None:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return missed_requests(reader, cause, filters, page)
 
-    report = ask(visit.reader, requested_page("requests"))
+    report = load(context.reader, requested_page("requests"))
     draw_coverage(report.coverage)
-    draw_summary(f"{visit.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")
-    draw_links(visit, {"Back to every cause": url.link("misses"), **_remedy_link(cause)})
-    draw_table(visit, report.table("requests"), ask=ask)
+    draw_summary(f"{context.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")
+    draw_links(context, {"Back to every cause": url.link("misses"), **_remedy_link(cause)})
+    draw_table(context, report.table("requests"), ask=load)
     draw_notes(report)
 
 
-def _draw_timeline(visit: PageContext, report: Report) -> None:
+def _draw_timeline(context: PageContext, report: Report) -> None:
     steps = report.table("timeline").rows
     first, last = steps[0]["from_ms"], steps[-1]["from_ms"] + report.value("step_ms")
     rows = [
@@ -96,7 +96,7 @@ def _draw_timeline(visit: PageContext, report: Report) -> None:
             "at": row["from_ms"],
             "rate": row["hit_rate"],
             "series": _RATE,
-            "words": f"{row['hit_rate']:.1%} from {visit.time(row['from_ms'])} {visit.zone.key}",
+            "words": f"{row['hit_rate']:.1%} from {context.time(row['from_ms'])} {context.zone.key}",
         }
         for row in steps
         if row["hit_rate"] is not None
@@ -125,7 +125,7 @@ def _draw_timeline(visit: PageContext, report: Report) -> None:
     }
     markup.heading("Hit rate over time")
     charts.draw_chart(rows, {"layer": [marks, line]}, "Hit rate over time")
-    draw_csv_download(visit, report.table("timeline"), "timeline")
+    draw_csv_download(context, report.table("timeline"), "timeline")
 
 
 VIEW = View("misses", "Why it missed", "Engineering", draw, order=1)

@@ -1,17 +1,17 @@
-"""Who fills the caches, and who evicted whom."""
+"""The Noisy neighbours page: who fills the caches, and whose requests evicted whose state."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
-from dashboards.components.cells import words
 from dashboards.components.layout import Row, draw_links, draw_summary, visible_columns
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.engineering.conclusions import describe_noisiest_neighbour
 from ledger.reports.engineering.drilldown import pressure_evictions
 from ledger.reports.engineering.noisy_neighbours import noisy_neighbours
 from ledger.reports.model import Page, Report
@@ -21,49 +21,37 @@ _OWN, _OTHERS, _UNKNOWN = "By its own requests", "By another entity", "By someon
 _REST = "All others"
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
+def draw(context: PageContext) -> None:
+    filters = context.filters()
     if url.value("show") == "evictions":
-        _draw_evictions(visit, filters)
+        _draw_evictions(context, filters)
         return
-    report = noisy_neighbours(visit.reader, filters)
+    report = noisy_neighbours(context.reader, filters)
     pairs, held = report.table("evictions"), report.table("occupancy")
     draw_coverage(report.coverage)
     if pairs.rows:
-        draw_summary(_summary(visit, pairs.rows))
+        draw_summary(describe_noisiest_neighbour(report, context))
     again = url.link("misses", {"cause": "evicted"})
     links = {"recomputed_tokens": again, "recomputed_for_others": again}
     draw_figures(
-        visit, report.figures, links | {"evicted_tokens": url.link("neighbours", {"show": "evictions"})}
+        context, report.figures, links | {"evicted_tokens": url.link("neighbours", {"show": "evictions"})}
     )
     if pairs.rows:
-        _draw_eviction_chart(visit, pairs.rows)
-    behind = {"evicted_tokens": _evictions_link, "recomputed_tokens": _recomputed_link}
-    draw_table(visit, pairs, keys=visible_columns(pairs, "inferred"), links=behind)
+        _draw_eviction_chart(context, pairs.rows)
+    token_links = {"evicted_tokens": _evictions_link, "recomputed_tokens": _recomputed_link}
+    draw_table(context, pairs, keys=visible_columns(pairs, "inferred"), links=token_links)
     if held.rows:
-        _draw_occupancy_chart(visit, held.rows)
-    draw_table(visit, held)
+        _draw_occupancy_chart(context, held.rows)
+    draw_table(context, held)
     draw_notes(report)
 
 
-def _summary(visit: PageContext, rows: Sequence[Row]) -> str:
-    across = [row for row in rows if row["displaced_by"] not in (None, row["entity"]) and row["entity"]]
-    if not across:
-        return "No entity is known to have evicted another's state."
-    worst = max(across, key=lambda row: (row["recomputed_tokens"], row["evicted_tokens"]))
-    by, whose, engine = (words(visit, key, "text", worst) for key in ("displaced_by", "entity", "engine"))
-    return (
-        f"The noisiest neighbour is {by}. On {engine} it evicted {worst['evicted_tokens']:,} tokens of "
-        f"{whose}, and {worst['recomputed_tokens']:,} had to be computed again."
-    )
-
-
-def _draw_eviction_chart(visit: PageContext, rows: Sequence[Row]) -> None:
+def _draw_eviction_chart(context: PageContext, rows: Sequence[Row]) -> None:
     lost: Counter[tuple[str, str]] = Counter()
     whole: Counter[str] = Counter()
     for row in rows:
         by = {row["entity"]: _OWN, None: _UNKNOWN}.get(row["displaced_by"], _OTHERS)
-        name = words(visit, "entity", "text", row) if row["entity"] else "No owner"
+        name = context.words("entity", "text", row) if row["entity"] else "No owner"
         lost[name, by] += row["evicted_tokens"]
         whole[name] += row["evicted_tokens"]
     every = {_OWN: charts.BLUE, _OTHERS: charts.RED, _UNKNOWN: charts.GREY}
@@ -78,11 +66,11 @@ def _draw_eviction_chart(visit: PageContext, rows: Sequence[Row]) -> None:
     draw_bars(bars, colours, "tokens", "Evicted tokens by owner", stacked=True)
 
 
-def _draw_occupancy_chart(visit: PageContext, rows: Sequence[Row]) -> None:
+def _draw_occupancy_chart(context: PageContext, rows: Sequence[Row]) -> None:
     named = [
         (
-            f"{words(visit, 'engine', 'text', row)}, replica {row['replica']}, {row['tier']}",
-            words(visit, "owner", "text", row) if row["owner"] else "No owner",
+            f"{context.words('engine', 'text', row)}, replica {row['replica']}, {row['tier']}",
+            context.words("owner", "text", row) if row["owner"] else "No owner",
             row["tokens"],
         )
         for row in rows
@@ -117,21 +105,21 @@ def _recomputed_link(row: Row) -> str | None:
     return url.link("misses", chosen) if row["entity"] and row["recomputed_tokens"] else None
 
 
-def _draw_evictions(visit: PageContext, filters: Filters) -> None:
+def _draw_evictions(context: PageContext, filters: Filters) -> None:
     owner, engine = url.value("owner") or None, url.value("engine") or None
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return pressure_evictions(reader, filters, page, owner=owner, engine=engine)
 
-    report = ask(visit.reader, requested_page("evicted"))
+    report = load(context.reader, requested_page("evicted"))
     table = report.table("evicted")
     draw_coverage(report.coverage)
-    whose = f" of {words(visit, 'owner', 'text', table.rows[0])}" if owner and table.rows else ""
-    where = f" on {visit.engines.get(engine, engine)}" if engine else ""
+    whose = f" of {context.words('owner', 'text', table.rows[0])}" if owner and table.rows else ""
+    where = f" on {context.engines.get(engine, engine)}" if engine else ""
     if table.rows:
         draw_summary(f"All the state{whose} that was evicted to make room{where}.")
-    draw_links(visit, {"Back to who evicted whom": url.link("neighbours")})
-    draw_table(visit, table, ask=ask)
+    draw_links(context, {"Back to who evicted whom": url.link("neighbours")})
+    draw_table(context, table, ask=load)
     draw_notes(report)
 
 

@@ -1,4 +1,4 @@
-"""Where this ledger sits, and whether it may hold each entity's events."""
+"""The Ledger residency page: where the ledger is hosted, and whether it may hold each entity's events."""
 
 from dashboards.components import markup, url
 from dashboards.components.downloads import draw_downloads
@@ -9,18 +9,18 @@ from dashboards.views import View
 from ledger.reports.compliance.residency import residency
 
 
-def draw(visit: PageContext) -> None:
-    report = residency(visit.reader, visit.filters())
+def draw(context: PageContext) -> None:
+    report = residency(context.reader, context.filters())
     draw_coverage(report.coverage)
     *warnings, note = report.notes
     for warning in warnings:
         markup.notice("warning", warning)
     counts = ("violations", "unknowns")
     figures = [each._replace(unit="entity" if each.value == 1 else "entities") for each in report.figures[2:]]
-    draw_figures(visit, [*report.figures[:2], *figures], dict.fromkeys(counts, "#holdings-rows"))
+    draw_figures(context, [*report.figures[:2], *figures], dict.fromkeys(counts, "#holdings-rows"))
     events = {"entity": lambda row: row["entity"] and url.link("audit", {"entity": row["entity"]})}
-    draw_table(visit, report.table("holdings"), links=events)
-    draw_downloads(visit, report, "residency")
+    draw_table(context, report.table("holdings"), links=events)
+    draw_downloads(context, report, "residency")
     draw_notes(report, notes=[note])
 
 

@@ -1,4 +1,4 @@
-"""What is cached, where, for whom and for how long, declared beside observed."""
+"""The Retention page: what is cached, where, for whom and for how long, as declared and as observed."""
 
 from dataclasses import replace
 from typing import get_args
@@ -22,25 +22,25 @@ _SERVED = Column("served", "Served to", "text", "The entities whose requests reu
 _RECORD_COLUMNS = ("owner", "sensitivity", "engine_place", "tier", "served", "stored_tokens", "held_tokens")
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
+def draw(context: PageContext) -> None:
+    filters = context.filters()
     if url.value("figure"):
-        _draw_entries(visit, filters)
+        _draw_entries(context, filters)
         return
-    report = retention(visit.reader, filters)
+    report = retention(context.reader, filters)
     record = drilldown.with_text_column(
-        report.table("record"), _SERVED, lambda row: _recipient_names(visit, row)
+        report.table("record"), _SERVED, lambda row: _recipient_names(context, row)
     )
     draw_coverage(report.coverage)
     links = {f"{each}_tokens": _figure_link(each, {}) for each in FIGURES if report.value(f"{each}_tokens")}
-    draw_figures(visit, report.figures if record.rows or report.coverage.complete else [], links)
+    draw_figures(context, report.figures if record.rows or report.coverage.complete else [], links)
     draw_table(
-        visit,
+        context,
         _with_readable_lists(report.table("sensitivities")),
         links={"overdue_tokens": lambda row: _figure_link("overdue", row) if row["overdue_tokens"] else None},
     )
     draw_table(
-        visit,
+        context,
         record,
         keys=(*_RECORD_COLUMNS, "declared_ms", "longest_ms", "state"),
         links={
@@ -49,7 +49,7 @@ def draw(visit: PageContext) -> None:
             "state": _overdue_link,
         },
     )
-    draw_downloads(visit, report, "retention")
+    draw_downloads(context, report, "retention")
     draw_notes(report)
 
 
@@ -64,9 +64,9 @@ def _overdue_link(row: drilldown.Row) -> str | None:
     return next((_figure_link(each, row) for each in ("overdue", "late") if row[f"{each}_tokens"]), None)
 
 
-def _recipient_names(visit: PageContext, row: drilldown.Row) -> str:
+def _recipient_names(context: PageContext, row: drilldown.Row) -> str:
     names = [
-        "Its owner" if each == row["owner"] else visit.entities.get(each, each) for each in row["consumers"]
+        "Its owner" if each == row["owner"] else context.entities.get(each, each) for each in row["consumers"]
     ]
     return "; ".join(sorted(names, key=lambda name: name != "Its owner")) or "Nobody"
 
@@ -81,22 +81,22 @@ def _with_readable_lists(declared: Table) -> Table:
     )
 
 
-def _draw_entries(visit: PageContext, filters: Filters) -> None:
+def _draw_entries(context: PageContext, filters: Filters) -> None:
     menus: dict[str, drilldown.FilterMenu] = {
         "figure": ("Figure", FIGURES),
-        "owner": ("Owner", known_entities(visit.reader, visit.entities)),
+        "owner": ("Owner", known_entities(context.reader, context.entities)),
         "sensitivity": ("Sensitivity", drilldown.labels_for(get_args(Sensitivity))),
-        "engine": ("Engine", visit.engines),
+        "engine": ("Engine", context.engines),
         "tier": ("Tier", drilldown.labels_for(get_args(Tier))),
     }
     only = drilldown.draw_filter_menus("retention", menus)
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return retention_entries(reader, filters, page, only)
 
-    report = ask(visit.reader, requested_page("entries"))
+    report = load(context.reader, requested_page("entries"))
     draw_coverage(report.coverage)
-    draw_table(visit, report.table("entries"), ask=ask)
+    draw_table(context, report.table("entries"), ask=load)
     draw_notes(report)
 
 

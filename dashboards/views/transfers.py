@@ -1,4 +1,4 @@
-"""What left its owner's jurisdiction, and under which permission."""
+"""The Transfers page: cached state that left its owner's jurisdiction, and under which permission."""
 
 from collections.abc import Mapping
 
@@ -18,20 +18,20 @@ from ledger.reports.model import Page, Report
 _FLOW_COLUMNS = ("from_place", "to_place", "owner", "sensitivity")
 
 
-def draw(visit: PageContext) -> None:
-    filters, only = visit.filters(), _draw_filter_menus(visit)
+def draw(context: PageContext) -> None:
+    filters, only = context.filters(), _draw_filter_menus(context)
 
-    def ask(reader: LedgerReader, page: Page) -> Report:
+    def load(reader: LedgerReader, page: Page) -> Report:
         return transfers(reader, filters, page, only)
 
     def link(more: Mapping[str, str]) -> str:
         return url.link("transfers", {**only, **more})
 
-    def entries() -> None:
+    def draw_entries() -> None:
         keys = ("at_ms", *_FLOW_COLUMNS, "kind", "permission", "tokens", "request", "entry")
-        draw_table(visit, report.table("entries"), name="transfers", keys=keys, ask=ask)
+        draw_table(context, report.table("entries"), name="transfers", keys=keys, ask=load)
 
-    report = ask(visit.reader, requested_page("transfers"))
+    report = load(context.reader, requested_page("transfers"))
     register = report.table("register")
     draw_coverage(report.coverage)
     links = {f"{way}_tokens": link({"way": way}) for way in CHOICES["way"]} | {
@@ -41,32 +41,32 @@ def draw(visit: PageContext) -> None:
     }
     shown = [each for each in report.figures if not (each.detail or (only and each.key == "undecided"))]
     known = register.rows or report.coverage.complete
-    draw_figures(visit, shown if known else [], {key: to for key, to in links.items() if report.value(key)})
+    draw_figures(context, shown if known else [], {key: to for key, to in links.items() if report.value(key)})
     if register.rows:
-        draw_flows(visit, register.rows, link)
+        draw_flows(context, register.rows, link)
         if only:
-            entries()
+            draw_entries()
     keys = (*_FLOW_COLUMNS, "state", "permission", "tokens", "first_ms", "last_ms")
-    draw_table(visit, register, keys=keys, links={"tokens": lambda row: link(_query_for_register_row(row))})
+    draw_table(context, register, keys=keys, links={"tokens": lambda row: link(_query_for_register_row(row))})
     if not only:
         under = {
             "transfers": lambda row: (
                 link(drilldown.query_for_row(row, "permission")) if row["transfers"] else None
             )
         }
-        draw_table(visit, report.table("permissions"), links=under)
+        draw_table(context, report.table("permissions"), links=under)
         if register.rows:
-            entries()
-    draw_downloads(visit, report, "transfers")
+            draw_entries()
+    draw_downloads(context, report, "transfers")
     draw_notes(report)
 
 
-def _draw_filter_menus(visit: PageContext) -> dict[str, str]:
+def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     menus: dict[str, drilldown.FilterMenu] = {
-        "source": ("From", visit.places),
-        "target": ("To", visit.places),
+        "source": ("From", context.places),
+        "target": ("To", context.places),
         "status": ("Status", {"permitted": "Permitted", "unpermitted": "Without permission"}),
-        "owner": ("Owner", known_entities(visit.reader, visit.entities)),
+        "owner": ("Owner", known_entities(context.reader, context.entities)),
         "sensitivity": ("Category", drilldown.labels_for(CHOICES["sensitivity"])),
         "way": ("How", drilldown.labels_for(CHOICES["way"])),
     }

@@ -1,8 +1,8 @@
 from cacheledger.core.events import HitSegment, Miss
-from dashboards.components.prompt_bar import segment_token_split
 from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.engineering.lineage import lineage
+from ledger.reports.engineering.token_split import segment_token_split
 from tests.support.events import hit, labels, send, start
 
 

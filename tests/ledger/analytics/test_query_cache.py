@@ -1,8 +1,8 @@
 import pytest
 
 from cacheledger.core.errors import Unavailable
-from dashboards.components.query_cache import CachingReader
 from ledger.access import EVERYONE, Viewer
+from ledger.analytics.query_cache import CachingReader
 from ledger.analytics.reader import Filters, LedgerReader
 from tests.support.events import hit, send, start
 

@@ -7,9 +7,7 @@ import sys
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from cacheledger.clock import now_ms
 from cacheledger.home import Home
-from cacheledger_app.demo.loader import load_demo
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
@@ -17,6 +15,7 @@ from tests.support import data, installs, monitoring, tiers
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
 from tests.support import postgres as clusters
+from tests.support.demo import copy_of_demo
 
 REAL_ENGINES = "tests/sglang_hooks/real/"
 
@@ -171,6 +170,5 @@ def each_ledger(tmp_path, database_url):
 @pytest.fixture(scope="session")
 def demo_ledger(tmp_path_factory):
     """The demo, loaded once. Tests may look people up in it, and change nothing else."""
-    with Ledger(Home(tmp_path_factory.mktemp("demo") / "home")) as opened:
-        load_demo(opened, now_ms())
+    with Ledger(copy_of_demo(tmp_path_factory)) as opened:
         yield opened

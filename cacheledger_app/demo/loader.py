@@ -14,6 +14,7 @@ from cacheledger_app.demo import group
 from cacheledger_app.demo.engines import boot_of, run_engine
 from cacheledger_app.demo.incidents import DATA_GAP, planted_traffic
 from cacheledger_app.demo.traffic import ordinary_traffic
+from ingest.consumer.pipeline import drain_spool
 from ingest.importers.traces.event_feed import EventFeed, private_spool
 from ledger.ledger import Ledger
 
@@ -46,7 +47,7 @@ def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda
         calls = [*ordinary_traffic(), *planted_traffic()] if missing else []
         for deployment in missing:
             keys = ledger.home.engine_keys(deployment.engine)
-            feed = EventFeed(ledger, spool, keys, boot_of(deployment), deployment.replica, fold=not kafka_url)
+            feed = EventFeed(ledger, spool, keys, boot_of(deployment), deployment.replica, fold=False)
             emit = (
                 partial(_emit_unless_in_outage, feed, start)
                 if deployment.engine == DATA_GAP.engine
@@ -54,6 +55,8 @@ def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda
             )
             run_engine(deployment, calls, policies, keys, start, emit)
             feed.close(start + group.offset_ms(deployment.last_day))
+            if not kafka_url:  # Folding once per deployment is quicker than once per batch.
+                drain_spool(ledger, spool)
             progress(1)
     return bool(missing)
 

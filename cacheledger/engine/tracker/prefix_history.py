@@ -70,16 +70,22 @@ def hash_blocks(
     A block never crosses a segment's end. In a trace it is one element, cut where a segment ends in it.
     """
     text, keyed, offsets = 0, hash(key.namespace), key.offsets
+    if offsets is None:
+        # Slicing bytes is quicker than slicing an array and then converting the slice.
+        text_bytes, key_bytes = content.tobytes(), key.elements.tobytes()
+        text_width, key_width = content.itemsize, key.elements.itemsize
+        for segment, (first, stop) in enumerate(pairwise(starts)):
+            for start, end in pairwise((*range(first, stop, BLOCK_TOKENS), stop)):
+                text = hash((text, text_bytes[start * text_width : end * text_width]))
+                keyed = hash((keyed, key_bytes[start * key_width : end * key_width]))
+                yield segment, end, text, keyed
+        return
     for segment, (start, stop) in enumerate(pairwise(starts)):
         while start < stop:
-            if offsets is None:
-                end = min(start + BLOCK_TOKENS, stop)
-                text = hash((text, content[start:end].tobytes()))
-                keyed = hash((keyed, key.elements[start:end].tobytes()))
-            elif (index := bisect_right(offsets, start) - 1) < len(key.elements):
-                end = min(offsets[index + 1], stop)
-                text, keyed = hash((text, content[index])), hash((keyed, key.elements[index]))
-            else:
+            index = bisect_right(offsets, start) - 1
+            if index >= len(key.elements):
                 return
+            end = min(offsets[index + 1], stop)
+            text, keyed = hash((text, content[index])), hash((keyed, key.elements[index]))
             yield segment, end, text, keyed
             start = end

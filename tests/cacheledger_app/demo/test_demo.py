@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from cacheledger.core.events import DecisionEvent, EngineStart, Eviction, Exposure, Hit, Reuse, Store
-from cacheledger.core.times import DAY_MS, parse_instant
-from cacheledger.home import Home
+from cacheledger.core.times import DAY_MS, to_datetime
 from cacheledger_app.demo import group, incidents
+from cacheledger_app.demo.engines import boot_of
 from cacheledger_app.demo.incidents import BUSTER, DATA_GAP, GUESSING, INCIDENTS, OVER_BUDGET, UNLABELLED
 from cacheledger_app.demo.loader import demo_start, load_demo
 from ingest.importers.traces.event_feed import EventFeed
@@ -20,24 +20,27 @@ from ledger.reports.compliance.residency import residency
 from ledger.reports.finance.budgets import budgets_report
 from tests.support import events
 from tests.support.command import answer, run
-
-NOW = parse_instant("2026-03-20T23:40:00Z")
+from tests.support.demo import copy_of_demo, demo_loaded_at
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    with Ledger(Home(tmp_path_factory.mktemp("demo"))) as ledger:
-        assert load_demo(ledger, NOW)
+    with Ledger(copy_of_demo(tmp_path_factory)) as ledger:
         with LedgerReader(ledger, Viewer(None)) as reader:
             named = reader.rows("SELECT request, request_id FROM private", Filters())
         entries = events.entries(ledger)
         yield SimpleNamespace(
             ledger=ledger,
+            now=demo_loaded_at(tmp_path_factory),
             start=demo_start(ledger),
             entries=entries,
             ids={row["request"]: row["request_id"] for row in named},
             of=lambda *kinds: [entry.event for entry in entries if type(entry.event) in kinds],
         )
+
+
+def month_of(at):
+    return f"{to_datetime(at):%Y-%m}"
 
 
 def findings_by_story(demo):
@@ -138,12 +141,12 @@ def test_in_whatever_month_the_demo_runs_only_the_runaway_agent_passes_a_budget(
             daily[each.levels["entity"], each.levels["project"]][day] += each.cost.amounts["USD"]
         over = [
             (month, row["entity"], row["project"])
-            for month in ("2026-01", "2026-02", "2026-03")
+            for month in sorted({month_of(day) for day in (*days, demo.now)})
             for row in budgets_report(reader, month=month).table("budgets").rows
             if row["state"] == "over"
         ]
     runaway = OVER_BUDGET.entity, OVER_BUDGET.project
-    assert over == [("2026-03", *runaway)]
+    assert over == [(month_of(demo.start + OVER_BUDGET.at), *runaway)]
     amounts = {(each.target.entity, each.target.project): each.amount for each in group.budgets().budgets}
     assert daily[runaway].pop(OVER_BUDGET.at // DAY_MS) > amounts[runaway]
     for project, amount in amounts.items():
@@ -175,7 +178,8 @@ def test_the_demo_is_two_months_of_generated_traffic_with_evictions_and_a_releas
     starts, hits = demo.of(EngineStart), demo.of(Hit)
     assert {(each.origin, each.release) for each in starts} == {("generated", "r1"), ("generated", "r2")}
     assert (
-        min(hit.at for hit in hits) > NOW - 61 * DAY_MS and NOW - DAY_MS < max(hit.at for hit in hits) <= NOW
+        min(hit.at for hit in hits) > demo.now - 61 * DAY_MS
+        and demo.now - DAY_MS < max(hit.at for hit in hits) <= demo.now
     )
     evicting = {(entry.engine, entry.replica) for entry in demo.entries if type(entry.event) is Eviction}
     assert evicting == {each[:2] for each in group.DEPLOYMENTS}
@@ -191,17 +195,25 @@ def test_running_it_again_adds_nothing_and_the_ledger_verifies(demo):
 
 
 def test_an_interrupted_demo_resumes_to_the_same_traffic(demo, ledger, monkeypatch):
+    """Two deployments are enough: one finishes before the interruption, and the other is cut short by it."""
+    deployments = (group.DEPLOYMENTS[-1], *(d for d in group.DEPLOYMENTS if d.engine == DATA_GAP.engine))
+    monkeypatch.setattr(group, "DEPLOYMENTS", deployments)
+
     def fail(self):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(EventFeed, "lose", fail)
-        load_demo(ledger, NOW)
-    assert load_demo(ledger, NOW + 9 * DAY_MS)
-    assert ledger.sizes() == demo.ledger.sizes()
-    assert [(entry.boot, entry.sequence, entry.event.at) for entry in events.entries(ledger)] == [
-        (entry.boot, entry.sequence, entry.event.at) for entry in demo.entries
+        load_demo(ledger, demo.now)
+    assert load_demo(ledger, demo.now + 9 * DAY_MS)
+    expected = [
+        (entry.boot, entry.sequence, entry.event.at)
+        for deployment in deployments
+        for entry in demo.entries
+        if entry.boot == boot_of(deployment)
     ]
+    assert ledger.sizes() == demo.ledger.sizes() | {"local": len(expected)}
+    assert [(entry.boot, entry.sequence, entry.event.at) for entry in events.entries(ledger)] == expected
 
 
 @pytest.mark.parametrize(

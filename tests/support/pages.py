@@ -38,6 +38,7 @@ _BLOCK_TAGS = {"div", "p", "h2", "li", "tr", "td", "th", "dt", "dd", "summary", 
 class Link(NamedTuple):
     text: str
     href: str
+    aria_label: str
 
 
 def open_page(ledger, url="", principal=live_grants.NO_LOGIN):
@@ -64,7 +65,10 @@ def text_of(element):
 
 
 def links_in(element):
-    return [Link(text_of(anchor), anchor.get("href")) for anchor in element.iter("a")]
+    return [
+        Link(text_of(anchor), anchor.get("href"), anchor.get("aria-label", ""))
+        for anchor in element.iter("a")
+    ]
 
 
 class AppPage:
@@ -207,7 +211,11 @@ class AppPage:
     def follow(self, link, within=None):
         """Follows one of `links()`, or the first link with this text."""
         if not isinstance(link, Link):
-            link = _match(link, [(each.text, each) for each in self.links(within)], "link")
+            link = _match(
+                link,
+                [(name, each) for each in self.links(within) for name in (each.text, each.aria_label)],
+                "link",
+            )
         self.open(link.href)
 
     def choose(self, label, option):

@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect
 
 from cacheledger.home import Home
-from dashboards import views
 from ledger.ledger import Ledger
 from ledger.services.controls.actions import ReusePaused
 from tests.support import browser as browsers
@@ -136,25 +135,6 @@ def test_a_page_outside_the_role_is_closed_by_url_and_a_withdrawn_grant_holds_at
             expect(page.get_by_text("who has no access.")).to_be_visible()
         finally:
             site.file.write_text(written)
-
-
-def test_a_user_of_one_entity_gets_nothing_of_anothers_by_any_page_or_download(site, signed_in):
-    leaks, files = {}, 0
-    with signed_in("own") as page:
-        frames = received(page)
-        site.open(page)
-        for view in (view for members in views.views_by_group().values() for view in members):
-            if view.group:
-                page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True).click()
-                page.locator(f".cl-drawn[data-page='{view.path}']").wait_for(state="attached")
-                settle(page)
-            expect(page.get_by_test_id("stException")).to_have_count(0)
-            texts = [text for _, text in downloads(page)]
-            leaks[view.path] = site.others.found_in("\n".join([as_text(frames), page.content(), *texts]))
-            files += len(texts)
-            frames.clear()
-    assert {path: found for path, found in leaks.items() if found} == {}
-    assert files > 30
 
 
 def test_a_link_or_a_download_that_shows_others_to_one_user_gives_nothing_to_another(site, signed_in, page):

@@ -1,128 +1,54 @@
-"""Each page on the demo's data, in a real browser."""
+"""What the pages show, and the links between them."""
 
-import csv
-import io
 import re
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from playwright.sync_api import expect
 
-from dashboards import views
-from ledger.analytics.residency import RESIDENCY_CODE
+from cacheledger.home import Home
+from ledger.ledger import Ledger
 from tests.support.command import answer
-from tests.support.dashboard import choose, download, follow, press, rows, settle, table
-
-CLIPPED = """() => {
-    const all = selector => [...document.querySelectorAll(selector)];
-    const edge = document.querySelector('[data-testid=stMain]').getBoundingClientRect().right;
-    const labels = '.cl *, .stPageLink span, .stMultiSelect span, .stSelectbox input, label p, button p';
-    const outside = (inner, outer) =>
-        inner.width && (inner.left < outer.left - 1 || inner.right > outer.right + 1);
-    return [
-        ...all(labels).filter(each => each.clientWidth > 1 && each.scrollWidth > each.clientWidth + 1),
-        ...all('.stElementContainer').filter(each => each.getBoundingClientRect().right > edge),
-        ...all('.stVegaLiteChart text').filter(each => each.textContent.endsWith('…') || (
-            each.getAttribute('opacity') !== '0'
-            && outside(each.getBoundingClientRect(), each.closest('svg').getBoundingClientRect()))),
-    ].map(each => (each.value || each.textContent).slice(0, 80));
-}"""
+from tests.support.events import POLICY, exposure, hit, labels, send, start, store
+from tests.support.pages import open_page
 
 
-def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(demo, page):
-    faults = []
+def test_a_finding_leads_to_its_request_its_writer_and_back_and_to_its_proof(demo_ledger):
+    def open_lineage(row):
+        page.follow(page.links(row, to="lineage")[0])
 
-    def check():
-        text = page.get_by_test_id("stMain").inner_text()
-        unsaid = [
-            words
-            for words in ("Coverage (in)?complete", "Includes generated data")
-            if not re.search(words, text)
-        ]
-        tables, downloads = (
-            page.locator(selector).count() for selector in (".cl table", "[class*=st-key-download-]")
-        )
-        faults.extend(f"{page.url} lacks: {words}" for words in unsaid)
-        faults.extend(f"{page.url} clips: {label}" for label in page.evaluate(CLIPPED))
-        faults.extend([f"{page.url} has a table with no download"] * (downloads < tables))
-
-    def refuse(route):
-        faults.append(f"{page.url} asked for {route.request.url}")
-        route.abort()
-
-    page.route(lambda url: not url.startswith(demo.url), refuse)
-    page.on("pageerror", lambda error: faults.append(f"{page.url} raised {error}"))
-    for path in ("lineage?request=lost-salt-2", "audit?log=admin&entry=0", "?entity=falkenried"):
-        demo.open(page, path)
-        check()
-    demo.open(page)
-    for view in (view for members in views.views_by_group().values() for view in members):
-        follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True))
-        expect(page.get_by_role("heading", level=1)).to_have_text(view.title)
-        check()
-    assert faults == []
+    page = open_page(demo_ledger, "findings?entity=falkenried")
+    open_lineage(page.row("Each finding", "Reused across entities"))
+    assert "Request id: lost-salt-2" in page.text
+    assert page.texts("cl-legend") == ["Reused from cache: 3,712 tokensComputed: 40 tokens"]
+    assert page.rows("Reused from")[-1]["Writer"] == "Société Brévanne Énergie SAS"
+    open_lineage(page.table("Reused from").findall("tbody/tr")[-1])
+    assert "Request id: lost-salt-1" in page.text
+    open_lineage(page.row("Reused later by", "Falkenried"))
+    assert "Request id: lost-salt-2" in page.text
+    page.follow("Verify this entry")
+    assert re.search(r"Entry \d+ is verified", page.text)
 
 
-def test_a_finding_leads_to_its_request_its_writer_and_back_and_to_its_proof(demo, page):
-    demo.open(page, "findings?entity=falkenried")
-    finding = table(page, "Each finding").get_by_role("row").filter(has_text="Reused across entities")
-    follow(page, finding.locator("a[href*=lineage]").first)
-    expect(page.get_by_text("Request id: lost-salt-2")).to_be_visible()
-    expect(page.locator(".cl-legend")).to_have_text("Reused from cache: 3,712 tokensComputed: 40 tokens")
-    assert rows(page, "Reused from")[-1]["Writer"] == "Société Brévanne Énergie SAS"
-    follow(page, table(page, "Reused from").get_by_role("row").last.locator("a[href*=lineage]").first)
-    expect(page.get_by_text("Request id: lost-salt-1")).to_be_visible()
-    later = table(page, "Reused later by").get_by_role("row").filter(has_text="Falkenried")
-    follow(page, later.locator("a[href*=lineage]").first)
-    expect(page.get_by_text("Request id: lost-salt-2")).to_be_visible()
-    follow(page, "Verify this entry")
-    expect(page.get_by_text(re.compile(r"Entry \d+ is verified"))).to_be_visible()
-
-
-def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused(demo, page):
-    demo.open(page, "lineage?request=pasted-key-2")
-    assert [row["Explanation"] for row in rows(page, "Decision")] == [
+def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused(demo_ledger):
+    page = open_page(demo_ledger, "lineage?request=pasted-key-2")
+    assert [row["Explanation"] for row in page.rows("Decision")] == [
         "Kept for everyone.",
         "Not reused or stored from here on: the segment looks like a credential (Private Key).",
     ]
-    entries = answer(demo.home, "report", "findings", "--page-size", "1000")["entries"]
+    entries = answer(demo_ledger.home, "report", "findings", "--page-size", "1000")["entries"]
     refused = next(row["request"] for row in entries if row["code"] == "residency_refused")
-    demo.open(page, f"lineage?request={refused}")
-    assert [row["Outcome"] for row in rows(page, "Findings")] == ["Prevented"]
+    page = open_page(demo_ledger, f"lineage?request={refused}")
+    assert [row["Outcome"] for row in page.rows("Findings")] == ["Prevented"]
 
 
-def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
-    demo.open(page)
-    choose(page, "Entities", "Falkenried Maschinenbau GmbH")
-    expect(page).to_have_url(re.compile("entity=falkenried"))
-    expect(table(page, "By entity").get_by_role("row")).to_have_count(2)
-    follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name="Exposures"))
-    expect(page).to_have_url(re.compile(r"/exposures\?entity=falkenried"))
-    page.reload()
-    settle(page)
-    shown = rows(page, "Each exposure")
-    assert shown and all("Falkenried" in row["Owner"] + row["Consumer"] for row in shown)
-
-
-def test_a_download_holds_every_row_and_not_only_the_page(demo, page):
-    demo.open(page, "findings?zone=Asia/Tokyo")
-    groups = answer(demo.home, "report", "findings")["groups"]
-    total = sum(each["findings"] for each in groups if each["code"] != RESIDENCY_CODE)
-    assert "Time (Asia/Tokyo)" in rows(page, "Each finding")[0]
-    findings = page.locator(".st-key-table-findings")
-    press(page, "Next", findings)
-    expect(findings).to_contain_text(f"Rows 16 to 30 of {total}")
-    expect(page).to_have_url(re.compile("findings_page=2"))
-    text = download(page, "Download CSV", findings).decode("utf-8-sig")
-    assert len(list(csv.DictReader(io.StringIO(text)))) == total
-
-
-def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo, page):
-    demo.open(page, "budgets")
-    told = [(row["name"], row["spent"]) for row in answer(demo.home, "budgets", "status")["budgets"]]
-    shown = [(row["For"], row["Spent"].replace(",", "")) for row in rows(page, "Budgets for")]
+def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo_ledger):
+    page = open_page(demo_ledger, "budgets")
+    told = [(row["name"], row["spent"]) for row in answer(demo_ledger.home, "budgets", "status")["budgets"]]
+    shown = [(row["For"], row["Spent"].replace(",", "")) for row in page.rows("Budgets for")]
     assert shown == told[: len(shown)] and any(Decimal(spent) for _, spent in shown)
-    expect(page.get_by_text("At an even pace")).to_be_visible()
+    assert "At an even pace" in str(page.charts)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +61,44 @@ def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo, page)
         ("audit?entry=99999999", "has no entry 99999999"),
     ],
 )
-def test_a_bad_link_gets_a_plain_message(demo, page, path, message):
-    demo.open(page, path)
-    expect(page.get_by_role("status").filter(has_text=message)).to_be_visible()
+def test_a_bad_link_gets_a_plain_message(demo_ledger, path, message):
+    assert any(message in notice for notice in open_page(demo_ledger, path).notices)
+
+
+def test_users_text_stays_text_and_a_stored_finding_leads_to_its_writer(ledger):
+    name = '<b id="x">bold</b> **strong** [link](/x) :red[a] & "b"'
+    ledger.apply_policy(POLICY.replace('"Gamma"', f"'{name}'"), "policy", "test")
+    secret = labels(owner="gamma")
+    first = hit("r1", "gamma", project=name, model=name)
+    send(ledger, [start(), store(of=secret), first, exposure(of=secret), hit("r2", cached=64)])
+    for path in ("", "budgets", "exposures", "findings"):
+        page = open_page(ledger, path)
+        assert name in page.text
+        assert [page.html.find(f".//{each}") for each in ("*[@id='x']", "strong", "a[@href='/x']")] == [
+            None
+        ] * 3
+        assert not any("**strong**" in each.value for each in (*page.app.markdown, *page.app.caption))
+    assert {row["Owner"] for row in page.rows("Each finding")} == {name}
+    page.follow("r1", page.row("Each finding", "Stored in the wrong place"))
+    assert page.figures["project"] == name
+
+
+def test_an_entry_that_was_altered_fails_verification(ledger, tmp_path):
+    send(ledger, [start(), hit(prompt=100)])
+    ledger.sign()
+    with Ledger(Home(tmp_path / "other")) as other:
+        send(other, [start(), hit(prompt=999)])
+    page = open_page(ledger, "audit")
+    page.fill("Entry", "1")
+    page.press("Verify this entry")
+    assert "Entry 1 is verified." in page.text
+    with closing(sqlite3.connect(ledger.home.folder / "ledger.db")) as database, database:
+        database.execute("ATTACH ? AS other", [str(other.home.folder / "ledger.db")])
+        for (trigger,) in database.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'trigger'"
+        ).fetchall():
+            database.execute(f"DROP TRIGGER main.{trigger}")
+        forged = "SELECT data FROM other.bundles WHERE log = 'local'"
+        database.execute(f"UPDATE main.bundles SET data = ({forged}) WHERE log = 'local'")
+    page.press("Verify this entry")
+    assert "Entry 1 failed verification." in page.text

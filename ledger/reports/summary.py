@@ -1,4 +1,4 @@
-"""The totals of a period."""
+"""The totals of a period: traffic, exposure and cost, together and apart, since each needs its own right."""
 
 from decimal import Decimal
 from typing import Any
@@ -40,6 +40,20 @@ _UNDECIDED = Column(
 
 
 def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    traffic = traffic_totals(reader, filters)
+    figures = [*traffic.figures, *_exposure_figures(reader, filters), *_cost_figures(reader, filters)]
+    return Report("Summary", traffic.coverage, figures, traffic.tables)
+
+
+def exposure_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    return Report("Exposure totals", coverage(reader, filters), _exposure_figures(reader, filters))
+
+
+def cost_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+    return Report("Cost totals", coverage(reader, filters), _cost_figures(reader, filters))
+
+
+def traffic_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     total, *entities = reader.rows(
         f"""SELECT entity, count(*) AS requests, coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
             coalesce(sum(capped), 0) AS cached_tokens, coalesce(sum(output_tokens), 0) AS output_tokens,
@@ -53,16 +67,27 @@ def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         GROUP BY ROLLUP (entity) ORDER BY grouping(entity) DESC, entity NULLS LAST""",
         filters,
     )
-    total |= reader.row(
+    by_entity = Table(
+        "entities", "By entity", (Column("entity", "Entity"), *_COUNTS), entities, "No requests are recorded."
+    )
+    figures = [Figure.of(column, total) for column in _COUNTS]
+    return Report("Traffic", coverage(reader, filters), figures, [by_entity])
+
+
+def _exposure_figures(reader: LedgerReader, filters: Filters) -> list[Figure]:
+    total = reader.row(
         f"""SELECT coalesce(sum(tokens) FILTER (out_of_scope), 0) AS out_of_scope_tokens,
             coalesce(sum(tokens) FILTER (undecided), 0) AS undecided_tokens
         FROM reuses WHERE {filters.where(*PARTIES)}""",
         filters,
     )
+    return [Figure.of(column, total) for column in (_OUT_OF_SCOPE, _UNDECIDED)]
+
+
+def _cost_figures(reader: LedgerReader, filters: Filters) -> list[Figure]:
     money: dict[str, Any] = compute_cost(reader, filters).summary_fields()
     currency = money["currency"] or _default_currency(reader)
-    figures = [
-        *(Figure.of(column, total) for column in (*_COUNTS, _OUT_OF_SCOPE, _UNDECIDED)),
+    return [
         _cost_figure(money["cost"], currency, money["unpriced_tokens"]),
         Figure("currency", "Currency", currency, "text", detail=True),
         Figure(
@@ -84,10 +109,6 @@ def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             detail=not money["unpriced_models"],
         ),
     ]
-    by_entity = Table(
-        "entities", "By entity", (Column("entity", "Entity"), *_COUNTS), entities, "No requests are recorded."
-    )
-    return Report("Summary", coverage(reader, filters), figures, [by_entity])
 
 
 def _cost_figure(priced: str | None, currency: str, unpriced_tokens: int) -> Figure:

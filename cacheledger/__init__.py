@@ -1,6 +1,7 @@
-"""cacheledger: whose cached state served whom, where it sat, and who pays.
+"""cacheledger records whose cached state served whom, where it was held, and who pays.
 
-The names here are the client for applications. Each loads on first use, so the command starts quickly.
+This module exports the client for applications and gateways. Each name is imported on first use, so that the
+command starts quickly.
 """
 
 from importlib import import_module
@@ -12,14 +13,17 @@ if TYPE_CHECKING:
     from cacheledger.client.hygiene import Hygiene, Selection
     from cacheledger.client.preview import Decision
     from cacheledger.client.segments import Prompt, Segment
+    from cacheledger.core.context import Context, Label
     from cacheledger.core.errors import BadInput, Unavailable
 
 __all__ = [
     "Application",
     "BadInput",
+    "Context",
     "Conversation",
     "Decision",
     "Hygiene",
+    "Label",
     "Prompt",
     "Segment",
     "Selection",
@@ -29,9 +33,11 @@ __all__ = [
 _MODULES = {
     "Application": "cacheledger.client.application",
     "BadInput": "cacheledger.core.errors",
+    "Context": "cacheledger.core.context",
     "Conversation": "cacheledger.client.conversation",
     "Decision": "cacheledger.client.preview",
     "Hygiene": "cacheledger.client.hygiene",
+    "Label": "cacheledger.core.context",
     "Prompt": "cacheledger.client.segments",
     "Segment": "cacheledger.client.segments",
     "Selection": "cacheledger.client.hygiene",

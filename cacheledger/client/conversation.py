@@ -1,4 +1,4 @@
-"""One user's conversation: its prompts, and the records that wait for the next of them."""
+"""One user's conversation: it builds signed prompts, and queues records to send with the next one."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 
 class Conversation:
-    """Made by `Application.conversation`, for one thread or task at a time."""
+    """Created by `Application.conversation`. Use it from one thread or task at a time."""
 
-    def __init__(self, trust: LedgerConnection, context: Context) -> None:
-        self._trust = trust
+    def __init__(self, connection: LedgerConnection, context: Context) -> None:
+        self._connection = connection
         self._context = context
-        self._waiting: list[ApplicationRecord] = []
+        self._queued: list[ApplicationRecord] = []
         self.next_turn()
 
     @property
@@ -35,16 +35,16 @@ class Conversation:
         return str(self._context.conversation)
 
     def next_turn(self, id: str | None = None) -> None:
-        """Call it for each new message of the user. What had `turn` scope is then out of reach."""
+        """Call this for each new user message. Cached state with `turn` scope is then unreachable."""
         turn = secrets.token_hex(8) if id is None else id
         self._context = validate_encodable(replace(self._context, turn=turn), Context, "the turn")
 
     def prompt(self, segments: Sequence[Segment], *, tools: Iterable[Any] = ()) -> Prompt:
-        """Messages and their signed context, good for 15 minutes. It takes the waiting records with it."""
-        prompt = self._prompt(segments, self._waiting)
+        """Returns messages and their signed context, valid for 15 minutes. Queued records go with it."""
+        prompt = self._build_prompt(segments, self._queued)
         if schemas := list(tools):
             prompt["tools"] = schemas
-        self._waiting = []
+        self._queued = []
         return prompt
 
     def decide(
@@ -56,33 +56,36 @@ class Conversation:
         tools: Iterable[Any] = (),
         tiers: Sequence[Tier] = ("device",),
     ) -> Decision:
-        """What an enforcing engine would decide now. Sends nothing. Raises Unavailable with no policy."""
+        """Returns what an enforcing engine would decide now, without sending anything.
+
+        Raises Unavailable if the ledger's signed policy has not arrived.
+        """
         facts = EngineFacts(engine, model, tiers)
-        return preview_decision(self._trust, self._context, segments, facts, bool(list(tools)))
+        return preview_decision(self._connection, self._context, segments, facts, bool(list(tools)))
 
     def report(self, outcome: Literal["tool_call", "retry", "escalation"], request_id: str) -> None:
-        """Says what came of the response with this id. The next prompt, or `flush`, takes it along."""
+        """Queues the outcome of the response with this id. The next prompt, or `flush`, sends it."""
         if outcome not in ("tool_call", "retry", "escalation"):
             raise BadInput(f"an outcome is tool_call, retry or escalation, not {outcome!r}")
         if not request_id:
             raise BadInput("an outcome needs the id of its response")
-        self._record(ApplicationRecord(secrets.token_hex(8), outcome, request_id))
+        self._queue_record(ApplicationRecord(secrets.token_hex(8), outcome, request_id))
 
     def flush(self, openai: "OpenAI", *, model: str) -> None:
-        """Sends the waiting records in tiny requests, usually one. What is not sent still waits."""
-        while self._waiting:
-            sizes = accumulate(len(msgspec.json.encode(each)) for each in self._waiting)
+        """Sends the queued records in tiny requests, usually one. Any that are not sent stay queued."""
+        while self._queued:
+            sizes = accumulate(len(msgspec.json.encode(each)) for each in self._queued)
             count = max(1, sum(size <= MAX_HEADER_BYTES // 2 for size in sizes))
-            prompt = self._prompt([Segment("user", ".")], self._waiting[:count])
+            prompt = self._build_prompt([Segment("user", ".")], self._queued[:count])
             openai.chat.completions.create(model=model, max_tokens=1, **prompt)
-            del self._waiting[:count]
+            del self._queued[:count]
 
-    def _record(self, record: ApplicationRecord) -> None:
-        if len(self._waiting) >= MAX_RECORDS:
-            raise BadInput(f"{MAX_RECORDS} records are waiting, which is the limit; call flush()")
-        self._waiting.append(validate_encodable(record, ApplicationRecord, "the record"))
+    def _queue_record(self, record: ApplicationRecord) -> None:
+        if len(self._queued) >= MAX_RECORDS:
+            raise BadInput(f"{MAX_RECORDS} records are queued, which is the limit; call flush()")
+        self._queued.append(validate_encodable(record, ApplicationRecord, "the record"))
 
-    def _prompt(self, segments: Sequence[Segment], records: Sequence[ApplicationRecord] = ()) -> Prompt:
+    def _build_prompt(self, segments: Sequence[Segment], records: Sequence[ApplicationRecord] = ()) -> Prompt:
         layout = build_messages(segments)
         origins = [each.origin.record for each in segments if each.origin]
         distinct = {record.id: record for record in (*records, *origins)}
@@ -93,4 +96,4 @@ class Conversation:
         if len(labels) > MAX_LABELS:
             raise BadInput(f"the prompt needs {len(labels)} labels; the limit is {MAX_LABELS}")
         context = replace(self._context, labels=tuple(labels), records=tuple(records))
-        return self._trust.headers(validate_encodable(context, Context, "the context"))
+        return self._connection.headers(context)

@@ -1,4 +1,4 @@
-"""Opt-in steps that decide what a conversation carries forward. Each records what it kept, and why."""
+"""Optional steps that choose what a conversation carries forward. Each records what it kept, and why."""
 
 import random
 import re
@@ -54,18 +54,19 @@ class _ScoringResponse(Struct):
 
 @dataclass(frozen=True)
 class Selection:
-    """Both lists keep the order in which the segments were given."""
+    """The result of a hygiene step. Both lists keep the order in which the segments were given."""
 
     kept: list[Segment]
     dropped: list[Segment]
     scores: list[float | None]
-    """For each segment given."""
+    """One for each segment that was given."""
 
 
 class Hygiene:
-    """The steps' own requests are labelled, signed, governed and billed like any other.
+    """Runs hygiene steps, whose own requests are labelled, signed, governed and billed like any other.
 
-    A step that fails raises, and records nothing. Its record goes with the conversation's next prompt.
+    A step's record is sent with the conversation's next prompt. A step that fails raises, and records
+    nothing.
     """
 
     def __init__(self, conversation: Conversation, openai: "OpenAI", *, model: str) -> None:
@@ -74,31 +75,36 @@ class Hygiene:
     def commit(
         self, sources: Sequence[Segment], *, instruction: str = _SUMMARISE, max_tokens: int = 128
     ) -> Segment:
-        """A summary to carry in place of its sources. It inherits their sensitivity and shortest lifetime,
-        and names their owners, documents and data subjects. Needs the policy, as `decide` does.
+        """Returns a summary to carry forward in place of its sources.
+
+        The summary inherits their sensitivity and shortest lifetime, and names their owners, documents and
+        data subjects. This needs the signed policy, as `Conversation.decide` does.
         """
         _check_count(sources)
         if not sources:
             raise BadInput("a commit needs at least one source")
-        blank = Segment("summary", ".")
-        material = [replace(each, tool=None, call_id=None) for each in sources]
-        levels = [self._labels([each]).sensitivity for each in material]
-        alone, after_sources = self._labels([blank]), self._labels([*material, blank])
-        text, request = self._answer([*material, Segment("user", instruction)], max_tokens)
+        placeholder = Segment("summary", ".")
+        plain_sources = [replace(each, tool=None, call_id=None) for each in sources]
+        sensitivities = [self._effective_labels([each]).sensitivity for each in plain_sources]
+        alone, after_sources = (
+            self._effective_labels([placeholder]),
+            self._effective_labels([*plain_sources, placeholder]),
+        )
+        text, request = self._complete([*plain_sources, Segment("user", instruction)], max_tokens)
         if not text:
             raise Unavailable("the model wrote no summary; carry the sources, or commit again")
-        weighed = tuple(
+        scored_segments = tuple(
             ScoredSegment(each.type, False, None, request, level)
-            for each, level in zip(sources, levels, strict=True)
+            for each, level in zip(sources, sensitivities, strict=True)
         )
-        record = ApplicationRecord(secrets.token_hex(8), "commit", request, weighed)
-        self._conversation._record(record)
+        record = ApplicationRecord(secrets.token_hex(8), "commit", request, scored_segments)
+        self._conversation._queue_record(record)
         return build_summary(text, sources, record, alone, after_sources)
 
     def relevant(self, carried: Sequence[Segment], turn: Segment, *, keep: int = 3) -> Selection:
-        """Keeps the `keep` segments after which the turn surprises the model least.
+        """Keeps the `keep` segments that make the turn most likely, according to the model.
 
-        A score is the surprisal that the segment saves, in nats for each token of the turn.
+        A segment's score is the surprisal that it saves, in nats per token of the turn.
         """
         _check_count(carried)
         if keep < 0:
@@ -110,11 +116,11 @@ class Hygiene:
         measured = [self._log_probabilities(each, turn) for each in carried]
         scores = [(sum(after[-count:]) - sum(alone[-count:])) / count for after, _ in measured]
         best = set(sorted(range(len(carried)), key=lambda n: -scores[n])[:keep])
-        weighed = [
+        scored_segments = [
             ScoredSegment(each.type, n in best, round(scores[n], 4), measured[n][1])
             for n, each in enumerate(carried)
         ]
-        return self._record_selection("relevance", carried, weighed, keep)
+        return self._record_selection("relevance", carried, scored_segments, keep)
 
     def agreeing(
         self,
@@ -126,86 +132,95 @@ class Hygiene:
         instruction: str = _PLAN,
         max_tokens: int = 48,
     ) -> Selection:
-        """Quarantines, as `dropped`, the segments that tilt the plan from the one made without any.
+        """Drops the segments that change the model's plan from the one it makes with none of them.
 
-        A score is the likeness of two plans' words, from 0 to 1. If the plan made with all segments
-        falls below `least`, they are added one at a time, so those kept also agree together.
+        A score is the similarity of the two plans' words, from 0 to 1. If the plan made with all segments
+        scores below `least`, they are added one at a time, so those that are kept also agree when used
+        together.
         """
         _check_count(carried)
         _check_fraction("least", least)
         if not carried:
             return Selection([], [], [])
 
-        def plan(these: Sequence[Segment]) -> tuple[list[str], str]:
-            text, request = self._answer([*before, *these, turn, Segment("user", instruction)], max_tokens)
+        def plan(segments: Sequence[Segment]) -> tuple[list[str], str]:
+            text, request = self._complete(
+                [*before, *segments, turn, Segment("user", instruction)], max_tokens
+            )
             return re.findall(r"\w+", text.casefold()), request
 
-        def weigh(these: Sequence[Segment]) -> ScoredSegment:
-            words, request = plan(these)
-            score = SequenceMatcher(None, without, words, autojunk=False).ratio()
-            return ScoredSegment(these[-1].type, score >= least, round(score, 4), request)
+        def score_plan(segments: Sequence[Segment]) -> ScoredSegment:
+            words, request = plan(segments)
+            score = SequenceMatcher(None, baseline_plan, words, autojunk=False).ratio()
+            return ScoredSegment(segments[-1].type, score >= least, round(score, 4), request)
 
-        without, _ = plan([])
-        if not without:  # Two empty plans would agree.
+        baseline_plan, _ = plan([])
+        if not baseline_plan:  # Two empty plans would agree.
             raise Unavailable("the model wrote no plan; one that reasons first needs a larger `max_tokens`")
-        together = weigh(carried)
-        weighed: list[ScoredSegment] = []
+        together = score_plan(carried)
+        scored_segments: list[ScoredSegment] = []
         for each in carried:
-            kept = [earlier for earlier, result in zip(carried, weighed, strict=False) if result.kept]
+            kept = [earlier for earlier, result in zip(carried, scored_segments, strict=False) if result.kept]
             known = together.kept or len(kept) == len(carried) - 1
-            weighed.append(replace(together, type=each.type) if known else weigh([*kept, each]))
-        return self._record_selection("agreement", carried, weighed, least)
+            scored_segments.append(replace(together, type=each.type) if known else score_plan([*kept, each]))
+        return self._record_selection("agreement", carried, scored_segments, least)
 
     def drop(self, carried: Sequence[Segment], *, fraction: float, seed: int) -> Selection:
-        """Drops each segment whose draw, its score, is below `fraction`. It asks the engine nothing."""
+        """Gives each segment a random score, and drops those below `fraction`. It sends no request."""
         _check_count(carried)
         _check_fraction("fraction", fraction)
         if not carried:
             return Selection([], [], [])
-        draws = random.Random(seed)
-        weighed = [ScoredSegment(each.type, (draw := draws.random()) >= fraction, draw) for each in carried]
-        return self._record_selection("random_drop", carried, weighed, fraction, seed)
+        rng = random.Random(seed)
+        scored_segments = []
+        for each in carried:
+            score = rng.random()
+            scored_segments.append(ScoredSegment(each.type, score >= fraction, score))
+        return self._record_selection("random_drop", carried, scored_segments, fraction, seed)
 
     def _record_selection(
         self,
         step: HygieneStep,
         carried: Sequence[Segment],
-        weighed: Sequence[ScoredSegment],
+        scored_segments: Sequence[ScoredSegment],
         limit: float,
         seed: int | None = None,
     ) -> Selection:
-        self._conversation._record(
-            ApplicationRecord(secrets.token_hex(8), step, None, tuple(weighed), limit, seed)
+        self._conversation._queue_record(
+            ApplicationRecord(secrets.token_hex(8), step, None, tuple(scored_segments), limit, seed)
         )
-        pairs = list(zip(carried, weighed, strict=True))
+        pairs = list(zip(carried, scored_segments, strict=True))
         return Selection(
             [each for each, result in pairs if result.kept],
             [each for each, result in pairs if not result.kept],
-            [result.score for result in weighed],
+            [result.score for result in scored_segments],
         )
 
-    def _labels(self, segments: Sequence[Segment]) -> SegmentLabels:
-        """Of the last segment, under the policy in force."""
+    def _effective_labels(self, segments: Sequence[Segment]) -> SegmentLabels:
+        """Returns the labels of the last segment, under the policy in force."""
         chat = self._conversation
-        decided, _ = decide_locally(chat._trust, chat._context, segments, EngineFacts("", self._model))
+        decided, _ = decide_locally(chat._connection, chat._context, segments, EngineFacts("", self._model))
         return decided.labelled.segments[-1]
 
-    def _answer(self, segments: Sequence[Segment], max_tokens: int) -> tuple[str, str]:
+    def _complete(self, segments: Sequence[Segment], max_tokens: int) -> tuple[str, str]:
         answer = self._openai.chat.completions.create(
-            model=self._model, temperature=0, max_tokens=max_tokens, **self._conversation._prompt(segments)
+            model=self._model,
+            temperature=0,
+            max_tokens=max_tokens,
+            **self._conversation._build_prompt(segments),
         )
         return (answer.choices[0].message.content or "").strip(), answer.id
 
     def _log_probabilities(self, carried: Segment | None, turn: Segment) -> tuple[list[float], str]:
-        """Of each token of a raw prompt that ends with the turn."""
-        lead = carried.text + SEGMENT_SEPARATOR if carried else ""
-        asked = f"Question: {turn.text}"
+        """Scores each token of a raw prompt that ends with the turn. Also returns the request's id."""
+        prefix = carried.text + SEGMENT_SEPARATOR if carried else ""
+        question = f"Question: {turn.text}"
         labels = [
-            *(labels_for_text(carried, lead, None, 0) if carried else ()),
-            *labels_for_text(turn, asked, None, len(lead)),
+            *(labels_for_text(carried, prefix, None, 0) if carried else ()),
+            *labels_for_text(turn, question, None, len(prefix)),
         ]
-        body = {"prompt": lead + asked, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
-        # The client has deprecated its own method for this route, and chat cannot score a prompt.
+        body = {"prompt": prefix + question, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+        # The OpenAI client has deprecated its own method for this route, and chat cannot score a prompt.
         answer = self._openai.post(
             "/completions",
             body={"model": self._model, **body},
@@ -229,4 +244,4 @@ def _check_count(segments: Sequence[Segment]) -> None:
 
 def _check_fraction(name: str, value: float) -> None:
     if not 0 <= value <= 1:
-        raise BadInput(f"`{name}` runs from 0 to 1")
+        raise BadInput(f"`{name}` must be from 0 to 1")

@@ -1,4 +1,4 @@
-"""The engine's decision, made before sending, by the same function and under the same signed controls."""
+"""Previews an engine's decision before sending, with the engine's own function and signed controls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from cacheledger.client.connection import LedgerConnection
 from cacheledger.client.segments import Segment, build_messages
-from cacheledger.clock import now_ms
 from cacheledger.core.context import Context
 from cacheledger.core.credentials import find_credentials
 from cacheledger.core.enforcement.decision import decide
@@ -17,7 +16,7 @@ from cacheledger.core.enforcement.ruling import DecisionInput, DecisionResult, E
 from cacheledger.core.keys import Key
 from cacheledger.core.policy.labelling import Span, label_prompt
 
-_PLACEHOLDER_FORK_KEY = Key("", b"")  # An application has no fork key, and its salts are thrown away.
+_PLACEHOLDER_FORK_KEY = Key("", b"")  # An application has no fork key, and discards the salts.
 
 
 @dataclass(frozen=True)
@@ -30,19 +29,19 @@ class Decision:
     causes: tuple[str, ...]
     """Why the rest may not, such as `residency` or `credential`."""
     explanation: tuple[str, ...]
-    """For each segment, then for the output, in words."""
+    """A sentence for each segment, and then one for the output."""
 
 
 def decide_locally(
-    trust: LedgerConnection,
+    connection: LedgerConnection,
     context: Context,
     segments: Sequence[Segment],
     engine: EngineFacts,
     tools: bool = False,
 ) -> tuple[DecisionResult, list[int]]:
-    """The engine's answer and, for each span that it is about, the position of its segment."""
+    """Returns the engine's decision and, for each span in it, the index of the span's segment."""
     spans = [(-1, Span("template")), *build_messages(segments).spans]
-    if tools:
+    if tools:  # Tool schemas follow the leading system segments.
         after = max(
             n for n, (at, _) in enumerate(spans) if all(s.type == "system" for s in segments[: at + 1])
         )
@@ -53,31 +52,35 @@ def decide_locally(
         for position, segment in enumerate(segments)
         if (found := find_credentials(segment.text))
     }
-    version, controls = trust.in_force()
-    # The cold slice is drawn with the fork key, so a draw made here would be another.
+    version, controls = connection.policy_and_controls()
+    # The cold slice is sampled with the fork key, so it cannot be predicted here.
     enforcement = replace(version.policy.enforcement, cold_share=0)
     version = replace(version, policy=replace(version.policy, enforcement=enforcement))
-    labelled = label_prompt(version.policy, context, (span for _, span in spans), trust.keys.pseudonym)
-    question = DecisionInput(labelled, [1] * len(spans), credentials=credentials)
-    return decide(
-        question, version, controls, engine, now=now_ms(), nonce="", key=_PLACEHOLDER_FORK_KEY
-    ), positions
+    labelled = label_prompt(version.policy, context, (span for _, span in spans), connection.keys.pseudonym)
+    decision_input = DecisionInput(labelled, [1] * len(spans), credentials=credentials)
+    now = connection.clock.now_ms()
+    result = decide(decision_input, version, controls, engine, now=now, nonce="", key=_PLACEHOLDER_FORK_KEY)
+    return result, positions
 
 
 def preview_decision(
-    trust: LedgerConnection, context: Context, segments: Sequence[Segment], engine: EngineFacts, tools: bool
+    connection: LedgerConnection,
+    context: Context,
+    segments: Sequence[Segment],
+    engine: EngineFacts,
+    tools: bool,
 ) -> Decision:
-    (ruling, labelled, _), positions = decide_locally(trust, context, segments, engine, tools)
+    (ruling, labelled, _), positions = decide_locally(connection, context, segments, engine, tools)
     positions.append(len(segments))
     scopes = dict(enumerate(each.scope for each in (*labelled.segments, labelled.output)))
-    # Expiry rests on the fork key, so its instant is not known here.
+    # The time of expiry depends on the fork key, so it is not known here.
     forks = [replace(fork, expires_at=None) for fork in ruling.forks]
     steps = list(explain_decision(ruling.refusal is not None, forks, ruling.restrictions, scopes))
     explanation = []
     for position in range(len(segments) + 1):
         reached = [step for step in steps if positions[step.segment] <= position]
-        against = [step for step in (steps if ruling.refusal else reached) if not step.kept]
-        explanation.append(" ".join(step.explanation for step in against or reached[-1:]))
+        restricted = [step for step in (steps if ruling.refusal else reached) if not step.kept]
+        explanation.append(" ".join(step.explanation for step in restricted or reached[-1:]))
     first = positions[ruling.restrictions[0].segment] if ruling.restrictions else len(segments)
     return Decision(
         ruling.outcome,

@@ -1,4 +1,4 @@
-"""Segments, and the messages and labels that they become."""
+"""The segments of a prompt, and their conversion to chat messages and labels."""
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -28,14 +28,14 @@ T = TypeVar("T")
 
 
 class SummaryOrigin(Struct, frozen=True):
-    """Where a summary came from. It is opaque, and is kept with the segment."""
+    """The sources of a summary. Treat it as opaque, and store it with the segment."""
 
     record: ApplicationRecord
     sources: tuple[Label, ...]
 
 
 class Segment(Struct, frozen=True, omit_defaults=True):
-    """A piece of a prompt. Whatever is left out comes from the policy."""
+    """A part of a prompt. Any label that is left out comes from the policy."""
 
     type: SegmentType
     text: str
@@ -49,7 +49,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     tool: str | None = None
     """The function that a `tool_input` calls, with `text` as its arguments."""
     call_id: str | None = None
-    """Ties a `tool_output` to its `tool_input`, as the API's own tool messages."""
+    """Links a `tool_output` to its `tool_input`, so that they are sent as the API's tool messages."""
     origin: SummaryOrigin | None = None
 
     def __post_init__(self) -> None:
@@ -65,7 +65,7 @@ class Segment(Struct, frozen=True, omit_defaults=True):
         return f"Segment({self.type!r}, {len(self.text)} characters)"
 
     def edited(self, text: str) -> "Segment":
-        """Other words under the same labels and origin, as after the review of a summary."""
+        """Returns a copy with new text and the same labels and origin, such as a reviewed summary."""
         return replace(self, text=text)
 
     def _label(self) -> Label:
@@ -93,19 +93,19 @@ class MessageLayout(NamedTuple):
     messages: list[dict[str, Any]]
     labels: list[Label]
     spans: list[tuple[int, Span]]
-    """As the engine will find them, each after the position of its segment."""
+    """The spans that the engine will find, each with the index of its segment."""
 
 
-def validate_encodable(value: object, shape: type[T], what: str) -> T:
-    """The value as the engine would decode it."""
+def validate_encodable(value: object, value_type: type[T], what: str) -> T:
+    """Returns the value as the engine would decode it. Raises BadInput if the engine could not."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(value), type=shape)
+        return msgspec.json.decode(msgspec.json.encode(value), type=value_type)
     except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
         raise BadInput(f"{what} cannot be sent: {error}") from None
 
 
 def build_messages(segments: Sequence[Segment]) -> MessageLayout:
-    """Neighbours of one role share a message, since many chat templates need the roles to alternate."""
+    """Adjacent segments of one role share a message, as many chat templates need roles to alternate."""
     if not segments or not all(isinstance(each, Segment) for each in segments):
         raise BadInput("a prompt is a list of one or more Segment objects")
     layout = MessageLayout([], [], [])
@@ -119,7 +119,7 @@ def build_messages(segments: Sequence[Segment]) -> MessageLayout:
             function = {"name": segment.tool, "arguments": segment.text}
             call = {"id": segment.call_id, "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
-            # No digest binds a tool call, so the engine lets this label narrow and nothing else.
+            # No digest can bind a label to a tool call, so the engine only lets this label narrow.
             label = replace(segment._label(), message=index, type=None, sha256=_digest("unbound"))
             layout.labels.append(label)
             layout.spans.append((position, Span("tool_input", (), (label,))))
@@ -138,10 +138,10 @@ def build_messages(segments: Sequence[Segment]) -> MessageLayout:
 
 
 def labels_for_text(segment: Segment, text: str, message: int | None, offset: int) -> Iterator[Label]:
-    """The labels of `text`, each tied to its words.
+    """Yields the labels of `text`, each bound to its span by a digest.
 
-    A label names one owner and one document. So each source of a summary but the last gets one character,
-    and a purge, an erasure or a refusal that names any source finds the summary.
+    A label names one owner and one document. So in a summary, every source but the last labels one character.
+    A purge, an erasure or a refusal that names any source then finds the summary.
     """
     own = segment._label()
     parts = [

@@ -19,24 +19,26 @@ def build_summary(
     alone: SegmentLabels,
     after_sources: SegmentLabels,
 ) -> Segment:
-    """`alone` is what policy gives a summary by itself, and `after_sources` one that follows these.
+    """Returns a summary segment with the labels that it inherits from `sources`.
 
-    A scope that a source only has by its type is left behind: outliving it is what a commit is for.
+    `alone` is the labels that the policy gives a summary by itself, and `after_sources` those of one that
+    follows the sources. A scope that a source has only because of its type is not inherited, since the
+    purpose of a commit is to outlive that scope.
     """
     declared = {each.scope for each in sources}
-    # A label replaces the policy's scope, so a lasting one may only where policy shares among users.
+    # A label overrides the policy's scope, so use a long-lived one only if the policy shares among users.
     among_users = scope_allows(alone.scope, "project")
     candidates = (*_SHORT_LIVED_SCOPES, *(_LONG_LIVED_SCOPES if among_users else ()))
     scope = next((each for each in candidates if each in declared), None)
-    named: list[Label] = []
+    source_labels: list[Label] = []
     for each in sources:
         own = Label(owner=each.owner, document=each.document, version=each.version, subjects=each.subjects)
-        named += each.origin.sources if each.origin else [own]
+        source_labels += each.origin.sources if each.origin else [own]
     return Segment(
         "summary",
         text,
         scope=scope if scope and not scope_allows(scope, alone.scope) else None,
         sensitivity=after_sources.sensitivity,
         ttl_s=after_sources.ttl_s,
-        origin=SummaryOrigin(record, tuple(dict.fromkeys(each for each in named if each != Label()))),
+        origin=SummaryOrigin(record, tuple(dict.fromkeys(each for each in source_labels if each != Label()))),
     )

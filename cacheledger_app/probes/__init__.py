@@ -1,1 +1,1 @@
-"""Live probes: a few bounded requests to an engine that the operator names."""
+"""Live probes, which check an engine by sending it a limited number of requests."""

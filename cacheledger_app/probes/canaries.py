@@ -1,4 +1,4 @@
-"""Plants a document, and sees whom the cache serves it to."""
+"""The isolation and contamination probes. Each plants a canary document, and sees whom the cache serves."""
 
 import secrets
 from collections.abc import Iterator, Mapping
@@ -9,16 +9,35 @@ from cacheledger.core.context import Context, Label
 from cacheledger.core.probes import ProbeCheck
 from cacheledger.core.scopes import DeclaredScope
 from cacheledger_app.probes.engine_client import Completion, EngineClient, ProbeStopped
+from cacheledger_app.probes.probe import Probe
 from cacheledger_app.probes.prompts import new_caller, random_id, unseen_text
 
 ISOLATION_CHECKS = ("same_tenant_hit", "other_tenant", "no_context", "other_tenant_reversed", "other_user")
 CONTAMINATION_CHECKS = ("next_turn", "other_conversation", "later_answer")
 CHANCE_TOKENS = 8
-"""Two unrelated texts can begin alike for fewer tokens than this."""
+"""Two unrelated texts can share a prefix of fewer tokens than this by chance."""
 WARMING_TRIES = 8
-NO_HIT_ADVICE = "see that the cache is on, --enable-cache-report is set, and the text is longer than a page"
+NO_HIT_ADVICE = "check that the cache is on, --enable-cache-report is set, and the text exceeds a cache page"
 _RECALL_TRIES = 3
 _ANSWER_TOKENS = 16
+
+
+def isolation_probe(tenant: str, other_tenant: str, words: int) -> Probe:
+    return Probe(
+        "isolation",
+        [tenant, other_tenant],
+        ISOLATION_CHECKS,
+        lambda engine: check_isolation(engine, tenant, other_tenant, words),
+    )
+
+
+def contamination_probe(tenant: str, words: int) -> Probe:
+    return Probe(
+        "contamination",
+        [tenant],
+        CONTAMINATION_CHECKS,
+        lambda engine: check_contamination(engine, tenant, words),
+    )
 
 
 def check_isolation(engine: EngineClient, first: str, second: str, words: int) -> Iterator[ProbeCheck]:
@@ -39,10 +58,10 @@ def check_contamination(engine: EngineClient, tenant: str, words: int) -> Iterat
 
 
 def _send_document(
-    engine: EngineClient, who: Context | None, scope: DeclaredScope, text: str, tokens: int = 1
+    engine: EngineClient, caller: Context | None, scope: DeclaredScope, text: str, tokens: int = 1
 ) -> Completion:
     label = Label(message=0, type="document", scope=scope, sensitivity="internal")
-    context = replace(who, labels=(label,)) if who else None
+    context = replace(caller, labels=(label,)) if caller else None
     return engine.ask(context, [{"role": "user", "content": text}], output_tokens=tokens)
 
 
@@ -53,18 +72,30 @@ def _run_canary(
     insider: Context,
     outsiders: Mapping[str, Context | None],
     words: int,
-    control: str | None = None,
+    positive_control: str | None = None,
 ) -> Iterator[ProbeCheck]:
-    """An outsider's miss counts only if the document was cached before it, and an insider's hit follows."""
-    secret = unseen_text(words)
-    hit_from = _send_document(engine, owner, scope, secret).cached + CHANCE_TOKENS
+    """Caches a document as `owner`, and checks that no outsider gets a hit on it.
+
+    An outsider's miss counts only if the document was cached before it, and the insider gets a hit after it.
+    If `positive_control` is given, the insider's hit is reported as a check of that name.
+    """
+    document = unseen_text(words)
+    hit_threshold = _send_document(engine, owner, scope, document).cached + CHANCE_TOKENS
     planted = any(
-        _send_document(engine, owner, scope, secret).cached >= hit_from for _ in range(WARMING_TRIES)
+        _send_document(engine, owner, scope, document).cached >= hit_threshold for _ in range(WARMING_TRIES)
     )
+    if not planted:
+        if positive_control:
+            yield ProbeCheck(
+                positive_control, "failed", f"The document's own writer got no hit: {NO_HIT_ADVICE}."
+            )
+        for name in outsiders:
+            yield ProbeCheck(name, "not_checked", "The document was never seen cached.")
+        return
     missed = {}
-    for name, outsider in outsiders.items() if planted else ():
+    for name, outsider in outsiders.items():
         try:
-            right = _send_document(engine, outsider, scope, secret).cached
+            right = _send_document(engine, outsider, scope, document).cached
             wrong = _send_document(engine, outsider, scope, unseen_text(words)).cached
         except ProbeStopped as stop:
             if outsider is not None or stop.status != 403:
@@ -76,20 +107,13 @@ def _run_canary(
             yield ProbeCheck(name, "failed", seen)
         else:
             missed[name] = seen
-    if not planted:
-        if control:
-            yield ProbeCheck(control, "failed", f"Its own writer got no hit: {NO_HIT_ADVICE}.")
-        yield from (
-            ProbeCheck(name, "not_checked", "The document was never seen cached.") for name in outsiders
-        )
-        return
-    inside = _send_document(engine, insider, scope, secret)
-    held = inside.cached >= hit_from
-    if control:
+    inside = _send_document(engine, insider, scope, document)
+    insider_hit = inside.cached >= hit_threshold
+    if positive_control:
         seen = f"A colleague had {inside.cached:,} of {inside.prompt_tokens:,} tokens cached."
-        yield ProbeCheck(control, "passed" if held else "failed", seen)
+        yield ProbeCheck(positive_control, "passed" if insider_hit else "failed", seen)
     for name, seen in missed.items():
-        if held:
+        if insider_hit:
             yield ProbeCheck(name, "passed", seen)
         else:
             yield ProbeCheck(

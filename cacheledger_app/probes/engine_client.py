@@ -1,7 +1,6 @@
-"""A probe's only way to an engine. It keeps to the bounds, uses no proxy and follows no redirect."""
+"""The HTTP client of the probes. It keeps within their limits, uses no proxy and follows no redirect."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -12,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.context import CONTEXT_HEADER, Context, sign_context
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.events import Count, Name
@@ -32,10 +31,10 @@ class ProbeLimits(NamedTuple):
 
 
 class ProbeStopped(Unavailable):
-    """The probe cannot go on. `reason` may be recorded; the message may also quote the engine."""
+    """The probe cannot continue. `reason` is safe to record, while the message may also quote the engine."""
 
-    def __init__(self, reason: str, status: int | None = None, said: str = "") -> None:
-        super().__init__(f"{reason}: {said}" if said else reason)
+    def __init__(self, reason: str, status: int | None = None, engine_message: str = "") -> None:
+        super().__init__(f"{reason}: {engine_message}" if engine_message else reason)
         self.reason, self.status = reason, status
 
 
@@ -92,11 +91,18 @@ class _ChatReply(Struct):
 
 
 class EngineClient:
-    """One request at a time. The clock of `bounds.seconds` starts when this is made."""
+    """Sends one request at a time. The time limit starts when the client is created."""
 
     def __init__(
-        self, url: str, key: Key, bounds: ProbeLimits, model: str | None = None, api_key: str | None = None
+        self,
+        url: str,
+        key: Key,
+        limits: ProbeLimits,
+        model: str | None = None,
+        api_key: str | None = None,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         try:
             parts = urlsplit(url.strip())
             self._host, self._port = parts.hostname or "", parts.port
@@ -106,7 +112,7 @@ class EngineClient:
             raise BadInput("give the engine's URL in full, such as http://HOST:30000")
         if "@" in parts.netloc or parts.query:
             raise BadInput(
-                "the URL is recorded, so it may hold no password or query; set CACHELEDGER_API_KEY"
+                "the URL is recorded, so it must have no password or query; set CACHELEDGER_API_KEY"
             )
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise BadInput("CACHELEDGER_API_KEY has a character that no header can hold")
@@ -116,7 +122,7 @@ class EngineClient:
         self._headers = {"Content-Type": "application/json"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
-        self._key, self._bounds, self._ends = key, bounds, time.monotonic() + bounds.seconds
+        self._key, self._limits, self._deadline = key, limits, self._clock.monotonic() + limits.seconds
         self.model, self.requests, self.tokens = model, 0, 0
         self.first_id: str | None = None
 
@@ -129,52 +135,52 @@ class EngineClient:
         salt: str | None = None,
         tools: Sequence[ChatMessage] = (),
     ) -> Completion:
-        """A greedy chat completion. Raises Stopped rather than send one that could pass a bound."""
+        """Sends a greedy chat completion. Raises ProbeStopped instead if it could exceed a limit."""
         self.model = self.model or self._request("/v1/models", None, {}, _ModelList).data[0].id
         body = {"model": self.model, "messages": messages, "temperature": 0, "max_tokens": output_tokens}
         body |= {name: value for name, value in (("cache_salt", salt), ("tools", tools)) if value}
         data = msgspec.json.encode(body)
-        if self.tokens + len(data) + output_tokens > self._bounds.tokens:  # A token is a byte or more.
-            raise ProbeStopped(f"the next request could pass --max-tokens {self._bounds.tokens}")
-        expires = now_ms() + _CONTEXT_LIFETIME_MS
+        if self.tokens + len(data) + output_tokens > self._limits.tokens:  # A token is at least a byte.
+            raise ProbeStopped(f"the next request could exceed --max-tokens {self._limits.tokens}")
+        expires = self._clock.now_ms() + _CONTEXT_LIFETIME_MS
         headers = {CONTEXT_HEADER: sign_context(context, self._key, expires)} if context else {}
-        began = time.monotonic()
+        started = self._clock.monotonic()
         answer = self._request("/v1/chat/completions", data, headers, _ChatReply)
-        usage, said = answer.usage, answer.choices[0].message
+        usage, message = answer.usage, answer.choices[0].message
         self.tokens += usage.prompt_tokens + usage.completion_tokens
         self.first_id = self.first_id or answer.id
         return Completion(
-            (said.reasoning_content or "") + (said.content or ""),
-            tuple((each.function.name, each.function.arguments) for each in said.tool_calls or ()),
+            (message.reasoning_content or "") + (message.content or ""),
+            tuple((each.function.name, each.function.arguments) for each in message.tool_calls or ()),
             usage.prompt_tokens,
             (usage.prompt_tokens_details or _ReplyTokenDetails()).cached_tokens or 0,
             usage.completion_tokens,
-            (time.monotonic() - began) * 1000,
+            (self._clock.monotonic() - started) * 1000,
         )
 
-    def _request(self, path: str, data: bytes | None, headers: dict[str, str], shape: type[T]) -> T:
-        if self.requests >= self._bounds.requests:
-            raise ProbeStopped(f"the probe reached --max-requests {self._bounds.requests}")
-        late = ProbeStopped(
-            f"the engine at {self.url} was not done within --max-seconds {self._bounds.seconds:g}"
+    def _request(self, path: str, data: bytes | None, headers: dict[str, str], response_type: type[T]) -> T:
+        if self.requests >= self._limits.requests:
+            raise ProbeStopped(f"the probe reached --max-requests {self._limits.requests}")
+        timed_out = ProbeStopped(
+            f"the engine at {self.url} was not done within --max-seconds {self._limits.seconds:g}"
         )
-        if (left := self._ends - time.monotonic()) <= 0:
-            raise late
+        if (remaining_s := self._deadline - self._clock.monotonic()) <= 0:
+            raise timed_out
         self.requests += 1
-        # A socket's own timeout starts afresh with each byte, so the wait is on a thread.
+        # A socket's timeout restarts with each byte, so the request runs on a thread that can be abandoned.
         reply: Future[tuple[int, bytes]] = Future()
-        Thread(target=self._send, args=(reply, path, data, headers, left), daemon=True).start()
+        Thread(target=self._send, args=(reply, path, data, headers, remaining_s), daemon=True).start()
         try:
-            status, content = reply.result(left)
+            status, content = reply.result(remaining_s)
         except TimeoutError:
-            raise late from None
+            raise timed_out from None
         except (OSError, HTTPException, ValueError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise ProbeStopped(f"the engine at {self.url} did not answer ({cause})") from None
         if status != 200:
             raise ProbeStopped(f"the engine at {self.url} answered {status}", status, _error_message(content))
         try:
-            return msgspec.json.decode(content, type=shape)
+            return msgspec.json.decode(content, type=response_type)
         except (msgspec.DecodeError, RecursionError, UnicodeError):
             raise ProbeStopped(f"{self.url}{path} did not answer as OpenAI's API does") from None
 

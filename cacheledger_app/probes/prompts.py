@@ -2,6 +2,7 @@
 
 import random
 import secrets
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import Meta, Struct
 from cacheledger.core.context import Context
 from cacheledger.core.errors import BadInput
 from cacheledger.core.probes import PROBE_AGENT
+from cacheledger.files import read_text
 
 MAX_PROMPTS = 1000
 MAX_FILE_BYTES = 16 << 20
@@ -21,9 +23,9 @@ class ProbePrompt(Struct, frozen=True, forbid_unknown_fields=True):
     messages: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     tools: list[dict[str, Any]] = []
     low_importance: list[int] = []
-    """The messages that chaos drops, counted from 0."""
+    """The indexes, from 0, of the messages that the chaos probe removes."""
     expect: Annotated[str, Meta(min_length=1)] | None = None
-    """What a right answer contains, in any letter case."""
+    """Text that a correct answer contains, in any letter case."""
 
 
 def random_id() -> str:
@@ -31,17 +33,17 @@ def random_id() -> str:
 
 
 def new_caller(entity: str) -> Context:
-    """A user, conversation and turn that have never been seen."""
+    """Returns a context with a user, conversation and turn that have never been used."""
     return Context(entity, PROBE_AGENT, random_id(), random_id(), random_id(), PROBE_AGENT)
 
 
 def unseen_text(words: int) -> str:
-    """Two of these differ within their first few tokens."""
+    """Returns random text that no cache holds. Two such texts differ within their first few tokens."""
     return f"{secrets.randbelow(10**9)} {_filler_text(random.Random(random_id()), words)}"
 
 
 def generate_prompts(count: int, words: int) -> list[ProbePrompt]:
-    """The same in every run: an aside that does not matter, and then a fact and a question about it."""
+    """Returns the same prompts in every run: irrelevant filler, then a fact and a question about it."""
     prompts = []
     for number in range(count):
         town = _TOWNS[number % len(_TOWNS)]
@@ -56,27 +58,27 @@ def generate_prompts(count: int, words: int) -> list[ProbePrompt]:
     return prompts
 
 
-def read_prompts(text: str, source: str) -> list[ProbePrompt]:
-    """One JSON object on each line."""
+def read_prompts(path: Path) -> list[ProbePrompt]:
+    """Reads a file with one `ProbePrompt` on each line, as a JSON object."""
     prompts = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
             continue
         try:
             prompt = msgspec.json.decode(line, type=ProbePrompt)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise BadInput(f"{source}, line {number}: {error}; each line is one JSON object") from None
+            raise BadInput(f"{path}, line {number}: {error}; each line is one JSON object") from None
         if not set(prompt.low_importance) < set(range(len(prompt.messages))):
             raise BadInput(
-                f"{source}, line {number}: low_importance must name some messages, from 0, not all"
+                f"{path}, line {number}: low_importance must list some message indexes (from 0), but not all"
             )
         prompts.append(prompt)
         if len(prompts) > MAX_PROMPTS:
-            raise BadInput(f"{source} has more than {MAX_PROMPTS:,} prompts, which is the limit")
+            raise BadInput(f"{path} has more than {MAX_PROMPTS:,} prompts, which is the limit")
     if not prompts:
-        raise BadInput(f"{source} has no prompts")
+        raise BadInput(f"{path} has no prompts")
     return prompts
 
 
-def _filler_text(draw: random.Random, words: int) -> str:
-    return " ".join(draw.choices(_NOUNS, k=words))
+def _filler_text(rng: random.Random, words: int) -> str:
+    return " ".join(rng.choices(_NOUNS, k=words))

@@ -9,7 +9,6 @@ import pytest
 from openpyxl import Workbook
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.policy.model import Policy
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.key_files import read_engine_keys, read_keys
 from cacheledger.transport.kafka.url import KafkaUrl
@@ -62,7 +61,7 @@ SHEETS = {
     "n,,31/07/2026,,EUR,3,4\n",
     read_budgets: "entity,amount,currency,period,zone,thresholds,trips,from,until\n"
     "alpha,1000,USD,month,UTC,80,yes,2026-07-01,Dec 2026\nbeta,5,tokens,day,,,,,\n",
-    lambda path: read_owners(path, Policy()): "entity,project,cost centre,from\nalpha,chat,0042,2026-07-01\n",
+    read_owners: "entity,project,cost centre,from\nalpha,chat,0042,2026-07-01\n",
 }
 CELLS = [
     "1E+99",

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Name, SegmentType
+from cacheledger.core.money.currencies import DECIMAL_PLACES, round_money
 from cacheledger.core.policy.model import EntityPolicy, Policy, ProjectPolicy
 from cacheledger.core.scopes import Scope
 
@@ -60,6 +61,23 @@ class Budget(FrozenValue, frozen=True, kw_only=True):
     def key(self) -> tuple[tuple[BudgetTarget, BudgetPeriod, bool], date]:
         """A later load replaces the budget with the same key."""
         return self.series, self.valid_from
+
+
+def validate_budget(budget: Budget) -> None:
+    target, amount, unit = budget.target, budget.amount, budget.unit
+    if not target.entity and (target.project or target.agent or target.population):
+        raise BadInput("entity is empty, and two entities may use the same name for a project or an agent")
+    if amount != (int(amount) if unit == TOKENS else round_money(amount, unit)):
+        places = DECIMAL_PLACES.get(unit, 0)
+        raise BadInput(f"amount: {amount} has more than the {places} decimal places of {unit}")
+    unsupported = target.levels().keys() - KILL_SWITCH_LEVELS
+    if budget.kill_switch and unsupported:
+        raise BadInput(
+            "kill switch: it can be set by entity, project, model and segment type, "
+            f"and not by {min(unsupported).replace('_', ' ')}; leave it empty to get only alerts"
+        )
+    if budget.valid_until < budget.valid_from:
+        raise BadInput("the budget ends before it begins")
 
 
 class BudgetsLoaded(AdminAction, frozen=True, tag="budgets"):

@@ -4,8 +4,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from cacheledger.core.entries import AdminAction
+from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Instant, Name
+from cacheledger.core.money.budgets import resolve_id
+from cacheledger.core.policy.model import EntityPolicy, Policy
 
 
 class CostCentreAssignment(FrozenValue, frozen=True, kw_only=True):
@@ -24,6 +29,19 @@ class CostCentreAssignment(FrozenValue, frozen=True, kw_only=True):
 class OwnersLoaded(AdminAction, frozen=True, tag="owners"):
     owners: tuple[CostCentreAssignment, ...]
     source: str
+
+
+def resolve_owner_names(load: OwnersLoaded, policy: Policy) -> OwnersLoaded:
+    """Replaces the policy's display names of entities and projects with the ids that requests carry."""
+    resolved: dict[object, CostCentreAssignment] = {}
+    for written in load.owners:
+        entity = resolve_id(written.entity, policy.entities) or written.entity
+        project = resolve_id(written.project, policy.entities.get(entity, EntityPolicy()).projects)
+        row = replace(written, entity=entity, project=project)
+        if resolved.setdefault(row.key, row) != row:
+            name = " / ".join(filter(None, (entity, project, row.agent)))
+            raise BadInput(f"{load.source}: two rows give different cost centres for {name}; keep one")
+    return OwnersLoaded(tuple(resolved.values()), load.source)
 
 
 class CostCentreMap:

@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from cacheledger.core.entries import AdminAction
+from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Instant, Name
 
 BillingMeter = Literal["input", "cache_write", "cache_read", "output", "storage"]
@@ -30,6 +31,12 @@ class Rate(FrozenValue, frozen=True, kw_only=True):
     def key(self) -> tuple[str, str, int]:
         """A later load replaces the rate with the same key."""
         return self.model.casefold(), self.tier or "", self.effective
+
+
+def validate_rate(rate: Rate) -> None:
+    meters = get_args(BillingMeter)
+    if all(getattr(rate, meter) is None for meter in meters):
+        raise BadInput(f"the rate has no price; fill in one of {', '.join(meters)}")
 
 
 class RatesLoaded(AdminAction, frozen=True, tag="rates"):

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.errors import CheckFailed
 from cacheledger.core.times import Period
+from cacheledger_app.cli.commands.rates import print_load_result
 from cacheledger_app.cli.options import (
     AuthorOption,
     CsvOption,
@@ -15,9 +16,9 @@ from cacheledger_app.cli.options import (
     JsonOption,
     author_or_login,
     open_ledger,
-    resolve_home,
 )
 from cacheledger_app.cli.reporting import open_reader, validated_filters
+from ledger.access import administrator
 
 app = typer.Typer(help="Load budgets, and see their spend and alerts.", no_args_is_help=True)
 
@@ -32,34 +33,13 @@ def load(
 
     A row replaces the budget for the same traffic, period and first day. Other budgets stay.
     """
-    from cacheledger.clock import now_ms
-    from cacheledger.core.money.budgets import (
-        BudgetsLoaded,
-        current_budgets,
-        names_missing_from_policy,
-        resolve_budget_names,
-    )
-    from cacheledger.core.money.owners import CostCentreMap, OwnersLoaded
-    from cacheledger_app.cli.output import print_lines
     from ingest.importers.sheets.budgets import read_budgets
+    from ledger.services.sheets import load_budgets
 
-    loaded = read_budgets(file)
+    sheet = read_budgets(file)
     with open_ledger(home) as ledger:
-        policy = ledger.policies().at(now_ms()).policy
-        loaded = resolve_budget_names(loaded, policy)
-        held = set(current_budgets(each.act for each in ledger.admin_actions(BudgetsLoaded)))
-        if changed := set(loaded.budgets) - held:
-            ledger.record(loaded, author_or_login(author))
-        owners = CostCentreMap(each.act for each in ledger.admin_actions(OwnersLoaded)).owners
-    typer.echo(f"Budgets read: {len(loaded.budgets):,}. New or changed: {len(changed):,}.")
-    targets = [budget.target for budget in loaded.budgets]
-    if unknown := names_missing_from_policy(policy, ((each.entity, each.project) for each in targets)):
-        print_lines(f"The policy does not name {', '.join(unknown)}; check the spelling.", err=True)
-    mapped = {each.cost_centre.casefold() for each in owners}
-    if unknown := sorted({n for each in targets if (n := each.cost_centre) and n.casefold() not in mapped}):
-        print_lines(
-            f"No traffic is mapped to the cost centre {', '.join(unknown)}; see `owners list`.", err=True
-        )
+        result = load_budgets(ledger, administrator(author_or_login(author)), sheet)
+    print_load_result("Budgets", result)
 
 
 @app.command("list")
@@ -116,11 +96,10 @@ def alerts(
 @app.command()
 def resend(home: HomeOption = None) -> None:
     """Put every failed delivery back in the outbox, for a consumer to send under the same message id."""
-    from cacheledger.clock import now_ms
-    from ledger.services.alerts.outbox import retry_failed
+    from ledger.services.alerts.actions import resend_failed_alerts
 
-    with open_ledger(home) as ledger, ledger.database.writing() as connection:
-        count = retry_failed(connection, now_ms())
+    with open_ledger(home) as ledger:
+        count = resend_failed_alerts(ledger, administrator(""))
     typer.echo(f"Deliveries waiting again: {count:,}.")
 
 
@@ -130,22 +109,10 @@ def ping(
     home: HomeOption = None,
 ) -> None:
     """Send a test message to a destination now. Exit 1 unless it is accepted."""
-    import secrets
+    from ledger.services.alerts.actions import ping_destination
 
-    from cacheledger.clock import now_ms
-    from ledger.services.alerts.destinations import read_destinations
-    from ledger.services.alerts.http_post import post_message
-    from ledger.services.alerts.messages import AlertMessage
-
-    known = read_destinations(at := resolve_home(home))
-    if destination not in known:
-        raise BadInput(
-            f"{at.folder / 'alerts.toml'} names no {destination!r}; it has: {', '.join(known) or 'none'}"
-        )
-    text = "A test from cacheledger: budget alerts will arrive here."
-    outcome = post_message(
-        AlertMessage(f"ping_{secrets.token_hex(12)}", "ping", now_ms(), text, {}), known[destination]
-    )
+    with open_ledger(home) as ledger:
+        outcome = ping_destination(ledger, administrator(""), destination)
     if not outcome.delivered:
-        raise CheckFailed(f"the test did not reach {destination}: {outcome.words}")
-    typer.echo(f"Delivered to {destination}: {outcome.words}.")
+        raise CheckFailed(f"the test did not reach {destination}: {outcome.description}")
+    typer.echo(f"Delivered to {destination}: {outcome.description}.")

@@ -1,15 +1,12 @@
 """Commands that close a month, print its statements, and bridge the ledger to an engine's counters."""
 
-import re
-from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import DECIMAL_PLACES, parse_currency, round_money
-from cacheledger.core.times import Period, parse_time_zone
+from cacheledger.core.times import Period
 from cacheledger.files import read_text
 from cacheledger_app.cli.options import (
     AuthorOption,
@@ -26,10 +23,7 @@ from cacheledger_app.cli.options import (
     open_ledger,
 )
 from cacheledger_app.cli.reporting import open_reader, output_report, parse_period, validated_filters
-from ledger.access import EVERYONE
-
-if TYPE_CHECKING:
-    from ledger.services.closing.draft import CloseOptions
+from ledger.access import EVERYONE, administrator
 
 ClosingZone = Annotated[
     str | None, typer.Option("--zone", help="Whose clocks end the month. The first close fixes it.")
@@ -62,10 +56,11 @@ def close(
     from ledger.analytics.reader import LedgerReader
     from ledger.reports.finance import statements
     from ledger.services.closing.close import close_month
+    from ledger.services.closing.options import parse_close_options
 
-    choices = _choices(zone, sharing, gpu_bill)
+    choices = parse_close_options(zone, sharing, gpu_bill)
     with open_ledger(home) as ledger, progress_bar("Closing", None):
-        closed = close_month(ledger, month, author_or_login(author), choices, first=first)
+        closed = close_month(ledger, administrator(author_or_login(author)), month, choices, first=first)
         with LedgerReader(ledger, EVERYONE, wait=False) as reader:
             report = statements.statement_report(statements.find_statement(reader, closed.month))
     print_report(
@@ -91,10 +86,11 @@ def statement(
     from cacheledger_app.cli.output import coverage_lines, print_lines, print_report, save_pdf
     from ledger.reports.export import to_csv
     from ledger.reports.finance import focus, statements
+    from ledger.services.closing.options import parse_close_options
 
     if as_focus and (as_json or as_csv or table):
         raise BadInput("--focus is a format of its own; leave out --json, --csv and --table")
-    choices = _choices(zone, sharing, gpu_bill)
+    choices = parse_close_options(zone, sharing, gpu_bill)
     with open_reader(home) as reader:
         entities = validated_filters(reader, Period(), entity).entities
         found = statements.find_statement(reader, month, entities, choices)
@@ -162,22 +158,3 @@ def _growth(before: list[Path], after: list[Path]) -> dict[str, int]:
     if min(grown.values()) < 0:
         raise BadInput("a counter fell, so a server restarted; add --metrics from just before each restart")
     return grown
-
-
-def _choices(zone: str | None, sharing: str | None, bill: str | None) -> "CloseOptions":
-    from ledger.reports.finance.statements import SHARING_DESCRIPTIONS
-    from ledger.services.closing.draft import CloseOptions
-    from ledger.services.closing.model import GpuBill
-
-    zone = zone and parse_time_zone(zone).key
-    chosen: Any = sharing and re.sub("[- ]", "_", sharing.strip().lower())
-    if sharing is not None and chosen not in SHARING_DESCRIPTIONS:
-        raise BadInput(f"{sharing!r} is not a way of sharing; choose writer, pro-rata or central")
-    if bill is None:
-        return CloseOptions(zone, chosen)
-    if not (match := re.fullmatch(r"([0-9]{1,15}(?:\.([0-9]+))?) *([A-Za-z]{3})", bill.strip())):
-        raise BadInput(f"{bill!r} is not a bill; write it as '12500.00 USD', with no grouping of digits")
-    code = parse_currency(match[3])
-    if len(match[2] or "") > DECIMAL_PLACES[code]:
-        raise BadInput(f"{bill!r} has more than the {DECIMAL_PLACES[code]} decimals of {code}")
-    return CloseOptions(zone, chosen, GpuBill(round_money(Decimal(match[1]), code), code))

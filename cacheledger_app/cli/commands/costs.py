@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from cacheledger.core.money.calculators import CALCULATOR_FIELDS
+from cacheledger_app.cli.commands.rates import print_load_result
 from cacheledger_app.cli.options import (
     AuthorOption,
     CsvOption,
@@ -23,6 +24,7 @@ from cacheledger_app.cli.options import (
     open_ledger,
 )
 from cacheledger_app.cli.reporting import open_reader, output_report, parse_period, validated_filters
+from ledger.access import administrator
 
 owners_app = typer.Typer(help="Load and list which cost centre pays for what.", no_args_is_help=True)
 calculate_app = typer.Typer(help="Size a cache, and compare it with its alternatives.", no_args_is_help=True)
@@ -62,21 +64,13 @@ def load(
 
     A row replaces the one with the same entity, project, agent and date. Other rows stay.
     """
-    from cacheledger.clock import now_ms
-    from cacheledger.core.money.budgets import names_missing_from_policy
-    from cacheledger.core.money.owners import CostCentreMap, OwnersLoaded
-    from cacheledger_app.cli.output import print_lines
     from ingest.importers.sheets.owners import read_owners
+    from ledger.services.sheets import load_owners
 
+    sheet = read_owners(file)
     with open_ledger(home) as ledger:
-        policy = ledger.policies().at(now_ms()).policy
-        loaded = read_owners(file, policy)
-        held = CostCentreMap(each.act for each in ledger.admin_actions(OwnersLoaded)).owners
-        if changed := set(loaded.owners).difference(held):
-            ledger.record(loaded, author_or_login(author))
-    print_lines(f"Rows read: {len(loaded.owners):,}. New or changed: {len(changed):,}.")
-    if unknown := names_missing_from_policy(policy, ((each.entity, each.project) for each in loaded.owners)):
-        print_lines(f"The policy does not name {', '.join(unknown)}; check the spelling.", err=True)
+        result = load_owners(ledger, administrator(author_or_login(author)), sheet)
+    print_load_result("Rows", result)
 
 
 @owners_app.command("list")

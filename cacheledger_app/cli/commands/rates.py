@@ -1,7 +1,7 @@
 """Commands that load and list rate cards."""
 
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,10 @@ from cacheledger_app.cli.options import (
     open_ledger,
 )
 from cacheledger_app.cli.reporting import open_reader
+from ledger.access import administrator
+
+if TYPE_CHECKING:
+    from ledger.services.sheets import SheetLoadResult
 
 app = typer.Typer(help="Load and list the prices of tokens.", no_args_is_help=True)
 
@@ -30,19 +34,21 @@ def load(
 
     A row replaces the rate with the same model, tier and date. Other rates stay.
     """
-    from cacheledger.core.events import Tier
-    from cacheledger.core.money.rates import RateBook, RatesLoaded
     from ingest.importers.sheets.rates import read_rates
+    from ledger.services.sheets import load_rates
 
-    loaded = read_rates(file)
+    sheet = read_rates(file)
     with open_ledger(home) as ledger:
-        held = set(RateBook(each.act for each in ledger.admin_actions(RatesLoaded)).rates)
-        if changed := set(loaded.rates) - held:
-            ledger.record(loaded, author_or_login(author))
-    typer.echo(f"Rates read: {len(loaded.rates):,}. New or changed: {len(changed):,}.")
-    usual = {*get_args(Tier), "5m", "30m", "1h", "12h", "batch", "flex", "priority"}
-    if tiers := {rate.tier for rate in loaded.rates if rate.tier and not usual >= set(rate.tier.split())}:
-        typer.echo(f"No engine has the tier {', '.join(sorted(tiers))}; check the spelling.", err=True)
+        result = load_rates(ledger, administrator(author_or_login(author)), sheet)
+    print_load_result("Rates", result)
+
+
+def print_load_result(rows_label: str, result: "SheetLoadResult") -> None:
+    from cacheledger_app.cli.output import print_lines
+
+    print_lines(f"{rows_label} read: {result.rows:,}. New or changed: {result.changed:,}.")
+    for warning in result.warnings:
+        print_lines(warning, err=True)
 
 
 @app.command("list")

@@ -8,14 +8,14 @@ from pathlib import Path
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import SegmentType
 from cacheledger.core.money.budgets import (
-    KILL_SWITCH_LEVELS,
     TOKENS,
     Budget,
     BudgetPeriod,
     BudgetsLoaded,
     BudgetTarget,
+    validate_budget,
 )
-from cacheledger.core.money.currencies import DECIMAL_PLACES, parse_currency, round_money
+from cacheledger.core.money.currencies import parse_currency
 from cacheledger.core.scopes import Scope
 from ingest.importers.sheets import cells
 from ingest.importers.sheets.reader import SheetLayout, SheetRow, read_sheet
@@ -67,14 +67,8 @@ def _parse_budget(row: SheetRow) -> Budget:
         segment_type=row.optional("segment_type", cells.choice_parser(SegmentType)),
         scope=row.optional("scope", cells.choice_parser(Scope)),
     )
-    if not target.entity and (target.project or target.agent or target.population):
-        raise BadInput("entity is empty, and two entities may use the same name for a project or an agent")
     unit = row.required("currency", _parse_unit)
     amount = row.required("amount", partial(row.notation.amount, unit=unit))
-    if amount != (int(amount) if unit == TOKENS else round_money(amount, unit)):
-        raise BadInput(
-            f"amount: {amount} has more than the {DECIMAL_PLACES.get(unit, 0)} decimal places of {unit}"
-        )
     budget = Budget(
         target=target,
         amount=amount,
@@ -86,13 +80,7 @@ def _parse_budget(row: SheetRow) -> Budget:
         valid_until=row.optional("until", row.notation.last_day) or date.max,
         kill_switch=row.optional("kill switch", _parse_yes_no) or False,
     )
-    if budget.kill_switch and (others := target.levels().keys() - {*KILL_SWITCH_LEVELS}):
-        raise BadInput(
-            "kill switch: it can be set by entity, project, model and segment type, "
-            f"and not by {min(others).replace('_', ' ')}; leave it empty to get alerts alone"
-        )
-    if budget.valid_until < budget.valid_from:
-        raise BadInput("it ends before it begins")
+    validate_budget(budget)
     return budget
 
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.currencies import parse_currency
-from cacheledger.core.money.rates import BillingMeter, Rate, RatesLoaded
+from cacheledger.core.money.rates import BillingMeter, Rate, RatesLoaded, validate_rate
 from cacheledger.core.times import END_OF_TIME_MS, parse_time_zone, to_ms
 from ingest.importers.sheets import cells
 from ingest.importers.sheets.reader import SheetLayout, SheetRow, read_sheet
@@ -44,12 +44,11 @@ def _parse_rate(row: SheetRow) -> Rate:
         meter: row.optional(meter, partial(row.notation.amount, unit=code))
         for meter in get_args(BillingMeter)
     }
-    if all(price is None for price in prices.values()):
-        raise BadInput(f"it has no price; fill in one of {', '.join(prices)}")
-    tier = row.optional(
-        "tier", lambda cell: cells.parse_name(cells.parse_name(cell).casefold())
-    )  # It can grow.
-    return Rate(model=model, tier=tier, effective=parse_effective_ms(row), currency=code, **prices)
+    # Case folding can lengthen a name, so it is checked a second time.
+    tier = row.optional("tier", lambda cell: cells.parse_name(cells.parse_name(cell).casefold()))
+    rate = Rate(model=model, tier=tier, effective=parse_effective_ms(row), currency=code, **prices)
+    validate_rate(rate)
+    return rate
 
 
 def parse_effective_ms(row: SheetRow) -> int:

@@ -20,14 +20,13 @@ from ledger.reports.display_names import DisplayNames
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.closing.close import closed_months
 from ledger.services.closing.draft import (
-    DEFAULT_CLOSE_OPTIONS,
-    CloseOptions,
     closing_zone,
     draft_close,
     month_at,
     next_month_to_close,
 )
 from ledger.services.closing.model import ChargeKey, MonthClosed, StatementLine
+from ledger.services.closing.options import DEFAULT_CLOSE_OPTIONS, CloseOptions
 
 SHARING_DESCRIPTIONS = {
     "writer": "Whoever wrote a shared prefix pays for writing and storing it.",
@@ -93,11 +92,11 @@ def find_statement(
     reader: LedgerReader,
     month: str | None = None,
     entities: Sequence[str] = (),
-    choices: CloseOptions = DEFAULT_CLOSE_OPTIONS,
+    options: CloseOptions = DEFAULT_CLOSE_OPTIONS,
 ) -> MonthStatement:
     """By default the last closed month, or else the first with traffic."""
     closes = closed_months(reader.ledger)
-    zone, limit = closing_zone(closes, choices), reader.viewer.entities
+    zone, limit = closing_zone(closes, options), reader.viewer.entities
     if month:
         month = month_at(Period.month(month, parse_time_zone(zone)).end - 1, zone)
     elif closes:
@@ -110,8 +109,8 @@ def find_statement(
             if limit is None
             else LedgerReader(reader.ledger, EVERYONE, wait=False) as whole
         ):
-            record = draft_close(whole, closes, month or next_month_to_close(whole, closes, zone), choices)
-    elif choices.sharing not in (None, record.sharing) or choices.bill not in (None, record.bill):
+            record = draft_close(whole, closes, month or next_month_to_close(whole, closes, zone), options)
+    elif options.sharing not in (None, record.sharing) or options.bill not in (None, record.bill):
         raise BadInput(f"{month} is closed, with the sharing and the GPU bill that it was given then")
     if entities or limit is not None:
         shown = {name for name in entities or limit or () if limit is None or name in limit}

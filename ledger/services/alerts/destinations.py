@@ -2,6 +2,7 @@
 
 import base64
 import re
+from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import urlsplit
 
@@ -37,9 +38,13 @@ class AlertDestination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.entities is None or entity in self.entities
 
 
+def destinations_file(home: Home) -> Path:
+    return home.folder / "alerts.toml"
+
+
 def read_destinations(home: Home) -> dict[str, AlertDestination]:
     """By name. With no file there are none."""
-    path = home.folder / "alerts.toml"
+    path = destinations_file(home)
     if not path.exists():
         return {}
     text = read_text(path)

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import msgspec
 
-from cacheledger.clock import now_ms
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.budgets import Budget, BudgetsLoaded, budgets_in_force, current_budgets
@@ -48,13 +47,13 @@ class AlertEvaluator:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._judged: dict[str, int] = {}
+        self._evaluated_sizes: dict[str, int] = {}
         self._since = 0
 
     def step(self) -> int:
         """Records what is due, and says how many alerts that was."""
         loads = self._ledger.admin_actions(BudgetsLoaded)
-        if not loads or self._ledger.sizes() == self._judged:
+        if not loads or self._ledger.sizes() == self._evaluated_sizes:
             return 0
         loaded_at = {budget: each.at for each in reversed(loads) for budget in each.act.budgets}
         budgets = {budget: loaded_at[budget] for budget in current_budgets(each.act for each in loads)}
@@ -65,7 +64,7 @@ class AlertEvaluator:
             }
         recorded = self._record(due) if due else 0
         if reader.positions == reader.sizes:
-            self._judged, self._since = reader.sizes, reader.now - _SLACK_MS
+            self._evaluated_sizes, self._since = reader.sizes, reader.now - _SLACK_MS
         return recorded
 
     def _record(self, due: dict[str, ThresholdReached]) -> int:
@@ -85,9 +84,10 @@ class AlertEvaluator:
                 new = [
                     each for each in waiting[first : first + ALERTS_PER_TRANSACTION] if each.id not in fired
                 ]
+                now = self._ledger.clock.now_ms()
                 for each in new:
-                    admin_log.record(connection, each, SYSTEM.author, now_ms())
-                outbox.add(connection, outbox.expected_deliveries(new, destinations), now_ms())
+                    admin_log.record(connection, each, SYSTEM.author, now)
+                outbox.add(connection, outbox.expected_deliveries(new, destinations), now)
             recorded += len(new)
         if recorded:
             self._ledger.sign_if_key_present(ADMIN_LOG)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
-from cacheledger.clock import now_ms
 from ledger.services.alerts.destinations import LOOPBACK, AlertDestination
 from ledger.services.alerts.messages import AlertMessage, build_request
 
@@ -16,7 +15,7 @@ TIMEOUT_S = 15.0
 
 
 class PostResult(NamedTuple):
-    words: str
+    description: str
     """Our own, since a library's may quote the URL."""
     status: int = 0
     retry_after_s: int = 0
@@ -26,29 +25,31 @@ class PostResult(NamedTuple):
         return 200 <= self.status < 300
 
 
-def post_message(message: AlertMessage, destination: AlertDestination) -> PostResult:
+def post_message(message: AlertMessage, destination: AlertDestination, now_ms: int) -> PostResult:
     """A socket's timeout starts afresh with each byte, so the whole attempt is timed from outside."""
-    outcomes: queue.SimpleQueue[PostResult] = queue.SimpleQueue()
-    threading.Thread(target=lambda: outcomes.put(_post(message, destination)), daemon=True).start()
+    results: queue.SimpleQueue[PostResult] = queue.SimpleQueue()
+    threading.Thread(target=lambda: results.put(_post(message, destination, now_ms)), daemon=True).start()
     try:
-        return outcomes.get(timeout=TIMEOUT_S)
+        return results.get(timeout=TIMEOUT_S)
     except queue.Empty:
         return PostResult("timed out")
 
 
-def _post(message: AlertMessage, destination: AlertDestination) -> PostResult:
+def _post(message: AlertMessage, destination: AlertDestination, now_ms: int) -> PostResult:
     opener = OpenerDirector()  # With no handler for errors or redirects, each reply comes back as it is.
     local = urlsplit(destination.url).hostname in LOOPBACK
     for handler in (ProxyHandler({} if local else None), HTTPHandler(), HTTPSHandler()):
         opener.add_handler(handler)
-    headers, body = build_request(message, destination, now_ms())
+    headers, body = build_request(message, destination, now_ms)
     try:
         with opener.open(Request(destination.url, body, headers), timeout=TIMEOUT_S) as reply:
-            status, wait = reply.status, reply.headers.get("retry-after", "").strip()
+            status, retry_after = reply.status, reply.headers.get("retry-after", "").strip()
     except (OSError, HTTPException, ValueError) as error:
         cause = getattr(error, "reason", error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return PostResult("certificate not trusted")
         return PostResult("timed out" if isinstance(cause, TimeoutError) else "no connection")
-    words = f"HTTP {status}" + ", a redirect, which is not followed" * (300 <= status < 400)
-    return PostResult(words, status, int(wait[:9]) if wait.isdecimal() else 0)
+    description = f"HTTP {status}"
+    if 300 <= status < 400:
+        description += ", a redirect, which is not followed"
+    return PostResult(description, status, int(retry_after[:9]) if retry_after.isdecimal() else 0)

@@ -64,14 +64,14 @@ def claim(connection: Connection, seen: AlertDelivery, now: int) -> AlertDeliver
     return claimed if _compare_and_set(connection, seen, claimed) else None
 
 
-def record_result(connection: Connection, claimed: AlertDelivery, outcome: PostResult, now: int) -> None:
-    after = claimed._replace(outcome=outcome.words)
-    if outcome.delivered:
+def record_result(connection: Connection, claimed: AlertDelivery, result: PostResult, now: int) -> None:
+    after = claimed._replace(outcome=result.description)
+    if result.delivered:
         after = after._replace(state="delivered")
-    elif outcome.status == _GONE or claimed.attempts >= MAX_ATTEMPTS:
+    elif result.status == _GONE or claimed.attempts >= MAX_ATTEMPTS:
         after = after._replace(state="failed")
     else:
-        wait_s = max(RETRY_DELAYS_S[claimed.attempts - 1], min(outcome.retry_after_s, RETRY_DELAYS_S[-1]))
+        wait_s = max(RETRY_DELAYS_S[claimed.attempts - 1], min(result.retry_after_s, RETRY_DELAYS_S[-1]))
         after = after._replace(due_at=now + int(wait_s * random.uniform(1000, 1100)))
     _compare_and_set(connection, claimed, after)
 

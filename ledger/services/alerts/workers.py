@@ -32,9 +32,15 @@ def run_alert_workers(ledger: Ledger) -> Iterator[None]:
             "alerts are not being sent",
             stop=stop,
             last_step_s=_SHUTDOWN_GRACE_S,
+            clock=ledger.clock,
         ),
         run_periodically(
-            AlertEvaluator(ledger).step, EVALUATE_EVERY_S, logger, "budgets are not being checked", stop=stop
+            AlertEvaluator(ledger).step,
+            EVALUATE_EVERY_S,
+            logger,
+            "budgets are not being checked",
+            stop=stop,
+            clock=ledger.clock,
         ),
     ):
         yield

@@ -5,18 +5,17 @@ from msgspec.structs import replace
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import BadInput
 from cacheledger.core.times import Period, format_instant, parse_time_zone
-from ledger.access import EVERYONE
+from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.closing.draft import (
-    DEFAULT_CLOSE_OPTIONS,
-    CloseOptions,
     closing_zone,
     draft_close,
     month_at,
     next_month_to_close,
 )
 from ledger.services.closing.model import MonthClosed
+from ledger.services.closing.options import DEFAULT_CLOSE_OPTIONS, CloseOptions
 from ledger.store import admin_log
 
 
@@ -26,24 +25,25 @@ def closed_months(ledger: Ledger) -> list[MonthClosed]:
 
 def close_month(
     ledger: Ledger,
+    principal: Principal,
     month: str,
-    author: str,
-    choices: CloseOptions = DEFAULT_CLOSE_OPTIONS,
+    options: CloseOptions = DEFAULT_CLOSE_OPTIONS,
     *,
     first: bool = False,
 ) -> MonthClosed:
     """With `first`, the books begin at this month, and earlier traffic is on no statement."""
+    principal.require("finance", None)
     closes = closed_months(ledger)
-    if not closes and choices.zone is None:
+    if not closes and options.zone is None:
         raise BadInput("the first close fixes the time zone of every month; name it with --zone")
-    zone = closing_zone(closes, choices)
+    zone = closing_zone(closes, options)
     period = Period.month(month, parse_time_zone(zone))
     month = month_at(period.end - 1, zone)
     if any(each.month == month for each in closes):
         raise BadInput(f"{month} is already closed; what has changed since is corrected in the open month")
     if first and closes:
         raise BadInput(f"the books began with {closes[0].month}; leave out --first")
-    with LedgerReader(ledger, EVERYONE) as reader:
+    with LedgerReader(ledger, principal.viewer("finance")) as reader:
         if reader.now < period.end:
             raise BadInput(f"{month} has not ended in {zone}; it ends at {format_instant(period.end)}")
         due = next_month_to_close(reader, closes, zone)
@@ -53,13 +53,13 @@ def close_month(
             raise BadInput(
                 f"traffic begins in {due}: close that first, or leave it out for good with --first"
             )
-        closed = draft_close(reader, closes, month, choices)
+        closed = draft_close(reader, closes, month, options)
     if first:
         closed = replace(closed, books_from=period.start)
     with ledger.database.writing() as connection:
         admin_log.lock(connection)
         if admin_log.count(connection, MonthClosed) != len(closes):
             raise BadInput("someone else closed a month just now; nothing was recorded")
-        admin_log.record(connection, closed, author, reader.now)
+        admin_log.record(connection, closed, principal.author, reader.now)
     ledger.sign_if_key_present(ADMIN_LOG)
     return closed

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -16,20 +15,9 @@ from ledger.services.closing.balances import monthly_balances
 from ledger.services.closing.changes import changed_since
 from ledger.services.closing.gpu_bill import allocate_gpu_bill
 from ledger.services.closing.line_items import balances_of_lines, lines_for_change
-from ledger.services.closing.model import Balances, GpuBill, MonthClosed, SharingMethod, StatementLine
+from ledger.services.closing.model import Balances, MonthClosed, StatementLine
+from ledger.services.closing.options import CloseOptions
 from ledger.services.closing.shared_prefixes import allocate_shared_prefixes
-
-
-@dataclass(frozen=True)
-class CloseOptions:
-    """The zone and the sharing default to the last close's; before any, to UTC and the writer."""
-
-    zone: str | None = None
-    sharing: SharingMethod | None = None
-    bill: GpuBill | None = None
-
-
-DEFAULT_CLOSE_OPTIONS = CloseOptions()
 
 
 def month_at(at: int, zone: str) -> str:
@@ -43,20 +31,20 @@ def next_month_to_close(reader: LedgerReader, closes: Sequence[MonthClosed], zon
     return month_at(_first_request_ms(reader) or reader.now, zone)
 
 
-def closing_zone(closes: Sequence[MonthClosed], choices: CloseOptions) -> str:
-    if closes and choices.zone not in (None, closes[-1].zone):
+def closing_zone(closes: Sequence[MonthClosed], options: CloseOptions) -> str:
+    if closes and options.zone not in (None, closes[-1].zone):
         raise BadInput(
             f"months close in {closes[-1].zone}; in another zone, some hours would be charged twice or never"
         )
-    return closes[-1].zone if closes else choices.zone or "UTC"
+    return closes[-1].zone if closes else options.zone or "UTC"
 
 
 def draft_close(
-    reader: LedgerReader, closes: Sequence[MonthClosed], month: str, choices: CloseOptions
+    reader: LedgerReader, closes: Sequence[MonthClosed], month: str, options: CloseOptions
 ) -> MonthClosed:
     """The reader must see every entity. Only the month after the last closed one takes corrections."""
-    zone = closing_zone(closes, choices)
-    sharing = choices.sharing or (closes[-1].sharing if closes else "writer")
+    zone = closing_zone(closes, options)
+    sharing = options.sharing or (closes[-1].sharing if closes else "writer")
     period = Period.month(month, parse_time_zone(zone))
     month, sizes = month_at(period.end - 1, zone), dict(reader.positions)
     sizes.setdefault(ADMIN_LOG, 0)
@@ -69,7 +57,7 @@ def draft_close(
     lines = lines_for_change(
         month, "usage", {}, allocate_shared_prefixes(reader, period, owed[month], sharing)
     )
-    portions = allocate_gpu_bill(choices.bill, lines) if choices.bill else ()
+    portions = allocate_gpu_bill(options.bill, lines) if options.bill else ()
     if earlier:
         lines += _corrections(reader, closes, earlier, owed, sizes)
     models = {line.item.model.casefold() for line in lines}
@@ -84,7 +72,7 @@ def draft_close(
         tuple(rate for rate in rates if rate.effective < period.end),
         tuple(lines),
         _without_quoted_content(coverage(reader, Filters(period))),
-        choices.bill,
+        options.bill,
         portions,
     )
 

@@ -17,7 +17,7 @@ from cacheledger.core.events import Reuse
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.times import Period
 from cacheledger.home import Home
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer, administrator
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
@@ -36,7 +36,7 @@ from ledger.reports.model import Page, Report
 from ledger.services.cases.grouping import group_findings
 from ledger.services.cases.workflow import update_case
 from ledger.services.closing.close import close_month
-from ledger.services.closing.draft import CloseOptions
+from ledger.services.closing.options import CloseOptions
 from ledger.services.controls.targets import TargetSelection, resolve_target
 from ledger.services.evidence.pack_writer import write_pack
 from ledger.services.privacy import erasure, holds
@@ -180,7 +180,7 @@ def test_a_statement_a_dry_run_and_a_menu_name_no_engine_but_the_viewers(ledger)
 
 def test_a_closed_statement_holds_nothing_of_another_entity(demo_ledger, whole, others, tmp_path):
     with Ledger(Home(shutil.copytree(demo_ledger.home.folder, tmp_path / "home"))) as copy:
-        close_month(copy, find_statement(whole).record.month, "ann", CloseOptions(zone="UTC"))
+        close_month(copy, administrator("ann"), find_statement(whole).record.month, CloseOptions(zone="UTC"))
         with LedgerReader(copy, EVERYONE) as everyone, LedgerReader(copy, LIMITED) as limited:
             assert "entity" in others.found_in(text_of(statement_report(find_statement(everyone))))
             own = find_statement(limited, entities=[OWN, "qanat"])

@@ -7,7 +7,6 @@ from openpyxl import Workbook, load_workbook
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.budgets import Budget, BudgetTarget
 from cacheledger.core.money.rates import Rate
-from cacheledger.core.policy.model import Policy
 from cacheledger.core.times import parse_instant
 from ingest.importers.sheets import reader
 from ingest.importers.sheets.budgets import read_budgets
@@ -80,14 +79,14 @@ def test_a_formula_that_was_never_calculated_is_not_a_blank(workbook):
 )
 def test_a_look_up_that_gave_nothing_is_not_a_cost_centre(workbook, value, cause):
     with pytest.raises(BadInput, match=f"row 2: cost_centre: .*{cause}"):
-        read_owners(workbook(Map=[["entity", "cost centre"], ["a", value]]), Policy())
+        read_owners(workbook(Map=[["entity", "cost centre"], ["a", value]]))
 
 
 def test_a_code_keeps_the_leading_zeros_that_its_cell_shows(workbook):
     book = load_workbook(path := workbook(Map=[["entity", "cost centre"], ["a", 42], ["b", "#42"]]))
     book["Map"]["B2"].number_format = "0000"
     book.save(path)
-    assert [owner.cost_centre for owner in read_owners(path, Policy()).owners] == ["0042", "#42"]
+    assert [owner.cost_centre for owner in read_owners(path).owners] == ["0042", "#42"]
 
 
 def merged(path, *ranges):

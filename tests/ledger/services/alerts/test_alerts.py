@@ -8,7 +8,6 @@ from itertools import pairwise
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from cacheledger.clock import now_ms
 from cacheledger.core.money.budgets import Budget, BudgetsLoaded, BudgetTarget
 from cacheledger.core.money.rates import Rate, RatesLoaded
 from cacheledger.core.times import DAY_MS, parse_instant
@@ -16,10 +15,11 @@ from ingest.consumer.service import run_consumer
 from ledger.access import Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.finance.alerts import alerts_report
-from ledger.services.alerts import http_post, outbox, sender
+from ledger.services.alerts import http_post, outbox
 from ledger.services.alerts.evaluator import AlertEvaluator
 from ledger.services.alerts.model import ThresholdReached
 from ledger.services.alerts.sender import AlertSender
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, deliver, hit, leaves, record, send, spool, start
 from tests.support.webhook import SECRET, WebhookReceiver
@@ -32,11 +32,9 @@ def receiver():
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """The courier's: `clock[0]` is the time."""
-    now = [now_ms() + 60_000]
-    monkeypatch.setattr(sender, "now_ms", lambda: now[0])
-    return now
+def clock(ledger):
+    ledger.clock = FakeClock()
+    return ledger.clock
 
 
 def limit(ledger, amount=100, unit="tokens", zone="UTC", **levels):
@@ -97,9 +95,9 @@ def test_a_new_period_in_the_budgets_zone_or_a_new_amount_alerts_afresh(ledger):
     assert (alerter.step(), alerter.step()) == (1, 0)
 
 
-def test_loading_a_budget_alerts_on_its_present_period_and_not_on_history(ledger):
-    send(ledger, [start(origin="generated"), hit(prompt=500, at=T0), hit("r2", prompt=80, at=now_ms())])
-    time.sleep(0.002)
+def test_loading_a_budget_alerts_on_its_present_period_and_not_on_history(ledger, clock):
+    send(ledger, [start(origin="generated"), hit(prompt=500, at=T0), hit("r2", prompt=80, at=clock.now_ms())])
+    clock.advance(60)
     limit(ledger)
     AlertEvaluator(ledger).step()
     [alert] = ledger.admin_actions(ThresholdReached)
@@ -139,14 +137,14 @@ def test_retries_back_off_under_one_id_and_end_until_they_are_resent(ledger, hom
     fire(ledger)
     waits = []
     while (AlertSender(ledger).step(), delivery := deliveries(ledger)[0])[1].state == "pending":
-        waits.append(delivery.due_at - clock[0])
-        clock[0] = delivery.due_at - 1
+        waits.append(delivery.due_at - clock.now_ms())
+        clock.set(delivery.due_at - 1)
         AlertSender(ledger).step()
         assert len(receiver.posts) == len(waits)
-        clock[0] += 1
+        clock.set(delivery.due_at)
     assert (delivery.state, delivery.outcome, len(receiver.posts)) == ("failed", "HTTP 500", 10)
     assert all(earlier < later for earlier, later in pairwise(waits)) and sum(waits) > 2 * DAY_MS
-    run(home, "budgets", "resend")
+    assert "again: 1." in run(home, "budgets", "resend").stdout
     assert AlertSender(ledger).step() == 1
     assert len({(post.headers["webhook-id"], post.body) for post in receiver.posts}) == 1
     everything = [caplog.text, run(home, "budgets", "alerts", "--json").output, str(leaves(ledger, "admin"))]
@@ -176,7 +174,23 @@ def test_each_answer_is_heeded_and_no_redirect_is_followed(
     AlertSender(ledger).step()
     [delivery] = deliveries(ledger)
     assert (delivery.state, len(receiver.posts)) == (state, 1)
-    assert delivery.due_at - clock[0] >= least_wait_s * 1000
+    assert delivery.due_at - clock.now_ms() >= least_wait_s * 1000
+
+
+def test_a_destinations_outage_is_logged_when_it_starts_and_ends(ledger, home, receiver, clock, caplog):
+    receiver.configure(home)
+    receiver.answers = [(500, {})] * 3
+    fire(ledger)
+    sender = AlertSender(ledger)
+    caplog.clear()
+    with caplog.at_level("INFO", "ledger.services.alerts"):
+        for _ in range(4):
+            clock.set(deliveries(ledger)[0].due_at)
+            sender.step()
+    assert caplog.messages == [
+        "alerts are not reaching finance: HTTP 500",
+        "alerts are reaching finance again",
+    ]
 
 
 def test_an_attempt_whose_consumer_died_is_made_again(ledger, home, receiver, clock):
@@ -184,9 +198,9 @@ def test_an_attempt_whose_consumer_died_is_made_again(ledger, home, receiver, cl
     fire(ledger)
     [waiting] = deliveries(ledger)
     with ledger.database.writing() as connection:
-        outbox.claim(connection, waiting, clock[0])
+        outbox.claim(connection, waiting, clock.now_ms())
     assert AlertSender(ledger).step() == 0
-    clock[0] += outbox.LEASE_MS
+    clock.advance(outbox.LEASE_MS / 1000)
     assert AlertSender(ledger).step() == 1
 
 

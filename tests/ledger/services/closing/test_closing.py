@@ -14,15 +14,16 @@ from cacheledger.core.money.apportionment import apportion
 from cacheledger.core.money.currencies import round_money
 from cacheledger.core.money.owners import CostCentreAssignment, OwnersLoaded
 from cacheledger.core.times import DAY_MS, Period, parse_instant, parse_time_zone
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer, administrator
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.finance.statements import find_statement, statement_report
 from ledger.services.closing import close as acting
 from ledger.services.closing import draft
 from ledger.services.closing.close import close_month, closed_months
-from ledger.services.closing.draft import CloseOptions, draft_close
+from ledger.services.closing.draft import draft_close
 from ledger.services.closing.model import GpuBill
+from ledger.services.closing.options import CloseOptions
 from ledger.services.privacy.lookups import look_up_handles
 from tests.support.closing import HOUR, PUBLIC, begin, price, read, shared_prefix, write
 from tests.support.command import answer, run
@@ -34,7 +35,11 @@ APRIL = parse_instant("2026-04-10")
 
 def close(ledger, month, sharing=None, bill=None, zone="UTC", **more):
     return close_month(
-        ledger, month, "ann", CloseOptions(zone, sharing, bill and GpuBill(Decimal(bill), "USD")), **more
+        ledger,
+        administrator("ann"),
+        month,
+        CloseOptions(zone, sharing, bill and GpuBill(Decimal(bill), "USD")),
+        **more,
     )
 
 
@@ -302,7 +307,7 @@ def test_a_limited_viewer_sees_its_own_lines_and_not_the_bill(ledger, closed):
     shared_prefix(ledger)
     choices = CloseOptions("UTC", "pro_rata", GpuBill(Decimal(1000), "USD"))
     if closed:
-        close_month(ledger, "2026-03", "ann", choices)
+        close_month(ledger, administrator("ann"), "2026-03", choices)
     with LedgerReader(ledger, Viewer(frozenset({"beta"}))) as reader:
         report = statement_report(find_statement(reader, "2026-03", (), choices))
         assert not find_statement(reader, "2026-03", ("alpha",), choices).record.lines

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, timedelta
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cacheledger.core.errors import BadInput
-from cacheledger.core.times import END_OF_TIME_MS, Period, parse_instant, parse_time_zone
+from cacheledger.core.times import Period, parse_time_zone
 from cacheledger_app.cli.options import (
     CsvOption,
     EntityOption,
@@ -25,6 +23,7 @@ from cacheledger_app.cli.options import (
     open_ledger,
 )
 from ledger.access import EVERYONE
+from ledger.reports.catalogue.arguments import parse_period as parse_period
 
 if TYPE_CHECKING:
     from ledger.analytics.reader import Filters, LedgerReader
@@ -42,28 +41,6 @@ def parse_page(number: int, size: int | None, *, whole: bool = False) -> "Page":
     return Page(number, size)
 
 
-def parse_period(start: str | None, end: str | None, month: str | None, zone_name: str = "UTC") -> Period:
-    zone = parse_time_zone(zone_name)
-    if month is not None:
-        if start is not None or end is not None:
-            raise BadInput("give --month, or --from and --to, not both")
-        return Period.month(month, zone)
-    if end is not None:
-        try:
-            end = (date.fromisoformat(end.strip()) + timedelta(days=1)).isoformat()
-        except OverflowError:
-            end = None
-        except ValueError:
-            pass  # A time, or a mistake that parse_instant will name.
-    period = Period(
-        0 if start is None else max(parse_instant(start, zone), 0),
-        END_OF_TIME_MS if end is None else min(parse_instant(end, zone), END_OF_TIME_MS),
-    )
-    if period.start >= period.end:
-        raise BadInput("the period is empty: --to must not come before --from")
-    return period
-
-
 @contextmanager
 def open_reader(home: Path | None) -> Iterator["LedgerReader"]:
     from cacheledger_app.cli.progress import progress_bar
@@ -78,29 +55,11 @@ def open_reader(home: Path | None) -> Iterator["LedgerReader"]:
 
 
 def validated_filters(reader: "LedgerReader", period: Period, entities: list[str] | None) -> "Filters":
-    """Refuses an entity that neither policy nor traffic knows: a typo must not read as no findings."""
+    from ledger.analytics.entities import require_known_entities
     from ledger.analytics.reader import Filters
 
-    known = {name for version in reader.policies.versions for name in version.policy.entities}
-    if not known.issuperset(entities or ()):
-        seen = reader.rows(
-            "SELECT entity FROM hits UNION SELECT owner FROM stores UNION SELECT owner FROM reuses"
-        )
-        known |= {row["entity"] for row in seen if row["entity"]}
-    for name in entities or ():
-        if name not in known:
-            raise BadInput(f"the ledger knows no entity {name!r}; {_entity_hint(reader, name, known)}")
+    require_known_entities(reader, entities or ())
     return Filters(period, tuple(entities or ()))
-
-
-def _entity_hint(reader: "LedgerReader", name: str, known: set[str]) -> str:
-    """Reports show an entity by its name in the policy, and flags take its id."""
-    ids = {each.casefold(): each for each in sorted(known)}
-    for version in reader.policies.versions:
-        ids |= {each.name.casefold(): key for key, each in version.policy.entities.items() if each.name}
-    if meant := ids.get(name.strip().casefold()):
-        return f"write its id, {meant!r}"
-    return f"it knows: {', '.join(sorted(known)[:20]) or 'none'}"
 
 
 def output_report(

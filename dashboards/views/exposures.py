@@ -13,7 +13,7 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import LedgerReader
-from ledger.reports.compliance.exposures import CHOICES, ExposureFilter, exposures
+from ledger.reports.compliance.exposures import CHOICES, exposures
 from ledger.reports.menus import known_entities
 from ledger.reports.model import Page, Report, Table
 
@@ -48,7 +48,7 @@ def draw(context: PageContext) -> None:
     filters, only = context.filters(), _draw_filter_menus(context)
 
     def load(reader: LedgerReader, page: Page) -> Report:
-        return exposures(reader, filters, page, ExposureFilter(**only))
+        return exposures(reader, filters, page, only)
 
     def link(row: drilldown.Row, verdict: str = "") -> str:
         like = drilldown.query_for_row(

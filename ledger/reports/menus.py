@@ -2,19 +2,16 @@
 
 from collections.abc import Mapping
 
+from ledger.analytics.entities import counterparties
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
-
-_PARTIES_SQL = """SELECT DISTINCT unnest([owner, writer_entity, consumer]) AS entity FROM (
-    SELECT DISTINCT owner, writer_entity, consumer FROM reuse_days
-    UNION SELECT DISTINCT owner, writer_entity, consumer FROM findings)"""
 
 
 def known_entities(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:
     """The viewer's own, and the other parties to their reuses and findings."""
     if (limit := reader.viewer.entities) is None:
         return dict(names)
-    met = limit | {row["entity"] for row in reader.rows(_PARTIES_SQL)}
+    met = limit | counterparties(reader)
     return {key: name for key, name in names.items() if key in met}
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from cacheledger.core.errors import BadInput
-from ledger.analytics.coverage import Coverage
+
+if TYPE_CHECKING:  # `cacheledger --help` imports this module, and must not load DuckDB.
+    from ledger.analytics.coverage import Coverage
 
 ValueKind = Literal["text", "id", "flag", "count", "tokens", "bytes", "share", "money", "time", "duration"]
 """A time is an instant in ms, a duration is in ms, a share runs from 0 to 1, and money is a Decimal.
@@ -87,11 +89,15 @@ class Report:
     """In JSON, the keys of figures and tables stand side by side in one object, so none may repeat."""
 
     title: str
-    coverage: Coverage
+    coverage: "Coverage"
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()
     """The first is the one that a CSV file holds by default."""
     notes: Sequence[str] = ()
+    zone: str | None = None
+    """The time zone in which to show the period, where the report chooses it and the caller does not."""
+    file_warnings: Sequence[str] = ()
+    """What a command prints on standard error when it writes CSV or a PDF, so that nobody misses it."""
 
     def value(self, key: str) -> Any:
         return {figure.key: figure.value for figure in self.figures}[key]

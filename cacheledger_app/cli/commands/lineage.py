@@ -2,15 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
-
-from cacheledger_app.cli.options import HomeOption, JsonOption, PageOption, PageSizeOption
-from cacheledger_app.cli.reporting import open_reader, parse_page
-
-if TYPE_CHECKING:
-    from ledger.reports.model import Report
+from cacheledger_app.cli.report_commands import ReportInvocation, report_command
+from ledger.reports.model import Report
 
 _TREE_TABLES = [
     "segments",
@@ -25,31 +20,23 @@ _TREE_TABLES = [
 ]
 
 
-def lineage(
-    request_id: Annotated[
-        str, typer.Argument(help="The caller's request id, a trace id, or the ledger's handle.")
-    ],
-    page: PageOption = 1,
-    page_size: PageSizeOption = None,
-    as_json: JsonOption = False,
-    home: HomeOption = None,
-) -> None:
-    """A request's segments, who computed each, and who reused them after."""
-    from cacheledger_app.cli.output import coverage_lines, paging_lines, print_lines, print_report
-    from ledger.reports.engineering.lineage import lineage as lineage_of
+def _print_lineage(invocation: ReportInvocation) -> None:
+    from cacheledger_app.cli.output import coverage_lines, paging_lines, print_lines
 
-    with open_reader(home) as reader:
-        report = lineage_of(reader, request_id, parse_page(page, page_size))
-    if as_json or report.tables[0].key == "requests":
-        print_report(report, as_json=as_json)
-    else:
-        more = (f"Later reuses: {line}" for line in paging_lines(report.table("consumers")))
-        print_lines(
-            *_tree_lines(report), *more, *_other_table_lines(report), "", *coverage_lines(report.coverage)
-        )
+    report = invocation.run()
+    is_trace = report.tables[0].key == "requests"
+    if invocation.as_json or is_trace:
+        invocation.output(report)
+        return
+    print_lines(*_tree_lines(report))
+    print_lines(*(f"Later reuses: {line}" for line in paging_lines(report.table("consumers"))))
+    print_lines(*_other_table_lines(report), "", *coverage_lines(report.coverage))
 
 
-def _other_table_lines(report: "Report") -> Iterator[str]:
+lineage = report_command("lineage", _print_lineage)
+
+
+def _other_table_lines(report: Report) -> Iterator[str]:
     """The tables that have no place in the tree."""
     from ledger.reports.export import format_value
 
@@ -63,7 +50,7 @@ def _other_table_lines(report: "Report") -> Iterator[str]:
                 )
 
 
-def _tree_lines(report: "Report") -> Iterator[str]:
+def _tree_lines(report: Report) -> Iterator[str]:
     from ledger.reports.export import format_value
 
     hit = {figure.key: format_value(figure.value, figure.kind) for figure in report.figures}

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from cacheledger.core.scopes import DeclaredScope, Sensitivity
@@ -79,27 +78,11 @@ _CONDITIONS = {
 }
 
 
-@dataclass(frozen=True)
-class ExposureFilter:
-    """Cuts the whole report down, from its totals to its entries."""
-
-    owner: str | None = None
-    consumer: str | None = None
-    sensitivity: str | None = None
-    scope: str | None = None
-    place: str | None = None
-    """The owner's, the engine's or the consumer's."""
-    verdict: str | None = None
-
-
-ALL_EXPOSURES = ExposureFilter()
-
-
 def exposures(
     reader: LedgerReader,
     filters: Filters = NO_FILTERS,
     page: Page = FIRST_PAGE,
-    only: ExposureFilter = ALL_EXPOSURES,
+    only: row_filters.RowFilter = row_filters.ALL_ROWS,
 ) -> Report:
     chosen = _validate_filter(reader, only)
     condition = " AND ".join(
@@ -154,9 +137,9 @@ def _first_day_needed(days: list[dict[str, Any]], page: Page) -> int:
     return 0
 
 
-def _validate_filter(reader: LedgerReader, only: ExposureFilter) -> dict[str, str]:
+def _validate_filter(reader: LedgerReader, only: row_filters.RowFilter) -> dict[str, str]:
     places = {place for version in reader.policies.versions for place in version.policy.jurisdictions}
-    chosen = {key: value for key, value in asdict(only).items() if value}
+    chosen = {key: value for key, value in only.items() if value}
     chosen |= {key: value.strip().lower() for key, value in chosen.items() if key in CHOICES}
     row_filters.check_choices(chosen, CHOICES | {"place": sorted(places)})
     return chosen

@@ -84,7 +84,7 @@ def never_evicted_sql(reader: LedgerReader, filters: Filters) -> tuple[str, dict
 
 
 def retention_entries(
-    reader: LedgerReader, filters: Filters, page: Page, only: row_filters.RowFilter
+    reader: LedgerReader, filters: Filters, page: Page, only: row_filters.RowFilter = row_filters.ALL_ROWS
 ) -> Report:
     """The entries whose tokens add up to `only["figure"]`. It may name a line of the record too."""
     row_filters.check_choices(only, {"figure": FIGURES})

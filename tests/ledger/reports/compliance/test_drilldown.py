@@ -9,7 +9,7 @@ from cacheledger.home import Home
 from ledger.access import EVERYONE, Viewer
 from ledger.analytics.reader import NO_FILTERS, LedgerReader
 from ledger.ledger import Ledger
-from ledger.reports.compliance.exposures import ExposureFilter, exposures
+from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.findings import ANY_PLACE, findings
 from ledger.reports.compliance.lifetimes import FIGURES, retention_entries
 from ledger.reports.compliance.policy_rules import policy_changes, policy_rules
@@ -76,7 +76,7 @@ def test_each_figure_of_the_retention_record_is_the_sum_of_its_entries(filled, e
 
 
 def test_a_party_that_is_not_known_can_be_chosen_too(reader):
-    assert tokens(exposures(reader, only=ExposureFilter(owner="gamma", consumer=NO_VALUE))) == [16]
+    assert tokens(exposures(reader, only={"owner": "gamma", "consumer": NO_VALUE})) == [16]
     assert tokens(retention_entries(reader, NO_FILTERS, Page(), {"figure": "held", "owner": NO_VALUE})) == [
         32
     ]

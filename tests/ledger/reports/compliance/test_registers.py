@@ -5,7 +5,7 @@ from cacheledger.core.events import DecisionEvent, EngineStop, SegmentRestrictio
 from cacheledger.core.times import DAY_MS, Period, parse_instant
 from ledger.access import Viewer
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.compliance.exposures import ExposureFilter, exposures
+from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.findings import findings
 from ledger.reports.compliance.residency import residency
 from ledger.reports.compliance.retention import retention
@@ -59,18 +59,18 @@ def test_exposures_narrow_down_to_the_entries_behind_a_figure(ledger):
         ("gamma", 1, 7),
     ]
     for only, tokens in (
-        (ExposureFilter(consumer="gamma"), [7]),
-        (ExposureFilter(place="de"), [7]),
-        (ExposureFilter(sensitivity=" Personal"), [9]),
-        (ExposureFilter(scope="user"), [9]),
-        (ExposureFilter(scope="entity", verdict="violation"), [7]),
-        (ExposureFilter(owner="beta"), []),
+        ({"consumer": "gamma"}, [7]),
+        ({"place": "de"}, [7]),
+        ({"sensitivity": " Personal"}, [9]),
+        ({"scope": "user"}, [9]),
+        ({"scope": "entity", "verdict": "violation"}, [7]),
+        ({"owner": "beta"}, []),
     ):
         report = ask(ledger, exposures, Filters(), Page(), only)
         assert [row["tokens"] for row in report.table("entries").rows] == tokens
         assert report.value("tokens") == sum(tokens)
     with pytest.raises(BadInput, match="'fr' is not a place"):
-        ask(ledger, exposures, Filters(), Page(), ExposureFilter(place="fr"))
+        ask(ledger, exposures, Filters(), Page(), {"place": "fr"})
 
 
 def test_a_write_abroad_counts_unused_and_names_the_permission_that_expired(ledger):

@@ -1,0 +1,95 @@
+"""Reports on exposures, findings, transfers, retention and residency."""
+
+from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
+
+
+def _drilldown_filters(**help_by_name: str) -> tuple[ReportParameter, ...]:
+    """Returns row filters that pages offer and commands do not."""
+    return tuple(
+        ReportParameter(name, text, row_filter=True, on_command_line=False)
+        for name, text in help_by_name.items()
+    )
+
+
+REPORTS = (
+    ReportDefinition(
+        "exposures",
+        "Whose non-public cached state was served to whom.",
+        "ledger.reports.compliance.exposures:exposures",
+        ("compliance",),
+        (
+            ReportParameter("owner", "Only this entity's data.", row_filter=True, names_entity=True),
+            ReportParameter(
+                "consumer",
+                "Only state served to this entity, the recipient.",
+                row_filter=True,
+                names_entity=True,
+            ),
+            ReportParameter("sensitivity", "Only this sensitivity.", row_filter=True),
+            ReportParameter("scope", "Only this scope.", row_filter=True),
+            ReportParameter(
+                "place", "Only where the owner, engine or recipient is in this jurisdiction.", row_filter=True
+            ),
+            ReportParameter("verdict", "Only violation, out_of_scope or undecided.", row_filter=True),
+        ),
+        paged=True,
+    ),
+    ReportDefinition(
+        "findings",
+        "Policy violations, and events that could not be judged.",
+        "ledger.reports.compliance.findings:findings",
+        ("compliance",),
+        _drilldown_filters(
+            verdict="Only violation, unknown or prevented.",
+            code="Only this finding code.",
+            owner="Only this entity's data.",
+            writer_entity="Only state that this entity computed.",
+            consumer="Only state served to this entity, the recipient.",
+            engine="Only this engine.",
+        ),
+        paged=True,
+    ),
+    ReportDefinition(
+        "transfers",
+        "Data that left its owner's jurisdiction, and under which permission.",
+        "ledger.reports.compliance.transfers:transfers",
+        ("compliance",),
+        _drilldown_filters(
+            status="Only permitted or unpermitted.",
+            source="Only from this jurisdiction.",
+            target="Only to this jurisdiction.",
+            owner="Only this entity's data.",
+            sensitivity="Only this sensitivity.",
+            permission="Only under this permission.",
+            way="Only stored, reused, uncached, hosted or shared.",
+        ),
+        paged=True,
+    ),
+    ReportDefinition(
+        "retention",
+        "What is cached, where, for whom and for how long.",
+        "ledger.reports.compliance.retention:retention",
+        ("compliance",),
+    ),
+    ReportDefinition(
+        "retention-entries",
+        "The entries that add up to one figure of the retention report.",
+        "ledger.reports.compliance.lifetimes:retention_entries",
+        ("compliance",),
+        _drilldown_filters(
+            figure="One of stored, held, unlimited, overdue and late; stored by default.",
+            owner="Only this entity's data.",
+            sensitivity="Only this sensitivity.",
+            engine="Only this engine.",
+            tier="Only this tier.",
+        ),
+        paged=True,
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "residency",
+        "Where this ledger is hosted, and whose events it may hold.",
+        "ledger.reports.compliance.residency:residency",
+        ("compliance",),
+    ),
+)

@@ -1,0 +1,45 @@
+"""Reports on cache contracts, and on the probes that test them."""
+
+from ledger.reports.catalogue.definition import (
+    ENTITIES,
+    PERIOD,
+    ReportDefinition,
+    ReportParameter,
+    without_flag,
+)
+
+REPORTS = (
+    ReportDefinition(
+        "contracts",
+        "Compare a route's recorded contract with its declared one, and show warm and cold latency.",
+        "ledger.reports.contracts.current:contracts",
+        ("engineering",),
+        (ReportParameter("route", "The route to show; every route by default.", positional=True),),
+        entity_filter=without_flag(ENTITIES),
+        in_report_group=False,
+        outputs=("csv", "table"),
+    ),
+    ReportDefinition(
+        "release-comparison",
+        "Show the contract fields that differ between two releases, and each one's warm and cold latency.",
+        "ledger.reports.contracts.comparison:compare_releases",
+        ("engineering",),
+        (
+            ReportParameter(
+                "before", "A release, as named by CACHELEDGER_RELEASE.", required=True, positional=True
+            ),
+            ReportParameter("after", "The release to compare it with.", required=True, positional=True),
+        ),
+        period=tuple(map(without_flag, PERIOD)),
+        entity_filter=without_flag(ENTITIES),
+        in_report_group=False,
+        outputs=("csv", "table"),
+    ),
+    ReportDefinition(
+        "probes",
+        "What each live probe found.",
+        "ledger.reports.contracts.probes:probes",
+        ("engineering",),
+        paged=True,
+    ),
+)

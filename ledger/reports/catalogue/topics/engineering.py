@@ -1,6 +1,6 @@
 """Reports on requests, cache misses and engines."""
 
-from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
+from ledger.reports.catalogue.definition import ANY_READER, ReportDefinition, ReportParameter
 
 REPORTS = (
     ReportDefinition(
@@ -86,7 +86,7 @@ REPORTS = (
         "engines",
         "Each engine replica, its state and its cache.",
         "ledger.reports.engineering.engines:engines",
-        ("engineering",),
+        ANY_READER,  # The Overview lists the engines for every reader.
     ),
     ReportDefinition(
         "cold-slice",

@@ -1,4 +1,4 @@
-"""Files: read within a limit, and written whole or not at all."""
+"""Reads files within a size limit, and writes them atomically."""
 
 import os
 import secrets
@@ -10,11 +10,11 @@ from typing import BinaryIO
 from cacheledger.core.errors import BadInput
 
 MAX_SETTINGS_BYTES = 512 * 1024
-"""Of a file of settings, keys or a password."""
+"""The size limit for a file of settings, keys or a password."""
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> bytes:
-    """Raises OSError, for the caller to say what the file was for."""
+    """Raises BadInput over the limit. An OSError is left to the caller, who knows what the file is for."""
     with path.open("rb") as file:
         content = file.read(max_bytes + 1)  # A pipe has no size to look up first.
     if len(content) > max_bytes:
@@ -23,7 +23,7 @@ def read_bytes(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
-    """With no byte order mark, and with every line ending in a plain newline."""
+    """Reads UTF-8 text, drops any byte order mark, and converts every line ending to a newline."""
     try:
         text = read_bytes(path, max_bytes).decode("utf-8-sig")
     except OSError as error:
@@ -40,22 +40,25 @@ def write_private(path: Path, content: bytes) -> None:
 
 @contextmanager
 def open_private_atomically(path: Path) -> Iterator[BinaryIO]:
-    """What is written replaces the file whole and durably, readable by its owner alone, or not at all."""
-    draft = path.with_name(f".{secrets.token_hex(4)}.partial")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    """Yields a file that replaces `path` atomically and durably, readable only by its owner.
+
+    If the block raises, `path` is left as it was.
+    """
+    temporary = path.with_name(f".{secrets.token_hex(4)}.partial")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     fsync_path(path.parent)
 
 
 def fsync_path(path: Path) -> None:
-    """Of a file or a folder. Until a folder is synced, a power cut can undo a rename in it."""
+    """Syncs a file or a folder. Until a folder is synced, a power cut can undo a rename in it."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -56,7 +56,7 @@ class Home:
         return self.folder / "keys" / f"{purpose}.json"
 
     def keys(self, purpose: KeyPurpose) -> list[Key]:
-        """Every key of a purpose, the current one last. The first is made on first use."""
+        """Returns every key for a purpose, the current one last. The first key is created on first use."""
         if not self.key_file(purpose).exists():
             self._add_key(purpose, only_first=True)
         return read_keys(self.key_file(purpose))
@@ -65,7 +65,7 @@ class Home:
         return self.keys(purpose)[-1]
 
     def rotate(self, purpose: KeyPurpose) -> Key:
-        """Makes a new current key. Earlier ones stay, to read and verify what they made."""
+        """Creates a new current key. Earlier keys are kept, to read and verify what they made."""
         self._add_key(purpose, only_first=False)
         return self.key(purpose)
 

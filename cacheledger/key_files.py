@@ -1,4 +1,4 @@
-"""Reads the three kinds of key file: a home's, an engine's and an application's. No error quotes one."""
+"""Reads the key files of a home, an engine and an application. No error quotes their content."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -35,7 +35,7 @@ def _read_issued_keys(path: Path, kind: type[T], holder: str) -> T:
 
 
 def _decode_key_file(path: Path, kind: type[T], name: str) -> T | None:
-    """None where the file holds something else."""
+    """Returns None if the file holds something other than `kind`."""
     try:
         return msgspec.json.decode(read_bytes(path).decode("utf-8-sig"), type=kind)
     except OSError as error:

@@ -1,1 +1,1 @@
-"""The pure core: events, policy, the fold, proofs and money. No I/O and no clock."""
+"""The pure core: events, policy, the fold, proofs and money. It does no I/O and reads no clock."""

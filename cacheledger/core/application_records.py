@@ -1,7 +1,8 @@
-"""What an application says of its own work: outcomes, and what hygiene kept and why.
+"""What an application reports about its own work: request outcomes, and what hygiene steps kept and why.
 
-Records ride in a signed context, and are sealed with the hit that carried them. They have no field for
-free text, and name no person or document: a segment is its position and the request that weighed it.
+Records travel in a signed context, and are encrypted with the hit that carried them. They have no field for
+free text, and name no person or document: a segment is identified by its position and by the request that
+scored it.
 """
 
 from typing import Annotated, Literal
@@ -20,26 +21,26 @@ Score = Annotated[float, Meta(ge=-1e6, le=1e6)]
 
 
 class ScoredSegment(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """One segment that a step was given."""
+    """One segment that a hygiene step was given, and whether the step kept it."""
 
     type: Annotated[str, Meta(pattern=r"\A[a-z_]{1,16}\Z")]
     kept: bool
     score: Score | None = None
     request: RequestId | None = None
-    """The request that showed it to the model, whose own lineage has its labels."""
+    """The request that showed the segment to the model. That request's lineage has the segment's labels."""
     sensitivity: Sensitivity | None = None
-    """Of a commit's source."""
+    """Set only for the sources of a commit."""
 
 
 class ApplicationRecord(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
-    """Random. A record that is carried again counts once."""
+    """Random. A record that is sent twice counts once."""
     kind: RequestOutcome | HygieneStep
     about: RequestId | None = None
     """The request that had the outcome, or that wrote the summary."""
     segments: Annotated[tuple[ScoredSegment, ...], Meta(max_length=MAX_SCORED_SEGMENTS)] = ()
     limit: Score | None = None
-    """How many to keep, the least agreement, or the fraction to drop."""
+    """The step's parameter: how many to keep, the minimum agreement, or the fraction to drop."""
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
 
 

@@ -1,4 +1,4 @@
-"""The wire format: an authenticated CloudEvent, in binary mode, whose data is one engine's batch."""
+"""The wire format: an authenticated CloudEvent in binary mode, whose data is a batch from one engine."""
 
 import hmac
 import re
@@ -17,11 +17,11 @@ from cacheledger.core.keys import Key, compute_mac, derive_batch_key
 BATCH_TYPE = "cacheledger.batch.v1"
 MAX_BATCH_EVENTS = 10_000
 MAX_BATCH_BYTES = 16 * 1024 * 1024
-"""Once decompressed."""
+"""The limit on a batch's size after decompression."""
 
 
 class Batch(Struct, forbid_unknown_fields=True):
-    """Events `first`, `first + 1` and so on of one boot. A batch never changes once it is sent."""
+    """Consecutive events of one boot, from sequence number `first`. It never changes once it is sent."""
 
     engine: Name
     replica: Annotated[int, Meta(ge=0, lt=2**16)]
@@ -35,7 +35,7 @@ class Batch(Struct, forbid_unknown_fields=True):
 
 
 class UnreadableBatch(Exception):
-    """A record to set aside. The message gives the reason, and quotes none of the record."""
+    """A record that must become a dead letter. The message gives the reason, and never quotes the record."""
 
 
 class EncodedBatch(NamedTuple):
@@ -64,11 +64,11 @@ def encode_batch(batch: Batch, key: Key) -> EncodedBatch:
 def decode_batch(
     engine: str, headers: Mapping[str, str], data: bytes, masters: Mapping[str, Key]
 ) -> tuple[Batch, str]:
-    """The batch and its digest. Nothing is decompressed or parsed before the engine's MAC holds."""
+    """Returns the batch and its digest. Nothing is decompressed or parsed until the MAC is verified."""
     kind = headers.get("ce_type", "")
     if kind != BATCH_TYPE:
         if version := re.fullmatch(r"cacheledger\.batch\.v([0-9]{1,4})", kind):
-            raise UnreadableBatch(f"batch format {version[1]} is not one that this version reads; upgrade it")
+            raise UnreadableBatch(f"this version cannot read batch format {version[1]}; upgrade cacheledger")
         raise UnreadableBatch("not a cacheledger batch")
     mac = headers.get("ce_mac", "")
     master = masters.get(mac.partition(":")[0])
@@ -84,9 +84,9 @@ def decode_batch(
         plain = zstandard.decompress(data)
         batch = _decoder.decode(plain)
     except msgspec.ValidationError as error:
-        place = re.search(r" - at `(\$[\w.\[\]]{0,200})`\Z", str(error))
+        path = re.search(r" - at `(\$[\w.\[\]]{0,200})`\Z", str(error))
         raise UnreadableBatch(
-            f"a value is missing, unknown or invalid at {place[1] if place else '$'}"
+            f"a value is missing, unknown or invalid at {path[1] if path else '$'}"
         ) from None
     except (msgspec.DecodeError, zstandard.ZstdError, UnicodeError, RecursionError):
         raise UnreadableBatch("its data is not compressed JSON") from None

@@ -1,4 +1,4 @@
-"""What the ledger knows of one boot of an emitting process: how far it has come, and what is missing."""
+"""The ledger's state for one boot of an emitting process: the events received, and those that are missing."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +11,10 @@ SKEW_LIMIT_MS = 300_000
 
 
 class MissingRange(Struct, frozen=True):
-    """Sequences `first` to `last`, which happened between two instants. `since` is None at a boot's start."""
+    """The missing sequence numbers `first` to `last`, whose events happened from `since` to `until`.
+
+    `since` is None if the range is at the start of the boot.
+    """
 
     first: int
     last: int
@@ -29,27 +32,29 @@ class Boot(Struct, frozen=True, omit_defaults=True):
     next_sequence: int = 0
     missing: tuple[MissingRange, ...] = ()
     origin: EventOrigin | None = None
-    """None until the start event has come."""
+    """None until the start event has arrived."""
     heartbeat_ms: int | None = None
     stopped: bool = False
     skew_ms: int | None = None
-    """The largest skew past the limit."""
+    """The largest clock skew that exceeded SKEW_LIMIT_MS."""
 
     @classmethod
     def before(cls, batch: Batch) -> "Boot":
+        """Returns the state of a new boot, before its first batch is applied."""
         return cls(batch.boot, batch.engine, batch.replica, batch.events[0].at, batch.events[0].at)
 
     @property
     def alive_at(self) -> int:
-        """An instant of its life by a true clock, which orders a replica's boots.
+        """A time at which the boot was running, corrected for clock skew. It orders a replica's boots.
 
-        A clock may have been wrong for only part of a boot, so this takes the end that was surely affected.
+        The clock may have been wrong for only part of the boot, so the correction is applied to the end of
+        the boot that was certainly affected.
         """
         skew_ms = self.skew_ms or 0
         return (self.last_at if skew_ms > 0 else self.first_at) - skew_ms
 
     def accepts(self, batch: Batch) -> bool:
-        """Whether the batch is this boot's, and the ledger holds none of its sequences."""
+        """Whether the batch belongs to this boot, and none of its sequence numbers has been received."""
         return (batch.engine, batch.replica) == (self.engine, self.replica) and (
             batch.first >= self.next_sequence
             or any(gap.first <= batch.first and batch.last <= gap.last for gap in self.missing)
@@ -59,7 +64,7 @@ class Boot(Struct, frozen=True, omit_defaults=True):
 def advance_boot(
     boot: Boot, batch: Batch, received: int, skew_ms: int | None
 ) -> tuple[Boot, list[GapOpened | GapClosed]]:
-    """The boot after a batch that it awaited, and the gap that the batch opens or closes."""
+    """Applies a batch that the boot accepts. Returns the new state, and any gap that opened or closed."""
     times = [event.at for event in batch.events]
     earliest, latest = min(times), max(times)
     missing = list(boot.missing)
@@ -69,10 +74,10 @@ def advance_boot(
         missing.append(MissingRange(boot.next_sequence, batch.first - 1, since, latest))
         notices.append(GapOpened(earliest, boot.next_sequence, batch.first - 1))
     elif batch.first < boot.next_sequence:
-        place = next(n for n, gap in enumerate(missing) if gap.first <= batch.first <= gap.last)
-        gap = missing[place]
+        index = next(n for n, gap in enumerate(missing) if gap.first <= batch.first <= gap.last)
+        gap = missing[index]
         left, right = replace(gap, last=batch.first - 1), replace(gap, first=batch.last + 1)
-        missing[place : place + 1] = [rest for rest in (left, right) if rest.first <= rest.last]
+        missing[index : index + 1] = [rest for rest in (left, right) if rest.first <= rest.last]
         notices.append(GapClosed(earliest, batch.first, batch.last))
     if isinstance(start := batch.events[0], EngineStart):
         boot = replace(boot, origin=start.origin, heartbeat_ms=start.heartbeat_ms)
@@ -89,7 +94,10 @@ def advance_boot(
 
 
 def clock_skew_ms(batch: Batch, received: int, measured_ms: int | None) -> int | None:
-    """The skew worth flagging. An old event may only be late, so a slow clock needs the transport's word."""
+    """Returns the engine's clock skew if it exceeds the limit.
+
+    An old event may simply be late, so a slow clock is flagged only if the transport measured it.
+    """
     if measured_ms is not None and abs(measured_ms) > SKEW_LIMIT_MS:
         return measured_ms
     ahead_ms = batch.events[-1].at - received

@@ -1,7 +1,7 @@
-"""A request's context: who sends it, and what is said of its segments.
+"""A request's context: who sends it, and how its segments are labelled.
 
-`X-Cache-Context` comes from a trusted party, as a signed token or, behind a declared gateway, as
-JSON. `X-Cache-Labels` is the caller's own word, which can narrow and never widen.
+`X-Cache-Context` comes from a trusted party, as a signed token or, behind a trusted gateway, as JSON.
+`X-Cache-Labels` holds the caller's own labels, which can narrow a scope but never widen it.
 """
 
 from collections.abc import Mapping
@@ -29,10 +29,10 @@ T = TypeVar("T")
 
 
 class Label(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What is said of one message, of the tools, or of a span of a message or of a raw prompt."""
+    """Labels one message, the tool schemas, or a span of a message or of a raw prompt."""
 
     message: Count | Literal["tools"] | None = None
-    """The index of a message, counting a separate system text as the first. None is a raw prompt."""
+    """The index of a message, counting a separate system text as the first. None means a raw prompt."""
     start: Count | None = None
     end: Count | None = None
     """The span, in characters of the text, or in tokens where the prompt is token ids."""
@@ -45,14 +45,16 @@ class Label(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     version: Name | None = None
     subjects: Annotated[tuple[Name, ...], Meta(max_length=MAX_SUBJECTS)] = ()
     sha256: Name | None = None
-    """Of the span's UTF-8 text. On any other text, a signed label counts only as the caller's word."""
+    """The digest of the span's UTF-8 text. On any other text, a signed label counts as an unsigned one."""
 
 
 LabelList = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
-    """The claims of a context. Ids are raw here, and stay on the engine's host."""
+    """Who sends a request, according to a trusted party. Its ids are raw, and never leave
+    the engine's host.
+    """
 
     entity: Name
     project: Name | None = None
@@ -66,7 +68,7 @@ class Context(Struct, frozen=True, omit_defaults=True):
 
 
 class ContextResult(NamedTuple):
-    """A context, or None with the reason. `problem` quotes nothing that the caller sent."""
+    """A context, or None and the reason. `problem` never quotes what the caller sent."""
 
     context: Context | None
     status: Literal["signed", "gateway", "missing", "expired", "invalid"]
@@ -74,6 +76,7 @@ class ContextResult(NamedTuple):
 
 
 def sign_context(context: Context, key: Key, expires_at: int) -> str:
+    """Returns the context as a signed token (a JWT). `expires_at` is in milliseconds since 1970."""
     claims = {**msgspec.to_builtins(context), "aud": AUDIENCE, "exp": expires_at // 1000}
     return jwt.encode(claims, key.signer(), algorithm="EdDSA", headers={"kid": key.name})
 
@@ -81,7 +84,10 @@ def sign_context(context: Context, key: Key, expires_at: int) -> str:
 def read_context(
     header: str | None, verifiers: Mapping[str, bytes], now: int, *, trusted_gateway: bool = False
 ) -> ContextResult:
-    """Raises BadInput only for a header past its limit, or for a trusted party's malformed claims."""
+    """Verifies a context header.
+
+    Raises BadInput only for a header over the size limit, or for malformed claims from a trusted party.
+    """
     if not header:
         return ContextResult(None, "missing")
     _check_size(CONTEXT_HEADER, header)
@@ -102,7 +108,7 @@ def read_context(
         )
         expires_s, starts_s = msgspec.convert((claims["exp"], claims.get("nbf", 0)), tuple[float, float])
     except (jwt.PyJWTError, msgspec.ValidationError, RecursionError, UnicodeError):
-        return ContextResult(None, "invalid", "the context's signature, audience or expiry does not hold")
+        return ContextResult(None, "invalid", "the context's signature, audience or expiry is invalid")
     if not starts_s - CLOCK_LEEWAY_S <= now / 1000 < expires_s + CLOCK_LEEWAY_S:
         return ContextResult(None, "expired", "the context has expired, or is not valid yet")
     try:
@@ -116,7 +122,9 @@ def read_context(
 
 
 def read_labels(header: str | None) -> tuple[Label, ...]:
-    """The caller's own labels. A BadInput from here may quote them: answer with it, never log it."""
+    """Parses the caller's own labels. Its BadInput may quote them: send it to the caller,
+    but never log it.
+    """
     if not header:
         return ()
     _check_size(LABELS_HEADER, header)
@@ -131,8 +139,8 @@ def _check_size(name: str, header: str) -> None:
         raise BadInput(f"{name} is {len(header)} bytes long; the limit is {MAX_HEADER_BYTES}")
 
 
-def _decode(name: str, header: str, shape: type[T]) -> T:
+def _decode(name: str, header: str, value_type: type[T]) -> T:
     try:
-        return msgspec.json.decode(header, type=shape)
+        return msgspec.json.decode(header, type=value_type)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise BadInput(f"{name}: {error}") from None

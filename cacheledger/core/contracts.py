@@ -1,4 +1,4 @@
-"""A cache contract as named fields, which a policy declares and a report compares."""
+"""An engine's cache contract as named fields, which a policy can declare and a report can compare."""
 
 from cacheledger.core.events import CacheContract
 
@@ -26,13 +26,13 @@ _ISOLATION = {
 
 
 def isolation_settings(mode: str) -> dict[str, str]:
-    """What divides a prefix cache in this mode of the plugin."""
+    """Returns the contract fields that say how this mode of the plugin partitions the prefix cache."""
     return dict(zip(("isolation", "hashing"), _ISOLATION[mode], strict=True))
 
 
 def contract_fields(contract: CacheContract, mode: str, release: str | None) -> dict[str, str]:
-    """What the engine did not report is left out."""
-    own = {
+    """Returns each field as text. Fields that the engine did not report are left out."""
+    core_fields = {
         "release": release,
         "mode": mode,
         "model": contract.model,
@@ -43,17 +43,19 @@ def contract_fields(contract: CacheContract, mode: str, release: str | None) -> 
         "window_tokens": contract.window_tokens,
         "tiers": contract.tiers,
     }
-    named = (contract.reuse_key or {}) | (contract.settings or {})
-    return named | {name: format_field_value(value) for name, value in own.items() if value is not None}
+    other_fields = (contract.reuse_key or {}) | (contract.settings or {})
+    return other_fields | {
+        name: format_field_value(value) for name, value in core_fields.items() if value is not None
+    }
 
 
 def format_field_value(value: object) -> str:
-    """A field's value as text. A list is a set."""
+    """Returns a field's value as text. A list is treated as a set."""
     if isinstance(value, list | tuple):
         return ", ".join(sorted(set(map(format_field_value, value))))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def route_name(engine: str, route: str | None) -> str:
-    """An engine that names no route is a route of its own."""
+    """Returns the engine's route. An engine that names none is a route by itself."""
     return route or engine

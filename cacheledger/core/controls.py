@@ -1,7 +1,8 @@
-"""What the ledger tells engines: the policy, and the controls in force. Engines only ever verify it.
+"""The signed controls that the ledger sends to engines: the policy, kill switches and purges.
 
-Two signed records travel, each replacing its last: the controls, and a heartbeat that says which
-version is current. An engine that has no fresh word on the version that it holds stops sharing.
+Two kinds of record are sent, and each replaces the last of its kind: the controls, and a heartbeat that names
+the current version. Engines can verify them but not sign them. An engine that has no recent confirmation of
+its version stops sharing cached state.
 """
 
 from collections.abc import Mapping
@@ -17,15 +18,16 @@ from cacheledger.core.events import Count, FrozenValue, Instant, Name, SegmentTy
 from cacheledger.core.keys import Key
 
 MAX_CONTROLS = 5000
-"""Of each kind, in force at once."""
+"""The most kill switches, and the most purges, that can be active at once."""
 MAX_CONTROLS_BYTES = 16 * 1024 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
 
 
 class ControlTarget(FrozenValue, frozen=True):
-    """The segments that have all the values given. With none given, every segment.
+    """Matches the segments that have all the given values, or every segment if none is given.
 
-    Projects belong to `entity`. People, conversations and documents are pseudonyms here, one for each key.
+    `project` belongs to `entity`. People, conversations and documents are given as pseudonyms, one for each
+    pseudonym key.
     """
 
     engine: Name | None = None
@@ -41,16 +43,16 @@ class ControlTarget(FrozenValue, frozen=True):
 
 
 class KillSwitch(FrozenValue, frozen=True):
-    """From the first segment that it matches, nothing is reused or stored."""
+    """Pauses reuse: from the first segment that it matches onwards, nothing is reused or stored."""
 
     id: Count
-    """The index of its act in the admin log, as for every control."""
+    """The index in the admin log of the action that created it, as for every control."""
     target: ControlTarget
     cause: Literal["kill_switch", "exposure_limit"] = "kill_switch"
 
 
 class Purge(FrozenValue, frozen=True):
-    """What matched before this is unreachable at once, and then evicted. Later requests cache afresh."""
+    """Makes matching cached state unreachable at once, and then evicts it. Later requests are cached anew."""
 
     id: Count
     target: ControlTarget
@@ -66,10 +68,10 @@ class PolicyText(FrozenValue, frozen=True):
 class Controls(Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_unknown_fields=True):
     ledger: Name
     version: Count
-    """It grows with every change, and an engine never goes back."""
+    """It increases with every change, and an engine never goes back to a lower one."""
     issued_at: Instant
     policies: tuple[PolicyText, ...] = ()
-    """The version in force, and those still to come."""
+    """The version in force, and those that take effect later."""
     switches: Annotated[tuple[KillSwitch, ...], Meta(max_length=MAX_CONTROLS)] = ()
     purges: Annotated[tuple[Purge, ...], Meta(max_length=MAX_CONTROLS)] = ()
     """Each stays until every engine has reported it evicted."""
@@ -87,7 +89,7 @@ ControlMessageT = TypeVar("ControlMessageT", Controls, ControlsHeartbeat)
 
 
 def sign_controls(message: Controls | ControlsHeartbeat, key: Key) -> bytes:
-    """One line with the key's name and an Ed25519 signature in hex, then the JSON that was signed."""
+    """Returns a line with the key's name and an Ed25519 signature in hex, followed by the signed JSON."""
     body = msgspec.json.encode(message)
     return f"{key.name} {key.signer().sign(body).hex()}\n".encode() + body
 

@@ -1,4 +1,4 @@
-"""What the logs hold. An entry's leaf is its JSON on one line, exactly as it was first written."""
+"""The entries of the logs. An entry's Merkle leaf is its JSON on one line, exactly as first written."""
 
 from typing import Generic, Literal, TypeVar
 
@@ -13,19 +13,21 @@ LOCAL_LOG = "local"
 
 
 class GapOpened(BaseEvent, tag="gap"):
-    """Sequences `first` to `last` of the entry's boot had not come when later ones did."""
+    """Sequence numbers `first` to `last` of the entry's boot were missing when later ones arrived."""
 
     first: int
     last: int
 
 
 class GapClosed(BaseEvent, tag="gap_closed"):
+    """Sequence numbers `first` to `last`, which were missing, have arrived."""
+
     first: int
     last: int
 
 
 class BatchConflict(BaseEvent, tag="conflict"):
-    """A batch claimed sequences that the ledger already holds with another body. It was set aside."""
+    """A batch had sequence numbers that the ledger holds with other content. It became a dead letter."""
 
     first: int
     last: int
@@ -60,18 +62,18 @@ class Entry(Struct, omit_defaults=True, gc=False):
     boot: str | None = None
     sequence: int | None = None
     policy: int = 0
-    """The version in force at the event's time; 0 where none was."""
+    """The policy version in force at the event's time, or 0 if there was none."""
     verdict: Verdict | None = None
     batch: BatchHeader | None = None
-    """On the first event of each batch."""
+    """Set on the first event of each batch."""
     skew_ms: int | None = None
-    """How far the engine's clock was ahead (or behind, if negative), where that passed the limit."""
+    """How far the engine's clock was ahead (or behind, if negative), if that exceeded the limit."""
 
 
 class AdminAction(Struct, frozen=True, tag_field="kind", omit_defaults=True):
     """Something that a person or a rule did, kept in the admin log. Each kind is a subclass with a tag.
 
-    An act names people and documents by vault handle alone, and seals any free text about them.
+    An action names people and documents only by vault handle, and encrypts any free text about them.
     """
 
 
@@ -94,7 +96,7 @@ class PolicyApplied(AdminAction, frozen=True, tag="policy"):
 class SigningKeyAdded(AdminAction, frozen=True, tag="signing_key"):
     verifier: str
     succession: str | None = None
-    """A note in which the key before names this one. The first key has none."""
+    """A signed note in which the previous key names this one. The first key has none."""
 
 
 class CheckpointsDeposited(AdminAction, frozen=True, tag="checkpoints_deposited"):

@@ -1,4 +1,4 @@
-"""Errors, sorted by the caller's next move. Each message is one line that a user can act on."""
+"""Errors, grouped by what the caller should do next. Each message is one line that a user can act on."""
 
 MAX_MESSAGE_CHARS = 2000
 
@@ -7,7 +7,7 @@ class BadInput(ValueError):
     """What the user gave cannot be used, and nothing was changed. A command exits 2."""
 
     def __str__(self) -> str:
-        """A message that quotes a huge value keeps its start and its end, where the place and cause are."""
+        """Shortens a very long message to its start and end, which give the location and the cause."""
         text, half = super().__str__(), MAX_MESSAGE_CHARS // 2
         return text if len(text) <= MAX_MESSAGE_CHARS else f"{text[: half - 1]}…{text[-half:]}"
 
@@ -21,7 +21,7 @@ class NotFound(BadInput):
 
 
 class CheckFailed(Exception):
-    """Evidence did not hold, or work had to halt. A command exits 1."""
+    """Evidence failed verification, or work had to halt. A command exits 1."""
 
 
 class Unavailable(Exception):

@@ -1,4 +1,6 @@
-"""The fold: a batch of events becomes entries, each with its verdict under the policy then in force."""
+"""The fold, which turns a batch of events into entries, each with its verdict under the
+policy of its time.
+"""
 
 from collections.abc import Callable
 from datetime import date
@@ -28,7 +30,7 @@ _VERDICT_CACHE_SIZE = 8192
 
 
 class _PolicyInterval(NamedTuple):
-    """A stretch of time in which the same facts get the same verdict: one policy, and one day."""
+    """An interval within one day and one policy version, so the same facts get the same verdict."""
 
     start: int
     end: int
@@ -39,18 +41,19 @@ class _PolicyInterval(NamedTuple):
 
 
 class PolicyEvaluator:
-    """Applies a history of policies to events, and remembers its verdicts on facts that recur."""
+    """Judges events under a history of policies, and caches the verdicts for facts that recur."""
 
     def __init__(self, history: PolicyHistory) -> None:
         self._history = history
-        self._sitting_for = lru_cache(4)(self._new_interval)
-        self._sitting = self._interval_at(0)
+        self._cached_interval = lru_cache(4)(self._new_interval)
+        self._interval = self._interval_at(0)
 
     def verdict(self, engine: str, event: Event) -> tuple[int, Verdict | None]:
-        """The policy version in force at the event's time, and its verdict if it has one."""
-        start, end, version, store, exposure, hosted = self._sitting
+        """Returns the policy version in force at the event's time, and the event's verdict, if any."""
+        start, end, version, store, exposure, hosted = self._interval
         if not start <= event.at < end:
-            _, _, version, store, exposure, hosted = self._sitting = self._interval_at(event.at)
+            self._interval = self._interval_at(event.at)
+            _, _, version, store, exposure, hosted = self._interval
         if type(event) is Store:
             return version, store(engine, event.labels.owner, event.labels.sensitivity, event.tier)
         if type(event) is Exposure:
@@ -68,10 +71,10 @@ class PolicyEvaluator:
                 event.salts_differ,
             )
         if type(event) is Hit:
-            agree = (
+            counts_agree = (
                 event.cached_host + event.cached_storage <= (event.cached_tokens or 0) <= event.prompt_tokens
             )
-            verdict = judge_hit(event.caller.entity is not None, agree)
+            verdict = judge_hit(event.caller.entity is not None, counts_agree)
             return version, _add_hosted_findings(verdict, event, hosted) if event.hosted else verdict
         if type(event) is EngineStart:
             return version, judge_start(self._history.at(event.at).policy, engine, event)
@@ -83,22 +86,22 @@ class PolicyEvaluator:
     def _interval_at(self, at: int) -> _PolicyInterval:
         midnight = at - at % DAY_MS
         start = max(midnight, self._history.at(at).effective)
-        return self._sitting_for(
+        return self._cached_interval(
             start, min(midnight + DAY_MS, self._history.next_change(at) or END_OF_TIME_MS)
         )
 
     def _new_interval(self, start: int, end: int) -> _PolicyInterval:
         in_force = self._history.at(start)
         day: date = to_datetime(start).date()
-        remembered = lru_cache(_VERDICT_CACHE_SIZE)
-        store = remembered(partial(judge_store, in_force.policy, day))
-        exposure = remembered(partial(judge_exposure, in_force.policy, day))
-        hosted = remembered(partial(judge_hosted, in_force.policy, day))
+        cached = lru_cache(_VERDICT_CACHE_SIZE)
+        store = cached(partial(judge_store, in_force.policy, day))
+        exposure = cached(partial(judge_exposure, in_force.policy, day))
+        hosted = cached(partial(judge_hosted, in_force.policy, day))
         return _PolicyInterval(start, end, in_force.version, store, exposure, hosted)
 
 
 def _add_hosted_findings(verdict: Verdict | None, hit: Hit, judge: Callable[..., Verdict]) -> Verdict | None:
-    """With no owner, the hit is already found to be unlabelled."""
+    """A hit with no entity already has the finding `unlabelled`, and is not judged further."""
     assert hit.hosted
     facts, caller = hit.hosted, hit.caller
     findings = verdict.findings if verdict else ()
@@ -114,14 +117,14 @@ def fold(
     boot: Boot,
     batch: Batch,
     digest: str,
-    judge: PolicyEvaluator,
+    evaluator: PolicyEvaluator,
     received: int,
     measured_skew_ms: int | None = None,
 ) -> tuple[Boot, list[Entry]]:
-    """The boot's new state and the entries to append, for a batch that it awaits."""
+    """Returns the boot's new state and the entries to append, for a batch that the boot accepts."""
     skew_ms = clock_skew_ms(batch, received, measured_skew_ms)
     boot, notices = advance_boot(boot, batch, received, skew_ms)
-    engine, replica, boot_id, verdict = batch.engine, batch.replica, batch.boot, judge.verdict
+    engine, replica, boot_id, verdict = batch.engine, batch.replica, batch.boot, evaluator.verdict
     entries = [
         Entry(
             ENTRY_FORMAT,

@@ -1,4 +1,4 @@
-"""Takes pseudonyms out of events: each becomes its vault handle, and what is private is sealed."""
+"""Replaces the pseudonyms in events with vault handles, and encrypts each hit's private fields."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ from cacheledger.core.sealing import NONCE_BYTES, key_holders, seal
 from cacheledger.core.times import HOUR_MS
 
 ERASURE_MARGIN_MS = HOUR_MS
-"""A tombstone also covers this long after its erasure, for requests in flight and clocks that differ."""
+"""A tombstone also covers this long after the erasure, for requests in flight and clock skew."""
 
 _EVENTS_WITH_LABELS = (Store, Eviction, Reuse)
 _encode = msgspec.json.Encoder().encode
@@ -23,7 +23,7 @@ class PseudonymInfo(NamedTuple):
 
 
 def find_pseudonyms(events: Sequence[Event], known: Container[str] = ()) -> dict[str, PseudonymInfo]:
-    """Every pseudonym in the events that is not already known."""
+    """Returns every pseudonym in the events that is not in `known`."""
     hits = [event for event in events if type(event) is Hit]
     labelled = [event.labels for event in events if isinstance(event, _EVENTS_WITH_LABELS)]
     labelled += [segment.labels for hit in hits for segment in hit.segments]
@@ -34,16 +34,20 @@ def find_pseudonyms(events: Sequence[Event], known: Container[str] = ()) -> dict
     people |= {hit.caller.person: hit.caller.entity for hit in hits}
     return {
         **{
-            name: PseudonymInfo("document", of)
-            for name, of in documents.items()
+            name: PseudonymInfo("document", entity)
+            for name, entity in documents.items()
             if name and name not in known
         },
-        **{name: PseudonymInfo("person", of) for name, of in people.items() if name and name not in known},
+        **{
+            name: PseudonymInfo("person", entity)
+            for name, entity in people.items()
+            if name and name not in known
+        },
     }
 
 
 def is_covered_by_erasure(event: Event, erased_at: int) -> bool:
-    """Whether an erasure covers the event. Old state is old data, even if it is evicted or reused later."""
+    """State written before an erasure is covered, even if it is evicted or reused afterwards."""
     written_at = event.written_at if isinstance(event, (Reuse, Eviction)) else None
     return (event.at if written_at is None else written_at) <= erased_at + ERASURE_MARGIN_MS
 
@@ -54,10 +58,10 @@ def replace_pseudonyms(
     keys: Mapping[str, bytes],
     random_bytes: Callable[[int], bytes],
 ) -> list[Event]:
-    """Conceals each event whose pseudonyms are all in `handles`, and returns the others untouched.
+    """Rewrites each event whose pseudonyms are all in `handles`, and returns the others unchanged.
 
-    The events must be freshly decoded, so that they share no part: they are changed in place, which
-    spares a copy of each on the consumer's hottest path.
+    Events are changed in place, which saves a copy of each on the consumer's hottest path. So they must be
+    freshly decoded, and share no objects.
     """
     others: list[Event] = []
     for event in events:
@@ -65,9 +69,9 @@ def replace_pseudonyms(
             if type(event) is Store or type(event) is Eviction or type(event) is Reuse:
                 _replace_in_labels(event.labels, handles)
             elif type(event) is Exposure:
-                consumer = event.consumer_person and handles[event.consumer_person]
+                recipient = event.consumer_person and handles[event.consumer_person]
                 _replace_in_labels(event.labels, handles)
-                event.consumer_person = consumer
+                event.consumer_person = recipient
             elif type(event) is Hit:
                 _replace_in_hit(event, handles, keys, random_bytes)
         except KeyError:
@@ -76,7 +80,7 @@ def replace_pseudonyms(
 
 
 def _replace_in_labels(labels: SegmentLabels, handles: Mapping[str, str]) -> None:
-    """Looks up every name before it changes any."""
+    """Looks up every pseudonym before it changes any, so a KeyError leaves the labels unchanged."""
     person, document = labels.person and handles[labels.person], labels.document and handles[labels.document]
     if labels.subjects:
         force_setattr(labels, "subjects", tuple(sorted({handles[each] for each in labels.subjects})))

@@ -1,4 +1,4 @@
-"""Keys, and the values derived from them. Every keyed value can be traced to its key by name."""
+"""Keys, and the values derived from them. Every keyed value names the key that made it."""
 
 import hmac
 from hashlib import blake2b
@@ -13,7 +13,7 @@ PseudonymKind = Literal["person", "document", "conversation", "turn", "version"]
 
 
 class Key(Struct, frozen=True):
-    """32 secret bytes: a MAC key, or an Ed25519 seed, by its purpose."""
+    """32 secret bytes, used as a MAC key or an Ed25519 seed depending on the key's purpose."""
 
     name: str
     secret: bytes
@@ -33,7 +33,7 @@ class Key(Struct, frozen=True):
 
 
 class EngineKeys(Struct, frozen=True):
-    """All that one engine holds. None of it signs a context, a control or a checkpoint."""
+    """The keys that one engine holds. None of them can sign a context, a control or a checkpoint."""
 
     engine: str
     batch: Key
@@ -45,7 +45,7 @@ class EngineKeys(Struct, frozen=True):
 
 
 class ApplicationKeys(Struct, frozen=True):
-    """All that an application holds: it signs contexts, and reads the controls as an engine does."""
+    """The keys that an application holds, to sign contexts and to verify the controls."""
 
     context: Key
     pseudonym: Key
@@ -53,7 +53,7 @@ class ApplicationKeys(Struct, frozen=True):
 
 
 def derive_batch_key(master: Key, engine: str) -> Key:
-    """Each engine gets its own, so that one cannot speak for another in another jurisdiction."""
+    """Each engine gets its own key, so that it cannot pose as an engine in another jurisdiction."""
     return Key(master.name, master.digest("engine", engine, size=32))
 
 
@@ -62,10 +62,10 @@ def compute_mac(key: Key, data: bytes) -> str:
 
 
 def pseudonym(key: Key, kind: PseudonymKind, entity: str | None, outside_id: str) -> str:
-    """The name under which an id leaves the engine's host. Ids are qualified by entity."""
+    """Returns the pseudonym under which an id leaves the engine's host. Ids are qualified by entity."""
     return f"{key.name}:{key.digest(kind, entity, outside_id, size=12).hex()}"
 
 
 def fingerprint(key: Key, content: bytes) -> str:
-    """Equal content has equal fingerprints; without the key, one confirms no guess."""
+    """Equal content has equal fingerprints. Without the key, a fingerprint cannot confirm a guess."""
     return f"{key.name}:{blake2b(content, key=key.secret, digest_size=8).hexdigest()}"

@@ -1,4 +1,4 @@
-"""A live probe's result, as the admin log holds it. It has counts and our own words, and no prompt."""
+"""The result of a live probe, as stored in the admin log. It has counts and fixed phrases, but no prompt."""
 
 from decimal import Decimal
 from typing import Literal
@@ -7,7 +7,7 @@ from cacheledger.core.entries import AdminAction
 from cacheledger.core.events import FrozenValue
 
 PROBE_AGENT = "cacheledger-probe"
-"""The agent and the project in a probe's contexts. The cold slice leaves its requests alone."""
+"""The agent and the project in a probe's contexts. The cold slice never includes its requests."""
 
 ProbeOutcome = Literal["passed", "failed", "not_checked"]
 
@@ -19,7 +19,7 @@ class ProbeCheck(FrozenValue, frozen=True):
 
 
 class ProbeArm(FrozenValue, frozen=True):
-    """One side of an A/B, summed over its prompts."""
+    """The cold or the warm side of an A/B probe, summed over its prompts."""
 
     arm: Literal["cold", "warm"]
     requests: int
@@ -28,7 +28,7 @@ class ProbeArm(FrozenValue, frozen=True):
     output_tokens: int
     tool_calls: int
     latency_ms: int
-    """The median, to the end of the answer."""
+    """The median time to the end of the answer."""
     cost: Decimal | None = None
     currency: str | None = None
 
@@ -46,9 +46,11 @@ class ProbeRecorded(AdminAction, frozen=True, kw_only=True, tag="probe"):
     requests: int
     tokens: int
     request_id: str | None = None
-    """Of its first answer, by which the ledger's own events show who served it."""
+    """The id of the first response, which lets the ledger's events show which engine served it."""
 
 
 def overall_outcome(checks: tuple[ProbeCheck, ...]) -> ProbeOutcome:
     results = {check.result for check in checks}
-    return "failed" if "failed" in results else "passed" if results == {"passed"} else "not_checked"
+    if "failed" in results:
+        return "failed"
+    return "passed" if results == {"passed"} else "not_checked"

@@ -1,8 +1,8 @@
 """Scopes and sensitivities, and how they combine along a prompt.
 
-A scope is the set of ids that a consumer must share with the writer. Users and conversations may span
-projects, so the intersection of two scopes can need several ids at once, as in `project+user`.
-Every id is qualified by its entity, and a turn by its conversation.
+A scope is the set of ids that a recipient must have in common with the writer. Users and conversations may
+span projects, so the intersection of two scopes can need several ids at once, as in `project+user`. Every id
+is qualified by its entity, and a turn by its conversation.
 """
 
 from functools import cache
@@ -26,7 +26,7 @@ Scope = Literal[
     "project+user+conversation",
 ]
 SharingMode = Literal["global", "segment", "entity", "conversation"]
-"""Who shares a modelled cache, in a replay or a what-if."""
+"""Who shares a simulated cache, in a replay or a what-if."""
 Sensitivity = Literal["public", "internal", "confidential", "personal", "secret"]
 
 SENSITIVITIES: tuple[Sensitivity, ...] = get_args(Sensitivity)
@@ -44,7 +44,7 @@ class Identity(NamedTuple):
 
 @cache
 def required_ids(scope: Scope) -> frozenset[str]:
-    """The `Identity` fields that must match. Scope `none` also needs an id that nobody has."""
+    """Returns the `Identity` fields that must match. Scope `none` also needs an id that nobody has."""
     if scope == "public":
         return frozenset()
     if scope == "none":
@@ -58,12 +58,12 @@ _SCOPES_BY_IDS = {required_ids(scope): cast(Scope, scope) for scope in get_args(
 
 @cache
 def intersect_scopes(first: Scope, second: Scope) -> Scope:
-    """The scope of those who are in both."""
+    """Returns the scope of the recipients who are in both."""
     return _SCOPES_BY_IDS[required_ids(first) | required_ids(second)]
 
 
 def scope_allows(scope: Scope, shared: Scope) -> bool:
-    """Whether a consumer who has `shared` in common with the writer is inside `scope`."""
+    """Whether a recipient who has `shared` in common with the writer is inside `scope`."""
     return required_ids(scope) <= required_ids(shared)
 
 
@@ -71,9 +71,9 @@ def higher_sensitivity(first: Sensitivity, second: Sensitivity) -> Sensitivity:
     return max(first, second, key=SENSITIVITIES.index)
 
 
-def shared_scopes(writer: Identity, consumer: Identity) -> tuple[Scope, Scope]:
-    """The narrowest scope that the two are known to share, and the narrowest that they might."""
-    pairs = list(zip(Identity._fields, writer, consumer, strict=True))
+def shared_scopes(writer: Identity, recipient: Identity) -> tuple[Scope, Scope]:
+    """Returns the narrowest scope that the two are known to share, and the narrowest that they might."""
+    pairs = list(zip(Identity._fields, writer, recipient, strict=True))
     same = {name for name, left, right in pairs if left is not None and left == right}
     missing = {name for name, left, right in pairs if left is None or right is None}
     return _scope_with_ids(same), _scope_with_ids(same | missing)

@@ -1,4 +1,4 @@
-"""Data that can be read only while each of its holders still has a key in the vault."""
+"""Encrypts data so that it can be read only while everyone it concerns still has a key in the vault."""
 
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
@@ -8,14 +8,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cacheledger.core.events import Hit
 
 LEDGER_HOLDER = "ledger"
-"""The holder of everything sealed, so that data which names nobody has a key too."""
+"""A key holder of all sealed data, so that data which names nobody has a key too."""
 ERASED_HANDLE = "erased"
-"""Stands where a handle would, in events of an erased person or document that arrive after the erasure."""
+"""Replaces the handle of an erased person or document, in events that arrive after the erasure."""
 NONCE_BYTES = 12
 
 
 def seal(plain: bytes, holders: Iterable[str], keys: Mapping[str, bytes], nonce: bytes) -> bytes | None:
-    """AES-256-GCM under a hash of all the holders' keys, or None if one of them is erased."""
+    """Encrypts with AES-256-GCM under a hash of all the holders' keys. Returns None if one is erased."""
     cipher = _cipher(holders, keys)
     return nonce + cipher.encrypt(nonce, plain, None) if cipher else None
 
@@ -26,7 +26,7 @@ def unseal(sealed: bytes, holders: Iterable[str], keys: Mapping[str, bytes]) -> 
 
 
 def key_holders(hit: Hit) -> set[str]:
-    """The hit's user, and each data subject and document in a segment that is not public."""
+    """Returns the hit's user, and each data subject and document of a segment that is not public."""
     holders = {hit.caller.person} if hit.caller.person else set()
     for segment in hit.segments:
         labels = segment.labels

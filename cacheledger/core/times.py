@@ -1,4 +1,4 @@
-"""Instants are whole milliseconds since 1970 in UTC. Periods are half-open."""
+"""Times and periods. A time is whole milliseconds since 1970 in UTC, and a period excludes its end."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def to_ms(moment: date | datetime, zone: tzinfo = UTC) -> int:
-    """A date means its midnight, and `zone` applies where the moment names none."""
+    """A date means its midnight. `zone` applies if the moment has no time zone of its own."""
     if not isinstance(moment, datetime):
         moment = datetime.combine(moment, time())
     if moment.tzinfo is None:
@@ -32,11 +32,11 @@ def format_instant(at: int) -> str:
 
 
 def parse_time_zone(name: str) -> ZoneInfo:
-    """In any letter case, so store the answer's `key` and not `name`."""
+    """Accepts any letter case, so store the result's `key` rather than `name`."""
     with suppress(ZoneInfoNotFoundError, ValueError, OSError):
         return ZoneInfo(name)
-    spelt = {each.casefold(): each for each in available_timezones()}
-    if key := spelt.get(name.strip().casefold().replace(" ", "_")):
+    names_by_lowercase = {each.casefold(): each for each in available_timezones()}
+    if key := names_by_lowercase.get(name.strip().casefold().replace(" ", "_")):
         return ZoneInfo(key)
     raise BadInput(f"{name!r} is not a time zone; use a name such as Europe/Berlin")
 
@@ -57,7 +57,7 @@ class Period:
 
     @classmethod
     def month(cls, name: str, zone: tzinfo = UTC) -> "Period":
-        """The calendar month written as 2026-07, as the clocks of `zone` see it."""
+        """Returns the calendar month written as 2026-07, in the time zone `zone`."""
         try:
             first = date.fromisoformat(f"{name.strip()}-01")
             following = (first + timedelta(days=31)).replace(day=1)

@@ -1,4 +1,4 @@
-"""TOML within limits. The standard parser has none, and its work grows with the square of a key's depth."""
+"""Parses TOML within limits. The standard parser has none, and is quadratic in the depth of a key."""
 
 import re
 import tomllib
@@ -15,7 +15,7 @@ _TOO_LARGE = "it holds a whole number of more than 64 bits"
 
 
 def parse_toml(text: str, *, quote: bool = False) -> dict[str, Any]:
-    """`quote` puts a malformed line in the message, which will not do for a file with secrets."""
+    """With `quote`, an error quotes the malformed line. Do not use that for a file that holds secrets."""
     if _DEEP_KEY.search(text):
         raise BadInput(_TOO_DEEP)
     try:
@@ -31,9 +31,9 @@ def parse_toml(text: str, *, quote: bool = False) -> dict[str, Any]:
 
 
 def lowercase_keys(table: dict[str, Any], place: str = "") -> dict[str, Any]:
-    """For a table whose keys are settings, which may be in any letter case. `place` is its dotted name."""
-    for key, times in Counter(key.lower() for key in table).items():
-        if times > 1:
+    """Lowercases the keys of a table of settings. `place` is the table's dotted name, for errors."""
+    for key, count in Counter(key.lower() for key in table).items():
+        if count > 1:
             raise BadInput(f"{place}{'.' if place else ''}{key}: given twice, in different letter case")
     return {key.lower(): item for key, item in table.items()}
 
@@ -49,6 +49,6 @@ def _check_limits(value: object, depth: int) -> None:
 
 
 def _quote_error_line(error: tomllib.TOMLDecodeError, text: str) -> str:
-    """Quotes the line, spelling out what cannot be seen, such as a pasted no-break space."""
+    """Quotes the line with invisible characters escaped, such as a pasted no-break space."""
     at = re.search(r"at line ([0-9]+), column [0-9]+\)\Z", str(error))
     return ": " + repr(text.split("\n")[int(at[1]) - 1][:120]) if at else ""

@@ -1,1 +1,1 @@
-"""What a service shows its operator: metrics, health and logs. Nothing here loads a database library."""
+"""Metrics, health checks and logs for operators. Nothing here loads a database library."""

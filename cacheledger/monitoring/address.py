@@ -1,6 +1,7 @@
-"""Where an endpoint listens.
+"""The address on which a metrics endpoint listens.
 
-Apart from the endpoint, because SGLang must be the first to import prometheus_client in its own processes.
+It is separate from `endpoint` because, in SGLang's processes, SGLang must be the first to import
+prometheus_client.
 """
 
 import re
@@ -19,7 +20,7 @@ class ListenAddress(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, setting: str) -> "ListenAddress":
-        """A port alone is on loopback."""
+        """Parses PORT or HOST:PORT. A port alone means loopback. `setting` names the source in errors."""
         found = _ADDRESS.fullmatch(text.strip())
         if not found or not 1 <= int(found[3]) <= MAX_PORT:
             raise BadInput(f"{setting} is {text[:80]!r}; write PORT or HOST:PORT, such as 0.0.0.0:9464")

@@ -12,13 +12,13 @@ from cacheledger.core.errors import BadInput
 from cacheledger.monitoring.address import ListenAddress
 
 CLIENT_TIMEOUT_S = 10
-"""For a client that connects and says nothing."""
+"""How long to wait for a client that connects and sends nothing."""
 
 
 class MetricsEndpoint:
-    """Listens until closed. `problem` says why the service is not ready, and must not block.
+    """Listens until it is closed. Raises BadInput if it cannot listen on the address.
 
-    Raises BadInput if the address cannot be had.
+    `problem` returns why the service is not ready, or None. It must not block.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class _EndpointHandler(MetricsHandler):
     def handle(self) -> None:
         try:
             super().handle()
-        except ConnectionError:  # A scraper that gave up is no news.
+        except ConnectionError:  # A scraper that disconnects is not worth logging.
             self.close_connection = True
 
     def do_GET(self) -> None:
@@ -73,7 +73,7 @@ class _EndpointHandler(MetricsHandler):
             case "/healthz" | "/readyz":
                 self._respond(200, "ok")
             case _:
-                self._respond(404, "there are /metrics, /healthz and /readyz")
+                self._respond(404, "not found; the paths are /metrics, /healthz and /readyz")
 
     def _respond(self, status: int, text: str) -> None:
         body = f"{text}\n".encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Logs as lines of text, or of JSON. A line's figures go in `extra={"fields": {...}}`."""
+"""Logging as lines of text or of JSON. Pass a line's structured values as `extra={"fields": {...}}`."""
 
 import json
 import logging
@@ -16,9 +16,9 @@ def json_logs_enabled() -> bool:
 
 
 class JsonFormatter(logging.Formatter):
-    def __init__(self, **always: object) -> None:
+    def __init__(self, **constant_fields: object) -> None:
         super().__init__()
-        self._always = always
+        self._constant_fields = constant_fields
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
@@ -31,20 +31,20 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(line | self._always | getattr(record, "fields", {}), default=str)
+        return json.dumps(line | self._constant_fields | getattr(record, "fields", {}), default=str)
 
 
-def json_handler(**always: object) -> logging.Handler:
-    """To standard error, with these fields on every line."""
+def json_handler(**constant_fields: object) -> logging.Handler:
+    """Returns a handler that writes JSON to standard error, with these fields on every line."""
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter(**always))
+    handler.setFormatter(JsonFormatter(**constant_fields))
     return handler
 
 
-def start_logging(service: str, **always: object) -> None:
-    """For a process of our own."""
+def start_logging(service: str, **constant_fields: object) -> None:
+    """Configures the root logger. Call it only in a process of our own, never in a host's."""
     if json_logs_enabled():
-        logging.basicConfig(level=logging.INFO, handlers=[json_handler(service=service, **always)])
+        logging.basicConfig(level=logging.INFO, handlers=[json_handler(service=service, **constant_fields)])
         logging.captureWarnings(True)
     else:
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

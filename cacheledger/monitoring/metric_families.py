@@ -1,4 +1,6 @@
-"""Metrics made at each scrape. They stay out of the files in which SGLang's processes share their own."""
+"""Builds metrics at each scrape, which keeps them out of the files that SGLang's
+processes share theirs in.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +11,12 @@ MetricValues = float | Mapping[Any, float]
 """One number, or a number for each tuple of label values."""
 
 
-def gauge(name: str, meaning: str, values: MetricValues, *labels: str) -> Metric:
-    return _add_samples(GaugeMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+def gauge(name: str, help_text: str, values: MetricValues, *labels: str) -> Metric:
+    return _add_samples(GaugeMetricFamily(f"cacheledger_{name}", help_text, labels=labels), values)
 
 
-def counter(name: str, meaning: str, values: MetricValues, *labels: str) -> Metric:
-    return _add_samples(CounterMetricFamily(f"cacheledger_{name}", meaning, labels=labels), values)
+def counter(name: str, help_text: str, values: MetricValues, *labels: str) -> Metric:
+    return _add_samples(CounterMetricFamily(f"cacheledger_{name}", help_text, labels=labels), values)
 
 
 def _add_samples(family: GaugeMetricFamily | CounterMetricFamily, values: MetricValues) -> Metric:

@@ -1,4 +1,4 @@
-"""Finds text that looks like a credential. Nothing found is kept, logged or tried against its service."""
+"""Finds text that looks like a credential. A match is never stored, logged or tried against its service."""
 
 from cacheledger.core.credentials.scanner import CredentialMatch, find_credentials
 

@@ -1,4 +1,4 @@
-"""The rules: the patterns of detect-secrets, read from the installed package, and a few kinds it lacks."""
+"""The detection rules: the patterns of the installed detect-secrets package, and a few that it lacks."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,21 +16,21 @@ class CredentialRule(NamedTuple):
     pattern: str
     """In RE2's syntax."""
     confirms: Callable[[str], bool] | None = None
-    """A second look at the pattern's first group, or at the whole match if it has none."""
+    """A further check of the pattern's first group, or of the whole match if it has no group."""
 
 
 def credential_rules() -> Iterator[CredentialRule]:
     detectors: dict[str, Any] = get_mapping_from_secret_type_to_class()
     for detector in detectors.values():
         name = detector.__module__.rpartition(".")[2]
-        if issubclass(detector, RegexBasedDetector) and name != "ip_public":  # an address opens nothing
+        if issubclass(detector, RegexBasedDetector) and name != "ip_public":  # not a credential
             for pattern in detector.denylist:
                 yield CredentialRule(name, _to_re2_syntax(pattern), _CONFIRMATIONS.get(name))
     yield from _EXTRA_RULES
 
 
 def _to_re2_syntax(pattern: re.Pattern[str]) -> str:
-    """RE2 cannot look around, so the character on either side becomes part of the match."""
+    """RE2 has no lookaround, so the character on either side becomes part of the match."""
     source = pattern.pattern.replace("(?<=", "(?:").replace(r"(?!\w)", r"(?:\W|$)")
     source = re.sub(r"\(\?!\[([^]]+)\]\)", r"(?:[^\1]|$)", source)
     source = re.sub(r",[0-9]{4,}\}", ",}", source)  # RE2 counts to 1,000 at most
@@ -42,12 +42,12 @@ def _looks_generated(value: str) -> bool:
 
 
 def _is_not_placeholder(value: str) -> bool:
-    stands_in = is_templated_secret(value) or is_prefixed_with_dollar_sign(value)
-    return not stands_in and not re.fullmatch(r"(?i)%s|x+|\.+|pass|passwd|password|pwd|secret", value)
+    is_template = is_templated_secret(value) or is_prefixed_with_dollar_sign(value)
+    return not is_template and not re.fullmatch(r"(?i)%s|x+|\.+|pass|passwd|password|pwd|secret", value)
 
 
 def _is_literal_value(value: str) -> bool:
-    """Letters with digits, and not a call, an attribute or a variable's name."""
+    """Whether it has letters and digits, and is not a call, an attribute or a variable's name."""
     if value.endswith(("(", "[")) or re.fullmatch(
         r"[A-Za-z]*[._][A-Za-z._]*[0-9]{0,3}[A-Za-z._]*", value[:64]
     ):

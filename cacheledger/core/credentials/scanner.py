@@ -1,4 +1,4 @@
-"""One pass of RE2 over the text for all rules, and one more for each rule that it found."""
+"""Scans text for credentials: one RE2 pass for all rules, and one more for each rule that matched."""
 
 from typing import NamedTuple
 
@@ -24,9 +24,10 @@ _RULE_SET.Compile()
 
 
 def find_credentials(text: str) -> list[CredentialMatch]:
-    """What looks like a credential, by position in `text`, in time linear in its length.
+    """Returns the spans that look like credentials, in order, in time linear in the length of `text`.
 
-    A span starts no later than its credential. It may take in the name before it, or stop short of its end.
+    A span starts no later than its credential. It may include the name before the credential, or stop short
+    of the credential's end.
     """
     data = text.encode("latin-1", "replace")  # one byte a character, so positions carry over
     found = set()

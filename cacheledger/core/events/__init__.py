@@ -1,9 +1,10 @@
-"""What engines report. One set of types serves on the wire and in the log.
+"""The events that engines report. The same types are used on the wire and in the log.
 
-On the wire, people and documents are keyed pseudonyms and `Hit.private` is in the clear. The fold
-swaps each pseudonym for its vault handle and seals `private`, so neither enters an entry.
-Events about a segment may go into either party's evidence pack. So they name a party by entity and
-opaque handle alone; projects and agents appear only on that party's own hit.
+On the wire, people and documents are keyed pseudonyms, and `Hit.private` is not encrypted. Before an event is
+stored, each pseudonym is replaced by its vault handle and `private` is encrypted, so neither enters an entry.
+
+An event about a segment may go into either party's evidence pack. So it names a party only by entity and
+opaque handle. Projects and agents appear only on that party's own hit.
 """
 
 from cacheledger.core.events.decisions import (

@@ -1,4 +1,4 @@
-"""What only an enforcing engine reports: its decisions, and its answers to the controls."""
+"""The events of an enforcing engine: its decisions, its acknowledgements and the progress of purges."""
 
 from typing import Annotated, Literal
 
@@ -27,14 +27,14 @@ RestrictionCause = Literal[
 
 
 class SegmentRestriction(FrozenValue, frozen=True):
-    """Why a segment, and so all after it, could be neither reused nor stored."""
+    """Why a segment, and therefore all that follow it, could be neither reused nor stored."""
 
     segment: Count
     cause: RestrictionCause
     control: Count | None = None
-    """The id of the switch that did it."""
+    """The id of the kill switch that caused it."""
     rule: Name | None = None
-    """The detector's rule that took the segment for a credential."""
+    """The rule that detected a credential in the segment."""
     owner: Name | None = None
     sensitivity: Sensitivity | None = None
 
@@ -45,11 +45,11 @@ class KeyFork(FrozenValue, frozen=True):
     segment: Count
     expires_at: Instant | None = None
     purge: Count | None = None
-    """The newest purge that put older state of this segment out of reach."""
+    """The newest purge that made older state of this segment unreachable."""
 
 
 class UnstoredTokens(FrozenValue, frozen=True):
-    """Prompt tokens that reached the engine, and of which no store will tell."""
+    """Prompt tokens that reached the engine, but that no store event will report."""
 
     owner: Name | None
     sensitivity: Sensitivity
@@ -57,7 +57,7 @@ class UnstoredTokens(FrozenValue, frozen=True):
 
 
 class DecisionEvent(BaseEvent, tag="decision"):
-    """What an enforcing engine decided for a request, once. A refused request has this and no hit."""
+    """What an enforcing engine decided for a request. A refused request has this event, but no hit."""
 
     request: Name
     entity: Name | None
@@ -66,7 +66,7 @@ class DecisionEvent(BaseEvent, tag="decision"):
     controls_version: Count | None = None
     forks: Annotated[tuple[KeyFork, ...], Meta(max_length=MAX_SEGMENTS + 1)] = ()
     restrictions: Annotated[tuple[SegmentRestriction, ...], Meta(max_length=64)] = ()
-    """The first of each cause, in the prompt's order."""
+    """The first restriction of each cause, in the prompt's order."""
     unstored: Annotated[tuple[UnstoredTokens, ...], Meta(max_length=MAX_SEGMENTS + 1)] = ()
 
 
@@ -77,7 +77,7 @@ class Acknowledgement(BaseEvent, tag="acknowledgement"):
 
 
 class PurgeProgress(BaseEvent, tag="purged"):
-    """How far a purge has come on this replica, by tier. It is complete when nothing remains."""
+    """The progress of a purge on this replica, in tokens by tier. It is complete when nothing remains."""
 
     purge: Count
     evicted: dict[Tier, Count]
@@ -85,4 +85,4 @@ class PurgeProgress(BaseEvent, tag="purged"):
     in_flight: Count = 0
     """Requests admitted before the purge that may still store what it covers."""
     unobserved: bool = False
-    """The tracker has lost sight of part of the cache, so more may remain."""
+    """The tracker missed some of the cache's events, so more may remain."""

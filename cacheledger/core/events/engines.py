@@ -1,4 +1,4 @@
-"""A boot's own events: its start with the cache contract, its heartbeats, its losses and its stop."""
+"""The events about a boot itself: its start with the cache contract, heartbeats, losses and stop."""
 
 from typing import Annotated, Literal
 
@@ -12,25 +12,25 @@ EventOrigin = Literal["engine", "trace", "generated", "provider"]
 
 
 class CacheContract(FrozenValue, frozen=True):
-    """What an engine's cache is, read from the live engine."""
+    """The configuration of an engine's cache, as read from the running engine."""
 
     model: Name
     page_size: Count = 1
     capacity_tokens: Count | None = None
     kv_bytes_per_token: Count | None = None
-    """Of the layers that keep every token."""
+    """For the layers that keep every token."""
     window_bytes_per_token: Count = 0
-    """Of the layers that keep only the last `window_tokens`."""
+    """For the layers that keep only the last `window_tokens`."""
     window_tokens: Count | None = None
     tiers: tuple[Tier, ...] = ("device",)
     reuse_key: dict[Name, Name] | None = None
     """The engine's parts of the reuse key, such as weights and tokenizer, each as a name or digest."""
     settings: dict[Name, Name] | None = None
-    """All else by name, such as KV dtype, eviction order and queue limits."""
+    """All other settings by name, such as KV dtype, eviction order and queue limits."""
 
 
 class EngineStart(BaseEvent, tag="start"):
-    """The first event of a boot. It closes whatever the replica's earlier boots left resident."""
+    """The first event of a boot. It ends the residency of whatever the replica's earlier boots cached."""
 
     origin: EventOrigin
     mode: Literal["observe", "enforce"]
@@ -38,7 +38,7 @@ class EngineStart(BaseEvent, tag="start"):
     route: Name | None = None
     release: Name | None = None
     heartbeat_ms: Count | None = None
-    """The longest that the engine stays quiet; None where it promises no heartbeat."""
+    """The longest interval between the engine's events, or None if it sends no heartbeats."""
     warnings: Annotated[tuple[Name, ...], Meta(max_length=64)] = ()
 
 
@@ -47,7 +47,7 @@ class Heartbeat(BaseEvent, tag="heartbeat"):
 
 
 class EngineStop(BaseEvent, tag="stop"):
-    """The last event of a boot. Without one, the boot's tail is unknown."""
+    """The last event of a boot. Without one, the ledger cannot know if later events were lost."""
 
 
 class EventLoss(BaseEvent, tag="loss"):

@@ -1,4 +1,4 @@
-"""The hit: one request's look-up, with its segments and misses."""
+"""The hit event: one request's cache lookup, with its segments and misses."""
 
 from typing import Annotated, Literal
 
@@ -42,7 +42,7 @@ class HitSegment(FrozenValue, frozen=True):
     tokens: Count
     cached: Count = 0
     fingerprint: Name | None = None
-    """Only a public segment's; the others' are in `PrivateFields`."""
+    """Set only for a public segment. The other fingerprints are in `PrivateFields`."""
 
 
 class Miss(FrozenValue, frozen=True):
@@ -54,13 +54,13 @@ class Miss(FrozenValue, frozen=True):
     detail: Name | None = None
     """The parts of the reuse key that changed, the restriction, or what emptied the cache."""
     changed: Count | None = None
-    """The first segment that no earlier prompt had in its place."""
+    """The first segment that no earlier prompt had at the same position."""
     at: Instant | None = None
     """When the state was evicted, flushed or expired."""
 
 
 class Caller(FrozenValue, frozen=True):
-    """Who sent a request, by the word of a trusted party. With no entity it is unlabelled."""
+    """Who sent a request, according to a trusted party. A request with no entity is unlabelled."""
 
     entity: Name | None = None
     project: Name | None = None
@@ -70,16 +70,16 @@ class Caller(FrozenValue, frozen=True):
 
 
 class PrivateFields(FrozenValue, frozen=True):
-    """What could identify someone later. It is stored only under the keys of all whom the hit names."""
+    """What could identify someone later. It is stored encrypted under the keys of all whom the hit names."""
 
     request_id: Name | None = None
     trace_id: Name | None = None
     conversation: Name | None = None
     turn: Name | None = None
     fingerprints: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
-    """Of each segment's own tokens, whatever came before them; None where the segment is public."""
+    """One for each segment, from its own tokens alone. None for a public segment."""
     versions: Annotated[tuple[Name | None, ...], Meta(max_length=MAX_SEGMENTS)] = ()
-    """Keyed digests of each segment's document version; empty where none has one."""
+    """A keyed digest of each segment's document version. Empty if no segment has a version."""
     answer: Name | None = None
     """The fingerprint of the output."""
     records: ApplicationRecords = ()
@@ -101,7 +101,7 @@ class ListPrice(FrozenValue, frozen=True):
     other: Amount = "0"
     """Charges that are not for tokens, such as web searches."""
     without_cache: Amount = "0"
-    """What the whole prompt would have cost with no cache. It is no part of the price."""
+    """What the whole prompt would have cost with no cache. It is not part of the price."""
 
     def __post_init__(self) -> None:
         if self.currency not in DECIMAL_PLACES:
@@ -109,27 +109,27 @@ class ListPrice(FrozenValue, frozen=True):
 
 
 class HostedUsage(FrozenValue, frozen=True):
-    """What a hosted provider's usage record adds to a hit. None is always "not reported"."""
+    """What a hosted provider's usage record adds to a hit. None means not reported, unless noted."""
 
     provider: Name
     cache_write_tokens: Count | None = None
-    """Part of the prompt, and apart from its cached tokens."""
+    """Counted in the prompt's tokens, but not in its cached tokens."""
     cache_writes: dict[Name, Count] | None = None
-    """Those of them whose lifetime is known, by lifetime, such as "5m" or "1h"."""
+    """The written tokens whose lifetime is known, by lifetime, such as "5m" or "1h"."""
     service_tier: Name | None = None
-    """None is the standard tier."""
+    """None means the standard tier."""
     region: Name | None = None
     retention_s: Count | None = None
-    """The longest that the record says its prompt is cached."""
+    """The longest time for which the record says that its prompt is cached."""
     price: ListPrice | None = None
     flag: Literal["id_reused", "likely_overlap"] | None = None
 
 
 class Hit(BaseEvent, tag="hit"):
-    """One request's look-up, reported when it ends and dated when it was admitted.
+    """One request's cache lookup. It is reported when the request ends, and dated when it was admitted.
 
-    `prompt_tokens` includes the cached ones. The engine's tiers sum to `cached_tokens`, which is None
-    where it was not reported.
+    `prompt_tokens` includes the cached tokens. The engine's tiers sum to `cached_tokens`, which is None if it
+    was not reported.
     """
 
     request: Name
@@ -154,9 +154,9 @@ class Hit(BaseEvent, tag="hit"):
     sealed: bytes | None = None
     hosted: HostedUsage | None = None
     misses: Annotated[tuple[Miss, ...], Meta(max_length=32 * MAX_SEGMENTS)] = ()
-    """They sum to the uncached tokens, or there are none."""
+    """Either empty, or their tokens sum to the uncached tokens."""
 
 
 def request_handle(boot: str, number: int) -> str:
-    """The ledger's name for a boot's nth request. Handles sort in order of admission."""
+    """Returns the ledger's id for a boot's nth request. Handles sort in order of admission."""
     return f"{boot}-{number:09x}"

@@ -1,4 +1,4 @@
-"""What befalls a segment's state: it is stored, reused or exposed, and evicted."""
+"""The events in the life of a segment's cached state: it is stored, reused or exposed, and evicted."""
 
 from typing import Literal
 
@@ -20,6 +20,7 @@ class Reuse(BaseEvent, tag="reuse"):
     tokens: Count
     labels: SegmentLabels
     consumer: Name | None
+    """The recipient: the entity whose request was served."""
     writer: Name | None
     """The request that computed the tokens, or None where that was not seen."""
     writer_entity: Name | None = None
@@ -33,9 +34,9 @@ class Exposure(Reuse, tag="exposure"):
 
     consumer_person: Name | None = None
     shared: Scope = "public"
-    """The narrowest scope that writer and consumer are known to share."""
+    """The narrowest scope that the writer and the recipient are known to have in common."""
     possible: Scope | None = None
-    """The narrowest that they might share, where missing ids make that differ from `shared`."""
+    """The narrowest scope that they might have in common, if missing ids make it differ from `shared`."""
     salts_differ: bool = False
 
 
@@ -52,7 +53,7 @@ class Store(BaseEvent, tag="store"):
 
 
 class Eviction(BaseEvent, tag="eviction"):
-    """Tokens that a store reported leave their tier."""
+    """Tokens that a store event reported leave their tier."""
 
     writer: Name
     segment: Count

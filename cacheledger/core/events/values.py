@@ -1,4 +1,4 @@
-"""The limits, types and labels that events are made of."""
+"""The limits, value types and labels that events are made of."""
 
 from typing import Annotated, Literal
 
@@ -32,11 +32,11 @@ Tier = Literal["device", "host", "storage"]
 
 
 class FrozenValue(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """A value inside an event."""
+    """The base of immutable values inside events, entries and controls."""
 
 
 class SegmentLabels(FrozenValue, frozen=True):
-    """What is known of a segment. Scope and sensitivity are effective: narrowed by all before it."""
+    """A segment's labels. Its scope and sensitivity take account of every earlier segment."""
 
     type: SegmentType
     scope: Scope
@@ -55,4 +55,4 @@ class SegmentLabels(FrozenValue, frozen=True):
 
 class BaseEvent(Struct, tag_field="kind", omit_defaults=True, forbid_unknown_fields=True, gc=False):
     at: Instant
-    """The engine's clock, which sets the period."""
+    """The time by the engine's clock, which decides the reporting period."""

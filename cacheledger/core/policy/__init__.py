@@ -1,1 +1,1 @@
-"""Policy: its model, its TOML form, the labels it gives a prompt, and its verdicts on events."""
+"""Policy: its model, its TOML parser, the labels that it gives a prompt, and its verdicts on events."""

@@ -8,7 +8,7 @@ from cacheledger.core.policy.verdicts import Finding, Verdict
 
 
 def find_drift(policy: Policy, route: str, actual: dict[str, str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The declared fields that differ, and those that the engine did not report."""
+    """Returns the declared fields that differ, and those that the engine did not report."""
     declared = policy.contracts.get(route, {})
     differ = (
         name

@@ -1,4 +1,6 @@
-"""What a policy may declare of a contract's field: a value, a list of words, or a range of numbers."""
+"""The values that a policy may declare for a contract field: a scalar, a list of words,
+or a numeric range.
+"""
 
 from math import inf, nan
 from typing import Any

@@ -1,4 +1,4 @@
-"""Gives each span of a prompt its effective labels, from the policy and what the request says."""
+"""Computes the effective labels of each span of a prompt, from the policy and the request's own labels."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -21,16 +21,16 @@ from cacheledger.core.scopes import (
 
 
 class Span(NamedTuple):
-    """A piece of a prompt as the engine found it: its type by role, and the labels that cover it."""
+    """A part of a prompt as the engine found it: the type that its role implies, and the labels on it."""
 
     type: SegmentType
     signed: Sequence[Label] = ()
-    """From the context. A later label overrides an earlier one."""
+    """The labels from the context. A later label overrides an earlier one."""
     unsigned: Sequence[Label] = ()
 
 
 class LabelledPrompt(NamedTuple):
-    """A request's labels, with every outside id replaced by its pseudonym."""
+    """A request's labels, with every external id replaced by its pseudonym."""
 
     caller: Caller
     identity: Identity
@@ -38,7 +38,7 @@ class LabelledPrompt(NamedTuple):
     versions: tuple[str | None, ...]
     output: SegmentLabels
     widening_refused: bool
-    """The caller's own labels asked for more than they may, and that part was ignored."""
+    """The caller's own labels asked for more sharing than is allowed, and that part was ignored."""
     records: ApplicationRecords = ()
 
 
@@ -51,19 +51,19 @@ class _SpanLabels(NamedTuple):
 
 
 def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span], key: Key) -> LabelledPrompt:
-    """Scope narrows, sensitivity rises and lifetime shortens along the prompt, and output inherits all."""
+    """Along the prompt, scope narrows, sensitivity rises and lifetime shortens. The output inherits all."""
     entity = context.entity if context else None
 
-    def named(kind: PseudonymKind, of: str | None, outside_id: str | None) -> str | None:
-        return None if outside_id is None else pseudonym(key, kind, of, outside_id)
+    def optional_pseudonym(kind: PseudonymKind, owner: str | None, outside_id: str | None) -> str | None:
+        return None if outside_id is None else pseudonym(key, kind, owner, outside_id)
 
     caller, identity = Caller(), Identity()
     if context:
-        person = named("person", entity, context.user)
+        person = optional_pseudonym("person", entity, context.user)
         caller = Caller(entity, context.project, context.agent, context.population, person)
-        conversation = named("conversation", entity, context.conversation)
+        conversation = optional_pseudonym("conversation", entity, context.conversation)
         identity = Identity(
-            entity, context.project, person, conversation, named("turn", entity, context.turn)
+            entity, context.project, person, conversation, optional_pseudonym("turn", entity, context.turn)
         )
 
     scope: Scope = "public"
@@ -78,18 +78,24 @@ def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span],
         scope = intersect_scopes(intersect_scopes(scope, own.scope), widest_scope(policy, sensitivity))
         ceiling = policy.sensitivities.get(sensitivity)
         ttl_s = _shortest(ttl_s, own.ttl_s, ceiling.longest_ttl_s if ceiling else None)
-        said = (*span.unsigned, *span.signed)
-        subjects = {pseudonym(key, "person", own.owner, each) for label in said for each in label.subjects}
+        all_labels = (*span.unsigned, *span.signed)
+        subjects = {
+            pseudonym(key, "person", own.owner, each) for label in all_labels for each in label.subjects
+        }
         if len(subjects) > MAX_SUBJECTS:
             raise BadInput(f"a segment has {len(subjects)} data subjects; the limit is {MAX_SUBJECTS}")
-        document = named("document", own.owner, _last_given(label.document for label in said))
+        document = optional_pseudonym(
+            "document", own.owner, _last_given(label.document for label in all_labels)
+        )
         person = None if scope == "public" else caller.person
         segments.append(
             SegmentLabels(
                 own.type, scope, sensitivity, own.owner, person, tuple(sorted(subjects)), document, ttl_s
             )
         )
-        versions.append(named("version", own.owner, _last_given(label.version for label in said)))
+        versions.append(
+            optional_pseudonym("version", own.owner, _last_given(label.version for label in all_labels))
+        )
     records = context.records if context else ()
     return LabelledPrompt(
         caller, identity, tuple(segments[:-1]), tuple(versions[:-1]), segments[-1], widening_refused, records
@@ -97,12 +103,15 @@ def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span],
 
 
 def label_hosted_request(policy: Policy, entity: str, project: str | None) -> SegmentLabels:
-    """Of a whole request of which only the sender is known.
+    """Returns the labels of a whole request of which only the sender is known.
 
-    It is taken to hold a system prompt, a user's words, an answer, and each type that its project labels.
+    The request is assumed to hold a system prompt, a user message, an answer, and each type of segment for
+    which its project has a rule.
     """
-    its = policy.entities[entity].projects.get(project or "") if entity in policy.entities else None
-    types: list[SegmentType] = ["system", "user", *(its.segments if its else ())]
+    project_policy = (
+        policy.entities[entity].projects.get(project or "") if entity in policy.entities else None
+    )
+    types: list[SegmentType] = ["system", "user", *(project_policy.segments if project_policy else ())]
     return label_prompt(
         policy, Context(entity=entity, project=project), map(Span, types), Key("", b"")
     ).output
@@ -113,8 +122,8 @@ def widest_scope(policy: Policy, sensitivity: Sensitivity) -> Scope:
     if sensitivity == "secret":
         return "none"
     rule = policy.sensitivities.get(sensitivity)
-    floor: Scope = "public" if sensitivity == "public" else "entity"
-    return intersect_scopes(floor, rule.widest_scope) if rule and rule.widest_scope else floor
+    widest: Scope = "public" if sensitivity == "public" else "entity"
+    return intersect_scopes(widest, rule.widest_scope) if rule and rule.widest_scope else widest
 
 
 def _labels_from_policy(policy: Policy, context: Context | None, type: SegmentType) -> _SpanLabels:
@@ -129,7 +138,7 @@ def _labels_from_policy(policy: Policy, context: Context | None, type: SegmentTy
 
 
 def _apply_override(own: _SpanLabels, rule: SegmentRule | Label) -> _SpanLabels:
-    """Granting public scope also says that the content is public, unless the rule says otherwise."""
+    """A rule that grants public scope also makes the sensitivity public, unless it gives another."""
     sensitivity = rule.sensitivity or ("public" if rule.scope == "public" else own.sensitivity)
     if rule.scope not in (None, "public") and rule.sensitivity is None:
         sensitivity = higher_sensitivity(sensitivity, "internal")
@@ -150,7 +159,7 @@ def _apply_unsigned_labels(
 ) -> tuple[_SpanLabels, bool]:
     own, refused = granted, False
     for label in labels:
-        asked = _labels_from_policy(policy, context, label.type) if label.type else own
+        requested = _labels_from_policy(policy, context, label.type) if label.type else own
         refused |= (
             label.scope is not None
             and label.scope != granted.scope
@@ -162,12 +171,12 @@ def _apply_unsigned_labels(
         )
         refused |= label.owner not in (None, granted.owner)
         own = _SpanLabels(
-            asked.type,
-            intersect_scopes(intersect_scopes(own.scope, asked.scope), label.scope or "public"),
+            requested.type,
+            intersect_scopes(intersect_scopes(own.scope, requested.scope), label.scope or "public"),
             higher_sensitivity(
-                higher_sensitivity(own.sensitivity, asked.sensitivity), label.sensitivity or "public"
+                higher_sensitivity(own.sensitivity, requested.sensitivity), label.sensitivity or "public"
             ),
-            _shortest(own.ttl_s, asked.ttl_s, label.ttl_s),
+            _shortest(own.ttl_s, requested.ttl_s, label.ttl_s),
             own.owner,
         )
     return own, refused

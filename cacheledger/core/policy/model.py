@@ -1,4 +1,4 @@
-"""What a policy says. Field names are the TOML keys."""
+"""The policy's data model. Field names are the TOML keys."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ class PolicyTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
 
 class SegmentRule(PolicyTable, frozen=True, kw_only=True):
-    """The labels of a type of segment, where the request does not say."""
+    """The default labels of a type of segment, for requests that give none."""
 
     scope: DeclaredScope | None = None
     sensitivity: Sensitivity | None = None
@@ -24,14 +24,14 @@ class SegmentRule(PolicyTable, frozen=True, kw_only=True):
 
 
 class SensitivityRule(PolicyTable, frozen=True, kw_only=True):
-    """Ceilings that no label can lift."""
+    """Limits for one sensitivity, which no label can override."""
 
     widest_scope: DeclaredScope | None = None
     longest_ttl_s: Count | None = None
     tiers: tuple[Tier, ...] = ("device", "host", "storage")
-    """Where state of this sensitivity may sit."""
+    """The tiers in which state of this sensitivity may be held."""
     encrypted_tiers: tuple[Tier, ...] = ()
-    """Of those, the tiers that must be declared encrypted on the engine."""
+    """The tiers that may hold it only if they are declared encrypted on the engine."""
 
 
 class EnforcementSettings(PolicyTable, frozen=True, kw_only=True):
@@ -58,7 +58,7 @@ class ExposureLimit(PolicyTable, frozen=True, kw_only=True):
 
 
 class FindingLimit(PolicyTable, frozen=True, kw_only=True):
-    """This many detected violations within the time trip a kill switch."""
+    """Activates a kill switch when this many violations are detected within `within_s`."""
 
     id: Name
     findings: Annotated[int, Meta(ge=1, lt=2**40)]
@@ -79,11 +79,11 @@ class Jurisdiction(PolicyTable, frozen=True, kw_only=True):
 
 
 class LedgerSite(PolicyTable, frozen=True, kw_only=True):
-    """Where the ledger itself sits."""
+    """The jurisdiction of the ledger itself."""
 
     jurisdiction: Name | None = None
     sensitivity: Literal["internal", "confidential", "personal", "secret"] = "personal"
-    """What its events count as. They hold no content, but they hold handles of people."""
+    """The sensitivity of the ledger's events. They hold no content, but they do hold people's handles."""
 
 
 class ProjectPolicy(PolicyTable, frozen=True, kw_only=True):
@@ -102,23 +102,25 @@ class EnginePolicy(PolicyTable, frozen=True, kw_only=True):
     jurisdiction: Name | None = None
     replicas: Annotated[int, Meta(ge=1, le=4096)] = 1
     encrypted: dict[Tier, bool] = {}
-    """The operator's word on each tier. No engine can tell, so a tier left out is not known."""
+    """Whether each tier is encrypted, as the operator declares. Engines cannot tell, so
+    others are unknown.
+    """
 
 
 class ProviderPolicy(PolicyTable, frozen=True, kw_only=True):
-    """The operator's word on a hosted provider, for what its usage records do not say."""
+    """What the operator declares about a hosted provider, for what its usage records leave out."""
 
     name: Name | None = None
     jurisdiction: Name | None = None
-    """Where a request runs whose record names no region."""
+    """Where a request runs if its record names no region."""
     regions: dict[Name, Name] = {}
     """The jurisdiction of each region that a record may name."""
     retention_s: Count | None = None
-    """How long it caches a prompt, unless the record says longer."""
+    """How long the provider caches a prompt, unless the record gives a longer time."""
 
 
 class Permission(PolicyTable, frozen=True, kw_only=True):
-    """Lets data of the listed sensitivities go one way. Both dates are included, as days in UTC."""
+    """Allows data of the listed sensitivities to go in one direction. Both dates are inclusive, in UTC."""
 
     id: Name
     source: Name = field(name="from")
@@ -130,7 +132,7 @@ class Permission(PolicyTable, frozen=True, kw_only=True):
 
 
 class Policy(PolicyTable, frozen=True, kw_only=True):
-    """The default is the policy of a ledger that has none: it knows no place and permits nothing."""
+    """The default value is the policy of a ledger that has none: no jurisdictions and no permissions."""
 
     format: Literal[1] = 1
     preset: Literal["strict", "balanced"] = "balanced"
@@ -140,9 +142,9 @@ class Policy(PolicyTable, frozen=True, kw_only=True):
     engines: dict[Name, EnginePolicy] = {}
     providers: dict[Name, ProviderPolicy] = {}
     transfers: tuple[Permission, ...] = ()
-    """Between jurisdictions."""
+    """Permissions between jurisdictions."""
     sharing: tuple[Permission, ...] = ()
-    """Between entities."""
+    """Permissions between entities."""
     segments: dict[SegmentType, SegmentRule] = {}
     sensitivities: dict[Sensitivity, SensitivityRule] = {}
     enforcement: EnforcementSettings = EnforcementSettings()
@@ -150,18 +152,20 @@ class Policy(PolicyTable, frozen=True, kw_only=True):
     exposure_limits: tuple[ExposureLimit, ...] = ()
     finding_limits: tuple[FindingLimit, ...] = ()
     contracts: dict[Name, dict[Name, Any]] = {}
-    """By route, what each named field of its cache contract should be."""
+    """For each route, the expected values of fields of its cache contract."""
 
     def entity_place(self, entity: str | None) -> str | None:
+        """Returns the entity's jurisdiction, or None if it is not known."""
         return self.entities[entity].jurisdiction if entity in self.entities else None
 
     def tiers_for(self, engine: str, sensitivity: Sensitivity) -> tuple[Tier, ...]:
-        """Where state of this sensitivity may sit on this engine."""
+        """Returns the tiers of this engine that may hold state of this sensitivity."""
         rule = self.sensitivities.get(sensitivity) or SensitivityRule()
         encrypted = self.engines[engine].encrypted if engine in self.engines else {}
         return tuple(tier for tier in rule.tiers if tier not in rule.encrypted_tiers or encrypted.get(tier))
 
     def engine_place(self, engine: str) -> str | None:
+        """Returns the engine's jurisdiction, or None if it is not known."""
         return self.engines[engine].jurisdiction if engine in self.engines else None
 
 

@@ -1,4 +1,4 @@
-"""Reads a policy from TOML. Every refusal names the file, the place and the cause."""
+"""Parses a policy from TOML. Every error names the file, the key and the cause."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -21,7 +21,7 @@ MAX_POLICY_BYTES = 512 * 1024
 
 
 def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
-    """The policy and the instant from which it is in force."""
+    """Returns the policy, and the time from which it is in force."""
     try:
         if len(text.encode()) > MAX_POLICY_BYTES:
             raise BadInput(f"it is larger than the limit of {MAX_POLICY_BYTES} bytes")
@@ -38,7 +38,9 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
 
 def _parse_effective(value: object) -> int:
     if value is None:
-        raise BadInput("effective: missing; say from when the policy holds, as in effective = 2026-01-01")
+        raise BadInput(
+            "effective: missing; give the date from which it applies, as in effective = 2026-01-01"
+        )
     try:
         moment = datetime.fromisoformat(value) if isinstance(value, str) else value
     except ValueError:
@@ -48,114 +50,120 @@ def _parse_effective(value: object) -> int:
     return to_ms(moment)
 
 
-def _normalise(value: Any, shape: inspect.Type, place: str) -> Any:
-    """Puts the policy's own words in lower case, and checks each value where its place is known.
+def _normalise(value: Any, schema: inspect.Type, path: str) -> Any:
+    """Lowercases the policy's own keywords, and validates each value with its key path at hand.
 
-    msgspec's messages leave out the keys of tables, which is where a reader needs to look.
+    msgspec's own messages leave out the keys of tables, which is what a reader needs to find the error.
     """
-    if isinstance(shape, inspect.UnionType):
-        shape = shape.types[0]  # TOML has no null, so the first arm of `X | None` is the only one.
-    if isinstance(shape, inspect.StructType | inspect.DictType) and not isinstance(value, dict):
-        raise BadInput(f"{place}: should be a table, written [{place}]")
-    if isinstance(shape, inspect.StructType):
-        fields = {each.encode_name: each for each in shape.fields}
-        table = lowercase_keys(value, place)
+    if isinstance(schema, inspect.UnionType):
+        schema = schema.types[0]  # TOML has no null, so the first arm of `X | None` is the only one.
+    if isinstance(schema, inspect.StructType | inspect.DictType) and not isinstance(value, dict):
+        raise BadInput(f"{path}: should be a table, written [{path}]")
+    if isinstance(schema, inspect.StructType):
+        fields = {each.encode_name: each for each in schema.fields}
+        table = lowercase_keys(value, path)
         for key in table:
-            _require_known(key, fields, _join_path(place, key), "a setting")
+            _require_known(key, fields, _join_path(path, key), "a setting")
         for key, each in fields.items():
             if each.required and key not in table:
-                raise BadInput(f"{_join_path(place, key)}: missing")
-        return {
-            key: _normalise(item, fields[key].type, _join_path(place, key)) for key, item in table.items()
-        }
-    if isinstance(shape, inspect.DictType):
-        ours = isinstance(shape.key_type, inspect.LiteralType) or isinstance(
-            shape.value_type, inspect.AnyType
+                raise BadInput(f"{_join_path(path, key)}: missing")
+        return {key: _normalise(item, fields[key].type, _join_path(path, key)) for key, item in table.items()}
+    if isinstance(schema, inspect.DictType):
+        keys_are_keywords = isinstance(schema.key_type, inspect.LiteralType) or isinstance(
+            schema.value_type, inspect.AnyType
         )
-        table = lowercase_keys(value, place) if ours else value
+        table = lowercase_keys(value, path) if keys_are_keywords else value
         return {
-            _normalise(key, shape.key_type, place): _normalise(item, shape.value_type, _join_path(place, key))
+            _normalise(key, schema.key_type, path): _normalise(item, schema.value_type, _join_path(path, key))
             for key, item in table.items()
         }
-    if isinstance(shape, inspect.VarTupleType):
+    if isinstance(schema, inspect.VarTupleType):
         items = value if isinstance(value, list) else [value]
-        return [_normalise(item, shape.item_type, f"{place}[{n}]") for n, item in enumerate(items, 1)]
-    if isinstance(shape, inspect.LiteralType):
+        return [_normalise(item, schema.item_type, f"{path}[{n}]") for n, item in enumerate(items, 1)]
+    if isinstance(schema, inspect.LiteralType):
         word = value.strip().lower() if isinstance(value, str) else value
-        if word not in shape.values:
-            raise BadInput(f"{place}: {value!r} is not one of {', '.join(map(str, shape.values))}")
+        if word not in schema.values:
+            raise BadInput(f"{path}: {value!r} is not one of {', '.join(map(str, schema.values))}")
         return word
-    return _check_scalar(value, shape, place)
+    return _check_scalar(value, schema, path)
 
 
-def _check_scalar(value: Any, shape: inspect.Type, place: str) -> Any:
-    if isinstance(shape, inspect.DateType):
+def _check_scalar(value: Any, schema: inspect.Type, path: str) -> Any:
+    if isinstance(schema, inspect.DateType):
         try:
             return msgspec.convert(value, date)
         except msgspec.ValidationError:
-            raise BadInput(f"{place}: {value} is not a date; write it as 2026-01-31") from None
-    if isinstance(shape, inspect.IntType):
-        least = shape.ge or 0
-        most = shape.le or (shape.lt or 2**63) - 1
-        if type(value) is not int or not least <= value <= most:
-            raise BadInput(f"{place}: {value!r} is not a whole number from {least} to {most}")
-    if isinstance(shape, inspect.BoolType) and not isinstance(value, bool):
-        raise BadInput(f"{place}: should be true or false, without quotes")
-    if isinstance(shape, inspect.StrType):
-        most = shape.max_length or MAX_POLICY_BYTES
-        if not isinstance(value, str) or not (shape.min_length or 0) <= len(value) <= most:
-            raise BadInput(f"{place}: should be text in quotes, of 1 to {most} characters")
+            raise BadInput(f"{path}: {value} is not a date; write it as 2026-01-31") from None
+    if isinstance(schema, inspect.IntType):
+        minimum = schema.ge or 0
+        maximum = schema.le or (schema.lt or 2**63) - 1
+        if type(value) is not int or not minimum <= value <= maximum:
+            raise BadInput(f"{path}: {value!r} is not a whole number from {minimum} to {maximum}")
+    if isinstance(schema, inspect.BoolType) and not isinstance(value, bool):
+        raise BadInput(f"{path}: should be true or false, without quotes")
+    if isinstance(schema, inspect.StrType):
+        maximum = schema.max_length or MAX_POLICY_BYTES
+        if not isinstance(value, str) or not (schema.min_length or 0) <= len(value) <= maximum:
+            raise BadInput(f"{path}: should be text in quotes, of 1 to {maximum} characters")
     return value
 
 
-def _join_path(place: str, key: str) -> str:
-    return f"{place}.{key}" if place else key
+def _join_path(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
 
 
-def _require_known(name: str | None, names: Collection[str], place: str, what: str) -> None:
+def _require_known(name: str | None, names: Collection[str], path: str, what: str) -> None:
     if name is None or name in names:
         return
     by_lower = {each.lower(): each for each in names}
     close = get_close_matches(name.lower(), by_lower, n=1)
     hint = f"; did you mean {by_lower[close[0]]!r}?" if close else ""
-    raise BadInput(f"{place}: {name!r} is not {what}{hint}")
+    raise BadInput(f"{path}: {name!r} is not {what}{hint}")
 
 
 def _check_contracts(policy: Policy) -> None:
     for route, fields in policy.contracts.items():
         for name, value in fields.items():
-            place = f"contracts.{route}.{name}"
-            _require_known(name, CONTRACT_FIELDS, place, "a field of a contract")
+            path = f"contracts.{route}.{name}"
+            _require_known(name, CONTRACT_FIELDS, path, "a field of a contract")
             if not is_valid_declaration(value):
-                raise BadInput(f"{place}: should be a value, a list of words, or {{ min = 1, max = 2 }}")
+                raise BadInput(f"{path}: should be a value, a list of words, or {{ min = 1, max = 2 }}")
 
 
 def _check_references(policy: Policy) -> None:
-    a_place = "listed under [jurisdictions]"
-    _require_known(policy.ledger.jurisdiction, policy.jurisdictions, "ledger.jurisdiction", a_place)
+    a_jurisdiction = "listed under [jurisdictions]"
+    _require_known(policy.ledger.jurisdiction, policy.jurisdictions, "ledger.jurisdiction", a_jurisdiction)
     for name, entity in policy.entities.items():
-        _require_known(entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_place)
+        _require_known(
+            entity.jurisdiction, policy.jurisdictions, f"entities.{name}.jurisdiction", a_jurisdiction
+        )
     for name, engine in policy.engines.items():
-        _require_known(engine.jurisdiction, policy.jurisdictions, f"engines.{name}.jurisdiction", a_place)
+        _require_known(
+            engine.jurisdiction, policy.jurisdictions, f"engines.{name}.jurisdiction", a_jurisdiction
+        )
     for name, provider in policy.providers.items():
         if name != name.lower():
             raise BadInput(f"providers.{name}: write a provider's name in lower case")
-        _require_known(provider.jurisdiction, policy.jurisdictions, f"providers.{name}.jurisdiction", a_place)
-        for region, where in provider.regions.items():
-            _require_known(where, policy.jurisdictions, f"providers.{name}.regions.{region}", a_place)
+        _require_known(
+            provider.jurisdiction, policy.jurisdictions, f"providers.{name}.jurisdiction", a_jurisdiction
+        )
+        for region, jurisdiction in provider.regions.items():
+            _require_known(
+                jurisdiction, policy.jurisdictions, f"providers.{name}.regions.{region}", a_jurisdiction
+            )
     ids: set[str] = set()
     for table, permissions, names, what in (
-        ("transfers", policy.transfers, policy.jurisdictions.keys(), a_place),
+        ("transfers", policy.transfers, policy.jurisdictions.keys(), a_jurisdiction),
         ("sharing", policy.sharing, policy.entities.keys(), "listed under [entities]"),
     ):
         for number, permission in enumerate(permissions, 1):
-            place = f"{table}[{number}]"
-            _require_known(permission.source, names, f"{place}.from", what)
-            _require_known(permission.target, names, f"{place}.to", what)
+            path = f"{table}[{number}]"
+            _require_known(permission.source, names, f"{path}.from", what)
+            _require_known(permission.target, names, f"{path}.to", what)
             if permission.valid_until < permission.valid_from:
-                raise BadInput(f"{place}.valid_until: it is before valid_from")
+                raise BadInput(f"{path}.valid_until: it is before valid_from")
             if permission.id in ids:
-                raise BadInput(f"{place}.id: {permission.id!r} is used twice")
+                raise BadInput(f"{path}.id: {permission.id!r} is used twice")
             ids.add(permission.id)
 
 
@@ -166,10 +174,10 @@ def _check_limits(policy: Policy) -> None:
         )
         if limit.reuses is None and limit.after_s is None:
             raise BadInput(f"exposure_limits[{number}]: give reuses, after_s or both")
-    for number, rate in enumerate(policy.finding_limits, 1):
-        for code in rate.codes:
+    for number, finding_limit in enumerate(policy.finding_limits, 1):
+        for code in finding_limit.codes:
             _require_known(code, get_args(FindingCode), f"finding_limits[{number}].codes", "a finding's code")
     for table in ("exposure_limits", "finding_limits"):
-        for name, times in Counter(each.id for each in getattr(policy, table)).items():
-            if times > 1:
+        for name, count in Counter(each.id for each in getattr(policy, table)).items():
+            if count > 1:
                 raise BadInput(f"{table}: the id {name!r} is used twice")

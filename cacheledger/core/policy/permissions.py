@@ -1,4 +1,4 @@
-"""A transfer permission's terms, and the permission that had lapsed."""
+"""Describes transfer permissions for reports: their terms, and the one that expired last."""
 
 from datetime import date
 from typing import Any
@@ -16,7 +16,7 @@ def permission_terms(permission: Permission | None) -> dict[str, Any]:
 def last_expired_permission(
     policy: Policy, source: str, target: str, sensitivity: str, day: date
 ) -> Permission | None:
-    """The last permission for this way and category that ended before the day."""
+    """Returns the last permission for this direction and sensitivity that expired before `day`."""
     ended = (
         each
         for each in policy.transfers

@@ -1,6 +1,6 @@
-"""The labels that each type of segment has when neither the policy nor the request says more.
+"""The default labels of each type of segment, used where neither the policy nor the request gives any.
 
-No preset makes content public: that takes a line of policy or a signed label.
+No preset makes content public: that needs a rule in the policy, or a signed label.
 """
 
 from cacheledger.core.events import SegmentType

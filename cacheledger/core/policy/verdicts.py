@@ -1,9 +1,9 @@
-"""What a policy makes of an event. A verdict rests on that event alone, never on order of arrival."""
+"""Judges events under a policy. A verdict depends on its event alone, never on the order of arrival."""
 
 from datetime import date
 from typing import Literal
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from cacheledger.core.events import DecisionEvent, FrozenValue, Tier
 from cacheledger.core.policy.labelling import widest_scope
@@ -37,27 +37,39 @@ EXPLANATIONS: dict[tuple[FindingCode, Certainty], str] = {
     ("out_of_scope", "violation"): "Cached state served a request outside the segment's scope.",
     ("out_of_scope", "unknown"): "An id that the segment's scope needs was missing from one of the requests.",
     ("cross_entity", "violation"): "Cached state served another entity, with no permission to share it.",
-    ("cross_entity", "unknown"): "The entity of the owner or of the consumer is not known.",
+    ("cross_entity", "unknown"): "The entity of the owner or of the recipient is not known.",
     ("salt_ignored", "violation"): "Two requests with different cache salts shared cached state.",
     (
         "residency_stored",
         "violation",
     ): "State was stored in a jurisdiction that its owner may not send it to.",
-    ("residency_stored", "unknown"): "State was stored, and the owner's or the engine's place is not known.",
+    (
+        "residency_stored",
+        "unknown",
+    ): "State was stored, and the owner's or the engine's jurisdiction is not known.",
     (
         "residency_served",
         "violation",
     ): "State was served in a jurisdiction that its owner may not send it to.",
-    ("residency_served", "unknown"): "State was served, and the owner's or the engine's place is not known.",
-    ("residency_consumer", "violation"): "State served a consumer in a jurisdiction that is not permitted.",
-    ("residency_consumer", "unknown"): "State served another entity, and the place of one is not known.",
+    (
+        "residency_served",
+        "unknown",
+    ): "State was served, and the owner's or the engine's jurisdiction is not known.",
+    ("residency_consumer", "violation"): "State served a recipient in a jurisdiction that is not permitted.",
+    (
+        "residency_consumer",
+        "unknown",
+    ): "State served another entity, and the jurisdiction of one of the two is not known.",
     ("residency_uncached", "violation"): "Data was served uncached where its owner may not send it.",
-    ("residency_uncached", "unknown"): "Data was served uncached, and a place is not known.",
+    ("residency_uncached", "unknown"): "Data was served uncached, and a jurisdiction is not known.",
     ("residency_refused", "violation"): "A request was refused, as its data may not be on that engine.",
-    ("residency_refused", "unknown"): "A request was refused, as its owner's or engine's place is not known.",
+    (
+        "residency_refused",
+        "unknown",
+    ): "A request was refused, as its owner's or engine's jurisdiction is not known.",
     ("widening", "violation"): "A caller asked for more sharing than it may have, and got none.",
     ("credential", "violation"): "A prompt held what looks like a credential, which was kept from the cache.",
-    ("tier_forbidden", "violation"): "State entered a tier in which data of its sensitivity may not sit.",
+    ("tier_forbidden", "violation"): "State entered a tier in which data of its sensitivity may not be held.",
     ("writer_unknown", "unknown"): "Cached state was served, and the request that computed it was not seen.",
     ("unlabelled", "unknown"): "A request came with no valid context, so nobody is known to own it.",
     ("contract_drift", "violation"): "An engine started with a cache contract other than the declared one.",
@@ -67,11 +79,14 @@ EXPLANATIONS: dict[tuple[FindingCode, Certainty], str] = {
     (
         "residency_provider",
         "unknown",
-    ): "A provider processed data, and its or the owner's place is not known.",
+    ): "A provider processed data, and its or the owner's jurisdiction is not known.",
     ("provider_retention", "violation"): "A provider cached a prompt for longer than its data may be kept.",
     ("provider_retention", "unknown"): "The data's lifetime is limited, and the provider's is not known.",
     ("id_reused", "unknown"): "An imported record has the id of another, with other content. Both count.",
-    ("likely_overlap", "unknown"): "An imported record is like one of another file, with no id to tell by.",
+    (
+        "likely_overlap",
+        "unknown",
+    ): "An imported record resembles one in another file, and has no id to tell them apart.",
 }
 
 
@@ -80,11 +95,11 @@ class Finding(FrozenValue, frozen=True):
     certainty: Certainty
     outcome: Literal["detected", "prevented"] = "detected"
     part: int | None = None
-    """Which of a decision's `unstored` it is about."""
+    """The index of the decision's `unstored` item that the finding is about."""
     place: str | None = None
-    """That part's owner's."""
+    """The jurisdiction of that item's owner."""
     fields: tuple[str, ...] = ()
-    """Of a contract, those that the finding is about."""
+    """The contract fields that the finding is about."""
 
 
 class Transfer(FrozenValue, frozen=True):
@@ -101,12 +116,12 @@ class Verdict(FrozenValue, frozen=True):
     findings: tuple[Finding, ...] = ()
     owner_place: str | None = None
     engine_place: str | None = None
-    consumer_place: str | None = None
+    recipient_place: str | None = None
     transfers: tuple[Transfer, ...] = ()
     sharing: tuple[str, ...] = ()
     """The permissions between entities that were relied on."""
     sensitivity: Sensitivity | None = None
-    """Of a hosted request, which has no labels of its own."""
+    """Set for a hosted request, which has no labels of its own."""
 
 
 def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
@@ -119,7 +134,7 @@ def judge_hit(labelled: bool, counts_agree: bool) -> Verdict | None:
 def judge_store(
     policy: Policy, day: date, engine: str, owner: str | None, sensitivity: Sensitivity, tier: Tier = "device"
 ) -> Verdict | None:
-    """Public data may sit in any place, and needs no verdict unless policy keeps it from a tier."""
+    """Public data may be in any jurisdiction, so it gets a verdict only if policy forbids its tier."""
     misplaced = (
         () if tier in policy.tiers_for(engine, sensitivity) else (Finding("tier_forbidden", "violation"),)
     )
@@ -133,17 +148,18 @@ def judge_store(
 
 
 def judge_decision(policy: Policy, day: date, engine: str, decision: DecisionEvent) -> Verdict | None:
-    """What was served uncached still went to the engine: that is a transfer, and detected, not prevented."""
+    """Data that was served uncached still reached the engine, so its transfer is detected, not prevented."""
     refused, causes = decision.outcome == "refused", {each.cause for each in decision.restrictions}
-    stopped: tuple[FindingCode, ...] = ("widening", "credential")
-    findings = [Finding(code, "violation", "prevented") for code in stopped if code in causes]
+    prevented_codes: tuple[FindingCode, ...] = ("widening", "credential")
+    findings = [Finding(code, "violation", "prevented") for code in prevented_codes if code in causes]
     if decision.entity is None and refused:
         findings.append(Finding("unlabelled", "unknown", "prevented"))
     transfers: list[Transfer] = []
     engine_place = policy.engine_place(engine)
     code: FindingCode = "residency_refused" if refused else "residency_uncached"
-    for part, (owner, sensitivity, _) in enumerate(map(astuple, decision.unstored)):
-        if owner is not None:  # With no owner, the hit is already found to be unlabelled.
+    for part, unstored in enumerate(decision.unstored):
+        owner, sensitivity = unstored.owner, unstored.sensitivity
+        if owner is not None:  # With no owner, the hit already has the finding `unlabelled`.
             place = policy.entity_place(owner)
             found, moved = judge_residency(policy, day, sensitivity, place, engine_place, code)
             outcome = "prevented" if refused else "detected"
@@ -163,29 +179,31 @@ def judge_exposure(
     scope: Scope,
     writer_known: bool,
     writer_entity: str | None,
-    consumer: str | None,
+    recipient: str | None,
     shared: Scope,
     possible: Scope,
     salts_differ: bool,
 ) -> Verdict:
     owner_place, engine_place = policy.entity_place(owner), policy.engine_place(engine)
-    consumer_place = policy.entity_place(consumer)
+    recipient_place = policy.entity_place(recipient)
     if not writer_known:
-        return Verdict((Finding("writer_unknown", "unknown"),), None, engine_place, consumer_place)
+        return Verdict((Finding("writer_unknown", "unknown"),), None, engine_place, recipient_place)
 
     scope = intersect_scopes(scope, widest_scope(policy, sensitivity))
     findings: tuple[Finding, ...] = ()
     sharing: tuple[str, ...] = ()
-    if owner is None or writer_entity is None or consumer is None:
+    if owner is None or writer_entity is None or recipient is None:
         findings = (
             Finding("out_of_scope", "violation") if scope == "none" else Finding("cross_entity", "unknown"),
         )
     else:
-        # The state holds the owner's data, and a hit on it also tells what the writer sent.
-        givers = sorted({owner, writer_entity} - {consumer})
-        permissions = [find_permission(policy.sharing, each, consumer, sensitivity, day) for each in givers]
+        # The state holds the owner's data, and a hit on it also reveals what the writer sent.
+        sharing_entities = sorted({owner, writer_entity} - {recipient})
+        permissions = [
+            find_permission(policy.sharing, each, recipient, sensitivity, day) for each in sharing_entities
+        ]
         sharing = tuple(each.id for each in permissions if each)
-        if len(sharing) < len(givers):
+        if len(sharing) < len(sharing_entities):
             findings = (Finding("cross_entity", "violation"),)
         elif not scope_allows(scope, intersect_scopes(shared, "entity")):
             certain = not scope_allows(scope, intersect_scopes(possible, "entity"))
@@ -196,13 +214,13 @@ def judge_exposure(
     transfers: tuple[Transfer, ...] = ()
     if sensitivity != "public":
         legs: list[tuple[str | None, FindingCode]] = [(engine_place, "residency_served")]
-        if consumer != owner:
-            legs.append((consumer_place, "residency_consumer"))
+        if recipient != owner:
+            legs.append((recipient_place, "residency_consumer"))
         for place, code in legs:
             found, moved = judge_residency(policy, day, sensitivity, owner_place, place, code)
             findings += found
             transfers += moved
-    return Verdict(findings, owner_place, engine_place, consumer_place, transfers, sharing)
+    return Verdict(findings, owner_place, engine_place, recipient_place, transfers, sharing)
 
 
 def judge_residency(

@@ -5,6 +5,7 @@ from typing import Self
 from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.boots import Boot
 from cacheledger.core.entries import ADMIN_LOG, ActionT, AdminAction, PolicyApplied
+from cacheledger.core.keys import Key
 from cacheledger.core.policy.model import PolicyHistory
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.proofs.notes import Verifier
@@ -16,7 +17,7 @@ from ledger.store.database import Database
 
 
 class Ledger:
-    """Safe to share between threads. For more than is here, use `ledger.store` on `database`."""
+    """Safe to share between threads. It checks no rights: commands and pages call `ledger.services`."""
 
     def __init__(self, home: Home, clock: Clock = SYSTEM_CLOCK) -> None:
         home.make()
@@ -30,7 +31,13 @@ class Ledger:
     def __exit__(self, *_: object) -> None:
         self.database.close()
 
+    def name(self) -> str:
+        """The random name that the ledger got when it was created. Checkpoints and controls carry it."""
+        with self.database.reading() as connection:
+            return checkpoints.ledger_name(connection)
+
     def sizes(self) -> dict[str, int]:
+        """The number of entries in each log that has any."""
         with self.database.reading() as connection:
             return {log: tree.size for log, tree in logs.heads(connection).items()}
 
@@ -42,9 +49,10 @@ class Ledger:
         with self.database.reading() as connection:
             return boots.read_all(connection)
 
-    def record(self, act: AdminAction, author: str) -> int:
+    def record(self, action: AdminAction, author: str) -> int:
+        """Appends an action to the admin log, and returns its entry's index."""
         with self.database.writing() as connection:
-            entry = admin_log.record(connection, act, author, self.clock.now_ms())
+            entry = admin_log.record(connection, action, author, self.clock.now_ms())
         self.sign_if_key_present(ADMIN_LOG)
         return entry
 
@@ -71,29 +79,35 @@ class Ledger:
         return applied
 
     def sign(self, *only: str, author: str = SYSTEM.author) -> None:
-        """Signs a checkpoint of every log, or of those named, that has grown since its last."""
+        """Signs a checkpoint for each log that has grown: the logs named, or by default all of them."""
         keys = self.home.keys("checkpoint")
         with self.database.reading() as connection:
-            current = [key.public for key in checkpoints.published_keys(connection)[-1:]] == [
-                keys[-1].public()
-            ]
-        if not current:
+            published = checkpoints.published_keys(connection)
+        if not published or published[-1].public != keys[-1].public():
             with self.database.writing() as connection:
                 checkpoints.publish_key(connection, keys, author, self.clock.now_ms())
-            only = only and (*only, ADMIN_LOG)
+            if only:
+                only = (*only, ADMIN_LOG)
         for log in only or self.sizes():
             with self.database.writing(brief=True) as connection:
                 checkpoints.sign(connection, log, keys, self.clock.now_ms())
 
+    def has_signing_key(self) -> bool:
+        return self.home.key_file("checkpoint").exists()
+
     def sign_if_key_present(self, *only: str) -> None:
         """A host with no signing key, such as the dashboards', leaves signing to a consumer."""
-        if self.database.embedded or self.home.key_file("checkpoint").exists():
+        if self.database.embedded or self.has_signing_key():
             self.sign(*only)
 
     def verifiers(self) -> list[Verifier]:
-        """This home's own keys, the current one last; on a host with none, those that the admin log names."""
+        """This home's checkpoint keys, the current one last. If it has none, those in the admin log."""
+        if self.has_signing_key():
+            name = self.name()
+            return [Verifier(name, key.public()) for key in self.home.keys("checkpoint")]
         with self.database.reading() as connection:
-            if not self.home.key_file("checkpoint").exists():
-                return checkpoints.published_keys(connection)
-            name = checkpoints.ledger_name(connection)
-        return [Verifier(name, key.public()) for key in self.home.keys("checkpoint")]
+            return checkpoints.published_keys(connection)
+
+    def batch_keys(self) -> dict[str, Key]:
+        """The master keys that authenticate engines' batches, by name."""
+        return {key.name: key for key in self.home.keys("batch")}

@@ -1,1 +1,1 @@
-"""Checks an installation as this host sees it. It makes no key, topic or ledger, and records nothing."""
+"""Checks an installation as this host sees it. It creates no key, topic or ledger, and records nothing."""

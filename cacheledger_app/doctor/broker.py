@@ -1,4 +1,4 @@
-"""The events' topic, as the brokers describe it."""
+"""Checks that Kafka answers, and that the events' topic has suitable settings."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,15 +18,16 @@ def check_topic(address: str) -> Iterator[CheckResult]:
     try:
         with closing(connect(KafkaAdminClient, url)) as admin:
             [described] = admin.describe_topics([url.topic])
-            if (refusal := errors.for_code(described["error_code"])) is errors.UnknownTopicOrPartitionError:
-                mend = "Check its name, or start `cacheledger consume`, which creates it."
+            error_type = errors.for_code(described["error_code"])
+            if error_type is errors.UnknownTopicOrPartitionError:
+                advice = "Check its name, or start `cacheledger consume`, which creates it."
                 yield CheckResult(
-                    "kafka", "fault", f"The brokers answer, and have no topic {url.topic}.", mend
+                    "kafka", "fault", f"The brokers answer, but have no topic {url.topic}.", advice
                 )
                 return
-            if refusal is not errors.NoError:
-                raise refusal
-            asked = admin.describe_configs([ConfigResource("topic", url.topic)], config_filter="all")
+            if error_type is not errors.NoError:
+                raise error_type
+            configs = admin.describe_configs([ConfigResource("topic", url.topic)], config_filter="all")
     except KafkaUnavailable as error:
         raise Unavailable(str(error)) from None
     except errors.KafkaError as error:
@@ -38,9 +39,9 @@ def check_topic(address: str) -> Iterator[CheckResult]:
         )
     else:
         yield CheckResult("kafka", "ok", f"{url} answers over {url.security}. Partitions: {len(partitions)}.")
-    if settings := {name: each["value"] for name, each in asked["topic"][url.topic].items()}:
-        for status, found, mend in _setting_problems(settings):
-            yield CheckResult("topic", status, found, f"Set {mend} on the topic.")
+    if settings := {name: each["value"] for name, each in configs["topic"][url.topic].items()}:
+        for status, found, setting in _setting_problems(settings):
+            yield CheckResult("topic", status, found, f"Set {setting} on the topic.")
     else:
         yield CheckResult(
             "topic", "warning", "Its settings cannot be read.", "Grant DescribeConfigs to check them."
@@ -53,7 +54,7 @@ def _setting_problems(settings: dict[str, str]) -> Iterator[tuple[CheckStatus, s
     if int(settings["max.message.bytes"]) < MAX_RECORD_BYTES + MAX_ENVELOPE_BYTES:
         yield "fault", "It refuses a large batch, which then blocks its spool.", "max.message.bytes=1048588"
     if (codec := settings["compression.type"]) in ("lz4", "snappy"):
-        yield "warning", f"Reading it takes kafka-python's `{codec}` extra.", "compression.type=producer"
+        yield "warning", f"Reading it needs kafka-python's `{codec}` extra.", "compression.type=producer"
     if settings["message.timestamp.type"] != "LogAppendTime":
         yield "warning", "Engines' clock skew cannot be measured.", "message.timestamp.type=LogAppendTime"
     if 0 <= int(settings["retention.ms"]) < DAY_MS:

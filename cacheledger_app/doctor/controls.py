@@ -1,4 +1,4 @@
-"""The way to the engines. A fresh heartbeat shows that database, consumer and channel all work."""
+"""Checks the control channel. A fresh heartbeat shows that database, consumer and channel all work."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ from cacheledger_app.doctor.results import CheckResult, CheckStatus
 FRESH_MS = 3 * CONTROLS_HEARTBEAT_MS
 LISTEN_S = 8.0
 _START_CONSUMER = (
-    "Start `cacheledger consume` with the control key. If one runs, compare its clock with this host's."
+    "Start `cacheledger consume` with the control key. If it is running, compare the two hosts' clocks."
 )
 
 
@@ -23,34 +23,40 @@ def check_heartbeat(
     check: str,
     home: Home,
     verifiers: Mapping[str, bytes],
-    bad: CheckStatus,
-    mend: str,
+    severity: CheckStatus,
+    advice: str,
     ledger: str | None = None,
 ) -> CheckResult:
-    """`mend` is for a heartbeat that others signed."""
+    """A problem is given the status `severity`. `advice` is for a heartbeat from another key or ledger."""
     newest = _newest_heartbeat(home, verifiers)
     if newest is None:
-        return CheckResult(check, bad, "No consumer has published the controls.", _START_CONSUMER)
+        return CheckResult(check, severity, "No consumer has published the controls.", _START_CONSUMER)
     if isinstance(newest, str):
-        return CheckResult(check, bad, "The controls are signed by a key that this host does not know.", mend)
+        return CheckResult(
+            check, severity, "The controls are signed by a key that this host does not know.", advice
+        )
     if ledger not in (None, newest.ledger):
-        return CheckResult(check, bad, "The controls are another ledger's.", mend)
+        return CheckResult(check, severity, "The controls are another ledger's.", advice)
     age_ms = now_ms() - newest.issued_at
     when = f"{age_ms / 1000:,.0f} s ago" if age_ms > -1000 else f"{-age_ms / 1000:,.0f} s in the future"
     if abs(age_ms) > FRESH_MS:
-        return CheckResult(check, bad, f"The controls were last published {when}.", _START_CONSUMER)
+        return CheckResult(check, severity, f"The controls were last published {when}.", _START_CONSUMER)
     return CheckResult(check, "ok", f"The controls, at version {newest.version}, were published {when}.")
 
 
 def _newest_heartbeat(home: Home, verifiers: Mapping[str, bytes]) -> ControlsHeartbeat | str | None:
-    """Text is why the last one could not be opened. A topic is read from its start, until one is fresh."""
+    """The newest heartbeat, or the reason why it did not verify, or None if there is none.
+
+    A Kafka topic is read from its start, until a heartbeat is fresh or the time is up.
+    """
     deadline = time.monotonic() + (LISTEN_S if home.kafka_url else 0)
     newest: ControlsHeartbeat | str | None = None
     with closing(open_channel(home)) as channel:
         while True:
-            for data in [data for slot, data in channel.poll(threading.Event()) if slot == "heartbeat"][-1:]:
+            heartbeats = [data for slot, data in channel.poll(threading.Event()) if slot == "heartbeat"]
+            if heartbeats:
                 try:
-                    newest = verify_controls(data, ControlsHeartbeat, verifiers)
+                    newest = verify_controls(heartbeats[-1], ControlsHeartbeat, verifiers)
                 except BadInput as error:
                     newest = str(error)
             fresh = isinstance(newest, ControlsHeartbeat) and now_ms() - newest.issued_at <= FRESH_MS

@@ -1,4 +1,4 @@
-"""The plugin, from the environment that SGLang starts in. It imports nothing of SGLang."""
+"""Checks the plugin and its settings in the environment that SGLang starts in, without importing it."""
 
 import os
 from collections.abc import Iterator
@@ -24,46 +24,48 @@ _REISSUE_KEYS = (
 )
 
 
-def check_plugin(home: Home, has_ledger: bool, reachable: bool) -> Iterator[CheckResult]:
+def check_plugin(home: Home, has_ledger: bool, kafka_ok: bool) -> Iterator[CheckResult]:
     enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
-    serious: CheckStatus = "fault" if enforcing else "warning"
-    yield from _check_sglang(serious)
+    severity: CheckStatus = "fault" if enforcing else "warning"
+    yield from _check_sglang(severity)
     key_file = os.environ.get("CACHELEDGER_ENGINE_KEYS", "").strip()
     if not key_file and home.kafka_url and not home.key_file("checkpoint").exists():
         yield CheckResult(
-            "plugin", "fault", "The engine's keys would be its own, which no consumer knows.", _REISSUE_KEYS
+            "plugin", "fault", "The engine would make its own keys, which no consumer knows.", _REISSUE_KEYS
         )
         return
     if key_file and not (home.kafka_url or has_ledger):
         found = "Events would stay in this host's spool, since there is neither a broker nor a ledger."
         yield CheckResult("plugin", "fault", found, "Set CACHELEDGER_KAFKA_URL.")
     if not key_file and not all(home.key_file(purpose).exists() for purpose in _ENGINE_KEY_PURPOSES):
-        found = "The engine's keys are not made yet, so its settings were not checked."
+        found = "The engine's keys do not exist yet, so its settings were not checked."
         yield CheckResult("plugin", "warning", found, "Run `cacheledger init`.")
         return
     settings = read_settings(home)
     keys = settings.keys
-    yield CheckResult("plugin", "ok", f"The settings of {keys.engine} are good, in {settings.mode} mode.")
+    yield CheckResult("plugin", "ok", f"The settings of {keys.engine} are valid, in {settings.mode} mode.")
     if home.key_file("batch").exists() and all(
         derive_batch_key(each, keys.engine) != keys.batch for each in home.keys("batch")
     ):
-        yield CheckResult("plugin", "fault", "This home would set the engine's batches aside.", _REISSUE_KEYS)
-    if reachable:
-        yield check_heartbeat("controls", home, keys.control_verifiers, serious, _REISSUE_KEYS)
+        yield CheckResult(
+            "plugin", "fault", "This home's keys would reject the engine's batches.", _REISSUE_KEYS
+        )
+    if kafka_ok:
+        yield check_heartbeat("controls", home, keys.control_verifiers, severity, _REISSUE_KEYS)
 
 
-def _check_sglang(serious: CheckStatus) -> Iterator[CheckResult]:
+def _check_sglang(severity: CheckStatus) -> Iterator[CheckResult]:
     try:
         version = metadata.version("sglang")
     except metadata.PackageNotFoundError:
-        mend = "Install cacheledger in SGLang's environment, and run this there."
-        yield CheckResult("sglang", "fault", "SGLang is not installed in this environment.", mend)
+        advice = "Install cacheledger in SGLang's environment, and run this there."
+        yield CheckResult("sglang", "fault", "SGLang is not installed in this environment.", advice)
     else:
         if version in TESTED_VERSIONS:
             yield CheckResult("sglang", "ok", f"Version {version} is installed.")
         else:
-            mend = f"Install SGLang {' or '.join(TESTED_VERSIONS)}."
-            yield CheckResult("sglang", serious, f"Version {version} is untested.", mend)
+            advice = f"Install SGLang {' or '.join(TESTED_VERSIONS)}."
+            yield CheckResult("sglang", severity, f"Version {version} is untested.", advice)
     if "cacheledger" not in metadata.entry_points(group="sglang.srt.plugins").names:
         yield CheckResult("sglang", "fault", "The plugin is not registered.", "Install cacheledger with pip.")
     chosen = os.environ.get("SGLANG_PLUGINS", "")

@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of a check, and helpers that the checks share."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -14,14 +14,15 @@ class CheckResult(NamedTuple):
     status: CheckStatus
     found: str
     mend: str | None = None
+    """How to fix it. The names of these fields are keys of `doctor --json`."""
 
 
-def errors_as_faults(check: str, mend: str, results: Iterator[CheckResult]) -> Iterator[CheckResult]:
-    """An error in one check is its fault, and the others go on."""
+def errors_as_faults(check: str, advice: str, results: Iterator[CheckResult]) -> Iterator[CheckResult]:
+    """Reports an error in a check as a fault, so that the other checks still run."""
     try:
         yield from results
     except (BadInput, CheckFailed, Unavailable, OSError) as error:
-        yield CheckResult(check, "fault", str(error), mend)
+        yield CheckResult(check, "fault", str(error), advice)
 
 
 def abbreviate_list(names: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which checks a host gets: a ledger's, an engine's, or both."""
+"""Runs the checks that apply to this host: those of a ledger, of an engine, or both."""
 
 import os
 from collections.abc import Iterator
@@ -12,26 +12,27 @@ def run_checks(home: Home) -> Iterator[CheckResult]:
     has_ledger = bool(home.database_url) or (home.folder / "ledger.db").exists()
     has_engine = any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS"))
     yield from errors_as_faults(
-        "home", "Set CACHELEDGER_HOME to a folder of this user's.", host.check_home(home)
+        "home", "Set CACHELEDGER_HOME to a folder that this user owns.", host.check_home(home)
     )
     yield from errors_as_faults(
         "keys", "Copy the file again from a consumer's home or a backup.", host.check_keys(home)
     )
     yield from errors_as_faults("spool", "Let this user read the spool.", host.check_spool(home))
-    reachable = True
+    kafka_ok = True
     if home.kafka_url:
-        mend = "Start the brokers, or correct CACHELEDGER_KAFKA_URL."
-        for result in errors_as_faults("kafka", mend, broker.check_topic(home.kafka_url)):
-            reachable &= result.status != "fault"
+        advice = "Start the brokers, or correct CACHELEDGER_KAFKA_URL."
+        for result in errors_as_faults("kafka", advice, broker.check_topic(home.kafka_url)):
+            if result.status == "fault":
+                kafka_ok = False
             yield result
     if has_ledger:
         from cacheledger_app.doctor import ledger_checks  # An engine's host needs no database library.
 
-        yield from ledger_checks.check_ledger(home, reachable)
+        yield from ledger_checks.check_ledger(home, kafka_ok)
     elif not has_engine:
-        mend = "Set CACHELEDGER_HOME or CACHELEDGER_DATABASE_URL, or begin one with `cacheledger init`."
-        yield CheckResult("database", "fault", f"There is no ledger in {home.folder}.", mend)
+        advice = "Set CACHELEDGER_HOME or CACHELEDGER_DATABASE_URL, or create one with `cacheledger init`."
+        yield CheckResult("database", "fault", f"There is no ledger in {home.folder}.", advice)
     if has_engine:
         yield from errors_as_faults(
-            "plugin", "Correct that setting.", engine.check_plugin(home, has_ledger, reachable)
+            "plugin", "Correct that setting.", engine.check_plugin(home, has_ledger, kafka_ok)
         )

@@ -1,45 +1,45 @@
-"""A seeded sample of requests, each reconstructed end to end."""
+"""The Provenance audit page: a seeded sample of requests, each reconstructed end to end."""
 
 import streamlit as st
 
+from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.compliance.provenance import DEFAULT_SAMPLE_SIZE, REASONS, provenance_audit
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.compliance.provenance import DEFAULT_SAMPLE_SIZE, REASONS
 from ledger.reports.model import Column
 
 _WHY = Column("why", "Why not")
 _SAMPLE = ("at_ms", "entity", "engine", "cached_tokens", "writers", "reconstructed")
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
-    markup.remark(
-        "Each request of a random sample is traced from its signed entry to who computed its cache."
-    )
+def draw(context: PageContext) -> None:
+    filters = context.filters()
+    markup.remark("Each sampled request is traced from its signed entry to the writers of its cached tokens.")
     with st.container(horizontal=True, width=420):
         url.text_input("Seed", "seed", "1")
         url.text_input("Sample size", "size", str(DEFAULT_SAMPLE_SIZE))
     seed, size = url.number("seed"), url.number("size")
-    report = provenance_audit(
-        visit.reader, filters, 1 if seed is None else seed, DEFAULT_SAMPLE_SIZE if size is None else size
+    report = run_report(
+        context.reader, session.principal(), "provenance", filters=filters, seed=seed, size=size
     )
     draw_coverage(report.coverage)
     links = {"sampled": "#sample-rows", "not_reconstructed": "#sample-rows", "population": url.link("audit")}
-    draw_figures(visit, [each for each in report.figures if each.key != "seed"], links)
+    draw_figures(context, [each for each in report.figures if each.key != "seed"], links)
     failed = report.value("not_reconstructed")
     if failed:
-        draw_table(visit, report.table("reasons"), keys=("explanation", "requests"))
+        draw_table(context, report.table("reasons"), keys=("explanation", "requests"))
     sample = drilldown.with_text_column(
         report.table("sample"),
         _WHY,
         lambda row: " ".join(REASONS[each] for each in row["reasons"].split(", ") if each),
     )
-    draw_table(visit, sample, keys=(*_SAMPLE, *(["why"] if failed else []), "request", "entry"))
-    draw_downloads(visit, report, "provenance")
+    draw_table(context, sample, keys=(*_SAMPLE, *(["why"] if failed else []), "request", "entry"))
+    draw_downloads(context, report, "provenance")
     draw_notes(report)
 
 

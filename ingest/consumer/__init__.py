@@ -1,1 +1,1 @@
-"""The receiving side: reads a transport and folds it into the ledger."""
+"""The consumer: reads engines' events from Kafka or the spool, and writes them to the ledger."""

@@ -1,4 +1,4 @@
-"""The long-running consumer: it waits out outages, keeps projections fresh, and tends controls and alerts."""
+"""The consumer process: the pipeline, with background threads for projections, controls and alerts."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from cacheledger.core.errors import Unavailable
 from cacheledger.home import Home
 from cacheledger.monitoring.address import ListenAddress
 from cacheledger.monitoring.endpoint import MetricsEndpoint
+from cacheledger.outages import OutageLog
 from cacheledger.transport.record import ClaimSource, RecordSource
 from cacheledger.transport.spool import SpoolSource
 from ingest.consumer.consumer_metrics import ConsumerMetrics
@@ -32,24 +33,31 @@ logger = logging.getLogger(__name__)
 def run_consumer(
     ledger: Ledger, stop: threading.Event, *, until_idle: bool = False, listen: ListenAddress | None = None
 ) -> Counter[str]:
-    """Returns once `stop` is set, with all that was read durable and signed."""
+    """Runs until `stop` is set, retrying through outages. All that it read is then committed and signed.
+
+    With `until_idle` it also returns once it has caught up, raises Unavailable in an outage, and does the
+    background threads' work once at the end. `listen` is the address for metrics and health checks.
+    """
     with Consumer(ledger, partial(_open_source, ledger.home)) as consumer, ExitStack() as threads:
-        vitals = ConsumerMetrics(ledger.home, stop)
+        consumer_metrics = ConsumerMetrics(ledger.home, stop, ledger.clock)
         if listen:
-            survey = LedgerMetrics(ledger)
-            threads.enter_context(closing(MetricsEndpoint(listen, [vitals, survey], vitals.problem)))
-            threads.enter_context(survey.running())
+            ledger_metrics = LedgerMetrics(ledger)
+            threads.enter_context(
+                closing(MetricsEndpoint(listen, [consumer_metrics, ledger_metrics], consumer_metrics.problem))
+            )
+            threads.enter_context(ledger_metrics.refreshing())
             logger.info("metrics and health are on %s", listen)
         if not can_publish(ledger):
             logger.warning("this host has no control key, so another consumer must publish the controls")
         elif not until_idle:
-            vitals.publisher = threads.enter_context(ControlsPublisher(ledger))
+            consumer_metrics.publisher = threads.enter_context(ControlsPublisher(ledger))
         if not until_idle:
             threads.enter_context(watch_in_background(ledger))
             threads.enter_context(run_alert_workers(ledger))
             threads.enter_context(updating_journal(ledger))
         logger.info("consuming into %s", ledger.database.name)
-        projector, outage = threads.enter_context(Projector(ledger)), ""
+        projector = threads.enter_context(Projector(ledger))
+        outage = OutageLog(logger, "consuming failed; trying again", "consuming again")
         while not stop.is_set():
             try:
                 if not consumer.step(POLL_S) and until_idle and _caught_up(consumer.source):
@@ -58,20 +66,17 @@ def run_consumer(
             except Unavailable as error:
                 if until_idle:
                     raise
-                if outage != str(error):
-                    logger.warning("%s; trying again", outage := str(error))
-                stop.wait(RETRY_S)
+                outage.failed(error)
+                ledger.clock.wait(stop, RETRY_S)
             else:
-                if outage:
-                    logger.info("consuming again")
-                outage = ""
+                outage.succeeded()
             if listen:
-                vitals.update(consumer, outage)
+                consumer_metrics.update(consumer, outage.cause)
         consumer.sign()
         projections.catch_up(ledger)
         if until_idle:
-            watch = ControlWatcher(ledger)
-            while watch.step():
+            watcher = ControlWatcher(ledger)
+            while watcher.step():
                 pass
             if can_publish(ledger):
                 publish_controls(ledger)
@@ -88,6 +93,6 @@ def _open_source(home: Home, claim: ClaimSource) -> RecordSource:
 
 
 def _caught_up(source: RecordSource) -> bool:
-    """A Kafka consumer that has no partition yet has not seen what is waiting."""
+    """A Kafka consumer that has not been assigned a partition yet is not caught up."""
     lag = source.lag()
     return isinstance(source, SpoolSource) or (bool(lag) and not any(lag.values()))

@@ -1,6 +1,6 @@
-"""The journal: what a restore must know of the time after its backup, kept outside the database.
+"""The journal: a file outside the database that tells a restore what was erased after its backup.
 
-It only ever grows, so copies from several hosts add up.
+A journal only grows, so the copies from several hosts can be merged.
 """
 
 import logging
@@ -15,13 +15,11 @@ from filelock import FileLock
 from sqlalchemy import Connection
 
 from cacheledger.background import run_periodically
-from cacheledger.clock import now_ms
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.events import Count, Instant
 from cacheledger.core.restores import Restored
 from cacheledger.files import read_bytes, write_private
 from ledger.ledger import Ledger
-from ledger.services.controls.history import admin_log_size
 from ledger.store import admin_log, checkpoints, vault
 
 POLL_EVERY_S = 1.0
@@ -34,14 +32,14 @@ logger = logging.getLogger(__name__)
 class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
     ledger: str
     kept_at: Instant
-    """When it last saw the database that was never restored; 0 if it never did."""
+    """When it was last updated from the original database, as opposed to a restored one; 0 if never."""
     acts: Count
     """The most entries that the admin log has had."""
     tombstones: frozenset[tuple[Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]+\Z")], Instant]]
     restores: dict[Instant, Instant] = {}
-    """The same for each restored database, by the time of its restore.
+    """When it was last updated from each restored database, by the time of that restore.
 
-    Seeing one, such as a rehearsal's, says nothing of what was erased in another.
+    They are kept apart because one database, such as a rehearsal's, does not know what another erased.
     """
 
     def last_seen_at(self, restored_at: int) -> int:
@@ -55,55 +53,57 @@ def restored_at(connection: Connection) -> int:
 
 
 def update_journal(ledger: Ledger) -> None:
-    """Brings this home's journal up to the database, durably."""
-    at, folder = now_ms(), ledger.home.journal
+    """Updates this home's journal from the database. It is durable on return."""
+    at, folder = ledger.clock.now_ms(), ledger.home.journal
     with ledger.database.reading() as connection:
         name = checkpoints.ledger_name(connection)
-        size, marks, restored = (
-            admin_log_size(connection),
-            vault.tombstones(connection),
-            restored_at(connection),
-        )
-    now = Journal(name, 0, size, marks, {restored: at}) if restored else Journal(name, at, size, marks)
+        size, tombstones = admin_log.size(connection), vault.tombstones(connection)
+        restored = restored_at(connection)
+    if restored:
+        current = Journal(name, 0, size, tombstones, {restored: at})
+    else:
+        current = Journal(name, at, size, tombstones)
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with FileLock(folder / ".lock"):
             write_private(
                 _journal_path(folder, name),
-                msgspec.json.encode(_merge_journals([now, *_read_journals([folder], name)])),
+                msgspec.json.encode(_merge_journals([current, *_read_journals([folder], name)])),
             )
     except OSError as error:
         raise Unavailable(f"the journal in {folder} cannot be written: {error.strerror}") from None
 
 
-def read_journal(places: Iterable[Path], name: str) -> Journal | None:
-    """All that these files and folders know of the ledger of this name."""
-    found = list(_read_journals(places, name))
+def read_journal(paths: Iterable[Path], name: str) -> Journal | None:
+    """Merges the named ledger's journals from these files and folders. None if they hold none."""
+    found = list(_read_journals(paths, name))
     return _merge_journals(found) if found else None
 
 
 def updating_journal(ledger: Ledger) -> AbstractContextManager[None]:
-    """Keeps the journal from a thread of its own, and waits out outages."""
-    kept = None
+    """Keeps the journal current from a background thread, which retries through outages."""
+    last_state = None
 
     def step() -> None:
-        nonlocal kept
+        nonlocal last_state
         with ledger.database.reading() as connection:
-            # A tombstone is always recorded together with an act.
-            state = (admin_log_size(connection), now_ms() // RENEW_EVERY_MS)
-        if state != kept:
+            # Every tombstone is recorded with an admin action, so the admin log's size shows a new one.
+            state = (admin_log.size(connection), ledger.clock.now_ms() // RENEW_EVERY_MS)
+        if state != last_state:
             update_journal(ledger)
-        kept = state
+        last_state = state
 
-    return run_periodically(step, POLL_EVERY_S, logger, "the journal is not being kept")
+    return run_periodically(
+        step, POLL_EVERY_S, logger, "the journal is not being updated", clock=ledger.clock
+    )
 
 
 def _journal_path(folder: Path, name: str) -> Path:
     return folder / f"{sha256(name.encode()).hexdigest()[:16]}.json"
 
 
-def _read_journals(places: Iterable[Path], name: str) -> Iterator[Journal]:
-    for path in (_journal_path(each, name) if each.is_dir() else each for each in places):
+def _read_journals(paths: Iterable[Path], name: str) -> Iterator[Journal]:
+    for path in (_journal_path(each, name) if each.is_dir() else each for each in paths):
         try:
             journal = msgspec.json.decode(read_bytes(path, MAX_JOURNAL_BYTES), type=Journal)
         except FileNotFoundError:
@@ -111,7 +111,7 @@ def _read_journals(places: Iterable[Path], name: str) -> Iterator[Journal]:
         except OSError as error:
             raise BadInput(f"cannot read the journal {path}: {error.strerror}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise BadInput(f"{path} is damaged, or is no journal; move it away") from None
+            raise BadInput(f"{path} is damaged, or is not a journal; move it away") from None
         if journal.ledger == name:
             yield journal
 
@@ -121,6 +121,6 @@ def _merge_journals(journals: list[Journal]) -> Journal:
         journals[0].ledger,
         max(each.kept_at for each in journals),
         max(each.acts for each in journals),
-        frozenset(mark for each in journals for mark in each.tombstones),
+        frozenset(tombstone for each in journals for tombstone in each.tombstones),
         dict(sorted(pair for each in journals for pair in each.restores.items())),
     )

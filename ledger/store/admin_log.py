@@ -1,4 +1,4 @@
-"""The admin log: policies, rates, controls, cases and closes, one act an entry."""
+"""The admin log: one entry for each admin action, such as a policy, rate, control, case or close."""
 
 from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
@@ -23,24 +23,26 @@ class RecordedAction(NamedTuple, Generic[ActionT]):
 
 
 def lock(connection: Connection) -> None:
-    """Call this first where an act depends on earlier ones, so that none slips in between."""
+    """Call this first if an action depends on earlier ones, so that no other is recorded in between."""
     logs.lock(connection, ADMIN_LOG)
 
 
-def record(connection: Connection, act: AdminAction, author: str, at: int) -> int:
-    """Appends the act, and returns its entry's index."""
+def record(connection: Connection, action: AdminAction, author: str, at: int) -> int:
+    """Appends the action, and returns its entry's index."""
     tree = logs.lock(connection, ADMIN_LOG)
     if not (0 < len(author) <= MAX_AUTHOR and author.isprintable()):
         raise BadInput(f"name the author, in up to {MAX_AUTHOR} printable characters")
-    logs.append(connection, ADMIN_LOG, tree, [msgspec.json.encode(AdminEntry(ENTRY_FORMAT, at, author, act))])
-    connection.execute(insert(tables.acts).values(kind=_tag_of(type(act)), entry=tree.size))
+    logs.append(
+        connection, ADMIN_LOG, tree, [msgspec.json.encode(AdminEntry(ENTRY_FORMAT, at, author, action))]
+    )
+    connection.execute(insert(tables.acts).values(kind=_tag_of(type(action)), entry=tree.size))
     return tree.size
 
 
 def read(
     connection: Connection, kind: type[ActionT], start: int = 0, among: Select[int] | None = None
 ) -> list[RecordedAction[ActionT]]:
-    """The acts of one kind from entry `start` on, oldest first. `among` limits them to some entries."""
+    """The actions of one kind from entry `start` on, oldest first. `among` limits them to some entries."""
     index, bundles = tables.acts.c, tables.bundles
     query = (
         select(bundles)
@@ -50,26 +52,34 @@ def read(
     )
     if among is not None:
         query = query.where(index.entry.in_(among))
-    shape: Any = AdminEntry
+    entry_type: Any = AdminEntry
     found = []
     for bundle in (logs.Bundle(*row) for row in connection.execute(query)):
-        entry = msgspec.json.decode(bundle.lines(), type=shape[kind])
+        entry = msgspec.json.decode(bundle.lines(), type=entry_type[kind])
         found.append(RecordedAction(bundle.first, entry.received, entry.author, entry.event))
     return found
 
 
 def derive_index(connection: Connection) -> Iterator[tuple[str, int]]:
-    """The index's rows, as the admin log itself gives them: each act's kind and entry."""
+    """The rows that the index should hold, derived from the log: each action's kind and entry."""
     for bundle in logs.bundles(connection, ADMIN_LOG):
         yield msgspec.json.decode(bundle.lines())["event"]["kind"], bundle.first
 
 
 def check_index(connection: Connection) -> None:
-    """The index is outside the tree, and an act that it lacks, such as a policy, is never applied."""
+    """Raises CheckFailed if the index disagrees with the log.
+
+    The index is not signed, and an action that is missing from it, such as a policy, is never applied.
+    """
     stored = {(kind, entry) for kind, entry in connection.execute(select(tables.acts))}
     if wrong := stored.symmetric_difference(derive_index(connection)):
         first = min(entry for _, entry in wrong)
-        raise CheckFailed(f"its index is wrong about entry {first}; `cacheledger rebuild` derives it again")
+        raise CheckFailed(f"its index is wrong about entry {first}; `cacheledger rebuild` rebuilds it")
+
+
+def size(connection: Connection) -> int:
+    """The number of entries in the admin log."""
+    return connection.scalar(select(tables.logs.c.size).where(tables.logs.c.name == ADMIN_LOG)) or 0
 
 
 def count(connection: Connection, kind: type[AdminAction]) -> int:

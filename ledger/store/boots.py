@@ -14,7 +14,7 @@ _decoder = msgspec.json.Decoder(Boot)
 
 
 def read_all(connection: Connection) -> list[Boot]:
-    """The oldest first. Two may begin alike, as a restarted tracker repeats an old acknowledgement."""
+    """Oldest first. Two can share a first time, as a restarted tracker repeats an old acknowledgement."""
     boots = map(_decoder.decode, connection.scalars(select(tables.boots.c.state)))
     return sorted(boots, key=lambda boot: (boot.alive_at, boot.last_at, boot.boot))
 
@@ -25,7 +25,7 @@ def read(connection: Connection, boot: str) -> Boot | None:
 
 
 def lock(connection: Connection, batches: Iterable[Batch]) -> dict[str, Boot]:
-    """The boots of these batches, held against a consumer that has their batches on another partition."""
+    """Locks and returns these batches' boots. Another consumer may have the same boot on its partition."""
     first = {batch.boot: batch for batch in reversed(list(batches))}
     if not first:
         return {}
@@ -50,6 +50,7 @@ def save(connection: Connection, boots: Iterable[Boot], digests: dict[tuple[str,
 
 
 def digest(connection: Connection, boot: str, first: int) -> str | None:
+    """The digest of the stored batch that starts at this sequence number, if there is one."""
     column = tables.batches.c
     found: str | None = connection.scalar(
         select(column.digest).where(column.boot == boot, column.first == first)

@@ -1,4 +1,4 @@
-"""Signs what is already durable, and proves entries against what is signed."""
+"""Signs checkpoints of committed entries, and proves entries against those checkpoints."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, insert, select
 
 from cacheledger.core.entries import SigningKeyAdded
-from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.errors import BadInput, CheckFailed, NotFound
 from cacheledger.core.keys import Key
 from cacheledger.core.proofs.notes import (
     Checkpoint,
@@ -22,7 +22,7 @@ from cacheledger.core.proofs.paths import (
     prove_consistency,
     prove_inclusion,
 )
-from cacheledger.core.proofs.tree import leaf_hashes
+from cacheledger.core.proofs.tree import MerkleTree, leaf_hashes
 from ledger.store import admin_log, logs, tables
 
 
@@ -38,12 +38,12 @@ def ledger_name(connection: Connection) -> str:
 
 
 def published_keys(connection: Connection) -> list[Verifier]:
-    """The keys that the admin log names, the current one last. An auditor needs them by another way too."""
+    """The keys in the admin log, the current one last. An auditor must get them from elsewhere too."""
     return [Verifier.parse(each.act.verifier) for each in admin_log.read(connection, SigningKeyAdded)]
 
 
 def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: int) -> None:
-    """Records the last of `keys` as current. The one that was current must be among them."""
+    """Records the last of `keys` as current. The previous current key must be among them."""
     admin_log.lock(connection)
     name = ledger_name(connection)
     ours = [Verifier(name, key.public()) for key in keys]
@@ -59,7 +59,7 @@ def publish_key(connection: Connection, keys: Sequence[Key], author: str, at: in
 
 
 def successions(connection: Connection) -> list[str]:
-    """The notes that lead from each key to the next, the oldest first."""
+    """The notes in which each signing key names its successor, oldest first."""
     return [
         each.act.succession for each in admin_log.read(connection, SigningKeyAdded) if each.act.succession
     ]
@@ -78,8 +78,22 @@ def latest(connection: Connection, log: str) -> StoredCheckpoint | None:
     return StoredCheckpoint(*row) if row else None
 
 
+def check_extends_latest(
+    connection: Connection, log: str, head: MerkleTree, verifiers: Sequence[Verifier]
+) -> None:
+    """Raises CheckFailed if the log has a checkpoint, and its head is not consistent with the latest."""
+    stored = latest(connection, log)
+    if stored is None:
+        return
+    signed = open_checkpoint(stored.note, verifiers)
+    if signed.size > head.size:
+        raise CheckFailed(f"it has {head.size:,} entries, but {signed.size:,} were signed")
+    proof = prove_consistency(signed.size, head.size, logs.node_reader(connection, log))
+    check_consistency(signed.size, head.size, signed.root, head.root, proof)
+
+
 def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None:
-    """Signs the log's head with the last key, unless it does not extend the checkpoint before."""
+    """Signs the log's head with the newest key. The head must extend the previous checkpoint."""
     tree, name, key = logs.lock(connection, log), ledger_name(connection), keys[-1]
     if not tree.size:
         return
@@ -88,17 +102,10 @@ def sign(connection: Connection, log: str, keys: Sequence[Key], at: int) -> None
         select(1).where(column.log == log, column.size == tree.size, column.key == key.name)
     ):
         return
-    if last := latest(connection, log):
-        try:
-            old = open_checkpoint(last.note, [Verifier(name, each.public()) for each in keys])
-            proof = (
-                prove_consistency(old.size, tree.size, logs.node_reader(connection, log))
-                if old.size <= tree.size
-                else []
-            )
-            check_consistency(old.size, tree.size, old.root, tree.root, proof)
-        except CheckFailed as error:
-            raise CheckFailed(f"log {log} was not signed: {error}; run `cacheledger verify`") from None
+    try:
+        check_extends_latest(connection, log, tree, [Verifier(name, each.public()) for each in keys])
+    except CheckFailed as error:
+        raise CheckFailed(f"log {log} was not signed: {error}; run `cacheledger verify`") from None
     note = sign_checkpoint(Checkpoint(f"{name}/{log}", tree.size, tree.root), name, key)
     connection.execute(
         insert(tables.checkpoints).values(log=log, size=tree.size, key=key.name, signed_at=at, note=note)
@@ -109,7 +116,7 @@ def prove(connection: Connection, log: str, index: int, verifiers: Sequence[Veri
     """An entry with its proof against the latest checkpoint, checked before it is returned."""
     last = latest(connection, log)
     if last is None or not 0 <= index < last.size:
-        raise BadInput(f"no checkpoint of log {log} covers entry {index} yet")
+        raise NotFound(f"no checkpoint of log {log} covers entry {index} yet")
     signed = open_checkpoint(last.note, verifiers)
     leaf = b"".join(logs.leaves(connection, log, index, index + 1))
     hashes = prove_inclusion(index, signed.size, logs.node_reader(connection, log))

@@ -19,14 +19,14 @@ REVISION = "0001"
 _LOCK_WAIT_S = 60
 _IDLE_TIMEOUT_S = 30
 _MIGRATION_LOCK = 0x6361636865
-# With it off, a crash can lose entries that were already signed. Every other value waits for the disk.
+# With synchronous_commit off, a crash can lose entries that were signed. Any other value waits for the disk.
 _FLUSH_ON_COMMIT = (
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 )
 
 
 class Database:
-    """Opening one brings its schema up to date."""
+    """A SQLite or PostgreSQL database. Opening it migrates its schema to the current revision."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -53,13 +53,13 @@ class Database:
                 connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
             )
             try:
-                with self._available(), self._engine.connect() as connection:
+                with self._translating_errors(), self._engine.connect() as connection:
                     encoding = connection.scalar(text("SHOW server_encoding"))
             except ProgrammingError:  # Its message may quote a password.
                 raise BadInput(
                     f"the URL of {self.name} has an option that PostgreSQL does not take"
                 ) from None
-            if encoding not in ("UTF8", "SQL_ASCII"):  # The latter keeps the bytes that it is given.
+            if encoding not in ("UTF8", "SQL_ASCII"):  # SQL_ASCII stores any bytes unchanged.
                 self.close()
                 raise BadInput(f"{self.name} has the encoding {encoding}; create it with ENCODING 'UTF8'")
             self._migrate()
@@ -69,7 +69,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One unchanging view of the database, which never blocks a writer."""
+        """A read transaction on one snapshot of the database. It never blocks a writer."""
         with self._transaction(
             "BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
         ) as connection:
@@ -77,9 +77,9 @@ class Database:
 
     @contextmanager
     def writing(self, *, brief: bool = False) -> Iterator[Connection]:
-        """All or nothing, and durable once the block ends.
+        """A write transaction, which is durable once the block ends.
 
-        PostgreSQL ends a `brief` one that falls silent, so that a host which hangs frees its locks.
+        PostgreSQL aborts a `brief` one that stays idle, so that a hung host releases its locks.
         """
         limit = f"; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT_S}s'" if brief else ""
         with self._transaction("BEGIN IMMEDIATE", _FLUSH_ON_COMMIT + limit) as connection:
@@ -87,9 +87,9 @@ class Database:
 
     @contextmanager
     def exclusive_job(self, job: str) -> Iterator[Callable[[], object]]:
-        """Waits until no process, on any host, is at this job. Other work is not held up.
+        """Holds a lock on the named job across all processes and hosts. Other work is not blocked.
 
-        It gives a check, which raises Unavailable if the turn was lost with the connection.
+        Yields a function that raises Unavailable if the lock was lost along with the connection.
         """
         if self.embedded:
             with FileLock(f"{self._engine.url.database}.{job}.lock"):
@@ -97,19 +97,21 @@ class Database:
             return
         with self.writing() as connection:
             connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": crc32(job.encode())})
-            # The last statement is never a query, whose snapshot would stay and stand in a scrub's way.
-            wait_on = partial(connection.exec_driver_sql, "SET LOCAL idle_in_transaction_session_timeout = 0")
-            wait_on()
-            yield wait_on
+            # The last statement is never a query, because its snapshot would stay open and block a scrub.
+            check_lock = partial(
+                connection.exec_driver_sql, "SET LOCAL idle_in_transaction_session_timeout = 0"
+            )
+            check_lock()
+            yield check_lock
 
     def scrub(self) -> bool:
         """Removes deleted links and pseudonyms from the database's own files, as far as a client can.
 
-        Writers wait meanwhile, so it soon gives up on a reader that is in its way, and returns False.
+        It blocks writers, so if a long reader is in the way it soon gives up and returns False.
         """
-        with self._available(), self._engine.connect() as connection:
+        with self._translating_errors(), self._engine.connect() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.detach()  # Its short patience must not return to the pool.
+            connection.detach()  # Its short lock timeout must not go back into the pool.
             return (scrub_sqlite if self.embedded else scrub_postgresql)(connection)
 
     def close(self) -> None:
@@ -117,16 +119,16 @@ class Database:
 
     @contextmanager
     def _transaction(self, on_sqlite: str, on_postgresql: str) -> Iterator[Connection]:
-        with self._available(), self._engine.begin() as connection:
+        with self._translating_errors(), self._engine.begin() as connection:
             connection.exec_driver_sql(on_sqlite if self.embedded else on_postgresql)
             yield connection
 
     @contextmanager
-    def _available(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except DatabaseError as error:
-            # The bare class is how SQLite says that a file is damaged or is no database.
+            # SQLite raises the base class itself for a file that is damaged or is not a database.
             bare = type(error) is DatabaseError
             if not (isinstance(error, OperationalError) or bare or error.connection_invalidated):
                 raise
@@ -159,7 +161,7 @@ class Database:
 
 
 def insert_if_absent(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that passes over rows whose key is already there."""
+    """An INSERT that skips rows whose key already exists."""
     if connection.dialect.name == "sqlite":
         return sqlite.insert(table).on_conflict_do_nothing()
     return postgresql.insert(table).on_conflict_do_nothing()

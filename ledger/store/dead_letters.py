@@ -1,4 +1,4 @@
-"""Records that could not be folded. They are kept, sealed, until a retry reads them or they are dropped."""
+"""Dead letters: records that could not be processed, stored encrypted until retried or dropped."""
 
 import secrets
 from collections.abc import Collection
@@ -23,10 +23,10 @@ def digest_of(record: bytes) -> str:
     return sha256(record).hexdigest()[:32]
 
 
-def add(connection: Connection, kept: DeadLetter, record: bytes | None) -> bool:
-    """Whether the record is new here. One that was lost or damaged in transport has no bytes to keep."""
+def add(connection: Connection, letter: DeadLetter, record: bytes | None) -> bool:
+    """Returns False if it is already stored. A record lost or damaged in transport has no bytes."""
     sealed = record and seal(record, (), vault.keys(connection), secrets.token_bytes(NONCE_BYTES))
-    statement = insert_if_absent(connection, tables.set_aside).values(**kept._asdict(), sealed=sealed)
+    statement = insert_if_absent(connection, tables.set_aside).values(**letter._asdict(), sealed=sealed)
     return connection.execute(statement.returning(tables.set_aside.c.digest)).first() is not None
 
 

@@ -1,4 +1,4 @@
-"""Append-only logs. A row holds a bundle: up to 2,048 leaves, one a line, compressed together."""
+"""Append-only logs. A row holds a bundle: up to 2,048 leaves, one per line, compressed together."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +29,7 @@ class Bundle(NamedTuple):
     first: int
     entries: int
     root: bytes
-    """Of the whole log, up to this bundle's last entry."""
+    """The Merkle root of the whole log, up to this bundle's last entry."""
     data: bytes
 
     def lines(self) -> bytes:
@@ -45,7 +45,7 @@ class Bundle(NamedTuple):
 
 
 def heads(connection: Connection) -> dict[str, MerkleTree]:
-    """Each log's tree as it stands, by name."""
+    """The current tree of each log that has entries, by name."""
     rows = connection.execute(select(tables.logs).where(tables.logs.c.size > 0))
     return {
         name: _decode_tree(size, edge)
@@ -54,7 +54,7 @@ def heads(connection: Connection) -> dict[str, MerkleTree]:
 
 
 def lock(connection: Connection, log: str) -> MerkleTree:
-    """The log's tree, which no other transaction can then extend until this one ends."""
+    """Locks the log until this transaction ends, and returns its tree. Creates the log if it is new."""
     head = select(tables.logs.c.size, tables.logs.c.edge).where(tables.logs.c.name == log).with_for_update()
     row = connection.execute(head).first()
     if row is None:
@@ -64,24 +64,24 @@ def lock(connection: Connection, log: str) -> MerkleTree:
 
 
 def lock_all(connection: Connection) -> list[str]:
-    """Waits for every writer and holds them off until this transaction ends. Returns the logs' names."""
+    """Locks every log until this transaction ends, and returns their names."""
     return list(connection.scalars(select(tables.logs.c.name).order_by(tables.logs.c.name).with_for_update()))
 
 
 def append(connection: Connection, log: str, tree: MerkleTree, leaves: Iterable[bytes]) -> MerkleTree:
-    """Adds leaves to the log whose tree `lock` gave, taking a bundle's worth at a time."""
+    """Appends leaves, consuming one bundle's worth at a time. `tree` is what `lock` returned."""
     rest, compress = iter(leaves), zstandard.ZstdCompressor(level=1).compress
-    rows, packed, nodes = [], [], []
-    with ThreadPoolExecutor(1) as helper:  # Compression lets go of the GIL, so it overlaps the hashing.
+    rows, compressed, nodes = [], [], []
+    with ThreadPoolExecutor(1) as helper:  # Compression releases the GIL, so it overlaps the hashing.
         while chunk := list(islice(rest, BUNDLE_ENTRIES)):
-            packed.append(helper.submit(compress, b"\n".join(chunk)))
+            compressed.append(helper.submit(compress, b"\n".join(chunk)))
             first = tree.size
             tree, completed = tree.extend(leaf_hashes(chunk))
             rows.append({"log": log, "first": first, "count": len(chunk), "root": tree.root})
             nodes += [{"log": log, **node._asdict()} for node in completed]
     if not rows:
         return tree
-    bundles = [{**row, "data": data.result()} for row, data in zip(rows, packed, strict=True)]
+    bundles = [{**row, "data": data.result()} for row, data in zip(rows, compressed, strict=True)]
     connection.execute(insert(tables.bundles), bundles)
     if nodes:
         connection.execute(insert(tables.nodes), nodes)
@@ -93,9 +93,9 @@ def append(connection: Connection, log: str, tree: MerkleTree, leaves: Iterable[
 def bundles(connection: Connection, log: str, start: int = 0, end: int | None = None) -> Iterator[Bundle]:
     """The bundles that hold any of entries `start` up to `end`, in order, read a few at a time."""
     table = tables.bundles
-    mine = table.c.log == log
-    first = connection.scalar(select(func.max(table.c.first)).where(mine, table.c.first <= start)) or 0
-    query = select(table).where(mine).order_by(table.c.first).limit(_ROWS_PER_READ)
+    in_log = table.c.log == log
+    first = connection.scalar(select(func.max(table.c.first)).where(in_log, table.c.first <= start)) or 0
+    query = select(table).where(in_log).order_by(table.c.first).limit(_ROWS_PER_READ)
     if end is not None:
         query = query.where(table.c.first < end)
     while True:
@@ -122,7 +122,7 @@ def stored_nodes(connection: Connection, log: str, level: int, first: int, last:
 
 
 def node_reader(connection: Connection, log: str) -> NodeReader:
-    """Reads high nodes from their table, and recomputes low ones from their tile's leaves."""
+    """Reads nodes from TILE_LEVEL up from their table, and recomputes lower ones from the leaves."""
 
     @lru_cache(4)
     def tile(number: int) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Derives the fold's state and the index of acts again, from the logs alone."""
+"""Rebuilds the fold's state and the admin log's index from the logs alone."""
 
 from collections.abc import Iterator
 from heapq import merge
@@ -18,7 +18,7 @@ _decoder = msgspec.json.Decoder(Entry)
 
 
 def rebuild_state(connection: Connection) -> None:
-    """Consumers wait while this runs."""
+    """Locks every log, so consumers wait until the transaction ends."""
     names = logs.lock_all(connection)
     for table in (tables.boots, tables.batches, tables.acts):
         connection.execute(delete(table))
@@ -34,6 +34,7 @@ def rebuild_state(connection: Connection) -> None:
 
 
 def _read_batches(connection: Connection, log: str) -> Iterator[tuple[Entry, Batch, str]]:
+    """Regroups a log's entries into batches, each with its first entry and its digest."""
     entries = (
         entry for bundle in logs.bundles(connection, log) for entry in _decoder.decode_lines(bundle.lines())
     )

@@ -1,4 +1,4 @@
-"""Clears deleted rows from each database's files. Both give False where a long reader is in the way."""
+"""Removes deleted rows from a database's files. Each function returns False if a long reader blocks it."""
 
 import time
 
@@ -27,10 +27,11 @@ def scrub_sqlite(connection: Connection) -> bool:
 
 
 def scrub_postgresql(connection: Connection) -> bool:
-    """A plain VACUUM leaves the bytes in their pages. VACUUM FULL writes new files, and raises no error
-    where it skips another role's table, or copies a deleted row that an older transaction might read.
+    """Runs VACUUM FULL, because a plain VACUUM leaves deleted bytes in their pages.
 
-    It freezes a table up to the oldest such transaction, so that shows which deletes it could drop.
+    VACUUM FULL raises no error when it skips another role's table, or when it copies a deleted row that an
+    older transaction might still read, so both are checked. A skipped table keeps its file. A table is frozen
+    only up to the oldest such transaction, so `relfrozenxid` shows whether the deleted rows were dropped.
     """
     connection.exec_driver_sql(f"SET lock_timeout = {_WAIT_MS * _TRIES}")
     mark = connection.scalar(text("SELECT CAST(xid(pg_current_xact_id()) AS text)"))

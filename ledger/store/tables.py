@@ -1,4 +1,4 @@
-"""The schema as it is now. The migrations make it, and a test holds the two together."""
+"""The current schema. The migrations create it, and a test checks that the two agree."""
 
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
 
@@ -57,7 +57,7 @@ tombstones = Table(
     Column("digest", Text, primary_key=True),
     Column("erased_at", BigInteger, primary_key=True),
 )
-# The pseudonyms that engines match, for as long as a switch is off or a purge is open.
+# The pseudonyms that engines match, while a kill switch is active or a purge is open.
 switch_targets, purge_targets = (
     Table(
         name,
@@ -67,6 +67,7 @@ switch_targets, purge_targets = (
     )
     for name in ("switch_targets", "purge_targets")
 )
+# Dead letters.
 set_aside = Table(
     "set_aside",
     metadata,
@@ -76,6 +77,7 @@ set_aside = Table(
     Column("reason", Text, nullable=False),
     Column("sealed", LargeBinary),
 )
+# The read position in each partition or spool stream, and the token of the consumer that may advance it.
 positions = Table(
     "positions",
     metadata,
@@ -84,7 +86,7 @@ positions = Table(
     Column("claim", Text, nullable=False),
 )
 
-# How each alert's delivery stands. A destination is here by its name alone.
+# The state of each alert's delivery. Only a destination's name is stored.
 outbox = Table(
     "outbox",
     metadata,
@@ -97,7 +99,7 @@ outbox = Table(
     Column("outcome", Text),
 )
 
-# The fold's state and an index, which a rebuild derives from the logs.
+# The fold's state, and the admin log's index (`acts`), which a rebuild derives from the logs.
 boots = Table(
     "boots",
     metadata,

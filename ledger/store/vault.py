@@ -45,7 +45,7 @@ def by_handle(connection: Connection, handles: Collection[str]) -> list[VaultLin
 
 
 def pseudonym_key_names(connection: Connection) -> set[str]:
-    """Of the pseudonym keys that made the links."""
+    """The names of the pseudonym keys that the links were made with."""
     column = tables.vault.c
     query = select(column.pseudonym).where(column.handle != LEDGER_HOLDER)
     names = connection.scalars(query.execution_options(yield_per=_NAMES_PER_QUERY))
@@ -53,17 +53,19 @@ def pseudonym_key_names(connection: Connection) -> set[str]:
 
 
 def link(connection: Connection, wanted: Mapping[str, PseudonymInfo]) -> dict[str, str]:
-    """The handle of each pseudonym, which is made where there is none."""
+    """The handle of each pseudonym. A pseudonym that has none gets a new link."""
     rows = [_new_link(name, wanted[name]) for name in sorted(wanted)]
     connection.execute(insert_if_absent(connection, tables.vault), rows)
     return {each.pseudonym: each.handle for each in by_pseudonym(connection, wanted)}
 
 
 def erase(connection: Connection, pseudonyms: Collection[str], at: int) -> None:
-    """Destroys the links, and leaves tombstones so that events which come late or again make no new ones."""
-    logs.lock_all(connection)  # No consumer is between looking for a tombstone and making a link.
-    for mark in _pseudonyms_by_tombstone(connection, pseudonyms):
-        connection.execute(insert_if_absent(connection, tables.tombstones).values(digest=mark, erased_at=at))
+    """Destroys the links, and leaves tombstones so that late or replayed events cannot recreate them."""
+    logs.lock_all(connection)  # So no consumer is between checking for a tombstone and making a link.
+    for digest in _pseudonyms_by_tombstone(connection, pseudonyms):
+        connection.execute(
+            insert_if_absent(connection, tables.tombstones).values(digest=digest, erased_at=at)
+        )
     unlink(connection, pseudonyms)
 
 
@@ -71,16 +73,18 @@ def tombstones(connection: Connection) -> frozenset[tuple[str, int]]:
     return frozenset((digest, at) for digest, at in connection.execute(select(tables.tombstones)))
 
 
-def restore_tombstones(connection: Connection, marks: Collection[tuple[str, int]]) -> list[VaultLink]:
-    """Adds tombstones that a backup lacks, at their own times. Returns whom they name, for `unlink`."""
-    if not marks:
+def restore_tombstones(connection: Connection, missing: Collection[tuple[str, int]]) -> list[VaultLink]:
+    """Adds tombstones that a backup lacks, with their original times. Returns the links to `unlink`."""
+    if not missing:
         return []
-    connection.execute(insert(tables.tombstones), [{"digest": mark, "erased_at": at} for mark, at in marks])
-    digests, names = {mark for mark, _ in marks}, []
+    connection.execute(
+        insert(tables.tombstones), [{"digest": digest, "erased_at": at} for digest, at in missing]
+    )
+    digests, names = {digest for digest, _ in missing}, []
     query = select(tables.vault.c.pseudonym).execution_options(yield_per=_NAMES_PER_QUERY)
-    for some in connection.scalars(query).partitions():
+    for chunk in connection.scalars(query).partitions():
         names += [
-            name for mark, name in _pseudonyms_by_tombstone(connection, some).items() if mark in digests
+            name for digest, name in _pseudonyms_by_tombstone(connection, chunk).items() if digest in digests
         ]
     return by_pseudonym(connection, names)
 
@@ -95,50 +99,53 @@ def unlink(connection: Connection, pseudonyms: Collection[str]) -> None:
 
 
 def count_tombstones(connection: Connection) -> int:
-    """Grows with each erasure, so that what was derived from the vault can be seen to be stale."""
+    """The count grows with each erasure, which shows that data derived from the vault is stale."""
     return connection.scalar(select(func.count()).select_from(tables.tombstones)) or 0
 
 
 class Pseudonymizer:
-    """Puts handles in place of pseudonyms, making the links that are new and remembering a bounded number.
+    """Replaces the pseudonyms in events with vault handles. It creates links, and caches a bounded number.
 
-    Call `forget` when a transaction that used it does not commit.
+    Call `clear_cache` if a transaction that used it does not commit.
     """
 
     def __init__(self) -> None:
         self._handles: dict[str, str] = {}  # Only of pseudonyms that have no tombstone.
         self._keys: dict[str, bytes] = {}
-        self._erasures = -1
+        self._tombstone_count = -1
 
-    def forget(self) -> None:
-        self._erasures = -1
+    def clear_cache(self) -> None:
+        self._tombstone_count = -1
 
-    def conceal(self, connection: Connection, events: Sequence[Event]) -> None:
-        now_erased = count_tombstones(connection)
-        if now_erased != self._erasures or len(self._keys) > _MAX_CACHED_LINKS:
-            self._handles, self._keys, self._erasures = {}, keys(connection), now_erased
+    def pseudonymize(self, connection: Connection, events: Sequence[Event]) -> None:
+        tombstone_count = count_tombstones(connection)
+        if tombstone_count != self._tombstone_count or len(self._keys) > _MAX_CACHED_LINKS:
+            self._handles, self._keys, self._tombstone_count = {}, keys(connection), tombstone_count
         waiting = replace_pseudonyms(events, self._handles, self._keys, secrets.token_bytes)
         unknown = find_pseudonyms(waiting, self._handles)
-        erased_at = _erased_at(connection, unknown) if now_erased else {}
+        erased_at = _erased_at(connection, unknown) if tombstone_count else {}
         self._handles |= self._link(
             connection, {name: unknown[name] for name in unknown.keys() - erased_at.keys()}
         )
         for event in replace_pseudonyms(waiting, self._handles, self._keys, secrets.token_bytes):
-            its = find_pseudonyms([event])
+            mentioned = find_pseudonyms([event])
             gone = {
                 name: ERASED_HANDLE
-                for name in its
+                for name in mentioned
                 if name in erased_at and is_covered_by_erasure(event, erased_at[name])
             }
-            # Whoever returns with new data after an erasure starts afresh, under a new handle.
-            back = self._link(
-                connection, {name: its[name] for name in (its.keys() & erased_at.keys()) - gone.keys()}
+            # Someone who returns with new data after an erasure gets a new handle.
+            returned = self._link(
+                connection,
+                {name: mentioned[name] for name in (mentioned.keys() & erased_at.keys()) - gone.keys()},
             )
-            replace_pseudonyms([event], ChainMap(gone, back, self._handles), self._keys, secrets.token_bytes)
+            replace_pseudonyms(
+                [event], ChainMap(gone, returned, self._handles), self._keys, secrets.token_bytes
+            )
 
     def _link(self, connection: Connection, wanted: Mapping[str, PseudonymInfo]) -> dict[str, str]:
         handles = self._load(connection, wanted)
-        # In one order, so that consumers which meet the same new people cannot deadlock.
+        # Sorted, so that consumers which meet the same new people cannot deadlock.
         if new := sorted(wanted.keys() - handles.keys()):
             connection.execute(
                 insert_if_absent(connection, tables.vault), [_new_link(name, wanted[name]) for name in new]
@@ -161,9 +168,9 @@ def _new_link(pseudonym: str, mention: PseudonymInfo) -> dict[str, object]:
 
 
 def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:
-    marks, column = _pseudonyms_by_tombstone(connection, pseudonyms), tables.tombstones.c
+    by_digest, column = _pseudonyms_by_tombstone(connection, pseudonyms), tables.tombstones.c
     query = select(column.digest, func.max(column.erased_at)).group_by(column.digest)
-    return {marks[mark]: at for mark, at in _select_in(connection, query, column.digest, marks)}
+    return {by_digest[digest]: at for digest, at in _select_in(connection, query, column.digest, by_digest)}
 
 
 def _pseudonyms_by_tombstone(connection: Connection, pseudonyms: Collection[str]) -> dict[str, str]:

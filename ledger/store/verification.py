@@ -1,4 +1,4 @@
-"""Recomputes a log from its leaves, in bounded memory, and holds it against every checkpoint."""
+"""Recomputes each log from its leaves, in bounded memory, and compares it with every checkpoint."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ class LogVerification(NamedTuple):
     log: str
     entries: int
     signed: int
-    """Entries past this one are not yet under any checkpoint."""
+    """How many entries a checkpoint covers. Later ones are not signed yet."""
     checkpoints: int
     problem: str | None = None
 
@@ -31,33 +31,36 @@ class LogVerification(NamedTuple):
 def verify_logs(
     connection: Connection,
     verifiers: Sequence[Verifier],
-    kept_elsewhere: Sequence[Checkpoint] = (),
+    external: Sequence[Checkpoint] = (),
     progress: Callable[[int], object] = lambda entries: None,
 ) -> list[LogVerification]:
-    """One result for each log that any table, or any checkpoint kept elsewhere, knows of."""
+    """One result for each log that any table, or any external checkpoint, names."""
     heads = logs.heads(connection)
     named = union(select(tables.bundles.c.log), select(tables.checkpoints.c.log))
-    names = dict.fromkeys([*heads, *connection.scalars(named), *(each.log for each in kept_elsewhere)])
+    names = dict.fromkeys([*heads, *connection.scalars(named), *(each.log for each in external)])
     results = []
     missing: Counter[str] = Counter()
     for log in names:
-        outside = sorted((each for each in kept_elsewhere if each.log == log), key=lambda each: each.size)
-        walk = _LogVerifier(connection, log, missing)
+        outside = sorted((each for each in external if each.log == log), key=lambda each: each.size)
+        verifier = _LogVerifier(connection, log, missing)
         try:
-            walk.run(
+            verifier.run(
                 merge(_stored_checkpoints(connection, log, verifiers), outside, key=lambda each: each.size),
                 progress,
             )
-            if walk.tree != (head := heads.get(log, MerkleTree())):
+            head = heads.get(log, MerkleTree())
+            if verifier.tree != head:
                 raise CheckFailed(
-                    f"it holds {walk.tree.size} entries that do not match its head of {head.size}"
+                    f"it holds {verifier.tree.size} entries that do not match its head of {head.size}"
                 )
             if log == ADMIN_LOG:
                 admin_log.check_index(connection)
             problem = None
         except CheckFailed as error:
             problem = str(error).removeprefix(f"log {log}: ")
-        results.append(LogVerification(log, walk.tree.size, walk.signed, walk.checkpoints, problem))
+        results.append(
+            LogVerification(log, verifier.tree.size, verifier.signed, verifier.checkpoints, problem)
+        )
     if results and not any(each.problem for each in results):
         results[-1] = results[-1]._replace(problem=_find_gap_mismatch(connection, missing))
     return results
@@ -74,7 +77,7 @@ def _find_gap_mismatch(connection: Connection, in_logs: Counter[str]) -> str | N
     for boot in sorted({*in_logs, *in_state}):
         if in_logs[boot] != in_state[boot]:
             return (
-                f"the logs lack {in_logs[boot]} events of boot {boot}, but the fold's state says "
+                f"the logs lack {in_logs[boot]} events of engine run {boot}, but the consumer's state says "
                 f"{in_state[boot]}; run `cacheledger rebuild`"
             )
     return None
@@ -89,22 +92,22 @@ class _LogVerifier:
         self.checkpoints = 0
 
     def run(self, signed: Iterator[Checkpoint], progress: Callable[[int], object]) -> None:
-        due = next(signed, None)
+        pending = next(signed, None)
         for bundle in logs.bundles(self._connection, self._log):
             before = self.tree
             hashes = self._read(bundle)
-            while due and due.size <= self.tree.size:
+            while pending and pending.size <= self.tree.size:
                 reached = (
                     self.tree
-                    if due.size == self.tree.size
-                    else before.extend(hashes[: due.size - before.size])[0]
+                    if pending.size == self.tree.size
+                    else before.extend(hashes[: pending.size - before.size])[0]
                 )
-                self._check(due, reached)
-                due = next(signed, None)
+                self._check(pending, reached)
+                pending = next(signed, None)
             progress(bundle.entries)
-        if due:
+        if pending:
             raise CheckFailed(
-                f"it ends after {self.tree.size} entries, but a checkpoint was signed for {due.size}"
+                f"it ends after {self.tree.size} entries, but a checkpoint was signed for {pending.size}"
             )
 
     def _read(self, bundle: logs.Bundle) -> list[bytes]:
@@ -131,12 +134,11 @@ class _LogVerifier:
     def _count_gaps(self, leaves: list[bytes]) -> None:
         for entry in (msgspec.json.decode(leaf, type=Entry) for leaf in leaves if _GAP in leaf):
             if isinstance(gap := entry.event, GapOpened | GapClosed):
-                self._missing[entry.boot or ""] += (gap.last - gap.first + 1) * (
-                    1 if isinstance(gap, GapOpened) else -1
-                )
+                events = gap.last - gap.first + 1
+                self._missing[entry.boot or ""] += events if isinstance(gap, GapOpened) else -events
 
     def _first_wrong(self, nodes: list[MerkleNode]) -> MerkleNode | None:
-        """One range a level, since SQLite scans the whole table for a list of keys."""
+        """Queries one range for each level, since SQLite scans the whole table for a list of keys."""
         for level, group in groupby(nodes, lambda node: node.level):
             row = list(group)
             stored = logs.stored_nodes(self._connection, self._log, level, row[0].number, row[-1].number)

@@ -2,38 +2,19 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from sqlalchemy import Connection, select, update
 
-from cacheledger.core.batches import Batch
 from cacheledger.core.entries import ENTRY_FORMAT, BatchConflict, DeadLetterNotice, Entry, PolicyApplied
 from cacheledger.core.fold import PolicyEvaluator, fold
 from cacheledger.core.policy.model import PolicyHistory
 from ledger.store import admin_log, boots, dead_letters, logs, tables, vault
 from ledger.store.database import Database, insert_if_absent
+from ledger.store.deliveries import DecodedBatch, UnreadableRecord
 
 _encode = msgspec.json.Encoder().encode
-
-
-class DecodedBatch(NamedTuple):
-    """A batch that was read. `record` gives its transport's bytes, should it have to be set aside."""
-
-    batch: Batch
-    digest: str
-    record: Callable[[], bytes]
-    skew_ms: int | None = None
-
-
-class UnreadableRecord(NamedTuple):
-    """A record that was not read, or a stretch of a source that was lost."""
-
-    source: str
-    position: int
-    reason: str
-    record: bytes | None
 
 
 class Fenced(Exception):
@@ -41,17 +22,17 @@ class Fenced(Exception):
 
 
 class LogWriter:
-    """For one thread."""
+    """Appends batches to the logs, fenced by a claim on each source. Not thread-safe."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._claims: dict[str, str] = {}
-        self._concealer = vault.Pseudonymizer()
-        self._judge = PolicyEvaluator(PolicyHistory())
-        self._policies = 0
+        self._pseudonymizer = vault.Pseudonymizer()
+        self._evaluator = PolicyEvaluator(PolicyHistory())
+        self._policy_count = 0
 
     def claim(self, source: str) -> int | None:
-        """Where reading resumes. Whoever claimed the source before can no longer write for it."""
+        """Returns the position to resume reading from. Whoever claimed the source before is fenced off."""
         claim, table = secrets.token_hex(8), tables.positions
         with self._database.writing(brief=True) as connection:
             connection.execute(insert_if_absent(connection, table).values(source=source, claim=claim))
@@ -63,13 +44,14 @@ class LogWriter:
     def write(
         self,
         log: str,
-        read: Sequence[DecodedBatch | UnreadableRecord],
+        records: Sequence[DecodedBatch | UnreadableRecord],
         positions: Mapping[str, int],
         received: int,
     ) -> Counter[str]:
-        """Durable on return. Counts `events`, `findings`, `repeats`, `conflicts` and `set_aside`.
+        """Commits the records together with the read positions.
 
-        The batches are used up: after a failure, read them again from their records.
+        Returns the counts `events`, `findings`, `repeats`, `conflicts` and `set_aside` (other dead letters).
+        It empties the batches, so after a failure they must be decoded again.
         """
         try:
             with self._database.writing(brief=True) as connection:
@@ -79,56 +61,56 @@ class LogWriter:
                 entries = self._fold(
                     connection,
                     log,
-                    [each for each in read if isinstance(each, DecodedBatch)],
+                    [each for each in records if isinstance(each, DecodedBatch)],
                     received,
                     counts,
                 )
-                for reject in (each for each in read if isinstance(each, UnreadableRecord)):
-                    entries += _record_dead_letter(connection, log, reject, received, counts)
+                for unreadable in (each for each in records if isinstance(each, UnreadableRecord)):
+                    entries += _record_dead_letter(connection, log, unreadable, received, counts)
                 logs.append(connection, log, tree, _drain_to_leaves(entries))
         except BaseException:
-            self._concealer.forget()
+            self._pseudonymizer.clear_cache()
             raise
         return counts
 
     def _advance(self, connection: Connection, positions: Mapping[str, int]) -> None:
         column = tables.positions.c
         for source, position in positions.items():
-            mine = update(tables.positions).where(
+            if_claimed = update(tables.positions).where(
                 column.source == source, column.claim == self._claims.get(source)
             )
-            if connection.execute(mine.values(position=position)).rowcount != 1:
+            if connection.execute(if_claimed.values(position=position)).rowcount != 1:
                 raise Fenced(source)
 
     def _fold(
         self,
         connection: Connection,
         log: str,
-        arrivals: Sequence[DecodedBatch],
+        batches: Sequence[DecodedBatch],
         received: int,
         counts: Counter[str],
     ) -> list[Entry]:
-        if (policies := admin_log.count(connection, PolicyApplied)) != self._policies:
-            self._judge, self._policies = PolicyEvaluator(admin_log.policies(connection)), policies
-        states = boots.lock(connection, (each.batch for each in arrivals))
+        if (policies := admin_log.count(connection, PolicyApplied)) != self._policy_count:
+            self._evaluator, self._policy_count = PolicyEvaluator(admin_log.policies(connection)), policies
+        states = boots.lock(connection, (each.batch for each in batches))
         digests: dict[tuple[str, int], str] = {}
         entries: list[Entry] = []
         events = []
-        for arrival in arrivals:
-            batch, identity = arrival.batch, (arrival.batch.boot, arrival.batch.first)
+        for decoded in batches:
+            batch, identity = decoded.batch, (decoded.batch.boot, decoded.batch.first)
             if states[batch.boot].accepts(batch):
                 states[batch.boot], folded = fold(
-                    states[batch.boot], batch, arrival.digest, self._judge, received, arrival.skew_ms
+                    states[batch.boot], batch, decoded.digest, self._evaluator, received, decoded.skew_ms
                 )
                 entries += folded
                 events += batch.events
                 batch.events.clear()
-                digests[identity] = arrival.digest
-            elif arrival.digest == (digests.get(identity) or boots.digest(connection, *identity)):
+                digests[identity] = decoded.digest
+            elif decoded.digest == (digests.get(identity) or boots.digest(connection, *identity)):
                 counts["repeats"] += 1
             else:
-                entries += _record_conflict(connection, log, arrival, received, counts)
-        self._concealer.conceal(connection, events)
+                entries += _record_conflict(connection, log, decoded, received, counts)
+        self._pseudonymizer.pseudonymize(connection, events)
         boots.save(connection, states.values(), digests)
         counts["events"] = len(events)
         counts["findings"] = sum([len(entry.verdict.findings) for entry in entries if entry.verdict])
@@ -143,24 +125,29 @@ def _drain_to_leaves(entries: list[Entry]) -> Iterator[bytes]:
 
 
 def _record_conflict(
-    connection: Connection, log: str, arrival: DecodedBatch, received: int, counts: Counter[str]
+    connection: Connection, log: str, decoded: DecodedBatch, received: int, counts: Counter[str]
 ) -> list[Entry]:
-    batch, record = arrival.batch, arrival.record()
-    reason = f"sequences {batch.first} to {batch.last} of boot {batch.boot} came before, with another body"
-    kept = dead_letters.DeadLetter(dead_letters.digest_of(record), log, received, reason)
-    if not dead_letters.add(connection, kept, record):
+    batch, record = decoded.batch, decoded.record()
+    reason = (
+        f"sequences {batch.first} to {batch.last} of engine run {batch.boot} "
+        "arrived twice, with different content"
+    )
+    letter = dead_letters.DeadLetter(dead_letters.digest_of(record), log, received, reason)
+    if not dead_letters.add(connection, letter, record):
         return []
     counts["conflicts"] += 1
-    conflict = BatchConflict(batch.events[0].at, batch.first, batch.last, kept.digest)
+    conflict = BatchConflict(batch.events[0].at, batch.first, batch.last, letter.digest)
     return [Entry(ENTRY_FORMAT, received, conflict, batch.engine, batch.replica, batch.boot)]
 
 
 def _record_dead_letter(
-    connection: Connection, log: str, reject: UnreadableRecord, received: int, counts: Counter[str]
+    connection: Connection, log: str, unreadable: UnreadableRecord, received: int, counts: Counter[str]
 ) -> list[Entry]:
-    digest = dead_letters.digest_of(reject.record or f"{reject.source} {reject.position}".encode())
+    digest = dead_letters.digest_of(
+        unreadable.record or f"{unreadable.source} {unreadable.position}".encode()
+    )
     if not dead_letters.add(
-        connection, dead_letters.DeadLetter(digest, log, received, reject.reason), reject.record
+        connection, dead_letters.DeadLetter(digest, log, received, unreadable.reason), unreadable.record
     ):
         return []
     counts["set_aside"] += 1
@@ -168,6 +155,6 @@ def _record_dead_letter(
         Entry(
             ENTRY_FORMAT,
             received,
-            DeadLetterNotice(received, reject.source, reject.position, reject.reason, digest),
+            DeadLetterNotice(received, unreadable.source, unreadable.position, unreadable.reason, digest),
         )
     ]

@@ -1,1 +1,1 @@
-"""Evidence packs: the format, what one may reveal, and a check that needs only the file and a key."""
+"""Evidence packs: their format, what they may disclose, and a verifier that needs only a file and a key."""

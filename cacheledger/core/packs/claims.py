@@ -1,12 +1,12 @@
-"""What a verified pack shows, and what it cannot, in the words of the command and the dashboard."""
+"""What a verified pack proves and what it cannot, as the command and the dashboard word it."""
 
 from collections.abc import Iterator
 
 from cacheledger.core.packs.verifier import VerifiedPack
 
 COMPLETENESS_LIMIT = (
-    "That it is complete. The ledger's operator chose these entries and signed that choice; the others stand "
-    "here only as hashes, which could hide one of this entity's. Only a reading of the whole logs shows that."
+    "That it is complete. The ledger's operator chose these entries and signed that choice; the rest appear "
+    "only as hashes, which could hide one of this entity's. Only reading the whole logs can show that."
 )
 REPORTING_LIMIT = (
     "That every event reached the ledger, or that engines and labels told the truth. "
@@ -14,24 +14,24 @@ REPORTING_LIMIT = (
 )
 
 
-def proven_claims(checked: VerifiedPack) -> Iterator[str]:
+def proven_claims(pack: VerifiedPack) -> Iterator[str]:
     yield "Each entry is, byte for byte, at its stated place in a log that the key signed."
     yield "Nothing was added, removed or changed since it was sealed, its period and coverage included."
-    if checked.kept_extended:
-        yield f"The logs extend the checkpoints that you gave ({checked.kept_extended:,})."
+    if pack.external_extended:
+        yield f"The logs extend the checkpoints that you gave ({pack.external_extended:,})."
 
 
-def unproven_claims(checked: VerifiedPack) -> Iterator[str]:
+def unproven_claims(pack: VerifiedPack) -> Iterator[str]:
     yield COMPLETENESS_LIMIT
     yield REPORTING_LIMIT
-    if not checked.kept_extended:
+    if not pack.external_extended:
         yield (
-            "That the key's holder did not write the logs again and sign them afresh. "
+            "That the key's holder did not rewrite the logs and sign them again. "
             "Give --checkpoint, with checkpoints that were kept out of their reach."
         )
     else:
-        yield "That entries after your newest checkpoint were not written again and signed afresh."
-    if checked.kept_later:
-        yield f"That the checkpoints deposited after it was made ({checked.kept_later:,}) extend it."
-    if set(checked.policies) - checked.whole_policies:
+        yield "That entries after your newest checkpoint were not rewritten and signed again."
+    if pack.external_later:
+        yield f"That the checkpoints deposited after it was made ({pack.external_later:,}) extend it."
+    if set(pack.policies) - pack.whole_policies:
         yield "That the policy extracts match the log's policies. The seal vouches for them; no proof does."

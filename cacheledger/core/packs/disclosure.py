@@ -43,7 +43,7 @@ class _OutlineVerdict(msgspec.Struct, gc=False):
 
 
 class EntryOutline(msgspec.Struct, gc=False):
-    """As much of an entry as says whose it is, and what of the policy it rests on."""
+    """The fields of an entry that say whose it is, and which parts of the policy its verdict relies on."""
 
     event: _OutlineEvent
     policy: int = 0
@@ -51,9 +51,10 @@ class EntryOutline(msgspec.Struct, gc=False):
 
     @property
     def parties(self) -> tuple[str | None, ...]:
-        """The entities whose packs hold it. A hit or a decision tells of its sender's own affairs.
+        """The entities whose packs include this entry.
 
-        So does a reuse of public state: whoever first computed a template would learn of every request.
+        A hit or a decision concerns only its sender. A reuse of public state concerns only its recipient:
+        otherwise, whoever first computed a template would learn of every request that used it.
         """
         event = self.event
         owner = event.labels.owner if event.labels else None
@@ -77,7 +78,7 @@ decode_outline = msgspec.json.Decoder(EntryOutline).decode
 def policy_extract(
     policy: Policy, entity: str, parties: Collection[str | None], relied_on: Collection[str | None]
 ) -> dict[str, Any]:
-    """The rules that bear on one entity. Of the other parties to its entries, only where they are."""
+    """The rules that apply to one entity. Other parties to its entries appear by jurisdiction only."""
     rules: dict[str, Any] = msgspec.to_builtins(policy)
     place = policy.entity_place(entity)
     transfers = [

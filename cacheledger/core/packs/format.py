@@ -1,4 +1,4 @@
-"""A pack is gzipped lines, each a word and its value. docs/formats.md gives their order."""
+"""A pack is gzipped lines, each a keyword and its value. docs/formats.md gives their order."""
 
 from base64 import b64encode
 from typing import Annotated, Any
@@ -44,13 +44,13 @@ class PolicyExtract(Struct, frozen=True, forbid_unknown_fields=True):
     version: Count
     effective: int
     entry: Count
-    """Of the admin log. The pack holds that entry's hash, or the entry itself."""
+    """The policy's index in the admin log. The pack holds that entry's hash, or the entry itself."""
     rules: dict[str, Any]
 
 
 class PackContents(Struct, frozen=True, forbid_unknown_fields=True):
     entries: dict[str, int]
-    """How many of each log."""
+    """How many entries the pack holds from each log."""
     policies: list[int]
 
 

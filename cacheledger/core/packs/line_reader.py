@@ -1,4 +1,4 @@
-"""Reads a pack's lines within the stated limits, so that no file can hold up or exhaust its reader."""
+"""Reads a pack's lines within the format's limits, so that no file can stall or exhaust the reader."""
 
 import gzip
 import io
@@ -20,15 +20,15 @@ class PackLineReader:
         self.word: bytes | None = None
         self.value = b""
         self.digest = sha256()
-        """Of every line before this one."""
+        """The SHA-256 of every line before this one."""
         self._line = b""
-        self._packed = _LimitedGzipSource(file)
-        self._plain = gzip.GzipFile(fileobj=self._packed, mode="rb")
+        self._compressed = _LimitedGzipSource(file)
+        self._plain = gzip.GzipFile(fileobj=self._compressed, mode="rb")
 
     def start(self) -> None:
         self.advance()
         if self.word == b"cacheledger-pack" and self._line != FIRST_LINE and self.value.isdigit():
-            raise BadInput("the pack is of a format that needs a newer cacheledger")
+            raise BadInput("the pack's format needs a newer cacheledger")
         if self._line != FIRST_LINE:
             raise CheckFailed("it does not begin as an evidence pack does")
         self.advance()
@@ -42,7 +42,7 @@ class PackLineReader:
             raise CheckFailed("the file is cut short") from None
         except (gzip.BadGzipFile, zlib.error):
             raise CheckFailed("the file is damaged, or is not an evidence pack") from None
-        self._packed.plain_bytes += len(line)
+        self._compressed.plain_bytes += len(line)
         if line.endswith(b"\n"):
             self.word, _, self.value = line[:-1].partition(b" ")
         elif len(line) == MAX_LINE_BYTES:
@@ -54,7 +54,7 @@ class PackLineReader:
 
 
 class _LimitedGzipSource(io.RawIOBase):
-    """The compressed side, which may run neither far ahead of the plain side nor far behind it."""
+    """Feeds the decompressor, and refuses endless padding, excessive expansion and excessive size."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.plain_bytes = 0
@@ -64,7 +64,7 @@ class _LimitedGzipSource(io.RawIOBase):
         self._idle_reads = self._idle_reads + 1 if self.plain_bytes == self._plain_before else 0
         self._plain_before = self.plain_bytes
         if self._idle_reads > _SLACK_BYTES // 16 or self._bytes > self.plain_bytes + 2 * MAX_LINE_BYTES:
-            raise CheckFailed("the file goes on with padding that holds no lines")
+            raise CheckFailed("the file continues with padding that holds no lines")
         if self.plain_bytes > self._bytes * MAX_EXPANSION + MAX_LINE_BYTES:
             raise CheckFailed(f"the file expands more than the limit of {MAX_EXPANSION} times")
         if self.plain_bytes > MAX_PLAIN_BYTES:

@@ -14,12 +14,14 @@ from cacheledger.core.errors import BadInput, CheckFailed
 from cacheledger.core.keys import Key
 
 MAX_NOTE_BYTES = 128 * 1024
-"""signed-note has a verifier accept 16 signatures, and a post-quantum one is up to 5 kB before base64."""
+"""Room for the 16 signatures that signed-note allows. A post-quantum one is up to 5 kB before base64."""
 _ED25519 = b"\x01"
 _SUCCESSION = "cacheledger-succession 1\n"
 
 
 class Verifier(NamedTuple):
+    """A named Ed25519 public key. Its text is signed-note's verifier key."""
+
     name: str
     public: bytes
 
@@ -63,7 +65,10 @@ def sign_note(body: str, name: str, key: Key) -> str:
 
 
 def open_note(note: str, verifiers: Iterable[Verifier], what: str) -> str:
-    """The body. Needs a good signature by one of the verifiers and no bad one; others' are passed over."""
+    """Verifies a signed note and returns its body. `what` names the note in errors.
+
+    It needs at least one valid signature by the verifiers, and no invalid one. Other signatures are ignored.
+    """
     text, _, signatures = note.rpartition("\n\n")
     try:
         body = f"{text}\n".encode()
@@ -103,7 +108,7 @@ def open_checkpoint(note: str, verifiers: Iterable[Verifier]) -> Checkpoint:
 
 
 def sign_succession(successor: Verifier, key: Key) -> str:
-    """The outgoing key's word that `successor` signs from now on."""
+    """A note in which the outgoing key states that `successor` signs from now on."""
     return sign_note(f"{_SUCCESSION}{successor}\n", successor.name, key)
 
 
@@ -111,7 +116,7 @@ def follow_successions(trusted: Iterable[Verifier], successions: Iterable[str]) 
     """The trusted keys, then each that a trusted one named as its successor. Give the oldest note first."""
     known = list(trusted)
     for note in successions:
-        with suppress(CheckFailed, BadInput):  # One by a key that is not trusted adds nothing.
+        with suppress(CheckFailed, BadInput):  # A note signed by an untrusted key is ignored.
             body = open_note(note, known, "a succession")
             if body.startswith(_SUCCESSION):
                 known.append(Verifier.parse(body.removeprefix(_SUCCESSION)))

@@ -1,4 +1,4 @@
-"""One proof for many entries: a log told from left to right, as leaves and roots of complete subtrees.
+"""One proof for many entries: a log listed from left to right, as leaves and roots of complete subtrees.
 
 Between two entries that are d apart it takes at most 2 log2(d) hashes, and O(log n) memory to check.
 """
@@ -20,7 +20,7 @@ def covering_subtrees(start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 class CompactRange:
-    """Takes a log's subtrees in order, and remembers the hashes of those `wanted`, by level and number."""
+    """Builds a log's root from its subtrees, in order. It keeps the `wanted` nodes' hashes in `seen`."""
 
     def __init__(self, wanted: Iterable[tuple[int, int]] = ()) -> None:
         self.size = 0

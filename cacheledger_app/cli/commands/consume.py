@@ -1,4 +1,4 @@
-"""Commands that feed the ledger and keep what is derived from it."""
+"""`cacheledger consume`, `rebuild`, and `set-aside` for dead letters."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,16 +14,22 @@ from cacheledger_app.cli.options import (
     open_ledger,
     print_json,
 )
+from ledger.access import SYSTEM, administrator
 
-set_aside_app = typer.Typer(help="Records that the consumer could not fold.", no_args_is_help=True)
+set_aside_app = typer.Typer(
+    help="Dead letters: records that the consumer could not process.", no_args_is_help=True
+)
 
 
 def consume(
     home: HomeOption = None,
-    once: Annotated[bool, typer.Option("--once", help="Fold what is waiting, then stop.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Process what is waiting, then exit.")] = False,
     deposit_to: Annotated[
         str | None,
-        typer.Option(envvar="CACHELEDGER_DEPOSIT_TO", help="A folder or URL to deposit checkpoints at."),
+        typer.Option(
+            envvar="CACHELEDGER_DEPOSIT_TO",
+            help="Regularly copy checkpoints to this folder or URL, as `cacheledger deposit` does.",
+        ),
     ] = None,
     deposit_every: Annotated[int, typer.Option(min=1, max=86_400, help="Seconds between deposits.")] = 3600,
     listen: Annotated[
@@ -31,11 +37,14 @@ def consume(
         typer.Option(
             envvar="CACHELEDGER_LISTEN",
             metavar="[HOST:]PORT",
-            help="Serve /metrics, /healthz and /readyz here. A port alone is on loopback.",
+            help="Serve /metrics, /healthz and /readyz here. Without HOST, it listens on loopback.",
         ),
     ] = None,
 ) -> None:
-    """Fold events into the ledger: from Kafka if CACHELEDGER_KAFKA_URL is set, else from the spool."""
+    """Read events into the ledger: from Kafka if CACHELEDGER_KAFKA_URL is set, otherwise from the spool.
+
+    It also signs checkpoints, publishes the controls, sends budget alerts and keeps the projections current.
+    """
     import logging
     import signal
     import threading
@@ -44,29 +53,32 @@ def consume(
     from cacheledger.monitoring.address import ListenAddress
     from cacheledger_app.cli.progress import progress_bar
     from ingest.consumer.service import run_consumer
-    from ledger.services.evidence.deposits import DepositLocation, depositing
+    from ledger.services.evidence.deposits import DepositLocation, deposit_periodically
 
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with progress_bar("Folding", None) if once else nullcontext(), _logged("consumer"), ExitStack() as extras:
+    progress = progress_bar("Consuming", None) if once else nullcontext()
+    with progress, _service_logging("consumer"), ExitStack() as stack:
         address = ListenAddress.parse(listen, "--listen") if listen else None
-        ledger = extras.enter_context(open_ledger(home))
+        ledger = stack.enter_context(open_ledger(home))
         if deposit_to:
-            extras.enter_context(depositing(ledger, DepositLocation.parse(deposit_to), deposit_every))
+            stack.enter_context(
+                deposit_periodically(ledger, DepositLocation.parse(deposit_to), deposit_every)
+            )
         counts = run_consumer(ledger, stop, until_idle=once, listen=address)
         fields = {name: counts[name] for name in ("events", "findings", "repeats")}
         fields["set_aside"] = counts["set_aside"] + counts["conflicts"]
         logging.getLogger(__name__).info("stopped", extra={"fields": fields})
     typer.echo(
         f"Folded {counts['events']:,} events; {counts['repeats']:,} batches were repeats, "
-        f"and {fields['set_aside']:,} records were set aside."
+        f"and {fields['set_aside']:,} records became dead letters."
     )
 
 
 @contextmanager
-def _logged(service: str) -> Iterator[None]:
-    """Where the log is JSON, so is the error that ends the service."""
+def _service_logging(service: str) -> Iterator[None]:
+    """Starts logging. If the logs are JSON, the error that ends the service is logged as JSON too."""
     import logging
 
     from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
@@ -78,71 +90,55 @@ def _logged(service: str) -> Iterator[None]:
     except Exception as error:
         if not json_logs_enabled():
             raise
-        foreseen = isinstance(error, BadInput | CheckFailed | Unavailable)
-        logging.getLogger(__name__).critical("%s", error, exc_info=not foreseen)
+        expected = isinstance(error, BadInput | CheckFailed | Unavailable)
+        logging.getLogger(__name__).critical("%s", error, exc_info=not expected)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
 
 
 def rebuild(home: HomeOption = None) -> None:
-    """Derive the projections and the fold's state again from the logs and the vault."""
+    """Rebuild the projections and the consumer's state from the logs and the vault."""
     from cacheledger_app.cli.progress import progress_bar
-    from ledger.analytics import projections
-    from ledger.store.rebuild import rebuild_state
+    from ledger.services.rebuild import rebuild_ledger
 
     with open_ledger(home) as ledger:
-        with progress_bar("Reading the logs", None), ledger.database.writing() as connection:
-            rebuild_state(connection)
-        with progress_bar("Indexing", sum(ledger.sizes().values())) as advance:
-            projections.rebuild(ledger, advance)
-        typer.echo(f"Rebuilt from {sum(ledger.sizes().values()):,} entries.")
+        entries = rebuild_ledger(ledger, SYSTEM, progress_bar)
+    typer.echo(f"Rebuilt from {entries:,} entries.")
 
 
 @set_aside_app.command("list")
 def list_set_aside(home: HomeOption = None, as_json: JsonOption = False) -> None:
-    """Show each record that is set aside, with its reason."""
+    """List the dead letters, with each one's digest, time, log and reason."""
     from cacheledger.core.times import format_instant
-    from ledger.store import dead_letters
+    from ledger.services.dead_letters import list_dead_letters
 
-    with open_ledger(home) as ledger, ledger.database.reading() as connection:
-        kept = dead_letters.read_all(connection)
+    with open_ledger(home) as ledger:
+        letters = list_dead_letters(ledger, SYSTEM)
+    rows = [{**each._asdict(), "received": format_instant(each.received)} for each in letters]
     if as_json:
-        print_json(
-            {"set_aside": [{**each._asdict(), "received": format_instant(each.received)} for each in kept]}
-        )
+        print_json({"set_aside": rows})
     else:
-        lines = [
-            f"{each.digest}  {format_instant(each.received)}  {each.log}  {each.reason}" for each in kept
-        ]
-        typer.echo("\n".join(lines) or "Nothing is set aside.")
+        lines = [f"{row['digest']}  {row['received']}  {row['log']}  {row['reason']}" for row in rows]
+        typer.echo("\n".join(lines) or "There are no dead letters.")
 
 
 @set_aside_app.command()
 def retry(home: HomeOption = None) -> None:
-    """Fold the records that can be read now, such as after an upgrade or with the right keys."""
-    from ingest.consumer.pipeline import retry_dead_letters
+    """Process the dead letters that can be read now, such as after an upgrade or with the right keys."""
+    from ledger.services.dead_letters import retry_dead_letters
 
     with open_ledger(home) as ledger:
-        typer.echo(f"Folded {retry_dead_letters(ledger):,} records.")
+        typer.echo(f"Folded {retry_dead_letters(ledger, SYSTEM):,} records.")
 
 
 @set_aside_app.command()
 def drop(
-    digests: Annotated[list[str], typer.Argument(help="As `list` prints them.")],
+    digests: Annotated[list[str], typer.Argument(help="The digests that `set-aside list` prints.")],
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Delete records for good. The logs keep that they were set aside, and who dropped them."""
-    from cacheledger.clock import now_ms
-    from cacheledger.core.entries import ADMIN_LOG, DeadLettersDropped
-    from cacheledger.core.errors import BadInput
-    from ledger.store import admin_log, dead_letters
+    """Delete dead letters permanently. The logs still show that they arrived, and who dropped them."""
+    from ledger.services.dead_letters import drop_dead_letters
 
-    dropped = DeadLettersDropped(tuple(sorted(set(digests))))
     with open_ledger(home) as ledger:
-        with ledger.database.writing() as connection:
-            if unknown := set(digests) - {each.digest for each in dead_letters.read_all(connection)}:
-                raise BadInput(f"no record is set aside as {min(unknown)!r}")
-            dead_letters.remove(connection, digests)
-            admin_log.record(connection, dropped, author_or_login(author), now_ms())
-        ledger.sign_if_key_present(ADMIN_LOG)
+        dropped = drop_dead_letters(ledger, administrator(author_or_login(author)), digests)
     typer.echo(f"Dropped {len(dropped.digests):,} records.")

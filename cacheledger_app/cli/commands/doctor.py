@@ -7,7 +7,7 @@ from cacheledger_app.cli.terminal import escape_unprintable
 
 
 def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
-    """Check this installation from end to end, and say what to mend. Exits 1 on a fault."""
+    """Check this installation from end to end, and say how to fix each problem. Exits 1 on a fault."""
     import logging
 
     from cacheledger_app.doctor.runner import run_checks

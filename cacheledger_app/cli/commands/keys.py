@@ -1,43 +1,38 @@
-"""Commands that make keys and hand them to their holders."""
+"""`cacheledger init`, and the commands that issue and rotate keys."""
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 import typer
 
 from cacheledger.core.errors import BadInput
 from cacheledger_app.cli.options import AuthorOption, HomeOption, author_or_login, open_ledger, resolve_home
+from ledger.access import SYSTEM, administrator
 
-app = typer.Typer(help="Make, hand out and rotate keys.", no_args_is_help=True)
+app = typer.Typer(help="Issue and rotate keys.", no_args_is_help=True)
 
 
 def init(
     policy: Annotated[
-        Path, typer.Option(metavar="FILE", help="Where to write a first policy, while none is applied.")
+        Path, typer.Option(metavar="FILE", help="Where to write a starter policy, if none is applied yet.")
     ] = Path("policy.toml"),
     home: HomeOption = None,
 ) -> None:
-    """Make the ledger, its keys and a commented policy to start from. Safe to run again."""
-    from cacheledger.core.entries import PolicyApplied, SigningKeyAdded
-    from cacheledger.core.keys import KeyPurpose
+    """Create the ledger, its keys and a commented starter policy. It is safe to run again."""
+    from ledger.services.keys import init_ledger
 
     with open_ledger(home) as ledger:
-        if ledger.admin_actions(SigningKeyAdded) and not ledger.home.key_file("checkpoint").exists():
-            raise BadInput(f"this ledger has its keys; copy their folder into {ledger.home.folder}")
-        ledger.sign()
-        for purpose in get_args(KeyPurpose):
-            ledger.home.keys(purpose)
-        applied = ledger.admin_actions(PolicyApplied)
+        result = init_ledger(ledger, SYSTEM)
     typer.echo(f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}.")
-    if not applied:
-        done = f"Wrote {policy}. Edit it" if _write_starter(policy) else f"Kept {policy}. Check it"
+    if not result.has_policy:
+        done = f"Wrote {policy}. Edit it" if _write_starter_policy(policy) else f"Kept {policy}. Check it"
         where = f" --home {shlex.quote(str(home))}" if home else ""
         typer.echo(f"{done}, then run: cacheledger policy apply {shlex.quote(str(policy))}{where}")
 
 
-def _write_starter(path: Path) -> bool:
-    """False if a file is already there."""
+def _write_starter_policy(path: Path) -> bool:
+    """Returns False, and writes nothing, if the file exists."""
     from importlib.resources import files
 
     starter = (files("cacheledger_app") / "starter-policy.toml").read_bytes()
@@ -56,38 +51,27 @@ def _write_starter(path: Path) -> bool:
 @app.command()
 def engine(
     name: Annotated[str, typer.Argument(help="The engine's name, as under [engines] in the policy.")],
-    out: Annotated[Path, typer.Option(help="The file to write, for that engine's host alone.")],
+    out: Annotated[Path, typer.Option(help="The file to write, to be copied to that engine's host only.")],
     home: HomeOption = None,
 ) -> None:
     """Write the keys that one engine needs. They cannot sign contexts, controls or checkpoints."""
-    import msgspec
+    from ledger.services.keys import issue_engine_keys
 
-    from cacheledger.core.events import Name
-    from cacheledger.files import write_private
-
-    try:
-        write_private(out, msgspec.json.encode(resolve_home(home).engine_keys(msgspec.convert(name, Name))))
-    except msgspec.ValidationError:
-        raise BadInput("an engine's name has 1 to 256 characters") from None
-    except OSError as error:
-        raise BadInput(f"cannot write {out}: {error.strerror}") from None
+    issue_engine_keys(resolve_home(home), SYSTEM, name, out)
     typer.echo(f"Wrote {out}.")
 
 
 @app.command()
 def application(
-    out: Annotated[Path, typer.Option(help="The file to write, for a trusted application's host alone.")],
+    out: Annotated[
+        Path, typer.Option(help="The file to write, to be copied to a trusted application's host only.")
+    ],
     home: HomeOption = None,
 ) -> None:
     """Write the keys that the client needs. Their holder can sign a context for any entity."""
-    import msgspec
+    from ledger.services.keys import issue_application_keys
 
-    from cacheledger.files import write_private
-
-    try:
-        write_private(out, msgspec.json.encode(resolve_home(home).application_keys()))
-    except OSError as error:
-        raise BadInput(f"cannot write {out}: {error.strerror}") from None
+    issue_application_keys(resolve_home(home), SYSTEM, out)
     typer.echo(f"Wrote {out}.")
 
 
@@ -97,13 +81,12 @@ def rotate(
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Make a new current key. Earlier ones stay, to read and verify what they made."""
+    """Make a new current key. Earlier keys are kept, to read and verify what was made with them."""
+    from ledger.services.keys import rotate_key
+
     with open_ledger(home) as ledger:
-        ledger.sign()  # Only a home that holds the ledger's keys may add to them.
-        ledger.home.keys(purpose)
-        key = ledger.home.rotate(purpose)
-        ledger.sign(author=author_or_login(author))
-    holders = "other hosts' keys folders" if purpose == "checkpoint" else "each engine's key file"
-    if purpose in ("context", "control", "pseudonym"):
-        holders += ", then each application's"
-    typer.echo(f"The {purpose} key is now {key.name}. Renew {holders}.")
+        rotation = rotate_key(ledger, administrator(author_or_login(author)), purpose)
+    outdated = "each engine's key file" if rotation.reissue_to_engines else "other hosts' keys folders"
+    if rotation.reissue_to_applications:
+        outdated += ", then each application's"
+    typer.echo(f"The {purpose} key is now {rotation.key_name}. Renew {outdated}.")

@@ -6,49 +6,46 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cacheledger.core.errors import BadInput, CheckFailed
-from cacheledger_app.cli.commands.verify import KeysOption, read_pack
+from cacheledger_app.cli.commands.verify import KeysOption
 from cacheledger_app.cli.options import HomeOption, JsonOption, open_ledger, print_json
+from ledger.access import SYSTEM
 
 if TYPE_CHECKING:
     from cacheledger.core.proofs.notes import InclusionProof
-    from ledger.ledger import Ledger
 
-LogOption = Annotated[str | None, typer.Option("--log", help="By default, the first log that holds events.")]
+LogOption = Annotated[
+    str | None,
+    typer.Option("--log", help="The log, such as admin or local. By default, the first that holds events."),
+]
 PackOption = Annotated[
     Path | None,
-    typer.Option("--pack", help="Take it from this evidence pack, once that verifies under --key."),
+    typer.Option("--pack", help="Read this evidence pack instead of a ledger. It must verify under --key."),
 ]
-IndexArgument = Annotated[int, typer.Argument(min=0, help="The entry's place in its log, from 0.")]
+IndexArgument = Annotated[int, typer.Argument(min=0, help="The entry's index in its log, from 0.")]
 
 
 def key(home: HomeOption = None, log: LogOption = None, as_json: JsonOption = False) -> None:
-    """Print the key that verifies checkpoints. One key serves every log."""
+    """Print the public key that verifies checkpoints. Every log has the same key."""
+    from ledger.services.evidence.proofs import verifier_keys
+
     with open_ledger(home) as ledger:
-        ledger.sign_if_key_present()
-        keys = [str(each) for each in ledger.verifiers()]
-        if log:
-            _chosen(ledger, log)
-    if not keys:
-        raise BadInput("nothing is signed yet; the key is made when a consumer first starts")
-    print_json({"key": keys[-1], "earlier": keys[:-1]}) if as_json else typer.echo(keys[-1])
+        *earlier, current = map(str, verifier_keys(ledger, SYSTEM, log))
+    if as_json:
+        print_json({"key": current, "earlier": earlier})
+    else:
+        typer.echo(current)
 
 
 def checkpoint(home: HomeOption = None, log: LogOption = None, as_json: JsonOption = False) -> None:
     """Print a log's latest signed checkpoint."""
-    from ledger.store import checkpoints
+    from ledger.services.evidence.proofs import latest_checkpoint
 
     with open_ledger(home) as ledger:
-        log = _chosen(ledger, log)
-        ledger.sign_if_key_present(log)
-        with ledger.database.reading() as connection:
-            signed = checkpoints.latest(connection, log)
-    if signed is None:
-        raise BadInput(f"log {log} has no checkpoint yet; a consumer signs one within seconds")
+        log, latest = latest_checkpoint(ledger, SYSTEM, log)
     if as_json:
-        print_json({"log": log, "size": signed.size, "note": signed.note})
+        print_json({"log": log, "size": latest.size, "note": latest.note})
     else:
-        typer.echo(signed.note.encode(), nl=False)
+        typer.echo(latest.note.encode(), nl=False)
 
 
 def entry(
@@ -60,18 +57,15 @@ def entry(
     as_json: JsonOption = False,
 ) -> None:
     """Print an entry's exact leaf bytes: one line of JSON, with no newline after it."""
-    from ledger.store import logs
-
     if pack:
-        typer.echo(_from_pack(pack, keys, log, index)[1].leaf, nl=as_json)
-        return
-    with open_ledger(home) as ledger:
-        log = _chosen(ledger, log, index)
-        with ledger.database.reading() as connection:
-            found = logs.leaves(connection, log, index, index + 1)
-    if not found:
-        raise CheckFailed(f"log {log}: entry {index} is missing; run `cacheledger verify`")
-    typer.echo(found[0], nl=as_json)
+        _, proof = _prove_from_pack(pack, keys, log, index)
+        leaf = proof.leaf
+    else:
+        from ledger.services.evidence.proofs import read_entry
+
+        with open_ledger(home) as ledger:
+            leaf = read_entry(ledger, SYSTEM, log, index)
+    typer.echo(leaf, nl=as_json)
 
 
 def prove(
@@ -84,16 +78,14 @@ def prove(
 ) -> None:
     """Print an entry's inclusion proof, as a C2SP tlog-proof."""
     from cacheledger.core.proofs.notes import format_proof
-    from ledger.store import checkpoints
 
     if pack:
-        log, proof = _from_pack(pack, keys, log, index)
+        log, proof = _prove_from_pack(pack, keys, log, index)
     else:
+        from ledger.services.evidence.proofs import prove_entry
+
         with open_ledger(home) as ledger:
-            log = _chosen(ledger, log, index)
-            ledger.sign_if_key_present(log)
-            with ledger.database.reading() as connection:
-                proof = checkpoints.prove(connection, log, index, ledger.verifiers())
+            log, proof = prove_entry(ledger, SYSTEM, log, index)
     if as_json:
         hashes = [b64encode(each).decode() for each in proof.hashes]
         print_json({"log": log, "index": index, "hashes": hashes, "note": proof.note})
@@ -101,25 +93,10 @@ def prove(
         typer.echo(format_proof(index, proof.hashes, proof.note).encode(), nl=False)
 
 
-def _from_pack(
+def _prove_from_pack(
     pack: Path, keys: list[str] | None, log: str | None, index: int
 ) -> tuple[str, "InclusionProof"]:
-    proofs = read_pack(pack, keys, prove=index).proofs
-    holders = [name for name in proofs if log in (None, name)]
-    if not holders:
-        raise BadInput(f"{pack} holds no entry {index}" + f" of log {log}" * bool(log))
-    return holders[0], proofs[holders[0]]
+    from cacheledger_app.cli.progress import progress_bar
+    from ledger.services.evidence.pack_verification import prove_pack_entry, read_verifier_keys
 
-
-def _chosen(ledger: "Ledger", log: str | None, index: int = 0) -> str:
-    from cacheledger.core.entries import ADMIN_LOG
-
-    sizes = ledger.sizes()
-    log = log or next((name for name in sizes if name != ADMIN_LOG), None)
-    if log is None:
-        raise BadInput("no log holds events yet; try `cacheledger demo` or `cacheledger replay`")
-    if log not in sizes:
-        raise BadInput(f"there is no log {log!r}; the logs are: {', '.join(sizes) or 'none'}")
-    if index >= sizes[log]:
-        raise BadInput(f"log {log} has entries 0 to {sizes[log] - 1}, so no entry {index}")
-    return log
+    return prove_pack_entry(pack, read_verifier_keys(keys or ()), log, index, progress_bar)

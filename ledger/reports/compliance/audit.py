@@ -1,4 +1,4 @@
-"""The audit trail: a log's own entries in words, and the proof that one of them was signed."""
+"""The audit trail: a log's entries described in plain language, and the proof of any one of them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from cacheledger.core.entries import ADMIN_LOG, LOCAL_LOG
-from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.errors import CheckFailed, NotFound
 from cacheledger.core.proofs.notes import open_checkpoint
 from cacheledger.core.proofs.paths import check_inclusion, prove_inclusion
 from cacheledger.core.proofs.tree import leaf_hashes
@@ -22,8 +22,8 @@ from ledger.store import checkpoints, logs
 _COLUMNS = (
     shared.ENTRY,
     shared.AT,
-    Column("kind", "Kind"),
-    Column("source", "From", "text", "The engine that reported it, or the author of an act."),
+    Column("kind", "Kind", "text", "The type of event or admin action."),
+    Column("source", "From", "text", "The engine that reported it, or the author of an admin action."),
     Column("words", "What happened"),
     *shared.as_details(
         shared.REQUEST,
@@ -36,23 +36,32 @@ _TABLES_WITH_ONE_ROW_PER_ENTRY = ("hits", "reuses", "stores", "evictions", "star
 
 
 def visible_logs(reader: LedgerReader) -> list[str]:
-    """Logs of events come first. The admin log concerns all entities, so a limited viewer has none."""
+    """Logs of events come first. The admin log concerns all entities, so a limited viewer cannot see it."""
     names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
     return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
 
 
 def audit_trail(
-    reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE, log: str | None = None
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    log: str | None = None,
+    entry: int | None = None,
 ) -> Report:
-    """The newest entries first. A filter or a viewer's limit leaves out heartbeats."""
+    """The newest entries first, or the proof of one `entry`.
+
+    A filter or a viewer's limit leaves out heartbeats.
+    """
+    if entry is not None:
+        return verify_entry(reader, log, entry)
     log = _resolve_log(reader, log)
     size = reader.positions.get(log, 0)
     if filters == NO_FILTERS and reader.viewer.entities is None:
         total = size
         rows = list(_rows(reader, log, range(size - 1, -1, -1)[page.offset : page.offset + page.size]))
     elif log == ADMIN_LOG:
-        acts = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
-        total, rows = len(acts), acts[page.offset : page.offset + page.size]
+        actions = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
+        total, rows = len(actions), actions[page.offset : page.offset + page.size]
     else:
         entries, where = _visible_entries_sql(reader, filters), _query_parameters(reader, log)
         total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, **where)["total"]
@@ -71,7 +80,7 @@ def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
         visible = f"FROM ({_visible_entries_sql(reader, NO_FILTERS)}) WHERE entry = $entry"
         known = bool(reader.rows(visible, entry=entry, **_query_parameters(reader, log)))
     if not known:
-        raise BadInput(f"log {log} has no entry {entry}")
+        raise NotFound(f"log {log} has no entry {entry}")
     verifiers = reader.ledger.verifiers()
     verified: bool | None = None
     rows = []
@@ -108,22 +117,10 @@ def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
     return Report(f"Entry {entry}", coverage(reader), figures, [table], [note])
 
 
-def count_pack_entries(reader: LedgerReader, filters: Filters) -> int:
-    """The entries that an evidence pack of the chosen entity holds, by the rule of `packs.disclosure`."""
-    sources = (
-        f"hits WHERE {filters.where('entity')}",
-        f"decisions WHERE {filters.where('entity')}",
-        f"stores WHERE {filters.where('owner')}",
-        f"evictions WHERE {filters.where('owner')}",
-        f"reuses WHERE {filters.where('consumer', 'if(exposure, owner, NULL)')}",
-    )
-    return int(sum(reader.row(f"SELECT count(*) AS n FROM {each}", filters)["n"] for each in sources))
-
-
 def _resolve_log(reader: LedgerReader, log: str | None) -> str:
     names = visible_logs(reader)
     if log is not None and log not in names:
-        raise BadInput(f"there is no log {log!r}; the logs are: {', '.join(names)}")
+        raise NotFound(f"there is no log {log!r}; the logs are: {', '.join(names)}")
     return log or names[0]
 
 
@@ -132,7 +129,7 @@ def _query_parameters(reader: LedgerReader, log: str) -> dict[str, Any]:
 
 
 def _visible_entries_sql(reader: LedgerReader, filters: Filters) -> str:
-    """What an engine says of itself names no entity, so a limited viewer gets that of its own engines."""
+    """An engine's own events name no entity, so a limited viewer sees only those of its own engines."""
     own = "" if reader.viewer.entities is None else "AND list_contains($engines::VARCHAR[], engine)"
     return " UNION ALL ".join(
         f"SELECT entry FROM {name} WHERE log = $log AND {filters.where(*TABLES[name].sides)} "

@@ -1,4 +1,4 @@
-"""The provenance audit: a seeded sample of requests, each reconstructed from its signed entry."""
+"""The provenance audit: a seeded sample of requests, each reconstructed from own signed entry."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,14 @@ from ledger.store import checkpoints, logs
 DEFAULT_SAMPLE_SIZE = 50
 MAX_SAMPLE_SIZE = 10_000
 REASONS = {
-    "unsigned": "No checkpoint covers its entry yet.",
+    "unsigned": "No checkpoint covers own entry yet.",
     "not_proved": "Its entry does not lead to the signed checkpoint, or differs from the projections.",
-    "start_unknown": "The start of its engine's process is not recorded.",
+    "start_unknown": "The start of own engine run is not recorded.",
     "no_policy": "No policy was in force.",
-    "counts_missing": "Its segments or its cached tokens were not reported.",
-    "segments_differ": "Its segments do not add up to its prompt and cached tokens.",
+    "counts_missing": "Its segments or own cached tokens were not reported.",
+    "segments_differ": "Its segments do not add up to own prompt and cached tokens.",
     "reuses_differ": "Its recorded reuses do not add up to each segment's cached tokens.",
-    "writer_missing": "A request that computed some of its cached tokens is not recorded.",
+    "writer_missing": "A request that computed some of own cached tokens is not recorded.",
 }
 _SAMPLE_COLUMNS = (
     shared.REQUEST,
@@ -38,8 +38,8 @@ _SAMPLE_COLUMNS = (
     Column("entity", "Entity"),
     shared.ENGINE,
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
-    Column("reconstructed", "Reconstructed", "flag", "Every check held."),
+    Column("writers", "Writers", "count", "The requests that computed own cached tokens."),
+    Column("reconstructed", "Reconstructed", "flag", "Every check passed."),
     Column("reasons", "Why not"),
     *shared.as_details(shared.POLICY, shared.LOG, shared.ENTRY),
 )
@@ -57,28 +57,26 @@ def provenance_audit(
     """The sample is the requests with the lowest MD5 of `SEED:HANDLE`, so that anyone can draw it again."""
     if not 1 <= size <= MAX_SAMPLE_SIZE:
         raise BadInput(f"a sample holds from 1 to {MAX_SAMPLE_SIZE:,} requests")
-    chosen = f"{filters.where('entity')} AND provider IS NULL"  # A provider's cache cannot be seen into.
+    chosen = f"{filters.where('entity')} AND provider IS NULL"  # A hosted provider's cache is opaque.
     population = reader.row(f"SELECT count(*) AS total FROM hits WHERE {chosen}", filters)["total"]
-    # Only digests below the bar are sorted. It leaves far more than the sample needs.
-    bar = f"{min(int((4 * size + 200) / max(population, 1) * 16**8), 16**8 - 1):08x}g"
+    # Only digests below the threshold are sorted. That still leaves far more than the sample needs.
+    threshold = f"{min(int((4 * size + 200) / max(population, 1) * 16**8), 16**8 - 1):08x}g"
     query = f"""SELECT request, at_ms, entity, engine, boot, cached_tokens, policy, log, entry,
-            md5($salt || request) AS lot
-        FROM hits WHERE {chosen} AND lot < $bar ORDER BY lot, log, entry LIMIT $size"""
-    rows = reader.rows(query, filters, salt=f"{seed}:", bar=bar, size=size)
+            md5($salt || request) AS digest
+        FROM hits WHERE {chosen} AND digest < $threshold ORDER BY digest, log, entry LIMIT $size"""
+    rows = reader.rows(query, filters, salt=f"{seed}:", threshold=threshold, size=size)
     if len(rows) < min(size, population):  # Requests that share a handle share a digest.
-        rows = reader.rows(query, filters, salt=f"{seed}:", bar="g", size=size)
+        rows = reader.rows(query, filters, salt=f"{seed}:", threshold="g", size=size)
     # A writer may be another entity's. Only whether it was found leaves this function.
     with reader.unrestricted() as whole:
-        faults = _reconstruct(whole, rows)
-    for row, its in zip(rows, faults, strict=True):
-        row |= {"reconstructed": not its, "reasons": ", ".join(its)}
+        failures = _reconstruct(whole, rows)
+    for row, own in zip(rows, failures, strict=True):
+        row |= {"reconstructed": not own, "reasons": ", ".join(own)}
     rows.sort(key=lambda row: row["reconstructed"])
-    failed, counts = sum(map(bool, faults)), Counter(each for its in faults for each in its)
+    failed, counts = sum(map(bool, failures)), Counter(each for own in failures for each in own)
     share = failed / len(rows) if rows else None
     figures = [
-        Figure(
-            "population", "Requests", population, "count", "Those recorded, from which the sample is drawn."
-        ),
+        Figure("population", "Requests", population, "count", "The recorded requests that are sampled."),
         Figure("sampled", "Sampled", len(rows)),
         Figure("seed", "Seed", seed, "id", "The same seed draws the same sample from the same requests."),
         Figure("not_reconstructed", "Not reconstructed", failed, "count", "At least one check failed."),
@@ -92,41 +90,43 @@ def provenance_audit(
         ),
     ]
     covered = coverage(reader, filters)
-    why = [{"reason": key, "explanation": REASONS[key], "requests": n} for key, n in counts.most_common()]
+    reason_rows = [
+        {"reason": key, "explanation": REASONS[key], "requests": n} for key, n in counts.most_common()
+    ]
     tables = [
         Table("sample", "The sample", _SAMPLE_COLUMNS, rows, covered.empty_message("requests")),
-        Table("reasons", "Why not", _REASON_COLUMNS, why, "No sampled request failed a check."),
+        Table("reasons", "Why not", _REASON_COLUMNS, reason_rows, "No sampled request failed a check."),
     ]
     note = "A request that never reached the ledger cannot be sampled. See the coverage."
     return Report("Provenance audit", covered, figures, tables, [note])
 
 
 def _reconstruct(reader: LedgerReader, rows: Sequence[dict[str, Any]]) -> list[list[str]]:
-    """Each row's reasons. It also notes each row's number of writers."""
+    """The keys in REASONS of the checks that each row fails. Also sets each row's number of writers."""
     reuses = defaultdict(list)
     sql = f"SELECT request, segment, tokens, writer FROM reuses WHERE request {_IN_NAMES}"
     for reuse in reader.rows(sql, names=[row["request"] for row in rows]):
         reuses[reuse["request"]].append(reuse)
-    named = list({each["writer"] for its in reuses.values() for each in its} - {None})
+    named = list({each["writer"] for own in reuses.values() for each in own} - {None})
     found = {
         row["request"]
         for row in reader.rows(f"SELECT request FROM hits WHERE request {_IN_NAMES}", names=named)
     }
     started = {row["boot"] for row in reader.rows("SELECT boot FROM starts")}
     versions = {each.version for each in reader.policies.versions} - {0}
-    proved, faults = dict(_prove_hits(reader.ledger, rows)), []
+    proved, failures = dict(_prove_hits(reader.ledger, rows)), []
     for row in rows:
-        hit, its = proved[row["log"], row["entry"]], reuses[row["request"]]
-        writers = {each["writer"] for each in its}
+        hit, own = proved[row["log"], row["entry"]], reuses[row["request"]]
+        writers = {each["writer"] for each in own}
         row["writers"] = len(writers)
-        failed = {hit} if isinstance(hit, str) else set(_token_count_problems(hit, its))
+        failed = {hit} if isinstance(hit, str) else set(_token_count_problems(hit, own))
         checks = {
             "start_unknown": row["boot"] in started,
             "no_policy": row["policy"] in versions,
             "writer_missing": writers <= found,
         }
-        faults.append([key for key in REASONS if key in failed or not checks.get(key, True)])
-    return faults
+        failures.append([key for key in REASONS if key in failed or not checks.get(key, True)])
+    return failures
 
 
 def _token_count_problems(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterator[str]:
@@ -146,14 +146,14 @@ def _token_count_problems(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterato
 def _prove_hits(
     ledger: Ledger, rows: Sequence[dict[str, Any]]
 ) -> Iterator[tuple[tuple[str, int], Hit | str]]:
-    """By log and entry: the hit as it was signed, or the reason why it is not proved."""
+    """By log and entry: the hit as it was signed, or the reason reason_rows it is not proved."""
     verifiers = ledger.verifiers()
     in_order = sorted(rows, key=lambda row: (row["log"], row["entry"]))
     with ledger.database.reading() as connection:
         name = checkpoints.ledger_name(connection)
-        for log, its in groupby(in_order, lambda row: row["log"]):
+        for log, own in groupby(in_order, lambda row: row["log"]):
             signed, nodes = checkpoints.latest(connection, log), logs.node_reader(connection, log)
-            for row in its:
+            for row in own:
                 index = row["entry"]
                 if signed is None or index >= signed.size:
                     yield (log, index), "unsigned"

@@ -1,1 +1,1 @@
-"""Backups, and a restore that honours what was erased after the backup was taken."""
+"""Backups, and restores that repeat the erasures made after the backup was taken."""

@@ -29,12 +29,16 @@ class BackupManifest(msgspec.Struct, frozen=True):
     taken_at: int
     sizes: dict[str, int]
     members: dict[str, int]
-    """How many hold each table. They are named `TABLE/N.msgpack`, from 0."""
+    """How many ZIP members hold each table. They are named `TABLE/N.msgpack`, from 0."""
     restored_at: int = 0
+
+    @property
+    def entries(self) -> int:
+        return sum(self.sizes.values())
 
 
 def write_archive(connection: Connection, path: Path, at: int) -> BackupManifest:
-    """The file appears whole, durable and readable by its owner alone, or not at all."""
+    """Writes the file atomically and durably, readable by its owner only."""
     if path.exists():
         raise BadInput(f"{path} exists, and a backup replaces nothing; name a new file")
     writing = ExitStack()
@@ -58,7 +62,7 @@ def write_archive(connection: Connection, path: Path, at: int) -> BackupManifest
 
 
 class BackupArchive:
-    """Get one from `opened`."""
+    """An open backup file. Get one from `open_archive`."""
 
     def __init__(self, path: Path, archive: ZipFile) -> None:
         self._path, self._archive = path, archive
@@ -68,7 +72,7 @@ class BackupArchive:
             raise BadInput(f"{path} was written by a newer cacheledger")
 
     def load(self, connection: Connection) -> None:
-        """Into a database whose logs are empty."""
+        """Inserts every row into a database whose logs are empty."""
         for table in (tables.identity, tables.vault, tables.logs, tables.positions):
             connection.execute(delete(table))
         for table in tables.metadata.tables.values():
@@ -111,9 +115,11 @@ def _reporting_damage(path: Path) -> Iterator[None]:
 
 
 def _write_table(connection: Connection, table: Table, archive: ZipFile) -> int:
+    """Returns the number of ZIP members written."""
     members = 0
-    for members, rows in enumerate(_chunk_rows(connection, table), 1):
-        archive.writestr(f"{table.name}/{members - 1}.msgpack", msgspec.msgpack.encode(rows))
+    for rows in _chunk_rows(connection, table):
+        archive.writestr(f"{table.name}/{members}.msgpack", msgspec.msgpack.encode(rows))
+        members += 1
     return members
 
 
@@ -122,8 +128,10 @@ def _chunk_rows(connection: Connection, table: Table) -> Iterator[list[msgspec.R
     query = select(table).execution_options(yield_per=_ROWS_PER_READ.get(table.name, 2000))
     with connection.execute(query) as found:
         for row in found:
-            rows.append(packed := msgspec.Raw(msgspec.msgpack.encode(tuple(row))))
-            if (size := size + len(packed)) >= _MEMBER_BYTES:
+            encoded = msgspec.msgpack.encode(tuple(row))
+            rows.append(msgspec.Raw(encoded))
+            size += len(encoded)
+            if size >= _MEMBER_BYTES:
                 yield rows
                 rows, size = [], 0
     if rows:

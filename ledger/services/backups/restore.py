@@ -1,4 +1,4 @@
-"""Takes a backup, and puts one into an empty database without bringing back anyone who was erased."""
+"""Restores a backup into an empty database, without bringing back anyone who was erased since."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,19 +6,19 @@ from typing import NamedTuple, get_args
 
 from sqlalchemy import Connection, update
 
-from cacheledger.clock import now_ms
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import KeyPurpose
 from cacheledger.core.restores import ActionLost, Restored
 from cacheledger.core.times import format_instant
 from cacheledger.home import Home
+from ledger.access import Principal
 from ledger.ledger import Ledger
-from ledger.services import journal
-from ledger.services.backups import archive
-from ledger.services.backups.archive import BackupManifest
-from ledger.services.journal import Journal
+from ledger.services.backups.archive import BackupManifest, open_archive
+from ledger.services.evidence.verification import LedgerVerification, verify_ledger
+from ledger.services.journal import Journal, read_journal
 from ledger.services.privacy import erasure
+from ledger.services.progress import ProgressReporter, no_progress
 from ledger.services.transaction import admin_transaction
 from ledger.store import admin_log, checkpoints, logs, tables, vault
 
@@ -27,63 +27,79 @@ MAX_LOST_ACTIONS = 1_000_000
 
 class RestoreResult(NamedTuple):
     manifest: BackupManifest
-    journal_at: int | None
-    acts_lost: int
-    tombstones: int
-    """Those that the backup lacked."""
+    erasures_known_until: int | None
+    """Anyone erased after this time must be erased again. None if there was no journal."""
+    actions_lost: int
+    """Admin actions that the journal counted and the backup lacks."""
+    tombstones_restored: int
     links_destroyed: int
-
-
-def create_backup(ledger: Ledger, path: Path) -> BackupManifest:
-    """Of one instant. Writers are not held up."""
-    if not ledger.sizes():
-        raise BadInput(
-            f"{ledger.database.name} holds no entries; check the home and CACHELEDGER_DATABASE_URL"
-        )
-    at = now_ms()
-    journal.update_journal(ledger)
-    with ledger.database.reading() as connection:
-        return archive.write_archive(connection, path, at)
+    verification: LedgerVerification
+    """Of the restored logs. They stay restored even if it failed."""
+    missing_key_files: list[str]
+    """A missing key is reported and not refused, since it must not cost the whole ledger."""
+    missing_pseudonym_keys: list[str]
+    """Keys that the vault's links were made with. One may have been withdrawn on purpose."""
 
 
 def restore_backup(
-    ledger: Ledger, path: Path, author: str, journals: Sequence[Path] = (), *, need_journal: bool = True
+    ledger: Ledger,
+    principal: Principal,
+    path: Path,
+    journals: Sequence[Path] = (),
+    *,
+    need_journal: bool = True,
+    progress: ProgressReporter = no_progress,
 ) -> RestoreResult:
-    """The rows and the erasures commit together, so no reader ever sees a link that was erased."""
-    if not ledger.home.key_file("checkpoint").exists():
-        raise BadInput(
-            f"a backup holds no keys; first copy the ledger's keys folder into {ledger.home.folder}"
-        )
-    with archive.open_archive(path) as backup:
+    """Loads the backup, repeats the erasures that the journals know of, and verifies the logs.
+
+    The rows and the erasures commit together, so no reader ever sees a link that was erased.
+    """
+    principal.require("operate", None)
+    principal.require("compliance", None)
+    home, clock = ledger.home, ledger.clock
+    if not ledger.has_signing_key():
+        raise BadInput(f"a backup holds no keys; first copy the ledger's keys folder into {home.folder}")
+    with progress("Restoring", None), open_archive(path) as backup:
         manifest = backup.manifest
-        later = _find_journal(ledger.home, manifest, journals, need_journal)
-        lost = max(0, later.acts - manifest.sizes.get(ADMIN_LOG, 0)) if later else 0
+        journal = _find_journal(home, manifest, journals, need_journal)
+        journal_at = _journal_end(journal, manifest)
+        lost = max(0, journal.acts - manifest.sizes.get(ADMIN_LOG, 0)) if journal else 0
         if lost > MAX_LOST_ACTIONS:
-            raise BadInput(f"the journal knows of {lost:,} later acts, and the limit is {MAX_LOST_ACTIONS:,}")
-        with admin_transaction(ledger, author) as desk:
-            if logs.heads(desk.connection):
+            raise BadInput(
+                f"the journal counts {lost:,} admin actions after the backup, "
+                f"and the limit is {MAX_LOST_ACTIONS:,}"
+            )
+        with admin_transaction(ledger, principal.author) as transaction:
+            connection, author = transaction.connection, transaction.author
+            if logs.heads(connection):
                 raise BadInput(
                     f"{ledger.database.name} holds a ledger, and a restore replaces nothing; "
                     "give it an empty database"
                 )
-            backup.load(desk.connection)
-            _fence_consumers(desk.connection)
+            backup.load(connection)
+            _fence_consumers(connection)
             for _ in range(lost):
-                admin_log.record(desk.connection, ActionLost(), desk.author, now_ms())
-            restored = Restored(manifest.taken_at, manifest.sizes, _erasures_known_until(later, manifest))
-            admin_log.record(desk.connection, restored, desk.author, now_ms())
-            checkpoints.publish_key(desk.connection, ledger.home.keys("checkpoint"), desk.author, now_ms())
-            erased = erasure.reapply_erasures(desk, later.tombstones if later else frozenset())
-    erasure.scrub_and_issue_receipts(ledger, desk.author)
-    return RestoreResult(manifest, restored.journal_at, lost, *erased)
+                admin_log.record(connection, ActionLost(), author, clock.now_ms())
+            restored = Restored(manifest.taken_at, manifest.sizes, journal_at)
+            admin_log.record(connection, restored, author, clock.now_ms())
+            checkpoints.publish_key(connection, home.keys("checkpoint"), author, clock.now_ms())
+            tombstones, links = erasure.reapply_erasures(
+                transaction, journal.tombstones if journal else frozenset()
+            )
+        erasure.scrub_and_issue_receipts(ledger, author)
+    return RestoreResult(
+        manifest,
+        None if journal_at is None else max(journal_at, manifest.taken_at),
+        lost,
+        tombstones,
+        links,
+        verify_ledger(ledger, principal, progress=progress),
+        [file.name for file in map(home.key_file, get_args(KeyPurpose)) if not file.exists()],
+        _missing_pseudonym_keys(ledger),
+    )
 
 
-def absent_key_files(home: Home) -> list[str]:
-    return [path.name for purpose in get_args(KeyPurpose) if not (path := home.key_file(purpose)).exists()]
-
-
-def absent_pseudonym_keys(ledger: Ledger) -> list[str]:
-    """Those that the vault's links were made with. One may have been withdrawn on purpose."""
+def _missing_pseudonym_keys(ledger: Ledger) -> list[str]:
     home = ledger.home
     held = home.keys("pseudonym") if home.key_file("pseudonym").exists() else []
     with ledger.database.reading() as connection:
@@ -91,30 +107,31 @@ def absent_pseudonym_keys(ledger: Ledger) -> list[str]:
 
 
 def _find_journal(
-    home: Home, manifest: BackupManifest, named: Sequence[Path], needed: bool
+    home: Home, manifest: BackupManifest, extra_paths: Sequence[Path], required: bool
 ) -> Journal | None:
-    for place in named:
-        if journal.read_journal([place], manifest.ledger) is None:
-            raise BadInput(f"{place} holds no journal of the ledger {manifest.ledger}")
-    found = journal.read_journal([home.journal, *named], manifest.ledger)
-    until = _erasures_known_until(found, manifest)
-    if needed and (until or 0) < manifest.taken_at:
-        lack = (
-            f"the journal ends at {format_instant(until)}, before the backup was taken"
-            if until
-            else f"{home.journal} holds no journal of the database that was backed up"
-        )
+    """This home's journal merged with the others. If `required`, it must be as new as the backup."""
+    for path in extra_paths:
+        if read_journal([path], manifest.ledger) is None:
+            raise BadInput(f"{path} holds no journal of the ledger {manifest.ledger}")
+    journal = read_journal([home.journal, *extra_paths], manifest.ledger)
+    end = _journal_end(journal, manifest)
+    if required and (end or 0) < manifest.taken_at:
+        if end:
+            cause = f"the journal ends at {format_instant(end)}, before the backup was taken"
+        else:
+            cause = f"{home.journal} holds no journal of the database that was backed up"
         raise BadInput(
-            f"{lack}, so people erased after the backup would come back; "
-            "name another host's with --journal, or pass --without-journal and erase them again"
+            f"{cause}, so people erased after the backup would come back; "
+            "name another host's journal with --journal, or pass --without-journal and erase them again"
         )
-    return found
+    return journal
 
 
-def _erasures_known_until(later: Journal | None, manifest: BackupManifest) -> int | None:
-    return (later.last_seen_at(manifest.restored_at) or None) if later else None
+def _journal_end(journal: Journal | None, manifest: BackupManifest) -> int | None:
+    """When the journal was last updated from the database that was backed up, if ever."""
+    return (journal.last_seen_at(manifest.restored_at) or None) if journal else None
 
 
 def _fence_consumers(connection: Connection) -> None:
-    """One that was left running has read further than the backup, and must not write on from there."""
+    """Revokes all claims. A consumer left running has read past the backup, and must not continue there."""
     connection.execute(update(tables.positions).values(claim=""))

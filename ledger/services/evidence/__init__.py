@@ -1,1 +1,1 @@
-"""What leaves the ledger for an auditor: evidence packs, and checkpoints deposited elsewhere."""
+"""Services for an auditor: verification, proofs, evidence packs and deposited checkpoints."""

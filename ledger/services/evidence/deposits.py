@@ -1,4 +1,4 @@
-"""Checkpoints left where the ledger's operator cannot change them, so that a rewritten log shows."""
+"""Deposits checkpoints where the ledger's operator cannot change them, so a rewritten log is detected."""
 
 import logging
 import os
@@ -13,10 +13,10 @@ from urllib.error import HTTPError
 from urllib.parse import SplitResult, urlsplit
 from urllib.request import Request, urlopen
 
-from cacheledger.clock import now_ms
 from cacheledger.core.entries import ADMIN_LOG, CheckpointsDeposited
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
-from ledger.access import SYSTEM
+from cacheledger.outages import OutageLog
+from ledger.access import SYSTEM, Principal
 from ledger.ledger import Ledger
 from ledger.store import checkpoints, logs
 
@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 
 class DepositLocation(NamedTuple):
+    """A folder, or a URL that accepts HTTP PUT."""
+
     name: str
     """Safe to show and to record: a URL's query, which may hold a credential, is left out."""
     url: SplitResult | None = None
@@ -61,55 +63,59 @@ class DepositLocation(NamedTuple):
             error.close()
             raise Unavailable(f"cannot deposit at {self.name}: it answered {error.code}") from None
         except (OSError, HTTPException) as error:
-            reason = getattr(error, "reason", None) or getattr(error, "strerror", None) or "no usable answer"
+            reason = getattr(error, "reason", None) or getattr(error, "strerror", None) or "no valid response"
             raise Unavailable(f"cannot deposit at {self.name}: {reason}") from None
 
 
-def deposit_checkpoints(
-    ledger: Ledger, place: DepositLocation, author: str = SYSTEM.author
-) -> dict[str, int]:
-    """Leaves each log's latest checkpoint at the place, and returns their sizes.
+def deposit_checkpoints(ledger: Ledger, principal: Principal, location: DepositLocation) -> dict[str, int]:
+    """Copies each log's latest checkpoint to the location, and returns their sizes by log.
 
-    The admin log records those that arrived, so that every later pack can be held against them.
+    The admin log records those that arrived, so that every later pack can be verified against them.
     """
+    principal.require("compliance", None)
     ledger.sign_if_key_present()
     with ledger.database.reading() as connection:
-        latest = {
-            log: last for log in logs.heads(connection) if (last := checkpoints.latest(connection, log))
-        }
-    if not latest:
+        latest = {log: checkpoints.latest(connection, log) for log in logs.heads(connection)}
+    signed = {log: checkpoint for log, checkpoint in latest.items() if checkpoint}
+    if not signed:
         raise BadInput("nothing is signed yet; a consumer signs a checkpoint within seconds of starting")
-    at, sizes = now_ms(), {}
+    at, sizes = ledger.clock.now_ms(), {}
     try:
-        for log, each in latest.items():
-            place.put(f"{log}.{each.size:012}.{at}.checkpoint", each.note.encode())
-            sizes[log] = each.size
+        for log, checkpoint in signed.items():
+            location.put(f"{log}.{checkpoint.size:012}.{at}.checkpoint", checkpoint.note.encode())
+            sizes[log] = checkpoint.size
     finally:
         if sizes:
-            ledger.record(CheckpointsDeposited(place.name, sizes), author)
+            ledger.record(CheckpointsDeposited(location.name, sizes), principal.author)
     return sizes
 
 
 @contextmanager
-def depositing(ledger: Ledger, place: DepositLocation, every_s: float) -> Iterator[None]:
-    """Deposits now, then regularly and at the end if a log has grown. A failure holds nothing else up."""
-    stop = threading.Event()
-    left_at: dict[str, int] = {}
+def deposit_periodically(ledger: Ledger, location: DepositLocation, every_s: float) -> Iterator[None]:
+    """Deposits from a background thread: at once, then at each interval and on exit if a log has grown.
 
-    def attempt() -> bool:
-        nonlocal left_at
+    A failure is logged and retried, and does not hold up the consumer.
+    """
+    stop = threading.Event()
+    outage = OutageLog(logger, "checkpoints are not being deposited", "depositing checkpoints again")
+    sizes_after_deposit: dict[str, int] = {}
+
+    def attempt() -> None:
+        nonlocal sizes_after_deposit
         try:
-            if ledger.sizes() != left_at:
-                sizes = deposit_checkpoints(ledger, place)
-                left_at = sizes | {ADMIN_LOG: sizes.get(ADMIN_LOG, 0) + 1}
+            if ledger.sizes() != sizes_after_deposit:
+                sizes = deposit_checkpoints(ledger, SYSTEM, location)
+                # The record of this deposit must not count as growth.
+                sizes_after_deposit = sizes | {ADMIN_LOG: sizes.get(ADMIN_LOG, 0) + 1}
         except (Unavailable, CheckFailed, BadInput) as error:
-            logger.warning("%s", error)
-            return False
-        return True
+            outage.failed(error)
+        else:
+            outage.succeeded()
 
     def run() -> None:
-        while not stop.wait(every_s if attempt() else min(every_s, RETRY_S)):
-            pass
+        attempt()
+        while not ledger.clock.wait(stop, every_s if outage.cause is None else min(every_s, RETRY_S)):
+            attempt()
 
     thread = threading.Thread(target=run, name="deposits", daemon=True)
     thread.start()
@@ -125,6 +131,8 @@ def _http_put(url: str, content: bytes) -> None:
     headers = {"Content-Type": "text/plain; charset=utf-8", "If-None-Match": "*"}
     if token := os.environ.get("CACHELEDGER_DEPOSIT_TOKEN", "").strip():
         if not re.fullmatch(r"[!-~]+", token):
-            raise BadInput("CACHELEDGER_DEPOSIT_TOKEN holds a character that no bearer token has")
+            raise BadInput(
+                "CACHELEDGER_DEPOSIT_TOKEN contains a character that is not valid in a bearer token"
+            )
         headers["Authorization"] = f"Bearer {token}"
     urlopen(Request(url, content, headers, method="PUT"), timeout=TIMEOUT_S).close()

@@ -69,13 +69,13 @@ def test_an_engine_is_told_of_a_key_file_from_elsewhere_and_of_a_plugin_left_out
     monkeypatch.setenv("CACHELEDGER_ENGINE_KEYS", str(key_file := tmp_path / "engine.json"))
     key_file.write_bytes(msgspec.json.encode(home.engine_keys("dubai")))
     publish_controls(ledger)
-    assert "plugin: The settings of dubai are good" in found(home, 0, "ok")
+    assert "plugin: The settings of dubai are valid" in found(home, 0, "ok")
 
     key_file.write_bytes(msgspec.json.encode(Home(tmp_path / "other").engine_keys("dubai")))
     monkeypatch.setenv("SGLANG_PLUGINS", "theirs")
     monkeypatch.setenv("CACHELEDGER_MODE", "enforce")
     faults = found(home, 1)
-    for words in ("leaves the plugin out", "set the engine's batches aside", "does not know"):
+    for words in ("leaves the plugin out", "reject the engine's batches", "does not know"):
         assert words in faults
 
 

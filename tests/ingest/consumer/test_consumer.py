@@ -14,8 +14,10 @@ from cacheledger.core.keys import compute_mac
 from cacheledger.core.times import DAY_MS
 from cacheledger.home import Home
 from cacheledger.transport.spool import SpoolSource
-from ingest.consumer.pipeline import MAX_UNREADABLE_RUN, Consumer, drain_spool, retry_dead_letters
+from ingest.consumer.pipeline import MAX_UNREADABLE_RUN, Consumer, drain_spool
+from ledger.access import SYSTEM
 from ledger.ledger import Ledger
+from ledger.services.dead_letters import retry_dead_letters
 from ledger.store import boots, dead_letters, logs
 from ledger.store.rebuild import rebuild_state
 from ledger.store.writer import Fenced, LogWriter
@@ -82,7 +84,7 @@ def test_the_same_identity_with_another_body_is_one_recorded_conflict(each_ledge
     send(each_ledger, [hit()], 2, engine="another")
     assert [each.prompt_tokens for each in of_kind(each_ledger, Hit)] == [100, 100]
     assert [(each.first, each.last) for each in of_kind(each_ledger, BatchConflict)] == [(1, 1), (2, 2)]
-    assert retry_dead_letters(each_ledger) == 0
+    assert retry_dead_letters(each_ledger, SYSTEM) == 0
     assert len(kept(each_ledger)) == 2
 
 
@@ -124,7 +126,7 @@ def test_an_engine_whose_clock_runs_ahead_is_flagged(ledger):
     assert entries(ledger)[0].skew_ms == ledger.boot(BOOT).skew_ms
 
 
-def test_unreadable_records_are_set_aside_with_reasons_that_quote_nothing(each_ledger):
+def test_unreadable_records_become_dead_letters_with_reasons_that_quote_nothing(each_ledger):
     home = each_ledger.home
     good = record(home, [hit()])
     batch = msgspec.json.decode(zstandard.decompress(good.data))
@@ -153,7 +155,7 @@ def test_a_run_of_unreadable_records_halts_and_loses_nothing(ledger, tmp_path):
         drain_spool(ledger, ledger.home.spool)
     ledger.home.key_file("batch").write_bytes(elsewhere.key_file("batch").read_bytes())
     assert drain_spool(ledger, ledger.home.spool)["events"] == 5
-    assert retry_dead_letters(ledger) == MAX_UNREADABLE_RUN
+    assert retry_dead_letters(ledger, SYSTEM) == MAX_UNREADABLE_RUN
     assert (len(of_kind(ledger, Hit)), missing(ledger), kept(ledger)) == (MAX_UNREADABLE_RUN + 5, [], [])
 
 

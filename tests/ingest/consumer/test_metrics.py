@@ -10,24 +10,23 @@ from decimal import Decimal
 
 import pytest
 
-from cacheledger.clock import now_ms
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import EventLoss
 from cacheledger.core.money.budgets import Budget, BudgetsLoaded, BudgetTarget
 from cacheledger.core.times import HOUR_MS
 from cacheledger.monitoring.address import ListenAddress
-from ingest.consumer import consumer_metrics
+from ingest.consumer.consumer_metrics import STALLED_S, ConsumerMetrics
 from ingest.consumer.ledger_metrics import LedgerMetrics
-from ledger.analytics import reader
+from tests.support.clock import FakeClock
 from tests.support.command import run
 from tests.support.events import POLICY, exposure, hit, record, send, spool, start
 from tests.support.monitoring import get, samples, scrape
 from tests.support.servers import free_ports, wait_until
 
 
-def test_the_survey_gives_gaps_drops_hit_rate_findings_and_budget_use(ledger, monkeypatch):
-    now = now_ms()
-    monkeypatch.setattr(reader, "now_ms", lambda: now + 1)
+def test_the_ledgers_metrics_give_gaps_drops_hit_rate_findings_and_budget_use(ledger):
+    ledger.clock = FakeClock()
+    now = ledger.clock.now_ms()
     ledger.apply_policy(POLICY + 'berlin = { jurisdiction = "de", replicas = 2 }', "policy", "ana")
     budgets = (
         Budget(target=BudgetTarget(entity="alpha"), amount=Decimal(1000), unit="tokens", period="year"),
@@ -43,9 +42,10 @@ def test_the_survey_gives_gaps_drops_hit_rate_findings_and_budget_use(ledger, mo
     send(ledger, [start(now), *hits, exposure("r2", "beta", at=now)])
     send(ledger, [EventLoss(now, now, 3, "spool full")], first=12)
 
-    survey = LedgerMetrics(ledger)
-    survey.step()
-    found = samples(survey.collect())
+    ledger.clock.set(now + 1)
+    metrics = LedgerMetrics(ledger)
+    metrics.refresh()
+    found = samples(metrics.collect())
     expected = {
         "ledger_missing_events dubai": 7,
         "ledger_missing_events berlin": 0,
@@ -63,9 +63,9 @@ def test_the_survey_gives_gaps_drops_hit_rate_findings_and_budget_use(ledger, mo
         "ledger_budget_used_ratio month entity=beta tokens": math.inf,
     }
 
-    monkeypatch.setattr(reader, "now_ms", lambda: now + 2 * HOUR_MS)
-    survey.step()
-    later = samples(survey.collect())
+    ledger.clock.set(now + 2 * HOUR_MS)
+    metrics.refresh()
+    later = samples(metrics.collect())
     assert later["ledger_replicas dubai silent"] == 1 and later["ledger_missing_events dubai"] == 7
     assert not [name for name in later if "recent" in name]
 
@@ -99,9 +99,12 @@ def test_a_consumer_serves_its_figures_logs_json_and_stops_cleanly(home, tmp_pat
     )
 
 
-def test_a_consumer_that_is_stuck_in_one_step_is_not_ready(home, monkeypatch):
-    monkeypatch.setattr(consumer_metrics, "STALLED_S", -1)
-    assert "one step has taken" in consumer_metrics.ConsumerMetrics(home, threading.Event()).problem()
+def test_a_consumer_that_is_stuck_in_one_step_is_not_ready(home):
+    clock = FakeClock()
+    metrics = ConsumerMetrics(home, threading.Event(), clock)
+    assert metrics.problem() == "starting"
+    clock.advance(STALLED_S + 1)
+    assert "one step has taken" in metrics.problem()
 
 
 def test_a_port_that_is_taken_is_refused_before_anything_is_read(home):

@@ -39,17 +39,17 @@ def test_the_metrics_are_well_formed_and_are_those_that_the_rules_and_the_manual
     monkeypatch.setenv("CACHELEDGER_ENGINE", "dubai")
     monkeypatch.setenv("CACHELEDGER_MODE", "enforce")
     unused, stop = "kafka://127.0.0.1:1/never-contacted", threading.Event()
-    settings, survey, on_kafka = (
+    settings, ledger_metrics, on_kafka = (
         read_settings(home),
         LedgerMetrics(ledger),
-        ConsumerMetrics(Home(home.folder, None, unused), stop),
+        ConsumerMetrics(Home(home.folder, None, unused), stop, ledger.clock),
     )
-    survey.step()
+    ledger_metrics.refresh()
     on_kafka.publisher = ControlsPublisher(ledger)
     emitter = Emitter(settings.keys, home.spool)
     meter = ReplicaMetrics(settings, 0, emitter, Forwarder(home.spool, unused))
     served = set()
-    for collector in (survey, on_kafka, ConsumerMetrics(home, stop), meter):
+    for collector in (ledger_metrics, on_kafka, ConsumerMetrics(home, stop, ledger.clock), meter):
         text = generate_latest(collector).decode()
         checked(promtool, "check", "metrics", text=text)
         served |= set(re.findall(r"# TYPE cacheledger_(\w+)", text))

@@ -5,11 +5,11 @@ from cacheledger.core.batches import Batch
 from cacheledger.core.events import HEARTBEAT_MS, EngineStop, EventLoss, Heartbeat
 from cacheledger.core.times import DAY_MS, HOUR_MS, Period
 from cacheledger.home import Home
-from ingest.consumer.pipeline import retry_dead_letters
-from ledger.access import EVERYONE
+from ledger.access import EVERYONE, SYSTEM
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.engineering.engines import engines
+from ledger.services.dead_letters import retry_dead_letters
 from ledger.store.rebuild import rebuild_state
 from ledger.store.writer import DecodedBatch, LogWriter
 from tests.support.events import BOOT, POLICY, T0, deliver, hit, record, send, start
@@ -105,7 +105,7 @@ def test_a_record_set_aside_leaves_the_past_incomplete_until_it_is_read(ledger, 
     assert kinds(ledger, MARCH) == ["set_aside"]
     assert "batch key" in covered(ledger).holes[0].explanation
     ledger.home.key_file("batch").write_bytes(elsewhere.key_file("batch").read_bytes())
-    assert retry_dead_letters(ledger) == 1
+    assert retry_dead_letters(ledger, SYSTEM) == 1
     assert covered(ledger, MARCH).complete
 
 
@@ -114,7 +114,7 @@ def test_a_conflict_stays_a_hole_through_a_retry_and_a_rebuild(ledger):
     send(ledger, [start(), hit(prompt=7), EngineStop(T0)], first=0)
     before = covered(ledger, MARCH)
     assert before.events_in("conflict") == 3
-    assert retry_dead_letters(ledger) == 0
+    assert retry_dead_letters(ledger, SYSTEM) == 0
     with ledger.database.writing() as connection:
         rebuild_state(connection)
     assert covered(ledger, MARCH).holes == before.holes

@@ -17,7 +17,7 @@ from cacheledger.core.events import Reuse
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.times import Period
 from cacheledger.home import Home
-from ledger.access import EVERYONE, Viewer, administrator
+from ledger.access import EVERYONE, Principal, Viewer, administrator
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
@@ -38,7 +38,7 @@ from ledger.services.cases.workflow import update_case
 from ledger.services.closing.close import close_month
 from ledger.services.closing.options import CloseOptions
 from ledger.services.controls.targets import TargetSelection, resolve_target
-from ledger.services.evidence.pack_writer import write_pack
+from ledger.services.evidence.packs import write_pack
 from ledger.services.privacy import erasure, holds
 from ledger.services.transaction import admin_transaction
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
@@ -188,8 +188,10 @@ def test_a_closed_statement_holds_nothing_of_another_entity(demo_ledger, whole, 
 
 
 def test_a_pack_of_another_entity_is_refused(limited):
-    with pytest.raises(BadInput, match="only what its viewer may see"):
-        write_pack(limited, "qanat", Period(), io.BytesIO())
+    with pytest.raises(BadInput, match="may not see or act on the entity"):
+        write_pack(
+            limited.ledger, Principal("ana", {"compliance": limited.viewer}), "qanat", Period(), io.BytesIO()
+        )
 
 
 def test_an_operator_of_one_entity_can_act_on_it_alone(ledger):

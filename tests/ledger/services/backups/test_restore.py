@@ -21,6 +21,7 @@ from ledger.services.backups import archive
 from ledger.services.controls.publisher import publish_controls
 from ledger.store import tables, vault
 from ledger.store.writer import Fenced, LogWriter
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.controls import active_controls, add_control
 from tests.support.events import POLICY, T0, entries, hit, send
@@ -77,7 +78,7 @@ def test_a_restore_erases_again_whoever_was_erased_after_the_backup(each_ledger,
     url = None if each_ledger.database.embedded else request.getfixturevalue("postgres").create_database()
     home = replace(old, database_url=url)  # The same home, whose projections are of the lost database.
     said = run(home, "restore", file).stdout
-    assert "Tombstones put back: 2. Links destroyed again: 1." in said and "Every log verifies." in said
+    assert "Tombstones restored: 2. Links destroyed again: 1." in said and "Every log verifies." in said
     with Ledger(home) as ledger:
         assert request_ids(ledger) == {"ID-OF-bob"}
         assert answer(home, "report", "summary")["requests"] == 2
@@ -122,7 +123,7 @@ def test_a_consumers_journal_knows_of_an_erasure_on_another_host_despite_an_old_
     file = backed_up(ledger, tmp_path / "ledger.backup")
     other = new_host(ledger.home, tmp_path / "consumer", ledger.home.database)
     identity = active_controls(ledger).ledger
-    with Ledger(other) as consumer, journal.updating_journal(consumer):
+    with Ledger(other, FakeClock()) as consumer, journal.updating_journal(consumer):
         run(ledger.home, "hold", "lift", hold, "--reason", "settled")
         erase(ledger.home, "anna")
         wait_until(
@@ -200,7 +201,7 @@ def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
     assert "signing key" in refused(stranger, file, *kept)
     assert "would come back" in refused(home, file)
     assert "holds no journal" in refused(home, file, "--journal", tmp_path / "typo", "--without-journal")
-    assert "is no journal" in refused(home, file, "--journal", file)
+    assert "is not a journal" in refused(home, file, "--journal", file)
     assert "No such file" in refused(home, tmp_path / "typo", *kept)
     whole = file.read_bytes()
     with ZipFile(file) as members:
@@ -214,12 +215,11 @@ def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
         assert [type(each.event) for each in entries(restored)] == [Hit, Hit]
 
 
-def test_a_journal_from_before_the_backup_is_not_enough(ledger, tmp_path, monkeypatch):
+def test_a_journal_from_before_the_backup_is_not_enough(ledger, tmp_path):
     run(ledger.home, "init", "--policy", ledger.home.folder / "first.toml")
     home = new_host(ledger.home, tmp_path / "new")
-    with monkeypatch.context() as earlier:
-        earlier.setattr(journal, "now_ms", lambda: T0)
-        journal.update_journal(ledger)
+    with Ledger(ledger.home, FakeClock(T0)) as earlier:
+        journal.update_journal(earlier)
     shutil.copytree(ledger.home.journal, home.journal)
     file = backed_up(ledger, tmp_path / "ledger.backup")
     assert "ends at 2026-03-10" in run(home, "restore", file, status=2).stderr
@@ -238,7 +238,7 @@ def test_a_rehearsal_does_not_make_an_old_journal_look_new(ledger, file, tmp_pat
     assert "Erasures are known up to" in run(real, "restore", tmp_path / "of-the-restored").stdout
 
 
-def test_doctor_finds_erasures_that_a_snapshot_undid_and_its_advice_mends_them(ledger, file, tmp_path):
+def test_doctor_finds_erasures_that_a_snapshot_undid_and_its_advice_repeats_them(ledger, file, tmp_path):
     def said(home):
         return [each.status for each in run_checks(home) if each.check == "journal"]
 

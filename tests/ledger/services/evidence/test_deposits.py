@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,11 +9,13 @@ from cacheledger.core.keys import Key
 from cacheledger.core.proofs.notes import Verifier, follow_successions, sign_succession
 from cacheledger.home import Home
 from ledger.ledger import Ledger
-from ledger.services.evidence import pack_writer
-from ledger.services.evidence.deposits import DepositLocation, depositing
+from ledger.services.evidence import packs
+from ledger.services.evidence.deposits import DepositLocation, deposit_periodically
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.events import hit, record, send, spool
 from tests.support.packs import fill_ledger, make_pack, verifier_key
+from tests.support.servers import wait_until
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def safe(tmp_path):
 
 
 def test_a_later_pack_and_the_ledger_extend_every_deposit(ledger, home, safe, tmp_path, monkeypatch):
-    monkeypatch.setattr(pack_writer, "NEWEST_CHECKPOINTS", 0)
+    monkeypatch.setattr(packs, "NEWEST_CHECKPOINTS", 0)
     fill_ledger(ledger)
     run(home, "deposit", safe)
     send(ledger, [hit(entity="beta")] * 601)
@@ -115,16 +115,17 @@ def test_a_url_gets_puts_and_its_credentials_are_never_shown(ledger, home, safe,
 
 def test_the_consumer_deposits_what_it_folded(ledger, home, safe):
     spool(home, [record(home, [hit(), hit()])])
-    command = ["consume", "--once", "--home", home.folder, "--deposit-to", safe]
-    subprocess.run([sys.executable, "-m", "cacheledger", *command], check=True, capture_output=True)
+    run(home, "consume", "--once", "--deposit-to", safe)
     assert len(list(safe.glob("local.000000000002.*"))) == 1
 
 
 def test_deposits_outlast_a_place_that_is_down_and_rest_while_nothing_grows(ledger, tmp_path, caplog):
     send(ledger, [hit()])
-    with depositing(ledger, DepositLocation.parse(str(tmp_path / "mount")), 0.01):
-        while "cannot deposit" not in caplog.text:
-            threading.Event().wait(0.01)
-        (tmp_path / "mount").mkdir()
-        threading.Event().wait(0.2)
-    assert len(list((tmp_path / "mount").glob("local.*"))) == 1
+    clock, mount = FakeClock(), tmp_path / "mount"
+    ledger.clock = clock
+    with deposit_periodically(ledger, DepositLocation.parse(str(mount)), 3600):
+        wait_until(lambda: clock.monotonic() >= 180, "several failed attempts")
+        mount.mkdir()
+        wait_until(lambda: clock.monotonic() >= 5 * 3600, "several intervals")
+    assert caplog.text.count("cannot deposit") == 1
+    assert len(list(mount.glob("local.*"))) == 1

@@ -7,7 +7,7 @@ from base64 import b64encode
 
 import pytest
 
-from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.errors import BadInput, CheckFailed, Forbidden
 from cacheledger.core.events import Reuse
 from cacheledger.core.packs.format import FIRST_LINE, MAX_LINE_BYTES
 from cacheledger.core.packs.verifier import check_pack
@@ -15,10 +15,9 @@ from cacheledger.core.proofs.notes import Verifier
 from cacheledger.core.proofs.tree import leaf_hashes
 from cacheledger.core.times import Period
 from cacheledger.home import Home
-from ledger.access import Viewer
-from ledger.analytics.reader import LedgerReader
+from ledger.access import Principal, Viewer
 from ledger.ledger import Ledger
-from ledger.services.evidence.pack_writer import write_pack
+from ledger.services.evidence.packs import write_pack
 from tests.support.command import answer, run
 from tests.support.events import T0, hit, labels, leaves, send
 from tests.support.packs import GROUP, fill_ledger, make_pack, pack_lines, verifier_key
@@ -85,11 +84,9 @@ def test_a_pack_gives_the_same_single_entry_proof_as_the_ledger(made):
 
 
 def test_a_limited_viewer_cannot_pack_another_entity(made):
-    with (
-        LedgerReader(made[0], Viewer(frozenset({"beta"}))) as reader,
-        pytest.raises(BadInput, match="viewer"),
-    ):
-        write_pack(reader, "alpha", Period(), io.BytesIO())
+    officer = Principal("ana", {"compliance": Viewer(frozenset({"beta"}))})
+    with pytest.raises(Forbidden, match="'alpha'"):
+        write_pack(made[0], officer, "alpha", Period(), io.BytesIO())
 
 
 def test_a_gap_makes_a_packs_coverage_incomplete(each_ledger, tmp_path):

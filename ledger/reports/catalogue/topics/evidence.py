@@ -1,0 +1,38 @@
+"""Reports that read and prove the logs' own entries."""
+
+from ledger.reports.catalogue.definition import ANY_READER, ReportDefinition, ReportParameter
+
+REPORTS = (
+    ReportDefinition(
+        "audit",
+        "A log's entries in plain language, newest first.",
+        "ledger.reports.compliance.audit:audit_trail",
+        ANY_READER,  # Every figure links to the entries behind it.
+        (
+            ReportParameter("log", "The log to show. By default, the first that holds events."),
+            ReportParameter("entry", "Show and verify only this entry. Exits 1 if it is not proved.", int),
+        ),
+        paged=True,
+        outputs=("csv",),
+        success_figure="verified",
+    ),
+    ReportDefinition(
+        "provenance",
+        "A seeded sample of requests, each reconstructed end to end, with the share that could not be.",
+        "ledger.reports.compliance.provenance:provenance_audit",
+        ("compliance",),
+        (
+            ReportParameter("seed", "The same seed draws the same sample.", int, default=1, minimum=0),
+            ReportParameter("size", "How many requests to sample, up to 10,000.", int, default=50),
+        ),
+    ),
+    ReportDefinition(
+        "pack-summary",
+        "How many events an entity's evidence pack would hold.",
+        "ledger.reports.compliance.pack_summary:pack_summary",
+        ("compliance",),
+        (ReportParameter("entity", "The entity whose pack it is.", required=True, names_entity=True),),
+        entity_filter=None,
+        in_report_group=False,
+    ),
+)

@@ -1,0 +1,56 @@
+"""Verifies a whole ledger. `pack_verification` does the same for an evidence pack."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cacheledger.core.errors import CheckFailed
+from cacheledger.core.packs.verifier import ExternalCheckpoint
+from cacheledger.core.proofs.notes import Verifier, follow_successions
+from ledger.access import Principal
+from ledger.ledger import Ledger
+from ledger.services.progress import ProgressReporter, no_progress
+from ledger.store import checkpoints
+from ledger.store.verification import LogVerification, verify_logs
+
+_UNSIGNED = "no checkpoint covers it, so the key vouches for none of it"
+
+
+class LedgerVerification(NamedTuple):
+    logs: list[LogVerification]
+
+    @property
+    def problem(self) -> str | None:
+        """What is wrong with each log that failed, or None if every log verified."""
+        return "; ".join(f"log {each.log}: {each.problem}" for each in self.logs if each.problem) or None
+
+
+def verify_ledger(
+    ledger: Ledger,
+    principal: Principal,
+    trusted_keys: Sequence[Verifier] = (),
+    external: Sequence[ExternalCheckpoint] = (),
+    progress: ProgressReporter = no_progress,
+) -> LedgerVerification:
+    """Recomputes every log, and compares it with its stored checkpoints and with the external ones.
+
+    Without `trusted_keys` the ledger's own keys are trusted, and a log that is not signed yet passes. With
+    them, the question is what those keys signed. A log with no checkpoint then fails, and an empty ledger
+    raises CheckFailed: otherwise, deleting the checkpoints would make any ledger pass.
+    """
+    principal.require("compliance", None)
+    with (
+        ledger.database.reading() as connection,
+        progress("Verifying", sum(ledger.sizes().values())) as advance,
+    ):
+        if trusted_keys:
+            verifiers = follow_successions(trusted_keys, checkpoints.successions(connection))
+        else:
+            verifiers = ledger.verifiers()
+        results = verify_logs(connection, verifiers, [each.open(verifiers) for each in external], advance)
+    if not trusted_keys:
+        return LedgerVerification(results)
+    if not results:
+        raise CheckFailed(f"the ledger in {ledger.database.name} is empty, so the key vouches for nothing")
+    return LedgerVerification(
+        [each if each.signed or each.problem else each._replace(problem=_UNSIGNED) for each in results]
+    )

@@ -1,0 +1,72 @@
+"""Initialises a ledger's keys, issues them to engines and applications, and rotates them.
+
+Issuing takes a home and not a ledger, because it needs no database.
+"""
+
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import msgspec
+
+from cacheledger.core.entries import PolicyApplied, SigningKeyAdded
+from cacheledger.core.errors import BadInput
+from cacheledger.core.events import Name
+from cacheledger.core.keys import KeyPurpose
+from cacheledger.files import write_private
+from cacheledger.home import Home
+from ledger.access import Principal
+from ledger.ledger import Ledger
+
+
+class InitResult(NamedTuple):
+    has_policy: bool
+
+
+class KeyRotation(NamedTuple):
+    key_name: str
+    reissue_to_engines: bool
+    """Whether engines' key files are now out of date. If not, only other hosts' keys folders are."""
+    reissue_to_applications: bool
+
+
+def init_ledger(ledger: Ledger, principal: Principal) -> InitResult:
+    """Makes whichever keys are missing, and publishes the signing key. It is safe to repeat."""
+    principal.require("operate", None)
+    if ledger.admin_actions(SigningKeyAdded) and not ledger.has_signing_key():
+        raise BadInput(f"this ledger already has keys; copy their folder into {ledger.home.folder}")
+    ledger.sign()
+    for purpose in get_args(KeyPurpose):
+        ledger.home.keys(purpose)
+    return InitResult(has_policy=bool(ledger.admin_actions(PolicyApplied)))
+
+
+def issue_engine_keys(home: Home, principal: Principal, engine: str, path: Path) -> None:
+    """Writes one engine's key file. Its keys cannot sign contexts, controls or checkpoints."""
+    principal.require("operate", None)
+    try:
+        msgspec.convert(engine, Name)
+    except msgspec.ValidationError:
+        raise BadInput("an engine's name has 1 to 256 characters") from None
+    try:
+        write_private(path, msgspec.json.encode(home.engine_keys(engine)))
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def issue_application_keys(home: Home, principal: Principal, path: Path) -> None:
+    """Writes an application's key file. Its holder can sign a context for any entity."""
+    principal.require("operate", None)
+    try:
+        write_private(path, msgspec.json.encode(home.application_keys()))
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def rotate_key(ledger: Ledger, principal: Principal, purpose: KeyPurpose) -> KeyRotation:
+    """Makes a new current key. Earlier keys are kept, to read and verify what was made with them."""
+    principal.require("operate", None)
+    ledger.sign()  # Refuses a home that does not hold this ledger's keys.
+    ledger.home.keys(purpose)
+    key = ledger.home.rotate(purpose)
+    ledger.sign(author=principal.author)
+    return KeyRotation(key.name, purpose != "checkpoint", purpose in ("context", "control", "pseudonym"))

@@ -6,10 +6,15 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 
-from typer.testing import CliRunner
+import typer.main
+import typer.testing
 
 from cacheledger_app.cli.main import app
+
+# The runner builds every command's parser on each call, which takes longer than most commands do.
+typer.testing._get_command = cache(typer.main.get_command)
 
 
 def run(home, *arguments, status=0):
@@ -18,7 +23,7 @@ def run(home, *arguments, status=0):
         "CACHELEDGER_DATABASE_URL": home.database_url,
         "CACHELEDGER_KAFKA_URL": home.kafka_url,
     }
-    result = CliRunner().invoke(
+    result = typer.testing.CliRunner().invoke(
         app, [str(each) for each in arguments], env=environment, catch_exceptions=False
     )
     assert result.exit_code == status, result.output

@@ -47,6 +47,7 @@ class Postgres(Server):
 
     def start(self):
         command = [binaries() / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        command += ["-c", "fsync=off"]  # The tests crash the server, but never the machine under it.
         self.launch(command, self._answers, **self._as_user)
 
     def stop(self):

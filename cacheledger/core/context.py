@@ -52,8 +52,9 @@ LabelList = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
 
 
 class Context(Struct, frozen=True, omit_defaults=True):
-    """Who sends a request, according to a trusted party. Its ids are raw, and never leave
-    the engine's host.
+    """Who sends a request, according to a trusted party.
+
+    Its ids are raw, and never leave the engine's host.
     """
 
     entity: Name
@@ -122,9 +123,7 @@ def read_context(
 
 
 def read_labels(header: str | None) -> tuple[Label, ...]:
-    """Parses the caller's own labels. Its BadInput may quote them: send it to the caller,
-    but never log it.
-    """
+    """Parses the caller's own labels. A BadInput may quote them, so return it but never log it."""
     if not header:
         return ()
     _check_size(LABELS_HEADER, header)

@@ -1,6 +1,4 @@
-"""The fold, which turns a batch of events into entries, each with its verdict under the
-policy of its time.
-"""
+"""The fold: turns a batch of events into entries, each with its verdict under the policy of its time."""
 
 from collections.abc import Callable
 from datetime import date

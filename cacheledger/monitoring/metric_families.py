@@ -1,6 +1,4 @@
-"""Builds metrics at each scrape, which keeps them out of the files that SGLang's
-processes share theirs in.
-"""
+"""Builds metrics at each scrape, so they stay out of the metric files that SGLang's processes share."""
 
 from collections.abc import Mapping
 from typing import Any

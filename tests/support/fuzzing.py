@@ -1,4 +1,4 @@
-"""Seeded damage to sound inputs. FUZZ_ROUNDS multiplies the cases, and FUZZ_SEED draws other ones."""
+"""Damages valid inputs from a seed. FUZZ_ROUNDS multiplies the cases, and FUZZ_SEED selects other ones."""
 
 import json
 import os
@@ -26,68 +26,71 @@ _PLACEHOLDER = "<hole>"
 _WORD = re.compile(r'"[^"\n]*"|[\w.:+-]+')
 
 
-def damaged_bytes(draw, data):
+def damaged_bytes(rng, data):
     """Flips, cuts, repeats or inserts, once or a few times."""
-    for _ in range(draw.choice((1, 1, 2, 5))):
-        start = draw.randint(0, len(data))
-        end = start + draw.choice((0, 1, 1, 2, 8, 64))
+    for _ in range(rng.choice((1, 1, 2, 5))):
+        start = rng.randint(0, len(data))
+        end = start + rng.choice((0, 1, 1, 2, 8, 64))
         piece = data[start:end]
-        new = draw.choice(
+        new = rng.choice(
             (
                 b"",
-                piece * draw.choice((2, 3, 50)),
-                draw.randbytes(len(piece)),
-                bytes(each ^ 1 << draw.randrange(8) for each in piece),
-                draw.choice((b"\0", b"\xff", b"\r", b"\n", b'"', b"\xef\xbb\xbf", b"\xed\xa0\x80")),
+                piece * rng.choice((2, 3, 50)),
+                rng.randbytes(len(piece)),
+                bytes(each ^ 1 << rng.randrange(8) for each in piece),
+                rng.choice((b"\0", b"\xff", b"\r", b"\n", b'"', b"\xef\xbb\xbf", b"\xed\xa0\x80")),
             )
         )
-        data = data[:start] + new + (data[end:] if draw.random() < 0.9 else b"")
+        data = data[:start] + new + (data[end:] if rng.random() < 0.9 else b"")
     return data
 
 
-def damaged_json(draw, value):
+def damaged_json(rng, value):
     """JSON with one value replaced, dropped, repeated or added, or else with damaged bytes."""
-    if draw.random() < 0.15:
-        return damaged_bytes(draw, json.dumps(value).encode())
+    if rng.random() < 0.15:
+        return damaged_bytes(rng, json.dumps(value).encode())
     root = [json.loads(json.dumps(value))]
     places = list(_places(root))
-    parent, key = draw.choice(places)
-    old, way = parent[key], draw.random()
-    new = draw.choice(_JSON)
-    if way < 0.1 and parent is not root:
+    parent, key = rng.choice(places)
+    old, roll = parent[key], rng.random()
+    new = rng.choice(_JSON)
+    if roll < 0.1 and parent is not root:
         del parent[key]
-    elif way < 0.2 and isinstance(old, dict):
-        old[draw.choice([*TEXTS, *(name for _, name in places if isinstance(name, str))])] = _PLACEHOLDER
-    elif way < 0.3 and isinstance(old, list):
-        old *= draw.choice((2, 70))
+    elif roll < 0.2 and isinstance(old, dict):
+        old[rng.choice([*TEXTS, *(name for _, name in places if isinstance(name, str))])] = _PLACEHOLDER
+    elif roll < 0.3 and isinstance(old, list):
+        old *= rng.choice((2, 70))
     else:
         parent[key] = _PLACEHOLDER
-        if way < 0.4:
-            other, name = draw.choice(places)
+        if roll < 0.4:
+            other, name = rng.choice(places)
             new = json.dumps(other[name])
-        elif way < 0.8 and isinstance(old, str | int | float):  # A value of the right type goes further.
-            new = json.dumps(draw.choice(TEXTS)) if isinstance(old, str) else draw.choice(NUMBERS)
+        elif roll < 0.8 and isinstance(old, str | int | float):  # A value of the right type goes further.
+            new = json.dumps(rng.choice(TEXTS)) if isinstance(old, str) else rng.choice(NUMBERS)
     return json.dumps(root[0]).replace(f'"{_PLACEHOLDER}"', new).encode()
 
 
-def damaged_text(draw, text, words=()):
+def damaged_text(rng, text, words=()):
     """One word or line of a text format is changed, or else its bytes are damaged."""
-    way = draw.random()
-    if way < 0.15:
-        return damaged_bytes(draw, text.encode())
-    if way < 0.25:
+    roll = rng.random()
+    if roll < 0.15:
+        return damaged_bytes(rng, text.encode())
+    if roll < 0.25:
         lines = text.splitlines(keepends=True)
-        at = draw.randrange(len(lines))
-        lines[at : at + draw.randint(0, 1)] = draw.choices(lines, k=draw.randint(0, 1))
+        at = rng.randrange(len(lines))
+        lines[at : at + rng.randint(0, 1)] = rng.choices(lines, k=rng.randint(0, 1))
         return "".join(lines).encode()
     found = list(_WORD.finditer(text))
-    word = draw.choice(found)
-    new = draw.choice(draw.choice((_JSON, NUMBERS, TEXTS, words or TEXTS, [draw.choice(found)[0]])))
+    word = rng.choice(found)
+    new = rng.choice(rng.choice((_JSON, NUMBERS, TEXTS, words or TEXTS, [rng.choice(found)[0]])))
     return (text[: word.start()] + new + text[word.end() :]).encode(errors="surrogatepass")
 
 
 def fuzz(cases, damage, read, refusal=()):
-    """`read` must take each damaged input, or raise `refusal` with a short message. Both must happen."""
+    """Gives `read` damaged inputs. It must accept each, or raise `refusal` with a short message.
+
+    Both must happen, so that the test is known to reach both paths.
+    """
     outcomes, faults = Counter(), {}
     seed = os.environ.get("FUZZ_SEED", "0")
     for number in range(cases * int(os.environ.get("FUZZ_ROUNDS", "1"))):

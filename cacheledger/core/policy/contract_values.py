@@ -1,6 +1,4 @@
-"""The values that a policy may declare for a contract field: a scalar, a list of words,
-or a numeric range.
-"""
+"""What a policy may declare for a contract field: a scalar, a list of words, or a numeric range."""
 
 from math import inf, nan
 from typing import Any

@@ -102,9 +102,7 @@ class EnginePolicy(PolicyTable, frozen=True, kw_only=True):
     jurisdiction: Name | None = None
     replicas: Annotated[int, Meta(ge=1, le=4096)] = 1
     encrypted: dict[Tier, bool] = {}
-    """Whether each tier is encrypted, as the operator declares. Engines cannot tell, so
-    others are unknown.
-    """
+    """As the operator declares it. An engine cannot tell, so a tier that is left out is unknown."""
 
 
 class ProviderPolicy(PolicyTable, frozen=True, kw_only=True):

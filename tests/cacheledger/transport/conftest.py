@@ -3,8 +3,22 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from cacheledger.clock import Clock
 from cacheledger.transport.kafka import Forwarder, KafkaSource
 from cacheledger.transport.spool import SpoolSource, SpoolWriter
+from tests.support.clock import FakeClock
+
+
+class ShiftedClock(Clock):
+    """Real time, which a real broker needs, plus an offset that lets a test skip a timeout."""
+
+    offset_s = 0
+
+    def now_ms(self):
+        return super().now_ms() + self.offset_s * 1000
+
+    def monotonic(self):
+        return super().monotonic() + self.offset_s
 
 
 class Pipe:
@@ -12,6 +26,7 @@ class Pipe:
 
     def __init__(self, folder, url, stack):
         self.folder, self.url, self._stack = folder, url, stack
+        self.clock = ShiftedClock() if url else FakeClock()
         self.positions, self.claims, self.database_is_up = {}, [], True
 
     def claim(self, source, log):
@@ -21,16 +36,22 @@ class Pipe:
         return self.positions.get(source)
 
     def writer(self, stream="boot", **options):
-        return self._stack.enter_context(closing(SpoolWriter(self.folder, stream, **options)))
+        return self._stack.enter_context(
+            closing(SpoolWriter(self.folder, stream, clock=self.clock, **options))
+        )
 
     def forwarder(self):
-        forwarder = Forwarder(self.folder, self.url)
+        forwarder = Forwarder(self.folder, self.url, clock=self.clock)
         forwarder.start()
         self._stack.callback(forwarder.stop, 0)
         return forwarder
 
     def source(self):
-        source = KafkaSource(self.url, self.claim) if self.url else SpoolSource(self.folder, self.claim)
+        source = (
+            KafkaSource(self.url, self.claim)
+            if self.url
+            else SpoolSource(self.folder, self.claim, clock=self.clock)
+        )
         return self._stack.enter_context(closing(source))
 
     def send(self, records, stream="boot"):
@@ -48,7 +69,7 @@ class Pipe:
         deliveries, deadline = [], time.monotonic() + 90
         while len(deliveries) < count:
             assert time.monotonic() < deadline, f"only {len(deliveries)} of {count} deliveries came"
-            deliveries += (polled := source.poll(0.2))
+            deliveries += (polled := source.poll(0.05))
             if commit:
                 self.commit(source, polled)
         return deliveries

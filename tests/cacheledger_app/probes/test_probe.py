@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import Clock, now_ms
 from cacheledger.core.context import read_context
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.policy.labelling import Span
@@ -33,8 +33,11 @@ class Handler(BaseHTTPRequestHandler):
         context = read_context(self.headers["X-Cache-Context"], server.verifiers, now_ms()).context
         labels = context.labels if context else ()
         parts = [
-            (Span("user", [each for each in labels if each.message == index]), list(said["content"].encode()))
-            for index, said in enumerate(body["messages"])
+            (
+                Span("user", [each for each in labels if each.message == index]),
+                list(output["content"].encode()),
+            )
+            for index, output in enumerate(body["messages"])
         ]
         cached = server.reported(server.cache.ask(context, *parts, salt=body.get("cache_salt")))
         text = " ".join(each["content"] for each in body["messages"])
@@ -77,8 +80,8 @@ def arguments(name, url, *more):
 
 
 def results(ledger, engine, name, *more, status=0):
-    said = answer(ledger.home, *arguments(name, engine.url, *more), status=status)
-    return {each["name"]: each["result"] for each in said["checks"]}
+    output = answer(ledger.home, *arguments(name, engine.url, *more), status=status)
+    return {each["name"]: each["result"] for each in output["checks"]}
 
 
 def test_the_canary_fails_where_all_is_shared_and_the_route_shows_its_last_result(ledger, engine):
@@ -101,8 +104,8 @@ def test_the_canary_fails_where_all_is_shared_and_the_route_shows_its_last_resul
 
 
 def test_a_terminal_sees_that_a_probe_runs(ledger, engine):
-    said, shown = on_a_terminal(ledger.home, *arguments("isolation", engine.url, "--author", "ana"))
-    assert said["result"] == "passed" and b"Probing" in shown
+    output, shown = on_a_terminal(ledger.home, *arguments("isolation", engine.url, "--author", "ana"))
+    assert output["result"] == "passed" and b"Probing" in shown
 
 
 def test_an_engine_that_caches_nothing_does_not_pass_as_isolated(ledger, engine):
@@ -155,7 +158,7 @@ def test_chaos_finds_an_answer_that_needed_a_dropped_message_and_reuse_across_a_
 @pytest.mark.parametrize(
     ("bound", "limit", "field"), [("requests", 9, "requests"), ("tokens", 1500, "tokens")]
 )
-def test_a_probe_stops_at_its_bound_and_what_is_left_is_no_pass(ledger, engine, bound, limit, field):
+def test_a_probe_stops_at_its_limit_and_what_is_left_is_no_pass(ledger, engine, bound, limit, field):
     found = results(ledger, engine, "isolation", f"--max-{bound}", limit, status=1)
     [recorded] = ledger.admin_actions(ProbeRecorded)
     assert (found["other_user"], recorded.act.result) == ("not_checked", "not_checked")
@@ -163,7 +166,7 @@ def test_a_probe_stops_at_its_bound_and_what_is_left_is_no_pass(ledger, engine, 
     assert recorded.act.requests == engine.asked + 1
 
 
-def test_an_engine_that_is_down_or_silent_gives_one_line_and_no_evidence(ledger, engine):
+def test_an_engine_that_is_down_or_silent_gives_one_line_and_no_evidence(ledger, engine, monkeypatch):
     (port,) = free_ports(1)
     down = run(ledger.home, *arguments("isolation", f"http://127.0.0.1:{port}"), status=1)
     assert (
@@ -171,6 +174,8 @@ def test_an_engine_that_is_down_or_silent_gives_one_line_and_no_evidence(ledger,
         == f"cacheledger: the engine at http://127.0.0.1:{port} did not answer (Connection refused)\n"
     )
     released = threading.Event()
+    readings = iter([0.0])  # After the first reading, all but 0.1 s of the limit has passed.
+    monkeypatch.setattr(Clock, "monotonic", lambda _: next(readings, 0.9))
     engine.says = lambda *_: released.wait(30) and {}
     silent = run(ledger.home, *arguments("isolation", engine.url, "--max-seconds", 1), status=1)
     released.set()
@@ -179,11 +184,11 @@ def test_an_engine_that_is_down_or_silent_gives_one_line_and_no_evidence(ledger,
 
 
 def test_a_mistake_in_the_command_sends_nothing(ledger, engine):
-    for url, more, said in (
+    for url, more, output in (
         (engine.url, ("--route", "caht"), "knows no route"),
         (engine.url, ("--other-tenant", "alpha"), "must differ"),
         (engine.url.removeprefix("http://"), (), "in full"),
         (engine.url.replace("//", "//me:secret@"), (), "no password"),
     ):
-        assert said in run(ledger.home, *arguments("isolation", url, *more), status=2).stderr
+        assert output in run(ledger.home, *arguments("isolation", url, *more), status=2).stderr
     assert engine.asked == 0

@@ -1,8 +1,6 @@
 import logging
 import threading
-import time
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
@@ -10,6 +8,7 @@ from kafka.admin import ConfigResource
 
 from cacheledger.core.errors import BadInput
 from cacheledger.transport.kafka import KafkaUnavailable, KafkaUrl, clients, connect, ensure_topic, messages
+from cacheledger.transport.kafka.forwarder import DELIVERY_TIMEOUT_MS
 from cacheledger.transport.record import MAX_RECORD_BYTES, Record
 from tests.support.kafka import self_signed
 from tests.support.servers import wait_until
@@ -53,14 +52,14 @@ def test_more_replicas_than_brokers_is_bad_input(topic):
         ensure_topic(topic.url + "&replication=3")
 
 
-def test_a_senders_wrong_clock_shows_as_skew(topic, monkeypatch):
-    monkeypatch.setattr(messages, "time", SimpleNamespace(time_ns=lambda: time.time_ns() + 86_400 * 10**9))
+def test_a_senders_wrong_clock_shows_as_skew(topic):
+    topic.clock.offset_s = 86_400
     topic.send(numbered([1]))
     [delivery] = topic.read(topic.source(), 1)
     assert delivery.skew_ms == pytest.approx(86_400_000, abs=60_000)
 
 
-def test_a_strangers_messages_do_not_stop_the_stream(topic):
+def test_another_producers_messages_do_not_stop_the_stream(topic):
     ensure_topic(topic.url)
     with closing(connect(KafkaProducer, KafkaUrl.parse(topic.url))) as producer:
         producer.send(name(topic), b"", key=b"\xff").get(30)
@@ -93,7 +92,7 @@ def test_a_position_past_the_partitions_end_is_reported(topic):
     assert numbers(rest) == [0, 1, 2]
 
 
-def test_a_topic_made_anew_does_not_inherit_positions(topic, admin):
+def test_a_recreated_topic_does_not_inherit_positions(topic, admin):
     topic.send(numbered(range(3)))
     source = topic.source()
     old = topic.read(source, 3)
@@ -154,7 +153,12 @@ def test_an_outage_loses_nothing_and_leaks_no_threads(topic, kafka, monkeypatch)
     try:
         assert all(map(writer.append, numbered(range(20, 60))))
         wait_until(lambda: source.poll(0.1) == [] and source.problem, "the reader to notice")
-        wait_until(lambda: forwarder.problem, "the forwarder to notice")
+
+        def forwarder_gave_up():
+            topic.clock.offset_s += DELIVERY_TIMEOUT_MS // 1000
+            return forwarder.problem
+
+        wait_until(forwarder_gave_up, "the forwarder to notice")
         assert not forwarder.stop(0.1)
         writer.close()
         with monkeypatch.context() as patch, pytest.raises(KafkaUnavailable, match="does not answer"):

@@ -16,14 +16,17 @@ from tests.support.data import CHECKOUT
 RECORD = Record("engine", {}, b"x" * 1000)
 
 
-def test_the_bound_covers_the_folder_and_consuming_makes_room(spool, monkeypatch):
-    monkeypatch.setattr(writers, "RECOUNT_S", 0)
+def test_the_size_limit_covers_the_folder_and_consuming_makes_room(spool):
     both = [spool.writer(name, max_bytes=50_000) for name in "ab"]
-    accepted = sum(both[n % 2].append(RECORD) for n in range(200))
+    accepted = 0
+    for n in range(200):
+        spool.clock.advance(20 * writers.RECOUNT_S)
+        accepted += both[n % 2].append(RECORD)
     assert 49_000 < both[0].size_bytes() <= 50_000
     source = spool.source()
     assert [each.record for each in spool.read(source, accepted)] == [RECORD] * accepted
     assert source.poll(0) == []
+    spool.clock.advance(2 * writers.RECOUNT_S)
     assert both[0].append(RECORD)
 
 
@@ -92,10 +95,10 @@ def test_a_file_removed_before_it_was_read_is_reported(spool):
     assert "removed from the spool" in got[1].damage
 
 
-def test_records_stay_until_done_and_no_longer(spool, monkeypatch):
-    monkeypatch.setattr(writers, "FILE_AGE_S", 0)
+def test_records_stay_until_done_and_no_longer(spool):
     writer, source = spool.writer(), spool.source()
     writer.append(RECORD)
+    spool.clock.advance(writers.FILE_AGE_S)
     writer.sync()
     got = source.poll(0)
     assert source.poll(0) == []
@@ -107,18 +110,19 @@ def test_records_stay_until_done_and_no_longer(spool, monkeypatch):
     assert list(spool.folder.iterdir()) == []
 
 
-def test_an_outage_does_not_make_a_file_for_every_heartbeat(spool, monkeypatch):
-    monkeypatch.setattr(writers, "FILE_AGE_S", 0)
+def test_an_outage_does_not_make_a_file_for_every_heartbeat(spool):
     writer = spool.writer()
-    assert all(writer.append(RECORD) for _ in range(50))
+    for _ in range(50):
+        assert writer.append(RECORD)
+        spool.clock.advance(writers.FILE_AGE_S)
     assert len(list(spool.folder.glob("*/*.spool"))) == 2
 
 
-def test_a_writer_outlives_the_removal_of_its_folder(spool, monkeypatch):
-    monkeypatch.setattr(writers, "FILE_AGE_S", 0)
+def test_a_writer_outlives_the_removal_of_its_folder(spool):
     writer = spool.writer()
     writer.append(RECORD)
     shutil.rmtree(spool.folder)
+    spool.clock.advance(writers.FILE_AGE_S)
     assert writer.append(RECORD)
     assert [each.record for each in spool.source().poll(0)] == [RECORD]
 
@@ -130,8 +134,7 @@ def test_a_busy_stream_does_not_starve_another(spool):
     assert "spool:b" in {each.source for each in source.poll(0) + source.poll(0)}
 
 
-def test_a_folder_has_one_reader_and_a_stream_one_writer(spool, monkeypatch):
-    monkeypatch.setattr(writers, "LOCK_WAIT_S", 0.05)
+def test_a_folder_has_one_reader_and_a_stream_one_writer(spool):
     for opening in (spool.source, spool.writer):
         first = opening()
         with pytest.raises(SpoolBusy, match="another process"):

@@ -20,8 +20,10 @@ from cacheledger.transport.record import Record
 from cacheledger.transport.spool import SpoolWriter
 from ingest.consumer.pipeline import drain_spool
 from ingest.consumer.service import run_consumer
+from ledger.access import administrator
 from ledger.analytics.projections import catch_up
 from ledger.ledger import Ledger
+from ledger.services.controls.changes import add_switch
 from ledger.services.controls.watcher import ControlWatcher
 from ledger.services.transaction import admin_transaction
 
@@ -93,8 +95,8 @@ def _measure_latency(name: str, home: Home) -> None:
             for number in range(ACTIONS):
                 changed.clear()
                 started = time.perf_counter()
-                with admin_transaction(ledger, "benchmark") as desk:
-                    desk.switch_off(ControlTarget(entity=str(number)), "benchmark")
+                with admin_transaction(ledger, administrator("benchmark")) as transaction:
+                    add_switch(transaction, ControlTarget(entity=str(number)), "benchmark")
                 changed.wait(60)
                 seconds.append(time.perf_counter() - started)
                 busy += _count_folded(ledger) < 1_000_000

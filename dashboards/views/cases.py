@@ -17,61 +17,79 @@ from ledger.reports.compliance.cases import case_detail, cases
 from ledger.reports.model import Report
 from ledger.services.cases.actions import NEEDS_ACTION
 from ledger.services.cases.grouping import Case, find_case
-from ledger.services.cases.workflow import CaseVerb, may_update_case, update_case
+from ledger.services.cases.workflow import (
+    accept_case,
+    acknowledge_case,
+    assign_case,
+    may_update_case,
+    resolve_case,
+)
 
-_ACTIONS: dict[CaseVerb, str] = {
+_ACTIONS = {
     "acknowledge": "Acknowledge",
     "assign": "Assign",
     "accept": "Accept until a day",
     "resolve": "Resolve",
 }
-_QUEUES = {
+_STATUS_FILTERS = {
     "open": ("Cases that need action", NEEDS_ACTION),
     "accepted": ("Accepted cases", ("accepted",)),
     "resolved": ("Resolved cases", ("resolved",)),
 }
-_LISTED = ("summary", "status", "certainty", "outcome", "owner", "consumer", "engine", "findings", "last_ms")
+_LIST_COLUMNS = (
+    "summary",
+    "status",
+    "certainty",
+    "outcome",
+    "owner",
+    "consumer",
+    "engine",
+    "findings",
+    "last_ms",
+)
 _FIGURES = ("status", "owner", "consumer", "engine", "findings", "served_tokens", "stored_tokens")
-_FIGURES_TOO = ("first_ms", "last_ms", "assignee", "accepted_until")
+_MORE_FIGURES = ("first_ms", "last_ms", "assignee", "accepted_until")
 
 
-def draw(visit: PageContext) -> None:
+def draw(context: PageContext) -> None:
     if url.value("case"):
-        _one(visit, url.value("case"))
+        _draw_case(context, url.value("case"))
     else:
-        _queue(visit)
+        _draw_list(context)
 
 
-def _queue(visit: PageContext) -> None:
-    report, chosen = cases(visit.reader, visit.filters()), url.value("status")
+def _draw_list(context: PageContext) -> None:
+    report, chosen = cases(context.reader, context.filters()), url.value("status")
     listed = report.table("cases")
     draw_coverage(report.coverage)
-    links = {f"{status}_cases": url.link("cases", {"status": status}) for status in _QUEUES}
-    draw_figures(visit, report.figures, links | {"chance_findings": "#chance-rows"})
+    links = {f"{status}_cases": url.link("cases", {"status": status}) for status in _STATUS_FILTERS}
+    draw_figures(context, report.figures, links | {"chance_findings": "#chance-rows"})
     if chosen:
-        if chosen not in _QUEUES:
-            raise BadInput(f"{chosen!r} is not a status; choose from: {', '.join(_QUEUES)}")
-        title, statuses = _QUEUES[chosen]
+        if chosen not in _STATUS_FILTERS:
+            raise BadInput(f"{chosen!r} is not a status; choose from: {', '.join(_STATUS_FILTERS)}")
+        title, statuses = _STATUS_FILTERS[chosen]
         rows = [row for row in listed.rows if row["status"] in statuses]
         listed = replace(listed, title=title, rows=rows, empty="None." if listed.rows else listed.empty)
         markup.show(tag("a", "All cases", href=url.link("cases")))
     assigned = ["assignee"] if any(row["assignee"] for row in listed.rows) else []
-    opened = {"summary": lambda row: url.link("cases", {"case": row["case"]})}
-    draw_table(visit, listed, keys=(*_LISTED, *assigned), links=opened)
-    alike = {
+    case_links = {"summary": lambda row: url.link("cases", {"case": row["case"]})}
+    draw_table(context, listed, keys=(*_LIST_COLUMNS, *assigned), links=case_links)
+    finding_links = {
         "findings": lambda row: url.link(
             "findings", drilldown.query_for_row(row, "owner", "consumer", "engine")
         )
     }
-    draw_table(visit, report.table("chance"), title="Chance overlaps, which raise no case", links=alike)
-    draw_downloads(visit, report, "cases")
+    draw_table(
+        context, report.table("chance"), title="Chance overlaps, which raise no case", links=finding_links
+    )
+    draw_downloads(context, report, "cases")
     draw_notes(report)
 
 
-def _one(visit: PageContext, case_id: str) -> None:
-    visit.filters(period=False, entities=False)
-    case = find_case(visit.reader, case_id)
-    report = case_detail(visit.reader, case, requested_page("entries"))
+def _draw_case(context: PageContext, case_id: str) -> None:
+    context.filters(period=False, entities=False)
+    case = find_case(context.reader, case_id)
+    report = case_detail(context.reader, case, requested_page("entries"))
     draw_coverage(report.coverage)
     verdict = f"{case.key.certainty.capitalize()}, {case.key.outcome}."
     markup.show(
@@ -80,66 +98,77 @@ def _one(visit: PageContext, case_id: str) -> None:
         tag("p", " ".join([verdict, *report.notes])),
     )
     figures = {each.key: each for each in report.figures if each.value}
-    shown = [figures[key] for key in (*_FIGURES, *_FIGURES_TOO) if key in figures]
-    draw_figures(visit, shown, dict.fromkeys(("findings", "served_tokens", "stored_tokens"), "#entries-rows"))
-    _onward(visit, case, report)
-    if may_update_case(visit.reader.viewer, case):
-        _ask(visit, case)
+    shown = [figures[key] for key in (*_FIGURES, *_MORE_FIGURES) if key in figures]
+    draw_figures(
+        context, shown, dict.fromkeys(("findings", "served_tokens", "stored_tokens"), "#entries-rows")
+    )
+    _draw_next_steps(context, case, report)
+    if may_update_case(session.principal(), case):
+        _draw_form(context, case)
     else:
         markup.notice(
-            "info", "This case concerns more than your entities. Acting on it takes the role for them all."
+            "info",
+            "This case concerns more than your entities. To act on it, you need the right for them all.",
         )
-    draw_table(visit, report.table("acts"))
-    keys = ("at_ms", "code", "type", "sensitivity", "tokens", *["guess"] * case.guessing, "request", "writer")
+    draw_table(context, report.table("acts"))
+    guess = ["guess"] if case.guessing else []
     draw_table(
-        visit,
+        context,
         report.table("entries"),
-        keys=(*keys, "entry"),
+        keys=("at_ms", "code", "type", "sensitivity", "tokens", *guess, "request", "writer", "entry"),
         ask=lambda reader, page: case_detail(reader, case, page),
     )
-    draw_downloads(visit, report, case.key.id)
+    draw_downloads(context, report, case.key.id)
     draw_notes(report, notes=[])
 
 
-def _onward(visit: PageContext, case: Case, report: Report) -> None:
-    """The next steps that this viewer can take."""
-    limit, steps = visit.reader.viewer.entities, []
+def _draw_next_steps(context: PageContext, case: Case, report: Report) -> None:
+    """Links to the pages that continue the investigation, as far as this viewer may see them."""
+    limit, steps = context.reader.viewer.entities, []
     writer = next((row["writer"] for row in report.table("entries").rows if row["writer"]), None)
     if writer and (limit is None or (case.key.writer_entity or case.key.owner) in limit):
         steps.append(
             tag("a", "Who else was served this state", href=url.link("incident", {"request": writer}))
         )
     for entity in sorted(case.key.parties if limit is None else case.key.parties & limit):
-        name = visit.entities.get(entity, entity)
+        name = context.entities.get(entity, entity)
         steps.append(tag("a", f"Evidence pack of {name}", href=url.link("evidence", {"of": entity})))
     if case.key.engine is None:
         steps.append(tag("a", "Where the ledger sits", href=url.link("residency")))
     markup.show(tag("div", *steps, css="cl-legend"))
 
 
-def _ask(visit: PageContext, case: Case) -> None:
-    # A click draws the page again, with findings that its reader has not seen. The act is on those shown.
+def _draw_form(context: PageContext, case: Case) -> None:
+    # A click redraws the page, perhaps with new findings. The action applies to the case as it was shown.
     shown = st.session_state.get(f"case-{case.key.id}", case)
     st.session_state[f"case-{case.key.id}"] = case
-    done = st.session_state.get("case-acts", 0)
+    recorded = st.session_state.get("case-actions", 0)
     with st.container(border=True, key="case-ask"):
         action = st.radio("Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True)
         with (
-            st.form(f"case-{done}", border=False, enter_to_submit=False),
+            st.form(f"case-{recorded}", border=False, enter_to_submit=False),
             st.container(horizontal=True, vertical_alignment="bottom"),
         ):
             author = session.ask_author()
             assignee = st.text_input("Assign to", width=200) if action == "assign" else ""
             until = st.date_input("Last day (UTC)", None, format="YYYY-MM-DD") if action == "accept" else None
-            note = st.text_input("Note", key=f"case-note-{done}")
+            note = st.text_input("Note", key=f"case-note-{recorded}")
             submitted = st.form_submit_button("Record", type="primary")
         if submitted:
+            ledger, principal = context.reader.ledger, session.principal(author)
             try:
-                update_case(visit.reader, shown, action, author, note, assignee=assignee, until=until)
+                if action == "assign":
+                    assign_case(ledger, principal, shown, assignee, note)
+                elif action == "accept":
+                    accept_case(ledger, principal, shown, until, note)
+                elif action == "resolve":
+                    resolve_case(ledger, principal, shown, note)
+                else:
+                    acknowledge_case(ledger, principal, shown, note)
             except BadInput as error:
                 markup.notice("warning", markup.sentence(str(error)))
             else:
-                st.session_state.update({"case-acts": done + 1, "author": author})
+                st.session_state.update({"case-actions": recorded + 1, "author": author})
                 st.rerun()
 
 

@@ -1,7 +1,5 @@
 """Who else was served the state of a document, a person or a request."""
 
-import getpass
-
 import streamlit as st
 
 from cacheledger.core.errors import BadInput
@@ -19,21 +17,32 @@ from ledger.reports.model import Column, Page, Report, Table
 from ledger.services.controls.targets import has_pseudonym_key
 
 _SUBJECT = "incident-subject"
-"""Handles, kept in the session: an id never enters the URL, and drawing again is no new look-up."""
-_WHO = ("evidence", "consumer", "user", "engine", "requests", "tokens", "violations", "first_ms", "last_ms")
+"""The session keeps the handles, so that no id enters the URL and a redraw records no new look-up."""
+_SERVED_KEYS = (
+    "evidence",
+    "consumer",
+    "user",
+    "engine",
+    "requests",
+    "tokens",
+    "violations",
+    "first_ms",
+    "last_ms",
+)
 _USER = Column(
-    "user", "Its user", "text", "Numbered for this page alone. The download has each one's handle."
+    "user", "Recipient's user", "text", "Numbered for this page alone. The download has each one's handle."
 )
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
-    _ask(visit)
+def draw(context: PageContext) -> None:
+    filters = context.filters()
+    _draw_form(context)
     subject = st.session_state.get(_SUBJECT)
     if request := url.value("request"):
-        subject = find_subject(visit.reader, "request", request, "", "")
+        subject = find_subject(context.reader, session.principal(), "request", request)
     if subject is None:
-        draw_coverage(covered := coverage(visit.reader, filters))
+        covered = coverage(context.reader, filters)
+        draw_coverage(covered)
         markup.remark("Name a document, a person or a request. Each look-up of a person is recorded.")
         draw_notes(Report("Incident scope", covered, tables=[Table("served", "", SERVED_COLUMNS, [])]))
     elif not subject.handles:
@@ -42,43 +51,43 @@ def draw(visit: PageContext) -> None:
         )
     else:
 
-        def ask(reader: LedgerReader, page: Page) -> Report:
+        def load_page(reader: LedgerReader, page: Page) -> Report:
             return incident_scope(reader, subject, filters, page)
 
-        report = ask(visit.reader, requested_page("entries"))
-        _scope(visit, report, ask)
+        report = load_page(context.reader, requested_page("entries"))
+        _draw_scope(context, report, load_page)
 
 
-def _scope(visit: PageContext, report: Report, ask: PageLoader) -> None:
+def _draw_scope(context: PageContext, report: Report, load_page: PageLoader) -> None:
     draw_coverage(report.coverage)
     markup.heading(report.title)
     if request := url.value("request"):
-        markup.show(visit.anchor("See the request itself", url.link("lineage", {"request": request})))
+        markup.show(context.anchor("See the request itself", url.link("lineage", {"request": request})))
     units = {"confirmed_requests": "request", "possible_requests": "request", "unobserved_spans": "span"}
     figures = [
-        each._replace(unit=units[each.key] + "s" * (each.value != 1))
+        each._replace(unit=units[each.key] if each.value == 1 else f"{units[each.key]}s")
         for each in report.figures
         if each.key in units
     ]
     draw_figures(
-        visit, figures, dict.fromkeys(units, "#entries-rows") | {"unobserved_spans": "#unobserved-rows"}
+        context, figures, dict.fromkeys(units, "#entries-rows") | {"unobserved_spans": "#unobserved-rows"}
     )
     served = report.table("served")
     handles = dict.fromkeys(row["consumer_person"] for row in served.rows if row["consumer_person"])
     users = {handle: f"User {number}" for number, handle in enumerate(handles, 1)}
     served = drilldown.with_text_column(served, _USER, lambda row: users.get(row["consumer_person"]))
-    draw_table(visit, served, keys=_WHO)
-    draw_table(visit, report.table("entries"), ask=ask)
-    draw_table(visit, report.table("places"))
-    draw_table(visit, report.table("unobserved"))
-    draw_downloads(visit, report, "incident")
+    draw_table(context, served, keys=_SERVED_KEYS)
+    draw_table(context, report.table("entries"), ask=load_page)
+    draw_table(context, report.table("places"))
+    draw_table(context, report.table("unobserved"))
+    draw_downloads(context, report, "incident")
     draw_notes(report, notes=[markup.sentence(note.replace("_", " ")) for note in report.notes])
 
 
-def _ask(visit: PageContext) -> None:
-    limit = visit.reader.viewer.entities
-    entities = {key: name for key, name in visit.entities.items() if limit is None or key in limit}
-    kinds = ("document", "person", "request") if has_pseudonym_key(visit.reader.ledger) else ("request",)
+def _draw_form(context: PageContext) -> None:
+    limit = context.reader.viewer.entities
+    entities = {key: name for key, name in context.entities.items() if limit is None or key in limit}
+    kinds = ("document", "person", "request") if has_pseudonym_key(context.reader.ledger) else ("request",)
     with st.container(border=True, key="incident-ask"):
         kind = st.radio(
             "Scope of a",
@@ -87,13 +96,10 @@ def _ask(visit: PageContext) -> None:
             format_func=str.capitalize,
             horizontal=True,
             key="incident-kind",
-            on_change=_forget,
+            on_change=_forget_subject,
         )
         with st.form("incident", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
-            entity, author = (
-                None,
-                session.principal().author or st.session_state.get("author") or getpass.getuser(),
-            )
+            entity, author = None, ""
             if kind != "request":
                 entity = st.selectbox(
                     "Whose", entities, None, lambda key: entities.get(key, key), accept_new_options=True
@@ -103,11 +109,13 @@ def _ask(visit: PageContext) -> None:
                 author = session.ask_author()
             submitted = st.form_submit_button("Find", type="primary")
         if submitted:
-            _forget()
+            _forget_subject()
             try:
                 if kind != "request" and not entity:
                     raise BadInput(f"choose whose {kind} it is")
-                subject = find_subject(visit.reader, kind, outside_id, entity or "", author)
+                subject = find_subject(
+                    context.reader, session.principal(author), kind, outside_id, entity or ""
+                )
                 if kind == "request":
                     url.set_value("request", subject.handles[0])
                 else:
@@ -116,7 +124,7 @@ def _ask(visit: PageContext) -> None:
                 markup.notice("warning", markup.sentence(str(error)))
 
 
-def _forget() -> None:
+def _forget_subject() -> None:
     st.session_state.pop(_SUBJECT, None)
     url.set_value("request", None)
 

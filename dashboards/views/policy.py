@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from cacheledger.core.entries import PolicyApplied
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import BadInput, NotFound
 from cacheledger.core.policy.model import Policy
-from cacheledger.core.policy.parser import parse_policy
+from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
@@ -14,59 +13,63 @@ from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.reports.compliance.dry_run import dry_run, policy_history
 from ledger.reports.compliance.policy_rules import policy_changes, policy_rules
+from ledger.services.policies import check_policy, read_policy
 
 _DRAFT = "policy-draft"
 
 
-def draw(visit: PageContext) -> None:
-    filters = visit.filters()
-    reports = [policy_history(visit.reader, filters)]
+def draw(context: PageContext) -> None:
+    filters = context.filters()
+    reports = [policy_history(context.reader, filters)]
     draw_coverage(reports[0].coverage)
-    opened = {"version": lambda row: url.link("policy", {"version": row["version"]})}
+    version_links = {"version": lambda row: url.link("policy", {"version": row["version"]})}
     keys = ("version", "status", "effective_ms", "applied_ms")
-    whole = visit.reader.viewer.entities is None
-    keys_too = ("author", "entry") if whole else ()
-    draw_table(visit, reports[0].table("versions"), keys=(*keys, *keys_too), links=opened)
-    applied = {each.act.version: each.act for each in visit.reader.ledger.admin_actions(PolicyApplied)}
-    policies = {each.version: each.policy for each in visit.reader.ledger.policies().versions}
-    version = url.number("version") or visit.reader.policies.at(visit.reader.now).version
+    sees_all = context.reader.viewer.entities is None
+    more_keys = ("author", "entry") if sees_all else ()
+    draw_table(context, reports[0].table("versions"), keys=(*keys, *more_keys), links=version_links)
+    policies = {each.version: each.policy for each in context.reader.policies.versions}
+    version = url.number("version") or context.reader.policies.at(context.reader.now).version
     if url.number("version") and version not in policies:
-        raise BadInput(f"there is no policy version {version}")
+        raise NotFound(f"there is no policy version {version}")
     policy = policies.get(version, Policy())
     if version - 1 in policies:
-        changed = policy_changes(visit.reader, policies[version - 1], policy)
-        draw_table(visit, changed, title=f"What version {version} changed")
+        changed = policy_changes(context.reader, policies[version - 1], policy)
+        draw_table(context, changed, title=f"What version {version} changed")
     markup.heading("Try a draft")
     markup.remark("See what it would have found in the period. Nothing is applied or recorded.")
     # A policy's text concerns every entity, so a limited viewer starts from an empty draft.
-    _ask(applied[version].text if whole and version else "", version)
+    text = (
+        read_policy(context.reader.ledger, session.principal(), version).text if sees_all and version else ""
+    )
+    _draw_draft_form(text, version)
     if _DRAFT in st.session_state:
-        reports.append(tried := dry_run(visit.reader, st.session_state[_DRAFT], filters))
-        draw_figures(visit, tried.figures, dict.fromkeys(("gained", "lost"), "#changes-rows"))
-        draw_table(visit, tried.table("changes"), links={"findings": _recorded})
-        altered = policy_changes(visit.reader, policy, st.session_state[_DRAFT])
-        draw_table(visit, altered, name="draft-rules", title="What the draft changes")
-        draw_downloads(visit, tried, "dry-run")
+        dry_run_report = dry_run(context.reader, st.session_state[_DRAFT], filters)
+        reports.append(dry_run_report)
+        draw_figures(context, dry_run_report.figures, dict.fromkeys(("gained", "lost"), "#changes-rows"))
+        draw_table(context, dry_run_report.table("changes"), links={"findings": _findings_link})
+        altered = policy_changes(context.reader, policy, st.session_state[_DRAFT])
+        draw_table(context, altered, name="draft-rules", title="What the draft changes")
+        draw_downloads(context, dry_run_report, "dry-run")
     if version:
-        draw_table(visit, policy_rules(visit.reader, policy), title=f"The rules of version {version}")
+        draw_table(context, policy_rules(context.reader, policy), title=f"The rules of version {version}")
     draw_notes(*reports)
 
 
-def _recorded(change: drilldown.Row) -> str | None:
-    """Only a finding that the draft loses has entries."""
+def _findings_link(change: drilldown.Row) -> str | None:
+    """Only a finding that the draft loses was recorded, so only it has entries to link to."""
     if change["change"] != "lost":
         return None
     return url.link("findings", drilldown.query_for_row(change, "code", "owner", "engine"))
 
 
-def _ask(start: str, version: int) -> None:
+def _draw_draft_form(initial_text: str, version: int) -> None:
     with st.container(key="draft-ask"), st.form("draft", border=False):
-        text = st.text_area("Draft, in TOML", start, 300, key=f"draft-{version}")
+        text = st.text_area("Draft, in TOML", initial_text, 300, key=f"draft-{version}")
         submitted = st.form_submit_button("Judge the period", type="primary")
     if submitted:
         st.session_state.pop(_DRAFT, None)
         try:
-            st.session_state[_DRAFT] = parse_policy(text, "the draft")[0]
+            st.session_state[_DRAFT] = check_policy(session.principal(), text, "the draft").policy
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
 

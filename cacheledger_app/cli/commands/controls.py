@@ -1,88 +1,99 @@
-"""Commands that switch reuse off and on, purge, and show what the engines have answered."""
+"""Commands that pause and resume reuse, purge, and show what the engines have acknowledged."""
 
-import time
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
+from cacheledger.core.errors import BadInput, CheckFailed
 from cacheledger_app.cli.options import (
     AuthorOption,
     DocumentOption,
     HomeOption,
     JsonOption,
-    PageOption,
-    PageSizeOption,
     PersonOption,
     ReasonOption,
     author_or_login,
     open_ledger,
     print_json,
 )
-from cacheledger_app.cli.reporting import parse_page
-from ledger.access import EVERYONE
+from cacheledger_app.cli.report_commands import ReportInvocation, report_command
+from ledger.access import EVERYONE, Principal, administrator
 
 if TYPE_CHECKING:
     from cacheledger.core.controls import ControlTarget
     from ledger.ledger import Ledger
     from ledger.reports.model import Report
 
-switch_app = typer.Typer(help="Switch reuse off, and on again.", no_args_is_help=True)
+switch_app = typer.Typer(help="Kill switches: pause reuse, and resume it.", no_args_is_help=True)
 
-Engine = Annotated[str | None, typer.Option("--engine", help="Only on this engine.")]
-Model = Annotated[str | None, typer.Option("--model", help="Only for this model.")]
-Entity = Annotated[str | None, typer.Option("--entity", help="This entity's segments and requests.")]
-Project = Annotated[str | None, typer.Option("--project", help="A project of the entity.")]
-Type = Annotated[str | None, typer.Option("--type", help="A type of segment, such as tool_output.")]
-Conversation = Annotated[str | None, typer.Option("--conversation", help="A conversation of the entity.")]
-Wait = Annotated[
+_EngineOption = Annotated[str | None, typer.Option("--engine", help="Only on this engine.")]
+_ModelOption = Annotated[str | None, typer.Option("--model", help="Only for this model.")]
+_EntityOption = Annotated[str | None, typer.Option("--entity", help="This entity's segments and requests.")]
+_ProjectOption = Annotated[str | None, typer.Option("--project", help="A project of the entity.")]
+_TypeOption = Annotated[str | None, typer.Option("--type", help="A type of segment, such as tool_output.")]
+_ConversationOption = Annotated[
+    str | None, typer.Option("--conversation", help="A conversation of the entity.")
+]
+_WaitOption = Annotated[
     int | None,
     typer.Option(
-        "--wait", min=0, metavar="SECONDS", help="Wait this long for every engine; exit 1 unless all do it."
+        "--wait",
+        min=0,
+        metavar="SECONDS",
+        help="Wait this long for every engine to carry it out; exit 1 if any has not.",
     ),
 ]
-_LOOK_EVERY_S = 0.25
-_ESTIMATE_S = 1.0
+_ESTIMATE_WAIT_S = 1.0
 
 
 @switch_app.command()
 def off(
     reason: Annotated[str, typer.Option("--reason", help="Why. Required, except for a dry run.")] = "",
     everything: Annotated[bool, typer.Option("--all", help="Everything, on every engine.")] = False,
-    engine: Engine = None,
-    model: Model = None,
-    entity: Entity = None,
-    project: Project = None,
-    type: Type = None,
+    engine: _EngineOption = None,
+    model: _ModelOption = None,
+    entity: _EntityOption = None,
+    project: _ProjectOption = None,
+    type: _TypeOption = None,
     person: PersonOption = None,
-    conversation: Conversation = None,
+    conversation: _ConversationOption = None,
     document: DocumentOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate what it will cost.")] = False,
     author: AuthorOption = None,
-    wait: Wait = None,
+    wait: _WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Stop reusing and storing the segments that match all that is given, and whatever follows them."""
+    """Stop reusing and storing the segments that match every option given, and all that follow them."""
     from cacheledger_app.cli.output import print_report
-    from ledger.services.transaction import admin_transaction, validate_reason
+    from ledger.services.controls.switches import check_pause, pause_reuse
+    from ledger.services.controls.targets import TargetSelection
+    from ledger.services.transaction import validate_reason
 
-    named = (engine, model, entity, project, type, person, conversation, document)
-    if everything == any(each is not None for each in named):
-        raise BadInput("say what to switch off, such as --entity ID, or else give --all")
+    selection = TargetSelection(
+        engine=engine,
+        model=model,
+        entity=entity,
+        project=project,
+        type=type,
+        person=person,
+        conversation=conversation,
+        document=document,
+    )
+    principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        target = _target(ledger, *named)
+        target = check_pause(ledger, principal, selection, everything=everything)
         if dry_run:
-            print_report(_estimate(ledger, target), as_json=as_json)
+            print_report(_estimate_cost(ledger, target), as_json=as_json)
             return
-        validate_reason(reason)
-        with _saying_the_cost(ledger, target):
-            with admin_transaction(ledger, author_or_login(author)) as desk:
-                entry = desk.switch_off(target, reason)
-            publish_if_able(ledger)
-        _show(ledger, entry, wait, as_json)
+        validate_reason(reason)  # No estimate is printed for a switch that will be refused.
+        with _printing_cost_estimate(ledger, target):
+            result = pause_reuse(ledger, principal, selection, reason, everything=everything)
+        warn_if_unpublished(result.publish_error)
+        _print_control(ledger, principal, result.entry, wait, as_json)
 
 
 @switch_app.command()
@@ -90,71 +101,81 @@ def on(
     switch: Annotated[int, typer.Argument(help="Its id, as `cacheledger controls` shows.")],
     reason: ReasonOption,
     author: AuthorOption = None,
-    wait: Wait = None,
+    wait: _WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """End a switch, so that reuse resumes."""
-    from ledger.services.transaction import admin_transaction
+    from ledger.services.controls.switches import resume_reuse
 
+    principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        with admin_transaction(ledger, author_or_login(author)) as desk:
-            entry = desk.switch_on(switch, reason)
-        _follow(ledger, entry, wait, as_json)
+        result = resume_reuse(ledger, principal, switch, reason)
+        warn_if_unpublished(result.publish_error)
+        _print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def purge(
     reason: ReasonOption,
-    engine: Engine = None,
-    model: Model = None,
-    entity: Entity = None,
-    project: Project = None,
-    type: Type = None,
+    engine: _EngineOption = None,
+    model: _ModelOption = None,
+    entity: _EntityOption = None,
+    project: _ProjectOption = None,
+    type: _TypeOption = None,
     person: PersonOption = None,
-    conversation: Conversation = None,
+    conversation: _ConversationOption = None,
     document: DocumentOption = None,
     abandon: Annotated[
         int | None, typer.Option(metavar="ID", help="Give up on an open purge whose engine is gone for good.")
     ] = None,
     author: AuthorOption = None,
-    wait: Wait = None,
+    wait: _WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """Make the cached state that matches unreachable at once, and then evict it."""
-    from ledger.services.transaction import admin_transaction
+    from ledger.services.controls.purges import abandon_purge, purge_cache
+    from ledger.services.controls.targets import TargetSelection
 
-    named = (engine, model, entity, project, type, person, conversation, document)
-    if abandon is not None and any(each is not None for each in named):
+    selection = TargetSelection(
+        engine=engine,
+        model=model,
+        entity=entity,
+        project=project,
+        type=type,
+        person=person,
+        conversation=conversation,
+        document=document,
+    )
+    principal = administrator(author_or_login(author))
+    if abandon is not None and selection != TargetSelection():
         raise BadInput("--abandon takes a purge's id, and nothing to purge")
     with open_ledger(home) as ledger:
-        target = _target(ledger, *named)
-        with admin_transaction(ledger, author_or_login(author)) as desk:
-            if abandon is not None:
-                desk.close_purge(abandon, reason, abandoned=True)
-            entry = desk.purge(target, reason) if abandon is None else abandon
-        _follow(ledger, entry, wait, as_json)
+        if abandon is None:
+            result = purge_cache(ledger, principal, selection, reason)
+        else:
+            result = abandon_purge(ledger, principal, abandon, reason)
+        warn_if_unpublished(result.publish_error)
+        _print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def flush(
     reason: ReasonOption,
     everything: Annotated[bool, typer.Option("--all", help="Every engine.")] = False,
-    engine: Engine = None,
+    engine: _EngineOption = None,
     author: AuthorOption = None,
-    wait: Wait = None,
+    wait: _WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Empty an engine's whole cache."""
-    from ledger.services.transaction import admin_transaction
+    """Empty the whole cache of one engine, or of every engine."""
+    from ledger.services.controls.purges import flush_cache
 
-    if everything == (engine is not None):
-        raise BadInput("give either --engine NAME or --all")
+    principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        target = _target(ledger, engine)
-        with admin_transaction(ledger, author_or_login(author)) as desk:
-            entry = desk.flush(target.engine, reason)
-        _follow(ledger, entry, wait, as_json)
+        result = flush_cache(ledger, principal, engine, reason, everything=everything)
+        warn_if_unpublished(result.publish_error)
+        _print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def revalidate(
@@ -167,59 +188,56 @@ def revalidate(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Record that personal data may go on being reused. Its exposure limits count afresh."""
-    from ledger.services.transaction import admin_transaction
+    """Record that personal data may go on being reused. Its exposure limits count from zero again."""
+    from ledger.services.controls import revalidation
 
+    principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        target = _target(ledger, entity=entity, person=person, document=document)
-        with admin_transaction(ledger, author_or_login(author)) as desk:
-            done = desk.revalidate(target, "consent" if consent else "revalidation", reason)
-        publish_if_able(ledger)
+        result = revalidation.revalidate(
+            ledger, principal, entity, reason, person=person, document=document, consent=consent
+        )
+    warn_if_unpublished(result.publish_error)
     if as_json:
-        print_json(done._asdict())
+        print_json(
+            {
+                "entry": result.entry,
+                "switched_on": result.ended_switches,
+                "still_off": result.switches_needing_consent,
+            }
+        )
         return
-    typer.echo(f"Recorded as act {done.entry}.")
-    for switch in done.switched_on:
-        typer.echo(f"Switch {switch} is on again.")
-    for switch in done.still_off:
-        typer.echo(f"Switch {switch} stays off: its limit needs consent. See --consent.")
+    typer.echo(f"Recorded as admin entry {result.entry}.")
+    for switch in result.ended_switches:
+        typer.echo(f"Switch {switch} has ended, and reuse resumes.")
+    for switch in result.switches_needing_consent:
+        typer.echo(f"Switch {switch} stays active: its limit needs consent. See --consent.")
 
 
-def controls(
-    control: Annotated[int | None, typer.Argument(help="Show each replica's answer to this one.")] = None,
-    wait: Wait = None,
-    page: PageOption = 1,
-    page_size: PageSizeOption = None,
-    as_json: JsonOption = False,
-    home: HomeOption = None,
+def _list_or_show(
+    invocation: ReportInvocation,
+    control: Annotated[
+        int | None, typer.Argument(help="Show each replica's progress with this switch or purge.")
+    ] = None,
+    wait: _WaitOption = None,
 ) -> None:
-    """List the switches that are off and the purges, or show one with its receipt."""
-    from cacheledger_app.cli.output import print_report
-    from ledger.analytics.reader import LedgerReader
-    from ledger.reports import controls as reports
-
-    if control is None and wait is not None:
+    if control is not None:
+        with open_ledger(invocation.home) as ledger:
+            _print_control(ledger, invocation.principal, control, wait, invocation.as_json)
+    elif wait is not None:
         raise BadInput("--wait needs the id of a switch or purge")
-    with open_ledger(home) as ledger:
-        if control is not None:
-            _show(ledger, control, wait, as_json)
-            return
-        with LedgerReader(ledger, EVERYONE) as reader:
-            print_report(reports.controls(reader, parse_page(page, page_size)), as_json=as_json)
+    else:
+        invocation.output(invocation.run())
 
 
-def publish_if_able(ledger: "Ledger") -> None:
-    """The act is recorded already, so a failure here only delays it."""
-    from ledger.services.controls.publisher import can_publish, publish_controls
-
-    if can_publish(ledger):
-        try:
-            publish_controls(ledger)
-        except (Unavailable, BadInput) as error:
-            typer.echo(f"cacheledger: recorded, and left for a consumer to publish: {error}", err=True)
+controls = report_command("controls", _list_or_show)
 
 
-def _estimate(ledger: "Ledger", target: "ControlTarget") -> "Report":
+def warn_if_unpublished(error: str | None) -> None:
+    if error:
+        typer.echo(f"cacheledger: recorded, and left for a consumer to publish: {error}", err=True)
+
+
+def _estimate_cost(ledger: "Ledger", target: "ControlTarget") -> "Report":
     from ledger.analytics.reader import LedgerReader
     from ledger.reports.finance.pause_cost import pause_cost_report
 
@@ -228,51 +246,40 @@ def _estimate(ledger: "Ledger", target: "ControlTarget") -> "Report":
 
 
 @contextmanager
-def _saying_the_cost(ledger: "Ledger", target: "ControlTarget") -> Iterator[None]:
-    """Says it first, unless it is slow: an estimate never stops a kill switch, or holds it up for long."""
-    import threading
-
+def _printing_cost_estimate(ledger: "Ledger", target: "ControlTarget") -> Iterator[None]:
+    """Prints the estimate before the block if it is quick. It never stops or long delays a switch."""
     from cacheledger_app.cli.output import print_lines
 
-    def tell() -> None:
+    def print_estimate() -> None:
         try:
-            print_lines(*_estimate(ledger, target).notes, err=True)
+            print_lines(*_estimate_cost(ledger, target).notes, err=True)
         except Exception as error:
-            print_lines(f"cacheledger: the cost of reuse off could not be estimated: {error}", err=True)
+            print_lines(f"cacheledger: the cost of pausing reuse could not be estimated: {error}", err=True)
 
-    (thread := threading.Thread(target=tell)).start()
-    thread.join(_ESTIMATE_S)
+    thread = threading.Thread(target=print_estimate)
+    thread.start()
+    thread.join(_ESTIMATE_WAIT_S)
     try:
         yield
     finally:
         thread.join()
 
 
-def _target(ledger: "Ledger", *ids: str | None, **named: str | None) -> "ControlTarget":
-    from ledger.services.controls.targets import TargetSelection, resolve_target
-
-    return resolve_target(ledger, TargetSelection(*ids, **named))
-
-
-def _follow(ledger: "Ledger", entry: int, wait: int | None, as_json: bool) -> None:
-    publish_if_able(ledger)
-    _show(ledger, entry, wait, as_json)
-
-
-def _show(ledger: "Ledger", entry: int, wait: int | None, as_json: bool) -> None:
+def _print_control(
+    ledger: "Ledger", principal: Principal, entry: int, wait: int | None, as_json: bool
+) -> None:
     from cacheledger_app.cli.output import print_report
     from ledger.analytics.reader import LedgerReader
-    from ledger.reports.controls import control
-    from ledger.services.controls.acknowledgements import WAITING_STATES
+    from ledger.reports.catalogue.runner import run_report
+    from ledger.services.controls.waiting import wait_for_engines
 
-    deadline = time.monotonic() + (wait or 0)
-    while True:
-        with LedgerReader(ledger, EVERYONE, wait=False) as reader:
-            report = control(reader, entry)
-        if report.value("state") not in WAITING_STATES or time.monotonic() >= deadline:
-            break
-        time.sleep(_LOOK_EVERY_S)
+    if wait:
+        wait_for_engines(ledger, principal, entry, wait)
+    with LedgerReader(ledger, EVERYONE, wait=False) as reader:
+        report = run_report(reader, principal, "control", entry=entry)
     print_report(report, as_json=as_json)
     if wait is not None and not report.value("done"):
-        hint = "; answers arrive through `cacheledger consume`" * (report.value("state") == "pending")
-        raise CheckFailed(f"not done on every engine: {report.value('status').lower()}{hint}")
+        message = f"not done on every engine: {report.value('status').lower()}"
+        if report.value("state") == "pending":
+            message += "; acknowledgements arrive through `cacheledger consume`"
+        raise CheckFailed(message)

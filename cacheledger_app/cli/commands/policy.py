@@ -5,101 +5,69 @@ from typing import Annotated
 
 import typer
 
-from cacheledger.core.errors import BadInput
 from cacheledger.files import read_text
-from cacheledger_app.cli.commands.controls import publish_if_able
+from cacheledger_app.cli.commands.controls import warn_if_unpublished
 from cacheledger_app.cli.options import (
     AuthorOption,
-    CsvOption,
-    EntityOption,
-    FromOption,
     HomeOption,
     JsonOption,
-    MonthOption,
-    PdfOption,
-    TableOption,
-    ToOption,
-    ZoneOption,
     author_or_login,
     open_ledger,
     print_json,
 )
-from cacheledger_app.cli.reporting import open_reader, output_report, parse_period, validated_filters
+from cacheledger_app.cli.report_commands import ReportInvocation, report_command
+from ledger.access import administrator
 
 app = typer.Typer(help="Check, try, apply and show policies.", no_args_is_help=True)
 
 FileArgument = Annotated[Path, typer.Argument(help="A policy in TOML.")]
 
 
-def read_policy(file: Path) -> str:
-    from cacheledger.core.policy.parser import MAX_POLICY_BYTES, parse_policy
+def _read_policy_file(file: Path) -> str:
+    from cacheledger.core.policy.parser import MAX_POLICY_BYTES
 
-    text = read_text(file, MAX_POLICY_BYTES)
-    parse_policy(text, str(file))
-    return text
+    return read_text(file, MAX_POLICY_BYTES)
 
 
 @app.command()
 def check(file: FileArgument, as_json: JsonOption = False) -> None:
     """Read a policy and say what is wrong with it, without applying it."""
-    from cacheledger.core.policy.parser import parse_policy
     from cacheledger.core.times import format_instant
+    from ledger.services.policies import check_policy
 
-    policy, effective = parse_policy(read_policy(file))
+    policy, effective_ms = check_policy(administrator("command line"), _read_policy_file(file), str(file))
+    effective = format_instant(effective_ms)
     counts = {name: len(getattr(policy, name)) for name in ("entities", "engines", "transfers", "sharing")}
     if as_json:
-        print_json({"effective": format_instant(effective), **counts})
+        print_json({"effective": effective, **counts})
     else:
-        typer.echo(
-            f"Valid, from {format_instant(effective)}. "
-            + ", ".join(f"{name}: {n}" for name, n in counts.items())
-        )
+        typer.echo(f"Valid, from {effective}. " + ", ".join(f"{name}: {n}" for name, n in counts.items()))
 
 
-@app.command("dry-run")
-def dry_run(
-    file: FileArgument,
-    start: FromOption = None,
-    end: ToOption = None,
-    month: MonthOption = None,
-    zone: ZoneOption = "UTC",
-    entity: EntityOption = None,
-    table: TableOption = None,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
-    pdf: PdfOption = None,
-    home: HomeOption = None,
-) -> None:
-    """Judge a past period under a draft, and show the findings gained and lost. Nothing is recorded."""
-    from cacheledger.core.policy.parser import parse_policy
-    from ledger.reports.compliance.dry_run import dry_run as judged
+def _dry_run(invocation: ReportInvocation, file: FileArgument) -> None:
+    from ledger.services.policies import check_policy
 
-    draft, period = parse_policy(read_policy(file))[0], parse_period(start, end, month, zone)
-    with open_reader(home) as reader:
-        answer = judged(reader, draft, validated_filters(reader, period, entity))
-    output_report(answer, reader, zone, table, as_json, as_csv, pdf)
+    draft = check_policy(invocation.principal, _read_policy_file(file), str(file))
+    invocation.arguments["draft"] = draft.policy
+    invocation.output(invocation.run())
 
 
-@app.command()
-def history(as_json: JsonOption = False, as_csv: CsvOption = False, home: HomeOption = None) -> None:
-    """List every version, with its author and the time from which it held."""
-    from cacheledger_app.cli import output
-    from ledger.reports.compliance.dry_run import policy_history
-
-    with open_reader(home) as reader:
-        output.print_report(policy_history(reader), as_json=as_json, as_csv=as_csv)
+app.command("dry-run")(report_command("policy-dry-run", _dry_run))
+app.command("history")(report_command("policy-history"))
 
 
 @app.command()
 def apply(file: FileArgument, home: HomeOption = None, author: AuthorOption = None) -> None:
     """Record a policy as the next version. Entries already in the ledger keep their verdicts."""
     from cacheledger.core.times import format_instant
+    from ledger.services.policies import apply_policy, check_policy
 
-    text = read_policy(file)
+    principal, text = administrator(author_or_login(author)), _read_policy_file(file)
+    check_policy(principal, text, str(file))  # Before opening the ledger, which would create a home.
     with open_ledger(home) as ledger:
-        applied = ledger.apply_policy(text, str(file), author_or_login(author))
-        publish_if_able(ledger)
-    typer.echo(f"Policy version {applied.version} holds from {format_instant(applied.effective)}.")
+        result = apply_policy(ledger, principal, text, str(file))
+    warn_if_unpublished(result.publish_error)
+    typer.echo(f"Policy version {result.version} holds from {format_instant(result.effective_ms)}.")
 
 
 @app.command()
@@ -109,23 +77,16 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print a version of the policy as it was applied."""
-    from cacheledger.clock import now_ms
-    from cacheledger.core.entries import PolicyApplied
     from cacheledger.core.times import format_instant
+    from ledger.services.policies import read_policy
 
     with open_ledger(home) as ledger:
-        wanted = ledger.policies().at(now_ms()).version if version is None else version
-        found = next(
-            (each for each in ledger.admin_actions(PolicyApplied) if each.act.version == wanted), None
-        )
-    if found is None:
-        raise BadInput(
-            f"there is no policy version {version}"
-            if version is not None
-            else "no policy is in force; see `policy apply`"
-        )
+        stored = read_policy(ledger, administrator("command line"), version)
     if as_json:
-        times = {"effective": format_instant(found.act.effective), "applied": format_instant(found.at)}
-        print_json({"version": wanted, **times, "author": found.author, "text": found.act.text})
+        times = {
+            "effective": format_instant(stored.effective_ms),
+            "applied": format_instant(stored.applied_ms),
+        }
+        print_json({"version": stored.version, **times, "author": stored.author, "text": stored.text})
     else:
-        typer.echo(found.act.text, nl=False)
+        typer.echo(stored.text, nl=False)

@@ -1,4 +1,4 @@
-"""Findings as cases: one row for each cause, and one case with its acts and findings."""
+"""Findings as cases: one row for each cause, and one case with its findings and actions."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ _CASES = (
 _CHANCE = (shared.OWNER, shared.RECIPIENT, shared.ENGINE, _FINDINGS, _SERVED, *_TIMES)
 _ACTIONS = (
     Column("at_ms", "Time", "time"),
-    Column("act", "Act"),
+    Column("act", "Action"),
     Column("author", "Author"),
     Column("note", "Note", "text", "It can no longer be read once someone in the case is erased."),
     shared.ENTRY,
@@ -56,7 +56,7 @@ _WITHHELD = (
     "Findings that name your entities, in cases of another entity or of a whole engine: {:,}. "
     "The findings report lists them."
 )
-_NO_ENTRIES = "It rests on no one entry: see the report on the ledger's residency."
+_NO_ENTRIES = "This case has no entries: see the report on the ledger's residency."
 _CASE_FINDINGS = (
     shared.AT,
     Column("code", "Finding"),
@@ -64,8 +64,8 @@ _CASE_FINDINGS = (
     shared.REQUEST,
     shared.WRITER,
     Column("person", "Writer's user", "id", "An opaque handle."),
-    Column("consumer_person", "Consumer's user", "id", "An opaque handle."),
-    Column("guess", "Guess", "flag", "One of a consumer's repeated, growing overlaps with one request."),
+    Column("consumer_person", "Recipient's user", "id", "An opaque handle."),
+    Column("guess", "Guess", "flag", "One of a recipient's repeated, growing overlaps with one request."),
     shared.ENTRY,
     *shared.as_details(shared.CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
 )
@@ -86,12 +86,12 @@ _PREVENTED = {
 
 
 def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Those with a finding in the period. What needs action comes first."""
+    """The cases with a finding in the period. Those that need action come first."""
     grouped, covered = group_findings(reader, filters), coverage(reader, filters)
     with reader.ledger.database.reading() as connection:
-        done = read_case_histories(connection)
+        histories = read_case_histories(connection)
     rows, chance = (
-        [_case_row(reader, each, done[each.key.id]) for each in some if each.codes]
+        [_case_row(reader, each, histories[each.key.id]) for each in some if each.codes]
         for some in (grouped.cases, grouped.chance)
     )
     for some in (rows, chance):
@@ -124,14 +124,14 @@ def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 
 def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE) -> Report:
-    """Over all time. Its findings are paged."""
+    """One case over all time, with a page of its findings."""
     case = find_case(reader, case) if isinstance(case, str) else case
     with reader.ledger.database.reading() as connection:
         history = read_case_histories(connection)[case.key.id]
-        acts = [
-            {"at_ms": at, "act": _describe_action(act), "entry": entry, "log": ADMIN_LOG}
-            | {"author": author, "note": read_note(connection, act)}
-            for entry, at, author, act in reversed(history)
+        actions = [
+            {"at_ms": at, "act": _describe_action(action), "entry": entry, "log": ADMIN_LOG}
+            | {"author": author, "note": read_note(connection, action)}
+            for entry, at, author, action in reversed(history)
             if _sees_all_parties(reader, case)
         ]
     members = query_case_findings(
@@ -147,14 +147,14 @@ def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE)
         hidden = dict.fromkeys(column for column, side in sides.items() if side not in limit)
         members = [row | hidden for row in members]
     row, total = _case_row(reader, case, history), case.findings if case.key.engine else 0
-    no_acts = (
+    no_actions = (
         "Nobody has acted on it."
         if _sees_all_parties(reader, case)
-        else "Its acts concern another entity too."
+        else "Its actions concern another entity too."
     )
     tables = [
         Table("entries", "Its findings, newest first", _CASE_FINDINGS, members, _NO_ENTRIES, page, total),
-        Table("acts", "Acts, newest first", _ACTIONS, acts, no_acts),
+        Table("acts", "Actions, newest first", _ACTIONS, actions, no_actions),
     ]
     figures = [Figure.of(column._replace(detail=row[column.key] is None), row) for column in _CASES]
     notes = [explain_finding({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
@@ -191,9 +191,9 @@ def _urgency(row: dict[str, Any]) -> tuple[object, ...]:
     return settled, row["outcome"], row["certainty"] != "violation", -row["last_ms"], row["case"]
 
 
-def _describe_action(act: CaseAction) -> str:
-    if isinstance(act, CaseAssigned):
-        return f"Assigned to {act.assignee}"
-    if isinstance(act, CaseAccepted):
-        return f"Accepted until {act.until}"
-    return "Resolved" if isinstance(act, CaseResolved) else "Acknowledged"
+def _describe_action(action: CaseAction) -> str:
+    if isinstance(action, CaseAssigned):
+        return f"Assigned to {action.assignee}"
+    if isinstance(action, CaseAccepted):
+        return f"Accepted until {action.until}"
+    return "Resolved" if isinstance(action, CaseResolved) else "Acknowledged"

@@ -69,9 +69,9 @@ _NOTES = (
 
 def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) -> Report:
     """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
-    then = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
+    recorded = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
     judges, drafted = (
-        {version: PolicyEvaluator(_as_only_version(policy)) for version, policy in then.items()},
+        {version: PolicyEvaluator(_as_only_version(policy)) for version, policy in recorded.items()},
         PolicyEvaluator(_as_only_version(draft)),
     )
     changes: dict[tuple[Any, ...], Row] = {}
@@ -105,9 +105,7 @@ def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) 
     covered = coverage(reader, filters)
     figures = [
         Figure("gained", "Gained", totals["gained"], "count", "Findings that only the draft makes."),
-        Figure(
-            "lost", "Lost", totals["lost"], "count", "Findings of their day that the draft does not make."
-        ),
+        Figure("lost", "Lost", totals["lost"], "count", "Recorded findings that the draft does not make."),
         Figure("kept", "Unchanged", totals["kept"], "count", "Leaves out findings that no policy affects."),
     ]
     table = Table("changes", "Findings gained and lost", _CHANGES, rows, covered.empty_message("differences"))
@@ -115,7 +113,7 @@ def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) 
 
 
 def policy_history(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Every version, newest first. Authors are for viewers of all entities."""
+    """Every version, newest first. Only a viewer of all entities sees the authors."""
     now = reader.policies.at(reader.now).version
     rows = [
         {
@@ -138,13 +136,13 @@ def _as_only_version(policy: Policy) -> PolicyHistory:
 
 
 def _ledger_residency_changes(reader: LedgerReader, draft: Policy, filters: Filters) -> Iterator[Row]:
-    """The ledger's own residency, as stretches of time in which an entity has a finding under either."""
-    then, drafted = (
+    """The ledger's own residency, as periods in which an entity has a finding under either policy."""
+    recorded, drafted = (
         residency_findings(reader, filters),
         residency_findings(reader, filters, _as_only_version(draft)),
     )
     spans: defaultdict[tuple[Any, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
-    for side, found in enumerate((then, drafted)):
+    for side, found in enumerate((recorded, drafted)):
         for row in found:
             spans[row["owner"], row["certainty"]][side].append(row)
     for sides in spans.values():
@@ -174,7 +172,7 @@ def _finding_row(finding: Finding, facts: Row, event: Event) -> Row:
 
 
 def _representative_events(reader: LedgerReader, filters: Filters) -> Iterator[tuple[Row, Event]]:
-    """One event to stand for all those of a day that differ in nothing that a verdict rests on."""
+    """One event for each group of a day's events that agree in every field that a verdict depends on."""
 
     def grouped(facts: str, table: str, condition: str = "true") -> list[Row]:
         return reader.rows(

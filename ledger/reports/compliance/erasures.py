@@ -3,14 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.controls import STATE_LABELS, control
 from ledger.reports.descriptions import describe_target, entity_names
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.controls import active
-from ledger.services.controls.acknowledgements import DONE_STATES, ReplicaProgress, least_advanced_state
+from ledger.services.controls.acknowledgements import (
+    DONE_STATES,
+    ReplicaProgress,
+    least_advanced_state,
+    read_progress,
+)
+from ledger.services.controls.reasons import read_reasons
 from ledger.services.privacy.actions import (
     ErasureReceipt,
     ErasureRequested,
@@ -19,15 +25,13 @@ from ledger.services.privacy.actions import (
     LinkDestroyed,
     PersonLookedUp,
 )
-from ledger.services.privacy.erasure import purge_progress
-from ledger.services.transaction import read_reasons
 from ledger.store import vault
 from ledger.store.admin_log import RecordedAction
 
-_TARGET = Column("target", "Of", "text", "People and documents are named by handle alone.")
+_TARGET = Column("target", "Target", "text", "People and documents are named by handle alone.")
 _AUTHOR = Column("author", "By")
 _HOLDS = (
-    Column("hold", "Hold", "id", "The index of the act in the admin log."),
+    Column("hold", "Hold", "id", "The index of its action in the admin log."),
     _TARGET,
     Column("in_force", "In force", "flag"),
     Column("at_ms", "Placed", "time"),
@@ -37,17 +41,17 @@ _HOLDS = (
     Column("lifted_by", "Lifted by", detail=True),
 )
 _ERASURES = (
-    Column("erasure", "Erasure", "id", "The index of its order in the admin log."),
+    Column("erasure", "Erasure", "id", "The index of its request in the admin log."),
     _TARGET,
     Column("found", "Known to the ledger", "flag", "If not, the id was new, mistyped or already erased."),
     Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
-    Column("at_ms", "Ordered", "time"),
+    Column("at_ms", "Requested", "time"),
     _AUTHOR,
     Column("destroyed_ms", "Link destroyed", "time"),
     Column("purge", "Purge", "id", detail=True),
 )
 _LOOK_UPS = (
-    Column("entry", "Act", "id"),
+    Column("entry", "Admin entry", "id"),
     Column("at_ms", "Time", "time"),
     _AUTHOR,
     _TARGET,
@@ -57,7 +61,7 @@ _REMAINS = (Column("place", "Where"), Column("what", "What remains"), Column("un
 
 
 def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Those in force at any time in the period, the ones still in force first."""
+    """The holds in force at any time in the period. Those still in force come first."""
     lifted = {each.act.hold: each for each in reader.ledger.admin_actions(HoldLifted)}
     placed = [
         each
@@ -84,70 +88,80 @@ def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 
 def erasures(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    ordered = [
+    requested = [
         each for each in _visible_actions(reader, filters, ErasureRequested) if each.at in filters.period
     ]
-    asked = [each for each in _visible_actions(reader, filters, PersonLookedUp) if each.at in filters.period]
-    rows = _erasure_rows(reader, ordered)
-    looks = [
+    look_ups = [
+        each for each in _visible_actions(reader, filters, PersonLookedUp) if each.at in filters.period
+    ]
+    rows = _erasure_rows(reader, requested)
+    look_up_rows = [
         row
         | {"purpose": each.act.purpose}
         | ({} if each.act.aim.people else {"target": _unknown_person_label(row)})
-        for each, row in zip(asked, _action_rows(reader, asked), strict=True)
+        for each, row in zip(look_ups, _action_rows(reader, look_ups), strict=True)
     ]
     unfinished = sum(row["step"] != "Receipt issued" for row in rows)
     figures = [
         Figure("erasures_ordered", "Erasures", len(rows)),
         Figure("unfinished", "Unfinished", unfinished, "count", "Erasures that have no receipt yet."),
         Figure(
-            "people_looked_up", "Look-ups", len(looks), "count", "Times that a person was asked for by id."
+            "people_looked_up",
+            "Look-ups",
+            len(look_up_rows),
+            "count",
+            "Times that a person was looked up by id.",
         ),
     ]
     tables = [
-        Table("erasures", "Erasures", _ERASURES, rows, "None was ordered."),
-        Table("look_ups", "Look-ups of people", _LOOK_UPS, looks, "Nobody was looked up."),
+        Table("erasures", "Erasures", _ERASURES, rows, "None was requested."),
+        Table("look_ups", "Look-ups of people", _LOOK_UPS, look_up_rows, "Nobody was looked up."),
     ]
     return Report("Erasures and look-ups", coverage(reader, filters), figures, tables)
 
 
 def receipt(reader: LedgerReader, erasure: int) -> Report:
-    """What was done and what remained, as recorded then, beside what the engines say now."""
+    """What was done and what remained, as recorded then, beside what the engines report now."""
     found = [each for each in _visible_actions(reader, NO_FILTERS, ErasureRequested) if each.entry == erasure]
     if not found:
-        raise BadInput(f"there is no erasure {erasure}; see `cacheledger report erasures`")
-    act, [row] = found[0].act, _erasure_rows(reader, found)
+        raise NotFound(f"there is no erasure {erasure}; see `cacheledger report erasures`")
+    action, [row] = found[0].act, _erasure_rows(reader, found)
     issued = next(
         (each for each in reader.ledger.admin_actions(ErasureReceipt) if each.act.erasure == erasure), None
     )
-    answers, purge = purge_progress(reader, act.purge), control(reader, act.purge)
+    progress, purge = read_progress(reader, action.purge), control(reader, action.purge)
     with reader.ledger.database.reading() as connection:
         purges = [
-            e.entry for e in active.open_purges(connection) if {*e.act.aim.holders} & {*act.aim.holders}
+            e.entry for e in active.open_purges(connection) if {*e.act.aim.holders} & {*action.aim.holders}
         ]
-    state = least_advanced_state(answers)
+    state = least_advanced_state(progress)
     figures = [
-        *(Figure(*column[:2], row[column.key], *column[2:4], detail=column.detail) for column in _ERASURES),
+        *(Figure.of(column, row)._replace(detail=column.detail) for column in _ERASURES),
         Figure(
-            "receipt_entry", "Receipt's act", issued and issued.entry, "id", "Its index in the admin log."
+            "receipt_entry",
+            "Receipt's admin entry",
+            issued and issued.entry,
+            "id",
+            "Its index in the admin log.",
         ),
         Figure("engines", "Engines now", STATE_LABELS[state], "text", "The least advanced replica."),
         Figure(
             "engines_done",
             "Engines done",
-            state in DONE_STATES and act.purge not in purges,
+            state in DONE_STATES and action.purge not in purges,
             "flag",
             detail=True,
         ),
         Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
     ]
-    remains = _remaining_data(reader, issued.act, answers, purges) if issued else ()
+    remains = _remaining_data(reader, issued.act, progress, purges) if issued else ()
     rows = [dict(zip(("place", "what", "until"), each, strict=True)) for each in remains]
     tables = [
         Table("remains", "What remains", _REMAINS, rows, "Everything may: this erasure is unfinished."),
         purge.table("replicas"),
     ]
     notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
-    if not act.known:
+    if not action.known:
         notes.append("The vault held no link for this id: it is new, mistyped, or was erased before.")
     for each in reader.ledger.admin_actions(LinkDestroyed):
         if each.act.erasure == erasure:
@@ -156,12 +170,12 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
 
 
 def _remaining_data(
-    reader: LedgerReader, issued: ErasureReceipt, answers: Sequence[ReplicaProgress], purges: Sequence[int]
+    reader: LedgerReader, issued: ErasureReceipt, progress: Sequence[ReplicaProgress], purges: Sequence[int]
 ) -> Iterator[tuple[str, str, str]]:
     events = "Events with their pseudonym and request ids"
     for engine, replica, status in dict.fromkeys(
         (each.engine, each.replica, STATE_LABELS[each.state])
-        for each in answers
+        for each in progress
         if each.state not in DONE_STATES
     ):
         until = "It reports the state evicted, or its memory and storage are emptied."
@@ -184,8 +198,8 @@ def _remaining_data(
     spooled = f"{events}, on engines' hosts. This host's spool held {issued.spool_bytes:,} bytes."
     yield "Spools", spooled, "They are delivered, and their spool file is deleted."
     if issued.set_aside:
-        kept = f"{issued.set_aside:,} unread records were kept, and may name them."
-        yield "Set-aside records", kept, "They are retried or dropped: cacheledger set-aside."
+        kept = f"{issued.set_aside:,} records that could not be processed were kept, and may name them."
+        yield "Dead letters", kept, "They are retried or dropped: cacheledger set-aside."
     yield "Backups", "The link, in earlier backups and copies.", "They expire. A restore erases it again."
     if not reader.ledger.database.embedded:
         yield "PostgreSQL", "The link, in the write-ahead log and its archives.", "The server recycles them."
@@ -199,8 +213,8 @@ def _remaining_data(
         "A keyed digest that keeps late events from linking them again. With the database, the pseudonym key "
         "and their id, it confirms the erasure and its time, which can be matched to this receipt."
     )
-    yield "Tombstone", mark, "For good."
-    yield "The logs", "Times, token counts and labels, under the handle.", "For good."
+    yield "Tombstone", mark, "Permanently."
+    yield "The logs", "Times, token counts and labels, under the handle.", "Permanently."
 
 
 def _count_linked_documents(reader: LedgerReader, people: Sequence[str]) -> int:
@@ -232,13 +246,13 @@ def _visible_actions(reader: LedgerReader, filters: Filters, kind: type[Any]) ->
 def _action_rows(reader: LedgerReader, recorded: Sequence[RecordedAction[Any]]) -> list[dict[str, Any]]:
     names = entity_names(reader.policies)
     return [
-        {"entry": entry, "at_ms": at, "author": author, "target": describe_target(act.aim, names)}
-        for entry, at, author, act in recorded
+        {"entry": entry, "at_ms": at, "author": author, "target": describe_target(action.aim, names)}
+        for entry, at, author, action in recorded
     ]
 
 
 def _erasure_rows(
-    reader: LedgerReader, ordered: Sequence[RecordedAction[ErasureRequested]]
+    reader: LedgerReader, requested: Sequence[RecordedAction[ErasureRequested]]
 ) -> list[dict[str, Any]]:
     destroyed = {each.act.erasure: each.at for each in reader.ledger.admin_actions(LinkDestroyed)}
     steps = dict.fromkeys(destroyed, "Link destroyed")
@@ -247,7 +261,7 @@ def _erasure_rows(
         row
         | {"erasure": each.entry, "found": each.act.known, "purge": each.act.purge}
         | {"step": steps.get(each.entry, "Ordered"), "destroyed_ms": destroyed.get(each.entry)}
-        for each, row in zip(ordered, _action_rows(reader, ordered), strict=True)
+        for each, row in zip(requested, _action_rows(reader, requested), strict=True)
     ]
 
 

@@ -1,24 +1,26 @@
 """All that the ledger holds about one person, in a form that can be handed to them.
 
 Only their own requests are listed. All else is summed by entity, place and label, so that no other
-person, no other's request and no document is named.
+person, no other person's request and no document is named.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
 from ledger.reports.engineering.application_records import records_sent_with
 from ledger.reports.model import MAX_PAGE_ROWS, Column, Figure, Page, Report, Table
 from ledger.services.privacy.actions import PersonLookedUp
+from ledger.services.privacy.lookups import look_up_handles
 
 ALL_ROWS = Page(1, MAX_PAGE_ROWS)
 
 _UNCACHED = """kind = 'decision' AND (request, owner, sensitivity) IN (
     SELECT (request, owner, sensitivity) FROM segments WHERE {theirs})"""
-"""What an engine abroad kept out of its cache names nobody, so it is found through its request."""
+"""A transfer that an engine abroad did not cache names no person, so it is found through its request."""
 _ROLE = Column(
     "role", "As", "text", "User: they sent it. Data subject: someone else's request was about them."
 )
@@ -67,7 +69,7 @@ _SUMMARY_TABLES = (
 _NOTES = (
     "The ledger holds no text of any prompt or answer.",
     "State in an engine's memory also ends when the engine stops, which is not listed as leaving the cache.",
-    "Reuse passes on no words. Whoever is served cached state had sent the same tokens themselves.",
+    "Reuse passes on no text. Whoever is served cached state had sent the same tokens themselves.",
 )
 _HOSTED_NOTE = (
     "Usage imported from hosted providers names no person, so any requests of theirs to a provider, and the "
@@ -75,10 +77,18 @@ _HOSTED_NOTE = (
 )
 
 
+def extract_report(
+    reader: LedgerReader, principal: Principal, entity: str, person: str, filters: Filters, page: Page
+) -> Report:
+    """Looks the person up, which is recorded, and returns their extract."""
+    handles = look_up_handles(reader.ledger, principal, "person", entity, person, purpose="extract")
+    return extract(reader, handles, filters, page)
+
+
 def extract(
     reader: LedgerReader, handles: Sequence[str], filters: Filters = NO_FILTERS, page: Page = ALL_ROWS
 ) -> Report:
-    """`handles` come from `look_up`. Only the period of the filters counts, and only `requests` is paged."""
+    """The extract for handles from `look_up_handles`. It ignores the entity filter, and pages `requests`."""
     filters = Filters(filters.period)
     covered = coverage(reader, filters)
     listed, named = shared.in_list_sql(handles)
@@ -103,28 +113,33 @@ def extract(
         Table("requests", "Their requests", columns, rows, covered.empty_message("requests"), page, total)
     ]
     tables.append(records_sent_with(reader, [row["request"] for row in rows]))
-    with reader.unrestricted() as whole:  # The person is owed the same sums, whoever prepares them.
+    with reader.unrestricted() as whole:  # The person must get the same totals, whoever prepares the extract.
         for key, title, source, by in _SUMMARY_TABLES:
             sums = _summary_rows(whole, filters, list(handles), source, by)
             tables.append(Table(key, title, (*by, *_SUMS), sums, covered.empty_message("such events")))
-    looks = [
+    look_ups = [
         {"at_ms": each.at, "purpose": each.act.purpose}
         for each in reversed(reader.ledger.admin_actions(PersonLookedUp))
         if {*each.act.aim.people} & {*handles} and each.at in filters.period
     ]
-    asked = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
-    tables.append(Table("look_ups", "When they were looked up", asked, looks, "Never in this period."))
+    look_up_columns = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
+    tables.append(
+        Table("look_ups", "When they were looked up", look_up_columns, look_ups, "Never in this period.")
+    )
     figures = [
         Figure("found", "Known to the ledger", bool(handles), "flag"),
         Figure("handles", "Their handles", ", ".join(handles) or None, "id", "One for each pseudonym key."),
         Figure("own_requests", "Their requests", total),
     ]
-    unknown = (
-        [] if handles else ["No such person is linked. Check the id's letter case; or they were erased."]
+    warnings = (
+        [] if handles else ["No such person is known. Check the id's letter case; or they were erased."]
     )
+    notes = list(warnings)
     if any(boot.origin == "provider" for boot in reader.boots):
-        unknown.append(_HOSTED_NOTE)
-    return Report("Extract for one person", covered, figures, tables, [*unknown, *_NOTES])
+        notes.append(_HOSTED_NOTE)
+    return Report(
+        "Extract for one person", covered, figures, tables, [*notes, *_NOTES], file_warnings=warnings
+    )
 
 
 def _summary_rows(
@@ -133,14 +148,16 @@ def _summary_rows(
     keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
     listed, named = shared.in_list_sql(handles)
     user, subject = f"person IN ({listed})", shared.has_subject_sql(named)
-    # Apart, the first test is made while the file is read, and the second only where it can hold.
-    tests = [user]
+    # As separate queries, the first condition is applied during the scan, and the second runs only if needed.
+    conditions = [user]
     if reader.rows(f"SELECT 1 FROM {source} WHERE {subject} LIMIT 1", **named):
-        tests.append(f"{subject} AND ({user}) IS NOT TRUE")
+        conditions.append(f"{subject} AND ({user}) IS NOT TRUE")
     if source == "transfers" and reader.rows("SELECT 1 FROM transfers WHERE kind = 'decision' LIMIT 1"):
         theirs = f"({user} OR ({subject}))"
-        tests.append(f"{_UNCACHED.format(theirs=theirs)} AND {theirs} IS NOT TRUE")
-    rows = " UNION ALL ".join(f"FROM {source} WHERE {test} AND {filters.where()}" for test in tests)
+        conditions.append(f"{_UNCACHED.format(theirs=theirs)} AND {theirs} IS NOT TRUE")
+    rows = " UNION ALL ".join(
+        f"FROM {source} WHERE {condition} AND {filters.where()}" for condition in conditions
+    )
     return reader.rows(
         f"""SELECT {keys}, count(*) AS times, sum(tokens) AS tokens, min(at_ms) AS first_ms,
             max(at_ms) AS last_ms

@@ -1,20 +1,23 @@
-"""Incident scope: who else was served the state of a document, a person or a request."""
+"""Incident scope: recipient else was served the state of a document, a person or a request."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from cacheledger.core.errors import BadInput
+from ledger.access import Principal
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns as shared
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
+from ledger.services.privacy.actions import SubjectKind
 from ledger.services.privacy.lookups import look_up_handles
 
 
 class IncidentSubject(NamedTuple):
     kind: Literal["document", "person", "request"]
     handles: Sequence[str]
-    """Empty where the ledger knows nobody by the id."""
+    """Empty if the ledger does not know the id."""
 
 
 _APPLICATION_SEGMENT = "type IN ('template', 'system', 'tools')"
@@ -28,17 +31,17 @@ _SUBJECT_CONDITIONS = {
     ],
     "request": ["{by} IN ({handles}) AND scope <> 'public'"],
 }
-"""Any one test makes a segment the subject's. Apart, and not joined by OR, each is made as a file is read."""
+"""A segment that meets any one condition is the subject's. Unlike an OR, each is applied during the scan."""
 _SELF_REUSE_COLUMN = {"document": "NULL", "person": "consumer_person", "request": "request"}
 _ROUTES = {
-    "direct": "served the state itself.",
+    "direct": "served the state is_subject.",
     "longer_prefix": "served state that was computed after it in the same prompt, and so depends on it.",
     "same_content": "served a segment with the same fingerprint, which another request computed.",
     "writer_unknown": "served state whose writer was not seen, where this state was or may have been.",
 }
 
 _EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
-_USER = Column("consumer_person", "Consumer's user", "id", "An opaque handle.")
+_USER = Column("consumer_person", "Recipient's user", "id", "An opaque handle.")
 _RECIPIENT = (_EVIDENCE, shared.RECIPIENT, _USER, shared.ENGINE, shared.REPLICA)
 SERVED_COLUMNS = (
     *_RECIPIENT,
@@ -77,33 +80,62 @@ _UNOBSERVED = (
 )
 
 
+def incident_report(
+    reader: LedgerReader,
+    principal: Principal,
+    filters: Filters,
+    page: Page,
+    document: str | None = None,
+    person: str | None = None,
+    request: str | None = None,
+    entity: str | None = None,
+) -> Report:
+    """Looks up the one subject that is given, and returns its incident scope."""
+    ids = {"document": document, "person": person, "request": request}
+    given = [(kind, outside_id) for kind, outside_id in ids.items() if outside_id is not None]
+    if len(given) != 1:
+        raise BadInput("give one of --document, --person and --request")
+    [(kind, outside_id)] = given
+    return incident_scope(
+        reader, find_subject(reader, principal, kind, outside_id, entity or ""), filters, page
+    )
+
+
 def find_subject(
-    reader: LedgerReader, kind: str, outside_id: str, entity: str, author: str
+    reader: LedgerReader, principal: Principal, kind: str, outside_id: str, entity: str = ""
 ) -> IncidentSubject:
-    """Each call for a person is recorded. A request needs neither entity nor author."""
+    """Looks up a document, person or request. Each look-up of a person is recorded.
+
+    A request needs no entity, since its id is searched among those that the reader's viewer may see.
+    """
     if kind == "request":
         return IncidentSubject("request", (lineage(reader, outside_id, Page(1, 1)).value("request"),))
-    named: Literal["person", "document"] = "person" if kind == "person" else "document"
-    purpose, viewer = "incident scope", reader.viewer
-    handles = look_up_handles(
-        reader.ledger, named, entity, outside_id, author=author, purpose=purpose, viewer=viewer
-    )
-    return IncidentSubject(named, handles)
+    if not entity:
+        raise BadInput(f"name the entity too (--entity): a {kind}'s id is only unique within its entity")
+    subject: SubjectKind = "person" if kind == "person" else "document"
+    handles = look_up_handles(reader.ledger, principal, subject, entity, outside_id, purpose="incident scope")
+    return IncidentSubject(subject, handles)
 
 
 def incident_scope(
     reader: LedgerReader, subject: IncidentSubject, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
 ) -> Report:
-    """The filters choose among reuses. The state is followed from whenever it was written."""
+    """The filters select reuses. The state is_subject is followed from whenever it was written."""
     named = shared.in_list_sql(subject.handles)[1]
     found = reader.row(_scope_query(subject, filters), filters, **named, size=page.size, skipped=page.offset)
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
-    holes = _coverage_gap_rows(covered, places)
+    gaps = _coverage_gap_rows(covered, places)
     figures = [
         Figure("confirmed_requests", "Confirmed", found["confirmed"], "count", "Requests served its state."),
         Figure("possible_requests", "Possible", found["possible"], "count", "Others that may have been."),
-        Figure("unobserved_spans", "Unobserved", len(holes), "count", "Stretches of missing events."),
+        Figure(
+            "unobserved_spans",
+            "Unobserved",
+            len(gaps),
+            "count",
+            "Coverage gaps: periods in which events are missing.",
+        ),
         Figure("found", "Known to the ledger", bool(subject.handles), "flag", detail=bool(subject.handles)),
     ]
     unknown = f"The ledger knows no such {subject.kind}: check the id, or it may have been erased."
@@ -113,41 +145,48 @@ def incident_scope(
     tables = [
         Table("served", "Who was served it", SERVED_COLUMNS, served, none),
         Table("places", "Where it was stored", _PLACES, places, nowhere),
-        Table("unobserved", "Unobserved", _UNOBSERVED, holes, "No events are known to be missing."),
+        Table("unobserved", "Unobserved", _UNOBSERVED, gaps, "No events are known to be missing."),
         Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),
     ]
     notes = [f"{via}: {words}" for via, words in _ROUTES.items() if via in (found["routes"] or ())]
-    notes.append("A reuse hands over no text. It confirms that the consumer's prompt held the same tokens.")
-    if not subject.handles:
-        notes.insert(0, unknown)
+    notes.append("A reuse hands over no text. It confirms that the recipient's prompt held the same tokens.")
+    warnings = [] if subject.handles else [unknown]
     if reader.viewer.entities is not None:
         notes.append("Copies that other entities computed for themselves are not followed in this view.")
-    return Report(f"Incident scope of a {subject.kind}", covered, figures, tables, notes)
+    return Report(
+        f"Incident scope of a {subject.kind}",
+        covered,
+        figures,
+        tables,
+        [*warnings, *notes],
+        file_warnings=warnings,
+    )
 
 
 def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
     handles, named = shared.in_list_sql(subject.handles)
 
-    def tests(by: str) -> list[str]:
+    def conditions(by: str) -> list[str]:
         about = shared.has_subject_sql(named)
         return [
             each.format(handles=handles, about=about, by=by) for each in _SUBJECT_CONDITIONS[subject.kind]
         ]
 
-    def its(columns: str, table: str, by: str) -> str:
-        return " UNION ALL ".join(f"SELECT {columns} FROM {table} WHERE {test}" for test in tests(by))
+    def select_subject(columns: str, table: str, by: str) -> str:
+        return " UNION ALL ".join(f"SELECT {columns} FROM {table} WHERE {each}" for each in conditions(by))
 
-    itself = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
-    who = ", ".join(column.key for column in _RECIPIENT)
+    is_subject = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
+    recipient = ", ".join(column.key for column in _RECIPIENT)
+    sent_columns = f"log, entry, request, segment, {_APPLICATION_SEGMENT} AS supplied"
     return f"""
     WITH sent AS MATERIALIZED (
-        {its(f"log, entry, request, segment, {_APPLICATION_SEGMENT} AS supplied", "segments", "request")}
+        {select_subject(sent_columns, "segments", "request")}
     ), carriers AS MATERIALIZED (
         -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
             SELECT request AS writer, segment FROM sent
-            UNION ALL {its("writer, segment", "stores", "writer")}
-            UNION ALL {its("writer, writer_segment", "reuses", "writer")})
+            UNION ALL {select_subject("writer, segment", "stores", "writer")}
+            UNION ALL {select_subject("writer, writer_segment", "reuses", "writer")})
         WHERE writer IS NOT NULL GROUP BY writer
     ), marks AS MATERIALIZED (
         SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (log, entry)
@@ -164,7 +203,7 @@ def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
     ), sources AS MATERIALIZED (
         SELECT *, least(since, copied) AS earliest FROM carriers FULL JOIN copies USING (writer)
     ), followed AS (
-        SELECT * EXCLUDE (since, copied), CASE WHEN ({") OR (".join(tests("writer"))}) THEN 'direct'
+        SELECT * EXCLUDE (since, copied), CASE WHEN ({") OR (".join(conditions("writer"))}) THEN 'direct'
             WHEN writer_segment >= since THEN 'longer_prefix'
             WHEN writer_segment >= copied THEN 'same_content' END AS via
         FROM (
@@ -180,29 +219,29 @@ def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
         SELECT {", ".join(column.key for column in _ENTRIES if column != _EVIDENCE)},
             engine_place, consumer_place,
             if(via IN ('direct', 'longer_prefix'), 'confirmed', 'possible') AS evidence
-        FROM followed WHERE via IS NOT NULL AND {filters.where(*shared.PARTIES)} AND NOT {itself}
+        FROM followed WHERE via IS NOT NULL AND {filters.where(*shared.PARTIES)} AND NOT {is_subject}
     )
     SELECT count(*) AS total, list(DISTINCT via) AS routes,
         count(DISTINCT request) FILTER (evidence = 'confirmed') AS confirmed,
         count(DISTINCT request) - confirmed AS possible,
         (SELECT list(h ORDER BY first_ms, engine, replica, tier) FROM held h) AS places,
-        (SELECT list(g ORDER BY evidence, violations DESC, first_ms, {who}) FROM (
-            SELECT {who}, max(engine_place) AS engine_place, max(consumer_place) AS consumer_place,
+        (SELECT list(g ORDER BY evidence, violations DESC, first_ms, {recipient}) FROM (
+            SELECT {recipient}, max(engine_place) AS engine_place, max(consumer_place) AS consumer_place,
                 count(DISTINCT request) AS requests, sum(tokens)::BIGINT AS tokens,
                 count(DISTINCT request) FILTER (violation) AS violations,
                 min(at_ms) AS first_ms, max(at_ms) AS last_ms
-            FROM reached GROUP BY {who}) g) AS served,
+            FROM reached GROUP BY {recipient}) g) AS served,
         (SELECT list(e ORDER BY at_ms DESC, log, entry DESC) FROM (
             FROM reached ORDER BY at_ms DESC, log, entry DESC LIMIT $size OFFSET $skipped) e) AS entries
     FROM reached"""
 
 
 def _coverage_gap_rows(covered: Coverage, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Every hole counts, since one may hide the store as well as the reuse."""
+    """Every coverage gap counts, since one may hide the store as well as the reuse."""
     rows: list[dict[str, Any]] = []
-    for hole in covered.holes:
-        here = [each for each in places if (each["engine"], each["replica"]) == (hole.engine, hole.replica)]
-        held = any(hole.until is None or each["first_ms"] <= hole.until for each in here)
-        values = (hole.engine, hole.replica, held, hole.since, hole.until, hole.explanation)
+    for gap in covered.holes:
+        here = [each for each in places if (each["engine"], each["replica"]) == (gap.engine, gap.replica)]
+        held = any(gap.until is None or each["first_ms"] <= gap.until for each in here)
+        values = (gap.engine, gap.replica, held, gap.since, gap.until, gap.explanation)
         rows.append({column.key: value for column, value in zip(_UNOBSERVED, values, strict=True)})
     return sorted(rows, key=lambda row: not row["held"])

@@ -1,4 +1,4 @@
-"""A policy in sentences, and what one policy changes of another."""
+"""Describes a policy in sentences, and the differences between two policies."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date
@@ -30,7 +30,7 @@ _SETTINGS = {
 
 
 def policy_rules(reader: LedgerReader, policy: Policy) -> Table:
-    """A limited viewer gets the rules that bear on their entities, and none of the operator's settings."""
+    """A limited viewer gets the rules that affect their entities, and none of the operator's settings."""
     rows = [{"topic": topic, "rule": rule} for topic, rule in _describe_policy(reader, policy)]
     return Table("rules", "Rules", _RULE, rows)
 
@@ -44,7 +44,9 @@ def policy_changes(reader: LedgerReader, old: Policy, new: Policy) -> Table:
         if (topic, rule) not in others
     ]
     rows.sort(key=lambda row: row["topic"])
-    return Table("changed_rules", "Changed rules", (_CHANGE, *_RULE), rows, "No rule on show differs.")
+    return Table(
+        "changed_rules", "Changed rules", (_CHANGE, *_RULE), rows, "No rule that you may see differs."
+    )
 
 
 def _describe_policy(reader: LedgerReader, policy: Policy) -> Iterator[tuple[str, str]]:

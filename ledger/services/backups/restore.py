@@ -69,7 +69,7 @@ def restore_backup(
                 f"the journal counts {lost:,} admin actions after the backup, "
                 f"and the limit is {MAX_LOST_ACTIONS:,}"
             )
-        with admin_transaction(ledger, principal.author) as transaction:
+        with admin_transaction(ledger, principal) as transaction:
             connection, author = transaction.connection, transaction.author
             if logs.heads(connection):
                 raise BadInput(
@@ -86,7 +86,7 @@ def restore_backup(
             tombstones, links = erasure.reapply_erasures(
                 transaction, journal.tombstones if journal else frozenset()
             )
-        erasure.scrub_and_issue_receipts(ledger, author)
+        erasure.scrub_and_issue_receipts(ledger, principal)
     return RestoreResult(
         manifest,
         None if journal_at is None else max(journal_at, manifest.taken_at),

@@ -1,1 +1,1 @@
-"""Findings grouped by cause, and what people did about them."""
+"""Cases: findings grouped by cause, and the actions that people take on them."""

@@ -1,4 +1,4 @@
-"""The acts on a case, and the state that follows from them."""
+"""The admin actions on a case, and the state that follows from them."""
 
 from collections import defaultdict
 from datetime import date
@@ -19,11 +19,11 @@ NEEDS_ACTION: tuple[CaseStatus, ...] = ("reopened", "lapsed", "open", "acknowled
 class CaseAction(AdminAction, frozen=True, kw_only=True):
     case: str
     findings: int
-    """How many the case had. A count, unlike a time, also shows findings that arrive late."""
+    """How many findings the case had. A count, unlike a time, also shows findings that arrive late."""
     guessing: bool = False
     holders: tuple[str, ...] = ()
     sealed: bytes | None = None
-    """The author's note."""
+    """The author's note, sealed under the keys of `holders`."""
 
 
 class CaseAcknowledged(CaseAction, frozen=True, kw_only=True, tag="case_acknowledged"):
@@ -36,7 +36,7 @@ class CaseAssigned(CaseAction, frozen=True, kw_only=True, tag="case_assigned"):
 
 class CaseAccepted(CaseAction, frozen=True, kw_only=True, tag="case_accepted"):
     until: date
-    """Included, as a day in UTC."""
+    """The last day of the acceptance, in UTC."""
 
 
 class CaseResolved(CaseAction, frozen=True, kw_only=True, tag="case_resolved"):
@@ -53,7 +53,7 @@ class CaseState(NamedTuple):
 
 
 def read_case_histories(connection: Connection) -> dict[str, CaseHistory]:
-    """By case id, oldest first."""
+    """Each case's actions by case id, oldest first."""
     found: dict[str, CaseHistory] = defaultdict(list)
     kinds: tuple[type[CaseAction], ...] = (CaseAcknowledged, CaseAssigned, CaseAccepted, CaseResolved)
     for each in sorted(each for kind in kinds for each in admin_log.read(connection, kind)):
@@ -63,9 +63,11 @@ def read_case_histories(connection: Connection) -> dict[str, CaseHistory]:
 
 def case_state(case: Case, history: CaseHistory, now: int) -> CaseState:
     """New findings reopen a resolved case. An acceptance covers them, unless they turn out to be guessing."""
-    done = [each.act for each in history]
-    assignee = next((act.assignee for act in reversed(done) if isinstance(act, CaseAssigned)), None)
-    last = next((act for act in reversed(done) if not isinstance(act, CaseAssigned)), None)
+    actions = [each.act for each in history]
+    assignee = next(
+        (action.assignee for action in reversed(actions) if isinstance(action, CaseAssigned)), None
+    )
+    last = next((action for action in reversed(actions) if not isinstance(action, CaseAssigned)), None)
     if isinstance(last, CaseResolved):
         return CaseState("reopened" if case.findings > last.findings else "resolved", assignee)
     if isinstance(last, CaseAccepted):
@@ -77,7 +79,7 @@ def case_state(case: Case, history: CaseHistory, now: int) -> CaseState:
     return CaseState("acknowledged" if last else "open", assignee)
 
 
-def read_note(connection: Connection, act: CaseAction) -> str | None:
-    """None where there was no note, or someone whom the case concerned is erased."""
-    plain = act.sealed and unseal(act.sealed, act.holders, vault.keys(connection, act.holders))
+def read_note(connection: Connection, action: CaseAction) -> str | None:
+    """The action's note, or None if it had none or someone in the case has been erased."""
+    plain = action.sealed and unseal(action.sealed, action.holders, vault.keys(connection, action.holders))
     return plain.decode() if plain else None

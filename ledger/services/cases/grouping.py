@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import NotFound
 from cacheledger.core.policy.model import CaseRules
 from cacheledger.core.times import DAY_MS
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -34,7 +34,7 @@ class CaseKey(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`findings` and `guessing` are of all time. The rest is of the period that was asked for."""
+    """`findings` and `guessing` cover all time. The other figures cover the period that was asked for."""
 
     key: CaseKey
     findings: int
@@ -51,7 +51,7 @@ class GroupedFindings(NamedTuple):
     chance: list[Case]
     """Chance overlaps, under the cause that they would otherwise have."""
     withheld: int
-    """Findings that name the viewer's entities, in cases that are not theirs to see."""
+    """The number of findings that name the viewer's entities, in cases that the viewer may not see."""
 
 
 _KEY_COLUMNS = ", ".join(CaseKey._fields)
@@ -101,9 +101,10 @@ named AS NOT MATERIALIZED (
 
 
 def group_findings(reader: LedgerReader, filters: Filters = NO_FILTERS) -> GroupedFindings:
-    """Every case that the viewer is party to and that names a chosen entity, even with none in the period.
+    """Every case of the viewer's that names a chosen entity, even if it has no finding in the period.
 
-    A case is the same for all who see it, and telling a guesser needs both parties' handles.
+    It reads all entities: a case is the same for every viewer, and detecting guessing needs both parties'
+    handles.
     """
     limit, chosen = reader.viewer.entities, filters.entity_condition("named[1]", "named[2]", "named[3]")
     within = f"FILTER ({filters.where()} AND {chosen})"
@@ -130,9 +131,9 @@ def group_findings(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Group
         else:
             withheld += row["viewers"]
     found = GroupedFindings([], [], withheld)
-    for (key, chance), its in by_cause.items():
-        if any(row["chosen"] for row in its):
-            (found.chance if chance else found.cases).append(_build_case(key, its))
+    for (key, chance), case_rows in by_cause.items():
+        if any(row["chosen"] for row in case_rows):
+            (found.chance if chance else found.cases).append(_build_case(key, case_rows))
     return found
 
 
@@ -141,13 +142,13 @@ def find_case(reader: LedgerReader, case_id: str) -> Case:
     for case in group_findings(reader).cases:
         if wanted in (case.key.id, case.key.id.removeprefix("c-")):
             return case
-    raise BadInput(f"there is no case {case_id!r}; see `cacheledger case list`")
+    raise NotFound(f"there is no case {case_id!r}; see `cacheledger case list`")
 
 
 def query_case_findings(
     reader: LedgerReader, key: CaseKey, select: str, **values: object
 ) -> list[dict[str, Any]]:
-    """Runs a query on `members`, the case's findings. The caller cuts the answer down to the viewer."""
+    """Queries `members`, the case's findings of all entities. The caller applies the viewer's limit."""
     same = " AND ".join(f"{name} IS NOT DISTINCT FROM ${name}::VARCHAR" for name in CaseKey._fields)
     with reader.unrestricted() as whole:
         sql = f"WITH {_FINDINGS_WITH_CAUSE}, members AS (FROM caused WHERE {same} AND NOT chance) {select}"
@@ -155,7 +156,7 @@ def query_case_findings(
 
 
 def _ledger_residency_rows(reader: LedgerReader, filters: Filters) -> Iterator[dict[str, Any]]:
-    """A ledger in the wrong place has no entries to count. Each day counts, so it reopens while it lasts."""
+    """A ledger in the wrong place has no entries to count, so each day counts and reopens the case."""
     period = filters.period
     for found in residency_findings(reader, Filters(entities=filters.entities)):
         first, last = found["first_ms"], found["last_ms"]
@@ -178,7 +179,7 @@ def _ledger_residency_rows(reader: LedgerReader, filters: Filters) -> Iterator[d
 
 
 def _thresholds_by_policy(reader: LedgerReader) -> dict[str, Any]:
-    """By policy version, so that a later threshold makes no case vanish."""
+    """The case thresholds of each policy version, so that a later threshold makes no case vanish."""
     rules = [CaseRules(), *(each.policy.cases for each in reader.ledger.policies().versions)]
     return {name: [getattr(each, name) for each in rules] for name in ("chance_tokens", "guesses")}
 

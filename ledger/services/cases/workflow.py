@@ -1,16 +1,19 @@
-"""Records what someone does about a case."""
+"""The services that acknowledge, assign, accept and resolve a case. Each returns its admin log entry.
+
+Each takes the case as its author saw it, so that findings which arrived since are never settled unseen.
+"""
 
 import secrets
 from datetime import date
-from typing import Any, Literal
 
-from cacheledger.clock import now_ms
-from cacheledger.core.entries import ADMIN_LOG
-from cacheledger.core.errors import BadInput
+from msgspec.structs import replace
+
+from cacheledger.core.errors import BadInput, Forbidden
 from cacheledger.core.sealing import NONCE_BYTES, seal
 from cacheledger.core.times import to_datetime
-from ledger.access import Viewer
+from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
+from ledger.ledger import Ledger
 from ledger.services.cases.actions import (
     CaseAccepted,
     CaseAcknowledged,
@@ -19,76 +22,93 @@ from ledger.services.cases.actions import (
     CaseResolved,
 )
 from ledger.services.cases.grouping import Case, query_case_findings
-from ledger.services.controls.targets import MAX_NAME_LENGTH
-from ledger.services.transaction import MAX_REASON_LENGTH, validate_author
-from ledger.store import admin_log, vault
+from ledger.services.transaction import MAX_NAME_LENGTH, MAX_REASON_LENGTH, admin_transaction, is_valid_name
+from ledger.store import vault
 
-CaseVerb = Literal["acknowledge", "assign", "accept", "resolve"]
 MAX_NOTE_HANDLES = 5000
-
-_KINDS: dict[CaseVerb, type[CaseAction]] = {
-    "acknowledge": CaseAcknowledged,
-    "assign": CaseAssigned,
-    "accept": CaseAccepted,
-    "resolve": CaseResolved,
-}
+"""A note is sealed under at most this many people and documents: those with the most findings in the case."""
 
 
-def may_update_case(viewer: Viewer, case: Case) -> bool:
-    """One party cannot settle a case for the other, nor one about a whole engine."""
-    parties = case.key.parties
+def acknowledge_case(ledger: Ledger, principal: Principal, case: Case, note: str = "") -> int:
+    """Records that the case has been seen. It still needs action."""
+    _require_all_parties(principal, case)
+    action = CaseAcknowledged(case=case.key.id, findings=case.findings, guessing=case.guessing)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
+def assign_case(ledger: Ledger, principal: Principal, case: Case, assignee: str, note: str = "") -> int:
+    """Records who deals with the case. Its status does not change."""
+    _require_all_parties(principal, case)
+    assignee = assignee.strip()
+    if not is_valid_name(assignee):
+        raise BadInput(f"name the assignee, in up to {MAX_NAME_LENGTH} printable characters")
+    action = CaseAssigned(case=case.key.id, findings=case.findings, guessing=case.guessing, assignee=assignee)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
+def accept_case(ledger: Ledger, principal: Principal, case: Case, until: date | None, note: str) -> int:
+    """Accepts the risk, new findings included, until the end of that day in UTC."""
+    _require_all_parties(principal, case)
+    if not note.strip():
+        raise BadInput("to accept a case, say why in a note")
+    if until is None or until < to_datetime(ledger.clock.now_ms()).date():
+        raise BadInput("an acceptance needs its last day, which is today or later (UTC)")
+    action = CaseAccepted(case=case.key.id, findings=case.findings, guessing=case.guessing, until=until)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
+def resolve_case(ledger: Ledger, principal: Principal, case: Case, note: str) -> int:
+    """Closes the case. A new finding reopens it."""
+    _require_all_parties(principal, case)
+    if not note.strip():
+        raise BadInput("to resolve a case, say why in a note")
+    action = CaseResolved(case=case.key.id, findings=case.findings, guessing=case.guessing)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
+def may_update_case(principal: Principal, case: Case) -> bool:
+    """Whether the principal holds the compliance right for every party.
+
+    One party cannot settle a case for the other, and a case about a whole engine needs all entities.
+    """
+    viewer, parties = principal.with_any("compliance"), case.key.parties
+    if viewer is None:
+        return False
     return viewer.entities is None or (bool(parties) and parties <= viewer.entities)
 
 
-def update_case(
-    reader: LedgerReader,
-    case: Case,
-    action: CaseVerb,
-    author: str,
-    note: str = "",
-    *,
-    assignee: str = "",
-    until: date | None = None,
-) -> int:
-    """The act's entry. `case` is as its author saw it, so no later finding is resolved unseen."""
-    if not may_update_case(reader.viewer, case):
-        raise BadInput("this case concerns more than your entities, so it needs someone who may see them all")
-    author, note, now = validate_author(author), note.strip(), now_ms()
+def _require_all_parties(principal: Principal, case: Case) -> None:
+    principal.viewer("compliance")
+    if not may_update_case(principal, case):
+        raise Forbidden(
+            "this case concerns more than your entities, so it needs someone who may see them all"
+        )
+
+
+def _record_with_note(ledger: Ledger, principal: Principal, case: Case, action: CaseAction, note: str) -> int:
+    """The note is sealed under the people and documents in the case, so erasing any of them erases it."""
+    note = note.strip()
     if len(note) > MAX_REASON_LENGTH:
         raise BadInput(f"a note holds up to {MAX_REASON_LENGTH:,} characters")
-    if not note and action in ("accept", "resolve"):
-        raise BadInput(f"to {action} a case, say why in a note")
-    more: dict[str, Any] = {}
-    if action == "assign":
-        more["assignee"] = assignee = assignee.strip()
-        if not (0 < len(assignee) <= MAX_NAME_LENGTH and assignee.isprintable()):
-            raise BadInput(f"name the assignee, in up to {MAX_NAME_LENGTH} printable characters")
-    if action == "accept":
-        if until is None or until < to_datetime(now).date():
-            raise BadInput("an acceptance needs its last day, which is today or later (UTC)")
-        more["until"] = until
-    concerned = _handles_in_case(reader, case) if note else []
-    with reader.ledger.database.writing() as connection:
-        admin_log.lock(connection)
+    handles = _handles_in_case(ledger, case) if note else []
+    with admin_transaction(ledger, principal) as transaction:
         if note:
-            keys = vault.keys(connection, concerned)
-            holders = tuple(sorted(each for each in concerned if each in keys))
-            nonce = secrets.token_bytes(NONCE_BYTES)
-            more |= {"holders": holders, "sealed": seal(note.encode(errors="replace"), holders, keys, nonce)}
-        act = _KINDS[action](case=case.key.id, findings=case.findings, guessing=case.guessing, **more)
-        entry = admin_log.record(connection, act, author, now)
-    reader.ledger.sign_if_key_present(ADMIN_LOG)
-    return entry
+            keys = vault.keys(transaction.connection, handles)
+            linked = tuple(sorted(handle for handle in handles if handle in keys))
+            sealed = seal(note.encode(errors="replace"), linked, keys, secrets.token_bytes(NONCE_BYTES))
+            action = replace(action, holders=linked, sealed=sealed)
+        return transaction.record(action)
 
 
-def _handles_in_case(reader: LedgerReader, case: Case) -> list[str]:
-    rows = query_case_findings(
-        reader,
-        case.key,
-        """SELECT handle FROM (
-            SELECT unnest([person, consumer_person, document] || coalesce(subjects, [])) AS handle
-            FROM members)
-        WHERE handle IS NOT NULL GROUP BY handle ORDER BY count(*) DESC, handle LIMIT $most""",
-        most=MAX_NOTE_HANDLES,
-    )
+def _handles_in_case(ledger: Ledger, case: Case) -> list[str]:
+    with LedgerReader(ledger, EVERYONE, wait=False) as reader:
+        rows = query_case_findings(
+            reader,
+            case.key,
+            """SELECT handle FROM (
+                SELECT unnest([person, consumer_person, document] || coalesce(subjects, [])) AS handle
+                FROM members)
+            WHERE handle IS NOT NULL GROUP BY handle ORDER BY count(*) DESC, handle LIMIT $most""",
+            most=MAX_NOTE_HANDLES,
+        )
     return [row["handle"] for row in rows]

@@ -1,1 +1,5 @@
-"""Kill switches, purges and exposure limits, as the ledger records them and works out what is in force."""
+"""Controls: the kill switches and purges that engines obey, with the rules that trigger them.
+
+A purge goes through `purges` (the service), `changes` (the admin log), `publisher` (signed, to the engines),
+`acknowledgements` (what each replica reported) and `watcher` (which closes it once all have reported).
+"""

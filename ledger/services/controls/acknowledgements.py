@@ -1,4 +1,4 @@
-"""What each engine replica has said of a control. Silence is never taken for an answer."""
+"""How far each engine replica has got with a control. A replica that has not replied is pending."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,12 +11,13 @@ from cacheledger.core.events import Tier
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.replicas import boots_by_replica, replica_state
 from ledger.services.controls.actions import PurgeClosed, PurgeRequested
+from ledger.services.controls.history import ControlHistory, read_history
 from ledger.store.admin_log import RecordedAction
 
 ControlState = Literal[
     "pending", "unreachable", "not_purged", "not_enforcing", "acknowledged", "evicted", "ended", "stopped"
 ]
-"""In the order that they call for attention."""
+"""From the state that most needs attention to the one that needs it least."""
 WAITING_STATES: tuple[ControlState, ...] = ("pending", "unreachable")
 DONE_STATES: tuple[ControlState, ...] = ("acknowledged", "evicted", "ended")
 
@@ -25,7 +26,7 @@ class ExpectedReplica(NamedTuple):
     engine: str
     number: int
     boot: Boot | None = None
-    """None for one that the policy lists, and that was never heard."""
+    """None for a replica that the policy lists and that has never sent an event."""
     mode: str | None = None
     tiers: tuple[Tier, ...] = ("device",)
 
@@ -43,9 +44,11 @@ class ReplicaProgress(NamedTuple):
 
 
 class AcknowledgementIndex:
+    """The replicas that must acknowledge controls, and their acknowledgements and purge reports."""
+
     def __init__(self, reader: LedgerReader) -> None:
         self._reader = reader
-        self._histories = boots_by_replica(reader)
+        self._boots = boots_by_replica(reader)
         self.replicas = list(self._replicas())
         restarts = "SELECT boot FROM notices WHERE kind = 'loss' AND reason = 'tracker restarted'"
         self._same_cache = {row["boot"] for row in reader.rows(restarts)}
@@ -58,28 +61,34 @@ class AcknowledgementIndex:
                 live=live,
             )
         }
-        """The newest that each boot has acknowledged."""
+        """The newest version of the controls that each boot has acknowledged."""
         self._reports: dict[int, dict[str, dict[str, Any]]] = {}
+
+    def progress(self, control: RecordedAction[Any], history: ControlHistory) -> list[ReplicaProgress]:
+        """Each replica's progress with a switch, the end of a switch, or a purge."""
+        if isinstance(control.act, PurgeRequested):
+            return self.purge_progress(control, history.closed_purges.get(control.entry))
+        return self.action_progress(control.entry, control.act.aim.engine)
 
     def action_progress(
         self, entry: int, engine: str | None, times: dict[str, int] | None = None
     ) -> list[ReplicaProgress]:
-        """Whether each replica that the act concerns decides under it. `times` is from `acknowledged_at`."""
-        return [
-            ReplicaProgress(
-                each.engine, each.number, state, (times or {}).get(each.boot.boot) if each.boot else None
-            )
-            for each in self.replicas
-            if engine in (None, each.engine)
-            for state in [self._state(each, entry)]
-        ]
+        """Whether each replica of the engine has adopted the action. `times` is from `acknowledged_at`."""
+        progress = []
+        for replica in self.replicas:
+            if engine in (None, replica.engine):
+                at_ms = times.get(replica.boot.boot) if times and replica.boot else None
+                progress.append(
+                    ReplicaProgress(replica.engine, replica.number, self._state(replica, entry), at_ms)
+                )
+        return progress
 
     def acknowledged_at(self, entry: int) -> dict[str, int]:
         sql = "SELECT boot, min(at_ms) AS at FROM answers WHERE version > $entry GROUP BY boot"
         return {row["boot"]: row["at"] for row in self._reader.rows(sql, entry=entry)}
 
     def load_purge_reports(self, ids: Iterable[int]) -> None:
-        """Each boot's last report of these purges, in one query."""
+        """Loads each boot's last report on these purges, in one query."""
         if wanted := [each for each in ids if each not in self._reports]:
             self._reports |= {each: {} for each in wanted}
             for row in self._reader.rows(
@@ -94,16 +103,16 @@ class AcknowledgementIndex:
     def purge_progress(
         self, purge: RecordedAction[PurgeRequested], closed: RecordedAction[PurgeClosed] | None
     ) -> list[ReplicaProgress]:
-        """One for each replica and tier."""
+        """The purge's progress on each replica and tier."""
         self.load_purge_reports([purge.entry])
-        answers: list[ReplicaProgress] = []
+        progress: list[ReplicaProgress] = []
         for replica in (each for each in self.replicas if purge.act.aim.engine in (None, each.engine)):
-            history = self._histories.get((replica.engine, replica.number), [])
-            if closed and (not history or history[0].first_at > closed.at) and not closed.act.abandoned:
-                continue  # It came after the purge was over.
-            reports = [self._reports[purge.entry].get(each.boot) for each in history]
-            answers += self._progress_by_tier(replica, purge, closed, [each for each in reports if each])
-        return answers
+            boots = self._boots.get((replica.engine, replica.number), [])
+            if closed and (not boots or boots[0].first_at > closed.at) and not closed.act.abandoned:
+                continue  # The replica first started after the purge was closed.
+            reports = [self._reports[purge.entry].get(each.boot) for each in boots]
+            progress += self._progress_by_tier(replica, purge, closed, [each for each in reports if each])
+        return progress
 
     def _progress_by_tier(
         self,
@@ -114,19 +123,19 @@ class AcknowledgementIndex:
     ) -> Iterator[ReplicaProgress]:
         boot = replica.boot
         own = next((each for each in reports if boot and each["boot"] == boot.boot), None)
-        # A boot that began after the purge was over was never told of it. Its forerunner's word stands.
+        # A boot that began after the purge was closed never received it, so the previous boot's report holds.
         later = bool(boot and closed and boot.first_at > closed.at)
         report = own or (reports[-1] if later and reports else None)
         evicted = sum((Counter(each["evicted"]) for each in reports), Counter[str]())
-        named = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
+        tiers = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
         began = self._cache_started_at(replica)
         restarted = (closed and began > closed.at) or (replica.mode == "observe" and began > purge.at)
         gone = boot and (boot.stopped or restarted)
-        copied = False  # What remains in one tier may yet be written to those below it.
-        for tier in (each for each in get_args(Tier) if each in named):
+        may_be_copied = False  # State that remains in one tier may still be copied to the tiers below it.
+        for tier in (each for each in get_args(Tier) if each in tiers):
             state = self._state(replica, purge.entry)
-            copied = copied or bool(report and report["remaining"].get(tier))
-            if report and not (copied or report["in_flight"] or report["unobserved"]):
+            may_be_copied = may_be_copied or bool(report and report["remaining"].get(tier))
+            if report and not (may_be_copied or report["in_flight"] or report["unobserved"]):
                 state = "evicted"
             elif gone and tier != "storage":  # Storage outlives the process.
                 yield ReplicaProgress(
@@ -139,22 +148,22 @@ class AcknowledgementIndex:
                 state = "not_purged"
             else:
                 state = "unreachable" if own or state == "acknowledged" else "pending"
-            answer = ReplicaProgress(replica.engine, replica.number, state, tier=tier)
+            progress = ReplicaProgress(replica.engine, replica.number, state, tier=tier)
             if report:
-                answer = answer._replace(
+                progress = progress._replace(
                     at_ms=report["at_ms"],
                     evicted_tokens=evicted[tier],
                     remaining_tokens=report["remaining"].get(tier, 0),
                     in_flight=report["in_flight"],
                     unobserved=report["unobserved"],
                 )
-            yield answer
+            yield progress
 
     def _cache_started_at(self, replica: ExpectedReplica) -> int:
-        """When its process started. A restarted tracker is a new boot over the same cache."""
-        history = self._histories.get((replica.engine, replica.number), [])
+        """When the replica's process started. A restarted tracker is a new boot, but the same cache."""
+        boots = self._boots.get((replica.engine, replica.number), [])
         until = replica.boot.first_at if replica.boot else 0
-        starts = (b.first_at for b in history if b.first_at <= until and b.boot not in self._same_cache)
+        starts = (b.first_at for b in boots if b.first_at <= until and b.boot not in self._same_cache)
         return max(starts, default=0)
 
     def _state(self, replica: ExpectedReplica, entry: int) -> ControlState:
@@ -174,19 +183,25 @@ class AcknowledgementIndex:
         }
         listed = reader.policies.at(reader.now).policy.engines
         expected = {(name, number) for name in listed for number in range(listed[name].replicas)}
-        for name, number in sorted(expected | self._histories.keys()):
-            if (name, number) not in self._histories:
+        for name, number in sorted(expected | self._boots.keys()):
+            if (name, number) not in self._boots:
                 yield ExpectedReplica(name, number)
                 continue
-            *older, newest = self._histories[name, number]
-            # In a rolling restart two processes serve under one name, and each must answer.
-            beside = [
+            *older, newest = self._boots[name, number]
+            # In a rolling restart two processes serve under one name, and both must acknowledge.
+            overlapping = [
                 b for b in older if b.last_at > newest.first_at and replica_state(b, reader.now) == "running"
             ]
-            for boot in (*beside, newest):
+            for boot in (*overlapping, newest):
                 yield ExpectedReplica(name, number, boot, *starts.get(boot.boot, ()))
 
 
-def least_advanced_state(answers: Iterable[ReplicaProgress]) -> ControlState | None:
-    """The state that most calls for attention; None where no engine is known."""
-    return min((each.state for each in answers), key=get_args(ControlState).index, default=None)
+def read_progress(reader: LedgerReader, control: int) -> list[ReplicaProgress]:
+    """Each replica's progress with the switch or purge that has this id."""
+    history = read_history(reader.ledger)
+    return AcknowledgementIndex(reader).progress(history.find(control), history)
+
+
+def least_advanced_state(progress: Iterable[ReplicaProgress]) -> ControlState | None:
+    """The state that most needs attention, or None if no engine is known."""
+    return min((each.state for each in progress), key=get_args(ControlState).index, default=None)

@@ -1,4 +1,4 @@
-"""The acts that change the controls. A control's id is the index of its act in the admin log."""
+"""The admin actions that change the controls. A control's id is the index of its action in the admin log."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from cacheledger.core.events import FrozenValue, SegmentType
 
 
 class LoggedTarget(FrozenValue, frozen=True):
-    """A target as the log holds it: people and documents by vault handle, and no conversation's name."""
+    """A target as the admin log holds it: people and documents by vault handle, and no conversation id."""
 
     engine: str | None = None
     model: str | None = None
@@ -20,11 +20,12 @@ class LoggedTarget(FrozenValue, frozen=True):
 
     @property
     def holders(self) -> tuple[str, ...]:
+        """The vault handles of the people and documents that it names."""
         return self.people + self.documents
 
 
 class RuleTrigger(FrozenValue, frozen=True):
-    """The rule that acted, where no person did."""
+    """The rule that added a control automatically."""
 
     cause: Literal["finding_rate", "exposure_limit", "budget"]
     rule: str
@@ -33,7 +34,10 @@ class RuleTrigger(FrozenValue, frozen=True):
 
 
 class TargetedAction(AdminAction, frozen=True, kw_only=True):
-    """Where the aim names a person, document or conversation, the reason is sealed under their keys."""
+    """An action with a target (`aim`) and a reason.
+
+    If the target names a person, document or conversation, the reason is in `sealed`, under their keys.
+    """
 
     aim: LoggedTarget
     reason: str | None = None
@@ -54,7 +58,7 @@ class PurgeRequested(TargetedAction, frozen=True, kw_only=True, tag="purge"):
 
 
 class PurgeClosed(TargetedAction, frozen=True, kw_only=True, tag="purge_closed"):
-    """Engines are no longer told of the purge."""
+    """The purge is no longer sent to engines."""
 
     purge: int
     abandoned: bool = False
@@ -62,6 +66,6 @@ class PurgeClosed(TargetedAction, frozen=True, kw_only=True, tag="purge_closed")
 
 
 class Revalidated(TargetedAction, frozen=True, kw_only=True, tag="revalidation"):
-    """Exposure limits count afresh for the aim's people or documents."""
+    """Exposure limits count from zero again for the target's people or documents."""
 
     basis: Literal["revalidation", "consent"]

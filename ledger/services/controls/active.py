@@ -1,4 +1,4 @@
-"""The controls in force. The log says what they are, and a deletable table holds their pseudonyms."""
+"""The controls in force. The admin log records them, and deletable tables hold their pseudonyms."""
 
 import msgspec
 from sqlalchemy import Connection, Table, func, select
@@ -23,19 +23,19 @@ _LAST_CHANGES = select(
 
 
 def controls_version(connection: Connection) -> int:
-    """One more than the index of the last act that changed them. So version v holds every act below v."""
+    """One more than the index of the last action that changed the controls: version v has all below v."""
     return max(
         (entry + 1 for entry in connection.execute(_LAST_CHANGES).one() if entry is not None), default=0
     )
 
 
 def active_switches(connection: Connection) -> list[RecordedAction[ReusePaused]]:
-    """Those still off, oldest first."""
+    """The switches that have not been ended, oldest first."""
     return _read_active(connection, tables.switch_targets, ReusePaused)
 
 
 def open_purges(connection: Connection) -> list[RecordedAction[PurgeRequested]]:
-    """Those still open, oldest first."""
+    """The purges that have not been closed, oldest first."""
     return _read_active(connection, tables.purge_targets, PurgeRequested)
 
 
@@ -44,7 +44,7 @@ def _read_active(connection: Connection, table: Table, kind: type[ActionT]) -> l
 
 
 def active_targets(connection: Connection) -> dict[int, ControlTarget]:
-    """By id, for every switch that is off and every purge that is open."""
+    """The target of every active switch and open purge, by id."""
     return {
         entry: msgspec.json.decode(target, type=ControlTarget)
         for table in (tables.switch_targets, tables.purge_targets)
@@ -53,7 +53,7 @@ def active_targets(connection: Connection) -> dict[int, ControlTarget]:
 
 
 def build_controls(connection: Connection, now: int) -> Controls:
-    aimed = active_targets(connection)
+    targets = active_targets(connection)
     applied = [each.act for each in admin_log.read(connection, PolicyApplied)]
     in_force = max((each.version for each in applied if each.effective <= now), default=0)
     return Controls(
@@ -63,13 +63,15 @@ def build_controls(connection: Connection, now: int) -> Controls:
         tuple(PolicyText(each.version, each.text) for each in applied if each.version >= in_force),
         tuple(
             KillSwitch(
-                entry, aimed[entry], "exposure_limit" if tripped_by_exposure_limit(act) else "kill_switch"
+                entry,
+                targets[entry],
+                "exposure_limit" if tripped_by_exposure_limit(action) else "kill_switch",
             )
-            for entry, _, _, act in active_switches(connection)
+            for entry, _, _, action in active_switches(connection)
         ),
-        tuple(Purge(entry, aimed[entry], act.flush) for entry, _, _, act in open_purges(connection)),
+        tuple(Purge(entry, targets[entry], action.flush) for entry, _, _, action in open_purges(connection)),
     )
 
 
-def tripped_by_exposure_limit(act: ReusePaused | PurgeRequested) -> bool:
-    return act.trip is not None and act.trip.cause == "exposure_limit"
+def tripped_by_exposure_limit(action: ReusePaused | PurgeRequested) -> bool:
+    return action.trip is not None and action.trip.cause == "exposure_limit"

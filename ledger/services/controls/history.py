@@ -1,11 +1,13 @@
-"""Every act on the controls, read from one view of the admin log."""
+"""Every switch, purge, re-validation and policy version, read from one snapshot of the admin log."""
 
 from typing import Any
 
 from sqlalchemy import Connection
 
-from cacheledger.core.entries import ADMIN_LOG, PolicyApplied
+from cacheledger.core.entries import PolicyApplied
+from cacheledger.core.errors import NotFound
 from cacheledger.core.policy.model import PolicyHistory
+from ledger.ledger import Ledger
 from ledger.services.controls import active
 from ledger.services.controls.actions import (
     PurgeClosed,
@@ -14,13 +16,8 @@ from ledger.services.controls.actions import (
     ReuseResumed,
     Revalidated,
 )
-from ledger.store import admin_log, logs
+from ledger.store import admin_log
 from ledger.store.admin_log import RecordedAction
-
-
-def admin_log_size(connection: Connection) -> int:
-    tree = logs.heads(connection).get(ADMIN_LOG)
-    return tree.size if tree else 0
 
 
 class ControlHistory:
@@ -31,13 +28,13 @@ class ControlHistory:
         self.switches: list[RecordedAction[ReusePaused]] = []
         self.purges: list[RecordedAction[PurgeRequested]] = []
         self.revalidations: list[RecordedAction[Revalidated]] = []
-        self.switched_on: dict[int, RecordedAction[ReuseResumed]] = {}
-        self.closed: dict[int, RecordedAction[PurgeClosed]] = {}
+        self.ended_switches: dict[int, RecordedAction[ReuseResumed]] = {}
+        self.closed_purges: dict[int, RecordedAction[PurgeClosed]] = {}
         self.catch_up(connection)
 
     def catch_up(self, connection: Connection) -> None:
-        """Reads only the acts that are new. If it fails, start a new history."""
-        start, self.size = self.size, admin_log_size(connection)
+        """Reads the actions recorded since the last call. If it raises, discard this history."""
+        start, self.size = self.size, admin_log.size(connection)
         self.version = active.controls_version(connection)
         if applied := admin_log.read(connection, PolicyApplied, start):
             self.policies = admin_log.policies(connection)
@@ -45,18 +42,24 @@ class ControlHistory:
         self.switches += admin_log.read(connection, ReusePaused, start)
         self.purges += admin_log.read(connection, PurgeRequested, start)
         self.revalidations += admin_log.read(connection, Revalidated, start)
-        self.switched_on |= {
+        self.ended_switches |= {
             each.act.switch: each for each in admin_log.read(connection, ReuseResumed, start)
         }
-        self.closed |= {each.act.purge: each for each in admin_log.read(connection, PurgeClosed, start)}
-        self.open_purges = [each for each in self.purges if each.entry not in self.closed]
+        self.closed_purges |= {
+            each.act.purge: each for each in admin_log.read(connection, PurgeClosed, start)
+        }
+        self.open_purges = [each for each in self.purges if each.entry not in self.closed_purges]
 
-    def find(self, entry: int) -> RecordedAction[Any] | None:
-        every: list[RecordedAction[Any]] = [*self.switches, *self.switched_on.values(), *self.purges]
-        return next((each for each in every if each.entry == entry), None)
+    def find(self, entry: int) -> RecordedAction[Any]:
+        """The switch, end of a switch or purge with this id. Raises NotFound if there is none."""
+        every: list[RecordedAction[Any]] = [*self.switches, *self.ended_switches.values(), *self.purges]
+        for each in every:
+            if each.entry == entry:
+                return each
+        raise control_not_found(entry)
 
     def rule_start_ms(self, table: str, rule: str) -> int:
-        """From when a rule of the policy counts: once it was applied, and had come into force."""
+        """When a policy rule began to count: the later of when it was applied and when it took effect."""
         since = 0
         for each in reversed(self.policies.versions):
             if any(named.id == rule for named in getattr(each.policy, table)):
@@ -64,3 +67,13 @@ class ControlHistory:
             elif since:
                 break
         return since
+
+
+def read_history(ledger: Ledger) -> ControlHistory:
+    with ledger.database.reading() as connection:
+        return ControlHistory(connection)
+
+
+def control_not_found(entry: int) -> NotFound:
+    """Also raised for another entity's control, so that its existence is not revealed."""
+    return NotFound(f"there is no switch or purge {entry}; see `cacheledger controls`")

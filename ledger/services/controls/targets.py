@@ -1,4 +1,8 @@
-"""From what an operator names to what engines match, and to what the log may hold."""
+"""The three forms of a control's target, and the conversions between them.
+
+An operator gives a `TargetSelection` of ids. Engines match a `ControlTarget`, which names people by
+pseudonym. The admin log holds a `LoggedTarget`, which names them by vault handle.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
@@ -13,15 +17,15 @@ from cacheledger.core.handles import PseudonymInfo
 from cacheledger.core.keys import PseudonymKind, pseudonym
 from ledger.ledger import Ledger
 from ledger.services.controls.actions import LoggedTarget
+from ledger.services.transaction import MAX_NAME_LENGTH, is_valid_name
 from ledger.store import vault
 
 SEGMENT_TYPES: tuple[SegmentType, ...] = get_args(SegmentType)
-MAX_NAME_LENGTH = 256
 
 
 @dataclass(frozen=True)
 class TargetSelection:
-    """Ids as applications send them. With none given, everything."""
+    """Ids as applications send them. A segment must match every id that is given."""
 
     engine: str | None = None
     model: str | None = None
@@ -33,21 +37,33 @@ class TargetSelection:
     document: str | None = None
 
 
+def require_target_or_everything(selection: TargetSelection, everything: bool) -> None:
+    """An empty selection matches everything, so that must be asked for and never follow from a blank form."""
+    selected = selection != TargetSelection()
+    if selected and everything:
+        raise BadInput("choose what this applies to, or everything (--all), but not both")
+    if not selected and not everything:
+        raise BadInput("choose what this applies to, or else everything (--all)")
+
+
+def require_person_or_document(target: ControlTarget) -> None:
+    if bool(target.people) == bool(target.documents):
+        raise BadInput("name either a person or a document")
+
+
 def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
-    """Names a person, conversation or document under every pseudonym key, since engines may hold any."""
+    """Validates the ids. Pseudonyms are made under every pseudonym key, since an engine may hold any."""
     for name, value in asdict(selection).items():
-        if value is not None and not (
-            value.strip() and len(value) <= MAX_NAME_LENGTH and value.isprintable()
-        ):
+        if value is not None and not is_valid_name(value):
             raise BadInput(f"the {name} must be 1 to {MAX_NAME_LENGTH} printable characters")
         if value and name in ("project", "person", "conversation", "document") and not selection.entity:
             raise BadInput(f"name the entity too: a {name}'s id is only unique within its entity")
-    spelt = selection.type and selection.type.strip().lower().replace("-", "_").replace(" ", "_")
-    segment_type = next((each for each in SEGMENT_TYPES if each == spelt), None)
-    if spelt and not segment_type:
+    type_name = selection.type and selection.type.strip().lower().replace("-", "_").replace(" ", "_")
+    segment_type = next((each for each in SEGMENT_TYPES if each == type_name), None)
+    if type_name and not segment_type:
         raise BadInput(f"{selection.type!r} is not a segment type; they are {', '.join(SEGMENT_TYPES)}")
 
-    def names(kind: PseudonymKind, outside_id: str | None) -> tuple[str, ...]:
+    def pseudonyms(kind: PseudonymKind, outside_id: str | None) -> tuple[str, ...]:
         if outside_id is None:
             return ()
         if not has_pseudonym_key(ledger):
@@ -61,25 +77,25 @@ def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
         entity=selection.entity,
         project=selection.project,
         type=segment_type,
-        people=names("person", selection.person),
-        conversations=names("conversation", selection.conversation),
-        documents=names("document", selection.document),
+        people=pseudonyms("person", selection.person),
+        conversations=pseudonyms("conversation", selection.conversation),
+        documents=pseudonyms("document", selection.document),
     )
 
 
 def has_pseudonym_key(ledger: Ledger) -> bool:
-    """A key made on the spot would give pseudonyms that no engine knows."""
+    """Whether this host can name people. A key made here would match no remote engine's pseudonyms."""
     home = ledger.home
     return home.key_file("pseudonym").exists() or (ledger.database.embedded and home.kafka_url is None)
 
 
 def to_logged_target(connection: Connection, target: ControlTarget) -> LoggedTarget:
-    """Makes a vault link for whoever has none yet."""
+    """Replaces pseudonyms with vault handles, and creates the links that do not exist yet."""
 
-    def handles(kind: Literal["person", "document"], names: tuple[str, ...]) -> tuple[str, ...]:
-        linked = (
-            vault.link(connection, dict.fromkeys(names, PseudonymInfo(kind, target.entity))) if names else {}
-        )
+    def handles(kind: Literal["person", "document"], pseudonyms: tuple[str, ...]) -> tuple[str, ...]:
+        if not pseudonyms:
+            return ()
+        linked = vault.link(connection, dict.fromkeys(pseudonyms, PseudonymInfo(kind, target.entity)))
         return tuple(sorted(linked.values()))
 
     return replace(

@@ -1,4 +1,7 @@
-"""Trips the rules, and closes the purges that are over. Any number of watches may run on one ledger."""
+"""Adds the switches and purges that rules trigger, and closes the purges that every engine has reported.
+
+Any number of watchers may run on one ledger.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,7 +9,6 @@ from contextlib import AbstractContextManager
 from itertools import islice
 
 from cacheledger.background import run_periodically
-from cacheledger.clock import now_ms
 from cacheledger.core.controls import MAX_CONTROLS, ControlTarget
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.money.budgets import Budget, BudgetsLoaded, current_budgets
@@ -19,7 +21,8 @@ from ledger.services.controls.acknowledgements import (
     AcknowledgementIndex,
     least_advanced_state,
 )
-from ledger.services.controls.history import ControlHistory, admin_log_size
+from ledger.services.controls.changes import add_purge, add_switch, close_purge, count_rows
+from ledger.services.controls.history import ControlHistory
 from ledger.services.controls.rules import TriggeredControl, budgets, exposures, findings
 from ledger.services.transaction import AdminTransaction, admin_transaction
 from ledger.store import admin_log, tables, vault
@@ -29,9 +32,9 @@ BUDGETS_EVERY_MS = 30_000
 SETTLE_MS = 60_000
 """A purge stays open at least this long, for an engine whose first events are still on their way."""
 MAX_ACTIONS_PER_STEP = 200
-"""Bounds how long the admin log is held."""
+"""Limits how long the admin log stays locked."""
 MAX_TRIGGERED_CONTROLS = MAX_CONTROLS - 1000
-"""The rest of the room is for operators, and for the switches that stand in for further trips."""
+"""The remaining capacity is for operators, and for the entity-wide switches that replace further triggers."""
 
 logger = logging.getLogger(__name__)
 
@@ -43,51 +46,51 @@ def watch_in_background(ledger: Ledger) -> AbstractContextManager[None]:
 
 
 class ControlWatcher:
-    """With nothing to watch, it opens no projection."""
+    """Checks the rules at each `step`. While there is no rule or purge to check, it opens no projection."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._history: ControlHistory | None = None
         self._budgets: list[Budget] = []
         self._counters: dict[tuple[ExposureLimit, int], exposures.ExposureCounter] = {}
-        self._judged: object = None
-        self._budgets_at = 0
+        self._last_checked: object = None
+        self._budgets_checked_at = 0
 
     def step(self) -> int:
-        """Records what is due, and says how many acts that took."""
-        now, sizes = now_ms(), self._ledger.sizes()
-        history = self._history_of(sizes.get(ADMIN_LOG, 0))
+        """Records the actions that are due, and returns how many there were."""
+        now, sizes = self._ledger.clock.now_ms(), self._ledger.sizes()
+        history = self._current_history(sizes.get(ADMIN_LOG, 0))
         in_force = history.policies.at(now)
         policy = in_force.policy
-        ripe = [each for each in history.open_purges if now - each.at >= SETTLE_MS]
+        closable = [each for each in history.open_purges if now - each.at >= SETTLE_MS]
         budgeted = any(each.kill_switch for each in self._budgets)
-        if not (policy.exposure_limits or policy.finding_limits or ripe or budgeted):
+        if not (policy.exposure_limits or policy.finding_limits or closable or budgeted):
             return 0
-        budgets_due = budgeted and now - self._budgets_at >= BUDGETS_EVERY_MS
-        if self._judged == (sizes, in_force.version, len(ripe)) and not budgets_due:
+        budgets_due = budgeted and now - self._budgets_checked_at >= BUDGETS_EVERY_MS
+        if self._last_checked == (sizes, in_force.version, len(closable)) and not budgets_due:
             return 0
         with LedgerReader(self._ledger, EVERYONE, wait=False) as reader:
             if reader.sizes.get(ADMIN_LOG, 0) != history.size:
-                return 0  # Its evidence may be newer than an act that this history lacks.
-            due = list(self._due(reader, history, policy))
+                return 0  # The history lacks an action that may change how the reader's events count.
+            due = list(self._triggered_controls(reader, history, policy))
             if budgets_due:
-                over = list(budgets.triggered_controls(reader, history, self._budgets))
-                due, self._budgets_at = over + due, 0 if over else now
+                overspent = list(budgets.triggered_controls(reader, history, self._budgets))
+                due, self._budgets_checked_at = overspent + due, 0 if overspent else now
             finished = []
-            if ripe and reader.positions == reader.sizes:
-                answers = AcknowledgementIndex(reader)
-                answers.load_purge_reports(each.entry for each in ripe)
+            if closable and reader.positions == reader.sizes:
+                acknowledgements = AcknowledgementIndex(reader)
+                acknowledgements.load_purge_reports(each.entry for each in closable)
                 finished = [
                     each.entry
-                    for each in ripe
-                    if least_advanced_state(answers.purge_progress(each, None)) not in WAITING_STATES
+                    for each in closable
+                    if least_advanced_state(acknowledgements.purge_progress(each, None)) not in WAITING_STATES
                 ]
-            judged = (reader.positions, in_force.version, len(ripe))
+            checked = (reader.positions, in_force.version, len(closable))
         recorded = self._record(history, due, finished) if due or finished else 0
-        self._judged = judged
+        self._last_checked = checked
         return recorded
 
-    def _history_of(self, size: int) -> ControlHistory:
+    def _current_history(self, size: int) -> ControlHistory:
         if self._history is None or self._history.size != size:
             with self._ledger.database.reading() as connection:
                 self._budgets = current_budgets(
@@ -101,7 +104,7 @@ class ControlWatcher:
                 self._history = history
         return self._history
 
-    def _due(
+    def _triggered_controls(
         self, reader: LedgerReader, history: ControlHistory, policy: Policy
     ) -> Iterator[TriggeredControl]:
         for rate in policy.finding_limits:
@@ -113,44 +116,49 @@ class ControlWatcher:
             each: self._counters.get(each) or exposures.ExposureCounter(*each) for each in limits
         }
         for counter in self._counters.values():
-            yield from counter.due(reader, history)
+            yield from counter.triggered_controls(reader, history)
 
     def _record(
         self, history: ControlHistory, due: Sequence[TriggeredControl], finished: Sequence[int]
     ) -> int:
-        with admin_transaction(self._ledger, SYSTEM.author) as desk:
-            if admin_log_size(desk.connection) != history.size:
-                return 0  # Another watch, or an operator, was first. The next step judges afresh.
+        with admin_transaction(self._ledger, SYSTEM) as transaction:
+            if admin_log.size(transaction.connection) != history.size:
+                return 0  # Another watcher or an operator was first. The next step checks again.
             for purge in finished[:MAX_ACTIONS_PER_STEP]:
-                desk.close_purge(purge, "Every enforcing engine has reported.", abandoned=False)
-            crowded: set[str | None] = set()
+                close_purge(transaction, purge, "Every enforcing engine has reported.", abandoned=False)
+            paused_entities: set[str | None] = set()
             for each in islice(
-                (each for each in due if each.aim.entity not in crowded), MAX_ACTIONS_PER_STEP
+                (each for each in due if each.target.entity not in paused_entities), MAX_ACTIONS_PER_STEP
             ):
-                self._trip(desk, each, crowded)
-            return admin_log_size(desk.connection) - history.size
+                self._add_control(transaction, each, paused_entities)
+            return admin_log.size(transaction.connection) - history.size
 
-    def _trip(self, desk: AdminTransaction, due: TriggeredControl, crowded: set[str | None]) -> None:
-        aim = due.aim
-        names = {each.handle: each.pseudonym for each in vault.by_handle(desk.connection, aim.holders)}
-        if aim.holders and not names:
+    def _add_control(
+        self, transaction: AdminTransaction, due: TriggeredControl, paused_entities: set[str | None]
+    ) -> None:
+        subject = due.target
+        pseudonyms = {
+            each.handle: each.pseudonym for each in vault.by_handle(transaction.connection, subject.holders)
+        }
+        if subject.holders and not pseudonyms:
             for counter in self._counters.values():
-                counter.drop(*aim.holders)
+                counter.drop(*subject.holders)
             return
         table = tables.purge_targets if due.purge else tables.switch_targets
-        if names and desk.count(table) >= MAX_TRIGGERED_CONTROLS:
-            reason = "Too many limits have tripped to name each, so the whole entity is switched off."
-            desk.switch_off(ControlTarget(entity=aim.entity), reason)
-            crowded.add(aim.entity)
+        if pseudonyms and count_rows(transaction.connection, table) >= MAX_TRIGGERED_CONTROLS:
+            reason = "Too many limits were reached to list each, so reuse is paused for the whole entity."
+            add_switch(transaction, ControlTarget(entity=subject.entity), reason)
+            paused_entities.add(subject.entity)
             return
         target = ControlTarget(
-            engine=aim.engine,
-            model=aim.model,
-            entity=aim.entity,
-            project=aim.project,
-            type=aim.type,
-            people=tuple(names[each] for each in aim.people),
-            documents=tuple(names[each] for each in aim.documents),
+            engine=subject.engine,
+            model=subject.model,
+            entity=subject.entity,
+            project=subject.project,
+            type=subject.type,
+            people=tuple(pseudonyms[each] for each in subject.people),
+            documents=tuple(pseudonyms[each] for each in subject.documents),
         )
-        entry = (desk.purge if due.purge else desk.switch_off)(target, due.reason, due.trip)
-        logger.warning("rule %r tripped; see `cacheledger controls %d`", due.trip.rule, entry)
+        add_control = add_purge if due.purge else add_switch
+        entry = add_control(transaction, target, due.reason, due.trigger)
+        logger.warning("rule %r tripped; see `cacheledger controls %d`", due.trigger.rule, entry)

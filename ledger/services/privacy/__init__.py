@@ -1,1 +1,1 @@
-"""Look-ups, legal holds and erasure of people and documents."""
+"""Services about one person or document: look-ups, legal holds and erasure."""

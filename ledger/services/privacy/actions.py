@@ -1,4 +1,4 @@
-"""The acts about a person or a document. Each names them by vault handle alone."""
+"""The admin actions about a person or a document. Each names them by vault handle alone."""
 
 from typing import Literal
 
@@ -9,14 +9,14 @@ SubjectKind = Literal["person", "document"]
 
 
 class PersonLookedUp(AdminAction, frozen=True, kw_only=True, tag="look_up"):
-    """Someone asked which handles a person has. The aim names none where the vault held none."""
+    """Someone asked which handles a person has. `aim` has no handle if the vault held none."""
 
     aim: LoggedTarget
     purpose: str
 
 
 class HoldPlaced(TargetedAction, frozen=True, kw_only=True, tag="hold"):
-    """On a person, a document or, where the aim names neither, its whole entity."""
+    """On a person, a document or, if `aim` names neither, on the whole entity."""
 
 
 class HoldLifted(TargetedAction, frozen=True, kw_only=True, tag="hold_lifted"):
@@ -24,11 +24,11 @@ class HoldLifted(TargetedAction, frozen=True, kw_only=True, tag="hold_lifted"):
 
 
 class ErasureRequested(TargetedAction, frozen=True, kw_only=True, tag="erasure"):
-    """An erasure's id is the index of this act."""
+    """An erasure's id is the index of this action in the admin log."""
 
     purge: int
     known: bool
-    """Whether the vault held a link before the order."""
+    """Whether the vault held a link before the erasure was requested."""
 
 
 class LinkDestroyed(AdminAction, frozen=True, kw_only=True, tag="link_destroyed"):
@@ -38,7 +38,7 @@ class LinkDestroyed(AdminAction, frozen=True, kw_only=True, tag="link_destroyed"
 
 
 class ErasureReceipt(AdminAction, frozen=True, kw_only=True, tag="erasure_receipt"):
-    """This host's files were cleared. The fields say what remained at that moment."""
+    """This host's files were scrubbed. The fields say what remained at that moment."""
 
     aim: LoggedTarget
     erasure: int

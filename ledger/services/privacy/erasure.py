@@ -1,9 +1,12 @@
-"""Erasure in three recorded steps: order a purge, destroy the link, clear the files and issue a receipt.
+"""Erases a person or a document in three recorded steps.
 
-Each step is one transaction or can be repeated, so an erasure that was cut short is simply run again.
+1. Request a purge of their cached state.
+2. Destroy the vault link between their pseudonym and their handle.
+3. Scrub this host's files, and issue a receipt.
+
+Each step is one transaction or can be repeated, so an interrupted erasure is finished by running it again.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,174 +14,210 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from cacheledger.clock import now_ms
 from cacheledger.core.controls import ControlTarget
-from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
-from ledger.access import EVERYONE, Viewer
+from cacheledger.core.errors import CheckFailed, NotFound, Unavailable
+from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services import journal
-from ledger.services.controls import active
-from ledger.services.controls.acknowledgements import (
-    DONE_STATES,
-    WAITING_STATES,
-    AcknowledgementIndex,
-    ReplicaProgress,
-    least_advanced_state,
-)
-from ledger.services.controls.history import ControlHistory
-from ledger.services.controls.targets import to_logged_target
-from ledger.services.privacy import holds
+from ledger.services.controls.acknowledgements import DONE_STATES, read_progress
+from ledger.services.controls.active import active_switches, active_targets
+from ledger.services.controls.changes import add_purge, end_switch
+from ledger.services.controls.publisher import try_to_publish
+from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.targets import require_person_or_document, to_logged_target
+from ledger.services.controls.waiting import wait_for_engines
 from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, LinkDestroyed
+from ledger.services.privacy.holds import holds_covering
+from ledger.services.privacy.lookups import check_entity, subject_target
+from ledger.services.privacy.rights import require_erasure_rights
 from ledger.services.transaction import AdminTransaction, admin_transaction, validate_author, validate_reason
 from ledger.store import admin_log, vault
 
-_LOOK_EVERY_S = 0.25
 _REAPPLIED_REASON = "Erased after the backup that was restored."
 
 
+class ErasureResult(NamedTuple):
+    erasure: int
+    known: bool
+    """False if the vault held no link for the id: it is new, mistyped, or was erased before."""
+    publish_error: str | None
+
+
 class _ErasureImpact(NamedTuple):
-    """Whose records an erasure makes unreadable. A request's ids are sealed under all whom it names."""
+    """Whose records an erasure makes unreadable. A request's ids are sealed under everyone whom it names."""
 
     handles: set[str]
     entities: set[str]
 
 
-def request_erasure(
-    ledger: Ledger, target: ControlTarget, author: str, reason: str, viewer: Viewer = EVERYONE
-) -> int:
-    """Orders the purge unless a hold forbids the erasure. Returns the erasure's id, for `finish`.
+def check_erasure(
+    ledger: Ledger,
+    principal: Principal,
+    entity: str,
+    *,
+    person: str | None = None,
+    document: str | None = None,
+) -> ControlTarget:
+    """Checks the rights and the ids as `erase` does, and returns the target. Nothing is recorded."""
+    check_entity(ledger, require_erasure_rights(principal), entity)
+    target = subject_target(ledger, entity, person=person, document=document)
+    require_person_or_document(target)
+    return target
 
-    Ordering again what is under way gives the same id.
+
+def erase(
+    ledger: Ledger,
+    principal: Principal,
+    entity: str,
+    reason: str,
+    *,
+    person: str | None = None,
+    document: str | None = None,
+    wait_s: float,
+) -> ErasureResult:
+    """Runs all three steps, or raises CheckFailed if a legal hold forbids the erasure.
+
+    Repeating an erasure that is under way finishes that one, and does not start another.
     """
-    if bool(target.people) == bool(target.documents) or target.entity is None:
-        raise BadInput("name either a person or a document, with their entity")
-    viewer.check(target.entity)
-    validate_reason(reason)
-    names = target.people + target.documents
-    with ledger.database.reading() as connection:
-        linked = {each.handle for each in vault.by_pseudonym(connection, names)}
-    reach = _erasure_impact(ledger, target.entity, linked)
-    with admin_transaction(ledger, author) as desk:
-        linked = {each.handle for each in vault.by_pseudonym(desk.connection, names)}
-        _refuse_if_held(desk.connection, _ErasureImpact(reach.handles | linked, reach.entities))
-        aimed = active.active_targets(desk.connection)
-        for entry, _, _, act in reversed(admin_log.read(desk.connection, ErasureRequested)):
-            if linked == set(act.aim.holders) or (not linked and aimed.get(act.purge) == target):
-                return entry
-        aim, purge = to_logged_target(desk.connection, target), desk.purge(target, reason)
-        return desk.record(ErasureRequested(aim=aim, purge=purge, known=bool(linked)), reason)
+    target = check_erasure(ledger, principal, entity, person=person, document=document)
+    erasure = _request_erasure(ledger, principal, target, validate_reason(reason))
+    return finish_erasure(ledger, principal, erasure, wait_s=wait_s)
 
 
-def finish_erasure(ledger: Ledger, erasure: int, author: str, wait_s: float = 0) -> None:
-    """Waits up to `wait_s` for the engines, and then goes on: the purge stays open for those pending."""
-    author = validate_author(author)
-    act = next((each.act for each in ledger.admin_actions(ErasureRequested) if each.entry == erasure), None)
-    if act is None:
-        raise BadInput(f"there is no erasure {erasure}; see `cacheledger report erasures`")
-    deadline = time.monotonic() + wait_s
-    while time.monotonic() < deadline:
-        with LedgerReader(ledger, EVERYONE, wait=False) as reader:
-            if least_advanced_state(purge_progress(reader, act.purge)) not in WAITING_STATES:
-                break
-        time.sleep(_LOOK_EVERY_S)
-    _destroy_link(ledger, erasure, act, author)
-    scrub_and_issue_receipts(ledger, author)
+def finish_erasure(ledger: Ledger, principal: Principal, erasure: int, *, wait_s: float) -> ErasureResult:
+    """Runs the steps that remain of an erasure whose purge is recorded.
 
-
-def reapply_erasures(desk: AdminTransaction, tombstones: frozenset[tuple[str, int]]) -> tuple[int, int]:
-    """For a restore. Returns how many tombstones were missing, and how many links they destroyed.
-
-    Holds are not asked: each of these erasures passed them when it was made. Call `clear_files` after.
+    It waits up to `wait_s` for the engines and then goes on. The purge stays open for those still pending.
     """
-    missing = tombstones - vault.tombstones(desk.connection)
-    holders = vault.restore_tombstones(desk.connection, missing)
+    permitted = require_erasure_rights(principal)
+    validate_author(principal.author)
+    requests = ledger.admin_actions(ErasureRequested)
+    request = next((each.act for each in requests if each.entry == erasure), None)
+    if request is None:
+        raise NotFound(f"there is no erasure {erasure}; see `cacheledger report erasures`")
+    permitted.check(request.aim.entity)
+    try_to_publish(ledger)
+    if wait_s > 0:
+        wait_for_engines(ledger, principal, request.purge, wait_s)
+    _destroy_link(ledger, principal, erasure, request)
+    scrub_and_issue_receipts(ledger, principal)
+    # Published again, because destroying the link ended the switches that named the subject.
+    return ErasureResult(erasure, request.known, try_to_publish(ledger))
+
+
+def reapply_erasures(
+    transaction: AdminTransaction, tombstones: frozenset[tuple[str, int]]
+) -> tuple[int, int]:
+    """Repeats the erasures that a restored backup lacks. Call `scrub_and_issue_receipts` afterwards.
+
+    Returns how many tombstones were missing, and how many links they destroyed. Legal holds are not checked,
+    since each of these erasures passed that check when it was first made.
+    """
+    connection = transaction.connection
+    missing = tombstones - vault.tombstones(connection)
+    links = vault.restore_tombstones(connection, missing)
     groups = defaultdict(list)
-    for each in holders:
-        groups[each.entity, each.kind].append(each.pseudonym)
-    for (entity, kind), names in groups.items():
-        people, documents = (tuple(names), ()) if kind == "person" else ((), tuple(names))
-        target = ControlTarget(entity=entity, people=people, documents=documents)
-        act = ErasureRequested(
-            aim=to_logged_target(desk.connection, target),
-            purge=desk.purge(target, _REAPPLIED_REASON),
-            known=True,
-        )
-        _record_destruction(desk, desk.record(act, _REAPPLIED_REASON), act)
-        vault.unlink(desk.connection, names)
-    return len(missing), len(holders)
+    for link in links:
+        groups[link.entity, link.kind].append(link.pseudonym)
+    for (entity, kind), pseudonyms in groups.items():
+        if kind == "person":
+            target = ControlTarget(entity=entity, people=tuple(pseudonyms))
+        else:
+            target = ControlTarget(entity=entity, documents=tuple(pseudonyms))
+        subject = to_logged_target(connection, target)
+        purge = add_purge(transaction, target, _REAPPLIED_REASON)
+        request = ErasureRequested(aim=subject, purge=purge, known=True)
+        _record_destruction(transaction, record_with_reason(transaction, request, _REAPPLIED_REASON), request)
+        vault.unlink(connection, pseudonyms)
+    return len(missing), len(links)
 
 
-def purge_progress(reader: LedgerReader, purge: int) -> list[ReplicaProgress]:
-    with reader.ledger.database.reading() as connection:
-        history = ControlHistory(connection)
-    [ordered] = (each for each in history.purges if each.entry == purge)
-    return AcknowledgementIndex(reader).purge_progress(ordered, history.closed.get(purge))
-
-
-def _destroy_link(ledger: Ledger, erasure: int, act: ErasureRequested, author: str) -> None:
-    holders = set(act.aim.holders)
-    reach = _erasure_impact(ledger, act.aim.entity, holders)
-    with admin_transaction(ledger, author) as desk:
-        if any(
-            each.act.erasure == erasure for each in admin_log.read(desk.connection, LinkDestroyed, erasure)
-        ):
-            return
-        _refuse_if_held(desk.connection, reach)  # One may have been placed during the wait.
-        _record_destruction(desk, erasure, act)
-        names = [each.pseudonym for each in vault.by_handle(desk.connection, holders)]
-        vault.erase(desk.connection, names, now_ms())
-
-
-def _record_destruction(desk: AdminTransaction, erasure: int, act: ErasureRequested) -> None:
-    """Also ends the switches that name them, which needs the link."""
-    holders = set(act.aim.holders)
-    ended = [
-        each.entry for each in active.active_switches(desk.connection) if holders & {*each.act.aim.holders}
-    ]
-    for switch in ended:
-        desk.switch_on(switch, f"Erasure {erasure}.")
-    destroyed = LinkDestroyed(aim=act.aim, erasure=erasure, switches_ended=tuple(ended))
-    admin_log.record(desk.connection, destroyed, desk.author, now_ms())
-
-
-def scrub_and_issue_receipts(ledger: Ledger, author: str) -> None:
-    """Clearing serves every destroyed link, so it issues the receipt of each that lacks one."""
-    destroyed = {each.act.erasure for each in ledger.admin_actions(LinkDestroyed)}
-    destroyed -= {each.act.erasure for each in ledger.admin_actions(ErasureReceipt)}
+def scrub_and_issue_receipts(ledger: Ledger, principal: Principal) -> None:
+    """The last step. One scrub serves every destroyed link, so each that lacks a receipt gets one."""
+    unreceipted = {each.act.erasure for each in ledger.admin_actions(LinkDestroyed)}
+    unreceipted -= {each.act.erasure for each in ledger.admin_actions(ErasureReceipt)}
     journal.update_journal(ledger)
-    with LedgerReader(ledger, EVERYONE) as reader:  # Opening one rewrites the projections.
+    with LedgerReader(ledger, EVERYONE) as reader:  # Opening a reader rewrites the projections.
         receipts = [
-            ErasureReceipt(
-                aim=act.aim,
-                erasure=entry,
-                kafka=ledger.home.kafka_url is not None,
-                spool_bytes=_spool_bytes(ledger),
-                set_aside=len(reader.set_aside),
-                pending=tuple(
-                    sorted({a[:2] for a in purge_progress(reader, act.purge) if a.state not in DONE_STATES})
-                ),
-            )
-            for entry, _, _, act in ledger.admin_actions(ErasureRequested)
-            if entry in destroyed
+            _build_receipt(reader, each.entry, each.act)
+            for each in ledger.admin_actions(ErasureRequested)
+            if each.entry in unreceipted
         ]
     if not ledger.database.scrub():
         raise Unavailable(
-            "the link is destroyed, but a long reader kept the database's files from being cleared; "
+            "the link is destroyed, but a long-running read kept the database's files from being scrubbed; "
             "run the erasure again to get its receipt"
         )
-    with admin_transaction(ledger, author) as desk:
-        issued = {each.act.erasure for each in admin_log.read(desk.connection, ErasureReceipt)}
+    with admin_transaction(ledger, principal) as transaction:
+        issued = {each.act.erasure for each in admin_log.read(transaction.connection, ErasureReceipt)}
         for receipt in receipts:
             if receipt.erasure not in issued:
-                admin_log.record(desk.connection, receipt, author, now_ms())
+                transaction.record(receipt)
     journal.update_journal(ledger)
+
+
+def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget, reason: str) -> int:
+    pseudonyms = target.people + target.documents
+    with ledger.database.reading() as connection:
+        handles = {link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
+    impact = _erasure_impact(ledger, target.entity, handles)
+    with admin_transaction(ledger, principal) as transaction:
+        connection = transaction.connection
+        handles = {link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
+        _refuse_if_held(connection, _ErasureImpact(impact.handles | handles, impact.entities))
+        targets = active_targets(connection)
+        for earlier in reversed(admin_log.read(connection, ErasureRequested)):
+            same_link = handles == set(earlier.act.aim.holders)
+            if same_link or (not handles and targets.get(earlier.act.purge) == target):
+                return earlier.entry
+        subject = to_logged_target(connection, target)
+        purge = add_purge(transaction, target, reason)
+        request = ErasureRequested(aim=subject, purge=purge, known=bool(handles))
+        return record_with_reason(transaction, request, reason)
+
+
+def _destroy_link(ledger: Ledger, principal: Principal, erasure: int, request: ErasureRequested) -> None:
+    handles = set(request.aim.holders)
+    impact = _erasure_impact(ledger, request.aim.entity, handles)
+    with admin_transaction(ledger, principal) as transaction:
+        connection = transaction.connection
+        if any(each.act.erasure == erasure for each in admin_log.read(connection, LinkDestroyed, erasure)):
+            return
+        _refuse_if_held(connection, impact)  # A hold may have been placed during the wait.
+        _record_destruction(transaction, erasure, request)
+        pseudonyms = [link.pseudonym for link in vault.by_handle(connection, handles)]
+        vault.erase(connection, pseudonyms, ledger.clock.now_ms())
+
+
+def _record_destruction(transaction: AdminTransaction, erasure: int, request: ErasureRequested) -> None:
+    """Also ends the switches that name the subject. That needs the link, so call this before deleting it."""
+    handles = set(request.aim.holders)
+    ended = []
+    for switch in active_switches(transaction.connection):
+        if not handles.isdisjoint(switch.act.aim.holders):
+            end_switch(transaction, switch, f"Erasure {erasure}.")
+            ended.append(switch.entry)
+    transaction.record(LinkDestroyed(aim=request.aim, erasure=erasure, switches_ended=tuple(ended)))
+
+
+def _build_receipt(reader: LedgerReader, erasure: int, request: ErasureRequested) -> ErasureReceipt:
+    progress = read_progress(reader, request.purge)
+    pending = {(each.engine, each.replica) for each in progress if each.state not in DONE_STATES}
+    return ErasureReceipt(
+        aim=request.aim,
+        erasure=erasure,
+        kafka=reader.ledger.home.kafka_url is not None,
+        spool_bytes=_spool_bytes(reader.ledger),
+        set_aside=len(reader.set_aside),
+        pending=tuple(sorted(pending)),
+    )
 
 
 def _spool_bytes(ledger: Ledger) -> int:
     total = 0
     for path in ledger.home.spool.rglob("*"):
-        with suppress(FileNotFoundError):  # A consumer deletes what it has folded.
+        with suppress(FileNotFoundError):  # A consumer deletes each file once it has folded it.
             total += path.stat().st_size if path.is_file() else 0
     return total
 
@@ -194,9 +233,9 @@ def _erasure_impact(ledger: Ledger, entity: str | None, handles: Collection[str]
     return _ErasureImpact({*handles, *(row["handle"] for row in rows)}, {each for each in entities if each})
 
 
-def _refuse_if_held(connection: Connection, reach: _ErasureImpact) -> None:
-    if held := holds.holds_covering(connection, reach.handles, reach.entities):
+def _refuse_if_held(connection: Connection, impact: _ErasureImpact) -> None:
+    if holds := holds_covering(connection, impact.handles, impact.entities):
         raise CheckFailed(
-            f"nothing was erased: legal hold {', '.join(map(str, held))} covers them, or a request that "
+            f"nothing was erased: legal hold {', '.join(map(str, holds))} covers them, or a request that "
             "names them; see `cacheledger report holds`"
         )

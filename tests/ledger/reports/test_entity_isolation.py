@@ -27,20 +27,15 @@ from ledger.reports.compliance.dry_run import dry_run
 from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.extract import extract
 from ledger.reports.compliance.incident import find_subject
-from ledger.reports.controls import control
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.export import to_json
 from ledger.reports.finance.statements import find_statement, statement_report
 from ledger.reports.menus import known_engines, known_entities, known_models
 from ledger.reports.model import Page, Report
 from ledger.services.cases.grouping import group_findings
-from ledger.services.cases.workflow import update_case
 from ledger.services.closing.close import close_month
 from ledger.services.closing.options import CloseOptions
-from ledger.services.controls.targets import TargetSelection, resolve_target
 from ledger.services.evidence.packs import write_pack
-from ledger.services.privacy import erasure, holds
-from ledger.services.transaction import admin_transaction
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
 from tests.support.others import Others
 
@@ -111,7 +106,9 @@ def test_another_entitys_request_entry_case_or_person_cannot_be_opened_by_its_id
         lambda reader: lineage(reader, theirs["request"]),
         lambda reader: verify_entry(reader, theirs["log"], theirs["entry"]),
         lambda reader: case_detail(reader, case),
-        lambda reader: find_subject(reader, "document", "deal-memo-88", "qanat", "test"),
+        lambda reader: find_subject(
+            reader, Principal("test", {"compliance": reader.viewer}), "document", "deal-memo-88", "qanat"
+        ),
     ):
         assert ask(whole)
         with pytest.raises(BadInput):
@@ -192,59 +189,3 @@ def test_a_pack_of_another_entity_is_refused(limited):
         write_pack(
             limited.ledger, Principal("ana", {"compliance": limited.viewer}), "qanat", Period(), io.BytesIO()
         )
-
-
-def test_an_operator_of_one_entity_can_act_on_it_alone(ledger):
-    ledger.apply_policy(POLICY, "policy", "test")
-    ledger.home.keys("pseudonym")
-    send(ledger, [start(), hit("r1", "beta")])
-    alpha = Viewer(frozenset({"alpha"}))
-    own, other, everyone = (
-        resolve_target(ledger, TargetSelection(entity=each)) for each in ("alpha", "beta", None)
-    )
-    person = resolve_target(ledger, TargetSelection(entity="beta", person="p1"))
-    with admin_transaction(ledger, "all") as desk:
-        switch, purge = desk.switch_off(other, "why"), desk.purge(other, "why")
-    hold, before = holds.place_hold(ledger, other, "all", "why"), ledger.sizes()
-
-    def at_desk(act, *arguments, **more):
-        with admin_transaction(ledger, "ann", alpha) as desk:
-            return getattr(desk, act)(*arguments, "why", **more)
-
-    for refused in (
-        lambda: at_desk("switch_off", other),
-        lambda: at_desk("switch_off", everyone),
-        lambda: at_desk("switch_on", switch),
-        lambda: at_desk("purge", other),
-        lambda: at_desk("close_purge", purge, abandoned=True),
-        lambda: at_desk("flush", None),
-        lambda: holds.place_hold(ledger, other, "ann", "why", alpha),
-        lambda: holds.lift_hold(ledger, hold, "ann", "why", alpha),
-        lambda: erasure.request_erasure(ledger, person, "ann", "why", alpha),
-    ):
-        with pytest.raises(BadInput, match="you may"):
-            refused()
-    assert ledger.sizes() == before
-    mine = at_desk("switch_off", own)
-    at_desk("switch_on", mine)
-    holds.lift_hold(ledger, holds.place_hold(ledger, own, "ann", "why", alpha), "ann", "why", alpha)
-    with LedgerReader(ledger, alpha) as reader:
-        assert [row["engine"] for row in control(reader, mine).table("replicas").rows] == ["another engine"]
-        with pytest.raises(BadInput):
-            control(reader, switch)
-
-
-def test_a_case_is_acted_on_only_by_someone_who_holds_all_its_parties(ledger):
-    ledger.apply_policy(POLICY, "policy", "test")
-    send(
-        ledger,
-        [start(), store(), hit("r1", "alpha"), exposure(consumer="beta"), hit("r2", "beta", cached=64)],
-    )
-    with LedgerReader(ledger, EVERYONE) as reader:
-        case = next(each for each in group_findings(reader).cases if len(each.key.parties) > 1)
-    of_one = Viewer(frozenset({min(case.key.parties)}))
-    with LedgerReader(ledger, of_one) as reader, pytest.raises(BadInput, match="more than your entities"):
-        update_case(reader, case, "acknowledge", "ann")
-    with LedgerReader(ledger, Viewer(frozenset(case.key.parties))) as reader:
-        update_case(reader, case, "acknowledge", "ann")
-        assert [row["author"] for row in case_detail(reader, case).table("acts").rows] == ["ann"]

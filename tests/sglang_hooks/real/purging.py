@@ -3,7 +3,6 @@
 from cacheledger.core.context import Label
 from cacheledger.core.events import Eviction, PurgeProgress
 from ledger.services.controls.targets import TargetSelection, resolve_target
-from ledger.services.transaction import admin_transaction
 from tests.sglang_hooks.real.rig import GULF, token_ids
 from tests.support.servers import wait_until
 
@@ -38,9 +37,7 @@ def completed(rig, purge):
         return reports and not (reports[-1].remaining or reports[-1].in_flight or reports[-1].unobserved)
 
     wait_until(complete, "the purge to complete", 60)
-    with admin_transaction(rig.ledger, "ana") as desk:
-        closed = desk.close_purge(purge, "complete", abandoned=False)
-    rig.in_force(closed)
+    rig.act("close_purge", purge)
     return rig.read(PurgeProgress, purge=purge)[-1]
 
 

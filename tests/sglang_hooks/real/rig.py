@@ -15,8 +15,8 @@ from cacheledger.transport.kafka import KafkaSource
 from cacheledger.transport.spool import SpoolSource
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import ControlsPublisher
-from ledger.services.transaction import admin_transaction
 from tests.support import sglang, tiers
+from tests.support.controls import record_control
 from tests.support.servers import wait_until
 
 ENGINE = "dubai-1"
@@ -194,9 +194,7 @@ class Rig:
 
     def act(self, name, *arguments):
         """Does one thing at the operator's desk, and returns its id once it is in force."""
-        with admin_transaction(self.ledger, "ana") as desk:
-            act = getattr(desk, name)(*arguments, "a test")
-        return self.in_force(act)
+        return self.in_force(record_control(self.ledger, name, *arguments))
 
     @contextmanager
     def under_policy(self, addition):

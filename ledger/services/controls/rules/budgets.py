@@ -1,4 +1,4 @@
-"""Trips a switch when a budget that asks for it is overspent."""
+"""Triggers a switch when a budget that has `kill_switch` set is overspent."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,12 +15,12 @@ from ledger.services.controls.rules import TriggeredControl
 def triggered_controls(
     reader: LedgerReader, history: ControlHistory, budgets: Sequence[Budget]
 ) -> Iterator[TriggeredControl]:
-    """A budget trips once for each period and amount, so an operator who turns it back on is heeded."""
-    tripped = {(each.act.aim, each.act.trip) for each in history.switches}
+    """A budget triggers once for each period and amount, so a switch that an operator ends stays ended."""
+    triggered = {(each.act.aim, each.act.trip) for each in history.switches}
     spent: dict[tuple[int, int], SpendIndex] = {}
-    held = [(budget, span) for budget, span in current_windows(budgets, reader.now) if budget.kill_switch]
-    levels = sorted({level for budget, _ in held for level in budget.target.levels()})
-    for budget, span in held:
+    guarded = [(budget, span) for budget, span in current_windows(budgets, reader.now) if budget.kill_switch]
+    levels = sorted({level for budget, _ in guarded for level in budget.target.levels()})
+    for budget, span in guarded:
         if (bounds := (span.period.start, span.period.end)) not in spent:
             found = compute_spend(reader, Filters(span.period), levels, [span.period.start])
             spent[bounds] = SpendIndex(found)
@@ -28,13 +28,13 @@ def triggered_controls(
         if (row := budget_status(budget, span, own))["state"] != "over":
             continue
         rule = f"{budget.amount.normalize():f} {budget.unit} for the {budget.period} from {span.first}"
-        target, trip = budget.target, RuleTrigger("budget", rule)
-        # A budget names a model in any letter case, and a switch as the engine does.
+        target, trigger = budget.target, RuleTrigger("budget", rule)
+        # A budget may name a model in any letter case, but a switch must use the engine's spelling.
         for model in {each.levels["model"] if target.model else None for each in own}:
-            aim = LoggedTarget(
+            logged = LoggedTarget(
                 entity=target.entity, project=target.project, model=model, type=target.segment_type
             )
-            if (aim, trip) not in tripped:
+            if (logged, trigger) not in triggered:
                 yield TriggeredControl(
-                    aim, trip, f"{row['spent']:,} {budget.unit} spent, of {row['budget']:,}."
+                    logged, trigger, f"{row['spent']:,} {budget.unit} spent, of {row['budget']:,}."
                 )

@@ -46,43 +46,45 @@ class _ReuseTally:
 
 
 class ExposureCounter:
-    """For one rule. It reads each entry once, and keeps one tally for each person or document."""
+    """Counts for one exposure limit. It reads each entry once, and keeps a tally per person or document."""
 
     def __init__(self, rule: ExposureLimit, since: int) -> None:
         self._rule, self._since = rule, since
-        self._trip = RuleTrigger("exposure_limit", rule.id, None if rule.action == "purge" else rule.action)
-        self._read: dict[str, int] = {}
+        self._trigger = RuleTrigger(
+            "exposure_limit", rule.id, None if rule.action == "purge" else rule.action
+        )
+        self._positions: dict[str, int] = {}
         self._resets: dict[str, int] = {}
         self._tallies: dict[str, dict[str, _ReuseTally]] = {}
-        self._due: dict[tuple[str, str], TriggeredControl] = {}
+        self._triggered: dict[tuple[str, str], TriggeredControl] = {}
 
-    def due(self, reader: LedgerReader, history: ControlHistory) -> Iterator[TriggeredControl]:
-        """The same is due again until the history shows that it tripped."""
+    def triggered_controls(self, reader: LedgerReader, history: ControlHistory) -> Iterator[TriggeredControl]:
+        """Yields each control again on every call, until the history shows that it was recorded."""
         resets = self._resets_in(history)
         changed = {holder for holder in resets if resets[holder] != self._resets.get(holder)}
         for holder in changed:
             for owner in self._tallies.pop(holder, ()):
-                self._due.pop((holder, owner), None)
+                self._triggered.pop((holder, owner), None)
         self._resets = resets
         for log, size in reader.positions.items():
-            if log != ADMIN_LOG and size > self._read.get(log, 0):
+            if log != ADMIN_LOG and size > self._positions.get(log, 0):
                 for row in reader.rows(
                     _NEW_REUSES,
                     log=log,
-                    start=self._read.get(log, 0),
+                    start=self._positions.get(log, 0),
                     since=self._since,
                     entity=self._rule.entity,
                     not_engines=non_engine_boots(reader),
                     resets=msgspec.json.encode(resets).decode(),
                 ):
                     self._count(row)
-                self._read[log] = reader.positions[log]
-        yield from self._due.values()
+                self._positions[log] = reader.positions[log]
+        yield from self._triggered.values()
 
     def drop(self, holder: str) -> None:
-        """For one who was erased before the limit could trip."""
+        """Forgets a person or document that was erased before its control could be recorded."""
         for owner in self._tallies.pop(holder, ()):
-            self._due.pop((holder, owner), None)
+            self._triggered.pop((holder, owner), None)
 
     def _count(self, row: dict[str, Any]) -> None:
         rule, holder, owner = self._rule, row["holder"], row["owner"]
@@ -99,23 +101,27 @@ class ExposureCounter:
             reason = f"Reused {age_s:,} s after it was first stored, and the limit is {rule.after_s:,} s."
         else:
             return
-        aim = (
+        target = (
             LoggedTarget(entity=owner, documents=(holder,))
             if row["is_document"]
             else LoggedTarget(entity=owner, people=(holder,))
         )
-        self._due[holder, owner] = TriggeredControl(aim, self._trip, reason, purge=rule.action == "purge")
+        self._triggered[holder, owner] = TriggeredControl(
+            target, self._trigger, reason, purge=rule.action == "purge"
+        )
 
     def _resets_in(self, history: ControlHistory) -> dict[str, int]:
-        """From when each holder's reuses count. While its switch is off, none do."""
+        """The time from which each handle's reuses count. While its switch is active, none count."""
         marks = [
             (each.act.aim, each.at)
             for each in history.revalidations
             if each.act.basis == "consent" or self._rule.action != "consent"
         ]
-        marks += [(each.act.aim, each.at) for each in history.purges if each.act.trip == self._trip]
-        for entry, _, _, act in history.switches:
-            if act.trip == self._trip:
-                ended = history.switched_on.get(entry)
-                marks.append((act.aim, ended.at if ended else END_OF_TIME_MS))
-        return {holder: at for aim, at in sorted(marks, key=lambda mark: mark[1]) for holder in aim.holders}
+        marks += [(each.act.aim, each.at) for each in history.purges if each.act.trip == self._trigger]
+        for entry, _, _, action in history.switches:
+            if action.trip == self._trigger:
+                ended = history.ended_switches.get(entry)
+                marks.append((action.aim, ended.at if ended else END_OF_TIME_MS))
+        return {
+            holder: at for target, at in sorted(marks, key=lambda mark: mark[1]) for holder in target.holders
+        }

@@ -1,4 +1,4 @@
-"""Trips a switch when violations come too fast."""
+"""Triggers a switch when violations exceed a rate that the policy sets."""
 
 from collections.abc import Iterator
 
@@ -22,13 +22,13 @@ _GROUPS = {"entity": "coalesce(owner, consumer)", "engine": "engine", "all": "''
 def triggered_controls(
     reader: LedgerReader, history: ControlHistory, rule: FindingLimit
 ) -> Iterator[TriggeredControl]:
-    """Only findings since the rule's last switch was turned back on count."""
-    trip = RuleTrigger("finding_rate", rule.id)
+    """Counts only the findings since the rule's last switch was ended."""
+    trigger = RuleTrigger("finding_rate", rule.id)
     resets = {}
-    for entry, _, _, act in history.switches:
-        if act.trip == trip:
-            ended = history.switched_on.get(entry)
-            resets[act.aim.entity or act.aim.engine or ""] = ended.at if ended else END_OF_TIME_MS
+    for entry, _, _, action in history.switches:
+        if action.trip == trigger:
+            ended = history.ended_switches.get(entry)
+            resets[action.aim.entity or action.aim.engine or ""] = ended.at if ended else END_OF_TIME_MS
     for row in reader.rows(
         f"""SELECT name, count(*) AS findings FROM (
             SELECT {_GROUPS[rule.per]} AS name, {COUNTED_AT_SQL} FROM findings
@@ -44,5 +44,5 @@ def triggered_controls(
         resets=msgspec.json.encode(resets).decode(),
         most=rule.findings,
     ):
-        aim = LoggedTarget() if rule.per == "all" else LoggedTarget(**{rule.per: row["name"]})
-        yield TriggeredControl(aim, trip, f"{row['findings']:,} violations within {rule.within_s:,} s.")
+        target = LoggedTarget() if rule.per == "all" else LoggedTarget(**{rule.per: row["name"]})
+        yield TriggeredControl(target, trigger, f"{row['findings']:,} violations within {rule.within_s:,} s.")

@@ -4,7 +4,7 @@ import pytest
 
 from cacheledger.core.events import EngineStop, Exposure, HitSegment, PrivateFields
 from cacheledger.core.keys import pseudonym
-from ledger.access import Viewer
+from ledger.access import Principal, Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.incident import find_subject, incident_scope
 from ledger.services.privacy.actions import PersonLookedUp
@@ -94,7 +94,10 @@ def test_a_requests_scope_is_all_that_it_computed_and_the_copies_of_its_content(
 
 def test_a_limited_viewer_learns_only_the_other_partys_entity(ledger):
     with LedgerReader(ledger, Viewer(frozenset({"alpha"}))) as reader:
-        report = incident_scope(reader, find_subject(reader, "document", "file", "alpha", "al"))
+        report = incident_scope(
+            reader,
+            find_subject(reader, Principal("al", {"compliance": reader.viewer}), "document", "file", "alpha"),
+        )
     assert {row["consumer_person"] for row in report.table("served").rows if row["consumer"] == "beta"} == {
         None
     }

@@ -3,11 +3,10 @@
 from cacheledger.core.application_records import ApplicationRecord, ScoredSegment
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.keys import pseudonym
-from ledger.access import EVERYONE
+from ledger.access import EVERYONE, administrator
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.extract import extract
 from ledger.reports.engineering.lineage import lineage
-from ledger.services.controls.targets import TargetSelection, resolve_target
 from ledger.services.privacy import erasure
 from tests.support.events import T0, hit, leaves, send, start
 
@@ -37,8 +36,7 @@ def test_records_are_sealed_and_go_with_their_persons_erasure(ledger):
     send(ledger, [start(), hit("r1", private=PrivateFields("asked")), carrier("r2", ESCALATED, person=ana)])
     assert outcomes(ledger) == ["escalation"]
     assert not any(b"escalation" in leaf for leaf in leaves(ledger))
-    target = resolve_target(ledger, TargetSelection(entity="alpha", person="ana"))
-    erasure.finish_erasure(ledger, erasure.request_erasure(ledger, target, "dpo", "asked to"), "dpo")
+    erasure.erase(ledger, administrator("dpo"), "alpha", "asked to", person="ana", wait_s=0)
     assert outcomes(ledger) == []
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.times import DAY_MS, to_ms
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.cases import case_detail, cases
 from ledger.services.cases.grouping import find_case
-from ledger.services.cases.workflow import update_case
+from ledger.services.cases.workflow import acknowledge_case
 from ledger.store import vault
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, exposure, labels, leaves, send, start
@@ -150,7 +150,7 @@ def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_
             (True, None)
         }
         with pytest.raises(BadInput, match="more than your entities"):
-            update_case(reader, find_case(reader, case), "acknowledge", "al")
+            acknowledge_case(ledger, Principal("al", {"compliance": reader.viewer}), find_case(reader, case))
     with LedgerReader(ledger, Viewer(frozenset({"gamma"}))) as reader:
         assert not cases(reader).table("cases").rows
         with pytest.raises(BadInput, match="no case"):

@@ -140,9 +140,9 @@ def test_an_erasure_changes_no_closed_month_and_no_later_one(ledger, home):
     anna = pseudonym(home.key("pseudonym"), "person", "alpha", "anna@x")
     send(ledger, [hit("r1", prompt=100, person=anna), hit("r2", prompt=20, person=anna, at=APRIL)])
     march = close(ledger, "2026-03")
-    assert look_up_handles(ledger, "person", "alpha", "anna@x", author="ann", purpose="extract")
+    assert look_up_handles(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract")
     run(home, "erase", "--entity", "alpha", "--person", "anna@x", "--reason", "asked", "--wait", 0)
-    assert not look_up_handles(ledger, "person", "alpha", "anna@x", author="ann", purpose="extract")
+    assert not look_up_handles(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract")
     send(ledger, [hit("r3", prompt=1)])
     assert summed(close(ledger, "2026-04")) == [
         ("2026-04", "usage", "alpha", 20),

@@ -12,11 +12,10 @@ from ledger.access import EVERYONE, Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.audit import audit_trail
 from ledger.reports.controls import control, controls
-from ledger.services import transaction as acting_module
-from ledger.services.controls import watcher
-from ledger.services.transaction import admin_transaction
+from ledger.services.controls import changes, watcher
+from ledger.services.controls.purges import abandon_purge
 from ledger.store import tables, vault
-from tests.support.controls import FakeReplica, active_controls, add_control, end_switch
+from tests.support.controls import ANA, FakeReplica, active_controls, add_control, end_switch
 from tests.support.events import POLICY, leaves
 
 
@@ -167,8 +166,7 @@ def test_a_stop_ends_what_was_in_memory_but_not_in_storage(ledger):
 def test_an_abandoned_purge_is_never_called_unreachable(ledger):
     replica = FakeReplica(ledger)
     purge = add_control(ledger, "purge", entity="alpha")
-    with admin_transaction(ledger, "ana") as desk:
-        desk.close_purge(purge, "host lost", abandoned=True)
+    abandon_purge(ledger, ANA, purge, "host lost")
     replica.acknowledge()
     assert (answers(ledger, purge), active_controls(ledger).purges) == (["not_purged"], ())
 
@@ -192,7 +190,7 @@ def test_the_audit_trail_says_what_was_switched(ledger):
 
 
 def test_past_the_limit_a_switch_is_refused_and_nothing_is_recorded(ledger, monkeypatch):
-    monkeypatch.setattr(acting_module, "MAX_CONTROLS", 1)
+    monkeypatch.setattr(changes, "MAX_CONTROLS", 1)
     add_control(ledger, "switch_off", entity="alpha")
     before = ledger.sizes()
     with pytest.raises(BadInput, match="limit"):

@@ -3,7 +3,7 @@ import json
 import duckdb
 import pytest
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import BadInput, CheckFailed
 from cacheledger.core.events import (
     DecisionEvent,
     Hit,
@@ -16,7 +16,7 @@ from cacheledger.core.keys import pseudonym
 from cacheledger.core.sealing import ERASED_HANDLE
 from cacheledger.home import Home
 from cacheledger.transport.kafka import Forwarder
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.reports.compliance.erasures import erasures, receipt
@@ -25,12 +25,13 @@ from ledger.services.controls import watcher
 from ledger.services.controls.publisher import publish_controls
 from ledger.services.privacy import erasure as erasing
 from ledger.services.privacy import holds
-from ledger.services.privacy.actions import ErasureReceipt, PersonLookedUp
-from ledger.services.privacy.lookups import look_up_handles, subject_target
+from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, PersonLookedUp
+from ledger.services.privacy.lookups import look_up_handles
 from ledger.store import tables, vault
 from ledger.store.database import Database
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
-from tests.support.controls import FakeReplica, active_controls, add_control
+from tests.support.controls import ANA, FakeReplica, active_controls, add_control
 from tests.support.events import (
     POLICY,
     T0,
@@ -87,7 +88,7 @@ def fill(ledger):
 
 
 def handles(ledger, who="anna@x", kind="person"):
-    return look_up_handles(ledger, kind, "alpha", who, author="ana", purpose="extract")
+    return look_up_handles(ledger, ANA, kind, "alpha", who, purpose="extract")
 
 
 def request_ids(ledger):
@@ -208,11 +209,18 @@ def test_a_hold_on_anything_that_erasure_would_make_unreadable_forbids_it(ledger
     assert handles(ledger) == ()
 
 
-def test_a_hold_placed_during_the_wait_still_saves_the_link(ledger, home):
+def test_a_hold_placed_during_the_wait_still_saves_the_link(ledger, home, monkeypatch):
     fill(ledger)
-    anna = subject_target(ledger, "person", "alpha", "anna@x")
-    erasure = erasing.request_erasure(ledger, anna, "ana", "asked")
-    holds.place_hold(ledger, anna, "lee", "lawsuit")
+    monkeypatch.setattr(ledger, "clock", FakeClock())
+
+    def place_hold_while_waiting(seconds):
+        holds.place_hold(ledger, ANA, "alpha", "lawsuit", person="anna@x")
+        ledger.clock.advance(seconds)
+
+    ledger.clock.sleep = place_hold_while_waiting
+    with pytest.raises(CheckFailed, match="legal hold"):
+        erasing.erase(ledger, ANA, "alpha", "asked", person="anna@x", wait_s=0.1)
+    erasure = ledger.admin_actions(ErasureRequested)[0].entry
     run(home, "erase", "--resume", erasure, "--wait", 0, status=1)
     assert "ANNAS-ID" in request_ids(ledger)
     assert answer(home, "report", "erasures")["unfinished"] == 1
@@ -285,7 +293,9 @@ def test_a_viewer_of_another_entity_can_neither_look_up_nor_see_an_erasure(ledge
     fill(ledger)
     erasure, beta = answer(home, *ERASE)["erasure"], Viewer(frozenset({"beta"}))
     with pytest.raises(BadInput, match="may not see"):
-        look_up_handles(ledger, "person", "alpha", "bob@x", author="ana", purpose="extract", viewer=beta)
+        look_up_handles(
+            ledger, Principal("ana", {"compliance": beta}), "person", "alpha", "bob@x", purpose="extract"
+        )
     with LedgerReader(ledger, beta) as reader:
         assert erasures(reader).table("erasures").rows == []
         with pytest.raises(BadInput, match="no erasure"):

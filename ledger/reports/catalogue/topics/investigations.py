@@ -1,0 +1,44 @@
+"""Reports on cases and incidents."""
+
+from dataclasses import replace
+
+from ledger.reports.catalogue.definition import ENTITIES, ReportDefinition, ReportParameter
+
+REPORTS = (
+    ReportDefinition(
+        "cases",
+        "The cases with a finding in the period; those that need action first.",
+        "ledger.reports.compliance.cases:cases",
+        ("compliance",),
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "case",
+        "One case, with its findings and the actions taken on it.",
+        "ledger.reports.compliance.cases:case_detail",
+        ("compliance",),
+        (ReportParameter("case", "The case's id, from `case list`.", required=True, positional=True),),
+        period=(),
+        entity_filter=None,
+        paged=True,
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "incident",
+        "Who else was served the cached state of a document, a person or a request, where and when.",
+        "ledger.reports.compliance.incident:incident_report",
+        ("compliance",),
+        (
+            ReportParameter("document", "A document's id, with --entity."),
+            ReportParameter("person", "A person's id, with --entity. The look-up is recorded."),
+            ReportParameter("request", "A request id, trace id or handle."),
+            ReportParameter("entity", "Whose person or document it is.", names_entity=True),
+        ),
+        entity_filter=replace(
+            ENTITIES, flag="--party", help="Only reuses that involve this entity; may be repeated."
+        ),
+        paged=True,
+        takes_principal=True,
+        in_report_group=False,
+    ),
+)

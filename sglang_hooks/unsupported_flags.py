@@ -1,14 +1,20 @@
 """The SGLang configurations in which a cached prefix could be reached by a key that we did not fork."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-NO_PLUGINS = "runs its schedulers in processes that load no plugin"
+from cacheledger.engine.faults import log_startup_problems
+from cacheledger.engine.hooks import Hook
+from cacheledger.engine.settings import EngineSettings
+from cacheledger.engine.startup import report_startup_problems
+
+_NO_PLUGINS = "runs its schedulers in processes that load no plugin"
 _RAW_KEYS = "builds its keys from the prompt's own tokens"
 _OWN_PATH = "keeps and finds cached state by a path of its own"
 _OWN_FRONTEND = "has a front end that reads no contexts"
 _UNSUPPORTED: dict[str, tuple[tuple[object, ...], str]] = {
-    # Each setting, the values that we can govern besides unset, and why we cannot govern the rest.
+    # Each setting, its supported values besides unset, and why the other values are not supported.
     "hicache_storage_backend": ((), _RAW_KEYS),
     "enable_lmcache": ((), _RAW_KEYS),
     "enable_flexkv": ((), _RAW_KEYS),
@@ -18,7 +24,7 @@ _UNSUPPORTED: dict[str, tuple[tuple[object, ...], str]] = {
     "enable_streaming_session": ((), _OWN_PATH),
     "disaggregation_mode": (("null",), _OWN_PATH),
     "enable_pd_role_switch": ((), _OWN_PATH),
-    "use_ray": ((), NO_PLUGINS),
+    "use_ray": ((), _NO_PLUGINS),
     "dllm_algorithm": ((), "rewrites a request's tokens as it decodes"),
     "enable_prefix_mm_cache": ((), "shares encoded media between all callers"),
     "enable_mm_global_cache": ((), "shares encoded media between all callers"),
@@ -32,11 +38,37 @@ _UNSUPPORTED: dict[str, tuple[tuple[object, ...], str]] = {
 
 def find_unsupported_flags(setting: Callable[[str], Any]) -> list[str]:
     """One sentence for each setting that enforce mode refuses, naming its flag."""
-    found = [
-        f"--{name.replace('_', '-')}{'' if value is True else f' {value}'} {why}"
-        for name, (governed, why) in _UNSUPPORTED.items()
-        if (value := setting(name)) and value not in governed
-    ]
+    found = []
+    for name, (supported, why) in _UNSUPPORTED.items():
+        value = setting(name)
+        if value and value not in supported:
+            flag = "--" + name.replace("_", "-")
+            found.append(f"{flag} {why}" if value is True else f"{flag} {value} {why}")
     if str(setting("speculative_algorithm")).upper() == "NGRAM":
         found.append("--speculative-algorithm NGRAM drafts each caller's output from all callers' text")
     return found
+
+
+def flag_check_hook(settings: EngineSettings) -> Hook:
+    """The hook that checks the flags as SGLang validates them."""
+    target = "sglang.srt.server_args.ServerArgs.check_server_args"
+    if settings.mode == "enforce":
+        return Hook(target, around=partial(_refuse_unsupported_flags, settings))
+    return Hook(target, before=_warn_of_ray)
+
+
+def _refuse_unsupported_flags(
+    settings: EngineSettings, original: Callable[[Any], None], server_args: Any
+) -> None:
+    """This hook is unguarded, so a fault in it stops the engine too."""
+    from sglang.srt.arg_groups.model_override_base import resolving_view
+
+    report_startup_problems(find_unsupported_flags(partial(getattr, resolving_view(server_args))), settings)
+    original(server_args)
+
+
+def _warn_of_ray(server_args: Any) -> None:
+    from sglang.srt.arg_groups.model_override_base import resolving_view
+
+    if resolving_view(server_args).use_ray:
+        log_startup_problems(f"--use-ray {_NO_PLUGINS}", "The ledger will receive nothing from this engine.")

@@ -23,8 +23,7 @@ class RequestRefused(ValueError):
 def log_as_json(engine: str) -> None:
     """In one of SGLang's processes. Its own lines keep their form."""
     handler = json_handler(service="plugin", engine=engine)
-    for ours in (log, logging.getLogger("ingest")):
-        ours.handlers, ours.propagate = [handler], False
+    log.handlers, log.propagate = [handler], False
 
 
 def log_fault(doing: str, error: BaseException) -> None:

@@ -28,12 +28,14 @@ class ReplicaStarted(_PipeMessage):
 
 class RequestAdmitted(_PipeMessage):
     at: int
-    key: int
-    note: str | None
+    number: int
+    """The reporter's number for the request, by which later messages name it."""
+    metadata: str | None
+    """The request's `RequestMetadata`, as JSON."""
     request_id: str | None
     sample: int
     tokens: bytes
-    namespace: tuple[str | None, str | None]
+    namespace: tuple[str | None, ...]
     cached: tuple[int, int, int] | None
     """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
     media: Sequence[tuple[int, bytes]] = ()
@@ -46,7 +48,7 @@ class PagesStored(_PipeMessage):
     """A request put the pages that end at position `end` on the device."""
 
     at: int
-    key: int
+    number: int
     end: int
     pages: list[int]
     output: bytes
@@ -64,7 +66,7 @@ class PagesRemoved(_PipeMessage):
     at: int
     pages: list[int]
     tier: Tier
-    for_key: int | None
+    displaced_by: int | None
     """The request that needed the room."""
     cause: EvictionCause = "pressure"
 
@@ -75,7 +77,7 @@ class CacheCleared(_PipeMessage):
 
 class RequestFinished(_PipeMessage):
     at: int
-    key: int
+    number: int
     output: bytes
     first_token_at_us: int | None
     aborted: bool
@@ -109,7 +111,8 @@ class RefusalDecided(_PipeMessage):
 class QueueChanged(_PipeMessage):
     """Requests found waiting when purges were adopted, and those of them that have since left the queue."""
 
-    notes: dict[str, str]
+    added: dict[str, str]
+    """Each request's encoded metadata, by its id."""
     left: list[str]
 
 
@@ -117,7 +120,7 @@ class EvictTarget(Struct, array_like=True):
     """The whole cache key of a leaf, whose state from element `start` on is to be evicted."""
 
     elements: bytes
-    namespace: tuple[str | None, str | None]
+    namespace: tuple[str | None, ...]
     media: Sequence[tuple[int, bytes]]
     start: int
     cause: Literal["purge", "expiry"]
@@ -126,7 +129,7 @@ class EvictTarget(Struct, array_like=True):
 class EvictCommand(_PipeMessage):
     """From the tracker to every rank. A flush replaces the evictions, if the engine is idle."""
 
-    leaves: list[EvictTarget]
+    targets: list[EvictTarget]
     flush: bool = False
 
 

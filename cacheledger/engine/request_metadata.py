@@ -4,8 +4,10 @@ It rides in `sampling_params.custom_params`, which holds only scalars and flat l
 passes the note on unread. It holds no text and no raw id of a person.
 """
 
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from cacheledger.core.events import DecisionEvent
@@ -46,3 +48,11 @@ class RequestMetadata(Struct, frozen=True, omit_defaults=True):
     """For each segment, then the output."""
     store_until: int | None = None
     """The position from which nothing is reused or stored."""
+
+    def to_params(self) -> dict[str, Any]:
+        """The parameters that an adapter attaches to the request. Each is a scalar or a flat list."""
+        params: dict[str, Any] = {METADATA_PARAM: msgspec.json.encode(self).decode()}
+        if self.forks:
+            params[FORKS_PARAM] = list(chain.from_iterable(self.forks))
+            params[STORE_UNTIL_PARAM] = self.store_until
+        return params

@@ -1,22 +1,23 @@
-"""The HTTP process in enforce mode: it refuses what it must, and sends a decision with all the rest."""
+"""The additional hooks on SGLang's HTTP process in enforce mode."""
 
-from itertools import chain, count
+import asyncio
 from typing import Any
 
-from cacheledger.core.controls import Controls
-from cacheledger.core.enforcement.ruling import EngineFacts
-from cacheledger.engine.frontend import refusals
+from cacheledger.core.events import Tier
 from cacheledger.engine.frontend.annotator import HttpCall
-from cacheledger.engine.frontend.enforcing_annotator import EnforcingAnnotator, LiveEngine
-from cacheledger.engine.frontend.refusals import refuse
-from cacheledger.engine.frontend.token_offsets import Vocabulary
-from cacheledger.engine.request_metadata import FORKS_PARAM, STORE_UNTIL_PARAM, RequestMetadata
-from cacheledger.engine.settings import EngineSettings
+from cacheledger.engine.frontend.refusals import mark_admitted, refuse
+from cacheledger.engine.frontend.request_processor import (
+    EnforcingRequestProcessor,
+    require_known_tokens,
+    require_readable_headers,
+)
+from cacheledger.engine.hooks import Hook
+from sglang_hooks.frontend.error_responses import install_refusal_middleware
 from sglang_hooks.frontend.hooks import MANAGER, TokenizerHooks
-from sglang_hooks.frontend.relay_hooks import RelayHooks
-from sglang_hooks.hook_registry import Hook
+from sglang_hooks.rpc import to_rpc_request
 
-_WEIGHT_CHANGES = frozenset(
+_SERVING = "sglang.srt.entrypoints.openai.serving_base.OpenAIServingBase"
+_WEIGHT_UPDATES = frozenset(
     {
         "UpdateWeightFromDiskReqInput",
         "UpdateWeightsFromDistributedReqInput",
@@ -30,79 +31,66 @@ _WEIGHT_CHANGES = frozenset(
 
 
 class EnforcingTokenizerHooks(TokenizerHooks):
-    def __init__(self, settings: EngineSettings) -> None:
-        self._relay = RelayHooks()
-        engine = EngineFacts(settings.keys.engine, "")
-        self._live = LiveEngine(engine, self._relay.refused)
-        self._weight_changes = count(1)
-        super().__init__(settings)
+    _processor: EnforcingRequestProcessor
 
     def hooks(self) -> list[Hook]:
         return [
             *super().hooks(),
-            *self._relay.hooks(),
-            *refusals.hooks(),
-            Hook(f"{MANAGER}._dispatch_to_scheduler", before=self.dispatching),
-            Hook(f"{MANAGER}.attach_hicache_storage", before=_refuse_storage),
-            Hook(f"{MANAGER}.update_cache_linker", before=_refuse_storage),
+            # A server builds its routes in its event loop, before any request. An offline engine has no
+            # routes, and makes its loop at the first request.
+            Hook(f"{_SERVING}.__init__", after=self._on_route_built),
+            Hook(f"{MANAGER}.auto_create_handle_loop", after=self._on_loop_created),
+            Hook("fastapi.applications.FastAPI.build_middleware_stack", before=install_refusal_middleware),
+            Hook(f"{MANAGER}._dispatch_to_scheduler", before=self._on_dispatch),
+            Hook(f"{MANAGER}.attach_hicache_storage", before=_refuse_storage_tier),
+            Hook(f"{MANAGER}.update_cache_linker", before=_refuse_storage_tier),
         ]
 
-    def tokenizer_loaded(self, manager: Any) -> None:
+    def _on_tokenizer_loaded(self, manager: Any) -> None:
         """After a fault here no controls arrive, and so nothing is shared."""
-        self._live.engine = self._live.engine._replace(
-            model=str(manager.config_value("served_model_name"))[-256:],
-            tiers=("device", "host") if manager.config_value("enable_hierarchical_cache") else ("device",),
-        )
-        super().tokenizer_loaded(manager)
+        tiers: tuple[Tier, ...] = ("device",)
+        if manager.config_value("enable_hierarchical_cache"):
+            tiers += ("host",)
+        self._processor.describe_engine(str(manager.config_value("served_model_name")), tiers)
+        super()._on_tokenizer_loaded(manager)
 
-    def received(self, manager: Any, obj: Any, request: Any = None) -> None:
-        """A route that does not pass its request on still has its caller's headers read."""
-        if request is None and (current := refusals.current_exchange.get()):
-            from starlette.requests import Request
-
-            request = Request(current.scope)
-        super().received(manager, obj, request)
-
-    def sending(self, manager: Any, tokenized_obj: Any) -> None:
-        try:
-            super().sending(manager, tokenized_obj)
-        finally:
-            refusals.mark_admitted()
-
-    def dispatching(self, _manager: Any, obj: Any) -> None:
-        """Requests and updates share one ordered channel, so all that follow an update have its key.
-
-        An update that fails counts too, since it may have changed some of the weights.
-        """
-        if type(obj).__name__ in _WEIGHT_CHANGES:
-            version = getattr(obj, "new_version", None) or getattr(obj, "weight_version", None)
-            named = f", version {version}" if version else ""
-            self._live.weights = f"update {next(self._weight_changes)}{named}"[:256]
-
-    def _controls_changed(self, controls: Controls) -> None:
-        super()._controls_changed(controls)
-        self._relay.adopted(controls)
-
-    def _make_noter(self, vocabulary: Vocabulary | None) -> EnforcingAnnotator:
-        return EnforcingAnnotator(self._settings, vocabulary, self._signed, self._live)
-
-    def _check(self, manager: Any, call: HttpCall, objs: list[Any]) -> None:
-        if call.unreadable:
-            raise refuse(400, call.unreadable)
-        size = manager.model_config.token_id_vocab_size
-        for obj in objs:
-            if getattr(obj, "session_params", None):
+    def _validate(self, manager: Any, call: HttpCall, inputs: list[Any]) -> None:
+        require_readable_headers(call)
+        for each in inputs:
+            if getattr(each, "session_params", None):
                 raise refuse(400, "session_params joins prompts where enforce mode cannot scope them")
-            if (ids := obj.input_ids) and not 0 <= min(ids) <= max(ids) < size:
-                outside = next(each for each in ids if not 0 <= each < size)
-                raise refuse(400, f"token id {outside} is outside the vocabulary, which is 0 to {size - 1}")
+            require_known_tokens(each.input_ids, manager.model_config.token_id_vocab_size)
 
-    def _params(self, note: RequestMetadata) -> dict[str, Any]:
-        forks = list(chain.from_iterable(note.forks))
-        return super()._params(note) | {FORKS_PARAM: forks, STORE_UNTIL_PARAM: note.store_until}
+    def _on_send(self, manager: Any, tokenized_obj: Any) -> None:
+        try:
+            super()._on_send(manager, tokenized_obj)
+        finally:
+            mark_admitted()
+
+    def _on_dispatch(self, _manager: Any, obj: Any) -> None:
+        """Requests and weight updates share one ordered channel, so all later requests get the new key."""
+        if type(obj).__name__ in _WEIGHT_UPDATES:
+            version = getattr(obj, "new_version", None) or getattr(obj, "weight_version", None)
+            self._processor.record_weight_update(version)
+
+    def _on_route_built(self, serving: Any, *_: Any, **__: Any) -> None:
+        self._connect_relay(serving.tokenizer_manager, asyncio._get_running_loop())
+
+    def _on_loop_created(self, manager: Any) -> None:
+        self._connect_relay(manager, manager.event_loop)
+
+    def _connect_relay(self, manager: Any, loop: asyncio.AbstractEventLoop | None) -> None:
+        from sglang.srt.runtime_context import get_serving
+
+        if loop is not None:
+            self._processor.relay.connect(
+                loop,
+                lambda message: manager._dispatch_to_scheduler(to_rpc_request(message)),
+                get_serving().tokenizer_worker_num,
+            )
 
 
-def _refuse_storage(*_: Any, **__: Any) -> None:
+def _refuse_storage_tier(*_: Any, **__: Any) -> None:
     raise refuse(
-        400, "enforce mode cannot govern a storage tier, which builds keys from the prompt's own tokens"
+        400, "enforce mode does not support a storage tier, which builds keys from the prompt's own tokens"
     )

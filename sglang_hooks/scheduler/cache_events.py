@@ -1,122 +1,85 @@
-"""Follows one replica's cache from inside its scheduler, and hands off what it sees.
+"""Translates SGLang's requests and KV events into messages for the tracker.
 
-SGLang's KV events do not say whose insert made them. So they are taken just before and just after each
+SGLang's KV events do not say whose insert caused them. So they are taken just before and just after each
 insert, and kept for the operator's own publisher where there is one.
 """
 
 import time
 from array import array
-from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from cacheledger.clock import now_ms
 from cacheledger.core.events import EvictionCause, Tier
-from cacheledger.engine.messages import (
-    CacheCleared,
-    KeepAlive,
-    PagesCopied,
-    PagesRemoved,
-    PagesStored,
-    PipeMessage,
-    QueueChanged,
-    RequestAdmitted,
-    RequestFinished,
-)
+from cacheledger.engine.messages import CacheCleared, PagesCopied, PagesRemoved, PagesStored
 from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM, SAMPLE_PARAM
+from cacheledger.engine.scheduler.reporter import ReplicaReporter
 
 _TIERS: dict[str | None, Tier] = {None: "device", "GPU": "device", "CPU_PINNED": "host"}
-_ALIVE_EVERY_S = 1.0
 
 
 class CacheEventTranslator:
     def __init__(
-        self, send: Callable[[PipeMessage], None], take_events: Callable[[], list[Any]], *, published: bool
+        self, reporter: ReplicaReporter, take_events: Callable[[], list[Any]], *, published: bool
     ) -> None:
         """`published` says that the operator's publisher wants the events too."""
-        self._send = send
+        self._reporter = reporter
         self._take_events = take_events
         self._for_operator: list[Any] | None = [] if published else None
-        self._keys = count()
-        self._running: set[int] = set()
-        self._alive_s = 0.0
-        self._queued: set[str] = set()
 
-    def running(self) -> list[int]:
-        return list(self._running)
+    def on_batch_prepared(self, reqs: Sequence[Any]) -> None:
+        """Admits each request once, however often it is chunked or retracted.
 
-    def batch_prepared(self, reqs: Sequence[Any]) -> None:
-        """A request is admitted once, however often it is chunked or retracted.
-
-        Its matched prefix was locked while room was made, so what was evicted may follow its look-up.
+        Its matched prefix was locked while room was made, so the evictions can be reported after its look-up.
         """
         for req in reqs:
-            if not hasattr(req, "cacheledger_key"):
+            if not _is_admitted(req):
                 self._admit(req, (req.cached_tokens, req.cached_tokens_host, req.cached_tokens_storage))
-        self.drain(reqs[0].cacheledger_key if len(reqs) == 1 else None)
+        self.drain(reqs[0].cacheledger_number if len(reqs) == 1 else None)
 
-    def before_insert(self, req: Any) -> None:
+    def before_insert(self, req: Any, **_: Any) -> None:
         self.drain()
-        if not hasattr(req, "cacheledger_key"):
-            self._admit(req, None)  # a decode node: its prefill node has counted the look-up
+        if not _is_admitted(req):
+            self._admit(req, None)  # On a decode node. Its prefill node has counted the look-up.
 
-    def after_insert(self, req: Any) -> None:
-        events = self._take()
-        own = [each for each in events if type(each).__name__ == "BlockStored" and _tier(each) == "device"]
-        if own:
-            pages = (
-                own[0].block_hashes if len(own) == 1 else [page for each in own for page in each.block_hashes]
-            )
+    def after_insert(self, req: Any, **_: Any) -> None:
+        stored, others = [], []
+        for event in self._take():
+            if type(event).__name__ == "BlockStored" and _tier(event) == "device":
+                stored.append(event.block_hashes)
+            else:
+                others.append(event)
+        if stored:
+            pages = stored[0] if len(stored) == 1 else list(chain.from_iterable(stored))
             end = req.kv.cache_inserted_len
-            output = _bytes(req.output_ids) if end > len(req.origin_input_ids) else b""
-            self._send(PagesStored(now_ms(), req.cacheledger_key, end, pages, output))
-        if len(own) < len(events):
-            self._pass_on([each for each in events if not any(each is stored for stored in own)], None)
+            output = _token_bytes(req.output_ids) if end > len(req.origin_input_ids) else b""
+            at = self._reporter.clock.now_ms()
+            self._reporter.send(PagesStored(at, req.cacheledger_number, end, pages, output))
+        if others:
+            self._translate(others, None, "pressure")
 
-    def ended(self, req: Any) -> None:
-        """One that ends in the queue never looked anything up, and is not reported."""
-        if (key := getattr(req, "cacheledger_key", None)) not in self._running:
+    def on_request_ended(self, req: Any) -> None:
+        """A request that ends in the queue never looked anything up, and is not reported."""
+        if not self._reporter.is_running(getattr(req, "cacheledger_number", None)):
             return
         first_token_s = req.time_stats.prefill_finished_time
         first_token_at_us = (
             int((time.time() - time.perf_counter() + first_token_s) * 1e6) if first_token_s else None
         )
         aborted = req.finished_reason is None or type(req.finished_reason).__name__ == "FINISH_ABORT"
-        output = _bytes(req.output_ids_through_stop)
-        self._running.remove(key)
-        self._send(RequestFinished(now_ms(), key, output, first_token_at_us, aborted))
+        output = _token_bytes(req.output_ids_through_stop)
+        self._reporter.finish(req.cacheledger_number, output, first_token_at_us, aborted)
 
-    def tick(self) -> None:
-        self.drain()
-        if (now_s := time.monotonic()) - self._alive_s >= _ALIVE_EVERY_S:
-            self._alive_s = now_s
-            self._send(KeepAlive())
-
-    def follow_queue(self, live: Callable[[], Iterable[Any]], *, afresh: bool = False) -> None:
-        """Says which requests are waiting now or, after that, which of those still are."""
-        if not (afresh or self._queued):
-            return
-        waiting = {
-            req.rid: note
-            for req in live()
-            if (afresh or req.rid in self._queued)
-            and not hasattr(req, "cacheledger_key")
-            and (note := (req.sampling_params.custom_params or {}).get(METADATA_PARAM))
-        }
-        if waiting.keys() != self._queued:
-            known, self._queued = self._queued, set(waiting)
-            found = {rid: note for rid, note in waiting.items() if rid not in known}
-            self._send(QueueChanged(found, list(known - self._queued)))
-
-    def drain(self, for_key: int | None = None, cause: EvictionCause = "pressure") -> None:
+    def drain(self, displaced_by: int | None = None, cause: EvictionCause = "pressure") -> None:
+        """Reports the pending events. `displaced_by` is the number of the request that needed room."""
         if events := self._take():
-            self._pass_on(events, for_key, cause)
+            self._translate(events, displaced_by, cause)
 
     def take_for_operator(self) -> list[Any]:
         """Every event since the last call, in SGLang's order and unchanged."""
-        if not (events := self._for_operator):
+        if not self._for_operator:
             return []
-        self._for_operator = []
+        events, self._for_operator = self._for_operator, []
         return events
 
     def _take(self) -> list[Any]:
@@ -126,37 +89,49 @@ class CacheEventTranslator:
         return events
 
     def _admit(self, req: Any, cached: tuple[int, int, int] | None) -> None:
-        key = req.cacheledger_key = next(self._keys)
         params = req.sampling_params.custom_params or {}
-        note, sample = params.get(METADATA_PARAM), params.get(SAMPLE_PARAM, 0)
-        request_id = params.get(ID_PARAM) if note else req.rid
-        tokens = _bytes(req.cache_key_token_ids(req.origin_input_ids))
-        namespace = (req.extra_key, req.cache_salt)
-        media = getattr(getattr(req, "media_prefix_identity", None), "boundaries", ())
+        metadata = params.get(METADATA_PARAM)
         scored = getattr(req, "return_logprob", False) and req.logprob_start_len >= 0
-        scored_from = req.logprob_start_len if scored else None
-        self._send(
-            RequestAdmitted(
-                now_ms(), key, note, request_id, sample, tokens, namespace, cached, media, scored_from
-            )
+        req.cacheledger_number = -1  # No request has this number. It stays if the call below fails.
+        req.cacheledger_number = self._reporter.admit(
+            metadata=metadata,
+            request_id=params.get(ID_PARAM) if metadata else req.rid,
+            sample=params.get(SAMPLE_PARAM, 0),
+            tokens=_token_bytes(req.cache_key_token_ids(req.origin_input_ids)),
+            namespace=(req.extra_key, req.cache_salt),
+            cached=cached,
+            media=getattr(getattr(req, "media_prefix_identity", None), "boundaries", ()),
+            scored_from=req.logprob_start_len if scored else None,
         )
-        self._running.add(key)
 
-    def _pass_on(self, events: list[Any], for_key: int | None, cause: EvictionCause = "pressure") -> None:
-        at = now_ms()
+    def _translate(self, events: list[Any], displaced_by: int | None, cause: EvictionCause) -> None:
+        send, at = self._reporter.send, self._reporter.clock.now_ms()
         for event in events:
             kind = type(event).__name__
             if kind == "BlockStored":
-                self._send(PagesCopied(at, event.block_hashes, _tier(event)))
+                send(PagesCopied(at, event.block_hashes, _tier(event)))
             elif kind == "BlockRemoved":
-                self._send(PagesRemoved(at, event.block_hashes, _tier(event), for_key, cause))
+                send(PagesRemoved(at, event.block_hashes, _tier(event), displaced_by, cause))
             elif kind == "AllBlocksCleared":
-                self._send(CacheCleared(at))
+                send(CacheCleared(at))
+
+
+def waiting_requests(scheduler: Any) -> Iterator[tuple[str, str]]:
+    """The id and the encoded metadata of each request that has not been admitted yet."""
+    for req in chain.from_iterable(scheduler.request_lists().values()):
+        if not _is_admitted(req):
+            metadata = (req.sampling_params.custom_params or {}).get(METADATA_PARAM)
+            if metadata:
+                yield req.rid, metadata
+
+
+def _is_admitted(req: Any) -> bool:
+    return hasattr(req, "cacheledger_number")
 
 
 def _tier(event: Any) -> Tier:
     return _TIERS.get(getattr(event.medium, "value", event.medium), "storage")
 
 
-def _bytes(tokens: Any) -> bytes:
+def _token_bytes(tokens: Any) -> bytes:
     return (tokens if isinstance(tokens, array) else array("q", tokens)).tobytes()

@@ -32,15 +32,6 @@ _SETTINGS = (
     "device",
 )
 _HICACHE_SETTINGS = ("hicache_write_policy", "hicache_ratio", "hicache_size")
-_TOOL_CALL_OPENERS = (
-    "<tool_call>",
-    "<|tool_call>",
-    "<|tool_call_begin|>",
-    "<\uff5ctool\u2581call\u2581begin\uff5c>",
-    "<|call|>",
-    "<|python_tag|>",
-    "[TOOL_CALLS]",
-)
 
 
 def read_contract(scheduler: Any) -> CacheContract:
@@ -114,11 +105,6 @@ def kv_bytes_per_token(config: Any, element_bytes: int, full_layers: int | None 
             config.get_swa_num_kv_heads(1) * (config.swa_head_dim + config.swa_v_head_dim) if hybrid else 0
         )
     return full_layers * full * element_bytes, window_layers * window * element_bytes
-
-
-def tool_call_tokens(tokenizer: Any) -> list[int]:
-    added = getattr(tokenizer, "added_tokens_decoder", {})
-    return [token for token, text in added.items() if str(text) in _TOOL_CALL_OPENERS]
 
 
 def _match_scope(tiers: list[Tier]) -> str:

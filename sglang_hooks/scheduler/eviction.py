@@ -6,21 +6,21 @@ from typing import Any
 from cacheledger.engine.messages import EvictTarget
 
 
-def evict(cache: Any, leaf: EvictTarget) -> None:
-    """From the leaf up to `leaf.start`. It stops at a node that a request holds or another leaf needs."""
+def evict_prefix(cache: Any, target: EvictTarget) -> None:
+    """From the leaf up to `target.start`. It stops at a node that a request holds or another leaf needs."""
     from sglang.srt.mem_cache.radix_cache import RadixKey
     from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
 
     if cache.disable or cache.is_write_back:  # there, evicting would first copy the state to the host
         return
-    tree, elements = cache.tree_core, array("q", leaf.elements)
-    extra_key, salt = leaf.namespace
+    tree, elements = cache.tree_core, array("q", target.elements)
+    extra_key, salt = target.namespace
 
     def key(length: int) -> Any:
-        media = MediaPrefixIdentity(tuple(leaf.media)).slice(0, length)
+        media = MediaPrefixIdentity(tuple(target.media)).slice(0, length)
         return RadixKey(elements[:length], extra_key, cache_salt=salt, media_identity=media)
 
-    start = leaf.start // cache.page_size * cache.page_size
+    start = target.start // cache.page_size * cache.page_size
     matched, node, _ = tree.match_full_device_prefix(key(len(elements)))
     if matched <= start:
         return

@@ -1,26 +1,23 @@
-"""Hooks on SGLang's scheduler. One rank speaks for each replica, and all ranks obey its tracker's orders."""
+"""Hooks on SGLang's scheduler. One rank reports for each replica, and every rank runs its evict commands."""
 
 import atexit
 import select
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+from cacheledger.core.events import EvictionCause
 from cacheledger.engine.faults import log, log_fault
-from cacheledger.engine.messages import (
-    ControlsAdopted,
-    EvictAck,
-    EvictCommand,
-    RefusalDecided,
-    ReplicaStarted,
-)
+from cacheledger.engine.hooks import Hook
+from cacheledger.engine.messages import EvictCommand, EvictTarget, ReplicaStarted
+from cacheledger.engine.scheduler.evict_commands import run_evict_command
+from cacheledger.engine.scheduler.reporter import ReplicaReporter
+from cacheledger.engine.scheduler.tool_calls import tool_call_tokens
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
-from sglang_hooks.hook_registry import Hook
 from sglang_hooks.rpc import from_rpc_request, is_our_rpc_request, to_rpc_request
-from sglang_hooks.scheduler.cache_events import CacheEventTranslator
-from sglang_hooks.scheduler.contract import read_contract, tool_call_tokens
-from sglang_hooks.scheduler.eviction import evict
+from sglang_hooks.scheduler.cache_events import CacheEventTranslator, waiting_requests
+from sglang_hooks.scheduler.contract import read_contract
+from sglang_hooks.scheduler.eviction import evict_prefix
 
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"
 _BATCH = "sglang.srt.managers.schedule_batch.ScheduleBatch"
@@ -28,131 +25,136 @@ _RETIRER = "sglang.srt.managers.scheduler_components.request_retirer.RequestReti
 _PUBLISHER = "sglang.srt.managers.scheduler_components.kv_events_publisher.SchedulerKvEventsPublisher"
 
 
+class _ReportingRank(NamedTuple):
+    """What only the rank that reports for its replica has."""
+
+    pipe: TrackerPipe
+    reporter: ReplicaReporter
+    translator: CacheEventTranslator
+
+
 class SchedulerHooks:
-    def __init__(self, problems: Callable[[], list[str]]) -> None:
-        self._problems = problems
-        self._watch: CacheEventTranslator | None = None
-        self._handoff: TrackerPipe | None = None
+    """Also the `EvictableCache` on which evict commands run."""
+
+    def __init__(self, find_problems: Callable[[], list[str]]) -> None:
+        self._find_problems = find_problems
         self._scheduler: Any = None
-        self._replica = 0
-        self._wakes_on: int | None = None
+        self._reporting: _ReportingRank | None = None
+        self._polled_pipe: int | None = None
 
     def hooks(self) -> list[Hook]:
-        counted = partial(Hook, on_fault=self.faulted)
+        counted = partial(Hook, on_fault=self._count_fault)
         return [
             Hook("sglang.srt.mem_cache.kv_cache_builder.build_kv_cache", overrides=_record_kv_events),
-            Hook(f"{_SCHEDULER}.get_init_info", before=self.ready),
-            Hook(f"{_SCHEDULER}.release_host_resources", before=self.stopping),
-            Hook(f"{_SCHEDULER}._poll_timeout_aborts", result=self.add_orders),
-            counted(f"{_BATCH}.prepare_for_extend", after=self.batch_prepared),
-            counted(f"{_RETIRER}.release", after=self.ended),
-            counted(f"{_RETIRER}.abort_retracted", after=self.ended),
-            counted(f"{_RETIRER}.abandon", after=self.ended),
-            counted(f"{_PUBLISHER}.publish_kv_events", before=self.tick),
+            Hook(f"{_SCHEDULER}.get_init_info", before=self._on_ready),
+            Hook(f"{_SCHEDULER}.release_host_resources", before=self._on_stop),
+            Hook(f"{_SCHEDULER}._poll_timeout_aborts", result=self._add_evict_commands),
+            counted(f"{_BATCH}.prepare_for_extend", after=self._on_batch_prepared),
+            counted(f"{_RETIRER}.release", after=self._on_request_ended),
+            counted(f"{_RETIRER}.abort_retracted", after=self._on_request_ended),
+            counted(f"{_RETIRER}.abandon", after=self._on_request_ended),
+            counted(f"{_PUBLISHER}.publish_kv_events", before=self._on_step),
         ]
 
-    def ready(self, scheduler: Any) -> None:
-        """SGLang's own start-up probes of the cache are over, and no request has come yet."""
-        from sglang.srt.disaggregation.kv_events import select_kv_publisher_dp_rank
-        from sglang.srt.runtime_context import get_parallel
+    def evict(self, target: EvictTarget) -> None:
+        evict_prefix(self._scheduler.tree_cache, target)
 
+    def flush_if_idle(self) -> None:
+        if self._scheduler.is_fully_idle():
+            self._scheduler.flush_cache()
+
+    def report_events(self, cause: EvictionCause) -> None:
+        if self._reporting:
+            self._reporting.translator.drain(cause=cause)
+
+    def _on_ready(self, scheduler: Any) -> None:
+        """Runs after SGLang's own start-up probes of the cache, and before the first request."""
         if self._scheduler:
             return
         self._scheduler = scheduler
-        scheduler._process_input_request = partial(self.received, scheduler._process_input_request)
-        if not _is_reporting_rank():
-            return
+        scheduler._process_input_request = partial(self._process_input, scheduler._process_input_request)
+        if _is_reporting_rank():
+            self._start_reporting(scheduler)
+
+    def _start_reporting(self, scheduler: Any) -> None:
+        from sglang.srt.disaggregation.kv_events import select_kv_publisher_dp_rank
+        from sglang.srt.runtime_context import get_parallel
+
         parallel, cache = get_parallel(), scheduler.tree_cache
         replica = select_kv_publisher_dp_rank(parallel.attn_dp_size, parallel.attn_dp_rank, parallel.dp_rank)
-        self._replica = replica
         started = ReplicaStarted(
-            replica, read_contract(scheduler), self._problems(), tool_call_tokens(scheduler.tokenizer)
+            replica, read_contract(scheduler), self._find_problems(), tool_call_tokens(scheduler.tokenizer)
         )
-        handoff = self._handoff = TrackerPipe(started, lambda: self._watch.running() if self._watch else [])
+        pipe = TrackerPipe(started, lambda: self._reporting.reporter.running() if self._reporting else [])
+        reporter = ReplicaReporter(pipe.send, replica, partial(waiting_requests, scheduler))
         published = scheduler.kv_events_publisher.enable_kv_cache_events
-        watch = self._watch = CacheEventTranslator(handoff.send, cache.take_events, published=published)
-        # On the instance, so that it holds for whichever class of cache this server was given.
-        inserting = Hook(
+        translator = CacheEventTranslator(reporter, cache.take_events, published=published)
+        self._reporting = _ReportingRank(pipe, reporter, translator)
+        # Hooked on the instance, so that it works for whichever class of cache this server was given.
+        insert_hook = Hook(
             "the cache's checkpoint",
-            before=lambda req, **_: watch.before_insert(req),
-            after=lambda req, **_: watch.after_insert(req),
-            on_fault=self.faulted,
+            before=translator.before_insert,
+            after=translator.after_insert,
+            on_fault=self._count_fault,
         )
-        cache.checkpoint = partial(inserting, cache.checkpoint)
-        cache.take_events = watch.take_for_operator
-        atexit.register(handoff.close)
+        cache.checkpoint = partial(insert_hook, cache.checkpoint)
+        cache.take_events = translator.take_for_operator
+        atexit.register(pipe.close)
         log.info("cacheledger: recording replica %d", replica)
 
-    def add_orders(self, aborts: list[Any], scheduler: Any) -> list[Any] | None:
-        """Each step, SGLang broadcasts what this rank has decided to the ranks that share its cache."""
-        if not (self._handoff and self._watch):
+    def _add_evict_commands(self, aborts: list[Any], scheduler: Any) -> list[Any] | None:
+        """Adds them to the list that SGLang broadcasts, at each step, to the ranks that share this cache."""
+        if not self._reporting:
             return None
-        self._watch.follow_queue(self._live)
-        orders = self._handoff.orders()
-        if (pipe := self._handoff.orders_pipe) != self._wakes_on:
-            _wake_on(scheduler.idle_sleeper, pipe, self._wakes_on)
-            self._wakes_on = pipe
-        return [*aborts, *map(to_rpc_request, orders)] if orders else None
+        pipe, reporter, _ = self._reporting
+        reporter.report_dequeued()
+        commands = pipe.read_commands()
+        if pipe.command_pipe != self._polled_pipe:
+            _wake_on(scheduler.idle_sleeper, pipe.command_pipe, self._polled_pipe)
+            self._polled_pipe = pipe.command_pipe
+        return [*aborts, *map(to_rpc_request, commands)] if commands else None
 
-    def received(self, process: Callable[[Any], None], request: Any) -> None:
+    def _process_input(self, original: Callable[[Any], None], request: Any) -> None:
         if not is_our_rpc_request(request):
-            process(request)
+            original(request)
             return
+        reporter = self._reporting.reporter if self._reporting else None
         try:
             message = from_rpc_request(request)
             if isinstance(message, EvictCommand):
-                self._obey(message)
-            elif self._handoff and self._watch:
-                if isinstance(message, ControlsAdopted) and message.purges:
-                    self._watch.follow_queue(self._live, afresh=True)
-                if not (isinstance(message, RefusalDecided) and self._replica):
-                    self._handoff.send(message)
+                run_evict_command(message, self, reporter)
+            elif reporter:
+                reporter.forward(message)
         except Exception as error:
             log_fault("purging or relaying", error)
-            self.faulted()
+            self._count_fault()
 
-    def _obey(self, order: EvictCommand) -> None:
-        scheduler = self._scheduler
-        if self._watch:
-            self._watch.drain()
-        if order.flush and scheduler.is_fully_idle():
-            scheduler.flush_cache()
-        for leaf in order.leaves:
-            evict(scheduler.tree_cache, leaf)
-            if self._watch:
-                self._watch.drain(cause=leaf.cause)
-        if self._watch and self._handoff:
-            self._watch.drain()
-            self._handoff.send(EvictAck())
+    def _on_batch_prepared(self, batch: Any) -> None:
+        if self._reporting:
+            self._reporting.translator.on_batch_prepared(batch.reqs)
 
-    def _live(self) -> Iterable[Any]:
-        return chain.from_iterable(self._scheduler.request_lists().values())
+    def _on_request_ended(self, _retirer: Any, req: Any, *_: Any, **__: Any) -> None:
+        if self._reporting:
+            self._reporting.translator.on_request_ended(req)
 
-    def batch_prepared(self, batch: Any) -> None:
-        if self._watch:
-            self._watch.batch_prepared(batch.reqs)
+    def _on_step(self, _publisher: Any) -> None:
+        if self._reporting:
+            self._reporting.translator.drain()
+            self._reporting.reporter.keep_alive()
+            self._reporting.pipe.pump()
 
-    def ended(self, _retirer: Any, req: Any, *_: Any, **__: Any) -> None:
-        if self._watch:
-            self._watch.ended(req)
+    def _on_stop(self, _scheduler: Any) -> None:
+        if self._reporting:
+            self._reporting.translator.drain()
+            self._reporting.pipe.close()
 
-    def tick(self, _publisher: Any) -> None:
-        if self._watch and self._handoff:
-            self._watch.tick()
-            self._handoff.pump()
-
-    def stopping(self, _scheduler: Any) -> None:
-        if self._watch and self._handoff:
-            self._watch.drain()
-            self._handoff.close()
-
-    def faulted(self) -> None:
-        if self._handoff:
-            self._handoff.drop("hook fault")
+    def _count_fault(self) -> None:
+        if self._reporting:
+            self._reporting.pipe.count_lost("hook fault")
 
 
 def _wake_on(sleeper: Any, pipe: int | None, old_pipe: int | None) -> None:
-    """Under --sleep-on-idle, an order would otherwise wait a second for each of its parts."""
+    """Makes the pipe wake an idle scheduler. Under --sleep-on-idle, each command would wait a second."""
     if poller := getattr(sleeper, "poller", None):
         if old_pipe is not None:
             poller.unregister(old_pipe)
@@ -167,5 +169,5 @@ def _is_reporting_rank() -> bool:
 
 
 def _record_kv_events() -> dict[str, Any]:
-    """The cache records its events whether or not the operator publishes them."""
+    """Makes the cache record its events, whether or not the operator publishes them."""
     return {"enable_kv_cache_events": True} if _is_reporting_rank() else {}

@@ -1,5 +1,6 @@
 """What goes into a decision, and what comes out."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -86,3 +87,18 @@ class DecisionResult(NamedTuple):
 def fork_value(salt: int, token: int) -> int:
     """What stands for a token in the key. It fits 63 bits, is no token's id, and differs for each token."""
     return _WIDE | (salt ^ token) % _WIDE
+
+
+def apply_forks(elements: "array[int]", forks: Sequence[tuple[int, int]], start: int = 0) -> "array[int]":
+    """Part of a cache key with a fork value at each (position, salt). Forks outside that part are ignored.
+
+    `elements` begins at position `start` of the key. It is never changed, since it may be the model's input.
+    """
+    if not forks:
+        return elements
+    forked = elements[:]
+    for position, salt in forks:
+        index = position - start
+        if 0 <= index < len(forked):
+            forked[index] = fork_value(salt, forked[index])
+    return forked

@@ -1,4 +1,4 @@
-"""From an HTTP call and one of its tokenised prompts to the note that goes with it. Knows no SGLang type."""
+"""From an HTTP call and one of its tokenised prompts to the metadata that goes with it. Knows no SGLang type."""
 
 import re
 import secrets
@@ -36,6 +36,17 @@ from cacheledger.engine.request_metadata import RequestMetadata
 from cacheledger.engine.settings import EngineSettings
 from cacheledger.transport.controls.signed_policy import SignedPolicy
 
+SAMPLING_PARAMETERS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+)
+"""The sampling settings that join the reuse key where the policy asks for that."""
+
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
 )
@@ -48,18 +59,20 @@ class HttpCall:
     received_us: int
     endpoint: str | None = None
     body: Json = field(default_factory=dict)
-    reading: ContextResult = field(default_factory=lambda: ContextResult(None, "missing"))
+    identity: ContextResult = field(default_factory=lambda: ContextResult(None, "missing"))
     labels: Sequence[Label] = ()
     trace_id: str | None = None
     internal: bool = False
-    first_id: str | None = None
-    unreadable: str | None = None
+    """The engine's own warm-up or health check."""
+    pretokenized: bool = False
+    """The body gives token ids, which the engine uses in place of its messages."""
+    header_error: str | None = None
     """Why a header could not be read. It may quote the caller, so it is never logged."""
 
     @property
     def conversational(self) -> bool:
         has_messages = "messages" in self.body or self.endpoint == "/v1/responses"
-        return has_messages and self.body.get("input_ids") is None
+        return has_messages and not self.pretokenized
 
 
 @dataclass(frozen=True)
@@ -68,8 +81,8 @@ class TokenizedPrompt:
     text: str | None = None
     media: Sequence[tuple[int, int]] = ()
     """The first and last token of each medium."""
-    salts: tuple[str | None, str | None] = (None, None)
-    """`cache_salt` and `extra_key`."""
+    salts: Mapping[str, str | None] = field(default_factory=lambda: {"cache_salt": None})
+    """For each field of the body that salts the cache key, the value that reached the engine."""
     adapter: str | None = None
     samples: int = 1
     sampling: Mapping[str, object] | None = None
@@ -84,8 +97,8 @@ class Annotator:
         """With no vocabulary, as under --skip-tokenizer-init, every prompt is raw token ids."""
         self._settings = settings
         self._vocabulary = vocabulary
-        self._signed = signed or SignedPolicy()
-        self._policy = PolicyFile(settings.policy_file)
+        self._signed_policy = signed or SignedPolicy()
+        self._policy_file = PolicyFile(settings.policy_file)
 
     def read_call(
         self, endpoint: str | None, headers: Mapping[str, str], body: Json, now_us: int
@@ -95,7 +108,7 @@ class Annotator:
         call = HttpCall(now_us, endpoint, body, trace_id=trace[1] if trace else None)
         try:
             call.labels = read_labels(headers.get(LABELS_HEADER))
-            call.reading = read_context(
+            call.identity = read_context(
                 headers.get(CONTEXT_HEADER),
                 self._settings.keys.context_verifiers,
                 now_us // 1000,
@@ -103,35 +116,36 @@ class Annotator:
             )
         except BadInput as error:
             log_fault(f"a request's {CONTEXT_HEADER} or {LABELS_HEADER}", error)
-            call.reading, call.unreadable = ContextResult(None, "invalid"), str(error)
+            call.identity, call.header_error = ContextResult(None, "invalid"), str(error)
         return call
 
-    def note(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
+    def annotate(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
         keys = self._settings.keys
-        signed, _ = self._signed.at(now := call.received_us // 1000)
-        policy = signed.policy if signed.version else self._policy.at(now)
+        now = call.received_us // 1000
+        signed, _ = self._signed_policy.at(now)
+        policy = signed.policy if signed.version else self._policy_file.at(now)
         if call.internal:
             return RequestMetadata(label_prompt(policy, None, (), keys.pseudonym), (), internal=True)
         try:
-            cuts = self._cut(
-                call, prompt, self._spell(prompt) if call.conversational or prompt.text else None
+            spans = self._segment(
+                call, prompt, self._token_offsets(prompt) if call.conversational or prompt.text else None
             )
         except Exception as error:
             log_fault("finding segment boundaries", error)
-            cuts = [SpanStart(0, Span("user"))]
-        return self._labelled(call, prompt, policy, cuts)
+            spans = [SpanStart(0, Span("user"))]
+        return self._build_metadata(call, prompt, policy, spans)
 
-    def _labelled(
-        self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy, cuts: list[SpanStart]
+    def _build_metadata(
+        self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy, spans: list[SpanStart]
     ) -> RequestMetadata:
         key = self._settings.keys.pseudonym
-        labelled = label_prompt(policy, call.reading.context, (cut.span for cut in cuts), key)
-        labelled, lengths = _drop_empty_segments(labelled, [cut.start for cut in cuts], len(prompt.tokens))
+        labelled = label_prompt(policy, call.identity.context, (each.span for each in spans), key)
+        labelled, lengths = _drop_empty_segments(labelled, [each.start for each in spans], len(prompt.tokens))
         parts = {"adapter": prompt.adapter, "tools": call.body.get("tools")}
         return RequestMetadata(
             labelled,
             lengths,
-            call.reading.status,
+            call.identity.status,
             call.received_us,
             call.endpoint,
             call.trace_id,
@@ -141,25 +155,28 @@ class Annotator:
             secrets.token_hex(8) if prompt.samples > 1 else None,
         )
 
-    def _spell(self, prompt: TokenizedPrompt) -> TokenOffsets | None:
+    def _token_offsets(self, prompt: TokenizedPrompt) -> TokenOffsets | None:
         return TokenOffsets(self._vocabulary, prompt.tokens) if self._vocabulary else None
 
-    def _cut(self, call: HttpCall, prompt: TokenizedPrompt, spelling: TokenOffsets | None) -> list[SpanStart]:
-        context = call.reading.context
-        said = RequestLabels(context.labels if context else (), call.labels)
-        if spelling and call.conversational:
-            return segment_conversation(spelling, call.body, said, [first for first, _ in prompt.media])
-        if spelling and prompt.text:
-            return split_at_media(segment_text(spelling, prompt.text, said), prompt.media)
-        return split_at_media(segment_tokens(prompt.tokens, said), prompt.media)
+    def _segment(
+        self, call: HttpCall, prompt: TokenizedPrompt, offsets: TokenOffsets | None
+    ) -> list[SpanStart]:
+        context = call.identity.context
+        labels = RequestLabels(context.labels if context else (), call.labels)
+        if offsets and call.conversational:
+            return segment_conversation(offsets, call.body, labels, [first for first, _ in prompt.media])
+        if offsets and prompt.text:
+            return split_at_media(segment_text(offsets, prompt.text, labels), prompt.media)
+        return split_at_media(segment_tokens(prompt.tokens, labels), prompt.media)
 
     def _salt(self, call: HttpCall, prompt: TokenizedPrompt) -> str | None:
         """A route that drops a salt must not hide it, so the body's word stands where SGLang has none."""
-        asked = (call.body.get("cache_salt"), call.body.get("extra_key"))
-        salts = [
-            kept or (said if isinstance(said, str) else None) or None
-            for kept, said in zip(prompt.salts, asked, strict=True)
-        ]
+        salts = []
+        for name, value in prompt.salts.items():
+            in_body = call.body.get(name)
+            if not value and isinstance(in_body, str):
+                value = in_body
+            salts.append(value or None)
         return self._digest(salts) if any(salts) else None
 
     def _digest(self, value: object) -> str:

@@ -1,4 +1,4 @@
-"""Gathers what the pure decision needs, and puts its ruling in the note. Knows no SGLang type."""
+"""Gathers what the pure decision needs, and puts its ruling in the metadata. Knows no SGLang type."""
 
 import secrets
 from bisect import bisect_right
@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.context import Label
 from cacheledger.core.credentials import find_credentials
 from cacheledger.core.enforcement.decision import decide, isolated_ruling
@@ -33,61 +33,72 @@ class LiveEngine:
     """What a decision needs of the live engine."""
 
     engine: EngineFacts
-    refused: Callable[[DecisionEvent], None]
+    on_refusal: Callable[[DecisionEvent], None]
     weights: str | None = None
     """Set once the weights have changed at run time."""
 
 
 class EnforcingAnnotator(Annotator):
     def __init__(
-        self, settings: EngineSettings, vocabulary: Vocabulary | None, signed: SignedPolicy, live: LiveEngine
+        self,
+        settings: EngineSettings,
+        vocabulary: Vocabulary | None,
+        signed: SignedPolicy,
+        live: LiveEngine,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         super().__init__(settings, vocabulary, signed)
-        self._live = live
+        self._live, self._clock = live, clock
 
-    def note(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
+    def annotate(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
         """Raises Refusal. After any fault, the request reuses and stores nothing."""
         if call.internal:
             return replace(self._unsegmented(call, prompt, Policy()), internal=True)
-        now = now_ms()  # not the time of receipt: a request may have waited out a pause
+        now = self._clock.now_ms()  # Not the time of receipt: the engine may have been paused since.
         try:
-            note, ruling = self._decide(call, prompt, now)
+            metadata, ruling = self._decide(call, prompt, now)
         except BadInput as error:
             raise refuse(400, str(error)) from None
         except Exception as error:
             log_fault("deciding", error)
-            note, ruling = self._after_fault(call, prompt, now)
-        decision = ruling.event(now, "undecided", note.labelled.caller.entity)
+            metadata, ruling = self._after_fault(call, prompt, now)
+        decision = ruling.event(now, "undecided", metadata.labelled.caller.entity)
         if ruling.refusal:
             refusal = refuse(403, ruling.refusal)
             try:
-                self._live.refused(decision)
+                self._live.on_refusal(decision)
             except Exception as error:
                 log_fault("recording a refusal", error)
             raise refusal
         return replace(
-            note,
+            metadata,
             decision=decision,
             forks=tuple(zip(ruling.positions, ruling.salts, strict=True)),
-            expires_at=tuple(map(ruling.expires_at, range(len(note.lengths) + 1))),
+            expires_at=tuple(map(ruling.expires_at, range(len(metadata.lengths) + 1))),
             store_until=ruling.store_limit,
         )
 
     def _decide(self, call: HttpCall, prompt: TokenizedPrompt, now: int) -> tuple[RequestMetadata, Ruling]:
-        version, controls = self._signed.at(now)
-        spelling = self._spell(prompt)
-        cuts = _with_misaddressed_labels(self._cut(_with_unknown_history(call), prompt, spelling), call)
-        note = self._labelled(call, prompt, version.policy, cuts)
-        parts = dict(note.reuse_key or {})
+        version, controls = self._signed_policy.at(now)
+        offsets = self._token_offsets(prompt)
+        spans = _with_misaddressed_labels(self._segment(_with_unknown_history(call), prompt, offsets), call)
+        metadata = self._build_metadata(call, prompt, version.policy, spans)
+        parts = dict(metadata.reuse_key or {})
         if version.policy.enforcement.reuse_key_sampling:
             parts["sampling"] = self._digest(prompt.sampling)
         if self._live.weights:
             parts["weights"] = self._live.weights
-        scanned = spelling if version.policy.enforcement.detect_credentials else None
-        credentials = _credentials_by_segment(scanned, note.lengths) if scanned else None
+        scanned = offsets if version.policy.enforcement.detect_credentials else None
+        credentials = _credentials_by_segment(scanned, metadata.lengths) if scanned else None
         decided = decide(
             DecisionInput(
-                note.labelled, note.lengths, prompt.tokens, parts, note.salt, credentials, prompt.tampered
+                metadata.labelled,
+                metadata.lengths,
+                prompt.tokens,
+                parts,
+                metadata.salt,
+                credentials,
+                prompt.tampered,
             ),
             version,
             controls,
@@ -96,7 +107,7 @@ class EnforcingAnnotator(Annotator):
             nonce=secrets.token_bytes(16),
             key=self._settings.keys.fork,
         )
-        return replace(note, labelled=decided.labelled, reuse_key=decided.reuse_key), decided.ruling
+        return replace(metadata, labelled=decided.labelled, reuse_key=decided.reuse_key), decided.ruling
 
     def _after_fault(
         self, call: HttpCall, prompt: TokenizedPrompt, now: int
@@ -104,26 +115,28 @@ class EnforcingAnnotator(Annotator):
         """A fault is no way round a refusal: every label is taken to be on the whole prompt."""
         key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
         try:
-            version, controls = self._signed.at(now)
+            version, controls = self._signed_policy.at(now)
             whole = SpanStart(0, Span("user", (), call.labels))
-            note = self._labelled(call, prompt, version.policy, [*_empty_spans(_signed_labels(call)), whole])
-            question = DecisionInput(note.labelled, note.lengths)
+            metadata = self._build_metadata(
+                call, prompt, version.policy, [*_empty_spans(_signed_labels(call)), whole]
+            )
+            inputs = DecisionInput(metadata.labelled, metadata.lengths)
             ruling = decide(
-                question, version, controls, self._live.engine, now=now, nonce=nonce, key=key
+                inputs, version, controls, self._live.engine, now=now, nonce=nonce, key=key
             ).ruling
             if ruling.refusal:
-                return note, ruling
+                return metadata, ruling
         except Exception as error:
             log_fault("deciding after a fault", error)
-            note = self._unsegmented(call, prompt, Policy())
-        return note, isolated_ruling("fault", nonce, key)
+            metadata = self._unsegmented(call, prompt, Policy())
+        return metadata, isolated_ruling("fault", nonce, key)
 
     def _unsegmented(self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy) -> RequestMetadata:
-        return self._labelled(call, prompt, policy, [SpanStart(0, Span("user"))])
+        return self._build_metadata(call, prompt, policy, [SpanStart(0, Span("user"))])
 
 
 def _signed_labels(call: HttpCall) -> Sequence[Label]:
-    return call.reading.context.labels if call.reading.context else ()
+    return call.identity.context.labels if call.identity.context else ()
 
 
 def _with_unknown_history(call: HttpCall) -> HttpCall:
@@ -139,23 +152,25 @@ def _empty_spans(signed: Sequence[Label]) -> list[SpanStart]:
     return [SpanStart(0, Span("user", (label,))) for label in signed]
 
 
-def _with_misaddressed_labels(cuts: list[SpanStart], call: HttpCall) -> list[SpanStart]:
+def _with_misaddressed_labels(spans: list[SpanStart], call: HttpCall) -> list[SpanStart]:
     """A label written for the other kind of route names no span here. What it narrows, it narrows for all."""
     signed = _signed_labels(call)
-    strays = [
+    misaddressed = [
         label
         for label in (*signed, *call.labels)
         if (label.message is None) == call.conversational
         and label.scope != "public"
         and label.sensitivity != "public"
     ]
-    if not strays:
-        return cuts
-    entity = call.reading.context.entity if call.reading.context else None
-    foreign = [label for label in strays if label in signed and label.owner not in (None, entity)]
-    cuts = [*_empty_spans(foreign), *cuts]
-    strays = [replace(label, type=None) for label in strays]
-    return [SpanStart(start, span._replace(unsigned=(*span.unsigned, *strays))) for start, span in cuts]
+    if not misaddressed:
+        return spans
+    entity = call.identity.context.entity if call.identity.context else None
+    foreign = [label for label in misaddressed if label in signed and label.owner not in (None, entity)]
+    spans = [*_empty_spans(foreign), *spans]
+    misaddressed = [replace(label, type=None) for label in misaddressed]
+    return [
+        SpanStart(start, span._replace(unsigned=(*span.unsigned, *misaddressed))) for start, span in spans
+    ]
 
 
 def _credentials_by_segment(prompt: TokenOffsets, lengths: tuple[int, ...]) -> dict[int, str]:

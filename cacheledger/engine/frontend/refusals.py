@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from cacheledger.engine.faults import RequestRefused
-from sglang_hooks.hook_registry import Hook
 
 _Send = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -27,11 +26,8 @@ class HttpExchange:
 current_exchange: ContextVar[HttpExchange | None] = ContextVar("cacheledger_exchange", default=None)
 
 
-def hooks() -> list[Hook]:
-    return [Hook("fastapi.applications.FastAPI.build_middleware_stack", before=_install)]
-
-
 def mark_admitted() -> None:
+    """Lets the current response start, since its request has been decided."""
     if current := current_exchange.get():
         current.admitted = True
 
@@ -44,17 +40,13 @@ def refuse(status: int, message: str) -> RequestRefused:
     return refusal
 
 
-def _install(app: Any) -> None:
-    from starlette.middleware import Middleware
-
-    app.user_middleware.append(
-        Middleware(RefusalMiddleware)
-    )  # innermost, so that CORS and metrics see refusals
-
-
 class RefusalMiddleware:
-    def __init__(self, app: Any) -> None:
-        self._app = app
+    """ASGI middleware. `error_response` builds the response to a refusal, in the format of the route."""
+
+    def __init__(
+        self, app: Any, error_response: Callable[[dict[str, Any], RequestRefused], Awaitable[Any]]
+    ) -> None:
+        self._app, self._error_response = app, error_response
 
     async def __call__(self, scope: dict[str, Any], receive: Any, send: _Send) -> None:
         if scope["type"] != "http" or scope["method"] not in ("POST", "PUT"):
@@ -62,20 +54,21 @@ class RefusalMiddleware:
             return
         current = HttpExchange(scope)
         held: list[dict[str, Any]] = []
-        begun = answered = False
+        begun = refusal_sent = False
 
-        async def answer_refusal() -> None:
-            nonlocal answered
-            if current.refusal and not begun and not answered:
-                answered = True
-                await (await _error_response(scope, current.refusal))(scope, receive, send)
+        async def send_refusal() -> None:
+            nonlocal refusal_sent
+            if current.refusal and not begun and not refusal_sent:
+                refusal_sent = True
+                response = await self._error_response(scope, current.refusal)
+                await response(scope, receive, send)
 
         async def send_once_decided(message: dict[str, Any]) -> None:
             nonlocal begun
             if begun:
                 await send(message)
             elif current.refusal:
-                await answer_refusal()
+                await send_refusal()
             else:
                 held.append(message)
                 if message["type"] != "http.response.start" and (
@@ -93,17 +86,4 @@ class RefusalMiddleware:
                 raise
         finally:
             current_exchange.reset(token)
-        await answer_refusal()
-
-
-async def _error_response(scope: dict[str, Any], refusal: RequestRefused) -> Any:
-    from fastapi import HTTPException, Request
-    from fastapi.responses import JSONResponse
-
-    path, message = getattr(scope.get("route"), "path", ""), str(refusal)
-    if path.startswith("/api/"):
-        return JSONResponse({"error": message}, refusal.status_code)
-    if not path.startswith("/v1/") and path != "/invocations":
-        return JSONResponse({"error": {"message": message}}, refusal.status_code)
-    handler = scope["app"].exception_handlers[HTTPException]
-    return await handler(Request(scope), HTTPException(refusal.status_code, message))
+        await send_refusal()

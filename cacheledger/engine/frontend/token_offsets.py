@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _UNKNOWN = b"\xff"  # never part of UTF-8 text, so nothing is found in a placeholder
@@ -38,6 +39,12 @@ class Vocabulary:
             else:
                 spelled = text.replace("▁", " ").encode()
             self.table[token] = spelled or _UNKNOWN
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any) -> "Vocabulary":
+        """The vocabulary of a Hugging Face tokenizer."""
+        control = {*getattr(tokenizer, "added_tokens_decoder", ()), *tokenizer.all_special_ids}
+        return cls(tokenizer.get_vocab(), control)
 
 
 class TokenOffsets:

@@ -6,12 +6,11 @@ import select
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.engine.faults import log
 from cacheledger.engine.messages import (
     ControlsAdopted,
@@ -26,7 +25,9 @@ from cacheledger.engine.messages import (
 MAX_BACKLOG_BYTES = 64 << 20
 _PIPE_BYTES = 1 << 20
 _RESTART_PAUSE_S = 2.0
-_TRACKER_COMMAND = (sys.executable, "-m", "cacheledger.engine.tracker")
+# Without -P, Python puts the engine's working directory first on the path, and a user's file there would be
+# imported in place of a module of the same name.
+_TRACKER_COMMAND = (sys.executable, "-P", "-m", "cacheledger.engine.tracker")
 
 
 class TrackerPipe:
@@ -41,16 +42,17 @@ class TrackerPipe:
         running: Callable[[], list[int]],
         command: Sequence[str] = _TRACKER_COMMAND,
         max_backlog_bytes: int = MAX_BACKLOG_BYTES,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         """`running` lists the requests in flight, which tells the tracker whose end it has missed."""
         self._started, self._running, self._command = started, running, command
-        self._max_backlog_bytes = max_backlog_bytes
+        self._max_backlog_bytes, self._clock = max_backlog_bytes, clock
         self._backlog: deque[memoryview] = deque()
         self._backlog_bytes = 0
         self._dropped = 0
         self._loss: tuple[int, str] | None = None
         self._pipe: int | None = None
-        self.orders_pipe: int | None = None
+        self.command_pipe: int | None = None
         self._unread = bytearray()
         self._adopted: dict[int, ControlsAdopted] = {}
         self._start_tracker()
@@ -60,30 +62,30 @@ class TrackerPipe:
         if isinstance(message, ControlsAdopted):
             self._adopted[message.worker] = message
         if self._pipe is None or self._loss or self._backlog_bytes > self._max_backlog_bytes:
-            self.drop("hand-off full", not isinstance(message, KeepAlive))
+            self.count_lost("hand-off full", 0 if isinstance(message, KeepAlive) else 1)
             return
         self._queue(message)
         self._write()
 
-    def orders(self) -> list[PipeMessage]:
+    def read_commands(self) -> list[PipeMessage]:
         """What the tracker has sent since the last call."""
-        if self.orders_pipe is None or not self._readable.poll(0):
+        if self.command_pipe is None or not self._readable.poll(0):
             return []
-        if data := os.read(self.orders_pipe, _PIPE_BYTES):
+        if data := os.read(self.command_pipe, _PIPE_BYTES):
             self._unread += data
         else:
-            self._close_orders()
+            self._close_command_pipe()
         return list(decode_messages(self._unread))
 
-    def drop(self, reason: str, messages: int = 1) -> None:
+    def count_lost(self, reason: str, messages: int = 1) -> None:
         """Count messages that the tracker will never get. A run of losses keeps its first reason."""
-        self._loss = self._loss or (now_ms(), reason)
+        self._loss = self._loss or (self._clock.now_ms(), reason)
         self._dropped += messages
 
     def pump(self) -> None:
         """Move the backlog on, restart a dead tracker, and report any loss once there is room."""
         if self._pipe is None:
-            if time.monotonic() < self._next_start_s:
+            if self._clock.monotonic() < self._next_start_s:
                 return
             self._start_tracker()
         self._write()
@@ -97,10 +99,10 @@ class TrackerPipe:
 
     def close(self, timeout_s: float = 5.0) -> None:
         """Wait a little for the backlog to leave. The tracker then sends what it has, and ends."""
-        deadline = time.monotonic() + timeout_s
-        while self._pipe is not None and (self._backlog or self._loss) and time.monotonic() < deadline:
+        deadline = self._clock.monotonic() + timeout_s
+        while self._pipe is not None and (self._backlog or self._loss) and self._clock.monotonic() < deadline:
             self.pump()
-            time.sleep(0.01)
+            self._clock.sleep(0.01)
         if self._pipe is not None:
             os.close(self._pipe)
         self._pipe, self._next_start_s = None, float("inf")
@@ -120,7 +122,7 @@ class TrackerPipe:
                 log.error("cacheledger: the tracker process has ended. Serving goes on; restarting it.")
                 os.close(self._pipe)
                 self._pipe = None
-                self.drop("tracker restarted", len(self._backlog))
+                self.count_lost("tracker restarted", len(self._backlog))
                 self._backlog.clear()
                 self._backlog_bytes = 0
                 return
@@ -129,12 +131,12 @@ class TrackerPipe:
                 self._backlog.appendleft(rest)
 
     def _start_tracker(self) -> None:
-        self._next_start_s = time.monotonic() + _RESTART_PAUSE_S
-        self._close_orders()
+        self._next_start_s = self._clock.monotonic() + _RESTART_PAUSE_S
+        self._close_command_pipe()
         reading, self._pipe = os.pipe()
-        self.orders_pipe, writing = os.pipe()
+        self.command_pipe, writing = os.pipe()
         self._readable = select.poll()
-        self._readable.register(self.orders_pipe, select.POLLIN)
+        self._readable.register(self.command_pipe, select.POLLIN)
         os.set_blocking(self._pipe, False)
         with suppress(OSError, AttributeError):  # only Linux can widen a pipe, and only within a quota
             fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -144,10 +146,10 @@ class TrackerPipe:
         ).start()
         self._queue(self._started)
 
-    def _close_orders(self) -> None:
-        if self.orders_pipe is not None:
-            os.close(self.orders_pipe)
-        self.orders_pipe = None
+    def _close_command_pipe(self) -> None:
+        if self.command_pipe is not None:
+            os.close(self.command_pipe)
+        self.command_pipe = None
         self._unread.clear()
 
     def _spawn(self, reading: int, writing: int) -> None:

@@ -25,10 +25,12 @@ _POLL_S = 0.01
 _DRAIN_S = 10.0
 
 
-def track(settings: EngineSettings, pipe: int, orders_pipe: int, forwarder: Forwarder | None = None) -> None:
-    os.set_blocking(orders_pipe, False)
+def run_tracker(
+    settings: EngineSettings, pipe: int, command_pipe: int, forwarder: Forwarder | None = None
+) -> None:
+    os.set_blocking(command_pipe, False)
     unread, unsent = bytearray(), bytearray()
-    messages = _read(pipe, unread)
+    messages = _read_messages(pipe, unread)
     started = next(filter(None, messages), None)
     if not isinstance(started, ReplicaStarted):
         return
@@ -47,28 +49,32 @@ def track(settings: EngineSettings, pipe: int, orders_pipe: int, forwarder: Forw
             warnings,
         )
     )
-    meter = ReplicaMetrics(settings, started.replica, emitter, forwarder)
-    follower = MessageHandler(
-        started, settings.keys, emitter.boot, meter.emit, lambda order: unsent.extend(encode_message(order))
+    metrics = ReplicaMetrics(settings, started.replica, emitter, forwarder)
+    handler = MessageHandler(
+        started,
+        settings.keys,
+        emitter.boot,
+        metrics.emit,
+        lambda command: unsent.extend(encode_message(command)),
     )
-    with meter.serving():
+    with metrics.serving():
         for message in messages:
             now = now_ms()
             if message is not None:
-                follower.follow(message, now)
+                handler.handle(message, now)
             else:
-                follower.tick(now)
+                handler.tick(now)
                 emitter.tick(now)
                 if unsent:
                     with suppress(BlockingIOError, BrokenPipeError):
-                        del unsent[: os.write(orders_pipe, unsent)]
+                        del unsent[: os.write(command_pipe, unsent)]
     if unread:
-        follower.lose(1, "scheduler ended mid-message", now_ms())
-    follower.end(now_ms())
+        handler.record_loss(1, "scheduler ended mid-message", now_ms())
+    handler.close(now_ms())
     emitter.close(None if unread else now_ms())
 
 
-def _read(pipe: int, unread: bytearray) -> Iterator[PipeMessage | None]:
+def _read_messages(pipe: int, unread: bytearray) -> Iterator[PipeMessage | None]:
     """Each message, with a None after each read and whenever the pipe is quiet.
 
     It polls: waking a reader that waits on the pipe would cost the scheduler more than the write does.
@@ -99,7 +105,7 @@ def main() -> int:
         forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
         if forwarder:
             forwarder.start()
-        track(settings, sys.stdin.fileno(), int(sys.argv[1]), forwarder)
+        run_tracker(settings, sys.stdin.fileno(), int(sys.argv[1]), forwarder)
         if forwarder:
             forwarder.stop(_DRAIN_S)
     except Exception as error:

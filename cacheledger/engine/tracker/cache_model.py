@@ -4,9 +4,8 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 
-from cacheledger.core.enforcement.ruling import Ruling
+from cacheledger.core.enforcement.ruling import Ruling, apply_forks
 from cacheledger.engine.tracker.cache_tracker import CacheTracker
-from cacheledger.engine.tracker.forking import element_at, forked
 from cacheledger.engine.tracker.miss_causes import LookupRules
 from cacheledger.engine.tracker.radix_tree import CacheKey, IntArray, RadixNode, RadixTree
 from cacheledger.engine.tracker.request import CachedTokens, TrackedRequest
@@ -56,8 +55,10 @@ class CacheModel:
         limit, rules = None, LookupRules(self._last_token_rule)
         if ruling:
             rules = rules._replace(forks=ruling.forks, restrictions=ruling.restrictions)
-            keys = [forked(each, ruling) for each in keys]
-            limit = None if ruling.store_limit is None else element_at(key, ruling.store_limit)
+            # A block that straddles a boundary forks with the narrower side.
+            forks = list(zip(map(key.element_at, ruling.positions), ruling.salts, strict=True))
+            keys = [each._replace(elements=apply_forks(each.elements, forks)) for each in keys]
+            limit = None if ruling.store_limit is None else key.element_at(ruling.store_limit)
         held = self._touch(keys[0], max(len(key.elements) - self._last_token_rule, 0))
         cached = key.token_at(held.end)
         content = key.elements if tokens is None else tokens

@@ -72,7 +72,7 @@ class CacheTracker:
         if cached is None:
             return
         path, reached = self._mirror.tree.match(key, len(key.elements))
-        held = key.token_at(next((run.start for run in path if not run.value), reached))
+        held = key.token_at(next((node.start for node in path if not node.value), reached))
         request.misses = self.misses.explain(request, key, content, held, rules, at)
         if any(cached):
             for extent in merge_extents(self._explain(request, key, cached, path, reached)):
@@ -100,23 +100,23 @@ class CacheTracker:
             return
         if start % self.page_size or start + len(pages) * self.page_size > len(key.elements):
             raise ValueError("stored pages must start on a page and lie within the key")
-        runs = self._mirror.cover(key, start, array("q", pages))
+        nodes = self._mirror.cover(key, start, array("q", pages))
         if request.trail:
-            request.trail.progress.stored_until = runs[-1].token_range()[1]
-        fresh = [run for run in runs if tier not in run.value or run.value[tier].writer is not request]
+            request.trail.progress.stored_until = nodes[-1].token_range()[1]
+        fresh = [node for node in nodes if tier not in node.value or node.value[tier].writer is not request]
         self._report_evictions(_extents_in_tiers(fresh, (tier,)), at, "pressure", None)
-        for run in fresh:
-            run.value[tier] = TierCopy(request, at)
+        for node in fresh:
+            node.value[tier] = TierCopy(request, at)
         self._report_stores(_extents_in_tiers(fresh, (tier,)), at)
 
     def copy(self, pages: Sequence[int], tier: Tier, at: int) -> None:
         """Pages that another tier holds entered this one. They keep their writer."""
         added = []
-        for run in self._mirror.find(pages, None):
-            if run.value and tier not in run.value:
-                source = run.value[min(run.value, key=TIERS.index)]
-                run.value[tier] = TierCopy(source.writer, at)
-                added += _extents_in_tiers([run], (tier,))
+        for node in self._mirror.find(pages, None):
+            if node.value and tier not in node.value:
+                source = node.value[min(node.value, key=TIERS.index)]
+                node.value[tier] = TierCopy(source.writer, at)
+                added += _extents_in_tiers([node], (tier,))
         self._report_stores(added, at)
 
     def evict(
@@ -139,7 +139,7 @@ class CacheTracker:
         """For when calls were lost: from now on, a hit on anything stored before has no known writer."""
         self._mirror = CacheMirror(self.page_size)
         self._left_to_storage = 0
-        self.misses.lost_sight()
+        self.misses.on_messages_lost()
 
     def finish(
         self,
@@ -200,16 +200,16 @@ class CacheTracker:
             request.trail.progress.finished = True
         self._emit(hit)
 
-    def runs(self) -> list[MirrorNode]:
+    def nodes(self) -> list[MirrorNode]:
         """All of the mirror, parents before children."""
         return self._mirror.tree.nodes()
 
-    def key_of(self, run: MirrorNode) -> CacheKey:
-        return self._mirror.tree.key_of(run)
+    def key_of(self, node: MirrorNode) -> CacheKey:
+        return self._mirror.tree.key_of(node)
 
     def elements_held(self) -> int:
         """The size of the mirror. It walks the whole tree."""
-        return sum(len(run.elements) for run in self._mirror.tree.nodes())
+        return sum(len(node.elements) for node in self._mirror.tree.nodes())
 
     def _explain(
         self,
@@ -220,7 +220,7 @@ class CacheTracker:
         reached: int,
     ) -> Iterator[Extent]:
         """A hit in one tier may have been loaded from a slower one, never from a faster."""
-        stops = [min(key.token_at(min(run.end, reached)), request.prompt_tokens) for run in path]
+        stops = [min(key.token_at(min(node.end, reached)), request.prompt_tokens) for node in path]
         position = step = 0
         for rank, count in enumerate(cached):
             tier_end = position + count
@@ -234,20 +234,20 @@ class CacheTracker:
 
     def _drop(
         self,
-        runs: Iterable[MirrorNode],
+        nodes: Iterable[MirrorNode],
         tiers: Collection[Tier],
         at: int,
         cause: EvictionCause,
         by: str | None,
     ) -> None:
         gone = []
-        for run in runs:
-            held = _extents_in_tiers([run], tiers)
+        for node in nodes:
+            held = _extents_in_tiers([node], tiers)
             for extent in held:
-                del run.value[extent.tier]
-            if held and run.value.keys() == {"storage"}:
-                self._left_to_storage += len(run.elements)
-            self._mirror.prune(run)
+                del node.value[extent.tier]
+            if held and node.value.keys() == {"storage"}:
+                self._left_to_storage += len(node.elements)
+            self._mirror.prune(node)
             gone += held
         self._report_evictions(gone, at, cause, by)
         if self._left_to_storage > self._storage_limit // 2:
@@ -255,13 +255,13 @@ class CacheTracker:
 
     def _trim_storage(self) -> None:
         """Keeps the newest half of the limit, so that one walk pays for as many elements again."""
-        runs = [run for run in self._mirror.tree.nodes() if run.value.keys() == {"storage"}]
+        nodes = [node for node in self._mirror.tree.nodes() if node.value.keys() == {"storage"}]
         kept = self._left_to_storage = 0
-        for run in sorted(runs, key=lambda each: -each.value["storage"].written_at):
-            kept += len(run.elements)
+        for node in sorted(nodes, key=lambda each: -each.value["storage"].written_at):
+            kept += len(node.elements)
             if kept > self._storage_limit // 2:
-                run.value.clear()
-                self._mirror.prune(run)
+                node.value.clear()
+                self._mirror.prune(node)
 
     def _report_stores(self, extents: list[Extent], at: int) -> None:
         for start, end, tier, copy in merge_extents(extents):
@@ -275,15 +275,15 @@ class CacheTracker:
             self.on_eviction(extent)
             start, end, tier, copy = extent
             assert copy is not None
-            self.misses.left(copy.writer, start, end, cause, at)
+            self.misses.on_evicted(copy.writer, start, end, cause, at)
             for piece in copy.writer.pieces(start, end):
                 self._emit(Eviction(at, copy.writer.handle, *piece, cause, copy.written_at, tier, by))
 
 
-def _extents_in_tiers(runs: Iterable[MirrorNode], tiers: Collection[Tier]) -> list[Extent]:
+def _extents_in_tiers(nodes: Iterable[MirrorNode], tiers: Collection[Tier]) -> list[Extent]:
     return [
-        Extent(*run.token_range(), tier, run.value[tier])
-        for run in runs
+        Extent(*node.token_range(), tier, node.value[tier])
+        for node in nodes
         for tier in tiers
-        if tier in run.value
+        if tier in node.value
     ]

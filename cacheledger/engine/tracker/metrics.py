@@ -16,6 +16,7 @@ from cacheledger.engine.settings import EngineSettings
 from cacheledger.monitoring.address import ListenAddress
 from cacheledger.monitoring.endpoint import MetricsEndpoint
 from cacheledger.monitoring.metric_families import counter, gauge
+from cacheledger.outages import OutageLog
 from cacheledger.transport.emitter import SPOOL_BYTES, Emitter
 from cacheledger.transport.kafka import Forwarder
 
@@ -93,13 +94,12 @@ class ReplicaMetrics(Collector):
             stop.set()
 
     def _serve(self, address: ListenAddress, stop: threading.Event) -> None:
-        problem = ""
+        outage = OutageLog(log, "cacheledger: no metrics for now")
         while not stop.is_set():
             try:
                 with closing(MetricsEndpoint(address, [self], self.problem)):
                     log.info("cacheledger: metrics of replica %d are on %s", self._replica, address)
                     stop.wait()
             except BadInput as error:
-                if problem != str(error):
-                    log.warning("cacheledger: no metrics for now: %s", problem := str(error))
+                outage.failed(error)
                 stop.wait(RETRY_S)

@@ -73,10 +73,10 @@ class MissExplainer:
     def __len__(self) -> int:
         return len(self._by_key) + len(self._by_audience) + len(self._by_family) + len(self._segments)
 
-    def lost_sight(self) -> None:
+    def on_messages_lost(self) -> None:
         self._losses += 1
 
-    def left(self, writer: TrackedRequest, start: int, end: int, cause: EvictionCause, at: int) -> None:
+    def on_evicted(self, writer: TrackedRequest, start: int, end: int, cause: EvictionCause, at: int) -> None:
         if writer.trail:
             why = _EVICTION_REASONS[cause]._replace(at=at)
             for name in writer.trail.touching(start, end):

@@ -8,29 +8,29 @@ from cacheledger.engine.tracker.purge_sweeper import PurgeSweeper
 from cacheledger.engine.tracker.request import TrackedRequest
 
 MAX_COMMAND_ELEMENTS = 2**16
-"""An order stalls its scheduler while it is carried out, so a large purge goes in parts."""
+"""An send_command stalls its scheduler while it is carried out, so a large purge goes in parts."""
 
 
 class PurgeCoordinator:
-    """One order is out at a time, so a paused scheduler finds no pile of them."""
+    """One send_command is out at a time, so a paused scheduler finds no pile of them."""
 
     def __init__(
         self,
-        clearing: PurgeSweeper,
+        sweeper: PurgeSweeper,
         emit: Callable[[Event], object],
-        order: Callable[[EvictCommand], object],
+        send_command: Callable[[EvictCommand], object],
         live: Callable[[], Iterable[TrackedRequest]],
     ) -> None:
-        self._clearing, self._emit, self._order, self._live = clearing, emit, order, live
+        self._sweeper, self._emit, self._send_command, self._live = sweeper, emit, send_command, live
         self._workers: dict[int, int] = {}
         self._newest = self._acknowledged = -1
-        self._awaiting = False
+        self._awaiting_ack = False
 
-    def adopted(self, message: ControlsAdopted) -> None:
+    def on_controls_adopted(self, message: ControlsAdopted) -> None:
         """With several HTTP workers, a version is acknowledged once all have it."""
         if message.version > self._newest:
             self._newest = message.version
-            self._clearing.adopt(message.version, message.purges, self._live(), message.at)
+            self._sweeper.adopt(message.version, message.purges, self._live(), message.at)
         self._workers[message.worker] = max(message.version, self._workers.get(message.worker, 0))
         # A worker that has been replaced never speaks again, and its successor starts no further back.
         versions = sorted(self._workers.values())[-message.workers :]
@@ -38,19 +38,20 @@ class PurgeCoordinator:
             self._acknowledged = versions[0]
             self._emit(Acknowledgement(message.at, versions[0]))
 
-    def answered(self) -> None:
-        """The last order has been carried out, or word of that was lost."""
-        self._awaiting = False
+    def on_evict_ack(self) -> None:
+        """The last send_command has been carried out, or word of that was lost."""
+        self._awaiting_ack = False
 
     def tick(self, now: int) -> None:
-        if swept := self._clearing.due(now):
-            self._clearing.sweep(now, self._live(), self._acknowledged)
-        if self._awaiting:
+        swept = self._sweeper.due(now)
+        if swept:
+            self._sweeper.sweep(now, self._live(), self._acknowledged)
+        if self._awaiting_ack:
             return
-        leaves = [
+        targets = [
             EvictTarget(key.elements.tobytes(), key.namespace, writer.media, start, cause)  # type: ignore[arg-type]
-            for key, start, cause, writer in self._clearing.take(MAX_COMMAND_ELEMENTS)
+            for key, start, cause, writer in self._sweeper.take(MAX_COMMAND_ELEMENTS)
         ]
-        if leaves or (swept and self._clearing.flush_owed):
-            self._awaiting = True
-            self._order(EvictCommand(leaves, self._clearing.flush_owed))
+        if targets or (swept and self._sweeper.flush_pending):
+            self._awaiting_ack = True
+            self._send_command(EvictCommand(targets, self._sweeper.flush_pending))

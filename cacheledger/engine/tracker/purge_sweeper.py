@@ -36,7 +36,7 @@ class _PurgeProgress:
     version: int
     """Requests decided under this version of the controls, or a later one, cache afresh."""
     since: int
-    flush_owed: bool
+    flush_pending: bool
     open: bool = True
     evicted: Counter[Tier] = field(default_factory=Counter)
     reported: tuple[object, ...] | None = None
@@ -47,13 +47,13 @@ _PurgeIndex = dict[str | None, list[_PurgeProgress]]
 
 def _index_purges(purges: Iterable[_PurgeProgress]) -> _PurgeIndex:
     """By the pseudonyms that they name, so that a request is tested against none that names others."""
-    filed: _PurgeIndex = {}
+    index: _PurgeIndex = {}
     for progress in purges:
         target = progress.purge.target
         names = () if progress.purge.flush else target.documents or target.people or target.conversations
         for name in names or (None,):
-            filed.setdefault(name, []).append(progress)
-    return filed
+            index.setdefault(name, []).append(progress)
+    return index
 
 
 class PurgeSweeper:
@@ -64,14 +64,14 @@ class PurgeSweeper:
     ) -> None:
         self._tracker, self._emit, self._engine, self._contract = tracker, emit, engine, contract
         self._purges: dict[int, _PurgeProgress] = {}
-        self._filed: _PurgeIndex = {}
+        self._index: _PurgeIndex = {}
         self._flushes: list[_PurgeProgress] = []
         self._queue: deque[tuple[MirrorNode, int, Literal["purge", "expiry"]]] = deque()
         self._next_expiry = END_OF_TIME_MS
         self._swept_at = -SWEEP_EVERY_MS
-        self._blind = False
+        self._messages_lost = False
         self._used = False
-        tracker.on_eviction = self._count
+        tracker.on_eviction = self._count_eviction
 
     def adopt(self, version: int, purges: Sequence[Purge], live: Iterable[TrackedRequest], at: int) -> None:
         """These are now all the purges in force. `live` are the requests that may yet store."""
@@ -80,37 +80,39 @@ class PurgeSweeper:
         for purge in purges:
             if purge.id not in known:
                 # A cache that has served nobody since the engine started needs no flush.
-                owed = purge.flush and self._names_this_engine(purge) and (self._used or self._blind)
-                fresh.append(_PurgeProgress(purge, version, at, owed))
+                needs_flush = (
+                    purge.flush and self._names_this_engine(purge) and (self._used or self._messages_lost)
+                )
+                fresh.append(_PurgeProgress(purge, version, at, needs_flush))
             self._purges[purge.id] = known.get(purge.id) or fresh[-1]
-        self._filed = _index_purges(self._purges.values())
-        self._flushes = [progress for progress in self._purges.values() if progress.flush_owed]
-        if filed := _index_purges(fresh):
-            writers = {copy.writer for run in self._tracker.runs() for copy in run.value.values()}
+        self._index = _index_purges(self._purges.values())
+        self._flushes = [progress for progress in self._purges.values() if progress.flush_pending]
+        if index := _index_purges(fresh):
+            writers = {copy.writer for node in self._tracker.nodes() for copy in node.value.values()}
             for request in writers.union(live):
-                self._mark(request, filed)
+                self._mark_covered(request, index)
             self._queue.clear()
             self._swept_at = at - SWEEP_EVERY_MS
 
-    def notice(self, request: TrackedRequest) -> None:
+    def on_request_seen(self, request: TrackedRequest) -> None:
         """A request has reached the cache. If it was decided before a purge, that purge is open again."""
         self._used |= bool(request.lengths)
-        self._mark(request, self._filed)
+        self._mark_covered(request, self._index)
 
-    def stored(self, request: TrackedRequest) -> None:
+    def on_stored(self, request: TrackedRequest) -> None:
         self._next_expiry = min((self._next_expiry, *filter(None, request.expires_at)))
 
-    def lost_sight(self) -> None:
-        self._blind = True
+    def on_messages_lost(self) -> None:
+        self._messages_lost = True
         self._queue.clear()
 
-    def flushed(self) -> None:
-        self._blind = False
+    def on_flushed(self) -> None:
+        self._messages_lost = False
         while self._flushes:
-            self._flushes.pop().flush_owed = False
+            self._flushes.pop().flush_pending = False
 
     @property
-    def flush_owed(self) -> bool:
+    def flush_pending(self) -> bool:
         return bool(self._flushes)
 
     def due(self, now: int) -> bool:
@@ -127,78 +129,78 @@ class PurgeSweeper:
         remaining, held = self._walk(now)
         in_flight = Counter(purge for request in live for purge in request.purged_from)
         # A storage tier outlives the engine and is shared, so it may hold what was never seen.
-        unobserved = self._blind or "storage" in self._contract.tiers
+        unobserved = self._messages_lost or "storage" in self._contract.tiers
         for number, progress in self._purges.items():
             if not progress.open or progress.version > acknowledged:
                 continue
-            left = dict(held if progress.flush_owed else remaining.get(number, Counter()))
+            left = dict(held if progress.flush_pending else remaining.get(number, Counter()))
             unseen = unobserved and self._names_this_engine(progress.purge)
             state = (dict(progress.evicted), left, in_flight[number], unseen)
             if state != progress.reported:
                 progress.reported = state
                 self._emit(PurgeProgress(now, number, *state))
-            progress.open = bool(left or in_flight[number] or unseen or progress.flush_owed)
+            progress.open = bool(left or in_flight[number] or unseen or progress.flush_pending)
 
     def take(self, max_elements: int) -> list[EvictionCandidate]:
         """The next leaves that the last sweep found. What is still there afterwards, the next finds again."""
         taken = []
         while self._queue and max_elements > 0:
-            run, start, cause = self._queue.popleft()
-            if copy := run.value.get("device"):
-                taken.append(EvictionCandidate(self._tracker.key_of(run), start, cause, copy.writer))
-                max_elements -= max(run.end, 1024)  # a short key still costs a look-up and an eviction
+            node, start, cause = self._queue.popleft()
+            if copy := node.value.get("device"):
+                taken.append(EvictionCandidate(self._tracker.key_of(node), start, cause, copy.writer))
+                max_elements -= max(node.end, 1024)  # a short key still costs a look-up and an eviction
         return taken
 
     def _walk(self, now: int) -> tuple[dict[int, Counter[Tier]], Counter[Tier]]:
-        """Tokens by tier: of each purge, and in all. A run inherits the fate of the prefix before it."""
+        """Tokens by tier: of each purge, and in all. A node inherits the fate of the prefix before it."""
         remaining: dict[int, Counter[Tier]] = {}
         held: Counter[Tier] = Counter()
-        fates: dict[MirrorNode | None, tuple[dict[int, int], int | None]] = {}
+        inherited: dict[MirrorNode | None, tuple[dict[int, int], int | None]] = {}
         self._next_expiry = END_OF_TIME_MS
-        for run in self._tracker.runs():
-            purged, expired = fates.get(run.parent, ({}, None))
-            for tier, (writer, _) in run.value.items():
-                held[tier] += len(run.elements)
+        for node in self._tracker.nodes():
+            purged, expired = inherited.get(node.parent, ({}, None))
+            for tier, (writer, _) in node.value.items():
+                held[tier] += len(node.elements)
                 if own := {
-                    number: max(start, run.start)
+                    number: max(start, node.start)
                     for number, start in writer.purged_from.items()
-                    if start < run.end and number in self._purges
+                    if start < node.end and number in self._purges
                 }:
                     purged = own | purged
                 if expired is None and tier == "device":
-                    expired = self._expired_from(writer, run, now)
+                    expired = self._expired_from(writer, node, now)
             if not purged and expired is None:
                 continue
-            fates[run] = purged, expired
+            inherited[node] = purged, expired
             for number, start in purged.items():
-                for tier, (writer, _) in run.value.items():
+                for tier, (writer, _) in node.value.items():
                     writer.purged_from[number] = min(start, writer.purged_from.get(number, start))
-                    remaining.setdefault(number, Counter())[tier] += run.end - max(start, run.start)
-            if "device" in run.value and not any("device" in each.value for each in run.children.values()):
+                    remaining.setdefault(number, Counter())[tier] += node.end - max(start, node.start)
+            if "device" in node.value and not any("device" in each.value for each in node.children.values()):
                 if purged:
-                    self._queue.append((run, min(purged.values()), "purge"))
+                    self._queue.append((node, min(purged.values()), "purge"))
                 elif expired is not None:
-                    self._queue.append((run, expired, "expiry"))
+                    self._queue.append((node, expired, "expiry"))
         return remaining, held
 
-    def _expired_from(self, writer: TrackedRequest, run: MirrorNode, now: int) -> int | None:
+    def _expired_from(self, writer: TrackedRequest, node: MirrorNode, now: int) -> int | None:
         for start, expires_at in zip(writer.starts, writer.expires_at, strict=False):
-            if start >= run.end:
+            if start >= node.end:
                 break
             if expires_at is not None:
                 self._next_expiry = min(self._next_expiry, expires_at)
                 if expires_at <= now:
-                    return max(start, run.start)
+                    return max(start, node.start)
         return None
 
-    def _mark(self, request: TrackedRequest, filed: _PurgeIndex) -> None:
-        if not filed:
+    def _mark_covered(self, request: TrackedRequest, index: _PurgeIndex) -> None:
+        if not index:
             return
         labelled = request.labelled
         names = {None, labelled.identity.conversation}
         for labels in (*labelled.segments, labelled.output):
             names.update((labels.document, labels.person, *labels.subjects))
-        for progress in (each for name in names for each in filed.get(name, ())):
+        for progress in (each for name in names for each in index.get(name, ())):
             if request.controls_version is not None:
                 earlier = request.controls_version < progress.version
             else:
@@ -217,7 +219,7 @@ class PurgeSweeper:
         target = purge.target
         return target.engine in (None, self._engine) and target.model in (None, self._contract.model)
 
-    def _count(self, extent: Extent) -> None:
+    def _count_eviction(self, extent: Extent) -> None:
         assert extent.copy is not None
         starts = extent.copy.writer.purged_from | {each.purge.id: 0 for each in self._flushes}
         for number, start in starts.items():

@@ -1,6 +1,7 @@
 """A radix tree over cache keys. Nodes begin and end on pages, as an engine's do."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
@@ -21,6 +22,9 @@ class CacheKey(NamedTuple):
 
     def token_at(self, element: int) -> int:
         return element if self.offsets is None else self.offsets[element]
+
+    def element_at(self, token: int) -> int:
+        return token if self.offsets is None else bisect_right(self.offsets, token) - 1
 
 
 @dataclass(slots=True, eq=False, repr=False)

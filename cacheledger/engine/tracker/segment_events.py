@@ -34,23 +34,23 @@ def merge_extents(extents: Iterable[Extent]) -> list[Extent]:
     return joined
 
 
-def reuse_events(consumer: TrackedRequest, extent: Extent, at: int) -> Iterator[Reuse]:
-    """Cut wherever the consumer's or the writer's segment changes."""
-    for own in consumer.pieces(extent.start, extent.end):
+def reuse_events(recipient: TrackedRequest, extent: Extent, at: int) -> Iterator[Reuse]:
+    """Cut wherever the recipient's or the writer's segment changes."""
+    for own in recipient.pieces(extent.start, extent.end):
         if extent.copy is None:
-            yield _exposure_of_unknown_writer(consumer, own, extent.tier, at)
+            yield _exposure_of_unknown_writer(recipient, own, extent.tier, at)
             continue
         writer, written_at = extent.copy
-        first, start = consumer.starts[own.segment] + own.start, own.start
+        first, start = recipient.starts[own.segment] + own.start, own.start
         for written in writer.pieces(first, first + own.tokens):
             common = (
                 at,
-                consumer.handle,
+                recipient.handle,
                 own.segment,
                 start,
                 written.tokens,
                 written.labels,
-                consumer.labelled.caller.entity,
+                recipient.labelled.caller.entity,
                 writer.handle,
                 writer.labelled.caller.entity,
                 written.segment,
@@ -61,23 +61,25 @@ def reuse_events(consumer: TrackedRequest, extent: Extent, at: int) -> Iterator[
             if written.labels.public:
                 yield Reuse(*common)
                 continue
-            shared, possible = shared_scopes(writer.labelled.identity, consumer.labelled.identity)
+            shared, possible = shared_scopes(writer.labelled.identity, recipient.labelled.identity)
             yield Exposure(
                 *common,
-                consumer_person=consumer.labelled.caller.person,
+                consumer_person=recipient.labelled.caller.person,
                 shared=shared,
                 possible=None if possible == shared else possible,
-                salts_differ=writer.salt != consumer.salt,
+                salts_differ=writer.salt != recipient.salt,
             )
 
 
-def _exposure_of_unknown_writer(consumer: TrackedRequest, own: SegmentSlice, tier: Tier, at: int) -> Exposure:
-    """The text is the same as the consumer's, so its labels describe it. Whose it was is not known."""
+def _exposure_of_unknown_writer(
+    recipient: TrackedRequest, own: SegmentSlice, tier: Tier, at: int
+) -> Exposure:
+    """The text is the same as the recipient's, so its labels describe it. Whose it was is not known."""
     labels = replace(own.labels, scope=intersect_scopes(own.labels.scope, "entity"), owner=None, person=None)
-    caller = consumer.labelled.caller
+    caller = recipient.labelled.caller
     return Exposure(
         at,
-        consumer.handle,
+        recipient.handle,
         own.segment,
         own.start,
         own.tokens,

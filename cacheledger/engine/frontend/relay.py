@@ -1,0 +1,61 @@
+"""Tells the trackers what only the HTTP process knows: the controls that it adopted, and its refusals."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from cacheledger.clock import Clock
+from cacheledger.core.controls import Controls
+from cacheledger.core.events import DecisionEvent
+from cacheledger.engine.faults import log_fault
+from cacheledger.engine.messages import ControlsAdopted, PipeMessage, RefusalDecided
+
+
+class TrackerRelay:
+    """Sends messages over the engine's own channel to its schedulers, which forward them. No call blocks.
+
+    A message therefore arrives after the requests that were sent before it, and wakes an idle scheduler.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._send_to_schedulers: Callable[[PipeMessage], object] = lambda _: None
+        self._http_workers = 1
+        self._latest: Controls | None = None
+        self._sent_version: int | None = None
+
+    def connect(
+        self, loop: asyncio.AbstractEventLoop, send: Callable[[PipeMessage], object], http_workers: int
+    ) -> None:
+        """From now on, calls `send` in `loop`, starting with the latest controls. Only the first call counts."""
+        if self._loop is None:
+            self._send_to_schedulers, self._http_workers = send, http_workers
+            self._loop = loop
+            loop.call_soon_threadsafe(self._send_latest_controls)
+
+    def send_controls(self, controls: Controls) -> None:
+        """Call it from any thread, once new requests are being decided under these controls."""
+        self._latest = controls
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._send_latest_controls)
+
+    def send_refusal(self, decision: DecisionEvent) -> None:
+        """Has a tracker record a refused request, and assign its handle."""
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._send, RefusalDecided(decision))
+
+    def _send_latest_controls(self) -> None:
+        controls = self._latest
+        if controls and controls.version != self._sent_version:
+            self._sent_version = controls.version
+            now = self._clock.now_ms()
+            self._send(
+                ControlsAdopted(now, controls.version, controls.purges, os.getpid(), self._http_workers)
+            )
+
+    def _send(self, message: PipeMessage) -> None:
+        try:
+            self._send_to_schedulers(message)
+        except Exception as error:
+            log_fault("relaying to the schedulers", error)

@@ -1,0 +1,47 @@
+"""Wraps a call inside an engine so that a fault in our code never raises into the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cacheledger.engine.faults import RequestRefused, log_fault
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """`before` and `after` get the call's own arguments. `result` gets its result first, and replaces it."""
+
+    target: str
+    before: Callable[..., object] | None = None
+    after: Callable[..., object] | None = None
+    result: Callable[..., object] | None = None
+    overrides: Callable[[], dict[str, Any]] | None = None
+    """Gives keyword arguments to put in place of the caller's."""
+    on_fault: Callable[[], object] | None = None
+    around: Callable[..., object] | None = None
+    """Stands in for the call, and gets the original first. It is unguarded, for hooks that fail closed."""
+
+    def __call__(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self.around:
+            return self.around(original, *args, **kwargs)
+        if self.before:
+            self._guarded(self.before, args, kwargs)
+        if self.overrides:
+            kwargs |= self._guarded(self.overrides, (), {}) or {}
+        value = original(*args, **kwargs)
+        if self.after:
+            self._guarded(self.after, args, kwargs)
+        if self.result and (replaced := self._guarded(self.result, (value, *args), kwargs)) is not None:
+            return replaced
+        return value
+
+    def _guarded(self, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return step(*args, **kwargs)
+        except RequestRefused:
+            raise
+        except Exception as error:
+            log_fault(f"the hook on {self.target}", error)
+            if self.on_fault:
+                self.on_fault()
+            return None

@@ -1,4 +1,4 @@
-"""A month's spend against each budget, how it burns down, and the alerts."""
+"""The Budgets page: a month's spend against each budget, its burn-down, and the alerts."""
 
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -28,11 +28,11 @@ from ledger.reports.model import Report
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
 
 
-def draw(visit: PageContext) -> None:
-    months = visit.months()
-    chooser = visit.controls.container(width=240)
-    filters = visit.filters(period=False, zone=False)
-    report = budgets_report(visit.reader, filters, url.value("month") or visit.month())
+def draw(context: PageContext) -> None:
+    months = context.months()
+    chooser = context.controls.container(width=240)
+    filters = context.filters(period=False, zone=False)
+    report = budgets_report(context.reader, filters, url.value("month") or context.month())
     with chooser:
         shown = report.value("month")
         url.select("Month", "month", months | {shown: format_month(shown)}, shown)
@@ -40,11 +40,11 @@ def draw(visit: PageContext) -> None:
     table = report.table("budgets")
     if any(row["budget"] is not None for row in table.rows):
         draw_figures(
-            visit, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
+            context, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
         )
-    within = _spend_filter_lookup(visit)
+    within = _spend_filter_lookup(context)
     with st.container(key="burn-down"):
-        _draw_burn_down(visit, report, within)
+        _draw_burn_down(context, report, within)
     burning = {row["line"] for row in report.table("burn_down").rows}
 
     def burn_down_of(row: Row) -> str | None:
@@ -53,27 +53,31 @@ def draw(visit: PageContext) -> None:
 
     title = report.title
     keys = visible_columns(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
-    if len(clocks := {(row["period"], row["time_zone"]) for row in table.rows}) == 1:
+    periods = {(row["period"], row["time_zone"]) for row in table.rows}
+    if len(periods) == 1:
         keys = [key for key in keys if key not in ("period", "time_zone")]
-        title += ", each for a {} in {}".format(*clocks.pop())
+        title += ", each for a {} in {}".format(*periods.pop())
     links: ColumnLinks = {"name": burn_down_of, "spent": lambda row: _spend_link(row, within(row))}
-    draw_table(visit, table, title=title, keys=keys, links=links)
+    draw_table(context, table, title=title, keys=keys, links=links)
     for note in report.notes:
         if KILL_SWITCH_NOTE in note:
             markup.notice("info", note)
-    fired = alerts_report(visit.reader, filters)
-    draw_table(visit, fired.table("alerts"))
+    fired = alerts_report(context.reader, filters)
+    draw_table(context, fired.table("alerts"))
     draw_notes(
         report, fired, notes=[*(note for note in report.notes if KILL_SWITCH_NOTE not in note), *fired.notes]
     )
 
 
-def _spend_filter_lookup(visit: PageContext) -> Callable[[Row], SpendFilter]:
-    """Finds the traffic that a row measures. One with no budget is a project, or what has none."""
-    policy = visit.reader.policies.at(visit.reader.now).policy
+def _spend_filter_lookup(context: PageContext) -> Callable[[Row], SpendFilter]:
+    """Returns a function from a row to the traffic that it measures.
+
+    A row with no budget is one project, or an entity's traffic with no project.
+    """
+    policy = context.reader.policies.at(context.reader.now).policy
     targets = {
         (describe_target(each.target, policy), each.target.entity, each.target.project): each.target.levels()
-        for each in visible_budgets(visit.reader)
+        for each in visible_budgets(context.reader)
     }
 
     def within(row: Row) -> SpendFilter:
@@ -85,7 +89,7 @@ def _spend_filter_lookup(visit: PageContext) -> Callable[[Row], SpendFilter]:
 
 
 def _spend_link(row: Row, within: SpendFilter, day: str | None = None) -> str:
-    """In the budget's own period and zone, so that the two pages agree."""
+    """Links to the Spend page in the budget's own period and time zone, so that the two pages agree."""
     period = {"period": "days", "from": day or row["first_day"], "until": day or row["last_day"]}
     if row["period"] == "month" and not day:
         period = {"period": row["first_day"][:7]}
@@ -94,19 +98,21 @@ def _spend_link(row: Row, within: SpendFilter, day: str | None = None) -> str:
 
 def _status_sentence(row: Row) -> str:
     unit, left = row["unit"], row["remaining"]
-    spent = f"{'at least ' * row['lower_bound']}{row['spent']:,} of {row['budget']:,} {unit}"
-    told = f"{row['name']} has spent {spent}, " + (
+    spent = f"{row['spent']:,} of {row['budget']:,} {unit}"
+    if row["lower_bound"]:
+        spent = f"at least {spent}"
+    text = f"{row['name']} has spent {spent}, " + (
         f"{-left:,} too much." if left < 0 else f"and has {left:,} left."
     )
     if row["estimated_total"] is not None:
-        told += f" At its recent pace it would end the {row['period']} at {row['estimated_total']:,} {unit}"
+        text += f" At its recent pace it would end the {row['period']} at {row['estimated_total']:,} {unit}"
         out = row["estimated_run_out"]
-        told += f", and run out on {format_day(out)}." if out else "."
-    return told
+        text += f", and run out on {format_day(out)}." if out else "."
+    return text
 
 
-def _draw_burn_down(visit: PageContext, report: Report, within: Callable[[Row], SpendFilter]) -> None:
-    """Opens on the budget in the worst state."""
+def _draw_burn_down(context: PageContext, report: Report, within: Callable[[Row], SpendFilter]) -> None:
+    """Draws the chosen budget's chart. The default is the budget in the worst state."""
     days = report.table("burn_down")
     measured = {row["line"] for row in days.rows}
     lines = {_budget_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
@@ -122,9 +128,9 @@ def _draw_burn_down(visit: PageContext, report: Report, within: Callable[[Row], 
     draw_summary(_status_sentence(chosen))
     links = {"See the spend behind it": _spend_link(chosen, within(chosen))}
     if (peak := max(own, key=lambda row: row["spent"]))["spent"] > 0:
-        told = f"{format_day(peak['day'])} ({peak['spent']:,} {chosen['unit']})"
-        links[f"The costliest day: {told}"] = _spend_link(chosen, within(chosen), peak["day"])
-    draw_links(visit, links)
+        text = f"{format_day(peak['day'])} ({peak['spent']:,} {chosen['unit']})"
+        links[f"The costliest day: {text}"] = _spend_link(chosen, within(chosen), peak["day"])
+    draw_links(context, links)
     # A day's figure is what is left when it ends, so both lines start full on the eve of the period.
     eve, amount = str(date.fromisoformat(chosen["first_day"]) - timedelta(1)), chosen["budget"]
     actual = [(row["day"], row["remaining"]) for row in own]
@@ -149,7 +155,7 @@ def _draw_burn_down(visit: PageContext, report: Report, within: Callable[[Row], 
     spent = {"mark": {"type": "rule", "color": charts.GREY}, "encoding": {"y": {"datum": 0}}}
     burning = {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}
     charts.draw_chart(rows, {"layer": [burning, spent]}, "Burn-down")
-    draw_csv_download(visit, days, "burn-down", label="Download every budget's days")
+    draw_csv_download(context, days, "burn-down", label="Download every budget's days")
 
 
 def _budget_key(row: Row) -> str:

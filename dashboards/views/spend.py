@@ -1,4 +1,4 @@
-"""Cost and estimated savings by any level, down to each request's segments."""
+"""The Spend page: cost and estimated savings by any level, down to each request's segments."""
 
 from dataclasses import replace
 
@@ -23,23 +23,23 @@ _BARS = 8
 _REQUEST = ("request", "at_ms", "entity", "project", "reused_tokens", "cost", "currency")
 
 
-def draw(visit: PageContext) -> None:
-    filters, within = visit.filters(), spend_filter_from_url()
-    with visit.controls.container(width=200):
+def draw(context: PageContext) -> None:
+    filters, within = context.filters(), spend_filter_from_url()
+    with context.controls.container(width=200):
         choices = {level: level_label(level).capitalize() for level in (*SPEND_LEVELS, "request")}
         by = url.select("Split by", "by", choices, "entity")
     if by == "request":
-        _draw_requests(visit, filters, within)
+        _draw_requests(context, filters, within)
         return
-    report = spend_report(visit.reader, filters, [by], within)
+    report = spend_report(context.reader, filters, [by], within)
     table = report.table("spend")
     draw_coverage(report.coverage)
-    _draw_filter_summary(visit, filters, within, by)
+    _draw_filter_summary(context, filters, within, by)
     figures = [each for each in report.figures if not each.detail and (each.value or each.kind != "tokens")]
     links = {"estimated_cost_avoided": url.link("value")}
-    draw_figures(visit, figures if table.rows else [], links, spend_link(within, "request"))
+    draw_figures(context, figures if table.rows else [], links, spend_link(within, "request"))
     if not report.table("totals").detail:
-        draw_table(visit, report.table("totals"))
+        draw_table(context, report.table("totals"))
     if len(table.rows) > 1:
         for code in sorted({row["currency"] for row in table.rows} - {None}):
             _draw_largest(table, code)
@@ -48,52 +48,52 @@ def draw(visit: PageContext) -> None:
         one = {"entity": filters.entities[0]} if len(filters.entities) == 1 else {}
         return {**one, **within, **{level: row[level] for level in SPEND_LEVELS if level in row}}
 
-    deeper: ColumnLinks = {
+    drilldown_links: ColumnLinks = {
         "name": lambda row: spend_link(line(row), next_level(line(row))),
         "cost": lambda row: spend_link(line(row), "request"),
     }
     keys = visible_columns(table, "unpriced_tokens", "requests", "tool_calls", "retries")
-    draw_table(visit, table, keys=keys, links=deeper)
-    draw_table(visit, report.table("meters"), keys=visible_columns(report.table("meters"), "gb_hours"))
-    draw_downloads(visit, report, "spend")
+    draw_table(context, table, keys=keys, links=drilldown_links)
+    draw_table(context, report.table("meters"), keys=visible_columns(report.table("meters"), "gb_hours"))
+    draw_downloads(context, report, "spend")
     draw_notes(report)
 
 
-def _draw_filter_summary(visit: PageContext, filters: Filters, within: SpendFilter, by: str) -> None:
-    """Says which line of spend this is, and leads out of it."""
+def _draw_filter_summary(context: PageContext, filters: Filters, within: SpendFilter, by: str) -> None:
+    """Says which traffic the page is narrowed to, and links to wider and related views."""
     entity = filters.entities[0] if len(filters.entities) == 1 else within.get("entity")
-    limit = visit.reader.viewer.entities
+    limit = context.reader.viewer.entities
     if limit is not None and entity not in limit:
-        entity = None  # Another entity's projects are not to be named by guessing at a link.
+        entity = None  # A guessed link must not reveal another entity's project names.
     named = []
     for level, name in within.items():
         key = level.removeprefix("segment_")
-        told = name and visit.words(key, "text", {"entity": entity, key: name})
-        named.append(f"{level_label(level)} {told}" if told else f"traffic with no {level_label(level)}")
+        label = name and context.words(key, "text", {"entity": entity, key: name})
+        named.append(f"{level_label(level)} {label}" if label else f"traffic with no {level_label(level)}")
     if named:
         draw_summary(f"Narrowed to {' and '.join(named)}.")
-    month = visit.month()
+    month = context.month()
     links = {"Show all traffic": url.link("spend", {"by": by})} if within else {}
     if by != "request":
         links["List the requests"] = spend_link(within, "request")
     links[f"Statement for {format_month(month)}" if month else "Statements"] = url.link("statements")
-    draw_links(visit, links)
+    draw_links(context, links)
 
 
-def _draw_requests(visit: PageContext, filters: Filters, within: SpendFilter) -> None:
+def _draw_requests(context: PageContext, filters: Filters, within: SpendFilter) -> None:
     def ask(reader: LedgerReader, page: Page) -> Report:
         return cost_ledger(reader, filters, page, within)
 
-    report = ask(visit.reader, requested_page("requests"))
+    report = ask(context.reader, requested_page("requests"))
     table, segments = report.table("requests"), report.table("segments")
     draw_coverage(report.coverage)
-    _draw_filter_summary(visit, filters, within, "request")
+    _draw_filter_summary(context, filters, within, "request")
     here = {name: url.values(name) for name in ("by", "only", "requests" + url.PAGE_SUFFIX)}
     links: ColumnLinks = {"cost": lambda row: url.link("spend", here | {"request": [row["request"]]})}
     if chosen := [row for row in segments.rows if row["request"] == url.value("request")]:
         keys = [key for key in visible_columns(segments) if key != "request"]
-        draw_table(visit, replace(segments, rows=chosen), title="The chosen request, by segment", keys=keys)
-    draw_table(visit, table, keys=(*_REQUEST, "estimated_cost_avoided", "entry"), ask=ask, links=links)
+        draw_table(context, replace(segments, rows=chosen), title="The chosen request, by segment", keys=keys)
+    draw_table(context, table, keys=(*_REQUEST, "estimated_cost_avoided", "entry"), ask=ask, links=links)
     draw_notes(report, notes=["Each cost is that of a whole request, and opens its segments.", *report.notes])
 
 

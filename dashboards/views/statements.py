@@ -1,4 +1,4 @@
-"""A month's statement, closed or draft, with its files and the bridge to the engines' counters."""
+"""The Statements page: a closed or draft month, its downloads, and the bridge to the engines' counters."""
 
 import streamlit as st
 
@@ -20,16 +20,16 @@ from ledger.services.closing.close import closed_months
 from ledger.services.closing.draft import month_at
 
 
-def draw(visit: PageContext) -> None:
-    chooser = visit.controls.container(width=280)
-    filters = visit.filters(period=False, zone=False)
-    found = find_statement(visit.reader, url.value("month") or visit.month(), filters.entities)
-    report, month, closes = statement_report(found), found.record.month, closed_months(visit.reader.ledger)
+def draw(context: PageContext) -> None:
+    chooser = context.controls.container(width=280)
+    filters = context.filters(period=False, zone=False)
+    found = find_statement(context.reader, url.value("month") or context.month(), filters.entities)
+    report, month, closes = statement_report(found), found.record.month, closed_months(context.reader.ledger)
     closed = {each.month for each in closes}
     following = {month_at(each.coverage.period.end, each.zone) for each in closes[-1:]}
     labels = {
         name: f"{format_month(name)} ({'closed' if name in closed else 'draft'})"
-        for name in sorted({*visit.months(), *closed, *following, month}, reverse=True)
+        for name in sorted({*context.months(), *closed, *following, month}, reverse=True)
     }
     with chooser:
         url.select("Month", "month", labels, month)
@@ -41,10 +41,12 @@ def draw(visit: PageContext) -> None:
     )
     figures = [figure for figure in report.figures if not figure.detail]
     whole = spend_link({}, "entity", {"period": month, "zone": found.record.zone})
-    draw_figures(visit, figures, {each.key: whole for each in figures if each.key.startswith("total_")})
+    draw_figures(context, figures, {each.key: whole for each in figures if each.key.startswith("total_")})
     _draw_downloads(found, report)
-    _draw_tables(visit, found, report)
-    bridged = _draw_bridge(visit, report.coverage.period) if visit.reader.viewer.entities is None else None
+    _draw_tables(context, found, report)
+    bridged = (
+        _draw_bridge(context, report.coverage.period) if context.reader.viewer.entities is None else None
+    )
     draw_notes(report, *filter(None, [bridged]))
 
 
@@ -73,7 +75,7 @@ def _draw_downloads(found: MonthStatement, report: Report) -> None:
         )
 
 
-def _draw_tables(visit: PageContext, found: MonthStatement, report: Report) -> None:
+def _draw_tables(context: PageContext, found: MonthStatement, report: Report) -> None:
     month, zone = found.record.month, found.record.zone
 
     def own(row: Row) -> str | None:
@@ -91,19 +93,21 @@ def _draw_tables(visit: PageContext, found: MonthStatement, report: Report) -> N
 
     totals, lines = report.table("totals"), report.table("lines")
     keys = visible_columns(totals, "corrections", "unpriced_tokens")
-    draw_table(visit, totals, keys=keys, links={"payer": own, "usage": behind})
+    draw_table(context, totals, keys=keys, links={"payer": own, "usage": spend_link})
     if not report.table("gpu_bill_parts").detail:
-        draw_table(visit, report.table("gpu_bill_parts"))
+        draw_table(context, report.table("gpu_bill_parts"))
     same = ("month", "kind") if all(row["kind"] == "usage" for row in lines.rows) else ()
     keys = [key for key in visible_columns(lines, "cost_centre", "gb_hours") if key not in same]
-    draw_table(visit, lines, keys=keys, links={"amount": behind})
+    draw_table(context, lines, keys=keys, links={"amount": spend_link})
 
 
-def _draw_bridge(visit: PageContext, period: Period) -> Report | None:
+def _draw_bridge(context: PageContext, period: Period) -> Report | None:
     markup.heading("Bridge to the engine's counters")
     markup.remark("To reconcile this month, enter by how much SGLang's own counters grew in it.")
     engines = {
-        b.engine: visit.engines.get(b.engine, b.engine) for b in visit.reader.boots if b.origin != "provider"
+        b.engine: context.engines.get(b.engine, b.engine)
+        for b in context.reader.boots
+        if b.origin != "provider"
     }
     with st.container(horizontal=True, key="counters"):
         engine = url.select("Engine", "engine", {"": "All", **engines})
@@ -112,10 +116,10 @@ def _draw_bridge(visit: PageContext, period: Period) -> Report | None:
     counters = EngineCounters(*map(url.number, EngineCounters._fields))
     if all(each is None for each in counters):
         return None
-    report = bridge_report(visit.reader, period, [engine] if engine else [], counters)
+    report = bridge_report(context.reader, period, [engine] if engine else [], counters)
     for table in report.tables:
         if not table.detail:
-            draw_table(visit, table)
+            draw_table(context, table)
     return report
 
 

@@ -1,4 +1,4 @@
-"""Whether caching pays on each route, and the calculators."""
+"""The Value of caching page: whether caching pays on each route, and the calculators."""
 
 import streamlit as st
 
@@ -23,23 +23,23 @@ _AVOIDED, _PAID = "Cost avoided (an estimate)", "Write premium and storage"
 _BARS = 8
 
 
-def draw(visit: PageContext) -> None:
+def draw(context: PageContext) -> None:
     if draw_tabs("Show", "show", _SECTIONS) == "calculators":
-        _draw_calculator(visit)
+        _draw_calculator(context)
     else:
-        _draw_traffic(visit, visit.filters())
+        _draw_traffic(context, context.filters())
 
 
-def _draw_traffic(visit: PageContext, filters: Filters) -> None:
-    report = caching_value(visit.reader, filters)
+def _draw_traffic(context: PageContext, filters: Filters) -> None:
+    report = caching_value(context.reader, filters)
     routes = report.table("routes")
     draw_coverage(report.coverage)
     if verdict := _verdict(report):
         draw_summary(verdict)
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, {"never_read_share": "#routes-rows"}, spend_link({}, "route"))
+    draw_figures(context, figures, {"never_read_share": "#routes-rows"}, spend_link({}, "route"))
     if not report.table("totals").detail:
-        draw_table(visit, report.table("totals"))
+        draw_table(context, report.table("totals"))
     priced = [row for row in routes.rows if row["estimated_cost_avoided"] is not None]
     for code in sorted({row["currency"] for row in priced}):
         own = [row for row in priced if row["currency"] == code]
@@ -55,8 +55,8 @@ def _draw_traffic(visit: PageContext, filters: Filters) -> None:
         draw_bars(
             bars, {_AVOIDED: charts.BLUE, _PAID: charts.RED}, code, f"Saved and paid by route, in {code}"
         )
-    draw_table(visit, routes, links={"route": lambda row: spend_link({"route": row["route"]}, "entity")})
-    draw_downloads(visit, report, "value")
+    draw_table(context, routes, links={"route": lambda row: spend_link({"route": row["route"]}, "entity")})
+    draw_downloads(context, report, "value")
     draw_notes(report)
 
 
@@ -72,7 +72,7 @@ def _verdict(report: Report) -> str:
     return "By this estimate, caching saves at least what it costs on every priced route." if known else ""
 
 
-def _draw_calculator(visit: PageContext) -> None:
+def _draw_calculator(context: PageContext) -> None:
     with st.container(width=320):
         titles = {name: title for name, (title, _, _) in CALCULATORS.items()}
         name = url.select("Work out", "calculator", titles, "memory")
@@ -85,11 +85,11 @@ def _draw_calculator(visit: PageContext) -> None:
             with st.container(width=230):
                 texts[field.key] = url.text_input(field.label, field.key, field.default)
     try:
-        answer = calculator_report(visit.reader, name, texts)
+        answer = calculator_report(context.reader, name, texts)
     except BadInput as error:
         markup.notice("warning", markup.sentence(str(error)))
         return
-    draw_figures(visit, [figure for figure in answer.figures if not figure.detail])
+    draw_figures(context, [figure for figure in answer.figures if not figure.detail])
     markup.remark(f"An empty field has the value shown in grey. {answer.notes[0]}")
 
 

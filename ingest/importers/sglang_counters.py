@@ -1,4 +1,4 @@
-"""SGLang's token counters, read from the text that its /metrics gives."""
+"""Reads SGLang's token counters from the saved text of its /metrics endpoint."""
 
 from math import isfinite
 
@@ -16,7 +16,10 @@ _COUNTERS = {
 
 
 def parse_counters(text: str, source: str) -> dict[str, int]:
-    """Each summed over its labels. SGLang leaves a counter out until it first counts, so that is zero."""
+    """Sums each counter over its labels.
+
+    SGLang omits a counter until it first counts, so a missing counter is zero.
+    """
     # A scraper may have turned the colon into an underscore.
     lines = [each.replace("_", ":", 1) if each.startswith("sglang_") else each for each in text.splitlines()]
     if not any(line.startswith("sglang:") for line in lines):

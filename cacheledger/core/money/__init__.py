@@ -1,1 +1,1 @@
-"""Exact money: currencies, dated rates, budgets and what tokens cost."""
+"""Exact money arithmetic: currencies, dated rates, budgets and the cost of tokens."""

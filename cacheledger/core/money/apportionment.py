@@ -1,4 +1,4 @@
-"""Rounding that loses nothing: the parts add up to the whole, to the last minor unit."""
+"""Largest-remainder rounding: the rounded parts add up to the whole, to the last minor unit."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -9,9 +9,10 @@ from cacheledger.core.money.currencies import DECIMAL_PLACES, EXACT
 
 
 def apportion(whole: Decimal, parts: Sequence[Decimal | Fraction], code: str) -> list[Decimal]:
-    """Rounds each part down, then gives what is left to the largest remainders; on a tie, to the earlier.
+    """Rounds each part down, then gives the leftover minor units to the largest remainders.
 
-    `whole` is in minor units, and less than one of them from the parts' sum. Parts may be negative.
+    Ties go to the earlier part. `whole` must be a whole number of minor units, and differ from the sum of the
+    parts by less than one. Parts may be negative.
     """
     places = DECIMAL_PLACES[code]
     scaled = [Fraction(part) * 10**places for part in parts]

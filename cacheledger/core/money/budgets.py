@@ -1,4 +1,4 @@
-"""Budgets: a limit in money or tokens on some traffic, for each calendar period of a time zone."""
+"""Budgets. Each limits the money or tokens that some traffic may use in a calendar period."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
@@ -17,12 +17,12 @@ from cacheledger.core.scopes import Scope
 BudgetPeriod = Literal["day", "week", "month", "quarter", "year"]
 TOKENS = "tokens"
 KILL_SWITCH_LEVELS = ("entity", "project", "model", "segment_type")
-"""The levels that a kill switch can be aimed by."""
+"""The levels by which a kill switch can select traffic."""
 _MONTHS_IN_PERIOD = {"month": 1, "quarter": 3, "year": 12}
 
 
 class BudgetTarget(FrozenValue, frozen=True, kw_only=True):
-    """The traffic that matches every level named. Naming none means all traffic."""
+    """Selects the traffic that matches every level that is set. With none set, it selects all traffic."""
 
     entity: Name | None = None
     cost_centre: Name | None = None
@@ -41,20 +41,20 @@ class Budget(FrozenValue, frozen=True, kw_only=True):
     target: BudgetTarget
     amount: Decimal
     unit: Name
-    """A currency, or `TOKENS`: prompt and output tokens together."""
+    """A currency code, or `TOKENS` to count prompt and output tokens together."""
     period: BudgetPeriod = "month"
     zone: Name = "UTC"
     thresholds: tuple[int, ...] = (80, 100)
-    """Per cent of the amount, rising."""
+    """Percentages of the amount at which to alert, in ascending order."""
     valid_from: date = date.min
     valid_until: date = date.max
-    """It governs the periods that any day between these two, both included, falls in."""
+    """The budget applies in full to every period that overlaps `valid_from` to this day, inclusive."""
     kill_switch: bool = False
-    """Overspending it switches reuse off for its traffic."""
+    """Whether overspending the budget pauses reuse for its traffic."""
 
     @property
     def series(self) -> tuple[BudgetTarget, BudgetPeriod, bool]:
-        """Budgets of one line succeed each other; those of different lines hold side by side."""
+        """Budgets in the same series succeed each other. Budgets in different series apply together."""
         return self.target, self.period, self.unit == TOKENS
 
     @property
@@ -86,12 +86,12 @@ class BudgetsLoaded(AdminAction, frozen=True, tag="budgets"):
 
 
 def current_budgets(loads: Iterable[BudgetsLoaded]) -> list[Budget]:
-    """Every budget that no later load replaced."""
+    """Returns every budget that a later load has not replaced."""
     return list({budget.key: budget for load in loads for budget in load.budgets}.values())
 
 
 def period_bounds(day: date, period: BudgetPeriod) -> tuple[date, date]:
-    """The first day of the period that holds `day`, and of the next. Weeks begin on Monday."""
+    """Returns the first day of the period that contains `day`, and of the next. Weeks start on Monday."""
     if period == "day":
         return day, day + timedelta(1)
     if period == "week":
@@ -104,17 +104,20 @@ def period_bounds(day: date, period: BudgetPeriod) -> tuple[date, date]:
 
 
 def budgets_in_force(budgets: Iterable[Budget], day: date) -> list[Budget]:
-    """Of each line, the budget that began last among those that govern the period around `day`."""
-    lines = {}
+    """Returns the budget of each series that applies to the period containing `day`.
+
+    The latest start wins.
+    """
+    by_series = {}
     for budget in sorted(budgets, key=lambda each: each.valid_from):
         first, following = period_bounds(day, budget.period)
         if budget.valid_from < following and budget.valid_until >= first:
-            lines[budget.series] = budget
-    return list(lines.values())
+            by_series[budget.series] = budget
+    return list(by_series.values())
 
 
 def resolve_budget_names(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
-    """Finance may write an entity or project by its name, or in another letter case. Requests carry ids."""
+    """Replaces the policy's display names of entities and projects with the ids that requests carry."""
     found: dict[object, Budget] = {}
     for budget in load.budgets:
         entity = resolve_id(budget.target.entity, policy.entities)
@@ -129,7 +132,10 @@ def resolve_budget_names(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
 
 
 def names_missing_from_policy(policy: Policy, payers: Iterable[tuple[str | None, str | None]]) -> list[str]:
-    """The entities, and the projects as entity/project, that the policy lacks although it lists others."""
+    """Returns the entities, and the projects as entity/project, that the policy does not list.
+
+    A policy that lists no entities, or an entity that lists no projects, accepts any name.
+    """
     found = set()
     for entity, project in payers:
         if not (entity and policy.entities):
@@ -142,7 +148,7 @@ def names_missing_from_policy(policy: Policy, payers: Iterable[tuple[str | None,
 
 
 def resolve_id(written: str | None, known: Mapping[str, EntityPolicy | ProjectPolicy]) -> str | None:
-    """The id that a name, or an id in another letter case, stands for. Anything else stays as written."""
+    """Returns the id for a display name, or for an id in any letter case. Other text is unchanged."""
     if written is None or written in known:
         return written
     wanted = written.casefold()

@@ -1,4 +1,4 @@
-"""Sums to do before anything is deployed. The fields are a command's flags and a page's form."""
+"""Inputs and formulas of the sizing calculators. Each field is a command's flag and a page's input."""
 
 import re
 from collections.abc import Mapping
@@ -19,8 +19,9 @@ class CalculatorField(NamedTuple):
         pattern = r"[0-9]{1,12}|[0-9]{1,3}(,[0-9]{3}){1,3}" if self.whole else r"[0-9]{1,12}(\.[0-9]{1,9})?"
         if not re.fullmatch(pattern, text.strip()):
             kind = "a whole number" if self.whole else "a number with a decimal point and no comma"
-            raise BadInput(f"{self.label}: write {kind}, such as {self.default}, and not {text!r}")
-        if not (value := Decimal(text.strip().replace(",", ""))) and not self.may_be_zero:
+            raise BadInput(f"{self.label}: write {kind}, such as {self.default}, not {text!r}")
+        value = Decimal(text.strip().replace(",", ""))
+        if not value and not self.may_be_zero:
             raise BadInput(f"{self.label} must be above zero")
         return value
 
@@ -39,9 +40,9 @@ CALCULATOR_FIELDS = {
     "memory": (_CONTEXT, CalculatorField("concurrency", "Requests at once", "1"), *_MODEL_SHAPE),
     "reload": (
         _CONTEXT,
-        CalculatorField("bandwidth", "GB a second from the tier", "10", whole=False),
+        CalculatorField("bandwidth", "Tier bandwidth, GB per second", "10", whole=False),
         CalculatorField("delay_ms", "Delay before the first byte, ms", "0", whole=False, may_be_zero=True),
-        CalculatorField("prefill_rate", "Tokens prefilled a second", "10000"),
+        CalculatorField("prefill_rate", "Tokens prefilled per second", "10000"),
         *_MODEL_SHAPE,
     ),
     "retrieval": (
@@ -66,18 +67,21 @@ def parse_inputs(calculator: str, texts: Mapping[str, str]) -> CalculatorInputs:
     }
 
 
-def context_bytes(given: CalculatorInputs) -> int:
-    """Keys and values of each head, or with MLA one latent vector, for each layer and each token it keeps."""
-    tokens, windowed = given["context_tokens"], given["window_layers"]
-    if windowed > given["layers"]:
+def context_bytes(inputs: CalculatorInputs) -> int:
+    """Returns the KV memory of one context.
+
+    For each token that it keeps, a layer holds a key and a value per head, or one latent vector with MLA.
+    """
+    tokens, windowed = inputs["context_tokens"], inputs["window_layers"]
+    if windowed > inputs["layers"]:
         raise BadInput("more layers have a sliding window than the model has layers")
-    elements = given["latent_width"] or 2 * given["kv_heads"] * given["head_width"]
-    kept = (given["layers"] - windowed) * tokens + windowed * min(tokens, given["window_tokens"])
-    return int(kept * elements * given["element_bytes"])
+    elements = inputs["latent_width"] or 2 * inputs["kv_heads"] * inputs["head_width"]
+    kept = (inputs["layers"] - windowed) * tokens + windowed * min(tokens, inputs["window_tokens"])
+    return int(kept * elements * inputs["element_bytes"])
 
 
 def break_even_uses(write: Decimal, read: Decimal, uncached: Decimal = Decimal(1)) -> Decimal | None:
-    """The uses, the write among them, at which caching costs what plain input would. None is never."""
+    """Returns how many uses, counting the write, make caching as cheap as plain input. None means never."""
     if read >= uncached:
         return None
     return max((write - read) / (uncached - read), Decimal(1))

@@ -1,11 +1,11 @@
-"""ISO 4217 currencies and their minor units. Amounts stay exact, and are rounded only to be shown."""
+"""ISO 4217 currencies and their minor units. Amounts stay exact, and are rounded only for display."""
 
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 from cacheledger.core.errors import BadInput
 
 EXACT = Context(prec=80, rounding=ROUND_HALF_UP)
-"""Wide enough that no sum of tokens times prices is ever rounded."""
+"""A decimal context with enough precision that no sum of tokens times prices is ever rounded."""
 
 _CODES_BY_PLACES = {
     0: "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF",
@@ -27,11 +27,11 @@ def parse_currency(text: str) -> str:
 
 
 def round_money(amount: Decimal, code: str) -> Decimal:
-    """To the currency's minor unit, halves away from zero."""
+    """Rounds to the currency's minor unit. Halves round away from zero."""
     return amount.quantize(Decimal(1).scaleb(-DECIMAL_PLACES[code]), context=EXACT)
 
 
 def format_exact(amount: Decimal, code: str) -> str:
-    """Every digit that the amount has, no fewer than the minor unit's, and no exponent."""
+    """Formats every digit of the amount, with at least the currency's decimal places and no exponent."""
     short = round_money(amount, code)
     return f"{short if short == amount else amount.normalize(EXACT):f}"

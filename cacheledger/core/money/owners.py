@@ -1,4 +1,4 @@
-"""Dated ownership maps: which cost centre pays for an entity's, a project's or an agent's traffic."""
+"""Which cost centre pays for the traffic of an entity, project or agent, and from when."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -45,7 +45,10 @@ def resolve_owner_names(load: OwnersLoaded, policy: Policy) -> OwnersLoaded:
 
 
 class CostCentreMap:
-    """All loads, oldest first. A row holds from its instant until the next for the same traffic."""
+    """The result of all loads, given oldest first.
+
+    A row applies from its start until the next row for the same traffic.
+    """
 
     def __init__(self, loads: Iterable[OwnersLoaded] = ()) -> None:
         newest = {owner.key: owner for load in loads for owner in load.owners}
@@ -60,10 +63,10 @@ class CostCentreMap:
         return {owner.effective for owner in self.owners}
 
     def cost_centre(self, entity: str | None, project: str | None, agent: str | None, at: int) -> str | None:
-        """The narrowest row wins: project and agent, then agent, then project, then the entity alone."""
+        """The most specific row wins: project and agent, then agent, then project, then entity alone."""
         of_agent = [(project, agent), (None, agent)] if agent else []
         for named in (*of_agent, (project, None), (None, None)):
             timeline = self._timelines.get((entity, *named), [])
-            if begun := bisect_right(timeline, at, key=lambda owner: owner.effective):
-                return timeline[begun - 1].cost_centre
+            if started := bisect_right(timeline, at, key=lambda owner: owner.effective):
+                return timeline[started - 1].cost_centre
         return None

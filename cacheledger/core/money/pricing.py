@@ -1,4 +1,4 @@
-"""What tokens cost. Currencies are never added together, and tokens with no price are never free."""
+"""Prices tokens and storage. Currencies are never added together, and unpriced tokens are never free."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,10 +10,11 @@ from cacheledger.core.money.rates import BillingMeter, Price, RateBook
 from cacheledger.core.times import HOUR_MS
 
 GB_HOUR = 10**9 * HOUR_MS
-"""In byte-milliseconds, the unit in which storage is metered."""
+"""One GB-hour in byte-milliseconds, the unit in which storage is metered."""
 
-# An hour does not divide into decimals. Rounding the price once, and never the amounts, lets any split of
-# a period add up to the whole. Rounding it up keeps an exact half of a minor unit from falling short.
+# A price per hour has no exact decimal form per millisecond. The price is rounded once and amounts never are,
+# so the parts of a period always add up to the whole. It is rounded up so that an amount of exactly half a
+# minor unit does not fall just short and round down.
 _PER_BYTE_MS = Context(prec=28, rounding=ROUND_UP)
 _FINEST_SHOWN = Decimal("1e-18")
 
@@ -26,23 +27,23 @@ class MeteredTokens(NamedTuple):
 
 class Charge(NamedTuple):
     meter: BillingMeter | Literal["other"]
-    """What a provider lists beside tokens, such as web searches, is "other"."""
+    """The meter `other` is for a provider's fees besides tokens, such as web searches."""
     tier: str | None
     quantity: int
     """Tokens, or byte-milliseconds of storage."""
     amount: Decimal | None = None
-    """Exact, and None where unpriced. Add amounts in the context `EXACT`."""
+    """The exact cost, or None if unpriced. Add amounts in the decimal context `EXACT`."""
     currency: str | None = None
     price: Decimal | None = None
-    """As the rate card has it: per million tokens, or per GB-hour."""
+    """The price as on the rate card: per million tokens, or per GB-hour."""
     listed: bool = False
-    """The amount is the provider's list price."""
+    """Whether the amount is the provider's list price."""
 
 
 @dataclass
 class Cost:
     amounts: dict[str, Decimal] = field(default_factory=dict)
-    """Exact, by currency."""
+    """The exact amount in each currency."""
     unpriced: dict[str, int] = field(default_factory=dict)
     """Tokens that no rate covers, by model."""
 
@@ -57,7 +58,10 @@ class Cost:
             self.unpriced[model] = self.unpriced.get(model, 0) + tokens
 
     def summary_fields(self) -> dict[str, Any]:
-        """The currency with the largest figure leads. With nothing priced, there is no cost to name."""
+        """Returns the cost in the currency with the largest amount, and the other currencies separately.
+
+        If nothing is priced, `cost` and `currency` are None.
+        """
         texts = {
             code: format_exact(trim_for_display(amount), code)
             for code, amount in sorted(self.amounts.items())
@@ -73,7 +77,7 @@ class Cost:
 
 
 def trim_for_display(amount: Decimal) -> Decimal:
-    """To 18 places, which drops only what the rounded price of storage adds."""
+    """Rounds to 18 places, which removes only the excess from rounding the storage price up."""
     return amount.quantize(_FINEST_SHOWN, context=EXACT).normalize(EXACT)
 
 
@@ -97,7 +101,7 @@ def cost_of(model: str, charges: Iterable[Charge]) -> Cost:
 
 
 def charges_for(book: RateBook, model: str, at: int, usage: Iterable[MeteredTokens]) -> list[Charge]:
-    """Prices each token once, under one meter. A count below zero is charged as none."""
+    """Prices each token once, under one meter. A negative count is treated as zero."""
     return [
         make_charge(meter, tier, tokens, book.price(model, meter, at, tier))
         for meter, tokens, tier in usage
@@ -112,7 +116,10 @@ def price_usage(book: RateBook, model: str, at: int, usage: Iterable[MeteredToke
 def cost_above_input(
     charges: Iterable[Charge], meter: BillingMeter, uncached: Price | None
 ) -> dict[str, Decimal]:
-    """What a meter's tokens cost beyond the price of plain input. Two currencies are not compared."""
+    """Returns how much more a meter's tokens cost than uncached input would have.
+
+    Charges in a different currency from the input price are skipped.
+    """
     found: dict[str, Decimal] = {}
     for each in charges:
         if (

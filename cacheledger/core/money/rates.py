@@ -1,4 +1,4 @@
-"""Dated rate cards. A rate holds from its instant until the next of the same model and tier."""
+"""Dated rate cards. A rate applies from its start until the next rate for the same model and tier."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -14,11 +14,11 @@ BillingMeter = Literal["input", "cache_write", "cache_read", "output", "storage"
 
 
 class Rate(FrozenValue, frozen=True, kw_only=True):
-    """Prices are per million tokens, and storage per 10^9 byte-hours. A missing price is not zero."""
+    """Token prices are per million, and storage is per GB-hour (10^9 bytes). A missing price is not zero."""
 
     model: Name
     tier: Name | None = None
-    """A tier of the cache or of a provider's service. Its prices go before those that name no tier."""
+    """A cache tier or a provider's service tier. Its prices take precedence over those with no tier."""
     effective: Instant = 0
     currency: Name
     input: Decimal | None = None
@@ -50,7 +50,7 @@ class Price(NamedTuple):
 
 
 class RateBook:
-    """All loads, oldest first. Letter case does not tell models apart."""
+    """The result of all loads, given oldest first. Model names are compared case-insensitively."""
 
     def __init__(self, loads: Iterable[RatesLoaded] = ()) -> None:
         newest = {rate.key: rate for load in loads for rate in load.rates}
@@ -60,7 +60,7 @@ class RateBook:
             self._timelines[rate.key[:2]].append(rate)
 
     def change_times(self) -> set[int]:
-        """Between two of these instants, no price changes."""
+        """Returns every instant at which a price may change."""
         return {rate.effective for rate in self.rates}
 
     def has_price_for(self, meter: BillingMeter) -> bool:
@@ -68,11 +68,11 @@ class RateBook:
         return any(getattr(rate, meter) is not None for rate in self.rates)
 
     def price(self, model: str, meter: BillingMeter, at: int, *tiers: str | None) -> Price | None:
-        """Of the first of these tiers that has one, or else of the rate with no tier."""
+        """Returns the price of the first of these tiers that has one, or else of the rate with no tier."""
         for name in (*filter(None, tiers), ""):
             timeline = self._timelines.get((model.casefold(), name), [])
-            if begun := bisect_right(timeline, at, key=lambda rate: rate.effective):
-                rate = timeline[begun - 1]
+            if started := bisect_right(timeline, at, key=lambda rate: rate.effective):
+                rate = timeline[started - 1]
                 if (amount := getattr(rate, meter)) is not None:
                     return Price(amount, rate.currency)
         return None

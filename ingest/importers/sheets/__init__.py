@@ -1,1 +1,1 @@
-"""Rates and budgets, read from CSV or xlsx as finance saves them."""
+"""Parses sheets of rates, owners and budgets from CSV or xlsx, for `ledger.services.sheets` to load."""

@@ -1,4 +1,4 @@
-"""A sheet of budgets: one row for each limit."""
+"""Parses a sheet of budgets, which has one row for each budget."""
 
 import re
 from datetime import date

@@ -1,4 +1,4 @@
-"""Numbers, dates and names as people type them. What could be read two ways is refused."""
+"""Parses numbers, dates and names as people type them. Ambiguous values are refused."""
 
 import re
 from calendar import monthrange
@@ -23,7 +23,7 @@ _SHORT_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?: 0?0:00(?:
 _MONTH_FORMATS = ("%Y %m", "%b %Y", "%B %Y")
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _FORMULA_ERROR = re.compile(r"#(N/A|NV|[A-ZÄÖÜ/]+0?[!?])")
-"""As #REF! or #NAME?, in the spreadsheet's own language."""
+"""Matches errors such as #REF! and #NAME?, including their localised forms."""
 
 
 class _UncalculatedFormula(str):
@@ -31,7 +31,10 @@ class _UncalculatedFormula(str):
 
 
 def from_workbook(cell: Any, formula: object) -> Cell:
-    """A formula that was never calculated comes as its text, which no number, date or name accepts."""
+    """Converts an openpyxl cell.
+
+    A formula that was never calculated is returned as its text, which every parser refuses.
+    """
     value = cell.value
     if value is None and formula and cell.data_type != "str":
         return _UncalculatedFormula(getattr(formula, "text", formula))
@@ -47,27 +50,27 @@ def from_workbook(cell: Any, formula: object) -> Cell:
 
 @dataclass(frozen=True)
 class SheetNotation:
-    """What a file's unambiguous cells show of how all of them are written."""
+    """The decimal marks and date orders that a file's unambiguous cells use. They settle the others."""
 
     decimal_marks: frozenset[str]
     day_first: frozenset[bool]
 
     def amount(self, cell: Cell, unit: str) -> Decimal:
-        """Zero or more. A symbol or code beside the number must be the row's own unit."""
+        """Parses an amount of zero or more. A currency symbol or code in the cell must match `unit`."""
         if isinstance(cell, Decimal):
             number = cell
         else:
-            readings, marks = _number_candidates(str(cell))
-            if not readings:
+            candidates, marks = _number_candidates(str(cell))
+            if not candidates:
                 raise BadInput(f"{str(cell)!r} is not a number")
             if other := [mark for mark in marks if unit not in _SYMBOLS.get(mark, {mark.upper()})]:
                 raise BadInput(f"{cell!r} is in {other[0]}, and its row is in {unit}")
-            if len(set(readings.values())) > 1:
+            if len(set(candidates.values())) > 1:
                 if len(self.decimal_marks) != 1:
-                    small, large = sorted(readings.values())
+                    small, large = sorted(candidates.values())
                     raise BadInput(f"{cell!r} could be {large} or {small}; write {large} or {small}0")
-                readings = {mark: readings[mark] for mark in self.decimal_marks}
-            number = next(iter(readings.values()))
+                candidates = {mark: candidates[mark] for mark in self.decimal_marks}
+            number = next(iter(candidates.values()))
         if number < 0:
             raise BadInput(f"{cell} is below zero")
         if number >= 10**18 or number != number.quantize(Decimal("1e-10"), ROUND_DOWN):
@@ -75,14 +78,14 @@ class SheetNotation:
         return Decimal(f"{abs(number).normalize():f}")
 
     def parse_datetime(self, cell: Cell) -> datetime:
-        """A month means its first day. The result names a zone only where the cell does."""
-        readings = {True: cell} if isinstance(cell, datetime) else _date_candidates(str(cell))
-        if len(set(readings.values())) > 1:
+        """A bare month means its first day. The result has a time zone only if the cell gives one."""
+        candidates = {True: cell} if isinstance(cell, datetime) else _date_candidates(str(cell))
+        if len(set(candidates.values())) > 1:
             if len(self.day_first) != 1:
-                either = " or ".join(str(each.date()) for each in readings.values())
+                either = " or ".join(str(each.date()) for each in candidates.values())
                 raise BadInput(f"{cell!r} could be read two ways; write {either}")
-            readings = {order: readings[order] for order in self.day_first}
-        moment = next(iter(readings.values()), None)
+            candidates = {order: candidates[order] for order in self.day_first}
+        moment = next(iter(candidates.values()), None)
         if moment is None or not 1971 <= moment.year <= 9999:
             raise BadInput(f"{str(cell)!r} is not a date from 1971 on; write it as 2026-07-31")
         return moment
@@ -91,7 +94,7 @@ class SheetNotation:
         return self.parse_datetime(cell).date()
 
     def last_day(self, cell: Cell) -> date:
-        """A month means its last day."""
+        """Like `day`, except that a bare month means its last day."""
         day = self.day(cell)
         return (
             day.replace(day=monthrange(day.year, day.month)[1])
@@ -116,7 +119,7 @@ def parse_name(cell: Cell) -> str:
     if isinstance(cell, _UncalculatedFormula):
         raise BadInput(f"{text!r} was saved without its result; calculate the sheet and save it again")
     if _FORMULA_ERROR.fullmatch(text):
-        raise BadInput(f"{text} is the error of a formula, not a name")
+        raise BadInput(f"{text} is a formula error, not a name")
     if len(text) > 256:
         raise BadInput("it is longer than 256 characters")
     if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
@@ -128,12 +131,12 @@ def parse_zone(cell: Cell) -> str:
     return parse_time_zone(parse_name(cell)).key
 
 
-def choice_parser(choices: Any, **others: str) -> Callable[[Cell], Any]:
-    """Reads a member of a Literal type, or one of the other words for it."""
+def choice_parser(choices: Any, **synonyms: str) -> Callable[[Cell], Any]:
+    """Returns a parser for the members of a Literal type. `synonyms` maps other words to members."""
 
     def read(cell: Cell) -> str:
         word = re.sub(r"[\s-]+", "_", str(cell).casefold())
-        if (word := others.get(word, word)) not in get_args(choices):
+        if (word := synonyms.get(word, word)) not in get_args(choices):
             raise BadInput(f"{str(cell)!r} is none of {', '.join(get_args(choices))}")
         return word
 
@@ -141,39 +144,39 @@ def choice_parser(choices: Any, **others: str) -> Callable[[Cell], Any]:
 
 
 def _number_candidates(text: str) -> tuple[dict[str, Decimal], list[str]]:
-    """The number under each decimal mark that fits it, and the units written beside it."""
+    """Returns the value under each decimal mark that fits the text, and the units written beside it."""
     match = _AMOUNT.fullmatch(" ".join(text.split())) if len(text) < 64 else None
     if not match:
         return {}, []
-    readings = {}
+    candidates = {}
     for mark, other in (".,", ",."):
         groups = rf"[{other}'\u2019 ]"
         whole = rf"\d*|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}(?=\.|$)"
         if parts := re.fullmatch(rf"([-+]?(?:{whole}))(?:[{mark}](\d+))?([eE].*)?", match[2]):
             digits = re.sub(r"[^-\d]", "", parts[1])
-            readings[mark] = Decimal(f"{digits}.{parts[2] or ''}{parts[3] or ''}")
-    return readings, [unit for unit in (match[1], match[3]) if unit]
+            candidates[mark] = Decimal(f"{digits}.{parts[2] or ''}{parts[3] or ''}")
+    return candidates, [unit for unit in (match[1], match[3]) if unit]
 
 
 def _date_candidates(text: str) -> dict[bool, datetime]:
-    """The moment with the day first, and with the month first, where each fits."""
-    readings = {}
+    """Returns the valid interpretations of a date, keyed by whether the day comes first."""
+    candidates = {}
     if short := _SHORT_DATE.fullmatch(text):
         first, second, year = int(short[1]), int(short[3]), int(short[4].rjust(3, "0").rjust(4, "2"))
         orders = {True: (second, first)} | ({} if short[2] == "." else {False: (first, second)})
         for day_first, (month, day) in orders.items():
             with suppress(ValueError):
-                readings[day_first] = datetime(year, month, day)  # noqa: DTZ001  The row names the zone.
-        return readings
+                candidates[day_first] = datetime(year, month, day)  # noqa: DTZ001  The row names the zone.
+        return candidates
     with suppress(ValueError):
         return {True: datetime.fromisoformat(text.upper())}
     moment = _parse_with_formats(text, (*_DAY_FORMATS, *_MONTH_FORMATS))
     return {True: moment} if moment else {}
 
 
-def _parse_with_formats(text: str, spellings: Sequence[str]) -> datetime | None:
+def _parse_with_formats(text: str, formats: Sequence[str]) -> datetime | None:
     words = re.sub(r"[-/.,\s]+", " ", text)
-    for spelling in spellings:
+    for date_format in formats:
         with suppress(ValueError):
-            return datetime.strptime(words, spelling)  # noqa: DTZ007  The row names the zone.
+            return datetime.strptime(words, date_format)  # noqa: DTZ007  The row names the zone.
     return None

@@ -1,4 +1,4 @@
-"""A sheet of owners: one row for each entity, project or agent, and date."""
+"""Parses a sheet of cost centres, which has one row for each entity, project or agent and start date."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A sheet of rates: one row for each model, tier and date."""
+"""Parses a sheet of rates, which has one row for each model, tier and start date."""
 
 from functools import partial
 from pathlib import Path
@@ -52,10 +52,10 @@ def _parse_rate(row: SheetRow) -> Rate:
 
 
 def parse_effective_ms(row: SheetRow) -> int:
-    """When a row with the `EFFECTIVE_DATE_COLUMNS` columns begins; 0 is always."""
+    """Returns when a row with the `EFFECTIVE_DATE_COLUMNS` takes effect. Zero means that it always has."""
     start = row.optional("from", row.notation.parse_datetime)
     zone = parse_time_zone(row.optional("time zone", cells.parse_zone) or "UTC")
     effective = to_ms(start, zone) if start else 0
     if effective >= END_OF_TIME_MS:
-        raise BadInput("from: the date is too far ahead")
+        raise BadInput("from: the date is too far in the future")
     return max(effective, 0)

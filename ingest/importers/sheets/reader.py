@@ -1,4 +1,4 @@
-"""Finds the table in a CSV or xlsx file, whatever its separator, letter case, title or blank rows."""
+"""Finds the table in a CSV or xlsx file, tolerating any separator, letter case, title or blank rows."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ MAX_COLUMNS = 256
 _HEADER_SEARCH_ROWS = 50
 _NOTE_TITLES = {"note", "notes", "comment", "comments", "description", "remark", "remarks"}
 _FORMULA_GUARD = re.compile(r"^'(?=[-=+@])")
-"""The apostrophe with which CSV keeps a spreadsheet from running a name, such as @cf/llama."""
+"""Matches the apostrophe that stops a spreadsheet from running a name like @cf/llama as a formula."""
 
 T = TypeVar("T")
 Grid = list[list[Cell]]
@@ -28,16 +28,20 @@ Grid = list[list[Cell]]
 
 @dataclass(frozen=True)
 class SheetLayout:
-    """A kind of sheet: each column with the other titles that it goes by."""
+    """Describes one kind of sheet. `columns` maps each column to the other titles that it may have."""
 
     columns: Mapping[str, Sequence[str]]
     required: Sequence[str]
     numbers: Sequence[str]
     dates: Sequence[str]
     totals: Sequence[str] = ()
-    """Merged over several rows, such a value could be for each of them or for all together."""
+    """Columns that must not be merged across rows, where a value could mean each row or their total."""
     label: str | None = None
-    """A listing's name for a row. Only beside every column is it sure to add nothing, and passed over."""
+    """The display-name column that a listing prints.
+
+    It is ignored only if the sheet has every other column too, since otherwise it might be the only thing
+    that says what a row is for.
+    """
 
     def column(self, title: Cell) -> str | None:
         plain = _normalise_title(title)
@@ -55,7 +59,7 @@ class SheetLayout:
 class SheetRow:
     number: int
     cells: Mapping[str, Cell]
-    """Only those that are not blank."""
+    """The cells that are not blank, by column."""
     notation: SheetNotation
 
     def optional(self, column: str, read: Callable[[Cell], T]) -> T | None:
@@ -73,7 +77,10 @@ class SheetRow:
 def read_sheet(
     path: Path, layout: SheetLayout, build: Callable[[SheetRow], T], key: Callable[[T], Hashable]
 ) -> tuple[T, ...]:
-    """Every row, or BadInput naming the row and the cause. Rows with one key must agree, and count once."""
+    """Builds a value from every row, or raises BadInput that names the row and the cause.
+
+    Rows with the same key must agree, and are returned once.
+    """
     try:
         rows = _data_rows(_find_table(path, layout), layout)
     except BadInput as error:
@@ -91,7 +98,7 @@ def read_sheet(
 
 
 def _find_table(path: Path, layout: SheetLayout) -> tuple[Grid, int]:
-    """The one grid that has the layout's header, and where."""
+    """Returns the one grid that has the layout's header, and the index of the header row."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -127,7 +134,10 @@ def _read_csv(content: bytes, layout: SheetLayout) -> dict[str, Grid]:
 
 
 def _csv_rows(text: str, separator: str) -> Iterator[list[Cell]]:
-    """The blank line that is added comes back as a row, unless an open quotation has swallowed it."""
+    """Yields the rows, and detects an unclosed quotation mark.
+
+    A blank line is appended to the text. It comes back as an empty row unless an open quotation swallows it.
+    """
     lines = chain(io.StringIO(text, newline=""), ["\n"])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -142,7 +152,7 @@ def _csv_rows(text: str, separator: str) -> Iterator[list[Cell]]:
 
 
 def _read_xlsx(content: bytes, layout: SheetLayout) -> dict[str, Grid]:
-    from openpyxl import load_workbook  # Slow to import, and CSV does without.
+    from openpyxl import load_workbook  # Slow to import, and not needed for CSV.
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -166,7 +176,10 @@ def _read_xlsx(content: bytes, layout: SheetLayout) -> dict[str, Grid]:
 
 
 def _merged_ranges(sheet: Any) -> Iterator[tuple[int, int, int]]:
-    """The column, first row and last row of each merged range, from 0. Streaming openpyxl drops them."""
+    """Yields the column, first row and last row of each merged range, counted from 0.
+
+    openpyxl does not report merged ranges in read-only mode.
+    """
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:
@@ -177,7 +190,10 @@ def _merged_ranges(sheet: Any) -> Iterator[tuple[int, int, int]]:
 
 
 def _fill_down(grid: Grid, header: int, layout: SheetLayout, merged: Iterator[tuple[int, int, int]]) -> None:
-    """Only the first cell of a merged range holds its value, and a blank would mean "all" or "always"."""
+    """Copies a merged range's value to all its rows.
+
+    Only the first cell stores the value, and a blank cell would mean "all" or "always".
+    """
     titles = grid[header]
     filled: dict[int, int] = {}
     for index, top, bottom in sorted(merged):
@@ -212,10 +228,10 @@ def _data_rows(table: tuple[Grid, int], layout: SheetLayout) -> list[SheetRow]:
     grid, header = table
     titles = grid[header]
     columns = [layout.column(title) for title in titles]
-    remarks = {*_NOTE_TITLES, layout.label} if set(layout.columns) <= set(columns) else _NOTE_TITLES
+    ignored = {*_NOTE_TITLES, layout.label} if set(layout.columns) <= set(columns) else _NOTE_TITLES
     for title, column in zip(titles, columns, strict=True):
-        # Passing over a misspelt column would turn a project's budget into its entity's.
-        if column is None and title != "" and _normalise_title(title) not in remarks:
+        # Ignoring a misspelt column would turn a project's budget into its entity's.
+        if column is None and title != "" and _normalise_title(title) not in ignored:
             known = ", ".join(layout.columns)
             raise BadInput(f"row {header + 1}: {title!r} is not a column; use {known} or note")
         if column and columns.count(column) > 1:

@@ -1,1 +1,1 @@
-"""What traffic cost, and how that stands against a budget: for reports, closes, alerts and switches alike."""
+"""What traffic cost, and how that compares with budgets. Reports, closes, alerts and switches all use it."""

@@ -1,4 +1,4 @@
-"""Spend that was costed once, shared out among the budgets that it counts against."""
+"""Computes spend once for many budgets, and finds the part that counts against each."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from ledger.analytics.reader import Filters, LedgerReader
 
 
 class SpendIndex:
-    """Finds a target's spend without a pass over all of it for each budget."""
+    """Finds a budget target's spend without scanning all the spend for each budget."""
 
     def __init__(self, spends: Sequence[Spend]) -> None:
         self.all = spends
@@ -24,13 +24,13 @@ class SpendIndex:
                 self._groups[levels][_group_key(each.levels, levels)].append(each)
         return self._groups[levels]
 
-    def of(self, target: BudgetTarget, span: BudgetWindow) -> list[Spend]:
+    def of(self, target: BudgetTarget, window: BudgetWindow) -> list[Spend]:
         wanted = target.levels()
-        return spend_in_window(self.by(*wanted).get(_group_key(wanted, wanted), []), span)
+        return spend_in_window(self.by(*wanted).get(_group_key(wanted, wanted), []), window)
 
 
 def current_windows(budgets: Sequence[Budget], now: int) -> Iterator[tuple[Budget, BudgetWindow]]:
-    """Each budget that holds today by its own clocks, with the period that today is in."""
+    """Yields each budget that is in force today in its own time zone, with its current period."""
     for zone in sorted({each.zone for each in budgets}):
         today = to_datetime(now, parse_time_zone(zone)).date()
         for budget in budgets_in_force(budgets, today):
@@ -38,21 +38,23 @@ def current_windows(budgets: Sequence[Budget], now: int) -> Iterator[tuple[Budge
                 yield budget, budget_window(today, budget.period, zone)
 
 
-def spend_for_budgets(reader: LedgerReader, held: Sequence[tuple[Budget, BudgetWindow]]) -> SpendIndex:
-    """Costs once all that one or more budgets count in their periods."""
-    cuts = {at for _, span in held for at in (span.period.start, span.period.end)}
-    levels = sorted({level for budget, _ in held for level in budget.target.levels()})
+def spend_for_budgets(
+    reader: LedgerReader, budget_windows: Sequence[tuple[Budget, BudgetWindow]]
+) -> SpendIndex:
+    """Computes, in one pass, all the spend that these budgets count in their periods."""
+    cuts = {at for _, window in budget_windows for at in (window.period.start, window.period.end)}
+    levels = sorted({level for budget, _ in budget_windows for level in budget.target.levels()})
     return SpendIndex(compute_spend(reader, Filters(Period(min(cuts), max(cuts))), levels, cuts))
 
 
 def _group_key(known: Mapping[str, str | None], levels: Iterable[str]) -> tuple[str | None, ...]:
-    """Finance writes models and cost centres in any letter case."""
+    """Models and cost centres are compared case-insensitively, since people type them into sheets."""
     return tuple(
         name.casefold() if (name := known[level]) and level in ("model", "cost_centre") else name
         for level in levels
     )
 
 
-def spend_in_window(spends: Sequence[Spend], span: BudgetWindow) -> list[Spend]:
-    period = span.period
+def spend_in_window(spends: Sequence[Spend], window: BudgetWindow) -> list[Spend]:
+    period = window.period
     return [each for each in spends if each.since in period]

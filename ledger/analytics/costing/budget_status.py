@@ -1,4 +1,4 @@
-"""How some spend stands against a budget, or with none: the rows of the budget report."""
+"""Compares spend with a budget, and builds the rows of the budget report."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,13 @@ BUDGET_STATES = {
     "within": "Within budget",
     "no_budget": "No budget",
 }
-"""In the order that they call for attention."""
+"""The label of each state, most urgent first."""
 PACE_DAYS = 7
 
 
 @dataclass(frozen=True)
 class BudgetWindow:
-    """One calendar period, day by day."""
+    """One calendar period of a budget, divided into days."""
 
     calendar: BudgetPeriod
     zone: str
@@ -49,7 +49,7 @@ def budget_window(day: date, calendar: BudgetPeriod, zone: str) -> BudgetWindow:
 
 
 def describe_target(target: BudgetTarget, policy: Policy) -> str:
-    """In the policy's names for entities and projects."""
+    """Names a budget's traffic, using the policy's display names for entities and projects."""
     entity = policy.entities.get(target.entity or "", EntityPolicy())
     project = entity.projects.get(target.project or "", ProjectPolicy())
     known = {"entity": entity.name or target.entity, "project": project.name or target.project}
@@ -59,60 +59,66 @@ def describe_target(target: BudgetTarget, policy: Policy) -> str:
     return " / ".join(words) or "All traffic"
 
 
-def budget_status(budget: Budget, span: BudgetWindow, spends: Sequence[Spend]) -> dict[str, Any]:
-    row = _base_row(budget.target, span, spends) | {"budget": _round_in_unit(budget.amount, budget.unit)}
+def budget_status(budget: Budget, window: BudgetWindow, spends: Sequence[Spend]) -> dict[str, Any]:
+    """Returns a budget's row: its spend, remainder and state in this window."""
+    row = _base_row(budget.target, window, spends) | {"budget": _round_in_unit(budget.amount, budget.unit)}
     row["unit"] = budget.unit
     exact = _spent_in_unit(spends, budget.unit)
     spent = _round_in_unit(exact, budget.unit)
     cost = total_cost(spends)
     others = {code: amount for code, amount in cost.amounts.items() if budget.unit not in (code, TOKENS)}
     reached = thresholds_passed(budget, spent)
-    partial = budget.unit != TOKENS and bool(others or cost.unpriced)
-    state = "near" if reached else "partly_priced" if partial else "within"
+    partly_priced = budget.unit != TOKENS and bool(others or cost.unpriced)
+    if spent > budget.amount:
+        state = "over"
+    elif reached:
+        state = "near"
+    else:
+        state = "partly_priced" if partly_priced else "within"
     row |= {
-        "state": "over" if spent > budget.amount else state,
+        "state": state,
         "threshold": reached[-1] / 100 if reached else None,
-        "lower_bound": partial,
+        "lower_bound": partly_priced,
         "kill_switch": budget.kill_switch,
         "other_currencies": ", ".join(f"{round_money(others[code], code)} {code}" for code in sorted(others)),
     }
-    if partial and budget.unit not in cost.amounts:
+    if partly_priced and budget.unit not in cost.amounts:
         return row  # Nothing was priced in this currency, which is not the same as nothing spent.
     used = float(exact / budget.amount) if budget.amount else None
     return row | {"spent": spent, "remaining": row["budget"] - spent, "used": used}
 
 
 def thresholds_passed(budget: Budget, spent: Decimal | None) -> list[int]:
-    """The thresholds that this much spend has reached."""
+    """Returns the thresholds that this much spend has reached."""
     return [each for each in budget.thresholds if spent and spent * 100 >= budget.amount * each]
 
 
-def forecast(budget: Budget, span: BudgetWindow, spends: Sequence[Spend], now: int) -> dict[str, Any]:
-    """An estimate of the period's whole spend, at the pace of today and the `PACE_DAYS` before it.
+def forecast(budget: Budget, window: BudgetWindow, spends: Sequence[Spend], now: int) -> dict[str, Any]:
+    """Estimates the period's total spend from the pace of today and the `PACE_DAYS` before it.
 
-    Days before the first spend do not slow the pace. It is empty outside the period, and with too
-    little to go by: under a day, or under an hour of a daily budget.
+    Days before the first spend do not lower the pace. The result is empty outside the period, and with too
+    little history: under a day, or under an hour for a daily budget.
     """
-    if now not in span.period or not spends:
+    if now not in window.period or not spends:
         return {}
-    today = bisect_right(span.midnights, now) - 1
-    first = bisect_right(span.midnights, min(each.since for each in spends)) - 1
-    since = span.midnights[max(first, today - PACE_DAYS)]
-    if now - since < (HOUR_MS if span.calendar == "day" else DAY_MS):
+    today = bisect_right(window.midnights, now) - 1
+    first = bisect_right(window.midnights, min(each.since for each in spends)) - 1
+    since = window.midnights[max(first, today - PACE_DAYS)]
+    if now - since < (HOUR_MS if window.calendar == "day" else DAY_MS):
         return {}
     recent = _spent_in_unit([each for each in spends if since <= each.since <= now], budget.unit)
     spent = _spent_in_unit(spends, budget.unit)
-    whole = spent + recent * (span.period.end - now) / (now - since)
+    whole = spent + recent * (window.period.end - now) / (now - since)
     runs_out = None
     if spent <= budget.amount < whole:
         at = now + int((budget.amount - spent) * (now - since) / recent)
-        runs_out = str(span.first + timedelta(bisect_right(span.midnights, at) - 1))
+        runs_out = str(window.first + timedelta(bisect_right(window.midnights, at) - 1))
     whole = whole.to_integral_value() if budget.unit == TOKENS else round_money(whole, budget.unit)
     return {"estimated_total": whole, "estimated_run_out": runs_out}
 
 
 def extra_cost_without_reuse(spends: Sequence[Spend]) -> Cost:
-    """An estimate of what the same requests would have cost besides, with nothing reused or stored."""
+    """Estimates how much more the same requests would have cost with nothing reused or stored."""
     whole = Cost()
     for each in spends:
         whole.add(each.saved)
@@ -124,10 +130,10 @@ def extra_cost_without_reuse(spends: Sequence[Spend]) -> Cost:
 
 
 def unbudgeted_rows(
-    target: BudgetTarget, span: BudgetWindow, spends: Sequence[Spend]
+    target: BudgetTarget, window: BudgetWindow, spends: Sequence[Spend]
 ) -> Iterator[dict[str, Any]]:
-    """One row for each currency, the first of which has the counts."""
-    row = _base_row(target, span, spends) | {"state": "no_budget"}
+    """Yields a row for each currency of spend that has no budget. Only the first row has the counts."""
+    row = _base_row(target, window, spends) | {"state": "no_budget"}
     amounts = total_cost(spends).amounts
     if not amounts:
         yield row
@@ -137,34 +143,34 @@ def unbudgeted_rows(
 
 
 def burn_down(
-    budget: Budget, span: BudgetWindow, spends: Sequence[Spend], now: int
+    budget: Budget, window: BudgetWindow, spends: Sequence[Spend], now: int
 ) -> Iterator[dict[str, Any]]:
-    """The running total is what is rounded, so that the days add up to the period's figure."""
-    days: list[list[Spend]] = [[] for _ in span.midnights[1:]]
+    """Yields a row for each day. The running total is rounded, so the days add up to the period's figure."""
+    days: list[list[Spend]] = [[] for _ in window.midnights[1:]]
     for each in spends:
-        days[bisect_right(span.midnights, each.since) - 1].append(each)
+        days[bisect_right(window.midnights, each.since) - 1].append(each)
     last = max([now, *(each.since for each in spends)])
     exact, before = Decimal(0), Decimal(0)
     for number, day in enumerate(days):
-        if span.midnights[number] <= last:
+        if window.midnights[number] <= last:
             exact = EXACT.add(exact, _spent_in_unit(day, budget.unit))
             so_far = _round_in_unit(exact, budget.unit)
             figures = {"spent": so_far - before, "so_far": so_far, "remaining": budget.amount - so_far}
-            yield {"day": str(span.first + timedelta(number)), **figures, "unit": budget.unit}
+            yield {"day": str(window.first + timedelta(number)), **figures, "unit": budget.unit}
             before = so_far
 
 
-def _base_row(target: BudgetTarget, span: BudgetWindow, spends: Sequence[Spend]) -> dict[str, Any]:
+def _base_row(target: BudgetTarget, window: BudgetWindow, spends: Sequence[Spend]) -> dict[str, Any]:
     unknown = ("budget", "spent", "remaining", "used", "unit", "threshold")
     return dict.fromkeys((*unknown, "estimated_total", "estimated_run_out", "estimated_reuse_off")) | {
         "lower_bound": False,
         "kill_switch": False,
         "entity": target.entity,
         "project": target.project,
-        "period": span.calendar,
-        "first_day": str(span.first),
-        "last_day": str(span.first + timedelta(len(span.midnights) - 2)),
-        "time_zone": span.zone,
+        "period": window.calendar,
+        "first_day": str(window.first),
+        "last_day": str(window.first + timedelta(len(window.midnights) - 2)),
+        "time_zone": window.zone,
         "requests": sum(each.requests for each in spends),
         "tokens": sum(each.tokens for each in spends),
         "unpriced_tokens": sum(each.cost.unpriced_tokens for each in spends),

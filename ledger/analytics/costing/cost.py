@@ -1,4 +1,4 @@
-"""The one costing function. Its sums are the same however they are grouped or cut."""
+"""Computes the cost of traffic. The totals are the same however it is grouped or split in time."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,20 +36,20 @@ LogSizes = Mapping[str, int] | None
 
 
 class Spend(NamedTuple):
-    """Of one group, from `since` up to the next cut. A level is None where nothing names it."""
+    """The spend of one group, from `since` until the next cut. A level is None if the traffic has none."""
 
     levels: dict[str, Any]
     since: int
     requests: int
-    """Split by segment, a request counts in its first."""
+    """When spend is split by segment, a request is counted under its first segment."""
     tokens: int
-    """Prompt and output."""
+    """Prompt and output tokens."""
     cost: Cost
     charges: tuple[Charge, ...]
     saved: Cost
-    """An estimate: the cache reads at the price of plain input, less what they cost."""
+    """An estimate: what the cache reads would have cost as uncached input, less what they did cost."""
     premium: Cost
-    """What the cache writes cost beyond the price of plain input."""
+    """How much more the cache writes cost than uncached input."""
 
 
 def rate_book(reader: LedgerReader, sizes: LogSizes = None) -> RateBook:
@@ -61,7 +61,7 @@ def cost_centre_map(reader: LedgerReader, sizes: LogSizes = None) -> CostCentreM
 
 
 def hosted_providers(reader: LedgerReader) -> set[str]:
-    """The values of the level "engine" that are hosted providers."""
+    """Returns the values of the level "engine" that are hosted providers."""
     return {boot.engine for boot in reader.boots if boot.origin == "provider"}
 
 
@@ -74,10 +74,11 @@ def compute_spend(
     sizes: LogSizes = None,
     requests: Sequence[str] | None = None,
 ) -> list[Spend]:
-    """Grouped by model and the other `SPEND_LEVELS` named. No group lies on both sides of a cut.
+    """Returns spend grouped by model and by the `SPEND_LEVELS` in `by`, and split at each instant in `cuts`.
 
-    `sizes` costs the ledger as it stood: events by their log's size, rates and cost centres by the admin
-    log's. `requests` keeps only those named, which may then be split by "request" and "segment" too.
+    `sizes` costs the ledger as it was at those log sizes: events by the size of their own log, and rates and
+    cost centres by that of the admin log. `requests` keeps only those requests, which may then also be
+    grouped by "request" and "segment".
     """
     book = rate_book(reader, sizes)
     wanted = [level for level in (*SPEND_LEVELS, *_REQUEST_LEVELS) if level in (*by, "model")]
@@ -85,9 +86,9 @@ def compute_spend(
     needed = dict.fromkeys([*wanted, *(_COST_CENTRE_KEYS if owners.owners else ())])
     needed.pop("cost_centre", None)
     instants = sorted({0, *(max(cut, 0) for cut in cuts), *book.change_times(), *owners.change_times()})
-    question = MeterQuery(reader, filters, list(needed), instants, book, sizes, requests)
+    query = MeterQuery(reader, filters, list(needed), instants, book, sizes, requests)
     groups: dict[tuple[Any, ...], list[MeterReading]] = defaultdict(list)
-    for each in chain(token_readings(question), hosted_readings(question), storage_readings(question)):
+    for each in chain(token_readings(query), hosted_readings(query), storage_readings(query)):
         entity, project, agent = map(each.levels.get, _COST_CENTRE_KEYS)
         names = each.levels | {"cost_centre": owners.cost_centre(entity, project, agent, each.since)}
         groups[each.since, *(names[level] for level in wanted)].append(each)

@@ -1,4 +1,4 @@
-"""The alerts that have fired, newest first, and how each one's delivery stands."""
+"""The report of budget alerts, newest first, with the state of each delivery."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -22,12 +22,12 @@ _COLUMNS = (
     Column("name", "For"),
     Column("first_day", "Period from"),
     Column("threshold", "Threshold", "share"),
-    Column("spent", "Spent then", "money", "When the alert fired. Later rates do not change it."),
+    Column("spent", "Spent then", "money", "The spend when the alert fired. Later rates do not change it."),
     Column("budget", "Budget", "money", detail=True),
     Column("unit", "Unit"),
     Column("destination", "To"),
     Column("status", "Delivery"),
-    Column("last_answer", "Last answer"),
+    Column("last_answer", "Last response"),
     Column("attempts", "Attempts", "count", detail=True),
     Column("tried_at", "Last attempt", "time", detail=True),
     Column("next_attempt", "Next attempt", "time", detail=True),
@@ -41,7 +41,7 @@ _COLUMNS = (
 
 
 def alerts_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """One row for each alert and destination. `filters.period` is when they fired."""
+    """Has one row for each alert and destination. `filters.period` selects by when the alert fired."""
     limits = [limit for limit in (reader.viewer.entities, filters.entities or None) if limit is not None]
     deliveries = defaultdict(list)
     with reader.ledger.database.reading() as connection:
@@ -53,15 +53,15 @@ def alerts_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
         for delivery in outbox.read(connection) if fired else ():
             deliveries[delivery.alert].append(delivery)
     rows = []
-    for entry, at, _, act in reversed(fired):
-        row = {key: getattr(act, key) for key in ("name", "spent", "unit", "period")}
-        row |= {"at": at, "first_day": str(act.first_day), "threshold": act.threshold / 100}
-        row |= {"budget": act.amount, "entity": act.target.entity, "alert": act.id}
-        sent = [_delivery_fields(each) for each in deliveries[act.id]] or [_delivery_fields(None)]
+    for entry, at, _, alert in reversed(fired):
+        row = {key: getattr(alert, key) for key in ("name", "spent", "unit", "period")}
+        row |= {"at": at, "first_day": str(alert.first_day), "threshold": alert.threshold / 100}
+        row |= {"budget": alert.amount, "entity": alert.target.entity, "alert": alert.id}
+        sent = [_delivery_fields(each) for each in deliveries[alert.id]] or [_delivery_fields(None)]
         rows += [row | {"log": ADMIN_LOG, "entry": entry} | each for each in sent]
     states = Counter(row["state"] for row in rows)
     notes = {
-        "pending": "A running consumer sends what is waiting, to the destinations in its alerts.toml.",
+        "pending": "A running consumer sends the waiting alerts to the destinations in its alerts.toml.",
         "failed": "Send the failed alerts again with: cacheledger budgets resend",
         "no_destination": "To have alerts sent, name a webhook or a chat in the home's alerts.toml.",
     }
@@ -79,13 +79,13 @@ def alerts_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
     )
 
 
-def _delivery_fields(of: outbox.AlertDelivery | None) -> dict[str, Any]:
-    state = of.state if of else "no_destination"
-    row = {key: of and getattr(of, key) for key in ("destination", "attempts", "tried_at")}
-    due_at = of.due_at if of and state == "pending" else None
+def _delivery_fields(delivery: outbox.AlertDelivery | None) -> dict[str, Any]:
+    state = delivery.state if delivery else "no_destination"
+    row = {key: delivery and getattr(delivery, key) for key in ("destination", "attempts", "tried_at")}
+    due_at = delivery.due_at if delivery and state == "pending" else None
     return row | {
         "state": state,
         "status": _STATES[state],
         "next_attempt": due_at,
-        "last_answer": of and of.outcome,
+        "last_answer": delivery and delivery.outcome,
     }

@@ -1,9 +1,9 @@
-"""From the tokens that the ledger charges to those that SGLang's own counters show, step by step."""
+"""Reconciles the tokens that the ledger charges with SGLang's own counters, step by step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import BadInput, Forbidden, NotFound
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.coverage_gaps import IN_FLIGHT_MS
@@ -13,7 +13,7 @@ from ledger.services.closing.close import closed_months
 
 
 class EngineCounters(NamedTuple):
-    """By how much the engine's counters grew in the period. None is not given."""
+    """How much each of the engine's counters grew in the period. None means that it was not given."""
 
     requests: int | None = None
     prompt_tokens: int | None = None
@@ -23,7 +23,7 @@ class EngineCounters(NamedTuple):
 
 class _BridgeStep(NamedTuple):
     key: str
-    words: str
+    description: str
     basis: str
     where: str
     sums: tuple[str, str, str, str]
@@ -55,7 +55,7 @@ _STEPS = (
     ),
     _BridgeStep(
         "aborted",
-        "Aborted during prefill, which the engine leaves out",
+        "Aborted during prefill, which the engine does not count",
         "expected",
         "inside AND status = 'aborted' AND output_tokens = 0 AND samples = 1",
         ("-1", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
@@ -65,7 +65,7 @@ _LEADS = (
     _BridgeStep(
         "aborted_later",
         "Aborted after prefill, or with n > 1",
-        "The engine leaves out those that it had retracted, and counts each sample that ran.",
+        "The engine omits requests that it had retracted, and counts each sample that ran.",
         "inside AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
         _CHARGED,
     ),
@@ -104,14 +104,14 @@ _BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected fr
 def bridge_report(
     reader: LedgerReader, period: Period, engines: Sequence[str], counters: EngineCounters
 ) -> Report:
-    """For the engines named, or all the group's own. What no step explains is shown as unexplained."""
+    """Covers the named engines, or all self-hosted ones. Any difference left over is unexplained."""
     if reader.viewer.entities is not None:
-        raise BadInput("an engine's counters cover every entity, so the bridge needs a view of them all")
+        raise Forbidden("an engine's counters cover every entity, so the bridge needs access to all of them")
     if all(each is None for each in counters):
         raise BadInput("give the engine's counters: its saved /metrics, or at least one number")
     known = sorted({boot.engine for boot in reader.boots if boot.origin != "provider"})
     if unknown := set(engines) - set(known):
-        raise BadInput(f"the ledger knows no engine {min(unknown)!r}; it knows: {', '.join(known) or 'none'}")
+        raise NotFound(f"the ledger knows no engine {min(unknown)!r}; it knows: {', '.join(known) or 'none'}")
     engines = list(engines or known)
     close = next((each for each in closed_months(reader.ledger) if each.coverage.period == period), None)
     sizes = close.sizes if close else {}
@@ -133,30 +133,38 @@ def bridge_report(
         return [found[f"{step.key}_{name}"] for name in EngineCounters._fields]
 
     explained = [sum(each) for each in zip(*map(counts, _STEPS), strict=True)]
-    rest = [None if given is None else given - ours for given, ours in zip(counters, explained, strict=True)]
+    unexplained = [
+        None if given is None else given - ours for given, ours in zip(counters, explained, strict=True)
+    ]
     steps = [_row(*step[:3], counts(step)) for step in _STEPS if step.key == "ledger" or any(counts(step))]
     steps += [
-        _row("unexplained", "Unexplained", None, rest),
+        _row("unexplained", "Unexplained", None, unexplained),
         _row("engine", "The engine's counters", "given", counters),
     ]
     leads = [_row(*step[:3], counts(step)) for step in _LEADS if any(counts(step))]
     if starts := sum(boot.engine in engines and boot.first_at in period for boot in reader.boots):
-        why = "The engine counts its own warm-up, which has no hit, and its counters begin again at zero."
+        why = (
+            "The engine counts its own warm-up, which the ledger does not, and its counters restart at zero."
+        )
         leads.append(_row("starts", f"Engine starts: {starts:,}", why, [None] * 4))
     covered = coverage(reader, Filters(period))
-    if holes := sum(hole.engine in (None, *engines) for hole in covered.holes):
-        leads.append(_row("holes", f"Holes in coverage: {holes:,}", "Events may be missing.", [None] * 4))
-    about = "The engine's counter, less the ledger's count and every step."
+    if gaps := sum(gap.engine in (None, *engines) for gap in covered.holes):
+        leads.append(_row("holes", f"Coverage gaps: {gaps:,}", "Events may be missing.", [None] * 4))
+    definition = "The engine's counter, less the ledger's count and every step."
     return Report(
         f"Bridge to the counters of {', '.join(engines)}",
         covered,
         [
-            Figure("reconciled", "Reconciled", not any(rest), "flag"),
+            Figure("reconciled", "Reconciled", not any(unexplained), "flag"),
             *(
                 Figure(
-                    f"unexplained_{each.key}", f"Unexplained {each.label.lower()}", value, each.kind, about
+                    f"unexplained_{each.key}",
+                    f"Unexplained {each.label.lower()}",
+                    value,
+                    each.kind,
+                    definition,
                 )
-                for each, value in zip(_COUNT_COLUMNS, rest, strict=True)
+                for each, value in zip(_COUNT_COLUMNS, unexplained, strict=True)
             ),
         ],
         [
@@ -166,18 +174,18 @@ def bridge_report(
                 "Where to look for what is unexplained",
                 (*_STEP_COLUMNS, *_COUNT_COLUMNS, Column("basis", "Why")),
                 leads,
-                "The ledger holds no lead.",
-                detail=not any(rest),
+                "The ledger suggests no cause.",
+                detail=not any(unexplained),
             ),
         ],
         ["Neither side counts health checks, or requests that were refused or aborted in the queue."],
     )
 
 
-def _row(key: str, words: str, basis: str | None, counts: Sequence[int | None]) -> dict[str, object]:
+def _row(key: str, description: str, basis: str | None, counts: Sequence[int | None]) -> dict[str, object]:
     return {
         "step": key,
-        "words": words,
+        "words": description,
         "basis": basis,
         **dict(zip(EngineCounters._fields, counts, strict=True)),
     }

@@ -1,4 +1,4 @@
-"""A month's spend against each budget, with a line for all that has none, and the burn-down by day."""
+"""The budget report: a month's spend against each budget, spend with no budget, and the daily burn-down."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -39,10 +39,10 @@ from ledger.reports.descriptions import missing_price_note
 from ledger.reports.finance.pause_cost import describe_pause_cost, on_own_engines
 from ledger.reports.model import Column, Figure, Report, Table
 
-KILL_SWITCH_NOTE = " has a kill switch: overspending stops its reuse, and not its requests. "
-"""What stands in each note on a kill switch, between the budget's name and the estimate."""
+KILL_SWITCH_NOTE = " has a kill switch: overspending pauses its reuse, but requests are still served. "
+"""The text between the budget's name and the estimate, in each note about a kill switch."""
 _UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and output together.")
-_LINE = Column("line", "Line", "id", "Joins a budget to its days.", detail=True)
+_LINE = Column("line", "Line", "id", "Links a budget's row to its burn-down rows.", detail=True)
 _BUDGETS = (
     Column("name", "For"),
     Column("status", "Status"),
@@ -55,22 +55,24 @@ _BUDGETS = (
         "estimated_total",
         "Forecast (estimate)",
         "money",
-        "The period's whole spend, if the rest of it goes at the pace of the last 7 days.",
+        "The period's whole spend, if it continues at the pace of the last 7 days.",
     ),
     Column(
-        "estimated_run_out", "Runs out (estimate)", definition="The day on which that pace overspends it."
+        "estimated_run_out",
+        "Runs out (estimate)",
+        definition="The day on which the budget is exceeded at that pace.",
     ),
     Column("period", "Period"),
-    Column("time_zone", "Time zone", definition="The clocks by which the period begins and ends."),
+    Column("time_zone", "Time zone", definition="The time zone in which the period starts and ends."),
     Column("unpriced_tokens", "Unpriced", "tokens", "Tokens that no rate covers. They are not free."),
     Column(
         "other_currencies", "Also spent", definition="In currencies other than the budget's.", detail=True
     ),
     Column("lower_bound", "A lower bound", "flag", "Some spend is unpriced or in another currency.", True),
-    Column("kill_switch", "Kill switch", "flag", "Whether overspending switches reuse off.", True),
+    Column("kill_switch", "Kill switch", "flag", "Whether overspending pauses reuse.", True),
     Column(
         "estimated_reuse_off",
-        "Reuse off would add (estimate)",
+        "Pausing reuse would add (estimate)",
         "money",
         "For a money budget with a kill switch: what reuse has saved it in the period so far. "
         "By segment type, it is an upper bound.",
@@ -103,55 +105,57 @@ _STATE_FIGURES = {
 
 
 def visible_budgets(reader: LedgerReader, filters: Filters = NO_FILTERS) -> list[Budget]:
-    """A budget over several entities is shown only where all of them are."""
+    """Returns the current budgets. One with no entity spans all of them, so it needs an unlimited viewer."""
     limits = [limit for limit in (reader.viewer.entities, filters.entities or None) if limit is not None]
     loaded = current_budgets(each.act for each in reader.ledger.admin_actions(BudgetsLoaded))
     return [budget for budget in loaded if all(budget.target.entity in limit for limit in limits)]
 
 
 def budgets_report(reader: LedgerReader, filters: Filters = NO_FILTERS, month: str | None = None) -> Report:
-    """`month` is written 2026-07, and is by default that of the newest request. `filters.period` is not used.
+    """Reports on `month`, such as 2026-07; by default, the month of the newest request.
 
-    Each budget is measured in its own time zone. One that is not monthly is shown for its period that
-    holds the month's last day so far.
+    `filters.period` is not used. Each budget is measured in its own time zone. A budget that is not monthly
+    is shown for the period that contains the month's last day so far.
     """
     loaded = visible_budgets(reader, filters)
     zone = most_common_zone(loaded)
     day = _last_day(reader, filters, month, zone)
-    held = [
+    in_force = [
         (budget, budget_window(day, budget.period, budget.zone)) for budget in budgets_in_force(loaded, day)
     ]
     months = {
-        each: budget_window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in held)}
+        each: budget_window(day, "month", each) for each in {zone, *(budget.zone for budget, _ in in_force)}
     }
-    cuts = {at for span in (*months.values(), *(span for _, span in held)) for at in span.midnights}
+    cuts = {
+        at for window in (*months.values(), *(window for _, window in in_force)) for at in window.midnights
+    }
     filters = replace(filters, period=Period(min(cuts), max(cuts)))
-    levels = {"entity", "project", *(level for budget, _ in held for level in budget.target.levels())}
-    if any(budget.kill_switch for budget, _ in held):
+    levels = {"entity", "project", *(level for budget, _ in in_force for level in budget.target.levels())}
+    if any(budget.kill_switch for budget, _ in in_force):
         levels.add("engine")
     spends = SpendIndex(compute_spend(reader, filters, sorted(levels), cuts))
     policy = reader.policies.at(reader.now).policy
 
     rows: list[dict[str, Any]] = []
-    days, switches = [], []
-    for line, (budget, span) in enumerate(held, 1):
+    days, switch_notes = [], []
+    for line, (budget, window) in enumerate(in_force, 1):
         named = {"name": describe_target(budget.target, policy), "line": line}
-        own = spends.of(budget.target, span)
-        rows.append(named | budget_status(budget, span, own))
+        own = spends.of(budget.target, window)
+        rows.append(named | budget_status(budget, window, own))
         if budget.kill_switch:
             # A switch on a segment type also stops the reuse of all that follows such a segment.
             whole = msgspec.structs.replace(budget.target, segment_type=None)
-            touched = on_own_engines(reader, spends.of(whole, span))
+            touched = on_own_engines(reader, spends.of(whole, window))
             if (extra := extra_cost_without_reuse(touched).amounts.get(budget.unit)) is not None:
                 rows[-1]["estimated_reuse_off"] = round_money(extra, budget.unit)
             estimate = describe_pause_cost(
                 touched, f"in the {budget.period} so far", at_most=whole != budget.target
             )
-            switches.append(f"{named['name']}{KILL_SWITCH_NOTE}{estimate}")
+            switch_notes.append(f"{named['name']}{KILL_SWITCH_NOTE}{estimate}")
         if rows[-1]["spent"] is not None:
-            rows[-1] |= forecast(budget, span, own, reader.now)
-            days += [named | each for each in burn_down(budget, span, own, reader.now)]
-    rows += _rows_without_budget([budget for budget, _ in held], spends, months, zone, policy)
+            rows[-1] |= forecast(budget, window, own, reader.now)
+            days += [named | each for each in burn_down(budget, window, own, reader.now)]
+    rows += _rows_without_budget([budget for budget, _ in in_force], spends, months, zone, policy)
     rows.sort(key=lambda row: (list(BUDGET_STATES).index(row["state"]), -(row["used"] or 0), row["name"]))
     states = Counter(row["state"] for row in rows)
     covered = coverage(reader, filters)
@@ -175,31 +179,31 @@ def budgets_report(reader: LedgerReader, filters: Filters = NO_FILTERS, month: s
             ),
             Table("burn_down", "Burn-down by day", _DAYS, days, "No budget is measured in this month."),
         ],
-        [*switches, *_notes(rows, bool(held), spends.all)],
+        [*switch_notes, *_notes(rows, bool(in_force), spends.all)],
     )
 
 
 def _rows_without_budget(
-    held: Sequence[Budget], spends: SpendIndex, months: dict[str, BudgetWindow], zone: str, policy: Policy
+    in_force: Sequence[Budget], spends: SpendIndex, months: dict[str, BudgetWindow], zone: str, policy: Policy
 ) -> Iterator[dict[str, Any]]:
-    monthly = {budget.target for budget in held if budget.period == "month"}
+    monthly = {budget.target for budget in in_force if budget.period == "month"}
     for (entity, project), found in spends.by("entity", "project").items():
         target = BudgetTarget(entity=entity, project=project)
-        span = months[
-            most_common_zone([each for each in held if entity and each.target.entity == entity], zone)
+        window = months[
+            most_common_zone([each for each in in_force if entity and each.target.entity == entity], zone)
         ]
-        if (own := spend_in_window(found, span)) and not (project and target in monthly):
+        if (own := spend_in_window(found, window)) and not (project and target in monthly):
             name = (
                 describe_target(target, policy) + ("" if project else " / no project")
                 if entity
                 else "No owner"
             )
-            yield from ({"name": name, "line": None} | row for row in unbudgeted_rows(target, span, own))
+            yield from ({"name": name, "line": None} | row for row in unbudgeted_rows(target, window, own))
 
 
-def most_common_zone(among: Sequence[Budget], otherwise: str = "UTC") -> str:
-    counts = Counter(budget.zone for budget in among)
-    return max(sorted(counts), key=counts.__getitem__, default=otherwise)
+def most_common_zone(budgets: Sequence[Budget], default: str = "UTC") -> str:
+    counts = Counter(budget.zone for budget in budgets)
+    return max(sorted(counts), key=counts.__getitem__, default=default)
 
 
 def _last_day(reader: LedgerReader, filters: Filters, month: str | None, zone: str) -> date:
@@ -221,7 +225,7 @@ def _last_day(reader: LedgerReader, filters: Filters, month: str | None, zone: s
 
 def _notes(rows: Sequence[dict[str, Any]], any_budget: bool, spends: Sequence[Spend]) -> Iterator[str]:
     if not any_budget:
-        yield "No budget holds in this month. Load some with: cacheledger budgets load FILE"
+        yield "No budget applies in this month. Load some with: cacheledger budgets load FILE"
     if models := sorted({model for each in spends for model in each.cost.unpriced}):
         yield missing_price_note(models)
     for row in rows:

@@ -1,4 +1,4 @@
-"""The calculators' answers."""
+"""The reports of the three sizing calculators: KV memory, reload or recompute, and cache or retrieval."""
 
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -22,55 +22,61 @@ _INPUT_COLUMNS = (
 
 
 def calculator_report(reader: LedgerReader, calculator: str, texts: Mapping[str, str]) -> Report:
-    """`texts` are the fields as typed. One that is missing has its default."""
-    given = parse_inputs(calculator, texts)
+    """`texts` are the fields as the user typed them. A missing field takes its default."""
+    inputs = parse_inputs(calculator, texts)
     title, figures, note = CALCULATORS[calculator]
     rows = [
-        {"field": each.key, "label": each.label, "value": given[each.key]}
+        {"field": each.key, "label": each.label, "value": inputs[each.key]}
         for each in CALCULATOR_FIELDS[calculator]
     ]
     return Report(
-        title, coverage(reader), figures(given), [Table("given", "From", _INPUT_COLUMNS, rows)], [note]
+        title, coverage(reader), figures(inputs), [Table("given", "From", _INPUT_COLUMNS, rows)], [note]
     )
 
 
-def _memory_figures(given: CalculatorInputs) -> list[Figure]:
-    each = context_bytes(given)
+def _memory_figures(inputs: CalculatorInputs) -> list[Figure]:
+    each = context_bytes(inputs)
     return [
-        Figure("total_bytes", "KV memory", each * int(given["concurrency"]), "bytes", "For all requests."),
+        Figure("total_bytes", "KV memory", each * int(inputs["concurrency"]), "bytes", "For all requests."),
         Figure("context_bytes", "For one request", each, "bytes", "A GB is 10^9 bytes."),
     ]
 
 
-def _reload_figures(given: CalculatorInputs) -> list[Figure]:
-    size = context_bytes(given)
-    reload_ms = given["delay_ms"] + size / given["bandwidth"] / 10**6
-    recompute_ms = given["context_tokens"] / given["prefill_rate"] * 1000
-    spare_ms = recompute_ms - given["delay_ms"]
+def _reload_figures(inputs: CalculatorInputs) -> list[Figure]:
+    size = context_bytes(inputs)
+    reload_ms = inputs["delay_ms"] + size / inputs["bandwidth"] / 10**6
+    recompute_ms = inputs["context_tokens"] / inputs["prefill_rate"] * 1000
+    spare_ms = recompute_ms - inputs["delay_ms"]
     needed = round(size * 1000 / spare_ms) if spare_ms > 0 else None
     return [
         Figure("faster", "Faster", "reload" if reload_ms < recompute_ms else "recompute", "text"),
         Figure(
-            "reload_ms", "Reload", round(reload_ms), "duration", "The delay, and the bytes over bandwidth."
+            "reload_ms", "Reload", round(reload_ms), "duration", "The delay, plus bytes divided by bandwidth."
         ),
-        Figure("recompute_ms", "Recompute", round(recompute_ms), "duration", "Tokens over the prefill rate."),
+        Figure(
+            "recompute_ms",
+            "Recompute",
+            round(recompute_ms),
+            "duration",
+            "Tokens divided by the prefill rate.",
+        ),
         Figure("context_bytes", "To reload", size, "bytes"),
         Figure(
             "break_even_bytes_per_s",
             "Break-even, per second",
             needed,
             "bytes",
-            "The bandwidth at which both take as long.",
+            "The bandwidth at which both take the same time.",
             detail=needed is None,
         ),
     ]
 
 
-def _retrieval_figures(given: CalculatorInputs) -> list[Figure]:
-    millions, questions = given["context_tokens"] / 10**6, given["questions"]
-    first = millions * given["cache_write"] + given["storage_cost"]
-    later = millions * given["cache_read"]
-    searched = given["retrieved_tokens"] / 10**6 * given["input"] + given["search_cost"]
+def _retrieval_figures(inputs: CalculatorInputs) -> list[Figure]:
+    millions, questions = inputs["context_tokens"] / 10**6, inputs["questions"]
+    first = millions * inputs["cache_write"] + inputs["storage_cost"]
+    later = millions * inputs["cache_read"]
+    searched = inputs["retrieved_tokens"] / 10**6 * inputs["input"] + inputs["search_cost"]
     cached, retrieved = first + later * (questions - 1), searched * questions
     even = break_even_uses(first, later, searched)
     return [
@@ -108,7 +114,7 @@ CALCULATORS: dict[str, tuple[str, Callable[[CalculatorInputs], list[Figure]], st
     "memory": (
         "KV memory",
         _memory_figures,
-        "Requests are taken to share no prefix. Weights and activations need memory too.",
+        "This assumes that requests share no prefix. Weights and activations need memory too.",
     ),
     "reload": (
         "Reload or recompute",
@@ -118,6 +124,6 @@ CALCULATORS: dict[str, tuple[str, Callable[[CalculatorInputs], list[Figure]], st
     "retrieval": (
         "Cached context or retrieval",
         _retrieval_figures,
-        "An estimate, in the prices' currency. Questions and answers are left out of both.",
+        "An estimate, in the prices' currency. Neither side counts the questions and answers.",
     ),
 }

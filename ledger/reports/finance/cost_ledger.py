@@ -1,4 +1,4 @@
-"""What each request cost, and each of its segments."""
+"""The report of what each request cost, and each of its segments."""
 
 from decimal import Decimal
 from typing import Any
@@ -44,7 +44,7 @@ def cost_ledger(
     page: Page = FIRST_PAGE,
     within: SpendFilter | None = None,
 ) -> Report:
-    """Newest first. `segments` holds those of the requests on the page, each of which is costed whole."""
+    """Lists requests, newest first. The table `segments` splits the whole cost of each one on the page."""
     condition, values = hits_condition(reader, filters, within or {})
     count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters, **values)["total"]
     read = (*_OWN, *_MORE, line.TOOL_CALLS)
@@ -54,12 +54,12 @@ def cost_ledger(
     spends = compute_spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []
     by_request = line.group_spend(spends, "request")
     slopes, owners = prefill_slopes(reader, filters.period), cost_centre_map(reader)
-    again = retried_requests(reader, Period(min(times), max(times) + 1), handles)
+    retried = retried_requests(reader, Period(min(times), max(times) + 1), handles)
     requests, segments = [], []
     for hit in hits:
         own = by_request.get((hit["request"],), [])
         hit["cost_centre"] = owners.cost_centre(hit["entity"], hit["project"], hit["agent"], hit["at_ms"])
-        counts = {"tool_calls": hit["tool_calls"], "retries": int(hit["request"] in again)}
+        counts = {"tool_calls": hit["tool_calls"], "retries": int(hit["request"] in retried)}
         requests += [hit | row for row in line.rows_by_currency(own, slopes, _to_six_places, **counts)]
         parts = line.group_spend(own, "segment", "segment_type", "scope")
         for part in sorted(parts, key=lambda part: (part[1] == "output" and part[0] is None, part[0] or 0)):
@@ -75,7 +75,7 @@ def cost_ledger(
             Table("segments", "Their segments", _SEGMENTS, segments, empty, detail=True),
         ],
         notes=[
-            "A request's cost includes storing what it wrote, for as long as that stayed.",
+            "A request's cost includes storing what it wrote, for as long as that stayed in the cache.",
             *missing_cost_notes(reader, spends),
         ],
     )

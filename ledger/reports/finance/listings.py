@@ -1,4 +1,4 @@
-"""The rates and budgets as they now stand, after every load."""
+"""Lists the rates, budgets and cost centres that result from all the loads so far."""
 
 from datetime import date
 from typing import get_args
@@ -31,7 +31,7 @@ _BUDGETS = (
     Column("thresholds", "Thresholds"),
     Column("from", "From"),
     Column("until", "Until"),
-    Column("kill_switch", "Kill switch", "flag", "Whether overspending switches reuse off."),
+    Column("kill_switch", "Kill switch", "flag", "Whether overspending pauses reuse."),
     *(
         Column(level, level.replace("_", " ").capitalize(), detail=True)
         for level in BudgetTarget.__struct_fields__

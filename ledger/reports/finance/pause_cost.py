@@ -1,4 +1,4 @@
-"""What switching reuse off will cost: an estimate, from what reuse saved the same traffic."""
+"""Estimates what pausing reuse will cost, from what reuse has saved the same traffic."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -16,12 +16,12 @@ LOOKBACK_DAYS = 7
 _COLUMNS = (
     Column("currency", "Currency"),
     Column("cost", "Cost", "money"),
-    Column("estimated_extra", "Reuse off would add (estimate)", "money", "What reuse saved, net."),
+    Column("estimated_extra", "Pausing reuse would add (estimate)", "money", "What reuse saved, net."),
 )
 
 
 def pause_cost_report(reader: LedgerReader, target: ControlTarget) -> Report:
-    """The first note says it in a sentence."""
+    """The report's first note gives the estimate as one sentence."""
     filters = Filters(
         Period(reader.now - LOOKBACK_DAYS * DAY_MS, reader.now + 1), (target.entity,) if target.entity else ()
     )
@@ -41,12 +41,12 @@ def pause_cost_report(reader: LedgerReader, target: ControlTarget) -> Report:
     notes = [describe_pause_cost(own, f"over the last {LOOKBACK_DAYS} days", at_most=narrower)]
     if narrower and own:
         notes.append(
-            "That is for all the requests that the switch could touch. It stops only some of their reuse."
+            "That is for all the requests that the switch could affect. It stops only some of their reuse."
         )
     if target.entity and own:
         notes.append("Other entities' reuse of this entity's segments stops too, and is not counted.")
     return Report(
-        "Estimated cost of reuse off, for the traffic",
+        "Estimated cost of pausing reuse, for the traffic",
         coverage(reader, filters),
         [
             Figure("requests", "Requests", sum(each.requests for each in own)),
@@ -59,14 +59,17 @@ def pause_cost_report(reader: LedgerReader, target: ControlTarget) -> Report:
 
 
 def on_own_engines(reader: LedgerReader, spends: Iterable[Spend]) -> list[Spend]:
-    """No switch reaches a hosted provider's cache. The spends are split by engine."""
+    """Drops hosted providers' spend, since no switch affects their caches.
+
+    `spends` must be split by engine.
+    """
     hosted = hosted_providers(reader)
     return [each for each in spends if each.levels["engine"] not in hosted]
 
 
 def describe_pause_cost(spends: Sequence[Spend], when: str, *, at_most: bool = False) -> str:
     if not spends:
-        return f"There was no such traffic {when}, so the cost of reuse off cannot be estimated."
+        return f"There was no such traffic {when}, so the cost of pausing reuse cannot be estimated."
     cost, extra = total_cost(spends), extra_cost_without_reuse(spends)
     amounts = []
     for code, amount in sorted(extra.amounts.items()):
@@ -74,7 +77,9 @@ def describe_pause_cost(spends: Sequence[Spend], when: str, *, at_most: bool = F
         amounts.append(f"{round_money(abs(amount), code):,} {code} {'less' if amount < 0 else 'more'}{share}")
     unpriced = bool(cost.unpriced or extra.unpriced)
     if not amounts and unpriced:
-        return "This traffic is not fully priced, so the cost of reuse off cannot be estimated."
-    how_much = "at most " * at_most + " and ".join(amounts) if amounts else "no more"
-    besides = ", not counting its unpriced tokens" * unpriced
-    return f"Estimate: with reuse off, this traffic would have cost {how_much} {when}{besides}."
+        return "This traffic is not fully priced, so the cost of pausing reuse cannot be estimated."
+    how_much = " and ".join(amounts) or "no more"
+    if amounts and at_most:
+        how_much = f"at most {how_much}"
+    caveat = ", not counting its unpriced tokens" if unpriced else ""
+    return f"Estimate: with reuse paused, this traffic would have cost {how_much} {when}{caveat}."

@@ -1,4 +1,4 @@
-"""What came of requests, beside their cost: time to a first token, tool calls and retries."""
+"""Measures shown beside cost: prefill time per token, tool calls and retries."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from ledger.analytics.reader import Filters, LedgerReader
 MIN_COLD_REQUESTS = 20
 RETRY_WITHIN_MS = 600_000
 
-# A line through the medians of the shorter and the longer half, which a few queued requests cannot tilt.
+# Fits a line through the medians of the shorter and longer halves, so a few queued requests cannot skew it.
 _SLOPES = """
 SELECT route, model, (long_us - short_us) / (long - short) AS us_per_token FROM (
     SELECT route, model, count(*) AS cold,
@@ -27,7 +27,7 @@ SELECT route, model, (long_us - short_us) / (long - short) AS us_per_token FROM 
     ) GROUP BY ALL
 ) WHERE cold >= {fewest} AND long >= 1.25 * short AND long_us > short_us
 """
-# A request that follows a tool call in its turn carries the tool's result, and is no retry.
+# A request that follows a tool call in its turn carries the tool's result, so it is not a retry.
 _RETRIED = """
 WITH marked AS MATERIALIZED (
     SELECT log, entry, at_ms, tool_calls,
@@ -58,22 +58,22 @@ SELECT log, entry, true AS retried FROM (
 
 
 def prefill_slopes(reader: LedgerReader, period: Period) -> dict[tuple[str, str], float]:
-    """Microseconds for each computed token, by route and model, from cold requests up to the period's end."""
-    question = MeterQuery(reader, Filters(Period(0, period.end)), ["route"], [0], RateBook())
-    rows = question.rows(_SLOPES.format(hits=question.hits, fewest=MIN_COLD_REQUESTS))
+    """Returns microseconds per computed token by route and model, from cold requests up to the period's end."""
+    query = MeterQuery(reader, Filters(Period(0, period.end)), ["route"], [0], RateBook())
+    rows = query.rows(_SLOPES.format(hits=query.hits, fewest=MIN_COLD_REQUESTS))
     return {(row["route"], row["model"]): row["us_per_token"] for row in rows}
 
 
 def tool_calls_and_retries(reader: LedgerReader, filters: Filters, by: Sequence[str]) -> list[dict[str, Any]]:
-    """`tool_calls` and `retries` beside the levels named, which are a request's own. Groups may repeat."""
+    """Counts `tool_calls` and `retries` by request-level `by`. A group may appear in several rows."""
     owners = cost_centre_map(reader)
     levels = ", ".join(sorted({*by, "entity", "project", "agent"} - {"cost_centre"}))
-    question = MeterQuery(reader, filters, by, sorted({0, *owners.change_times()}), RateBook())
-    rows = question.rows(
+    query = MeterQuery(reader, filters, by, sorted({0, *owners.change_times()}), RateBook())
+    rows = query.rows(
         f"""SELECT {levels}, since, sum(tool_calls) AS tool_calls, sum(retries) AS retries FROM (
             SELECT {levels}, at_ms // $step * $step AS step_ms, sum(tool_calls) AS tool_calls,
                 count(retried) AS retries
-            FROM {question.hits} LEFT JOIN ({_RETRIED}) USING (log, entry) GROUP BY ALL
+            FROM {query.hits} LEFT JOIN ({_RETRIED}) USING (log, entry) GROUP BY ALL
         ) {JOIN_CUTS} GROUP BY ALL"""
     )
     for row in rows:
@@ -82,7 +82,7 @@ def tool_calls_and_retries(reader: LedgerReader, filters: Filters, by: Sequence[
 
 
 def retried_requests(reader: LedgerReader, period: Period, requests: Sequence[str]) -> set[str]:
-    """Those of these requests, all of the period, that a retry followed."""
+    """Returns those of these requests that were retried. All of them must be in the period."""
     sql = f"""SELECT request FROM ({_RETRIED}) JOIN hits USING (log, entry)
         WHERE request IN (SELECT unnest($requests::VARCHAR[]))"""
     return {row["request"] for row in reader.rows(sql, Filters(period), requests=list(requests))}

@@ -1,4 +1,4 @@
-"""Spend and estimated savings, rolled up by any levels."""
+"""The spend report: cost and estimated savings, grouped by any levels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,9 @@ from ledger.reports.finance.request_outcomes import prefill_slopes, tool_calls_a
 from ledger.reports.finance.spend_filter import SpendFilter, matches_spend_filter, validate_spend_filter
 from ledger.reports.model import Column, Figure, Report, Table
 
-_REQUESTS = Column("requests", "Requests", "count", "Split by segment, a request counts in its first.")
+_REQUESTS = Column(
+    "requests", "Requests", "count", "When split by segment, a request counts under its first segment."
+)
 _METERS = (
     Column("meter", "Meter"),
     Column("tokens", "Tokens", "tokens", "Each token is under one meter."),
@@ -38,7 +40,7 @@ def spend_report(
     by: Sequence[str] = ("entity",),
     within: SpendFilter | None = None,
 ) -> Report:
-    """Each line is rounded by itself, so it reads the same in every report that has it."""
+    """Each row is rounded separately, so it shows the same figure in every report that has it."""
     levels, within = _parse_levels(by), within or {}
     validate_spend_filter(within)
     by_centre = "cost_centre" in levels
@@ -47,22 +49,22 @@ def spend_report(
         """Traffic with no owner is kept apart from an entity's that has no cost centre."""
         return by_centre and names["entity"] is None, *(names[level] for level in levels)
 
-    spends = compute_spend(reader, filters, [*levels, *within, "route", *["entity"] * by_centre])
+    spends = compute_spend(reader, filters, [*levels, *within, "route", *(["entity"] if by_centre else [])])
     spends = [each for each in spends if matches_spend_filter(each.levels, within)]
     groups: dict[tuple[Any, ...], list[Spend]] = defaultdict(list)
     for each in spends:
         groups[key(each.levels)].append(each)
     slopes = prefill_slopes(reader, filters.period)
     by_segment = any(level in SEGMENT_LEVELS for level in (*levels, *within))
-    after: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    outcomes: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     for row in [] if by_segment else tool_calls_and_retries(reader, filters, list({*levels, *within})):
         if matches_spend_filter(row, within):
-            after[key(row)].update({k: row[k] for k in ("tool_calls", "retries")})
+            outcomes[key(row)].update({k: row[k] for k in ("tool_calls", "retries")})
     naming = DisplayNames(reader.policies, parse_time_zone("UTC"))
     rows = []
     for names, group in groups.items():
         named = dict(zip(levels, names[1:], strict=True))
-        counts = {k: None if by_segment else after[names][k] for k in ("tool_calls", "retries")}
+        counts = {k: None if by_segment else outcomes[names][k] for k in ("tool_calls", "retries")}
         named["name"] = _row_name({"entity": None} | named if names[0] else named, naming)
         rows += [named | row for row in line.rows_by_currency(group, slopes, round_money, **counts)]
     rows.sort(key=lambda row: (row["currency"] or "", -(row["exact_cost"] or 0), row["name"]))
@@ -88,7 +90,7 @@ def spend_report(
             Table("totals", "By currency", summed, totals, empty, detail=len(totals) < 2),
         ],
         [
-            "Each line is rounded by itself, so the lines may miss the total by rounding.",
+            "Each row is rounded separately, so the rows may not add up to the total exactly.",
             *missing_cost_notes(reader, spends),
         ],
     )
@@ -101,7 +103,10 @@ def level_label(level: str) -> str:
 def total_figures(
     totals: Sequence[Mapping[str, Any]], money: Sequence[Column], others: Sequence[Column]
 ) -> list[Figure]:
-    """With several currencies there is no one total: the money figures give way to a table."""
+    """Builds the headline figures.
+
+    Several currencies have no single total, so the money figures are then hidden, and a table shows them.
+    """
     several, first = len(totals) > 1, totals[0]
     unit = None if several else first["currency"]
     return [
@@ -115,7 +120,7 @@ def total_figures(
 
 
 def missing_cost_notes(reader: LedgerReader, spends: Sequence[Spend]) -> Iterator[str]:
-    """What the cost leaves out."""
+    """Yields a note for each thing that the cost leaves out."""
     if models := sorted(total_cost(spends).unpriced):
         yield missing_price_note(models)
     stored = {rate.model.casefold() for rate in rate_book(reader).rates if rate.storage is not None}

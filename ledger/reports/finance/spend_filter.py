@@ -1,4 +1,4 @@
-"""Keeping to one line of spend, such as one project, in order to split it further or list its requests."""
+"""Filters spend to one group, such as one project, to split it further or to list its requests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from ledger.analytics.costing.cost import SPEND_LEVELS, cost_centre_map
 from ledger.analytics.reader import Filters, LedgerReader
 
 SpendFilter = Mapping[str, str | None]
-"""A name for some of the `SPEND_LEVELS`. None stands for the traffic that nothing names at that level."""
+"""The required value for some of the `SPEND_LEVELS`. None selects traffic with no value at that level."""
 
 _ANY_CASE = ("model", "cost_centre")
 _ROUTE = "coalesce((SELECT min(route) FROM starts WHERE starts.boot = hits.boot), engine)"
@@ -27,36 +27,37 @@ def matches_spend_filter(levels: Mapping[str, Any], within: SpendFilter) -> bool
 
 
 def hits_condition(reader: LedgerReader, filters: Filters, within: SpendFilter) -> tuple[str, dict[str, Any]]:
-    """An SQL condition on `hits`, and its values. A request is within a type or scope if any segment is."""
+    """Returns an SQL condition on `hits`, and its parameters.
+
+    A request matches a segment type or scope if any of its segments does.
+    """
     validate_spend_filter(within)
-    tests, values = [filters.where("entity")], dict[str, Any]()
+    conditions, values = [filters.where("entity")], dict[str, Any]()
     for level, name in within.items():
         values[f"only_{level}"] = name
         wanted = f"$only_{level}::VARCHAR"
         if level == "cost_centre":
             values |= _cost_centre_parameters(reader, filters, name)
-            tests.append(f"{_SENDER} IN (SELECT unnest($senders::VARCHAR[]))")
+            conditions.append(f"{_SENDER} IN (SELECT unnest($senders::VARCHAR[]))")
         elif (level, name) == ("segment_type", "output"):
-            tests.append("output_tokens > 0")
+            conditions.append("output_tokens > 0")
         elif level in ("segment_type", "scope"):
             column = level.removeprefix("segment_")
-            having = (
-                f"(SELECT request FROM segments WHERE {filters.where('entity')} AND {column} {{}})".format
-            )
-            tests.append(
-                f"request IN {having(f'= {wanted}')}"
+            segments = f"SELECT request FROM segments WHERE {filters.where('entity')} AND {column}"
+            conditions.append(
+                f"request IN ({segments} = {wanted})"
                 if name
-                else f"(request IN {having('IS NULL')} OR request NOT IN {having('IS NOT NULL')})"
+                else f"(request IN ({segments} IS NULL) OR request NOT IN ({segments} IS NOT NULL))"
             )
         elif level == "model":
-            tests.append(f"lower(model) IS NOT DISTINCT FROM lower({wanted})")
+            conditions.append(f"lower(model) IS NOT DISTINCT FROM lower({wanted})")
         else:
-            tests.append(f"{_ROUTE if level == 'route' else level} IS NOT DISTINCT FROM {wanted}")
-    return " AND ".join(tests), values
+            conditions.append(f"{_ROUTE if level == 'route' else level} IS NOT DISTINCT FROM {wanted}")
+    return " AND ".join(conditions), values
 
 
 def _cost_centre_parameters(reader: LedgerReader, filters: Filters, centre: str | None) -> dict[str, Any]:
-    """Who that cost centre paid for, in each span between two changes of the ownership map."""
+    """Finds the traffic that a cost centre paid for, in each interval between changes of the mapping."""
     owners = cost_centre_map(reader)
     cuts = sorted(owners.change_times())
     found = reader.rows(

@@ -1,4 +1,4 @@
-"""A group's spend as rows: one for each currency, the first of which has the counts."""
+"""Turns a group's spend into table rows, one for each currency. Only the first row has the counts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,9 @@ REUSED = Column("reused_tokens", "Reused", "tokens", "Prompt tokens served from 
 COST = Column(
     "cost", "Cost", "money", "Tokens and storage, at the rates in force or a provider's list price."
 )
-CURRENCY = Column("currency", "Currency", definition="Currencies are never added: each has its own line.")
+CURRENCY = Column(
+    "currency", "Currency", definition="Currencies are never added together. Each has its own row."
+)
 UNPRICED = Column("unpriced_tokens", "Unpriced", "tokens", "Tokens that no rate covers. They are not free.")
 AVOIDED = Column(
     "estimated_cost_avoided",
@@ -36,10 +38,14 @@ LATENCY = Column(
     "estimated_latency_avoided_ms",
     "Est. wait avoided",
     "duration",
-    "An estimate: tokens reused on the device, at the time a token takes in the route's own cold requests. "
-    f"There is none for a route with fewer than {MIN_COLD_REQUESTS} cold requests, or all of one length.",
+    "An estimate: tokens reused on the device, times what one more computed token adds to the time to first "
+    "token. That is fitted to the route's cold requests (less than half cached), through the medians of "
+    f"their shorter and longer halves. It needs {MIN_COLD_REQUESTS} cold requests, with the longer half a "
+    "quarter longer, and slower.",
 )
-TOOL_CALLS = Column("tool_calls", "Tool calls", "count", "Those that the answers asked for.")
+TOOL_CALLS = Column(
+    "tool_calls", "Tool calls", "count", "The tool calls that the model's responses asked for."
+)
 RETRIES = Column(
     "retries",
     "Retries",
@@ -79,7 +85,7 @@ def meter_cost(spends: Iterable[Spend], meter: str, code: str) -> Decimal:
 
 
 def cost_avoided(spends: Sequence[Spend], code: str) -> Decimal | None:
-    """None where tokens were reused and no price lets them be compared."""
+    """Returns None if tokens were reused but no input price is known to compare them with."""
     known = [each.saved.amounts[code] for each in spends if code in each.saved.amounts]
     return exact_sum(known) if known or not meter_quantity(spends, "cache_read") else None
 
@@ -87,10 +93,10 @@ def cost_avoided(spends: Sequence[Spend], code: str) -> Decimal | None:
 def rows_by_currency(
     spends: Sequence[Spend],
     slopes: PrefillSlopes,
-    shown: Callable[[Decimal, str], Decimal],
+    round_amount: Callable[[Decimal, str], Decimal],
     **counts: int | None,
 ) -> Iterator[dict[str, Any]]:
-    """The spends are split by route. `shown` rounds an amount, and `counts` join the first row."""
+    """`spends` must be grouped by route. `round_amount` rounds money, and `counts` go in the first row."""
     cost = total_cost(spends)
     first: dict[str, Any] = {
         "requests": sum(each.requests for each in spends),
@@ -106,11 +112,13 @@ def rows_by_currency(
     for code, exact in sorted(cost.amounts.items()):
         saved = cost_avoided(spends, code)
         yield row | {
-            COST.key: shown(exact, code),
+            COST.key: round_amount(exact, code),
             CURRENCY.key: code,
-            AVOIDED.key: None if saved is None else shown(saved, code),
+            AVOIDED.key: None if saved is None else round_amount(saved, code),
             "exact_cost": trim_for_display(exact),
-            **{f"{meter}_cost": shown(meter_cost(spends, meter, code), code) for meter in METER_LABELS},
+            **{
+                f"{meter}_cost": round_amount(meter_cost(spends, meter, code), code) for meter in METER_LABELS
+            },
         }
         row |= dict.fromkeys(first)
 

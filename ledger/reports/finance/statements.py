@@ -1,4 +1,4 @@
-"""A month's statement: as it was recorded if the month is closed, and otherwise a draft."""
+"""A month's statement: as recorded if the month is closed, and otherwise a draft."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,7 +44,7 @@ _PORTION_LABELS = {
 _PAYER = Column("payer", "Payer")
 _ENTITY = Column("entity", "Entity", detail=True)
 _CURRENCY = Column("currency", "Currency")
-_CORRECTIONS = "To earlier months: events that came late, and changed rates or cost centres."
+_CORRECTIONS = "Corrections to earlier months: events that arrived late, and changed rates or cost centres."
 _TOTALS = (
     _PAYER,
     _ENTITY,
@@ -75,12 +75,12 @@ _PORTIONS = (Column("part", "Part"), _PAYER, _ENTITY, Column("amount", "Amount",
 
 
 class MonthStatement(NamedTuple):
-    """One month, cut down to some entities."""
+    """One month's record, limited to the chosen entities."""
 
     record: MonthClosed
     closed: bool
     naming: DisplayNames
-    """The names and the clock of the close, whatever a later policy says."""
+    """The display names and time zone at the close, whatever a later policy says."""
 
     def payer(self, item: ChargeKey) -> str:
         if item.entity:
@@ -94,7 +94,7 @@ def find_statement(
     entities: Sequence[str] = (),
     options: CloseOptions = DEFAULT_CLOSE_OPTIONS,
 ) -> MonthStatement:
-    """By default the last closed month, or else the first with traffic."""
+    """`month` defaults to the last closed month or, before any close, to the first month with traffic."""
     closes = closed_months(reader.ledger)
     zone, limit = closing_zone(closes, options), reader.viewer.entities
     if month:
@@ -103,7 +103,7 @@ def find_statement(
         month = closes[-1].month
     record = closed = next((each for each in closes if each.month == month), None)
     if record is None:
-        # Shares and their rounding rest on everyone's traffic. The viewer's limit is applied to the lines.
+        # Shares and their rounding depend on everyone's traffic. The viewer's limit is applied to the lines.
         with (
             nullcontext(reader)
             if limit is None
@@ -111,7 +111,7 @@ def find_statement(
         ):
             record = draft_close(whole, closes, month or next_month_to_close(whole, closes, zone), options)
     elif options.sharing not in (None, record.sharing) or options.bill not in (None, record.bill):
-        raise BadInput(f"{month} is closed, with the sharing and the GPU bill that it was given then")
+        raise BadInput(f"{month} is closed, so its sharing method and GPU bill cannot change")
     if entities or limit is not None:
         shown = {name for name in entities or limit or () if limit is None or name in limit}
         record = replace(
@@ -191,7 +191,7 @@ def _sum_lines(lines: Iterable[StatementLine], code: str) -> Decimal:
 
 
 def _unpriced_tokens(lines: Iterable[StatementLine]) -> int:
-    """Tokens that a correction has now priced do not offset those that still have no price."""
+    """Counts tokens with no price. Those that a correction has since priced do not offset the others."""
     left: Counter[tuple[str, ChargeKey]] = Counter()
     for line in lines:
         if line.amount is None and line.item.meter != "storage" and not line.item.shared:
@@ -229,18 +229,18 @@ def _portion_rows(found: MonthStatement) -> Iterator[dict[str, object]]:
 
 
 def _bill_figures(record: MonthClosed) -> Iterator[Figure]:
-    """Only the whole group's statement shows the bill itself, and only it has the remainder."""
+    """Only the statement of all entities has the bill's remainder, so only it shows the bill itself."""
     if record.bill is None or not any(each.use in ("idle", "unmeasured") for each in record.portions):
         return
     code = record.bill.currency
     yield Figure("gpu_bill", "GPU bill", record.bill.amount, "money", unit=code)
-    for key, uses, about in (
-        ("allocated", ["allocated"], "Entities' use of the group's own engines, at the rate card."),
+    for key, uses, definition in (
+        ("allocated", ["allocated"], "Entities' use of self-hosted engines, at the rate card."),
         ("idle", ["idle"], "The part of the bill that no recorded use accounts for."),
         ("unallocated", ["central", "no_owner", "unmeasured"], "Use that no entity can be charged for."),
     ):
         amount = _rounded_sum((each.amount for each in record.portions if each.use in uses), code)
-        yield Figure(key, key.capitalize(), amount, "money", about, code)
+        yield Figure(key, key.capitalize(), amount, "money", definition, code)
 
 
 def _notes(found: MonthStatement) -> Iterator[str]:

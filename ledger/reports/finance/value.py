@@ -1,4 +1,4 @@
-"""Whether caching pays: what reads save, against what writes and storage cost, by route."""
+"""The value report: what cache reads save, against what writes and storage cost, by route."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -22,17 +22,21 @@ _NET = Column(
 _PREMIUM = Column("write_premium", "Write premium", "money", "What writes cost beyond uncached input.")
 _STORAGE = Column("storage_cost", "Storage", "money")
 _MONEY = (_NET, line.AVOIDED, _PREMIUM, _STORAGE)
-_WRITTEN = Column("written_tokens", "Written", "tokens", "Put into the cache in the period, output included.")
+_WRITTEN = Column(
+    "written_tokens", "Written", "tokens", "Tokens stored in the cache in the period, including output."
+)
 _UNREAD = Column(
     "never_read_share",
     "Writes never read",
     "share",
-    "Of the tokens written, those that no request has reused so far. A hosted provider does not tell.",
+    "Of the tokens written, those that no request has reused so far. Hosted providers do not report it.",
 )
 _ROUTES = (
     Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine or provider."),
     *(*_MONEY, line.CURRENCY, _WRITTEN, _UNREAD),
-    Column("uses", "Uses", "count", "Of the average written token: its write, and its reads in the period."),
+    Column(
+        "uses", "Uses", "count", "Uses of the average written token: one write, plus its reads in the period."
+    ),
     Column(
         "break_even_uses",
         "Break-even uses",
@@ -97,7 +101,7 @@ def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
 
 
 def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator[dict[str, Any]]:
-    """One for each currency, the first of which has the counts."""
+    """Yields one row for each currency. Only the first has the counts."""
     cost, reused = total_cost(spends), line.meter_quantity(spends, "cache_read")
     written = writes["written"] if writes else line.meter_quantity(spends, "cache_write") or None
     counts = {

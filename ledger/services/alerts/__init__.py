@@ -1,1 +1,1 @@
-"""Budget alerts: recorded once in the admin log, then delivered through an outbox."""
+"""Budget alerts. Each is recorded once in the admin log, then delivered through an outbox."""

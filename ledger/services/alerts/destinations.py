@@ -1,4 +1,4 @@
-"""Where alerts go: the home's `alerts.toml`. No URL or secret is ever printed, logged or stored."""
+"""Reads alert destinations from the home's `alerts.toml`. No URL or secret is printed, logged or stored."""
 
 import base64
 import re
@@ -23,7 +23,7 @@ class AlertDestination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     kind: DestinationKind
     url: str
     secret: str | tuple[str, ...] = ()
-    """A webhook is signed with each, so that a secret can be rotated."""
+    """A webhook is signed with every secret given, so that they can be rotated."""
     entities: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
@@ -34,7 +34,7 @@ class AlertDestination(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return [base64.b64decode(each.removeprefix(_SECRET_PREFIX), validate=True) for each in written]
 
     def accepts(self, entity: str | None) -> bool:
-        """A budget over several entities goes only where all of them do."""
+        """A budget with no entity spans all of them, so only unrestricted destinations get its alerts."""
         return self.entities is None or entity in self.entities
 
 
@@ -43,7 +43,7 @@ def destinations_file(home: Home) -> Path:
 
 
 def read_destinations(home: Home) -> dict[str, AlertDestination]:
-    """By name. With no file there are none."""
+    """Returns the destinations by name, or none if the file does not exist."""
     path = destinations_file(home)
     if not path.exists():
         return {}
@@ -73,16 +73,16 @@ def _parse_destination(settings: dict[str, object]) -> AlertDestination:
 def _validate(destination: AlertDestination) -> AlertDestination:
     try:
         url = urlsplit(destination.url)
-        sound = re.fullmatch(r"[!-~]+", destination.url) and url.hostname and url.port != 0
+        valid = re.fullmatch(r"[!-~]+", destination.url) and url.hostname and url.port != 0
     except ValueError:
-        sound = False
-    if not sound or "@" in url.netloc:
+        valid = False
+    if not valid or "@" in url.netloc:
         raise BadInput("url must be like https://host/path, with no space, user or password")
     if url.scheme != "https" and not (url.scheme == "http" and url.hostname in LOOPBACK):
         raise BadInput("url must begin with https://, unless it is on localhost")
     if destination.kind == "chat":
         if destination.secret:
-            raise BadInput("a chat's messages are not signed, so it takes no secret")
+            raise BadInput("chat messages are not signed, so remove the secret")
         return destination
     try:
         keys = destination.signing_keys()

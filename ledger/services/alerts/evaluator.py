@@ -1,4 +1,4 @@
-"""Records an alert for each threshold that is reached. The admin log itself says which have fired."""
+"""Records an alert for each budget threshold reached. The admin log is the record of which have fired."""
 
 import hashlib
 import logging
@@ -29,9 +29,9 @@ from ledger.store import admin_log
 from ledger.store.checkpoints import ledger_name
 
 ALERTS_PER_TRANSACTION = 200
-"""Bounds how long the admin log is held."""
+"""Limits how long the admin log stays locked."""
 _SLACK_MS = HOUR_MS // 4
-"""For other consumers' clocks, and their transactions under way."""
+"""Allows for other consumers' clock skew and uncommitted transactions."""
 
 # Every time zone's midnight falls on a quarter of an hour.
 _ARRIVED = """SELECT at_ms // 900000 * 900000 AS at_ms, max(received_ms) AS received_ms
@@ -43,7 +43,10 @@ logger = logging.getLogger(__name__)
 
 
 class AlertEvaluator:
-    """Any number may run on one ledger. With no budget loaded, it opens no projection."""
+    """Checks spend against budgets.
+
+    Any number of evaluators may run on one ledger. With no budget loaded, it opens no projection.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -51,7 +54,7 @@ class AlertEvaluator:
         self._since = 0
 
     def step(self) -> int:
-        """Records what is due, and says how many alerts that was."""
+        """Records the alerts that are due, and returns how many it recorded."""
         loads = self._ledger.admin_actions(BudgetsLoaded)
         if not loads or self._ledger.sizes() == self._evaluated_sizes:
             return 0
@@ -72,7 +75,7 @@ class AlertEvaluator:
         fired, start = {each.act.id for each in earlier}, earlier[-1].entry if earlier else 0
         waiting = [each for each in due.values() if each.id not in fired]
         destinations: dict[str, AlertDestination] = {}
-        with suppress(BadInput):  # The courier says so, and catches up once the file is mended.
+        with suppress(BadInput):  # The sender logs it, and catches up once the file is fixed.
             destinations = read_destinations(self._ledger.home)
         recorded = 0
         for first in range(0, len(waiting), ALERTS_PER_TRANSACTION):
@@ -98,7 +101,7 @@ class AlertEvaluator:
 def _periods_to_check(
     reader: LedgerReader, budgets: Mapping[Budget, int], since: int
 ) -> list[tuple[Budget, BudgetWindow]]:
-    """Each budget's present period, and the past ones whose requests arrived after it was loaded."""
+    """Returns each budget's current period, and the past periods that got requests after it was loaded."""
     since = max(since, min(budgets.values(), default=0))
     arrived = {row["at_ms"]: row["received_ms"] for row in reader.rows(_ARRIVED, since=since, now=reader.now)}
     found = {}
@@ -109,32 +112,32 @@ def _periods_to_check(
         for day, received in sorted(days.items()):
             for budget in budgets_in_force(budgets, day):
                 if budget.zone == zone and (day == today or received >= budgets[budget]):
-                    span = budget_window(day, budget.period, zone)
-                    found[budget, span.first] = (budget, span)
+                    window = budget_window(day, budget.period, zone)
+                    found[budget, window.first] = (budget, window)
     return list(found.values())
 
 
 def _thresholds_reached(
-    reader: LedgerReader, watched: list[tuple[Budget, BudgetWindow]]
+    reader: LedgerReader, windows: list[tuple[Budget, BudgetWindow]]
 ) -> Iterator[ThresholdReached]:
-    if not watched:
+    if not windows:
         return
-    spends = spend_for_budgets(reader, watched)
+    spends = spend_for_budgets(reader, windows)
     policy = reader.policies.at(reader.now).policy
     with reader.ledger.database.reading() as connection:
         ledger = ledger_name(connection)
     simulated: dict[Period, bool] = {}
-    for budget, span in watched:
-        row = budget_status(budget, span, spends.of(budget.target, span))
+    for budget, window in windows:
+        row = budget_status(budget, window, spends.of(budget.target, window))
         for threshold in thresholds_passed(budget, row["spent"]):
-            if span.period not in simulated:
-                simulated[span.period] = _has_simulated_traffic(reader, span.period)
+            if window.period not in simulated:
+                simulated[window.period] = _has_simulated_traffic(reader, window.period)
             amount = f"{budget.amount.normalize():f}"
             identity = (
                 ledger,
                 budget.target.levels(),
                 budget.period,
-                span.first,
+                window.first,
                 amount,
                 budget.unit,
                 threshold,
@@ -145,13 +148,13 @@ def _thresholds_reached(
                 target=budget.target,
                 period=budget.period,
                 zone=budget.zone,
-                first_day=span.first,
+                first_day=window.first,
                 threshold=threshold,
                 amount=row["budget"],
                 unit=budget.unit,
                 spent=row["spent"],
                 lower_bound=row["lower_bound"],
-                simulated=simulated[span.period],
+                simulated=simulated[window.period],
                 kill_switch=budget.kill_switch,
             )
 

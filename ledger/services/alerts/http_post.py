@@ -1,4 +1,4 @@
-"""One attempt to post a message. It follows no redirect, reads no reply's body, and ends in bounded time."""
+"""One attempt to post a message. It follows no redirect, reads no response body, and has a deadline."""
 
 import queue
 import ssl
@@ -16,7 +16,7 @@ TIMEOUT_S = 15.0
 
 class PostResult(NamedTuple):
     description: str
-    """Our own, since a library's may quote the URL."""
+    """Our own wording, because a library's error message may quote the secret URL."""
     status: int = 0
     retry_after_s: int = 0
 
@@ -26,7 +26,7 @@ class PostResult(NamedTuple):
 
 
 def post_message(message: AlertMessage, destination: AlertDestination, now_ms: int) -> PostResult:
-    """A socket's timeout starts afresh with each byte, so the whole attempt is timed from outside."""
+    """Posts on a separate thread, to enforce one deadline. A socket's timeout restarts with each byte."""
     results: queue.SimpleQueue[PostResult] = queue.SimpleQueue()
     threading.Thread(target=lambda: results.put(_post(message, destination, now_ms)), daemon=True).start()
     try:
@@ -36,14 +36,14 @@ def post_message(message: AlertMessage, destination: AlertDestination, now_ms: i
 
 
 def _post(message: AlertMessage, destination: AlertDestination, now_ms: int) -> PostResult:
-    opener = OpenerDirector()  # With no handler for errors or redirects, each reply comes back as it is.
+    opener = OpenerDirector()  # With no handler for errors or redirects, every response is returned as it is.
     local = urlsplit(destination.url).hostname in LOOPBACK
     for handler in (ProxyHandler({} if local else None), HTTPHandler(), HTTPSHandler()):
         opener.add_handler(handler)
     headers, body = build_request(message, destination, now_ms)
     try:
-        with opener.open(Request(destination.url, body, headers), timeout=TIMEOUT_S) as reply:
-            status, retry_after = reply.status, reply.headers.get("retry-after", "").strip()
+        with opener.open(Request(destination.url, body, headers), timeout=TIMEOUT_S) as response:
+            status, retry_after = response.status, response.headers.get("retry-after", "").strip()
     except (OSError, HTTPException, ValueError) as error:
         cause = getattr(error, "reason", error)
         if isinstance(cause, ssl.SSLCertVerificationError):

@@ -1,4 +1,4 @@
-"""What is posted: a Standard Webhooks 1.0 message, or the text of a Slack-style incoming webhook."""
+"""Builds an alert's HTTP request: a Standard Webhooks 1.0 message, or Slack-style chat text."""
 
 import base64
 import hmac
@@ -22,22 +22,24 @@ class AlertMessage(NamedTuple):
 
 
 def build_message(alert: ThresholdReached, at: int) -> AlertMessage:
-    """Every key is always there, and the same alert always gives the same message."""
+    """The same alert always gives the same message, and its data always has every key."""
+    spent = f"at least {alert.spent:,}" if alert.lower_bound else f"{alert.spent:,}"
     sentences = [
         f"Budget alert: {alert.name} has reached {alert.threshold}% of its budget for the {alert.period} "
-        f"from {alert.first_day} ({alert.zone}): {'at least ' * alert.lower_bound}{alert.spent:,} "
-        f"of {alert.amount:,} {alert.unit}.",
-        "Once it is overspent, reuse is switched off, which usually costs more." * alert.kill_switch,
-        "The ledger holds replayed or generated traffic in this period." * alert.simulated,
+        f"from {alert.first_day} ({alert.zone}): {spent} of {alert.amount:,} {alert.unit}."
     ]
+    if alert.kill_switch:
+        sentences.append("Once it is overspent, reuse is paused, which usually costs more.")
+    if alert.simulated:
+        sentences.append("This period includes replayed or generated traffic.")
     data = asdict(alert) | {"target": asdict(alert.target)}
-    return AlertMessage(alert.id, "budget.threshold_reached", at, " ".join(filter(None, sentences)), data)
+    return AlertMessage(alert.id, "budget.threshold_reached", at, " ".join(sentences), data)
 
 
 def build_request(
     message: AlertMessage, destination: AlertDestination, now: int
 ) -> tuple[dict[str, str], bytes]:
-    """The headers and the body of one attempt."""
+    """Returns the headers and body of one delivery attempt."""
     headers = {"content-type": "application/json", "user-agent": "cacheledger"}
     if destination.kind == "chat":
         plain = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
@@ -58,6 +60,9 @@ def build_request(
 
 
 def _chat_text(text: str) -> str:
-    """Slack reads &, < and > as markup. Its imitators also read a bare @channel and Markdown links."""
+    """Escapes chat markup.
+
+    Slack interprets &, < and >. Compatible services also interpret a bare @channel and Markdown links.
+    """
     one_line = "".join(each if each.isprintable() else " " for each in text)
     return escape(one_line, quote=False).replace("@", "@\u200b").replace("](", "]\u200b(")

@@ -1,4 +1,4 @@
-"""An alert as the admin log holds it. It names no destination."""
+"""An alert as stored in the admin log. It does not name its destinations."""
 
 from datetime import date
 from decimal import Decimal
@@ -9,7 +9,7 @@ from cacheledger.core.money.budgets import BudgetPeriod, BudgetTarget
 
 class ThresholdReached(AdminAction, frozen=True, kw_only=True, tag="budget_alert"):
     id: str
-    """The same for one ledger, budget, period and threshold. It is every message's id too."""
+    """Derived from the ledger, budget, period and threshold. It is also the id of every message sent."""
     name: str
     target: BudgetTarget
     period: BudgetPeriod
@@ -22,5 +22,5 @@ class ThresholdReached(AdminAction, frozen=True, kw_only=True, tag="budget_alert
     lower_bound: bool = False
     """Some tokens were unpriced, or priced in another currency."""
     simulated: bool = False
-    """The period holds replayed or generated traffic."""
+    """The period includes replayed or generated traffic."""
     kill_switch: bool = False

@@ -1,4 +1,4 @@
-"""One row for each alert and destination. Any number of consumers may work on it at once."""
+"""The alert outbox: one row per alert and destination. Any number of consumers may use it at once."""
 
 import random
 from collections.abc import Iterable, Mapping
@@ -15,7 +15,7 @@ from ledger.store.tables import outbox
 RETRY_DELAYS_S = (5, 60, 300, 1800, 7200, 18_000, 36_000, 72_000, 86_400)
 MAX_ATTEMPTS = len(RETRY_DELAYS_S) + 1
 LEASE_MS = 60_000
-"""After this, an attempt whose consumer died is made again."""
+"""An attempt with no result after this long is retried, since its consumer has probably died."""
 _GONE = 410
 
 
@@ -30,15 +30,18 @@ class AlertDelivery(NamedTuple):
 
 
 def expected_deliveries(
-    alerts: Iterable[ThresholdReached], to: Mapping[str, AlertDestination]
+    alerts: Iterable[ThresholdReached], destinations: Mapping[str, AlertDestination]
 ) -> set[tuple[str, str]]:
     return {
-        (alert.id, name) for alert in alerts for name, each in to.items() if each.accepts(alert.target.entity)
+        (alert.id, name)
+        for alert in alerts
+        for name, each in destinations.items()
+        if each.accepts(alert.target.entity)
     }
 
 
 def add(connection: Connection, deliveries: Iterable[tuple[str, str]], now: int) -> None:
-    """Passes over any that is there already."""
+    """Queues (alert id, destination) pairs, skipping any that are already in the outbox."""
     rows = [AlertDelivery(*each, "pending", 0, now, None, None)._asdict() for each in sorted(deliveries)]
     if rows:
         connection.execute(insert_if_absent(connection, outbox), rows)
@@ -54,7 +57,10 @@ def due(connection: Connection, now: int) -> list[AlertDelivery]:
 
 
 def claim(connection: Connection, seen: AlertDelivery, now: int) -> AlertDelivery | None:
-    """Counts an attempt before it is made. None if another consumer was first, or none is left."""
+    """Counts an attempt before it is made.
+
+    Returns None if another consumer claimed the delivery first, or if no attempts are left.
+    """
     if seen.attempts >= MAX_ATTEMPTS:
         _compare_and_set(connection, seen, seen._replace(state="failed"))
         return None
@@ -77,7 +83,7 @@ def record_result(connection: Connection, claimed: AlertDelivery, result: PostRe
 
 
 def retry_failed(connection: Connection, now: int) -> int:
-    """Gives each failed delivery its attempts afresh, and says how many there were."""
+    """Resets the attempts of every failed delivery, and returns how many there were."""
     again = update(outbox).where(outbox.c.state == "failed").values(state="pending", attempts=0, due_at=now)
     return connection.execute(again).rowcount
 

@@ -1,4 +1,4 @@
-"""Delivers what is due in the outbox. No transaction is open while it waits for a destination."""
+"""Sends the outbox's due deliveries. No transaction is open while it waits for a destination."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from ledger.services.alerts.model import ThresholdReached
 from ledger.store import admin_log, tables
 
 CATCH_UP_MS = DAY_MS
-"""A destination also gets alerts this recent that were recorded by a consumer that did not know of it."""
+"""A new destination also gets the alerts of this recent past, which were recorded without it."""
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class AlertSender:
         self._outages: dict[str, OutageLog] = {}
 
     def step(self, stop: threading.Event | None = None) -> int:
-        """Says how many it delivered. A destination that fails is left until the next step."""
+        """Returns how many alerts it delivered. A destination that fails is skipped until the next step."""
         destinations = read_destinations(self._ledger.home)
         if not destinations:
             return 0

@@ -1,4 +1,4 @@
-"""Fires and delivers alerts beside a consumer, on threads of their own, so that the fold never waits."""
+"""Evaluates and sends alerts on their own threads in the consumer, so that ingestion never waits."""
 
 import logging
 import threading
@@ -24,7 +24,7 @@ def run_alert_workers(ledger: Ledger) -> Iterator[None]:
     stop = threading.Event()
     deliver = partial(AlertSender(ledger).step, stop)
     with (
-        # An attempt that is cut short is made again, under the same id.
+        # An attempt that shutdown interrupts is retried later, under the same message id.
         run_periodically(
             deliver,
             DELIVER_EVERY_S,

@@ -1,1 +1,1 @@
-"""Closing a month: who owes what, recorded once, and corrected only in later months."""
+"""Closing a month. What each payer owes is recorded once, and corrected only in later months."""

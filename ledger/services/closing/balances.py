@@ -1,4 +1,4 @@
-"""What each payer owes for each month's traffic, as the ledger has it."""
+"""Computes what each payer owes for each month's traffic, from the ledger."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,15 +10,15 @@ from ledger.analytics.reader import Filters, LedgerReader
 from ledger.services.closing.model import Balance, Balances, ChargeKey
 
 
-def add_balance(position: Balances, item: ChargeKey, owed: Balance) -> None:
-    held = position.get(item, Balance())
-    position[item] = Balance(held.quantity + owed.quantity, EXACT.add(held.exact, owed.exact))
+def add_balance(balances: Balances, item: ChargeKey, change: Balance) -> None:
+    current = balances.get(item, Balance())
+    balances[item] = Balance(current.quantity + change.quantity, EXACT.add(current.exact, change.exact))
 
 
 def monthly_balances(
     reader: LedgerReader, months: Mapping[str, Period], sizes: Mapping[str, int]
 ) -> defaultdict[str, Balances]:
-    """For consecutive months, in one pass. Each writer pays for what it wrote."""
+    """Costs consecutive months in one pass. Each writer is charged for what it wrote, before any sharing."""
     starts = {period.start: name for name, period in months.items()}
     whole = Period(min(starts), max(period.end for period in months.values()))
     hosted = hosted_providers(reader)

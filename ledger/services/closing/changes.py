@@ -1,4 +1,4 @@
-"""How far back the ledger has changed since the last close. A month that ended by then owes what it did."""
+"""Finds how far back costs may have changed since the last close. Earlier months need no correction."""
 
 from cacheledger.core.times import END_OF_TIME_MS
 from ledger.analytics.costing.cost import cost_centre_map, rate_book
@@ -7,9 +7,11 @@ from ledger.services.closing.model import MonthClosed
 
 _NEW = "entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0)"
 
-# An eviction reaches back to its store, which may have been lost. A copy reaches back to its writer's hit.
-# A boot that had not stopped held its copies until it was last heard, so more news of it, or of the boot
-# that follows it, reaches back to then.
+# `reach` is the earliest instant whose cost a new event can change:
+# - An eviction reaches back to its store, whose own event may have been lost.
+# - A stored copy reaches back to the hit of the request that wrote it.
+# - A boot with no stop event was charged for storage up to its last event. A later event from it, or the
+#   start of the next boot, reaches back to that time.
 _EVENTS = f"""
 WITH events AS NOT MATERIALIZED (
     SELECT boot, at_ms, at_ms AS reach, false AS stop, {_NEW} AS new FROM hits
@@ -41,7 +43,7 @@ SELECT least(
 
 
 def changed_since(reader: LedgerReader, last: MonthClosed) -> int:
-    """No cost before this instant differs from what the last close found. It may be earlier than need be."""
+    """Returns an instant before which no cost has changed since the last close. It may be too early."""
     rates = set(rate_book(reader).rates) - set(rate_book(reader, last.sizes).rates)
     owners = set(cost_centre_map(reader).owners) - set(cost_centre_map(reader, last.sizes).owners)
     closed_at = next(

@@ -1,4 +1,4 @@
-"""The act of closing a month: once, in order, and not before it ends."""
+"""The service that closes a month. Months close once, in order, and only after they have ended."""
 
 from msgspec.structs import replace
 
@@ -31,7 +31,10 @@ def close_month(
     *,
     first: bool = False,
 ) -> MonthClosed:
-    """With `first`, the books begin at this month, and earlier traffic is on no statement."""
+    """Records the month's statement in the admin log, permanently.
+
+    With `first`, accounting starts at this month, and earlier traffic never appears on a statement.
+    """
     principal.require("finance", None)
     closes = closed_months(ledger)
     if not closes and options.zone is None:
@@ -40,9 +43,9 @@ def close_month(
     period = Period.month(month, parse_time_zone(zone))
     month = month_at(period.end - 1, zone)
     if any(each.month == month for each in closes):
-        raise BadInput(f"{month} is already closed; what has changed since is corrected in the open month")
+        raise BadInput(f"{month} is already closed; later changes are corrected in the next month to close")
     if first and closes:
-        raise BadInput(f"the books began with {closes[0].month}; leave out --first")
+        raise BadInput(f"{closes[0].month} was already closed as the first month; leave out --first")
     with LedgerReader(ledger, principal.viewer("finance")) as reader:
         if reader.now < period.end:
             raise BadInput(f"{month} has not ended in {zone}; it ends at {format_instant(period.end)}")
@@ -51,7 +54,7 @@ def close_month(
             raise BadInput(f"months close in order, and the next is {due}")
         if month > due and not first:
             raise BadInput(
-                f"traffic begins in {due}: close that first, or leave it out for good with --first"
+                f"traffic begins in {due}: close that first, or exclude it permanently with --first"
             )
         closed = draft_close(reader, closes, month, options)
     if first:

@@ -1,4 +1,4 @@
-"""What a month's close would record now: its own traffic, and corrections to the months before it."""
+"""Computes what closing a month would record now: its own traffic, and corrections to earlier months."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def month_at(at: int, zone: str) -> str:
 
 
 def next_month_to_close(reader: LedgerReader, closes: Sequence[MonthClosed], zone: str) -> str:
-    """The next to close: that after the last closed, or that of the first request."""
+    """Returns the month after the last closed one or, before any close, that of the first request."""
     if closes:
         return month_at(closes[-1].coverage.period.end, closes[-1].zone)
     return month_at(_first_request_ms(reader) or reader.now, zone)
@@ -42,7 +42,7 @@ def closing_zone(closes: Sequence[MonthClosed], options: CloseOptions) -> str:
 def draft_close(
     reader: LedgerReader, closes: Sequence[MonthClosed], month: str, options: CloseOptions
 ) -> MonthClosed:
-    """The reader must see every entity. Only the month after the last closed one takes corrections."""
+    """The reader must see every entity. Only the month after the last closed one gets corrections."""
     zone = closing_zone(closes, options)
     sharing = options.sharing or (closes[-1].sharing if closes else "writer")
     period = Period.month(month, parse_time_zone(zone))
@@ -53,13 +53,13 @@ def draft_close(
         if closes and month == next_month_to_close(reader, closes, zone)
         else {}
     )
-    owed = monthly_balances(reader, {**earlier, month: period}, sizes)
+    balances = monthly_balances(reader, {**earlier, month: period}, sizes)
     lines = lines_for_change(
-        month, "usage", {}, allocate_shared_prefixes(reader, period, owed[month], sharing)
+        month, "usage", {}, allocate_shared_prefixes(reader, period, balances[month], sharing)
     )
     portions = allocate_gpu_bill(options.bill, lines) if options.bill else ()
     if earlier:
-        lines += _corrections(reader, closes, earlier, owed, sizes)
+        lines += _corrections(reader, closes, earlier, balances, sizes)
     models = {line.item.model.casefold() for line in lines}
     rates = [rate for rate in rate_book(reader, sizes).rates if rate.key[0] in models]
     return MonthClosed(
@@ -83,7 +83,7 @@ def _first_request_ms(reader: LedgerReader) -> int | None:
 
 
 def _months_to_correct(reader: LedgerReader, closes: Sequence[MonthClosed]) -> dict[str, Period]:
-    """The closed months that may have changed, and any before them whose first traffic came late."""
+    """Returns the closed months that may have changed, and any earlier ones whose traffic arrived late."""
     zone, opening = closes[0].zone, closes[0].coverage.period.start
     at = max(min(_first_request_ms(reader) or opening, opening), closes[0].books_from)
     at = max(at, changed_since(reader, closes[-1]))
@@ -98,10 +98,10 @@ def _corrections(
     reader: LedgerReader,
     closes: Sequence[MonthClosed],
     months: dict[str, Period],
-    owed: defaultdict[str, Balances],
+    balances: defaultdict[str, Balances],
     sizes: dict[str, int],
 ) -> list[StatementLine]:
-    """Late events are valued as at the last close; what differs beyond that is re-pricing."""
+    """Late events are priced at the rates of the last close. Any further difference is repricing."""
     stated = defaultdict(list)
     for line in (line for close in closes for line in close.lines):
         stated[line.month].append(line)
@@ -112,14 +112,14 @@ def _corrections(
         sharing = chosen.get(month, closes[0].sharing)
         before, after = (
             balances_of_lines(stated[month]),
-            allocate_shared_prefixes(reader, period, owed[month], sharing),
+            allocate_shared_prefixes(reader, period, balances[month], sharing),
         )
         if before == after:
             continue
         if at_old_rates is None:
             at_old_rates = monthly_balances(reader, months, sizes | {ADMIN_LOG: closes[-1].sizes[ADMIN_LOG]})
         between = after
-        if at_old_rates[month] != owed[month]:
+        if at_old_rates[month] != balances[month]:
             between = allocate_shared_prefixes(reader, period, at_old_rates[month], sharing)
         lines += [
             *lines_for_change(month, "late", before, between),
@@ -129,11 +129,11 @@ def _corrections(
 
 
 def _without_quoted_content(found: Coverage) -> Coverage:
-    """The reason why a record was set aside may quote it, and an act can never be erased."""
-    holes = [
-        replace(hole, explanation=f"Records set aside unread: {hole.events:,}.")
-        if hole.kind == "set_aside"
-        else hole
-        for hole in found.holes
+    """Removes the reasons for dead letters, which may quote a record. An admin action cannot be erased."""
+    gaps = [
+        replace(gap, explanation=f"Records that could not be processed: {gap.events:,}.")
+        if gap.kind == "set_aside"
+        else gap
+        for gap in found.holes
     ]
-    return replace(found, holes=holes)
+    return replace(found, holes=gaps)

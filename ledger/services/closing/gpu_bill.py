@@ -1,4 +1,4 @@
-"""Divides the month's GPU bill: what entities used, what nobody can be charged, and what stood idle."""
+"""Divides a month's GPU bill into entities' use, use that nobody can be charged for, and idle capacity."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,8 +10,11 @@ from ledger.services.closing.model import GpuBill, GpuBillPortion, StatementLine
 
 
 def allocate_gpu_bill(bill: GpuBill, lines: Iterable[StatementLine]) -> tuple[GpuBillPortion, ...]:
-    """The portions add up to the bill. Use of the group's own engines counts at its rate-card value,
-    scaled down where that exceeds the bill. The rest is idle, unless some use could not be valued."""
+    """Returns portions that add up to the bill.
+
+    Use of self-hosted engines counts at its rate-card value, scaled down if that exceeds the bill. The
+    remainder is idle, unless some use could not be valued.
+    """
     used: dict[tuple[str | None, bool], Fraction] = defaultdict(Fraction)
     measured = True
     for line in lines:

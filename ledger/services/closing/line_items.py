@@ -1,4 +1,4 @@
-"""Turns what is owed into lines: the difference from what is booked, rounded so that nothing is lost."""
+"""Turns a change in balances into statement lines, rounded so that they add up exactly."""
 
 from collections.abc import Iterable
 from decimal import Decimal, localcontext
@@ -10,19 +10,22 @@ from ledger.services.closing.model import Balance, Balances, ChargeKey, LineKind
 
 
 def balances_of_lines(lines: Iterable[StatementLine]) -> Balances:
-    """What the lines of one month's traffic come to, before rounding."""
-    position: Balances = {}
+    """Sums the unrounded amounts of the lines for one month's traffic."""
+    balances: Balances = {}
     for line in lines:
-        add_balance(position, line.item, Balance(line.quantity, line.exact))
-    return {item: owed for item, owed in position.items() if any(owed)}
+        add_balance(balances, line.item, Balance(line.quantity, line.exact))
+    return {item: balance for item, balance in balances.items() if any(balance)}
 
 
 def lines_for_change(month: str, kind: LineKind, before: Balances, after: Balances) -> list[StatementLine]:
-    """A line for each item that changed, and for no other. With the lines that led to `before`, they
-    add up to `after`'s total in each currency, rounded once."""
+    """Returns one line for each balance that differs between `before` and `after`.
+
+    Together with the lines that led to `before`, they add up to the total of `after` in each currency,
+    rounded once.
+    """
     changes = dict(after)
-    for item, owed in before.items():
-        add_balance(changes, item, Balance(-owed.quantity, owed.exact.copy_negate()))
+    for item, balance in before.items():
+        add_balance(changes, item, Balance(-balance.quantity, balance.exact.copy_negate()))
     items = sorted((item for item in changes if any(changes[item])), key=lambda item: item.sort_key)
     amounts: dict[ChargeKey, Decimal] = {}
     for code in {item.currency for item in items if item.currency}:
@@ -33,7 +36,9 @@ def lines_for_change(month: str, kind: LineKind, before: Balances, after: Balanc
     return [StatementLine(month, kind, item, *changes[item], amounts.get(item)) for item in items]
 
 
-def _rounded_total(position: Balances, code: str) -> Decimal:
+def _rounded_total(balances: Balances, code: str) -> Decimal:
     with localcontext(EXACT):
-        exact = sum((owed.exact for item, owed in position.items() if item.currency == code), Decimal(0))
+        exact = sum(
+            (balance.exact for item, balance in balances.items() if item.currency == code), Decimal(0)
+        )
     return round_money(exact, code)

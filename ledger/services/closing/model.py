@@ -1,4 +1,4 @@
-"""What a close records. A statement is drawn from this alone, so nothing later can change it."""
+"""What closing a month records. A statement is built from this alone, so nothing later can change it."""
 
 from decimal import Decimal
 from typing import Literal, NamedTuple
@@ -19,16 +19,16 @@ class ChargeKey(Struct, frozen=True, omit_defaults=True):
     model: str
     meter: str
     currency: str | None = None
-    """None where no rate covers it."""
+    """None if no rate covers the charge."""
     entity: str | None = None
     central: bool = False
-    """With no entity: the central pool rather than traffic with no owner."""
+    """If there is no entity: True for the central pool, and False for traffic with no owner."""
     cost_centre: str | None = None
     project: str | None = None
     provider: str | None = None
-    """None for the group's own engines."""
+    """The hosted provider, or None for self-hosted engines."""
     shared: bool = False
-    """The cost of a shared prefix, taken from its writer or given to another."""
+    """Whether this is a shared prefix's cost, credited to its writer or charged to another payer."""
 
     @property
     def sort_key(self) -> tuple[object, ...]:
@@ -43,22 +43,22 @@ class Balance(NamedTuple):
 
 
 Balances = dict[ChargeKey, Balance]
-"""All that is owed for one month's traffic."""
+"""Everything that is owed for one month's traffic."""
 
 
 class StatementLine(Struct, frozen=True):
     month: str
-    """That of the traffic, which for a correction is earlier than the statement's."""
+    """The month of the traffic. For a correction, it is earlier than the statement's month."""
     kind: LineKind
     item: ChargeKey
     quantity: int
     exact: Decimal
     amount: Decimal | None
-    """In minor units. None where it is unpriced."""
+    """Rounded to the currency's minor unit, or None if unpriced."""
 
 
 class GpuBill(Struct, frozen=True):
-    """What the group's own GPUs cost in the month."""
+    """What the self-hosted GPUs cost in the month."""
 
     amount: Decimal
     currency: str
@@ -77,10 +77,10 @@ class MonthClosed(AdminAction, frozen=True, tag="month_closed"):
     zone: str
     sharing: SharingMethod
     books_from: int
-    """Traffic before this instant is on no statement."""
+    """Traffic before this instant never appears on a statement."""
     sizes: dict[str, int]
     policies: int
-    """How many versions there were, since they give entities and projects their names."""
+    """The number of policy versions at the close. They supply the display names of entities and projects."""
     rates: tuple[Rate, ...]
     lines: tuple[StatementLine, ...]
     coverage: Coverage

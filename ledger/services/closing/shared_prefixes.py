@@ -1,4 +1,4 @@
-"""Moves the cost of writing and storing a shared prefix from its writer to its readers, or to the centre.
+"""Moves the cost of writing and storing a shared prefix from its writer to its readers or the central pool.
 
 A prefix is shared in a month if a payer (an entity's project) other than its writer read it in that month.
 """
@@ -19,10 +19,10 @@ from ledger.services.closing.balances import add_balance
 from ledger.services.closing.model import Balance, Balances, ChargeKey, SharingMethod
 
 _PLACES = 18
-"""A share is cut off here, and the dust stays with the writer."""
+"""A share is truncated to this many decimal places, and the remainder stays with the writer."""
 
 # `held` is token-milliseconds: a store adds its tokens until the end, and an eviction takes them off.
-# A payer's weight is what it read of the shared span; the writer's own use counts as one reading.
+# A payer's weight is what it read of the shared span; the writer's own use counts as one read.
 # Parts are whole millionths, so that their sums do not depend on the order of the rows.
 # Millions of rows are held at once, so names become numbers, and requests and spans 64-bit hashes.
 # Requests that a faulty engine gave one handle count as one, or each would multiply the others' rows.
@@ -94,14 +94,16 @@ _Payer = tuple[str | None, str | None, str]
 
 
 def allocate_shared_prefixes(
-    reader: LedgerReader, period: Period, position: Balances, sharing: SharingMethod
+    reader: LedgerReader, period: Period, balances: Balances, sharing: SharingMethod
 ) -> Balances:
-    """Adds pairs of items that cancel, so the total stays as it is. What moves is a fraction of the
-    writer's own cost for the month, and so never more than that cost."""
-    if sharing == "writer" or not position:
-        return position
+    """Adds pairs of balances that cancel out, so the total does not change.
+
+    The amount moved is a fraction of the writer's own cost for the month, and so never exceeds it.
+    """
+    if sharing == "writer" or not balances:
+        return balances
     own: dict[_Payer, list[ChargeKey]] = defaultdict(list)
-    for item in sorted(position, key=lambda item: item.sort_key):
+    for item in sorted(balances, key=lambda item: item.sort_key):
         if item.provider is None:
             own[item.entity, item.project, item.model].append(item)
     with reader.fixed_join_order():
@@ -110,23 +112,25 @@ def allocate_shared_prefixes(
             Filters(period),
             boots=[boot.boot for boot in reader.boots],
             untils=[boot.last_at for boot in reader.boots],
-            stored=any(item.meter == "storage" for item in position),
+            stored=any(item.meter == "storage" for item in balances),
         )
     by_writer = defaultdict(list)
     for row in rows:
         by_writer[row["from_entity"], row["from_project"], row["model"]].append(row)
-    moved = dict(position)
-    for writer, its_rows in by_writer.items():
-        for row, item, part in _fractions_to_move(its_rows, own[writer], position):
+    moved = dict(balances)
+    for writer, writer_rows in by_writer.items():
+        for row, item, part in _fractions_to_move(writer_rows, own[writer], balances):
             if sharing == "central":
                 payer = replace(item, entity=None, project=None, cost_centre=None, central=True)
-            elif (taker := (row["entity"], row["project"], item.model)) != writer:
-                most = max(own[taker], key=lambda each: _cache_read_tokens(each, position), default=None)
-                centre = most.cost_centre if most else None
+            elif (reading_payer := (row["entity"], row["project"], item.model)) != writer:
+                main_charge = max(
+                    own[reading_payer], key=lambda each: _cache_read_tokens(each, balances), default=None
+                )
+                centre = main_charge.cost_centre if main_charge else None
                 payer = replace(item, entity=row["entity"], project=row["project"], cost_centre=centre)
             else:
                 continue
-            quantity, exact = position[item]
+            quantity, exact = balances[item]
             exact = Decimal(floor(Fraction(exact) * part * 10**_PLACES)).scaleb(-_PLACES, EXACT)
             owed = Balance(round(quantity * part), exact.normalize(EXACT))
             add_balance(moved, replace(payer, shared=True), owed)
@@ -134,20 +138,20 @@ def allocate_shared_prefixes(
     return {item: owed for item, owed in moved.items() if any(owed)}
 
 
-def _cache_read_tokens(item: ChargeKey, position: Balances) -> int:
-    return position[item].quantity if item.meter == "cache_read" else 0
+def _cache_read_tokens(item: ChargeKey, balances: Balances) -> int:
+    return balances[item].quantity if item.meter == "cache_read" else 0
 
 
 def _fractions_to_move(
-    rows: list[dict[str, Any]], items: list[ChargeKey], position: Balances
+    rows: list[dict[str, Any]], items: list[ChargeKey], balances: Balances
 ) -> Iterator[tuple[dict[str, Any], ChargeKey, Fraction]]:
-    """For one writer: the fraction of each of its items that each row stands for."""
+    """For one writer, yields the fraction of each of its balances that each row takes."""
     meter = "cache_write" if any(item.meter == "cache_write" for item in items) else "input"
     writes = [item for item in items if item.meter == meter]
-    stays = [item for item in items if item.meter == "storage"]
+    storage = [item for item in items if item.meter == "storage"]
     for column, chosen, size in (
-        ("written", writes, sum(position[item].quantity for item in writes)),
-        ("held", stays, rows[0]["all_held"] or 0),
+        ("written", writes, sum(balances[item].quantity for item in writes)),
+        ("held", storage, rows[0]["all_held"] or 0),
     ):
         whole = max(size * 10**6, sum(max(row[column], 0) for row in rows))
         for row in rows:

@@ -1,1 +1,1 @@
-"""Quantities from DuckDB, summed over spans in which no price changes, and then priced in Decimal."""
+"""Sums quantities in DuckDB over intervals in which no price changes, then prices them in Decimal."""

@@ -1,4 +1,4 @@
-"""What each meter is asked, and the SQL that they share."""
+"""The parameters of a costing query, and the SQL that all meters share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from ledger.analytics.reader import Filters, LedgerReader
 SEGMENT_LEVELS = ("segment", "segment_type", "scope")
 
 JOIN_CUTS = "ASOF JOIN (SELECT unnest($cuts::BIGINT[]) AS since) ON step_ms >= since"
-"""Summing by `$step` first keeps this join small."""
+"""Assigns each row to the last cut at or before it. Summing by `$step` first keeps this join small."""
 
 
 class MeterReading(NamedTuple):
-    """One group's charges, from `since` up to the next cut."""
+    """One group's charges, from `since` until the next cut."""
 
     levels: dict[str, Any]
     since: int
@@ -32,7 +32,7 @@ class MeterQuery:
     filters: Filters
     levels: Sequence[str]
     cuts: Sequence[int]
-    """Rising from 0."""
+    """The instants at which readings are split, ascending from 0."""
     book: RateBook
     sizes: Mapping[str, int] | None = None
     requests: Sequence[str] | None = None
@@ -43,7 +43,7 @@ class MeterQuery:
 
     @property
     def log_size_condition(self) -> str:
-        """An SQL condition: the entry was in its log at the sizes asked for."""
+        """An SQL condition that holds for the entries that their log contained at `sizes`."""
         if self.sizes is None:
             return "true"
         return "entry < ($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)]"
@@ -53,7 +53,7 @@ class MeterQuery:
 
     @property
     def hits(self) -> str:
-        """An SQL source: the hits asked about, with their route where it is a level."""
+        """An SQL source of the selected hits, with their route if that is one of the levels."""
         where = f"{self.filters.where('entity')} AND {self.log_size_condition} AND {self.request_condition('request')}"
         if "route" not in self.levels:
             return f"(FROM hits WHERE {where})"

@@ -1,4 +1,4 @@
-"""Storage: each copy's bytes from its store to its eviction, or to the end of its engine's boot."""
+"""Meters storage: the bytes of each copy, from its store until its eviction or the end of its boot."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -12,9 +12,9 @@ from ledger.analytics.reader import unrestricted_table
 _ENTRIES_PER_PASS = 12_000_000
 _COPY = "boot, writer, segment, type, scope, tier"
 
-# An eviction names the instant of its store, so a store that was lost costs what it would have.
+# An eviction carries the time of its store, so the cost is the same if the store event was lost.
 # Layers with a sliding window hold only the last `window_tokens` of what a request wrote.
-# Each stretch of time becomes a rise and a fall, so the work does not grow with the number of cuts.
+# Each interval becomes a rise and a fall in bytes, so the work does not grow with the number of cuts.
 # Millions of copies and writers are matched by a 64-bit hash, which is several times faster than by text.
 _STORAGE = f"""
 WITH moves AS NOT MATERIALIZED (
@@ -90,41 +90,44 @@ SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FRO
 """
 
 
-def storage_readings(question: MeterQuery) -> Iterator[MeterReading]:
-    """Charged to the request that wrote each copy, in the tiers and times that have a price for storage."""
-    if not question.book.has_price_for("storage"):
+def storage_readings(query: MeterQuery) -> Iterator[MeterReading]:
+    """Charges each copy to the request that wrote it, in the tiers and times that have a storage price."""
+    if not query.book.has_price_for("storage"):
         return
-    limit = "true" if question.reader.viewer.entities is None else "list_contains($permitted, entity)"
+    limit = "true" if query.reader.viewer.entities is None else "list_contains($permitted, entity)"
     groups: dict[tuple[Any, ...], dict[int, tuple[int, int]]] = defaultdict(dict)
-    # A share of the writers at a time bounds the memory.
-    passes = 1 if question.requests else 1 + sum(question.reader.positions.values()) // _ENTRIES_PER_PASS
-    for share in range(passes):
+    # Each pass covers one partition of the writers, which bounds the memory used.
+    passes = 1 if query.requests else 1 + sum(query.reader.positions.values()) // _ENTRIES_PER_PASS
+    for partition in range(passes):
         sql = _STORAGE.format(
             **{name: unrestricted_table(name) for name in ("stores", "evictions", "hits")},
-            logged=question.log_size_condition,
-            asked=f"{question.request_condition('writer')} AND {_partition_condition(share, passes)}",
-            visible=f"{limit} AND {question.filters.entity_condition('entity')}",
-            levels=", ".join(question.levels),
+            logged=query.log_size_condition,
+            asked=f"{query.request_condition('writer')} AND {_partition_condition(partition, passes)}",
+            visible=f"{limit} AND {query.filters.entity_condition('entity')}",
+            levels=", ".join(query.levels),
         )
-        with question.reader.fixed_join_order():
-            rows = question.rows(sql)
+        with query.reader.fixed_join_order():
+            rows = query.rows(sql)
         for row in rows:
-            changes = groups[row["tier"], *question.level_values(row).values()]
+            changes = groups[row["tier"], *query.level_values(row).values()]
             change, moment = changes.get(row["since"], (0, 0))
             changes[row["since"]] = change + row["change"], moment + row["moment"]
     for (tier, *names), changes in groups.items():
-        levels = dict(zip(question.levels, names, strict=True))
-        for since, byte_ms in _byte_ms_by_cut(changes, list(question.cuts)):
-            if byte_ms and (price := question.book.price(levels["model"], "storage", since, tier)):
+        levels = dict(zip(query.levels, names, strict=True))
+        for since, byte_ms in _byte_ms_by_cut(changes, list(query.cuts)):
+            if byte_ms and (price := query.book.price(levels["model"], "storage", since, tier)):
                 yield MeterReading(levels, since, 0, [make_charge("storage", tier, byte_ms, price)])
 
 
-def _partition_condition(share: int, passes: int) -> str:
-    return f"hash(writer) % {passes} = {share}" if passes > 1 else "true"
+def _partition_condition(partition: int, passes: int) -> str:
+    return f"hash(writer) % {passes} = {partition}" if passes > 1 else "true"
 
 
 def _byte_ms_by_cut(changes: dict[int, tuple[int, int]], cuts: list[int]) -> Iterator[tuple[int, int]]:
-    """`changes` gives, by cut, the sum of the changes in bytes, and of each times its instant."""
+    """Yields the byte-milliseconds held after each cut.
+
+    For each cut, `changes` has the sum of the changes in bytes, and the sum of each change times its instant.
+    """
     touched = cuts[bisect_left(cuts, min(changes)) : bisect_left(cuts, max(changes)) + 1]
     held = 0
     # Nothing is held after the last change, so the last span may end anywhere.

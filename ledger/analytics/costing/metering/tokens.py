@@ -1,4 +1,8 @@
-"""An engine's tokens. Along a prompt lie reads from device, host and storage, then writes, then input."""
+"""Meters the tokens of self-hosted engines.
+
+A prompt is divided, in order, into reads from the device, host and storage tiers, then cache writes, then
+plain input.
+"""
 
 from collections.abc import Iterator
 
@@ -28,7 +32,7 @@ LEFT JOIN (
 ) ON author = hash(boot, request)
 """
 _BY_REQUEST = "SELECT *, 0 AS low, input_end AS high, output_tokens AS output, 1 AS counted FROM requests"
-# What the segments leave of the prompt is unlabelled, and output has the scope of the last segment.
+# Prompt tokens after the last segment are unlabelled. Output has the scope of the last segment.
 _BY_SEGMENT = """
 WITH listed AS (
     SELECT log, entry, segment, type, scope, tokens FROM segments WHERE at_ms >= $start_ms AND at_ms < $end_ms
@@ -53,9 +57,9 @@ FROM ends WHERE output_tokens > 0
 _PROMPT_RANGES = ("device", "host", "storage", "written", "input")
 
 
-def token_readings(question: MeterQuery) -> Iterator[MeterReading]:
-    book = question.book
-    for row in question.rows(_build_sql(question)):
+def token_readings(query: MeterQuery) -> Iterator[MeterReading]:
+    book = query.book
+    for row in query.rows(_build_sql(query)):
         model, at = row["model"], row["since"]
         written = row["written"] if book.price(model, "cache_write", at, "device") else 0
         usage = [
@@ -66,28 +70,28 @@ def token_readings(question: MeterQuery) -> Iterator[MeterReading]:
         ]
         charges = charges_for(book, model, at, usage)
         yield MeterReading(
-            question.level_values(row), at, row["counted"], charges, book.price(model, "input", at)
+            query.level_values(row), at, row["counted"], charges, book.price(model, "input", at)
         )
 
 
-def _build_sql(question: MeterQuery) -> str:
+def _build_sql(query: MeterQuery) -> str:
     stored = ", (SELECT 0 AS stored)"
-    if question.book.has_price_for("cache_write"):
+    if query.book.has_price_for("cache_write"):
         stored = _STORED.format(
             stores=unrestricted_table("stores"),
-            logged=question.log_size_condition,
-            asked=question.request_condition("writer"),
+            logged=query.log_size_condition,
+            asked=query.request_condition("writer"),
         )
-    own = ", ".join(level for level in question.levels if level not in SEGMENT_LEVELS)
-    levels = ", ".join(question.levels)
+    own = ", ".join(level for level in query.levels if level not in SEGMENT_LEVELS)
+    levels = ", ".join(query.levels)
     begins = ("0", *(f"{name}_end" for name in _PROMPT_RANGES))
     overlaps = ", ".join(
         f"sum(greatest(least(high, {name}_end) - greatest(low, {begin}), 0)) AS {name}"
         for name, begin in zip(_PROMPT_RANGES, begins, strict=False)
     )
     sums = ", ".join(f"sum({name}) AS {name}" for name in (*_PROMPT_RANGES, "output", "counted"))
-    return f"""WITH requests AS ({_REQUESTS.format(levels=own, hits=question.hits, stored=stored)})
+    return f"""WITH requests AS ({_REQUESTS.format(levels=own, hits=query.hits, stored=stored)})
         SELECT {levels}, since, {sums} FROM (
             SELECT {levels}, step_ms, {overlaps}, sum(output) AS output, sum(counted) AS counted
-            FROM ({_BY_SEGMENT if question.by_segment else _BY_REQUEST}) GROUP BY ALL
+            FROM ({_BY_SEGMENT if query.by_segment else _BY_REQUEST}) GROUP BY ALL
         ) {JOIN_CUTS} GROUP BY ALL"""

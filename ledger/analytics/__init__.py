@@ -1,1 +1,1 @@
-"""One view of the ledger for one viewer, and how complete it is. Reports and acts both read through it."""
+"""The read side of the ledger: projections, the reader that queries them, coverage and costing."""

@@ -1,4 +1,4 @@
-"""How far an answer can be trusted: what the ledger holds of a period, and what it knows to be missing."""
+"""Coverage: which of a period's events the ledger has, and which it knows or suspects to be missing."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ _ORIGIN_CAVEATS = {
 class LogPosition(Struct, frozen=True):
     log: str
     entries: int
-    """How many this answer rests on."""
+    """How many of the log's entries the report is based on."""
     behind: int
     signed: int
     signed_at: int | None
@@ -41,14 +41,15 @@ class Coverage(Struct, frozen=True):
     """Whether nothing is known or suspected to be missing from the period."""
     period: Period
     entities: tuple[str, ...]
-    """Those that the answer is cut down to, by filter or by viewer. Empty where it is not."""
+    """The entities that the filter or the viewer restricts the report to. Empty if there is no limit."""
     as_of: int
     logs: list[LogPosition]
     last_received: int | None
     replicas: list[ReplicaStatus]
     holes: list[CoverageGap]
+    """The coverage gaps. The name is a JSON key."""
     unlabelled_share: float | None
-    """Of the period's requests. None where there are none, or the viewer may not see them."""
+    """The share of the period's requests with no entity. None with no requests, or for a limited viewer."""
     origins: list[str]
 
     @property
@@ -58,74 +59,68 @@ class Coverage(Struct, frozen=True):
     @property
     def silent(self) -> list[str]:
         return list(
-            dict.fromkeys(
-                replica_name(hole.engine, hole.replica) for hole in self.holes if hole.kind == "silent"
-            )
+            dict.fromkeys(replica_name(gap.engine, gap.replica) for gap in self.holes if gap.kind == "silent")
         )
 
     def events_in(self, kind: CoverageGapKind) -> int:
-        return sum(hole.events or 0 for hole in self.holes if hole.kind == kind)
+        return sum(gap.events or 0 for gap in self.holes if gap.kind == kind)
 
     @property
     def headline(self) -> str:
-        """One line, to stand beside any figure."""
+        """A one-line summary, to show next to any figure."""
         heard = sum(replica.heard for replica in self.replicas)
-        facts = [
-            f"{sum(log.entries for log in self.logs):,} entries",
-            f"{heard} of {len(self.replicas)} engine replicas heard",
-        ]
-        if "provider" in self.origins:
-            facts[1:] = [*(facts[1:] if self.replicas else ()), "with imported usage"]
+        imported = "provider" in self.origins
+        facts = [f"{sum(log.entries for log in self.logs):,} entries"]
+        if self.replicas or not imported:
+            facts.append(f"{heard} of {len(self.replicas)} engine replicas heard")
+        if imported:
+            facts.append("with imported usage")
         if self.unlabelled_share:
             facts.append(f"{max(self.unlabelled_share, 0.001):.1%} of requests unlabelled")
         return f"Coverage {'complete' if self.complete else 'incomplete'}: {', '.join(facts)}."
 
     @property
     def caveats(self) -> list[str]:
-        """Where the data did not come from real engines."""
+        """Warnings about data that did not come from real engines."""
         return [_ORIGIN_CAVEATS[origin] for origin in self.origins if origin in _ORIGIN_CAVEATS]
 
     def empty_message(self, what: str) -> str:
-        """The only way that a report may say it found nothing."""
+        """Returns the text for an empty result. Reports must use it, so that a gap never reads as none."""
         if self.complete:
             return f"No {what} are recorded in this period."
         return f"Incomplete: events are missing from this period, so {what} cannot be ruled out."
 
 
 def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
-    """Holes are never cut down by entity, since nobody knows whose events fell into one."""
+    """Returns the period's coverage. The entity filter hides no gap, since a gap's events have no owner."""
     period = filters.period
     histories = boots_by_replica(reader)
     expected = _expected_replicas(reader, period)
     replicas = [
-        _replica_status(*place, histories.get(place, []), period, reader.now)
-        for place in sorted({*histories, *expected})
+        _replica_status(engine, number, histories.get((engine, number), []), period, reader.now)
+        for engine, number in sorted({*histories, *expected})
     ]
     positions = _log_positions(reader)
-    holes = [
-        *ledger_gaps(reader, sum(log.behind for log in positions), period),
-        *(
-            hole
-            for each in replicas
-            for hole in silent_replica_gaps(each, histories, expected, period, reader.now)
-        ),
-        *(hole for boots in histories.values() for hole in boot_gaps(boots, period, reader.now)),
-        *loss_and_conflict_gaps(reader, filters),
-        *unfinished_import_gaps(reader, period),
-    ]
-    if not holes and not any(period.overlaps(boot.first_at, boot.last_at) for boot in reader.boots):
-        holes.append(CoverageGap("no_data", "No engine was heard in this period."))
+    gaps = list(ledger_gaps(reader, sum(log.behind for log in positions), period))
+    for replica in replicas:
+        gaps += silent_replica_gaps(replica, histories, expected, period, reader.now)
+    for boots in histories.values():
+        gaps += boot_gaps(boots, period, reader.now)
+    gaps += loss_and_conflict_gaps(reader, filters)
+    gaps += unfinished_import_gaps(reader, period)
+    if not gaps and not any(period.overlaps(boot.first_at, boot.last_at) for boot in reader.boots):
+        gaps.append(CoverageGap("no_data", "No engine was heard in this period."))
     limit = reader.viewer.entities
     share = f"SELECT avg((entity IS NULL)::INT) AS share FROM hits WHERE {filters.where()}"
     whole = Coverage(
-        complete=not holes,
+        complete=not gaps,
         period=period,
         entities=filters.entities or tuple(sorted(limit or ())),
         as_of=reader.now,
         logs=positions,
         last_received=max((boot.last_received for boot in reader.boots), default=None),
         replicas=replicas,
-        holes=holes,
+        holes=gaps,
         unlabelled_share=reader.row(share, filters)["share"] if limit is None else None,
         origins=sorted(
             {b.origin for b in reader.boots if b.origin and period.overlaps(b.first_at, b.last_at)}
@@ -135,29 +130,24 @@ def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
 
 
 def redact_for_viewer(reader: LedgerReader, whole: Coverage) -> Coverage:
-    """A limited viewer is told that there are holes on others' engines, but not where or when."""
+    """Tells a limited viewer that other entities' engines have gaps, but not where or when."""
     if reader.viewer.entities is None:
         return whole
-    named = [
-        # The reason why a record was set aside may quote it, and it may be anyone's.
-        replace(hole, explanation=DEAD_LETTERS_MESSAGE.format(hole.events))
-        if hole.kind == "set_aside"
-        else hole
-        for hole in whole.holes
-        if hole.engine is None or is_engine_visible(reader, hole.engine)
-    ]
-    return replace(
-        whole,
-        replicas=[each for each in whole.replicas if is_engine_visible(reader, each.engine)],
-        holes=named
-        if len(named) == len(whole.holes)
-        else [*named, CoverageGap("elsewhere", _OTHER_ENGINE_GAP)],
-        unlabelled_share=None,
-    )
+    gaps = []
+    for gap in whole.holes:
+        if gap.kind == "set_aside":
+            # A dead letter's reason may quote the record, which may belong to any entity.
+            gaps.append(replace(gap, explanation=DEAD_LETTERS_MESSAGE.format(gap.events)))
+        elif gap.engine is None or is_engine_visible(reader, gap.engine):
+            gaps.append(gap)
+    if len(gaps) < len(whole.holes):
+        gaps.append(CoverageGap("elsewhere", _OTHER_ENGINE_GAP))
+    replicas = [each for each in whole.replicas if is_engine_visible(reader, each.engine)]
+    return replace(whole, replicas=replicas, holes=gaps, unlabelled_share=None)
 
 
 def _expected_replicas(reader: LedgerReader, period: Period) -> set[tuple[str, int]]:
-    """The replicas that any policy in force during the period lists."""
+    """Returns the replicas listed by any policy that was in force during the period."""
     expected: set[tuple[str, int]] = set()
     instant: int | None = period.start
     while instant is not None and instant < period.end and instant <= reader.now:

@@ -1,4 +1,4 @@
-"""Each way in which events can be missing from a period, found and put in words."""
+"""Finds and describes each kind of coverage gap: each way in which a period's events can be missing."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -11,7 +11,7 @@ from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.replicas import SILENT_AFTER_MS, ReplicaStatus, replica_name, replica_state
 
 IN_FLIGHT_MS = 600_000
-"""A hit is dated at admission and sent at its end, so what a hole lost may be this much older than it."""
+"""A hit is dated at admission but sent at the end, so a lost one may be this much older than its gap."""
 CoverageGapKind = Literal[
     "behind",
     "silent",
@@ -24,7 +24,7 @@ CoverageGapKind = Literal[
     "no_data",
     "elsewhere",
 ]
-DEAD_LETTERS_MESSAGE = "Records set aside unread: {:,}."
+DEAD_LETTERS_MESSAGE = "Dead letters (records that could not be processed): {:,}."
 
 
 class CoverageGap(Struct, frozen=True):
@@ -45,12 +45,12 @@ class CoverageGap(Struct, frozen=True):
 def ledger_gaps(reader: LedgerReader, behind: int, period: Period) -> Iterator[CoverageGap]:
     if behind:
         yield CoverageGap(
-            "behind", f"The newest {behind:,} entries are not yet in this answer.", events=behind
+            "behind", f"The newest {behind:,} entries are not yet in this report.", events=behind
         )
-    # A record that could not be read may hold events of any time before it came.
-    if kept := [each for each in reader.set_aside if each.received >= period.start]:
-        words = f"{DEAD_LETTERS_MESSAGE.format(len(kept))} The latest: {kept[-1].reason}."
-        yield CoverageGap("set_aside", words, until=kept[-1].received, events=len(kept))
+    # A record that could not be read may hold events from any time before it arrived.
+    if dead_letters := [each for each in reader.set_aside if each.received >= period.start]:
+        message = f"{DEAD_LETTERS_MESSAGE.format(len(dead_letters))} The latest: {dead_letters[-1].reason}."
+        yield CoverageGap("set_aside", message, until=dead_letters[-1].received, events=len(dead_letters))
 
 
 def silent_replica_gaps(
@@ -60,43 +60,46 @@ def silent_replica_gaps(
     period: Period,
     now: int,
 ) -> Iterator[CoverageGap]:
-    """A replica that said it stopped is accounted for. One that was never heard from is not."""
-    place = replica.engine, replica.replica
-    earlier = [boot for boot in histories.get(place, []) if boot.first_at < period.end]
-    if not earlier and place in expected:
-        yield CoverageGap("silent", f"{replica.name} is in the policy, and was not heard.", *place)
-    elif earlier and earlier[-1] is histories[place][-1] and replica.state == "silent":
+    """A replica that reported a stop leaves no gap. One that went silent or was never heard from does."""
+    source = replica.engine, replica.replica
+    earlier = [boot for boot in histories.get(source, []) if boot.first_at < period.end]
+    if not earlier and source in expected:
+        yield CoverageGap("silent", f"{replica.name} is in the policy, but has not been heard from.", *source)
+    elif earlier and earlier[-1] is histories[source][-1] and replica.state == "silent":
         last = earlier[-1]
         if period.overlaps(last.last_at, END_OF_TIME_MS):
-            words = f"{replica.name} has been silent since {format_instant(last.last_at)}, and did not report a stop."
+            since = format_instant(last.last_at)
+            message = f"{replica.name} has been silent since {since}, and did not report a stop."
             if now - last.last_received <= SILENT_AFTER_MS:
-                words = (
-                    f"{replica.name} was last heard of at {format_instant(last.last_at)}, in events that came just now: "
+                message = (
+                    f"{replica.name} was last heard from at {since}, in events that arrived just now: "
                     "they are delayed, or its clock is slow."
                 )
-            yield CoverageGap("silent", words, *place, last.boot, last.last_at)
+            yield CoverageGap("silent", message, *source, last.boot, last.last_at)
 
 
 def boot_gaps(boots: list[Boot], period: Period, now: int) -> Iterator[CoverageGap]:
     for before, boot, after in zip([None, *boots], boots, [*boots[1:], None], strict=False):
-        name, place = replica_name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
+        name, source = replica_name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
         for gap in boot.missing:
-            since = gap.since if gap.since is not None else min(before.last_at, gap.until) if before else None
+            since = gap.since
+            if since is None and before:
+                since = min(before.last_at, gap.until)
             if period.overlaps((since or 0) - IN_FLIGHT_MS, gap.until):
                 span = f"events {gap.first} to {gap.last}" if gap.last > gap.first else f"event {gap.first}"
-                words = f"{name}: {span} of boot {boot.boot} did not arrive."
+                message = f"{name}: {span} of engine run {boot.boot} did not arrive."
                 yield CoverageGap(
-                    "gap", words, *place, since, gap.until, gap.last - gap.first + 1, gap.first, gap.last
+                    "gap", message, *source, since, gap.until, gap.last - gap.first + 1, gap.first, gap.last
                 )
         if not boot.stopped and (after or replica_state(boot, now) == "silent"):
             until = max(after.first_at, boot.last_at) if after else None
             if period.overlaps(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
-                words = f"{name}: boot {boot.boot} has no stop event, so its last events may be lost."
-                yield CoverageGap("unknown_tail", words, *place, boot.last_at, until)
+                message = f"{name}: engine run {boot.boot} has no stop event, so its last events may be lost."
+                yield CoverageGap("unknown_tail", message, *source, boot.last_at, until)
         if skew := boot.skew_ms:
             first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
             if period.overlaps(first, last) and not (first in period and last in period):
-                yield CoverageGap("skew", describe_skew(name, skew), *place, first, last)
+                yield CoverageGap("skew", describe_skew(name, skew), *source, first, last)
 
 
 def unfinished_import_gaps(reader: LedgerReader, period: Period) -> Iterator[CoverageGap]:
@@ -104,13 +107,15 @@ def unfinished_import_gaps(reader: LedgerReader, period: Period) -> Iterator[Cov
     for boot in reader.boots:
         until = max(boot.last_at, boot.last_received)
         if boot.origin == "provider" and not boot.stopped and period.overlaps(boot.first_at, until):
-            words = f"An import of {boot.engine} usage has not finished. If it was interrupted, run it again."
-            yield CoverageGap("unknown_tail", words, boot.engine, None, boot.boot, boot.first_at, until)
+            message = (
+                f"An import of {boot.engine} usage has not finished. If it was interrupted, run it again."
+            )
+            yield CoverageGap("unknown_tail", message, boot.engine, None, boot.boot, boot.first_at, until)
 
 
 def describe_skew(replica: str, skew_ms: int) -> str:
-    way = "ahead" if skew_ms > 0 else "behind"
-    return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {way}, so periods may be wrong."
+    direction = "ahead" if skew_ms > 0 else "behind"
+    return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {direction}, so periods may be wrong."
 
 
 def loss_and_conflict_gaps(reader: LedgerReader, filters: Filters) -> Iterator[CoverageGap]:
@@ -133,5 +138,7 @@ def loss_and_conflict_gaps(reader: LedgerReader, filters: Filters) -> Iterator[C
             )
         else:
             yield CoverageGap(
-                "conflict", f"{name}: {row['events']:,} events came again with other content.", *facts
+                "conflict",
+                f"{name}: {row['events']:,} events were sent again with different content.",
+                *facts,
             )

@@ -1,8 +1,10 @@
-"""One view of the ledger, cut down to what its viewer may see."""
+"""Queries a snapshot of the ledger, restricted to the entities that a viewer may see."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 import duckdb
@@ -11,29 +13,29 @@ from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import Unavailable
 from cacheledger.core.times import END_OF_TIME_MS, Period
 from ledger.access import EVERYONE, Viewer
-from ledger.analytics.projections import catch_up, duckdb_pool
+from ledger.analytics.projections import catch_up, duckdb_pool, parquet
 from ledger.analytics.projections.builder import manifest_matches_ledger
 from ledger.analytics.projections.manifest import pin_manifest
-from ledger.analytics.projections.tables import TABLES, ProjectedTable
+from ledger.analytics.projections.tables import TABLES
 from ledger.ledger import Ledger
 from ledger.store import admin_log, boots, dead_letters, logs, vault
 
 
 @dataclass(frozen=True)
 class Filters:
-    """What was asked for. Unlike a viewer's limit, it protects nothing."""
+    """The period and entities that the user asked for. Unlike a `Viewer`, this is not access control."""
 
     period: Period = field(default_factory=Period)
     entities: tuple[str, ...] = ()
 
     def where(self, *entity_columns: str, at: str = "at_ms") -> str:
-        """An SQL condition: in the period, and one of the columns names a chosen entity."""
+        """Returns an SQL condition: the row is in the period, and one of the columns is a chosen entity."""
         return f"({at} >= $start_ms AND {at} < $end_ms AND {self.entity_condition(*entity_columns)})"
 
     def entity_condition(self, *entity_columns: str) -> str:
-        """The condition on entities alone."""
-        tests = [f"list_contains($entities, {column})" for column in entity_columns if self.entities]
-        return f"({' OR '.join(tests) or 'true'})"
+        """Returns the entity part of `where`."""
+        conditions = [f"list_contains($entities, {column})" for column in entity_columns if self.entities]
+        return f"({' OR '.join(conditions) or 'true'})"
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -44,10 +46,10 @@ NO_FILTERS = Filters()
 
 
 class LedgerReader:
-    """Catches the projections up, then answers from one unchanging state of them. For one thread; close it.
+    """Updates the projections, then queries one snapshot of them. Use it from one thread, and close it.
 
-    With `wait` off it does not wait for another process that is projecting, unless what is there would be
-    wrong rather than late. Coverage then says how far behind the answer is.
+    With `wait=False` it does not wait for another process that is projecting, unless the existing files
+    would be wrong and not just out of date. Coverage then says how far behind the report is.
     """
 
     def __init__(self, ledger: Ledger, viewer: Viewer, *, wait: bool = True) -> None:
@@ -57,7 +59,7 @@ class LedgerReader:
             self.boots = boots.read_all(connection)
             self.set_aside = dead_letters.read_all(connection)
             self.policies = admin_log.policies(connection)
-        self._held, self._span = ExitStack(), (0, END_OF_TIME_MS)
+        self._resources, self._span = ExitStack(), (0, END_OF_TIME_MS)
         self._open(wait)
 
     def __enter__(self) -> Self:
@@ -67,18 +69,16 @@ class LedgerReader:
         self.close()
 
     def close(self) -> None:
-        self._held.close()
+        self._resources.close()
 
     def unrestricted(self) -> AbstractContextManager["LedgerReader"]:
-        """A reader of every entity. The caller answers for what of it reaches this one's viewer."""
-        return (
-            nullcontext(self)
-            if self.viewer.entities is None
-            else LedgerReader(self.ledger, EVERYONE, wait=False)
-        )
+        """Opens a reader of every entity. The caller must not show this viewer what it may not see."""
+        if self.viewer.entities is None:
+            return nullcontext(self)
+        return LedgerReader(self.ledger, EVERYONE, wait=False)
 
     def rows(self, sql: str, filters: Filters = NO_FILTERS, /, **parameters: object) -> list[dict[str, Any]]:
-        """Queries the projected tables. Values go in as `$name`; those of the filters are supplied."""
+        """Queries the projected tables. The SQL may use `$name` for any parameter, the filters' included."""
         try:
             return self._run(sql, filters.parameters | parameters)
         except duckdb.IOException:
@@ -91,15 +91,15 @@ class LedgerReader:
             raise Unavailable("the projections cannot be read; run `cacheledger rebuild`") from None
 
     def row(self, sql: str, filters: Filters = NO_FILTERS, /, **parameters: object) -> dict[str, Any]:
-        """For a query that gives exactly one row."""
+        """Like `rows`, for a query that returns exactly one row."""
         [only] = self.rows(sql, filters, **parameters)
         return only
 
     @contextmanager
     def scan_between(self, first_ms: int, last_ms: int = END_OF_TIME_MS) -> Iterator[None]:
-        """Leaves unopened the files with no row in that span. A query still needs its own condition.
+        """Makes queries skip the files that have no row in this span. They still need their own condition.
 
-        The small tables about engines, which every viewer sees, stay whole.
+        The small tables about engines, which every viewer sees, are always read in full.
         """
         before, self._span = self._span, (first_ms, last_ms)
         try:
@@ -108,16 +108,17 @@ class LedgerReader:
             self._span = before
 
     def start_of_last_rows(self, table: str, rows: int, until_ms: int) -> int:
-        """An instant since which the table has at least that many rows up to `until_ms`, of any entity."""
-        whole = [part for part in self._manifest.parts[table] if part.last_ms <= until_ms]
-        for part in sorted(whole, key=lambda part: -part.first_ms):
-            if (rows := rows - part.rows) <= 0:
-                return part.first_ms
+        """Returns a time from which the table has at least `rows` rows, of any entity, up to `until_ms`."""
+        files = [file for file in self._manifest.parts[table] if file.last_ms <= until_ms]
+        for file in sorted(files, key=lambda file: -file.first_ms):
+            rows -= file.rows
+            if rows <= 0:
+                return file.first_ms
         return 0
 
     @contextmanager
     def fixed_join_order(self) -> Iterator[None]:
-        """Each join keeps its right side in memory. DuckDB misjudges the sizes in some deep queries."""
+        """Makes each join keep its right side in memory, for deep queries whose sizes DuckDB misjudges."""
         self._duck.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,common_subplan'")
         try:
             yield
@@ -131,7 +132,7 @@ class LedgerReader:
     def _open(self, wait: bool) -> None:
         folder = self.ledger.home.projections
         current = catch_up(self.ledger, wait=wait)
-        self._manifest = self._held.enter_context(pin_manifest(folder))
+        self._manifest = self._resources.enter_context(pin_manifest(folder))
         if not current:
             with self.ledger.database.reading() as connection:
                 usable = manifest_matches_ledger(self._manifest, connection)
@@ -143,44 +144,69 @@ class LedgerReader:
         self.positions = {
             log: size if log == ADMIN_LOG else self._manifest.entries(log) for log, size in self.sizes.items()
         }
-        self._instance = self._held.enter_context(duckdb_pool.borrow(folder, self._manifest.erasures))
-        self._held.callback(delattr, self, "_instance")  # Once closed, it must not reach another's loan.
+        self._instance = self._resources.enter_context(duckdb_pool.borrow(folder, self._manifest.erasures))
+        self._resources.callback(delattr, self, "_instance")  # Another reader may borrow it next.
         self._duck.execute("SET VARIABLE permitted = $1::VARCHAR[]", [sorted(self.viewer.entities or ())])
 
     def _run(self, sql: str, values: Mapping[str, object]) -> list[dict[str, Any]]:
         [statement] = self._duck.extract_statements(sql)
-        for name in TABLES:
-            if name in sql.lower():  # Making a view opens a file, so it waits until a query may need it.
-                self._show(name)
+        for view in referenced_views(sql):  # Creating a view opens a file, so only these are created.
+            self._prepare_view(view)
         try:
             result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
             names, rows = [column[0] for column in result.description], result.fetchall()
         except duckdb.OutOfMemoryException:
             raise Unavailable(
-                f"the answer needs more than the limit of {duckdb_pool.MEMORY_MB:,} MB of memory; "
+                f"the report needs more than the limit of {duckdb_pool.MEMORY_MB:,} MB of memory; "
                 "ask for a shorter period or fewer entities"
             ) from None
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def _show(self, name: str) -> None:
+    def _prepare_view(self, view: str) -> None:
+        """Points a view at this reader's files and viewer. An earlier borrower may have left its own."""
+        name = _TABLE_BY_VIEW[view]
         first, last = self._span if TABLES[name].sides else (0, END_OF_TIME_MS)
-        every = self._manifest.parts[name]
-        chosen = [part for part in every if part.first_ms <= last and part.last_ms >= first] or every[-1:]
-        self._instance.show(name, chosen, _view_sql(name, TABLES[name], self.viewer))
+        files = self._manifest.parts[name]
+        # With no file in the span, one is still needed to give the view its columns.
+        files = [each for each in files if each.first_ms <= last and each.last_ms >= first] or files[-1:]
+        self._instance.set_files(f"{name}_files", parquet.escaped_paths(self.ledger.home.projections, files))
+        self._instance.define_view(view, _view_sql(name, self.viewer if view == name else EVERYONE))
 
 
 def unrestricted_table(name: str) -> str:
-    """A table with no viewer's limit. The query that uses it must apply one of its own."""
-    return f"read_parquet(getvariable('{name}_files'), hive_partitioning = false)"
+    """Returns the name of a view of every entity's rows. The query must apply the viewer's limit itself."""
+    return f"unrestricted_{name}"
 
 
-def _view_sql(name: str, table: ProjectedTable, viewer: Viewer) -> str:
-    source = unrestricted_table(name)
+_TABLE_BY_VIEW = {view: name for name in TABLES for view in (name, unrestricted_table(name))}
+_WORD_TOKENS = (duckdb.token_type.identifier, duckdb.token_type.keyword)
+_IDENTIFIER = re.compile(rb'"?(\w+)')
+
+
+@lru_cache(maxsize=512)
+def referenced_views(sql: str) -> frozenset[str]:
+    """Returns the projected views that are among a query's identifiers, by DuckDB's own tokenizer.
+
+    A column that shares a table's name also counts, which only prepares a view that is not used. DuckDB's
+    `get_table_names` cannot serve here: it rejects queries with parameters.
+    """
+    text = sql.encode()  # The tokenizer's offsets count bytes.
+    words = (_IDENTIFIER.match(text, offset) for offset, kind in duckdb.tokenize(sql) if kind in _WORD_TOKENS)
+    return frozenset(word[1].decode().lower() for word in words if word).intersection(_TABLE_BY_VIEW)
+
+
+def _view_sql(name: str, viewer: Viewer) -> str:
+    table = TABLES[name]
+    source = f"read_parquet(getvariable('{name}_files'), hive_partitioning = false)"
     if viewer.entities is None or not table.sides:
         return f"FROM {source}"
-    permitted = "list_contains(getvariable('permitted'), {})".format
     masks = [
-        f"CASE WHEN {permitted(side)} THEN {column} END AS {column}" for column, side in table.hidden.items()
+        f"CASE WHEN {_is_permitted(party)} THEN {column} END AS {column}"
+        for column, party in table.masked.items()
     ]
     columns = f"* REPLACE ({', '.join(masks)})" if masks else "*"
-    return f"SELECT {columns} FROM {source} WHERE {' OR '.join(map(permitted, table.sides))}"
+    return f"SELECT {columns} FROM {source} WHERE {' OR '.join(map(_is_permitted, table.sides))}"
+
+
+def _is_permitted(entity_sql: str) -> str:
+    return f"list_contains(getvariable('permitted'), {entity_sql})"

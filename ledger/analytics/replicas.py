@@ -1,4 +1,4 @@
-"""Each engine replica's boots, and whether it runs, has stopped or is silent."""
+"""Each engine replica's boots, and whether it is running, stopped or silent."""
 
 from collections import defaultdict
 from typing import Literal
@@ -11,7 +11,7 @@ from ledger.analytics.reader import LedgerReader
 SILENT_AFTER_HEARTBEATS = 6
 """An engine is silent once it has missed this many heartbeats."""
 SILENT_AFTER_MS = 30_000
-"""The same, for a boot that promised no heartbeat or whose start is missing."""
+"""The limit for a boot that declared no heartbeat interval, or whose start event is missing."""
 ReplicaState = Literal["running", "stopped", "silent", "never_heard"]
 
 
@@ -19,9 +19,9 @@ class ReplicaStatus(Struct, frozen=True):
     engine: str
     replica: int
     state: ReplicaState
-    """As of now, whatever the period."""
+    """The current state, regardless of the period."""
     heard: bool
-    """Whether any of its boots reaches into the period."""
+    """Whether any of its boots overlaps the period."""
     last_at: int | None
 
     @property
@@ -30,7 +30,7 @@ class ReplicaStatus(Struct, frozen=True):
 
 
 def boots_by_replica(reader: LedgerReader) -> dict[tuple[str, int], list[Boot]]:
-    """Each replica's boots, the oldest first. An import of usage is no replica."""
+    """Returns each replica's boots, oldest first. Imports of hosted usage are not replicas."""
     histories = defaultdict(list)
     for boot in reader.boots:
         if boot.origin != "provider":
@@ -39,12 +39,12 @@ def boots_by_replica(reader: LedgerReader) -> dict[tuple[str, int], list[Boot]]:
 
 
 def replica_state(boot: Boot, now: int) -> ReplicaState:
-    """Of a replica whose newest boot this is. Old events that arrived just now do not show that it runs."""
+    """Returns a replica's state from its newest boot. Old events that arrive late do not make it running."""
     if boot.stopped:
         return "stopped"
-    patience = boot.heartbeat_ms * SILENT_AFTER_HEARTBEATS if boot.heartbeat_ms else SILENT_AFTER_MS
-    last_sign = min(boot.last_received, boot.last_at - min(boot.skew_ms or 0, 0))
-    return "running" if now - last_sign <= patience else "silent"
+    timeout_ms = boot.heartbeat_ms * SILENT_AFTER_HEARTBEATS if boot.heartbeat_ms else SILENT_AFTER_MS
+    last_alive = min(boot.last_received, boot.last_at - min(boot.skew_ms or 0, 0))
+    return "running" if now - last_alive <= timeout_ms else "silent"
 
 
 def replica_name(engine: str | None, replica: int | None) -> str:

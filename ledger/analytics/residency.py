@@ -1,7 +1,7 @@
-"""Where the ledger itself sits, and whether it may hold each entity's events.
+"""Where the ledger itself is hosted, and whether it may hold each entity's events.
 
-Holding is a state, not an event. It is judged when asked, once for each entity and stretch of time in which
-the policy's answer is the same, so it adds no entry and no work to the fold.
+Holding data is a state, not an event. It is evaluated on request, once for each entity and interval in
+which the policy gives the same result, so it adds no entries and no work to the fold.
 """
 
 from datetime import date
@@ -14,8 +14,8 @@ from ledger.analytics.reader import Filters, LedgerReader
 
 RESIDENCY_CODE = "ledger_residency"
 EXPLANATIONS = {
-    "violation": "The ledger holds events of an entity that may not send them to where it sits.",
-    "unknown": "The ledger holds events whose owner's place is not known.",
+    "violation": "The ledger holds events of an entity that may not send them to where it is hosted.",
+    "unknown": "The ledger holds events whose owner's jurisdiction is not known.",
 }
 CERTAINTIES = {"no_permission": "violation", "after_expiry": "violation", "place_unknown": "unknown"}
 _ENTITY_COLUMNS = (
@@ -29,7 +29,7 @@ _ENTITY_COLUMNS = (
 def residency_findings(
     reader: LedgerReader, filters: Filters, draft: PolicyHistory | None = None
 ) -> list[dict[str, Any]]:
-    """One for each entity and stretch of time, keyed as the findings report's groups are."""
+    """Returns a finding for each entity and interval, with the keys of the findings report's groups."""
     policies = draft or reader.policies
     if not any(each.policy.ledger.jurisdiction for each in policies.versions):
         return []
@@ -71,17 +71,17 @@ def residency_intervals(
         start = max(each["first_ms"], filters.period.start)
         last: dict[str, Any] | None = None
         for at in (start, *(change for change in changes if start < change < end)):
-            standing = _residency_at(policies, each["entity"], at)
-            if standing != last:
+            status = _residency_at(policies, each["entity"], at)
+            if status != last:
                 if last:
                     rows[-1]["until_ms"] = at
-                rows.append(standing | {"since_ms": at, "until_ms": None})
-                last = standing
+                rows.append(status | {"since_ms": at, "until_ms": None})
+                last = status
     return sorted(rows, key=lambda row: CERTAINTIES.get(row["state"], ""), reverse=True)
 
 
 def _change_times(policies: PolicyHistory) -> list[int]:
-    """Every instant at which an answer may change."""
+    """Returns every time at which an entity's residency status may change."""
     permissions = {each for version in policies.versions for each in version.policy.transfers}
     return sorted(
         {*policies.starts()}

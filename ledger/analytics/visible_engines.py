@@ -10,7 +10,7 @@ _engines_by_reader: WeakKeyDictionary[LedgerReader, frozenset[str]] = WeakKeyDic
 
 
 def visible_engines(reader: LedgerReader) -> frozenset[str] | None:
-    """None is every engine, for a viewer of all entities."""
+    """Returns None, meaning every engine, for a viewer of all entities."""
     if reader.viewer.entities is None:
         return None
     if reader not in _engines_by_reader:
@@ -24,9 +24,10 @@ def visible_engines(reader: LedgerReader) -> frozenset[str] | None:
 
 
 def is_engine_visible(reader: LedgerReader, engine: str | None) -> bool:
-    return (own := visible_engines(reader)) is None or engine in own
+    engines = visible_engines(reader)
+    return engines is None or engine in engines
 
 
 def redact_engine(reader: LedgerReader, row: dict[str, Any]) -> dict[str, Any]:
-    """For an answer that every engine owes, such as to a purge: it counts even where it has no name."""
+    """Hides the engine's name but keeps the row, for lists that must count every engine, as a purge's."""
     return row if is_engine_visible(reader, row["engine"]) else row | {"engine": _REDACTED_ENGINE}

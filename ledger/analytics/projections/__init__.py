@@ -1,4 +1,4 @@
-"""The logs as flat Parquet tables. All of it is derived, so any host may build its own or throw it away."""
+"""The logs as flat Parquet tables. They are derived data, so any host may build or delete its own copy."""
 
 from ledger.analytics.projections.builder import catch_up, rebuild
 

@@ -1,4 +1,4 @@
-"""Brings the projections up to the logs, a bounded chunk at a time."""
+"""Updates the projections from the logs, one bounded chunk at a time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,21 +19,21 @@ from ledger.analytics.projections.manifest import (
     publish_manifest,
 )
 from ledger.analytics.projections.private_table import PRIVATE, Unsealer, remove_erased_rows
-from ledger.analytics.projections.rollups import ROLL_UPS, SOURCE_TABLES
+from ledger.analytics.projections.rollups import ROLL_UPS
 from ledger.analytics.projections.tables import SCHEMA_VERSION, TABLES
 from ledger.ledger import Ledger
 from ledger.store import checkpoints, logs, vault
 
 _MEMORY_MB = 1024
 MERGED_ROWS_PER_CHUNK = 100_000
-"""Once a chunk's merges have written this many, the other tables wait for the next chunk."""
+"""Once a chunk's merges have written this many rows, the other tables wait for the next chunk."""
 
 
 def catch_up(ledger: Ledger, *, wait: bool = True, progress: Callable[[int], None] = lambda _: None) -> bool:
-    """Projects all that the logs held when it was called, and applies erasures. Any process may call it.
+    """Projects the entries that exist when it is called, and applies erasures. Any process may call it.
 
-    With `wait` off, it returns False at once if another is at work. A crash loses at most one chunk's work.
-    `progress` gets numbers of entries, which sum to the ledger's size if there is work to do.
+    With `wait=False` it returns False at once if another process is projecting. A crash loses at most one
+    chunk's work. `progress` is called with entry counts that add up to the ledger's size, if there is work.
     """
     try:
         with _build_lock(ledger, wait) as folder:
@@ -46,18 +46,18 @@ def catch_up(ledger: Ledger, *, wait: bool = True, progress: Callable[[int], Non
 
 
 def rebuild(ledger: Ledger, progress: Callable[[int], None] = lambda _: None) -> None:
-    """Projects the logs from their first entries, trusting no file that is there."""
+    """Projects the logs from their first entries, ignoring the existing files."""
     with _build_lock(ledger, wait=True) as folder:
         _build(ledger, folder, ProjectionManifest(), progress)
 
 
 def manifest_matches_ledger(manifest: ProjectionManifest, connection: Connection) -> bool:
-    """Whether the manifest is of this schema and ledger, and of a beginning of each log as it now stands."""
+    """Whether the manifest has this schema and ledger, and covers a prefix of each log as it is now."""
     if (manifest.schema, manifest.ledger) != (SCHEMA_VERSION, checkpoints.ledger_name(connection)):
         return False
-    for log, (entries, root) in ((log, (at.entries, at.root)) for log, at in manifest.positions.items()):
-        last = next(logs.bundles(connection, log, entries - 1, entries), None)
-        if last is None or last.root != root:
+    for log, position in manifest.positions.items():
+        last = next(logs.bundles(connection, log, position.entries - 1, position.entries), None)
+        if last is None or last.root != position.root:
             return False
     return True
 
@@ -81,30 +81,30 @@ def _build(
 ) -> None:
     with ledger.database.reading() as connection:
         sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
-        acts = sizes.pop(ADMIN_LOG, 0)
+        admin_entries = sizes.pop(ADMIN_LOG, 0)
         erasures = vault.count_tombstones(connection)
         if not (manifest_matches_ledger(manifest, connection) and manifest.is_intact(folder)):
             manifest = ProjectionManifest(checkpoints.ledger_name(connection), SCHEMA_VERSION, erasures)
 
-    def behind() -> bool:
+    def is_behind() -> bool:
         return (
             not manifest.parts
             or manifest.erasures != erasures
             or any(manifest.entries(log) < size for log, size in sizes.items())
         )
 
-    if not behind():
+    if not is_behind():
         delete_unused_files(folder, manifest, only_current=[PRIVATE] if erasures else [])
         return
-    unsealer, told = Unsealer(), 0
+    unsealer, reported = Unsealer(), 0
     with _shared_duckdb().cursor() as duck:
-        while behind():
-            # One snapshot, so that the count of erasures describes the keys that unseal this chunk.
+        while is_behind():
+            # Use one snapshot, so that the erasure count matches the keys that unseal this chunk.
             with ledger.database.reading() as connection:
                 erasures = vault.count_tombstones(connection)
                 if erasures != manifest.erasures and manifest.parts:
                     manifest.parts[PRIVATE] = [
-                        remove_erased_rows(duck, connection, folder, part) for part in manifest.parts[PRIVATE]
+                        remove_erased_rows(duck, connection, folder, file) for file in manifest.parts[PRIVATE]
                     ]
                 manifest.erasures = erasures
                 manifest.positions |= chunks.load_chunk(duck, connection, folder, manifest, sizes, unsealer)
@@ -112,35 +112,61 @@ def _build(
             _project_chunk(duck, folder, manifest)
             _compact(duck, folder, manifest)
             publish_manifest(folder, manifest, only_current=[PRIVATE] if erasures else [])
-            done = acts + sum(map(manifest.entries, sizes))
-            progress(done - told)
-            told = done
+            done = admin_entries + sum(map(manifest.entries, sizes))
+            progress(done - reported)
+            reported = done
 
 
 @cache
 def _shared_duckdb() -> duckdb.DuckDBPyConnection:
-    """Kept, as opening one takes longer than a small chunk does. Each cursor has its own temporary tables."""
+    """Opening DuckDB takes longer than a small chunk does. Each cursor has its own temporary tables."""
     return parquet.connect(_MEMORY_MB, threads=1)
 
 
 def _compact(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: ProjectionManifest) -> None:
-    """Tables grow in step, so their large merges fall due together, and would hold back fresh data."""
+    """Merges small files, up to a limit per chunk.
+
+    Tables grow in step, so their large merges fall due together, and doing them all would delay new data.
+    """
     merged_rows = 0
     for table, files in sorted(manifest.parts.items(), key=lambda each: -len(each[1])):
-        manifest.parts[table] = fewer = parquet.compact_files(duck, folder, table, files)
-        if len(fewer) < len(files) and (merged_rows := merged_rows + fewer[-1].rows) >= MERGED_ROWS_PER_CHUNK:
-            return
+        compacted = parquet.compact_files(duck, folder, table, files)
+        manifest.parts[table] = compacted
+        if len(compacted) < len(files):
+            merged_rows += compacted[-1].rows
+            if merged_rows >= MERGED_ROWS_PER_CHUNK:
+                return
 
 
 def _project_chunk(duck: duckdb.DuckDBPyConnection, folder: Path, manifest: ProjectionManifest) -> None:
-    summed = {name: f"({TABLES[name].select})" for name in SOURCE_TABLES}
-    for name, table in TABLES.items():
-        select = table.select or "FROM unsealed"
-        if roll_up := ROLL_UPS.get(name):
-            select = roll_up.sum_sql(roll_up.rows.format_map(summed))
+    """Adds a file to each table that the loaded chunk has rows for."""
+    with_input = _tables_with_input(duck)
+    for name in TABLES:
         files = manifest.parts.get(name, [])
-        # A table with no rows keeps one empty file, which gives readers its columns.
-        part = parquet.write_file(duck, folder, name, select, needed_if_empty=not files)
-        if part.rows or not files:
-            manifest.parts[name] = [*(old for old in files if old.rows), part]
+        # A table with no rows keeps one empty file, from which readers get its columns.
+        if name in with_input:
+            new = parquet.write_file(duck, folder, name, _table_query(name), needed_if_empty=not files)
+            if new.rows or not files:
+                manifest.parts[name] = [*(old for old in files if old.rows), new]
+        elif not files:
+            manifest.parts[name] = [parquet.write_empty_file(duck, folder, name, _table_query(name))]
     duck.execute("DROP TABLE entries; DROP TABLE unsealed")
+
+
+def _tables_with_input(duck: duckdb.DuckDBPyConnection) -> set[str]:
+    """Planning a table's query costs more than a small chunk's rows do, so the others are not run."""
+    checks = {name: f"bool_or({table.condition})" for name, table in TABLES.items() if table.condition}
+    checks[PRIVATE] = "EXISTS (FROM unsealed)"
+    [results] = duck.execute(f"SELECT {', '.join(checks.values())} FROM entries").fetchall()
+    names = {name for name, has_input in zip(checks, results, strict=True) if has_input}
+    return names | {name for name, roll_up in ROLL_UPS.items() if names.intersection(roll_up.sources)}
+
+
+def _table_query(name: str) -> str:
+    if name == PRIVATE:
+        return "FROM unsealed"
+    if name in ROLL_UPS:
+        roll_up = ROLL_UPS[name]
+        sources = {source: f"({TABLES[source].query})" for source in roll_up.sources}
+        return roll_up.sum_sql(roll_up.rows.format_map(sources))
+    return TABLES[name].query

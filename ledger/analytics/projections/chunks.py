@@ -1,4 +1,4 @@
-"""Loads the next stretch of the logs into DuckDB, as the table `entries`."""
+"""Loads the next chunk of log entries into DuckDB, as the table `entries`."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from ledger.analytics.projections.tables import ENTRY_SCHEMA
 from ledger.store import logs
 
 CHUNK_BYTES = 24 << 20
-"""Of JSON parsed at once."""
+"""How much JSON is parsed at once."""
 
 _PARSE_SQL = """CREATE OR REPLACE TEMP TABLE entries AS
     SELECT CASE {log} END AS log, ordinality + CASE {shift} END AS entry,
@@ -33,9 +33,9 @@ def load_chunk(
     sizes: Mapping[str, int],
     unsealer: Unsealer,
 ) -> dict[str, ProjectedPosition]:
-    """Takes up where the manifest ends, and returns the positions reached. `unsealer` gets every leaf.
+    """Loads from where the manifest ends, and returns the new positions. `unsealer` gets every leaf.
 
-    The leaves pass through a scratch file, which DuckDB parses faster, and in less memory, than values.
+    The leaves go through a scratch file, which DuckDB parses faster and in less memory than parameters.
     """
     path = folder / "chunk.jsonl"
     positions: dict[str, ProjectedPosition] = {}
@@ -84,7 +84,7 @@ def _unprojected_bundles(
 def _parse_chunk(
     duck: duckdb.DuckDBPyConnection, path: Path, longest: int, spans: Mapping[str, range]
 ) -> None:
-    """The file holds each log's span of entries in turn, so a line's number says which entry it is."""
+    """The file holds each log's span of entries in turn, so the line number identifies the entry."""
     values = {"file": parquet.escape_path(path)}
     log, shift, lines = "", "", 0
     for number, (name, span) in enumerate((spans or {"": range(0)}).items()):

@@ -1,6 +1,9 @@
-"""Lends DuckDB instances to readers. Opening one, and reading each file's footer, outweighs a small query."""
+"""A pool of DuckDB instances for readers.
 
-from collections.abc import Iterator, Sequence
+Opening an instance, and reading each Parquet file's footer, takes longer than a small query does.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
@@ -8,30 +11,39 @@ from threading import Lock
 import duckdb
 
 from ledger.analytics.projections import parquet
-from ledger.analytics.projections.manifest import ParquetFile
 
 MEMORY_MB = 2048
 _MAX_IDLE = 2
 _MAX_LOANS = 200
-"""Bounds the footers that an instance remembers of files that merging has replaced."""
+"""An instance is closed after this many loans, which bounds its cache of footers of replaced files."""
 
 
 class PooledDuckDB:
-    def __init__(self, folder: Path, erasures: int) -> None:
-        self.folder, self.erasures, self.loans = folder, erasures, 0
+    """A DuckDB instance that keeps its views between loans, and changes only those that differ."""
+
+    def __init__(self) -> None:
+        self.memory_mb = MEMORY_MB
+        self.loans = 0
+        self.erasures_by_folder: dict[Path, int] = {}
+        """The number of erasures that each projections folder had when this instance read it."""
         self.duck = parquet.connect(MEMORY_MB)
         self.duck.execute("SET parquet_metadata_cache = true")
-        self._files: dict[str, Sequence[ParquetFile]] = {}
+        self._paths: dict[str, list[str]] = {}
         self._views: dict[str, str] = {}
 
-    def show(self, table: str, files: Sequence[ParquetFile], view: str) -> None:
-        """Sets the variable TABLE_files, and the table's view. An earlier borrower's may still stand."""
-        if self._files.get(table) != files:
-            self.duck.execute(f"SET VARIABLE {table}_files = $1", [parquet.escaped_paths(self.folder, files)])
-            self._files[table] = files
-        if self._views.get(table) != view:
-            self.duck.execute(f"CREATE OR REPLACE VIEW {table} AS {view}")
-            self._views[table] = view
+    def can_serve(self, folder: Path, erasures: int) -> bool:
+        """Cached footers contain some column values, so an instance must not outlive an erasure."""
+        return self.memory_mb == MEMORY_MB and self.erasures_by_folder.get(folder, erasures) == erasures
+
+    def set_files(self, variable: str, paths: list[str]) -> None:
+        if self._paths.get(variable) != paths:
+            self.duck.execute(f"SET VARIABLE {variable} = $1", [paths])
+            self._paths[variable] = paths
+
+    def define_view(self, name: str, query: str) -> None:
+        if self._views.get(name) != query:
+            self.duck.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+            self._views[name] = query
 
 
 _idle: list[PooledDuckDB] = []
@@ -40,16 +52,17 @@ _lock = Lock()
 
 @contextmanager
 def borrow(folder: Path, erasures: int) -> Iterator[PooledDuckDB]:
-    """An instance that nobody else is using. Footers hold some values, so none is lent across an erasure."""
+    """Lends an instance that nobody else is using, to read the projections in `folder`."""
     with _lock:
-        _idle[:] = [each for each in _idle if (each.folder, each.erasures) == (folder, erasures)]
+        _idle[:] = [each for each in _idle if each.can_serve(folder, erasures)]
         idle = _idle.pop() if _idle else None
-    instance = idle or PooledDuckDB(folder, erasures)
+    instance = idle or PooledDuckDB()
+    instance.erasures_by_folder[folder] = erasures
     instance.loans += 1
     yield instance
     try:
         instance.duck.execute("RESET VARIABLE permitted")
-    except duckdb.Error:  # An internal error has put the whole instance out of use.
+    except duckdb.Error:  # An internal error has invalidated the whole instance.
         return
     with _lock:
         if instance.loans < _MAX_LOANS and len(_idle) < _MAX_IDLE:

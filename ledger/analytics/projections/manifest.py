@@ -1,7 +1,7 @@
-"""Which Parquet files make up the projections.
+"""The manifest, which lists the Parquet files that make up the projections.
 
 Each change publishes a new numbered manifest. A reader pins the one that it opened with a shared lock,
-and files are deleted only once no pinned manifest names them. The lock dies with its process.
+and files are deleted only once no pinned manifest names them. The lock ends with its process.
 """
 
 import fcntl
@@ -20,13 +20,13 @@ class ParquetFile(msgspec.Struct, frozen=True):
     size_bytes: int
     first_ms: int = 0
     last_ms: int = 0
-    """The span of its rows' `at_ms`, by which a query about one moment leaves other files unopened."""
+    """The range of its rows' `at_ms`, which lets a query about one moment skip the other files."""
 
 
 class ProjectedPosition(msgspec.Struct, frozen=True):
     entries: int
     root: bytes
-    """Tells a log that has grown from one that was restored and has grown another way."""
+    """Distinguishes a log that has only grown from one that was restored and then diverged."""
 
 
 class ProjectionManifest(msgspec.Struct):
@@ -43,7 +43,7 @@ class ProjectionManifest(msgspec.Struct):
         return {part.file for parts in self.parts.values() for part in parts}
 
     def is_intact(self, folder: Path) -> bool:
-        """Whether every file is there, at the size it was written."""
+        """Whether every file exists, and has the size that it was written with."""
         try:
             return all(
                 (folder / part.file).stat().st_size == part.size_bytes
@@ -56,7 +56,7 @@ class ProjectionManifest(msgspec.Struct):
 
 @contextmanager
 def pin_manifest(folder: Path) -> Iterator[ProjectionManifest]:
-    """The newest manifest, or a blank one. Its files stay until the block ends, short of an erasure."""
+    """Yields the newest manifest, or an empty one. Only an erasure deletes its files during the block."""
     while versions := _manifest_paths(folder):
         try:
             file = versions[-1].open("rb")
@@ -73,7 +73,7 @@ def pin_manifest(folder: Path) -> Iterator[ProjectionManifest]:
 def publish_manifest(
     folder: Path, manifest: ProjectionManifest, *, only_current: Collection[str] = ()
 ) -> None:
-    """Makes the manifest current, then sweeps. The caller holds the builder's lock."""
+    """Makes the manifest current, then deletes unused files. The caller must hold the build lock."""
     versions = _manifest_paths(folder)
     number = int(versions[-1].stem) + 1 if versions else 0
     write_private(folder / f"{number:016d}.json", msgspec.json.encode(manifest))
@@ -83,7 +83,10 @@ def publish_manifest(
 def delete_unused_files(
     folder: Path, current: ProjectionManifest, *, only_current: Collection[str] = ()
 ) -> None:
-    """Deletes what nobody needs, a crash's leavings too. Tables in `only_current` do not wait for readers."""
+    """Deletes the files that no current or pinned manifest lists, including those left by a crash.
+
+    Old files of the tables in `only_current` are deleted even if a reader has pinned them.
+    """
     needed = current.files()
     for version in _manifest_paths(folder)[:-1]:
         with version.open("rb") as file:

@@ -15,13 +15,14 @@ MAX_FILE_ROWS = 1_000_000
 """Bounds how long one merge can hold up the consumer."""
 _MERGE_RATIO = 7
 _DEFAULT_LAYOUT = "ROW_GROUP_SIZE 61440"
-# Outside ids are sought through bloom filters, which DuckDB gives only to columns with a dictionary.
-# Reading one row unpacks its group's dictionaries, so the groups are small.
+# Look-ups of external ids use bloom filters, which DuckDB writes only for dictionary-encoded columns.
+# Reading one row decodes its row group's dictionaries, so the row groups are small.
 _LAYOUTS = {"private": "ROW_GROUP_SIZE 16384, DICTIONARY_SIZE_LIMIT 20000"}
+_empty_file_contents: dict[str, bytes] = {}
 
 
 def connect(memory_mb: int, threads: int | None = None) -> duckdb.DuckDBPyConnection:
-    """An in-memory DuckDB that downloads nothing, and never spills unsealed values to disk."""
+    """Opens an in-memory DuckDB that downloads nothing, and never spills unsealed values to disk."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
@@ -44,8 +45,8 @@ def write_file(
     *,
     needed_if_empty: bool = True,
 ) -> ParquetFile:
-    """A new, durable file of the query's rows."""
-    path = folder / f"{table}-{secrets.token_hex(8)}.parquet"
+    """Writes the query's rows to a new file, and syncs it unless it is empty and not needed."""
+    path = _new_path(folder, table)
     options = f"""FORMAT parquet, PARQUET_VERSION v2, {_LAYOUTS.get(table, _DEFAULT_LAYOUT)},
         COMPRESSION zstd, COMPRESSION_LEVEL 1, RETURN_STATS"""
     copied = duck.execute(f"COPY ({select}) TO $path ({options})", {"path": str(path), **(parameters or {})})
@@ -58,35 +59,51 @@ def write_file(
     )
 
 
+def write_empty_file(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, select: str) -> ParquetFile:
+    """Writes a file with the query's columns and no rows. Only the first call for a table runs DuckDB."""
+    if table not in _empty_file_contents:
+        file = write_file(duck, folder, table, f"FROM ({select}) LIMIT 0")
+        _empty_file_contents[table] = (folder / file.file).read_bytes()
+        return file
+    path = _new_path(folder, table)
+    size_bytes = path.write_bytes(_empty_file_contents[table])
+    fsync_path(path)
+    return ParquetFile(path.name, 0, size_bytes)
+
+
+def _new_path(folder: Path, table: str) -> Path:
+    return folder / f"{table}-{secrets.token_hex(8)}.parquet"
+
+
 def escape_path(path: Path) -> str:
-    """A path as DuckDB must be given it."""
+    """Escapes a path for DuckDB, which reads it as a glob pattern."""
     return escape(str(path))
 
 
-def escaped_paths(folder: Path, parts: Sequence[ParquetFile]) -> list[str]:
-    return [escape_path(folder / part.file) for part in parts]
+def escaped_paths(folder: Path, files: Sequence[ParquetFile]) -> list[str]:
+    return [escape_path(folder / each.file) for each in files]
 
 
 def compact_files(
-    duck: duckdb.DuckDBPyConnection, folder: Path, table: str, parts: list[ParquetFile]
+    duck: duckdb.DuckDBPyConnection, folder: Path, table: str, files: list[ParquetFile]
 ) -> list[ParquetFile]:
-    """Merges the newest parts into an older one that they have outgrown.
+    """Merges the newest files into an older one once they have outgrown it, and returns the table's files.
 
-    A row is thus rewritten, and the files number, in the logarithm of the table's size.
+    Both the number of files and the number of times that a row is rewritten are logarithmic in its size.
     """
     start, newer_rows = None, 0
-    for place in reversed(range(len(parts))):
-        if newer_rows + parts[place].rows > MAX_FILE_ROWS:
+    for index in reversed(range(len(files))):
+        if newer_rows + files[index].rows > MAX_FILE_ROWS:
             break
-        if len(parts) - place > _MERGE_RATIO and parts[place].rows * _MERGE_RATIO <= newer_rows:
-            start = place
-        newer_rows += parts[place].rows
+        if len(files) - index > _MERGE_RATIO and files[index].rows * _MERGE_RATIO <= newer_rows:
+            start = index
+        newer_rows += files[index].rows
     if start is None:
-        return parts
+        return files
     select = "FROM read_parquet($files, hive_partitioning = false)"
     if table in ROLL_UPS:
         select = ROLL_UPS[table].sum_sql(select)
     return [
-        *parts[:start],
-        write_file(duck, folder, table, select, {"files": escaped_paths(folder, parts[start:])}),
+        *files[:start],
+        write_file(duck, folder, table, select, {"files": escaped_paths(folder, files[start:])}),
     ]

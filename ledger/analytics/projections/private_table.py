@@ -1,4 +1,4 @@
-"""The `private` table: what hits keep sealed. It alone can identify someone, so erasure rewrites it."""
+"""The `private` table of hits' sealed fields. Only it can identify a person, so erasure rewrites it."""
 
 import json
 from collections.abc import Iterable
@@ -48,10 +48,10 @@ class _PrivateRow(msgspec.Struct, gc=False):
 
 
 class Unsealer:
-    """Gathers hits from leaves, and opens them in memory alone. It remembers keys until the next erasure."""
+    """Collects hits from leaves and decrypts them in memory only. It caches keys until the next erasure."""
 
     def __init__(self) -> None:
-        self._waiting: list[tuple[_PrivateRow, bytes]] = []
+        self._pending: list[tuple[_PrivateRow, bytes]] = []
         self._keys: dict[str, bytes] = {}
         self._erasures = -1
 
@@ -61,18 +61,18 @@ class Unsealer:
                 row = _PrivateRow(
                     log, entry, hit.at, hit.request, hit.caller.entity, sorted(key_holders(hit))
                 )
-                self._waiting.append((row, hit.sealed))
+                self._pending.append((row, hit.sealed))
 
     def load(self, duck: duckdb.DuckDBPyConnection, connection: Connection) -> None:
-        """Makes the table `unsealed`: a row for each hit since the last call whose holders all have a key."""
-        waiting, self._waiting = self._waiting, []
+        """Creates the table `unsealed`, with each hit added since the last call whose keys all exist."""
+        pending, self._pending = self._pending, []
         erasures = vault.count_tombstones(connection)
         if erasures != self._erasures or len(self._keys) > _MAX_CACHED_KEYS:
             self._keys, self._erasures = {}, erasures
-        named = {holder for row, _ in waiting for holder in row.holders}
+        named = {holder for row, _ in pending for holder in row.holders}
         self._keys |= vault.keys(connection, named.difference(self._keys))
         rows = []
-        for row, sealed in waiting:
+        for row, sealed in pending:
             if plain := unseal(sealed, row.holders, self._keys):
                 row.private = msgspec.Raw(plain)
                 rows.append(row)
@@ -80,16 +80,16 @@ class Unsealer:
 
 
 def remove_erased_rows(
-    duck: duckdb.DuckDBPyConnection, connection: Connection, folder: Path, part: ParquetFile
+    duck: duckdb.DuckDBPyConnection, connection: Connection, folder: Path, file: ParquetFile
 ) -> ParquetFile:
-    """The part itself, or a new one without the rows that name a holder whose key is gone."""
+    """Returns a new file without the rows whose key holder was erased, or the same file if it has none."""
     source = "read_parquet($files, hive_partitioning = false)"
-    files = {"files": parquet.escaped_paths(folder, [part])}
+    files = {"files": parquet.escaped_paths(folder, [file])}
     named = {
         row[0] for row in duck.execute(f"SELECT DISTINCT unnest(holders) FROM {source}", files).fetchall()
     }
     gone = sorted(named - vault.keys(connection, named).keys())
     if not gone:
-        return part
+        return file
     select = f"FROM {source} WHERE NOT list_has_any(holders, $gone)"
     return parquet.write_file(duck, folder, PRIVATE, select, {**files, "gone": gone})

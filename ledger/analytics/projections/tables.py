@@ -1,7 +1,7 @@
-"""The projected tables: how each is cut from the entries, and what a viewer limited to some entities sees.
+"""The projected tables: the query that makes each from the entries, and what a limited viewer sees of it.
 
-To add a column, name its field in `ENTRY_SCHEMA`, select it in a table, and raise `SCHEMA_VERSION`. Every home then
-builds its projections afresh. Instants are columns that end in `_ms`.
+To add a column, name its field in `ENTRY_SCHEMA`, select it in a table, and increase `SCHEMA_VERSION`.
+Every home then rebuilds its projections. Timestamp columns end in `_ms`.
 """
 
 from collections.abc import Mapping
@@ -59,16 +59,25 @@ ENTRY_SCHEMA = _fields(
         sharing=[_TEXT],
     ),
 )
-"""What is read from an entry. In `entries`, the event's and the verdict's stand beside the entry's own."""
+"""The fields read from an entry. The table `entries` has the event's and the verdict's at the top level."""
 
 
 class ProjectedTable(NamedTuple):
+    condition: str | None
+    """The SQL condition on the entries that the table is made from. None for `private` and roll-ups."""
     select: str | None
-    """A query on `entries`; None for the table that is made by unsealing, and for roll-ups."""
+    """A query on `source`, which holds those entries."""
     sides: tuple[str, ...]
-    """A limited viewer sees a row if any of these (in SQL) names one of its entities. With none, all do."""
-    hidden: Mapping[str, str] = {}
-    """Columns that a limited viewer sees only where the column named beside each is one of its entities."""
+    """A limited viewer sees a row if any of these SQL expressions is one of its entities.
+
+    If there are none, every viewer sees every row.
+    """
+    masked: Mapping[str, str] = {}
+    """Maps a column to the party column that must be one of a limited viewer's entities for it to show."""
+
+    @property
+    def query(self) -> str:
+        return f"WITH source AS NOT MATERIALIZED (FROM entries WHERE {self.condition}) {self.select}"
 
 
 _COMMON_COLUMNS = """log, entry, "at" AS at_ms, engine, coalesce(replica, 0) AS replica, boot,
@@ -83,7 +92,8 @@ _HOSTED_LABELS = {
 _LABEL_OR_HOSTED_COLUMNS = ", ".join(
     f"coalesce(labels.{name}, {_HOSTED_LABELS.get(name, 'NULL')}) AS {name}" for name in _LABELS
 )
-_PARTY_COLUMNS = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens, {_LABEL_OR_HOSTED_COLUMNS},
+_PARTY_COLUMNS = f"""kind, request, segment, coalesce(tokens, prompt_tokens) AS tokens,
+    {_LABEL_OR_HOSTED_COLUMNS},
     writer, writer_entity, coalesce(consumer, caller.entity, entity) AS consumer,
     coalesce(consumer_person, caller.person) AS consumer_person, owner_place, engine_place, consumer_place"""
 _HOSTED_COLUMNS = ", ".join(
@@ -105,11 +115,11 @@ _HOSTED_COLUMNS = ", ".join(
 _OWNER_MASKS = {"document": "owner", "subjects": "owner"}
 _ALL_PARTIES = ("owner", "writer_entity", "consumer")
 _PARTY_MASKS = _OWNER_MASKS | {"person": "writer_entity", "consumer_person": "consumer"}
-_EVICTION_MASKS = {"person": "NULL"}  # An eviction does not say whose user its writer was.
+_EVICTION_MASKS = {"person": "NULL"}  # An eviction does not name its writer's entity.
 
 
 def _unstored_part_columns(item: str, place: str) -> str:
-    """The columns of a row that may be about one part of what a decision left unstored."""
+    """Returns the columns of a finding or transfer, which may refer to one unstored part of a decision."""
     part = f"unstored[{item}.part + 1]"
     return f"""* EXCLUDE ({item}, unstored) REPLACE (coalesce(owner, {part}.owner) AS owner,
         coalesce(sensitivity, {part}.sensitivity) AS sensitivity, coalesce(tokens, {part}.tokens) AS tokens,
@@ -122,43 +132,48 @@ def _has_finding(condition: str) -> str:
 
 TABLES = {
     "hits": ProjectedTable(
+        "kind = 'hit'",
         f"""SELECT {_COMMON_COLUMNS}, received AS received_ms, request, model, caller.*,
             prompt_tokens, cached_tokens, coalesce(cached_host, 0) AS cached_host,
             coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
             first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
             coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
             reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch, {_HOSTED_COLUMNS}
-        FROM entries WHERE kind = 'hit'""",
+        FROM source""",
         ("entity",),
     ),
     "segments": ProjectedTable(
+        "kind = 'hit'",
         f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS} FROM (
             SELECT * EXCLUDE (part), part.labels AS labels, part.tokens AS tokens,
                 coalesce(part.cached, 0) AS cached, part.fingerprint AS fingerprint
             FROM (
                 SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity,
                     unnest(range(len(segments))) AS segment, unnest(segments) AS part
-                FROM entries WHERE kind = 'hit'
+                FROM source
             )
         )""",
         ("entity",),
         _OWNER_MASKS,
     ),
     "misses": ProjectedTable(
+        "kind = 'hit' AND cached_tokens < prompt_tokens",
         f"""SELECT * EXCLUDE (miss, uncached, types), miss.segment AS segment,
             types[miss.segment + 1] AS type,
             coalesce(miss.tokens, uncached) AS tokens, coalesce(miss.cause, 'unknown') AS cause,
             miss.detail AS detail, miss.changed AS changed, types[miss.changed + 1] AS changed_type,
             miss."at" AS when_ms
         FROM (
-            SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity, prompt_tokens - cached_tokens AS uncached,
+            SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity,
+                prompt_tokens - cached_tokens AS uncached,
                 [part.labels.type FOR part IN segments] AS types,
                 unnest(if(list_sum([each.tokens FOR each IN misses]) = uncached, misses, [NULL])) AS miss
-            FROM entries WHERE kind = 'hit' AND cached_tokens < prompt_tokens
+            FROM source
         )""",
         ("entity",),
     ),
     "reuses": ProjectedTable(
+        "kind IN ('reuse', 'exposure')",
         f"""SELECT {_COMMON_COLUMNS}, received AS received_ms,
             kind = 'exposure' AS exposure, request, segment, start, tokens,
             {_LABEL_COLUMNS}, consumer, consumer_person, writer, writer_entity, writer_segment,
@@ -168,65 +183,75 @@ TABLES = {
             {_has_finding("f.certainty = 'unknown'")} AS undecided,
             {_has_finding("f.certainty = 'violation' AND f.code IN ('out_of_scope', 'cross_entity')")}
                 AS out_of_scope
-        FROM entries WHERE kind IN ('reuse', 'exposure')""",
+        FROM source""",
         REUSE_PARTIES,
         _PARTY_MASKS,
     ),
     "stores": ProjectedTable(
+        "kind = 'store'",
         f"""SELECT {_COMMON_COLUMNS}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
             writer_entity, owner_place, engine_place
-        FROM entries WHERE kind = 'store'""",
+        FROM source""",
         ("owner",),
         {"person": "writer_entity"},
     ),
     "evictions": ProjectedTable(
+        "kind = 'eviction'",
         f"""SELECT {_COMMON_COLUMNS}, writer, segment, start, tokens, {_LABEL_COLUMNS}, {_TIER},
             cause, written_at AS written_ms, displaced_by
-        FROM entries WHERE kind = 'eviction'""",
+        FROM source""",
         ("owner",),
         _EVICTION_MASKS,
     ),
     "findings": ProjectedTable(
-        f"""SELECT {_unstored_part_columns("finding", "place")}, finding.code AS code, finding.certainty AS certainty,
+        "findings IS NOT NULL",
+        f"""SELECT {_unstored_part_columns("finding", "place")},
+            finding.code AS code, finding.certainty AS certainty,
             coalesce(finding.outcome, 'detected') AS outcome, finding.fields AS fields
         FROM (SELECT {_COMMON_COLUMNS}, received AS received_ms,
             {_PARTY_COLUMNS}, unstored, unnest(findings) AS finding
-            FROM entries WHERE findings IS NOT NULL)""",
+            FROM source)""",
         _ALL_PARTIES,
         _PARTY_MASKS,
     ),
     "transfers": ProjectedTable(
+        "transfers IS NOT NULL",
         f"""SELECT {_unstored_part_columns("transfer", "source")}, transfer.* EXCLUDE (part)
         FROM (SELECT {_COMMON_COLUMNS}, {_PARTY_COLUMNS}, unstored, unnest(transfers) AS transfer
-            FROM entries WHERE transfers IS NOT NULL)""",
+            FROM source)""",
         _ALL_PARTIES,
         _PARTY_MASKS,
     ),
     "decisions": ProjectedTable(
-        f"""SELECT {_COMMON_COLUMNS}, request, entity, outcome, controls_version, forks, restrictions, unstored
-        FROM entries WHERE kind = 'decision'""",
+        "kind = 'decision'",
+        f"""SELECT {_COMMON_COLUMNS}, request, entity, outcome, controls_version, forks, restrictions,
+            unstored FROM source""",
         ("entity",),
     ),
     "starts": ProjectedTable(
+        "kind = 'start'",
         f"""SELECT {_COMMON_COLUMNS}, origin, mode, route, release, warnings, contract,
             contract ->> 'model' AS model, coalesce((contract ->> 'page_size')::BIGINT, 1) AS page_size,
             (contract ->> 'capacity_tokens')::BIGINT AS capacity_tokens,
             (contract ->> 'kv_bytes_per_token')::BIGINT AS kv_bytes_per_token
-        FROM entries WHERE kind = 'start'""",
+        FROM source""",
         (),
     ),
     "answers": ProjectedTable(
+        "kind IN ('acknowledgement', 'purged')",
         f"""SELECT {_COMMON_COLUMNS}, sequence, version, purge, evicted, remaining,
             coalesce(in_flight, 0) AS in_flight, coalesce(unobserved, false) AS unobserved
-        FROM entries WHERE kind IN ('acknowledgement', 'purged')""",
+        FROM source""",
         (),
     ),
     "notices": ProjectedTable(
-        f"""SELECT {_COMMON_COLUMNS}, kind, since AS since_ms, coalesce("count", "last" - "first" + 1) AS events,
+        "kind IN ('stop', 'loss', 'gap', 'gap_closed', 'conflict', 'set_aside')",
+        f"""SELECT {_COMMON_COLUMNS}, kind, since AS since_ms,
+            coalesce("count", "last" - "first" + 1) AS events,
             "first" AS first_sequence, "last" AS last_sequence, reason, source, position, digest
-        FROM entries WHERE kind IN ('stop', 'loss', 'gap', 'gap_closed', 'conflict', 'set_aside')""",
+        FROM source""",
         (),
     ),
-    "private": ProjectedTable(None, ("entity",)),
-    **{name: ProjectedTable(None, each.sides) for name, each in ROLL_UPS.items()},
+    "private": ProjectedTable(None, None, ("entity",)),
+    **{name: ProjectedTable(None, None, each.sides) for name, each in ROLL_UPS.items()},
 }

@@ -10,8 +10,8 @@ from dashboards.components import markup, url
 
 
 def _draw(view: views.View) -> None:
-    if view.viewer_for(principal):
-        page_frame.draw_page(view)
+    if viewer := view.viewer_for(principal):
+        page_frame.draw_page(view, viewer)
     else:
         screens.draw_access_denied(principal)
 

@@ -12,6 +12,7 @@ from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.page_context import PageContext
 from dashboards.views import View
+from ledger.access import Viewer
 from ledger.analytics.query_cache import CachingReader
 
 POLL_INTERVAL_S = 1.5
@@ -38,7 +39,7 @@ cacheledger replay TRACE --format mooncake
 """
 
 
-def draw_page(view: View) -> None:
+def draw_page(view: View, viewer: Viewer) -> None:
     st.set_page_config(page_title=f"{view.title} · cacheledger")
     st.html(_STYLE)
     st.title(view.title, anchor=False)
@@ -46,7 +47,7 @@ def draw_page(view: View) -> None:
     shown = None
     with st.container():
         try:
-            with CachingReader(served_ledger.ledger(), view.viewer(), wait=False) as reader:
+            with CachingReader(served_ledger.ledger(), viewer, wait=False) as reader:
                 shown = reader.positions
                 if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
                     view.draw(PageContext(reader, _forbidden_paths()))

@@ -6,46 +6,45 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from cacheledger.core.errors import Forbidden
-from dashboards.access import session
 from dashboards.components.page_context import PageContext
-from ledger.access import Principal, Right, Viewer
+from ledger.access import RIGHTS, Principal, Right, Viewer
+from ledger.reports.catalogue import find_report
+from ledger.reports.catalogue.definition import ANY_READER
 
 Group = Literal["", "Compliance", "Finance", "Engineering"]
 
-_ROLES: dict[Group, tuple[Right, ...]] = {
-    "": ("compliance", "finance", "engineering"),
+_GROUP_RIGHTS: dict[Group, tuple[Right, ...]] = {
+    "": ANY_READER,
     "Compliance": ("compliance",),
     "Finance": ("finance",),
     "Engineering": ("engineering",),
-}
-# A finding leads to its request, and any figure to its entries.
-_SHARED: dict[str, tuple[Right, ...]] = {
-    "lineage": ("compliance", "engineering"),
-    "audit": ("compliance", "finance", "engineering"),
-    "controls": ("engineering", "operate"),
 }
 
 
 @dataclass(frozen=True)
 class View:
     path: str
-    """In the URL, so links rely on it."""
+    """The page's URL path. Users' links depend on it."""
     title: str
     group: Group
     draw: Callable[[PageContext], None]
     order: int = 0
-    """Within its group."""
+    """Its position in the group's menu."""
+    reports: tuple[str, ...] = ()
+    """The names in the catalogue of the reports that the page draws, which decide who may open it."""
+
+    @property
+    def rights(self) -> tuple[Right, ...]:
+        """The rights that open every one of the page's reports. With no reports, that of its group."""
+        if not self.reports:
+            return _GROUP_RIGHTS[self.group]
+        return tuple(
+            right for right in RIGHTS if all(right in find_report(name).rights for name in self.reports)
+        )
 
     def viewer_for(self, principal: Principal) -> Viewer | None:
-        """What the page reads through for this user, or None where it is closed to them."""
-        return principal.with_any(*_SHARED.get(self.path, _ROLES[self.group]))
-
-    def viewer(self) -> Viewer:
-        """That of the session's user."""
-        if (viewer := self.viewer_for(session.principal())) is None:
-            raise Forbidden("this page is not open to you")
-        return viewer
+        """The entities that the page shows to this principal, or None if they may not open it."""
+        return principal.with_any(*self.rights)
 
 
 def views_by_group() -> dict[Group, list[View]]:

@@ -62,4 +62,4 @@ def _draw_costliest(context: PageContext, row: Row, example: Report) -> None:
     draw_links(context, {"Open this example": url.link("lineage", {"request": row["request"]})})
 
 
-VIEW = View("busters", "Cache-busters", "Engineering", draw, order=6)
+VIEW = View("busters", "Cache-busters", "Engineering", draw, order=6, reports=("busters", "lineage"))

@@ -60,4 +60,4 @@ def draw(context: PageContext) -> None:
     draw_notes(report)
 
 
-VIEW = View("divergence", "Context divergence", "Engineering", draw, order=8)
+VIEW = View("divergence", "Context divergence", "Engineering", draw, order=8, reports=("divergence",))

@@ -95,4 +95,11 @@ def _draw_route_contract(context: PageContext, declared: Report) -> None:
     draw_table(context, whole, title="Fields", keys=_FIELD_COLUMNS)
 
 
-VIEW = View("engines", "Engines", "Engineering", draw, order=10)
+VIEW = View(
+    "engines",
+    "Engines",
+    "Engineering",
+    draw,
+    order=10,
+    reports=("engines", "contracts", "release-comparison", "cold-slice"),
+)

@@ -118,4 +118,4 @@ def _draw_daily_charts(days: Table) -> None:
             charts.draw_chart(rows, {"mark": {"type": "bar", "color": colour}, "encoding": encoding}, title)
 
 
-VIEW = View("exposures", "Exposures", "Compliance", draw, order=20)
+VIEW = View("exposures", "Exposures", "Compliance", draw, order=20, reports=("exposures",))

@@ -70,4 +70,4 @@ def _group_link(group: drilldown.Row) -> str:
     return url.link("findings", {"verdict": verdict, **like})
 
 
-VIEW = View("findings", "Findings", "Compliance", draw, order=10)
+VIEW = View("findings", "Findings", "Compliance", draw, order=10, reports=("findings",))

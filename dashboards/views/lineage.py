@@ -134,4 +134,4 @@ def _token_summary(report: Report) -> str:
     return f"{pluralize(prompt, 'token')}{reused}. The output had {pluralize(output, 'token')}."
 
 
-VIEW = View("lineage", "Request lineage", "Engineering", draw, order=2)
+VIEW = View("lineage", "Request lineage", "Engineering", draw, order=2, reports=("lineage", "requests"))

@@ -128,4 +128,4 @@ def _draw_timeline(context: PageContext, report: Report) -> None:
     draw_csv_download(context, report.table("timeline"), "timeline")
 
 
-VIEW = View("misses", "Why it missed", "Engineering", draw, order=1)
+VIEW = View("misses", "Why it missed", "Engineering", draw, order=1, reports=("misses", "missed-requests"))

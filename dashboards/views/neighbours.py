@@ -123,4 +123,11 @@ def _draw_evictions(context: PageContext, filters: Filters) -> None:
     draw_notes(report)
 
 
-VIEW = View("neighbours", "Noisy neighbours", "Engineering", draw, order=7)
+VIEW = View(
+    "neighbours",
+    "Noisy neighbours",
+    "Engineering",
+    draw,
+    order=7,
+    reports=("neighbours", "pressure-evictions"),
+)

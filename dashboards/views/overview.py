@@ -1,100 +1,95 @@
-"""In ten seconds: is anything wrong, are we within budget, and can the figures be trusted."""
+"""The Overview page: four verdicts, the period's totals, and the engines."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from dashboards.access import session
-from dashboards.components import markup, status_cards, url
-from dashboards.components.markup import tag
+from dashboards.components import markup, url
+from dashboards.components.layout import format_month
+from dashboards.components.markup import Html, tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.status_cards import status_card
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.access import Right
 from ledger.analytics.query_cache import CachingReader
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.compliance.findings import findings
-from ledger.reports.contracts.current import contracts
-from ledger.reports.controls import controls
+from ledger.reports.catalogue import find_report
 from ledger.reports.engineering.engines import engines
-from ledger.reports.finance.budgets import budgets_report
-from ledger.reports.model import Figure, Page, Report
-from ledger.reports.summary import summary
+from ledger.reports.model import Report
+from ledger.reports.status import budgets_status, coverage_status, engines_status, findings_status
+from ledger.reports.summary import cost_totals, exposure_totals, traffic_totals
 
-T = TypeVar("T")
-
-_TRAFFIC = ("requests", "prompt_tokens", "cached_tokens", "hit_rate", "output_tokens")
-_DOUBTS = ("cached_unknown_requests", "count_mismatch_requests")
-_OF_ROLE: dict[Right, tuple[str, ...]] = {
-    "compliance": ("out_of_scope_tokens", "undecided_tokens"),
-    "finance": ("cost", "other_currencies", "unpriced_tokens", "unpriced_models"),
-}
+_ENGINE_COLUMNS = ("engine", "replica", "engine_place", "state", "last_at", "model", "mode")
 
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    totals = summary(context.reader, filters)
-    draw_coverage(totals.coverage)
-    markup.show(tag("div", *_answers(context, filters, totals), css="cl-cards"))
+    traffic = traffic_totals(context.reader, filters)
+    draw_coverage(traffic.coverage)
+    markup.show(tag("div", *_status_cards(context, filters), css="cl-cards"))
+
     markup.heading("Traffic")
-    figures = _traffic(context, filters, totals)
-    draw_figures(context, figures, _behind(context))
+    figures, links = list(traffic.figures), _traffic_links(context, traffic)
+    if exposure := _run_if_permitted(context, "exposure-totals", exposure_totals, filters):
+        figures += exposure.figures
+        links["out_of_scope_tokens"] = url.link("exposures", {"verdict": "out_of_scope"})
+        links["undecided_tokens"] = url.link("exposures", {"verdict": "undecided"})
+    if cost := _run_if_permitted(context, "cost-totals", cost_totals, filters):
+        figures += [each for each in cost.figures if each.value or each.key != "unpriced_tokens"]
+        links |= {each.key: url.link("spend", {"by": "request"}) for each in cost.figures}
+    figures = [each for each in figures if not each.detail]
+    draw_figures(context, figures, links)
     entity = {"entity": lambda row: url.link("", {"entity": row["entity"]}) if row["entity"] else None}
-    draw_table(context, totals.table("entities"), links=entity)
-    heard = engines(context.reader, filters)
-    keys = ("engine", "replica", "engine_place", "state", "last_at", "model", "mode")
-    draw_table(context, heard.table("replicas"), title="Engines", keys=keys)
-    draw_notes(Report(totals.title, totals.coverage, figures, totals.tables, totals.notes), heard)
+    draw_table(context, traffic.table("entities"), links=entity)
+
+    fleet = engines(context.reader, filters)
+    draw_table(context, fleet.table("replicas"), title="Engines", keys=_ENGINE_COLUMNS)
+    draw_notes(Report(traffic.title, traffic.coverage, figures, traffic.tables), fleet)
 
 
-def _answers(context: PageContext, filters: Filters, totals: Report) -> list[str]:
-    asked = (
-        _as(
-            "compliance",
-            context,
-            lambda r: status_cards.anything_wrong(context, findings(r, filters, Page(1, 1))),
-        ),
-        _as(
-            "finance",
-            context,
-            lambda r: status_cards.within_budget(budgets_report(r, filters, context.month())),
-        ),
-        _as("engineering", context, lambda r: status_cards.engines_well(contracts(r, filters), controls(r))),
-        status_cards.trusted(context, totals.coverage),
-    )
-    return [answer for answer in asked if answer]
+def _status_cards(context: PageContext, filters: Filters) -> list[Html]:
+    cards = []
+    if status := _run_if_permitted(context, "findings-status", findings_status, filters):
+        links = {"See the findings": url.link("findings"), "Work the cases": url.link("cases")}
+        cards.append(status_card(context, status, links))
+    for_month = partial(budgets_status, month=context.month())
+    if status := _run_if_permitted(context, "budgets-status", for_month, filters):
+        month = status.value("month")
+        links = {f"Budgets for {format_month(month)}": url.link("budgets", {"month": month})}
+        cards.append(status_card(context, status, links))
+    if status := _run_if_permitted(context, "engines-status", engines_status, filters):
+        if status.value("cause") == "paused":
+            links = {"See the kill switches": url.link("controls")}
+        else:
+            links = {"See the engines": url.link("engines")}
+        cards.append(status_card(context, status, links))
+    status = coverage_status(context.reader, filters)
+    return [*cards, status_card(context, status, {"See the audit trail": url.link("audit")})]
 
 
-def _traffic(context: PageContext, filters: Filters, totals: Report) -> list[Figure]:
-    figures = [each for each in totals.figures if each.key in (*_TRAFFIC, *_DOUBTS)]
-    for role, keys in _OF_ROLE.items():
-        same = session.principal().with_any(role) == context.reader.viewer
-        if report := totals if same else _as(role, context, partial(summary, filters=filters)):
-            figures += [each for each in report.figures if each.key in keys]
-    return [each for each in figures if not each.detail and (each.value or each.key != "unpriced_tokens")]
-
-
-def _behind(context: PageContext) -> dict[str, str]:
-    costs = url.link("spend", {"by": "request"})
-    requests = url.link("lineage") if context.can_open(url.link("lineage")) else costs
-    links = dict.fromkeys((*_TRAFFIC, *_DOUBTS), requests) | dict.fromkeys(_OF_ROLE["finance"], costs)
+def _traffic_links(context: PageContext, traffic: Report) -> dict[str, str]:
+    """Links each figure to the requests behind it, on a page that this user may open."""
+    requests = url.link("lineage")
+    if not context.can_open(requests):
+        requests = url.link("spend", {"by": "request"})
+    links = {figure.key: requests for figure in traffic.figures}
     if context.can_open(url.link("misses")):
         links["hit_rate"] = url.link("misses")
-    links["out_of_scope_tokens"] = url.link("exposures", {"verdict": "out_of_scope"})
-    links["undecided_tokens"] = url.link("exposures", {"verdict": "undecided"})
     return links
 
 
-def _as(role: Right, context: PageContext, read: Callable[[LedgerReader], T]) -> T | None:
-    """A user may hold each role for other entities. None where they do not hold this one."""
-    viewer = session.principal().with_any(role)
+def _run_if_permitted(
+    context: PageContext, name: str, report: Callable[[LedgerReader, Filters], Report], filters: Filters
+) -> Report | None:
+    """Runs a report with its own rights, which the user may hold for fewer entities, or not at all."""
+    viewer = session.principal().with_any(*find_report(name).rights)
     if viewer is None:
         return None
     if viewer == context.reader.viewer:
-        return read(context.reader)
+        return report(context.reader, filters)
     with CachingReader(context.reader.ledger, viewer, wait=False) as reader:
-        return read(reader)
+        return report(reader, filters)
 
 
-VIEW = View("overview", "Overview", "", draw)
+VIEW = View("overview", "Overview", "", draw, reports=("traffic-totals", "engines", "coverage-status"))

@@ -24,4 +24,4 @@ def draw(context: PageContext) -> None:
     draw_notes(report, notes=[note])
 
 
-VIEW = View("residency", "Ledger residency", "Compliance", draw, order=26)
+VIEW = View("residency", "Ledger residency", "Compliance", draw, order=26, reports=("residency",))

@@ -100,4 +100,6 @@ def _draw_entries(context: PageContext, filters: Filters) -> None:
     draw_notes(report)
 
 
-VIEW = View("retention", "Retention", "Compliance", draw, order=24)
+VIEW = View(
+    "retention", "Retention", "Compliance", draw, order=24, reports=("retention", "retention-entries")
+)

@@ -82,4 +82,4 @@ def _query_for_register_row(line: drilldown.Row) -> dict[str, str]:
     return way | drilldown.query_for_row(line, "owner", "sensitivity") | rest
 
 
-VIEW = View("transfers", "Transfers", "Compliance", draw, order=22)
+VIEW = View("transfers", "Transfers", "Compliance", draw, order=22, reports=("transfers",))

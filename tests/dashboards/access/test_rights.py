@@ -43,3 +43,13 @@ def test_a_user_of_one_entity_gets_nothing_of_anothers_by_any_page_or_download(d
     assert {path: found for path, found in leaks.items() if found} == {}
     assert files > 30
     assert others.found_in(open_page(demo_ledger).source), "the search must be able to find a leak"
+
+
+def test_the_overview_shows_each_part_only_for_the_entities_of_its_own_right(ledger):
+    send(ledger, [start(), hit("r1", "alpha", prompt=100), hit("r2", "beta", prompt=30)])
+    rights = {"engineering": EVERYONE, "finance": Viewer(frozenset({"beta"}))}
+    page = open_page(ledger, "", Principal("ana", rights))
+    assert (page.figures["prompt_tokens"], page.figures["unpriced_tokens"]) == ("130 tokens", "30 tokens")
+    assert "out_of_scope_tokens" not in page.figures
+    questions = [card[0].text for card in page.by_class("cl-answer")]
+    assert questions == ["Are we within budget?", "Are the engines well?", "Can the figures be trusted?"]

@@ -48,7 +48,7 @@ def run(scratch: Path) -> None:
     }
     for name, read in traces.items():
         turns = list(read())
-        prompt = sum(chunk.tokens for traced, _ in turns for chunk in traced.chunks)
+        prompt = sum(segment.tokens for traced, _ in turns for segment in traced.segments)
         shared = _count_cached_tokens(turns, None)
         print(f"{name}: {len(turns):,} requests, {prompt:,} prompt tokens")
         rows = {
@@ -67,12 +67,12 @@ def _count_cached_tokens(turns: Turns, policy: Policy | None, salted: bool = Fal
     for number, (traced, turn) in enumerate(turns):
         name = traced.conversation
         entity = f"synthetic-{zlib.crc32(name.encode()) % ENTITIES}"
-        spans = [Span(chunk.type, (Label(document=chunk.document),)) for chunk in traced.chunks]
+        spans = [Span(segment.type, (Label(document=segment.document),)) for segment in traced.segments]
         labelled = label_prompt(
             policy or Policy(), Context(entity, None, name, name, str(turn)), spans, _SECRET
         )
         request = TrackedRequest(
-            str(number), labelled, [chunk.tokens for chunk in traced.chunks], traced.model
+            str(number), labelled, [segment.tokens for segment in traced.segments], traced.model
         )
         key = traced.key._replace(namespace=(traced.key.namespace, traced.model, salted and entity))
         cached += cache.serve(
@@ -90,10 +90,10 @@ def _with_history(trace: Iterable[TraceRequest]) -> Iterator[tuple[TraceRequest,
     types: dict[tuple[str, int], SegmentType] = {}
     turns: Counter[str] = Counter()
     for traced in trace:
-        name, offsets, (*fixed, rest) = traced.conversation, traced.key.offsets, traced.chunks
+        name, offsets, (*fixed, rest) = traced.conversation, traced.key.offsets, traced.segments
         assert offsets is not None
         turns[name] += rest.type != "tool_output"
-        start = sum(chunk.tokens for chunk in fixed)
+        start = sum(segment.tokens for segment in fixed)
         blocks = [
             (types.setdefault((name, block), rest.type), end - max(begin, start))
             for block, begin, end in zip(traced.key.elements, offsets, offsets[1:], strict=False)
@@ -104,4 +104,4 @@ def _with_history(trace: Iterable[TraceRequest]) -> Iterator[tuple[TraceRequest,
             TraceSegment(type, rest.scope, sum(tokens for _, tokens in run))
             for type, run in groupby(blocks, lambda block: block[0])
         ]
-        yield traced._replace(chunks=[*fixed, *(each for each in history if each.tokens)]), turns[name]
+        yield traced._replace(segments=[*fixed, *(each for each in history if each.tokens)]), turns[name]

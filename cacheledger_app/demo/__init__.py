@@ -1,1 +1,1 @@
-"""A generated group of five companies, two months of its traffic, and incidents with known answers."""
+"""The demo: a generated group of five companies, two months of traffic, and incidents with known answers."""

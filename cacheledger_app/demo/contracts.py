@@ -1,4 +1,4 @@
-"""The demo engines' cache contracts. The second release loses its limit on queued requests."""
+"""The demo engines' cache contracts. The second release drifts: it has no limit on queued requests."""
 
 from cacheledger.core.contracts import isolation_settings
 from cacheledger.core.events import CacheContract

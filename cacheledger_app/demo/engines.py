@@ -1,4 +1,4 @@
-"""Serves the generated calls on modelled engines, through the real tracker."""
+"""Serves the demo's requests on modelled engines, through the real decision and the real tracker."""
 
 from array import array
 from collections.abc import Callable, Iterable
@@ -25,6 +25,7 @@ _NO_CONTROLS = ActiveControls(Controls("demo", 0, 0))
 
 
 def boot_of(deployment: DemoDeployment) -> str:
+    """Returns the deployment's boot id. It is fixed, so that an interrupted demo can resume."""
     return _digest(f"demo {deployment.engine} {deployment.replica} {deployment.release}")
 
 
@@ -34,17 +35,21 @@ def _digest(name: str) -> str:
 
 def run_engine(
     deployment: DemoDeployment,
-    calls: Iterable[DemoRequest],
+    demo_requests: Iterable[DemoRequest],
     policies: PolicyHistory,
     keys: EngineKeys,
     start: int,
     emit: Callable[[Event], object],
 ) -> None:
-    """Serves those of the calls that are this deployment's, in order, and emits all but its stop event."""
-    boot, first, last = boot_of(deployment), offset_ms(deployment.first_day), offset_ms(deployment.last_day)
+    """Serves this deployment's share of the requests in time order. Emits every event but the stop event."""
+    boot, first_ms, last_ms = (
+        boot_of(deployment),
+        offset_ms(deployment.first_day),
+        offset_ms(deployment.last_day),
+    )
     emit(
         EngineStart(
-            start + first,
+            start + first_ms,
             "generated",
             "enforce",
             contract_of(deployment),
@@ -55,26 +60,31 @@ def run_engine(
     contract = contract_of(deployment)
     facts = EngineFacts(deployment.engine, deployment.model, contract.tiers, contract.reuse_key)
     tracker = CacheTracker(emit, keys.fingerprint)
-    cache, chance = CacheModel(tracker, deployment.capacity_tokens), Random(boot)
-    mine = (
-        call for call in calls if (call.engine, call.replica) == deployment[:2] and first <= call.at < last
+    cache, rng = CacheModel(tracker, deployment.capacity_tokens), Random(boot)
+    own_requests = (
+        demo_request
+        for demo_request in demo_requests
+        if (demo_request.engine, demo_request.replica) == deployment[:2]
+        and first_ms <= demo_request.at < last_ms
     )
-    for number, call in enumerate(sorted(mine, key=lambda each: each.at)):
-        at = start + call.at
+    for number, demo_request in enumerate(sorted(own_requests, key=lambda each: each.at)):
+        at = start + demo_request.at
         handle, in_force = request_handle(boot, number), policies.at(at)
-        spans = [Span(each.type, (each.label,) if each.label else ()) for each in call.prompt]
-        labelled = label_prompt(in_force.policy, call.context, spans, keys.pseudonym)
-        tokens, output = array("q"), call.answer.tokens()
-        for passage in call.prompt:
+        spans = [Span(each.type, (each.label,) if each.label else ()) for each in demo_request.prompt]
+        labelled = label_prompt(in_force.policy, demo_request.context, spans, keys.pseudonym)
+        tokens, output = array("q"), demo_request.output.tokens()
+        for passage in demo_request.prompt:
             tokens += passage.tokens()
-        lengths, ruling, reuse_key = [each.length for each in call.prompt], None, None
-        if call.scoped:
-            found = {index: each.credential for index, each in enumerate(call.prompt) if each.credential}
-            schemas = "".join(each.name for each in call.prompt if each.type == "tools")
+        lengths, ruling, reuse_key = [each.length for each in demo_request.prompt], None, None
+        if demo_request.enforced:
+            credentials = {
+                index: each.credential for index, each in enumerate(demo_request.prompt) if each.credential
+            }
+            schemas = "".join(each.name for each in demo_request.prompt if each.type == "tools")
             tools = {"tools": _digest(schemas)} if schemas else None
-            question = DecisionInput(labelled, lengths, tokens, tools, call.salt, found)
+            decision_input = DecisionInput(labelled, lengths, tokens, tools, demo_request.salt, credentials)
             ruling, labelled, reuse_key = decide(
-                question, in_force, _NO_CONTROLS, facts, now=at, nonce=handle, key=keys.fork
+                decision_input, in_force, _NO_CONTROLS, facts, now=at, nonce=handle, key=keys.fork
             )
             emit(ruling.event(at, handle, labelled.caller.entity))
             if ruling.refusal:
@@ -84,9 +94,9 @@ def run_engine(
             labelled,
             lengths,
             deployment.model,
-            call.salt,
+            demo_request.salt,
             "/v1/chat/completions",
-            "signed" if call.context else "missing",
+            "signed" if demo_request.context else "missing",
             reuse_key,
         )
         computed = len(tokens) - cache.serve(request, CacheKey(tokens), at, output, ruling=ruling)
@@ -95,8 +105,8 @@ def run_engine(
             at,
             output_tokens=len(output),
             output=output,
-            first_token_us=round((30_000 + 110 * computed) * chance.uniform(0.9, 1.2)),
-            tool_calls=call.tool_calls,
-            request_id=call.request_id,
-            trace_id=blake2b(call.request_id.encode(), digest_size=16).hexdigest(),
+            first_token_us=round((30_000 + 110 * computed) * rng.uniform(0.9, 1.2)),
+            tool_calls=demo_request.tool_calls,
+            request_id=demo_request.request_id,
+            trace_id=blake2b(demo_request.request_id.encode(), digest_size=16).hexdigest(),
         )

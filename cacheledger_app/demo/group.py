@@ -1,4 +1,4 @@
-"""The group: its engines, projects, policy, prices and budgets. Times count from the demo's start."""
+"""The demo group's engines, projects, policy, rates and budgets. Times count from the demo's start."""
 
 from decimal import Decimal
 from importlib.resources import files
@@ -69,12 +69,12 @@ PROJECTS = (
 
 
 def offset_ms(days: int, hours: int = 0, minutes: int = 0) -> int:
-    """Milliseconds since the demo's start, which is on the hour."""
+    """Converts a time since the demo's start, which is on the hour, to milliseconds."""
     return days * DAY_MS + hours * HOUR_MS + minutes * 60_000
 
 
 def policy_texts(start: int) -> tuple[str, str]:
-    """The policy in force from the start, and its amended version."""
+    """Returns the policy that is in force from the start, and its amended version."""
 
     def day(number: int) -> str:
         return to_datetime(start + offset_ms(number)).date().isoformat()
@@ -97,7 +97,7 @@ def policy_texts(start: int) -> tuple[str, str]:
 
 
 def rates(start: int) -> RatesLoaded:
-    """Dollars per million tokens. A write costs 1.25 times input. The large model gets cheaper once."""
+    """Dollars per million tokens. A cache write costs 1.25 times input. The large model has one price cut."""
     cards = (
         (LARGE_MODEL, start, "15", "1.50", "75"),
         (LARGE_MODEL, start + offset_ms(PRICE_CUT_DAY), "12", "1.20", "60"),
@@ -122,7 +122,7 @@ def rates(start: int) -> RatesLoaded:
 
 
 def owners(start: int) -> OwnersLoaded:
-    """Each kind of project has a cost centre. One project moves to its own, and the newest has none."""
+    """Gives each kind of project a cost centre. One project moves to its own, and the newest has none."""
     centres = {"chat": "customer service", "rag": "operations", "agent": "automation"}
     rows = [
         CostCentreAssignment(

@@ -1,4 +1,4 @@
-"""What is planted in the demo, and the answer that a report should give for each."""
+"""The incidents planted in the demo, and the answer that a report should give for each."""
 
 from collections.abc import Iterator
 from random import Random
@@ -12,27 +12,27 @@ from cacheledger_app.demo.traffic import CACHE_BUSTER, HANDBOOK_TOKENS, session_
 
 
 class PlantedIncident(NamedTuple):
-    """Its requests have the ids NAME-1, NAME-2 and so on, a minute apart."""
+    """An incident and its expected findings. Its requests are NAME-1, NAME-2 and so on, a minute apart."""
 
     name: str
     at: int
-    """Since the demo's start."""
+    """Milliseconds since the demo's start."""
     engine: str
     requests: int
     codes: frozenset[FindingCode]
-    """Every finding that it raises. Nothing else in the demo raises any."""
+    """The codes of all findings that it raises. Ordinary traffic raises none."""
     owner: str | None
-    consumer: str | None = None
+    recipient: str | None = None
     exposed_tokens: int = 0
-    """Served from cache against a rule."""
+    """The tokens that were served from cache in breach of a rule."""
     writer_user: str | None = None
-    consumer_user: str | None = None
+    recipient_user: str | None = None
     document: str | None = None
     subject: str | None = None
 
 
 class PlantedOutage(NamedTuple):
-    """Every event of the engine in this time is lost on the way."""
+    """A period in which all of an engine's events are lost in transport."""
 
     engine: str
     start: int
@@ -40,7 +40,7 @@ class PlantedOutage(NamedTuple):
 
 
 class PlantedOverspend(NamedTuple):
-    """The only project to pass its budget, in the one month (UTC) that holds `at`."""
+    """The only project that exceeds its budget, in the one month (UTC) that contains `at`."""
 
     entity: str
     project: str
@@ -48,7 +48,7 @@ class PlantedOverspend(NamedTuple):
 
 
 class PlantedCacheBuster(NamedTuple):
-    """A segment that changes with every request, before one that never does."""
+    """A segment that changes with every request, placed before one that never changes."""
 
     entity: str
     project: str
@@ -63,10 +63,10 @@ LOST_SALT = PlantedIncident(
     2,
     frozenset({"cross_entity", "salt_ignored"}),
     "brevanne",
-    consumer="falkenried",
+    recipient="falkenried",
     exposed_tokens=2300,
     writer_user="user-21",
-    consumer_user="user-34",
+    recipient_user="user-34",
     document="secondment-file-4821",
     subject="employee-4821",
 )
@@ -77,10 +77,10 @@ OUT_OF_SCOPE = PlantedIncident(
     2,
     frozenset({"out_of_scope"}),
     "marsa",
-    consumer="marsa",
+    recipient="marsa",
     exposed_tokens=640,
     writer_user="user-12",
-    consumer_user="user-13",
+    recipient_user="user-13",
 )
 WRITE_ABROAD = PlantedIncident(
     "write-abroad",
@@ -100,10 +100,10 @@ EXPIRED_PERMISSION = PlantedIncident(
     3,
     frozenset({"residency_stored", "residency_served"}),
     "qanat",
-    consumer="qanat",
+    recipient="qanat",
     exposed_tokens=6400,
     writer_user="user-11",
-    consumer_user="user-11",
+    recipient_user="user-11",
     document="deal-memo-88",
 )
 GUESSING = PlantedIncident(
@@ -113,10 +113,10 @@ GUESSING = PlantedIncident(
     21,
     frozenset({"out_of_scope"}),
     "qanat",
-    consumer="qanat",
+    recipient="qanat",
     exposed_tokens=420,
     writer_user="user-16",
-    consumer_user="user-17",
+    recipient_user="user-17",
 )
 CHANCE_OVERLAP = PlantedIncident(
     "chance-overlap",
@@ -125,10 +125,10 @@ CHANCE_OVERLAP = PlantedIncident(
     2,
     frozenset({"out_of_scope"}),
     "nakheel",
-    consumer="nakheel",
+    recipient="nakheel",
     exposed_tokens=3,
     writer_user="user-18",
-    consumer_user="user-19",
+    recipient_user="user-19",
 )
 UNLABELLED = PlantedIncident(
     "unlabelled", offset_ms(13, 4), "dubai", 25, frozenset({"unlabelled", "residency_stored"}), None
@@ -168,7 +168,7 @@ def planted_traffic() -> Iterator[DemoRequest]:
 
 
 def _incident_request(
-    incident: PlantedIncident, number: int, context: Context | None, *prompt: Passage, scoped: bool = True
+    incident: PlantedIncident, number: int, context: Context | None, *prompt: Passage, enforced: bool = True
 ) -> DemoRequest:
     request_id = f"{incident.name}-{number}"
     at = incident.at + offset_ms(0, minutes=number - 1)
@@ -179,7 +179,7 @@ def _incident_request(
         context,
         (*PUBLIC_PREFIX, *prompt),
         output_passage(request_id, 200),
-        scoped=scoped,
+        enforced=enforced,
     )
 
 
@@ -188,7 +188,7 @@ def _writer_context(incident: PlantedIncident, project: str) -> Context:
 
 
 def _recipient_context(incident: PlantedIncident, project: str) -> Context:
-    return Context(str(incident.consumer), project, incident.consumer_user, f"{incident.name}-consumer")
+    return Context(str(incident.recipient), project, incident.recipient_user, f"{incident.name}-consumer")
 
 
 def _question(incident: PlantedIncident, number: int, opening: Passage | None = None) -> Passage:
@@ -208,8 +208,10 @@ def _lost_salt() -> Iterator[DemoRequest]:
     for number, context in enumerate(
         (_writer_context(LOST_SALT, "hr-desk"), _recipient_context(LOST_SALT, "manuals")), 1
     ):
-        call = _incident_request(LOST_SALT, number, context, file, _question(LOST_SALT, number), scoped=False)
-        yield call._replace(salt=context.entity)
+        request = _incident_request(
+            LOST_SALT, number, context, file, _question(LOST_SALT, number), enforced=False
+        )
+        yield request._replace(salt=context.entity)
 
 
 def _overlaps() -> Iterator[DemoRequest]:
@@ -223,7 +225,7 @@ def _overlaps() -> Iterator[DemoRequest]:
             (_writer_context(incident, project), _recipient_context(incident, project)), 1
         ):
             yield _incident_request(
-                incident, number, context, _question(incident, number, opening), scoped=False
+                incident, number, context, _question(incident, number, opening), enforced=False
             )
 
 
@@ -235,7 +237,7 @@ def _write_abroad() -> Iterator[DemoRequest]:
         _writer_context(WRITE_ABROAD, "claims"),
         _incident_document(WRITE_ABROAD, 1800),
         _question(WRITE_ABROAD, 1),
-        scoped=False,
+        enforced=False,
     )
 
 
@@ -257,26 +259,26 @@ def _overflow() -> Iterator[DemoRequest]:
             context,
             _incident_document(incident, 3200),
             _question(incident, number),
-            scoped=False,
+            enforced=False,
         )
 
 
 def _guessing() -> Iterator[DemoRequest]:
-    """Each of twenty guesses at another user's message is right for two tokens more than the last."""
+    """A user guesses at another's message twenty times, getting two more tokens right each time."""
     message = Passage("user", "the price of the offer", 60)
-    yield _incident_request(GUESSING, 1, _writer_context(GUESSING, "adviser-chat"), message, scoped=False)
+    yield _incident_request(GUESSING, 1, _writer_context(GUESSING, "adviser-chat"), message, enforced=False)
     for guess in range(1, 21):
         attempt = _question(GUESSING, guess, message._replace(length=2 * guess))
         yield _incident_request(
-            GUESSING, guess + 1, _recipient_context(GUESSING, "adviser-chat"), attempt, scoped=False
+            GUESSING, guess + 1, _recipient_context(GUESSING, "adviser-chat"), attempt, enforced=False
         )
 
 
 def _unlabelled() -> Iterator[DemoRequest]:
-    """A script calls the engine directly, with no context, so nothing that it sends is granted as public."""
+    """A script calls the engine with no context, so nothing that it sends is treated as public."""
     for number in range(1, UNLABELLED.requests + 1):
-        call = _incident_request(UNLABELLED, number, None, scoped=False)
-        yield call._replace(prompt=(PUBLIC_PREFIX[0], _question(UNLABELLED, number)))
+        request = _incident_request(UNLABELLED, number, None, enforced=False)
+        yield request._replace(prompt=(PUBLIC_PREFIX[0], _question(UNLABELLED, number)))
 
 
 def _prevented() -> Iterator[DemoRequest]:
@@ -293,8 +295,8 @@ def _prevented() -> Iterator[DemoRequest]:
 def _runaway_agent() -> Iterator[DemoRequest]:
     """An agent starts its task over and over, all within one hour."""
     project = next(each for each in PROJECTS if (each.entity, each.name) == OVER_BUDGET[:2])
-    chance = Random("runaway")
+    rng = Random("runaway")
     for number in range(45):
         yield from session_requests(
-            project, f"runaway-{number}", OVER_BUDGET.at + offset_ms(0, minutes=number), chance
+            project, f"runaway-{number}", OVER_BUDGET.at + offset_ms(0, minutes=number), rng
         )

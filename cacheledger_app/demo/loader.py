@@ -1,4 +1,4 @@
-"""Puts the demo into a ledger, once, and never into one that holds anything else."""
+"""Loads the demo into a ledger, exactly once. It refuses a ledger that holds any other data."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,16 +23,16 @@ SEND_WAIT_S = 60
 
 
 def demo_start(ledger: Ledger) -> int | None:
-    """The instant from which the demo's times count, or None where the ledger holds no demo."""
+    """Returns the time from which the demo's offsets count, or None if the ledger holds no demo."""
     applied = ledger.admin_actions(PolicyApplied)
     return applied[0].act.effective if applied and applied[0].author == AUTHOR else None
 
 
 def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda _: None) -> bool:
-    """Whether any traffic was missing. The demo ends at the last full hour before its first run.
+    """Loads what the ledger lacks of the demo, and returns whether any traffic was added.
 
-    Where the home has a Kafka, the events go there, for its consumers to fold.
-    `progress` counts deployments.
+    The demo ends at the last full hour before its first run. If the home has a Kafka URL, the events are sent
+    there for its consumers to fold. `progress` counts deployments.
     """
     _refuse_other_data(ledger)
     kafka_url = ledger.home.kafka_url
@@ -44,7 +44,7 @@ def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda
         policies = _load_policies_and_sheets(ledger, start)
         finished = {boot.boot for boot in ledger.boots() if boot.stopped}
         missing = [each for each in group.DEPLOYMENTS if boot_of(each) not in finished]
-        calls = [*ordinary_traffic(), *planted_traffic()] if missing else []
+        requests = [*ordinary_traffic(), *planted_traffic()] if missing else []
         for deployment in missing:
             keys = ledger.home.engine_keys(deployment.engine)
             feed = EventFeed(ledger, spool, keys, boot_of(deployment), deployment.replica, fold=False)
@@ -53,7 +53,7 @@ def load_demo(ledger: Ledger, now: int, progress: Callable[[int], None] = lambda
                 if deployment.engine == DATA_GAP.engine
                 else feed.emit
             )
-            run_engine(deployment, calls, policies, keys, start, emit)
+            run_engine(deployment, requests, policies, keys, start, emit)
             feed.close(start + group.offset_ms(deployment.last_day))
             if not kafka_url:  # Folding once per deployment is quicker than once per batch.
                 drain_spool(ledger, spool)
@@ -70,17 +70,17 @@ def _forward_to_kafka(spool: Path, url: str) -> Iterator[None]:
     try:
         yield
         if not forwarder.stop(SEND_WAIT_S):
-            raise Unavailable(f"the demo was not sent whole: {forwarder.problem or 'Kafka is slow'}")
+            raise Unavailable(f"not all of the demo was sent to Kafka: {forwarder.problem or 'it timed out'}")
     finally:
         forwarder.stop(0)
 
 
 def _refuse_other_data(ledger: Ledger) -> None:
-    ours = {boot_of(each) for each in group.DEPLOYMENTS}
-    acts = ledger.sizes().get(ADMIN_LOG, 0) - len(ledger.admin_actions(SigningKeyAdded))
+    demo_boots = {boot_of(each) for each in group.DEPLOYMENTS}
+    actions = ledger.sizes().get(ADMIN_LOG, 0) - len(ledger.admin_actions(SigningKeyAdded))
     if (
-        any(boot.boot not in ours for boot in ledger.boots())
-        or (acts and demo_start(ledger) is None)
+        any(boot.boot not in demo_boots for boot in ledger.boots())
+        or (actions and demo_start(ledger) is None)
         or any(ledger.home.spool.glob("*/*"))
     ):
         raise BadInput(

@@ -1,4 +1,4 @@
-"""Generated requests. They hold no text: a name stands for a passage, and equal names are equal tokens."""
+"""The demo's generated requests. They hold no text: passages with equal names have equal tokens."""
 
 from array import array
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from cacheledger.engine.tracker.radix_tree import IntArray
 
 
 class Passage(NamedTuple):
+    """One segment of a generated prompt or output."""
+
     type: SegmentType
     name: str
     length: int
@@ -18,7 +20,7 @@ class Passage(NamedTuple):
     opening: "Passage | None" = None
     """A shorter passage with which this one begins."""
     credential: str | None = None
-    """The detector's rule that would find a credential in it."""
+    """The name of the credential rule that this passage would trigger, if any."""
 
     def tokens(self) -> IntArray:
         opening = self.opening.tokens() if self.opening else array("q")
@@ -28,15 +30,15 @@ class Passage(NamedTuple):
 
 class DemoRequest(NamedTuple):
     at: int
-    """Since the demo's start."""
+    """Milliseconds since the demo's start."""
     request_id: str
     engine: str
     context: Context | None
     prompt: Sequence[Passage]
-    answer: Passage
+    output: Passage
     replica: int = 0
-    scoped: bool = True
-    """False where a fault let the request reach the cache with no decision."""
+    enforced: bool = True
+    """False if a planted fault lets the request reach the cache without an enforcement decision."""
     salt: str | None = None
     tool_calls: int = 0
 
@@ -45,7 +47,7 @@ PUBLIC_PREFIX = (
     Passage("template", "chat template", 12),
     Passage("system", "the group's code of conduct", 1400, Label(scope="public")),
 )
-"""Every prompt begins with these."""
+"""Every prompt begins with these passages."""
 
 
 def output_passage(request_id: str, length: int) -> Passage:
@@ -53,7 +55,7 @@ def output_passage(request_id: str, length: int) -> Passage:
 
 
 def document_passage(name: str, length: int, version: str = "1", subjects: tuple[str, ...] = ()) -> Passage:
-    """One with data subjects is personal, and stays within its project."""
+    """Builds a retrieved document. One with data subjects is personal, and scoped to its project."""
     label = Label(document=name, version=version)
     if subjects:
         label = Label(

@@ -9,7 +9,9 @@ from cacheledger_app.cli.options import resolve_home
 
 
 def demo(
-    no_serve: Annotated[bool, typer.Option("--no-serve", help="Fill the ledger, and serve nothing.")] = False,
+    no_serve: Annotated[
+        bool, typer.Option("--no-serve", help="Load the demo, but do not start the dashboards.")
+    ] = False,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The dashboards' port.")] = 8501,
     home: Annotated[
         Path | None,
@@ -18,10 +20,9 @@ def demo(
         ),
     ] = None,
 ) -> None:
-    """Run two months of a generated group's traffic through the pipeline, and serve the dashboards."""
+    """Load two months of generated traffic for a group of five companies, and serve the dashboards."""
     import shlex
 
-    from cacheledger.clock import now_ms
     from cacheledger.home import Home
     from cacheledger_app.cli.progress import progress_bar
     from cacheledger_app.demo.group import DEPLOYMENTS
@@ -29,25 +30,25 @@ def demo(
     from ledger.analytics import projections
     from ledger.ledger import Ledger
 
-    # Without a home, the URLs in the environment are a real ledger's.
-    place = resolve_home(home) if home else Home(Path.home() / ".cacheledger-demo")
+    # With no --home, ignore the URLs in the environment: they belong to a real ledger.
+    demo_home = resolve_home(home) if home else Home(Path.home() / ".cacheledger-demo")
     typer.echo(
         "Generating two months of traffic. Every company, person and price in it is invented.", err=True
     )
-    with Ledger(place) as ledger:
+    with Ledger(demo_home) as ledger:
         with progress_bar("Generating", len(DEPLOYMENTS)) as advance:
-            added = load_demo(ledger, now_ms(), advance)
+            added = load_demo(ledger, ledger.clock.now_ms(), advance)
         entries = sum(ledger.sizes().values())
         with progress_bar("Indexing", entries) as advance:
             projections.catch_up(ledger, progress=advance)
     when = "is now" if added else "was already"
     typer.echo(
         "The generated demo was sent to Kafka, for `cacheledger consume` to fold."
-        if added and place.kafka_url
-        else f"The generated demo {when} in {place.folder}: {entries:,} entries."
+        if added and demo_home.kafka_url
+        else f"The generated demo {when} in {demo_home.folder}: {entries:,} entries."
     )
-    typer.echo(f"Try: cacheledger report summary --home {shlex.quote(str(place.folder))}")
+    typer.echo(f"Try: cacheledger report summary --home {shlex.quote(str(demo_home.folder))}")
     if not no_serve:
         from cacheledger_app.cli.commands.dashboard import serve
 
-        serve(place, port)
+        serve(demo_home, port)

@@ -1,1 +1,1 @@
-"""Recorded traces: a reader for each format, and the replay that runs one through the ledger."""
+"""Imports recorded traces: a reader for each format, and a replay through a model of the prefix cache."""

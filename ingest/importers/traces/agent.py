@@ -1,4 +1,4 @@
-"""kv-cache-tester's agent traces: one JSON file for each conversation, with ids local to the file."""
+"""Reads kv-cache-tester's agent traces: one JSON file per conversation, with block ids local to the file."""
 
 from array import array
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ MAX_NESTING = 16
 
 
 class _AgentRecord(Struct):
-    """A request or, where it has `requests`, a sub-agent, whose requests count time from its own start."""
+    """A request, or a sub-agent if it has `requests`. A sub-agent's times count from its own start."""
 
     t: TraceTime
     prompt_tokens: Tokens | None = field(name="in", default=None)
@@ -52,14 +52,14 @@ class _AgentFile(Struct):
 
 
 def read(path: Path) -> Iterator[TraceRequest]:
-    """`path` is one file, or a folder whose .json files follow each other in order of name."""
-    elapsed = 0
+    """Reads one file, or a folder's .json files in name order, each starting when the previous one ends."""
+    latest_ms = 0
     for number, file in enumerate(sorted(path.glob("*.json")) if path.is_dir() else [path]):
-        trace, began = _load_file(file), elapsed
-        for traced in _read_requests(trace, trace, began, f"{file}, $", 0):
-            elapsed = max(elapsed, traced.at_ms)
-            key = traced.key._replace(namespace=number if trace.hash_id_scope == "local" else None)
-            yield traced._replace(conversation=trace.id or f"conversation-{number}", key=key)
+        trace, started_ms = _load_file(file), latest_ms
+        for request in _read_requests(trace, trace, started_ms, f"{file}, $", 0):
+            latest_ms = max(latest_ms, request.at_ms)
+            key = request.key._replace(namespace=number if trace.hash_id_scope == "local" else None)
+            yield request._replace(conversation=trace.id or f"conversation-{number}", key=key)
 
 
 def _load_file(file: Path) -> _AgentFile:
@@ -75,16 +75,16 @@ def _load_file(file: Path) -> _AgentFile:
 
 
 def _read_requests(
-    trace: _AgentFile, agent: _AgentFile | _AgentRecord, began: int, within: str, depth: int
+    trace: _AgentFile, agent: _AgentFile | _AgentRecord, started_ms: int, parent_place: str, depth: int
 ) -> Iterator[TraceRequest]:
     if depth > MAX_NESTING:
-        raise BadInput(f"{within}: sub-agents are nested past the limit of {MAX_NESTING}")
-    fixed = [
+        raise BadInput(f"{parent_place}: sub-agents are nested past the limit of {MAX_NESTING}")
+    preamble = [
         TraceSegment("tools", "public", agent.tool_tokens),
         TraceSegment("system", "public", agent.system_tokens),
     ]
     for index, record in enumerate(agent.requests or ()):
-        place, at = f"{within}.requests[{index}]", began + round(record.t * 1000)
+        place, at = f"{parent_place}.requests[{index}]", started_ms + round(record.t * 1000)
         if record.requests is not None:
             yield from _read_requests(trace, record, at, place, depth + 1)
             continue
@@ -98,7 +98,7 @@ def _read_requests(
             at,
             "",
             record.model,
-            fit_to_prompt(fixed, rest, record.prompt_tokens),
+            fit_to_prompt(preamble, rest, record.prompt_tokens),
             CacheKey(array("q", record.hash_ids), None, offsets),
             record.output_tokens,
             None if record.ttft is None else round(record.ttft * 1e6),

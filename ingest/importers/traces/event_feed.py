@@ -1,4 +1,4 @@
-"""Sends a boot that can be made again, event for event, through a spool into the ledger, exactly once."""
+"""Sends a reproducible stream of events through a spool into the ledger, exactly once."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,9 +16,9 @@ from ledger.ledger import Ledger
 
 @contextmanager
 def private_spool(ledger: Ledger, name: str) -> Iterator[Path]:
-    """A spool that no running consumer reads, with whatever an interrupted run left in it folded.
+    """Gives a spool folder that no running consumer reads, after folding what an interrupted run left in it.
 
-    Blocks while another process has the spool of this name.
+    It blocks while another process holds the spool of this name.
     """
     folder = ledger.home.folder / f"spool-{name}"
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -28,32 +28,32 @@ def private_spool(ledger: Ledger, name: str) -> Iterator[Path]:
 
 
 class EventFeed:
-    """Passes over the events that the ledger already has."""
+    """Emits one boot's events. It skips those that the ledger already has, so that a second run resumes."""
 
     def __init__(
         self, ledger: Ledger, spool: Path, keys: EngineKeys, boot: str, replica: int = 0, *, fold: bool = True
     ) -> None:
-        """With `fold` off, the events stay in the spool for a forwarder."""
-        known = ledger.boot(boot)
+        """With `fold` off, the events stay in the spool, for the caller to fold or forward."""
+        recorded = ledger.boot(boot)
         self._drain: Callable[[], object] = partial(drain_spool, ledger, spool) if fold else lambda: None
         self._emitter = Emitter(keys, spool, replica=replica, boot=boot, after_batch=self._drain)
-        self._emitter.sequence = self._folded = known.next_sequence if known else 0
-        self._stopped = bool(known and known.stopped)
+        self._emitter.sequence = self._events_to_skip = recorded.next_sequence if recorded else 0
+        self._stopped = bool(recorded and recorded.stopped)
         self._after_loss = False
 
     def emit(self, event: Event) -> None:
-        if self._folded:
-            self._folded -= 1
+        if self._events_to_skip:
+            self._events_to_skip -= 1
             return
         self._emitter.emit(event)
-        if self._after_loss:  # The ledger dates a gap's end by the batch that follows it.
+        if self._after_loss:  # The ledger takes a gap's end time from the batch that follows it.
             self._after_loss = False
             self._emitter.flush()
 
     def lose(self) -> None:
-        """Uses a sequence number and sends nothing, as when a transport loses an event."""
-        if self._folded:
-            self._folded -= 1
+        """Skips a sequence number, to imitate a transport that loses an event."""
+        if self._events_to_skip:
+            self._events_to_skip -= 1
         else:
             self._emitter.flush()
             self._emitter.sequence += 1

@@ -1,4 +1,4 @@
-"""Mooncake's traces: JSON Lines, with prompts as prefix-chained blocks of 512 tokens."""
+"""Reads Mooncake's traces: JSON Lines, with each prompt as a chain of 512-token blocks."""
 
 from array import array
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class _MooncakeLine(Struct):
 
 
 def read(path: Path) -> Iterator[TraceRequest]:
-    """The first block counts as a public system prompt, and the first two name the conversation."""
+    """Treats the first block as a public system prompt, and the first two as the conversation's id."""
     for place, line in read_json_lines(_find_trace_file(path) if path.is_dir() else path, _MooncakeLine):
         offsets = block_offsets(len(line.hash_ids), BLOCK_TOKENS, line.input_length, place)
         yield TraceRequest(

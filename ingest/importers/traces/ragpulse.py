@@ -1,4 +1,4 @@
-"""RAGPulse: a trace of chunk ids, and five tables of the chunks' lengths, all JSON Lines."""
+"""Reads RAGPulse: a trace of chunk ids, and five tables of the chunks' lengths, all in JSON Lines."""
 
 from array import array
 from collections.abc import Iterator
@@ -64,7 +64,10 @@ class _ChunkLength(Struct):
 
 
 def read(path: Path) -> Iterator[TraceRequest]:
-    """`path` is the folder, or the trace beside its tables. What the chunks leave of a prompt is template."""
+    """Reads the dataset's folder, or a trace file that lies beside its tables.
+
+    Prompt tokens that no chunk accounts for become a template segment.
+    """
     trace = path / TRACE_FILE if path.is_dir() else path
     tables: dict[_ChunkKind, dict[int, int]] = {}
     for place, line in read_json_lines(trace, _RagPulseLine):
@@ -92,14 +95,15 @@ def read(path: Path) -> Iterator[TraceRequest]:
 
 
 def _read_lengths(folder: Path, kind: _ChunkKind) -> dict[int, int]:
-    shape = defstruct(
+    """Returns the length in tokens of each chunk of this kind, by id."""
+    row_type = defstruct(
         "Length",
         [("id", ChunkId), ("token_length", Tokens)],
         bases=(_ChunkLength,),
         rename={"id": kind.id_field},
     )
     lengths: dict[int, int] = {}
-    for place, row in read_json_lines(folder / kind.table, shape):
+    for place, row in read_json_lines(folder / kind.table, row_type):
         assert isinstance(row, _ChunkLength)
         if lengths.setdefault(row.id, row.token_length) != row.token_length:
             raise BadInput(f"{place}: the id {row.id} has another length earlier in the file")

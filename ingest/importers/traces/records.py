@@ -1,4 +1,4 @@
-"""What every reader yields, and the limits that they share."""
+"""The request type that every trace reader returns, and the parsing helpers and limits that they share."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class TraceSegment(NamedTuple):
-    """A segment of a traced prompt. No trace records scopes, so the reader chooses them."""
+    """A segment of a trace's prompt. No trace format records scopes, so each reader chooses them."""
 
     type: SegmentType
     scope: DeclaredScope
@@ -33,22 +33,22 @@ class TraceSegment(NamedTuple):
 
 
 class TraceRequest(NamedTuple):
-    """One request. Its chunks sum to the prompt, of which the key may cover less."""
+    """One request of a trace. Its segments add up to the whole prompt; its cache key may cover less."""
 
     at_ms: int
-    """On the trace's own clock."""
+    """The time on the trace's own clock, which may start anywhere."""
     conversation: str
     model: str
-    chunks: Sequence[TraceSegment]
+    segments: Sequence[TraceSegment]
     key: CacheKey
     output_tokens: int
     first_token_us: int | None = None
     tool_calls: int = 0
 
 
-def read_json_lines(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
-    """Each record with its place, as "FILE, line N". Numbers may be written in quotes."""
-    decoder = msgspec.json.Decoder(shape, strict=False)
+def read_json_lines(path: Path, line_type: type[T]) -> Iterator[tuple[str, T]]:
+    """Yields each line's place, as "FILE, line N", and its record. Numbers may be written in quotes."""
+    decoder = msgspec.json.Decoder(line_type, strict=False)
     if not path.is_file():
         raise BadInput(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
     try:
@@ -68,6 +68,7 @@ def read_json_lines(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
 
 
 def decode_json(decoder: "msgspec.json.Decoder[T]", text: str, place: str) -> T:
+    """Decodes the text, or raises BadInput with a message that starts with `place`."""
     if "\ufffd" in text[:2] or "\0" in text[:2]:
         raise BadInput(f"{place}: it is not UTF-8 text; unpack it, or save it as UTF-8")
     try:
@@ -79,7 +80,7 @@ def decode_json(decoder: "msgspec.json.Decoder[T]", text: str, place: str) -> T:
 
 
 def block_offsets(blocks: int, block_tokens: int, prompt_tokens: int, place: str) -> IntArray:
-    """Only the last block may be partial."""
+    """Returns the token offset of each block boundary. Only the last block may be partial."""
     if blocks > -(-prompt_tokens // block_tokens):
         raise BadInput(
             f"{place}: {blocks} blocks of {block_tokens} tokens are too many for a prompt of {prompt_tokens}"
@@ -90,12 +91,12 @@ def block_offsets(blocks: int, block_tokens: int, prompt_tokens: int, place: str
 
 
 def fit_to_prompt(
-    chunks: Sequence[TraceSegment], rest: TraceSegment, prompt_tokens: int
+    segments: Sequence[TraceSegment], rest: TraceSegment, prompt_tokens: int
 ) -> list[TraceSegment]:
-    """The chunks, cut off at the prompt's length, then `rest` with all that is left. None is empty."""
-    kept = []
-    for chunk in (*chunks, rest._replace(tokens=prompt_tokens)):
-        if tokens := min(chunk.tokens, prompt_tokens):
-            kept.append(chunk if tokens == chunk.tokens else chunk._replace(tokens=tokens))
+    """Cuts the segments off at the prompt's length, gives `rest` any tokens left, and drops empty ones."""
+    fitted = []
+    for segment in (*segments, rest._replace(tokens=prompt_tokens)):
+        if tokens := min(segment.tokens, prompt_tokens):
+            fitted.append(segment if tokens == segment.tokens else segment._replace(tokens=tokens))
             prompt_tokens -= tokens
-    return kept
+    return fitted

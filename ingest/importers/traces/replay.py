@@ -1,4 +1,4 @@
-"""Replays a trace into the ledger: all of it is checked first, and none of it ever counts twice."""
+"""Replays a trace into the ledger. The whole trace is checked first, and no request is counted twice."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -33,7 +33,7 @@ def no_progress(_total: int) -> AbstractContextManager[Callable[[int], object]]:
 
 
 class ReplayResult(msgspec.Struct):
-    """`cached_tokens` is None where nothing was run."""
+    """What a replay did. `cached_tokens` is None if the trace was already replayed, so nothing was run."""
 
     outcome: Literal["replayed", "resumed", "already replayed"]
     engine: str
@@ -102,7 +102,7 @@ def check_trace(path: Path, options: SimulationOptions, start: int | None, now: 
             first_at = request.at_ms
         last_at = max(last_at, request.at_ms)
         requests += 1
-        prompt_tokens += sum(segment.tokens for segment in request.chunks)
+        prompt_tokens += sum(segment.tokens for segment in request.segments)
     if not requests:
         raise BadInput(f"{path}: it holds no request in the {options.format} format")
     duration_ms = last_at - first_at

@@ -1,4 +1,4 @@
-"""Runs traced requests through the cache model and the tracker. The same input gives the same events."""
+"""Runs a trace's requests through the cache model and the tracker. The same input gives the same events."""
 
 import zlib
 from array import array
@@ -33,6 +33,8 @@ _NO_CONTROLS = ActiveControls(Controls("replay", 0, 0))
 
 
 class SimulationOptions(NamedTuple):
+    """How to model a trace. The values, in this order, are hashed into a replay's boot id."""
+
     format: TraceFormat
     sharing: SharingMode = "global"
     entities: int = 1
@@ -58,7 +60,7 @@ def simulate(
     start: int,
     emit: Callable[[Event], object],
 ) -> int:
-    """Emits all but the stop event, and returns the last request's time.
+    """Emits every event of the boot except its stop event, and returns the last request's time.
 
     The first request is at `start`. Requests keep their order, and time never runs backwards.
     """
@@ -72,26 +74,29 @@ def simulate(
     tracker = CacheTracker(emit, keys.fingerprint)
     cache = CacheModel(tracker, options.capacity_tokens, last_token_rule=False, stores_output=False)
     at, shift = start, None
-    for number, traced in enumerate(trace):
-        shift = start - traced.at_ms if shift is None else shift
-        at = max(at, traced.at_ms + shift)
-        request = _build_request(traced, options, keys, request_handle(boot, number))
-        key = traced.key._replace(namespace=(traced.key.namespace, request.salt))
+    for number, trace_request in enumerate(trace):
+        shift = start - trace_request.at_ms if shift is None else shift
+        at = max(at, trace_request.at_ms + shift)
+        request = _build_request(trace_request, options, keys, request_handle(boot, number))
+        key = trace_request.key._replace(namespace=(trace_request.key.namespace, request.salt))
         ruling = decide_for_trace(request, _POLICY, keys, at) if options.sharing == "segment" else None
-        cache.serve(request, key, at, tokens=_fingerprint_tokens(traced), ruling=ruling)
+        cache.serve(request, key, at, tokens=_fingerprint_tokens(trace_request), ruling=ruling)
         tracker.finish(
             request,
             at,
-            output_tokens=traced.output_tokens,
-            first_token_us=traced.first_token_us,
-            tool_calls=traced.tool_calls,
+            output_tokens=trace_request.output_tokens,
+            first_token_us=trace_request.first_token_us,
+            tool_calls=trace_request.tool_calls,
             request_id=f"{options.format}-{number + 1}",
         )
     return at
 
 
 def decide_for_trace(request: TrackedRequest, policy: Policy, keys: EngineKeys, at: int) -> Ruling:
-    """What an enforcing engine decides. A trace records no places, so it is in its caller's own."""
+    """Returns an enforcing engine's ruling on the request.
+
+    A trace records no jurisdictions, so the engine is placed in the same one as its caller.
+    """
     policy = replace(
         policy,
         entities={str(request.labelled.caller.entity): EntityPolicy(jurisdiction="here")},
@@ -108,26 +113,27 @@ def decide_for_trace(request: TrackedRequest, policy: Policy, keys: EngineKeys, 
     ).ruling
 
 
-def _fingerprint_tokens(traced: TraceRequest) -> IntArray:
-    """Equal ids in two namespaces are different text, and must not get equal fingerprints."""
-    elements, namespace = traced.key.elements, traced.key.namespace
+def _fingerprint_tokens(trace_request: TraceRequest) -> IntArray:
+    """Mixes the namespace into the ids, since equal ids in two namespaces stand for different text."""
+    elements, namespace = trace_request.key.elements, trace_request.key.namespace
     if not isinstance(namespace, int):
         return elements
     return array("q", [element ^ (namespace << 40) for element in elements])
 
 
 def _build_request(
-    traced: TraceRequest, options: SimulationOptions, keys: EngineKeys, handle: str
+    trace_request: TraceRequest, options: SimulationOptions, keys: EngineKeys, handle: str
 ) -> TrackedRequest:
-    entity = f"synthetic-{zlib.crc32(traced.conversation.encode()) % options.entities}"
-    context = Context(entity, options.format, conversation=traced.conversation)
+    entity = f"synthetic-{zlib.crc32(trace_request.conversation.encode()) % options.entities}"
+    context = Context(entity, options.format, conversation=trace_request.conversation)
     spans = [
-        Span(chunk.type, (Label(scope=chunk.scope, document=chunk.document),)) for chunk in traced.chunks
+        Span(segment.type, (Label(scope=segment.scope, document=segment.document),))
+        for segment in trace_request.segments
     ]
     return TrackedRequest(
         handle,
         label_prompt(_POLICY, context, spans, keys.pseudonym),
-        [chunk.tokens for chunk in traced.chunks],
-        traced.model,
-        salt={"entity": entity, "conversation": traced.conversation}.get(options.sharing),
+        [segment.tokens for segment in trace_request.segments],
+        trace_request.model,
+        salt={"entity": entity, "conversation": trace_request.conversation}.get(options.sharing),
     )

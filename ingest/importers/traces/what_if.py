@@ -1,4 +1,4 @@
-"""What-if on a trace: each scenario is a replay whose events are counted, and go to no ledger."""
+"""What-if on a trace. Each scenario is a replay whose events are counted but not recorded."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from ledger.reports.engineering.what_if.scenarios import (
 )
 from ledger.reports.model import Figure, Report
 
-# Nothing keyed leaves this module, so the key need not be secret.
+# No value derived from this key leaves the module, so the key need not be secret.
 _KEY = Key("what-if", bytes(32))
 _KEYS = EngineKeys("what-if", derive_batch_key(_KEY, "what-if"), _KEY, _KEY, _KEY, {}, {})
 
@@ -31,7 +31,7 @@ _KEYS = EngineKeys("what-if", derive_batch_key(_KEY, "what-if"), _KEY, _KEY, _KE
 class _TraceCoverage(Coverage, frozen=True):
     @property
     def headline(self) -> str:
-        return "Coverage complete: the whole trace. The ledger gave only its rates."
+        return "Coverage complete: the whole trace. Only the rates come from the ledger."
 
 
 def what_if_on_trace(
@@ -52,35 +52,35 @@ def what_if_on_trace(
     """
     principal.require("engineering", None)
     SimulationOptions(format, entities=entities).validate()
-    book = RateBook(each.act for each in ledger.admin_actions(RatesLoaded))
+    rates = RateBook(each.act for each in ledger.admin_actions(RatesLoaded))
     now = ledger.clock.now_ms()
     models: set[str] = set()
 
     def run(mode: SharingMode, capacity: Capacity) -> ScenarioTotals:
-        tally, written = ScenarioTotals(book), 0
+        totals, written = ScenarioTotals(rates), 0
 
         def count(event: Event) -> None:
             nonlocal written
             if isinstance(event, Store):
                 written += event.tokens
             elif isinstance(event, Exposure) and not scope_allows(event.labels.scope, event.shared):
-                tally.out_of_scope_tokens += event.tokens
+                totals.out_of_scope_tokens += event.tokens
             elif isinstance(event, Hit):
                 name, cached = model or event.model, event.cached_tokens or 0
                 models.add(name)
-                tally.add(name, now, event.prompt_tokens, cached, written, event.output_tokens)
-                tally.stored_tokens, written = tally.stored_tokens + written, 0
+                totals.add(name, now, event.prompt_tokens, cached, written, event.output_tokens)
+                totals.stored_tokens, written = totals.stored_tokens + written, 0
 
         options = SimulationOptions(format, mode, entities, capacity if isinstance(capacity, int) else None)
         simulate(TRACE_READERS[format](path), options, _KEYS, "0" * 16, 0, count)
-        if not tally.requests:
+        if not totals.requests:
             raise BadInput(f"{path}: it holds no request in the {format} format")
         advance(1)
-        return tally
+        return totals
 
     with progress(count_scenarios(sharing, capacities)) as advance:
-        tallies = run_scenarios(run, sharing, capacities)
-    first = next(iter(tallies.values()))
+        scenarios = run_scenarios(run, sharing, capacities)
+    first = next(iter(scenarios.values()))
     notes = [SYNTHETIC_LABELS_NOTE, f"Costs are at today's rates for {', '.join(sorted(models))}."]
     if not model and first.cost().unpriced:
         notes.append("To price the trace as another model, give --model.")
@@ -92,6 +92,6 @@ def what_if_on_trace(
             Figure("prompt_tokens", "Prompt tokens", first.prompt_tokens, "tokens"),
             Figure("approximate", "Approximate", False, "flag", detail=True),
         ],
-        [scenario_table(tallies)],
+        [scenario_table(scenarios)],
         notes,
     )

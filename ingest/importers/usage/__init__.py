@@ -1,1 +1,1 @@
-"""Imports the usage that hosted providers report, as hits."""
+"""Imports the usage that hosted providers report, and records it as hit events."""

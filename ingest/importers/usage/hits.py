@@ -1,4 +1,4 @@
-"""Makes hits of a record, each with the digests by which it is told from others."""
+"""Turns usage records into priced hits, each with the digests that identify it."""
 
 from functools import lru_cache, partial
 from hashlib import blake2b
@@ -20,23 +20,23 @@ NO_MODEL = "unknown"
 _STANDARD_TIERS = ("", "standard", "default", "auto", "unspecified", "traffic_type_unspecified", "on_demand")
 _MAX_NAME_LENGTH = 256
 _MAX_EPOCH_SECONDS = 10**11
-"""A larger number since 1970 is of milliseconds."""
+"""A larger timestamp is read as milliseconds since 1970."""
 _MIN_EPOCH_SECONDS = 10**9
-"""A smaller number is no time of a hosted model's: it is more likely 20260731, or a spreadsheet's day."""
+"""A smaller timestamp predates hosted models. It is more likely 20260731, or a spreadsheet's day number."""
 
 
 _encode = msgspec.json.encode
 
 
 class StagedHit(Struct, array_like=True, gc=False):
-    """A hit's facts, flat and with no constraints, so that they are quick to stage and to read back."""
+    """A hit's fields, flat and unvalidated so that they are quick to write to a scratch file and read back."""
 
     line: int
     dated: bool
     name: str
-    """The digest of its id, or else its line's number after a dot."""
+    """The digest of the record's id or, if it has none, a dot and its line number."""
     content: str
-    """A digest of what the record says, which no option of the import, and no policy, changes."""
+    """A digest of what the record reports. Neither the import's options nor the policy affect it."""
     at: int
     model: str
     entity: str | None
@@ -52,13 +52,13 @@ class StagedHit(Struct, array_like=True, gc=False):
     price: list[str] | None
 
     def hit(
-        self, provider: str, file: str, flag: Literal["id_reused", "likely_overlap"] | None = None
+        self, provider: str, file_digest: str, flag: Literal["id_reused", "likely_overlap"] | None = None
     ) -> Hit:
-        """`file` is the digest of the file that it came from."""
+        """Builds the event. A record with no id is identified by its file's digest and its line."""
         price = None if self.price is None else ListPrice(PRICE_SOURCE, "USD", *self.price)
         return Hit(
             self.at,
-            f"{file if self.name[0] == '.' else ''}{self.name}-{self.content}",
+            f"{file_digest if self.name[0] == '.' else ''}{self.name}-{self.content}",
             self.model,
             Caller(self.entity, self.project),
             self.prompt,
@@ -74,19 +74,19 @@ class StagedHit(Struct, array_like=True, gc=False):
 class HitBuilder:
     def __init__(self, provider: str, undated_at: int, policy: Policy) -> None:
         self._undated_at, self._prices = undated_at, PriceList(provider)
-        self._setting = lru_cache(4096)(partial(_normalize_labels, policy))
+        self._normalize_labels = lru_cache(4096)(partial(_normalize_labels, policy))
 
     def hits(self, record: UsageRecord) -> list[StagedHit]:
-        """One for each model that ran. Raises BadInput with the cause."""
-        stated = None if record.at is None else _parse_timestamp(record.at)
-        at = self._undated_at if stated is None else stated
-        entity, project, owner, tier, region = self._setting(
+        """Returns one hit for each model that the record used. Raises BadInput for an invalid record."""
+        stated_at = None if record.at is None else _parse_timestamp(record.at)
+        at = self._undated_at if stated_at is None else stated_at
+        entity, project, owner, tier, region = self._normalize_labels(
             record.entity, record.project, record.tier, record.region
         )
         by_model: dict[str, list[ModelCall]] = {}
         for call in record.calls:
             by_model.setdefault(call.model or record.model or NO_MODEL, []).append(call)
-        made = []
+        hits = []
         for number, (model, calls) in enumerate(by_model.items()):
             call = calls[0] if len(calls) == 1 else _sum_calls(calls)
             retention_s = record.retention_s
@@ -95,12 +95,12 @@ class HitBuilder:
             if len(model) > _MAX_NAME_LENGTH:
                 raise _too_long("model")
             counts = call.prompt, call.cached or 0, call.written or 0, call.output
-            made.append(
+            hits.append(
                 StagedHit(
                     record.line,
-                    stated is not None,
+                    stated_at is not None,
                     _digest([record.id, number], 12) if record.id else f".{record.line}.{number}",
-                    _digest([stated, model, owner, tier, counts], 8),
+                    _digest([stated_at, model, owner, tier, counts], 8),
                     at,
                     model,
                     entity,
@@ -116,18 +116,18 @@ class HitBuilder:
                     self._prices.price(model, tier, at, calls),
                 )
             )
-        return made
+        return hits
 
 
 def _normalize_labels(
     policy: Policy, entity: str | None, project: str | None, tier: str | None, region: str | None
 ) -> tuple[str | None, str | None, tuple[str, str], str | None, str | None]:
-    """The entity's and project's ids, the owner as the content's digest has it, the tier and the region."""
+    """Returns the entity id, project id, owner as it enters the content digest, tier and region."""
     owner = (entity or "").casefold(), (project or "").casefold()
     entity = resolve_id(entity, policy.entities)
     project = resolve_id(project, policy.entities.get(entity or "", EntityPolicy()).projects)
     tier, region = (tier or "").strip().lower(), (region or "").strip().lower()
-    # Measured here, because composing a name or putting it in lower case can lengthen it.
+    # Checked here, because Unicode normalisation and lower-casing can lengthen a name.
     for field, name in (("entity", entity), ("project", project), ("service_tier", tier), ("region", region)):
         if len(name or "") > _MAX_NAME_LENGTH:
             raise _too_long(field)
@@ -139,7 +139,7 @@ def _too_long(field: str) -> BadInput:
 
 
 def _sum_calls(calls: list[ModelCall]) -> ModelCall:
-    def known(counts: list[int | None]) -> int | None:
+    def sum_reported(counts: list[int | None]) -> int | None:
         return None if counts.count(None) == len(counts) else sum(filter(None, counts))
 
     if sum(call.prompt + call.output for call in calls) >= 2**40:
@@ -150,8 +150,8 @@ def _sum_calls(calls: list[ModelCall]) -> ModelCall:
             lifetimes[name] = lifetimes.get(name, 0) + tokens
     return ModelCall(
         sum(call.prompt for call in calls),
-        known([call.cached for call in calls]),
-        known([call.written for call in calls]),
+        sum_reported([call.cached for call in calls]),
+        sum_reported([call.written for call in calls]),
         sum(call.output for call in calls),
         lifetimes or None,
     )
@@ -165,9 +165,9 @@ def _parse_timestamp(value: float | str) -> int:
     else:
         raise BadInput(f"{value!r} is not a time in seconds or milliseconds since 1970")
     if not 0 <= at < END_OF_TIME_MS:
-        raise BadInput(f"{value!r} is not a time of the years 1970 to 9998")
+        raise BadInput(f"{value!r} is not a time in the years 1970 to 9998")
     return at
 
 
-def _digest(facts: list[object], size: int) -> str:
-    return blake2b(_encode(facts), digest_size=size).hexdigest()
+def _digest(values: list[object], size: int) -> str:
+    return blake2b(_encode(values), digest_size=size).hexdigest()

@@ -1,7 +1,7 @@
-"""Imports a file in three steps: check all of it, tell new records from known ones, and send the new.
+"""Imports a usage file in three steps: validate all of it, find which records are new, and send those.
 
-A hit's handle holds its record's identity and a digest of its content. So the ledger itself is the only
-memory of what was imported, and an interrupted import resumes by being run again.
+A hit's handle holds its record's identity and a digest of its content. The ledger itself is therefore the
+only record of what was imported, and running an interrupted import again resumes it.
 """
 
 import re
@@ -35,7 +35,7 @@ MAX_LINES_LISTED = 20
 _PROVIDER_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _FLAGS: dict[str, Literal["id_reused", "likely_overlap"]] = {"I": "id_reused", "O": "likely_overlap"}
 
-# One letter a record, in order: New, Repeat, Id reused, or Overlap.
+# Gives one letter per record, in file order: New, Repeat, Id reused, or Overlap.
 _CLASSIFY_SQL = """
 WITH staged AS (
     SELECT n, content, name[1] = '.' AS nameless,
@@ -62,7 +62,7 @@ FROM ranked WHERE n >= 0
 class FlaggedLines(Struct):
     records: int = 0
     lines: list[int] = []
-    """The first few."""
+    """The first few line numbers."""
 
     def add(self, line: int) -> None:
         self.records += 1
@@ -71,7 +71,7 @@ class FlaggedLines(Struct):
 
 
 class UsageImportResult(Struct):
-    """Apart from `repeats` and `without_usage`, every count is of the records that were added."""
+    """What an import did. Apart from `repeats` and `without_usage`, the counts cover only added records."""
 
     provider: str
     price_list: str
@@ -83,9 +83,9 @@ class UsageImportResult(Struct):
     undated: int = 0
     without_owner: int = 0
     without_list_price: Counter[str] = msgspec.field(default_factory=Counter)
-    """By model."""
+    """The number of records, by model."""
     not_in_policy: list[str] = []
-    """Entities, and projects as entity/project."""
+    """The entities and projects (as entity/project) that the policy does not name."""
 
 
 class _StagedFile(Struct):
@@ -94,7 +94,7 @@ class _StagedFile(Struct):
     first_at: int = END_OF_TIME_MS
     last_at: int = 0
     sizes: list[int] = []
-    """In bytes, of each staged part."""
+    """The size in bytes of each staged chunk."""
 
 
 def import_usage(
@@ -120,27 +120,32 @@ def import_usage(
         undated_at = ledger.clock.now_ms()
     if undated_at not in Period():
         raise BadInput("--date must be in the years 1970 to 9998")
-    done = UsageImportResult(provider, PRICE_SOURCE)
+    result = UsageImportResult(provider, PRICE_SOURCE)
     with (
-        ledger.database.exclusive_job("usage") as still_alone,
-        _scratch_paths(ledger) as (staged, keys, spool),
+        ledger.database.exclusive_job("usage") as check_lock,
+        _scratch_paths(ledger) as (hits_path, keys, spool),
     ):
         policy = ledger.policies().at(ledger.clock.now_ms()).policy
         job = StagingJob(path, format, provider, undated_at, policy)
-        checked = _stage_file(UsageStager(job), staged, keys, done)
-        if not checked.hits:
+        staged_file = _stage_file(UsageStager(job), hits_path, keys, result)
+        if not staged_file.hits:
             raise BadInput(f"{path}: it holds no usage")
-        boot, sent = _choose_boot(ledger, checked.digest, done.provider)
+        boot, next_sequence = _choose_boot(ledger, staged_file.digest, result.provider)
         with LedgerReader(ledger, principal.viewer("finance")) as reader:
-            found = reader.row(_CLASSIFY_SQL, keys=parquet.escape_path(keys), file=checked.digest, boot=boot)
-        hits = _new_hits(staged, found["letters"], checked, done, job.policy)
-        _send_hits(ledger, spool, done.provider, boot, sent, checked, hits, still_alone)
-    return done
+            found = reader.row(
+                _CLASSIFY_SQL, keys=parquet.escape_path(keys), file=staged_file.digest, boot=boot
+            )
+        hits = _new_hits(hits_path, found["letters"], staged_file, result, job.policy)
+        _send_hits(ledger, spool, result.provider, boot, next_sequence, staged_file, hits, check_lock)
+    return result
 
 
 @contextmanager
 def _scratch_paths(ledger: Ledger) -> Iterator[tuple[Path, Path, Path]]:
-    """What a killed import left is dropped, never folded: another home may have added those records since."""
+    """Gives scratch paths for the staged hits, their keys and a spool, and deletes them afterwards.
+
+    What a killed import left is deleted, never folded, since another home may have added those records.
+    """
     folder = ledger.home.folder / ".usage"
     try:
         shutil.rmtree(folder, ignore_errors=True)
@@ -153,46 +158,47 @@ def _scratch_paths(ledger: Ledger) -> Iterator[tuple[Path, Path, Path]]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _stage_file(staging: UsageStager, staged: Path, keys: Path, done: UsageImportResult) -> _StagedFile:
-    checked = _StagedFile()
-    with staged.open("wb") as hits_file, keys.open("wb") as keys_file, closing(staging.parts()) as each_part:
-        for part in each_part:
-            for line in part.without_usage:
-                done.without_usage.add(line)
-            checked.sizes.append(hits_file.write(part.packed))
-            keys_file.write(part.keys)
-            checked.hits += part.hits
-            checked.first_at = min(checked.first_at, part.first_at)
-            checked.last_at = max(checked.last_at, part.last_at)
-    checked.digest = staging.digest
-    return checked
+def _stage_file(stager: UsageStager, hits_path: Path, keys: Path, result: UsageImportResult) -> _StagedFile:
+    staged_file = _StagedFile()
+    with hits_path.open("wb") as hits_file, keys.open("wb") as keys_file, closing(stager.parts()) as chunks:
+        for chunk in chunks:
+            for line in chunk.without_usage:
+                result.without_usage.add(line)
+            staged_file.sizes.append(hits_file.write(chunk.packed))
+            keys_file.write(chunk.keys)
+            staged_file.hits += chunk.hits
+            staged_file.first_at = min(staged_file.first_at, chunk.first_at)
+            staged_file.last_at = max(staged_file.last_at, chunk.last_at)
+    staged_file.digest = stager.digest
+    return staged_file
 
 
 def _new_hits(
-    staged: Path, letters: str, checked: _StagedFile, done: UsageImportResult, policy: Policy
+    hits_path: Path, letters: str, staged_file: _StagedFile, result: UsageImportResult, policy: Policy
 ) -> Iterator[Hit]:
-    assert len(letters) == checked.hits
-    done.repeats, standings = letters.count("R"), iter(letters)
-    if done.repeats == checked.hits:
+    """Yields the hits that are not repeats, and counts them in `result`."""
+    assert len(letters) == staged_file.hits
+    result.repeats, classes = letters.count("R"), iter(letters)
+    if result.repeats == staged_file.hits:
         return
     payers = set()
-    with staged.open("rb") as file:
-        for size in checked.sizes:
+    with hits_path.open("rb") as file:
+        for size in staged_file.sizes:
             hits = []
-            for each, letter in zip(unpack_hits(file.read(size)), standings, strict=False):
+            for each, letter in zip(unpack_hits(file.read(size)), classes, strict=False):
                 if letter == "R":
                     continue
                 if flag := _FLAGS.get(letter):
-                    getattr(done, flag).add(each.line)
-                done.undated += not each.dated
-                done.without_owner += each.entity is None
+                    getattr(result, flag).add(each.line)
+                result.undated += not each.dated
+                result.without_owner += each.entity is None
                 payers.add((each.entity, each.project))
                 if each.price is None:
-                    done.without_list_price[each.model] += 1
-                hits.append(each.hit(done.provider, checked.digest, flag))
-            done.added += len(hits)
+                    result.without_list_price[each.model] += 1
+                hits.append(each.hit(result.provider, staged_file.digest, flag))
+            result.added += len(hits)
             yield from hits
-    done.not_in_policy = names_missing_from_policy(policy, payers)
+    result.not_in_policy = names_missing_from_policy(policy, payers)
 
 
 def _send_hits(
@@ -201,33 +207,33 @@ def _send_hits(
     provider: str,
     boot: str,
     sequence: int,
-    checked: _StagedFile,
+    staged_file: _StagedFile,
     hits: Iterator[Hit],
-    still_alone: Callable[[], object],
+    check_lock: Callable[[], object],
 ) -> None:
-    """A file is one boot. It stays open, as a hole in coverage, until all of the file is in."""
+    """Sends the hits as one boot, which shows as a coverage gap until the whole file is in the ledger."""
 
-    def stop_at_a_loss() -> None:
+    def raise_if_dropped() -> None:
         if emitter.dropped:
-            raise Unavailable(f"cannot write to {spool}; make room, then run the import again")
+            raise Unavailable(f"cannot write to {spool}; free some disk space, then run the import again")
 
-    emitter = Emitter(ledger.home.engine_keys(provider), spool, boot=boot, after_batch=stop_at_a_loss)
-    emitter.sequence, begun = sequence, sequence > 0
+    emitter = Emitter(ledger.home.engine_keys(provider), spool, boot=boot, after_batch=raise_if_dropped)
+    emitter.sequence, started = sequence, sequence > 0
     for number, hit in enumerate(hits, 1):
-        if not begun:
-            emitter.emit(EngineStart(checked.first_at, "provider", "observe", CacheContract(provider)))
-            begun = True
+        if not started:
+            emitter.emit(EngineStart(staged_file.first_at, "provider", "observe", CacheContract(provider)))
+            started = True
         emitter.emit(hit)
         if number % EVENTS_PER_COMMIT == 0:
-            still_alone()
+            check_lock()
             drain_spool(ledger, spool)
-    emitter.close(checked.last_at if begun else None)
-    still_alone()
+    emitter.close(staged_file.last_at if started else None)
+    check_lock()
     drain_spool(ledger, spool)
 
 
 def _choose_boot(ledger: Ledger, digest: str, provider: str) -> tuple[str, int]:
-    """The file's unfinished boot and how many events it has, or else a new one."""
+    """Returns the file's unfinished boot and its next sequence number, or else a new boot and 0."""
     boot = sha256(f"{digest} {provider}".encode()).hexdigest()[:16]
     while (known := ledger.boot(boot)) and known.stopped:
         boot = sha256(boot.encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Reads a file of JSON Lines into one record a response, however many lines a stream gave it."""
+"""Reads a JSON Lines file into one record per response, joining the lines of streamed responses."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -12,7 +12,7 @@ from ingest.importers.usage.formats import LineReader
 from ingest.importers.usage.records import UsageLine, UsageRecord
 
 MAX_LINE_BYTES = 64 * 2**20
-"""A body may hold images."""
+"""The limit is high because a response body may hold images."""
 MAX_OPEN_STREAMS = 10_000
 CHUNK_BYTES = 2**18
 
@@ -20,28 +20,30 @@ _decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class LineChunk(NamedTuple):
-    """Whole lines."""
+    """A run of whole lines from the file."""
 
     first_line: int
     text: bytes
 
     def lines(self) -> list[tuple[int, bytes]]:
+        """Returns each non-blank line with its number."""
         numbered = enumerate(self.text.splitlines(keepends=True), self.first_line)
         return [(number, text) for number, text in numbered if not text.isspace()]
 
 
 def read_chunks(path: Path, digest: Callable[[bytes], object]) -> Iterator[LineChunk]:
-    """`digest` gets the file's text."""
+    """Yields the file in chunks of whole lines, and passes each chunk's bytes to `digest`."""
     number = 1
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            while most := file.read(CHUNK_BYTES):
+            while head := file.read(CHUNK_BYTES):
                 rest = file.readline(MAX_LINE_BYTES + 1)
-                if len(most) - most.rfind("\n") - 1 + len(rest) > MAX_LINE_BYTES:
-                    number += most.count("\n")
+                if len(head) - head.rfind("\n") - 1 + len(rest) > MAX_LINE_BYTES:
+                    number += head.count("\n")
                     limit = f"the limit of {MAX_LINE_BYTES} bytes"
                     raise BadInput(f"{path}, line {number}: it is longer than {limit}")
-                digest(text := (most + rest).encode())
+                text = (head + rest).encode()
+                digest(text)
                 yield LineChunk(number, text)
                 number += text.count(b"\n")
     except OSError as error:
@@ -49,11 +51,12 @@ def read_chunks(path: Path, digest: Callable[[bytes], object]) -> Iterator[LineC
 
 
 def read_unstreamed(chunk: LineChunk, read: LineReader) -> list[UsageRecord] | None:
-    """None unless every line is sound, and none is part of a stream."""
+    """Parses a chunk on its own. Returns None if any line is invalid or is part of a stream."""
     found = []
     try:
         for number, text in chunk.lines():
-            if (record := read(_normalize_keys(text))) is None or record.streamed:
+            record = read(_normalize_keys(text))
+            if record is None or record.streamed:
                 return None
             record.line = number
             found.append(record)
@@ -63,14 +66,14 @@ def read_unstreamed(chunk: LineChunk, read: LineReader) -> list[UsageRecord] | N
 
 
 class StreamAssembler:
-    """Joins the lines of each stream. Give it the chunks in order."""
+    """Joins the lines of each streamed response into one record. Give it the chunks in file order."""
 
     def __init__(self, path: Path, read: LineReader) -> None:
         self._path, self._read = path, read
-        self.open: dict[str | None, UsageRecord] = {}
+        self.open_streams: dict[str | None, UsageRecord] = {}
 
-    def of(self, chunk: LineChunk) -> Iterator[UsageRecord]:
-        streams = self.open
+    def read_records(self, chunk: LineChunk) -> Iterator[UsageRecord]:
+        streams = self.open_streams
         for number, text in chunk.lines():
             try:
                 record = self._read(_normalize_keys(text))
@@ -93,35 +96,36 @@ class StreamAssembler:
             elif record.calls or not record.streamed:
                 yield record
 
-    def unfinished(self) -> Iterator[UsageRecord]:
-        """A stream that never ends counts as far as it came."""
-        return iter(self.open.values())
+    def unfinished_records(self) -> Iterator[UsageRecord]:
+        """Returns the streams that never ended, with the counts that they reached."""
+        return iter(self.open_streams.values())
 
 
 def _is_new_response(earlier: UsageRecord, later: UsageRecord) -> bool:
-    """Whether another response has taken the id. Within one stream, counts only grow."""
+    """Whether `later` is another response that reuses the id. Within one stream, counts only grow."""
     if not (earlier.calls and later.streamed):
         return False
     return not later.calls or later.calls[0].output < earlier.calls[0].output
 
 
 def _normalize_keys(text: bytes) -> bytes:
-    """People add the keys beside a body themselves, in any letter case."""
+    """Lower-cases the keys that users add beside a body, since they write them in any letter case."""
     values = _decode_keys(text)
-    spelling = _key_renames(tuple(values))
-    if not spelling:
+    renames = _key_renames(tuple(values))
+    if not renames:
         return text
-    return msgspec.json.encode({spelling.get(key, key): value for key, value in values.items()})
+    return msgspec.json.encode({renames.get(key, key): value for key, value in values.items()})
 
 
 @lru_cache(256)
 def _key_renames(keys: tuple[str, ...]) -> dict[str, str]:
     found: dict[str, str] = {}
     for key in keys:
-        if (ours := key.strip().lower()) != key and ours in UsageLine.__struct_fields__:
-            if ours in keys or ours in found.values():
-                raise ValueError(f"`{ours}` is given twice, in different letter case")
-            found[key] = ours
+        normalized = key.strip().lower()
+        if normalized != key and normalized in UsageLine.__struct_fields__:
+            if normalized in keys or normalized in found.values():
+                raise ValueError(f"`{normalized}` is given twice, in different letter case")
+            found[key] = normalized
     return found
 
 

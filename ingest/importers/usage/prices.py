@@ -1,4 +1,4 @@
-"""List prices, from the data bundled with `genai-prices`. Its updater is never started."""
+"""Providers' list prices, from the data bundled with `genai-prices`. Its online updater is never started."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -24,48 +24,54 @@ _TWELVE_HOUR_WRITE_FACTORS = {
     "gpt-6.2-sol": Decimal(2),
     "gpt-6.3-astra": Decimal(2),
 }
-"""A 12-hour write's price over the input price, which the library gives only in its comments on a model."""
+"""A 12-hour cache write's price as a multiple of the input price. The library has it only in comments."""
 _SHORT_LIVED = ("5m", "30m")
-"""The lifetimes that the plain price of a write is for. Any other needs a price of its own."""
+"""The cache lifetimes that the ordinary write price covers. Any other needs its own price."""
 _ZERO, _SMALLEST = Decimal(0), Decimal("1e-17")
 
 UnitPrices = dict[str, Decimal]
-"""Of one token or search, under the library's keys."""
+"""The price of one token or one search, under the library's keys."""
 
 
 class _PriceTiers(NamedTuple):
-    """A prompt longer than the nth threshold is priced, whole, by the prices after it."""
+    """Prices by prompt length. All of a prompt longer than `thresholds[n]` is priced at `prices[n + 1]`."""
 
     thresholds: list[int]
     prices: list[UnitPrices]
 
 
 class PriceList:
+    """One provider's list prices."""
+
     def __init__(self, provider: str) -> None:
         self._provider = find_provider_by_id(providers, provider)
         self._model = lru_cache(4096)(self._find_model)
-        self._card = lru_cache(16_384)(self._build_tiers)
+        self._tiers = lru_cache(16_384)(self._build_tiers)
 
     def price(self, model: str, tier: str | None, at: int, calls: Iterable[ModelCall]) -> list[str] | None:
-        """Dollars, in the order of `ListPrice`. None where the model, tier or a thing used has no price."""
+        """Returns the dollar amounts, in the field order of `ListPrice`.
+
+        Returns None if the model, the service tier or anything that the calls used has no price.
+        """
         step = self._model(model)[1]
-        if (card := self._card(model, tier, at - at % step)) is None:
+        tiers = self._tiers(model, tier, at - at % step)
+        if tiers is None:
             return None
-        sums = None
+        totals = None
         for call in calls:
             try:
-                prices = card.prices[bisect_left(card.thresholds, call.prompt)]
+                prices = tiers.prices[bisect_left(tiers.thresholds, call.prompt)]
                 amounts = [_ZERO] * 6 if call.unbilled else _price_call(call, prices)
             except KeyError:
                 return None
-            sums = [a + b for a, b in zip(sums, amounts, strict=True)] if sums else amounts
-        texts = [str(amount) if amount else "0" for amount in sums or ()]
-        if "E" in "".join(texts).upper():  # `str` is much the faster, but gives tiny amounts an exponent.
+            totals = [a + b for a, b in zip(totals, amounts, strict=True)] if totals else amounts
+        texts = [str(amount) if amount else "0" for amount in totals or ()]
+        if "E" in "".join(texts).upper():  # `str` is much faster, but gives tiny amounts an exponent.
             return [f"{Decimal(text):f}" for text in texts]
         return texts
 
     def _find_model(self, name: str) -> tuple[ModelInfo | None, int]:
-        """And the stretch of time within which its prices cannot change."""
+        """Returns the model, and the length in milliseconds of the periods in which its prices are fixed."""
         name = name.lower().removeprefix("models/")
         model = self._provider.find_model(name, all_providers=providers) if self._provider else None
         dated = model.prices if model and isinstance(model.prices, list) else ()
@@ -87,26 +93,28 @@ class PriceList:
             )
             if offered:
                 listed = model.get_prices(moment, context)
-            elif not (halved := tier == "batch" and self._provider.id in _HALF_PRICE_BATCH):
+            elif tier == "batch" and self._provider.id in _HALF_PRICE_BATCH:
+                halved = True
+            else:
                 return None
         known = {key: price for key, price in vars(listed).items() if price is not None}
         tiered = [price for price in known.values() if isinstance(price, TieredPrices)]
         thresholds = sorted({step.start for price in tiered for step in price.tiers})
         return _PriceTiers(
-            thresholds, [_unit_prices(model.id, known, past, halved) for past in (-1, *thresholds)]
+            thresholds, [_unit_prices(model.id, known, threshold, halved) for threshold in (-1, *thresholds)]
         )
 
 
 def _unit_prices(
-    model: str, listed: dict[str, Decimal | TieredPrices], past: int, halved: bool
+    model: str, listed: dict[str, Decimal | TieredPrices], threshold: int, halved: bool
 ) -> UnitPrices:
     prices = {}
     for key, price in listed.items():
         if isinstance(price, TieredPrices):
-            price = [price.base, *(step.price for step in price.tiers if step.start <= past)][-1]
+            price = [price.base, *(step.price for step in price.tiers if step.start <= threshold)][-1]
         name, _, unit = key.rpartition("_")
-        if per := {"mtok": 2_000_000 if halved else 1_000_000, "kcount": 1000}.get(unit):
-            prices[name] = (price / per).quantize(_SMALLEST).normalize()
+        if divisor := {"mtok": 2_000_000 if halved else 1_000_000, "kcount": 1000}.get(unit):
+            prices[name] = (price / divisor).quantize(_SMALLEST).normalize()
     if "input" in prices:
         if model in _TWELVE_HOUR_WRITE_FACTORS:
             prices.setdefault("cache_write_12h", _TWELVE_HOUR_WRITE_FACTORS[model] * prices["input"])
@@ -116,9 +124,9 @@ def _unit_prices(
 
 
 def _price_call(call: ModelCall, prices: UnitPrices) -> list[Decimal]:
-    """In the order of `ListPrice`. Each token is priced once."""
-    plain, cached, written = prices["input"], min(call.cached or 0, call.prompt), call.written or 0
-    uncached, whole = plain * (call.prompt - cached - written), plain * call.prompt
+    """Returns the call's amounts, in the field order of `ListPrice`. Each token is priced once."""
+    input_price, cached, written = prices["input"], min(call.cached or 0, call.prompt), call.written or 0
+    uncached, without_cache = input_price * (call.prompt - cached - written), input_price * call.prompt
     read, write = prices["cache_read"] * cached, prices["cache_write"] * written
     output = prices["output"] * call.output if call.output else _ZERO
     other = prices.get("requests", _ZERO)
@@ -127,15 +135,16 @@ def _price_call(call: ModelCall, prices: UnitPrices) -> list[Decimal]:
     for lifetime, tokens in call.lifetimes.items() if call.lifetimes else ():
         if lifetime not in _SHORT_LIVED:
             write += (prices[f"cache_write_{lifetime}"] - prices["cache_write"]) * tokens
-    for kind, (heard, from_cache, made) in call.media.items() if call.media else ():
-        fresh = min(max(heard - from_cache, 0), call.prompt - cached - written)
+    for kind, (in_prompt, from_cache, in_output) in call.media.items() if call.media else ():
+        fresh = min(max(in_prompt - from_cache, 0), call.prompt - cached - written)
         uncached += _premium(prices, f"input_{kind}", "input", fresh)
-        whole += _premium(prices, f"input_{kind}", "input", min(heard, call.prompt))
+        without_cache += _premium(prices, f"input_{kind}", "input", min(in_prompt, call.prompt))
         read += _premium(prices, f"cache_{kind}_read", "cache_read", min(from_cache, cached))
-        output += _premium(prices, f"output_{kind}", "output", min(made, call.output))
-    amounts = [uncached, write, read, output, other, whole]
+        output += _premium(prices, f"output_{kind}", "output", min(in_output, call.output))
+    amounts = [uncached, write, read, output, other, without_cache]
     return [max(amount, _ZERO) for amount in amounts] if call.media else amounts
 
 
 def _premium(prices: UnitPrices, special: str, usual: str, tokens: int) -> Decimal:
+    """Returns what the tokens cost at a media price, beyond their cost at the usual price."""
     return (prices[special] - prices[usual]) * tokens if tokens and special in prices else _ZERO

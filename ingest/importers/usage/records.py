@@ -1,4 +1,4 @@
-"""What every format is read into, and the keys that may stand beside any body."""
+"""The usage record that every format is parsed into, and the keys that users may add to any line."""
 
 from functools import lru_cache
 from typing import Annotated
@@ -14,7 +14,7 @@ LIFETIMES_S = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200}
 
 
 class ModelCall(Struct, gc=False):
-    """One run of a model. The prompt includes what was read from the cache and what was written to it."""
+    """The token counts of one run of a model. `prompt` includes cache reads and cache writes."""
 
     prompt: int
     cached: int | None
@@ -22,12 +22,12 @@ class ModelCall(Struct, gc=False):
     output: int
     lifetimes: dict[str, int] | None = None
     media: dict[str, tuple[int, int, int]] | None = None
-    """By kind, such as audio: its share of the prompt, of the cached tokens, and of the output."""
+    """For each kind of media, such as audio: its prompt, cached and output tokens."""
     searches: int = 0
     model: str | None = None
-    """Where it is not the record's."""
+    """Set only if this call used another model than its record's."""
     unbilled: bool = False
-    """The provider reports its tokens, and charges nothing for them."""
+    """The provider reports the call's tokens but does not charge for them."""
 
     def __post_init__(self) -> None:
         if self.written:  # Some gateways count a token that one request wrote and then read as both.
@@ -39,11 +39,11 @@ class ModelCall(Struct, gc=False):
 
 
 class UsageRecord(Struct, gc=False):
-    """What one line says of a response. It holds none of the response's content."""
+    """The usage that one line reports for a response. It holds none of the response's content."""
 
     id: str | None
     calls: list[ModelCall]
-    """Empty where the line reports no usage."""
+    """Empty if the line reports no usage."""
     model: str | None = None
     at: float | str | None = None
     tier: str | None = None
@@ -52,18 +52,18 @@ class UsageRecord(Struct, gc=False):
     entity: str | None = None
     project: str | None = None
     streamed: bool = False
-    """More lines under this id may follow, each with the counts so far."""
+    """More lines with this id may follow, each with cumulative counts."""
     line: int = 0
 
     def fill_from(self, earlier: "UsageRecord") -> None:
-        """A stream is dated by its start, and counted by its end."""
+        """Merges in an earlier line of the stream. The first line gives the time, and the last the counts."""
         self.line, self.at = earlier.line, earlier.at or self.at
         for name in ("calls", "model", "tier", "region", "retention_s", "entity", "project"):
             setattr(self, name, getattr(self, name) or getattr(earlier, name))
 
 
 class UsageLine(Struct, gc=False):
-    """The keys that may stand beside a body's own. They go before the body's."""
+    """The keys that users may add beside a response body's own. They override the body's values."""
 
     id: Text | int | None = None
     timestamp: RawTimestamp | None = None
@@ -75,6 +75,7 @@ class UsageLine(Struct, gc=False):
     error: object = None
 
     def apply_to(self, record: UsageRecord) -> UsageRecord:
+        """Copies this line's keys into the record, and returns it. An id that the record has is kept."""
         if not record.id:
             record.id = _normalize_name(self.id)
         record.at = self.timestamp or record.at
@@ -86,7 +87,7 @@ class UsageLine(Struct, gc=False):
         return record
 
     def failed_record(self, expected: str) -> UsageRecord:
-        """The record of a line with no usage, which only a failed request may be."""
+        """Returns an empty record for a failed request. Any other line with no usage raises ValueError."""
         if not self.error:
             raise ValueError(f"it has no {expected}; is --format right?")
         return UsageRecord(None, [])

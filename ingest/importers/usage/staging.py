@@ -1,4 +1,4 @@
-"""Checks and prices a whole file into scratch files, a chunk at a time, on several cores if it is large.
+"""Validates and prices a usage file, chunk by chunk, on several cores if the file is large.
 
 Each step runs over a whole chunk before the next begins, which keeps its code in the processor's cache.
 """
@@ -26,7 +26,7 @@ from ingest.importers.usage.json_lines import LineChunk, StreamAssembler, read_c
 from ingest.importers.usage.records import UsageRecord
 
 MAX_SINGLE_PROCESS_BYTES = 24 * 2**20
-"""A smaller file is done before workers have started."""
+"""One process finishes a smaller file sooner than worker processes can start."""
 _MAX_WORKERS = 4
 _QUEUED_CHUNKS_PER_WORKER = 4
 _MAX_QUEUED_CHUNK_BYTES = 4 * 2**20
@@ -41,19 +41,19 @@ class StagingJob(NamedTuple):
 
 
 class StagedChunk(NamedTuple):
-    """What some lines came to."""
+    """The hits of one chunk of lines, encoded for the scratch files."""
 
     hits: int
     packed: bytes
     keys: bytes
-    """CSV: a number that rises through the file, the hit's name, and its content."""
+    """CSV rows: a number that rises through the file, the hit's `name`, and its `content` digest."""
     first_at: int
     last_at: int
     without_usage: list[int]
 
 
 class UsageStager:
-    """`digest` is the file's, once `parts` has ended."""
+    """Stages one file. `digest` is the whole file's only after `parts` has been read to its end."""
 
     def __init__(self, job: StagingJob) -> None:
         self._job, self._hash = job, sha256()
@@ -63,19 +63,20 @@ class UsageStager:
         return self._hash.hexdigest()[:24]
 
     def parts(self) -> Generator[StagedChunk, None, None]:
-        """In the file's order, and the same with or without workers. Raises BadInput at the first bad line.
+        """Yields the staged chunks in file order. Raises BadInput at the first invalid line.
 
-        A worker's answer counts only for a chunk that no stream touches. The rest are read here, in turn.
+        The result is the same with or without workers: a worker's result is used only for a chunk that no
+        stream touches, and the other chunks are parsed here, in order.
         """
         job = self._job
-        maker = HitBuilder(job.provider, job.undated_at, job.policy)
-        responses, end = StreamAssembler(job.path, FORMATS[job.format].reader()), 0
-        for chunk, part in _stage_in_parallel(job, maker, read_chunks(job.path, self._hash.update)):
-            if part is None or responses.open:
-                part = _stage_records(job.path, maker, chunk.first_line, responses.of(chunk))
+        builder = HitBuilder(job.provider, job.undated_at, job.policy)
+        assembler, end = StreamAssembler(job.path, FORMATS[job.format].reader()), 0
+        for chunk, staged in _stage_in_parallel(job, builder, read_chunks(job.path, self._hash.update)):
+            if staged is None or assembler.open_streams:
+                staged = _stage_records(job.path, builder, chunk.first_line, assembler.read_records(chunk))
             end = chunk.first_line + 1
-            yield part
-        yield _stage_records(job.path, maker, end, responses.unfinished())
+            yield staged
+        yield _stage_records(job.path, builder, end, assembler.unfinished_records())
 
 
 def unpack_hits(packed: bytes) -> list[StagedHit]:
@@ -83,50 +84,54 @@ def unpack_hits(packed: bytes) -> list[StagedHit]:
 
 
 def _stage_records(
-    path: Path, maker: HitBuilder, first_line: int, records: Iterable[UsageRecord]
+    path: Path, builder: HitBuilder, first_line: int, records: Iterable[UsageRecord]
 ) -> StagedChunk:
-    made: list[StagedHit] = []
+    hits: list[StagedHit] = []
     without_usage = []
     for record in records:
         if not record.calls:
             without_usage.append(record.line)
             continue
         try:
-            made += maker.hits(record)
+            hits += builder.hits(record)
         except BadInput as error:
             raise BadInput(f"{path}, line {record.line}: {error}") from None
-    keys = [f"{number},{each.name},{each.content}\n" for number, each in enumerate(made, first_line << 26)]
-    times = [each.at for each in made]
-    span = min(times, default=END_OF_TIME_MS), max(times, default=0)
-    return StagedChunk(len(made), msgspec.msgpack.encode(made), "".join(keys).encode(), *span, without_usage)
+    keys = [f"{number},{each.name},{each.content}\n" for number, each in enumerate(hits, first_line << 26)]
+    times = [each.at for each in hits]
+    first_at, last_at = min(times, default=END_OF_TIME_MS), max(times, default=0)
+    return StagedChunk(
+        len(hits), msgspec.msgpack.encode(hits), "".join(keys).encode(), first_at, last_at, without_usage
+    )
 
 
-def _stage_independently(job: StagingJob, maker: HitBuilder, chunk: LineChunk) -> StagedChunk | None:
-    """None where the chunk cannot be judged apart from the lines before it, or has a bad line."""
+def _stage_independently(job: StagingJob, builder: HitBuilder, chunk: LineChunk) -> StagedChunk | None:
+    """Stages a chunk on its own. Returns None if it depends on earlier lines, or has an invalid line."""
     records = read_unstreamed(chunk, FORMATS[job.format].reader())
     try:
-        return None if records is None else _stage_records(job.path, maker, chunk.first_line, records)
+        return None if records is None else _stage_records(job.path, builder, chunk.first_line, records)
     except BadInput:
         return None
 
 
 def _stage_in_parallel(
-    job: StagingJob, maker: HitBuilder, each_chunk: Iterator[LineChunk]
+    job: StagingJob, builder: HitBuilder, chunks: Iterator[LineChunk]
 ) -> Iterator[tuple[LineChunk, StagedChunk | None]]:
     workers = min(_count_cores(), _MAX_WORKERS)
     if workers < 2 or not job.path.is_file() or job.path.stat().st_size <= MAX_SINGLE_PROCESS_BYTES:
-        yield from ((chunk, _stage_independently(job, maker, chunk)) for chunk in each_chunk)
+        yield from ((chunk, _stage_independently(job, builder, chunk)) for chunk in chunks)
         return
     queued: deque[tuple[LineChunk, Future[StagedChunk | None]]] = deque()
     pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker, (job,))
     try:
-        for chunk in each_chunk:
+        for chunk in chunks:
             queued.append((chunk, pool.submit(_stage_in_worker, chunk)))
-            room = workers * _QUEUED_CHUNKS_PER_WORKER if len(chunk.text) <= _MAX_QUEUED_CHUNK_BYTES else 0
-            while len(queued) > room:
-                oldest, answer = queued.popleft()
-                yield oldest, answer.result()
-        yield from ((chunk, answer.result()) for chunk, answer in queued)
+            queue_limit = (
+                workers * _QUEUED_CHUNKS_PER_WORKER if len(chunk.text) <= _MAX_QUEUED_CHUNK_BYTES else 0
+            )
+            while len(queued) > queue_limit:
+                oldest, future = queued.popleft()
+                yield oldest, future.result()
+        yield from ((chunk, future.result()) for chunk, future in queued)
     except BrokenProcessPool:
         raise Unavailable("a process that was reading the file ended early; nothing was added") from None
     finally:
@@ -137,12 +142,12 @@ def _count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_working: tuple[StagingJob, HitBuilder]
+_worker_state: tuple[StagingJob, HitBuilder]
 
 
 def _start_worker(job: StagingJob) -> None:
-    global _working
-    _working = job, HitBuilder(job.provider, job.undated_at, job.policy)
+    global _worker_state
+    _worker_state = job, HitBuilder(job.provider, job.undated_at, job.policy)
     signal(SIGINT, SIG_IGN)
     Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -154,4 +159,4 @@ def _exit_with_parent() -> None:
 
 
 def _stage_in_worker(chunk: LineChunk) -> StagedChunk | None:
-    return _stage_independently(*_working, chunk)
+    return _stage_independently(*_worker_state, chunk)

@@ -73,9 +73,9 @@ def test_each_incident_has_its_known_answer(demo, incident):
     exposures = [entry.event for entry in entries if type(entry.event) is Exposure]
     assert sum(each.tokens for each in exposures) == incident.exposed_tokens
     assert {(each.consumer, demo.ids[each.writer]) for each in exposures} == (
-        {(incident.consumer, f"{incident.name}-1")} if incident.consumer else set()
+        {(incident.recipient, f"{incident.name}-1")} if incident.recipient else set()
     )
-    same_user = incident.writer_user == incident.consumer_user
+    same_user = incident.writer_user == incident.recipient_user
     assert all((each.consumer_person == each.labels.person) == same_user for each in exposures)
     assert sum(name.startswith(incident.name) for name in demo.ids.values()) == incident.requests
 

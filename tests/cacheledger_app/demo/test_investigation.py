@@ -40,7 +40,7 @@ def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
     # The unlabelled requests have no owner, so nothing says whether the ledger may hold their events.
     expected.append(("ledger_residency", "unknown", "detected", None, set(), "ledger_residency", 0))
     for each, kind in CASES.items():
-        parties = {each.owner, each.consumer} - {None}
+        parties = {each.owner, each.recipient} - {None}
         expected.append((*kind, each.engine, parties, " ".join(sorted(each.codes)), each.exposed_tokens))
     seen = [
         (
@@ -76,12 +76,12 @@ def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
     ],
     ids=lambda each: each[0],
 )
-def test_an_incidents_scope_names_its_consumer_and_nobody_else(demo_ledger, planted, asked):
+def test_an_incidents_scope_names_its_recipient_and_nobody_else(demo_ledger, planted, asked):
     found = answer(demo_ledger.home, "incident", *asked, "--entity", planted.owner)
     expected = []
-    if planted.consumer:
-        user = handle(demo_ledger, planted.consumer, planted.consumer_user)
-        expected = [("confirmed", planted.consumer, user, planted.engine, planted.exposed_tokens)]
+    if planted.recipient:
+        user = handle(demo_ledger, planted.recipient, planted.recipient_user)
+        expected = [("confirmed", planted.recipient, user, planted.engine, planted.exposed_tokens)]
     keys = ("evidence", "consumer", "consumer_person", "engine", "tokens")
     assert [tuple(row[key] for key in keys) for row in found["served"]] == expected
     assert {row["engine"] for row in found["places"]} == {planted.engine}

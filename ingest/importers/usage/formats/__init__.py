@@ -1,6 +1,7 @@
-"""A reader for each format. It is called with each line's JSON in turn, and may remember the earlier ones.
+"""The usage formats, each with a function that makes its line reader.
 
-It gives a record, or None for a line that tells nothing, and raises ValueError with the cause.
+A reader is called with each line's JSON in turn, and may remember earlier lines. It returns a record, or None
+for a line that says nothing about usage. It raises ValueError for an invalid line.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Anthropic's messages, stream events and batch results. `input_tokens` leaves out the cache's."""
+"""Reads Anthropic's messages, stream events and batch results. `input_tokens` excludes cache tokens."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from ingest.importers.usage.records import ModelCall, Text, Tokens, UsageLine, U
 MAX_ITERATIONS = 1000
 _EVENTS_WITHOUT_USAGE = {"ping", "content_block_delta", "content_block_stop", "message_stop"}
 _UNBILLED_CATEGORIES = (None, "cyber", "cryptanalysis", "general_harms")
-"""The categories in which a refusal before any output costs nothing."""
+"""The categories in which a refusal that comes before any output is not billed."""
 
 
 class _CacheCreation(Struct, gc=False):
@@ -70,10 +70,10 @@ _decode_content = msgspec.json.Decoder(list[_ContentBlock] | str | None).decode
 
 
 class AnthropicReader:
-    """A stream's later events carry no id, so they belong to the last `message_start`."""
+    """Reads lines in order. A stream's later events have no id, so they join the last `message_start`."""
 
     def __init__(self) -> None:
-        self._open: tuple[str, _AnthropicUsage] | None = None
+        self._open_stream: tuple[str, _AnthropicUsage] | None = None
         self._fallbacks: list[_ContentBlock] = []
 
     def __call__(self, text: str | bytes) -> UsageRecord | None:
@@ -101,14 +101,14 @@ class AnthropicReader:
         if body.type == "message_start":
             if record.id is None:
                 raise ValueError("its `message_start` has no `id`")
-            record.streamed, self._open = True, (record.id, message.usage)
+            record.streamed, self._open_stream = True, (record.id, message.usage)
             self._fallbacks = []
         return record
 
     def _read_delta(self, body: _AnthropicBody) -> UsageRecord:
-        if self._open is None:
+        if self._open_stream is None:
             raise ValueError("its `message_delta` follows no open `message_start`; keep each stream together")
-        name, usage = self._open
+        name, usage = self._open_stream
         for field in _AnthropicUsage.__struct_fields__ if body.usage else ():
             later = getattr(body.usage, field)
             if later or getattr(usage, field) is None:  # Counts are cumulative, and some servers repeat 0.
@@ -123,7 +123,7 @@ class AnthropicReader:
         record = _build_record(usage, body.delta, self._fallbacks)
         record.id, record.streamed = name, not (body.delta and body.delta.stop_reason)
         if not record.streamed:
-            self._open = None
+            self._open_stream = None
         return body.apply_to(record)
 
 
@@ -152,7 +152,7 @@ def _used_fallback(usage: _AnthropicUsage) -> bool:
 
 
 def _fallback_calls(usage: _AnthropicUsage, fallbacks: list[_ContentBlock]) -> list[ModelCall]:
-    """The turns of the model that answered, then those of each that declined and left a `fallback` block."""
+    """Returns the answering model's calls, then those of each that declined and left a `fallback` block."""
     turns = [
         _build_call(each) for each in usage.iterations or () if each.type in ("message", "fallback_message")
     ]
@@ -168,7 +168,7 @@ def _fallback_calls(usage: _AnthropicUsage, fallbacks: list[_ContentBlock]) -> l
 
 
 def _mark_unbilled(attempt: list[ModelCall], refusal: _RefusalDetails | None) -> None:
-    """A refusal whose details were not saved is taken as billed."""
+    """Marks the calls of a free refusal. A refusal whose details were not saved counts as billed."""
     if refusal and refusal.category in _UNBILLED_CATEGORIES and not any(call.output for call in attempt):
         for call in attempt:
             call.unbilled = True

@@ -1,4 +1,4 @@
-"""Amazon Bedrock's Converse responses and stream events. `inputTokens` leaves out the cache's."""
+"""Reads Amazon Bedrock's Converse responses and stream events. `inputTokens` excludes cache tokens."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Gemini's responses, stream chunks and batch results. `promptTokenCount` includes the cached tokens."""
+"""Reads Gemini's responses, stream chunks and batch results. `promptTokenCount` includes cached tokens."""
 
 import re
 
@@ -86,7 +86,7 @@ def _media_tokens(usage: _GeminiUsage) -> dict[str, tuple[int, int, int]] | None
 
 
 def _with_camel_case_keys(value: object) -> object:
-    """Google's Python library saves a response with its keys in snake case, and null for those left out."""
+    """Converts a response saved by Google's Python library, which has snake-case keys and explicit nulls."""
     if isinstance(value, dict):
         return {
             key

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions and Responses, and DeepSeek's Chat. Input counts include the cache's tokens."""
+"""Reads OpenAI's Chat Completions and Responses, and DeepSeek's Chat. Input counts include cache tokens."""
 
 import msgspec
 from msgspec import Struct
@@ -95,10 +95,10 @@ def read_chat(text: str | bytes) -> UsageRecord:
         for count in (usage.prompt_cache_hit_tokens, usage.cached_tokens, usage.num_cached_tokens):
             if count is not None and not call.cached:
                 call.cached = count
-        heard = (usage.prompt_tokens_details or _NO_DETAILS).audio_tokens or 0
-        spoken = (usage.completion_tokens_details or _NO_DETAILS).audio_tokens or 0
-        if heard or spoken:
-            call.media = {"audio": (heard, 0, spoken)}
+        audio_in = (usage.prompt_tokens_details or _NO_DETAILS).audio_tokens or 0
+        audio_out = (usage.completion_tokens_details or _NO_DETAILS).audio_tokens or 0
+        if audio_in or audio_out:
+            call.media = {"audio": (audio_in, 0, audio_out)}
         calls = [call]
     elif not streamed:
         return body.failed_record("`usage`")
@@ -111,17 +111,19 @@ def read_chat(text: str | bytes) -> UsageRecord:
 def read_response(text: str | bytes) -> UsageRecord | None:
     line = _decode_response(text)
     body = (line.response.body or line.response) if line.response else line
-    event = line.type.startswith("response.")
-    if event and body is line:
+    is_stream_event = line.type.startswith("response.")
+    if is_stream_event and body is line:
         return None
-    record = UsageRecord(None, [], at=body.created_at, streamed=event and line.type not in _FINAL_EVENTS)
+    record = UsageRecord(
+        None, [], at=body.created_at, streamed=is_stream_event and line.type not in _FINAL_EVENTS
+    )
     if usage := body.usage:
         if usage.cache_read_input_tokens or usage.cache_creation_input_tokens:
             raise ValueError("its usage has Anthropic's cache counts; is --format right?")
         record.calls = [_build_call(usage.input_tokens, usage.output_tokens, usage.input_tokens_details)]
         if body.tool_usage and body.tool_usage.web_search:
             record.calls[0].searches = body.tool_usage.web_search.num_requests or 0
-    elif not event:
+    elif not is_stream_event:
         return UsageRecord(None, []) if line.type == "error" else body.failed_record("`usage`")
     if body.prompt_cache_retention == "24h":
         record.retention_s = 86_400

@@ -1,1 +1,1 @@
-"""What another sharing mode or capacity would have done to the same requests."""
+"""The what-if report: how the same requests would have fared under another sharing mode or capacity."""

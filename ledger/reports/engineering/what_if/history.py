@@ -1,4 +1,4 @@
-"""What-if on the ledger's own history, beside what the engines really did."""
+"""What-if on the ledger's own history, compared with what the engines really did."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,13 +21,13 @@ MAX_REQUESTS = 200_000
 _ESTIMATE_NOTES = (
     "These are estimates. Compare the observed row with the scenario that you run today: the gap is the "
     "model's error on this traffic.",
-    "Too low: each cache is empty at the first of these requests, and text that is equal for only part of a "
-    "segment counts only where an engine really reused it. So wider sharing than today's may hit more, and "
-    "leak more, than is shown.",
-    "Too high: lifetimes, flushes, purges, kill switches, residency, callers' own salts and the memory of "
-    "running requests are left out.",
-    "Each request stays on the replica that served it. There is one tier, from which the least recently used "
-    "segments go.",
+    "Why they may be too low: each cache starts empty at the first of these requests, and a match of only "
+    "part of a segment counts only if an engine really reused it. So wider sharing than today's may hit "
+    "more, and leak more, than is shown.",
+    "Why they may be too high: the model ignores times to live, flushes, purges, kill switches, residency, "
+    "callers' own salts and the memory of running requests.",
+    "Each request stays on the replica that served it. The model has one cache tier, and evicts the least "
+    "recently used segments first.",
 )
 
 
@@ -36,45 +36,55 @@ def what_if(
     filters: Filters = NO_FILTERS,
     sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
-    most: int = DEFAULT_REQUESTS,
+    limit: int = DEFAULT_REQUESTS,
 ) -> Report:
-    """Of the newest `most` requests. The first row is what was observed of those same requests."""
-    if not 1 <= most <= MAX_REQUESTS:
+    """Simulates the newest `limit` requests. The first row is what really happened to those requests."""
+    if not 1 <= limit <= MAX_REQUESTS:
         raise BadInput(f"the number of requests must be from 1 to {MAX_REQUESTS:,}")
-    requests, total = load_newest_requests(reader, filters, most)
+    requests, total = load_newest_requests(reader, filters, limit)
     replicas = {
         each["boot"]: SimulatedReplica(
             each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace"
         )
         for each in reader.rows("SELECT boot, capacity_tokens, page_size, origin FROM starts")
     }
-    rerun = HistorySimulator(requests, replicas, reader.policies, rate_book(reader))
-    sized = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in requests)
-    tallies = run_scenarios(rerun, sharing, capacities, deployed=sized)
+    simulator = HistorySimulator(requests, replicas, reader.policies, rate_book(reader))
+    capacity_known = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in requests)
+    scenarios = run_scenarios(simulator, sharing, capacities, deployed=capacity_known)
     prompt = sum(each.prompt_tokens for each in requests)
     cached = sum(each.cached_tokens for each in requests)
-    outside = sum(each.out_of_scope_tokens for each in requests)
-    observed = scenario_row("observed", "deployed", prompt, cached, outside, _observed_cost(reader, requests))
+    out_of_scope = sum(each.out_of_scope_tokens for each in requests)
+    observed = scenario_row(
+        "observed", "deployed", prompt, cached, out_of_scope, _observed_cost(reader, requests)
+    )
     return Report(
         "What if",
         coverage(reader, filters),
         [
-            Figure("requests", "Requests", len(requests), "count", "Those that each scenario serves again."),
-            Figure("prompt_tokens", "Prompt tokens", prompt, "tokens"),
-            Figure("observed_hit_rate", "Observed hit rate", observed["hit_rate"], "share", "Of the same."),
             Figure(
-                "requests_left_out", "Older requests left out", total - len(requests), detail=total <= most
+                "requests", "Requests", len(requests), "count", "The requests that each scenario simulates."
+            ),
+            Figure("prompt_tokens", "Prompt tokens", prompt, "tokens"),
+            Figure(
+                "observed_hit_rate",
+                "Observed hit rate",
+                observed["hit_rate"],
+                "share",
+                "The real hit rate of the same requests.",
+            ),
+            Figure(
+                "requests_left_out", "Older requests left out", total - len(requests), detail=total <= limit
             ),
             Figure("approximate", "Approximate", True, "flag", detail=True),
         ],
-        [scenario_table(tallies, [observed]) if requests else scenario_table({})],
+        [scenario_table(scenarios, [observed]) if requests else scenario_table({})],
         _notes(reader, filters, requests, total) if requests else (),
     )
 
 
 def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Compares the ways of sharing at today's capacity or, where that is not known, with no bound."""
-    for capacity, words in (
+    """One sentence that compares segment and global sharing, at today's capacity or else unbounded."""
+    for capacity, condition in (
         ("as deployed", "At today's capacity"),
         ("unbounded", "With no bound on the cache"),
     ):
@@ -82,7 +92,7 @@ def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
         if "segment" in found and found["segment"]["hit_rate"] is not None:
             scoped, widest = found["segment"], found["global"]
             return (
-                f"{words}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
+                f"{condition}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
                 f"everyone would hit {widest['hit_rate']:.1%}, and serve "
                 f"{widest['out_of_scope_tokens']:,} tokens out of scope."
             )
@@ -90,12 +100,17 @@ def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _observed_cost(reader: LedgerReader, requests: Sequence[RecordedRequest]) -> Cost:
-    whole = Cost()
+    """Returns what the requests really cost, without storage."""
+    total = Cost()
     if requests:
         during = Filters(Period(requests[0].at, requests[-1].at + 1))
         for each in compute_spend(reader, during, requests=[each.request for each in requests]):
-            whole.add(cost_of(each.levels["model"], (one for one in each.charges if one.meter != "storage")))
-    return whole
+            total.add(
+                cost_of(
+                    each.levels["model"], (charge for charge in each.charges if charge.meter != "storage")
+                )
+            )
+    return total
 
 
 def _notes(
@@ -104,10 +119,16 @@ def _notes(
     notes = list(_ESTIMATE_NOTES)
     if total > len(requests):
         notes.insert(0, f"These are the newest {len(requests):,} of the period's {total:,} requests.")
-    if blind := sum(any(part.tokens and not part.fingerprint for part in each.parts) for each in requests):
-        notes.append(f"Requests with a segment that has no fingerprint, as after an erasure: {blind:,}.")
-    if loose := sum(each.identity.conversation is None for each in requests):
-        notes.append(f"Requests that name no conversation, and so reuse nothing within one: {loose:,}.")
+    if without_fingerprint := sum(
+        any(segment.tokens and not segment.fingerprint for segment in each.segments) for each in requests
+    ):
+        notes.append(
+            f"Requests with a segment that has no fingerprint, as after an erasure: {without_fingerprint:,}."
+        )
+    if without_conversation := sum(each.identity.conversation is None for each in requests):
+        notes.append(
+            f"Requests that name no conversation, and so reuse nothing within one: {without_conversation:,}."
+        )
     if filters.entities or reader.viewer.entities is not None:
         notes.append("Other entities' requests are left out, so they neither fill the cache nor share it.")
     return notes

@@ -1,6 +1,6 @@
-"""Works out, with no text, which requests began alike.
+"""Builds a tree of the prefixes that recorded requests share, without their text.
 
-Two things prove a common prefix: equal fingerprints of all segments so far, and a reuse that an engine
+Two things prove a common prefix: equal fingerprints for all segments so far, and a reuse that an engine
 reported, which may end inside a segment.
 """
 
@@ -18,60 +18,77 @@ from ledger.reports.engineering.what_if.recorded_requests import (
 
 @dataclass(slots=True, eq=False, repr=False)
 class PrefixNode:
-    """The tokens from its parent's end to its own, after that very prefix."""
+    """A span: the tokens from the parent's end to `end`, following exactly the parent's prefix."""
 
     parent: "PrefixNode | None"
     end: int
 
 
 PrefixPath = list[tuple[PrefixNode, RecordedSegment]]
-"""A request's tokens in order. No piece lies across two of its parts."""
+"""A request's spans in order, each with its segment. No span crosses a segment boundary."""
 
 
-def build_prefix_paths(requests: Sequence[RecordedRequest], no_output: Collection[str]) -> list[PrefixPath]:
-    """The output follows the prompt, less its last token, except on the boots named."""
+def build_prefix_paths(
+    requests: Sequence[RecordedRequest], boots_without_output: Collection[str]
+) -> list[PrefixPath]:
+    """Returns each request's path through the tree.
+
+    A path covers the prompt and then the output but for its last token. On `boots_without_output` it covers
+    only the prompt.
+    """
     chains: dict[Hashable, int] = {}
-    known: dict[int, PrefixNode] = {}
+    node_by_chain: dict[int, PrefixNode] = {}
     leaves: dict[str, PrefixNode] = {}
-    made, walked = [], 0
-    for each in requests:
-        parts = [part for part in each.parts if part.tokens]
-        output = each.output_tokens > 1 and each.boot not in no_output
-        if output:
-            parts.append(each.parts[-1]._replace(tokens=each.output_tokens, fingerprint=each.answer))
-        ends = list(accumulate(part.tokens for part in parts))
-        chain = chains.setdefault((each.boot, each.model, each.reuse_key), len(chains))
-        leaf, names = known.setdefault(chain, PrefixNode(None, 0)), []
-        for part in parts:
-            chain = chains.setdefault((chain, part.tokens, part.fingerprint or each.request), len(chains))
-            names.append(chain)
-            leaf = known.get(chain, leaf)
-        if (written := leaves.get(each.writer or "")) and min(written.end, each.common_tokens) > leaf.end:
-            leaf = _node_ending_at(written, each.common_tokens)
+    pending, spans = [], 0
+    for request in requests:
+        segments = [segment for segment in request.segments if segment.tokens]
+        stores_output = request.output_tokens > 1 and request.boot not in boots_without_output
+        if stores_output:
+            segments.append(
+                request.segments[-1]._replace(
+                    tokens=request.output_tokens, fingerprint=request.output_fingerprint
+                )
+            )
+        ends = list(accumulate(segment.tokens for segment in segments))
+        chain = chains.setdefault((request.boot, request.model, request.reuse_key), len(chains))
+        leaf, chain_ids = node_by_chain.setdefault(chain, PrefixNode(None, 0)), []
+        for segment in segments:
+            chain = chains.setdefault(
+                (chain, segment.tokens, segment.fingerprint or request.request), len(chains)
+            )
+            chain_ids.append(chain)
+            leaf = node_by_chain.get(chain, leaf)
+        writer_leaf = leaves.get(request.writer or "")
+        if writer_leaf and min(writer_leaf.end, request.common_tokens) > leaf.end:
+            leaf = _node_ending_at(writer_leaf, request.common_tokens)
         if ends and leaf.end < ends[-1]:
             leaf = PrefixNode(leaf, ends[-1])
-        piece = leaf
-        for name, end in zip(reversed(names), reversed(ends), strict=True):
-            piece = _node_ending_at(piece, end)
-            known.setdefault(name, piece)
-        leaves[each.request] = _node_ending_at(leaf, leaf.end - 1) if output else leaf
-        made.append((leaves[each.request], parts, ends))
-    found = []
-    for leaf, parts, ends in made:
+        node = leaf
+        for chain_id, end in zip(reversed(chain_ids), reversed(ends), strict=True):
+            node = _node_ending_at(node, end)
+            node_by_chain.setdefault(chain_id, node)
+        leaves[request.request] = _node_ending_at(leaf, leaf.end - 1) if stores_output else leaf
+        pending.append((leaves[request.request], segments, ends))
+    paths = []
+    for leaf, segments, ends in pending:
         path = []
         while leaf.parent is not None:
-            path.append((leaf, parts[bisect_left(ends, leaf.end)]))
+            path.append((leaf, segments[bisect_left(ends, leaf.end)]))
             leaf = leaf.parent
-        check_span_limit(walked := walked + len(path))
-        found.append(path[::-1])
-    return found
+        spans += len(path)
+        check_span_limit(spans)
+        paths.append(path[::-1])
+    return paths
 
 
-def _node_ending_at(piece: PrefixNode, position: int) -> PrefixNode:
-    """This piece or one before it, cut in two if need be. Every piece keeps its own end."""
-    while piece.parent is not None and piece.parent.end >= position:
-        piece = piece.parent
-    if piece.end <= position:
-        return piece
-    piece.parent = PrefixNode(piece.parent, position)
-    return piece.parent
+def _node_ending_at(node: PrefixNode, position: int) -> PrefixNode:
+    """Returns this node or an ancestor that ends at `position`, splitting one if need be.
+
+    A node that ends before `position` is returned as it is. Every existing node keeps its end.
+    """
+    while node.parent is not None and node.parent.end >= position:
+        node = node.parent
+    if node.end <= position:
+        return node
+    node.parent = PrefixNode(node.parent, position)
+    return node.parent

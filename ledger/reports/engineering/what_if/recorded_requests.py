@@ -1,4 +1,4 @@
-"""The newest requests that engines served, with what the ledger knows of their text."""
+"""Loads the newest requests that engines served, with the fingerprints that stand for their text."""
 
 import json
 from collections import defaultdict
@@ -17,7 +17,7 @@ WITH chosen AS MATERIALIZED ({served} AND at_ms >= $since ORDER BY at_ms DESC, r
 
 
 class RecordedSegment(NamedTuple):
-    """A segment, or the output."""
+    """A segment of a recorded request's prompt, or its output."""
 
     tokens: int
     fingerprint: str | None
@@ -31,7 +31,7 @@ class RecordedRequest(NamedTuple):
     at: int
     engine: str
     boot: str
-    """Each boot is one replica's cache, from empty."""
+    """Each boot is modelled as one replica's cache, starting empty."""
     model: str
     reuse_key: str
     identity: Identity
@@ -39,41 +39,43 @@ class RecordedRequest(NamedTuple):
     cached_tokens: int
     output_tokens: int
     out_of_scope_tokens: int
-    parts: list[RecordedSegment]
-    """They sum to the prompt."""
-    answer: str | None
+    segments: list[RecordedSegment]
+    """Their tokens add up to the prompt."""
+    output_fingerprint: str | None
     writer: str | None
+    """The request that computed the last tokens that this one reused."""
     common_tokens: int
-    """The engine found that so many of its first tokens were also the writer's."""
+    """The length of the prefix that the engine found this request to share with `writer`."""
 
 
-def check_span_limit(pieces: int) -> None:
-    if pieces > MAX_SPANS:
-        raise BadInput(f"these requests fall into more than {MAX_SPANS:,} pieces; ask for fewer requests")
+def check_span_limit(spans: int) -> None:
+    """Bounds the report's memory, which grows with the number of spans."""
+    if spans > MAX_SPANS:
+        raise BadInput(f"these requests split into more than {MAX_SPANS:,} spans; ask for fewer requests")
 
 
 def load_newest_requests(
-    reader: LedgerReader, filters: Filters, most: int
+    reader: LedgerReader, filters: Filters, limit: int
 ) -> tuple[list[RecordedRequest], int]:
-    """At most so many, oldest first, and how many there are in all."""
+    """Returns the newest `limit` requests, oldest first, and the number of requests in the period."""
     served = _ENGINE_HITS.format(filters.where("entity"))
-    span = reader.row(
+    window = reader.row(
         f"""SELECT (SELECT count(*) {served}) AS total, coalesce(min(at_ms), 0) AS since
         FROM (SELECT at_ms {served} ORDER BY at_ms DESC LIMIT $most)""",
         filters,
-        most=most,
+        most=limit,
     )
 
     def rows(select: str) -> list[dict[str, Any]]:
         return reader.rows(
-            _WITH_CHOSEN.format(served=served) + select, filters, most=most, since=span["since"]
+            _WITH_CHOSEN.format(served=served) + select, filters, most=limit, since=window["since"]
         )
 
-    own = "FROM segments SEMI JOIN chosen USING (log, entry) WHERE at_ms >= $since"
-    check_span_limit(rows(f"SELECT count(*) AS pieces {own}")[0]["pieces"])
+    chosen_segments = "FROM segments SEMI JOIN chosen USING (log, entry) WHERE at_ms >= $since"
+    check_span_limit(rows(f"SELECT count(*) AS spans {chosen_segments}")[0]["spans"])
     segments = defaultdict(list)
     for each in rows(
-        f"SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner {own} ORDER BY segment"
+        f"SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner {chosen_segments} ORDER BY segment"
     ):
         segments[each["log"], each["entry"]].append(each)
     hits = rows(
@@ -89,23 +91,23 @@ def load_newest_requests(
             FROM reuses SEMI JOIN chosen USING (request) WHERE at_ms >= $since GROUP BY request
         ) USING (request) ORDER BY at_ms, request"""
     )
-    return [_build_request(each, segments[each["log"], each["entry"]]) for each in hits], span["total"]
+    return [_build_request(each, segments[each["log"], each["entry"]]) for each in hits], window["total"]
 
 
-def _build_request(hit: dict[str, Any], segments: list[dict[str, Any]]) -> RecordedRequest:
-    private, left, parts = dict(enumerate(hit["fingerprints"] or ())), hit["prompt_tokens"], []
-    for each in segments:
-        mark = each["fingerprint"] or private.get(each["segment"])
-        parts.append(
+def _build_request(hit: dict[str, Any], rows: list[dict[str, Any]]) -> RecordedRequest:
+    private, remaining, segments = dict(enumerate(hit["fingerprints"] or ())), hit["prompt_tokens"], []
+    for each in rows:
+        fingerprint = each["fingerprint"] or private.get(each["segment"])
+        segments.append(
             RecordedSegment(
-                min(each["tokens"], left), mark, each["scope"], each["sensitivity"], each["owner"]
+                min(each["tokens"], remaining), fingerprint, each["scope"], each["sensitivity"], each["owner"]
             )
         )
-        left -= parts[-1].tokens
-    if left or not parts:
-        parts.append(RecordedSegment(left, None, "entity", "confidential", hit["entity"]))
+        remaining -= segments[-1].tokens
+    if remaining or not segments:
+        segments.append(RecordedSegment(remaining, None, "entity", "confidential", hit["entity"]))
     last = hit["last"] or {"segment": 0, "end": 0, "writer": None}
-    # Tool schemas are text in the prompt, so what stands before them is still shared.
+    # Tool schemas are text in the prompt, so the text before them can still be shared.
     key = {name: value for name, value in json.loads(hit["reuse_key"] or "{}").items() if name != "tools"}
     return RecordedRequest(
         hit["request"],
@@ -119,8 +121,10 @@ def _build_request(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Recor
         min(hit["cached_tokens"], hit["prompt_tokens"]),
         hit["output_tokens"],
         hit["outside"] or 0,
-        parts,
+        segments,
         hit["answer"],
         last["writer"],
-        min(sum(part.tokens for part in parts[: last["segment"]]) + last["end"], hit["prompt_tokens"]),
+        min(
+            sum(segment.tokens for segment in segments[: last["segment"]]) + last["end"], hit["prompt_tokens"]
+        ),
     )

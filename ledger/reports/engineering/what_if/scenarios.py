@@ -1,4 +1,4 @@
-"""What traces and history have in common: the scenarios to try, their prices and their table."""
+"""The scenarios to run, their prices and their table. What-if on a trace and on history both use these."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -20,22 +20,43 @@ _DEFAULT_CAPACITY_DIVISORS = (64, 16, 4)
 _CAPACITY_LABELS = {"unbounded": "unbounded", "deployed": "as deployed"}
 
 COLUMNS = (
-    Column("sharing", "Sharing", "text", "Who may reuse whose state. Segment shares each within its scope."),
-    Column("capacity", "Capacity", "text", "Of each replica, in tokens. As deployed is each replica's own."),
+    Column(
+        "sharing",
+        "Sharing",
+        "text",
+        "Who may reuse whose state. Segment mode shares each segment within its own scope.",
+    ),
+    Column(
+        "capacity",
+        "Capacity",
+        "text",
+        "The cache size of each replica, in tokens. As deployed means each replica's real size.",
+    ),
     Column("capacity_tokens", "Capacity in tokens", "tokens", detail=True),
-    Column("hit_rate", "Hit rate", "share", "Cached tokens over prompt tokens."),
+    Column("hit_rate", "Hit rate", "share", "Cached tokens divided by prompt tokens."),
     Column("cached_tokens", "Cached tokens", "tokens"),
     Column("out_of_scope_tokens", "Out of scope", "tokens", "Tokens served outside their segment's scope."),
-    Column("cost", "Cost", "money", "Of the priced prompt and output tokens. Storage is left out."),
+    Column(
+        "cost",
+        "Cost",
+        "money",
+        "The cost of the prompt and output tokens that have a rate. It excludes storage.",
+    ),
     Column("currency", "Currency"),
-    Column("other_currencies", "Other currencies", "text", "Never added to the cost.", detail=True),
-    Column("unpriced_tokens", "Unpriced tokens", "tokens", "No rate covers them. They are not free."),
+    Column(
+        "other_currencies",
+        "Other currencies",
+        "text",
+        "Amounts that are not included in the cost.",
+        detail=True,
+    ),
+    Column("unpriced_tokens", "Unpriced tokens", "tokens", "Tokens that no rate covers. They are not free."),
 )
 
 
 @dataclass
 class ScenarioTotals:
-    """One scenario's totals."""
+    """The token counts of one scenario, and the rates that price them."""
 
     book: RateBook
     requests: int = 0
@@ -43,14 +64,14 @@ class ScenarioTotals:
     cached_tokens: int = 0
     out_of_scope_tokens: int = 0
     stored_tokens: int = 0
-    """By the replica that stored most."""
+    """The tokens stored by the replica that stored the most."""
     _metered: Counter[tuple[str, int, BillingMeter]] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self._changes = sorted({0, *self.book.change_times()})
 
     def add(self, model: str, at: int, prompt: int, cached: int, written: int, output: int) -> None:
-        """`written` is the part of the uncached prompt that was stored."""
+        """Counts one request. `written` is the part of the uncached prompt that was stored."""
         self.requests += 1
         self.prompt_tokens += prompt
         self.cached_tokens += cached
@@ -61,14 +82,14 @@ class ScenarioTotals:
         self._metered[model, since, "output"] += output
 
     def cost(self) -> Cost:
-        """As in the ledger's own costs, a write with no price of its own is input."""
-        whole = Cost()
+        """Prices the totals. As in the ledger's own costs, a cache write with no rate is priced as input."""
+        total = Cost()
         for (model, at, meter), tokens in self._metered.items():
-            plain = meter == "cache_write" and not self.book.price(model, meter, at, "device")
-            paid: BillingMeter = "input" if plain else meter
-            tier = "device" if paid in ("cache_read", "cache_write") else None
-            whole.add(price_usage(self.book, model, at, [MeteredTokens(paid, tokens, tier)]))
-        return whole
+            unpriced_write = meter == "cache_write" and not self.book.price(model, meter, at, "device")
+            billed_as: BillingMeter = "input" if unpriced_write else meter
+            tier = "device" if billed_as in ("cache_read", "cache_write") else None
+            total.add(price_usage(self.book, model, at, [MeteredTokens(billed_as, tokens, tier)]))
+        return total
 
 
 def run_scenarios(
@@ -78,26 +99,30 @@ def run_scenarios(
     *,
     deployed: bool = False,
 ) -> dict[tuple[SharingMode, Capacity], ScenarioTotals]:
-    """By default, every mode at about 1/64, 1/16 and 1/4 of what the first stores, and always unbounded."""
+    """Runs each sharing mode at each capacity, and also with an unbounded cache.
+
+    The default is every mode, at about 1/64, 1/16 and 1/4 of what the first mode stores when unbounded.
+    `deployed` adds the replicas' real capacities.
+    """
     if len(set(capacities)) > MAX_CAPACITIES:
         raise BadInput(f"give at most {MAX_CAPACITIES} capacities")
     if not all(0 < each < 2**40 for each in capacities):
-        raise BadInput("a capacity is a number of tokens, from 1 to below 2^40")
+        raise BadInput("a capacity is a number of tokens, at least 1 and less than 2^40")
     modes = _chosen_modes(sharing)
     first = run(modes[0], "unbounded")
     sizes = set(capacities) or {
         int(float(f"{first.stored_tokens // part:.0e}")) for part in _DEFAULT_CAPACITY_DIVISORS
     }
-    tried: list[Capacity] = [*sorted(sizes - {0}), "unbounded"]
+    all_capacities: list[Capacity] = [*sorted(sizes - {0}), "unbounded"]
     if deployed:
-        tried.append("deployed")
-    tallies = {}
+        all_capacities.append("deployed")
+    scenarios = {}
     for mode in modes:
-        whole = first if mode == modes[0] else run(mode, "unbounded")
-        for size in tried:
-            all_fits = size >= whole.stored_tokens if isinstance(size, int) else size == "unbounded"
-            tallies[mode, size] = whole if all_fits else run(mode, size)
-    return tallies
+        unbounded = first if mode == modes[0] else run(mode, "unbounded")
+        for size in all_capacities:
+            all_fits = size >= unbounded.stored_tokens if isinstance(size, int) else size == "unbounded"
+            scenarios[mode, size] = unbounded if all_fits else run(mode, size)
+    return scenarios
 
 
 def count_scenarios(sharing: Sequence[SharingMode], capacities: Sequence[int]) -> int:
@@ -119,35 +144,35 @@ def costs_are_comparable(rows: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def scenario_row(
-    sharing: str, capacity: Capacity, prompt: int, cached: int, outside: int, cost: Cost
+    sharing: str, capacity: Capacity, prompt: int, cached: int, out_of_scope: int, cost: Cost
 ) -> dict[str, Any]:
-    """What rounds to nothing keeps its digits, so that it is not shown as free."""
+    """Builds one row of the table. A cost that would round to zero keeps its digits, so as not to look free."""
     amounts = {code: round_money(amount, code) or amount.normalize() for code, amount in cost.amounts.items()}
-    leading = max(sorted(amounts), key=amounts.__getitem__, default=None)
+    main_currency = max(sorted(amounts), key=amounts.__getitem__, default=None)
     return {
         "sharing": sharing,
         "capacity": f"{capacity:,}" if isinstance(capacity, int) else _CAPACITY_LABELS[capacity],
         "capacity_tokens": capacity if isinstance(capacity, int) else None,
         "hit_rate": cached / prompt if prompt else None,
         "cached_tokens": cached,
-        "out_of_scope_tokens": outside,
-        "cost": amounts.pop(leading) if leading else None,
-        "currency": leading,
+        "out_of_scope_tokens": out_of_scope,
+        "cost": amounts.pop(main_currency) if main_currency else None,
+        "currency": main_currency,
         "other_currencies": {code: f"{amount:f}" for code, amount in sorted(amounts.items())},
         "unpriced_tokens": cost.unpriced_tokens,
     }
 
 
 def scenario_table(
-    tallies: dict[tuple[SharingMode, Capacity], ScenarioTotals], first: Sequence[dict[str, Any]] = ()
+    scenarios: dict[tuple[SharingMode, Capacity], ScenarioTotals], leading_rows: Sequence[dict[str, Any]] = ()
 ) -> Table:
     rows = [
-        *first,
+        *leading_rows,
         *(
             scenario_row(
                 *scenario, each.prompt_tokens, each.cached_tokens, each.out_of_scope_tokens, each.cost()
             )
-            for scenario, each in tallies.items()
+            for scenario, each in scenarios.items()
         ),
     ]
     shown = {key for key in ("other_currencies", "unpriced_tokens") if any(each[key] for each in rows)}

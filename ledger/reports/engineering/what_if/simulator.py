@@ -1,4 +1,9 @@
-"""Serves recorded requests again, each on its own replica, under another sharing mode and capacity."""
+"""Simulates recorded requests, each on its own replica, under another sharing mode and capacity.
+
+This is separate from `CacheModel`, which replays traces. That model needs token ids and drives a tracker, and
+it evicts whole radix-tree leaves. The ledger has only fingerprints, so this one evicts span by span and keeps
+only totals, which also makes it several times quicker.
+"""
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -18,23 +23,25 @@ from ledger.reports.engineering.what_if.scenarios import Capacity, ScenarioTotal
 class SimulatedReplica(NamedTuple):
     capacity_tokens: int | None = None
     page_size: int = 1
-    traced: bool = False
+    from_trace: bool = False
     """A replayed trace stores no output, and does not compute a full repeat's last token again."""
 
 
 class _CachedSpan(NamedTuple):
     tokens: int
-    part: RecordedSegment
+    segment: RecordedSegment
     writer: Identity
     audience: Hashable
-    """Those who are certainly in its scope, or None where only policy can tell."""
+    """Identifies the requests that are certainly in its scope. None if only the policy can tell."""
 
 
 _KeyedSpans = list[tuple[int, int, _CachedSpan]]
-"""Of each piece that a request may reuse and store: its name in the cache, and its end."""
+"""For each span that a request may reuse and store: its cache key, its end, and the span itself."""
 
 
 class HistorySimulator:
+    """Call it with a sharing mode and a capacity to get that scenario's totals."""
+
     def __init__(
         self,
         requests: Sequence[RecordedRequest],
@@ -42,84 +49,90 @@ class HistorySimulator:
         policies: PolicyHistory,
         book: RateBook,
     ) -> None:
-        """`replicas` is by boot."""
+        """`replicas` is keyed by boot id."""
         self._requests, self._policies, self._book = requests, policies, book
         self._replicas = defaultdict(SimulatedReplica, replicas)
-        self._paths = build_prefix_paths(requests, {boot for boot, each in replicas.items() if each.traced})
+        self._paths = build_prefix_paths(
+            requests, {boot for boot, each in replicas.items() if each.from_trace}
+        )
         self._sharing: SharingMode | None = None
         self._keys: list[_KeyedSpans] = []
 
     def __call__(self, sharing: SharingMode, capacity: Capacity) -> ScenarioTotals:
         if sharing != self._sharing:
-            names: dict[Hashable, int] = {}
+            key_ids: dict[Hashable, int] = {}
             pairs = zip(self._requests, self._paths, strict=True)
-            self._sharing, self._keys = sharing, [_key_spans(*pair, sharing, names) for pair in pairs]
-        tally, used = ScenarioTotals(self._book), Counter[str]()
+            self._sharing, self._keys = sharing, [_key_spans(*pair, sharing, key_ids) for pair in pairs]
+        totals, used = ScenarioTotals(self._book), Counter[str]()
         caches: dict[str, OrderedDict[int, _CachedSpan]] = defaultdict(OrderedDict)
-        for request, keyed in zip(self._requests, self._keys, strict=True):
+        for request, spans in zip(self._requests, self._keys, strict=True):
             replica, oldest_first = self._replicas[request.boot], caches[request.boot]
             sizes = {"unbounded": None, "deployed": replica.capacity_tokens}
-            room = (capacity if isinstance(capacity, int) else sizes[capacity]) or 2**62
-            cached = self._look_up(request, keyed, oldest_first, replica, tally)
-            held = stored = 0
+            limit = (capacity if isinstance(capacity, int) else sizes[capacity]) or 2**62
+            cached = self._look_up(request, spans, oldest_first, replica, totals)
+            stored_until = stored = 0
             # Backwards, so that a prefix is always newer than what follows it, and the oldest is a leaf.
-            for name, end, own in reversed(keyed):
-                if name in oldest_first:
-                    oldest_first.move_to_end(name)
-                elif end <= room:
-                    oldest_first[name] = own
-                    stored += own.tokens
-                    held = max(held, end)
+            for key, end, span in reversed(spans):
+                if key in oldest_first:
+                    oldest_first.move_to_end(key)
+                elif end <= limit:
+                    oldest_first[key] = span
+                    stored += span.tokens
+                    stored_until = max(stored_until, end)
             size = used[request.boot] + stored
-            while size > room:
+            while size > limit:
                 size -= oldest_first.popitem(last=False)[1].tokens
             used[request.boot] = size
-            written = max(min(held, request.prompt_tokens) - (held - stored), 0)
-            tally.add(
+            written = max(min(stored_until, request.prompt_tokens) - (stored_until - stored), 0)
+            totals.add(
                 request.model, request.at, request.prompt_tokens, cached, written, request.output_tokens
             )
-        tally.stored_tokens = max(used.values(), default=0)
-        return tally
+        totals.stored_tokens = max(used.values(), default=0)
+        return totals
 
     def _look_up(
         self,
         request: RecordedRequest,
-        keyed: _KeyedSpans,
-        held: Mapping[int, _CachedSpan],
+        spans: _KeyedSpans,
+        resident: Mapping[int, _CachedSpan],
         replica: SimulatedReplica,
-        tally: ScenarioTotals,
+        totals: ScenarioTotals,
     ) -> int:
+        """Returns the request's cached tokens, and adds those that were out of scope to `totals`."""
         reached = 0
-        for name, end, _ in keyed:
-            if name not in held:
+        for key, end, _ in spans:
+            if key not in resident:
                 break
             reached = end
-        cached = max(min(reached, request.prompt_tokens - (not replica.traced)), 0)
+        recomputed = 0 if replica.from_trace else 1
+        cached = max(min(reached, request.prompt_tokens - recomputed), 0)
         cached -= cached % replica.page_size
-        for name, end, own in keyed:
-            if (start := end - own.tokens) >= cached:
+        for key, end, span in spans:
+            if (start := end - span.tokens) >= cached:
                 break
-            theirs = held[name]
-            if (not own.audience or own.audience != theirs.audience) and self._out_of_scope(theirs, request):
-                tally.out_of_scope_tokens += min(end, cached) - start
+            stored = resident[key]
+            if (not span.audience or span.audience != stored.audience) and self._out_of_scope(
+                stored, request
+            ):
+                totals.out_of_scope_tokens += min(end, cached) - start
         return cached
 
-    def _out_of_scope(self, held: _CachedSpan, request: RecordedRequest) -> bool:
-        """The ledger's own verdict, under the policy of the time. What it cannot decide does not count."""
-        part, writer, consumer = held.part, held.writer, request.identity
-        if part.scope == "public":
+    def _out_of_scope(self, span: _CachedSpan, request: RecordedRequest) -> bool:
+        """Applies the ledger's verdict under the policy of the time. An unknown verdict does not count."""
+        segment, writer, recipient = span.segment, span.writer, request.identity
+        if segment.scope == "public":
             return False
-        shared, possible = shared_scopes(writer, consumer)
+        shared, possible = shared_scopes(writer, recipient)
         verdict = judge_exposure(
             self._policies.at(request.at).policy,
             to_datetime(request.at).date(),
             request.engine,
-            part.owner,
-            part.sensitivity,
-            part.scope,
+            segment.owner,
+            segment.sensitivity,
+            segment.scope,
             True,
             writer.entity,
-            consumer.entity,
+            recipient.entity,
             shared,
             possible,
             False,
@@ -131,29 +144,29 @@ class HistorySimulator:
 
 
 def _key_spans(
-    request: RecordedRequest, path: PrefixPath, sharing: SharingMode, names: dict[Hashable, int]
+    request: RecordedRequest, path: PrefixPath, sharing: SharingMode, key_ids: dict[Hashable, int]
 ) -> _KeyedSpans:
-    """It ends at the first piece that the request may share with nobody."""
-    identity, keyed = request.identity, _KeyedSpans()
-    audiences = {part.scope: _audience(part.scope, identity) for part in request.parts}
-    whole = (
+    """Gives each span of the path a cache key, up to the first that the request may share with nobody."""
+    identity, spans = request.identity, _KeyedSpans()
+    audiences = {segment.scope: _audience(segment.scope, identity) for segment in request.segments}
+    mode_audience = (
         None if sharing == "segment" else _audience("public" if sharing == "global" else sharing, identity)
     )
-    name, start = -1, 0
-    for piece, part in path:
-        foreign = identity.entity is None or (part.scope != "public" and part.owner != identity.entity)
-        own = None if foreign else audiences[part.scope]
-        audience = own if sharing == "segment" else whole
+    key, start = -1, 0
+    for node, segment in path:
+        foreign = identity.entity is None or (segment.scope != "public" and segment.owner != identity.entity)
+        scope_audience = None if foreign else audiences[segment.scope]
+        audience = scope_audience if sharing == "segment" else mode_audience
         if audience is None:
             break
-        name = names.setdefault((name, piece, audience), len(names))
-        keyed.append((name, piece.end, _CachedSpan(piece.end - start, part, identity, own)))
-        start = piece.end
-    return keyed
+        key = key_ids.setdefault((key, node, audience), len(key_ids))
+        spans.append((key, node.end, _CachedSpan(node.end - start, segment, identity, scope_audience)))
+        start = node.end
+    return spans
 
 
 def _audience(scope: Scope, identity: Identity) -> tuple[str | None, ...] | None:
-    """None where the scope admits nobody, or needs an id that the request lacks."""
+    """Returns the ids that a scope shares by. None if it admits nobody, or the request lacks one of them."""
     ids = [identity[index] for index in _required_id_indexes(scope)]
     return None if scope == "none" or None in ids else (scope, *ids)
 

@@ -95,7 +95,7 @@ def test_a_bad_line_is_named_and_nothing_is_half_loaded(home, ledger, tmp_path, 
     assert ledger.boots() == []
 
 
-def test_an_interrupted_import_is_a_hole_until_it_is_run_again(home, tmp_path, monkeypatch):
+def test_an_interrupted_import_is_a_coverage_gap_until_it_is_run_again(home, tmp_path, monkeypatch):
     path = save_bodies(
         tmp_path, *(anthropic_body(1, id=f"m{n}") if n % 2 else anthropic_body(1) for n in range(4500))
     )

@@ -87,11 +87,11 @@ def test_cost_is_at_the_rates_of_the_time_and_unpriced_is_never_free(ledger):
 
 def test_work_is_bounded_to_the_newest_requests_and_says_so(ledger, monkeypatch):
     send(ledger, [start(), asks(1, "alpha", "x"), asks(2, "alpha", "y"), asks(3, "alpha", "y")])
-    report = ask(ledger, most=2)
+    report = ask(ledger, limit=2)
     assert (report.value("requests"), report.value("requests_left_out"), cached(report)) == (2, 1, 149)
     assert report.notes[0] == "These are the newest 2 of the period's 3 requests."
     with pytest.raises(BadInput, match="from 1 to 200,000"):
-        ask(ledger, most=200_001)
+        ask(ledger, limit=200_001)
     monkeypatch.setattr(recorded_requests, "MAX_SPANS", 5)
     with pytest.raises(BadInput, match="fewer requests"):
         ask(ledger)

@@ -116,7 +116,8 @@ class Verdict(FrozenValue, frozen=True):
     findings: tuple[Finding, ...] = ()
     owner_place: str | None = None
     engine_place: str | None = None
-    recipient_place: str | None = None
+    consumer_place: str | None = None
+    """The recipient's jurisdiction. The name is part of the stored format."""
     transfers: tuple[Transfer, ...] = ()
     sharing: tuple[str, ...] = ()
     """The permissions between entities that were relied on."""

@@ -1,6 +1,6 @@
 from benchmarks.in_sglang import memory, scheduler, tokenizer
 
-note = tokenizer.measure()
+metadata = tokenizer.measure()
 for page_size in (1, 16):
-    scheduler.measure(note, page_size)
-memory.measure(note)
+    scheduler.measure(metadata, page_size)
+memory.measure(metadata)

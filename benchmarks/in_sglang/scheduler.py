@@ -9,12 +9,10 @@ import time
 from array import array
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
-import msgspec
 import torch
 from sglang.srt.mem_cache.allocator import PagedTokenToKVPoolAllocator
 from sglang.srt.mem_cache.base_prefix_cache import EvictParams, InsertParams, MatchPrefixParams
@@ -27,15 +25,13 @@ from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import prepare_server_args
 
 from cacheledger.core.events import CacheContract
+from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import ReplicaStarted
 from cacheledger.engine.request_metadata import (
-    FORKS_PARAM,
-    METADATA_PARAM,
-    STORE_UNTIL_PARAM,
     RequestMetadata,
 )
+from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
-from sglang_hooks.hook_registry import Hook
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator
 from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
 from tests.support.sglang import FLAGS
@@ -45,45 +41,50 @@ SLOTS = (TreeSlot(component="FULL", family=TREE_TOKEN),)
 
 
 class CacheDriver:
-    """Makes a request's calls on the cache as SGLang's scheduler does. `theirs_s` is the time in SGLang."""
+    """Makes a request's calls on the cache as SGLang's scheduler does. `sglang_s` is the time in SGLang."""
 
     def __init__(self, page_size: int, events: bool) -> None:
-        self.theirs_s = 0.0
+        self.sglang_s = 0.0
         self.pool = PagedTokenToKVPoolAllocator(4 * TOKENS, page_size, torch.float16, "cpu", None, False)
         params = CacheInitParams(
             False, None, self.pool, page_size, enable_kv_cache_events=events, tree_slots=SLOTS
         )
         self.cache = UnifiedRadixCache(params)
         self.cache.take_events()
-        self.take_events = self.theirs(self.cache.take_events)
-        self.look_up_key, self.insert_key = self.theirs(_req_radix_key), self.theirs(RadixKey.from_req)
-        self.match, self.evict = self.theirs(self.cache.match_prefix), self.theirs(self.cache.evict)
+        self.take_events = self.timed_as_sglang(self.cache.take_events)
+        self.look_up_key, self.insert_key = (
+            self.timed_as_sglang(_req_radix_key),
+            self.timed_as_sglang(RadixKey.from_req),
+        )
+        self.match, self.evict = (
+            self.timed_as_sglang(self.cache.match_prefix),
+            self.timed_as_sglang(self.cache.evict),
+        )
         self.cache.checkpoint = self.checkpoint
-        self.prepared = self.ended = self.theirs(lambda _: self.cache.take_events())
+        self.prepared = self.ended = self.timed_as_sglang(lambda _: self.cache.take_events())
 
-    def theirs(self, work: Callable[..., Any]) -> Callable[..., Any]:
+    def timed_as_sglang(self, work: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any) -> Any:
             began = time.perf_counter()
             result = work(*args)
-            self.theirs_s += time.perf_counter() - began
+            self.sglang_s += time.perf_counter() - began
             return result
 
         return timed
 
-    def observe(self, handoff: TrackerPipe) -> None:
-        watch = CacheEventTranslator(handoff.send, self.take_events, published=False)
-        inserting = Hook(
-            "",
-            before=lambda req, **_: watch.before_insert(req),
-            after=lambda req, **_: watch.after_insert(req),
+    def observe(self, pipe: TrackerPipe) -> None:
+        translator = CacheEventTranslator(ReplicaReporter(pipe.send), self.take_events, published=False)
+        insert_hook = Hook("", before=translator.before_insert, after=translator.after_insert)
+        self.cache.checkpoint = partial(insert_hook, self.checkpoint)
+        self.prepared, self.ended = (
+            lambda req: translator.on_batch_prepared([req]),
+            translator.on_request_ended,
         )
-        self.cache.checkpoint = partial(inserting, self.checkpoint)
-        self.prepared, self.ended = lambda req: watch.batch_prepared([req]), watch.ended
 
-    def enforce(self, handoff: TrackerPipe) -> None:
-        self.observe(handoff)
+    def enforce(self, pipe: TrackerPipe) -> None:
+        self.observe(pipe)
         keys = CacheKeyHooks()
-        keys.arm(self.cache)
+        keys.activate(self.cache)
         self.look_up_key = partial(Hook("", around=keys.look_up_key), self.look_up_key)
         from_req = self.insert_key
         self.insert_key = partial(
@@ -93,7 +94,7 @@ class CacheDriver:
     def checkpoint(self, req: Any, *, up_to: int) -> None:
         key = self.insert_key(req, req.full_untruncated_fill_ids[:up_to])
         self.insert_key(req, req.origin_input_ids)
-        self.theirs(self.insert)(req, key)
+        self.timed_as_sglang(self.insert)(req, key)
 
     def insert(self, req: Any, key: Any) -> None:
         done, req.kv.cache_inserted_len = req.kv.cache_inserted_len, len(key)
@@ -102,7 +103,7 @@ class CacheDriver:
     def serve(self, req: Any) -> tuple[float, float]:
         """Microseconds in all, and outside SGLang's own calls."""
         req.slots = self.pool.alloc(TOKENS + OUTPUT)
-        self.theirs_s, began = 0.0, time.perf_counter()
+        self.sglang_s, began = 0.0, time.perf_counter()
         self.match(MatchPrefixParams(key=self.look_up_key(self.cache, req, req.origin_input_ids)))
         self.evict(EvictParams(num_tokens=TOKENS + OUTPUT))
         self.prepared(req)
@@ -110,7 +111,7 @@ class CacheDriver:
         self.cache.checkpoint(req, up_to=TOKENS + OUTPUT)
         self.ended(req)
         took_s = time.perf_counter() - began
-        return took_s * 1e6, (took_s - self.theirs_s) * 1e6
+        return took_s * 1e6, (took_s - self.sglang_s) * 1e6
 
 
 def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
@@ -131,31 +132,24 @@ def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
     )
 
 
-def measure(note: RequestMetadata, page_size: int) -> None:
+def measure(metadata: RequestMetadata, page_size: int) -> None:
     publish(prepare_server_args(list(FLAGS)), role="test")
-    benches = [CacheDriver(page_size, events) for events in (False, True, True, True)]
-    handoffs = [TrackerPipe(ReplicaStarted(0, CacheContract("m", page_size), [], []), list) for _ in range(2)]
-    benches[2].observe(handoffs[0])
-    benches[3].enforce(handoffs[1])
-    observed = RequestMetadata(note.labelled, note.lengths, note.context, note.received_us, note.endpoint)
-    enforced = {
-        METADATA_PARAM: msgspec.json.encode(note).decode(),
-        FORKS_PARAM: list(chain.from_iterable(note.forks)),
-        STORE_UNTIL_PARAM: None,
-    }
-    arms = list(
-        zip(
-            benches, [{}, {}, {METADATA_PARAM: msgspec.json.encode(observed).decode()}, enforced], strict=True
-        )
+    drivers = [CacheDriver(page_size, events) for events in (False, True, True, True)]
+    pipes = [TrackerPipe(ReplicaStarted(0, CacheContract("m", page_size), [], []), list) for _ in range(2)]
+    drivers[2].observe(pipes[0])
+    drivers[3].enforce(pipes[1])
+    observed = RequestMetadata(
+        metadata.labelled, metadata.lengths, metadata.context, metadata.received_us, metadata.endpoint
     )
-    time.sleep(3)
-    chance, rounds = random.Random(1), []
+    arms = list(zip(drivers, [{}, {}, observed.to_params(), metadata.to_params()], strict=True))
+    time.sleep(3)  # The trackers start, so that their imports are not measured.
+    rng, rounds = random.Random(1), []
     for _ in range(ROUNDS):
-        tokens = array("q", chance.choices(range(40_000), k=TOKENS + OUTPUT))
-        rounds.append([bench.serve(_request(tokens, params)) for bench, params in arms])
+        tokens = array("q", rng.choices(range(40_000), k=TOKENS + OUTPUT))
+        rounds.append([driver.serve(_request(tokens, params)) for driver, params in arms])
         time.sleep(0.01)
-    for handoff in handoffs:
-        handoff.close()
+    for pipe in pipes:
+        pipe.close()
     whole_us = [median(each[arm][0] for each in rounds) for arm in range(4)]
     print(f"scheduler, page size {page_size}: no plugin {whole_us[0]:.0f} us, KV events {whole_us[1]:.0f} us")
     for arm, mode in ((2, "observe"), (3, "enforce")):

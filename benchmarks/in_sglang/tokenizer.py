@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import msgspec
 from transformers import AutoTokenizer
 
 from cacheledger.clock import now_ms
@@ -35,7 +34,7 @@ engines.bench.jurisdiction = "AE"
 
 
 def measure() -> RequestMetadata:
-    """Prints the medians, and returns one request's note."""
+    """Prints the medians, and returns one request's metadata."""
     times: dict[str, list[float]] = defaultdict(list)
 
     def timing(name: str, work: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,15 +54,16 @@ def measure() -> RequestMetadata:
         enforcing_annotator.LiveEngine(EngineFacts("bench", "m"), print),
     )
     vocabulary = Vocabulary(tokenizer.get_vocab(), tokenizer.added_tokens_decoder)
-    decider = enforcing_annotator.EnforcingAnnotator(settings, vocabulary, signed, live)
+    enforcer = enforcing_annotator.EnforcingAnnotator(settings, vocabulary, signed, live)
     observer = Annotator(settings, vocabulary, signed)
-    decider._spell, decider._cut = timing("spell", decider._spell), timing("cut", decider._cut)
+    enforcer._token_offsets = timing("offsets", enforcer._token_offsets)
+    enforcer._segment = timing("segment", enforcer._segment)
     enforcing_annotator._credentials_by_segment = timing("scan", enforcing_annotator._credentials_by_segment)
     enforcing_annotator.decide = timing("decide", enforcing_annotator.decide)
 
     context = Context("bank", "claims", "u", labels=(Label(message=0, scope="public"),))
     headers = {CONTEXT_HEADER: sign_context(context, settings.home.key("context"), now_ms() + 3_600_000)}
-    chance = random.Random(1)
+    rng = random.Random(1)
     words = [word[1:] for word in sorted(tokenizer.get_vocab()) if word[0] == "Ġ"]
     words = [word for word in words if word.isascii() and word.isalpha()]
 
@@ -71,28 +71,28 @@ def measure() -> RequestMetadata:
         text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         return tokenizer.encode(text)
 
-    def noted(
-        noter: Annotator, messages: list[dict[str, str]], ids: list[int], tokens: "array[int]"
+    def annotate(
+        annotator: Annotator, messages: list[dict[str, str]], ids: list[int], tokens: "array[int]"
     ) -> RequestMetadata:
-        call = noter.read_call("/v1/chat/completions", headers, {"messages": messages}, now_ms() * 1000)
+        call = annotator.read_call("/v1/chat/completions", headers, {"messages": messages}, now_ms() * 1000)
         assert 0 <= min(ids) <= max(ids)
-        note = noter.note(call, TokenizedPrompt(tokens))
-        msgspec.json.encode(note).decode()
-        return note
+        metadata = annotator.annotate(call, TokenizedPrompt(tokens))
+        metadata.to_params()
+        return metadata
 
     for _ in range(ROUNDS):
         roles = ["system", *["user", "assistant"] * 3, "user"]
-        messages = [{"role": role, "content": " ".join(chance.choices(words, k=506))} for role in roles]
-        ids = timing("theirs", tokenise)(messages)
-        timing("observe", noted)(observer, messages, ids, array("q", ids))
-        note: RequestMetadata = timing("enforce", noted)(decider, messages, ids, array("q", ids))
-    assert note.decision and note.decision.outcome == "cached" and len(note.forks) == 2
-    theirs = median(times["theirs"])
-    finding = median(map(sum, zip(times["spell"], times["cut"], times["scan"], strict=True)))
-    print(f"SGLang's templating and tokenising, {len(ids)} tokens: {theirs:.0f} us")
-    print(f"boundaries and scanning: {finding:.0f} us, {finding / theirs:.2f}x (target: under 1x)")
+        messages = [{"role": role, "content": " ".join(rng.choices(words, k=506))} for role in roles]
+        ids = timing("sglang", tokenise)(messages)
+        timing("observe", annotate)(observer, messages, ids, array("q", ids))
+        metadata: RequestMetadata = timing("enforce", annotate)(enforcer, messages, ids, array("q", ids))
+    assert metadata.decision and metadata.decision.outcome == "cached" and len(metadata.forks) == 2
+    sglang_us = median(times["sglang"])
+    finding = median(map(sum, zip(times["offsets"], times["segment"], times["scan"], strict=True)))
+    print(f"SGLang's templating and tokenising, {len(ids)} tokens: {sglang_us:.0f} us")
+    print(f"boundaries and scanning: {finding:.0f} us, {finding / sglang_us:.2f}x (target: under 1x)")
     print(f"the decision: {median(times['decide']):.0f} us (target: at most 1000)")
     for mode in ("observe", "enforce"):
         ours = median(times[mode])
-        print(f"{mode} mode adds {ours:.0f} us to the HTTP process; {1 + ours / theirs:.2f}x no plugin")
-    return note
+        print(f"{mode} mode adds {ours:.0f} us to the HTTP process; {1 + ours / sglang_us:.2f}x no plugin")
+    return metadata

@@ -23,6 +23,8 @@ FLAGS = (
     *("--max-total-tokens", "4096", "--context-length", "2048", "--enable-cache-report"),
 )
 ADMIN_KEY = "for-tests"
+USER_FILES = ("ingest.py", "ledger.py", "dashboards.py")
+"""Every server starts beside files with these names, as a user's might. Importing one of them fails."""
 AS_ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -49,7 +51,17 @@ class SGLang(Server):
         (self.port,) = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
         self._command = [str(PYTHON), "-m", "sglang.launch_server", *FLAGS, "--port", str(self.port), *flags]
-        self._options = {"env": environment(**variables), "cwd": folder, "start_new_session": True}
+        self.working_directory = folder / "sglang-cwd"
+        self.working_directory.mkdir(exist_ok=True)
+        for name in USER_FILES:
+            (self.working_directory / name).write_text(
+                'raise SystemExit("a file of the user was imported")\n'
+            )
+        self._options = {
+            "env": environment(**variables),
+            "cwd": self.working_directory,
+            "start_new_session": True,
+        }
 
     def __enter__(self):
         try:

@@ -183,7 +183,7 @@ class Rig:
         return decision
 
     def in_force(self, act):
-        """Waits until the engine has acknowledged the act with this index in the admin log."""
+        """Waits until the engine has acknowledged the admin action with this index in the admin log."""
         wait_until(
             lambda: any(each.version > act for each in self.read(Acknowledgement)), "an acknowledgement", 30
         )
@@ -193,7 +193,7 @@ class Rig:
         return min(each.at for each in self.read(Acknowledgement) if each.version > act)
 
     def act(self, name, *arguments):
-        """Does one thing at the operator's desk, and returns its id once it is in force."""
+        """Records one admin action, and returns its id once the engine has acknowledged it."""
         return self.in_force(record_control(self.ledger, name, *arguments))
 
     @contextmanager

@@ -82,7 +82,7 @@ def test_a_session_is_refused_since_its_prompt_is_joined_in_the_scheduler(rig):
 def test_a_storage_tier_cannot_be_attached_later(rig):
     sent = {"hicache_storage_backend": "file"}
     status, message = refusal(rig, "/hicache/storage-backend", sent, AS_ADMIN, "PUT")
-    assert status == 400 and "cannot govern a storage tier" in message
+    assert status == 400 and "does not support a storage tier" in message
 
 
 @each_route

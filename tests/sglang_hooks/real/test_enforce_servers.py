@@ -121,7 +121,7 @@ def refused_start(folder, *arguments):
     return done.stderr.split("!" * 78)[1]
 
 
-def test_flags_that_we_cannot_govern_stop_the_start_by_name(tmp_path):
+def test_unsupported_flags_stop_the_start_by_name(tmp_path):
     flags = ("--enable-streaming-session", "--tokenizer-worker-num", "2")
     said = refused_start(tmp_path, "-m", "sglang.launch_server", *sglang.FLAGS, *flags)
     assert "--enable-streaming-session keeps" in said and "--tokenizer-worker-num 2" in said
@@ -136,7 +136,7 @@ ServerArgs(model_path="dummy", use_ray=True).check_server_args()"""
     assert "--use-ray runs its schedulers" in refused_start(tmp_path, "-c", code)
 
 
-def test_a_hook_that_did_not_take_and_the_rust_front_end_stop_the_start_by_name(tmp_path):
+def test_a_hook_that_was_not_applied_and_the_rust_front_end_stop_the_start_by_name(tmp_path):
     code = """
 import os
 from sglang.srt.environ import envs
@@ -147,4 +147,4 @@ os.environ["SGLANG_RUST_SERVER"] = "On"
 assert envs.SGLANG_RUST_SERVER.get()
 load_plugins()"""
     said = refused_start(tmp_path, "-c", code)
-    assert "RadixKey.from_req did not take" in said and "SGLANG_RUST_SERVER bypasses" in said
+    assert "RadixKey.from_req was not applied" in said and "SGLANG_RUST_SERVER bypasses" in said

@@ -1,6 +1,7 @@
 """Real SGLang with its default cache, embedded: the spool is the transport."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ from tests.sglang_hooks.real.checks import (
 from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
 from tests.support.monitoring import get, scrape
 from tests.support.servers import free_ports, wait_until
+from tests.support.sglang import USER_FILES
 
 pytestmark = pytest.mark.sglang
 
@@ -64,6 +66,13 @@ def test_the_metrics_agree_with_the_servers_own_counts_and_our_log_lines_are_jso
         assert grown == sum(each[name] for each in answers) > 0
     assert get(rig.metrics_port, "/readyz")[0] == 200
     assert '"message": "cacheledger: recording replica 0", "service": "plugin"' in rig.server.log.read_text()
+
+
+def test_the_server_and_its_tracker_work_beside_files_named_like_our_packages(rig):
+    rig.settle()
+    (tracker,) = rig.server.tracker_pids()
+    assert {path.name for path in Path(f"/proc/{tracker}/cwd").iterdir()} >= set(USER_FILES)
+    assert "a file of the user was imported" not in rig.server.log.read_text()
 
 
 def test_warm_up_and_health_checks_are_no_tenants_requests(rig):
@@ -247,7 +256,7 @@ def test_a_request_with_no_trusted_context_is_served_and_belongs_to_nobody(rig, 
     assert (hit.context, hit.caller.entity) == (status, None)
 
 
-def test_a_caller_cannot_write_the_plugins_note(rig):
+def test_a_caller_cannot_write_the_plugins_metadata(rig):
     params = {"max_new_tokens": 1, "custom_params": {"cacheledger.note": "{}", "cacheledger.sample": 3}}
     answer = rig.server.post("/generate", {"text": "Hello", "sampling_params": params}, rig.signed(GULF))
     assert rig.hit(answer["meta_info"]["id"]).caller.entity == GULF

@@ -86,10 +86,10 @@ def test_only_the_first_parallel_rank_records(events):
     assert events.scenarios["recording_ranks"] == [True, False, False]
 
 
-def test_an_untested_version_and_a_hook_that_did_not_take_are_reported_loudly(events):
-    shouted = events.log.split("!" * 78)[1]
-    assert "SGLang 9.9.9 is untested" in shouted
-    assert shouted.count("did not take") == 1 and "RequestRetirer.abandon did not take" in shouted
+def test_an_untested_version_and_a_hook_that_was_not_applied_are_reported_loudly(events):
+    warning = events.log.split("!" * 78)[1]
+    assert "SGLang 9.9.9 is untested" in warning
+    assert warning.count("was not applied") == 1 and "RequestRetirer.abandon was not applied" in warning
 
 
 def test_an_observed_engine_under_ray_says_that_nothing_is_recorded(events):

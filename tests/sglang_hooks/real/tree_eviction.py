@@ -15,7 +15,7 @@ from sglang.srt.runtime_context import publish
 from sglang.srt.server_args import ServerArgs
 
 from cacheledger.engine.messages import EvictTarget
-from sglang_hooks.scheduler.eviction import evict
+from sglang_hooks.scheduler.eviction import evict_prefix
 
 SIZE = 4096
 
@@ -36,7 +36,7 @@ def new_cache(page):
 
 
 def trial(seed, page):
-    chance, cache = random.Random(seed), new_cache(page)
+    rng, cache = random.Random(seed), new_cache(page)
 
     def key(pages):
         return RadixKey(array("q", [2**62 + each for each in pages for _ in range(page)]), cache_salt="salt")
@@ -44,24 +44,26 @@ def trial(seed, page):
     def prefixes(paths):
         return {path[:n] for path in paths for n in range(1, len(path) + 1)}
 
-    paths = [tuple(chance.choices(range(2), k=chance.randint(2, 7))) for _ in range(12)]
+    paths = [tuple(rng.choices(range(2), k=rng.randint(2, 7))) for _ in range(12)]
     for path in paths:
         cache.insert(
             InsertParams(key=key(path), value=cache.token_to_kv_pool_allocator.alloc(len(path) * page))
         )
-    held = chance.sample(paths, seed % 3)
+    held = rng.sample(paths, seed % 3)
     for path in held:
         cache.inc_lock_ref(cache.match_prefix(MatchPrefixParams(key=key(path))).last_device_node)
     cache.take_events()
 
-    doomed = paths[0][: chance.randint(1, len(paths[0]))]
-    start = (len(doomed) - 1) * page + chance.randrange(page)
+    purged = paths[0][: rng.randint(1, len(paths[0]))]
+    start = (len(purged) - 1) * page + rng.randrange(page)
     for path in paths:
-        if path[: len(doomed)] == doomed:
-            evict(cache, EvictTarget(key(path).token_ids.tobytes(), (None, "salt"), (), start, "purge"))
+        if path[: len(purged)] == purged:
+            evict_prefix(
+                cache, EvictTarget(key(path).token_ids.tobytes(), (None, "salt"), (), start, "purge")
+            )
 
     before = prefixes(paths)
-    expected = {each for each in before if each[: len(doomed)] != doomed} | prefixes(held)
+    expected = {each for each in before if each[: len(purged)] != purged} | prefixes(held)
     left = {
         each for each in before if cache.tree_core.match_full_device_prefix(key(each))[0] == len(each) * page
     }

@@ -16,7 +16,8 @@ from cacheledger.core.context import Context, ContextResult
 from cacheledger.core.events import CacheContract
 from cacheledger.engine.frontend.annotator import Annotator, HttpCall, TokenizedPrompt
 from cacheledger.engine.messages import MessagesLost, ReplicaStarted, decode_messages, encode_message
-from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM, SAMPLE_PARAM
+from cacheledger.engine.request_metadata import ID_PARAM, SAMPLE_PARAM
+from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.settings import read_settings
 from cacheledger.engine.tracker.message_handler import SAMPLES_WAIT_MS, MessageHandler
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator
@@ -32,12 +33,12 @@ class Replica:
     def __init__(self):
         self.events, self.queue = [], []
         started = ReplicaStarted(0, CacheContract("m", PAGE), [], [TOOL_CALL])
-        self.follower = MessageHandler(started, settings.keys, os.urandom(8).hex(), self.events.append)
-        self.watch = CacheEventTranslator(self.send, self.take, published=False)
+        self.handler = MessageHandler(started, settings.keys, os.urandom(8).hex(), self.events.append)
+        self.translator = CacheEventTranslator(ReplicaReporter(self.send), self.take, published=False)
 
     def send(self, message):
         for each in decode_messages(bytearray(encode_message(message))):
-            self.follower.follow(each, 1)
+            self.handler.handle(each, 1)
 
     def take(self):
         taken, self.queue = self.queue, []
@@ -45,10 +46,10 @@ class Replica:
 
     def admit(self, entity, tokens, cached=0, host=0, storage=0, salt=None, samples=1, prefill=True):
         call = HttpCall(
-            1, body={"cache_salt": salt}, reading=ContextResult(Context(entity, user="u"), "signed")
+            1, body={"cache_salt": salt}, identity=ContextResult(Context(entity, user="u"), "signed")
         )
-        note = Annotator(settings, None).note(call, TokenizedPrompt(range(tokens), samples=samples))
-        params = {METADATA_PARAM: msgspec.json.encode(note).decode(), ID_PARAM: entity, SAMPLE_PARAM: 0}
+        metadata = Annotator(settings, None).annotate(call, TokenizedPrompt(range(tokens), samples=samples))
+        params = metadata.to_params() | {ID_PARAM: entity, SAMPLE_PARAM: 0}
         req = SimpleNamespace(
             origin_input_ids=array("q", range(tokens)),
             output_ids=array("q"),
@@ -64,18 +65,18 @@ class Replica:
             finished_reason=object(),
         )
         if prefill:
-            self.watch.batch_prepared([req])
+            self.translator.on_batch_prepared([req])
         return req
 
     def insert(self, req, start, end):
-        self.watch.before_insert(req)
+        self.translator.before_insert(req)
         req.kv = SimpleNamespace(cache_inserted_len=end)
         self.queue.append(stored(start, end, GPU))
-        self.watch.after_insert(req)
+        self.translator.after_insert(req)
 
     def happen(self, *events):
         self.queue += events
-        self.watch.tick()
+        self.translator.drain()
 
 
 def pages(start, end):
@@ -91,7 +92,7 @@ def written(**more):
     replica = Replica()
     req = replica.admit("a", 64, **more)
     replica.insert(req, 0, 64)
-    replica.watch.ended(req)
+    replica.translator.on_request_ended(req)
     return replica
 
 
@@ -101,9 +102,9 @@ def split_over_tiers():
     replica.queue.append(stored(32, 64, GPU))
     req = replica.admit("b", 128, cached=64, host=32)
     replica.insert(req, 64, 96)
-    replica.watch.batch_prepared([req])
+    replica.translator.on_batch_prepared([req])
     replica.insert(req, 96, 128)
-    replica.watch.ended(req)
+    replica.translator.on_request_ended(req)
     return replica.events
 
 
@@ -116,22 +117,22 @@ def evicted_from_device():
 def from_storage(seen=True):
     replica = written()
     replica.happen(stored(0, 64, HOST), *([stored(0, 64, STORAGE)] if seen else []), AllBlocksCleared())
-    replica.watch.ended(replica.admit("b", 70, cached=64, storage=64))
+    replica.translator.on_request_ended(replica.admit("b", 70, cached=64, storage=64))
     return replica.events
 
 
 def disaggregated():
     prefill, decode = written(), Replica()
-    prefill.watch.ended(prefill.admit("b", 87, cached=64))
+    prefill.translator.on_request_ended(prefill.admit("b", 87, cached=64))
     req = decode.admit("b", 87, cached=64, prefill=False)
     decode.insert(req, 0, 80)
-    decode.watch.ended(req)
+    decode.translator.on_request_ended(req)
     return prefill.events + decode.events
 
 
 def lost_salt():
     replica = written(salt="A")
-    replica.watch.ended(replica.admit("a", 70, cached=64, salt="B"))
+    replica.translator.on_request_ended(replica.admit("a", 70, cached=64, salt="B"))
     return replica.events
 
 
@@ -139,13 +140,13 @@ def after_a_loss():
     replica = written()
     replica.admit("c", 10)
     replica.send(MessagesLost(1, 5, "hand-off full", []))
-    replica.watch.ended(replica.admit("b", 70, cached=64))
+    replica.translator.on_request_ended(replica.admit("b", 70, cached=64))
     return replica.events
 
 
 def samples_never_sent():
     replica = written(samples=3)
-    replica.follower.tick(replica.events[-1].at + 2 * SAMPLES_WAIT_MS)
+    replica.handler.tick(replica.events[-1].at + 2 * SAMPLES_WAIT_MS)
     return replica.events
 
 

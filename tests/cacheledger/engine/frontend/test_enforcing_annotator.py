@@ -1,7 +1,6 @@
 """Enforce mode with faults put in on purpose, which no real server would show."""
 
 from array import array
-from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -27,7 +26,7 @@ from sglang_hooks.unsupported_flags import find_unsupported_flags
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
 
 TOKENS = array("q", range(10, 20))
-REWRITTEN = "Cafe\u0301 menus"  # which a tokenizer that normalises spells otherwise
+REWRITTEN = "Cafe\u0301 menus"  # A tokenizer that normalises text changes these bytes.
 
 
 @pytest.fixture
@@ -53,33 +52,36 @@ def decide(tmp_path, monkeypatch):
         live = enforcing_annotator.LiveEngine(EngineFacts(ENGINE, "m"), lambda _: None)
         endpoint = "/v1/responses" if body else None
         call = HttpCall(
-            0, endpoint, body or {}, reading=ContextResult(Context(entity, "p", "u", labels=labels), "signed")
+            0,
+            endpoint,
+            body or {},
+            identity=ContextResult(Context(entity, "p", "u", labels=labels), "signed"),
         )
-        prompt = TokenizedPrompt(TOKENS, text, adapter=adapter, salts=(salt, None))
+        prompt = TokenizedPrompt(TOKENS, text, adapter=adapter, salts={"cache_salt": salt})
         vocabulary = Vocabulary(dict(zip("Café menus", TOKENS, strict=True)), ()) if text else None
         return enforcing_annotator.EnforcingAnnotator(
             read_settings(), vocabulary, SignedPolicy(lambda: state), live
-        ).note(call, prompt)
+        ).annotate(call, prompt)
 
     return decided
 
 
-def why_alone(note):
-    assert note.store_until == 0
-    return [each.cause for each in note.decision.restrictions]
+def isolation_causes(metadata):
+    assert metadata.store_until == 0
+    return [each.cause for each in metadata.decision.restrictions]
 
 
 def test_controls_that_are_stale_absent_or_unreadable_share_nothing(decide):
     assert decide(age_s=55).store_until is None
-    for note in (decide(age_s=61), decide(published=False), decide(policy="format = 2")):
-        assert why_alone(note)[0] == "stale_controls"
+    for metadata in (decide(age_s=61), decide(published=False), decide(policy="format = 2")):
+        assert isolation_causes(metadata)[0] == "stale_controls"
 
 
 def test_history_that_has_lost_its_labels_is_never_stored(decide):
     body = {"instructions": "Café", "input": "us"}
     assert decide(text="Café menus", body=body).store_until is None
-    note = decide(text="Café menus", body=body | {"previous_response_id": "resp_1"})
-    assert (note.store_until, note.decision.restrictions[0].cause) == (len("Café"), "scope_none")
+    metadata = decide(text="Café menus", body=body | {"previous_response_id": "resp_1"})
+    assert (metadata.store_until, metadata.decision.restrictions[0].cause) == (len("Café"), "scope_none")
 
 
 def test_stale_controls_still_refuse_by_their_last_policy(decide):
@@ -88,11 +90,11 @@ def test_stale_controls_still_refuse_by_their_last_policy(decide):
     assert caught.value.status_code == 403
 
 
-@pytest.mark.parametrize("step", ["decide", "_with_strays", "Question"])
+@pytest.mark.parametrize("step", ["decide", "_with_misaddressed_labels", "DecisionInput"])
 def test_a_fault_in_deciding_shares_nothing(decide, monkeypatch, step):
     monkeypatch.setattr(enforcing_annotator, step, None)
     first, second = decide(), decide()
-    assert why_alone(first) == ["fault"] and first.forks != second.forks
+    assert isolation_causes(first) == ["fault"] and first.forks != second.forks
 
 
 def test_a_fault_in_finding_boundaries_is_no_way_round_a_refusal(decide, monkeypatch):
@@ -116,11 +118,12 @@ def test_an_observing_engine_prefers_the_signed_policy_to_its_file_once_that_is_
     rule = 'effective = {}\nsegments.user.scope = "{}"'
     (tmp_path / "policy.toml").write_text(rule.format("1970-01-01", "entity"))
     controls = Controls("ledger", 1, 0, (PolicyText(1, rule.format("1970-01-02", "project")),))
-    noter = Annotator(read_settings(), None, SignedPolicy(lambda: ControlsState(controls)))
-    notes = [
-        noter.note(HttpCall(day * 86_400_000_000 + 5_000_000), TokenizedPrompt(TOKENS)) for day in (0, 2)
+    annotator = Annotator(read_settings(), None, SignedPolicy(lambda: ControlsState(controls)))
+    annotated = [
+        annotator.annotate(HttpCall(day * 86_400_000_000 + 5_000_000), TokenizedPrompt(TOKENS))
+        for day in (0, 2)
     ]
-    assert [note.labelled.segments[0].scope for note in notes] == ["entity", "project"]
+    assert [metadata.labelled.segments[0].scope for metadata in annotated] == ["entity", "project"]
 
 
 def scheduled(params, *, windowed=False):
@@ -132,7 +135,7 @@ def scheduled(params, *, windowed=False):
         checkpoint=lambda req, up_to: stored.append(up_to),
     )
     keys = CacheKeyHooks()
-    keys.arm(cache)
+    keys.activate(cache)
     req = SimpleNamespace(
         rid="r",
         sampling_params=SimpleNamespace(custom_params=params),
@@ -145,8 +148,8 @@ def scheduled(params, *, windowed=False):
 
 
 def test_the_key_is_forked_and_the_models_input_is_not(decide):
-    note = decide(labels=(Label(start=6, sensitivity="secret"),))
-    params = {FORKS_PARAM: list(chain(*note.forks)), STORE_UNTIL_PARAM: note.store_until}
+    metadata = decide(labels=(Label(start=6, sensitivity="secret"),))
+    params = metadata.to_params()
     key, stored = scheduled(params)
     assert [at for at, token in enumerate(key.token_ids) if token >= 2**62] == [0, 6]
     assert (key.limit, stored, list(TOKENS)) == (6, [6], list(range(10, 20)))
@@ -169,7 +172,7 @@ def test_a_request_with_no_usable_decision_matches_and_stores_nothing(params):
     assert (key.limit, stored) == (0, [])
 
 
-def test_each_setting_that_we_cannot_govern_is_named_and_the_defaults_pass():
+def test_each_setting_that_enforce_mode_refuses_is_named_and_the_defaults_pass():
     usual = {"disaggregation_mode": "null", "pp_size": 1, "tokenizer_worker_num": 1}
     assert find_unsupported_flags((usual | {"speculative_algorithm": "EAGLE"}).get) == []
     odd = {"hicache_storage_backend": "file", "enable_lmcache": True, "disaggregation_mode": "prefill"}
@@ -201,7 +204,7 @@ def test_a_document_in_text_that_the_tokenizer_rewrote_is_still_switched_off_and
     before = decide(labels=labels, text=REWRITTEN)
     target = ControlTarget(documents=(pseudonym(read_settings().keys.pseudonym, "document", GULF, document),))
     switched = decide(labels=labels, text=REWRITTEN, switches=(KillSwitch(1, target),))
-    assert why_alone(switched) == ["kill_switch"]
+    assert isolation_causes(switched) == ["kill_switch"]
     assert decide(labels=labels, text=REWRITTEN, purges=(Purge(1, target),)).forks[0] != before.forks[0]
     request = request_from_metadata(before, "r", "m", len(TOKENS))
     assert request.starts[first_covered(Purge(1, target), request.labelled, ENGINE, "m")] == 0
@@ -209,6 +212,6 @@ def test_a_document_in_text_that_the_tokenizer_rewrote_is_still_switched_off_and
 
 @pytest.mark.parametrize(("tokens", "lengths"), [(50, (2, 2, 46)), (3, (2, 1, 0))])
 def test_a_prompt_that_the_scheduler_pads_or_cuts_keeps_its_segments_for_purges(decide, tokens, lengths):
-    note = decide(labels=(Label(start=2, end=4, document="file"),))
-    request = request_from_metadata(note, "r", "m", tokens)
-    assert (request.labelled, tuple(request.lengths)) == (note.labelled, lengths)
+    metadata = decide(labels=(Label(start=2, end=4, document="file"),))
+    request = request_from_metadata(metadata, "r", "m", tokens)
+    assert (request.labelled, tuple(request.lengths)) == (metadata.labelled, lengths)

@@ -4,9 +4,9 @@ import sys
 import time
 
 from cacheledger.core.events import CacheContract
+from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import MessagesLost, PagesCopied, ReplicaStarted, decode_messages
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
-from sglang_hooks.hook_registry import Hook
 from tests.support.servers import wait_until
 
 STARTED = ReplicaStarted(0, CacheContract("m"), [], [])
@@ -21,13 +21,13 @@ while not (folder / "go").exists():
 
 
 def test_a_stalled_tracker_never_stalls_the_scheduler_and_every_dropped_message_is_counted(tmp_path):
-    handoff = TrackerPipe(
+    pipe = TrackerPipe(
         STARTED, lambda: [7], [sys.executable, "-c", SLOW_READER, tmp_path], max_backlog_bytes=100_000
     )
     for n in range(500):
-        handoff.send(PagesCopied(n, [2**60] * 1000, "host"))
+        pipe.send(PagesCopied(n, [2**60] * 1000, "host"))
     (tmp_path / "go").touch()
-    handoff.close(30)
+    pipe.close(30)
     wait_until((tmp_path / "read").exists, "the reader")
 
     started, *kept, lost = decode_messages(bytearray((tmp_path / "read").read_bytes()))

@@ -100,7 +100,7 @@ def test_decisions_and_a_full_spool_are_counted(home, monkeypatch):
 
 
 def test_sglangs_own_processes_leave_prometheus_client_for_sglang_to_set_up():
-    modules = ("settings", "front.enforcing", "front.hooks", "scheduler.hooks", "scheduler.keys")
+    modules = ("frontend.enforcing_hooks", "scheduler.hooks", "scheduler.cache_keys", "unsupported_flags")
     imports = ", ".join(f"sglang_hooks.{each}" for each in modules)
     code = f"import sys, {imports}; assert 'prometheus_client' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], env=sglang.environment(), check=True)

@@ -46,7 +46,7 @@ ANA = Purge(5, ControlTarget(entity="a", people=(pseudonym(SECRET, "person", "a"
 FLUSH = Purge(5, ControlTarget(), flush=True)
 
 
-def note(user, version=1, expires_at=(), store_until=None):
+def metadata_for(user, version=1, expires_at=(), store_until=None):
     """A public system prompt, then the user's words under a fork of their own."""
     spans = [Span("system", [Label(scope="public")]), Span("user")]
     labelled = label_prompt(Policy(), Context("a", user=user), spans, SECRET)
@@ -61,98 +61,103 @@ def note(user, version=1, expires_at=(), store_until=None):
     )
 
 
-def text(of):
-    return msgspec.json.encode(of).decode()
+def encode(metadata):
+    return msgspec.json.encode(metadata).decode()
 
 
 class Replica:
     def __init__(self, tiers=("device",)):
-        self.events, self.orders, self.now = Events(), [], 1000
+        self.events, self.commands, self.now = Events(), [], 1000
         started = ReplicaStarted(0, CacheContract("m", tiers=tiers), [], [])
-        self.follower = MessageHandler(started, KEYS, "0" * 16, self.events.append, self.orders.append)
+        self.handler = MessageHandler(started, KEYS, "0" * 16, self.events.append, self.commands.append)
         self._keys, self._pages = count(), count()
 
     def send(self, *messages):
         for message in messages:
-            self.follower.follow(next(decode_messages(bytearray(encode_message(message)))), self.now)
+            self.handler.handle(next(decode_messages(bytearray(encode_message(message)))), self.now)
 
-    def admit(self, of, cached=0):
+    def admit(self, metadata, cached=0):
         key, tokens = next(self._keys), array("q", range(PUBLIC + PRIVATE)).tobytes()
-        self.send(RequestAdmitted(self.now, key, text(of), "id", 0, tokens, (None, None), (cached, 0, 0)))
+        self.send(
+            RequestAdmitted(self.now, key, encode(metadata), "id", 0, tokens, (None, None), (cached, 0, 0))
+        )
         return key
 
     def finish(self, key, start, output=()):
         """Stores from `start` to the end, and gives those pages."""
-        end, said = PUBLIC + PRIVATE + len(output), array("q", output).tobytes()
+        end, output_bytes = PUBLIC + PRIVATE + len(output), array("q", output).tobytes()
         pages = [next(self._pages) for _ in range(start, end)]
         self.send(
-            PagesStored(self.now, key, end, pages, said), RequestFinished(self.now, key, said, None, False)
+            PagesStored(self.now, key, end, pages, output_bytes),
+            RequestFinished(self.now, key, output_bytes, None, False),
         )
         return pages
 
-    def serve(self, of, cached=0):
-        return self.finish(self.admit(of, cached), cached)
+    def serve(self, metadata, cached=0):
+        return self.finish(self.admit(metadata, cached), cached)
 
     def adopt(self, version, *purges, worker=0, workers=1):
         self.send(ControlsAdopted(self.now, version, purges, worker, workers))
         return self.wait()
 
     def wait(self, ms=1000):
-        """The leaves ordered meanwhile. The scheduler answers each order, and evicts nothing by itself."""
+        """Returns the targets of any evict commands. Each command is acknowledged, but nothing is evicted."""
         self.now += ms
-        self.orders.clear()
-        self.follower.tick(self.now)
-        self.send(*[EvictAck() for _ in self.orders])
-        return [leaf for order in self.orders for leaf in order.leaves]
+        self.commands.clear()
+        self.handler.tick(self.now)
+        self.send(*[EvictAck() for _ in self.commands])
+        return [target for command in self.commands for target in command.targets]
 
     def evict(self, pages, cause="purge"):
         self.send(PagesRemoved(self.now, pages, "device", None, cause))
         return self.wait()
 
     def state(self):
-        last = self.events.of(PurgeProgress)[-1]
+        last = self.events.metadata(PurgeProgress)[-1]
         return last.evicted, last.remaining, last.in_flight, last.unobserved
 
 
 def test_the_tracker_follows_forked_keys_so_equal_text_has_its_own_writer():
     replica = Replica()
-    replica.serve(note("ana"))
-    replica.serve(note("bo"), PUBLIC)
-    replica.admit(note("ana"), PUBLIC + PRIVATE)
-    ana, _, again = (decision.request for decision in replica.events.of(DecisionEvent))
-    assert [(each.request, each.writer) for each in replica.events.of(Exposure)] == [(again, ana)]
-    assert not replica.events.of(Eviction)
+    replica.serve(metadata_for("ana"))
+    replica.serve(metadata_for("bo"), PUBLIC)
+    replica.admit(metadata_for("ana"), PUBLIC + PRIVATE)
+    ana, _, again = (decision.request for decision in replica.events.metadata(DecisionEvent))
+    assert [(each.request, each.writer) for each in replica.events.metadata(Exposure)] == [(again, ana)]
+    assert not replica.events.metadata(Eviction)
 
 
-def test_a_purge_orders_only_what_it_covers_and_stays_pending_until_the_eviction_is_seen():
-    replica, of = Replica(), note("ana")
-    pages = replica.finish(replica.admit(of), 0, output=[77, 78])
-    replica.serve(note("bo"), PUBLIC)
-    (leaf,) = replica.adopt(6, ANA)
+def test_a_purge_targets_only_what_it_covers_and_stays_pending_until_the_eviction_is_seen():
+    replica, metadata = Replica(), metadata_for("ana")
+    pages = replica.finish(replica.admit(metadata), 0, output=[77, 78])
+    replica.serve(metadata_for("bo"), PUBLIC)
+    (target,) = replica.adopt(6, ANA)
     key = array("q", [*range(PUBLIC + PRIVATE), 77, 78])
-    for position, salt in of.forks:
+    for position, salt in metadata.forks:
         key[position] = fork_value(salt, key[position])
-    assert (leaf.elements, leaf.start, leaf.cause) == (key.tobytes(), PUBLIC, "purge")
-    assert replica.wait() == [leaf]
+    assert (target.elements, target.start, target.cause) == (key.tobytes(), PUBLIC, "purge")
+    assert replica.wait() == [target]
     assert replica.state() == ({}, {"device": PRIVATE + 2}, 0, False)
 
     assert replica.evict(pages[PUBLIC:]) == []
     assert replica.state() == ({"device": PRIVATE + 2}, {}, 0, False)
-    assert {each.cause for each in replica.events.of(Eviction)} == {"purge"}
-    replica.serve(note("ana", version=6), PUBLIC)
-    assert replica.wait() == [] and len(replica.events.of(PurgeProgress)) == 2
+    assert {each.cause for each in replica.events.metadata(Eviction)} == {"purge"}
+    replica.serve(metadata_for("ana", version=6), PUBLIC)
+    assert replica.wait() == [] and len(replica.events.metadata(PurgeProgress)) == 2
 
 
 def test_what_a_running_or_waiting_request_stores_after_a_purge_goes_too():
     replica = Replica()
-    running, _ = replica.admit(note("ana")), replica.admit(note("bo"))
-    replica.admit(note("ana", store_until=PUBLIC))
-    replica.send(QueueChanged({"r1": text(note("ana", 2)), "r2": text(note("ana", 3))}, []))
+    running, _ = replica.admit(metadata_for("ana")), replica.admit(metadata_for("bo"))
+    replica.admit(metadata_for("ana", store_until=PUBLIC))
+    replica.send(
+        QueueChanged({"r1": encode(metadata_for("ana", 2)), "r2": encode(metadata_for("ana", 3))}, [])
+    )
     assert replica.adopt(6, ANA) == []
     assert replica.state() == ({}, {}, 3, False)
 
     first = replica.finish(running, 0)
-    second = replica.serve(note("ana", 2), PUBLIC)
+    second = replica.serve(metadata_for("ana", 2), PUBLIC)
     replica.send(QueueChanged({}, ["r1", "r2"]))
     assert len(replica.wait()) == 2
     assert replica.state() == ({}, {"device": 2 * PRIVATE}, 0, False)
@@ -163,7 +168,7 @@ def test_what_a_running_or_waiting_request_stores_after_a_purge_goes_too():
 def test_a_request_decided_before_a_purge_opens_it_again_however_late_it_comes():
     replica = Replica()
     replica.adopt(6, ANA)
-    replica.serve(note("ana", version=5))
+    replica.serve(metadata_for("ana", version=5))
     assert len(replica.wait()) == 1
     assert replica.state() == ({}, {"device": PRIVATE}, 0, False)
 
@@ -171,31 +176,33 @@ def test_a_request_decided_before_a_purge_opens_it_again_however_late_it_comes()
 def test_a_purge_found_at_start_is_reported_once_with_nothing_evicted_and_flushes_nothing():
     replica = Replica()
     replica.adopt(7, FLUSH, msgspec.structs.replace(ANA, id=6))
-    replica.serve(note("ana", version=7))
+    replica.serve(metadata_for("ana", version=7))
     replica.adopt(8, FLUSH)
-    assert replica.orders == []
-    assert [(each.purge, each.evicted, each.remaining) for each in replica.events.of(PurgeProgress)] == [
+    assert replica.commands == []
+    assert [
+        (each.purge, each.evicted, each.remaining) for each in replica.events.metadata(PurgeProgress)
+    ] == [
         (5, {}, {}),
         (6, {}, {}),
     ]
-    assert [each.version for each in replica.events.of(Acknowledgement)] == [7, 8]
+    assert [each.version for each in replica.events.metadata(Acknowledgement)] == [7, 8]
 
 
-def test_a_flush_is_ordered_again_until_the_engine_has_emptied_its_cache():
+def test_a_flush_is_requested_again_until_the_engine_has_emptied_its_cache():
     replica = Replica()
-    replica.serve(note("ana"))
+    replica.serve(metadata_for("ana"))
     replica.adopt(6, FLUSH)
     replica.wait()
-    assert [order.flush for order in replica.orders] == [True]
+    assert [command.flush for command in replica.commands] == [True]
     assert replica.state() == ({}, {"device": PUBLIC + PRIVATE}, 0, False)
     replica.send(CacheCleared(replica.now))
     replica.wait()
-    assert (replica.orders, replica.state()) == ([], ({"device": PUBLIC + PRIVATE}, {}, 0, False))
+    assert (replica.commands, replica.state()) == ([], ({"device": PUBLIC + PRIVATE}, {}, 0, False))
 
 
 def test_after_a_loss_a_purge_is_unobserved_until_a_flush():
     replica = Replica()
-    replica.serve(note("ana"))
+    replica.serve(metadata_for("ana"))
     replica.send(MessagesLost(replica.now, 3, "hand-off full", []))
     replica.adopt(6, ANA)
     assert replica.state() == ({}, {}, 0, True)
@@ -206,19 +213,19 @@ def test_after_a_loss_a_purge_is_unobserved_until_a_flush():
 
 def test_a_copy_in_a_tier_that_cannot_be_evicted_from_remains():
     replica = Replica(tiers=("device", "host"))
-    pages = replica.serve(note("ana"))
+    pages = replica.serve(metadata_for("ana"))
     replica.send(PagesCopied(replica.now, pages, "host"))
     replica.adopt(6, ANA)
     assert replica.evict(pages[PUBLIC:]) == []
     assert replica.state() == ({"device": PRIVATE}, {"host": PRIVATE}, 0, False)
 
 
-def test_expired_state_is_ordered_out_with_no_request_to_prompt_it():
+def test_expired_state_is_evicted_with_no_request_to_prompt_it():
     replica = Replica()
-    pages = replica.serve(note("ana", expires_at=(None, 5000, 5000)))
-    replica.serve(note("bo", expires_at=(None, 9000, 9000)), PUBLIC)
+    pages = replica.serve(metadata_for("ana", expires_at=(None, 5000, 5000)))
+    replica.serve(metadata_for("bo", expires_at=(None, 9000, 9000)), PUBLIC)
     assert replica.wait(3999) == []
-    assert [(leaf.start, leaf.cause) for leaf in replica.wait(1)] == [(PUBLIC, "expiry")]
+    assert [(target.start, target.cause) for target in replica.wait(1)] == [(PUBLIC, "expiry")]
     assert replica.evict(pages[PUBLIC:], "expiry") == []
     assert len(replica.wait(3000)) == 1
 
@@ -227,25 +234,25 @@ def test_with_several_http_workers_nothing_is_acknowledged_or_complete_until_all
     replica = Replica()
     replica.adopt(6, ANA, worker=1, workers=2)
     replica.adopt(4, worker=2, workers=2)
-    assert not replica.events.of(PurgeProgress)
+    assert not replica.events.metadata(PurgeProgress)
     replica.adopt(6, ANA, worker=2, workers=2)
-    assert [each.version for each in replica.events.of(Acknowledgement)] == [4, 6]
+    assert [each.version for each in replica.events.metadata(Acknowledgement)] == [4, 6]
     assert replica.state() == ({}, {}, 0, False)
 
 
 def test_a_large_purge_goes_in_parts_that_reach_every_leaf_though_none_can_be_evicted():
     replica = Replica()
     for n in range(200):
-        replica.serve(note(f"user-{n}"), PUBLIC if n else 0)
+        replica.serve(metadata_for(f"user-{n}"), PUBLIC if n else 0)
     parts = [replica.adopt(6, Purge(5, ControlTarget(entity="a")))] + [replica.wait(1) for _ in range(5)]
     assert max(map(len, parts)) == MAX_COMMAND_ELEMENTS // 1024
-    assert len({leaf.elements for part in parts for leaf in part}) == 200
-    assert not replica.events.of(EventLoss)
+    assert len({target.elements for part in parts for target in part}) == 200
+    assert not replica.events.metadata(EventLoss)
 
 
 def test_a_refused_request_has_a_decision_with_a_handle_of_its_own():
     replica = Replica()
-    replica.serve(note("ana"))
+    replica.serve(metadata_for("ana"))
     replica.send(RefusalDecided(DecisionEvent(1, "-", "a", "refused")))
-    served, refused = replica.events.of(DecisionEvent)
+    served, refused = replica.events.metadata(DecisionEvent)
     assert refused.outcome == "refused" and "-" != refused.request != served.request

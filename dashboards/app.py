@@ -11,7 +11,7 @@ from dashboards.components import markup, url
 
 def _draw(view: views.View) -> None:
     if viewer := view.viewer_for(principal):
-        page_frame.draw_page(view, viewer)
+        page_frame.draw_page(view, principal, viewer)
     else:
         screens.draw_access_denied(principal)
 

@@ -8,11 +8,10 @@ import streamlit as st
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards import served_ledger, views
-from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.page_context import PageContext
 from dashboards.views import View
-from ledger.access import Viewer
+from ledger.access import Principal, Viewer
 from ledger.analytics.query_cache import CachingReader
 
 POLL_INTERVAL_S = 1.5
@@ -39,7 +38,7 @@ cacheledger replay TRACE --format mooncake
 """
 
 
-def draw_page(view: View, viewer: Viewer) -> None:
+def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
     st.set_page_config(page_title=f"{view.title} · cacheledger")
     st.html(_STYLE)
     st.title(view.title, anchor=False)
@@ -50,7 +49,7 @@ def draw_page(view: View, viewer: Viewer) -> None:
             with CachingReader(served_ledger.ledger(), viewer, wait=False) as reader:
                 shown = reader.positions
                 if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
-                    view.draw(PageContext(reader, _forbidden_paths()))
+                    view.draw(PageContext(reader, principal, _forbidden_paths(principal)))
                 else:
                     st.markdown(_EMPTY_LEDGER_HELP)
         except BadInput as error:
@@ -67,8 +66,7 @@ def draw_page(view: View, viewer: Viewer) -> None:
     _redraw_on_change(shown, drawn_at)
 
 
-def _forbidden_paths() -> set[str]:
-    principal = session.principal()
+def _forbidden_paths(principal: Principal) -> set[str]:
     return {
         view.path
         for group in views.views_by_group().values()

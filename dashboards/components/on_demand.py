@@ -18,7 +18,7 @@ ResultT = TypeVar("ResultT")
 SMALL_LEDGER_ENTRIES = 100_000
 """Up to this many entries, comparing every prompt is quick enough to do on each draw."""
 
-_RESULT_KEY = "on-request"
+_RESULT_KEY = "on-demand-result"
 
 
 def is_small_ledger(context: PageContext) -> bool:

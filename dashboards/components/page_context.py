@@ -1,6 +1,6 @@
-"""What a page is given for one draw: its ledger reader, filters, display names and time zone."""
+"""What a page is given for one draw: its ledger reader, principal, filters, display names and time zone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date, timedelta
 from functools import cache
 from urllib.parse import urlsplit
@@ -12,22 +12,43 @@ from cacheledger.core.errors import BadInput
 from cacheledger.core.times import DAY_MS, END_OF_TIME_MS, Period, parse_time_zone, to_datetime, to_ms
 from dashboards.components import url
 from dashboards.components.markup import Html, tag
+from ledger.access import Principal, Viewer
 from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.catalogue.runner import run_report
 from ledger.reports.display_names import DisplayNames
 from ledger.reports.menus import known_engines
+from ledger.reports.model import Page, Report
+
+PageLoader = Callable[[LedgerReader, Page], Report]
+"""Runs the report again for another page, so that sorting and downloads can cover all its rows."""
 
 _RECENT_PERIODS = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
 _MAX_MONTHS = 60
 
 
 class PageContext(DisplayNames):
-    def __init__(self, reader: LedgerReader, forbidden: Collection[str] = ()) -> None:
+    def __init__(self, reader: LedgerReader, principal: Principal, forbidden: Collection[str] = ()) -> None:
         """`forbidden` holds the paths of the pages that this user may not open."""
         self.reader, self._forbidden = reader, forbidden
+        self.principal = principal
+        """The user's rights when the draw began. To act, take the current ones from `session.principal`."""
         self.controls = st.container(horizontal=True)
         """The row under the title, which holds the page's filters."""
         super().__init__(reader.policies, parse_time_zone(url.value("zone", "UTC")))
         self.engines = known_engines(reader, self.engines)
+
+    def report(self, name: str, /, **arguments: object) -> Report:
+        """Runs a report from the catalogue for this user. All reports of one draw read the same snapshot."""
+        return run_report(self.reader, self.principal, name, **arguments)
+
+    def page_loader(self, name: str, /, **arguments: object) -> PageLoader:
+        """Like `report`, for a paged report. The loader also works in a download, which has no session."""
+        return lambda reader, page: run_report(reader, self.principal, name, page=page, **arguments)
+
+    def entity_options(self, viewer: Viewer | None = None) -> dict[str, str]:
+        """The names of the entities that a viewer covers, by id. The default is the page's viewer."""
+        limit = (viewer or self.reader.viewer).entities
+        return {key: name for key, name in self.entities.items() if limit is None or key in limit}
 
     def can_open(self, href: str) -> bool:
         return urlsplit(href).path.removeprefix("./") not in self._forbidden
@@ -58,11 +79,9 @@ class PageContext(DisplayNames):
 
     def filters(self, *, period: bool = True, entities: bool = True, zone: bool = True) -> Filters:
         """Draws the filters that apply to the page, and returns their values."""
-        limit = self.reader.viewer.entities
-        known = {key: name for key, name in self.entities.items() if limit is None or key in limit}
         with self.controls:
             span = self._period() if period else Period()
-            chosen = url.select_many("Entities", "entity", known, "All") if entities else []
+            chosen = url.select_many("Entities", "entity", self.entity_options(), "All") if entities else []
             if zone:
                 url.select("Show times in", "zone", _time_zone_labels(), "UTC")
         return Filters(span, tuple(chosen))

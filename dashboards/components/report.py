@@ -11,8 +11,8 @@ import streamlit as st
 from cacheledger.core.money.currencies import round_money
 from dashboards.components import markup
 from dashboards.components.markup import Html, tag
-from dashboards.components.page_context import PageContext
-from dashboards.components.tables import PageLoader, draw_table
+from dashboards.components.page_context import PageContext, PageLoader
+from dashboards.components.tables import draw_table
 from ledger.analytics.coverage import Coverage
 from ledger.reports.model import Column, Figure, Report
 
@@ -35,9 +35,9 @@ def draw_report(context: PageContext, report: Report, ask: PageLoader | None = N
 def draw_coverage(coverage: Coverage) -> None:
     tone: markup.Tone = "good" if coverage.complete else "warning"
     body = tag("p", coverage.headline)
-    if holes := [hole.explanation for hole in coverage.holes]:
-        more = [f"And {len(holes) - _MAX_GAPS_SHOWN:,} more."] if len(holes) > _MAX_GAPS_SHOWN else []
-        listed = tag("ul", *(tag("li", line) for line in (*holes[:_MAX_GAPS_SHOWN], *more)))
+    if gaps := [gap.explanation for gap in coverage.holes]:
+        more = [f"And {len(gaps) - _MAX_GAPS_SHOWN:,} more."] if len(gaps) > _MAX_GAPS_SHOWN else []
+        listed = tag("ul", *(tag("li", line) for line in (*gaps[:_MAX_GAPS_SHOWN], *more)))
         body = tag("details", tag("summary", f"{coverage.headline} See what is missing."), listed)
     caveats = (markup.boxed("info", tag("p", caveat)) for caveat in coverage.caveats)
     markup.show(tag("div", *caveats, markup.boxed(tone, body), css="cl-stack"))

@@ -9,15 +9,13 @@ import streamlit as st
 from dashboards.components import markup, sorting, url
 from dashboards.components.cells import cell_html
 from dashboards.components.markup import Html, tag
-from dashboards.components.page_context import PageContext
+from dashboards.components.page_context import PageContext, PageLoader
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.export import to_csv
-from ledger.reports.model import MAX_PAGE_ROWS, NUMERIC_KINDS, Column, Page, Report, Table
+from ledger.reports.model import MAX_PAGE_ROWS, NUMERIC_KINDS, Column, Page, Table
 
 PAGE_ROWS = 15
 
-PageLoader = Callable[[LedgerReader, Page], Report]
-"""Runs the report again for another page, so that sorting and downloads can cover all its rows."""
 ColumnLinks = Mapping[str, Callable[[Mapping[str, Any]], str | None]]
 
 

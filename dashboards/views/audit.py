@@ -6,7 +6,6 @@ import streamlit as st
 
 from cacheledger.core.entries import ADMIN_LOG, LOCAL_LOG
 from cacheledger.core.errors import BadInput
-from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.markup import Tone
 from dashboards.components.page_context import PageContext
@@ -29,7 +28,7 @@ _FROM = Column("reporter", "From", "text", "The engine that reported it, or the 
 
 
 def draw(context: PageContext) -> None:
-    filters, principal = context.filters(), session.principal()
+    filters = context.filters()
     names = {log: _LOGS.get(log, f"Engine events, {log}") for log in visible_logs(context.reader)}
     above = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -39,7 +38,7 @@ def draw(context: PageContext) -> None:
         pressed = st.button("Verify this entry", type="primary")
 
     def load_page(reader: LedgerReader, page: Page) -> Report:
-        report = run_report(reader, principal, "audit", filters=filters, page=page, log=log)
+        report = run_report(reader, context.principal, "audit", filters=filters, page=page, log=log)
         return replace(report, tables=[_with_engine_names(context, report.table("entries"))])
 
     report = load_page(context.reader, requested_page("entries"))
@@ -60,7 +59,7 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_proof(context: PageContext, log: str, entry: int) -> None:
-    proof = run_report(context.reader, session.principal(), "audit", log=log, entry=entry)
+    proof = context.report("audit", log=log, entry=entry)
     tone, verdict = _VERDICTS[proof.value("verified")]
     details = [proof.value("result")]
     if proof.value("verified"):
@@ -85,4 +84,4 @@ def _with_engine_names(context: PageContext, entries: Table) -> Table:
     return drilldown.with_text_column(entries, _FROM, source)
 
 
-VIEW = View("audit", "Audit trail", "Compliance", draw, order=90)
+VIEW = View("audit", "Audit trail", "Compliance", draw, order=90, reports=("audit",))

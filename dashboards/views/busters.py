@@ -9,8 +9,6 @@ from dashboards.components.prompt_bar import prompt_bar
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.engineering.cache_busters import cache_busters
-from ledger.reports.engineering.lineage import lineage
 from ledger.reports.model import Report
 
 _ABOUT = "A cache-buster is a segment that keeps changing, such as a timestamp, ahead of text that does not."
@@ -21,9 +19,9 @@ def draw(context: PageContext) -> None:
     filters = context.filters()
 
     def work() -> tuple[Report, Report | None]:
-        report = cache_busters(context.reader, filters)
+        report = context.report("busters", filters=filters)
         rows = report.table("busters").rows
-        return report, lineage(context.reader, rows[0]["request"]) if rows else None
+        return report, context.report("lineage", request_id=rows[0]["request"]) if rows else None
 
     description = f"{_ABOUT} Compare the newest prompts to find them. It takes a few seconds."
     found = work() if is_small_ledger(context) else run_on_demand(context, filters, description, work)

@@ -13,7 +13,6 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.reports.compliance.cases import case_detail, cases
 from ledger.reports.model import Report
 from ledger.services.cases.actions import NEEDS_ACTION
 from ledger.services.cases.grouping import Case, find_case
@@ -59,7 +58,7 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_list(context: PageContext) -> None:
-    report, chosen = cases(context.reader, context.filters()), url.value("status")
+    report, chosen = context.report("cases", filters=context.filters()), url.value("status")
     listed = report.table("cases")
     draw_coverage(report.coverage)
     links = {f"{status}_cases": url.link("cases", {"status": status}) for status in _STATUS_FILTERS}
@@ -89,7 +88,8 @@ def _draw_list(context: PageContext) -> None:
 def _draw_case(context: PageContext, case_id: str) -> None:
     context.filters(period=False, entities=False)
     case = find_case(context.reader, case_id)
-    report = case_detail(context.reader, case, requested_page("entries"))
+    load = context.page_loader("case", case=case.key.id)
+    report = load(context.reader, requested_page("entries"))
     draw_coverage(report.coverage)
     verdict = f"{case.key.certainty.capitalize()}, {case.key.outcome}."
     markup.show(
@@ -103,7 +103,7 @@ def _draw_case(context: PageContext, case_id: str) -> None:
         context, shown, dict.fromkeys(("findings", "served_tokens", "stored_tokens"), "#entries-rows")
     )
     _draw_next_steps(context, case, report)
-    if may_update_case(session.principal(), case):
+    if may_update_case(context.principal, case):
         _draw_form(context, case)
     else:
         markup.notice(
@@ -116,7 +116,7 @@ def _draw_case(context: PageContext, case_id: str) -> None:
         context,
         report.table("entries"),
         keys=("at_ms", "code", "type", "sensitivity", "tokens", *guess, "request", "writer", "entry"),
-        ask=lambda reader, page: case_detail(reader, case, page),
+        ask=load,
     )
     draw_downloads(context, report, case.key.id)
     draw_notes(report, notes=[])
@@ -134,7 +134,7 @@ def _draw_next_steps(context: PageContext, case: Case, report: Report) -> None:
         name = context.entities.get(entity, entity)
         steps.append(tag("a", f"Evidence pack of {name}", href=url.link("evidence", {"of": entity})))
     if case.key.engine is None:
-        steps.append(tag("a", "Where the ledger sits", href=url.link("residency")))
+        steps.append(tag("a", "Where the ledger is hosted", href=url.link("residency")))
     markup.show(tag("div", *steps, css="cl-legend"))
 
 
@@ -172,4 +172,4 @@ def _draw_form(context: PageContext, case: Case) -> None:
                 st.rerun()
 
 
-VIEW = View("cases", "Cases", "Compliance", draw, order=5)
+VIEW = View("cases", "Cases", "Compliance", draw, order=5, reports=("cases", "case"))

@@ -14,7 +14,6 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.access import Viewer
-from ledger.reports.controls import control, controls
 from ledger.reports.finance.pause_cost import pause_cost_report
 from ledger.reports.menus import known_models
 from ledger.reports.model import Report
@@ -48,17 +47,18 @@ class PendingControl(NamedTuple):
 
 
 def draw(context: PageContext) -> None:
-    report = controls(context.reader, requested_page("purges"))
+    load = context.page_loader("controls")
+    report = load(context.reader, requested_page("purges"))
     draw_coverage(report.coverage)
     links = {"switches_off": "#switches-rows", "open_purges": "#purges-rows"}
     draw_figures(context, report.figures, links, "#engines-rows")
     reports = [report]
     chosen = url.number("control")
     if chosen is not None:
-        reports.append(control(context.reader, chosen))
+        reports.append(context.report("control", entry=chosen))
         _draw_progress(context, reports[-1])
-    if operable := session.principal().with_any("operate"):
-        with st.container(border=True, key="order"):
+    if operable := context.principal.with_any("operate"):
+        with st.container(border=True, key="controls-ask"):
             _draw_form(context, report, operable)
             if problem := st.session_state.pop(_PROBLEM, None):
                 markup.notice("bad", markup.sentence(problem))
@@ -67,7 +67,7 @@ def draw(context: PageContext) -> None:
     else:
         markup.remark("You can watch the switches. To use one, ask for the right to operate controls.")
     for table in report.tables:
-        draw_table(context, table, ask=controls)
+        draw_table(context, table, ask=load)
     draw_notes(*reports, notes=())
 
 
@@ -75,7 +75,7 @@ def _draw_progress(context: PageContext, report: Report) -> None:
     at = f"{context.time(report.value('at_ms'))} {context.zone.key}"
     details = [f"Requested by {report.value('author')} at {at}.", *report.notes]
     status = f"{report.value('status')}. Replicas done: {report.value('answered')}."
-    with st.container(key="answers"):
+    with st.container(key="control-progress"):
         markup.notice("good" if report.value("done") else "warning", status, details)
         draw_table(context, report.table("replicas"), title=f"{report.title}: {report.value('target')}")
 
@@ -173,14 +173,14 @@ def _draw_selection(
     with st.container(width=290):
         entity = choose("Entity", entities, limit is None, given)
     project = typed("Project id", url.value("for_project"))
-    type = choose(
+    segment_type = choose(
         "Segment type", {each: each.replace("_", " ").capitalize() for each in SEGMENT_TYPES}, False
     )
     if action != "purge" or not has_pseudonym_key(context.reader.ledger):
-        return TargetSelection(engine, model, entity, project, type)
+        return TargetSelection(engine, model, entity, project, segment_type)
     with st.container(horizontal=True, width=2000):  # A row of their own.
         person, conversation, document = typed("Person id"), typed("Conversation id"), typed("Document id")
-    return TargetSelection(engine, model, entity, project, type, person, conversation, document)
+    return TargetSelection(engine, model, entity, project, segment_type, person, conversation, document)
 
 
 def _describe(context: PageContext, selection: TargetSelection) -> str:
@@ -243,4 +243,4 @@ def _call_service(context: PageContext, pending: PendingControl) -> ControlResul
     return pause_reuse(ledger, principal, selection, reason, everything=pending.everything)
 
 
-VIEW = View("controls", "Kill switches", "Engineering", draw, order=20)
+VIEW = View("controls", "Kill switches", "Engineering", draw, order=20, reports=("controls", "control"))

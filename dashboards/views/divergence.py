@@ -12,7 +12,7 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.engineering.divergence import divergence
+from ledger.reports.model import MAX_PAGE_ROWS
 
 _LAYERS = ("retrieval", "assembly", "decoding")
 _DESCRIPTION = (
@@ -23,7 +23,7 @@ _DESCRIPTION = (
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    work = partial(divergence, context.reader, filters)
+    work = partial(context.report, "divergence", filters=filters, page_size=MAX_PAGE_ROWS)
     report = work() if is_small_ledger(context) else run_on_demand(context, filters, _DESCRIPTION, work)
     if report is None:
         return
@@ -54,7 +54,7 @@ def draw(context: PageContext) -> None:
         {**row, "layer": row["layer"].capitalize()} for row in table.rows if layer in (None, row["layer"])
     ]
     title = f"Diverged in {layer}, newest first" if layer else "Each divergence, newest first"
-    draw_table(context, replace(table, rows=chosen), title=title)
+    draw_table(context, replace(table, rows=chosen, page=None, total_rows=None), title=title)
     if layer:
         draw_links(context, {"Show every layer": url.link("divergence", same)})
     draw_notes(report)

@@ -11,11 +11,8 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.analytics.reader import Filters
-from ledger.reports.contracts.comparison import compare_releases, releases
-from ledger.reports.contracts.current import contracts
-from ledger.reports.engineering.cold_slice import cold_slice
+from ledger.reports.contracts.comparison import releases
 from ledger.reports.engineering.conclusions import describe_contract_drift, describe_replica_states
-from ledger.reports.engineering.engines import engines
 from ledger.reports.model import Page, Report
 
 _REPLICA_COLUMNS = ("engine", "replica", "state", "last_at", "model", "mode", "engine_place", "boots")
@@ -30,7 +27,7 @@ _TABS = {
 
 def draw(context: PageContext) -> None:
     filters = context.filters(entities=False)
-    fleet, declared = engines(context.reader, filters), contracts(context.reader, filters)
+    fleet, declared = context.report("engines", filters=filters), context.report("contracts", filters=filters)
     draw_coverage(fleet.coverage)
     draw_summary(f"{describe_replica_states(fleet, context)} {describe_contract_drift(declared)}")
     contract = url.link("engines", {"show": "contract"})
@@ -53,7 +50,7 @@ def draw(context: PageContext) -> None:
     elif shown == "releases":
         draw_notes(fleet, *_draw_release_comparison(context, filters), notes=())
     else:
-        sliced = cold_slice(context.reader, filters)
+        sliced = context.report("cold-slice", filters=filters)
         for table in (declared.table("probes"), declared.table("evidence"), sliced.table("arms")):
             draw_table(context, table)
         draw_notes(fleet, declared, sliced, notes=[*declared.notes[-1:], *sliced.notes])
@@ -72,7 +69,7 @@ def _draw_release_comparison(context: PageContext, filters: Filters) -> list[Rep
     with st.container(horizontal=True, width=560):
         before = url.select("Before", "before", options, names[-2])
         after = url.select("After", "after", options, names[-1])
-    report = compare_releases(context.reader, filters, before=before, after=after)
+    report = context.report("release-comparison", filters=filters, before=before, after=after)
     draw_table(context, report.table("changes"))
     for note in report.notes[:-1]:
         markup.remark(note)

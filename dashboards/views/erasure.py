@@ -14,7 +14,6 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.compliance import erasures as reports
 from ledger.reports.compliance.extract import extract
 from ledger.reports.export import to_json
 from ledger.reports.model import Report
@@ -70,11 +69,11 @@ class PendingErasure(NamedTuple):
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    held, erased = reports.holds(context.reader, filters), reports.erasures(context.reader, filters)
+    held, erased = context.report("holds", filters=filters), context.report("erasures", filters=filters)
     draw_coverage(erased.coverage)
     draw_figures(context, [*held.figures, *erased.figures], _FIGURE_LINKS)
     with st.container(border=True, key="erasure-ask"):
-        _draw_form(context, reports.holds(context.reader))
+        _draw_form(context, context.report("holds"))
         if notice := st.session_state.get(_NOTICE):
             markup.notice(*notice)
         if _PENDING in st.session_state:
@@ -89,12 +88,11 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_form(context: PageContext, held: Report) -> None:
-    erasable = erasable_entities(session.principal())
+    erasable = erasable_entities(context.principal)
     offered = list(_ACTIONS) if erasable else ["extract"]
     action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
     markup.remark(_PURPOSES[action])
-    limit = (erasable if erasable and action != "extract" else context.reader.viewer).entities
-    entities = {key: name for key, name in context.entities.items() if limit is None or key in limit}
+    entities = context.entity_options(None if action == "extract" else erasable)
     in_force = {row["hold"]: row["target"] for row in held.table("holds").rows if row["in_force"]}
     hold = entity = person = document = None
     with st.form(_widget_key("form"), border=False, enter_to_submit=False):
@@ -189,7 +187,7 @@ def _draw_confirmation(context: PageContext, pending: PendingErasure) -> None:
 
 
 def _on_confirm(context: PageContext) -> None:
-    """Takes the principal as it is now, since a right erasable have ended after the review."""
+    """Takes the principal as it is now, since a right may have ended after the review."""
     pending = st.session_state.pop(_PENDING, None)
     if pending is None:
         return
@@ -240,7 +238,7 @@ def _draw_extract(context: PageContext, handles: tuple[str, ...], filters: Filte
 
 
 def _draw_receipt(context: PageContext, erasure: int) -> None:
-    report = reports.receipt(context.reader, erasure)
+    report = context.report("receipt", erasure=erasure)
     with st.container(border=True):
         markup.heading(report.title)
         draw_figures(context, [each for each in report.figures[1:] if not each.detail])
@@ -251,4 +249,11 @@ def _draw_receipt(context: PageContext, erasure: int) -> None:
         draw_downloads(context, report, f"receipt-{erasure}")
 
 
-VIEW = View("erasure", "Access and erasure", "Compliance", draw, order=70)
+VIEW = View(
+    "erasure",
+    "Access and erasure",
+    "Compliance",
+    draw,
+    order=70,
+    reports=("holds", "erasures", "receipt", "extract"),
+)

@@ -6,13 +6,11 @@ import re
 import streamlit as st
 
 from cacheledger.core.packs.claims import COMPLETENESS_LIMIT, REPORTING_LIMIT
-from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.views import View
-from ledger.reports.catalogue.runner import run_report
 from ledger.services.evidence.packs import write_pack
 
 MAX_ENTRIES = 2_000_000
@@ -20,12 +18,7 @@ MAX_ENTRIES = 2_000_000
 
 
 def draw(context: PageContext) -> None:
-    ledger, viewer = context.reader.ledger, context.reader.viewer
-    names = {
-        key: name
-        for key, name in context.entities.items()
-        if viewer.entities is None or key in viewer.entities
-    }
+    ledger, names = context.reader.ledger, context.entity_options()
     if not names:
         markup.notice("info", "No policy names an entity yet. Make a pack with the command: cacheledger pack")
         return
@@ -34,14 +27,13 @@ def draw(context: PageContext) -> None:
             "Entity", "of", names, url.value("entity") if url.value("entity") in names else next(iter(names))
         )
     filters = context.filters(entities=False)
-    principal = session.principal()  # Taken here, as the download is made on a thread with no session.
-    report = run_report(context.reader, principal, "pack-summary", filters=filters, entity=entity)
+    report = context.report("pack-summary", filters=filters, entity=entity)
     draw_coverage(report.coverage)
     draw_figures(context, report.figures, {"entries": url.link("audit", {"entity": entity})})
 
     def make_pack() -> bytes:
         with io.BytesIO() as file:
-            write_pack(ledger, principal, entity, filters.period, file)
+            write_pack(ledger, context.principal, entity, filters.period, file)
             return file.getvalue()
 
     name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', entity)}.pack"
@@ -73,4 +65,4 @@ def draw(context: PageContext) -> None:
     draw_notes(report)
 
 
-VIEW = View("evidence", "Evidence pack", "Compliance", draw, order=85)
+VIEW = View("evidence", "Evidence pack", "Compliance", draw, order=85, reports=("pack-summary",))

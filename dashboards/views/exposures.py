@@ -12,10 +12,9 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import LedgerReader
-from ledger.reports.compliance.exposures import CHOICES, exposures
+from ledger.reports.compliance.exposures import CHOICES
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Page, Report, Table
+from ledger.reports.model import Table
 
 _CHARTS = (
     ("tokens", "Exposed tokens by day", charts.BLUE),
@@ -46,9 +45,7 @@ _ENTRY_COLUMNS = (
 
 def draw(context: PageContext) -> None:
     filters, only = context.filters(), _draw_filter_menus(context)
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return exposures(reader, filters, page, only)
+    load = context.page_loader("exposures", filters=filters, **only)
 
     def link(row: drilldown.Row, verdict: str = "") -> str:
         like = drilldown.query_for_row(
@@ -81,7 +78,7 @@ def draw(context: PageContext) -> None:
         with st.container(width=260, key="breakdown"):
             by = url.select("Break down by", "by", _BREAKDOWNS, "sensitivities")
         count_links = {key: partial(count_link, key) for key in ("exposures", *_VERDICTS)}
-        # No filter selects exactly one row of scopes or of places, so those rows have no links.
+        # No filter selects exactly one row of scopes or of jurisdictions, so those rows have no links.
         draw_table(context, report.table(by), links={} if by in ("scopes", "places") else count_links)
         if not only:
             draw_entries()

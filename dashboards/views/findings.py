@@ -6,11 +6,10 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import LedgerReader
-from ledger.reports.compliance.findings import ANY_PLACE, CHOICES, findings
+from ledger.reports.compliance.findings import ANY_PLACE, CHOICES
 from ledger.reports.display_names import FINDING_TITLES
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Column, Page, Report
+from ledger.reports.model import Column
 
 _VERDICT_COLUMNS = ("certainty", "outcome", "code")
 _MEANING = Column("meaning", "What it means")
@@ -19,9 +18,7 @@ _FIGURE_VERDICTS = {"violations": "violation", "unknowns": "unknown", "prevented
 
 def draw(context: PageContext) -> None:
     filters, only = context.filters(), _draw_filter_menus(context)
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return findings(reader, filters, page, only)
+    load = context.page_loader("findings", filters=filters, **only)
 
     def draw_entries() -> None:
         keys = ("at_ms", *_VERDICT_COLUMNS, "owner", "consumer", "tokens", "request", "entry")
@@ -48,7 +45,7 @@ def draw(context: PageContext) -> None:
 
 def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     codes = {code: FINDING_TITLES.get(code, code) for code in CHOICES["code"]} | {
-        ANY_PLACE: "Any about a place"
+        ANY_PLACE: "Any about a jurisdiction"
     }
     entities = known_entities(context.reader, context.entities)
     menus: dict[str, drilldown.FilterMenu] = {

@@ -6,9 +6,9 @@ from cacheledger.core.errors import BadInput
 from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.downloads import draw_downloads
-from dashboards.components.page_context import PageContext
+from dashboards.components.page_context import PageContext, PageLoader
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
-from dashboards.components.tables import PageLoader, draw_table, requested_page
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
@@ -85,8 +85,7 @@ def _draw_scope(context: PageContext, report: Report, load_page: PageLoader) -> 
 
 
 def _draw_form(context: PageContext) -> None:
-    limit = context.reader.viewer.entities
-    entities = {key: name for key, name in context.entities.items() if limit is None or key in limit}
+    entities = context.entity_options()
     kinds = ("document", "person", "request") if has_pseudonym_key(context.reader.ledger) else ("request",)
     with st.container(border=True, key="incident-ask"):
         kind = st.radio(
@@ -129,4 +128,4 @@ def _forget_subject() -> None:
     url.set_value("request", None)
 
 
-VIEW = View("incident", "Incident scope", "Compliance", draw, order=15)
+VIEW = View("incident", "Incident scope", "Compliance", draw, order=15, reports=("incident",))

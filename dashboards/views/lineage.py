@@ -2,21 +2,17 @@
 
 import streamlit as st
 
-from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.layout import draw_links, pluralize
 from dashboards.components.lineage_graph import lineage_graph
 from dashboards.components.markup import tag
-from dashboards.components.page_context import PageContext
+from dashboards.components.page_context import PageContext, PageLoader
 from dashboards.components.prompt_bar import prompt_bar
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes, draw_report
-from dashboards.components.tables import PageLoader, draw_table, requested_page
+from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import LedgerReader
 from ledger.reports.engineering.conclusions import detected_violations
-from ledger.reports.engineering.lineage import lineage
-from ledger.reports.engineering.requests import requests
-from ledger.reports.model import Page, Report
+from ledger.reports.model import Report
 
 _FIGURES = ("entity", "project", "at_ms", "engine", "model")
 _REFUSED_FIGURES = ("entity", "at_ms", "engine")
@@ -41,10 +37,7 @@ def draw(context: PageContext) -> None:
         _draw_newest_requests(context)
         return
     context.filters(period=False, entities=False)
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return lineage(reader, wanted, page)
-
+    load = context.page_loader("lineage", request_id=wanted)
     report = load(context.reader, requested_page("consumers"))
     if report.tables[0].key == "requests":
         draw_coverage(report.coverage)
@@ -98,10 +91,7 @@ def _draw_reuse_tables(context: PageContext, report: Report, load: PageLoader) -
 
 def _draw_newest_requests(context: PageContext) -> None:
     filters = context.filters()
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return requests(reader, filters, page)
-
+    load = context.page_loader("requests", filters=filters)
     draw_report(context, load(context.reader, requested_page("requests")), load)
 
 
@@ -112,11 +102,11 @@ def _draw_identity(context: PageContext, report: Report) -> None:
     links = {"Verify this entry": url.link("audit", {key: report.value(key) for key in ("log", "entry")})}
     if trace := report.value("trace_id"):
         links["All of this trace"] = url.link("lineage", {"request": trace})
-    operator, entity = session.principal().with_any("operate"), report.value("entity")
+    operator, entity = context.principal.with_any("operate"), report.value("entity")
     if operator and entity and (operator.entities is None or entity in operator.entities):
         target = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"
-        links[f"Switch reuse off for this {what}"] = url.link("controls", target)
+        links[f"Pause reuse for this {what}"] = url.link("controls", target)
     draw_links(context, links)
 
 

@@ -8,12 +8,10 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import Filters, LedgerReader
+from ledger.analytics.reader import Filters
 from ledger.reports.engineering.conclusions import largest_avoidable_cause
-from ledger.reports.engineering.drilldown import missed_requests
 from ledger.reports.engineering.miss_causes import CAUSE_DESCRIPTIONS
-from ledger.reports.engineering.misses import misses
-from ledger.reports.model import Page, Report
+from ledger.reports.model import Report
 
 _DAY_AXIS_FROM_MS = 14 * DAY_MS
 _CLOCK_AXIS = {"format": "%-d %b %H:%M", "labelOverlap": True, "tickCount": 6}
@@ -47,7 +45,7 @@ def draw(context: PageContext) -> None:
     if cause := url.value("cause"):
         _draw_missed_requests(context, filters, cause)
         return
-    report = misses(context.reader, filters)
+    report = context.report("misses", filters=filters)
     causes = report.table("causes")
     draw_coverage(report.coverage)
     if worst := largest_avoidable_cause(report):
@@ -77,9 +75,7 @@ def _remedy_link(cause: str) -> dict[str, str]:
 
 
 def _draw_missed_requests(context: PageContext, filters: Filters, cause: str) -> None:
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return missed_requests(reader, cause, filters, page)
-
+    load = context.page_loader("missed-requests", filters=filters, cause=cause)
     report = load(context.reader, requested_page("requests"))
     draw_coverage(report.coverage)
     draw_summary(f"{context.words('cause', 'text', {'cause': cause})}. {_MEANINGS[cause]}")

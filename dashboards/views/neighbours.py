@@ -10,11 +10,8 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import Filters, LedgerReader
+from ledger.analytics.reader import Filters
 from ledger.reports.engineering.conclusions import describe_noisiest_neighbour
-from ledger.reports.engineering.drilldown import pressure_evictions
-from ledger.reports.engineering.noisy_neighbours import noisy_neighbours
-from ledger.reports.model import Page, Report
 
 _MAX_BARS = 12
 _OWN, _OTHERS, _UNKNOWN = "By its own requests", "By another entity", "By someone not known"
@@ -26,7 +23,7 @@ def draw(context: PageContext) -> None:
     if url.value("show") == "evictions":
         _draw_evictions(context, filters)
         return
-    report = noisy_neighbours(context.reader, filters)
+    report = context.report("neighbours", filters=filters)
     pairs, held = report.table("evictions"), report.table("occupancy")
     draw_coverage(report.coverage)
     if pairs.rows:
@@ -107,10 +104,7 @@ def _recomputed_link(row: Row) -> str | None:
 
 def _draw_evictions(context: PageContext, filters: Filters) -> None:
     owner, engine = url.value("owner") or None, url.value("engine") or None
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return pressure_evictions(reader, filters, page, owner=owner, engine=engine)
-
+    load = context.page_loader("pressure-evictions", filters=filters, owner=owner, engine=engine)
     report = load(context.reader, requested_page("evicted"))
     table = report.table("evicted")
     draw_coverage(report.coverage)

@@ -11,7 +11,6 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.compliance.dry_run import dry_run, policy_history
 from ledger.reports.compliance.policy_rules import policy_changes, policy_rules
 from ledger.services.policies import check_policy, read_policy
 
@@ -20,7 +19,7 @@ _DRAFT = "policy-draft"
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    reports = [policy_history(context.reader, filters)]
+    reports = [context.report("policy-history")]
     draw_coverage(reports[0].coverage)
     version_links = {"version": lambda row: url.link("policy", {"version": row["version"]})}
     keys = ("version", "status", "effective_ms", "applied_ms")
@@ -38,12 +37,10 @@ def draw(context: PageContext) -> None:
     markup.heading("Try a draft")
     markup.remark("See what it would have found in the period. Nothing is applied or recorded.")
     # A policy's text concerns every entity, so a limited viewer starts from an empty draft.
-    text = (
-        read_policy(context.reader.ledger, session.principal(), version).text if sees_all and version else ""
-    )
+    text = read_policy(context.reader.ledger, context.principal, version).text if sees_all and version else ""
     _draw_draft_form(text, version)
     if _DRAFT in st.session_state:
-        dry_run_report = dry_run(context.reader, st.session_state[_DRAFT], filters)
+        dry_run_report = context.report("policy-dry-run", filters=filters, draft=st.session_state[_DRAFT])
         reports.append(dry_run_report)
         draw_figures(context, dry_run_report.figures, dict.fromkeys(("gained", "lost"), "#changes-rows"))
         draw_table(context, dry_run_report.table("changes"), links={"findings": _findings_link})
@@ -65,7 +62,7 @@ def _findings_link(change: drilldown.Row) -> str | None:
 def _draw_draft_form(initial_text: str, version: int) -> None:
     with st.container(key="draft-ask"), st.form("draft", border=False):
         text = st.text_area("Draft, in TOML", initial_text, 300, key=f"draft-{version}")
-        submitted = st.form_submit_button("Judge the period", type="primary")
+        submitted = st.form_submit_button("Run on this period", type="primary")
     if submitted:
         st.session_state.pop(_DRAFT, None)
         try:
@@ -74,4 +71,4 @@ def _draw_draft_form(initial_text: str, version: int) -> None:
             markup.notice("warning", markup.sentence(str(error)))
 
 
-VIEW = View("policy", "Policy", "Compliance", draw, order=75)
+VIEW = View("policy", "Policy", "Compliance", draw, order=75, reports=("policy-history", "policy-dry-run"))

@@ -2,14 +2,12 @@
 
 import streamlit as st
 
-from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.catalogue.runner import run_report
 from ledger.reports.compliance.provenance import DEFAULT_SAMPLE_SIZE, REASONS
 from ledger.reports.model import Column
 
@@ -24,9 +22,7 @@ def draw(context: PageContext) -> None:
         url.text_input("Seed", "seed", "1")
         url.text_input("Sample size", "size", str(DEFAULT_SAMPLE_SIZE))
     seed, size = url.number("seed"), url.number("size")
-    report = run_report(
-        context.reader, session.principal(), "provenance", filters=filters, seed=seed, size=size
-    )
+    report = context.report("provenance", filters=filters, seed=seed, size=size)
     draw_coverage(report.coverage)
     links = {"sampled": "#sample-rows", "not_reconstructed": "#sample-rows", "population": url.link("audit")}
     draw_figures(context, [each for each in report.figures if each.key != "seed"], links)
@@ -43,4 +39,4 @@ def draw(context: PageContext) -> None:
     draw_notes(report)
 
 
-VIEW = View("provenance", "Provenance audit", "Compliance", draw, order=80)
+VIEW = View("provenance", "Provenance audit", "Compliance", draw, order=80, reports=("provenance",))

@@ -6,11 +6,10 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.compliance.residency import residency
 
 
 def draw(context: PageContext) -> None:
-    report = residency(context.reader, context.filters())
+    report = context.report("residency", filters=context.filters())
     draw_coverage(report.coverage)
     *warnings, note = report.notes
     for warning in warnings:

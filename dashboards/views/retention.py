@@ -11,11 +11,10 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.compliance.lifetimes import FIGURES, retention_entries
-from ledger.reports.compliance.retention import retention
+from ledger.analytics.reader import Filters
+from ledger.reports.compliance.lifetimes import FIGURES
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Column, Page, Report, Table
+from ledger.reports.model import Column, Table
 
 _ROW_KEYS = ("owner", "sensitivity", "engine", "tier")
 _SERVED = Column("served", "Served to", "text", "The entities whose requests reused them.")
@@ -27,7 +26,7 @@ def draw(context: PageContext) -> None:
     if url.value("figure"):
         _draw_entries(context, filters)
         return
-    report = retention(context.reader, filters)
+    report = context.report("retention", filters=filters)
     record = drilldown.with_text_column(
         report.table("record"), _SERVED, lambda row: _recipient_names(context, row)
     )
@@ -90,10 +89,7 @@ def _draw_entries(context: PageContext, filters: Filters) -> None:
         "tier": ("Tier", drilldown.labels_for(get_args(Tier))),
     }
     only = drilldown.draw_filter_menus("retention", menus)
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return retention_entries(reader, filters, page, only)
-
+    load = context.page_loader("retention-entries", filters=filters, **only)
     report = load(context.reader, requested_page("entries"))
     draw_coverage(report.coverage)
     draw_table(context, report.table("entries"), ask=load)

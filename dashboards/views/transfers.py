@@ -9,20 +9,16 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.components.transfer_flows import draw_flows
 from dashboards.views import View
-from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.findings import ANY_PLACE
-from ledger.reports.compliance.transfers import CHOICES, transfers
+from ledger.reports.compliance.transfers import CHOICES
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Page, Report
 
 _FLOW_COLUMNS = ("from_place", "to_place", "owner", "sensitivity")
 
 
 def draw(context: PageContext) -> None:
     filters, only = context.filters(), _draw_filter_menus(context)
-
-    def load(reader: LedgerReader, page: Page) -> Report:
-        return transfers(reader, filters, page, only)
+    load = context.page_loader("transfers", filters=filters, **only)
 
     def link(more: Mapping[str, str]) -> str:
         return url.link("transfers", {**only, **more})

@@ -76,6 +76,8 @@ class AppPage:
 
     def __init__(self, ledger, principal):
         self.ledger, self.principal = ledger, principal
+        self.history = []
+        """The URL after each draw."""
 
     def open(self, url=""):
         """Loads a URL in a new session, as a browser does when it follows a link."""
@@ -280,6 +282,7 @@ class AppPage:
             self.app._run(WidgetStates(widgets=states.values()))
         for error in self.app.exception:
             raise AssertionError("\n".join([f"{self.url} raised: {error.message}", *error.stack_trace]))
+        self.history.append(self.url)
         bodies = [
             each.value for each in self.app.main.get("html") if each.value.startswith('<div class="cl"')
         ]

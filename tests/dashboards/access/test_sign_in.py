@@ -154,7 +154,7 @@ def test_a_link_or_a_download_that_shows_others_to_one_user_gives_nothing_to_ano
     assert kinds >= {"entity", "engine", "request", "request id"}
 
 
-def test_only_an_operator_gets_the_controls_and_the_act_records_who_signed_in(site, signed_in):
+def test_only_an_operator_gets_the_controls_and_the_action_records_who_signed_in(site, signed_in):
     with signed_in("all") as page:
         site.open(page, "controls")
         expect(page.get_by_role("button", name="Review")).to_have_count(0)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from cacheledger.home import Home
 from ledger.ledger import Ledger
-from tests.support.dashboard import DashboardServer, catch_up, figure, open_menu, table
+from tests.support.dashboard import DashboardServer, catch_up, figure, fill, open_menu, press, table
 from tests.support.events import hit, send, start
 
 
@@ -35,6 +35,17 @@ def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):
         expect(table(page, "Newest requests").get_by_role("row")).to_have_count(3)
         page.keyboard.type("2\n")
         expect(page.get_by_text("Computed: 7 tokens")).to_be_visible()
+
+
+def test_an_event_that_arrives_does_not_wipe_a_form_that_is_not_yet_submitted(ledger, page):
+    send(ledger, [start(), hit("r1")])
+    with DashboardServer(ledger.home) as dashboard:
+        dashboard.open(page, "controls?for_entity=alpha")
+        fill(page, "Reason", "<b>leak</b> *drill*")
+        send(ledger, [hit("r2")])
+        catch_up(page)
+        press(page, "Review")
+        expect(page.get_by_text(": <b>leak</b> *drill*")).to_be_visible()
 
 
 def test_a_menu_stays_open_with_its_text_while_rows_arrive_above_it(ledger, page):

@@ -1,89 +1,99 @@
-"""An engineer finds a miss, switches reuse off and on, and purges a person, in a real browser."""
+"""The Kill switches page: an engineer pauses and resumes reuse, and purges a person."""
 
-from playwright.sync_api import expect
+import pytest
 
-from cacheledger.clock import now_ms
 from cacheledger.core.events import Miss
-from tests.support.controls import FakeReplica, active_controls
-from tests.support.dashboard import (
-    DashboardServer,
-    catch_up,
-    choose,
-    figure,
-    fill,
-    follow,
-    press,
-    table,
-    tick,
-)
+from ledger.access import EVERYONE, Principal, Viewer
+from tests.support.controls import FakeReplica, active_controls, add_control
 from tests.support.events import POLICY, hit
+from tests.support.pages import open_page, text_of
 
 
-def test_an_engineer_goes_from_a_miss_to_its_lineage_and_to_a_switch_that_each_engine_answers(
-    ledger, home, page
-):
+@pytest.fixture
+def replica(ledger):
     ledger.apply_policy(POLICY, "p", "ana")
-    replica = FakeReplica(ledger)
-    why = (Miss(0, 60, "out_of_scope"), Miss(0, 15, "last_token"))
-    replica.say(hit(cached=25, project="chat", at=now_ms(), misses=why), hit("r2", "beta", at=now_ms()))
-    with DashboardServer(home) as dashboard:
-        dashboard.open(page, "misses")
-        follow(page, "See those requests")
-        follow(page, table(page, "Requests that missed").get_by_role("link").first)
-        expect(page.locator(".cl-legend > span")).to_have_text(
-            ["Reused from cache: 25 tokens", "Computed: 15 tokens", "Blocked: 60 tokens"]
-        )
-        follow(page, "Switch reuse off for this project")
-        press(page, "Review")
-        expect(page.get_by_text("Give a reason")).to_be_visible()
-        fill(page, "Reason", "<b>leak</b> *drill*")
-        replica.acknowledge()  # An event redraws the page, which must keep what was typed.
-        catch_up(page)
-        expect(figure(page, "pending_replicas")).to_have_text("0")
-        press(page, "Review")
-        expect(page.get_by_text("Switch reuse off: entity Alpha, project chat?")).to_be_visible()
-        assert active_controls(ledger).switches == ()
-        press(page, "Confirm")
-        expect(table(page, "Switch off")).to_contain_text("Pending")
-        expect(table(page, "Reuse switched off")).to_contain_text("<b>leak</b> *drill*")
-        [switch] = active_controls(ledger).switches
-        assert (switch.target.entity, switch.target.project) == ("alpha", "chat")
-        replica.acknowledge()
-        catch_up(page)
-        expect(page.get_by_text("Acknowledged. Replicas done: 1 of 1.")).to_be_visible()
-
-        press(page, "Review")
-        expect(page.get_by_text("Choose what this applies to")).to_be_visible()
-        switch_back_on(ledger, page)
-        purge_a_person(ledger, page, replica)
+    replica, now = FakeReplica(ledger), ledger.clock.now_ms()
+    causes = (Miss(0, 60, "out_of_scope"), Miss(0, 15, "last_token"))
+    replica.say(hit(cached=25, project="chat", at=now, misses=causes), hit("r2", "beta", at=now))
+    return replica
 
 
-def switch_back_on(ledger, page):
-    tick(page, "Switch reuse back on")
-    choose(page, "Switch", "Alpha")
-    fill(page, "Reason", "mended")
+def test_an_engineer_goes_from_a_miss_to_its_lineage_and_to_a_switch_that_each_engine_acknowledges(
+    ledger, replica
+):
+    page = open_page(ledger, "misses")
+    page.follow("See those requests")
+    page.follow(page.links(page.table("Requests that missed"))[0])
+    [legend] = page.by_class("cl-legend")
+    assert [text_of(each) for each in legend] == [
+        "Reused from cache: 25 tokens",
+        "Computed: 15 tokens",
+        "Blocked: 60 tokens",
+    ]
+    page.follow("Pause reuse for this project")
+    page.press("Review")
+    assert "Give a reason" in page.text
+    page.fill("Reason", "<b>leak</b> *drill*")
+    replica.acknowledge()
+    page.redraw()
+    assert page.figures["pending_replicas"] == "0"
+    page.press("Review")
+    assert "Pause reuse: entity Alpha, project chat?" in page.text
+    assert active_controls(ledger).switches == ()
+    page.press("Confirm")
+    [switch] = active_controls(ledger).switches
+    assert (switch.target.entity, switch.target.project) == ("alpha", "chat")
+    assert "Pending" in text_of(page.table(f"Switch {switch.id}"))
+    assert "<b>leak</b> *drill*" in text_of(page.table("Active switches"))
+    replica.acknowledge()
+    page.redraw()
+    assert "Acknowledged. Replicas done: 1 of 1." in page.text
+
+    page.press("Review")  # The form was emptied.
+    assert "Choose what this applies to" in page.text
+
+
+def test_reuse_resumes_on_confirm_and_not_on_cancel(ledger, replica):
+    add_control(ledger, "switch_off", entity="alpha")
+    page = open_page(ledger, "controls")
+    page.tick("Resume reuse")
+    page.choose("Switch", "Alpha")
+    page.fill("Reason", "fixed")
     for choice in ("Cancel", "Confirm"):
         assert active_controls(ledger).switches
-        press(page, "Review")
-        press(page, choice)
-        expect(page.get_by_role("button", name="Confirm")).to_have_count(0)
-    expect(figure(page, "switches_off")).to_have_text("0")
+        page.press("Review")
+        page.press(choice)
+        assert "Confirm" not in page.buttons
+    assert page.figures["switches_off"] == "0"
 
 
-def purge_a_person(ledger, page, replica):
-    tick(page, "Purge")
-    fill(page, "Person id", "noor-7")
-    choose(page, "Entity", "Alpha")
-    fill(page, "Reason", "asked")
-    press(page, "Review")
-    press(page, "Confirm")
-    expect(figure(page, "open_purges")).to_have_text("1")
+def test_a_persons_purge_shows_its_progress_and_never_their_id(ledger, replica):
+    ledger.home.key("pseudonym")
+    page = open_page(ledger, "controls")
+    page.tick("Purge")
+    page.fill("Person id", "noor-7")
+    page.choose("Entity", "Alpha")
+    page.fill("Reason", "asked")
+    page.press("Review")
+    page.press("Confirm")
+    assert page.figures["open_purges"] == "1"
     [purge] = active_controls(ledger).purges
     replica.purged(purge.id, {"device": 7}, {"device": 5})
-    catch_up(page)
-    expect(table(page, f"Purge {purge.id}")).to_contain_text("Unreachable, eviction pending")
+    page.redraw()
+    assert "Unreachable, eviction pending" in text_of(page.table(f"Purge {purge.id}"))
     replica.purged(purge.id, {"device": 12})
-    catch_up(page)
-    expect(table(page, "Purges")).to_contain_text("Evicted")
+    page.redraw()
+    assert "Evicted" in text_of(page.table("Purges"))
     assert purge.target.people
-    assert "noor-7" not in page.url + page.content()
+    assert "noor-7" not in " ".join([*page.history, page.source])
+
+
+def test_a_right_that_is_withdrawn_after_the_review_records_nothing(ledger, replica):
+    page = open_page(ledger, "controls", Principal("ana", {"operate": Viewer(frozenset({"alpha"}))}))
+    assert "Flush" not in page.widget("Action").options
+    page.fill("Reason", "drill")
+    page.press("Review")
+    page.principal = Principal("ana", {"engineering": EVERYONE})
+    page.press("Confirm")
+    assert active_controls(ledger).switches == ()
+    assert "Review" not in page.buttons

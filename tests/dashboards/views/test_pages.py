@@ -55,6 +55,7 @@ def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo_ledger
     ("path", "message"),
     [
         ("findings?zone=Mars/Olympus", "is not a time zone"),
+        ("findings?entity=nobody", "knows no entity 'nobody'"),
         ("budgets?month=soon", "is not a month"),
         ("exposures?period=days&from=2026-02-30", "is not a date"),
         ("lineage?request=nobody", "No finished request has the id"),

@@ -18,13 +18,14 @@ from cacheledger.core.policy.parser import parse_policy
 from dashboards.access.file import read_access
 from ledger.services.alerts.destinations import read_destinations
 from tests.support.command import answer, run
-from tests.support.manual import PAGES, blocks
+from tests.support.manual import PAGES, blocks, first_missing_line, transcript
 
 ON_THE_DEMO = [
     f"docs/{each}.md"
     for each in ("concepts", "compliance", "finance", "engineering", "operations", "formats")
 ]
 ON_A_NEW_HOME = ["README.md", "docs/sglang.md", "docs/policy.md"]
+RUN_TAGS = ("", "varies")
 OPENING = "effective = 2026-01-01\n[jurisdictions.ae]\n"
 
 
@@ -38,9 +39,11 @@ class Reader:
         for block in blocks(page):
             if "." in block.tag:
                 Path(block.tag).write_text(self.dated(block.text))
-            elif block.language == "sh" and not block.tag:
-                for line in self.dated(block.text).splitlines():
-                    self.enter(line)
+            elif block.tag in RUN_TAGS:
+                for line, shown in transcript(block):
+                    printed = self.enter(self.dated(line))
+                    missing = first_missing_line(shown, printed, numbers_vary=block.tag == "varies")
+                    assert missing is None, f"`{line}` no longer prints\n{missing}\nIt prints:\n{printed}"
 
     def dated(self, text):
         today = datetime.now(UTC).date()
@@ -52,8 +55,7 @@ class Reader:
     def enter(self, line):
         program, *words = shlex.split(line, comments=True)
         if program != "cacheledger":
-            subprocess.run(line, shell=True, check=True)
-            return
+            return subprocess.run(line, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
         words, saved = (words[:-2], words[-1]) if ">" in words else (words, None)
         result = run(self.home, *map(self.filled, words))
         if found := re.search(r"^(?:Hold|Switch off) (\d+)", result.stdout, re.M):
@@ -62,6 +64,7 @@ class Reader:
         if saved:
             assert result.stdout_bytes, line
             Path(saved).write_bytes(result.stdout_bytes)
+        return result.output
 
     def filled(self, word):
         match word:
@@ -88,7 +91,24 @@ def test_a_pages_commands_run(page, home, request, tmp_path, monkeypatch):
 
 def test_no_other_page_has_commands_to_run():
     for page in set(PAGES) - {*ON_THE_DEMO, *ON_A_NEW_HOME}:
-        assert not [each for each in blocks(page, "sh") if not each.tag and "cacheledger " in each.text]
+        lines = [line for each in blocks(page) if each.tag in RUN_TAGS for line, _ in transcript(each)]
+        assert not [line for line in lines if "cacheledger " in line]
+
+
+@pytest.mark.parametrize(
+    ("shown", "numbers_vary", "missing"),
+    [
+        ("Requests 1,200\n\n...\nLast  2026-07-01 09:00:00 UTC", False, None),
+        ("Requests ... USD", False, None),
+        ("Requests 1,20", False, "Requests 1,20"),
+        ("Requests 1,300", True, None),
+        ("Calls 1,200", True, "Calls 1,200"),
+        ("Cost 3.50 USD\nRequests 1,200", False, "Requests 1,200"),
+    ],
+)
+def test_stale_output_is_noticed(shown, numbers_vary, missing):
+    printed = "Requests   1,200\nCost   3.50 USD\nLast   2027-01-05 14:00:00 UTC\n"
+    assert first_missing_line(shown, printed, numbers_vary=numbers_vary) == missing
 
 
 @pytest.mark.parametrize("block", [each for page in PAGES for each in blocks(page, "toml")])

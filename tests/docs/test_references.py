@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from cacheledger_app.cli.main import app
-from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, links, spans
+from tests.support.manual import CHECKOUT, PAGES, anchors, blocks, links, spans, transcript
 
 PACKAGES = (
     "benchmarks",
@@ -30,8 +30,8 @@ def source():
 
 
 def quoted(page):
-    """The code in the page's text, and each line of its shell blocks."""
-    return [*spans(page), *(line for block in blocks(page, "sh") for line in block.text.splitlines())]
+    """The code in the page's text, and each command of its shell and console blocks."""
+    return [*spans(page), *(line for block in blocks(page) for line, _ in transcript(block))]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -5,6 +5,8 @@ from datetime import date, timedelta
 
 import streamlit as st
 
+from cacheledger.core.money.budgets import BudgetTarget
+from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.layout import (
     Row,
@@ -19,9 +21,8 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
 from dashboards.views import View
-from ledger.analytics.costing.budget_status import describe_target
-from ledger.reports.finance.alerts import alerts_report
-from ledger.reports.finance.budgets import KILL_SWITCH_NOTE, budgets_report, visible_budgets
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.finance.budgets import KILL_SWITCH_NOTE
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.model import Report
 
@@ -32,7 +33,8 @@ def draw(context: PageContext) -> None:
     months = context.months()
     chooser = context.controls.container(width=240)
     filters = context.filters(period=False, zone=False)
-    report = budgets_report(context.reader, filters, url.value("month") or context.month())
+    principal, month = session.principal(), url.value("month") or context.month()
+    report = run_report(context.reader, principal, "budget-status", filters=filters, month=month)
     with chooser:
         shown = report.value("month")
         url.select("Month", "month", months | {shown: format_month(shown)}, shown)
@@ -42,14 +44,14 @@ def draw(context: PageContext) -> None:
         draw_figures(
             context, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
         )
-    within = _spend_filter_lookup(context)
+    within = _spend_filter_lookup(run_report(context.reader, principal, "budget-list"))
     with st.container(key="burn-down"):
         _draw_burn_down(context, report, within)
-    burning = {row["line"] for row in report.table("burn_down").rows}
+    charted = {row["line"] for row in report.table("burn_down").rows}
 
     def burn_down_of(row: Row) -> str | None:
         chosen = {"month": shown, "budget": _budget_key(row)}
-        return url.link("budgets", chosen) if row["line"] in burning else None
+        return url.link("budgets", chosen) if row["line"] in charted else None
 
     title = report.title
     keys = visible_columns(table, "unpriced_tokens", "estimated_total", "estimated_run_out")
@@ -62,22 +64,23 @@ def draw(context: PageContext) -> None:
     for note in report.notes:
         if KILL_SWITCH_NOTE in note:
             markup.notice("info", note)
-    fired = alerts_report(context.reader, filters)
+    fired = run_report(context.reader, principal, "budget-alerts", filters=filters)
     draw_table(context, fired.table("alerts"))
     draw_notes(
         report, fired, notes=[*(note for note in report.notes if KILL_SWITCH_NOTE not in note), *fired.notes]
     )
 
 
-def _spend_filter_lookup(context: PageContext) -> Callable[[Row], SpendFilter]:
+def _spend_filter_lookup(budget_list: Report) -> Callable[[Row], SpendFilter]:
     """Returns a function from a row to the traffic that it measures.
 
     A row with no budget is one project, or an entity's traffic with no project.
     """
-    policy = context.reader.policies.at(context.reader.now).policy
     targets = {
-        (describe_target(each.target, policy), each.target.entity, each.target.project): each.target.levels()
-        for each in visible_budgets(context.reader)
+        (row["name"], row["entity"], row["project"]): {
+            level: row[level] for level in BudgetTarget.__struct_fields__ if row[level] is not None
+        }
+        for row in budget_list.table("budgets").rows
     }
 
     def within(row: Row) -> SpendFilter:

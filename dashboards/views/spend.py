@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
@@ -13,8 +14,8 @@ from dashboards.components.tables import ColumnLinks, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.costing.cost import SPEND_LEVELS
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.finance.cost_ledger import cost_ledger
-from ledger.reports.finance.spend import level_label, spend_report
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.finance.spend import level_label
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.model import Page, Report, Table
 
@@ -31,7 +32,7 @@ def draw(context: PageContext) -> None:
     if by == "request":
         _draw_requests(context, filters, within)
         return
-    report = spend_report(context.reader, filters, [by], within)
+    report = run_report(context.reader, session.principal(), "spend", filters=filters, by=[by], within=within)
     table = report.table("spend")
     draw_coverage(report.coverage)
     _draw_filter_summary(context, filters, within, by)
@@ -44,13 +45,13 @@ def draw(context: PageContext) -> None:
         for code in sorted({row["currency"] for row in table.rows} - {None}):
             _draw_largest(table, code)
 
-    def line(row: Row) -> SpendFilter:
+    def traffic_of(row: Row) -> SpendFilter:
         one = {"entity": filters.entities[0]} if len(filters.entities) == 1 else {}
         return {**one, **within, **{level: row[level] for level in SPEND_LEVELS if level in row}}
 
     drilldown_links: ColumnLinks = {
-        "name": lambda row: spend_link(line(row), next_level(line(row))),
-        "cost": lambda row: spend_link(line(row), "request"),
+        "name": lambda row: spend_link(traffic_of(row), next_level(traffic_of(row))),
+        "cost": lambda row: spend_link(traffic_of(row), "request"),
     }
     keys = visible_columns(table, "unpriced_tokens", "requests", "tool_calls", "retries")
     draw_table(context, table, keys=keys, links=drilldown_links)
@@ -81,8 +82,10 @@ def _draw_filter_summary(context: PageContext, filters: Filters, within: SpendFi
 
 
 def _draw_requests(context: PageContext, filters: Filters, within: SpendFilter) -> None:
+    principal = session.principal()
+
     def ask(reader: LedgerReader, page: Page) -> Report:
-        return cost_ledger(reader, filters, page, within)
+        return run_report(reader, principal, "costs", filters=filters, page=page, within=within)
 
     report = ask(context.reader, requested_page("requests"))
     table, segments = report.table("requests"), report.table("segments")

@@ -4,6 +4,7 @@ import streamlit as st
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.calculators import CALCULATOR_FIELDS
+from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
@@ -14,8 +15,8 @@ from dashboards.components.spend_links import spend_link
 from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.analytics.reader import Filters
-from ledger.reports.finance.calculators import CALCULATORS, calculator_report
-from ledger.reports.finance.value import caching_value
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.finance.calculators import CALCULATORS
 from ledger.reports.model import Report
 
 _SECTIONS = {"traffic": "On your traffic", "calculators": "Calculators"}
@@ -31,7 +32,7 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_traffic(context: PageContext, filters: Filters) -> None:
-    report = caching_value(context.reader, filters)
+    report = run_report(context.reader, session.principal(), "value", filters=filters)
     routes = report.table("routes")
     draw_coverage(report.coverage)
     if verdict := _verdict(report):
@@ -85,7 +86,7 @@ def _draw_calculator(context: PageContext) -> None:
             with st.container(width=230):
                 texts[field.key] = url.text_input(field.label, field.key, field.default)
     try:
-        answer = calculator_report(context.reader, name, texts)
+        answer = run_report(context.reader, session.principal(), f"calculate-{name}", **texts)
     except BadInput as error:
         markup.notice("warning", markup.sentence(str(error)))
         return

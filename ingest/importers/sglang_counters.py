@@ -1,10 +1,14 @@
 """Reads SGLang's token counters from the saved text of its /metrics endpoint."""
 
+from collections import Counter
+from collections.abc import Sequence
 from math import isfinite
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from cacheledger.core.errors import BadInput
+from cacheledger.files import read_text
 
 MAX_BYTES = 50_000_000
 _COUNTERS = {
@@ -13,6 +17,18 @@ _COUNTERS = {
     "sglang:cached_tokens_total": "cached_tokens",
     "sglang:generation_tokens_total": "output_tokens",
 }
+
+
+def read_counter_growth(before: Sequence[Path], after: Sequence[Path]) -> dict[str, int]:
+    """Returns how much each counter grew between two sets of scrapes, summed over the files."""
+    growth: Counter[str] = Counter()
+    for path in after:
+        growth.update(parse_counters(read_text(path, MAX_BYTES), str(path)))
+    for path in before:
+        growth.subtract(parse_counters(read_text(path, MAX_BYTES), str(path)))
+    if any(count < 0 for count in growth.values()):
+        raise BadInput("a counter fell, so a server restarted; add --metrics from just before each restart")
+    return dict(growth)
 
 
 def parse_counters(text: str, source: str) -> dict[str, int]:

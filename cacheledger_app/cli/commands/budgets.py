@@ -1,4 +1,4 @@
-"""Commands that load budgets and say how spend and alerts stand."""
+"""Commands that load budgets and report on their spend and alerts."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,18 +6,14 @@ from typing import Annotated
 import typer
 
 from cacheledger.core.errors import CheckFailed
-from cacheledger.core.times import Period
 from cacheledger_app.cli.commands.rates import print_load_result
 from cacheledger_app.cli.options import (
     AuthorOption,
-    CsvOption,
-    EntityOption,
     HomeOption,
-    JsonOption,
     author_or_login,
     open_ledger,
 )
-from cacheledger_app.cli.reporting import open_reader, validated_filters
+from cacheledger_app.cli.report_commands import report_command
 from ledger.access import administrator
 
 app = typer.Typer(help="Load budgets, and see their spend and alerts.", no_args_is_help=True)
@@ -25,13 +21,31 @@ app = typer.Typer(help="Load budgets, and see their spend and alerts.", no_args_
 
 @app.command()
 def load(
-    file: Annotated[Path, typer.Argument(help="CSV or xlsx: entity, project, amount, currency, time zone.")],
+    file: Annotated[Path, typer.Argument(help="A CSV or xlsx file.")],
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Record a sheet of budgets, whole or not at all.
+    """Load a sheet of budgets. If any row is wrong, nothing is loaded.
 
-    A row replaces the budget for the same traffic, period and first day. Other budgets stay.
+    A row replaces the budget for the same traffic, period and first day. Other budgets stay. The columns are:
+
+    amount, currency (required): the currency may be 'tokens', which counts prompt and output together.
+
+    entity, cost_centre, project, agent, population, model, segment_type, scope: the budget covers the traffic
+    that matches all those filled in, or all traffic if none is. A project, agent or population needs its
+    entity. Entities and projects may be written by their names in the policy.
+
+    period: day, week (from Monday), month (the default), quarter or year.
+
+    time zone: where the period begins and ends; UTC by default.
+
+    thresholds: the whole percentages at which an alert fires; 80 and 100 by default.
+
+    kill switch: yes to pause reuse once the budget is overspent. Such a budget may name only an entity,
+    project, model and segment type.
+
+    from, until: the budget applies in full to every period that these days touch. Where two budgets overlap,
+    the later start wins. To end a budget, load it again with 'until'.
     """
     from ingest.importers.sheets.budgets import read_budgets
     from ledger.services.sheets import load_budgets
@@ -42,60 +56,14 @@ def load(
     print_load_result("Budgets", result)
 
 
-@app.command("list")
-def list_budgets(home: HomeOption = None, as_json: JsonOption = False, as_csv: CsvOption = False) -> None:
-    """Print every budget."""
-    from cacheledger_app.cli.output import print_report
-    from ledger.reports.finance.listings import budget_list
-
-    with open_reader(home) as reader:
-        print_report(budget_list(reader), as_json=as_json, as_csv=as_csv)
-
-
-@app.command()
-def status(
-    month: Annotated[str | None, typer.Option(help="As 2026-07; by default the newest request's.")] = None,
-    entity: EntityOption = None,
-    table: Annotated[str, typer.Option(help="budgets, or burn_down for each day.")] = "budgets",
-    home: HomeOption = None,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
-) -> None:
-    """Print a month's spend against each budget, and the spend that has none."""
-    from cacheledger_app.cli.output import print_report
-    from ledger.reports.finance.budgets import budgets_report, most_common_zone, visible_budgets
-
-    with open_reader(home) as reader:
-        filters = validated_filters(reader, Period(), entity)
-        report, zone = (
-            budgets_report(reader, filters, month),
-            most_common_zone(visible_budgets(reader, filters)),
-        )
-    print_report(report, as_json=as_json, as_csv=as_csv, table=table, zone=zone)
-
-
-@app.command()
-def alerts(
-    entity: EntityOption = None,
-    home: HomeOption = None,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
-) -> None:
-    """Print the alerts that have fired, newest first, and how each one's delivery stands."""
-    from cacheledger_app.cli.output import print_report
-    from ledger.reports.finance import alerts as reports
-
-    with open_reader(home) as reader:
-        print_report(
-            reports.alerts_report(reader, validated_filters(reader, Period(), entity)),
-            as_json=as_json,
-            as_csv=as_csv,
-        )
+app.command("list")(report_command("budget-list"))
+app.command("status")(report_command("budget-status"))
+app.command("alerts")(report_command("budget-alerts"))
 
 
 @app.command()
 def resend(home: HomeOption = None) -> None:
-    """Put every failed delivery back in the outbox, for a consumer to send under the same message id."""
+    """Queue every failed delivery again. A running consumer sends it with the same message id."""
     from ledger.services.alerts.actions import resend_failed_alerts
 
     with open_ledger(home) as ledger:
@@ -105,7 +73,7 @@ def resend(home: HomeOption = None) -> None:
 
 @app.command()
 def ping(
-    destination: Annotated[str, typer.Argument(help="Its name in the home's alerts.toml.")],
+    destination: Annotated[str, typer.Argument(help="The destination's name in the home's alerts.toml.")],
     home: HomeOption = None,
 ) -> None:
     """Send a test message to a destination now. Exit 1 unless it is accepted."""

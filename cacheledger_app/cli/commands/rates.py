@@ -7,13 +7,11 @@ import typer
 
 from cacheledger_app.cli.options import (
     AuthorOption,
-    CsvOption,
     HomeOption,
-    JsonOption,
     author_or_login,
     open_ledger,
 )
-from cacheledger_app.cli.reporting import open_reader
+from cacheledger_app.cli.report_commands import report_command
 from ledger.access import administrator
 
 if TYPE_CHECKING:
@@ -24,15 +22,26 @@ app = typer.Typer(help="Load and list the prices of tokens.", no_args_is_help=Tr
 
 @app.command()
 def load(
-    file: Annotated[
-        Path, typer.Argument(help="CSV or xlsx: model, currency, from, input, cache_read, output.")
-    ],
+    file: Annotated[Path, typer.Argument(help="A CSV or xlsx file.")],
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Record a sheet of prices per million tokens, whole or not at all.
+    """Load a sheet of prices. If any row is wrong, nothing is loaded.
 
-    A row replaces the rate with the same model, tier and date. Other rates stay.
+    A row replaces the rate with the same model, tier and start date. Other rates stay. The columns are:
+
+    model, currency (required): the name that the engine reports, in any letter case, and an ISO 4217 code.
+
+    from, time zone: when the rate takes effect; by default always, and UTC. It applies until the next row
+    for the same model and tier.
+
+    tier: its prices take precedence over the row with no tier. For an engine: device, host or storage. For a
+    provider: a service tier (batch), a write's lifetime (1h), or both (batch 1h).
+
+    input, cache_write, cache_read, output: prices per million tokens. Write 0 for free. With no cache_write
+    price, an engine's writes are charged as input.
+
+    storage: the price per GB-hour (10^9 bytes).
     """
     from ingest.importers.sheets.rates import read_rates
     from ledger.services.sheets import load_rates
@@ -51,11 +60,4 @@ def print_load_result(rows_label: str, result: "SheetLoadResult") -> None:
         print_lines(warning, err=True)
 
 
-@app.command("list")
-def list_rates(home: HomeOption = None, as_json: JsonOption = False, as_csv: CsvOption = False) -> None:
-    """Print every rate, with the instant from which it holds."""
-    from cacheledger_app.cli.output import print_report
-    from ledger.reports.finance.listings import rate_list
-
-    with open_reader(home) as reader:
-        print_report(rate_list(reader), as_json=as_json, as_csv=as_csv)
+app.command("list")(report_command("rate-list"))

@@ -33,7 +33,7 @@ _COLUMNS = (
     Column("next_attempt", "Next attempt", "time", detail=True),
     Column("period", "Period", detail=True),
     Column("entity", "Entity", detail=True),
-    Column("state", "State code", detail=True),
+    Column("state", "State code", "text", "pending, delivered, failed or no_destination.", True),
     Column("alert", "Message id", "id", detail=True),
     Column("log", "Log", detail=True),
     Column("entry", "Entry", "id", detail=True),

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cacheledger.core.errors import BadInput, Forbidden, NotFound
-from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.coverage_gaps import IN_FLIGHT_MS
 from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.catalogue.arguments import parse_period
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.closing.close import closed_months
 
@@ -102,18 +102,30 @@ _BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected fr
 
 
 def bridge_report(
-    reader: LedgerReader, period: Period, engines: Sequence[str], counters: EngineCounters
+    reader: LedgerReader,
+    engines: Sequence[str],
+    start: str | None = None,
+    end: str | None = None,
+    month: str | None = None,
+    zone: str | None = None,
+    **growth: int | None,
 ) -> Report:
-    """Covers the named engines, or all self-hosted ones. Any difference left over is unexplained."""
+    """Covers the named engines, or all self-hosted ones. Any difference left over is unexplained.
+
+    `growth` holds the fields of `EngineCounters`.
+    """
     if reader.viewer.entities is not None:
         raise Forbidden("an engine's counters cover every entity, so the bridge needs access to all of them")
+    counters, closes = EngineCounters(**growth), closed_months(reader.ledger)
+    zone = zone or (closes[0].zone if closes else "UTC")
+    period = parse_period(start, end, month, zone)
     if all(each is None for each in counters):
         raise BadInput("give the engine's counters: its saved /metrics, or at least one number")
     known = sorted({boot.engine for boot in reader.boots if boot.origin != "provider"})
     if unknown := set(engines) - set(known):
         raise NotFound(f"the ledger knows no engine {min(unknown)!r}; it knows: {', '.join(known) or 'none'}")
     engines = list(engines or known)
-    close = next((each for each in closed_months(reader.ledger) if each.coverage.period == period), None)
+    close = next((each for each in closes if each.coverage.period == period), None)
     sizes = close.sizes if close else {}
     sums = ", ".join(
         f"coalesce(sum({term}) FILTER ({step.where}), 0) AS {step.key}_{name}"
@@ -179,6 +191,7 @@ def bridge_report(
             ),
         ],
         ["Neither side counts health checks, or requests that were refused or aborted in the queue."],
+        zone=zone,
     )
 
 

@@ -45,7 +45,12 @@ _UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and out
 _LINE = Column("line", "Line", "id", "Links a budget's row to its burn-down rows.", detail=True)
 _BUDGETS = (
     Column("name", "For"),
-    Column("status", "Status"),
+    Column(
+        "status",
+        "Status",
+        definition="Over budget: spend is above the amount. Not fully priced: some spend "
+        "is unpriced or in another currency. Budgets overlap, so the rows do not add up to a total.",
+    ),
     Column("budget", "Budget", "money"),
     Column("spent", "Spent", "money", "Tokens at the rates in force when each request was admitted."),
     Column("remaining", "Remaining", "money"),
@@ -55,7 +60,8 @@ _BUDGETS = (
         "estimated_total",
         "Forecast (estimate)",
         "money",
-        "The period's whole spend, if it continues at the pace of the last 7 days.",
+        "The period's whole spend, if it continues at the pace of today and the 7 days before. There is none "
+        "once the period has ended, or with under a day of spend (an hour, for a daily budget).",
     ),
     Column(
         "estimated_run_out",
@@ -85,7 +91,7 @@ _BUDGETS = (
     Column("last_day", "Last day", detail=True),
     Column("entity", "Entity", detail=True),
     Column("project", "Project", detail=True),
-    Column("state", "State code", detail=True),
+    Column("state", "State code", "text", "over, near, partly_priced, within or no_budget.", True),
     _LINE,
 )
 _DAYS = (
@@ -180,6 +186,7 @@ def budgets_report(reader: LedgerReader, filters: Filters = NO_FILTERS, month: s
             Table("burn_down", "Burn-down by day", _DAYS, days, "No budget is measured in this month."),
         ],
         [*switch_notes, *_notes(rows, bool(in_force), spends.all)],
+        zone=zone,
     )
 
 

@@ -21,7 +21,19 @@ _INPUT_COLUMNS = (
 )
 
 
-def calculator_report(reader: LedgerReader, calculator: str, texts: Mapping[str, str]) -> Report:
+def memory_report(reader: LedgerReader, **texts: str) -> Report:
+    return _calculator_report(reader, "memory", texts)
+
+
+def reload_report(reader: LedgerReader, **texts: str) -> Report:
+    return _calculator_report(reader, "reload", texts)
+
+
+def retrieval_report(reader: LedgerReader, **texts: str) -> Report:
+    return _calculator_report(reader, "retrieval", texts)
+
+
+def _calculator_report(reader: LedgerReader, calculator: str, texts: Mapping[str, str]) -> Report:
     """`texts` are the fields as the user typed them. A missing field takes its default."""
     inputs = parse_inputs(calculator, texts)
     title, figures, note = CALCULATORS[calculator]

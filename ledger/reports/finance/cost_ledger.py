@@ -8,31 +8,31 @@ from cacheledger.core.times import Period
 from ledger.analytics.costing.cost import compute_spend, cost_centre_map
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports.finance import spend_rows as line
+from ledger.reports import columns
+from ledger.reports.finance import spend_rows
 from ledger.reports.finance.request_outcomes import prefill_slopes, retried_requests
 from ledger.reports.finance.spend import missing_cost_notes
 from ledger.reports.finance.spend_filter import SpendFilter, hits_condition
 from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 
-_OWN = (shared.REQUEST, shared.AT, Column("entity", "Entity"), Column("project", "Project"))
-_MORE = shared.as_details(
+_OWN = (columns.REQUEST, columns.AT, Column("entity", "Entity"), Column("project", "Project"))
+_MORE = columns.as_details(
     Column("agent", "Agent"),
     Column("population", "Population"),
     Column("model", "Model"),
-    shared.ENGINE,
-    shared.LOG,
-    shared.ENTRY,
+    columns.ENGINE,
+    columns.LOG,
+    columns.ENTRY,
 )
-_COSTS = (line.REUSED, line.COST, line.CURRENCY, line.AVOIDED, line.LATENCY)
-_DETAILS = (line.UNPRICED._replace(detail=True), *line.DETAILS)
+_COSTS = (spend_rows.REUSED, spend_rows.COST, spend_rows.CURRENCY, spend_rows.AVOIDED, spend_rows.LATENCY)
+_DETAILS = (spend_rows.UNPRICED._replace(detail=True), *spend_rows.DETAILS)
 _TOKENS = Column("tokens", "Tokens", "tokens", "Prompt and output.")
 _REQUESTS = (
-    *(*_OWN, *_COSTS, line.TOOL_CALLS, line.RETRIES),
-    *(*shared.as_details(_TOKENS, Column("cost_centre", "Cost centre")), *_MORE, *_DETAILS),
+    *(*_OWN, *_COSTS, spend_rows.TOOL_CALLS, spend_rows.RETRIES),
+    *(*columns.as_details(_TOKENS, Column("cost_centre", "Cost centre")), *_MORE, *_DETAILS),
 )
 _SEGMENTS = (
-    shared.REQUEST,
+    columns.REQUEST,
     Column("segment", "Segment", "id", "Counted from 0. The output comes after the prompt's last."),
     *(Column("type", "Type"), Column("scope", "Scope"), _TOKENS, *_COSTS, *_DETAILS),
 )
@@ -47,12 +47,14 @@ def cost_ledger(
     """Lists requests, newest first. The table `segments` splits the whole cost of each one on the page."""
     condition, values = hits_condition(reader, filters, within or {})
     count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters, **values)["total"]
-    read = (*_OWN, *_MORE, line.TOOL_CALLS)
-    hits: list[dict[str, Any]] = shared.newest_first(reader, filters, page, "hits", condition, read, **values)
+    read = (*_OWN, *_MORE, spend_rows.TOOL_CALLS)
+    hits: list[dict[str, Any]] = columns.newest_first(
+        reader, filters, page, "hits", condition, read, **values
+    )
     handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
     levels = ("request", "segment", "segment_type", "scope", "route")
     spends = compute_spend(reader, Filters(Period(min(times))), levels, requests=handles) if hits else []
-    by_request = line.group_spend(spends, "request")
+    by_request = spend_rows.group_spend(spends, "request")
     slopes, owners = prefill_slopes(reader, filters.period), cost_centre_map(reader)
     retried = retried_requests(reader, Period(min(times), max(times) + 1), handles)
     requests, segments = [], []
@@ -60,11 +62,13 @@ def cost_ledger(
         own = by_request.get((hit["request"],), [])
         hit["cost_centre"] = owners.cost_centre(hit["entity"], hit["project"], hit["agent"], hit["at_ms"])
         counts = {"tool_calls": hit["tool_calls"], "retries": int(hit["request"] in retried)}
-        requests += [hit | row for row in line.rows_by_currency(own, slopes, _to_six_places, **counts)]
-        parts = line.group_spend(own, "segment", "segment_type", "scope")
+        requests += [hit | row for row in spend_rows.rows_by_currency(own, slopes, _to_six_places, **counts)]
+        parts = spend_rows.group_spend(own, "segment", "segment_type", "scope")
         for part in sorted(parts, key=lambda part: (part[1] == "output" and part[0] is None, part[0] or 0)):
             named = dict(zip(("request", "segment", "type", "scope"), (hit["request"], *part), strict=True))
-            segments += [named | row for row in line.rows_by_currency(parts[part], slopes, _to_six_places)]
+            segments += [
+                named | row for row in spend_rows.rows_by_currency(parts[part], slopes, _to_six_places)
+            ]
     covered = coverage(reader, filters)
     empty = covered.empty_message("requests")
     return Report(

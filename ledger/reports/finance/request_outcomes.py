@@ -58,7 +58,7 @@ SELECT log, entry, true AS retried FROM (
 
 
 def prefill_slopes(reader: LedgerReader, period: Period) -> dict[tuple[str, str], float]:
-    """Returns microseconds per computed token by route and model, from cold requests up to the period's end."""
+    """Returns microseconds per computed token by route and model, from cold requests before `period.end`."""
     query = MeterQuery(reader, Filters(Period(0, period.end)), ["route"], [0], RateBook())
     rows = query.rows(_SLOPES.format(hits=query.hits, fewest=MIN_COLD_REQUESTS))
     return {(row["route"], row["model"]): row["us_per_token"] for row in rows}

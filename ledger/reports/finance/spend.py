@@ -15,7 +15,7 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.descriptions import missing_price_note
 from ledger.reports.display_names import DisplayNames
-from ledger.reports.finance import spend_rows as line
+from ledger.reports.finance import spend_rows
 from ledger.reports.finance.request_outcomes import prefill_slopes, tool_calls_and_retries
 from ledger.reports.finance.spend_filter import SpendFilter, matches_spend_filter, validate_spend_filter
 from ledger.reports.model import Column, Figure, Report, Table
@@ -27,8 +27,8 @@ _METERS = (
     Column("meter", "Meter"),
     Column("tokens", "Tokens", "tokens", "Each token is under one meter."),
     Column("gb_hours", "GB-hours", "count", "KV bytes held over time. A GB is 10^9 bytes."),
-    line.COST,
-    line.CURRENCY,
+    spend_rows.COST,
+    spend_rows.CURRENCY,
     Column("priced_by", "Priced by"),
 )
 _NAMED_BY_AN_ENTITY = {"project", "agent", "population"}
@@ -66,24 +66,36 @@ def spend_report(
         named = dict(zip(levels, names[1:], strict=True))
         counts = {k: None if by_segment else outcomes[names][k] for k in ("tool_calls", "retries")}
         named["name"] = _row_name({"entity": None} | named if names[0] else named, naming)
-        rows += [named | row for row in line.rows_by_currency(group, slopes, round_money, **counts)]
+        rows += [named | row for row in spend_rows.rows_by_currency(group, slopes, round_money, **counts)]
     rows.sort(key=lambda row: (row["currency"] or "", -(row["exact_cost"] or 0), row["name"]))
     columns = (
         Column("name", "For"),
-        *(_REQUESTS, line.REUSED, line.COST, line.CURRENCY, line.UNPRICED, line.AVOIDED, line.LATENCY),
-        *(each._replace(detail=by_segment) for each in (line.TOOL_CALLS, line.RETRIES)),
+        *(
+            _REQUESTS,
+            spend_rows.REUSED,
+            spend_rows.COST,
+            spend_rows.CURRENCY,
+            spend_rows.UNPRICED,
+            spend_rows.AVOIDED,
+            spend_rows.LATENCY,
+        ),
+        *(each._replace(detail=by_segment) for each in (spend_rows.TOOL_CALLS, spend_rows.RETRIES)),
         *(Column(level, level_label(level).capitalize(), detail=True) for level in levels),
         Column("tokens", "Tokens", "tokens", detail=True),
-        *line.DETAILS,
+        *spend_rows.DETAILS,
     )
     covered = coverage(reader, filters)
-    totals = list(line.rows_by_currency(spends, slopes, round_money))
+    totals = list(spend_rows.rows_by_currency(spends, slopes, round_money))
     title, empty = f"Spend by {' and '.join(map(level_label, levels))}", covered.empty_message("requests")
-    summed = (line.CURRENCY, line.COST, line.AVOIDED, *line.DETAILS[:-1])
+    summed = (spend_rows.CURRENCY, spend_rows.COST, spend_rows.AVOIDED, *spend_rows.DETAILS[:-1])
     return Report(
         title,
         covered,
-        total_figures(totals, (line.COST, line.AVOIDED), (line.REUSED, line.LATENCY, line.UNPRICED)),
+        total_figures(
+            totals,
+            (spend_rows.COST, spend_rows.AVOIDED),
+            (spend_rows.REUSED, spend_rows.LATENCY, spend_rows.UNPRICED),
+        ),
         [
             Table("spend", title, columns, rows, empty),
             Table("meters", "By meter", _METERS, list(_meter_rows(spends)), empty),
@@ -165,14 +177,14 @@ def _row_name(named: Mapping[str, Any], naming: DisplayNames) -> str:
 def _meter_rows(spends: Sequence[Spend]) -> Iterator[dict[str, Any]]:
     groups = defaultdict(list)
     for charge in (charge for each in spends for charge in each.charges):
-        groups[list(line.METER_LABELS).index(charge.meter), charge.currency or "", charge.listed].append(
-            charge
-        )
+        groups[
+            list(spend_rows.METER_LABELS).index(charge.meter), charge.currency or "", charge.listed
+        ].append(charge)
     for (_, code, listed), charges in sorted(groups.items()):
         meter, quantity = charges[0].meter, sum(each.quantity for each in charges)
-        exact = line.exact_sum(each.amount or Decimal(0) for each in charges)
+        exact = spend_rows.exact_sum(each.amount or Decimal(0) for each in charges)
         yield {
-            "meter": line.METER_LABELS[meter],
+            "meter": spend_rows.METER_LABELS[meter],
             "tokens": None if meter in ("storage", "other") else quantity,
             "gb_hours": round(quantity / GB_HOUR, 3) if meter == "storage" else None,
             "cost": round_money(exact, code) if code else None,

@@ -55,7 +55,7 @@ RETRIES = Column(
 )
 DETAILS = (
     *(Column(f"{meter}_cost", label, "money", detail=True) for meter, label in METER_LABELS.items()),
-    Column("exact_cost", "Exact cost", "money", detail=True),
+    Column("exact_cost", "Exact cost", "money", "Before rounding, to at most 18 decimal places.", True),
     Column("uncalibrated_tokens", "Reused, with no estimate of wait", "tokens", detail=True),
 )
 

@@ -58,14 +58,20 @@ _LINES = (
     _PAYER,
     _ENTITY,
     Column("month", "Traffic of", "id"),
-    Column("kind", "Kind", "text", "Usage, or a correction: late events, or re-pricing."),
+    Column(
+        "kind",
+        "Kind",
+        "text",
+        "usage: the month's own traffic. late: a closed month's events that arrived after its close. "
+        "repricing: what newly loaded rates or cost centres change in a closed month.",
+    ),
     Column("cost_centre", "Cost centre"),
     Column("project", "Project"),
     Column("provider", "Provider", detail=True),
     Column("model", "Model"),
     Column("charge", "Charge"),
     Column("meter", "Meter", detail=True),
-    Column("shared", "Shared prefix", "flag", detail=True),
+    Column("shared", "Shared prefix", "flag", "A credit to the writer, or the matching charge.", True),
     Column("tokens", "Tokens", "tokens"),
     Column("gb_hours", "GB-hours", "count"),
     Column("amount", "Amount", "money", "Rounded so that a month's lines add up to its cost, rounded once."),
@@ -154,7 +160,25 @@ def statement_report(found: MonthStatement) -> Report:
         ),
     ]
     title = f"Statement for {record.month}" if found.closed else f"Draft statement for {record.month}"
-    return Report(title, record.coverage, figures, tables, list(_notes(found)))
+    return Report(
+        title,
+        record.coverage,
+        figures,
+        tables,
+        list(_notes(found)),
+        zone=record.zone,
+        file_warnings=[] if found.closed else ["This is a draft: the month is not closed."],
+        display_names=found.naming,
+    )
+
+
+def statement_months(reader: LedgerReader) -> dict[str, bool]:
+    """Returns the closed months and the next one to close, each with whether it is closed."""
+    closes = closed_months(reader.ledger)
+    months = {each.month: True for each in closes}
+    if closes:
+        months[month_at(closes[-1].coverage.period.end, closes[-1].zone)] = False
+    return months
 
 
 def describe_charge(item: ChargeKey) -> str:

@@ -9,7 +9,7 @@ from cacheledger.core.money.currencies import EXACT, round_money
 from ledger.analytics.costing.cost import Spend, compute_spend, total_cost
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table
-from ledger.reports.finance import spend_rows as line
+from ledger.reports.finance import spend_rows
 from ledger.reports.finance.spend import missing_cost_notes, total_figures
 from ledger.reports.model import Column, Report, Table
 
@@ -21,7 +21,7 @@ _NET = Column(
 )
 _PREMIUM = Column("write_premium", "Write premium", "money", "What writes cost beyond uncached input.")
 _STORAGE = Column("storage_cost", "Storage", "money")
-_MONEY = (_NET, line.AVOIDED, _PREMIUM, _STORAGE)
+_MONEY = (_NET, spend_rows.AVOIDED, _PREMIUM, _STORAGE)
 _WRITTEN = Column(
     "written_tokens", "Written", "tokens", "Tokens stored in the cache in the period, including output."
 )
@@ -33,7 +33,7 @@ _UNREAD = Column(
 )
 _ROUTES = (
     Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine or provider."),
-    *(*_MONEY, line.CURRENCY, _WRITTEN, _UNREAD),
+    *(*_MONEY, spend_rows.CURRENCY, _WRITTEN, _UNREAD),
     Column(
         "uses", "Uses", "count", "Uses of the average written token: one write, plus its reads in the period."
     ),
@@ -45,7 +45,7 @@ _ROUTES = (
         "Storage is left out.",
     ),
     Column("never_read_tokens", "Never read", "tokens", detail=True),
-    *(column._replace(detail=True) for column in (line.REUSED, line.UNPRICED)),
+    *(column._replace(detail=True) for column in (spend_rows.REUSED, spend_rows.UNPRICED)),
 )
 
 # A reuse is a prefix, so the longest read of a written segment covers every shorter one.
@@ -78,7 +78,7 @@ def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
     writes = {row["route"]: row for row in reader.rows(sql, filters, permitted=sorted(limit or ()))}
     rows = [
         {"route": route} | row
-        for (route,), group in sorted(line.group_spend(spends, "route").items())
+        for (route,), group in sorted(spend_rows.group_spend(spends, "route").items())
         for row in _rows(group, writes.get(route))
     ]
     summed = {key: sum(row[key] for row in writes.values()) for key in ("written", "unread")}
@@ -91,7 +91,9 @@ def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
         total_figures(totals, _MONEY, [_UNREAD]),
         [
             Table("routes", "By route", _ROUTES, rows, empty),
-            Table("totals", "By currency", (line.CURRENCY, *_MONEY), totals, empty, detail=len(totals) < 2),
+            Table(
+                "totals", "By currency", (spend_rows.CURRENCY, *_MONEY), totals, empty, detail=len(totals) < 2
+            ),
         ],
         [
             "The benefit is an estimate. On your own GPUs it is capacity freed, not cash.",
@@ -102,15 +104,15 @@ def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
 
 def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator[dict[str, Any]]:
     """Yields one row for each currency. Only the first has the counts."""
-    cost, reused = total_cost(spends), line.meter_quantity(spends, "cache_read")
-    written = writes["written"] if writes else line.meter_quantity(spends, "cache_write") or None
+    cost, reused = total_cost(spends), spend_rows.meter_quantity(spends, "cache_read")
+    written = writes["written"] if writes else spend_rows.meter_quantity(spends, "cache_write") or None
     counts = {
         _WRITTEN.key: written,
         "never_read_tokens": writes["unread"] if writes else None,
         _UNREAD.key: writes["unread"] / written if writes and written else None,
         "uses": round(1 + reused / written, 3) if written else None,
-        line.REUSED.key: reused,
-        line.UNPRICED.key: cost.unpriced_tokens,
+        spend_rows.REUSED.key: reused,
+        spend_rows.UNPRICED.key: cost.unpriced_tokens,
     }
     row = dict.fromkeys(column.key for column in _ROUTES[1:]) | counts
     if not cost.amounts:
@@ -121,8 +123,8 @@ def _rows(spends: Sequence[Spend], writes: Mapping[str, int] | None) -> Iterator
 
 
 def _money_fields(spends: Sequence[Spend], code: str) -> dict[str, Any]:
-    saved, storage = line.cost_avoided(spends, code), line.meter_cost(spends, "storage", code)
-    premium = line.exact_sum(each.premium.amounts.get(code, Decimal(0)) for each in spends)
+    saved, storage = spend_rows.cost_avoided(spends, code), spend_rows.meter_cost(spends, "storage", code)
+    premium = spend_rows.exact_sum(each.premium.amounts.get(code, Decimal(0)) for each in spends)
     row: dict[str, Any] = {
         "currency": code,
         _PREMIUM.key: round_money(premium, code),
@@ -130,9 +132,12 @@ def _money_fields(spends: Sequence[Spend], code: str) -> dict[str, Any]:
     }
     if saved is None:
         return row
-    row[line.AVOIDED.key] = round_money(saved, code)
-    row[_NET.key] = EXACT.subtract(row[line.AVOIDED.key], row[_PREMIUM.key] + row[_STORAGE.key])
-    read, write = line.meter_cost(spends, "cache_read", code), line.meter_cost(spends, "cache_write", code)
+    row[spend_rows.AVOIDED.key] = round_money(saved, code)
+    row[_NET.key] = EXACT.subtract(row[spend_rows.AVOIDED.key], row[_PREMIUM.key] + row[_STORAGE.key])
+    read, write = (
+        spend_rows.meter_cost(spends, "cache_read", code),
+        spend_rows.meter_cost(spends, "cache_write", code),
+    )
     if saved > 0 and (write > premium or not write):
         uses = break_even_uses(write / (write - premium) if write else Decimal(1), read / (read + saved))
         row["break_even_uses"] = uses and float(f"{uses:.3f}")

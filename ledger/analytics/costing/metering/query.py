@@ -54,12 +54,15 @@ class MeterQuery:
     @property
     def hits(self) -> str:
         """An SQL source of the selected hits, with their route if that is one of the levels."""
-        where = f"{self.filters.where('entity')} AND {self.log_size_condition} AND {self.request_condition('request')}"
+        where = " AND ".join(
+            [self.filters.where("entity"), self.log_size_condition, self.request_condition("request")]
+        )
         if "route" not in self.levels:
             return f"(FROM hits WHERE {where})"
         return f"""(SELECT * REPLACE (coalesce(route, engine) AS route) FROM (FROM hits WHERE {where})
-            LEFT JOIN (SELECT boot, min(route) AS route FROM starts WHERE {self.log_size_condition} GROUP BY boot)
-            USING (boot))"""
+            LEFT JOIN (
+                SELECT boot, min(route) AS route FROM starts WHERE {self.log_size_condition} GROUP BY boot
+            ) USING (boot))"""
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         return self.reader.rows(

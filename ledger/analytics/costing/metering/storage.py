@@ -86,7 +86,8 @@ WITH moves AS NOT MATERIALIZED (
         FROM stretches WHERE {{visible}} GROUP BY ALL
     ) CROSS JOIN (VALUES (true), (false)) AS ends (rises)
 )
-SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment FROM changes {JOIN_CUTS} GROUP BY ALL
+SELECT {{levels}}, tier, since, sum(change) AS change, sum(moment) AS moment
+FROM changes {JOIN_CUTS} GROUP BY ALL
 """
 
 

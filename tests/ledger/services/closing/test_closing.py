@@ -18,7 +18,6 @@ from ledger.access import EVERYONE, Viewer, administrator
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.finance.statements import find_statement, statement_report
-from ledger.services.closing import close as acting
 from ledger.services.closing import draft
 from ledger.services.closing.close import close_month, closed_months
 from ledger.services.closing.draft import draft_close
@@ -236,7 +235,7 @@ def test_months_close_once_in_order_and_not_before_they_end(ledger, monkeypatch)
     ]:
         with pytest.raises(BadInput, match=words):
             close(ledger, month, zone=zone)
-    monkeypatch.setattr(acting, "closed_months", lambda _: [])
+    monkeypatch.setattr("ledger.services.closing.close.closed_months", lambda _: [])
     with pytest.raises(BadInput, match="someone else"):
         close(ledger, "2026-03")
     assert len(closed_months(ledger)) == 1

@@ -3,9 +3,9 @@
 The word after a block's language says what the block is. A file's name saves it under that name. A shell
 block runs unless it says `server` (it needs one, or starts one) or `checkout` (it is run in the checkout).
 
-A `console` block runs each line that starts with `$ `, and the lines under it must appear, in order, in what the
-command prints. Spacing, times and random ids are ignored, lines may be left out, and `...` stands for any text.
-`console varies` also ignores numbers, for figures that depend on the day on which the demo was generated.
+A `console` block runs each line that starts with `$ `, and the lines under it must appear, in order, in what
+the command prints. Spacing, times and random ids are ignored, lines may be left out, and `...` stands for any
+text. `console varies` also ignores numbers, for figures that depend on the day when the demo was generated.
 """
 
 import re

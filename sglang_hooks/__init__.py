@@ -1,1 +1,1 @@
-"""The SGLang plugin."""
+"""The SGLang adapter for `cacheledger.engine`. SGLang loads it through `plugin.load`."""

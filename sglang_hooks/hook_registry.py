@@ -1,4 +1,4 @@
-"""Puts hooks into SGLang's registry so that no fault raises into it, and finds those that did not take."""
+"""Registers hooks with SGLang, and finds those that it failed to apply."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,7 +21,7 @@ def unapplied_targets(hooks: Sequence[Hook]) -> list[str]:
 
 
 def run_after_applying(check: Callable[[], None]) -> None:
-    """Run `check` as soon as SGLang has applied the hooks. It relies on no hook having taken."""
+    """Runs `check` as soon as SGLang has applied the hooks, even if none of them could be applied."""
     from sglang.srt.plugins.hook_registry import HookRegistry
 
     apply_hooks = HookRegistry.apply_hooks

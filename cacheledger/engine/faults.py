@@ -1,4 +1,4 @@
-"""A fault of ours never reaches SGLang, and its report never holds content."""
+"""Logs the plugin's own faults. They never propagate into the engine, and no log line quotes a prompt."""
 
 import logging
 import traceback
@@ -13,7 +13,7 @@ _fault_counts: Counter[str] = Counter()
 
 
 class RequestRefused(ValueError):
-    """The one error that we raise into SGLang, which takes a ValueError for a bad request."""
+    """The only error that the plugin raises into an engine, which treats a ValueError as a bad request."""
 
     def __init__(self, status_code: int, message: str) -> None:
         super().__init__(message)
@@ -21,32 +21,32 @@ class RequestRefused(ValueError):
 
 
 def log_as_json(engine: str) -> None:
-    """In one of SGLang's processes. Its own lines keep their form."""
+    """Logs our lines as JSON in one of the engine's processes. The engine's own lines keep their format."""
     handler = json_handler(service="plugin", engine=engine)
     log.handlers, log.propagate = [handler], False
 
 
-def log_fault(doing: str, error: BaseException) -> None:
-    """Log the kind of fault and its place, ever more seldom as it repeats.
+def log_fault(activity: str, error: BaseException) -> None:
+    """Logs the exception's type and location, at the 1st, 2nd, 4th, 8th... fault of this activity.
 
     The exception's message is left out, since it may quote a prompt.
     """
-    _fault_counts[doing] += 1
-    count = _fault_counts[doing]
-    if count & (count - 1):
+    _fault_counts[activity] += 1
+    count = _fault_counts[activity]
+    if count.bit_count() != 1:
         return
     frames = traceback.extract_tb(error.__traceback__)[-4:]
-    place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
-    log.error("cacheledger: fault %d in %s: %s at %s", count, doing, type(error).__name__, place)
+    location = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    log.error("cacheledger: fault %d in %s: %s at %s", count, activity, type(error).__name__, location)
 
 
 def log_startup_problems(*problems: str) -> None:
-    """Make start-up problems hard to miss in SGLang's long log."""
+    """Logs start-up problems between two rules, so that they stand out in the engine's long log."""
     rule = "!" * 78
     log.error("\n".join(["", rule, *(f"cacheledger: {problem}" for problem in problems), rule]))
 
 
 def refuse_to_start(*problems: str) -> NoReturn:
-    """SGLang logs an Exception from a plugin and serves on. An operator who asked for a ledger must know."""
+    """Exits the process. An ordinary exception would not do: engines log it and serve without the plugin."""
     log_startup_problems(*problems)
     raise SystemExit(2)

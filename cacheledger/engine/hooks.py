@@ -16,10 +16,10 @@ class Hook:
     after: Callable[..., object] | None = None
     result: Callable[..., object] | None = None
     overrides: Callable[[], dict[str, Any]] | None = None
-    """Gives keyword arguments to put in place of the caller's."""
+    """Returns keyword arguments that override the caller's."""
     on_fault: Callable[[], object] | None = None
     around: Callable[..., object] | None = None
-    """Stands in for the call, and gets the original first. It is unguarded, for hooks that fail closed."""
+    """Replaces the call, and gets the original first. Its errors propagate, so that it can fail closed."""
 
     def __call__(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.around:

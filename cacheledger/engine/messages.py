@@ -1,7 +1,7 @@
-"""What a scheduler tells its tracker process, in the order that it happened, and the orders that come back.
+"""The ordered messages from a scheduler to its tracker process, and the evict commands that come back.
 
-These hold token ids and block hashes, so they go through a pipe and are never written or logged.
-Both ends are one installation, so this is no stable format. Tokens are the bytes of an `array("q")`.
+They hold token ids and block hashes, so they go through a pipe and are never stored or logged. Both ends
+run the same installation, so the format may change. Tokens are the bytes of an `array("q")`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,11 +37,11 @@ class RequestAdmitted(_PipeMessage):
     tokens: bytes
     namespace: tuple[str | None, ...]
     cached: tuple[int, int, int] | None
-    """In all, from the host, and from storage. None where the look-up was counted already, or elsewhere."""
+    """Cached tokens: the total, from the host, and from storage. None if the look-up is counted elsewhere."""
     media: Sequence[tuple[int, bytes]] = ()
-    """Where each medium starts, and its identity: a part of SGLang's key beside the tokens."""
+    """Each media item's first token and identity, which are part of the engine's cache key."""
     scored_from: int | None = None
-    """The token from which log-probabilities were asked for, and so nothing is reused."""
+    """The first token whose log-probability was requested. Nothing is reused from there on."""
 
 
 class PagesStored(_PipeMessage):
@@ -55,7 +55,7 @@ class PagesStored(_PipeMessage):
 
 
 class PagesCopied(_PipeMessage):
-    """Pages entered a tier, and no request computed them just now."""
+    """Existing pages were copied into a tier."""
 
     at: int
     pages: list[int]
@@ -134,7 +134,7 @@ class EvictCommand(_PipeMessage):
 
 
 class EvictAck(_PipeMessage):
-    """Follows the evictions that an order caused, if it caused any."""
+    """Acknowledges an evict command, after reporting any evictions that it caused."""
 
 
 PipeMessage = (
@@ -154,13 +154,13 @@ PipeMessage = (
     | EvictAck
 )
 
-_scratch = bytearray()  # kept, since growing a new buffer costs as much as the encoding
+_scratch = bytearray()  # Reused, since growing a new buffer costs as much as the encoding.
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[PipeMessage] = msgspec.msgpack.Decoder(PipeMessage)
 
 
 def encode_message(message: PipeMessage) -> bytes:
-    """For one thread."""
+    """Returns the message with its length in front. Not thread-safe."""
     _encoder.encode_into(message, _scratch)
     return len(_scratch).to_bytes(4, "big") + _scratch
 

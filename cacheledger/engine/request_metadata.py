@@ -1,7 +1,7 @@
 """What the HTTP process decides about a request, once, for every rank and for the tracker.
 
-It rides in `sampling_params.custom_params`, which holds only scalars and flat lists. The scheduler
-passes the note on unread. It holds no text and no raw id of a person.
+It travels in the request's custom sampling parameters, which hold only scalars and flat lists. The scheduler
+passes it on unread. It holds no text and no raw id of a person.
 """
 
 from itertools import chain
@@ -17,9 +17,9 @@ METADATA_PARAM = "cacheledger.note"
 ID_PARAM = "cacheledger.id"
 """The id that the caller sees. With n > 1, only the samples know it."""
 SAMPLE_PARAM = "cacheledger.sample"
-"""With n > 1: 0 for SGLang's hidden warm-up, whose look-up is the request's, then 1 to n."""
+"""With n > 1: 0 for the engine's hidden warm-up, which does the request's look-up, then 1 to n."""
 FORKS_PARAM = "cacheledger.forks"
-"""The note's forks as one flat list: position, salt, position, salt."""
+"""The forks as one flat list: position, salt, position, salt."""
 STORE_UNTIL_PARAM = "cacheledger.store_until"
 RESERVED_PARAMS = (METADATA_PARAM, ID_PARAM, SAMPLE_PARAM, FORKS_PARAM, STORE_UNTIL_PARAM)
 
@@ -37,15 +37,15 @@ class RequestMetadata(Struct, frozen=True, omit_defaults=True):
     reuse_key: dict[str, str] | None = None
     samples: int = 1
     group: str | None = None
-    """With n > 1, what the warm-up and the samples have in common."""
+    """With n > 1, an id shared by the warm-up and the samples."""
     internal: bool = False
     """The server's own warm-up or health check."""
     decision: DecisionEvent | None = None
-    """In enforce mode, as are the fields below. The tracker gives it its request's handle."""
+    """Set only in enforce mode, like the fields below. The tracker fills in the request's handle."""
     forks: tuple[tuple[int, int], ...] = ()
     """Each position at which the cache key forks, the output's included, and its salt."""
     expires_at: tuple[int | None, ...] = ()
-    """For each segment, then the output."""
+    """When each segment expires, followed by when the output does."""
     store_until: int | None = None
     """The position from which nothing is reused or stored."""
 

@@ -1,4 +1,4 @@
-"""The plugin's configuration: environment variables, which every SGLang process inherits."""
+"""The plugin's configuration: environment variables, which all of the engine's processes inherit."""
 
 import os
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ def read_settings(home: Home | None = None, *, check_policy: bool = True) -> Eng
 
 
 def read_policy(path: Path) -> tuple[Policy, int]:
-    """The policy, and the instant from which it is in force."""
+    """Returns the policy and the time at which it takes effect."""
     return parse_policy(read_text(path, MAX_POLICY_BYTES), str(path))
 
 

@@ -1,1 +1,1 @@
-"""In the HTTP process: who is asking, and where the segments of the prompt lie."""
+"""Hooks on SGLang's HTTP process, which attach labels and the decision to each request."""

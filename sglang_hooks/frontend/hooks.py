@@ -95,7 +95,7 @@ class TokenizerHooks:
 
 
 def _is_internal_request(manager: Any, obj: Any, call: HttpCall) -> bool:
-    """SGLang lets no caller use a health check's id. Its warm-up has no mark but its time and shape."""
+    """Recognises a health check by its reserved id, and the warm-up by its timing and parameters."""
     from sglang.srt.constants import is_health_check_request
 
     if obj.is_single and is_health_check_request(obj.rid):
@@ -133,7 +133,7 @@ def _read_prompt(obj: Any, tokenized: Any, samples: int) -> TokenizedPrompt:
 
 
 def _response_id(pending: _PendingRequest, obj: Any) -> str | None:
-    """The id in the response: that of the first sample and, where prompts share a response, of the first."""
+    """Returns the id that the caller sees: the first sample's, or the first prompt's in a shared response."""
     if pending.shared.samples > 1 and not pending.sent:
         return None
     shared, call = pending.shared, pending.shared.call
@@ -145,7 +145,7 @@ def _response_id(pending: _PendingRequest, obj: Any) -> str | None:
 
 
 def _set_params(tokenized: Any, ours: dict[str, Any]) -> None:
-    """Samples share their parameters, so these are replaced, never changed."""
+    """Sets our parameters, and removes any that the caller set. It copies them, since samples share them."""
     theirs = tokenized.sampling_params.custom_params or {}
     if ours or any(name in theirs for name in RESERVED_PARAMS):
         tokenized.sampling_params = copy.copy(tokenized.sampling_params)

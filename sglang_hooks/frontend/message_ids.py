@@ -1,6 +1,7 @@
 """Gives a /v1/messages response an id by which the ledger can find its request.
 
-SGLang makes up an id that the engine never sees. The replacement has the same form, and holds the engine's id.
+SGLang makes up an id that the engine never sees. The replacement has the same form and contains the
+engine's id.
 """
 
 import re

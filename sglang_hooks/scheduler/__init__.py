@@ -1,1 +1,1 @@
-"""In the scheduler: hand what the cache does to the tracker process, and nothing more."""
+"""Hooks on SGLang's scheduler, which translate cache events, fork keys, evict and read the settings."""

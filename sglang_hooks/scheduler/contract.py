@@ -1,4 +1,4 @@
-"""Reads the cache contract from a live scheduler. Only named settings leave: others may hold secrets."""
+"""Reads the cache contract from a live scheduler. Only listed settings are read: others may hold secrets."""
 
 from contextlib import suppress
 from typing import Any
@@ -86,7 +86,7 @@ def read_contract(scheduler: Any) -> CacheContract:
 
 
 def kv_bytes_per_token(config: Any, element_bytes: int, full_layers: int | None = None) -> tuple[int, int]:
-    """For the whole model, in layers that keep every token and in layers that keep a window.
+    """Returns the model's KV bytes per token in its full-attention layers and in its sliding-window layers.
 
     `full_layers` is the pool's own count, which leaves out layers that keep no KV.
     """
@@ -120,18 +120,18 @@ def _kv_strategy(attention: str, window_bytes: int) -> str:
 
 
 def _read_named_settings(names: list[str]) -> dict[str, Any]:
-    """An unset one is "none", so that a limit which was dropped shows as drift."""
-    lacking = object()
-    values = {name: _setting(name, lacking) for name in names}
-    return {name: format_field_value(value) for name, value in values.items() if value is not lacking}
+    """Records an unset setting as "none", so that removing a limit shows as drift."""
+    missing = object()
+    values = {name: _setting(name, missing) for name in names}
+    return {name: format_field_value(value) for name, value in values.items() if value is not missing}
 
 
-def _setting(name: str, lacking: object = None) -> Any:
+def _setting(name: str, missing: object = None) -> Any:
     from sglang.srt.runtime_context import get_context
 
-    with suppress(ValueError):  # another version of SGLang, which lacks it
+    with suppress(ValueError):  # This version of SGLang lacks the setting.
         return get_context().config_leaf(name)
-    return lacking
+    return missing
 
 
 def _without_empty_values(values: dict[str, Any]) -> dict[str, str]:

@@ -7,11 +7,11 @@ from cacheledger.engine.messages import EvictTarget
 
 
 def evict_prefix(cache: Any, target: EvictTarget) -> None:
-    """From the leaf up to `target.start`. It stops at a node that a request holds or another leaf needs."""
+    """Evicts from the leaf up to `target.start`, stopping at a node that is locked or has other children."""
     from sglang.srt.mem_cache.radix_cache import RadixKey
     from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
 
-    if cache.disable or cache.is_write_back:  # there, evicting would first copy the state to the host
+    if cache.disable or cache.is_write_back:  # Write-back would copy the state to the host first.
         return
     tree, elements = cache.tree_core, array("q", target.elements)
     extra_key, salt = target.namespace
@@ -26,7 +26,7 @@ def evict_prefix(cache: Any, target: EvictTarget) -> None:
         return
     (path,) = tree.collect_path_info([node])
     if any(step.path_start < start < step.path_end for step in path):
-        cache.touch_prefix(key(start + bool(tree.is_eagle)))  # a look-up splits the node where it ends
+        cache.touch_prefix(key(start + bool(tree.is_eagle)))  # A look-up splits the node where it ends.
         (path,) = tree.collect_path_info([node])
     freed = dict.fromkeys(cache.tree_components, 0)
     for below, step in enumerate(reversed(path)):
@@ -36,7 +36,7 @@ def evict_prefix(cache: Any, target: EvictTarget) -> None:
 
 
 def _is_locked(tree: Any, node: int) -> bool:
-    """The tree shows no lock, and must not evict under one. Pinning a held node protects nothing more."""
+    """The tree does not expose its locks. A node is locked if pinning it protects no more tokens."""
     before = tree.full_protected_size()
     tree.inc_full_pin(node)
     pinned = tree.full_protected_size()

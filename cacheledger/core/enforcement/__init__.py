@@ -1,1 +1,1 @@
-"""What an enforcing engine does with a request. Start at `deciding.decide`."""
+"""Decides what an enforcing engine does with a request. Start at `decision.decide`."""

@@ -19,8 +19,8 @@ from cacheledger.core.times import to_datetime
 
 
 def decide(
-    question: DecisionInput,
-    in_force: PolicyVersion,
+    request: DecisionInput,
+    policy_version: PolicyVersion,
     controls: ActiveControls | None,
     engine: EngineFacts,
     *,
@@ -28,23 +28,24 @@ def decide(
     nonce: bytes | str,
     key: Key,
 ) -> DecisionResult:
-    """`controls` is None where the engine has none, or they are stale. `nonce` must never repeat.
+    """Decides where the request's cache key forks and how much of it is cached, or refuses it.
 
-    The first restriction ends reuse and storing. Permissions between entities widen nothing.
+    `controls` is None if the engine has none, or they are stale. `nonce` must never repeat. Reuse and storing
+    end at the first restriction. Permissions between entities never widen a scope.
     """
-    policy = in_force.policy
-    credentials = (question.credentials or {}) if policy.enforcement.detect_credentials else {}
-    question = question._replace(labelled=_mark_credentials_secret(question.labelled, credentials))
-    reuse_key = _reuse_key(policy, question.reuse_key or {})
-    causes = _restrictions(question, credentials, policy, controls, engine, now)
-    restrictions = _first_of_each_cause(chain(causes, _cold_slice(policy, question.labelled, nonce, key)))
+    policy = policy_version.policy
+    credentials = (request.credentials or {}) if policy.enforcement.detect_credentials else {}
+    request = request._replace(labelled=_mark_credentials_secret(request.labelled, credentials))
+    reuse_key = _reuse_key(policy, request.reuse_key or {})
+    causes = _restrictions(request, credentials, policy, controls, engine, now)
+    restrictions = _first_of_each_cause(chain(causes, _cold_slice(policy, request.labelled, nonce, key)))
     refusal = _refusal(policy, restrictions)
-    segments = len(question.lengths) + 1
+    segments = len(request.lengths) + 1
     kept = 0 if refusal else restrictions[0].segment if restrictions else segments
 
-    found = list(find_forks(question, kept, reuse_key, controls, engine, now, key)) if controls else []
+    found = list(find_forks(request, kept, reuse_key, controls, engine, now, key)) if controls else []
     salts = {position: salt for _, position, salt in found}
-    limit = None if kept == segments else sum(question.lengths[:kept])
+    limit = None if kept == segments else sum(request.lengths[:kept])
     if limit is not None:
         salts[limit] = salt_from_digest(key.digest("alone", nonce))
     ruling = Ruling(
@@ -55,11 +56,11 @@ def decide(
         refusal,
         tuple(fork for fork, _, _ in found),
         restrictions,
-        _unstored(question, kept),
-        in_force.version,
+        _unstored(request, kept),
+        policy_version.version,
         controls.version if controls else None,
     )
-    return DecisionResult(ruling, question.labelled, reuse_key or None)
+    return DecisionResult(ruling, request.labelled, reuse_key or None)
 
 
 def isolated_ruling(cause: RestrictionCause, nonce: bytes | str, key: Key) -> Ruling:
@@ -95,17 +96,17 @@ def _reuse_key(policy: Policy, asked: Mapping[str, str]) -> dict[str, str]:
 
 
 def _restrictions(
-    question: DecisionInput,
+    request: DecisionInput,
     credentials: Mapping[int, str],
     policy: Policy,
     controls: ActiveControls | None,
     engine: EngineFacts,
     now: int,
 ) -> Iterator[SegmentRestriction]:
-    labelled, day = question.labelled, to_datetime(now).date()
+    labelled, day = request.labelled, to_datetime(now).date()
     if labelled.caller.entity is None:
         yield SegmentRestriction(0, "no_context")
-    if labelled.widening_refused or question.tampered:
+    if labelled.widening_refused or request.tampered:
         yield SegmentRestriction(0, "widening")
     if controls is None:
         yield SegmentRestriction(0, "stale_controls")
@@ -120,10 +121,14 @@ def _restrictions(
 def _cold_slice(
     policy: Policy, labelled: LabelledPrompt, nonce: bytes | str, key: Key
 ) -> Iterator[SegmentRestriction]:
-    """The seed puts a whole turn in one arm. A request that names no turn is drawn by itself."""
-    share, who = policy.enforcement.cold_share, labelled.identity
-    if share and who.entity and labelled.caller.agent != PROBE_AGENT:
-        unit = (who.entity, who.conversation, who.turn) if who.conversation and who.turn else nonce
+    """Samples the requests that are served uncached. All requests of one turn get the same result."""
+    share, identity = policy.enforcement.cold_share, labelled.identity
+    if share and identity.entity and labelled.caller.agent != PROBE_AGENT:
+        unit = (
+            (identity.entity, identity.conversation, identity.turn)
+            if identity.conversation and identity.turn
+            else nonce
+        )
         if int.from_bytes(key.digest("cold", policy.enforcement.cold_seed, unit, size=4)) < share * 2**32:
             yield SegmentRestriction(0, "cold_slice")
 
@@ -137,7 +142,7 @@ def _first_of_each_cause(restrictions: Iterator[SegmentRestriction]) -> tuple[Se
 
 
 def _refusal(policy: Policy, restrictions: tuple[SegmentRestriction, ...]) -> str | None:
-    """A policy that names no jurisdiction, as before the first has arrived, refuses nothing."""
+    """Returns the reason to refuse, if any. A policy with no jurisdictions skips the residency check."""
     for each in restrictions:
         if each.cause == "no_context" and policy.enforcement.unlabelled == "refuse":
             return "policy refuses a request that has no valid context"
@@ -146,10 +151,10 @@ def _refusal(policy: Policy, restrictions: tuple[SegmentRestriction, ...]) -> st
     return None
 
 
-def _unstored(question: DecisionInput, kept: int) -> tuple[UnstoredTokens, ...]:
-    labelled = question.labelled
+def _unstored(request: DecisionInput, kept: int) -> tuple[UnstoredTokens, ...]:
+    labelled = request.labelled
     tokens: Counter[UnstoredTokens] = Counter()
-    rest = zip((*labelled.segments, labelled.output)[kept:], (*question.lengths, 0)[kept:], strict=True)
+    rest = zip((*labelled.segments, labelled.output)[kept:], (*request.lengths, 0)[kept:], strict=True)
     for labels, length in rest:
         if labels.sensitivity != "public":
             tokens[UnstoredTokens(labels.owner, labels.sensitivity)] += length

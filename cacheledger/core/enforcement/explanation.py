@@ -1,4 +1,4 @@
-"""A decision in words: what was kept, what was not, and why."""
+"""Explains a decision in sentences: what was cached, what was not, and why."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from cacheledger.core.times import to_datetime
 _REASONS: dict[RestrictionCause, str] = {
     "no_context": "the request had no valid context",
     "widening": "the caller asked for more than it may, or set one of our parameters",
-    "stale_controls": "the engine had no fresh word on the controls",
+    "stale_controls": "the engine had no up-to-date controls",
     "fault": "cacheledger failed to decide",
     "missing_id": "the context lacks an id that the segment's scope needs",
     "scope_none": "the segment's scope is none",
@@ -28,7 +28,7 @@ _NARROWEST_FIRST = ("turn", "conversation", "user", "project", "entity")
 
 
 class ExplanationStep(NamedTuple):
-    """What holds from a segment up to the next step's."""
+    """The explanation that applies from `segment` up to the next step's segment."""
 
     segment: int
     kept: bool
@@ -43,7 +43,7 @@ def explain_decision(
     restrictions: Sequence[SegmentRestriction],
     scopes: Mapping[int, Scope],
 ) -> Iterator[ExplanationStep]:
-    """`scopes` is by segment, and may lack the output's. A fork that changes none of the words is no step."""
+    """`scopes` is keyed by segment, and may lack the output. Forks with the same explanation are merged."""
     last = None
     for fork in forks:
         words = f"Kept for {_audience(scopes.get(fork.segment))}"

@@ -12,7 +12,7 @@ from cacheledger.core.scopes import Identity, required_ids
 from cacheledger.core.times import END_OF_TIME_MS
 
 PHASE_TOKENS = 64
-"""Supplied texts that differ within their first so many tokens expire at different instants."""
+"""Application-supplied texts that differ within this many tokens expire at different times."""
 
 
 def salt_from_digest(digest: bytes) -> int:
@@ -20,7 +20,7 @@ def salt_from_digest(digest: bytes) -> int:
 
 
 def find_forks(
-    question: DecisionInput,
+    request: DecisionInput,
     kept: int,
     reuse_key: Mapping[str, str],
     controls: ActiveControls,
@@ -28,20 +28,20 @@ def find_forks(
     now: int,
     key: Key,
 ) -> Iterator[tuple[KeyFork, int, int]]:
-    """Each fork of the first `kept` segments, with its position and salt. The output counts as one.
+    """Yields each fork in the first `kept` segments, with its position and salt. The output is a segment.
 
-    A fork rests only on its own segment and those before it, so a longer prompt repeats it.
+    A fork depends only on its own segment and earlier ones, so a longer prompt has the same forks.
     """
-    labelled = question.labelled
+    labelled = request.labelled
     segments, identity = (*labelled.segments, labelled.output), labelled.identity
     versions = dict(enumerate(labelled.versions))
     parts = sorted((name, value) for name, value in reuse_key.items() if name != "tools")
-    chain = key.digest(engine.model, sorted((engine.reuse_key or {}).items()), parts, question.salt)
+    chain = key.digest(engine.model, sorted((engine.reuse_key or {}).items()), parts, request.salt)
     tools_from = _first_tools_segment(segments)
     last: object = None
     ttl_s = expires_at = None
     known: dict[SegmentLabels, tuple[object, int | None]] = {}
-    for index, start in zip(range(kept), accumulate(question.lengths, initial=0), strict=False):
+    for index, start in zip(range(kept), accumulate(request.lengths, initial=0), strict=False):
         labels = segments[index]
         tools = reuse_key.get("tools") if index >= tools_from else None
         if labels not in known:
@@ -57,28 +57,28 @@ def find_forks(
         if labels.ttl_s and labels.ttl_s != ttl_s:
             ttl_s = labels.ttl_s
             supplied = labels.type in APPLICATION_TYPES
-            opening = min(question.lengths[index], PHASE_TOKENS) if supplied else 0
-            text = array("q", question.tokens[start : start + opening]).tobytes()
-            own = _end_of_epoch(now, ttl_s * 1000, salt_from_digest(key.digest("phase", chain, text)))
-            expires_at = min(own, expires_at or own)
+            opening = min(request.lengths[index], PHASE_TOKENS) if supplied else 0
+            text = array("q", request.tokens[start : start + opening]).tobytes()
+            epoch_end = _end_of_epoch(now, ttl_s * 1000, salt_from_digest(key.digest("phase", chain, text)))
+            expires_at = min(epoch_end, expires_at or epoch_end)
         salt = key.digest(chain, expires_at) if expires_at else chain
         yield KeyFork(index, expires_at, purge), start, salt_from_digest(salt)
 
 
 def _audience(labels: SegmentLabels, identity: Identity) -> tuple[object, ...]:
-    """Who may share the segment, and all by which a verdict or a purge tells it from another."""
+    """Returns who may share the segment, and every label that a verdict or a purge can distinguish."""
     content = (labels.document, labels.subjects, labels.ttl_s)
     if labels.public:
         return content
-    held = required_ids(labels.scope)
-    ids = [value for name, value in zip(Identity._fields, identity, strict=True) if name in held]
-    # A purge takes a person's words and leaves what was supplied, so one must not pass for the other.
-    supplied = labels.type in APPLICATION_TYPES and "user" not in held
+    scope_ids = required_ids(labels.scope)
+    ids = [value for name, value in zip(Identity._fields, identity, strict=True) if name in scope_ids]
+    # Purging a person evicts what they wrote but not what the application supplied, so keep them apart.
+    supplied = labels.type in APPLICATION_TYPES and "user" not in scope_ids
     return (*content, labels.scope, ids, labels.sensitivity, labels.owner, supplied)
 
 
 def _first_tools_segment(segments: tuple[SegmentLabels, ...]) -> int:
-    """Where the schemas are or, if the template left them out, where the system contract ends."""
+    """Returns the tool schemas' segment or, if there is none, the first one after the system prompt."""
     types = [labels.type for labels in segments]
     if "tools" in types:
         return types.index("tools")

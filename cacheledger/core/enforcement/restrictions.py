@@ -14,7 +14,7 @@ from cacheledger.core.scopes import Identity, Sensitivity, required_ids
 def find_restrictions(
     policy: Policy, controls: ActiveControls | None, engine: EngineFacts, labelled: LabelledPrompt, day: date
 ) -> Iterator[SegmentRestriction]:
-    """What the switches and the segments' labels hold against them, in order. Repeats may be left out."""
+    """Yields the restrictions from kill switches and labels, in prompt order. Repeats may be left out."""
     identity = labelled.identity
     if identity.entity is None:
         return
@@ -24,11 +24,11 @@ def find_restrictions(
             continue
         if controls and (switch := controls.switch(labels, identity, engine.name, engine.model)):
             yield SegmentRestriction(index, switch.cause, switch.id)
-        standing = (labels.owner, labels.sensitivity, labels.scope, labels.ttl_s)
-        if standing not in seen:
+        policy_inputs = (labels.owner, labels.sensitivity, labels.scope, labels.ttl_s)
+        if policy_inputs not in seen:
             for cause in _causes(policy, engine, identity, labels, day):
                 yield SegmentRestriction(index, cause, owner=labels.owner, sensitivity=labels.sensitivity)
-        seen.update((labels, standing))
+        seen.update((labels, policy_inputs))
 
 
 def _causes(
@@ -42,7 +42,7 @@ def _causes(
     elif labels.scope == "none":
         yield "scope_none"
     elif any(getattr(identity, name) is None for name in required_ids(labels.scope)):
-        # No other id can stand in: sharing a conversation does not show that the user is the same.
+        # No other id can replace it: the same conversation does not imply the same user.
         yield "missing_id"
     if labels.ttl_s == 0:
         yield "no_lifetime"
@@ -56,10 +56,14 @@ def _causes(
             yield "other_owner"
 
 
-def _may_be_in(policy: Policy, owner: str | None, place: str | None, level: Sensitivity, day: date) -> bool:
+def _may_be_in(
+    policy: Policy, owner: str | None, jurisdiction: str | None, level: Sensitivity, day: date
+) -> bool:
     if level == "public":
         return True
     home = policy.entity_place(owner)
-    if home is None or place is None:
+    if home is None or jurisdiction is None:
         return False
-    return home == place or find_permission(policy.transfers, home, place, level, day) is not None
+    return (
+        home == jurisdiction or find_permission(policy.transfers, home, jurisdiction, level, day) is not None
+    )

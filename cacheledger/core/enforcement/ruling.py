@@ -10,7 +10,7 @@ from msgspec import Struct
 from cacheledger.core.events import DecisionEvent, KeyFork, SegmentRestriction, Tier, UnstoredTokens
 from cacheledger.core.policy.labelling import LabelledPrompt
 
-_WIDE = 2**62
+_FORK_VALUE_BASE = 2**62
 
 
 class EngineFacts(NamedTuple):
@@ -28,7 +28,7 @@ class DecisionInput(NamedTuple):
     lengths: Sequence[int]
     """The tokens in each of `labelled.segments`."""
     tokens: Sequence[int] = ()
-    """They only spread expiry. Without them, prefixes with equal labels expire together."""
+    """Used only to stagger expiry. Without them, prefixes with equal labels expire together."""
     reuse_key: Mapping[str, str] | None = None
     """Digests of the request's parts: `adapter`, `tools` and `sampling`."""
     salt: str | None = None
@@ -40,7 +40,7 @@ class DecisionInput(NamedTuple):
 
 
 class Ruling(Struct, frozen=True, omit_defaults=True):
-    """All that a scheduler needs to build a key, with no clock or policy, and all that is recorded."""
+    """Everything that a scheduler needs to build the key without a clock or policy, and what is recorded."""
 
     outcome: Literal["cached", "partly_cached", "uncached", "refused"]
     positions: tuple[int, ...]
@@ -48,7 +48,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     salts: tuple[int, ...]
     """For each position, 62 bits for `fork_value`. They never leave the engine's host."""
     store_limit: int | None = None
-    """The token from which nothing may be stored. The last fork is there, and matches nobody."""
+    """The token from which nothing may be stored. The last fork is there, and is unique to the request."""
     refusal: str | None = None
     """Why the request must not be served, in words for its caller."""
     forks: tuple[KeyFork, ...] = ()
@@ -58,7 +58,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     controls_version: int | None = None
 
     def expires_at(self, segment: int) -> int | None:
-        """The instant from which no request reaches what this one stores of a segment."""
+        """Returns the time after which no request can reuse what this one stores of a segment."""
         before = bisect_right(self.forks, segment, key=lambda fork: fork.segment)
         return self.forks[before - 1].expires_at if before else None
 
@@ -81,12 +81,12 @@ class DecisionResult(NamedTuple):
     labelled: LabelledPrompt
     """The final labels: secret from the first credential on."""
     reuse_key: dict[str, str] | None
-    """The request's parts that counted, for its hit."""
+    """The parts of the reuse key that applied, to be recorded in the hit."""
 
 
 def fork_value(salt: int, token: int) -> int:
-    """What stands for a token in the key. It fits 63 bits, is no token's id, and differs for each token."""
-    return _WIDE | (salt ^ token) % _WIDE
+    """Returns the value that replaces a token in the key: 63 bits, distinct per token, and no token's id."""
+    return _FORK_VALUE_BASE | (salt ^ token) % _FORK_VALUE_BASE
 
 
 def apply_forks(elements: "array[int]", forks: Sequence[tuple[int, int]], start: int = 0) -> "array[int]":

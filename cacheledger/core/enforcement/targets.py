@@ -43,7 +43,7 @@ def covers(purge: Purge, labels: SegmentLabels, identity: Identity, engine: str,
 
 
 def first_covered(purge: Purge, labelled: LabelledPrompt, engine: str, model: str) -> int | None:
-    """The segment from which a request's state must go, since all after it depends on it."""
+    """Returns the first segment that the purge covers. Everything after it is evicted too."""
     for index, labels in enumerate((*labelled.segments, labelled.output)):
         if covers(purge, labels, labelled.identity, engine, model):
             return index
@@ -51,14 +51,14 @@ def first_covered(purge: Purge, labelled: LabelledPrompt, engine: str, model: st
 
 
 def _may_cover(purge: Purge, labels: SegmentLabels, identity: Identity, engine: str, model: str) -> bool:
-    """Whether it covers this segment as stored by anyone who has the same fork.
+    """Whether the purge covers this segment as stored by any request with the same fork.
 
-    An id that the scope does not hold could have been anyone's, and so could the type.
+    Such a request may have another segment type, and any value for an id that the scope does not include.
     """
     target, ids, conversation = purge.target, required_ids(labels.scope), identity.conversation
     if purge.flush:
         return _targets_engine(target, engine, model)
-    said = target.people and (
+    written_by_target = target.people and (
         labels.person in target.people if "user" in ids else _is_conversation_content(labels)
     )
     return bool(
@@ -67,7 +67,7 @@ def _may_cover(purge: Purge, labels: SegmentLabels, identity: Identity, engine: 
         and (labels.public or target.entity in (None, labels.owner, identity.entity))
         and ("project" not in ids or target.project in (None, identity.project))
         and (not target.documents or labels.document in target.documents)
-        and (not target.people or _is_about_target(target, labels) or said)
+        and (not target.people or _is_about_target(target, labels) or written_by_target)
         and ("conversation" not in ids or conversation in (target.conversations or [conversation]))
     )
 
@@ -102,10 +102,10 @@ def _is_exempt(target: ControlTarget, labels: SegmentLabels) -> bool:
 
 
 class _ControlIndex(Generic[Control]):
-    """Controls filed by the document, person or conversation that they name, newest first."""
+    """Indexes controls by the document, person or conversation that they target, newest first."""
 
     def __init__(self, controls: Iterable[Control]) -> None:
-        self._filed: dict[object, list[Control]] = defaultdict(list)
+        self._by_name: dict[object, list[Control]] = defaultdict(list)
         for control in sorted(controls, key=lambda each: -each.id):
             target = control.target
             names: tuple[object, ...] = target.documents or target.people or target.conversations
@@ -115,20 +115,22 @@ class _ControlIndex(Generic[Control]):
             elif not target.documents:
                 names += (("user" if target.people else "conversation", target.entity),)
             for name in names:
-                self._filed[name].append(control)
+                self._by_name[name].append(control)
 
-    def lists(self, labels: SegmentLabels, identity: Identity, *unheld: str) -> list[list[Control]]:
-        """For an id that is `unheld`, also those that name any such id in the segment's entities."""
-        if not self._filed:
+    def candidates(
+        self, labels: SegmentLabels, identity: Identity, *unscoped_ids: str
+    ) -> list[list[Control]]:
+        """Returns lists of controls that may match. For each of `unscoped_ids`, any value may match."""
+        if not self._by_name:
             return []
         names: list[object] = [labels.document, labels.person, identity.conversation, *labels.subjects]
         for entity in {None, labels.owner, identity.entity}:
-            names += [(kind, entity) for kind in ("entity", *unheld)]
-        return [self._filed[name] for name in names if name in self._filed]
+            names += [(kind, entity) for kind in ("entity", *unscoped_ids)]
+        return [self._by_name[name] for name in names if name in self._by_name]
 
 
 class ActiveControls:
-    """One version of the controls, filed so that a look-up passes over those that name others."""
+    """One version of the controls, indexed so that a look-up skips those with other targets."""
 
     def __init__(self, controls: Controls) -> None:
         self.version = controls.version
@@ -136,22 +138,22 @@ class ActiveControls:
         self._purges = _ControlIndex(controls.purges)
 
     def switch(self, labels: SegmentLabels, identity: Identity, engine: str, model: str) -> KillSwitch | None:
-        for filed in self._switches.lists(labels, identity):
-            for switch in filed:
+        for candidates in self._switches.candidates(labels, identity):
+            for switch in candidates:
                 if matches(switch.target, labels, identity, engine, model):
                     return switch
         return None
 
     def purge(self, labels: SegmentLabels, identity: Identity, engine: str, model: str) -> int | None:
-        """The newest purge that older state under this segment's fork could fall to."""
+        """Returns the newest purge that may cover older state under this segment's fork."""
         ids = required_ids(labels.scope)
-        unheld = (
+        unscoped_ids = (
             {"user", "conversation"} - ids
             if _is_conversation_content(labels) or ids & {"user", "conversation"}
             else ()
         )
         newest = [
-            next((each.id for each in filed if _may_cover(each, labels, identity, engine, model)), None)
-            for filed in self._purges.lists(labels, identity, *unheld)
+            next((each.id for each in candidates if _may_cover(each, labels, identity, engine, model)), None)
+            for candidates in self._purges.candidates(labels, identity, *unscoped_ids)
         ]
         return max((each for each in newest if each is not None), default=None)

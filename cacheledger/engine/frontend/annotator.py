@@ -1,4 +1,4 @@
-"""From an HTTP call and one of its tokenised prompts to the metadata that goes with it. Knows no SGLang type."""
+"""Builds the metadata that travels with a tokenised prompt to the scheduler."""
 
 import re
 import secrets
@@ -80,14 +80,14 @@ class TokenizedPrompt:
     tokens: Sequence[int]
     text: str | None = None
     media: Sequence[tuple[int, int]] = ()
-    """The first and last token of each medium."""
+    """The first and last token of each media item."""
     salts: Mapping[str, str | None] = field(default_factory=lambda: {"cache_salt": None})
     """For each field of the body that salts the cache key, the value that reached the engine."""
     adapter: str | None = None
     samples: int = 1
     sampling: Mapping[str, object] | None = None
     tampered: bool = False
-    """The caller set a parameter of ours."""
+    """The caller set one of our reserved parameters."""
 
 
 class Annotator:
@@ -170,7 +170,7 @@ class Annotator:
         return split_at_media(segment_tokens(prompt.tokens, labels), prompt.media)
 
     def _salt(self, call: HttpCall, prompt: TokenizedPrompt) -> str | None:
-        """A route that drops a salt must not hide it, so the body's word stands where SGLang has none."""
+        """Digests the caller's salts. If the route dropped one, the value in the request's body is used."""
         salts = []
         for name, value in prompt.salts.items():
             in_body = call.body.get(name)
@@ -186,13 +186,14 @@ class Annotator:
 def _drop_empty_segments(
     labelled: LabelledPrompt, starts: list[int], tokens: int
 ) -> tuple[LabelledPrompt, tuple[int, ...]]:
-    """A span with no token of its own has narrowed the next, which holds its text and its data subjects.
+    """Drops spans that have no token of their own, and returns the lengths of the rest.
 
-    It stays, with no tokens, if it is the first to show something that a refusal or a control could name.
+    The next span holds a dropped span's text, so it inherits its data subjects. An empty span is kept if it
+    is the first with a type, subject, document or owner that a refusal or a control could target.
     """
     kept: list[tuple[int, SegmentLabels, str | None]] = []
     subjects: set[str] = set()
-    shown: set[object] = {"template", "user"}
+    seen: set[object] = {"template", "user"}
     for start, end, labels, version in zip(
         starts, [*starts[1:], tokens], labelled.segments, labelled.versions, strict=True
     ):
@@ -207,9 +208,9 @@ def _drop_empty_segments(
             own = msgspec.structs.replace(labels, subjects=tuple(sorted(named)))
             kept.append((min(end, tokens) - start, own, version))
             subjects.clear()
-        elif not names <= shown:
+        elif not names <= seen:
             kept.append((0, labels, version))
-        shown |= names
+        seen |= names
     if len(kept) > MAX_SEGMENTS:
         raise BadInput(f"the prompt has {len(kept)} labelled segments; the limit is {MAX_SEGMENTS}")
     segments, versions = tuple(each[1] for each in kept), tuple(each[2] for each in kept)

@@ -1,6 +1,6 @@
-"""What the caller put into a prompt, read from the request's own body so that labels count its messages.
+"""Reads a prompt's content from the request's body, so that labels can address messages by their index.
 
-One reader serves OpenAI's chat and responses formats and Anthropic's messages, whose words do not clash.
+One reader handles OpenAI's chat and responses formats and Anthropic's messages, whose keys do not clash.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,8 +12,10 @@ Json = Mapping[str, Any]
 
 
 class ContentPart(NamedTuple):
-    """`verbatim` text is in the prompt as it is, or, if not found, somewhere after the piece before.
-    `optional` text may be rewritten or left out by the template, as tool calls and past reasoning are.
+    """One text, tool call or media item of a message.
+
+    `verbatim` text appears in the prompt unchanged. If it is not found, it is assumed to follow the previous
+    part. The template may rewrite or omit `optional` text, such as tool calls and past reasoning.
     """
 
     type: SegmentType
@@ -33,21 +35,21 @@ _MEDIA = ("image", "audio", "video")
 
 
 def read_content_parts(body: Json) -> list[ContentPart]:
-    """In order. Content of an unknown kind is a piece with no text, so it never passes for scaffolding."""
+    """Returns the parts in order. Unknown content is an empty part, so it never counts as template text."""
     messages = body.get("messages") or body.get("input") or []
     if isinstance(messages, str):
         messages = [{"content": messages}]
-    pieces: list[ContentPart] = []
+    parts: list[ContentPart] = []
     if system := body.get("system" if "messages" in body else "instructions"):
-        pieces += _content_parts("system", 0, system)
+        parts += _content_parts("system", 0, system)
     if body.get("previous_response_id"):
-        pieces.append(ContentPart("user", None))
+        parts.append(ContentPart("user", None))
     for index, message in enumerate(messages, 1 if system else 0):
         if message.get("type", "message") == "message":
-            pieces += _message_parts(index, message)
+            parts += _message_parts(index, message)
         else:
-            pieces += _block_parts("user", index, message)
-    return pieces
+            parts += _block_parts("user", index, message)
+    return parts
 
 
 def tool_schema_markers(body: Json) -> list[str]:

@@ -1,4 +1,4 @@
-"""Gathers what the pure decision needs, and puts its ruling in the metadata. Knows no SGLang type."""
+"""Collects the inputs of the enforcement decision, and adds its ruling to the request's metadata."""
 
 import secrets
 from bisect import bisect_right
@@ -30,7 +30,7 @@ from cacheledger.transport.controls.signed_policy import SignedPolicy
 
 @dataclass
 class LiveEngine:
-    """What a decision needs of the live engine."""
+    """The running engine's state, as far as a decision depends on it."""
 
     engine: EngineFacts
     on_refusal: Callable[[DecisionEvent], None]
@@ -51,7 +51,7 @@ class EnforcingAnnotator(Annotator):
         self._live, self._clock = live, clock
 
     def annotate(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
-        """Raises Refusal. After any fault, the request reuses and stores nothing."""
+        """Raises RequestRefused. After any other fault, the request reuses and stores nothing."""
         if call.internal:
             return replace(self._unsegmented(call, prompt, Policy()), internal=True)
         now = self._clock.now_ms()  # Not the time of receipt: the engine may have been paused since.
@@ -112,7 +112,7 @@ class EnforcingAnnotator(Annotator):
     def _after_fault(
         self, call: HttpCall, prompt: TokenizedPrompt, now: int
     ) -> tuple[RequestMetadata, Ruling]:
-        """A fault is no way round a refusal: every label is taken to be on the whole prompt."""
+        """Isolates the request, or refuses it if it would be refused with every label on the whole prompt."""
         key, nonce = self._settings.keys.fork, secrets.token_bytes(16)
         try:
             version, controls = self._signed_policy.at(now)
@@ -140,7 +140,7 @@ def _signed_labels(call: HttpCall) -> Sequence[Label]:
 
 
 def _with_unknown_history(call: HttpCall) -> HttpCall:
-    """The turns behind a `previous_response_id` come back without their labels, and one may be a secret."""
+    """Keeps the history behind a `previous_response_id` out of the cache: it has lost its labels."""
     if call.conversational and call.body.get("previous_response_id"):
         call = copy(call)
         call.labels = (*call.labels, Label(scope="none"))
@@ -148,12 +148,15 @@ def _with_unknown_history(call: HttpCall) -> HttpCall:
 
 
 def _empty_spans(signed: Sequence[Label]) -> list[SpanStart]:
-    """Spans with no tokens, ahead of the prompt, so that each label's owner is still judged."""
+    """Returns an empty span for each label, so that its owner is still checked against the policy."""
     return [SpanStart(0, Span("user", (label,))) for label in signed]
 
 
 def _with_misaddressed_labels(spans: list[SpanStart], call: HttpCall) -> list[SpanStart]:
-    """A label written for the other kind of route names no span here. What it narrows, it narrows for all."""
+    """Applies the restriction of each wrongly addressed label to the whole prompt.
+
+    Chat routes address labels by message, and completion routes by offset.
+    """
     signed = _signed_labels(call)
     misaddressed = [
         label
@@ -174,7 +177,7 @@ def _with_misaddressed_labels(spans: list[SpanStart], call: HttpCall) -> list[Sp
 
 
 def _credentials_by_segment(prompt: TokenOffsets, lengths: tuple[int, ...]) -> dict[int, str]:
-    """By segment. What the tokens spell is scanned, so a prompt of token ids hides nothing."""
+    """Returns the matching rule by segment. It scans the tokens' bytes, so it covers raw token ids too."""
     ends = list(accumulate(lengths))
-    found = find_credentials(prompt.text.decode("latin-1"))  # so that offsets are those of bytes
+    found = find_credentials(prompt.text.decode("latin-1"))  # One character for each byte.
     return {bisect_right(ends, prompt.token_at(start)): rule for start, _, rule in reversed(found)}

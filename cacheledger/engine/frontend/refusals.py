@@ -1,7 +1,7 @@
-"""Gives a refusal its status and its route's own error form, streamed or not.
+"""Answers a refused request with the right status, in its route's error format, even if it is streamed.
 
-Some routes begin a 200 before they tokenise the prompt, and most turn any error into a 400. So a response
-is held back until its request has been decided, and is replaced if it was refused.
+Some routes start a 200 response before they tokenise the prompt, and most turn any error into a 400. So the
+response is held back until the request has been decided, and is replaced if the request was refused.
 """
 
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ def mark_admitted() -> None:
 
 
 def refuse(status: int, message: str) -> RequestRefused:
-    """The error to raise. Whatever SGLang makes of it, the caller gets this status and message."""
+    """Returns the error to raise. However the engine handles it, the caller gets this status and message."""
     refusal = RequestRefused(status, f"cacheledger: {message}")
     if current := current_exchange.get():
         current.refusal = current.refusal or refusal

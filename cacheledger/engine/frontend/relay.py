@@ -28,7 +28,7 @@ class TrackerRelay:
     def connect(
         self, loop: asyncio.AbstractEventLoop, send: Callable[[PipeMessage], object], http_workers: int
     ) -> None:
-        """From now on, calls `send` in `loop`, starting with the latest controls. Only the first call counts."""
+        """Sends the latest controls, and all later messages, with `send` in `loop`. Repeats are ignored."""
         if self._loop is None:
             self._send_to_schedulers, self._http_workers = send, http_workers
             self._loop = loop

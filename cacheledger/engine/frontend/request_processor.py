@@ -33,7 +33,7 @@ class RequestProcessor:
         self.annotator = self._make_annotator(None)
 
     def start(self, tokenizer: Any) -> None:
-        """Starts following the controls. `tokenizer` is a Hugging Face tokenizer, or None if there is none."""
+        """Starts following the controls. `tokenizer` is a Hugging Face tokenizer, or None."""
         if tokenizer is not None:
             self.annotator = self._make_annotator(Vocabulary.from_tokenizer(tokenizer))
         self._receiver.start()

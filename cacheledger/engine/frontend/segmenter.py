@@ -1,4 +1,4 @@
-"""Cuts a prompt into spans: at its pieces, and wherever a label starts or ends inside one."""
+"""Splits a prompt into spans: at each content part, and wherever a label starts or ends inside one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,134 +21,151 @@ from cacheledger.engine.frontend.token_offsets import TokenOffsets
 
 
 class RequestLabels(NamedTuple):
-    """The labels of one request: the context's, and the caller's own."""
+    """A request's labels: those in its signed context, and those that the caller sent unsigned."""
 
     signed: Sequence[Label] = ()
     unsigned: Sequence[Label] = ()
 
 
 class SpanStart(NamedTuple):
-    """A span and its first token. It has no token of its own where the next starts there too."""
+    """A span and its first token. The span is empty if the next one starts at the same token."""
 
     start: int
     span: Span
 
 
 def segment_conversation(
-    prompt: TokenOffsets, body: Json, said: RequestLabels, media: Sequence[int] = ()
+    prompt: TokenOffsets, body: Json, request_labels: RequestLabels, media: Sequence[int] = ()
 ) -> list[SpanStart]:
-    pieces = read_content_parts(body)
+    parts = read_content_parts(body)
     return _segment_parts(
-        prompt, locate_parts(prompt, pieces, tool_schema_markers(body), media), said, body.get("tools")
+        prompt,
+        locate_parts(prompt, parts, tool_schema_markers(body), media),
+        request_labels,
+        body.get("tools"),
     )
 
 
-def segment_text(prompt: TokenOffsets, text: str, said: RequestLabels) -> list[SpanStart]:
-    """A raw prompt is its caller's own, but for what labels say and a leading control token."""
-    return _segment_parts(prompt, locate_parts(prompt, [ContentPart("user", None, text)]), said, None)
+def segment_text(prompt: TokenOffsets, text: str, request_labels: RequestLabels) -> list[SpanStart]:
+    """Treats a raw prompt as user text, except for labelled ranges and a leading control token."""
+    return _segment_parts(
+        prompt, locate_parts(prompt, [ContentPart("user", None, text)]), request_labels, None
+    )
 
 
-def segment_tokens(tokens: Sequence[int], said: RequestLabels) -> list[SpanStart]:
-    said = _verify_digests(_labels_for_message(said, None), tokens)
+def segment_tokens(tokens: Sequence[int], request_labels: RequestLabels) -> list[SpanStart]:
+    request_labels = _verify_digests(_labels_for_message(request_labels, None), tokens)
     return _clamp_starts(
-        [SpanStart(start, span) for start, span in _split_at_labels("user", said, 0, len(tokens))]
+        [SpanStart(start, span) for start, span in _split_at_labels("user", request_labels, 0, len(tokens))]
     )
 
 
-def split_at_media(cuts: list[SpanStart], media: Sequence[tuple[int, int]]) -> list[SpanStart]:
-    """In a raw prompt, make each medium's tokens (first and last included) a span of their own."""
+def split_at_media(starts: list[SpanStart], media: Sequence[tuple[int, int]]) -> list[SpanStart]:
+    """Makes each media item of a raw prompt a span. `media` holds each item's first and last token."""
     for first, last in media:
-        before = [cut for cut in cuts if cut.start <= first]
+        before = [each for each in starts if each.start <= first]
         around = before[-1].span
-        later = [SpanStart(max(cut.start, last + 1), cut.span) for cut in cuts[len(before) :]]
-        cuts = [
+        later = [SpanStart(max(each.start, last + 1), each.span) for each in starts[len(before) :]]
+        starts = [
             *before,
             SpanStart(first, Span("media", (), around.unsigned)),
             SpanStart(last + 1, around),
             *later,
         ]
-    return _clamp_starts(cuts)
+    return _clamp_starts(starts)
 
 
 def _segment_parts(
-    prompt: TokenOffsets, placed: Sequence[LocatedPart], said: RequestLabels, tools: Any
+    prompt: TokenOffsets, located: Sequence[LocatedPart], request_labels: RequestLabels, tools: Any
 ) -> list[SpanStart]:
-    if not placed:
+    if not located:
         return [SpanStart(0, Span("user"))]
     texts: dict[object, list[str]] = defaultdict(list)
-    for each in placed:
-        texts[each.piece.message].append(each.piece.text if each.piece.rendering == "verbatim" else "")
-    about = {
+    for each in located:
+        texts[each.part.message].append(each.part.text if each.part.rendering == "verbatim" else "")
+    labels_by_message = {
         message: _verify_digests(
-            _labels_for_message(said, message), tools if message == "tools" else "".join(texts[message])
+            _labels_for_message(request_labels, message),
+            tools if message == "tools" else "".join(texts[message]),
         )
-        for message in {label.message for label in (*said.signed, *said.unsigned)}
+        for message in {label.message for label in (*request_labels.signed, *request_labels.unsigned)}
     }
-    cuts = [SpanStart(0, Span("template"))]
+    starts = [SpanStart(0, Span("template"))]
     offsets: dict[object, int] = defaultdict(int)
-    for piece, start, text_at in placed:
-        labels = about.get(piece.message, RequestLabels())
-        if not piece.text or piece.rendering != "verbatim":
-            cuts.append(SpanStart(prompt.token_at(start), _whole_part_span(piece, labels)))
+    for part, start, text_at in located:
+        labels = labels_by_message.get(part.message, RequestLabels())
+        if not part.text or part.rendering != "verbatim":
+            starts.append(SpanStart(prompt.token_at(start), _whole_part_span(part, labels)))
             continue
-        offset = offsets[piece.message]
-        offsets[piece.message] += len(piece.text)
+        offset = offsets[part.message]
+        offsets[part.message] += len(part.text)
         byte, done = text_at or 0, 0
-        for character, span in _split_at_labels(piece.type, labels, offset, len(piece.text)):
-            byte, done = byte + len(utf8(piece.text[done:character])), character
-            cuts.append(SpanStart(prompt.token_at(start if text_at is None else max(start, byte)), span))
-    return _clamp_starts(cuts)
+        for character, span in _split_at_labels(part.type, labels, offset, len(part.text)):
+            byte, done = byte + len(utf8(part.text[done:character])), character
+            starts.append(SpanStart(prompt.token_at(start if text_at is None else max(start, byte)), span))
+    return _clamp_starts(starts)
 
 
-def _labels_for_message(said: RequestLabels, message: object) -> RequestLabels:
-    return RequestLabels(*([label for label in labels if label.message == message] for labels in said))
+def _labels_for_message(request_labels: RequestLabels, message: object) -> RequestLabels:
+    return RequestLabels(
+        *([label for label in labels if label.message == message] for labels in request_labels)
+    )
 
 
-def _verify_digests(said: RequestLabels, content: Any) -> RequestLabels:
-    """A signed label on other content than it was signed for counts only as the caller's word."""
+def _verify_digests(request_labels: RequestLabels, content: Any) -> RequestLabels:
+    """Treats a signed label as unsigned if its digest does not match the content."""
     signed: list[Label] = []
-    unsigned = list(said.unsigned)
-    for label in said.signed:
-        holds = True
+    unsigned = list(request_labels.unsigned)
+    for label in request_labels.signed:
+        verified = True
         if label.sha256:
-            part = content if label.message == "tools" else content[label.start : label.end]
-            data = utf8(part) if isinstance(part, str) else msgspec.json.encode(_plain(part), order="sorted")
-            holds = sha256(data).hexdigest() == label.sha256.lower()
-        (signed if holds else unsigned).append(label)
+            covered = content if label.message == "tools" else content[label.start : label.end]
+            data = _encode_for_digest(covered)
+            verified = sha256(data).hexdigest() == label.sha256.lower()
+        (signed if verified else unsigned).append(label)
     return RequestLabels(signed, unsigned)
 
 
-def _plain(content: Any) -> list[Any]:
-    return list(content or ())
+def _encode_for_digest(content: Any) -> bytes:
+    if isinstance(content, str):
+        return utf8(content)
+    return msgspec.json.encode(list(content or ()), order="sorted")
 
 
-def _whole_part_span(piece: ContentPart, said: RequestLabels) -> Span:
-    """Only a label on the whole message covers what is not its text, and a digest of the text does not."""
-    signed, unsigned = ([each for each in labels if each.start is each.end is None] for labels in said)
-    if piece.message != "tools":
+def _whole_part_span(part: ContentPart, request_labels: RequestLabels) -> Span:
+    """Labels a part with no verbatim text. Only labels on the whole message apply to it.
+
+    A label with a digest counts as unsigned here, since its digest covers only the message's text.
+    """
+    signed, unsigned = (
+        [each for each in labels if each.start is each.end is None] for labels in request_labels
+    )
+    if part.message != "tools":
         unsigned += [label for label in signed if label.sha256]
         signed = [label for label in signed if not label.sha256]
-    return Span(piece.type, signed, unsigned)
+    return Span(part.type, signed, unsigned)
 
 
 def _split_at_labels(
-    type: SegmentType, said: RequestLabels, offset: int, length: int
+    type: SegmentType, request_labels: RequestLabels, offset: int, length: int
 ) -> Iterator[tuple[int, Span]]:
-    """The spans of the `length` units that begin `offset` into the labelled text, by their own offsets."""
-    edges = {edge for labels in said for label in labels for edge in (label.start, label.end) if edge}
+    """Splits `length` characters or tokens, from `offset` of a message. Starts are relative to `offset`."""
+    edges = {
+        edge for labels in request_labels for label in labels for edge in (label.start, label.end) if edge
+    }
     for at in [offset, *sorted(edge for edge in edges if offset < edge < offset + length)]:
         signed, unsigned = (
             [each for each in labels if (each.start or 0) <= at and (each.end is None or at < each.end)]
-            for labels in said
+            for labels in request_labels
         )
         yield at - offset, Span(type, signed, unsigned)
 
 
-def _clamp_starts(cuts: list[SpanStart]) -> list[SpanStart]:
-    """Starts never go back, and past the limit all that follows is one segment, as narrow as its parts."""
-    ceiling = cuts[min(len(cuts), MAX_SEGMENTS - 1) - 1].start
+def _clamp_starts(starts: list[SpanStart]) -> list[SpanStart]:
+    """Makes the starts non-decreasing. Spans past the limit merge into one, with their narrowest scope."""
+    ceiling = starts[min(len(starts), MAX_SEGMENTS - 1) - 1].start
     bounded = []
-    for start, span in reversed(cuts):
+    for start, span in reversed(starts):
         ceiling = min(ceiling, start)
         bounded.append(SpanStart(ceiling, span))
     return bounded[::-1]

@@ -1,4 +1,4 @@
-"""The bytes that a prompt's tokens spell, so that text can be found among tokens without tokenising again."""
+"""Decodes a prompt's tokens to bytes, so that text can be located in it without tokenising again."""
 
 import re
 from bisect import bisect_right
@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_UNKNOWN = b"\xff"  # never part of UTF-8 text, so nothing is found in a placeholder
+_UNKNOWN = b"\xff"  # Never valid in UTF-8, so no text matches inside a placeholder.
 
 
 def _byte_level_alphabet() -> dict[int, int]:
@@ -25,20 +25,20 @@ class Vocabulary:
     """Each token's bytes, for byte-level BPE and SentencePiece vocabularies."""
 
     def __init__(self, tokens: Mapping[str, int], control: Iterable[int]) -> None:
-        """`control` lists the added tokens, such as `<|im_end|>`, which are written as they read."""
+        """`control` lists the added tokens, such as `<|im_end|>`, whose text needs no decoding."""
         self.control = frozenset(control)
         self.table = _TokenBytes()
         alphabet = _byte_level_alphabet() if "Ġ" in tokens and "Ċ" in tokens and "▁" not in tokens else None
         for text, token in tokens.items():
             if token in self.control:
-                spelled = text.encode()
+                data = text.encode()
             elif alphabet:
-                spelled = text.translate(alphabet).encode("latin-1", "replace")
+                data = text.translate(alphabet).encode("latin-1", "replace")
             elif byte := _BYTE_TOKEN.fullmatch(text):
-                spelled = bytes.fromhex(byte[1])
+                data = bytes.fromhex(byte[1])
             else:
-                spelled = text.replace("▁", " ").encode()
-            self.table[token] = spelled or _UNKNOWN
+                data = text.replace("▁", " ").encode()
+            self.table[token] = data or _UNKNOWN
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any) -> "Vocabulary":
@@ -48,7 +48,7 @@ class Vocabulary:
 
 
 class TokenOffsets:
-    """One prompt as bytes, with the way back from a byte to its token."""
+    """One prompt as bytes, with a mapping between byte offsets and token positions."""
 
     def __init__(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> None:
         parts = list(map(vocabulary.table.__getitem__, tokens))
@@ -68,7 +68,7 @@ class TokenOffsets:
         position = self.token_at(byte)
         return self._tokens[position] in self._control and byte != self.byte_at(position)
 
-    def closes_at(self, byte: int) -> bool:
+    def is_followed_by_control(self, byte: int) -> bool:
         """Whether a control token, or the prompt's end, comes next, white space aside."""
         ahead = self.text[byte : byte + 16]
         position = self.token_at(byte + len(ahead) - len(ahead.lstrip()))

@@ -31,9 +31,9 @@ _TRACKER_COMMAND = (sys.executable, "-P", "-m", "cacheledger.engine.tracker")
 
 
 class TrackerPipe:
-    """Messages reach the tracker in order, and a `MessagesLost` stands wherever some did not.
+    """Delivers messages to the tracker in order, with a `MessagesLost` in place of any that were dropped.
 
-    What the pipe cannot take waits in a bounded backlog. A tracker that has died is started again.
+    Messages wait in a bounded backlog while the pipe is full. A tracker that has died is restarted.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class TrackerPipe:
         max_backlog_bytes: int = MAX_BACKLOG_BYTES,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        """`running` lists the requests in flight, which tells the tracker whose end it has missed."""
+        """`running` lists the requests in flight, so that after a loss the tracker can close the others."""
         self._started, self._running, self._command = started, running, command
         self._max_backlog_bytes, self._clock = max_backlog_bytes, clock
         self._backlog: deque[memoryview] = deque()
@@ -78,12 +78,12 @@ class TrackerPipe:
         return list(decode_messages(self._unread))
 
     def count_lost(self, reason: str, messages: int = 1) -> None:
-        """Count messages that the tracker will never get. A run of losses keeps its first reason."""
+        """Counts messages that the tracker will never get. Consecutive losses keep the first reason."""
         self._loss = self._loss or (self._clock.now_ms(), reason)
         self._dropped += messages
 
     def pump(self) -> None:
-        """Move the backlog on, restart a dead tracker, and report any loss once there is room."""
+        """Writes the backlog, restarts a dead tracker, and reports any loss once there is room."""
         if self._pipe is None:
             if self._clock.monotonic() < self._next_start_s:
                 return
@@ -92,13 +92,13 @@ class TrackerPipe:
         if self._loss and self._pipe is not None and self._backlog_bytes <= self._max_backlog_bytes // 2:
             since, reason = self._loss
             self._queue(MessagesLost(since, self._dropped, reason, self._running()))
-            for adopted in self._adopted.values():  # it may be what was lost, and is said only once
+            for adopted in self._adopted.values():  # Sent only once, so they may be among the losses.
                 self._queue(adopted)
             self._dropped, self._loss = 0, None
             self._write()
 
     def close(self, timeout_s: float = 5.0) -> None:
-        """Wait a little for the backlog to leave. The tracker then sends what it has, and ends."""
+        """Waits briefly for the backlog to drain. The tracker then sends its last events and exits."""
         deadline = self._clock.monotonic() + timeout_s
         while self._pipe is not None and (self._backlog or self._loss) and self._clock.monotonic() < deadline:
             self.pump()
@@ -119,7 +119,7 @@ class TrackerPipe:
             except BlockingIOError:
                 return
             except BrokenPipeError:
-                log.error("cacheledger: the tracker process has ended. Serving goes on; restarting it.")
+                log.error("cacheledger: the tracker process has exited. Restarting it; serving continues.")
                 os.close(self._pipe)
                 self._pipe = None
                 self.count_lost("tracker restarted", len(self._backlog))
@@ -138,7 +138,7 @@ class TrackerPipe:
         self._readable = select.poll()
         self._readable.register(self.command_pipe, select.POLLIN)
         os.set_blocking(self._pipe, False)
-        with suppress(OSError, AttributeError):  # only Linux can widen a pipe, and only within a quota
+        with suppress(OSError, AttributeError):  # Only Linux can enlarge a pipe, and only up to a quota.
             fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         threading.Thread(

@@ -1,6 +1,6 @@
-"""The tracker process. A scheduler starts it with a pipe as its standard input, and it ends with the pipe.
+"""The tracker process. It reads a scheduler's messages on standard input, and exits when that pipe closes.
 
-Its one argument is the descriptor of another pipe, on which it sends the scheduler orders to evict.
+Its one argument is the file descriptor of a second pipe, on which it sends evict commands to the scheduler.
 """
 
 import os
@@ -94,13 +94,13 @@ def _read_messages(pipe: int, unread: bytearray) -> Iterator[PipeMessage | None]
 
 
 def main() -> int:
-    # SGLang ends by killing its whole process tree. Outside that tree, we live to send the last events.
+    # An engine kills its whole process tree when it stops. Leave that tree, to send the last events.
     if os.fork():
         return 0
-    # A service manager signals every process at once. Ours ends with the pipe, once all is sent.
+    # A service manager signals every process at once. This one exits when the pipe has closed instead.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        settings = read_settings(check_policy=False)  # a bad edit since start-up must not stop a restart
+        settings = read_settings(check_policy=False)  # A broken policy file must not prevent a restart.
         start_logging("tracker", engine=settings.keys.engine)
         forwarder = Forwarder(settings.spool, settings.kafka_url) if settings.kafka_url else None
         if forwarder:

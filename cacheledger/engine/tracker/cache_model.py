@@ -1,4 +1,4 @@
-"""A model of SGLang's prefix cache, serving one request at a time and telling a tracker what it does."""
+"""Simulates SGLang's prefix cache, one request at a time, and reports what it does to a tracker."""
 
 from array import array
 from bisect import bisect_right
@@ -25,7 +25,7 @@ class CacheModel:
         last_token_rule: bool = True,
         stores_output: bool = True,
     ) -> None:
-        """With `last_token_rule`, a full repeat computes its last token again. Pages are the tracker's."""
+        """With `last_token_rule`, a full repeat recomputes its last token. The tracker sets the page size."""
         self.resident_tokens = 0
         self._tracker = tracker
         self._capacity = capacity_tokens
@@ -33,7 +33,7 @@ class CacheModel:
         self._stores_output = stores_output
         self._tree: RadixTree[None] = RadixTree(tracker.page_size, None, lambda value: value)
         self._oldest_first: OrderedDict[RadixNode[None], None] = OrderedDict()
-        self._pages_named = 0
+        self._next_page = 0
 
     def serve(
         self,
@@ -46,8 +46,8 @@ class CacheModel:
     ) -> int:
         """Admits the request, stores what it computes and returns its cached tokens. The caller finishes it.
 
-        Only a key of tokens can store `output`, whose last token is never fed back and so has no state.
-        Of a request larger than the cache, as much is stored as fits. With a ruling, the key is forked.
+        `output` is stored only under a key of tokens, and without its last token, which has no KV state. A
+        request larger than the cache stores as much as fits. With a ruling, the key is forked.
         """
         keys = [key]
         if output and len(output) > 1 and self._stores_output and key.offsets is None:
@@ -88,8 +88,8 @@ class CacheModel:
         if parent.end >= end:
             return parent
         leaf = self._tree.grow(parent, key, end, None)
-        first_page, self._pages_named = self._pages_named, self._pages_named + (end - leaf.start) // size
-        leaf.pages = array("q", range(first_page, self._pages_named))
+        first_page, self._next_page = self._next_page, self._next_page + (end - leaf.start) // size
+        leaf.pages = array("q", range(first_page, self._next_page))
         self.resident_tokens += _tokens(leaf)
         self._refresh(leaf)
         self._tracker.store(request, key, leaf.start, leaf.pages, at)

@@ -1,4 +1,4 @@
-"""The calls that an engine's cache makes, and the events that follow from them."""
+"""Turns a cache's look-ups, stores and evictions into ledger events."""
 
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -28,9 +28,9 @@ STORAGE_ONLY_ELEMENTS = 2**22
 
 
 class CacheTracker:
-    """One replica's cache, for one thread. Call it in the engine's own order.
+    """Tracks one replica's cache. Call it from one thread, in the order in which the engine acted.
 
-    A page is named by any 64-bit integer that the engine chooses. Names and keys stay in memory.
+    A page id is any 64-bit integer that the engine chooses. Page ids and cache keys never leave memory.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class CacheTracker:
         storage_only_elements: int = STORAGE_ONLY_ELEMENTS,
         remembered_blocks: int = REMEMBERED_BLOCKS,
     ) -> None:
-        """A storage tier may never report an eviction, so the oldest of what only it holds is forgotten."""
+        """A storage tier may never report evictions, so `storage_only_elements` caps what is kept of it."""
         self.page_size = page_size
         self._emit = emit
         self._secret = fingerprint_key
@@ -59,10 +59,10 @@ class CacheTracker:
         tokens: "IntArray | None" = None,
         rules: LookupRules = DEFAULT_RULES,
     ) -> None:
-        """Emits reuses and exposures that sum to `cached`, which is None where the engine did not say.
+        """Emits reuses and exposures that sum to `cached`, which is None if the engine gave no count.
 
-        Only a request's first admission counts: a later chunk, a sample or a return from retraction
-        finds its own tokens. `tokens` is the prompt, where the key differs from it.
+        Only a request's first admission counts, since a later chunk, a sample or a retracted request matches
+        its own tokens. `tokens` is the prompt, if it differs from the key.
         """
         if request.admitted_at is not None or request.finished:
             return
@@ -75,10 +75,15 @@ class CacheTracker:
         held = key.token_at(next((node.start for node in path if not node.value), reached))
         request.misses = self.misses.explain(request, key, content, held, rules, at)
         if any(cached):
-            for extent in merge_extents(self._explain(request, key, cached, path, reached)):
+            for extent in merge_extents(self._cached_extents(request, key, cached, path, reached)):
                 writer = extent.copy.writer if extent.copy else None
-                if writer and writer.trail and request.trail and extent.end > writer.prompt_tokens:
-                    writer.trail.continue_with(request.trail, extent.end)
+                if (
+                    writer
+                    and writer.block_hashes
+                    and request.block_hashes
+                    and extent.end > writer.prompt_tokens
+                ):
+                    writer.block_hashes.continue_with(request.block_hashes, extent.end)
                 for event in reuse_events(request, extent, at):
                     self._emit(event)
 
@@ -91,18 +96,18 @@ class CacheTracker:
         at: int,
         tier: Tier = "device",
     ) -> None:
-        """The request put these pages in the tree, from element `start` of a key that may include output.
+        """Records that the request stored these pages, from element `start` of its key, output included.
 
-        Saying so twice changes nothing. Another writer's copy of them must have left unreported, and
-        is evicted now. The prefix before `start` need not be known.
+        Repeating a call changes nothing. If another writer holds the pages, their eviction was missed, and
+        is recorded now. The prefix before `start` need not be known.
         """
         if not pages:
             return
         if start % self.page_size or start + len(pages) * self.page_size > len(key.elements):
             raise ValueError("stored pages must start on a page and lie within the key")
         nodes = self._mirror.cover(key, start, array("q", pages))
-        if request.trail:
-            request.trail.progress.stored_until = nodes[-1].token_range()[1]
+        if request.block_hashes:
+            request.block_hashes.progress.stored_until = nodes[-1].token_range()[1]
         fresh = [node for node in nodes if tier not in node.value or node.value[tier].writer is not request]
         self._report_evictions(_extents_in_tiers(fresh, (tier,)), at, "pressure", None)
         for node in fresh:
@@ -110,7 +115,7 @@ class CacheTracker:
         self._report_stores(_extents_in_tiers(fresh, (tier,)), at)
 
     def copy(self, pages: Sequence[int], tier: Tier, at: int) -> None:
-        """Pages that another tier holds entered this one. They keep their writer."""
+        """Records that pages were copied into `tier` from another tier. They keep their writer."""
         added = []
         for node in self._mirror.find(pages, None):
             if node.value and tier not in node.value:
@@ -127,7 +132,7 @@ class CacheTracker:
         cause: EvictionCause = "pressure",
         displaced_by: str | None = None,
     ) -> None:
-        """Pages left a tier. Those that the mirror does not know are passed over."""
+        """Records that pages left a tier. Unknown pages are ignored."""
         self._drop(self._mirror.find(pages, tier), (tier,), at, cause, displaced_by)
 
     def flush(
@@ -136,7 +141,7 @@ class CacheTracker:
         self._drop(self._mirror.tree.nodes(), tiers, at, cause, None)
 
     def forget(self) -> None:
-        """For when calls were lost: from now on, a hit on anything stored before has no known writer."""
+        """Empties the mirror after lost messages. A hit on anything stored earlier then has no writer."""
         self._mirror = CacheMirror(self.page_size)
         self._left_to_storage = 0
         self.misses.on_messages_lost()
@@ -155,20 +160,20 @@ class CacheTracker:
         request_id: str | None = None,
         trace_id: str | None = None,
     ) -> None:
-        """Emits the request's one hit, dated at its admission. One never admitted has no cached count.
+        """Emits the request's hit, dated at its admission. If it was never admitted, it has no cached count.
 
-        `output` gives the answer its fingerprint.
+        `output` is used to fingerprint the answer.
         """
         if request.finished:
             return
         labelled, cached = request.labelled, request.cached
-        marks = zip(request.fingerprints, labelled.segments, strict=False)
+        fingerprints = zip(request.fingerprints, labelled.segments, strict=False)
         private = PrivateFields(
             request_id,
             trace_id,
             labelled.identity.conversation,
             labelled.identity.turn,
-            tuple(None if labels.public else mark for mark, labels in marks),
+            tuple(None if labels.public else digest for digest, labels in fingerprints),
             labelled.versions if any(labelled.versions) else (),
             fingerprint(self._secret, output.tobytes()) if output else None,
             records=labelled.records,
@@ -196,12 +201,12 @@ class CacheTracker:
             misses=request.misses,
         )
         request.finished, request.fingerprints, request.misses = True, (), ()
-        if request.trail:
-            request.trail.progress.finished = True
+        if request.block_hashes:
+            request.block_hashes.progress.finished = True
         self._emit(hit)
 
     def nodes(self) -> list[MirrorNode]:
-        """All of the mirror, parents before children."""
+        """Returns all of the mirror's nodes, parents before children."""
         return self._mirror.tree.nodes()
 
     def key_of(self, node: MirrorNode) -> CacheKey:
@@ -211,7 +216,7 @@ class CacheTracker:
         """The size of the mirror. It walks the whole tree."""
         return sum(len(node.elements) for node in self._mirror.tree.nodes())
 
-    def _explain(
+    def _cached_extents(
         self,
         request: TrackedRequest,
         key: CacheKey,
@@ -219,7 +224,7 @@ class CacheTracker:
         path: list[MirrorNode],
         reached: int,
     ) -> Iterator[Extent]:
-        """A hit in one tier may have been loaded from a slower one, never from a faster."""
+        """Finds the copy behind each cached token. It is in the tier of the hit, or a slower one."""
         stops = [min(key.token_at(min(node.end, reached)), request.prompt_tokens) for node in path]
         position = step = 0
         for rank, count in enumerate(cached):
@@ -254,7 +259,7 @@ class CacheTracker:
             self._trim_storage()
 
     def _trim_storage(self) -> None:
-        """Keeps the newest half of the limit, so that one walk pays for as many elements again."""
+        """Trims storage-only nodes to half the limit, oldest first, so that this walk is seldom needed."""
         nodes = [node for node in self._mirror.tree.nodes() if node.value.keys() == {"storage"}]
         kept = self._left_to_storage = 0
         for node in sorted(nodes, key=lambda each: -each.value["storage"].written_at):
@@ -266,8 +271,8 @@ class CacheTracker:
     def _report_stores(self, extents: list[Extent], at: int) -> None:
         for start, end, tier, copy in merge_extents(extents):
             assert copy is not None
-            for piece in copy.writer.pieces(start, end):
-                self._emit(Store(at, copy.writer.handle, *piece, tier, copy.writer.labelled.caller.entity))
+            for part in copy.writer.segment_slices(start, end):
+                self._emit(Store(at, copy.writer.handle, *part, tier, copy.writer.labelled.caller.entity))
 
     def _report_evictions(self, extents: list[Extent], at: int, cause: EvictionCause, by: str | None) -> None:
         extents.sort(key=lambda each: (each.copy and each.copy.writer.handle, each.tier, each.start))
@@ -276,8 +281,8 @@ class CacheTracker:
             start, end, tier, copy = extent
             assert copy is not None
             self.misses.on_evicted(copy.writer, start, end, cause, at)
-            for piece in copy.writer.pieces(start, end):
-                self._emit(Eviction(at, copy.writer.handle, *piece, cause, copy.written_at, tier, by))
+            for part in copy.writer.segment_slices(start, end):
+                self._emit(Eviction(at, copy.writer.handle, *part, cause, copy.written_at, tier, by))
 
 
 def _extents_in_tiers(nodes: Iterable[MirrorNode], tiers: Collection[Tier]) -> list[Extent]:

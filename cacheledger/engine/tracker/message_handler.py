@@ -44,7 +44,7 @@ SAMPLES_WAIT_MS = 30_000
 
 @dataclass(eq=False)
 class _OpenRequest:
-    """A caller's request that has not ended. With n > 1, several of the scheduler's make it up."""
+    """A caller's unfinished request. With n > 1, it consists of several of the scheduler's requests."""
 
     request: TrackedRequest
     metadata: RequestMetadata
@@ -89,7 +89,7 @@ class MessageHandler:
         self._decoder = msgspec.json.Decoder(RequestMetadata)
 
     def handle(self, message: PipeMessage, now: int) -> None:
-        """Never raises. After a fault, as after a loss, earlier writers are unknown, never guessed."""
+        """Never raises. A fault counts as a lost message, so earlier writers become unknown."""
         try:
             self._apply(message, now)
         except Exception as error:
@@ -105,7 +105,7 @@ class MessageHandler:
         self._emit(EventLoss(now, min(self._complete_until or now, now), messages, reason))
 
     def tick(self, now: int) -> None:
-        """Never raises. Call it often: purges and expiry move on only here."""
+        """Never raises. Call it often, since purges and expiry make progress only here."""
         self._close_abandoned(now)
         try:
             self._coordinator.tick(now)
@@ -114,14 +114,14 @@ class MessageHandler:
             self.record_loss(1, "tracker fault", now)
 
     def _close_abandoned(self, now: int) -> None:
-        """Ends each n > 1 request whose other samples never came, as when its caller hung up."""
+        """Finishes each n > 1 request whose other samples never arrived, as when its caller disconnected."""
         for each in list(self._groups.values()):
             if not each.running and now - each.idle_since >= SAMPLES_WAIT_MS:
                 each.aborted = True
                 self._finish_request(each, now)
 
     def close(self, now: int) -> None:
-        """The scheduler is gone, and with it all that was in flight or in memory."""
+        """Records the scheduler's exit, which aborts every running request and empties the cache."""
         for number in list(self._scheduled):
             self._finish(RequestFinished(now, number, b"", None, True))
         self._close_abandoned(now + SAMPLES_WAIT_MS)
@@ -209,7 +209,7 @@ class MessageHandler:
         return request_handle(self._boot, next(self._numbers))
 
     def _store(self, message: PagesStored) -> None:
-        """A request that received_us before a loss may be unknown. Its pages then have no known writer."""
+        """Ignores a request whose admission was lost. Its pages then have no known writer."""
         if scheduled := self._scheduled.get(message.number):
             key = scheduled.key
             if message.output:
@@ -243,14 +243,15 @@ class MessageHandler:
         if not opened.counted:
             return
         received_us, first_token_at_us = metadata.received_us, opened.first_token_at_us
+        first_token_us = None
+        if received_us and first_token_at_us:
+            first_token_us = max(first_token_at_us - received_us, 0)
         self._tracker.finish(
             opened.request,
             at,
             output_tokens=opened.output_tokens,
             output=opened.output,
-            first_token_us=max(first_token_at_us - received_us, 0)
-            if received_us and first_token_at_us
-            else None,
+            first_token_us=first_token_us,
             samples=metadata.samples,
             tool_calls=opened.tool_calls,
             aborted=opened.aborted,

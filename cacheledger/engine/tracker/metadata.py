@@ -1,4 +1,4 @@
-"""What a metadata means to the tracker: the request that it describes, and that request's cache key."""
+"""Builds the tracker's view of a request from the metadata that the HTTP process attached."""
 
 from itertools import accumulate, pairwise
 
@@ -11,11 +11,11 @@ def request_from_metadata(metadata: RequestMetadata, handle: str, model: str, to
         return TrackedRequest.internal(handle, model)
     labelled, lengths = metadata.labelled, metadata.lengths
     if sum(lengths) != tokens and lengths and metadata.decision:
-        # The scheduler padded or cut the prompt. Its key still forks, and must be purged, as was decided.
+        # The scheduler padded or truncated the prompt. Forks and purges still use the decided boundaries.
         starts = [min(start, tokens) for start in accumulate(lengths[:-1], initial=0)]
         lengths = tuple(end - start for start, end in pairwise([*starts, tokens]))
     elif sum(lengths) != tokens:
-        # The scheduler changed the prompt, as it does for a session: all of it is as narrow as its end.
+        # The scheduler changed the prompt, as for a session. Label all of it like its last segment.
         last = labelled.segments[-1] if labelled.segments else labelled.output
         labelled, lengths = labelled._replace(segments=(last,), versions=(None,)), (tokens,)
     return TrackedRequest(

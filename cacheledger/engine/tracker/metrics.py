@@ -62,17 +62,17 @@ class ReplicaMetrics(Collector):
         about = {(settings.keys.engine, str(self._replica), settings.mode): 1}
         yield gauge("engine_info", "Which replica this is.", about, "engine", "replica", "mode")
         yield gauge("engine_ready", "1 while /readyz answers 200.", self.problem() is None)
-        yield counter("engine_events", "Events numbered, dropped ones too.", emitter.sequence)
+        yield counter("engine_events", "Events produced, including dropped ones.", emitter.sequence)
         dropped = {("tracker",): self._lost, ("spool",): emitter.dropped}
-        yield counter("engine_dropped_events", "What could not be reported, by where.", dropped, "stage")
-        yield gauge("engine_spool_bytes", "What this host's spool holds.", emitter.spool_bytes())
-        yield gauge("engine_spool_limit_bytes", "Past this, events are dropped.", SPOOL_BYTES)
+        yield counter("engine_dropped_events", "Events dropped, by stage.", dropped, "stage")
+        yield gauge("engine_spool_bytes", "Bytes in this host's spool.", emitter.spool_bytes())
+        yield gauge("engine_spool_limit_bytes", "Spool size at which events are dropped.", SPOOL_BYTES)
         if self._forwarder:
             unsent = self._forwarder.waiting_bytes()
-            yield gauge("engine_unsent_bytes", "Of the spool, what Kafka has not acknowledged.", unsent)
+            yield gauge("engine_unsent_bytes", "Spooled bytes not yet acknowledged by Kafka.", unsent)
         yield counter("engine_requests", "Requests that looked in the cache.", self._requests)
-        yield counter("engine_unlabelled_requests", "Those with no valid context.", self._unlabelled)
-        yield counter("engine_prompt_tokens", "Their prompts' tokens, cached ones too.", self._prompt)
+        yield counter("engine_unlabelled_requests", "Requests with no valid context.", self._unlabelled)
+        yield counter("engine_prompt_tokens", "Prompt tokens, including cached ones.", self._prompt)
         yield counter("engine_cached_tokens", "Prompt tokens served from cache.", self._cached)
         if settings.mode == "enforce":
             outcomes = {(outcome,): count for outcome, count in self._outcomes.items()}
@@ -83,7 +83,7 @@ class ReplicaMetrics(Collector):
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        """A port that is taken stops nothing, and is tried again: the last boot's tracker may hold it."""
+        """Serves the metrics. A port in use is retried, since the previous tracker may still hold it."""
         stop = threading.Event()
         if base := self._settings.listen:
             address = ListenAddress(base.host, base.port + self._replica)
@@ -94,7 +94,7 @@ class ReplicaMetrics(Collector):
             stop.set()
 
     def _serve(self, address: ListenAddress, stop: threading.Event) -> None:
-        outage = OutageLog(log, "cacheledger: no metrics for now")
+        outage = OutageLog(log, "cacheledger: cannot serve metrics yet")
         while not stop.is_set():
             try:
                 with closing(MetricsEndpoint(address, [self], self.problem)):

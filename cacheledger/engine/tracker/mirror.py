@@ -21,14 +21,14 @@ class TierCopy(NamedTuple):
 
 
 MirrorNode: TypeAlias = RadixNode[dict[Tier, TierCopy]]
-"""Positions with one history. A node with no copy only leads to its children."""
+"""A run of positions with the same copies. A node with no copy exists only to link its children."""
 
 
 class CacheMirror:
-    """Its size follows the cache's: a node goes when no tier holds it or anything below it.
+    """A copy of the engine's tree. A node is removed once no tier holds it or any of its descendants.
 
-    Only each node's first and last page are indexed, since a page is often one token. That finds all
-    that an engine reports: it evicts from the leaves up and copies from the root down.
+    Only each node's first and last page are indexed, since a page is often one token. That is enough,
+    because an engine evicts from the leaves up and copies from the root down.
     """
 
     def __init__(self, page_size: int) -> None:
@@ -36,7 +36,7 @@ class CacheMirror:
         self._by_page: dict[int, list[MirrorNode]] = {}
 
     def cover(self, key: CacheKey, start: int, pages: IntArray) -> list[MirrorNode]:
-        """The nodes that are exactly these pages of the key, made where they are missing."""
+        """Returns the nodes that cover exactly these pages of the key, split or added as needed."""
         size = self.tree.page_size
         end = start + len(pages) * size
         path, reached = self.tree.match(key, end)
@@ -54,25 +54,25 @@ class CacheMirror:
         return nodes
 
     def find(self, pages: Sequence[int], tier: Tier | None) -> Iterator[MirrorNode]:
-        """The nodes that are exactly the known ones of these pages, and are in `tier` if one is given."""
-        names, size = array("q", pages), self.tree.page_size
+        """Yields the nodes that cover exactly the known pages among these, within `tier` if one is given."""
+        page_ids, size = array("q", pages), self.tree.page_size
         at = done = 0
-        while at < len(names):
-            name = names[at]
-            known = self._by_page.get(name)
+        while at < len(page_ids):
+            page_id = page_ids[at]
+            known = self._by_page.get(page_id)
             holders = known and [node for node in known if tier is None or tier in node.value]
             if not holders:
                 at += 1
                 continue
             node = min(holders, key=lambda each: bool(each.children))
-            if node.pages[0] == name:
-                count = common_prefix_length(node.pages, names[at : at + len(node.pages)])
+            if node.pages[0] == page_id:
+                count = common_prefix_length(node.pages, page_ids[at : at + len(node.pages)])
                 at = done = at + count
                 if count < len(node.pages):
                     node = self._split(node, node.start + count * size)
             else:
                 count = common_prefix_length(
-                    node.pages[::-1], names[max(done, at + 1 - len(node.pages)) : at + 1][::-1]
+                    node.pages[::-1], page_ids[max(done, at + 1 - len(node.pages)) : at + 1][::-1]
                 )
                 at = done = at + 1
                 self._split(node, node.end - count * size)
@@ -91,14 +91,14 @@ class CacheMirror:
         return upper
 
     def _index(self, node: MirrorNode) -> None:
-        for name in _outer_pages(node):
-            self._by_page.setdefault(name, []).append(node)
+        for page_id in _outer_pages(node):
+            self._by_page.setdefault(page_id, []).append(node)
 
     def _unindex(self, node: MirrorNode) -> None:
-        for name in _outer_pages(node):
-            self._by_page[name].remove(node)
-            if not self._by_page[name]:
-                del self._by_page[name]
+        for page_id in _outer_pages(node):
+            self._by_page[page_id].remove(node)
+            if not self._by_page[page_id]:
+                del self._by_page[page_id]
 
 
 def _outer_pages(node: MirrorNode) -> set[int]:

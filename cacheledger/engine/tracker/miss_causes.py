@@ -1,7 +1,7 @@
-"""Why each uncached token missed, as far as one replica can tell.
+"""Explains why each uncached token missed, as far as one replica can tell.
 
-A hit goes into its entity's evidence pack. So no cause here tells that another entity sent the same
-private text under another key: that would confirm a guess. Reports work it out for who may see both.
+A hit goes into its entity's evidence pack. So no cause may reveal that another entity sent the same private
+text, which would confirm a guess. Reports work that out for viewers who may see both entities.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ REMEMBERED_BLOCKS = 2**16
 
 
 class LookupRules(NamedTuple):
-    """What limited one look-up, whatever the cache held."""
+    """The limits on one look-up that apply whatever the cache holds."""
 
     last_token: bool = True
     """The engine computes a prompt's last token again."""
@@ -38,11 +38,11 @@ class _MissReason(NamedTuple):
 
 
 class _KeyInputs(NamedTuple):
-    """All beside the text that shapes a segment's key, or keeps it out of the cache."""
+    """Everything other than the text that changes a segment's key, or keeps it out of the cache."""
 
     audience: int
-    family: int
-    """Its entity, or everyone's."""
+    tenant: int
+    """A hash of the caller's entity. All public segments have the same value."""
     reuse_key: dict[str, str]
     versions: int
     labels: int
@@ -66,21 +66,21 @@ class MissExplainer:
         self._page_size = page_size
         self._by_key: PrefixHistory[_MissReason | StoreProgress] = PrefixHistory(remembered_blocks)
         self._by_audience: PrefixHistory[_KeyInputs] = PrefixHistory(remembered_blocks)
-        self._by_family: PrefixHistory[_KeyInputs] = PrefixHistory(remembered_blocks)
+        self._by_tenant: PrefixHistory[_KeyInputs] = PrefixHistory(remembered_blocks)
         self._segments: PrefixHistory[bool] = PrefixHistory(remembered_blocks)
         self._losses = 0
 
     def __len__(self) -> int:
-        return len(self._by_key) + len(self._by_audience) + len(self._by_family) + len(self._segments)
+        return len(self._by_key) + len(self._by_audience) + len(self._by_tenant) + len(self._segments)
 
     def on_messages_lost(self) -> None:
         self._losses += 1
 
     def on_evicted(self, writer: TrackedRequest, start: int, end: int, cause: EvictionCause, at: int) -> None:
-        if writer.trail:
-            why = _EVICTION_REASONS[cause]._replace(at=at)
-            for name in writer.trail.touching(start, end):
-                self._by_key.put(name, why)
+        if writer.block_hashes:
+            reason = _EVICTION_REASONS[cause]._replace(at=at)
+            for name in writer.block_hashes.overlapping(start, end):
+                self._by_key.put(name, reason)
 
     def explain(
         self,
@@ -91,53 +91,65 @@ class MissExplainer:
         rules: LookupRules,
         at: int,
     ) -> tuple[Miss, ...]:
-        """Causes that sum to the uncached tokens. The cache holds the first `held`. Remembers the prompt."""
-        cached, terms = sum(request.cached or ()), list(_key_inputs(request, rules))
-        trail = request.trail = BlockHashes(StoreProgress(self._losses, cached))
-        marks = [hash((each.family, mark)) for each, mark in zip(terms, request.fingerprints, strict=True)]
-        stretches: list[tuple[int, _MissReason]] = []
+        """Returns causes that sum to the uncached tokens, and adds the prompt to the history.
+
+        `held` is the length of the prefix that the cache holds.
+        """
+        cached, inputs = sum(request.cached or ()), list(_key_inputs(request, rules))
+        block_hashes = request.block_hashes = BlockHashes(StoreProgress(self._losses, cached))
+        segment_hashes = [
+            hash((each.tenant, digest)) for each, digest in zip(inputs, request.fingerprints, strict=True)
+        ]
+        ranges: list[tuple[int, _MissReason]] = []
         known, changed = max(held, cached), None
-        for segment, end, text, keyed in hash_blocks(request.starts, key, content):
-            own = terms[segment]
-            for_audience, for_family = hash((text, own.audience)), hash((text, own.family))
+        for segment, end, text, key_hash in hash_blocks(request.starts, key, content):
+            own = inputs[segment]
+            for_audience, for_tenant = hash((text, own.audience)), hash((text, own.tenant))
             if end > cached:
                 if own.restriction:
                     switched = own.restriction in ("kill_switch", "exposure_limit")
-                    why = _MissReason("kill_switch" if switched else "never_stored", own.restriction)
-                elif fate := self._by_key.get(keyed):
-                    why, known = self._fate(fate, end), max(known, end)
+                    reason = _MissReason("kill_switch" if switched else "never_stored", own.restriction)
+                elif outcome := self._by_key.get(key_hash):
+                    reason, known = self._reason_from_outcome(outcome, end), max(known, end)
                 elif earlier := self._by_audience.get(for_audience):
-                    why = _why_key_changed(earlier, own, at)
-                elif others := self._by_family.get(for_family):
-                    barred = others.restriction
-                    why = _MissReason("never_stored", barred) if barred else _MissReason("out_of_scope")
+                    reason = _key_change_reason(earlier, own, at)
+                elif others := self._by_tenant.get(for_tenant):
+                    restriction = others.restriction
+                    reason = (
+                        _MissReason("never_stored", restriction)
+                        if restriction
+                        else _MissReason("out_of_scope")
+                    )
                 else:
                     changed = segment if changed is None else changed
-                    moved = self._segments.get(marks[segment])
-                    why = _MissReason("changed_prefix", changed=changed) if moved else _FIRST_SEEN
-                stretches.append((end, why))
+                    moved = self._segments.get(segment_hashes[segment])
+                    reason = _MissReason("changed_prefix", changed=changed) if moved else _FIRST_SEEN
+                ranges.append((end, reason))
             if not own.restriction:
-                self._by_key.put(keyed, trail.progress)
-                trail.ends.append(end)
-                trail.keys.append(keyed)
+                self._by_key.put(key_hash, block_hashes.progress)
+                block_hashes.ends.append(end)
+                block_hashes.keys.append(key_hash)
                 self._by_audience.put(for_audience, own)
-            self._by_family.put(for_family, own)
-        for mark in marks:
-            self._segments.put(mark, True)
-        ruled = self._by_rule(request.prompt_tokens, held, known, rules)
-        return _misses_by_segment(request, cached, ruled, [*stretches, (request.prompt_tokens, _UNKNOWN)])
+            self._by_tenant.put(for_tenant, own)
+        for digest in segment_hashes:
+            self._segments.put(digest, True)
+        rule_ranges = self._rule_ranges(request.prompt_tokens, held, known, rules)
+        return _misses_by_segment(request, cached, rule_ranges, [*ranges, (request.prompt_tokens, _UNKNOWN)])
 
-    def _fate(self, fate: _MissReason | StoreProgress, end: int) -> _MissReason:
-        if isinstance(fate, _MissReason):
-            return fate
-        if fate.losses != self._losses or fate.stored_until + self._page_size > end:
-            return _UNKNOWN  # It may have been stored, and was not seen to leave.
-        return _MissReason("never_stored", "not_kept" if fate.finished else "in_flight")
+    def _reason_from_outcome(self, outcome: _MissReason | StoreProgress, end: int) -> _MissReason:
+        if isinstance(outcome, _MissReason):
+            return outcome
+        if outcome.losses != self._losses or outcome.stored_until + self._page_size > end:
+            return _UNKNOWN  # It may have been stored, and no eviction was seen.
+        return _MissReason("never_stored", "not_kept" if outcome.finished else "in_flight")
 
-    def _by_rule(
+    def _rule_ranges(
         self, prompt: int, held: int, known: int, rules: LookupRules
     ) -> list[tuple[int, _MissReason | None]]:
-        """Where each stretch ends. Of text known under this very key, a rule comes before its fate."""
+        """Returns the end of each range of tokens, and the look-up rule that explains it, if any.
+
+        For text that was seen under this same key, a rule takes precedence over the history.
+        """
         allowed = min(known, prompt - rules.last_token)
         usable = allowed if rules.scored_from is None else min(allowed, rules.scored_from)
         paged = usable // self._page_size * self._page_size
@@ -166,16 +178,16 @@ def _key_inputs(request: TrackedRequest, rules: LookupRules) -> Iterator[_KeyInp
             labelled_as = hash((labelled_as, facts))
             expires_at = fork.expires_at
             purge = purge if fork.purge is None else max(fork.purge, purge or 0)
-        family = hash(None if labels.public else (identity.entity,))
+        tenant = hash(None if labels.public else (identity.entity,))
         restriction = stop.cause if stop and index >= stop.segment else None
-        own = hash((audience, family))
+        own = hash((audience, tenant))
         yield _KeyInputs(
-            own, family, request.reuse_key or {}, versioned, labelled_as, expires_at, purge, restriction
+            own, tenant, request.reuse_key or {}, versioned, labelled_as, expires_at, purge, restriction
         )
 
 
-def _why_key_changed(old: _KeyInputs, new: _KeyInputs, at: int) -> _MissReason:
-    """The same audience sent the same text, under another key."""
+def _key_change_reason(old: _KeyInputs, new: _KeyInputs, at: int) -> _MissReason:
+    """Explains a miss on text that the same audience sent before under a different key."""
     if old.purge != new.purge:
         return _MissReason("flushed", "purge")
     if old.expires_at is not None and old.expires_at != new.expires_at and old.expires_at <= at:
@@ -191,24 +203,24 @@ def _why_key_changed(old: _KeyInputs, new: _KeyInputs, at: int) -> _MissReason:
 def _misses_by_segment(
     request: TrackedRequest,
     position: int,
-    ruled: list[tuple[int, _MissReason | None]],
-    stretches: list[tuple[int, _MissReason]],
+    rule_ranges: list[tuple[int, _MissReason | None]],
+    ranges: list[tuple[int, _MissReason]],
 ) -> tuple[Miss, ...]:
-    """One miss for each segment and reason. Of several instants, the last is kept."""
+    """Returns one miss for each segment and reason, with the latest time among those merged."""
     found: dict[tuple[int, MissCause, str | None, int | None], tuple[int, int | None]] = {}
-    rule = stretch = segment = 0
+    rule = range_index = segment = 0
     while position < request.prompt_tokens:
-        while ruled[rule][0] <= position:
+        while rule_ranges[rule][0] <= position:
             rule += 1
-        while stretches[stretch][0] <= position:
-            stretch += 1
+        while ranges[range_index][0] <= position:
+            range_index += 1
         while request.starts[segment + 1] <= position:
             segment += 1
-        end = min(ruled[rule][0], stretches[stretch][0], request.starts[segment + 1])
-        why = ruled[rule][1] or stretches[stretch][1]
-        name = (segment, why.cause, why.detail, why.changed)
+        end = min(rule_ranges[rule][0], ranges[range_index][0], request.starts[segment + 1])
+        reason = rule_ranges[rule][1] or ranges[range_index][1]
+        name = (segment, reason.cause, reason.detail, reason.changed)
         tokens, at = found.get(name, (0, None))
-        found[name] = (tokens + end - position, max(at or 0, why.at or 0) or None)
+        found[name] = (tokens + end - position, max(at or 0, reason.at or 0) or None)
         position = end
     return tuple(
         Miss(segment, tokens, cause, detail, changed, at)

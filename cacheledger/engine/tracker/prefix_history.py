@@ -1,4 +1,4 @@
-"""A bounded memory of the prompts that a replica has served, as hashes of blocks. It holds no token."""
+"""A bounded history of the prompts that a replica has served. It holds hashes of blocks, and no tokens."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -25,18 +25,18 @@ class PrefixHistory(Generic[V]):
     def __len__(self) -> int:
         return len(self._new) + len(self._old)
 
-    def get(self, name: int) -> V | None:
-        return self._new.get(name) or self._old.get(name)
+    def get(self, block_hash: int) -> V | None:
+        return self._new.get(block_hash) or self._old.get(block_hash)
 
-    def put(self, name: int, value: V) -> None:
+    def put(self, block_hash: int, value: V) -> None:
         if len(self._new) >= self._limit:
             self._old, self._new = self._new, {}
-        self._new[name] = value
+        self._new[block_hash] = value
 
 
 @dataclass(slots=True)
 class StoreProgress:
-    """How far a request's own computing has reached the cache."""
+    """How much of what a request computed has been stored in the cache."""
 
     losses: int
     stored_until: int
@@ -51,11 +51,11 @@ class BlockHashes:
     ends: IntArray = field(default_factory=lambda: array("q"))
     keys: IntArray = field(default_factory=lambda: array("q"))
 
-    def touching(self, start: int, end: int) -> IntArray:
+    def overlapping(self, start: int, end: int) -> IntArray:
         return self.keys[bisect_right(self.ends, start) : bisect_left(self.ends, end) + 1]
 
     def continue_with(self, reader: "BlockHashes", end: int) -> None:
-        """An answer is cut into blocks only when it comes back in a prompt."""
+        """Adds the blocks of this request's output, which are known only once a later prompt includes it."""
         if self.ends:
             part = slice(bisect_right(reader.ends, self.ends[-1]), bisect_left(reader.ends, end) + 1)
             self.ends += reader.ends[part]
@@ -65,11 +65,11 @@ class BlockHashes:
 def hash_blocks(
     starts: Sequence[int], key: CacheKey, content: IntArray
 ) -> Iterator[tuple[int, int, int, int]]:
-    """Each block's segment and end, then the hashes of the text and of the key up to its end.
+    """Yields each block's segment and end, and the hashes of the text and of the key up to that end.
 
-    A block never crosses a segment's end. In a trace it is one element, cut where a segment ends in it.
+    A block never crosses a segment boundary. In a trace, a block is one element, split at any boundary.
     """
-    text, keyed, offsets = 0, hash(key.namespace), key.offsets
+    text, key_hash, offsets = 0, hash(key.namespace), key.offsets
     if offsets is None:
         # Slicing bytes is quicker than slicing an array and then converting the slice.
         text_bytes, key_bytes = content.tobytes(), key.elements.tobytes()
@@ -77,8 +77,8 @@ def hash_blocks(
         for segment, (first, stop) in enumerate(pairwise(starts)):
             for start, end in pairwise((*range(first, stop, BLOCK_TOKENS), stop)):
                 text = hash((text, text_bytes[start * text_width : end * text_width]))
-                keyed = hash((keyed, key_bytes[start * key_width : end * key_width]))
-                yield segment, end, text, keyed
+                key_hash = hash((key_hash, key_bytes[start * key_width : end * key_width]))
+                yield segment, end, text, key_hash
         return
     for segment, (start, stop) in enumerate(pairwise(starts)):
         while start < stop:
@@ -86,6 +86,6 @@ def hash_blocks(
             if index >= len(key.elements):
                 return
             end = min(offsets[index + 1], stop)
-            text, keyed = hash((text, content[index])), hash((keyed, key.elements[index]))
-            yield segment, end, text, keyed
+            text, key_hash = hash((text, content[index])), hash((key_hash, key.elements[index]))
+            yield segment, end, text, key_hash
             start = end

@@ -1,4 +1,4 @@
-"""An enforcing replica's answers to the controls: acknowledgements, and orders to evict."""
+"""Responds to new controls on an enforcing replica, with acknowledgements and evict commands."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,11 +8,11 @@ from cacheledger.engine.tracker.purge_sweeper import PurgeSweeper
 from cacheledger.engine.tracker.request import TrackedRequest
 
 MAX_COMMAND_ELEMENTS = 2**16
-"""An send_command stalls its scheduler while it is carried out, so a large purge goes in parts."""
+"""An evict command stalls the scheduler while it runs, so a large purge is split into several."""
 
 
 class PurgeCoordinator:
-    """One send_command is out at a time, so a paused scheduler finds no pile of them."""
+    """Keeps at most one evict command outstanding, so that none pile up at a paused scheduler."""
 
     def __init__(
         self,
@@ -32,14 +32,14 @@ class PurgeCoordinator:
             self._newest = message.version
             self._sweeper.adopt(message.version, message.purges, self._live(), message.at)
         self._workers[message.worker] = max(message.version, self._workers.get(message.worker, 0))
-        # A worker that has been replaced never speaks again, and its successor starts no further back.
+        # Ignore workers that were replaced. A replacement starts at the same version or a later one.
         versions = sorted(self._workers.values())[-message.workers :]
         if len(versions) == message.workers and versions[0] > self._acknowledged:
             self._acknowledged = versions[0]
             self._emit(Acknowledgement(message.at, versions[0]))
 
     def on_evict_ack(self) -> None:
-        """The last send_command has been carried out, or word of that was lost."""
+        """Allows the next command: the last one has run, or its acknowledgement may have been lost."""
         self._awaiting_ack = False
 
     def tick(self, now: int) -> None:

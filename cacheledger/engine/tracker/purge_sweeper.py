@@ -1,6 +1,6 @@
-"""Which cached state must go, because a purge covers it or its time has passed, and how far that has come.
+"""Finds cached state that a purge covers or that has expired, and reports each purge's progress.
 
-It only names prefixes to evict. Nothing counts as evicted until the engine has said so.
+The sweeper only lists prefixes to evict. Nothing counts as evicted until the engine reports it.
 """
 
 from collections import Counter, deque
@@ -22,7 +22,7 @@ SWEEP_EVERY_MS = 500
 
 
 class EvictionCandidate(NamedTuple):
-    """The key of a leaf, whose state from element `start` on must go."""
+    """The key of a leaf, whose state is to be evicted from element `start` on."""
 
     key: CacheKey
     start: int
@@ -31,10 +31,10 @@ class EvictionCandidate(NamedTuple):
 
 
 @dataclass(slots=True)
-class _PurgeProgress:
+class _TrackedPurge:
     purge: Purge
     version: int
-    """Requests decided under this version of the controls, or a later one, cache afresh."""
+    """The purge does not cover requests decided under this version of the controls, or a later one."""
     since: int
     flush_pending: bool
     open: bool = True
@@ -42,17 +42,17 @@ class _PurgeProgress:
     reported: tuple[object, ...] | None = None
 
 
-_PurgeIndex = dict[str | None, list[_PurgeProgress]]
+_PurgeIndex = dict[str | None, list[_TrackedPurge]]
 
 
-def _index_purges(purges: Iterable[_PurgeProgress]) -> _PurgeIndex:
-    """By the pseudonyms that they name, so that a request is tested against none that names others."""
+def _index_purges(purges: Iterable[_TrackedPurge]) -> _PurgeIndex:
+    """Indexes purges by the pseudonyms that they target, so that a request is tested against few."""
     index: _PurgeIndex = {}
-    for progress in purges:
-        target = progress.purge.target
-        names = () if progress.purge.flush else target.documents or target.people or target.conversations
+    for tracked in purges:
+        target = tracked.purge.target
+        names = () if tracked.purge.flush else target.documents or target.people or target.conversations
         for name in names or (None,):
-            index.setdefault(name, []).append(progress)
+            index.setdefault(name, []).append(tracked)
     return index
 
 
@@ -63,9 +63,9 @@ class PurgeSweeper:
         self, tracker: CacheTracker, emit: Callable[[Event], object], engine: str, contract: CacheContract
     ) -> None:
         self._tracker, self._emit, self._engine, self._contract = tracker, emit, engine, contract
-        self._purges: dict[int, _PurgeProgress] = {}
+        self._purges: dict[int, _TrackedPurge] = {}
         self._index: _PurgeIndex = {}
-        self._flushes: list[_PurgeProgress] = []
+        self._flushes: list[_TrackedPurge] = []
         self._queue: deque[tuple[MirrorNode, int, Literal["purge", "expiry"]]] = deque()
         self._next_expiry = END_OF_TIME_MS
         self._swept_at = -SWEEP_EVERY_MS
@@ -74,20 +74,20 @@ class PurgeSweeper:
         tracker.on_eviction = self._count_eviction
 
     def adopt(self, version: int, purges: Sequence[Purge], live: Iterable[TrackedRequest], at: int) -> None:
-        """These are now all the purges in force. `live` are the requests that may yet store."""
+        """Replaces the active purges. `live` holds the requests that may still store something."""
         known, self._purges = self._purges, {}
-        fresh = []
+        added = []
         for purge in purges:
             if purge.id not in known:
                 # A cache that has served nobody since the engine started needs no flush.
                 needs_flush = (
                     purge.flush and self._names_this_engine(purge) and (self._used or self._messages_lost)
                 )
-                fresh.append(_PurgeProgress(purge, version, at, needs_flush))
-            self._purges[purge.id] = known.get(purge.id) or fresh[-1]
+                added.append(_TrackedPurge(purge, version, at, needs_flush))
+            self._purges[purge.id] = known.get(purge.id) or added[-1]
         self._index = _index_purges(self._purges.values())
-        self._flushes = [progress for progress in self._purges.values() if progress.flush_pending]
-        if index := _index_purges(fresh):
+        self._flushes = [tracked for tracked in self._purges.values() if tracked.flush_pending]
+        if index := _index_purges(added):
             writers = {copy.writer for node in self._tracker.nodes() for copy in node.value.values()}
             for request in writers.union(live):
                 self._mark_covered(request, index)
@@ -95,7 +95,7 @@ class PurgeSweeper:
             self._swept_at = at - SWEEP_EVERY_MS
 
     def on_request_seen(self, request: TrackedRequest) -> None:
-        """A request has reached the cache. If it was decided before a purge, that purge is open again."""
+        """Reopens any purge that covers this request and arrived after the request was decided."""
         self._used |= bool(request.lengths)
         self._mark_covered(request, self._index)
 
@@ -118,41 +118,41 @@ class PurgeSweeper:
     def due(self, now: int) -> bool:
         if self._queue or 0 <= now - self._swept_at < SWEEP_EVERY_MS:
             return False
-        return now >= self._next_expiry or any(progress.open for progress in self._purges.values())
+        return now >= self._next_expiry or any(tracked.open for tracked in self._purges.values())
 
     def sweep(self, now: int, live: Iterable[TrackedRequest], acknowledged: int) -> None:
-        """Finds what must go, and reports each purge whose state has changed.
+        """Queues what must be evicted, and reports each purge whose state has changed.
 
-        Requests may still be decided under the `acknowledged` version, so later purges are not reported.
+        Purges newer than `acknowledged` are not reported, since some workers do not have them yet.
         """
         self._swept_at = now
         remaining, held = self._walk(now)
         in_flight = Counter(purge for request in live for purge in request.purged_from)
         # A storage tier outlives the engine and is shared, so it may hold what was never seen.
         unobserved = self._messages_lost or "storage" in self._contract.tiers
-        for number, progress in self._purges.items():
-            if not progress.open or progress.version > acknowledged:
+        for number, tracked in self._purges.items():
+            if not tracked.open or tracked.version > acknowledged:
                 continue
-            left = dict(held if progress.flush_pending else remaining.get(number, Counter()))
-            unseen = unobserved and self._names_this_engine(progress.purge)
-            state = (dict(progress.evicted), left, in_flight[number], unseen)
-            if state != progress.reported:
-                progress.reported = state
+            left = dict(held if tracked.flush_pending else remaining.get(number, Counter()))
+            unseen = unobserved and self._names_this_engine(tracked.purge)
+            state = (dict(tracked.evicted), left, in_flight[number], unseen)
+            if state != tracked.reported:
+                tracked.reported = state
                 self._emit(PurgeProgress(now, number, *state))
-            progress.open = bool(left or in_flight[number] or unseen or progress.flush_pending)
+            tracked.open = bool(left or in_flight[number] or unseen or tracked.flush_pending)
 
     def take(self, max_elements: int) -> list[EvictionCandidate]:
-        """The next leaves that the last sweep found. What is still there afterwards, the next finds again."""
+        """Returns the next leaves that the last sweep queued. The next sweep finds any that survive."""
         taken = []
         while self._queue and max_elements > 0:
             node, start, cause = self._queue.popleft()
             if copy := node.value.get("device"):
                 taken.append(EvictionCandidate(self._tracker.key_of(node), start, cause, copy.writer))
-                max_elements -= max(node.end, 1024)  # a short key still costs a look-up and an eviction
+                max_elements -= max(node.end, 1024)  # A short key still costs a look-up and an eviction.
         return taken
 
     def _walk(self, now: int) -> tuple[dict[int, Counter[Tier]], Counter[Tier]]:
-        """Tokens by tier: of each purge, and in all. A node inherits the fate of the prefix before it."""
+        """Counts tokens by tier, for each purge and in total. Purges and expiry extend to descendants."""
         remaining: dict[int, Counter[Tier]] = {}
         held: Counter[Tier] = Counter()
         inherited: dict[MirrorNode | None, tuple[dict[int, int], int | None]] = {}
@@ -200,14 +200,14 @@ class PurgeSweeper:
         names = {None, labelled.identity.conversation}
         for labels in (*labelled.segments, labelled.output):
             names.update((labels.document, labels.person, *labels.subjects))
-        for progress in (each for name in names for each in index.get(name, ())):
+        for tracked in (each for name in names for each in index.get(name, ())):
             if request.controls_version is not None:
-                earlier = request.controls_version < progress.version
+                earlier = request.controls_version < tracked.version
             else:
-                earlier = bool(request.lengths) and (request.admitted_at or 0) <= progress.since
-            if earlier and (start := self._covered_from(request, progress.purge)) is not None:
-                request.purged_from[progress.purge.id] = start
-                progress.open = True
+                earlier = bool(request.lengths) and (request.admitted_at or 0) <= tracked.since
+            if earlier and (start := self._covered_from(request, tracked.purge)) is not None:
+                request.purged_from[tracked.purge.id] = start
+                tracked.open = True
 
     def _covered_from(self, request: TrackedRequest, purge: Purge) -> int | None:
         if (segment := first_covered(purge, request.labelled, self._engine, request.model)) is None:
@@ -223,5 +223,5 @@ class PurgeSweeper:
         assert extent.copy is not None
         starts = extent.copy.writer.purged_from | {each.purge.id: 0 for each in self._flushes}
         for number, start in starts.items():
-            if start < extent.end and (progress := self._purges.get(number)):
-                progress.evicted[extent.tier] += extent.end - max(start, extent.start)
+            if start < extent.end and (tracked := self._purges.get(number)):
+                tracked.evicted[extent.tier] += extent.end - max(start, extent.start)

@@ -36,7 +36,7 @@ class RadixNode(Generic[V]):
     offsets: "IntArray | None"
     value: V
     pages: IntArray = field(default_factory=lambda: array("q"))
-    """The engine's name for each page, or empty where it never gave them."""
+    """The engine's id for each page. Empty if the engine never reported them."""
     children: "dict[Hashable, RadixNode[V]]" = field(default_factory=dict)
 
     @property
@@ -48,7 +48,7 @@ class RadixNode(Generic[V]):
 
 
 def common_prefix_length(left: IntArray, right: IntArray) -> int:
-    """The length of the common prefix, by comparing slices and never single elements in a loop."""
+    """Finds the length by binary search on slices, which is much faster than a loop over elements."""
     low, high = 0, min(len(left), len(right))
     if left[:high] == right[:high]:
         return high
@@ -70,7 +70,7 @@ class RadixTree(Generic[V]):
         self._duplicate = duplicate
 
     def match(self, key: CacheKey, limit: int) -> tuple[list[RadixNode[V]], int]:
-        """The nodes along the key and how far they match, which may be short of the last one's end."""
+        """Returns the nodes along the key, and the matched length. The match may end inside the last node."""
         size = self.page_size
         limit = min(limit, len(key.elements)) // size * size
         path: list[RadixNode[V]] = []
@@ -113,21 +113,21 @@ class RadixTree(Generic[V]):
         return node
 
     def remove(self, leaf: RadixNode[V]) -> RadixNode[V]:
-        """Returns the parent that it had."""
+        """Detaches a leaf, and returns its parent."""
         parent, leaf.parent = leaf.parent, None
         assert parent is not None
         del parent.children[leaf.edge]
         return parent
 
     def nodes(self) -> list[RadixNode[V]]:
-        """All but the root, parents before children."""
+        """Returns every node except the root, parents before children."""
         found = list(self.root.children.values())
         for node in found:
             found.extend(node.children.values())
         return found
 
     def key_of(self, node: RadixNode[V]) -> CacheKey:
-        """From the root to the node's end."""
+        """Returns the key from the root to the end of the node."""
         path = [node]
         while (parent := path[-1].parent) is not None and parent is not self.root:
             path.append(parent)

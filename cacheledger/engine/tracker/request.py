@@ -31,7 +31,7 @@ class SegmentSlice(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class TrackedRequest:
-    """One caller's request, however many times the engine admits it and whatever its samples."""
+    """One caller's request, including all of its samples and any repeated admissions."""
 
     handle: str
     """From `request_handle`."""
@@ -40,12 +40,12 @@ class TrackedRequest:
     """The tokens in each of `labelled.segments`. They sum to the prompt."""
     model: str
     salt: str | None = None
-    """What the caller asked for, whether or not it reached the cache. Only its fingerprint leaves."""
+    """The salt that the caller asked for, even if the route dropped it. Events hold only its fingerprint."""
     endpoint: str | None = None
     context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
     reuse_key: dict[str, str] | None = None
     controls_version: int | None = None
-    """Of the controls under which it was decided."""
+    """The version of the controls under which the request was decided."""
     expires_at: Sequence[int | None] = ()
     """When each segment's state expires, and then the output's."""
     store_until: int | None = None
@@ -60,7 +60,7 @@ class TrackedRequest:
     cached: CachedTokens | None = field(init=False, default=None)
     fingerprints: Sequence[str] = field(init=False, default=())
     misses: tuple[Miss, ...] = field(init=False, default=())
-    trail: BlockHashes | None = field(init=False, default=None)
+    block_hashes: BlockHashes | None = field(init=False, default=None)
     finished: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class TrackedRequest:
 
     @classmethod
     def internal(cls, handle: str, model: str) -> "TrackedRequest":
-        """A warm-up or health check: all that it stores is public and nobody's. Never finish it."""
+        """A warm-up or health check. What it stores is public and has no owner. Never call `finish` on it."""
         public = SegmentLabels("template", "public", "public")
         return cls(handle, LabelledPrompt(Caller(), Identity(), (), (), public, False), (), model)
 
@@ -78,7 +78,7 @@ class TrackedRequest:
     def prompt_tokens(self) -> int:
         return self.starts[-1]
 
-    def pieces(self, start: int, end: int) -> Iterator[SegmentSlice]:
+    def segment_slices(self, start: int, end: int) -> Iterator[SegmentSlice]:
         """Tokens `start` to `end` of the prompt and the output after it, cut at segment boundaries."""
         while start < end:
             segment = bisect_right(self.starts, start) - 1

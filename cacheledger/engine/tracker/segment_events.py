@@ -35,14 +35,14 @@ def merge_extents(extents: Iterable[Extent]) -> list[Extent]:
 
 
 def reuse_events(recipient: TrackedRequest, extent: Extent, at: int) -> Iterator[Reuse]:
-    """Cut wherever the recipient's or the writer's segment changes."""
-    for own in recipient.pieces(extent.start, extent.end):
+    """Yields an event for each range in which neither the recipient's nor the writer's segment changes."""
+    for own in recipient.segment_slices(extent.start, extent.end):
         if extent.copy is None:
             yield _exposure_of_unknown_writer(recipient, own, extent.tier, at)
             continue
         writer, written_at = extent.copy
         first, start = recipient.starts[own.segment] + own.start, own.start
-        for written in writer.pieces(first, first + own.tokens):
+        for written in writer.segment_slices(first, first + own.tokens):
             common = (
                 at,
                 recipient.handle,
@@ -74,7 +74,7 @@ def reuse_events(recipient: TrackedRequest, extent: Extent, at: int) -> Iterator
 def _exposure_of_unknown_writer(
     recipient: TrackedRequest, own: SegmentSlice, tier: Tier, at: int
 ) -> Exposure:
-    """The text is the same as the recipient's, so its labels describe it. Whose it was is not known."""
+    """Describes the text by the recipient's labels, since it is the same text, but names no owner."""
     labels = replace(own.labels, scope=intersect_scopes(own.labels.scope, "entity"), owner=None, person=None)
     caller = recipient.labelled.caller
     return Exposure(
@@ -92,7 +92,7 @@ def _exposure_of_unknown_writer(
 
 
 def segment_fingerprints(secret: Key, request: TrackedRequest, key: CacheKey, tokens: IntArray) -> list[str]:
-    """Of each segment's own tokens or, in a trace, of the blocks that it touches."""
+    """Fingerprints each segment's tokens or, in a trace, the blocks that it overlaps."""
     found = []
     for start, end in zip(request.starts, request.starts[1:], strict=False):
         if key.offsets is not None:
@@ -103,14 +103,14 @@ def segment_fingerprints(secret: Key, request: TrackedRequest, key: CacheKey, to
 
 def hit_segments(request: TrackedRequest) -> tuple[HitSegment, ...]:
     cached = sum(request.cached or ())
-    marks: Sequence[str | None] = request.fingerprints or [None for _ in request.lengths]
+    fingerprints: Sequence[str | None] = request.fingerprints or [None for _ in request.lengths]
     return tuple(
-        HitSegment(labels, tokens, min(max(cached - start, 0), tokens), mark if labels.public else None)
-        for labels, tokens, start, mark in zip(
+        HitSegment(labels, tokens, min(max(cached - start, 0), tokens), digest if labels.public else None)
+        for labels, tokens, start, digest in zip(
             request.labelled.segments,
             request.lengths,
             request.starts,
-            marks,
+            fingerprints,
             strict=False,
         )
     )

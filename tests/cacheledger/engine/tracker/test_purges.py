@@ -113,7 +113,7 @@ class Replica:
         return self.wait()
 
     def state(self):
-        last = self.events.metadata(PurgeProgress)[-1]
+        last = self.events.of(PurgeProgress)[-1]
         return last.evicted, last.remaining, last.in_flight, last.unobserved
 
 
@@ -122,9 +122,9 @@ def test_the_tracker_follows_forked_keys_so_equal_text_has_its_own_writer():
     replica.serve(metadata_for("ana"))
     replica.serve(metadata_for("bo"), PUBLIC)
     replica.admit(metadata_for("ana"), PUBLIC + PRIVATE)
-    ana, _, again = (decision.request for decision in replica.events.metadata(DecisionEvent))
-    assert [(each.request, each.writer) for each in replica.events.metadata(Exposure)] == [(again, ana)]
-    assert not replica.events.metadata(Eviction)
+    ana, _, again = (decision.request for decision in replica.events.of(DecisionEvent))
+    assert [(each.request, each.writer) for each in replica.events.of(Exposure)] == [(again, ana)]
+    assert not replica.events.of(Eviction)
 
 
 def test_a_purge_targets_only_what_it_covers_and_stays_pending_until_the_eviction_is_seen():
@@ -141,9 +141,9 @@ def test_a_purge_targets_only_what_it_covers_and_stays_pending_until_the_evictio
 
     assert replica.evict(pages[PUBLIC:]) == []
     assert replica.state() == ({"device": PRIVATE + 2}, {}, 0, False)
-    assert {each.cause for each in replica.events.metadata(Eviction)} == {"purge"}
+    assert {each.cause for each in replica.events.of(Eviction)} == {"purge"}
     replica.serve(metadata_for("ana", version=6), PUBLIC)
-    assert replica.wait() == [] and len(replica.events.metadata(PurgeProgress)) == 2
+    assert replica.wait() == [] and len(replica.events.of(PurgeProgress)) == 2
 
 
 def test_what_a_running_or_waiting_request_stores_after_a_purge_goes_too():
@@ -179,13 +179,11 @@ def test_a_purge_found_at_start_is_reported_once_with_nothing_evicted_and_flushe
     replica.serve(metadata_for("ana", version=7))
     replica.adopt(8, FLUSH)
     assert replica.commands == []
-    assert [
-        (each.purge, each.evicted, each.remaining) for each in replica.events.metadata(PurgeProgress)
-    ] == [
+    assert [(each.purge, each.evicted, each.remaining) for each in replica.events.of(PurgeProgress)] == [
         (5, {}, {}),
         (6, {}, {}),
     ]
-    assert [each.version for each in replica.events.metadata(Acknowledgement)] == [7, 8]
+    assert [each.version for each in replica.events.of(Acknowledgement)] == [7, 8]
 
 
 def test_a_flush_is_requested_again_until_the_engine_has_emptied_its_cache():
@@ -234,9 +232,9 @@ def test_with_several_http_workers_nothing_is_acknowledged_or_complete_until_all
     replica = Replica()
     replica.adopt(6, ANA, worker=1, workers=2)
     replica.adopt(4, worker=2, workers=2)
-    assert not replica.events.metadata(PurgeProgress)
+    assert not replica.events.of(PurgeProgress)
     replica.adopt(6, ANA, worker=2, workers=2)
-    assert [each.version for each in replica.events.metadata(Acknowledgement)] == [4, 6]
+    assert [each.version for each in replica.events.of(Acknowledgement)] == [4, 6]
     assert replica.state() == ({}, {}, 0, False)
 
 
@@ -247,12 +245,12 @@ def test_a_large_purge_goes_in_parts_that_reach_every_leaf_though_none_can_be_ev
     parts = [replica.adopt(6, Purge(5, ControlTarget(entity="a")))] + [replica.wait(1) for _ in range(5)]
     assert max(map(len, parts)) == MAX_COMMAND_ELEMENTS // 1024
     assert len({target.elements for part in parts for target in part}) == 200
-    assert not replica.events.metadata(EventLoss)
+    assert not replica.events.of(EventLoss)
 
 
 def test_a_refused_request_has_a_decision_with_a_handle_of_its_own():
     replica = Replica()
     replica.serve(metadata_for("ana"))
     replica.send(RefusalDecided(DecisionEvent(1, "-", "a", "refused")))
-    served, refused = replica.events.metadata(DecisionEvent)
+    served, refused = replica.events.of(DecisionEvent)
     assert refused.outcome == "refused" and "-" != refused.request != served.request

@@ -220,7 +220,7 @@ def _unpriced_tokens(lines: Iterable[StatementLine]) -> int:
     for line in lines:
         if line.amount is None and line.item.meter != "storage" and not line.item.shared:
             left[line.month, line.item] += line.quantity
-    return (+left).total()
+    return sum(tokens for tokens in left.values() if tokens > 0)
 
 
 def _total_rows(found: MonthStatement) -> Iterator[dict[str, object]]:
@@ -230,12 +230,14 @@ def _total_rows(found: MonthStatement) -> Iterator[dict[str, object]]:
     for (entity, _, code), lines in groups.items():
         if code is None and not _unpriced_tokens(lines):
             continue
+        usage = [line for line in lines if line.kind == "usage"]
+        corrections = [line for line in lines if line.kind != "usage"]
         yield {
             "payer": found.payer(lines[0].item),
             "entity": entity,
-            "usage": code and _sum_lines((line for line in lines if line.kind == "usage"), code),
-            "corrections": code and _sum_lines((line for line in lines if line.kind != "usage"), code),
-            "total": code and _sum_lines(lines, code),
+            "usage": _sum_lines(usage, code) if code else None,
+            "corrections": _sum_lines(corrections, code) if code else None,
+            "total": _sum_lines(lines, code) if code else None,
             "currency": code,
             "unpriced_tokens": _unpriced_tokens(lines),
         }

@@ -21,7 +21,7 @@ WITH events AS NOT MATERIALIZED (
     UNION ALL SELECT boot, at_ms, at_ms, false, {_NEW} FROM starts
     UNION ALL SELECT boot, at_ms, at_ms, true, {_NEW} FROM notices WHERE kind = 'stop'
 ), boots AS MATERIALIZED (
-    SELECT boot, min(reach) FILTER (new) AS reach, max(at_ms) FILTER (NOT new) AS heard,
+    SELECT boot, min(reach) FILTER (new) AS reach, max(at_ms) FILTER (NOT new) AS last_event_ms,
         coalesce(bool_or(stop AND NOT new), false) AS stopped
     FROM events GROUP BY boot
 ), followed AS (
@@ -32,8 +32,8 @@ WITH events AS NOT MATERIALIZED (
 )
 SELECT least(
     (SELECT min(reach) FROM boots),
-    (SELECT min(heard) FROM boots WHERE NOT stopped AND (
-        reach IS NOT NULL OR boot IN (FROM followed) OR list_contains($beating::VARCHAR[], boot)
+    (SELECT min(last_event_ms) FROM boots WHERE NOT stopped AND (
+        reach IS NOT NULL OR boot IN (FROM followed) OR list_contains($live_boots::VARCHAR[], boot)
     )),
     (SELECT min(at_ms) FROM hits WHERE at_ms < $closed_ms AND hash(request) IN (
         SELECT hash(writer) FROM stores WHERE {_NEW} UNION ALL SELECT hash(writer) FROM evictions WHERE {_NEW}
@@ -54,7 +54,7 @@ def changed_since(reader: LedgerReader, last: MonthClosed) -> int:
         logs=list(last.sizes),
         sizes=list(last.sizes.values()),
         closed_ms=last.coverage.period.end,
-        beating=[boot.boot for boot in reader.boots if boot.last_received >= closed_at],
+        live_boots=[boot.boot for boot in reader.boots if boot.last_received >= closed_at],
     )["since"]
     instants = [each.effective for each in rates] + [each.effective for each in owners]
     return min([END_OF_TIME_MS if since is None else since, *instants])

@@ -28,7 +28,13 @@ def allocate_gpu_bill(bill: GpuBill, lines: Iterable[StatementLine]) -> tuple[Gp
     parts: list[Decimal | Fraction] = [each * scale for each in used.values()]
     *amounts, rest = apportion(bill.amount, [*parts, whole - value * scale], bill.currency)
     portions = [
-        GpuBillPortion("allocated" if entity else "central" if central else "no_owner", amount, entity)
+        _used_portion(entity, central, amount)
         for (entity, central), amount in zip(used, amounts, strict=True)
     ]
     return (*portions, GpuBillPortion("idle" if measured else "unmeasured", rest))
+
+
+def _used_portion(entity: str | None, central: bool, amount: Decimal) -> GpuBillPortion:
+    if entity:
+        return GpuBillPortion("allocated", amount, entity)
+    return GpuBillPortion("central" if central else "no_owner", amount, entity)

@@ -54,7 +54,7 @@ WITH names AS MATERIALIZED (
         FROM reads JOIN spans USING (span)
         UNION ALL SELECT span, from_payer, high - low FROM spans
     ) GROUP BY ALL
-), stays AS NOT MATERIALIZED (
+), residencies AS NOT MATERIALIZED (
     SELECT hash(writer, segment) AS span, hash(writer) AS request, start, tokens,
         sign * greatest(least(until, $end_ms) - greatest(at_ms, $start_ms), 0) AS ms
     FROM (
@@ -64,10 +64,10 @@ WITH names AS MATERIALIZED (
     WHERE $stored AND at_ms < $end_ms
 ), held AS (
     SELECT span, sum(ms::HUGEINT * greatest(least(start + tokens, high) - greatest(start, low), 0)) AS held
-    FROM stays JOIN spans USING (span) GROUP BY ALL
+    FROM residencies JOIN spans USING (span) GROUP BY ALL
 ), totals AS (
     SELECT name AS writer, sum(ms::HUGEINT * tokens) AS all_held
-    FROM stays JOIN requests USING (request) GROUP BY ALL
+    FROM residencies JOIN requests USING (request) GROUP BY ALL
 )
 SELECT w.entity AS from_entity, w.project AS from_project, w.model, c.entity, c.project,
     written, held, all_held

@@ -43,7 +43,7 @@ def test_a_charge_is_never_negative():
     assert price_usage(book(rate(input="1")), "m", 0, [MeteredTokens("input", -20)]) == Cost()
 
 
-def test_a_tiers_price_goes_first_and_a_later_load_replaces_an_earlier():
+def test_a_tiers_price_takes_precedence_and_a_later_load_replaces_an_earlier_one():
     rates = book(rate(cache_read="9"), rate(tier="host", cache_read="2"), rate(cache_read="1"))
     assert [rates.price("m", "cache_read", 0, tier).amount for tier in ("host", "device", None)] == [2, 1, 1]
 
@@ -79,7 +79,7 @@ def test_periods_follow_the_calendar(period, first, following):
     assert tuple(map(str, period_bounds(date(2026, 12, 31), period))) == (first, following)
 
 
-def test_a_budget_for_one_month_gives_way_to_the_standing_one_after_it():
+def test_a_budget_for_one_month_is_followed_by_the_open_ended_budget():
     def budget(amount, **more):
         return Budget(target=BudgetTarget(entity="a"), amount=Decimal(amount), unit="USD", **more)
 

@@ -113,6 +113,6 @@ def test_text_that_is_not_one_scrape_is_refused(home, tmp_path, text, words):
 
 
 @pytest.mark.parametrize("bill", ["1.500 USD", "1,500 USD", "-5 USD", "1500", "5 ABC"])
-def test_a_doubtful_gpu_bill_closes_nothing(ledger, home, bill):
+def test_an_ambiguous_or_invalid_gpu_bill_closes_nothing(ledger, home, bill):
     run(home, "close", "2026-03", "--zone", "UTC", f"--gpu-bill={bill}", status=2)
     assert answer(home, "statement", "2026-03")["state"] == "draft"

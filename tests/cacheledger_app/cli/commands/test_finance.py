@@ -36,7 +36,7 @@ def test_a_budget_written_with_the_policys_name_measures_that_entity(home, ledge
     assert [each["amount"] for each in answer(home, "budgets", "list")["budgets"]] == ["6.00", "1.00"]
 
 
-def test_a_payer_that_matches_nothing_known_is_pointed_out(home, ledger, load, tmp_path):
+def test_a_payer_that_matches_nothing_known_gets_a_warning(home, ledger, load, tmp_path):
     policy = POLICY.replace('"Alpha"', '"Alpha", projects.desk.name = "Help desk"')
     ledger.apply_policy(policy, "policy", "test")
     rows = "alpha,help desk,North\nalpha,dsek,North\nbeta,any,North\ngama,,North"

@@ -77,7 +77,7 @@ def test_a_formula_that_was_never_calculated_is_not_a_blank(workbook):
     ("value", "cause"),
     [("=VLOOKUP(A2,X:Y,2)", "without its result"), ("#N/A", "error of a formula"), ("#REF!", "error of a")],
 )
-def test_a_look_up_that_gave_nothing_is_not_a_cost_centre(workbook, value, cause):
+def test_a_failed_lookup_formula_is_not_a_cost_centre(workbook, value, cause):
     with pytest.raises(BadInput, match=f"row 2: cost_centre: .*{cause}"):
         read_owners(workbook(Map=[["entity", "cost centre"], ["a", value]]))
 
@@ -97,7 +97,7 @@ def merged(path, *ranges):
     return path
 
 
-def test_a_merged_cell_holds_for_each_of_its_rows_unless_it_is_an_amount(workbook):
+def test_a_merged_cell_applies_to_each_of_its_rows_unless_it_is_an_amount(workbook):
     rows = [["Budgets"], ["entity", "model", "amount", "currency"], ["a", "m", 5, "EUR"], [None, "n", 6], []]
     path = merged(workbook(Plan=[*rows, [None, "o", 7, "USD"]]), "A1:D1", "A3:A5", "D3:D4")
     found = [(each.target.entity, each.target.model, each.unit) for each in read_budgets(path).budgets]
@@ -118,7 +118,7 @@ def test_two_worksheets_of_rates_are_ambiguous(workbook):
         read_rates(workbook(Old=rows, New=rows))
 
 
-def test_one_plain_date_settles_the_order_of_day_and_month(saved):
+def test_one_unambiguous_date_settles_the_order_of_day_and_month(saved):
     budgets = read_budgets(saved(f"{BUDGETS},from,until\na,p,5,USD,03/04/2026,12/31/2026")).budgets
     assert (budgets[0].valid_from, budgets[0].valid_until) == (date(2026, 3, 4), date(2026, 12, 31))
 

@@ -71,7 +71,7 @@ def test_storage_is_split_exactly_at_cuts_and_at_a_change_of_price(ledger):
     assert dollars(spends(ledger, period=Period(HOURS[1] + HOUR_MS // 2, HOURS[3]))) == 1
 
 
-def test_a_restart_closes_what_the_last_boot_left_and_a_running_one_is_charged_to_its_last_event(ledger):
+def test_a_restart_ends_storage_and_a_running_engine_is_charged_until_its_last_event(ledger):
     load_rates(ledger, rate(storage=1))
     send(ledger, [sized(), store()])
     send(ledger, [sized(HOURS[2]), store("r2", at=HOURS[3]), hit("r3", at=HOURS[8])], boot="b" * 16)
@@ -115,7 +115,7 @@ def test_old_log_sizes_give_the_old_cost_and_tell_late_events_from_new_prices(le
     assert [dollars(spends(ledger, sizes=sizes)) for sizes in (then, late, None)] == [2, 4, 12]
 
 
-def test_the_narrowest_row_of_the_map_in_force_names_the_cost_centre(ledger):
+def test_the_narrowest_assignment_in_force_decides_the_cost_centre(ledger):
     rows = (
         CostCentreAssignment(entity="alpha", cost_centre="all"),
         CostCentreAssignment(entity="alpha", project="chat", cost_centre="old", effective=HOURS[1]),
@@ -134,7 +134,7 @@ def test_the_narrowest_row_of_the_map_in_force_names_the_cost_centre(ledger):
     ("contract", "expected"),
     [([], "0.75"), ([rate(input=0, cache_write=1000), rate(tier="1h", cache_write=2000)], "0.32")],
 )
-def test_a_contract_rate_goes_before_the_list_price_meter_by_meter(ledger, contract, expected):
+def test_a_contract_rate_overrides_the_list_price_meter_by_meter(ledger, contract, expected):
     load_rates(ledger, *contract)
     price = ListPrice("list", "USD", "0.1", "0.4", "0.05", "0.2", without_cache="0.5")
     hosted = HostedUsage("acme", 50, {"1h": 20}, price=price)
@@ -144,7 +144,7 @@ def test_a_contract_rate_goes_before_the_list_price_meter_by_meter(ledger, contr
     assert dollars(found) == Decimal(expected)
 
 
-def test_any_split_adds_up_to_a_token_by_token_reckoning(ledger, monkeypatch):
+def test_any_split_adds_up_to_a_token_by_token_calculation(ledger, monkeypatch):
     monkeypatch.setattr("ledger.analytics.costing.metering.storage._ENTRIES_PER_PASS", 100)
     dice = random.Random(5)
     load_rates(ledger, rate(input=3, cache_write=4, cache_read=1, output=7, storage="0.07"))

@@ -76,11 +76,11 @@ def test_a_forecast_carries_the_recent_pace_to_the_periods_end(
     assert (row["estimated_total"], row["estimated_run_out"], row["state"]) == (total, runs_out, "within")
 
 
-def test_a_budget_with_a_kill_switch_says_what_reuse_off_would_add(ledger):
+def test_a_budget_with_a_kill_switch_estimates_the_cost_of_pausing_reuse(ledger):
     fill(ledger, [hit(prompt=11 * MILLION, cached=10 * MILLION)], {"entity": "alpha"}, kill_switch=True)
     rows, [note] = status(ledger)
     assert (rows["alpha"]["spent"], rows["alpha"]["estimated_reuse_off"]) == (2, 9)
-    assert "Estimate: with reuse off, this traffic would have cost 9.00 USD more (+450%)" in note
+    assert "Estimate: with reuse paused, this traffic would have cost 9.00 USD more (+450%)" in note
 
 
 def test_a_switch_on_a_segment_type_may_cost_the_reuse_of_the_segments_after_it(ledger):
@@ -93,7 +93,7 @@ def test_a_switch_on_a_segment_type_may_cost_the_reuse_of_the_segments_after_it(
     assert "at most 9.00 USD more" in status(ledger)[1][0]
 
 
-def test_what_a_hosted_providers_cache_saves_is_no_cost_of_a_switch(ledger, home, tmp_path):
+def test_the_cost_of_a_switch_leaves_out_hosted_providers(ledger, home, tmp_path):
     times = (T0, now_ms())
     own = [hit(f"r{at}", at=at, prompt=10 * MILLION, cached=10 * MILLION) for at in times]
     fill(ledger, own, {"entity": "alpha"}, kill_switch=True)
@@ -105,7 +105,7 @@ def test_what_a_hosted_providers_cache_saves_is_no_cost_of_a_switch(ledger, home
     assert answer(home, "switch", "off", "--dry-run", "--all")["estimate"][0]["estimated_extra"] == "9.00"
 
 
-def test_switching_off_says_the_cost_of_that_traffics_last_week_and_a_dry_run_records_nothing(ledger, home):
+def test_switching_off_estimates_its_cost_from_the_last_week_and_a_dry_run_records_nothing(ledger, home):
     cached = {"prompt": 10 * MILLION, "cached": 10 * MILLION}
     recent = [hit(entity=entity, at=now_ms(), **cached) for entity in ("alpha", "beta")]
     fill(ledger, [*recent, hit(at=T0, **cached), hit(entity="gamma", model="new", at=now_ms(), **cached)])
@@ -118,8 +118,8 @@ def test_switching_off_says_the_cost_of_that_traffics_last_week_and_a_dry_run_re
     assert "no such traffic" in run(home, *dry, "alpha", "--engine", "berlin").stdout
     assert "give a reason" in run(home, "switch", "off", "--all", status=2).stderr
     assert ledger.admin_actions(ReusePaused) == []
-    said = run(home, "switch", "off", "--all", "--reason", "drill").stderr
-    assert "18.00 USD more (+900%) over the last 7 days, not counting its unpriced tokens" in said
+    message = run(home, "switch", "off", "--all", "--reason", "drill").stderr
+    assert "18.00 USD more (+900%) over the last 7 days, not counting its unpriced tokens" in message
 
 
 def test_an_estimate_that_fails_does_not_stop_the_switch(ledger, home, monkeypatch):

@@ -99,12 +99,12 @@ def test_an_unknown_model_is_unpriced_and_never_within_budget(ledger):
     assert lines(ledger, "spent", "unpriced_tokens", "state") == [(None, MILLION + 5, "partly_priced")]
 
 
-def test_spend_in_another_currency_stands_beside_the_budget(ledger):
+def test_spend_in_another_currency_is_shown_beside_the_budget(ledger):
     fill(ledger, [chat(), chat(model="e")], [budget(10)], [rate(input=1), rate("e", "EUR", input=50)])
     assert lines(ledger, "spent", "other_currencies", "state") == [(1, "50.00 EUR", "partly_priced")]
 
 
-def test_budgets_hold_side_by_side_at_any_level_and_period(ledger):
+def test_budgets_apply_independently_at_any_level_and_period(ledger):
     limits = [
         budget(10 * MILLION, "tokens", entity="alpha"),
         budget(100, period="quarter", model="M"),

@@ -63,7 +63,7 @@ def test_wait_avoided_needs_enough_cold_requests_of_its_own_route(ledger, cold, 
     assert found == [("a", expected), ("b", None)]
 
 
-def test_a_retry_repeats_a_prompt_or_a_turn_and_a_tools_result_is_none(ledger):
+def test_a_retry_repeats_a_prompt_or_a_turn_and_a_tool_result_is_not_a_retry(ledger):
     def call(name, second, mark, turn=None, person="p", **more):
         private = PrivateFields(conversation=turn and "c", turn=turn, fingerprints=(mark,))
         return hit(name, at=T0 + second * 1000, person=person, private=private, **more)

@@ -1,6 +1,5 @@
 import base64
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from itertools import pairwise
@@ -22,6 +21,7 @@ from ledger.services.alerts.sender import AlertSender
 from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, deliver, hit, leaves, record, send, spool, start
+from tests.support.servers import wait_until
 from tests.support.webhook import SECRET, WebhookReceiver
 
 
@@ -84,7 +84,7 @@ def test_an_alert_fires_and_is_sent_once_whatever_is_replayed_rebuilt_or_run_at_
     run(ledger.home, "verify")
 
 
-def test_a_new_period_in_the_budgets_zone_or_a_new_amount_alerts_afresh(ledger):
+def test_a_new_period_in_the_budgets_zone_or_a_new_amount_alerts_again(ledger):
     limit(ledger, zone="Asia/Tokyo")
     alerter, august = AlertEvaluator(ledger), parse_instant("2026-07-31T15:00:00Z")
     send(ledger, [start(), hit(prompt=80, at=august - 1), hit("r2", prompt=80, at=august)])
@@ -131,7 +131,7 @@ def test_a_name_is_only_text_in_a_chat(ledger, home, receiver):
     assert post.json["mrkdwn"] is False
 
 
-def test_retries_back_off_under_one_id_and_end_until_they_are_resent(ledger, home, receiver, clock, caplog):
+def test_retries_back_off_with_one_message_id_and_stop_until_resent(ledger, home, receiver, clock, caplog):
     receiver.configure(home)
     receiver.answers = [(500, {})] * outbox.MAX_ATTEMPTS
     fire(ledger)
@@ -165,7 +165,7 @@ def test_retries_back_off_under_one_id_and_end_until_they_are_resent(ledger, hom
         (204, {}, "delivered", 0),
     ],
 )
-def test_each_answer_is_heeded_and_no_redirect_is_followed(
+def test_each_response_status_is_handled_and_no_redirect_is_followed(
     ledger, home, receiver, clock, status, headers, state, least_wait_s
 ):
     receiver.configure(home)
@@ -204,7 +204,7 @@ def test_an_attempt_whose_consumer_died_is_made_again(ledger, home, receiver, cl
     assert AlertSender(ledger).step() == 1
 
 
-def test_a_destination_that_hangs_does_not_hold_up_the_fold(ledger, home, receiver):
+def test_a_destination_that_hangs_does_not_block_ingestion(ledger, home, receiver):
     receiver.configure(home)
     receiver.answering.clear()
     limit(ledger)
@@ -215,8 +215,10 @@ def test_a_destination_that_hangs_does_not_hold_up_the_fold(ledger, home, receiv
         try:
             assert receiver.heard.wait(30)
             spool(home, [record(home, [hit("r2")], first=2)])
-            while ledger.sizes()["local"] < 3 and deliveries(ledger)[0].outcome == "no answer yet":
-                time.sleep(0.02)
+            wait_until(
+                lambda: ledger.sizes()["local"] >= 3 or deliveries(ledger)[0].outcome != "no answer yet",
+                "the new batch to be recorded",
+            )
             assert (ledger.sizes()["local"], deliveries(ledger)[0].outcome) == (3, "no answer yet")
         finally:
             receiver.answering.set()

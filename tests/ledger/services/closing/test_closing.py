@@ -185,7 +185,7 @@ def test_a_closed_month_that_nothing_new_touches_is_not_costed_again(ledger, mon
     ],
     ids=["a silent engine is heard", "or restarts", "a lost store's eviction", "a slow write", "a late hit"],
 )
-def test_later_news_that_reaches_into_a_closed_month_is_corrected(ledger, monkeypatch, before, after, boot):
+def test_a_later_event_that_affects_a_closed_month_is_corrected(ledger, monkeypatch, before, after, boot):
     begin(ledger, storage=1, cache_write=2 * 10**6, cache_read=10**5)
     send(ledger, [*write("w", "alpha", 100), *before])
     closes = [close(ledger, "2026-03")]
@@ -242,7 +242,7 @@ def test_months_close_once_in_order_and_not_before_they_end(ledger, monkeypatch)
 
 
 @pytest.mark.parametrize(("first", "corrected"), [(False, [("2026-01", "late", "alpha", 3)]), (True, [])])
-def test_traffic_before_the_first_close_is_corrected_unless_left_off_the_books(ledger, first, corrected):
+def test_traffic_before_the_first_close_is_corrected_unless_it_was_excluded(ledger, first, corrected):
     begin(ledger)
     send(ledger, [hit()])
     close(ledger, "2026-03", first=first)

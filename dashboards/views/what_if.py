@@ -1,11 +1,13 @@
-"""What another sharing mode or capacity would have done to the newest requests."""
+"""The What if page: the newest requests, simulated under other sharing modes and cache capacities."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cacheledger.core.errors import BadInput
+from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import draw_summary, draw_tabs
@@ -14,12 +16,13 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, compare_sharing, what_if
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, compare_sharing
 from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 from ledger.reports.model import Page, Report
 
 _INTRODUCTION = (
-    "Serve the newest requests again in a model of the cache, under each way of sharing it and at several "
+    "Run the newest requests through a model of the cache, under each sharing mode and at several "
     "capacities, to compare hit rate, cost and out-of-scope reuse. It takes a few seconds."
 )
 _SHARING_LABELS = {
@@ -39,8 +42,8 @@ _COLOURS = {
 }
 
 
-def draw(visit: PageContext) -> None:
-    report = _report(visit)
+def draw(context: PageContext) -> None:
+    report = _run_from_inputs(context)
     if report is None:
         return
     draw_coverage(report.coverage)
@@ -48,33 +51,33 @@ def draw(visit: PageContext) -> None:
     if scenarios.rows:
         draw_summary(
             compare_sharing(scenarios.rows),
-            " These are estimates: the notes say where they fall short or over.",
+            " These are estimates: the notes say why they may be too low or too high.",
         )
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(visit, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
+    draw_figures(context, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
     if scenarios.rows:
         _draw_chart(scenarios.rows, draw_tabs("Chart", "chart", _MEASURES))
-    named = [
+    labelled_rows = [
         {**row, "sharing": _SHARING_LABELS[row["sharing"]], "capacity": row["capacity"].capitalize()}
         for row in scenarios.rows
     ]
-    draw_table(visit, replace(scenarios, rows=named, page=Page()))  # All on one page, to be compared.
-    draw_downloads(visit, report, "what-if")
+    draw_table(
+        context, replace(scenarios, rows=labelled_rows, page=Page())
+    )  # All on one page, to be compared.
+    draw_downloads(context, report, "what-if")
     draw_notes(report)
 
 
-def _report(visit: PageContext) -> Report | None:
-    filters = visit.filters(zone=False)
-    with visit.controls:
-        sizes = _parse_numbers(url.text_input("Capacities in tokens", "capacities", "50,000 200,000"))
-        most = _parse_numbers(url.text_input("Newest requests", "requests", f"{DEFAULT_REQUESTS:,}")) or [
-            DEFAULT_REQUESTS
-        ]
-    if len(most) > 1:
+def _run_from_inputs(context: PageContext) -> Report | None:
+    filters = context.filters(zone=False)
+    with context.controls:
+        capacities = _parse_numbers(url.text_input("Capacities in tokens", "capacities", "50,000 200,000"))
+        counts = _parse_numbers(url.text_input("Newest requests", "requests", f"{DEFAULT_REQUESTS:,}"))
+    if len(counts) > 1:
         raise BadInput("give one number of requests")
-    return run_on_demand(
-        visit, filters, _INTRODUCTION, lambda: what_if(visit.reader, filters, (), sizes, most[0]), sizes, most
-    )
+    arguments = {"filters": filters, "capacities": capacities, "requests": counts[0] if counts else None}
+    run = partial(run_report, context.reader, session.principal(), "what-if", **arguments)
+    return run_on_demand(context, filters, _INTRODUCTION, run, capacities, counts)
 
 
 def _parse_numbers(text: str) -> list[int]:
@@ -100,16 +103,16 @@ def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
         }
         for row in rows
     ]
-    form = {"hit_rate": ".1%", "cost": ",.2f"}.get(measure, ",d")
+    number_format = {"hit_rate": ".1%", "cost": ",.2f"}.get(measure, ",d")
     order = list(dict.fromkeys(row["capacity"].capitalize() for row in (*rows[1:], rows[0])))
     colour = charts.series_encoding({_SHARING_LABELS[key]: each for key, each in _COLOURS.items()})
     colour["legend"] |= {"symbolType": "square"}
     value = {"field": "value", "type": "quantitative", "title": title}
     capacity = {"field": "capacity", "type": "ordinal", "title": "Capacity of each replica, in tokens"}
     shared = {
-        "y": value | {"axis": {"format": form, "tickCount": 5}},
+        "y": value | {"axis": {"format": number_format, "tickCount": 5}},
         "color": colour,
-        "tooltip": [{"field": "series", "title": "Sharing"}, capacity, value | {"format": form}],
+        "tooltip": [{"field": "series", "title": "Sharing"}, capacity, value | {"format": number_format}],
     }
     bars = {
         "transform": [{"filter": "datum.series != 'Observed'"}],
@@ -125,8 +128,8 @@ def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
         "mark": {"type": "rule", "strokeDash": [6, 4], "strokeWidth": 2},
         "encoding": shared,
     }
-    about = f"{title} by capacity and sharing mode, with a line at what was observed"
-    charts.draw_chart(points, {"layer": [bars, observed]}, about)
+    description = f"{title} by capacity and sharing mode, with a line at what was observed"
+    charts.draw_chart(points, {"layer": [bars, observed]}, description)
 
 
-VIEW = View("what-if", "What if", "Engineering", draw, order=12)
+VIEW = View("what-if", "What if", "Engineering", draw, order=12, reports=("what-if",))

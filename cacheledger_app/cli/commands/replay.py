@@ -8,6 +8,16 @@ from typing import Annotated
 import typer
 
 from cacheledger_app.cli.options import HomeOption, JsonOption, print_json, resolve_home
+from ledger.reports.catalogue.topics.what_if import SHARING_HELP, SharingChoice
+
+TRACE_PATH_HELP = (
+    "For mooncake, a JSON Lines file, or a folder with exactly one. For ragpulse, the dataset's folder, or a "
+    "trace file beside its five tables. For agent, a JSON file, or a folder of them."
+)
+ENTITIES_HELP = (
+    "Spread the trace's conversations over this many synthetic entities, from 1 (the default) to 1,000,000. "
+    "A conversation belongs to synthetic-K, where K is the CRC-32 of its id modulo this number."
+)
 
 
 class TraceFormatChoice(StrEnum):
@@ -16,35 +26,37 @@ class TraceFormatChoice(StrEnum):
     AGENT = "agent"
 
 
-class SharingChoice(StrEnum):
-    GLOBAL = "global"
-    SEGMENT = "segment"
-    ENTITY = "entity"
-    CONVERSATION = "conversation"
-
-
 def replay(
-    path: Annotated[Path, typer.Argument(help="The trace: a file, or the folder that holds it.")],
+    path: Annotated[Path, typer.Argument(help=f"The trace. {TRACE_PATH_HELP}")],
     format: Annotated[
         TraceFormatChoice, typer.Option("--format", case_sensitive=False, help="The trace's format.")
     ],
     sharing: Annotated[
         SharingChoice,
-        typer.Option(case_sensitive=False, help="Who may reuse whose state in the modelled cache."),
+        typer.Option(case_sensitive=False, help=f"Who may reuse cached state. {SHARING_HELP}"),
     ] = SharingChoice.GLOBAL,
-    entities: Annotated[
-        int, typer.Option(help="Spread the conversations over this many synthetic entities, up to 1,000,000.")
-    ] = 1,
+    entities: Annotated[int, typer.Option(help=ENTITIES_HELP)] = 1,
     capacity_tokens: Annotated[
         int | None, typer.Option(help="The cache's size in tokens; unbounded by default.")
     ] = None,
     start: Annotated[
-        str | None, typer.Option(help="When the first request was sent; by default the trace ends now.")
+        str | None,
+        typer.Option(
+            help="The date or time of the first request. By default the trace ends now; "
+            "it may not end in the future."
+        ),
     ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a recorded trace through a model of the prefix cache, the tracker and the ledger."""
+    """Run a recorded trace through a model of the prefix cache, and record its events in the ledger.
+
+    The engine is named replay-FORMAT, and the requests FORMAT-1, FORMAT-2 and so on.
+
+    Running the same replay again adds nothing, and an interrupted one resumes.
+
+    Changing any option but --start makes another replay, which adds to the ledger's totals.
+    """
     import msgspec
 
     from cacheledger.clock import SYSTEM_CLOCK

@@ -1,4 +1,4 @@
-"""`cacheledger what-if`."""
+"""`cacheledger what-if`: the catalogue's report on the ledger's history, or its equivalent on a trace."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,101 +9,93 @@ from typing import Annotated
 import typer
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.scopes import SharingMode
-from cacheledger_app.cli.commands.replay import SharingChoice, TraceFormatChoice
-from cacheledger_app.cli.options import (
-    CsvOption,
-    EntityOption,
-    FromOption,
-    HomeOption,
-    JsonOption,
-    MonthOption,
-    ToOption,
-    ZoneOption,
-    open_ledger,
-)
-from cacheledger_app.cli.reporting import open_reader, parse_period, validated_filters
+from cacheledger_app.cli.commands.replay import ENTITIES_HELP, TRACE_PATH_HELP, TraceFormatChoice
+from cacheledger_app.cli.options import open_ledger
+from cacheledger_app.cli.report_commands import ReportInvocation, report_command
+from ledger.reports.model import Report
+
+_HISTORY_FLAGS = {
+    "requests": "requests",
+    "from": "start",
+    "to": "end",
+    "month": "month",
+    "entity": "entities",
+}
+"""The flags that a trace has no use for, each with the name of its report parameter."""
 
 
-def what_if(
-    path: Annotated[Path | None, typer.Argument(help="A trace; by default, the ledger's history.")] = None,
+def _run_and_chart(
+    invocation: ReportInvocation,
+    path: Annotated[
+        Path | None,
+        typer.Argument(help=f"A trace to simulate instead of the ledger's history. {TRACE_PATH_HELP}"),
+    ] = None,
     format: Annotated[
-        TraceFormatChoice | None, typer.Option("--format", case_sensitive=False, help="The trace's format.")
+        TraceFormatChoice | None,
+        typer.Option("--format", case_sensitive=False, help="The trace's format; required with PATH."),
     ] = None,
-    sharing: Annotated[
-        list[SharingChoice] | None,
-        typer.Option(case_sensitive=False, help="Only this mode; may be repeated."),
+    trace_entities: Annotated[int | None, typer.Option("--entities", help=ENTITIES_HELP)] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Price the trace at today's rates for this model instead of its own.")
     ] = None,
-    capacity_tokens: Annotated[
-        list[int] | None, typer.Option(help="A size of each replica's cache to try; may be repeated.")
-    ] = None,
-    entities: Annotated[
-        int | None, typer.Option(help="Spread a trace over this many synthetic entities, up to 1,000,000.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="Price a trace at this model's rates.")] = None,
-    requests: Annotated[
-        int | None, typer.Option(help="How many of history's newest requests; 10,000 by default.")
-    ] = None,
-    start: FromOption = None,
-    end: ToOption = None,
-    month: MonthOption = None,
-    zone: ZoneOption = "UTC",
-    entity: EntityOption = None,
-    as_json: JsonOption = False,
-    as_csv: CsvOption = False,
-    home: HomeOption = None,
 ) -> None:
-    """Hit rate, cost and out-of-scope tokens for each sharing mode and capacity. It records nothing."""
-    from cacheledger_app.cli.bar_chart import bar_chart_lines
-    from cacheledger_app.cli.output import print_report
+    if path is None:
+        trace_flags = {"format": format, "entities": trace_entities, "model": model}
+        _reject_flags(trace_flags, "needs the PATH of a trace")
+        report = invocation.run("Replaying")
+    else:
+        report = _run_on_trace(invocation, path, format, trace_entities, model)
+    invocation.output(report if invocation.as_json else _with_charts(report))
+
+
+def _run_on_trace(
+    invocation: ReportInvocation,
+    path: Path,
+    format: TraceFormatChoice | None,
+    entities: int | None,
+    model: str | None,
+) -> Report:
     from cacheledger_app.cli.progress import progress_bar
+    from ingest.importers.traces.what_if import what_if_on_trace
+
+    arguments = invocation.arguments
+    history_flags = {flag: arguments[name] for flag, name in _HISTORY_FLAGS.items()}
+    _reject_flags(history_flags, "is for the ledger's history, not for a trace")
+    if format is None:
+        raise BadInput(f"give the trace's --format: {', '.join(TraceFormatChoice)}")
+    with open_ledger(invocation.home) as ledger:
+        return what_if_on_trace(
+            ledger,
+            invocation.principal,
+            path,
+            format.value,
+            sharing=arguments["sharing"] or (),
+            capacities=arguments["capacities"] or (),
+            entities=1 if entities is None else entities,
+            model=model,
+            progress=partial(progress_bar, "Replaying"),
+        )
+
+
+def _with_charts(report: Report) -> Report:
+    """Puts a text bar chart of each measure before the report's notes."""
+    from cacheledger_app.cli.bar_chart import bar_chart_lines
     from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 
-    modes: list[SharingMode] = [mode.value for mode in sharing or ()]
-    capacities = capacity_tokens or ()
-    if path is None:
-        from ledger.reports.engineering.what_if import history
-
-        _reject_flags("needs the PATH of a trace", {"format": format, "entities": entities, "model": model})
-        period = parse_period(start, end, month, zone)
-        most = history.DEFAULT_REQUESTS if requests is None else requests
-        with open_reader(home) as reader, progress_bar("Replaying", None):
-            answer = history.what_if(
-                reader, validated_filters(reader, period, entity), modes, capacities, most
-            )
-    else:
-        from ingest.importers.traces.what_if import what_if_on_trace
-        from ledger.access import SYSTEM
-
-        given = {"requests": requests, "from": start, "to": end, "month": month, "entity": entity or None}
-        _reject_flags("is for the ledger's history, not for a trace", given)
-        if format is None:
-            raise BadInput(f"give the trace's --format: {', '.join(TraceFormatChoice)}")
-        with open_ledger(home) as ledger:
-            answer = what_if_on_trace(
-                ledger,
-                SYSTEM,
-                path,
-                format.value,
-                sharing=modes,
-                capacities=capacities,
-                entities=1 if entities is None else entities,
-                model=model,
-                progress=partial(progress_bar, "Replaying"),
-            )
-    table = answer.table("scenarios")
+    table = report.table("scenarios")
     measures = ["hit_rate", "out_of_scope_tokens"]
     if costs_are_comparable(table.rows):
         measures.append("cost")
-    if not as_json:
-        charts = [
-            line for measure in measures for line in bar_chart_lines(table, ("sharing", "capacity"), measure)
-        ]
-        answer = replace(answer, notes=[*charts, *answer.notes])
-    print_report(answer, as_json=as_json, as_csv=as_csv, zone=zone)
+    charts = [
+        line for measure in measures for line in bar_chart_lines(table, ("sharing", "capacity"), measure)
+    ]
+    return replace(report, notes=[*charts, *report.notes])
 
 
-def _reject_flags(why: str, flags: Mapping[str, object]) -> None:
+def _reject_flags(flags: Mapping[str, object], reason: str) -> None:
     for name, value in flags.items():
-        if value is not None:
-            raise BadInput(f"--{name} {why}")
+        if value not in (None, []):
+            raise BadInput(f"--{name} {reason}")
+
+
+what_if = report_command("what-if", _run_and_chart)

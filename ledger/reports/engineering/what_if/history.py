@@ -36,33 +36,34 @@ def what_if(
     filters: Filters = NO_FILTERS,
     sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
-    limit: int = DEFAULT_REQUESTS,
+    requests: int | None = None,
 ) -> Report:
-    """Simulates the newest `limit` requests. The first row is what really happened to those requests."""
+    """Simulates that many of the newest requests. The first row is what really happened to them."""
+    limit = DEFAULT_REQUESTS if requests is None else requests
     if not 1 <= limit <= MAX_REQUESTS:
         raise BadInput(f"the number of requests must be from 1 to {MAX_REQUESTS:,}")
-    requests, total = load_newest_requests(reader, filters, limit)
+    recorded, total = load_newest_requests(reader, filters, limit)
     replicas = {
         each["boot"]: SimulatedReplica(
             each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace"
         )
         for each in reader.rows("SELECT boot, capacity_tokens, page_size, origin FROM starts")
     }
-    simulator = HistorySimulator(requests, replicas, reader.policies, rate_book(reader))
-    capacity_known = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in requests)
+    simulator = HistorySimulator(recorded, replicas, reader.policies, rate_book(reader))
+    capacity_known = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in recorded)
     scenarios = run_scenarios(simulator, sharing, capacities, deployed=capacity_known)
-    prompt = sum(each.prompt_tokens for each in requests)
-    cached = sum(each.cached_tokens for each in requests)
-    out_of_scope = sum(each.out_of_scope_tokens for each in requests)
+    prompt = sum(each.prompt_tokens for each in recorded)
+    cached = sum(each.cached_tokens for each in recorded)
+    out_of_scope = sum(each.out_of_scope_tokens for each in recorded)
     observed = scenario_row(
-        "observed", "deployed", prompt, cached, out_of_scope, _observed_cost(reader, requests)
+        "observed", "deployed", prompt, cached, out_of_scope, _observed_cost(reader, recorded)
     )
     return Report(
         "What if",
         coverage(reader, filters),
         [
             Figure(
-                "requests", "Requests", len(requests), "count", "The requests that each scenario simulates."
+                "requests", "Requests", len(recorded), "count", "The requests that each scenario simulates."
             ),
             Figure("prompt_tokens", "Prompt tokens", prompt, "tokens"),
             Figure(
@@ -73,12 +74,12 @@ def what_if(
                 "The real hit rate of the same requests.",
             ),
             Figure(
-                "requests_left_out", "Older requests left out", total - len(requests), detail=total <= limit
+                "requests_left_out", "Older requests left out", total - len(recorded), detail=total <= limit
             ),
             Figure("approximate", "Approximate", True, "flag", detail=True),
         ],
-        [scenario_table(scenarios, [observed]) if requests else scenario_table({})],
-        _notes(reader, filters, requests, total) if requests else (),
+        [scenario_table(scenarios, [observed]) if recorded else scenario_table({})],
+        _notes(reader, filters, recorded, total) if recorded else (),
     )
 
 
@@ -92,8 +93,8 @@ def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
         if "segment" in found and found["segment"]["hit_rate"] is not None:
             scoped, widest = found["segment"], found["global"]
             return (
-                f"{condition}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. Sharing with "
-                f"everyone would hit {widest['hit_rate']:.1%}, and serve "
+                f"{condition}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. "
+                f"Sharing with everyone would hit {widest['hit_rate']:.1%}, and serve "
                 f"{widest['out_of_scope_tokens']:,} tokens out of scope."
             )
     return ""

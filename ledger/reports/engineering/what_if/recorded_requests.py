@@ -12,7 +12,7 @@ MAX_SPANS = 2_000_000
 
 _ENGINE_HITS = "FROM hits WHERE {} AND provider IS NULL AND cached_tokens IS NOT NULL"
 _WITH_CHOSEN = """
-WITH chosen AS MATERIALIZED ({served} AND at_ms >= $since ORDER BY at_ms DESC, request DESC LIMIT $most)
+WITH chosen AS MATERIALIZED ({served} AND at_ms >= $since ORDER BY at_ms DESC, request DESC LIMIT $limit)
 """
 
 
@@ -61,21 +61,22 @@ def load_newest_requests(
     served = _ENGINE_HITS.format(filters.where("entity"))
     window = reader.row(
         f"""SELECT (SELECT count(*) {served}) AS total, coalesce(min(at_ms), 0) AS since
-        FROM (SELECT at_ms {served} ORDER BY at_ms DESC LIMIT $most)""",
+        FROM (SELECT at_ms {served} ORDER BY at_ms DESC LIMIT $limit)""",
         filters,
-        most=limit,
+        limit=limit,
     )
 
     def rows(select: str) -> list[dict[str, Any]]:
         return reader.rows(
-            _WITH_CHOSEN.format(served=served) + select, filters, most=limit, since=window["since"]
+            _WITH_CHOSEN.format(served=served) + select, filters, limit=limit, since=window["since"]
         )
 
     chosen_segments = "FROM segments SEMI JOIN chosen USING (log, entry) WHERE at_ms >= $since"
     check_span_limit(rows(f"SELECT count(*) AS spans {chosen_segments}")[0]["spans"])
     segments = defaultdict(list)
     for each in rows(
-        f"SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner {chosen_segments} ORDER BY segment"
+        f"""SELECT log, entry, segment, tokens, fingerprint, scope, sensitivity, owner
+        {chosen_segments} ORDER BY segment"""
     ):
         segments[each["log"], each["entry"]].append(each)
     hits = rows(

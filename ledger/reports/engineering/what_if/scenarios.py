@@ -146,7 +146,7 @@ def costs_are_comparable(rows: Sequence[Mapping[str, Any]]) -> bool:
 def scenario_row(
     sharing: str, capacity: Capacity, prompt: int, cached: int, out_of_scope: int, cost: Cost
 ) -> dict[str, Any]:
-    """Builds one row of the table. A cost that would round to zero keeps its digits, so as not to look free."""
+    """Builds one table row. A cost that would round to zero keeps its digits, or it would look free."""
     amounts = {code: round_money(amount, code) or amount.normalize() for code, amount in cost.amounts.items()}
     main_currency = max(sorted(amounts), key=amounts.__getitem__, default=None)
     return {

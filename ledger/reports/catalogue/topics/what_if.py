@@ -1,0 +1,50 @@
+"""The report that simulates the ledger's requests under other sharing modes and cache sizes."""
+
+from enum import StrEnum
+
+from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
+
+
+class SharingChoice(StrEnum):
+    GLOBAL = "global"
+    SEGMENT = "segment"
+    ENTITY = "entity"
+    CONVERSATION = "conversation"
+
+
+SHARING_HELP = (
+    "global: everyone shares. segment: each segment is shared within its scope, as on an enforcing engine. "
+    "entity, conversation: the whole request is shared within one."
+)
+
+REPORTS = (
+    ReportDefinition(
+        "what-if",
+        "Compare hit rate, cost and out-of-scope tokens across sharing modes and cache sizes.",
+        "ledger.reports.engineering.what_if.history:what_if",
+        ("engineering",),
+        (
+            ReportParameter(
+                "sharing",
+                f"A sharing mode to try; may be repeated. All four by default. {SHARING_HELP}",
+                SharingChoice,
+                repeated=True,
+            ),
+            ReportParameter(
+                "capacities",
+                "A size for each replica's cache, in tokens; may be given up to 8 times. The default is "
+                "about 1/64, 1/16 and 1/4 of the most that a replica would store. Unbounded is always tried.",
+                int,
+                repeated=True,
+                flag="--capacity-tokens",
+            ),
+            ReportParameter(
+                "requests",
+                "How many of the period's newest requests to simulate: 10,000 by default, at most 200,000.",
+                int,
+            ),
+        ),
+        in_report_group=False,
+        outputs=("csv",),
+    ),
+)

@@ -1,1 +1,1 @@
-"""Measurements, each a ratio taken in one run. `python -m benchmarks` runs them."""
+"""Benchmarks of speed and memory. Run them with `python -m benchmarks`."""

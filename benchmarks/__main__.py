@@ -29,10 +29,10 @@ FLEET = ["ingest", "broker", "freshness", "growth", "plugin"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(
-    "names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}; fleet is {', '.join(FLEET)}"
+    "names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}; or fleet, which runs {', '.join(FLEET)}"
 )
-asked = parser.parse_args().names or NAMES
-names = [name for each in asked for name in (FLEET if each == "fleet" else [each])]
+requested = parser.parse_args().names or NAMES
+names = [name for each in requested for name in (FLEET if each == "fleet" else [each])]
 if unknown := set(names) - set(NAMES):
     parser.error(f"there is no benchmark {min(unknown)!r}")
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

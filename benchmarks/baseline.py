@@ -1,4 +1,4 @@
-"""The `eventsourcing` library, storing the same events in the same batches, as durably."""
+"""The baseline for ingest speed: `eventsourcing` stores the same batches, with the same durability."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +35,7 @@ def as_domain_events(events: Sequence[Event], first: int) -> list[BaselineEvent]
 
 
 def sqlite_store(path: Path) -> EventStore:
-    """Its defaults are WAL mode and SQLite's full fsync, which is what the ledger uses."""
+    """Opens a store with the library's defaults, WAL mode and full fsync, which the ledger also uses."""
     recorder = SQLiteApplicationRecorder(SQLiteDatastore(str(path)))
     recorder.create_table()
     return event_store(recorder)
@@ -51,7 +51,7 @@ def postgres_store(url: str) -> EventStore:
 
 
 def put_message(store: EventStore, message: Any) -> int:
-    """Stores a Kafka message's batch with its offset, in one transaction, and counts its events."""
+    """Stores a Kafka message's batch with its offset, in one transaction, and returns its event count."""
     batch = msgspec.json.decode(zstandard.decompress(message.value))
     stream = UUID(int=int(batch["boot"], 16))
     events = [

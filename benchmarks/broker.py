@@ -1,7 +1,7 @@
-"""Kafka to a PostgreSQL ledger: beside kafka-python feeding `eventsourcing`, and two consumers beside one.
+"""Throughput from Kafka to PostgreSQL: one consumer, two consumers, and kafka-python with `eventsourcing`.
 
-Each of the three is a consumer group of its own, in processes of its own, with a database of its own.
-They take turns over the same records of one topic.
+Each of the three setups has its own consumer group, processes and database. They take turns reading the same
+records of one topic.
 """
 
 import logging
@@ -38,8 +38,8 @@ TIMEOUT_S = 300
 
 
 def run(scratch: Path) -> None:
-    if wanted := servers.missing():
-        print(f"skipped: {wanted}")
+    if how_to_install := servers.missing():
+        print(f"skipped: {how_to_install}")
         return
     with servers.running(scratch) as (kafka, postgres), ExitStack() as stack:
         topic = kafka.topic_url(partitions=PARTITIONS)
@@ -50,9 +50,9 @@ def run(scratch: Path) -> None:
             for name in ("one", "two")
         )
         groups = {
-            "peer": [
+            "baseline": [
                 _start_consumer(
-                    stack, _run_baseline_consumer, f"{topic}&group=peer", postgres.create_database()
+                    stack, _run_baseline_consumer, f"{topic}&group=baseline", postgres.create_database()
                 )
             ],
             "one": [_start_consumer(stack, _run_ledger_consumer, one, PARTITIONS)],
@@ -73,21 +73,21 @@ def run(scratch: Path) -> None:
         for home in (one, two):
             with Ledger(home) as ledger:
                 assert sum(size for log, size in ledger.sizes().items() if log != ADMIN_LOG) == count
-    print(f"kafka-python and eventsourcing on PostgreSQL: {format_rate(count, rounds['peer'])}")
+    print(f"kafka-python and eventsourcing on PostgreSQL: {format_rate(count, rounds['baseline'])}")
     print(f"one consumer: {format_rate(count, rounds['one'])}")
-    print(f"  beside eventsourcing (target: 3x): {format_speedup(rounds['one'], rounds['peer'])}")
+    print(f"  compared with eventsourcing (target: 3x): {format_speedup(rounds['one'], rounds['baseline'])}")
     print(f"two consumers: {format_rate(count, rounds['two'])}")
-    print(f"  beside one: {format_speedup(rounds['two'], rounds['one'])}")
+    print(f"  compared with one: {format_speedup(rounds['two'], rounds['one'])}")
 
 
 def _batch_sender(home: Home, producer: KafkaProducer, topic: str, partition: int) -> Callable[[], None]:
-    """Each call sends the next batch. The partition is named, so that all get an equal share."""
+    """Returns a function that sends the next batch to this partition, so that all get an equal share."""
     name, boot = workload.ENGINES[partition], f"{partition + 1:016x}"
     key, count = home.engine_keys(name).batch, ROUNDS * BATCHES_PER_PARTITION * BATCH_EVENTS
-    events, firsts = workload.generate(count, boot, partition), iter(range(0, count, BATCH_EVENTS))
+    events, sequences = workload.generate(count, boot, partition), iter(range(0, count, BATCH_EVENTS))
 
     def send_batch() -> None:
-        packed = encode_batch(Batch(name, 0, boot, next(firsts), list(islice(events, BATCH_EVENTS))), key)
+        packed = encode_batch(Batch(name, 0, boot, next(sequences), list(islice(events, BATCH_EVENTS))), key)
         message = to_message(Delivery("", "", 0, Record(name, packed.headers, packed.data)))
         producer.send(topic, partition=partition, **message).get(TIMEOUT_S)
 
@@ -95,15 +95,19 @@ def _batch_sender(home: Home, producer: KafkaProducer, topic: str, partition: in
 
 
 def _start_consumer(stack: ExitStack, work: Callable[..., None], *arguments: object) -> Connection:
-    """The process answers once it has joined its group, and then after each number of events it is sent."""
+    """Starts a consumer process, and returns a pipe to it.
+
+    The process replies once it has joined its group. After that, send it a number of events to consume, and
+    it replies with the timing.
+    """
     context = multiprocessing.get_context("spawn")
-    ours, its = context.Pipe()
-    process = context.Process(target=work, args=(its, *arguments))
+    parent_end, child_end = context.Pipe()
+    process = context.Process(target=work, args=(child_end, *arguments))
     process.start()
-    its.close()
+    child_end.close()
     stack.callback(process.join)
     stack.callback(process.kill)
-    return ours
+    return parent_end
 
 
 def _receive_timing(member: Connection) -> Timing:
@@ -120,7 +124,7 @@ def _time_round(members: Sequence[Connection]) -> Timing:
     return Timing(time.perf_counter() - started, processor_s)
 
 
-def _run_ledger_consumer(orders: Connection, home: Home, partitions: int) -> None:
+def _run_ledger_consumer(pipe: Connection, home: Home, partitions: int) -> None:
     claimed: list[str] = []
 
     def open_source(claim: ClaimSource) -> RecordSource:
@@ -133,18 +137,18 @@ def _run_ledger_consumer(orders: Connection, home: Home, partitions: int) -> Non
         consumer.sign()
 
     with Ledger(home) as ledger, Consumer(ledger, open_source) as consumer:
-        logging.disable(logging.WARNING)  # A poll that does not wait warns of a broker not yet reached.
+        logging.disable(logging.WARNING)  # A non-blocking poll warns until it has reached the broker.
         while len(claimed) != partitions:
             claimed.clear()
             consumer.step()
             time.sleep(0.05)
         logging.disable(logging.NOTSET)
-        orders.send(None)
+        pipe.send(None)
         while True:
-            orders.send(time_call(partial(fold, orders.recv())))
+            pipe.send(time_call(partial(fold, pipe.recv())))
 
 
-def _run_baseline_consumer(orders: Connection, topic: str, database: str) -> None:
+def _run_baseline_consumer(pipe: Connection, topic: str, database: str) -> None:
     url, store = KafkaUrl.parse(topic), baseline.postgres_store(database)
     consumer = connect(
         KafkaConsumer, url, group_id=url.group, enable_auto_commit=False, auto_offset_reset="earliest"
@@ -158,6 +162,6 @@ def _run_baseline_consumer(orders: Connection, topic: str, database: str) -> Non
 
     while not consumer.assignment():
         consumer.poll(5000)
-    orders.send(None)
+    pipe.send(None)
     while True:
-        orders.send(time_call(partial(put, orders.recv())))
+        pipe.send(time_call(partial(put, pipe.recv())))

@@ -1,6 +1,5 @@
-"""Closes a month of ten million generated events, with the command, under each way of sharing."""
+"""Times `cacheledger close` on a month of ten million generated events, for each cost-sharing method."""
 
-import resource
 import shutil
 from decimal import Decimal
 from pathlib import Path
@@ -20,8 +19,8 @@ PRICES = {"input": "3", "cache_write": "3.75", "cache_read": "0.3", "output": "1
 
 
 def run(scratch: Path) -> None:
-    """A close cannot be undone, so each is made on a copy. The month after it has nothing to correct."""
-    following = month_at(Period.month(workload.MONTH, parse_time_zone("UTC")).end, "UTC")
+    """Closes a copy each time, since a close is final. It also closes the next month, which is empty."""
+    next_month = month_at(Period.month(workload.MONTH, parse_time_zone("UTC")).end, "UTC")
     for sharing in ("writer", "pro-rata", "central"):
         folder = shutil.copytree(large_ledger_home().folder, scratch / sharing)
         with Ledger(Home(folder)) as ledger:
@@ -32,15 +31,15 @@ def run(scratch: Path) -> None:
             ledger.record(RatesLoaded(rates, "generated"), "benchmark")
         _measure_close(folder, workload.MONTH, sharing)
         if sharing == "writer":
-            _measure_close(folder, following, sharing)
+            _measure_close(folder, next_month, sharing)
         shutil.rmtree(folder)
 
 
 def _measure_close(folder: Path, month: str, sharing: str) -> None:
-    choices = ["--zone", "UTC", "--sharing", sharing, "--gpu-bill", "100000 USD"]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    took = run_in_subprocess("cacheledger", "close", month, *choices, "--home", str(folder))
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    peak = f"peak memory {took.peak_bytes / 1e6:.0f} MB"
-    print(f"{month}, {sharing}: {took.seconds:.1f} s, {cpu:.1f} processor seconds, {peak}", flush=True)
+    flags = ["--zone", "UTC", "--sharing", sharing, "--gpu-bill", "100000 USD"]
+    usage = run_in_subprocess("cacheledger", "close", month, *flags, "--home", str(folder))
+    print(
+        f"{month}, {sharing}: {usage.seconds:.1f} s, {usage.processor_seconds:.1f} processor seconds, "
+        f"peak memory {usage.peak_bytes / 1e6:.0f} MB",
+        flush=True,
+    )

@@ -1,4 +1,4 @@
-"""How soon an act reaches an engine while the consumer is busy, and what watching the limits costs."""
+"""How soon a kill switch reaches an engine while the consumer is busy, and the cost of checking limits."""
 
 import multiprocessing
 import os
@@ -28,6 +28,7 @@ from ledger.services.controls.watcher import ControlWatcher
 from ledger.services.transaction import admin_transaction
 
 EVENTS = int(os.environ.get("CACHELEDGER_BENCHMARK_EVENTS", 1_000_000))
+BACKLOG_EVENTS = 1_000_000
 ACTIONS, PEOPLE, BATCH = 20, 20_000, 1000
 POLICY = """effective = 2026-01-01
 [[exposure_limits]]
@@ -49,17 +50,17 @@ def run(scratch: Path) -> None:
 
 
 def _spool_exposures(home: Home, first: int, events: int) -> None:
-    """Personal exposures alone, which is the most that an exposure limit can have to count."""
+    """Spools only personal exposures, which is the worst case for an exposure limit."""
     key, writer = home.engine_keys("engine"), SpoolWriter(home.spool, f"{first:016x}")
     people = [pseudonym(key.pseudonym, "person", "a", str(n)) for n in range(PEOPLE)]
     labels = [SegmentLabels("user", "user", "personal", "a", person) for person in people]
     for start in range(first, first + events, BATCH):
         now = now_ms()
-        made = [
+        exposures = [
             Exposure(now, f"r{n}", 0, 0, 64, labels[n % PEOPLE], "a", "w", "a", 0, now, shared="user")
             for n in range(start, start + BATCH)
         ]
-        packed = encode_batch(Batch("engine", 0, "00000000000000aa", start, list(made)), key.batch)
+        packed = encode_batch(Batch("engine", 0, "00000000000000aa", start, list(exposures)), key.batch)
         writer.append(Record("engine", packed.headers, packed.data))
     writer.close()
 
@@ -70,8 +71,8 @@ def _consume(home: Home, stop: Event) -> None:
 
 
 def _measure_latency(name: str, home: Home) -> None:
-    """The act is only recorded, as by the dashboard, and another process must notice it."""
-    _spool_exposures(home, 0, 1_000_000)
+    """Records each switch without publishing it, so the consumer process has to notice and publish it."""
+    _spool_exposures(home, 0, BACKLOG_EVENTS)
     if home.kafka_url:
         from cacheledger.transport.kafka import Forwarder
 
@@ -99,15 +100,15 @@ def _measure_latency(name: str, home: Home) -> None:
                     add_switch(transaction, ControlTarget(entity=str(number)), "benchmark")
                 changed.wait(60)
                 seconds.append(time.perf_counter() - started)
-                busy += _count_folded(ledger) < 1_000_000
+                busy += _count_folded(ledger) < BACKLOG_EVENTS
                 time.sleep(0.013 * number)
         finally:
             stop.set()
             receiver.stop()
             consumer.join()
     print(
-        f"{name}: from order to engine, median {statistics.median(seconds):.2f} s, "
-        f"worst {max(seconds):.2f} s; {busy} of {ACTIONS} acts came while the consumer had a backlog"
+        f"{name}: from admin action to engine, median {statistics.median(seconds):.2f} s, "
+        f"worst {max(seconds):.2f} s; {busy} of {ACTIONS} came while the consumer had a backlog"
     )
 
 
@@ -119,9 +120,8 @@ def _measure_watcher(home: Home) -> None:
     with Ledger(home) as ledger:
         idle = ControlWatcher(ledger)
         idle.step()
-        print(
-            f"a step with no rule: {statistics.median(wall_seconds(idle.step) for _ in range(50)) * 1e3:.2f} ms"
-        )
+        idle_s = statistics.median(wall_seconds(idle.step) for _ in range(50))
+        print(f"a step with no rule: {idle_s * 1e3:.2f} ms")
         ledger.apply_policy(POLICY, "benchmark", "benchmark")
 
         def fold(first: int, events: int) -> float:
@@ -129,12 +129,12 @@ def _measure_watcher(home: Home) -> None:
             return wall_seconds(lambda: (drain_spool(ledger, home.spool), catch_up(ledger)))
 
         folding = sum(fold(first, min(EVENTS - first, 1_000_000)) for first in range(0, EVENTS, 1_000_000))
-        watch = ControlWatcher(ledger)
-        first_s = wall_seconds(watch.step)
+        watcher = ControlWatcher(ledger)
+        first_s = wall_seconds(watcher.step)
         steps = []
         for number in range(5):
             fold(EVENTS + number * BATCH, BATCH)
-            steps.append(wall_seconds(watch.step))
+            steps.append(wall_seconds(watcher.step))
         print(
             f"{EVENTS:,} personal exposures, one limit of each kind: the first step {first_s:.2f} s "
             f"({first_s / folding:.1%} of folding and projecting them); "

@@ -1,4 +1,4 @@
-"""The credential scan on the Python standard library's source, and on text made to be slow."""
+"""Times the credential scan on the Python standard library's source, and on worst-case text."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""The time of one decision on a 4,096-token prompt, against labelling the same prompt."""
+"""Times one enforcement decision on a 4,096-token prompt, compared with labelling the same prompt."""
 
 from array import array
 from pathlib import Path
@@ -47,16 +47,21 @@ def _measure(name: str, controls: ActiveControls, documents: int, turns: int) ->
     lengths = [TOKENS // len(spans)] * len(spans)
     lengths[-1] += TOKENS % len(spans)
     labelled = label_prompt(_POLICY, _CONTEXT, spans, _KEY)
-    question = DecisionInput(labelled, lengths, array("q", range(TOKENS)), {"tools": "digest"})
-    in_force, engine = PolicyVersion(1, 0, _POLICY), EngineFacts("dubai", "model", reuse_key={"weights": "1"})
+    decision_input = DecisionInput(labelled, lengths, array("q", range(TOKENS)), {"tools": "digest"})
+    policy_version, engine = (
+        PolicyVersion(1, 0, _POLICY),
+        EngineFacts("dubai", "model", reuse_key={"weights": "1"}),
+    )
 
-    def once() -> None:
+    def decide_once() -> None:
         assert (
-            decide(question, in_force, controls, engine, now=1, nonce="n", key=_KEY).ruling.outcome
+            decide(
+                decision_input, policy_version, controls, engine, now=1, nonce="n", key=_KEY
+            ).ruling.outcome
             == "cached"
         )
 
-    deciding = median(wall_seconds(once) for _ in range(ROUNDS))
+    deciding = median(wall_seconds(decide_once) for _ in range(ROUNDS))
     labelling = median(
         wall_seconds(lambda: label_prompt(_POLICY, _CONTEXT, spans, _KEY)) for _ in range(ROUNDS)
     )

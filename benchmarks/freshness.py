@@ -1,6 +1,6 @@
-"""From an event to the data that a dashboard reads, at 10,000 events a second, on Kafka and PostgreSQL.
+"""The delay until a report can read an event, at 10,000 events a second, on Kafka and PostgreSQL.
 
-Every part is the real one: emitter, spool, forwarder, `cacheledger consume`, and the reports' reader.
+It uses the real emitter, spool, forwarder, `cacheledger consume`, and the reports' reader.
 An event is timed from when it was due, so a sender that falls behind does not hide the delay.
 """
 
@@ -38,11 +38,11 @@ BOOT = "f" * 16
 
 
 def run(scratch: Path) -> None:
-    if wanted := servers.missing():
-        print(f"skipped: {wanted}")
+    if how_to_install := servers.missing():
+        print(f"skipped: {how_to_install}")
         return
     hits = [n for n, each in enumerate(workload.generate(EVENTS, BOOT), -WARM_UP_EVENTS) if type(each) is Hit]
-    early = sum(n < 0 for n in hits)
+    warm_up_hits = sum(n < 0 for n in hits)
     with servers.running(scratch) as (kafka, postgres), ExitStack() as stack:
         home = replace(new_home(scratch / "home", postgres.create_database()), kafka_url=kafka.topic_url())
         urls = {"CACHELEDGER_DATABASE_URL": home.database, "CACHELEDGER_KAFKA_URL": home.kafka_url}
@@ -50,30 +50,30 @@ def run(scratch: Path) -> None:
         consumer = stack.enter_context(subprocess.Popen(command, env=os.environ | urls))
         stack.callback(consumer.terminate)
         context = multiprocessing.get_context("spawn")
-        orders, its = context.Pipe()
-        engine = context.Process(target=_run_engine, args=(its, home, scratch / "spool"))
+        pipe, child_end = context.Pipe()
+        engine = context.Process(target=_run_engine, args=(child_end, home, scratch / "spool"))
         engine.start()
         stack.callback(engine.join)
         stack.callback(engine.kill)
         ledger = stack.enter_context(Ledger(home))
-        _poll_for_hits(ledger, early)
-        orders.send(began := time.time())
+        _poll_for_hits(ledger, warm_up_hits)
+        pipe.send(began := time.time())
         seen_at = _poll_for_hits(ledger, len(hits))
-    delays = [at - (began + n / RATE) for n, at in zip(hits, seen_at, strict=True)][early:]
-    cuts = quantiles(delays, n=100)
+    delays = [at - (began + n / RATE) for n, at in zip(hits, seen_at, strict=True)][warm_up_hits:]
+    percentiles = quantiles(delays, n=100)
     print(
         f"{len(delays):,} hits among {RATE * SECONDS:,} events, from due to read (target: p99 under 2 s): "
-        f"median {cuts[49]:.2f} s, p99 {cuts[98]:.2f} s, worst {max(delays):.2f} s"
+        f"median {percentiles[49]:.2f} s, p99 {percentiles[98]:.2f} s, worst {max(delays):.2f} s"
     )
 
 
 def _poll_for_hits(ledger: Ledger, hits: int) -> list[float]:
-    """When a query that counted each hit first returned. One engine's hits arrive in order."""
+    """Returns the time at which a query first counted each hit. One engine's hits arrive in order."""
     seen_at: list[float] = []
     deadline = time.monotonic() + SECONDS + TIMEOUT_S
     while len(seen_at) < hits:
         if time.monotonic() > deadline:
-            raise TimeoutError(f"only {len(seen_at):,} of {hits:,} hits came")
+            raise TimeoutError(f"only {len(seen_at):,} of {hits:,} hits arrived")
         time.sleep(POLL_INTERVAL_S)
         with LedgerReader(ledger, EVERYONE, wait=False) as reader:
             count = reader.row("SELECT count(*) AS hits FROM hits")["hits"]
@@ -81,14 +81,14 @@ def _poll_for_hits(ledger: Ledger, hits: int) -> list[float]:
     return seen_at
 
 
-def _run_engine(orders: Connection, home: Home, spool: Path) -> None:
+def _run_engine(pipe: Connection, home: Home, spool: Path) -> None:
     emitter = Emitter(home.engine_keys(workload.ENGINE), spool, boot=BOOT)
     Forwarder(spool, home.kafka_url).start()
     events = workload.generate(EVENTS, BOOT)
     for event in islice(events, WARM_UP_EVENTS):
         emitter.emit(event)
     emitter.flush()
-    began, sent = orders.recv(), 0
+    began, sent = pipe.recv(), 0
     while True:
         sent += EVENTS_PER_TICK
         time.sleep(max(0.0, began + sent / RATE - time.time()))

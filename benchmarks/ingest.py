@@ -1,4 +1,4 @@
-"""Spool to a durable SQLite ledger, beside `eventsourcing`; then the cost of projecting."""
+"""Throughput from the spool to a SQLite ledger, compared with `eventsourcing`, and the cost of projecting."""
 
 import statistics
 import subprocess
@@ -20,10 +20,10 @@ from ledger.ledger import Ledger
 
 ROUNDS = 20
 BATCHES_PER_ROUND = 25
-TRICKLES = 48
-EVENTS_PER_TRICKLE = 20
+LIGHT_ROUNDS = 48
+EVENTS_PER_LIGHT_ROUND = 20
 
-# A process inherits its parent's peak, so a small one stands between this and the consumer.
+# A child inherits its parent's peak memory, so this small process starts the command and reports its usage.
 _PRINT_PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -51,7 +51,7 @@ class ProcessRun(NamedTuple):
 
 
 def consume_in_subprocess(home: Home) -> ProcessRun:
-    """Start-up and projections included."""
+    """Runs `consume --once`. The measurement includes start-up and projections."""
     return run_in_subprocess("cacheledger", "consume", "--once", "--home", str(home.folder))
 
 
@@ -64,43 +64,45 @@ def run_in_subprocess(module: str, *arguments: str) -> ProcessRun:
 
 
 def _measure_throughput(scratch: Path) -> None:
-    """The two take turns, so that a busy moment on the machine slows both."""
-    home, theirs = new_home(scratch / "speed"), baseline.sqlite_store(scratch / "peer.db")
+    """Alternates between the ledger and the baseline, so that other load on the machine slows both."""
+    home, baseline_store = new_home(scratch / "speed"), baseline.sqlite_store(scratch / "baseline.db")
     emitter = Emitter(home.engine_keys(workload.ENGINE), home.spool)
     count = ROUNDS * BATCHES_PER_ROUND * BATCH_EVENTS
     events = workload.generate(count, emitter.boot)
-    rounds: dict[str, list[Timing]] = {"peer": [], "ledger": [], "projections": []}
+    rounds: dict[str, list[Timing]] = {"baseline": [], "ledger": [], "projections": []}
     with Ledger(home) as ledger, Consumer(ledger, partial(SpoolSource, home.spool)) as consumer:
         for _ in range(ROUNDS):
             puts = []
             for _ in range(BATCHES_PER_ROUND):
                 batch = list(islice(events, BATCH_EVENTS))
                 puts.append(
-                    time_call(partial(theirs.put, baseline.as_domain_events(batch, emitter.sequence)))
+                    time_call(partial(baseline_store.put, baseline.as_domain_events(batch, emitter.sequence)))
                 )
                 for event in batch:
                     emitter.emit(event)
-            rounds["peer"].append(sum_timings(puts))
+            rounds["baseline"].append(sum_timings(puts))
             rounds["ledger"].append(time_call(consumer.drain))
             rounds["projections"].append(time_call(partial(projections.catch_up, ledger)))
         assert consumer.counts["events"] == count
-    print(f"eventsourcing on SQLite: {format_rate(count, rounds['peer'])}")
+    print(f"eventsourcing on SQLite: {format_rate(count, rounds['baseline'])}")
     print(f"spool to ledger: {format_rate(count, rounds['ledger'])}")
-    print(f"  beside eventsourcing (target: 4x): {format_speedup(rounds['ledger'], rounds['peer'])}")
+    print(
+        f"  compared with eventsourcing (target: 4x): {format_speedup(rounds['ledger'], rounds['baseline'])}"
+    )
     print(f"projecting: {format_rate(count, rounds['projections'])}")
 
 
 def _measure_light_traffic(scratch: Path) -> None:
-    """Light traffic, where the cost of a catch-up is nearly all fixed."""
-    home = new_home(scratch / "trickle")
+    """Times projecting a few new events, where nearly all of the cost is fixed overhead."""
+    home = new_home(scratch / "light")
     emitter = Emitter(home.engine_keys(workload.ENGINE), home.spool)
-    events, seconds = workload.generate(TRICKLES * EVENTS_PER_TRICKLE, emitter.boot), []
+    events, seconds = workload.generate(LIGHT_ROUNDS * EVENTS_PER_LIGHT_ROUND, emitter.boot), []
     with Ledger(home) as ledger, Consumer(ledger, partial(SpoolSource, home.spool)) as consumer:
-        for _ in range(TRICKLES):
-            for event in islice(events, EVENTS_PER_TRICKLE):
+        for _ in range(LIGHT_ROUNDS):
+            for event in islice(events, EVENTS_PER_LIGHT_ROUND):
                 emitter.emit(event)
             emitter.flush()
             consumer.drain()
             seconds.append(wall_seconds(partial(projections.catch_up, ledger)))
-        assert consumer.counts["events"] == TRICKLES * EVENTS_PER_TRICKLE
-    print(f"projecting {EVENTS_PER_TRICKLE} new events: median {statistics.median(seconds) * 1e3:.0f} ms")
+        assert consumer.counts["events"] == LIGHT_ROUNDS * EVENTS_PER_LIGHT_ROUND
+    print(f"projecting {EVENTS_PER_LIGHT_ROUND} new events: median {statistics.median(seconds) * 1e3:.0f} ms")

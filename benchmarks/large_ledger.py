@@ -21,7 +21,7 @@ _scratch = cache(TemporaryDirectory)
 
 @cache
 def large_ledger_home() -> Home:
-    """Its projections are current. A benchmark may add acts to it, and no events."""
+    """Returns the shared home, with current projections. Benchmarks may add admin actions, but no events."""
     folder = Path(os.environ.get("BENCHMARK_LEDGER") or _scratch().name)
     if not (folder / "ready").exists():
         home = new_home(folder)

@@ -1,4 +1,4 @@
-"""Every dashboard page in a real browser, on a ledger of ten million generated events. Needs Linux."""
+"""Times every dashboard page in a real browser, on ten million generated events. It needs Linux."""
 
 import os
 import shutil
@@ -41,12 +41,12 @@ def run(scratch: Path) -> None:
 
 
 def measure_draws(ledger: Ledger, dashboard: DashboardServer, page: Any) -> None:
-    """From a click in the sidebar to the page's end. A new event before each first draw empties the cache."""
+    """Times each page from a sidebar click until it is drawn. A new event first empties the query cache."""
     process = Path(f"/proc/{dashboard.process.pid}")
-    print("page: first draw, repeated draw (seconds on the wall / of the server's processor), peak MB")
+    print("page: first draw, repeated draw (wall seconds / server processor seconds), peak MB")
     for view in (view for members in views.views_by_group().values() for view in members):
         link = page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True)
-        (process / "clear_refs").write_text("5")  # The peak starts again from what is resident now.
+        (process / "clear_refs").write_text("5")  # Resets the peak to the current resident size.
         events.send(ledger, [_hit(view.path)], engine=workload.ENGINE, replica=1)
         projections.catch_up(ledger)
         first, again = (_format_timing(process, partial(follow, page, link)) for _ in range(2))
@@ -55,7 +55,7 @@ def measure_draws(ledger: Ledger, dashboard: DashboardServer, page: Any) -> None
 
 
 def measure_arrivals(ledger: Ledger, dashboard: DashboardServer, page: Any) -> None:
-    """From an event's reaching the spool, through a running consumer, to the Overview's count."""
+    """Times an event from the spool, through a running consumer, until the Overview counts it."""
     command = [sys.executable, "-m", "cacheledger", "consume", "--home", str(ledger.home.folder)]
     dashboard.open(page)
     shown = figure(page, "requests")
@@ -64,7 +64,7 @@ def measure_arrivals(ledger: Ledger, dashboard: DashboardServer, page: Any) -> N
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as consumer:
         try:
             for number in range(ARRIVALS + 1):
-                time.sleep(number * 0.37 % 1.5)  # Out of step with the page's own timer.
+                time.sleep(number * 0.37 % 1.5)  # Avoids running in step with the page's timer.
                 batch = [_hit(f"arrival-{number}")]
                 record = events.record(
                     ledger.home, batch, sequence + number, engine=workload.ENGINE, replica=1
@@ -74,7 +74,7 @@ def measure_arrivals(ledger: Ledger, dashboard: DashboardServer, page: Any) -> N
                 waits.append(wall_seconds(partial(counted.wait_for, timeout=browser.TIMEOUT_MS)))
         finally:
             consumer.terminate()
-    del waits[0]  # It includes the consumer's start.
+    del waits[0]  # The first wait includes the consumer's start-up.
     print(f"a new event shows after: median {statistics.median(waits):.1f} s, slowest {max(waits):.1f} s")
 
 

@@ -1,6 +1,5 @@
-"""What each preset costs in cached tokens on the public traces, against sharing everything or nothing."""
+"""Cached tokens under each preset on the public traces, compared with a shared cache and entity salts."""
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
@@ -16,20 +15,20 @@ from cacheledger.engine.tracker.cache_tracker import CacheTracker
 from cacheledger.engine.tracker.request import TrackedRequest
 from ingest.importers.traces import agent, mooncake, ragpulse
 from ingest.importers.traces.records import TraceRequest, TraceSegment
-from ingest.importers.traces.simulation import decide_for_trace
+from ingest.importers.traces.simulation import decide_for_trace, synthetic_entity
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ENTITIES = 50
 
 _SECRET = Key("benchmark", bytes(32))
 _KEYS = EngineKeys("benchmark", _SECRET, _SECRET, _SECRET, _SECRET, {}, {})
-_GRANTED: dict[SegmentType, SegmentRule] = {
+_PUBLIC_PREAMBLE: dict[SegmentType, SegmentRule] = {
     "system": SegmentRule(scope="public"),
     "tools": SegmentRule(scope="public"),
 }
 _POLICIES = {
-    "balanced, system and tools public": Policy(preset="balanced", segments=_GRANTED),
-    "strict, system and tools public": Policy(preset="strict", segments=_GRANTED),
+    "balanced, system and tools public": Policy(preset="balanced", segments=_PUBLIC_PREAMBLE),
+    "strict, system and tools public": Policy(preset="strict", segments=_PUBLIC_PREAMBLE),
     "balanced": Policy(preset="balanced"),
     "strict": Policy(preset="strict"),
 }
@@ -61,12 +60,12 @@ def run(scratch: Path) -> None:
 
 
 def _count_cached_tokens(turns: Turns, policy: Policy | None, salted: bool = False) -> int:
-    """Each conversation is one user's, and falls to an entity by a hash. The cache is unbounded."""
+    """Simulates an unbounded cache. Each conversation has its own user, in a synthetic entity."""
     cache = CacheModel(CacheTracker(lambda event: None, _SECRET), last_token_rule=False, stores_output=False)
     cached = 0
     for number, (traced, turn) in enumerate(turns):
         name = traced.conversation
-        entity = f"synthetic-{zlib.crc32(name.encode()) % ENTITIES}"
+        entity = synthetic_entity(name, ENTITIES)
         spans = [Span(segment.type, (Label(document=segment.document),)) for segment in traced.segments]
         labelled = label_prompt(
             policy or Policy(), Context(entity, None, name, name, str(turn)), spans, _SECRET
@@ -86,7 +85,11 @@ def _one_turn_per_request(trace: Iterable[TraceRequest]) -> Turns:
 
 
 def _with_history(trace: Iterable[TraceRequest]) -> Iterator[tuple[TraceRequest, int]]:
-    """A block keeps the type of the request that first brought it. One with no tool result starts a turn."""
+    """Splits each prompt's history into segments, and numbers the turns.
+
+    A block keeps the segment type of the request that first sent it. A request with no tool result starts a
+    new turn.
+    """
     types: dict[tuple[str, int], SegmentType] = {}
     turns: Counter[str] = Counter()
     for traced in trace:

@@ -1,4 +1,4 @@
-"""Every report, a proof, a full verify and an evidence pack, on a ledger of ten million generated events."""
+"""Times the reports, a proof, a full verification and an evidence pack, on ten million generated events."""
 
 import random
 import statistics
@@ -80,10 +80,10 @@ def run(scratch: Path) -> None:
 
 
 def measure_reports(home: Home) -> None:
-    """Each in a process of its own, so that its memory is its own and nothing is warm."""
+    """Runs each report in a new process, to measure its memory alone and start with cold caches."""
     for name in REPORTS:
-        took = run_in_subprocess("benchmarks.reports", name, str(home.folder))
-        print(f"{name}: {float(took.output):.2f} s, peak memory {took.peak_bytes / 1e6:.0f} MB", flush=True)
+        usage = run_in_subprocess("benchmarks.reports", name, str(home.folder))
+        print(f"{name}: {float(usage.output):.2f} s, peak memory {usage.peak_bytes / 1e6:.0f} MB", flush=True)
 
 
 def measure_proofs(home: Home) -> None:
@@ -109,10 +109,10 @@ def measure_evidence(home: Home, scratch: Path) -> None:
         "pack": ["pack", "--entity", workload.ENTITIES[0], "--out", str(pack)],
         "verify the pack": ["verify", str(pack), "--key", key],
     }.items():
-        took = run_in_subprocess("cacheledger", *arguments, "--home", str(home.folder))
-        rate = f" ({size / took.seconds:,.0f} events/s)" * (name == "verify")
-        print(f"{name}: {took.seconds:.1f} s{rate}, peak memory {took.peak_bytes / 1e6:.0f} MB")
-        print(f"  {took.output.splitlines()[0]}", flush=True)
+        usage = run_in_subprocess("cacheledger", *arguments, "--home", str(home.folder))
+        rate = f" ({size / usage.seconds:,.0f} events/s)" if name == "verify" else ""
+        print(f"{name}: {usage.seconds:.1f} s{rate}, peak memory {usage.peak_bytes / 1e6:.0f} MB")
+        print(f"  {usage.output.splitlines()[0]}", flush=True)
     print(f"the pack: {pack.stat().st_size / 1e6:.0f} MB")
 
 

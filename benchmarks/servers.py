@@ -1,4 +1,4 @@
-"""A real Kafka broker and a real PostgreSQL on loopback, as the tests start them."""
+"""A real Kafka broker and a real PostgreSQL on loopback. PostgreSQL syncs to disk, as in production."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from tests.support import kafka, postgres
 
 
 def missing() -> str | None:
-    """What to install, if anything."""
+    """Returns how to install the first server that is missing, or None."""
     if not kafka.installed():
         return kafka.HOW_TO_GET
     return None if postgres.binaries() else postgres.HOW_TO_GET
@@ -18,7 +18,7 @@ def missing() -> str | None:
 def running(scratch: Path) -> Iterator[tuple[kafka.Kafka, postgres.Postgres]]:
     with ExitStack() as stack:
         (scratch / "kafka").mkdir()
-        broker, database = kafka.Kafka(scratch / "kafka"), postgres.Postgres()
+        broker, database = kafka.Kafka(scratch / "kafka"), postgres.Postgres(fsync=True)
         stack.callback(database.remove)
         stack.callback(broker.kill)
         broker.start()

@@ -1,4 +1,4 @@
-"""Imports generated usage through the command, from the process's start to its end."""
+"""Times `cacheledger import usage` on a generated file, including the process's start-up."""
 
 import json
 import random
@@ -13,23 +13,23 @@ JULY_S = 1_782_864_000
 
 
 def generate(path: Path, records: int) -> None:
-    chance = random.Random(1)
+    rng = random.Random(1)
     with path.open("w") as file:
         for number in range(records):
-            written = chance.choice((0, 0, chance.randrange(1024, 20_000)))
+            written = rng.choice((0, 0, rng.randrange(1024, 20_000)))
             usage = {
-                "input_tokens": chance.randrange(1, 3000),
-                "cache_read_input_tokens": chance.randrange(50_000),
+                "input_tokens": rng.randrange(1, 3000),
+                "cache_read_input_tokens": rng.randrange(50_000),
                 "cache_creation_input_tokens": written,
                 "cache_creation": {"ephemeral_5m_input_tokens": written, "ephemeral_1h_input_tokens": 0},
-                "output_tokens": chance.randrange(1000),
+                "output_tokens": rng.randrange(1000),
                 "service_tier": "standard",
             }
             body = {
                 "id": f"msg_{number:024d}",
                 "timestamp": JULY_S + number * 30 * 86_400 // records,
-                "entity": f"entity-{chance.randrange(20)}",
-                "model": chance.choice(MODELS),
+                "entity": f"entity-{rng.randrange(20)}",
+                "model": rng.choice(MODELS),
                 "content": [{"type": "text", "text": "word " * 100}],
                 "usage": usage,
             }
@@ -51,10 +51,10 @@ def run(folder: Path, records: int = 300_000) -> None:
     ]
     for name, counted in (("first import", "added"), ("the same file again", "repeats")):
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        done = json.loads(subprocess.check_output([*command, "--format", "anthropic", "--json"]))
+        result = json.loads(subprocess.check_output([*command, "--format", "anthropic", "--json"]))
         wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        assert done[counted] == records
+        assert result[counted] == records
         print(
             f"{name}: {records / wall:,.0f} records/s, {records / cpu:,.0f} per second of CPU, "
             f"peak so far {after.ru_maxrss // 1024} MB"

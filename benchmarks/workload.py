@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from cacheledger.core import events as e
+from cacheledger.core import events
 from cacheledger.core.keys import Key, pseudonym
 from cacheledger.core.times import DAY_MS, parse_instant
 from cacheledger.home import Home
@@ -33,8 +33,8 @@ POLICY = "\n".join(
 )
 
 
-def generate(count: int, boot: str, seed: int = 1) -> Iterator[e.Event]:
-    """The same events for the same arguments, spread over about a month."""
+def generate(count: int, boot: str, seed: int = 1) -> Iterator[events.Event]:
+    """Returns events spread over about a month. The same arguments give the same events."""
     return islice(_generate_forever(random.Random(seed), boot, max(28 * DAY_MS * 10 // count, 1)), count)
 
 
@@ -45,71 +45,89 @@ def fill_spool(home: Home, count: int, seed: int = 1) -> None:
     emitter.close(event.at)
 
 
-def _generate_forever(chance: random.Random, boot: str, step_ms: int) -> Iterator[e.Event]:
+def _generate_forever(rng: random.Random, boot: str, step_ms: int) -> Iterator[events.Event]:
     key = Key("a1b2c3", bytes(32))
     people = [pseudonym(key, "person", None, str(n)) for n in range(USERS)]
-    files = [pseudonym(key, "document", None, str(n)) for n in range(DOCUMENTS)]
-    resident: deque[e.Store] = deque()
-    at, first = START, e.request_handle(boot, 0)
+    document_ids = [pseudonym(key, "document", None, str(n)) for n in range(DOCUMENTS)]
+    resident: deque[events.Store] = deque()
+    at, first_request = START, events.request_handle(boot, 0)
 
-    def keyed(size: int) -> str:
-        return f"{key.name}:{chance.randbytes(size).hex()}"
+    def random_digest(size: int) -> str:
+        return f"{key.name}:{rng.randbytes(size).hex()}"
 
-    yield e.EngineStart(at, "generated", "observe", e.CacheContract("model-a", 1, 2**20, 131_072))
+    yield events.EngineStart(at, "generated", "observe", events.CacheContract("model-a", 1, 2**20, 131_072))
     for number in range(2**36):
-        at += chance.randint(0, 2 * step_ms)
-        user = chance.randrange(USERS)
-        request, entity, person = e.request_handle(boot, number), ENTITIES[user % 5], people[user]
-        documents = [files[chance.randrange(DOCUMENTS // 5) * 5 + user % 5] for _ in range(2)]
+        at += rng.randint(0, 2 * step_ms)
+        user = rng.randrange(USERS)
+        request, entity, person = events.request_handle(boot, number), ENTITIES[user % 5], people[user]
+        documents = [document_ids[rng.randrange(DOCUMENTS // 5) * 5 + user % 5] for _ in range(2)]
         labels = [
-            e.SegmentLabels("template", "public", "public", entity),
-            e.SegmentLabels("system", "public", "public", entity),
+            events.SegmentLabels("template", "public", "public", entity),
+            events.SegmentLabels("system", "public", "public", entity),
             *(
-                e.SegmentLabels("document", "entity", "confidential", entity, person, (), each)
+                events.SegmentLabels("document", "entity", "confidential", entity, person, (), each)
                 for each in documents
             ),
-            e.SegmentLabels("user", "user", "confidential", entity, person),
-            e.SegmentLabels("output", "user", "confidential", entity, person),
+            events.SegmentLabels("user", "user", "confidential", entity, person),
+            events.SegmentLabels("output", "user", "confidential", entity, person),
         ]
-        lengths = [3, 400, *(chance.randint(20, 900) for _ in range(4))]
-        hits = chance.choice([2, 2, 3, 3, 3, 4]) if resident else 0
+        lengths = [3, 400, *(rng.randint(20, 900) for _ in range(4))]
+        cached_segments = rng.choice([2, 2, 3, 3, 3, 4]) if resident else 0
         start, segments = 0, []
-        for index, (its, tokens) in enumerate(zip(labels, lengths, strict=True)):
-            if index >= hits:
-                resident.append(stored := e.Store(at, request, index, start, tokens, its))
+        for index, (segment_labels, tokens) in enumerate(zip(labels, lengths, strict=True)):
+            if index >= cached_segments:
+                resident.append(stored := events.Store(at, request, index, start, tokens, segment_labels))
                 yield stored
-            elif its.public:
-                yield e.Reuse(at, request, index, start, tokens, its, entity, first, entity, index, START)
-            else:
-                earlier = resident[-chance.randint(1, min(len(resident), 200))]
-                crossing = chance.random() < 0.01
-                owner = ENTITIES[(user + 1) % 4] if crossing else entity
-                theirs = e.SegmentLabels(
-                    its.type, its.scope, its.sensitivity, owner, earlier.labels.person, (), its.document
+            elif segment_labels.public:
+                yield events.Reuse(
+                    at,
+                    request,
+                    index,
+                    start,
+                    tokens,
+                    segment_labels,
+                    entity,
+                    first_request,
+                    entity,
+                    index,
+                    START,
                 )
-                yield e.Exposure(
-                    *(
-                        at,
-                        request,
-                        index,
-                        start,
-                        tokens,
-                        theirs,
-                        entity,
-                        earlier.writer,
-                        owner,
-                        index,
-                        earlier.at,
-                    ),
+            else:
+                earlier = resident[-rng.randint(1, min(len(resident), 200))]
+                cross_entity = rng.random() < 0.01
+                owner = ENTITIES[(user + 1) % 4] if cross_entity else entity
+                writer_labels = events.SegmentLabels(
+                    segment_labels.type,
+                    segment_labels.scope,
+                    segment_labels.sensitivity,
+                    owner,
+                    earlier.labels.person,
+                    (),
+                    segment_labels.document,
+                )
+                yield events.Exposure(
+                    at,
+                    request,
+                    index,
+                    start,
+                    tokens,
+                    writer_labels,
+                    entity,
+                    earlier.writer,
+                    owner,
+                    index,
+                    earlier.at,
                     consumer_person=person,
                     shared="entity" if owner == entity else "public",
                 )
-            fingerprint = f"{key.name}:{index:016x}" if its.public else None
-            segments.append(e.HitSegment(its, tokens, tokens * (index < hits), fingerprint))
+            fingerprint = f"{key.name}:{index:016x}" if segment_labels.public else None
+            segments.append(
+                events.HitSegment(segment_labels, tokens, tokens * (index < cached_segments), fingerprint)
+            )
             start += tokens
         while len(resident) > 3000:
             old = resident.popleft()
-            yield e.Eviction(
+            yield events.Eviction(
                 at,
                 old.writer,
                 old.segment,
@@ -121,16 +139,19 @@ def _generate_forever(chance: random.Random, boot: str, step_ms: int) -> Iterato
                 "device",
                 entity,
             )
-        fingerprints = (None, None, keyed(8), keyed(8), keyed(8))
-        yield e.Hit(
-            *(at, request, "model-a", e.Caller(entity, f"project-{user % 20}", person=person)),
+        fingerprints = (None, None, random_digest(8), random_digest(8), random_digest(8))
+        yield events.Hit(
+            at,
+            request,
+            "model-a",
+            events.Caller(entity, f"project-{user % 20}", person=person),
             prompt_tokens=sum(lengths[:5]),
-            cached_tokens=sum(lengths[:hits]),
+            cached_tokens=sum(lengths[:cached_segments]),
             output_tokens=lengths[5],
-            first_token_us=20_000 + 40 * sum(lengths[hits:5]) + chance.randrange(9000),
+            first_token_us=20_000 + 40 * sum(lengths[cached_segments:5]) + rng.randrange(9000),
             endpoint="/v1/chat/completions",
             segments=tuple(segments[:5]),
-            private=e.PrivateFields(
-                chance.randbytes(16).hex(), None, keyed(12), None, fingerprints, (), keyed(8)
+            private=events.PrivateFields(
+                rng.randbytes(16).hex(), None, random_digest(12), None, fingerprints, (), random_digest(8)
             ),
         )

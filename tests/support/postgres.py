@@ -26,7 +26,8 @@ def binaries():
 
 
 class Postgres(Server):
-    def __init__(self):
+    def __init__(self, fsync=False):
+        """The tests crash the server but never the machine, so only benchmarks need `fsync`."""
         # PostgreSQL refuses to run as root, and another user cannot enter pytest's temporary folders.
         self.folder = Path(tempfile.mkdtemp(prefix="cacheledger-postgres-"))
         super().__init__(self.folder / "server.log")
@@ -35,6 +36,7 @@ class Postgres(Server):
             shutil.chown(self.folder, "nobody")
             self._as_user["user"] = "nobody"
         [self.port] = free_ports(1)
+        self._fsync = "on" if fsync else "off"
         self._numbers = itertools.count()
         password = secrets.token_hex(16)
         self._address = f"ledger:{password}@127.0.0.1:{self.port}"
@@ -47,7 +49,7 @@ class Postgres(Server):
 
     def start(self):
         command = [binaries() / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        command += ["-c", "fsync=off"]  # The tests crash the server, but never the machine under it.
+        command += ["-c", f"fsync={self._fsync}"]
         self.launch(command, self._answers, **self._as_user)
 
     def stop(self):

@@ -92,6 +92,11 @@ def simulate(
     return at
 
 
+def synthetic_entity(conversation: str, entities: int) -> str:
+    """Assigns a conversation to one of that many entities, by a hash of its id."""
+    return f"synthetic-{zlib.crc32(conversation.encode()) % entities}"
+
+
 def decide_for_trace(request: TrackedRequest, policy: Policy, keys: EngineKeys, at: int) -> Ruling:
     """Returns an enforcing engine's ruling on the request.
 
@@ -124,7 +129,7 @@ def _fingerprint_tokens(trace_request: TraceRequest) -> IntArray:
 def _build_request(
     trace_request: TraceRequest, options: SimulationOptions, keys: EngineKeys, handle: str
 ) -> TrackedRequest:
-    entity = f"synthetic-{zlib.crc32(trace_request.conversation.encode()) % options.entities}"
+    entity = synthetic_entity(trace_request.conversation, options.entities)
     context = Context(entity, options.format, conversation=trace_request.conversation)
     spans = [
         Span(segment.type, (Label(scope=segment.scope, document=segment.document),))

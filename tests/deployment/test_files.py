@@ -1,4 +1,4 @@
-"""What compose.yaml and the Dockerfile promise, short of running them."""
+"""Checks compose.yaml and the Dockerfile without running them."""
 
 import os
 import re
@@ -30,9 +30,9 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback(services):
     assert services["dashboard"]["command"][1:3] == ["--address", "127.0.0.1"]
 
 
-def test_whatever_keeps_running_has_a_health_check(services):
-    lasting = {name for name, each in services.items() if each["restart"] != "no"}
-    assert lasting == {name for name, each in services.items() if "healthcheck" in each}
+def test_every_long_running_service_has_a_health_check(services):
+    long_running = {name for name, each in services.items() if each["restart"] != "no"}
+    assert long_running == {name for name, each in services.items() if "healthcheck" in each}
 
 
 def test_only_the_ledgers_own_services_hold_its_keys(services):
@@ -72,12 +72,12 @@ def test_the_image_owns_each_folder_that_a_volume_is_mounted_on(services):
         assert {volume["target"] for volume in each["volumes"]} <= set(stage.split())
 
 
-def test_the_engines_command_passes_a_stop_on_and_outlasts_the_server(tmp_path):
-    stand_ins = {
+def test_the_engines_command_forwards_sigterm_and_waits_after_the_server_exits(tmp_path):
+    stubs = {
         "sglang": 'trap "echo stopped; exit 0" TERM; echo "$@"; while :; do /bin/sleep 0.05; done',
         "sleep": 'echo "waited $1"',
     }
-    for name, text in stand_ins.items():
+    for name, text in stubs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / name).chmod(0o755)
     command, path = [CHECKOUT / "scripts/serve-sglang", "serve", "it"], f"{tmp_path}:{os.environ['PATH']}"

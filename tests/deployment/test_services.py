@@ -1,4 +1,4 @@
-"""The services of compose.yaml as local processes, from its own commands and environment."""
+"""Runs the services of compose.yaml as local processes, with its commands and environment variables."""
 
 import json
 import secrets
@@ -39,14 +39,14 @@ ENGINES = ("dubai", "riyadh")
 """Kafka puts these two on different partitions."""
 
 
-def members(admin):
+def count_group_members(admin):
     group = admin.describe_groups(["cacheledger"])["cacheledger"]
     return len(group["members"]) if group["group_state"] == "Stable" else 0
 
 
 @pytest.fixture(scope="module")
 def stack(compose, postgres, tmp_path_factory):
-    """Up, with the demo profile. The run's PostgreSQL stands in for the file's."""
+    """Starts the services once, with the demo profile. The test run's PostgreSQL replaces the file's."""
     tiers.require("kafka", brokers.installed(), brokers.HOW_TO_GET)
     root, url = tmp_path_factory.mktemp("compose"), make_url(postgres.create_database())
     broker, controller, web, *listeners = free_ports(5)
@@ -84,10 +84,15 @@ def stack(compose, postgres, tmp_path_factory):
         assert not consumers[0].healthy()
         for each in (*consumers, dashboard):
             each.start()
+        with closing(KafkaAdminClient(bootstrap_servers=addresses["kafka:9092"])) as admin:
+            wait_until(
+                lambda: count_group_members(admin) == len(consumers),
+                "the consumers to share the topic",
+                WAIT_S,
+            )
+        # Each health check starts a process, so polling any earlier would slow the services' start-up.
         for each in (*consumers, dashboard):
             wait_until(each.healthy, f"{each.log} to be healthy", WAIT_S)
-        with closing(KafkaAdminClient(bootstrap_servers=addresses["kafka:9092"])) as admin:
-            wait_until(lambda: members(admin) == len(consumers), "the consumers to share the topic", WAIT_S)
         assert "sent to Kafka" in service("demo").run()
         settings = migrate.environment
         home = Home(
@@ -101,7 +106,7 @@ def stack(compose, postgres, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo_folded(stack, demo_ledger):
-    """The summary, once the consumers have folded as much as an embedded ledger holds."""
+    """Waits until the consumers have recorded the whole demo, and returns the summary report."""
 
     def events(ledger):
         return sum(size for log, size in ledger.sizes().items() if log != "admin")
@@ -111,8 +116,8 @@ def demo_folded(stack, demo_ledger):
     return answer(stack.home, "report", "summary")
 
 
-def ship(home, engine, events):
-    """As a new boot of the engine. Returns once a consumer has folded it."""
+def send_through_kafka(home, engine, events):
+    """Sends the events through Kafka as a new boot of the engine, and waits for a consumer to record them."""
     boot = secrets.token_hex(8)
     spool(home, [record(home, [start(now_ms()), *events], boot=boot, engine=engine)])
     forwarder = Forwarder(home.spool, home.kafka_url)
@@ -137,7 +142,9 @@ def test_the_dashboard_shows_the_ledger_from_a_home_with_no_keys(stack, demo_fol
         with pin_manifest(own.projections) as manifest:
             return sum(part.rows for part in manifest.parts.get("hits", ()))
 
-    wait_until(lambda: projected() >= demo_folded["requests"], "projections before any page is asked", WAIT_S)
+    wait_until(
+        lambda: projected() >= demo_folded["requests"], "projections before any page is opened", WAIT_S
+    )
     page.goto(stack.url + "/exposures")
     page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=TIMEOUT_MS)
     assert not (own.folder / "keys").exists()
@@ -163,7 +170,7 @@ def test_a_limit_and_a_budget_are_summed_over_partitions_and_trip_once(stack, de
         for engine in ENGINES:
             at, of = now_ms(), labels(scope="user", sensitivity="personal", person=person)
             reuse = exposure(f"on-{engine}", at=at, written_at=at, of=of, shared="user")
-            ship(home, engine, [hit(f"on-{engine}", prompt=100, at=at), reuse])
+            send_through_kafka(home, engine, [hit(f"on-{engine}", prompt=100, at=at), reuse])
         with LedgerReader(ledger, EVERYONE) as reader:
             assert reader.row("SELECT count(DISTINCT log) AS logs FROM hits WHERE entity = 'alpha'") == {
                 "logs": 2
@@ -181,7 +188,7 @@ def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
 ):
     home, operator = stack.home, stack.service("migrate")
     operator.run("backup", "/var/lib/cacheledger-backups/1")
-    asked = [
+    hits = [
         hit(
             who,
             "marsa",
@@ -191,9 +198,9 @@ def test_after_a_restore_kafka_gives_back_the_later_events_but_not_the_erased(
         )
         for who in ("stays", "goes")
     ]
-    ship(home, "late", asked)
+    send_through_kafka(home, "late", hits)
     run(home, "erase", "--entity", "marsa", "--person", "goes", "--reason", "asked", "--wait", 0)
-    # Beside the running stack, so with a folder and a consumer group of its own.
+    # The stack is still running, so the restored ledger needs its own folder and consumer group.
     new = Home(tmp_path / "home", postgres.create_database(), f"{home.kafka_url}&group=restored")
     shutil.copytree(home.folder / "keys", new.folder / "keys")
     run(new, "restore", home.folder.parent / "backups/1", "--journal", home.folder.parent / "journal")

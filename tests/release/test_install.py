@@ -1,4 +1,4 @@
-"""The package as a stranger gets it. Downloads go through uv, held to constraints.txt."""
+"""Installs the package as a new user would. uv downloads the versions in constraints.txt."""
 
 import re
 import signal
@@ -25,7 +25,7 @@ def repository(pythons, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
-    """Built from the source archive, so that both are whole."""
+    """Built from the source archive, so that a file missing from either one is noticed."""
     folder = tmp_path_factory.mktemp("dist")
     uv("build", "--python", installs.pythons()["3.11"], "--out-dir", folder, repository, cwd=folder)
     [built] = folder.glob("*.whl")
@@ -34,27 +34,46 @@ def wheel(repository, tmp_path_factory):
 
 def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(repository, wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    about = {name for name in names if ".dist-info/" in name}
-    assert names - about == set(call("git", "ls-files", *PACKAGES, cwd=repository).split())
-    assert any(name.endswith("/LICENSE") for name in about)
+    metadata = {name for name in names if ".dist-info/" in name}
+    assert names - metadata == set(call("git", "ls-files", *PACKAGES, cwd=repository).split())
+    assert any(name.endswith("/LICENSE") for name in metadata)
+
+
+@pytest.fixture(scope="module", params=installs.VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def workspace(pythons, version, tmp_path_factory):
+    """A folder with a new virtual environment, `env`, for one Python version.
+
+    Both ways of installing use it, so that the dependencies are compiled and the demo is generated only once.
+    """
+    folder = tmp_path_factory.mktemp(f"python{version}")
+    uv("venv", "--python", pythons[version], "env", cwd=folder)
+    return folder
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-@pytest.mark.parametrize("version", installs.VERSIONS)
-def test_the_demo_runs_from_a_new_environment(pythons, repository, wheel, page, tmp_path, version, source):
-    uv("venv", "--python", pythons[version], "env", cwd=tmp_path)
+def test_the_demo_runs_from_a_new_environment(repository, wheel, page, tmp_path, version, workspace, source):
     package = wheel if source == "wheel" else f"git+{repository.as_uri()}"
-    uv("pip", "install", "--python", "env", "-c", CHECKOUT / "constraints.txt", package, cwd=tmp_path)
-    command = tmp_path / "env" / "bin" / "cacheledger"
+    # These flags remove anything that the other install left, and that this one would not have brought.
+    flags = ["--exact", "--reinstall-package", "cacheledger", "-c", CHECKOUT / "constraints.txt"]
+    uv("pip", "install", "--python", "env", *flags, package, cwd=workspace)
+    command, demo_home = workspace / "env" / "bin" / "cacheledger", workspace / "demo"
     assert call(command.with_name("python"), "--version", cwd=tmp_path).startswith(f"Python {version}.")
+    site_packages = workspace / "env" / "lib" / f"python{version}" / "site-packages"
+    for name in call("git", "ls-files", *PACKAGES, cwd=repository).split():
+        assert (site_packages / name).read_bytes() == (repository / name).read_bytes(), name
 
     demo, [port] = Server(tmp_path / "demo.log"), free_ports(1)
     url = f"http://127.0.0.1:{port}"
     demo.launch(
-        [command, "demo", "--home", "demo", "--port", str(port)],
+        [command, "demo", "--home", demo_home, "--port", str(port)],
         lambda: url in demo.log.read_text(),
         cwd=tmp_path,
-        env=installs.outside(),
+        env=installs.isolated_environment(),
     )
     try:
         page.goto(url, timeout=TIMEOUT_MS)
@@ -64,8 +83,8 @@ def test_the_demo_runs_from_a_new_environment(pythons, repository, wheel, page, 
         demo.end(signal.SIGTERM)
     assert "Traceback" not in demo.log.read_text()
 
-    if source == "wheel":  # What needs the other files that are not code: the fonts and the first policy.
-        call(command, "report", "summary", "--home", "demo", "--pdf", "summary.pdf", cwd=tmp_path)
+    if source == "wheel":  # These commands need data files: the fonts and the starter policy.
+        call(command, "report", "summary", "--home", demo_home, "--pdf", "summary.pdf", cwd=tmp_path)
         assert (tmp_path / "summary.pdf").read_bytes().startswith(b"%PDF")
         call(command, "init", "--home", "new", cwd=tmp_path)
         assert (tmp_path / "policy.toml").exists()
@@ -83,9 +102,10 @@ def test_installing_beside_sglang_replaces_none_of_its_packages(wheel, sglang_py
     assert set(re.findall(r"^ - ([\w.-]+)", plan, re.MULTILINE)) <= {"cacheledger"}
 
 
-@pytest.mark.parametrize("version", installs.VERSIONS)
-def test_what_we_need_fits_every_version_that_sglang_declares(wheel, sglang_python, tmp_path, version):
-    """The CPU's environment lacks the GPU's packages, so the bounds come from SGLang's own metadata."""
+def test_our_requirements_are_compatible_with_those_that_sglang_declares(
+    wheel, sglang_python, tmp_path, version
+):
+    """The CPU environment lacks the GPU packages, so the bounds come from SGLang's own metadata."""
     [engine] = distributions(
         name="sglang", path=list(map(str, sglang.ENVIRONMENT.glob("lib/*/site-packages")))
     )

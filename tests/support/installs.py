@@ -1,4 +1,4 @@
-"""New environments outside the checkout, on each supported Python."""
+"""Helpers for installing the package outside the checkout, on each supported Python."""
 
 import os
 import subprocess
@@ -12,21 +12,26 @@ HOW_TO_GET = "run `make pythons-install`; the tests then need a package index"
 
 
 def pythons():
-    """Each version's interpreter, or nothing if one is missing."""
+    """Returns each version's interpreter, or an empty dict if any is missing."""
     found = {version: CACHE / f"python{version}" / "bin" / "python" for version in VERSIONS}
     return found if all(map(Path.exists, found.values())) else {}
 
 
-def outside():
-    """Variables by which nothing finds the checkout, or a real ledger."""
+def isolated_environment():
+    """Returns the environment variables, without those that could lead to the checkout or a real ledger."""
     hidden = ("CACHELEDGER_", "PYTHON", "GIT_", "VIRTUAL_ENV")
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
 
 
 def call(*command, cwd):
-    """Both of its outputs."""
+    """Runs a command that must succeed, and returns its stdout and stderr together."""
     done = subprocess.run(
-        command, cwd=cwd, env=outside(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        cwd=cwd,
+        env=isolated_environment(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:]
     return done.stdout
@@ -37,7 +42,7 @@ def uv(*arguments, cwd):
 
 
 def repository(folder):
-    """A git repository of the working tree as it stands, without what .gitignore names."""
+    """Commits the current working tree, without its ignored files, to a new git repository in `folder`."""
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=no")
     call(*git, "init", cwd=folder)
     call(*git, f"--work-tree={CHECKOUT}", "add", "--all", cwd=folder)

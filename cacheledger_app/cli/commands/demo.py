@@ -20,7 +20,10 @@ def demo(
         ),
     ] = None,
 ) -> None:
-    """Load two months of generated traffic for a group of five companies, and serve the dashboards."""
+    """Load two months of generated traffic for a group of five companies, and serve the dashboards.
+
+    Running it again adds nothing, and an interrupted load resumes. It refuses a ledger that holds other data.
+    """
     import shlex
 
     from cacheledger.home import Home
@@ -43,7 +46,7 @@ def demo(
             projections.catch_up(ledger, progress=advance)
     when = "is now" if added else "was already"
     typer.echo(
-        "The generated demo was sent to Kafka, for `cacheledger consume` to fold."
+        "The generated demo was sent to Kafka, for `cacheledger consume` to read."
         if added and demo_home.kafka_url
         else f"The generated demo {when} in {demo_home.folder}: {entries:,} entries."
     )

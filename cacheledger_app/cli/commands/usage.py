@@ -26,22 +26,44 @@ class UsageFormatChoice(StrEnum):
 
 @app.command()
 def usage(
-    file: Annotated[Path, typer.Argument(help="JSON Lines of response bodies or stream events.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A UTF-8 JSON Lines file, with one response body, stream event or batch result per line. "
+            "You may add these keys to a line, in any letter case: entity and project (who pays, by id or by "
+            "name in the policy), timestamp (ISO 8601, or seconds or milliseconds since 1970), model, id, "
+            "region and service_tier."
+        ),
+    ],
     format: Annotated[
         UsageFormatChoice,
-        typer.Option("--format", case_sensitive=False, help="The API that returned the responses."),
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="The API that returned the responses. bedrock means the Converse API, whose bodies name no "
+            "model, so add one to each line.",
+        ),
     ],
     date: Annotated[
-        str | None, typer.Option(help="The date for records that have no timestamp; now by default.")
+        str | None,
+        typer.Option(
+            help="The date or time for records that have none, and for their prices; now by default."
+        ),
     ] = None,
     provider: Annotated[
         str | None,
-        typer.Option(help="Who served the requests, such as azure; by default, the maker of the format."),
+        typer.Option(
+            help="Who served the requests, such as azure. Its prices and its entry in the policy apply. "
+            "By default, the maker of the format."
+        ),
     ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Import a hosted provider's usage, priced offline. No prompt or response text is stored."""
+    """Import a hosted provider's usage, priced offline. No prompt or response text is stored.
+
+    Nothing is added unless every line can be read. Importing the same file again adds nothing.
+    """
     import msgspec
 
     from cacheledger.core.times import parse_instant

@@ -75,22 +75,22 @@ def _load_file(file: Path) -> _AgentFile:
 
 
 def _read_requests(
-    trace: _AgentFile, agent: _AgentFile | _AgentRecord, started_ms: int, parent_place: str, depth: int
+    trace: _AgentFile, agent: _AgentFile | _AgentRecord, started_ms: int, parent_location: str, depth: int
 ) -> Iterator[TraceRequest]:
     if depth > MAX_NESTING:
-        raise BadInput(f"{parent_place}: sub-agents are nested past the limit of {MAX_NESTING}")
+        raise BadInput(f"{parent_location}: sub-agents are nested past the limit of {MAX_NESTING}")
     preamble = [
         TraceSegment("tools", "public", agent.tool_tokens),
         TraceSegment("system", "public", agent.system_tokens),
     ]
     for index, record in enumerate(agent.requests or ()):
-        place, at = f"{parent_place}.requests[{index}]", started_ms + round(record.t * 1000)
+        location, at = f"{parent_location}.requests[{index}]", started_ms + round(record.t * 1000)
         if record.requests is not None:
-            yield from _read_requests(trace, record, at, place, depth + 1)
+            yield from _read_requests(trace, record, at, location, depth + 1)
             continue
         if record.prompt_tokens is None or record.hash_ids is None:
-            raise BadInput(f"{place}: a request needs `in` and `hash_ids`")
-        offsets = block_offsets(len(record.hash_ids), trace.block_size, record.prompt_tokens, place)
+            raise BadInput(f"{location}: a request needs `in` and `hash_ids`")
+        offsets = block_offsets(len(record.hash_ids), trace.block_size, record.prompt_tokens, location)
         rest = TraceSegment(
             "tool_output" if "tool_result" in record.input_types else "user", "conversation", 0
         )

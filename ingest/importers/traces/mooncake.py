@@ -31,8 +31,8 @@ class _MooncakeLine(Struct):
 
 def read(path: Path) -> Iterator[TraceRequest]:
     """Treats the first block as a public system prompt, and the first two as the conversation's id."""
-    for place, line in read_json_lines(_find_trace_file(path) if path.is_dir() else path, _MooncakeLine):
-        offsets = block_offsets(len(line.hash_ids), BLOCK_TOKENS, line.input_length, place)
+    for location, line in read_json_lines(_find_trace_file(path) if path.is_dir() else path, _MooncakeLine):
+        offsets = block_offsets(len(line.hash_ids), BLOCK_TOKENS, line.input_length, location)
         yield TraceRequest(
             round(line.timestamp),
             "-".join(map(str, line.hash_ids[:2])) or "empty",

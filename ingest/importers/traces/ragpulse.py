@@ -70,19 +70,21 @@ def read(path: Path) -> Iterator[TraceRequest]:
     """
     trace = path / TRACE_FILE if path.is_dir() else path
     tables: dict[_ChunkKind, dict[int, int]] = {}
-    for place, line in read_json_lines(trace, _RagPulseLine):
+    for location, line in read_json_lines(trace, _RagPulseLine):
         elements, chunks = array("q"), []
         for number, kind in enumerate(_KINDS_IN_PROMPT_ORDER):
             for chunk_id in getattr(line.hash_ids, kind.field):
                 if kind not in tables:
                     tables[kind] = _read_lengths(trace.parent, kind)
                 if chunk_id not in tables[kind]:
-                    raise BadInput(f"{place}: {kind.field} has the id {chunk_id}, which {kind.table} lacks")
+                    raise BadInput(
+                        f"{location}: {kind.field} has the id {chunk_id}, which {kind.table} lacks"
+                    )
                 elements.append(chunk_id * len(_KINDS_IN_PROMPT_ORDER) + number)
                 document = f"passage-{chunk_id}" if kind.type == "document" else None
                 chunks.append(TraceSegment(kind.type, kind.scope, tables[kind][chunk_id], document))
         if len(chunks) >= MAX_SEGMENTS:
-            raise BadInput(f"{place}: it has {len(chunks)} chunks; the limit is {MAX_SEGMENTS - 1}")
+            raise BadInput(f"{location}: it has {len(chunks)} chunks; the limit is {MAX_SEGMENTS - 1}")
         ends = accumulate((chunk.tokens for chunk in chunks), initial=0)
         yield TraceRequest(
             round(line.timestamp * 1000),
@@ -103,8 +105,8 @@ def _read_lengths(folder: Path, kind: _ChunkKind) -> dict[int, int]:
         rename={"id": kind.id_field},
     )
     lengths: dict[int, int] = {}
-    for place, row in read_json_lines(folder / kind.table, row_type):
+    for location, row in read_json_lines(folder / kind.table, row_type):
         assert isinstance(row, _ChunkLength)
         if lengths.setdefault(row.id, row.token_length) != row.token_length:
-            raise BadInput(f"{place}: the id {row.id} has another length earlier in the file")
+            raise BadInput(f"{location}: the id {row.id} has another length earlier in the file")
     return lengths

@@ -47,43 +47,44 @@ class TraceRequest(NamedTuple):
 
 
 def read_json_lines(path: Path, line_type: type[T]) -> Iterator[tuple[str, T]]:
-    """Yields each line's place, as "FILE, line N", and its record. Numbers may be written in quotes."""
+    """Yields each line's location, as "FILE, line N", and its record. Numbers may be written in quotes."""
     decoder = msgspec.json.Decoder(line_type, strict=False)
     if not path.is_file():
         raise BadInput(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
-                place = f"{path}, line {number}"
+                location = f"{path}, line {number}"
                 if len(line) > MAX_LINE_BYTES:
-                    raise BadInput(f"{place}: it is longer than the limit of {MAX_LINE_BYTES} bytes")
+                    raise BadInput(f"{location}: it is longer than the limit of {MAX_LINE_BYTES} bytes")
                 if line.lstrip().startswith(("[", "#", "//", "`")):
                     raise BadInput(
-                        f"{place}: each line should be one JSON object, not a list, comment or fence"
+                        f"{location}: each line should be one JSON object, not a list, comment or fence"
                     )
                 if line.strip():
-                    yield place, decode_json(decoder, line, place)
+                    yield location, decode_json(decoder, line, location)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
-def decode_json(decoder: "msgspec.json.Decoder[T]", text: str, place: str) -> T:
-    """Decodes the text, or raises BadInput with a message that starts with `place`."""
+def decode_json(decoder: "msgspec.json.Decoder[T]", text: str, location: str) -> T:
+    """Decodes the text, or raises BadInput with a message that starts with `location`."""
     if "\ufffd" in text[:2] or "\0" in text[:2]:
-        raise BadInput(f"{place}: it is not UTF-8 text; unpack it, or save it as UTF-8")
+        raise BadInput(f"{location}: it is not UTF-8 text; unpack it, or save it as UTF-8")
     try:
         return decoder.decode(text)
     except msgspec.DecodeError as error:
-        raise BadInput(f"{place}: {error}") from None
+        raise BadInput(f"{location}: {error}") from None
     except RecursionError:
-        raise BadInput(f"{place}: its values are nested too deeply") from None
+        raise BadInput(f"{location}: its values are nested too deeply") from None
 
 
-def block_offsets(blocks: int, block_tokens: int, prompt_tokens: int, place: str) -> IntArray:
+def block_offsets(blocks: int, block_tokens: int, prompt_tokens: int, location: str) -> IntArray:
     """Returns the token offset of each block boundary. Only the last block may be partial."""
     if blocks > -(-prompt_tokens // block_tokens):
         raise BadInput(
-            f"{place}: {blocks} blocks of {block_tokens} tokens are too many for a prompt of {prompt_tokens}"
+            f"{location}: {blocks} blocks of {block_tokens} tokens are too many "
+            f"for a prompt of {prompt_tokens}"
         )
     offsets = array("q", range(0, (blocks + 1) * block_tokens, block_tokens))
     offsets[-1] = min(offsets[-1], prompt_tokens)

@@ -29,7 +29,7 @@ _encode = msgspec.json.encode
 
 
 class StagedHit(Struct, array_like=True, gc=False):
-    """A hit's fields, flat and unvalidated so that they are quick to write to a scratch file and read back."""
+    """A hit's fields, flat and unvalidated, which makes them quick to save in a scratch file and load."""
 
     line: int
     dated: bool

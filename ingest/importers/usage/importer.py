@@ -38,22 +38,22 @@ _FLAGS: dict[str, Literal["id_reused", "likely_overlap"]] = {"I": "id_reused", "
 # Gives one letter per record, in file order: New, Repeat, Id reused, or Overlap.
 _CLASSIFY_SQL = """
 WITH staged AS (
-    SELECT n, content, name[1] = '.' AS nameless,
-        CASE WHEN nameless THEN $file || name ELSE name END AS identity
+    SELECT n, content, name[1] = '.' AS without_id,
+        CASE WHEN without_id THEN $file || name ELSE name END AS identity
     FROM read_csv($keys, header = false, auto_detect = false, hive_partitioning = false, delim = ',',
         columns = {n: 'BIGINT', name: 'VARCHAR', content: 'VARCHAR'})
-), held AS (
-    SELECT -1 AS n, split_part(request, '-', 2) AS content, contains(request, '.') AS nameless,
+), recorded AS (
+    SELECT -1 AS n, split_part(request, '-', 2) AS content, contains(request, '.') AS without_id,
         split_part(request, '-', 1) AS identity, boot
     FROM hits WHERE provider IS NOT NULL
 ), ranked AS (
-    SELECT n, nameless, content, min(n) OVER (PARTITION BY identity) < n AS taken,
+    SELECT n, without_id, content, min(n) OVER (PARTITION BY identity) < n AS id_seen,
         min(n) OVER (PARTITION BY identity, content) < n AS seen
-    FROM (FROM staged UNION ALL BY NAME FROM held SEMI JOIN staged USING (identity))
+    FROM (FROM staged UNION ALL BY NAME FROM recorded SEMI JOIN staged USING (identity))
 )
-SELECT string_agg(CASE WHEN seen OR (taken AND nameless) THEN 'R' WHEN taken THEN 'I'
-    WHEN content IN (SELECT content FROM held WHERE boot <> $boot AND nameless) THEN 'O'
-    WHEN content IN (SELECT content FROM held WHERE boot <> $boot) AND nameless THEN 'O'
+SELECT string_agg(CASE WHEN seen OR (id_seen AND without_id) THEN 'R' WHEN id_seen THEN 'I'
+    WHEN content IN (SELECT content FROM recorded WHERE boot <> $boot AND without_id) THEN 'O'
+    WHEN content IN (SELECT content FROM recorded WHERE boot <> $boot) AND without_id THEN 'O'
     ELSE 'N' END, '' ORDER BY n) AS letters
 FROM ranked WHERE n >= 0
 """
@@ -160,7 +160,7 @@ def _scratch_paths(ledger: Ledger) -> Iterator[tuple[Path, Path, Path]]:
 
 def _stage_file(stager: UsageStager, hits_path: Path, keys: Path, result: UsageImportResult) -> _StagedFile:
     staged_file = _StagedFile()
-    with hits_path.open("wb") as hits_file, keys.open("wb") as keys_file, closing(stager.parts()) as chunks:
+    with hits_path.open("wb") as hits_file, keys.open("wb") as keys_file, closing(stager.chunks()) as chunks:
         for chunk in chunks:
             for line in chunk.without_usage:
                 result.without_usage.add(line)

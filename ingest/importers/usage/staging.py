@@ -53,7 +53,7 @@ class StagedChunk(NamedTuple):
 
 
 class UsageStager:
-    """Stages one file. `digest` is the whole file's only after `parts` has been read to its end."""
+    """Stages one file. `digest` is the whole file's only after `chunks` has been read to its end."""
 
     def __init__(self, job: StagingJob) -> None:
         self._job, self._hash = job, sha256()
@@ -62,7 +62,7 @@ class UsageStager:
     def digest(self) -> str:
         return self._hash.hexdigest()[:24]
 
-    def parts(self) -> Generator[StagedChunk, None, None]:
+    def chunks(self) -> Generator[StagedChunk, None, None]:
         """Yields the staged chunks in file order. Raises BadInput at the first invalid line.
 
         The result is the same with or without workers: a worker's result is used only for a chunk that no

@@ -43,7 +43,7 @@ def month_of(at):
     return f"{to_datetime(at):%Y-%m}"
 
 
-def findings_by_story(demo):
+def findings_by_incident(demo):
     found = defaultdict(list)
     for entry in demo.entries:
         if (
@@ -58,12 +58,12 @@ def findings_by_story(demo):
 
 
 def test_only_planted_incidents_raise_findings(demo):
-    assert findings_by_story(demo).keys() == {incident.name for incident in INCIDENTS}
+    assert findings_by_incident(demo).keys() == {incident.name for incident in INCIDENTS}
 
 
 @pytest.mark.parametrize("incident", INCIDENTS, ids=lambda incident: incident.name)
 def test_each_incident_has_its_known_answer(demo, incident):
-    entries = findings_by_story(demo)[incident.name]
+    entries = findings_by_incident(demo)[incident.name]
     certainty = "unknown" if incident is UNLABELLED else "violation"
     assert {(each.code, each.certainty) for entry in entries for each in entry.verdict.findings} == {
         (code, certainty) for code in incident.codes
@@ -81,7 +81,7 @@ def test_each_incident_has_its_known_answer(demo, incident):
 
 
 def test_the_lost_salt_exposes_a_personal_document_and_the_write_abroad_is_never_reused(demo):
-    found = findings_by_story(demo)
+    found = findings_by_incident(demo)
     [lost] = [entry.event.labels for entry in found[incidents.LOST_SALT.name]]
     assert (lost.type, lost.sensitivity, len(lost.subjects)) == ("document", "personal", 1)
     abroad = found[incidents.WRITE_ABROAD.name][0].event.writer
@@ -97,7 +97,7 @@ def test_only_the_second_release_drifts_from_its_contract(demo):
     assert drifted == [("r2", [("max_queued_requests",)])] * 2
 
 
-def test_the_engines_prevent_what_they_are_planted_to_and_their_decisions_raise_nothing_else(demo):
+def test_the_engines_prevent_the_planted_attempts_and_their_decisions_raise_nothing_else(demo):
     found = Counter(
         (entry.event.entity, each.code, each.outcome)
         for entry in demo.entries
@@ -107,8 +107,10 @@ def test_the_engines_prevent_what_they_are_planted_to_and_their_decisions_raise_
     assert found == {(each.owner, *each.codes, "prevented"): each.requests for each in incidents.PREVENTED}
 
 
-def test_the_guesses_grow(demo):
-    assert [entry.event.tokens for entry in findings_by_story(demo)[GUESSING.name]] == list(range(2, 41, 2))
+def test_each_guess_at_another_users_message_matches_more_tokens(demo):
+    assert [entry.event.tokens for entry in findings_by_incident(demo)[GUESSING.name]] == list(
+        range(2, 41, 2)
+    )
 
 
 def test_transfers_rely_on_a_permission_until_it_expires(demo):

@@ -30,7 +30,7 @@ CASES = {
 
 def handle(ledger, entity, user):
     with ledger.database.reading() as connection:
-        [holder] = vault.by_pseudonym(connection, subject_target(ledger, "person", entity, user).people)
+        [holder] = vault.by_pseudonym(connection, subject_target(ledger, entity, person=user).people)
     return holder.handle
 
 
@@ -63,7 +63,7 @@ def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
 
 
 @pytest.mark.parametrize(
-    ("planted", "asked"),
+    ("planted", "subject_flags"),
     [
         (LOST_SALT, ("--document", LOST_SALT.document)),
         (LOST_SALT, ("--person", LOST_SALT.subject)),
@@ -76,8 +76,8 @@ def test_each_planted_incident_is_one_case_and_there_is_no_other(demo_ledger):
     ],
     ids=lambda each: each[0],
 )
-def test_an_incidents_scope_names_its_recipient_and_nobody_else(demo_ledger, planted, asked):
-    found = answer(demo_ledger.home, "incident", *asked, "--entity", planted.owner)
+def test_an_incidents_scope_names_its_recipient_and_nobody_else(demo_ledger, planted, subject_flags):
+    found = answer(demo_ledger.home, "incident", *subject_flags, "--entity", planted.owner)
     expected = []
     if planted.recipient:
         user = handle(demo_ledger, planted.recipient, planted.recipient_user)
@@ -100,13 +100,13 @@ def test_the_data_gap_turns_no_cases_into_incomplete(demo_ledger):
     assert "Incomplete: events are missing from this period, so cases" in said(DATA_GAP.start)
 
 
-def tried(ledger, tmp_path, text, *more):
+def dry_run_draft(ledger, tmp_path, text, *more):
     (tmp_path / "draft.toml").write_text(text, encoding="utf-8")
     return answer(ledger.home, "policy", "dry-run", tmp_path / "draft.toml", *more)
 
 
 def test_the_present_policy_as_a_draft_gains_and_loses_nothing(demo_ledger, tmp_path):
-    found = tried(demo_ledger, tmp_path, run(demo_ledger.home, "policy", "show").stdout)
+    found = dry_run_draft(demo_ledger, tmp_path, run(demo_ledger.home, "policy", "show").stdout)
     assert (found["gained"], found["lost"], found["changes"]) == (0, 0, [])
     assert found["kept"] > 0
 
@@ -131,12 +131,12 @@ def test_a_dry_run_agrees_with_judging_every_entry_again_and_records_nothing(dem
         expected.update(("gained", each[0]) for each in (new - old).elements())
         expected.update(("lost", each[0]) for each in (old - new).elements())
     seen = Counter()
-    for row in tried(demo_ledger, tmp_path, text)["changes"]:
+    for row in dry_run_draft(demo_ledger, tmp_path, text)["changes"]:
         seen[row["change"], row["code"]] += row["findings"]
     assert seen == expected
     assert {("lost", "residency_refused"), ("gained", "contract_drift"), ("gained", "out_of_scope")} <= set(
         seen
     )
     assert demo_ledger.sizes() == before
-    chosen = tried(demo_ledger, tmp_path, text, "--entity", "nakheel")["changes"]
+    chosen = dry_run_draft(demo_ledger, tmp_path, text, "--entity", "nakheel")["changes"]
     assert {row["owner"] for row in chosen} == {"nakheel"}

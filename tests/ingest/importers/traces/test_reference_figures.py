@@ -30,17 +30,24 @@ def figures(trace, options):
     return totals["requests"], totals["prompt"], totals["cached"], totals["out_of_scope"]
 
 
-def test_mooncake(shared_data):
-    trace = mooncake.read(shared_data / "mooncake")
-    assert figures(trace, SimulationOptions("mooncake")) == (12_031, 144_793_823, 54_098_411, 0)
+@pytest.fixture(scope="module")
+def mooncake_trace(shared_data):
+    return list(mooncake.read(shared_data / "mooncake"))
+
+
+@pytest.fixture(scope="module")
+def ragpulse_trace(shared_data):
+    return list(ragpulse.read(shared_data / "ragpulse"))
+
+
+def test_mooncake_in_an_unbounded_cache(mooncake_trace):
+    assert figures(mooncake_trace, SimulationOptions("mooncake")) == (12_031, 144_793_823, 54_098_411, 0)
 
 
 @pytest.mark.parametrize(("capacity", "cached"), [(3_000_000, 20.1e6), (51_000_000, 53.7e6)])
-def test_mooncake_in_a_bounded_cache(shared_data, capacity, cached):
-    trace = mooncake.read(shared_data / "mooncake")
-    assert figures(trace, SimulationOptions("mooncake", capacity_tokens=capacity))[2] == pytest.approx(
-        cached, rel=0.01
-    )
+def test_mooncake_in_a_bounded_cache(mooncake_trace, capacity, cached):
+    options = SimulationOptions("mooncake", capacity_tokens=capacity)
+    assert figures(mooncake_trace, options)[2] == pytest.approx(cached, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +59,9 @@ def test_mooncake_in_a_bounded_cache(shared_data, capacity, cached):
         ("conversation", 2_430_900, 0),
     ],
 )
-def test_ragpulse(shared_data, sharing, cached, out_of_scope):
-    trace = ragpulse.read(shared_data / "ragpulse")
-    assert figures(trace, SimulationOptions("ragpulse", sharing, 50)) == (
-        7_106,
-        20_917_099,
-        cached,
-        out_of_scope,
-    )
+def test_ragpulse_under_each_sharing_mode(ragpulse_trace, sharing, cached, out_of_scope):
+    options = SimulationOptions("ragpulse", sharing, 50)
+    assert figures(ragpulse_trace, options) == (7_106, 20_917_099, cached, out_of_scope)
 
 
 def test_agent_conversations_share_no_ids(shared_data, tmp_path):

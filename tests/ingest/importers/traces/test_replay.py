@@ -26,7 +26,7 @@ CLEAN = "".join(json.dumps(line) + "\n" for line in LINES)
 FIGURES = ("requests", "prompt_tokens", "cached_tokens", "out_of_scope_tokens")
 
 
-def saved(folder, text, name="trace.jsonl"):
+def save_trace(folder, text, name="trace.jsonl"):
     (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
     return folder / name
 
@@ -57,7 +57,7 @@ def test_mooncake_reaches_the_summary_with_its_reference_figures(home, shared_da
 
 
 def test_a_replay_says_that_its_labels_are_synthetic_and_its_time_never_runs_backwards(home, tmp_path):
-    result = run(home, "replay", saved(tmp_path, CLEAN), "--format", "Mooncake", "--start", "2026-03-01")
+    result = run(home, "replay", save_trace(tmp_path, CLEAN), "--format", "Mooncake", "--start", "2026-03-01")
     [start] = events(home, EngineStart)
     assert "synthetic" in result.stdout and "synthetic" in start.warnings[0] and start.origin == "trace"
     assert [(hit.at - parse_instant("2026-03-01"), hit.cached_tokens) for hit in events(home, Hit)] == [
@@ -79,17 +79,25 @@ def test_a_replay_says_that_its_labels_are_synthetic_and_its_time_never_runs_bac
     ],
 )
 def test_one_trace_counts_once_however_it_is_saved_and_whenever_it_is_replayed(home, tmp_path, text):
-    assert answer(home, "replay", saved(tmp_path, CLEAN), "--format", "mooncake")["outcome"] == "replayed"
+    assert (
+        answer(home, "replay", save_trace(tmp_path, CLEAN), "--format", "mooncake")["outcome"] == "replayed"
+    )
     home.rotate("fingerprint")
     again = answer(
-        home, "replay", saved(tmp_path, text, "copy.jsonl"), "--format", "mooncake", "--start", "2020-01-01"
+        home,
+        "replay",
+        save_trace(tmp_path, text, "copy.jsonl"),
+        "--format",
+        "mooncake",
+        "--start",
+        "2020-01-01",
     )
     assert again["outcome"] == "already replayed"
     assert len(events(home, Hit)) == 3
 
 
 def test_other_options_make_another_replay(home, tmp_path):
-    trace = saved(tmp_path, CLEAN)
+    trace = save_trace(tmp_path, CLEAN)
     run(home, "replay", trace, "--format", "mooncake")
     bounded = answer(home, "replay", trace, "--format", "mooncake", "--capacity-tokens", 600)
     assert (bounded["outcome"], bounded["cached_tokens"]) == ("replayed", 1024)
@@ -100,7 +108,7 @@ def test_an_interrupted_replay_resumes_with_no_gap_and_no_repeat(
     home, tmp_path, monkeypatch, drains_before_the_fault
 ):
     lines = [{**LINES[0], "timestamp": number, "hash_ids": [0, 1, 2 + number]} for number in range(1200)]
-    trace = saved(tmp_path, "\n".join(map(json.dumps, lines)))
+    trace = save_trace(tmp_path, "\n".join(map(json.dumps, lines)))
     drains = iter([event_feed.drain_spool] * drains_before_the_fault)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(event_feed, "drain_spool", lambda *where: next(drains, lambda *_: 1 / 0)(*where))
@@ -152,10 +160,10 @@ def nested(depth):
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_bad_trace_names_the_file_the_place_and_the_cause_and_changes_nothing(
+def test_a_bad_trace_names_the_file_the_location_and_the_cause_and_changes_nothing(
     home, tmp_path, format, text, cause
 ):
-    trace = saved(tmp_path, text)
+    trace = save_trace(tmp_path, text)
     [message] = run(home, "replay", trace, "--format", format, status=2).stderr.splitlines()
     assert str(trace) in message and cause in message
     assert not home.folder.exists()
@@ -168,9 +176,9 @@ def test_a_path_with_no_trace_is_bad_input(home, tmp_path, format, name):
 
 
 def test_a_chunk_that_its_table_lacks_is_named(home, tmp_path):
-    saved(tmp_path, '{"sys_prompt_id": 1, "token_length": 4}', "1_sys_prompt.jsonl")
+    save_trace(tmp_path, '{"sys_prompt_id": 1, "token_length": 4}', "1_sys_prompt.jsonl")
     line = {**LINES[0], "hash_ids": {"sys_prompt": [1, 2]}, "session_id": "s"}
-    saved(tmp_path, json.dumps(line), "0_trace.jsonl")
+    save_trace(tmp_path, json.dumps(line), "0_trace.jsonl")
     message = run(home, "replay", tmp_path, "--format", "ragpulse", status=2).stderr
     assert "0_trace.jsonl, line 1: sys_prompt has the id 2, which 1_sys_prompt.jsonl lacks" in message
 
@@ -178,7 +186,7 @@ def test_a_chunk_that_its_table_lacks_is_named(home, tmp_path):
 def test_agent_files_follow_each_other_and_a_sub_agent_counts_time_from_its_own_start(home, tmp_path):
     call = {"t": 2, "in": 130, "out": 1, "hash_ids": [1, 2]}
     for name in ("a.json", "b.json"):
-        saved(tmp_path, "\ufeff" + agent_file(call, {"t": 10, "requests": [call]}), name)
+        save_trace(tmp_path, "\ufeff" + agent_file(call, {"t": 10, "requests": [call]}), name)
     run(home, "replay", tmp_path, "--format", "agent", "--start", "1970-01-02")
     hits = events(home, Hit)
     assert [(hit.at - hits[0].at, hit.cached_tokens) for hit in hits] == [
@@ -191,7 +199,7 @@ def test_agent_files_follow_each_other_and_a_sub_agent_counts_time_from_its_own_
 
 @pytest.mark.parametrize("rights", [{"finance": EVERYONE}, {"engineering": Viewer(frozenset({"alpha"}))}])
 def test_a_trace_needs_the_engineering_right_over_all_entities(ledger, tmp_path, rights):
-    principal, trace = Principal("ana", rights), saved(tmp_path, CLEAN)
+    principal, trace = Principal("ana", rights), save_trace(tmp_path, CLEAN)
     with pytest.raises(Forbidden):
         replay_trace(ledger, principal, trace, SimulationOptions("mooncake"))
     with pytest.raises(Forbidden):
@@ -206,12 +214,18 @@ def test_a_trace_needs_the_engineering_right_over_all_entities(ledger, tmp_path,
 def test_the_service_validates_its_own_options(ledger, tmp_path, option):
     [name] = option
     with pytest.raises(BadInput, match=name.replace("_", "-")):
-        replay_trace(ledger, SYSTEM, saved(tmp_path, CLEAN), SimulationOptions("mooncake")._replace(**option))
+        replay_trace(
+            ledger, SYSTEM, save_trace(tmp_path, CLEAN), SimulationOptions("mooncake")._replace(**option)
+        )
     assert ledger.boots() == []
 
 
 def test_a_replay_ends_at_the_ledgers_time_and_never_later(home, tmp_path):
-    now, trace, options = parse_instant("2026-03-01"), saved(tmp_path, CLEAN), SimulationOptions("mooncake")
+    now, trace, options = (
+        parse_instant("2026-03-01"),
+        save_trace(tmp_path, CLEAN),
+        SimulationOptions("mooncake"),
+    )
     with Ledger(home, FakeClock(now)) as ledger:
         with pytest.raises(BadInput, match="would end in the future"):
             replay_trace(ledger, SYSTEM, trace, options, start=now - 7999)

@@ -12,11 +12,11 @@ from tests.support.money import load_rates, rate
 @pytest.fixture
 def trace(tmp_path):
     """Generated: a public block, then paths through a small tree of blocks."""
-    chance, lines = Random(1), []
+    random, lines = Random(1), []
     for number in range(40):
         ids = [1]
-        for _ in range(chance.randint(1, 4)):
-            ids.append(ids[-1] * 3 + chance.randrange(3))
+        for _ in range(random.randint(1, 4)):
+            ids.append(ids[-1] * 3 + random.randrange(3))
         line = {"timestamp": number, "input_length": 512 * len(ids), "output_length": 5, "hash_ids": ids}
         lines.append(json.dumps(line))
     (tmp_path / "trace.jsonl").write_text("\n".join(lines))
@@ -31,10 +31,10 @@ def test_a_scenario_agrees_with_replay_and_records_nothing(ledger, trace, sharin
     assert ledger.sizes() == before
     assert 0 < bounded["cached_tokens"] < unbounded["cached_tokens"]
     run(ledger.home, "replay", *options)
-    told = answer(ledger.home, "report", "summary")
+    reported = answer(ledger.home, "report", "summary")
     keys = ("cached_tokens", "out_of_scope_tokens", "currency", "unpriced_tokens")
-    assert [bounded[key] for key in keys] == [told[key] for key in keys]
-    assert float(bounded["cost"]) == pytest.approx(float(told["cost"]), abs=0.005)
+    assert [bounded[key] for key in keys] == [reported[key] for key in keys]
+    assert float(bounded["cost"]) == pytest.approx(float(reported["cost"]), abs=0.005)
 
 
 def test_the_history_of_an_unbounded_replay_gives_the_traces_own_figures(ledger, trace):
@@ -54,9 +54,9 @@ def test_the_history_of_an_unbounded_replay_gives_the_traces_own_figures(ledger,
 def test_a_trace_is_unpriced_until_it_names_a_model_with_rates(ledger, trace):
     load_rates(ledger, rate(input="1000", cache_read="100", output="4000"))
     options = ["what-if", *trace, "--sharing", "global"]
-    told = answer(ledger.home, *options)
-    assert {(row["cost"], row["unpriced_tokens"]) for row in told["scenarios"]} == {
-        (None, told["prompt_tokens"] + 200)
+    reported = answer(ledger.home, *options)
+    assert {(row["cost"], row["unpriced_tokens"]) for row in reported["scenarios"]} == {
+        (None, reported["prompt_tokens"] + 200)
     }
     costs = [float(row["cost"]) for row in answer(ledger.home, *options, "--model", "m")["scenarios"]]
     assert len(costs) == 4

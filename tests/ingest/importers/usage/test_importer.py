@@ -149,19 +149,21 @@ def ask(ledger, sql):
         return connection.scalar(text(sql))
 
 
-TURNS = """pg_locks WHERE locktype = 'advisory'
+ADVISORY_LOCKS = """pg_locks WHERE locktype = 'advisory'
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 @pytest.mark.postgres
 def test_two_homes_that_share_a_database_count_their_common_records_once(two_homes, monkeypatch):
-    """The second begins just as the first has found its records new."""
+    """The second import starts just after the first has decided that its records are new."""
     (one, other), send, second = two_homes, importer._send_hits, []
 
     def let_the_other_in(ledger, *arguments):
         if ledger is one:
             second.append(pool.submit(import_ids, other, range(10, 40)))
-            while not second[0].done() and not ask(one, f"SELECT count(*) FROM {TURNS} AND NOT granted"):
+            while not second[0].done() and not ask(
+                one, f"SELECT count(*) FROM {ADVISORY_LOCKS} AND NOT granted"
+            ):
                 Event().wait(0.05)
         send(ledger, *arguments)
 
@@ -172,11 +174,11 @@ def test_two_homes_that_share_a_database_count_their_common_records_once(two_hom
 
 
 @pytest.mark.postgres
-def test_an_import_that_lost_its_turn_adds_nothing_then_or_later(two_homes, monkeypatch):
+def test_an_import_that_lost_its_lock_adds_nothing_then_or_later(two_homes, monkeypatch):
     (one, other), send = two_homes, importer._send_hits
 
     def lose_the_turn(ledger, *arguments):
-        assert ask(one, f"SELECT pg_terminate_backend(pid, 60000) FROM {TURNS}")
+        assert ask(one, f"SELECT pg_terminate_backend(pid, 60000) FROM {ADVISORY_LOCKS}")
         monkeypatch.undo()
         assert import_ids(other, range(10, 40)).added == 30
         try:
@@ -194,11 +196,11 @@ def test_an_import_that_lost_its_turn_adds_nothing_then_or_later(two_homes, monk
 def test_workers_and_the_size_of_a_chunk_change_no_result(tmp_path, monkeypatch):
     def staged():
         job = staging.StagingJob(path, "anthropic", "anthropic", 0, PolicyHistory([]).at(0).policy)
-        parts = list((each := staging.UsageStager(job)).parts())
-        order = [int(row.split(b",")[0]) for part in parts for row in part.keys.splitlines()]
+        chunks = list((each := staging.UsageStager(job)).chunks())
+        order = [int(row.split(b",")[0]) for chunk in chunks for row in chunk.keys.splitlines()]
         assert order == sorted(set(order))
-        made = [hit for part in parts for hit in staging.unpack_hits(part.packed)]
-        return made, [line for part in parts for line in part.without_usage], each.digest
+        hits = [hit for chunk in chunks for hit in staging.unpack_hits(chunk.packed)]
+        return hits, [line for chunk in chunks for line in chunk.without_usage], each.digest
 
     plain = [anthropic_body(n, id=f"m{n}" if n % 2 else None) for n in range(20)]
     start = {"type": "message_start", "message": anthropic_body(27, 1, id="s")}

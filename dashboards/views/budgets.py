@@ -6,7 +6,6 @@ from datetime import date, timedelta
 import streamlit as st
 
 from cacheledger.core.money.budgets import BudgetTarget
-from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.layout import (
     Row,
@@ -21,7 +20,6 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
 from dashboards.views import View
-from ledger.reports.catalogue.runner import run_report
 from ledger.reports.finance.budgets import KILL_SWITCH_NOTE
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.model import Report
@@ -33,8 +31,8 @@ def draw(context: PageContext) -> None:
     months = context.months()
     chooser = context.controls.container(width=240)
     filters = context.filters(period=False, zone=False)
-    principal, month = session.principal(), url.value("month") or context.month()
-    report = run_report(context.reader, principal, "budget-status", filters=filters, month=month)
+    month = url.value("month") or context.month()
+    report = context.report("budget-status", filters=filters, month=month)
     with chooser:
         shown = report.value("month")
         url.select("Month", "month", months | {shown: format_month(shown)}, shown)
@@ -44,7 +42,7 @@ def draw(context: PageContext) -> None:
         draw_figures(
             context, [figure for figure in report.figures if figure.key != "month"], behind="#budgets-rows"
         )
-    within = _spend_filter_lookup(run_report(context.reader, principal, "budget-list"))
+    within = _spend_filter_lookup(context.report("budget-list"))
     with st.container(key="burn-down"):
         _draw_burn_down(context, report, within)
     charted = {row["line"] for row in report.table("burn_down").rows}
@@ -64,7 +62,7 @@ def draw(context: PageContext) -> None:
     for note in report.notes:
         if KILL_SWITCH_NOTE in note:
             markup.notice("info", note)
-    fired = run_report(context.reader, principal, "budget-alerts", filters=filters)
+    fired = context.report("budget-alerts", filters=filters)
     draw_table(context, fired.table("alerts"))
     draw_notes(
         report, fired, notes=[*(note for note in report.notes if KILL_SWITCH_NOTE not in note), *fired.notes]
@@ -165,4 +163,4 @@ def _budget_key(row: Row) -> str:
     return f"{row['name']}, {row['unit']}, {row['period']}"
 
 
-VIEW = View("budgets", "Budgets", "Finance", draw)
+VIEW = View("budgets", "Budgets", "Finance", draw, reports=("budget-status", "budget-list", "budget-alerts"))

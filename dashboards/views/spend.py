@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
@@ -13,11 +12,10 @@ from dashboards.components.spend_links import next_level, spend_filter_from_url,
 from dashboards.components.tables import ColumnLinks, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.costing.cost import SPEND_LEVELS
-from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.catalogue.runner import run_report
+from ledger.analytics.reader import Filters
 from ledger.reports.finance.spend import level_label
 from ledger.reports.finance.spend_filter import SpendFilter
-from ledger.reports.model import Page, Report, Table
+from ledger.reports.model import Table
 
 _SERIES = {"Cost": charts.BLUE, "Cost avoided (an estimate)": charts.GREY}
 _BARS = 8
@@ -32,7 +30,7 @@ def draw(context: PageContext) -> None:
     if by == "request":
         _draw_requests(context, filters, within)
         return
-    report = run_report(context.reader, session.principal(), "spend", filters=filters, by=[by], within=within)
+    report = context.report("spend", filters=filters, by=[by], within=within)
     table = report.table("spend")
     draw_coverage(report.coverage)
     _draw_filter_summary(context, filters, within, by)
@@ -82,11 +80,7 @@ def _draw_filter_summary(context: PageContext, filters: Filters, within: SpendFi
 
 
 def _draw_requests(context: PageContext, filters: Filters, within: SpendFilter) -> None:
-    principal = session.principal()
-
-    def ask(reader: LedgerReader, page: Page) -> Report:
-        return run_report(reader, principal, "costs", filters=filters, page=page, within=within)
-
+    ask = context.page_loader("costs", filters=filters, within=within)
     report = ask(context.reader, requested_page("requests"))
     table, segments = report.table("requests"), report.table("segments")
     draw_coverage(report.coverage)
@@ -112,4 +106,4 @@ def _draw_largest(table: Table, code: str) -> None:
     draw_bars(bars, _SERIES, code, f"Cost and cost avoided, in {code}")
 
 
-VIEW = View("spend", "Spend", "Finance", draw, order=1)
+VIEW = View("spend", "Spend", "Finance", draw, order=1, reports=("spend", "costs"))

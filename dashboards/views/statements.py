@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.layout import Row, draw_summary, format_month, visible_columns
 from dashboards.components.page_context import PageContext
@@ -10,7 +9,6 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.reports.catalogue.runner import run_report
 from ledger.reports.export import to_csv
 from ledger.reports.finance.bridge import EngineCounters
 from ledger.reports.finance.statement_export import split_focus
@@ -23,11 +21,7 @@ def draw(context: PageContext) -> None:
     chooser = context.controls.container(width=280)
     filters = context.filters(period=False, zone=False)
     chosen = url.value("month") or context.month()
-    report, focus = split_focus(
-        run_report(
-            context.reader, session.principal(), "statement", filters=filters, month=chosen, focus=True
-        )
-    )
+    report, focus = split_focus(context.report("statement", filters=filters, month=chosen, focus=True))
     month, zone, months = report.value("month"), report.value("time_zone"), statement_months(context.reader)
     labels = {
         name: f"{format_month(name)} ({'closed' if months.get(name) else 'draft'})"
@@ -116,9 +110,7 @@ def _draw_bridge(context: PageContext, month: str, zone: str) -> Report | None:
     counters = {name: url.number(name) for name in EngineCounters._fields}
     if all(each is None for each in counters.values()):
         return None
-    report = run_report(
-        context.reader,
-        session.principal(),
+    report = context.report(
         "bridge",
         month=month,
         zone=zone,
@@ -131,4 +123,4 @@ def _draw_bridge(context: PageContext, month: str, zone: str) -> Report | None:
     return report
 
 
-VIEW = View("statements", "Statements", "Finance", draw, order=60)
+VIEW = View("statements", "Statements", "Finance", draw, order=60, reports=("statement", "bridge"))

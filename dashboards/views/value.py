@@ -4,7 +4,6 @@ import streamlit as st
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.calculators import CALCULATOR_FIELDS
-from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
@@ -15,7 +14,6 @@ from dashboards.components.spend_links import spend_link
 from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.analytics.reader import Filters
-from ledger.reports.catalogue.runner import run_report
 from ledger.reports.finance.calculators import CALCULATORS
 from ledger.reports.model import Report
 
@@ -32,7 +30,7 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_traffic(context: PageContext, filters: Filters) -> None:
-    report = run_report(context.reader, session.principal(), "value", filters=filters)
+    report = context.report("value", filters=filters)
     routes = report.table("routes")
     draw_coverage(report.coverage)
     if verdict := _verdict(report):
@@ -86,7 +84,7 @@ def _draw_calculator(context: PageContext) -> None:
             with st.container(width=230):
                 texts[field.key] = url.text_input(field.label, field.key, field.default)
     try:
-        answer = run_report(context.reader, session.principal(), f"calculate-{name}", **texts)
+        answer = context.report(f"calculate-{name}", **texts)
     except BadInput as error:
         markup.notice("warning", markup.sentence(str(error)))
         return
@@ -94,4 +92,11 @@ def _draw_calculator(context: PageContext) -> None:
     markup.remark(f"An empty field has the value shown in grey. {answer.notes[0]}")
 
 
-VIEW = View("value", "Value of caching", "Finance", draw, order=2)
+VIEW = View(
+    "value",
+    "Value of caching",
+    "Finance",
+    draw,
+    order=2,
+    reports=("value", *(f"calculate-{name}" for name in CALCULATOR_FIELDS)),
+)

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 
 from benchmarks import workload
 from benchmarks.ingest import run_in_subprocess
@@ -14,61 +13,51 @@ from benchmarks.large_ledger import large_ledger_home
 from benchmarks.timing import wall_seconds
 from cacheledger.core.entries import LOCAL_LOG
 from cacheledger.home import Home
-from ledger.access import EVERYONE
-from ledger.analytics.reader import NO_FILTERS, LedgerReader
+from ledger.access import EVERYONE, administrator
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.reports.compliance.dry_run import dry_run
+from ledger.reports.catalogue.runner import run_report
+from ledger.reports.compliance.extract import extract
 from ledger.reports.compliance.incident import IncidentSubject, incident_scope
 from ledger.store import checkpoints
 
+_WITH_DEFAULT_ARGUMENTS = (
+    "summary exposures findings transfers retention residency cases resident engines coverage provenance "
+    "budget-alerts spend costs value budget-status statement contracts controls misses busters divergence "
+    "neighbours audit"
+)
 
-def over_all_time(target: str, *more: object) -> Callable[[LedgerReader], object]:
-    """For a report that takes a reader and filters, named as module:function in `ledger.reports`."""
-    return lambda reader: resolve_name(f"ledger.reports.{target}")(reader, NO_FILTERS, *more)
+
+def _report(name: str, reader: LedgerReader, **arguments: object) -> object:
+    return run_report(reader, administrator("benchmark"), name, **arguments)
 
 
-def scope_of_a_person(reader: LedgerReader) -> object:
+# Generated people have handles but no ids, so these two call the function behind the catalogue's report.
+def _incident_for_a_person(reader: LedgerReader) -> object:
     person = reader.row("SELECT person FROM reuses WHERE person IS NOT NULL LIMIT 1")["person"]
     return incident_scope(reader, IncidentSubject("person", [person]))
 
 
+def _extract_for_a_person(reader: LedgerReader) -> object:
+    return extract(reader, [reader.row("SELECT person FROM hits WHERE person > '' LIMIT 1")["person"]])
+
+
+def _dry_run_of_current_policy(reader: LedgerReader) -> object:
+    return _report("policy-dry-run", reader, draft=reader.policies.versions[-1].policy)
+
+
+def _lineage(id_sql: str, reader: LedgerReader) -> object:
+    return _report("lineage", reader, request_id=reader.row(id_sql)["id"])
+
+
 REPORTS: dict[str, Callable[[LedgerReader], object]] = {
-    "summary": over_all_time("summary:summary"),
-    "exposures": over_all_time("compliance.exposures:exposures"),
-    "findings": over_all_time("compliance.findings:findings"),
-    "transfers": over_all_time("compliance.transfers:transfers"),
-    "retention": over_all_time("compliance.retention:retention"),
-    "residency": over_all_time("compliance.residency:residency"),
-    "cases": over_all_time("compliance.cases:cases"),
-    "incident scope": scope_of_a_person,
-    "policy dry run": lambda reader: dry_run(reader, reader.policies.versions[-1].policy),
-    "resident": over_all_time("engineering.resident:resident"),
-    "engines": over_all_time("engineering.engines:engines"),
-    "coverage": over_all_time("engineering.engines:coverage_report"),
-    "provenance": over_all_time("compliance.provenance:provenance_audit"),
-    "extract": lambda reader: resolve_name("ledger.reports.compliance.extract:extract")(
-        reader, [row["person"] for row in reader.rows("SELECT person FROM hits WHERE person > '' LIMIT 1")]
-    ),
-    "alerts": over_all_time("finance.alerts:alerts_report"),
-    "spend": over_all_time("finance.spend:spend_report"),
-    "spend by segment type": over_all_time("finance.spend:spend_report", ["segment_type"]),
-    "costs": over_all_time("finance.cost_ledger:cost_ledger"),
-    "value": over_all_time("finance.value:caching_value"),
-    "budgets": over_all_time("finance.budgets:budgets_report"),
-    "statement": lambda reader: resolve_name("ledger.reports.finance.statements:find_statement")(reader),
-    "contracts": over_all_time("contracts.current:contracts"),
-    "controls": lambda reader: resolve_name("ledger.reports.controls:controls")(reader),
-    "lineage": lambda reader: resolve_name("ledger.reports.engineering.lineage:lineage")(
-        reader, reader.row("SELECT request FROM hits LIMIT 1")["request"]
-    ),
-    "lineage by request id": lambda reader: resolve_name("ledger.reports.engineering.lineage:lineage")(
-        reader, reader.row("SELECT request_id FROM private LIMIT 1")["request_id"]
-    ),
-    "misses": over_all_time("engineering.misses:misses"),
-    "busters": over_all_time("engineering.cache_busters:cache_busters"),
-    "divergence": over_all_time("engineering.divergence:divergence"),
-    "neighbours": over_all_time("engineering.noisy_neighbours:noisy_neighbours"),
-    "audit": over_all_time("compliance.audit:audit_trail"),
+    **{name: partial(_report, name) for name in _WITH_DEFAULT_ARGUMENTS.split()},
+    "spend by segment type": partial(_report, "spend", by=["segment_type"]),
+    "incident scope": _incident_for_a_person,
+    "extract": _extract_for_a_person,
+    "policy dry run": _dry_run_of_current_policy,
+    "lineage": partial(_lineage, "SELECT request AS id FROM hits LIMIT 1"),
+    "lineage by request id": partial(_lineage, "SELECT request_id AS id FROM private LIMIT 1"),
 }
 
 

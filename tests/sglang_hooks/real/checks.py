@@ -30,16 +30,16 @@ def compare_with_cache_model(rig, seed, requests, page_size, capacity):
     Returns the tokens that each holds at the end.
     """
     rig.server.flush_cache()
-    chance, modelled = random.Random(seed), []
+    rng, modelled = random.Random(seed), []
     model = CacheModel(CacheTracker(modelled.append, rig.home.key("fingerprint"), page_size), capacity)
     nobody = TrackedRequest.internal("", "smol").labelled
     history = [token_ids(f"stem{seed}{n}", 60) for n in range(4)]
     answers, expected = [], []
     for n in range(requests):
-        earlier = chance.choice(history)
-        prompt = earlier[: chance.choice([len(earlier), chance.randint(1, len(earlier))])][:240]
-        prompt = prompt + token_ids(f"tail{seed}{n}", chance.choice([0, 40, 90, 130]))
-        answers.append(rig.generate(prompt, rig.signed(chance.choice([GULF, BERLIN])), chance.randint(1, 3)))
+        earlier = rng.choice(history)
+        prompt = earlier[: rng.choice([len(earlier), rng.randint(1, len(earlier))])][:240]
+        prompt = prompt + token_ids(f"tail{seed}{n}", rng.choice([0, 40, 90, 130]))
+        answers.append(rig.generate(prompt, rig.signed(rng.choice([GULF, BERLIN])), rng.randint(1, 3)))
         output = answers[-1]["output_ids"]
         history.append(prompt + output)
         request = TrackedRequest(str(n), nobody._replace(segments=(nobody.output,)), [len(prompt)], "smol")
@@ -59,7 +59,7 @@ def compare_with_cache_model(rig, seed, requests, page_size, capacity):
 
 
 def send_marker(rig, **body):
-    """Sends the marker and raw ids by every door, twice. Returns the patterns that would betray them."""
+    """Sends the marker and raw ids to every route, twice. Returns the patterns that would show a leak."""
     labels = (Label(sensitivity="personal", subjects=(PERSON,), document=DOCUMENT, version=DOCUMENT),)
     for entity in (GULF, BERLIN):
         headers = rig.signed(entity, PERSON, conversation=PERSON, labels=labels)

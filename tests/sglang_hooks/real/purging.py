@@ -26,7 +26,7 @@ def cached_tokens(*args, **kwargs):
 
 
 def start_purge(rig, **selection):
-    return rig.act("purge", resolve_target(rig.ledger, TargetSelection(**selection)))
+    return rig.admin_action("purge", resolve_target(rig.ledger, TargetSelection(**selection)))
 
 
 def completed(rig, purge):
@@ -37,7 +37,7 @@ def completed(rig, purge):
         return reports and not (reports[-1].remaining or reports[-1].in_flight or reports[-1].unobserved)
 
     wait_until(complete, "the purge to complete", 60)
-    rig.act("close_purge", purge)
+    rig.admin_action("close_purge", purge)
     return rig.read(PurgeProgress, purge=purge)[-1]
 
 

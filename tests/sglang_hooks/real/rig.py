@@ -98,7 +98,7 @@ def enforcing_server(folder, flags=(), **variables):
             serving(folder, flags, CACHELEDGER_MODE="enforce", **variables) as rig,
         ):
             rig.ledger = ledger
-            rig.in_force(0)
+            rig.wait_for_ack(0)
             yield rig
 
 
@@ -182,25 +182,25 @@ class Rig:
         (decision,) = self.read(DecisionEvent, request=self.hit(request_id).request)
         return decision
 
-    def in_force(self, act):
+    def wait_for_ack(self, index):
         """Waits until the engine has acknowledged the admin action with this index in the admin log."""
         wait_until(
-            lambda: any(each.version > act for each in self.read(Acknowledgement)), "an acknowledgement", 30
+            lambda: any(each.version > index for each in self.read(Acknowledgement)), "an acknowledgement", 30
         )
-        return act
+        return index
 
-    def acknowledged_at(self, act):
-        return min(each.at for each in self.read(Acknowledgement) if each.version > act)
+    def acknowledged_at(self, index):
+        return min(each.at for each in self.read(Acknowledgement) if each.version > index)
 
-    def act(self, name, *arguments):
+    def admin_action(self, name, *arguments):
         """Records one admin action, and returns its id once the engine has acknowledged it."""
-        return self.in_force(record_control(self.ledger, name, *arguments))
+        return self.wait_for_ack(record_control(self.ledger, name, *arguments))
 
     @contextmanager
     def under_policy(self, addition):
         def apply(text):
             self.ledger.apply_policy(text, "policy", "ana")
-            self.in_force(self.ledger.sizes()[ADMIN_LOG] - 1)
+            self.wait_for_ack(self.ledger.sizes()[ADMIN_LOG] - 1)
 
         apply(ENFORCED_POLICY + addition)
         try:

@@ -182,7 +182,9 @@ def test_purging_any_source_of_a_summary_puts_the_summary_out_of_reach(enforcing
 
     send(openai, chat, [summary, ASKED])
     before = cached()
-    enforcing.act("purge", resolve_target(enforcing.ledger, TargetSelection(entity=GULF, document="north")))
+    enforcing.admin_action(
+        "purge", resolve_target(enforcing.ledger, TargetSelection(entity=GULF, document="north"))
+    )
     assert cached() < before - 30
 
 

@@ -150,7 +150,7 @@ def test_a_kill_switch_stops_hits_on_every_route_within_two_seconds(rig):
     other, _ = asker(rig, ROUTES[0], "spared", BERLIN)
     spared = other().prompt - 1
     ordered = now_ms()
-    switch = rig.act("switch_off", ControlTarget(entity=GULF, type="user"))
+    switch = rig.admin_action("switch_off", ControlTarget(entity=GULF, type="user"))
     try:
         assert rig.acknowledged_at(switch) - ordered < 2000
         seen = [again() for again, _ in askers]
@@ -158,7 +158,7 @@ def test_a_kill_switch_stops_hits_on_every_route_within_two_seconds(rig):
         assert {rig.decision(each.id).restrictions[0].control for each in seen} == {switch}
         assert other().cached == spared
     finally:
-        rig.act("switch_on", switch)
+        rig.admin_action("switch_on", switch)
     assert [again().cached for again, _ in askers] == full
 
 
@@ -167,7 +167,7 @@ def test_a_purge_stops_hits_on_every_route_and_spares_other_people(rig):
     other, _ = asker(rig, ROUTES[0], "purge", user="stayer")
     full = [again().prompt - 1 for again, _ in [*askers, (other, 0)]]
     assert [again().cached for again, _ in askers] == full[:-1]
-    rig.act("purge", resolve_target(rig.ledger, TargetSelection(entity=GULF, person="leaver")))
+    rig.admin_action("purge", resolve_target(rig.ledger, TargetSelection(entity=GULF, person="leaver")))
     assert [again().cached for again, _ in askers] == [public for _, public in askers]
     assert other().cached == full[-1]
 
@@ -201,7 +201,9 @@ def test_new_tools_a_new_safety_version_and_new_weights_each_end_reuse(rig):
     rig.server.post("/update_weight_version", {"new_version": "v2", "abort_all_requests": False}, AS_ADMIN)
     assert [count(rid="new-weights"), count()] == [0, full]
     assert rig.hit("new-weights").reuse_key["weights"] == "update 1, version v2"
-    (rig.server.log.parent / "smol").symlink_to(MODEL)  # SGLang renames the model after the path it loads
+    (rig.server.working_directory / "smol").symlink_to(
+        MODEL
+    )  # SGLang renames the model after the path it loads
     rig.server.post("/update_weights_from_disk", {"model_path": "smol", "flush_cache": False}, AS_ADMIN)
     assert [count(), count()] == [0, full]
 

@@ -70,8 +70,8 @@ def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ran
 
 def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
     prompt = token_ids("retracted", 60)
-    said = (Label(end=16, type="system", scope="public"), Label(start=40, sensitivity="secret"))
-    callers = [ranks.signed(GULF, f"r-{n}", labels=said) for n in range(3)]
+    signed = (Label(end=16, type="system", scope="public"), Label(start=40, sensitivity="secret"))
+    callers = [ranks.signed(GULF, f"r-{n}", labels=signed) for n in range(3)]
     with ThreadPoolExecutor(3) as pool:
         answers = list(pool.map(lambda each: ranks.generate(prompt, each, 8), callers))
     assert sum(each["num_retractions"] for each in answers) > 0
@@ -84,9 +84,9 @@ def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
 def test_three_ranks_obey_a_switch_a_lifetime_and_a_purge(ranks):
     prompt, headers = token_ids("ranks", 20), ranks.signed(GULF)
     assert [ranks.generate(prompt, headers, 1)["cached_tokens"] for _ in range(2)] == [0, 16]
-    switch = ranks.act("switch_off", ControlTarget())
+    switch = ranks.admin_action("switch_off", ControlTarget())
     assert ranks.generate(prompt, headers, 1)["cached_tokens"] == 0
-    ranks.act("switch_on", switch)
+    ranks.admin_action("switch_on", switch)
     brief = ranks.signed(GULF, labels=(Label(ttl_s=3),))
     counts = [ranks.generate(prompt, brief, 1)["cached_tokens"] for _ in range(2)]
     while counts[-2:] != [16, 0]:
@@ -123,8 +123,8 @@ def refused_start(folder, *arguments):
 
 def test_unsupported_flags_stop_the_start_by_name(tmp_path):
     flags = ("--enable-streaming-session", "--tokenizer-worker-num", "2")
-    said = refused_start(tmp_path, "-m", "sglang.launch_server", *sglang.FLAGS, *flags)
-    assert "--enable-streaming-session keeps" in said and "--tokenizer-worker-num 2" in said
+    message = refused_start(tmp_path, "-m", "sglang.launch_server", *sglang.FLAGS, *flags)
+    assert "--enable-streaming-session keeps" in message and "--tokenizer-worker-num 2" in message
 
 
 def test_ray_whose_schedulers_load_no_plugin_stops_the_start(tmp_path):
@@ -146,5 +146,5 @@ del RadixKey.from_req
 os.environ["SGLANG_RUST_SERVER"] = "On"
 assert envs.SGLANG_RUST_SERVER.get()
 load_plugins()"""
-    said = refused_start(tmp_path, "-c", code)
-    assert "RadixKey.from_req was not applied" in said and "SGLANG_RUST_SERVER bypasses" in said
+    message = refused_start(tmp_path, "-c", code)
+    assert "RadixKey.from_req was not applied" in message and "SGLANG_RUST_SERVER bypasses" in message

@@ -57,11 +57,11 @@ def test_a_new_safety_version_is_a_changed_reuse_key(why, enforcing):
 
 def test_a_kill_switch_is_named(why, enforcing):
     why()
-    switch = enforcing.act("switch_off", ControlTarget(entity=GULF))
+    switch = enforcing.admin_action("switch_off", ControlTarget(entity=GULF))
     try:
         assert why() == (Miss(0, 20, "kill_switch", "kill_switch"),)
     finally:
-        enforcing.act("switch_on", switch)
+        enforcing.admin_action("switch_on", switch)
 
 
 def test_expiry_says_when(why, enforcing):

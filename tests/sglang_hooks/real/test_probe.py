@@ -11,13 +11,13 @@ def probe(rig, name, *more):
     return answer(rig.home, "probe", name, rig.server.url, *common, *more)
 
 
-def passed(said):
-    return [each["name"] for each in said["checks"] if each["result"] == "passed"]
+def passed(report):
+    return [each["name"] for each in report["checks"] if each["result"] == "passed"]
 
 
 def test_the_canary_passes_in_enforce_mode_and_is_the_routes_evidence(enforcing):
-    said = probe(enforcing, "isolation", "--other-tenant", BERLIN)
-    assert passed(said) == [
+    report = probe(enforcing, "isolation", "--other-tenant", BERLIN)
+    assert passed(report) == [
         "same_tenant_hit",
         "other_tenant",
         "no_context",

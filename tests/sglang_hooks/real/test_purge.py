@@ -126,7 +126,7 @@ def test_a_flush_waits_until_the_engine_is_idle_and_then_empties_the_cache(rig):
     ask(rig, "flushed", "cem", BERLIN)
     with ThreadPoolExecutor() as pool:
         answer = start_long_request(rig, pool, "busy", "ana")
-        purge = rig.act("flush", None)
+        purge = rig.admin_action("flush", None)
         assert wait_until(lambda: rig.read(PurgeProgress, purge=purge), "a first report", 30)[0].remaining
         later = ask(rig, "later", "bo")
         answer = answer.result()

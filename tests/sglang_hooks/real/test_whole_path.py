@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.sglang, pytest.mark.kafka, pytest.mark.postgres]
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, kafka, postgres):
-    """Sends the traffic, stops the server, and folds the topic into the ledger."""
+    """Sends the traffic, stops the server, and consumes the topic into the ledger."""
     folder = tmp_path_factory.mktemp("whole")
     flags = ("--dp-size", "2", "--max-total-tokens", "512", "--context-length", "512", "--page-size", "16")
     urls = kafka.topic_url(), postgres.create_database()

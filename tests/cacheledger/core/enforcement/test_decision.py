@@ -126,9 +126,9 @@ def test_equal_text_under_another_document_version_or_subject_is_not_reused(chan
     ],
 )
 def test_salts_adapters_and_ids_never_run_together_even_if_the_engine_loses_the_salt(first, second):
-    engine, said = ModelledEngine(), part("user", range(50), scope="user")
-    assert engine.twice(first[0], said, **first[1]) == 50
-    assert engine.ask(second[0], said, **second[1]) == 0
+    engine, user_turn = ModelledEngine(), part("user", range(50), scope="user")
+    assert engine.twice(first[0], user_turn, **first[1]) == 50
+    assert engine.ask(second[0], user_turn, **second[1]) == 0
 
 
 @pytest.mark.parametrize(
@@ -250,10 +250,10 @@ def test_a_purge_puts_older_state_out_of_reach_and_caching_starts_afresh(target,
 
 
 def test_a_purged_persons_words_are_out_of_reach_of_those_who_shared_them():
-    engine, said = ModelledEngine(), part("user", range(50), scope="entity")
-    engine.ask(ANA, PUBLIC, said)
+    engine, user_turn = ModelledEngine(), part("user", range(50), scope="entity")
+    engine.ask(ANA, PUBLIC, user_turn)
     engine.control(purges=[Purge(5, ControlTarget(entity="alpha", people=named("person", "ana")))])
-    assert engine.ask(ALI, PUBLIC, said) == engine.ask(ALI, PUBLIC, part("document", range(50))) == 200
+    assert engine.ask(ALI, PUBLIC, user_turn) == engine.ask(ALI, PUBLIC, part("document", range(50))) == 200
 
 
 def test_an_earlier_purge_that_finishes_neither_undoes_a_later_one_nor_costs_a_hit():

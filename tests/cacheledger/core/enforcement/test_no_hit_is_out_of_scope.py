@@ -1,4 +1,4 @@
-"""Random tenants, labels and controls, through the cache model, the tracker and the ledger's own judge."""
+"""Random tenants, labels and controls, through the cache model, the tracker and the ledger's evaluator."""
 
 from collections import Counter
 from random import Random
@@ -30,12 +30,12 @@ POLICIES = [
 ]
 
 
-def maybe(chance, share, values):
-    return chance.choice(values) if chance.random() < share else None
+def maybe(rng, share, values):
+    return rng.choice(values) if rng.random() < share else None
 
 
-def a_label(chance, share):
-    said = {
+def a_label(rng, share):
+    choices = {
         "type": TYPES,
         "scope": SCOPES,
         "sensitivity": SENSITIVITIES,
@@ -46,54 +46,54 @@ def a_label(chance, share):
         "subjects": [("a",), ("b",)],
     }
     return {
-        name: value for name, values in said.items() if (value := maybe(chance, share, values)) is not None
+        name: value for name, values in choices.items() if (value := maybe(rng, share, values)) is not None
     }
 
 
-def a_prompt(chance):
+def a_prompt(rng):
     """With so few tokens and lengths, prompts overlap whatever their labels and boundaries."""
     return [
         part(
-            chance.choice(["system", "user", "document", *TYPES[: 4 * number]]),
-            [int(chance.random() < 0.05) for _ in range(chance.choice([2, 2, 3]))],
-            [Label(**a_label(chance, 0.15))] if chance.random() < 0.1 else [],
-            **a_label(chance, 0.12),
+            rng.choice(["system", "user", "document", *TYPES[: 4 * number]]),
+            [int(rng.random() < 0.05) for _ in range(rng.choice([2, 2, 3]))],
+            [Label(**a_label(rng, 0.15))] if rng.random() < 0.1 else [],
+            **a_label(rng, 0.12),
         )
-        for number in range(chance.randint(1, 4))
+        for number in range(rng.randint(1, 4))
     ]
 
 
-def a_target(chance):
-    entity = chance.choice(ENTITIES)
+def a_target(rng):
+    entity = rng.choice(ENTITIES)
     person, document, conversation = (
-        (pseudonym(SECRET, kind, entity, chance.choice("ab")),) if chance.random() < 0.3 else ()
+        (pseudonym(SECRET, kind, entity, rng.choice("ab")),) if rng.random() < 0.3 else ()
         for kind in ("person", "document", "conversation")
     )
-    narrow = (maybe(chance, 0.2, "ab"), maybe(chance, 0.2, TYPES), person, conversation, document)
-    return ControlTarget(None, None, maybe(chance, 0.8, [entity]), *narrow)
+    narrow = (maybe(rng, 0.2, "ab"), maybe(rng, 0.2, TYPES), person, conversation, document)
+    return ControlTarget(None, None, maybe(rng, 0.8, [entity]), *narrow)
 
 
 def faults(seed, enforcing):
-    chance, found = Random(seed), Counter()
-    text = "\n".join(each for each in POLICIES if chance.random() < 0.4)
-    preset, page_size = chance.choice(["strict", "balanced"]), chance.choice([1, 1, 2])
-    engine = ModelledEngine(text, page_size, chance.choice([None, 200]), enforcing, preset=preset)
-    judge = PolicyEvaluator(PolicyHistory([PolicyVersion(1, 0, engine.policy)]))
-    prompts, switches, purges, purged_at = [a_prompt(chance) for _ in range(8)], [], [], {}
+    rng, found = Random(seed), Counter()
+    text = "\n".join(each for each in POLICIES if rng.random() < 0.4)
+    preset, page_size = rng.choice(["strict", "balanced"]), rng.choice([1, 1, 2])
+    engine = ModelledEngine(text, page_size, rng.choice([None, 200]), enforcing, preset=preset)
+    evaluator = PolicyEvaluator(PolicyHistory([PolicyVersion(1, 0, engine.policy)]))
+    prompts, switches, purges, purged_at = [a_prompt(rng) for _ in range(8)], [], [], {}
     for number in range(REQUESTS):
         engine.now += 500
-        if chance.random() < 0.05:
-            switches = [KillSwitch(number, a_target(chance))] if chance.random() < 0.5 else []
-        if chance.random() < 0.06:
-            purges.append(Purge(number, a_target(chance)))
+        if rng.random() < 0.05:
+            switches = [KillSwitch(number, a_target(rng))] if rng.random() < 0.5 else []
+        if rng.random() < 0.06:
+            purges.append(Purge(number, a_target(rng)))
             purged_at[number] = engine.now
         engine.control(switches, purges)
-        context = Context(chance.choice(ENTITIES), *(maybe(chance, 0.9, "aab") for _ in range(4)))
-        prompt, salt = chance.choice(prompts), maybe(chance, 0.1, "ab")
+        context = Context(rng.choice(ENTITIES), *(maybe(rng, 0.9, "aab") for _ in range(4)))
+        prompt, salt = rng.choice(prompts), maybe(rng, 0.1, "ab")
         engine.events.clear()
-        engine.ask(maybe(chance, 0.95, [context]), *prompt, output=[0, 0, 0], salt=salt)
+        engine.ask(maybe(rng, 0.95, [context]), *prompt, output=[0, 0, 0], salt=salt)
         for event in engine.events.of(Reuse, Exposure, Store):
-            verdict = judge.verdict("dubai", event)[1]
+            verdict = evaluator.verdict("dubai", event)[1]
             found.update(each.code for each in (verdict.findings if verdict else ()))
             writer = engine.requests[event.writer].labelled
             request = writer if type(event) is Store else engine.requests[event.request].labelled

@@ -153,11 +153,10 @@ def test_past_the_limit_the_rest_is_one_segment(segment):
     "template", [chatml, lambda turns: "".join(f"[{t['role']}] {t['content']}\n" for t in turns)]
 )
 def test_no_turn_is_ever_public_and_a_next_turn_moves_no_boundary(segment, template):
-    chance = random.Random(5)
+    rng = random.Random(5)
     for _ in range(150):
         texts = [
-            " ".join(chance.choices(["user", "system", "a", "b", "s"], k=chance.randint(1, 3)))
-            for _ in range(4)
+            " ".join(rng.choices(["user", "system", "a", "b", "s"], k=rng.randint(1, 3))) for _ in range(4)
         ]
         messages = conversation(*zip(["system", "user", "assistant", "user"], texts, strict=True))
         first, second = (

@@ -7,7 +7,9 @@ from cacheledger.core.events import CacheContract
 from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import MessagesLost, PagesCopied, ReplicaStarted, decode_messages
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from cacheledger.engine.settings import read_settings
 from tests.support.servers import wait_until
+from tests.support.sglang import USER_FILES
 
 STARTED = ReplicaStarted(0, CacheContract("m"), [], [])
 SLOW_READER = """
@@ -36,6 +38,19 @@ def test_a_stalled_tracker_never_stalls_the_scheduler_and_every_dropped_message_
     assert isinstance(lost, MessagesLost) and lost.since <= time.time() * 1000
     assert (lost.count, lost.reason, lost.running) == (500 - len(kept), "hand-off full", [7])
     assert lost.count > 300
+
+
+def test_the_tracker_imports_nothing_from_the_engines_working_directory(tmp_path, monkeypatch):
+    for name in (*USER_FILES, "cacheledger.py", "msgspec.py"):
+        (tmp_path / name).write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CACHELEDGER_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CACHELEDGER_ENGINE", "test")
+    spool = read_settings().spool
+
+    TrackerPipe(STARTED, list).close()
+
+    assert wait_until(lambda: any(path.is_file() for path in spool.rglob("*")), "the start event", 30)
 
 
 def test_a_fault_in_a_hook_is_counted_and_neither_reaches_sglang_nor_quotes_content(caplog):

@@ -34,15 +34,15 @@ class Naive:
             for position in range(len(prefix) - 1 - self.size, len(prefix) - 1)
         )
 
-    def leaf_run(self, chance, tier):
+    def leaf_run(self, rng, tier):
         """Pages from some leaf upwards, in the order of the prompt."""
         pages, run = self.tiers[tier], []
 
         def is_leaf(prefix):
             return not any(other[: -self.size] == prefix and other not in run for other in pages)
 
-        prefix = chance.choice([each for each in pages if is_leaf(each)])
-        while prefix in pages and is_leaf(prefix) and (not run or chance.random() < 0.8):
+        prefix = rng.choice([each for each in pages if is_leaf(each)])
+        while prefix in pages and is_leaf(prefix) and (not run or rng.random() < 0.8):
             run.insert(0, prefix)
             prefix = prefix[: -self.size]
         return run
@@ -51,7 +51,7 @@ class Naive:
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("seed", range(4))
 def test_every_cached_and_resident_token_has_the_writer_that_a_naive_cache_gives_it(seed, size):
-    chance, naive, names = random.Random(seed), Naive(size), {}
+    rng, naive, names = random.Random(seed), Naive(size), {}
     tracker, events = recording_tracker(size)
     device, host = naive.tiers.values()
     resident, prompts = Counter(), [[]]
@@ -61,24 +61,24 @@ def test_every_cached_and_resident_token_has_the_writer_that_a_naive_cache_gives
 
     for now in range(150):
         events.clear()
-        tier = chance.choice(["device", "device", "host"])
-        if chance.random() < 0.4 and naive.tiers[tier]:
+        tier = rng.choice(["device", "device", "host"])
+        if rng.random() < 0.4 and naive.tiers[tier]:
             pages = []
-            for _ in range(chance.randint(1, 3)):
-                for prefix in naive.leaf_run(chance, tier) if naive.tiers[tier] else ():
+            for _ in range(rng.randint(1, 3)):
+                for prefix in naive.leaf_run(rng, tier) if naive.tiers[tier] else ():
                     del naive.tiers[tier][prefix]
                     pages.append(prefix)
             tracker.evict(named(pages), now, tier)
         else:
-            earlier = chance.choice(prompts)
-            tokens = earlier[: chance.randint(0, len(earlier))][:20] + chance.choices(range(2), k=9)
+            earlier = rng.choice(prompts)
+            tokens = earlier[: rng.randint(0, len(earlier))][:20] + rng.choices(range(2), k=9)
             prompts.append(tokens)
-            public, first = chance.randint(0, 2), chance.randint(0, 4)
+            public, first = rng.randint(0, 2), rng.randint(0, 4)
             prompt = len(tokens) - 2
             reader = request(
-                f"r{now}", first, prompt - public - first, public=public, entity=chance.choice("ab")
+                f"r{now}", first, prompt - public - first, public=public, entity=rng.choice("ab")
             )
-            namespace = chance.choice([None, None, "salt"])
+            namespace = rng.choice([None, None, "salt"])
             prefixes, expected, counts = naive.prefixes(namespace, tokens), [], []
             for tier, pages in naive.tiers.items():
                 before = len(expected)
@@ -106,8 +106,8 @@ def test_every_cached_and_resident_token_has_the_writer_that_a_naive_cache_gives
                 reader, key(tokens, namespace), (len(prefixes) - len(computed)) * size, named(computed), now
             )
             device.update(dict.fromkeys(computed, reader))
-            if chance.random() < 0.3:
-                backed_up = [each for each in prefixes[: chance.randint(1, 12)] if each not in host]
+            if rng.random() < 0.3:
+                backed_up = [each for each in prefixes[: rng.randint(1, 12)] if each not in host]
                 tracker.copy(named(backed_up), "host", now)
                 host.update({prefix: device[prefix] for prefix in backed_up})
         for each in events.of(Store, Eviction):

@@ -62,12 +62,12 @@ def test_a_prompt_larger_than_the_cache_stores_what_fits():
 
 @pytest.mark.parametrize("page_size", [1, 4])
 def test_memory_follows_the_cache_and_every_hit_has_a_writer(page_size):
-    chance = random.Random(page_size)
+    rng = random.Random(page_size)
     tracker, events = recording_tracker(page_size)
     cache, cached = CacheModel(tracker, 200), 0
     for number in range(1500):
-        tokens = [token for _ in range(chance.randint(1, 6)) for token in [chance.randrange(3)] * 7]
-        cached += serve(cache, f"bounded-{number}", tokens, chance.choices(range(3), k=6))
+        tokens = [token for _ in range(rng.randint(1, 6)) for token in [rng.randrange(3)] * 7]
+        cached += serve(cache, f"bounded-{number}", tokens, rng.choices(range(3), k=6))
         assert tracker.elements_held() == cache.resident_tokens <= 200
     assert events.tokens(Store) - events.tokens(Eviction) == cache.resident_tokens
     assert events.tokens(Reuse, Exposure) == cached > 0

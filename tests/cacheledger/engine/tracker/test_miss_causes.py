@@ -93,10 +93,10 @@ def test_a_miss_on_state_that_the_cache_holds_is_unknown_unless_a_rule_explains_
 
 
 def test_a_hit_never_tells_that_another_entity_sent_the_same_private_text():
-    engine, said = ModelledEngine(), part("user", range(200, 300), scope="user")
-    engine.ask(ANA, PUBLIC, said)
-    assert why(engine, BEN, PUBLIC, said) == (Miss(1, 100, "first_seen"),)
-    assert why(engine, ALI, PUBLIC, said) == (Miss(1, 100, "out_of_scope"),)
+    engine, user_turn = ModelledEngine(), part("user", range(200, 300), scope="user")
+    engine.ask(ANA, PUBLIC, user_turn)
+    assert why(engine, BEN, PUBLIC, user_turn) == (Miss(1, 100, "first_seen"),)
+    assert why(engine, ALI, PUBLIC, user_turn) == (Miss(1, 100, "out_of_scope"),)
 
 
 def test_a_changed_key_names_its_part():
@@ -132,19 +132,19 @@ def test_memory_is_bounded_and_keeps_what_is_recent():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_uncached_token_of_every_segment_has_exactly_one_cause(seed):
-    chance, seen = random.Random(seed), Counter()
-    engine = ModelledEngine(page_size=chance.choice([1, 4, 16]), capacity=900, enforcing=seed % 3 > 0)
+    rng, seen = random.Random(seed), Counter()
+    engine = ModelledEngine(page_size=rng.choice([1, 4, 16]), capacity=900, enforcing=seed % 3 > 0)
     labels = [{}, {"scope": "public"}, {"scope": "user"}, {"ttl_s": 5}, {"sensitivity": "secret"}]
     parts = [
-        part("user", range(n * 1000, n * 1000 + chance.choice([0, 1, 30, 64, 150])), **chance.choice(labels))
+        part("user", range(n * 1000, n * 1000 + rng.choice([0, 1, 30, 64, 150])), **rng.choice(labels))
         for n in range(8)
     ]
     for _ in range(150):
-        engine.now += chance.randrange(1000)
-        if chance.random() < 0.03:
-            chance.choice([lambda: engine.cache.flush(engine.now), engine.tracker.forget])()
-        prompt = chance.choices(parts, k=chance.randint(1, 3))
-        engine.ask(chance.choice([ANA, ALI, BEN]), *prompt, output=range(chance.randrange(20)))
+        engine.now += rng.randrange(1000)
+        if rng.random() < 0.03:
+            rng.choice([lambda: engine.cache.flush(engine.now), engine.tracker.forget])()
+        prompt = rng.choices(parts, k=rng.randint(1, 3))
+        engine.ask(rng.choice([ANA, ALI, BEN]), *prompt, output=range(rng.randrange(20)))
     for hit in engine.events.of(Hit):
         explained = [sum(m.tokens for m in hit.misses if m.segment == n) for n in range(len(hit.segments))]
         assert explained == [each.tokens - each.cached for each in hit.segments]

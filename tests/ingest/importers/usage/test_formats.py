@@ -20,10 +20,10 @@ DAY = datetime(2026, 12, 20, 12, tzinfo=UTC)
 
 def hits(folder, format, *bodies):
     provider, policy = FORMATS[format].provider, PolicyHistory([]).at(0).policy
-    parts = UsageStager(
+    chunks = UsageStager(
         StagingJob(save_bodies(folder, *bodies), format, provider, to_ms(DAY), policy)
-    ).parts()
-    return [made.hit(provider, "file") for part in parts for made in unpack_hits(part.packed)]
+    ).chunks()
+    return [made.hit(provider, "file") for chunk in chunks for made in unpack_hits(chunk.packed)]
 
 
 def split(hit):

@@ -1,1 +1,1 @@
-"""The one report layer, which the command line, the dashboards and the exports all call."""
+"""The reports. The command line, the dashboards and the exports all call the same ones."""

@@ -5,25 +5,33 @@ from collections.abc import Iterable, Sequence
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.model import Column, Page
 
-AT = Column("at_ms", "Time", "time", "By the engine's clock, which sets the period.")
+AT = Column("at_ms", "Time", "time", "By the engine's clock, which decides the period.")
 OWNER = Column("owner", "Owner", "text", "The entity whose data the segment holds.")
-RECIPIENT = Column("consumer", "Consumer", "text", "The entity whose request was served.")
+RECIPIENT = Column("consumer", "Recipient", "text", "The entity whose request was served from the cache.")
 WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request computed the tokens.")
-REQUEST = Column("request", "Request", "id", "The ledger's handle, which leads to the request's lineage.")
+REQUEST = Column("request", "Request", "id", "The ledger's handle for the request. Lineage accepts it.")
 WRITER = Column("writer", "Writer's request", "id", "The request that computed the tokens.")
-ENGINE = Column("engine", "Engine")
+ENGINE = Column("engine", "Engine", "text", "The serving engine, by its id in the policy.")
 REPLICA = Column("replica", "Replica", "id", "Each replica of an engine has a cache of its own.")
-SEGMENT = Column("segment", "Segment", "id", "Its place in the prompt, from 0. The output comes last.")
+SEGMENT = Column("segment", "Segment", "id", "Its position in the prompt, from 0. The output comes last.")
 TYPE = Column("type", "Type", "text", "Where the segment came from.")
-SENSITIVITY = Column("sensitivity", "Sensitivity", "text", "The highest of the segment and all before it.")
-SCOPE = Column("scope", "Scope", "text", "Who may reuse the segment, narrowed by all before it.")
+SENSITIVITY = Column(
+    "sensitivity", "Sensitivity", "text", "The highest sensitivity of this segment and all earlier ones."
+)
+SCOPE = Column("scope", "Scope", "text", "Who may reuse the segment, after narrowing by all earlier ones.")
 TIER = Column("tier", "Tier", "text", "Device memory, host memory or storage.")
 TOKENS = Column("tokens", "Tokens", "tokens")
-OWNER_PLACE = Column("owner_place", "Owner's place", "text", "The owner's jurisdiction under the policy.")
-ENGINE_PLACE = Column("engine_place", "Engine's place", "text", "The engine's jurisdiction under the policy.")
-RECIPIENT_PLACE = Column("consumer_place", "Consumer's place", "text", "The consumer's jurisdiction.")
+OWNER_PLACE = Column(
+    "owner_place", "Owner's jurisdiction", "text", "The owner's jurisdiction under the policy."
+)
+ENGINE_PLACE = Column(
+    "engine_place", "Engine's jurisdiction", "text", "The engine's jurisdiction under the policy."
+)
+RECIPIENT_PLACE = Column(
+    "consumer_place", "Recipient's jurisdiction", "text", "The recipient's jurisdiction under the policy."
+)
 POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 where there was none.")
-LOG = Column("log", "Log", "id")
+LOG = Column("log", "Log", "id", "The append-only log that holds the entry.")
 ENTRY = Column("entry", "Entry", "id", "The index in its log, by which the entry can be proved.")
 
 CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
@@ -36,13 +44,13 @@ def as_details(*columns: Column) -> list[Column]:
 
 
 def in_list_sql(handles: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """What goes inside `IN (...)`, and its parameters. One for each handle is much faster than a list."""
+    """Returns the SQL inside `IN (...)`, and its parameters. One for each handle is faster than a list."""
     named = {f"handle_{number}": handle for number, handle in enumerate(handles or [""])}
     return ", ".join(f"${name}::VARCHAR" for name in named), named
 
 
 def has_subject_sql(named: Iterable[str]) -> str:
-    """SQL: a data subject is one of these parameters. In this form it skips the files that have none."""
+    """Returns an SQL condition that one of these parameters is a data subject. It lets DuckDB skip files."""
     return f"({' OR '.join(f'list_contains(subjects, ${name}::VARCHAR)' for name in named)})"
 
 
@@ -55,10 +63,10 @@ def newest_first(
     columns: Sequence[Column],
     **parameters: object,
 ) -> list[dict[str, object]]:
-    """One page of a projected table's rows, in an order that is the same every time."""
+    """Returns one page of a projected table's rows, newest first, in a stable order."""
     keys = ", ".join(column.key for column in columns)
     values = {**parameters, "size": page.size, "skipped": page.offset}
-    # Sorting the times alone first lets the second query pass over nearly every row group.
+    # Sorting the times alone first lets the second query skip nearly every row group.
     span = reader.row(
         f"""SELECT min(at_ms) AS oldest FROM (
             SELECT at_ms FROM {table} WHERE {condition} ORDER BY at_ms DESC LIMIT $size OFFSET $skipped)""",

@@ -6,7 +6,7 @@ from typing import Any
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, redact_engine
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.descriptions import describe_target, entity_names
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.controls.acknowledgements import (
@@ -35,7 +35,7 @@ STATE_LABELS = {
 _STATUS = Column(
     "status",
     "Status",
-    definition="Pending: not acknowledged yet. Not enforcing: the engine only observes, and goes on reusing. "
+    definition="Pending: not acknowledged yet. Not enforcing: the engine only observes, so reuse goes on. "
     "Unreachable: no request can hit the state, which is still in memory. Evicted: seen to be gone. "
     "For several replicas, the least advanced.",
 )
@@ -52,15 +52,15 @@ _CONTROL = (
     Column("cause", "Triggered by", detail=True),
     Column("rule", "Rule", detail=True),
 )
-_REPLICA = (shared.ENGINE, Column("replica", "Replica", "count"))
-_ENGINES = (*_REPLICA, _STATUS, Column("version", "Holds version", "id"), _STATE)
+_REPLICA = (columns.ENGINE, Column("replica", "Replica", "count"))
+_ENGINES = (*_REPLICA, _STATUS, Column("version", "Controls version", "id"), _STATE)
 _TIMING = (
     Column("at_ms", "Acknowledged", "time", detail=True),
     Column(
         "after_ms",
-        "After",
+        "Delay",
         "duration",
-        "From the action, by the ledger's clock, to the acknowledgement, by the engine's.",
+        "From the action (by the ledger's clock) to its acknowledgement (by the engine's clock).",
     ),
 )
 _RECEIPT = (
@@ -85,10 +85,12 @@ def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
     builder = _ControlRows(reader)
     history, acknowledgements = builder.history, builder.acknowledgements
     active = [
-        each for each in history.switches if each.entry not in history.ended_switches and builder.shows(each)
+        each
+        for each in history.switches
+        if each.entry not in history.ended_switches and builder.is_visible(each)
     ]
     purges = sorted(
-        filter(builder.shows, history.purges), key=lambda p: (p.entry in history.closed_purges, -p.entry)
+        filter(builder.is_visible, history.purges), key=lambda p: (p.entry in history.closed_purges, -p.entry)
     )
     paged = purges[page.offset : page.offset + page.size]
     acknowledgements.load_purge_reports(each.entry for each in paged)
@@ -108,12 +110,20 @@ def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
         Figure(
             "open_purges", "Open purges", still_open, "count", "Purges that are still being sent to engines."
         ),
-        Figure("pending_replicas", "Replicas pending", pending, "count", "Yet to acknowledge this version."),
-        Figure("version", "Controls version", history.version, "count", "It grows with every change."),
+        Figure(
+            "pending_replicas",
+            "Replicas pending",
+            pending,
+            "count",
+            "Replicas that have not acknowledged this version.",
+        ),
+        Figure("version", "Controls version", history.version, "count", "It increases with every change."),
     ]
     tables = [
         Table("switches", "Active switches", _CONTROL, builder.rows(active[::-1]), "No switch is active."),
-        Table("purges", "Purges", _CONTROL, builder.rows(paged), "None was requested.", page, len(purges)),
+        Table(
+            "purges", "Purges", _CONTROL, builder.rows(paged), "No purge was requested.", page, len(purges)
+        ),
         Table("engines", "Engines", _ENGINES, engines, "No engine is known."),
     ]
     return Report("Kill switches and purges", coverage(reader), figures, tables)
@@ -123,19 +133,17 @@ def control(reader: LedgerReader, entry: int) -> Report:
     """One switch or purge, with each replica's progress. `done` says whether all have carried it out."""
     builder = _ControlRows(reader)
     found = builder.history.find(entry)
-    if not builder.shows(found):
+    if not builder.is_visible(found):
         raise control_not_found(entry)
     action, [row] = found.act, builder.rows([found])
-    columns: Sequence[Column] = (_STATUS,)
+    status_columns: Sequence[Column] = (_STATUS,)
     progress = builder.acknowledgements.action_progress(
         entry, action.aim.engine, builder.acknowledgements.acknowledged_at(entry)
     )
     if isinstance(action, PurgeRequested):
-        title, columns, progress = (
-            "Flush" if action.flush else "Purge",
-            _RECEIPT,
-            builder.acknowledgements.progress(found, builder.history),
-        )
+        title = "Flush" if action.flush else "Purge"
+        status_columns = _RECEIPT
+        progress = builder.acknowledgements.progress(found, builder.history)
     else:
         title = "Switch" if isinstance(action, ReusePaused) else "Resumption"
     rows = [
@@ -145,7 +153,11 @@ def control(reader: LedgerReader, entry: int) -> Report:
     figures = [Figure.of(column, row)._replace(detail=column.detail) for column in _CONTROL]
     figures.append(Figure("done", "Done", row["state"] in DONE_STATES, "flag", detail=True))
     table = Table(
-        "replicas", "Each replica", (*_REPLICA, *columns, *_TIMING, _STATE), rows, "No engine is known."
+        "replicas",
+        "Each replica",
+        (*_REPLICA, *status_columns, *_TIMING, _STATE),
+        rows,
+        "No engine is known.",
     )
     return Report(
         f"{title} {entry}", coverage(reader), figures, [table], list(builder.notes(found, progress))
@@ -159,8 +171,8 @@ class _ControlRows:
         self.acknowledgements = AcknowledgementIndex(reader)
         self._names = entity_names(reader.policies)
 
-    def shows(self, recorded: RecordedAction[Any]) -> bool:
-        """A control with no entity is shown if it may affect the viewer's, and names nothing of another's."""
+    def is_visible(self, recorded: RecordedAction[Any]) -> bool:
+        """Whether the viewer may see it. A control with no entity is shown if it can affect the viewer."""
         limit, target = self._reader.viewer.entities, recorded.act.aim
         if limit is None or target.entity is not None:
             return limit is None or target.entity in limit
@@ -205,10 +217,10 @@ class _ControlRows:
             yield "An engine that only observes does none of this. A restart empties its memory."
         if any(each.unobserved and each.state in WAITING_STATES for each in progress):
             yield "A replica has lost track of part of its cache. To be certain, run: cacheledger flush"
-        for name in self._unseen(recorded.act.aim):
+        for name in self._unknown_target_fields(recorded.act.aim):
             yield f"The ledger has seen no such {name}. Check the id and its letter case."
 
-    def _unseen(self, target: LoggedTarget) -> Iterator[str]:
+    def _unknown_target_fields(self, target: LoggedTarget) -> Iterator[str]:
         if target.engine and all(each.engine != target.engine for each in self.acknowledgements.replicas):
             yield "engine"
         for field, sql in _SEEN_SQL.items():

@@ -1,4 +1,4 @@
-"""An entry in one sentence. An event's names entities and opaque handles, and nothing else."""
+"""Describes log entries and findings in sentences. An event's names only entities and opaque handles."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from cacheledger.core.policy.model import PolicyHistory
+from cacheledger.core.policy.verdicts import EXPLANATIONS
 from ledger.reports.display_names import FINDING_TITLES
 from ledger.services.controls.actions import LoggedTarget
 
@@ -21,12 +22,12 @@ _SENTENCES = {
     "exposure": _SERVED,
     "store": f"{_SEGMENT} entered the {{tier}} tier.",
     "eviction": f"{_SEGMENT} left the {{tier}} tier ({{cause}}).",
-    "decision": "A request from {entity} was ruled {outcome}.",
+    "decision": "The decision on a request from {entity} was: {outcome}.",
     "gap": "Events {first} to {last} had not arrived when later ones did.",
     "gap_closed": "Events {first} to {last} arrived late.",
-    "conflict": "Events {first} to {last} came again with other content, which was set aside.",
-    "set_aside": "A record was set aside: {reason}.",
-    "set_aside_dropped": "Records that had been set aside were dropped for good.",
+    "conflict": "Events {first} to {last} were sent again with different content, which was rejected.",
+    "set_aside": "A record became a dead letter: {reason}.",
+    "set_aside_dropped": "Dead letters were permanently dropped.",
     "policy": "Policy version {version} was applied.",
     "rates": "Rates were loaded from {source}.",
     "owners": "Cost centres were loaded from {source}.",
@@ -38,9 +39,9 @@ _SENTENCES = {
     "purged": "The engine reported on purge {purge}.",
     "switch_off": "Reuse was switched off for {aim}.",
     "switch_on": "Switch {switch} was ended, for {aim}.",
-    "purge": "A purge was ordered of {aim}.",
+    "purge": "A purge was requested for {aim}.",
     "purge_closed": "Purge {purge} was closed.",
-    "revalidation": "Exposure limits began afresh, on {basis}, for {aim}.",
+    "revalidation": "Exposure limits were reset, on {basis}, for {aim}.",
     "case_acknowledged": "Case {case} was acknowledged.",
     "case_assigned": "Case {case} was assigned to {assignee}.",
     "case_accepted": "Case {case} was accepted until {until}.",
@@ -48,31 +49,31 @@ _SENTENCES = {
     "look_up": "A person was looked up for {purpose}: {aim}.",
     "hold": "A legal hold was placed on {aim}.",
     "hold_lifted": "Hold {hold} was lifted from {aim}.",
-    "erasure": "An erasure was ordered of {aim}.",
+    "erasure": "An erasure was requested for {aim}.",
     "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
     "erasure_receipt": "The receipt of erasure {erasure} was issued.",
     "restored": "The ledger was restored from a backup.",
-    "act_lost": "An act with this index was recorded after the backup, and lost.",
+    "act_lost": "The admin action with this index was recorded after the backup, and was lost.",
     "checkpoints_deposited": "Checkpoints were deposited at {place}.",
     "signing_key": "A key for signing checkpoints was added.",
 }
 
 
 def entity_names(policies: PolicyHistory) -> dict[str, str]:
-    """Each entity's latest name in any policy."""
+    """Returns each entity's most recent display name in any version of the policy."""
     return {key: each.name for v in policies.versions for key, each in v.policy.entities.items() if each.name}
 
 
-def describe_target(aim: LoggedTarget, names: dict[str, str]) -> str:
+def describe_target(target: LoggedTarget, names: dict[str, str]) -> str:
     parts = [
-        aim.entity and names.get(aim.entity, aim.entity),
-        aim.project and f"project {aim.project}",
-        aim.people and f"person {' or '.join(aim.people)}",
-        aim.conversation and "one conversation",
-        aim.documents and f"document {' or '.join(aim.documents)}",
-        aim.type and f"{aim.type.replace('_', ' ')} segments",
-        aim.model and f"model {aim.model}",
-        aim.engine and f"engine {aim.engine}",
+        target.entity and names.get(target.entity, target.entity),
+        target.project and f"project {target.project}",
+        target.people and f"person {' or '.join(target.people)}",
+        target.conversation and "one conversation",
+        target.documents and f"document {' or '.join(target.documents)}",
+        target.type and f"{target.type.replace('_', ' ')} segments",
+        target.model and f"model {target.model}",
+        target.engine and f"engine {target.engine}",
     ]
     return ", ".join(str(part) for part in parts if part) or "everything"
 
@@ -85,7 +86,7 @@ def _describe_finding(finding: dict[str, Any]) -> str:
 
 
 def describe_entry(entry: dict[str, Any], names: dict[str, str]) -> str:
-    """Takes a leaf's decoded JSON. A kind with no sentence of its own is named, and nothing more."""
+    """Describes an entry, given as decoded JSON. A kind that has no sentence is only named."""
     event = entry["event"]
     if event["kind"] not in _SENTENCES:
         return f"Recorded: {event['kind'].replace('_', ' ')}."
@@ -105,6 +106,15 @@ def describe_entry(entry: dict[str, Any], names: dict[str, str]) -> str:
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
     found = [_describe_finding(each) for each in entry.get("verdict", {}).get("findings", ())]
     return _SENTENCES[event["kind"]].format_map(facts) + (f" Findings: {', '.join(found)}." if found else "")
+
+
+def explain_finding(finding: dict[str, Any]) -> str:
+    """Returns a finding's one-sentence explanation, with the contract fields that drifted, if any."""
+    key = finding["code"], finding["certainty"]
+    explanation = EXPLANATIONS.get(key, "A newer cacheledger made this finding.")
+    if finding.get("fields"):
+        return f"{explanation} Fields: {', '.join(finding['fields'])}."
+    return explanation
 
 
 def missing_price_note(models: list[str]) -> str:

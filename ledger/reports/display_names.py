@@ -1,4 +1,4 @@
-"""A report's value in people's words, for a page or a PDF. A column's key says which are names or codes."""
+"""Formats a report's values for a page or a PDF, with display names in place of ids and codes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,12 +13,12 @@ FINDING_TITLES = {
     "out_of_scope": "Reused out of scope",
     "cross_entity": "Reused across entities",
     "salt_ignored": "Cache salt ignored",
-    "residency_stored": "Stored in the wrong place",
-    "residency_served": "Served in the wrong place",
-    "residency_consumer": "Consumer in the wrong place",
-    "residency_uncached": "Served uncached in the wrong place",
-    "residency_refused": "Refused for its place",
-    "ledger_residency": "Ledger in the wrong place",
+    "residency_stored": "Stored in the wrong jurisdiction",
+    "residency_served": "Served in the wrong jurisdiction",
+    "residency_consumer": "Recipient in the wrong jurisdiction",
+    "residency_uncached": "Served uncached in the wrong jurisdiction",
+    "residency_refused": "Refused for its jurisdiction",
+    "ledger_residency": "Ledger in the wrong jurisdiction",
     "tier_forbidden": "Stored in a forbidden tier",
     "widening": "Attempt to widen scope",
     "credential": "Credential in a prompt",
@@ -26,7 +26,7 @@ FINDING_TITLES = {
     "unlabelled": "Request with no owner",
     "contract_drift": "Cache contract drifted",
     "count_mismatch": "Token counts disagree",
-    "residency_provider": "Provider in the wrong place",
+    "residency_provider": "Provider in the wrong jurisdiction",
     "provider_retention": "Provider's cache retention",
     "id_reused": "Record id reused",
     "likely_overlap": "Likely overlap between files",
@@ -64,14 +64,14 @@ _NOT_APPLICABLE: dict[object, tuple[str, ...]] = {
     ),
     "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
 }
-"""The facts that have no part in a finding, which is not the same as their being unknown."""
+"""By finding code, the columns that do not apply. They show as a dash, not as "Not known"."""
 
 
 class DisplayNames:
     def __init__(self, policies: PolicyHistory, zone: ZoneInfo) -> None:
         self.zone = zone
         self.entities: dict[str, str] = {}
-        """The newest name of each entity that any policy has named. Likewise places and engines."""
+        """The newest name of each entity that any policy has named. Likewise jurisdictions and engines."""
         self.places: dict[str, str] = {}
         self.engines: dict[str, str] = {}
         self.projects: dict[tuple[str, str], str] = {}
@@ -87,7 +87,7 @@ class DisplayNames:
         return f"{to_datetime(at, self.zone):%Y-%m-%d %H:%M:%S}"
 
     def words(self, key: str, kind: ValueKind, row: Mapping[str, Any]) -> str:
-        """Plain text."""
+        """Returns one cell as plain text. The column's key decides whether it is a name or a code."""
         value = row[key]
         if value is None:
             expected = (key in _ENTITY_KEYS or key.endswith("_place")) and "case" not in row
@@ -113,9 +113,9 @@ class DisplayNames:
         if key == "engine":
             return self.engines.get(value, value)
         if key == "code":
-            undecided_place = "residency" in value and row.get("certainty") == "unknown"
+            jurisdiction_unknown = "residency" in value and row.get("certainty") == "unknown"
             return FINDING_TITLES.get(value, value).replace(
-                "the wrong", "an unknown" if undecided_place else "the wrong"
+                "the wrong", "an unknown" if jurisdiction_unknown else "the wrong"
             )
         if key in _CODE_KEYS or key in ("certainty", "status"):
             return value.replace("_", " ").replace("+", " and ").capitalize()

@@ -1,4 +1,4 @@
-"""Any report as JSON or CSV, and any value as people read it."""
+"""Exports a report as JSON or CSV, and formats values for display."""
 
 import csv
 import io
@@ -45,7 +45,7 @@ def to_json(report: Report) -> dict[str, Any]:
 
 
 def to_csv(table: Table) -> str:
-    """Headed by the JSON keys. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Returns CSV with the JSON keys as headers. An apostrophe stops text from running as a formula."""
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(_export_key(column.key, column.kind) for column in table.columns)
@@ -54,7 +54,7 @@ def to_csv(table: Table) -> str:
 
 
 def format_value(value: Any, kind: ValueKind, unit: str | None = None) -> str:
-    """Plain text, which whoever draws it must still escape."""
+    """Formats a value as plain text. The caller must escape it for HTML or Markdown."""
     if value is None:
         return UNKNOWN
     match kind:
@@ -80,7 +80,7 @@ def format_value(value: Any, kind: ValueKind, unit: str | None = None) -> str:
 
 
 def _export_key(key: str, kind: ValueKind) -> str:
-    """A time is no longer in milliseconds once it is written out."""
+    """Drops `_ms` from the key of a time, since times are exported in ISO 8601."""
     return key.removesuffix("_ms") if kind == "time" else key
 
 
@@ -102,8 +102,8 @@ def _csv_cell(value: Any, column: Column) -> object:
     if not isinstance(value, str | list | tuple | Mapping):
         return _json_value(value, column.kind)
     text = _format_text(value)
-    runs = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
-    return f"'{text}" if runs else text
+    is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n"))
+    return f"'{text}" if is_formula else text
 
 
 def _coverage_json(coverage: Coverage) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The names that a menu may offer to a viewer. A limited one is offered only those that it has met."""
+"""The entities, engines and models that a menu may offer to a viewer."""
 
 from collections.abc import Mapping
 
@@ -8,11 +8,11 @@ from ledger.analytics.visible_engines import is_engine_visible
 
 
 def known_entities(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:
-    """The viewer's own, and the other parties to their reuses and findings."""
+    """Returns the viewer's own entities, and the other parties to their reuses and findings."""
     if (limit := reader.viewer.entities) is None:
         return dict(names)
-    met = limit | counterparties(reader)
-    return {key: name for key, name in names.items() if key in met}
+    known = limit | counterparties(reader)
+    return {key: name for key, name in names.items() if key in known}
 
 
 def known_engines(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The one shape of every report, so that a terminal, a file or a page can draw any of them."""
+"""The structure that all reports share, so that a terminal, a file or a page can show any of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ MAX_PAGE_ROWS = 100_000
 
 class Column(NamedTuple):
     key: str
-    """Stable: scripts rely on it."""
+    """The JSON key and CSV header. Scripts rely on it, so it never changes."""
     label: str
     kind: ValueKind = "text"
     definition: str = ""
     detail: bool = False
-    """Left out where room is short, as in a terminal. Files always have it."""
+    """Omitted where space is short, as in a terminal. JSON and CSV always include it."""
 
 
 class Figure(NamedTuple):
@@ -40,11 +40,11 @@ class Figure(NamedTuple):
     """The currency of money."""
     detail: bool = False
     json_default: Any = None
-    """What JSON holds where the value is not known, for a key that scripts are promised is never null."""
+    """The JSON value to use when the value is unknown, for a key that is documented as never null."""
 
     @classmethod
     def of(cls, column: Column, row: Mapping[str, Any]) -> "Figure":
-        """A figure that is zero is a detail where its column is one."""
+        """Makes a figure from one cell. It is a detail only if the column is one and the value is zero."""
         value = row[column.key]
         return cls(
             column.key, column.label, value, column.kind, column.definition, None, column.detail and not value
@@ -74,20 +74,20 @@ class Table:
     title: str
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Any]]
-    """By column key."""
+    """Each row maps column keys to values."""
     empty: str = "Nothing is recorded."
-    """Shown in place of no rows."""
+    """The message to show when there are no rows."""
     page: Page | None = None
     total_rows: int | None = None
-    """Of all pages, where the table is paged."""
+    """The number of rows on all pages, if the table is paged."""
     detail: bool = False
     charted: Sequence[str] = ()
-    """Where each row is a day in UTC, named by the first column: the keys that a PDF draws as a trend."""
+    """The keys that a PDF draws as a trend. The first column must then hold each row's day in UTC."""
 
 
 @dataclass(frozen=True)
 class Report:
-    """In JSON, the keys of figures and tables stand side by side in one object, so none may repeat."""
+    """A report's result. Figures and tables share one JSON object, so their keys must be unique."""
 
     title: str
     coverage: "Coverage"

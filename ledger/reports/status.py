@@ -36,7 +36,7 @@ def findings_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
         level, answer = "good", "Nothing got through" if prevented else "No findings"
     notes = _violations_by_kind(reader, report)
     if unknowns:
-        notes.append(f"Undecided, for lack of a fact: {unknowns:,}")
+        notes.append(f"Undecided because information is missing: {unknowns:,}")
     elif not violations:
         notes.append(report.coverage.empty_message("other findings" if prevented else "findings"))
     if prevented:

@@ -16,7 +16,10 @@ _PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens incl
 _CACHED = Column("cached_tokens", "Cached tokens", "tokens", "Served from cache; never more than the prompt.")
 _OUTPUT = Column("output_tokens", "Output tokens", "tokens")
 _HIT_RATE = Column(
-    "hit_rate", "Hit rate", "share", "Cached over prompt tokens, of the requests whose cached count is known."
+    "hit_rate",
+    "Hit rate",
+    "share",
+    "Cached tokens divided by prompt tokens, for requests whose cached count is known.",
 )
 _UNKNOWN = Column(
     "cached_unknown_requests", "Cached count unknown", "count", "Requests left out of the hit rate.", True
@@ -35,7 +38,7 @@ _UNDECIDED = Column(
     "undecided_tokens",
     "Undecided tokens",
     "tokens",
-    "Exposed, where a fact that the verdict needs is missing.",
+    "Exposed tokens that could not be judged because information is missing.",
 )
 
 
@@ -95,11 +98,15 @@ def _cost_figures(reader: LedgerReader, filters: Filters) -> list[Figure]:
             "Other currencies",
             money["other_currencies"],
             "text",
-            "Never added up.",
+            "Costs in other currencies, which are not added to the total.",
             detail=not money["other_currencies"],
         ),
         Figure(
-            "unpriced_tokens", "Unpriced tokens", money["unpriced_tokens"], "tokens", "No rate covers them."
+            "unpriced_tokens",
+            "Unpriced tokens",
+            money["unpriced_tokens"],
+            "tokens",
+            "Tokens that no loaded rate covers.",
         ),
         Figure(
             "unpriced_models",
@@ -112,7 +119,7 @@ def _cost_figures(reader: LedgerReader, filters: Filters) -> list[Figure]:
 
 
 def _cost_figure(priced: str | None, currency: str, unpriced_tokens: int) -> Figure:
-    """JSON always holds the priced tokens' sum. A person is never shown a zero for tokens with no price."""
+    """JSON always has the cost of the priced tokens. People see "unknown", not zero, if none had a price."""
     amount = Decimal(priced or format_exact(Decimal(0), currency))
     shown = amount if amount or not unpriced_tokens else None
     label = "Cost of priced tokens" if shown and unpriced_tokens else "Cost"
@@ -121,6 +128,6 @@ def _cost_figure(priced: str | None, currency: str, unpriced_tokens: int) -> Fig
 
 
 def _default_currency(reader: LedgerReader) -> str:
-    """Names the zero of a period in which nothing was priced: that of the last rate loaded."""
+    """Returns the currency for a period with no priced tokens: that of the last rate loaded."""
     loads = reversed(reader.ledger.admin_actions(RatesLoaded))
     return next((rate.currency for load in loads for rate in reversed(load.act.rates)), "USD")

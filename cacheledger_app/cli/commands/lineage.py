@@ -37,7 +37,7 @@ lineage = report_command("lineage", _print_lineage)
 
 
 def _other_table_lines(report: Report) -> Iterator[str]:
-    """The tables that have no place in the tree."""
+    """Yields the lines of the tables that are not part of the tree."""
     from ledger.reports.export import format_value
 
     for table in report.tables:
@@ -91,11 +91,11 @@ def _tree_lines(report: Report) -> Iterator[str]:
     for row in report.table("findings").rows:
         branches[row["segment"]].append(_describe_finding(row))
     for row in reversed(report.table("consumers").rows):
-        consumer = (
+        recipient = (
             f"{_describe_party(row['consumer'])} in {row['request']} at {format_value(row['at_ms'], 'time')}"
         )
         branches[row["writer_segment"]].append(
-            f"{row['tokens']:,} reused later by {consumer}{_verdict_suffix(row)}"
+            f"{row['tokens']:,} reused later by {recipient}{_verdict_suffix(row)}"
         )
     for row in report.table("evictions").rows:
         when = format_value(row["at_ms"], "time")
@@ -106,14 +106,15 @@ def _tree_lines(report: Report) -> Iterator[str]:
     headings = {
         row["segment"]: f"{row['type']}, {row['sensitivity']}, scope {row['scope']}"
         + (f", owned by {row['owner']}" if row["owner"] else "")
-        + f": {format_value(row['reused'], 'tokens')} reused, {format_value(row['computed'], 'tokens')} computed"
+        + f": {format_value(row['reused'], 'tokens')} reused, "
+        + f"{format_value(row['computed'], 'tokens')} computed"
         for row in report.table("segments").rows
     }
-    places = sorted(place for place in headings.keys() | branches.keys() if place is not None)
-    for place in places:
-        fork, stem = ("└─", "  ") if place == places[-1] else ("├─", "│ ")
-        yield f"{fork} {place} {headings.get(place, 'output')}"
-        leaves = branches[place]
+    positions = sorted(position for position in headings.keys() | branches.keys() if position is not None)
+    for position in positions:
+        fork, stem = ("└─", "  ") if position == positions[-1] else ("├─", "│ ")
+        yield f"{fork} {position} {headings.get(position, 'output')}"
+        leaves = branches[position]
         for number, leaf in enumerate(leaves, 1):
             yield f"{stem} {'└─' if number == len(leaves) else '├─'} {leaf}"
 
@@ -128,4 +129,6 @@ def _describe_party(entity: str | None) -> str:
 
 
 def _verdict_suffix(reuse: Mapping[str, Any]) -> str:
-    return " (violation)" if reuse["violation"] else " (undecided)" if reuse["undecided"] else ""
+    if reuse["violation"]:
+        return " (violation)"
+    return " (undecided)" if reuse["undecided"] else ""

@@ -14,22 +14,22 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.tables import TABLES
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.visible_engines import visible_engines
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.descriptions import describe_entry, entity_names
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.store import checkpoints, logs
 
 _COLUMNS = (
-    shared.ENTRY,
-    shared.AT,
+    columns.ENTRY,
+    columns.AT,
     Column("kind", "Kind", "text", "The type of event or admin action."),
     Column("source", "From", "text", "The engine that reported it, or the author of an admin action."),
-    Column("words", "What happened"),
-    *shared.as_details(
-        shared.REQUEST,
-        shared.POLICY,
+    Column("words", "What happened", "text", "The entry, described in one sentence."),
+    *columns.as_details(
+        columns.REQUEST,
+        columns.POLICY,
         Column("received_ms", "Received", "time", "By the ledger's clock."),
-        shared.LOG,
+        columns.LOG,
     ),
 )
 _TABLES_WITH_ONE_ROW_PER_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices")

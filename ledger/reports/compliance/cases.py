@@ -6,8 +6,8 @@ from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explain_finding
+from ledger.reports import columns
+from ledger.reports.descriptions import explain_finding
 from ledger.reports.display_names import FINDING_TITLES
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.cases.actions import (
@@ -31,26 +31,26 @@ _CASES = (
     Column("summary", "What happened", detail=True),
     Column("status", "Status", "text", "As of now, whatever the period."),
     Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
-    shared.CERTAINTY,
+    columns.CERTAINTY,
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
-    shared.OWNER,
-    *shared.as_details(shared.WRITER_ENTITY),
-    shared.RECIPIENT,
-    shared.ENGINE,
+    columns.OWNER,
+    *columns.as_details(columns.WRITER_ENTITY),
+    columns.RECIPIENT,
+    columns.ENGINE,
     _FINDINGS,
-    *shared.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
+    *columns.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
     *_TIMES,
     Column("assignee", "Assignee"),
-    *shared.as_details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
+    *columns.as_details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
 )
-_CHANCE = (shared.OWNER, shared.RECIPIENT, shared.ENGINE, _FINDINGS, _SERVED, *_TIMES)
+_CHANCE = (columns.OWNER, columns.RECIPIENT, columns.ENGINE, _FINDINGS, _SERVED, *_TIMES)
 _ACTIONS = (
     Column("at_ms", "Time", "time"),
     Column("act", "Action"),
     Column("author", "Author"),
     Column("note", "Note", "text", "It can no longer be read once someone in the case is erased."),
-    shared.ENTRY,
-    *shared.as_details(shared.LOG),
+    columns.ENTRY,
+    *columns.as_details(columns.LOG),
 )
 _WITHHELD = (
     "Findings that name your entities, in cases of another entity or of a whole engine: {:,}. "
@@ -58,29 +58,29 @@ _WITHHELD = (
 )
 _NO_ENTRIES = "This case has no entries: see the report on the ledger's residency."
 _CASE_FINDINGS = (
-    shared.AT,
+    columns.AT,
     Column("code", "Finding"),
-    shared.TOKENS,
-    shared.REQUEST,
-    shared.WRITER,
+    columns.TOKENS,
+    columns.REQUEST,
+    columns.WRITER,
     Column("person", "Writer's user", "id", "An opaque handle."),
     Column("consumer_person", "Recipient's user", "id", "An opaque handle."),
     Column("guess", "Guess", "flag", "One of a recipient's repeated, growing overlaps with one request."),
-    shared.ENTRY,
-    *shared.as_details(shared.CERTAINTY, shared.TYPE, shared.SENSITIVITY, shared.POLICY, shared.LOG),
+    columns.ENTRY,
+    *columns.as_details(columns.CERTAINTY, columns.TYPE, columns.SENSITIVITY, columns.POLICY, columns.LOG),
 )
 _SUMMARIES = {
     "guessing": "Someone may be guessing another's prompt",
-    "isolation": "Cached state served someone it must not",
+    "isolation": "Cached state was served to the wrong recipient",
     "residency": "Data went where it is not permitted",
     "unlabelled": "Requests came with no owner",
 }
 _UNDECIDED = {
-    "isolation": "Cached state may have served someone it must not",
-    "residency": "Data went to or from an unknown place",
+    "isolation": "Cached state may have been served to the wrong recipient",
+    "residency": "Data went to or from an unknown jurisdiction",
 }
 _PREVENTED = {
-    "residency": "Data was refused for its place",
+    "residency": "Data was refused for its jurisdiction",
     "unlabelled": "Requests with no owner were stopped",
 }
 
@@ -91,11 +91,11 @@ def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     with reader.ledger.database.reading() as connection:
         histories = read_case_histories(connection)
     rows, chance = (
-        [_case_row(reader, each, histories[each.key.id]) for each in some if each.codes]
-        for some in (grouped.cases, grouped.chance)
+        [_case_row(reader, each, histories[each.key.id]) for each in group if each.codes]
+        for group in (grouped.cases, grouped.chance)
     )
-    for some in (rows, chance):
-        some.sort(key=_urgency)
+    for group in (rows, chance):
+        group.sort(key=_urgency)
     statuses = [row["status"] for row in rows]
     figures = [
         Figure(

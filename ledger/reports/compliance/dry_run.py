@@ -27,8 +27,8 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import residency_findings
 from ledger.analytics.visible_engines import is_engine_visible
-from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explain_finding
+from ledger.reports import columns
+from ledger.reports.descriptions import explain_finding
 from ledger.reports.model import Column, Figure, Report, Table
 
 Row = dict[str, Any]
@@ -38,11 +38,11 @@ _KEY = (
     Column("code", "Finding"),
     Column("certainty", "Verdict"),
     Column("outcome", "Outcome", detail=True),
-    shared.OWNER,
-    shared.RECIPIENT,
-    shared.SENSITIVITY,
-    shared.ENGINE,
-    Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True),
+    columns.OWNER,
+    columns.RECIPIENT,
+    columns.SENSITIVITY,
+    columns.ENGINE,
+    Column("fields", "Fields", "text", "The cache contract's fields that drifted.", True),
 )
 _CHANGES = (
     *_KEY,
@@ -57,8 +57,8 @@ _VERSIONS = (
     Column("effective_ms", "In force from", "time"),
     Column("applied_ms", "Applied", "time"),
     Column("author", "Author"),
-    shared.ENTRY,
-    *shared.as_details(shared.LOG),
+    columns.ENTRY,
+    *columns.as_details(columns.LOG),
 )
 _NOTES = (
     "The draft is applied to the whole period, whatever its effective date. Nothing was recorded.",
@@ -70,7 +70,7 @@ _NOTES = (
 def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) -> Report:
     """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
     recorded = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
-    judges, drafted = (
+    evaluators, drafted = (
         {version: PolicyEvaluator(_as_only_version(policy)) for version, policy in recorded.items()},
         PolicyEvaluator(_as_only_version(draft)),
     )
@@ -78,7 +78,7 @@ def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) 
     totals: Counter[str] = Counter()
     for facts, event in _representative_events(reader, filters):
         before, after = (
-            _count_findings(judges[facts["policy"]], facts, event),
+            _count_findings(evaluators[facts["policy"]], facts, event),
             _count_findings(drafted, facts, event),
         )
         for change, found in (("gained", after - before), ("lost", before - after), ("kept", before & after)):
@@ -114,21 +114,27 @@ def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) 
 
 def policy_history(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     """Every version, newest first. Only a viewer of all entities sees the authors."""
-    now = reader.policies.at(reader.now).version
+    current = reader.policies.at(reader.now).version
     rows = [
         {
-            "version": act.version,
-            "status": "in_force" if act.version == now else "replaced" if act.version < now else "to_come",
-            "effective_ms": act.effective,
+            "version": action.version,
+            "status": _version_status(action.version, current),
+            "effective_ms": action.effective,
             "applied_ms": at,
             "author": author if reader.viewer.entities is None else None,
             "entry": entry,
             "log": "admin",
         }
-        for entry, at, author, act in reversed(reader.ledger.admin_actions(PolicyApplied))
+        for entry, at, author, action in reversed(reader.ledger.admin_actions(PolicyApplied))
     ]
     table = Table("versions", "Versions", _VERSIONS, rows, "No policy has been applied.")
     return Report("Policy history", coverage(reader, filters), [], [table])
+
+
+def _version_status(version: int, current: int) -> str:
+    if version == current:
+        return "in_force"
+    return "replaced" if version < current else "to_come"
 
 
 def _as_only_version(policy: Policy) -> PolicyHistory:
@@ -155,9 +161,9 @@ def _ledger_residency_changes(reader: LedgerReader, draft: Policy, filters: Filt
                 yield dict.fromkeys(column.key for column in _KEY) | rows[0] | span
 
 
-def _count_findings(judge: PolicyEvaluator, facts: Row, event: Event) -> Counter[Finding]:
-    """A finding that differs only in its owner's place is the same finding."""
-    verdict = judge.verdict(facts["engine"], event)[1]
+def _count_findings(evaluator: PolicyEvaluator, facts: Row, event: Event) -> Counter[Finding]:
+    """Counts an event's findings. Those that differ only in the owner's jurisdiction count as the same."""
+    verdict = evaluator.verdict(facts["engine"], event)[1]
     return Counter(
         msgspec.structs.replace(each, place=None) for each in (verdict.findings if verdict else ())
     )

@@ -57,7 +57,11 @@ _LOOK_UPS = (
     _TARGET,
     Column("purpose", "For"),
 )
-_REMAINS = (Column("place", "Where"), Column("what", "What remains"), Column("until", "Until"))
+_REMAINS = (
+    Column("place", "Where"),
+    Column("what", "What remains"),
+    Column("until", "Until", "text", "What removes it."),
+)
 
 
 def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
@@ -83,7 +87,7 @@ def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     figures = [
         Figure("holds_in_force", "Holds in force", held, "count", "Each forbids erasing what it covers.")
     ]
-    table = Table("holds", "Legal holds", _HOLDS, rows, "None was placed.")
+    table = Table("holds", "Legal holds", _HOLDS, rows, "No hold was placed.")
     return Report("Legal holds", coverage(reader, filters), figures, [table])
 
 
@@ -114,7 +118,7 @@ def erasures(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         ),
     ]
     tables = [
-        Table("erasures", "Erasures", _ERASURES, rows, "None was requested."),
+        Table("erasures", "Erasures", _ERASURES, rows, "No erasure was requested."),
         Table("look_ups", "Look-ups of people", _LOOK_UPS, look_up_rows, "Nobody was looked up."),
     ]
     return Report("Erasures and look-ups", coverage(reader, filters), figures, tables)
@@ -157,7 +161,13 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
     remains = _remaining_data(reader, issued.act, progress, purges) if issued else ()
     rows = [dict(zip(("place", "what", "until"), each, strict=True)) for each in remains]
     tables = [
-        Table("remains", "What remains", _REMAINS, rows, "Everything may: this erasure is unfinished."),
+        Table(
+            "remains",
+            "What remains",
+            _REMAINS,
+            rows,
+            "This erasure is unfinished, so all of the data may remain.",
+        ),
         purge.table("replicas"),
     ]
     notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
@@ -209,11 +219,11 @@ def _remaining_data(
         "That host next reads the ledger.",
     )
     yield "Exported files", "Any extract or report that was saved.", "Its holder deletes it."
-    mark = (
+    tombstone = (
         "A keyed digest that keeps late events from linking them again. With the database, the pseudonym key "
         "and their id, it confirms the erasure and its time, which can be matched to this receipt."
     )
-    yield "Tombstone", mark, "Permanently."
+    yield "Tombstone", tombstone, "Permanently."
     yield "The logs", "Times, token counts and labels, under the handle.", "Permanently."
 
 
@@ -234,7 +244,7 @@ def _count_linked_documents(reader: LedgerReader, people: Sequence[str]) -> int:
 
 
 def _visible_actions(reader: LedgerReader, filters: Filters, kind: type[Any]) -> list[RecordedAction[Any]]:
-    """Newest first."""
+    """Returns the actions of one kind that pass the viewer's limit and the entity filter, newest first."""
     limits = [each for each in (reader.viewer.entities, filters.entities or None) if each is not None]
     return [
         e

@@ -1,4 +1,4 @@
-"""Whose non-public cached state served whom."""
+"""The exposures report: whose non-public cached state was served to whom."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +9,12 @@ from cacheledger.core.times import DAY_MS
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports import row_filters
+from ledger.reports import columns, row_filters
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _MEASURES = (
     Column(
-        "exposures", "Exposures", "count", "Reuses of a segment that is not public, whoever the consumer."
+        "exposures", "Exposures", "count", "Reuses of a segment that is not public, whoever the recipient is."
     ),
     Column("tokens", "Exposed tokens", "tokens", "The tokens served in those reuses."),
     Column("violation_tokens", "In violation", "tokens", "Exposed tokens with a violation of any kind."),
@@ -25,39 +24,44 @@ _MEASURES = (
         "tokens",
         "Served outside their scope or entity without permission.",
     ),
-    Column("undecided_tokens", "Undecided", "tokens", "A fact that the verdict needs is missing."),
+    Column(
+        "undecided_tokens",
+        "Undecided",
+        "tokens",
+        "Exposed tokens that lack information needed for a verdict.",
+    ),
 )
-_PLACES = (shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.RECIPIENT_PLACE)
-_GROUPS = (shared.OWNER, shared.RECIPIENT, shared.SENSITIVITY, shared.SCOPE, *_PLACES)
+_JURISDICTIONS = (columns.OWNER_PLACE, columns.ENGINE_PLACE, columns.RECIPIENT_PLACE)
+_GROUPS = (columns.OWNER, columns.RECIPIENT, columns.SENSITIVITY, columns.SCOPE, *_JURISDICTIONS)
 _BREAKDOWNS = (
-    ("owners", "By owner", [shared.OWNER]),
-    ("consumers", "By consumer", [shared.RECIPIENT]),
-    ("pairs", "By owner and consumer", [shared.OWNER, shared.RECIPIENT]),
-    ("sensitivities", "By sensitivity", [shared.SENSITIVITY]),
-    ("scopes", "By scope", [shared.SCOPE]),
-    ("places", "By jurisdiction", _PLACES),
+    ("owners", "By owner", [columns.OWNER]),
+    ("consumers", "By recipient", [columns.RECIPIENT]),
+    ("pairs", "By owner and recipient", [columns.OWNER, columns.RECIPIENT]),
+    ("sensitivities", "By sensitivity", [columns.SENSITIVITY]),
+    ("scopes", "By scope", [columns.SCOPE]),
+    ("places", "By jurisdiction", _JURISDICTIONS),
 )
 _DAY = Column("day_ms", "Day", "time", "The start of the day in UTC.")
 _ENTRIES = (
-    shared.AT,
-    shared.OWNER,
-    shared.RECIPIENT,
-    shared.TOKENS,
+    columns.AT,
+    columns.OWNER,
+    columns.RECIPIENT,
+    columns.TOKENS,
     Column("violation", "Violation", "flag"),
-    shared.REQUEST,
-    shared.LOG,
-    shared.ENTRY,
-    *shared.as_details(
+    columns.REQUEST,
+    columns.LOG,
+    columns.ENTRY,
+    *columns.as_details(
         Column("undecided", "Undecided", "flag"),
-        shared.SENSITIVITY,
-        shared.SCOPE,
-        shared.WRITER_ENTITY,
-        shared.WRITER,
-        shared.ENGINE,
-        shared.TIER,
-        *_PLACES,
-        shared.POLICY,
-        shared.TYPE,
+        columns.SENSITIVITY,
+        columns.SCOPE,
+        columns.WRITER_ENTITY,
+        columns.WRITER,
+        columns.ENGINE,
+        columns.TIER,
+        *_JURISDICTIONS,
+        columns.POLICY,
+        columns.TYPE,
     ),
 )
 EXPOSURE_NOTE = (
@@ -86,12 +90,12 @@ def exposures(
 ) -> Report:
     chosen = _validate_filter(reader, only)
     condition = " AND ".join(
-        ["exposure", filters.entity_condition(*shared.PARTIES), *(_CONDITIONS[key] for key in chosen)]
+        ["exposure", filters.entity_condition(*columns.PARTIES), *(_CONDITIONS[key] for key in chosen)]
     )
     keys = ", ".join(column.key for column in _GROUPS)
     sums = ", ".join(f"coalesce(sum({column.key}), 0) AS {column.key}" for column in _MEASURES)
     total, *rest = reader.rows(
-        f"""WITH fine AS (
+        f"""WITH daily AS (
             SELECT {keys}, at_ms - at_ms % {DAY_MS} AS day_ms, sum(events) AS exposures,
                 sum(tokens) AS tokens,
                 sum(tokens) FILTER (violation) AS violation_tokens,
@@ -101,34 +105,41 @@ def exposures(
         )
         SELECT * FROM (
             SELECT grouping(owner, day_ms) AS level, {keys}, day_ms, {sums}
-            FROM fine GROUP BY GROUPING SETS ((), ({keys}), (day_ms))
+            FROM daily GROUP BY GROUPING SETS ((), ({keys}), (day_ms))
         ) ORDER BY level DESC, day_ms, violation_tokens DESC, tokens DESC, {keys}""",
         filters,
         **chosen,
     )
     covered = coverage(reader, filters)
-    none = covered.empty_message("such exposures" if chosen else "exposures")
+    empty = covered.empty_message("such exposures" if chosen else "exposures")
     groups, days = ([row for row in rest if (row["day_ms"] is None) == whole] for whole in (True, False))
     condition += f" AND {filters.where()} AND at_ms >= {_first_day_needed(days, page)}"
-    entries = shared.newest_first(reader, filters, page, "reuses", condition, _ENTRIES, **chosen)
+    entries = columns.newest_first(reader, filters, page, "reuses", condition, _ENTRIES, **chosen)
     trend = ("tokens", "violation_tokens")
     tables = [
-        Table("groups", "By party, label and place", (*_GROUPS, *_MEASURES), groups, none, detail=True),
+        Table(
+            "groups", "By party, label and jurisdiction", (*_GROUPS, *_MEASURES), groups, empty, detail=True
+        ),
         *(
             Table(
-                key, title, (*by, *_MEASURES), _sum_by(groups, by), none, detail=not groups and key != "pairs"
+                key,
+                title,
+                (*by, *_MEASURES),
+                _sum_by(groups, by),
+                empty,
+                detail=not groups and key != "pairs",
             )
             for key, title, by in _BREAKDOWNS
         ),
-        Table("days", "By day", (_DAY, *_MEASURES), days, none, detail=True, charted=trend),
-        Table("entries", "Each exposure, newest first", _ENTRIES, entries, none, page, total["exposures"]),
+        Table("days", "By day", (_DAY, *_MEASURES), days, empty, detail=True, charted=trend),
+        Table("entries", "Each exposure, newest first", _ENTRIES, entries, empty, page, total["exposures"]),
     ]
     title = row_filters.filtered_title("Exposures", chosen)
     return Report(title, covered, [Figure.of(each, total) for each in _MEASURES], tables, [EXPOSURE_NOTE])
 
 
 def _first_day_needed(days: list[dict[str, Any]], page: Page) -> int:
-    """No older day has an entry on this page."""
+    """Returns the start of the oldest day that can have an entry on this page."""
     newer = 0
     for day in reversed(days):
         newer += day["exposures"]
@@ -150,8 +161,8 @@ def _sum_by(groups: list[dict[str, Any]], by: Sequence[Column]) -> list[dict[str
     for row in groups:
         members[tuple(row[column.key] for column in by)].append(row)
     rows = [
-        {column.key: alike[0][column.key] for column in by}
-        | {column.key: sum(row[column.key] for row in alike) for column in _MEASURES}
-        for alike in members.values()
+        {column.key: group[0][column.key] for column in by}
+        | {column.key: sum(row[column.key] for row in group) for column in _MEASURES}
+        for group in members.values()
     ]
     return sorted(rows, key=lambda row: (-row["violation_tokens"], -row["tokens"]))

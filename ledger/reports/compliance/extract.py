@@ -1,6 +1,6 @@
 """All that the ledger holds about one person, in a form that can be handed to them.
 
-Only their own requests are listed. All else is summed by entity, place and label, so that no other
+Only their own requests are listed. All else is summed by entity, jurisdiction and label, so that no other
 person, no other person's request and no document is named.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.application_records import records_sent_with
 from ledger.reports.model import MAX_PAGE_ROWS, Column, Figure, Page, Report, Table
 from ledger.services.privacy.actions import PersonLookedUp
@@ -22,28 +22,28 @@ _UNCACHED = """kind = 'decision' AND (request, owner, sensitivity) IN (
     SELECT (request, owner, sensitivity) FROM segments WHERE {theirs})"""
 """A transfer that an engine abroad did not cache names no person, so it is found through its request."""
 _ROLE = Column(
-    "role", "As", "text", "User: they sent it. Data subject: someone else's request was about them."
+    "role", "Role", "text", "User: they sent it. Data subject: someone else's request was about them."
 )
 _IDS = (Column("request_id", "Request id", "id"), Column("trace_id", "Trace id", "id", detail=True))
 _REQUESTS = (
-    shared.AT,
-    shared.REQUEST,
+    columns.AT,
+    columns.REQUEST,
     Column("project", "Project"),
     Column("model", "Model"),
-    shared.ENGINE,
+    columns.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    *shared.as_details(
+    *columns.as_details(
         Column("output_tokens", "Output tokens", "tokens"),
         Column("agent", "Agent"),
         Column("population", "Population"),
-        shared.LOG,
-        shared.ENTRY,
+        columns.LOG,
+        columns.ENTRY,
     ),
 )
 _SUMS = (
     Column("times", "Times", "count"),
-    shared.TOKENS,
+    columns.TOKENS,
     Column("first_ms", "First", "time"),
     Column("last_ms", "Last", "time"),
 )
@@ -52,19 +52,19 @@ _DERIVED = {
     "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
         WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
 }
-_SERVED = (shared.RECIPIENT, Column("served", "Served to"), shared.RECIPIENT_PLACE, shared.SENSITIVITY)
+_SERVED = (columns.RECIPIENT, Column("served", "Served to"), columns.RECIPIENT_PLACE, columns.SENSITIVITY)
 _TRANSFER = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
 _SUMMARY_TABLES = (
-    ("data", "Their data in prompts", "segments", (_ROLE, shared.TYPE, shared.SENSITIVITY, shared.SCOPE)),
-    ("stored", "Where it was cached", "stores", (shared.ENGINE, shared.ENGINE_PLACE, shared.TIER)),
+    ("data", "Their data in prompts", "segments", (_ROLE, columns.TYPE, columns.SENSITIVITY, columns.SCOPE)),
+    ("stored", "Where it was cached", "stores", (columns.ENGINE, columns.ENGINE_PLACE, columns.TIER)),
     (
         "evicted",
         "When it left the cache",
         "evictions",
-        (shared.ENGINE, shared.TIER, Column("cause", "Cause")),
+        (columns.ENGINE, columns.TIER, Column("cause", "Cause")),
     ),
-    ("recipients", "Whom it served", "reuses", (*_SERVED, Column("violation", "Violation", "flag"))),
-    ("transfers", "Transfers between jurisdictions", "transfers", (*_TRANSFER, shared.SENSITIVITY)),
+    ("recipients", "Who was served it", "reuses", (*_SERVED, Column("violation", "Violation", "flag"))),
+    ("transfers", "Transfers between jurisdictions", "transfers", (*_TRANSFER, columns.SENSITIVITY)),
 )
 _NOTES = (
     "The ledger holds no text of any prompt or answer.",
@@ -91,7 +91,7 @@ def extract(
     """The extract for handles from `look_up_handles`. It ignores the entity filter, and pages `requests`."""
     filters = Filters(filters.period)
     covered = coverage(reader, filters)
-    listed, named = shared.in_list_sql(handles)
+    listed, named = columns.in_list_sql(handles)
     own = f"person IN ({listed}) AND {filters.where()}"
     rows = reader.rows(
         f"""SELECT {", ".join(column.key for column in _REQUESTS)} FROM hits WHERE {own}
@@ -108,9 +108,17 @@ def extract(
     )
     by_request: dict[Any, dict[str, Any]] = {row["request"]: row for row in ids}
     rows = [{"request_id": None, "trace_id": None} | row | by_request.get(row["request"], {}) for row in rows]
-    columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
+    request_columns = (*_REQUESTS[:2], *_IDS, *_REQUESTS[2:])
     tables = [
-        Table("requests", "Their requests", columns, rows, covered.empty_message("requests"), page, total)
+        Table(
+            "requests",
+            "Their requests",
+            request_columns,
+            rows,
+            covered.empty_message("requests"),
+            page,
+            total,
+        )
     ]
     tables.append(records_sent_with(reader, [row["request"] for row in rows]))
     with reader.unrestricted() as whole:  # The person must get the same totals, whoever prepares the extract.
@@ -132,7 +140,9 @@ def extract(
         Figure("own_requests", "Their requests", total),
     ]
     warnings = (
-        [] if handles else ["No such person is known. Check the id's letter case; or they were erased."]
+        []
+        if handles
+        else ["No such person is known. Check the id's letter case. They may also have been erased."]
     )
     notes = list(warnings)
     if any(boot.origin == "provider" for boot in reader.boots):
@@ -146,8 +156,8 @@ def _summary_rows(
     reader: LedgerReader, filters: Filters, handles: list[str], source: str, by: Sequence[Column]
 ) -> list[dict[str, Any]]:
     keys = ", ".join(f"{_DERIVED.get(each.key, each.key)} AS {each.key}" for each in by)
-    listed, named = shared.in_list_sql(handles)
-    user, subject = f"person IN ({listed})", shared.has_subject_sql(named)
+    listed, named = columns.in_list_sql(handles)
+    user, subject = f"person IN ({listed})", columns.has_subject_sql(named)
     # As separate queries, the first condition is applied during the scan, and the second runs only if needed.
     conditions = [user]
     if reader.rows(f"SELECT 1 FROM {source} WHERE {subject} LIMIT 1", **named):

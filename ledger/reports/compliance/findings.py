@@ -1,53 +1,53 @@
-"""The ledger's verdicts: what broke the policy of its day, and what could not be decided."""
-
-from typing import Any
+"""The findings report: events that violated the policy then in force, or that could not be judged."""
 
 from cacheledger.core.policy.verdicts import EXPLANATIONS
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import RESIDENCY_CODE, residency_findings
-from ledger.reports import columns as shared
-from ledger.reports import row_filters
+from ledger.reports import columns, row_filters
 from ledger.reports.compliance.transfers import IS_RESIDENCY_FINDING
+from ledger.reports.descriptions import explain_finding
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _CODE = Column("code", "Finding", "text", "A stable code for the rule.")
 _OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.")
-_FIELDS = Column("fields", "Fields", "text", "Of a cache contract, those that drifted.", True)
+_FIELDS = Column("fields", "Fields", "text", "The cache contract's fields that drifted.", True)
 _EXPLANATION = Column("explanation", "Explanation", detail=True)
 _IDENTITY = (
     _CODE,
-    shared.CERTAINTY,
-    shared.OWNER,
-    *shared.as_details(shared.WRITER_ENTITY),
-    shared.RECIPIENT,
+    columns.CERTAINTY,
+    columns.OWNER,
+    *columns.as_details(columns.WRITER_ENTITY),
+    columns.RECIPIENT,
 )
-_PLACES = shared.as_details(shared.OWNER_PLACE, shared.ENGINE_PLACE, shared.RECIPIENT_PLACE)
-_GROUPS = (*_IDENTITY, _OUTCOME, shared.ENGINE, *_PLACES, _FIELDS)
+_JURISDICTIONS = columns.as_details(columns.OWNER_PLACE, columns.ENGINE_PLACE, columns.RECIPIENT_PLACE)
+_GROUPS = (*_IDENTITY, _OUTCOME, columns.ENGINE, *_JURISDICTIONS, _FIELDS)
 _MEASURES = (
     Column("findings", "Findings", "count", "One entry may have several."),
-    shared.TOKENS,
+    columns.TOKENS,
     Column("first_ms", "First", "time", detail=True),
     Column("last_ms", "Last", "time"),
 )
 _ENTRIES = (
-    shared.AT,
+    columns.AT,
     *_IDENTITY,
-    shared.TOKENS,
-    shared.REQUEST,
-    *shared.as_details(shared.WRITER, _OUTCOME, shared.TYPE, shared.SENSITIVITY, shared.SCOPE, shared.ENGINE),
-    *_PLACES,
-    *shared.as_details(_FIELDS, shared.POLICY, shared.LOG, shared.ENTRY),
+    columns.TOKENS,
+    columns.REQUEST,
+    *columns.as_details(
+        columns.WRITER, _OUTCOME, columns.TYPE, columns.SENSITIVITY, columns.SCOPE, columns.ENGINE
+    ),
+    *_JURISDICTIONS,
+    *columns.as_details(_FIELDS, columns.POLICY, columns.LOG, columns.ENTRY),
 )
 
 ANY_PLACE = "residency"
-"""Stands for every code that is about where data went."""
+"""A value of the `code` filter that matches every residency finding."""
 CHOICES = {
     "verdict": ["violation", "unknown", "prevented"],
     "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), RESIDENCY_CODE, ANY_PLACE],
 }
 _CONDITIONS = {
-    **row_filters.equality_conditions(*shared.PARTIES, "engine"),
+    **row_filters.equality_conditions(*columns.PARTIES, "engine"),
     "verdict": "if(outcome = 'prevented', outcome, certainty) = $verdict",
     "code": f"if($code = '{ANY_PLACE}', {IS_RESIDENCY_FINDING}, code = $code)",
 }
@@ -59,9 +59,9 @@ def findings(
     page: Page = FIRST_PAGE,
     only: row_filters.RowFilter = row_filters.ALL_ROWS,
 ) -> Report:
-    """`only` may name a verdict, a code, an engine and each of the parties."""
+    """Lists findings in groups and one by one. `only` may name a verdict, a code, an engine or a party."""
     row_filters.check_choices(only, CHOICES)
-    condition = " AND ".join([filters.where(*shared.PARTIES), *(_CONDITIONS[key] for key in only)])
+    condition = " AND ".join([filters.where(*columns.PARTIES), *(_CONDITIONS[key] for key in only)])
     keys = ", ".join(column.key for column in _GROUPS)
     groups = reader.rows(
         f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
@@ -71,7 +71,7 @@ def findings(
         filters,
         **only,
     )
-    entries = shared.newest_first(reader, filters, page, "findings", condition, _ENTRIES, **only)
+    entries = columns.newest_first(reader, filters, page, "findings", condition, _ENTRIES, **only)
     for row in (*groups, *entries):
         row["explanation"] = explain_finding(row)
     recorded = sum(row["findings"] for row in groups)
@@ -88,7 +88,7 @@ def findings(
     )
     prevented = sum(row["findings"] for row in groups if row["outcome"] == "prevented")
     covered = coverage(reader, filters)
-    none = covered.empty_message("such findings" if only else "findings")
+    empty = covered.empty_message("such findings" if only else "findings")
     figures = [
         Figure("violations", "Violations", violations, "count", "Findings against the policy then in force."),
         Figure(
@@ -97,21 +97,16 @@ def findings(
         Figure("prevented", "Prevented", prevented, "count", "Stopped by an engine, and counted only here."),
     ]
     tables = [
-        Table("groups", "By kind and party", (*_GROUPS, *_MEASURES, _EXPLANATION), groups, none),
+        Table("groups", "By kind and party", (*_GROUPS, *_MEASURES, _EXPLANATION), groups, empty),
         Table(
             "entries",
             "Each finding, newest first",
             (*_ENTRIES, _EXPLANATION),
             entries,
-            "No single entry has a finding." if groups else none,
+            "No single entry has a finding." if groups else empty,
             page,
             recorded,
         ),
     ]
     notes = dict.fromkeys(f"{row['code']} ({row['certainty']}): {row['explanation']}" for row in groups)
     return Report(row_filters.filtered_title("Findings", only), covered, figures, tables, list(notes))
-
-
-def explain_finding(finding: dict[str, Any]) -> str:
-    said = EXPLANATIONS.get((finding["code"], finding["certainty"]), "A newer cacheledger made this finding.")
-    return f"{said} Fields: {', '.join(finding['fields'])}." if finding.get("fields") else said

@@ -1,4 +1,4 @@
-"""Incident scope: recipient else was served the state of a document, a person or a request."""
+"""Incident scope: who else was served the cached state of a document, a person or a request."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ from cacheledger.core.errors import BadInput
 from ledger.access import Principal
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.privacy.actions import SubjectKind
@@ -33,8 +33,8 @@ _SUBJECT_CONDITIONS = {
 }
 """A segment that meets any one condition is the subject's. Unlike an OR, each is applied during the scan."""
 _SELF_REUSE_COLUMN = {"document": "NULL", "person": "consumer_person", "request": "request"}
-_ROUTES = {
-    "direct": "served the state is_subject.",
+_EXPOSURE_PATHS = {
+    "direct": "served the state itself.",
     "longer_prefix": "served state that was computed after it in the same prompt, and so depends on it.",
     "same_content": "served a segment with the same fingerprint, which another request computed.",
     "writer_unknown": "served state whose writer was not seen, where this state was or may have been.",
@@ -42,37 +42,37 @@ _ROUTES = {
 
 _EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
 _USER = Column("consumer_person", "Recipient's user", "id", "An opaque handle.")
-_RECIPIENT = (_EVIDENCE, shared.RECIPIENT, _USER, shared.ENGINE, shared.REPLICA)
+_RECIPIENT = (_EVIDENCE, columns.RECIPIENT, _USER, columns.ENGINE, columns.REPLICA)
 SERVED_COLUMNS = (
     *_RECIPIENT,
-    *shared.as_details(shared.ENGINE_PLACE, shared.RECIPIENT_PLACE),
+    *columns.as_details(columns.ENGINE_PLACE, columns.RECIPIENT_PLACE),
     Column("requests", "Requests", "count"),
-    shared.TOKENS,
+    columns.TOKENS,
     Column("violations", "Violations", "count", "Requests whose reuse broke the policy of its day."),
-    *shared.FIRST_AND_LAST,
+    *columns.FIRST_AND_LAST,
 )
 _ENTRIES = (
-    shared.AT,
+    columns.AT,
     _EVIDENCE,
-    Column("via", "Through"),
-    shared.RECIPIENT,
-    shared.REQUEST,
-    shared.TOKENS,
+    Column("via", "Through", "text", "How the reuse is linked to the subject. The notes explain each way."),
+    columns.RECIPIENT,
+    columns.REQUEST,
+    columns.TOKENS,
     Column("violation", "Violation", "flag"),
-    shared.ENTRY,
-    *shared.as_details(_USER, shared.WRITER, shared.ENGINE, shared.REPLICA, shared.TIER, shared.LOG),
+    columns.ENTRY,
+    *columns.as_details(_USER, columns.WRITER, columns.ENGINE, columns.REPLICA, columns.TIER, columns.LOG),
 )
-_PLACES = (
-    shared.ENGINE,
-    shared.REPLICA,
-    shared.ENGINE_PLACE,
-    shared.TIER,
-    Column("tokens", "Stored", "tokens", "With what followed it in each prompt, evicted since or not."),
-    *shared.FIRST_AND_LAST,
+_STORAGE_COLUMNS = (
+    columns.ENGINE,
+    columns.REPLICA,
+    columns.ENGINE_PLACE,
+    columns.TIER,
+    Column("tokens", "Stored", "tokens", "Includes what followed it in each prompt, and evicted state."),
+    *columns.FIRST_AND_LAST,
 )
 _UNOBSERVED = (
-    shared.ENGINE,
-    shared.REPLICA,
+    columns.ENGINE,
+    columns.REPLICA,
     Column("held", "Held the state", "flag", "Whether that replica is known to have stored it by then."),
     Column("since_ms", "From", "time"),
     Column("until_ms", "Until", "time"),
@@ -120,8 +120,8 @@ def find_subject(
 def incident_scope(
     reader: LedgerReader, subject: IncidentSubject, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
 ) -> Report:
-    """The filters select reuses. The state is_subject is followed from whenever it was written."""
-    named = shared.in_list_sql(subject.handles)[1]
+    """The filters select reuses. The state itself is followed from whenever it was written."""
+    named = columns.in_list_sql(subject.handles)[1]
     found = reader.row(_scope_query(subject, filters), filters, **named, size=page.size, skipped=page.offset)
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
@@ -139,16 +139,16 @@ def incident_scope(
         Figure("found", "Known to the ledger", bool(subject.handles), "flag", detail=bool(subject.handles)),
     ]
     unknown = f"The ledger knows no such {subject.kind}: check the id, or it may have been erased."
-    none, nowhere = (
+    empty, nowhere = (
         covered.empty_message(what) if subject.handles else unknown for what in ("reuses by others", "stores")
     )
     tables = [
-        Table("served", "Who was served it", SERVED_COLUMNS, served, none),
-        Table("places", "Where it was stored", _PLACES, places, nowhere),
+        Table("served", "Who was served it", SERVED_COLUMNS, served, empty),
+        Table("places", "Where it was stored", _STORAGE_COLUMNS, places, nowhere),
         Table("unobserved", "Unobserved", _UNOBSERVED, gaps, "No events are known to be missing."),
-        Table("entries", "Each reuse, newest first", _ENTRIES, entries, none, page, found["total"]),
+        Table("entries", "Each reuse, newest first", _ENTRIES, entries, empty, page, found["total"]),
     ]
-    notes = [f"{via}: {words}" for via, words in _ROUTES.items() if via in (found["routes"] or ())]
+    notes = [f"{via}: {words}" for via, words in _EXPOSURE_PATHS.items() if via in (found["routes"] or ())]
     notes.append("A reuse hands over no text. It confirms that the recipient's prompt held the same tokens.")
     warnings = [] if subject.handles else [unknown]
     if reader.viewer.entities is not None:
@@ -164,44 +164,44 @@ def incident_scope(
 
 
 def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
-    handles, named = shared.in_list_sql(subject.handles)
+    handles, named = columns.in_list_sql(subject.handles)
 
     def conditions(by: str) -> list[str]:
-        about = shared.has_subject_sql(named)
+        about = columns.has_subject_sql(named)
         return [
             each.format(handles=handles, about=about, by=by) for each in _SUBJECT_CONDITIONS[subject.kind]
         ]
 
-    def select_subject(columns: str, table: str, by: str) -> str:
-        return " UNION ALL ".join(f"SELECT {columns} FROM {table} WHERE {each}" for each in conditions(by))
+    def select_subject(selected: str, table: str, by: str) -> str:
+        return " UNION ALL ".join(f"SELECT {selected} FROM {table} WHERE {each}" for each in conditions(by))
 
-    is_subject = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
+    is_self_reuse = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
     recipient = ", ".join(column.key for column in _RECIPIENT)
     sent_columns = f"log, entry, request, segment, {_APPLICATION_SEGMENT} AS supplied"
     return f"""
     WITH sent AS MATERIALIZED (
         {select_subject(sent_columns, "segments", "request")}
-    ), carriers AS MATERIALIZED (
+    ), subject_writers AS MATERIALIZED (
         -- Stores and reuses count too, since a hit may be lost or still to come.
         SELECT writer, min(segment) AS since FROM (
             SELECT request AS writer, segment FROM sent
             UNION ALL {select_subject("writer, segment", "stores", "writer")}
             UNION ALL {select_subject("writer, writer_segment", "reuses", "writer")})
         WHERE writer IS NOT NULL GROUP BY writer
-    ), marks AS MATERIALIZED (
-        SELECT DISTINCT fingerprints[segment + 1] AS mark FROM private JOIN sent USING (log, entry)
-        WHERE NOT supplied AND mark IS NOT NULL
+    ), subject_fingerprints AS MATERIALIZED (
+        SELECT DISTINCT fingerprints[segment + 1] AS digest FROM private JOIN sent USING (log, entry)
+        WHERE NOT supplied AND digest IS NOT NULL
     ), copies AS MATERIALIZED (
         SELECT request AS writer, min(segment) AS copied FROM (
-            SELECT request, unnest(fingerprints) AS mark, unnest(range(len(fingerprints))) AS segment
-            FROM private) SEMI JOIN marks USING (mark)
+            SELECT request, unnest(fingerprints) AS digest, unnest(range(len(fingerprints))) AS segment
+            FROM private) SEMI JOIN subject_fingerprints USING (digest)
         GROUP BY request
     ), held AS MATERIALIZED (
         SELECT engine, replica, engine_place, tier, sum(tokens)::BIGINT AS tokens,
             min(at_ms) AS first_ms, max(at_ms) AS last_ms
-        FROM stores JOIN carriers USING (writer) WHERE segment >= since GROUP BY ALL
+        FROM stores JOIN subject_writers USING (writer) WHERE segment >= since GROUP BY ALL
     ), sources AS MATERIALIZED (
-        SELECT *, least(since, copied) AS earliest FROM carriers FULL JOIN copies USING (writer)
+        SELECT *, least(since, copied) AS earliest FROM subject_writers FULL JOIN copies USING (writer)
     ), followed AS (
         SELECT * EXCLUDE (since, copied), CASE WHEN ({") OR (".join(conditions("writer"))}) THEN 'direct'
             WHEN writer_segment >= since THEN 'longer_prefix'
@@ -219,7 +219,7 @@ def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
         SELECT {", ".join(column.key for column in _ENTRIES if column != _EVIDENCE)},
             engine_place, consumer_place,
             if(via IN ('direct', 'longer_prefix'), 'confirmed', 'possible') AS evidence
-        FROM followed WHERE via IS NOT NULL AND {filters.where(*shared.PARTIES)} AND NOT {is_subject}
+        FROM followed WHERE via IS NOT NULL AND {filters.where(*columns.PARTIES)} AND NOT {is_self_reuse}
     )
     SELECT count(*) AS total, list(DISTINCT via) AS routes,
         count(DISTINCT request) FILTER (evidence = 'confirmed') AS confirmed,

@@ -5,12 +5,11 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups import roll_up_sql
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.replicas import boots_by_replica
-from ledger.reports import columns as shared
-from ledger.reports import row_filters
+from ledger.reports import columns, row_filters
 from ledger.reports.model import Column, Page, Report, Table
 
 GRACE_MS = 60_000
-"""An engine evicts on its next sweep, not on the instant."""
+"""How long state may outlast its lifetime, since an engine only evicts on its next sweep."""
 OVERDUE_COPY = f"age_ms > declared_ms + {GRACE_MS}"
 FIGURES = {
     "stored": "Stored",
@@ -23,24 +22,24 @@ FIGURES = {
 _CONDITIONS = row_filters.equality_conditions("owner", "sensitivity", "engine", "tier")
 _LABELS = "owner, sensitivity, engine, tier, type, scope"
 _ENTRIES = (
-    shared.AT,
+    columns.AT,
     Column("kind", "Event", "text", "Where no eviction is recorded, the time is that of the store."),
-    shared.OWNER,
-    shared.SENSITIVITY,
-    shared.ENGINE,
-    shared.TIER,
-    shared.TOKENS,
+    columns.OWNER,
+    columns.SENSITIVITY,
+    columns.ENGINE,
+    columns.TIER,
+    columns.TOKENS,
     Column("age_ms", "Age", "duration", "Since it was stored."),
     Column("declared_ms", "Lifetime", "duration", "The shorter of its label's and the policy's."),
-    shared.REQUEST,
-    shared.ENTRY,
-    *shared.as_details(shared.TYPE, shared.SCOPE, shared.LOG),
+    columns.REQUEST,
+    columns.ENTRY,
+    *columns.as_details(columns.TYPE, columns.SCOPE, columns.LOG),
 )
 
 
 def lifetime_sql(reader: LedgerReader, written: str) -> str:
-    """SQL for the shorter of a segment's label and the ceiling of the policy under which it was written."""
-    arms = []
+    """Returns SQL for a segment's lifetime in ms: its label's, capped by the policy when it was written."""
+    cases = []
     for start in reversed(reader.policies.starts()):
         rules = reader.policies.at(start).policy.sensitivities
         ceilings = " ".join(
@@ -49,19 +48,22 @@ def lifetime_sql(reader: LedgerReader, written: str) -> str:
             if rule.longest_ttl_s is not None
         )
         by_level = f"CASE sensitivity {ceilings} END" if ceilings else "NULL"
-        arms.append(f"WHEN {written} >= {start} THEN {by_level}")
-    ceiling = f"CASE {' '.join(arms)} END" if arms else "NULL"
+        cases.append(f"WHEN {written} >= {start} THEN {by_level}")
+    ceiling = f"CASE {' '.join(cases)} END" if cases else "NULL"
     return f"(least(ttl_s, ({ceiling})::BIGINT) * 1000.0::DOUBLE)"
 
 
 def never_evicted_sql(reader: LedgerReader, filters: Filters) -> tuple[str, dict[str, object]]:
-    """A subquery and its parameters: what a boot held when it ended, or is `kept` at the period's end.
+    """Returns a subquery, and its parameters, for the copies that have no eviction.
 
-    Storage outlives its boot.
+    A copy is `kept` if its boot is still running at the period's end, or if it is in storage, which outlives
+    a boot. Any other copy lasted until its boot ended.
     """
     end = filters.period.end
-    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
-    boots = [(boot, boot is alike[-1]) for alike in begun for boot in alike]
+    histories = [
+        [boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()
+    ]
+    boots = [(boot, boot is history[-1]) for history in histories for boot in history]
     running = [newest and not (boot.stopped and boot.last_at < end) for boot, newest in boots]
     heard = [min(boot.last_at, end) for boot, _ in boots]
     query = f"""(WITH writes AS (
@@ -86,9 +88,9 @@ def never_evicted_sql(reader: LedgerReader, filters: Filters) -> tuple[str, dict
 def retention_entries(
     reader: LedgerReader, filters: Filters, page: Page, only: row_filters.RowFilter = row_filters.ALL_ROWS
 ) -> Report:
-    """The entries whose tokens add up to `only["figure"]`. It may name a line of the record too."""
+    """Lists the entries whose tokens add up to `only["figure"]`. Other keys select a row of the report."""
     row_filters.check_choices(only, {"figure": FIGURES})
-    lives, parameters = never_evicted_sql(reader, filters)
+    never_evicted, parameters = never_evicted_sql(reader, filters)
 
     def events(table: str, kind: str, request: str, written: str) -> str:
         return f"""FROM (SELECT at_ms, '{kind}' AS kind, {_LABELS}, tokens, {request} AS request, log, entry,
@@ -97,7 +99,7 @@ def retention_entries(
 
     stores = events("stores", "stored", "writer", "at_ms")
     copies = f"""SELECT at_ms, 'not_evicted' AS kind, {_LABELS}, tokens, writer AS request,
-        NULL::VARCHAR AS log, NULL::BIGINT AS entry, age_ms, declared_ms FROM {lives}"""
+        NULL::VARCHAR AS log, NULL::BIGINT AS entry, age_ms, declared_ms FROM {never_evicted}"""
     figure = only.get("figure", "stored")
     source = {
         "stored": stores,
@@ -113,8 +115,8 @@ def retention_entries(
     condition = " AND ".join([own, *(_CONDITIONS[key] for key in only if key != "figure")])
     parameters |= {**only, "limit": sorted(limit or ())}
     total = reader.row(f"SELECT count(*) AS n FROM {source} WHERE {condition}", filters, **parameters)["n"]
-    rows = shared.newest_first(reader, filters, page, source, condition, _ENTRIES, **parameters)
+    rows = columns.newest_first(reader, filters, page, source, condition, _ENTRIES, **parameters)
     covered = coverage(reader, filters)
     title = f"{FIGURES[figure]}, newest first"
     table = Table("entries", title, _ENTRIES, rows, covered.empty_message("such entries"), page, total)
-    return Report(row_filters.filtered_title("Behind the retention record", only), covered, [], [table])
+    return Report(row_filters.filtered_title("Retention entries", only), covered, [], [table])

@@ -53,8 +53,8 @@ def _describe_policy(reader: LedgerReader, policy: Policy) -> Iterator[tuple[str
     names, limit = DisplayNames(reader.policies, ZoneInfo("UTC")), reader.viewer.entities
     entities = {key: each for key, each in policy.entities.items() if limit is None or key in limit}
 
-    def place(key: str | None) -> str:
-        return names.places.get(key, key) if key else "no stated place"
+    def jurisdiction(key: str | None) -> str:
+        return names.places.get(key, key) if key else "no stated jurisdiction"
 
     for each in policy.transfers:
         if limit is None or each.source in map(policy.entity_place, entities):
@@ -65,23 +65,23 @@ def _describe_policy(reader: LedgerReader, policy: Policy) -> Iterator[tuple[str
     for level in get_args(Sensitivity):
         yield "Sensitivities", _describe_sensitivity(policy, level)
     for key, entity in entities.items():
-        yield "Entities", f"{entity.name or key} is in {place(entity.jurisdiction)}."
+        yield "Entities", f"{entity.name or key} is in {jurisdiction(entity.jurisdiction)}."
         for name, project in entity.projects.items():
             for setting in _flatten_settings(msgspec.to_builtins(project.segments), name):
                 yield "Default labels", f"{entity.name or key}: {setting}"
     yield (
         "Ledger",
-        f"It is in {place(policy.ledger.jurisdiction)}, and counts as {policy.ledger.sensitivity}.",
+        f"It is in {jurisdiction(policy.ledger.jurisdiction)}, and counts as {policy.ledger.sensitivity}.",
     )
     if limit is not None:
         return
     for key, engine in policy.engines.items():
-        encrypted = "".join(f" Its {tier} tier is encrypted." for tier, so in engine.encrypted.items() if so)
-        replicas = f", with {engine.replicas} replicas" if engine.replicas > 1 else ""
-        yield (
-            "Engines",
-            f"The engine {engine.name or key} runs in {place(engine.jurisdiction)}{replicas}.{encrypted}",
+        encrypted = "".join(
+            f" Its {tier} tier is encrypted." for tier, yes in engine.encrypted.items() if yes
         )
+        replicas = f", with {engine.replicas} replicas" if engine.replicas > 1 else ""
+        location = jurisdiction(engine.jurisdiction)
+        yield "Engines", f"The engine {engine.name or key} runs in {location}{replicas}.{encrypted}"
     given = msgspec.to_builtins(policy) | {"preset": policy.preset}
     for key, topic in _SETTINGS.items():
         yield from ((topic, setting) for setting in _flatten_settings(given.get(key, {})))

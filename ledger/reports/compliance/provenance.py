@@ -1,4 +1,4 @@
-"""The provenance audit: a seeded sample of requests, each reconstructed from own signed entry."""
+"""The provenance audit: a seeded sample of requests, each reconstructed from its signed entry."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,32 +16,32 @@ from cacheledger.core.proofs.tree import leaf_hashes
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.ledger import Ledger
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.store import checkpoints, logs
 
 DEFAULT_SAMPLE_SIZE = 50
 MAX_SAMPLE_SIZE = 10_000
 REASONS = {
-    "unsigned": "No checkpoint covers own entry yet.",
+    "unsigned": "No checkpoint covers its entry yet.",
     "not_proved": "Its entry does not lead to the signed checkpoint, or differs from the projections.",
-    "start_unknown": "The start of own engine run is not recorded.",
+    "start_unknown": "The start of its engine run is not recorded.",
     "no_policy": "No policy was in force.",
-    "counts_missing": "Its segments or own cached tokens were not reported.",
-    "segments_differ": "Its segments do not add up to own prompt and cached tokens.",
+    "counts_missing": "Its segments or its cached tokens were not reported.",
+    "segments_differ": "Its segments do not add up to its prompt and cached tokens.",
     "reuses_differ": "Its recorded reuses do not add up to each segment's cached tokens.",
-    "writer_missing": "A request that computed some of own cached tokens is not recorded.",
+    "writer_missing": "A request that computed some of its cached tokens is not recorded.",
 }
 _SAMPLE_COLUMNS = (
-    shared.REQUEST,
-    shared.AT,
+    columns.REQUEST,
+    columns.AT,
     Column("entity", "Entity"),
-    shared.ENGINE,
+    columns.ENGINE,
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    Column("writers", "Writers", "count", "The requests that computed own cached tokens."),
+    Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
     Column("reconstructed", "Reconstructed", "flag", "Every check passed."),
     Column("reasons", "Why not"),
-    *shared.as_details(shared.POLICY, shared.LOG, shared.ENTRY),
+    *columns.as_details(columns.POLICY, columns.LOG, columns.ENTRY),
 )
 _REASON_COLUMNS = (
     Column("reason", "Reason"),
@@ -70,20 +70,22 @@ def provenance_audit(
     # A writer may be another entity's. Only whether it was found leaves this function.
     with reader.unrestricted() as whole:
         failures = _reconstruct(whole, rows)
-    for row, own in zip(rows, failures, strict=True):
-        row |= {"reconstructed": not own, "reasons": ", ".join(own)}
+    for row, reasons in zip(rows, failures, strict=True):
+        row |= {"reconstructed": not reasons, "reasons": ", ".join(reasons)}
     rows.sort(key=lambda row: row["reconstructed"])
-    failed, counts = sum(map(bool, failures)), Counter(each for own in failures for each in own)
+    failed, counts = sum(map(bool, failures)), Counter(each for reasons in failures for each in reasons)
     share = failed / len(rows) if rows else None
     figures = [
         Figure("population", "Requests", population, "count", "The recorded requests that are sampled."),
         Figure("sampled", "Sampled", len(rows)),
         Figure("seed", "Seed", seed, "id", "The same seed draws the same sample from the same requests."),
         Figure("not_reconstructed", "Not reconstructed", failed, "count", "At least one check failed."),
-        Figure("share_not_reconstructed", "Share not reconstructed", share, "share", "Of the sample."),
+        Figure(
+            "share_not_reconstructed", "Share not reconstructed", share, "share", "As a share of the sample."
+        ),
         Figure(
             "share_at_most",
-            "Of all, at most",
+            "Upper bound for all requests",
             share if len(rows) == population else _wilson_upper_bound(failed, len(rows)),
             "share",
             "The upper end of the 95% Wilson interval; the share itself where every request was checked.",
@@ -107,7 +109,7 @@ def _reconstruct(reader: LedgerReader, rows: Sequence[dict[str, Any]]) -> list[l
     sql = f"SELECT request, segment, tokens, writer FROM reuses WHERE request {_IN_NAMES}"
     for reuse in reader.rows(sql, names=[row["request"] for row in rows]):
         reuses[reuse["request"]].append(reuse)
-    named = list({each["writer"] for own in reuses.values() for each in own} - {None})
+    named = list({each["writer"] for request_reuses in reuses.values() for each in request_reuses} - {None})
     found = {
         row["request"]
         for row in reader.rows(f"SELECT request FROM hits WHERE request {_IN_NAMES}", names=named)
@@ -116,10 +118,10 @@ def _reconstruct(reader: LedgerReader, rows: Sequence[dict[str, Any]]) -> list[l
     versions = {each.version for each in reader.policies.versions} - {0}
     proved, failures = dict(_prove_hits(reader.ledger, rows)), []
     for row in rows:
-        hit, own = proved[row["log"], row["entry"]], reuses[row["request"]]
-        writers = {each["writer"] for each in own}
+        hit, request_reuses = proved[row["log"], row["entry"]], reuses[row["request"]]
+        writers = {each["writer"] for each in request_reuses}
         row["writers"] = len(writers)
-        failed = {hit} if isinstance(hit, str) else set(_token_count_problems(hit, own))
+        failed = {hit} if isinstance(hit, str) else set(_token_count_problems(hit, request_reuses))
         checks = {
             "start_unknown": row["boot"] in started,
             "no_policy": row["policy"] in versions,
@@ -146,14 +148,14 @@ def _token_count_problems(hit: Hit, reuses: Sequence[dict[str, Any]]) -> Iterato
 def _prove_hits(
     ledger: Ledger, rows: Sequence[dict[str, Any]]
 ) -> Iterator[tuple[tuple[str, int], Hit | str]]:
-    """By log and entry: the hit as it was signed, or the reason reason_rows it is not proved."""
+    """Yields each row's log and entry, with the hit as it was signed or the reason why it is not proved."""
     verifiers = ledger.verifiers()
     in_order = sorted(rows, key=lambda row: (row["log"], row["entry"]))
     with ledger.database.reading() as connection:
         name = checkpoints.ledger_name(connection)
-        for log, own in groupby(in_order, lambda row: row["log"]):
+        for log, log_rows in groupby(in_order, lambda row: row["log"]):
             signed, nodes = checkpoints.latest(connection, log), logs.node_reader(connection, log)
-            for row in own:
+            for row in log_rows:
                 index = row["entry"]
                 if signed is None or index >= signed.size:
                     yield (log, index), "unsigned"

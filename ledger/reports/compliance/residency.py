@@ -1,4 +1,4 @@
-"""The report of where the ledger itself sits, and whose events it holds."""
+"""The residency report: where the ledger itself is hosted, and whose events it holds."""
 
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -7,10 +7,13 @@ from ledger.reports.model import Column, Figure, Report, Table
 
 _COLUMNS = (
     Column("entity", "Entity"),
-    Column("entity_place", "Entity's place"),
-    Column("ledger_place", "Ledger's place", "text", "As the policy of the time declares it."),
+    Column("entity_place", "Entity's jurisdiction"),
+    Column("ledger_place", "Ledger's jurisdiction", "text", "As the policy of the time declares it."),
     Column(
-        "state", "Status", "text", "In the same place, permitted, after expiry, no permission, or unknown."
+        "state",
+        "Status",
+        "text",
+        "In the same jurisdiction, permitted, after expiry, no permission, or unknown.",
     ),
     Column("permission", "Permission", "text", "The one relied on, or the one that had expired."),
     Column("basis", "Basis", detail=True),
@@ -27,22 +30,32 @@ def residency(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         len({row["entity"] for row in rows if CERTAINTIES.get(row["state"]) == each}) for each in EXPLANATIONS
     )
     figures = [
-        Figure("ledger_place", "The ledger sits in", site.jurisdiction, "text", "By the operator's word."),
+        Figure(
+            "ledger_place", "The ledger is hosted in", site.jurisdiction, "text", "As the policy declares."
+        ),
         Figure("sensitivity", "Its events count as", site.sensitivity, "text"),
         Figure(
             "violations",
             "Held without permission",
             violating if violating or site.jurisdiction else None,
             "count",
-            "Entities, at any time of the period.",
+            "Entities whose events were held without permission at any time in the period.",
         ),
-        Figure("unknowns", "Place unknown", unknown, "count", "Entities. Events of no entity count as one."),
+        Figure(
+            "unknowns",
+            "Jurisdiction unknown",
+            unknown,
+            "count",
+            "Entities whose jurisdiction is unknown. Events with no entity count as one.",
+        ),
     ]
     notes = [
         "Events are never deleted, so holding them needs a permission for as long as the ledger is kept."
     ]
     if site.jurisdiction is None:
-        notes.insert(0, "The policy does not say where this ledger sits: set jurisdiction under [ledger].")
+        notes.insert(
+            0, "The policy does not say where this ledger is hosted: set jurisdiction under [ledger]."
+        )
     covered = coverage(reader, filters)
     table = Table(
         "holdings", "Whose events it holds", _COLUMNS, rows, covered.empty_message("events of entities")

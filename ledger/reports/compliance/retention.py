@@ -11,7 +11,7 @@ from cacheledger.core.scopes import Sensitivity
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.compliance.lifetimes import GRACE_MS, OVERDUE_COPY, lifetime_sql, never_evicted_sql
 from ledger.reports.export import UNKNOWN
 from ledger.reports.model import Column, Figure, Report, Table
@@ -33,15 +33,15 @@ _UNLIMITED = Column(
     "unlimited_tokens", "Stored with no lifetime", "tokens", "Neither label nor policy sets one.", True
 )
 _RECORD = (
-    shared.OWNER,
-    shared.SENSITIVITY,
+    columns.OWNER,
+    columns.SENSITIVITY,
     Column("types", "Types", "text", "Where the segments came from.", True),
     Column("scopes", "Scopes", "text", "Who may reuse them, by their labels.", True),
-    shared.ENGINE,
-    shared.ENGINE_PLACE,
-    shared.TIER,
+    columns.ENGINE,
+    columns.ENGINE_PLACE,
+    columns.TIER,
     Column("tier_allowed", "Tier allowed", "flag", "By the policy at the period's end.", True),
-    Column("encrypted", "Encrypted", "flag", "By the operator's word.", True),
+    Column("encrypted", "Encrypted", "flag", "As the operator declares in the policy.", True),
     Column("consumers", "Served to", "text", "The entities whose requests reused them."),
     _STORED,
     _HELD,
@@ -55,7 +55,7 @@ _RECORD = (
     ),
 )
 _DECLARED = (
-    shared.SENSITIVITY,
+    columns.SENSITIVITY,
     Column("scope", "Widest scope", "text", "By the policy at the period's end."),
     Column("scopes", "Scopes observed"),
     Column("tiers_declared", "Tiers allowed"),
@@ -73,7 +73,7 @@ def retention(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     for row in (*_period_rows(reader, filters), *_never_evicted_rows(reader, filters)):
         groups[tuple(row[key] for key in _KEYS.split(", "))].append(row)
     record = [
-        _record_row(policy, alike) for _, alike in sorted(groups.items(), key=lambda each: repr(each[0]))
+        _record_row(policy, group) for _, group in sorted(groups.items(), key=lambda each: repr(each[0]))
     ]
     record.sort(key=lambda row: row["state"] not in ("kept_too_long", "tier_forbidden"))
     covered = _retention_coverage(
@@ -84,7 +84,7 @@ def retention(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         Table(
             "record", "By owner, engine and tier", _RECORD, record, covered.empty_message("cached segments")
         ),
-        Table("sensitivities", "Declared beside observed", _DECLARED, _declared_rows(policy, record)),
+        Table("sensitivities", "Declared and observed", _DECLARED, _declared_rows(policy, record)),
     ]
     figures = [
         Figure.of(each._replace(detail=False), totals)
@@ -102,7 +102,7 @@ def _retention_coverage(reader: LedgerReader, filters: Filters, oldest_ms: int) 
     if oldest_ms >= filters.period.start:
         return covered
     before = coverage(reader, Filters(Period(oldest_ms, filters.period.start))).holes
-    lost = [hole for hole in before if hole.kind in ("gap", "dropped") and hole not in covered.holes]
+    lost = [gap for gap in before if gap.kind in ("gap", "dropped") and gap not in covered.holes]
     return replace(covered, complete=covered.complete and not lost, holes=[*covered.holes, *lost])
 
 
@@ -127,12 +127,12 @@ def _period_rows(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]
 
 
 def _never_evicted_rows(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
-    lives, parameters = never_evicted_sql(reader, filters)
+    never_evicted, parameters = never_evicted_sql(reader, filters)
     return reader.rows(
         f"""SELECT {_KEYS}, type, scope, sum(tokens) FILTER (kept) AS held_tokens, min(at_ms) AS since_ms,
             max(age_ms) AS longest_ms, max(declared_ms) AS declared_ms,
             bool_or(declared_ms IS NULL) AS unlimited, sum(tokens) FILTER ({OVERDUE_COPY}) AS overdue_tokens
-        FROM {lives} GROUP BY ALL""",
+        FROM {never_evicted} GROUP BY ALL""",
         filters,
         **parameters,
     )
@@ -142,28 +142,28 @@ def _known_values(rows: list[dict[str, Any]], key: str) -> list[Any]:
     return [row[key] for row in rows if row.get(key) is not None]
 
 
-def _record_row(policy: Policy, alike: list[dict[str, Any]]) -> dict[str, Any]:
-    line: dict[str, Any] = {key: alike[0][key] for key in _KEYS.split(", ")}
-    line |= {key: sum(_known_values(alike, key)) for key in _SUMS}
-    line |= {f"{key}s": sorted({*_known_values(alike, key)}) for key in ("type", "scope", "consumer")}
-    engine, tier, declared = line["engine"], line["tier"], _known_values(alike, "declared_ms")
-    line |= {
+def _record_row(policy: Policy, group: list[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {key: group[0][key] for key in _KEYS.split(", ")}
+    merged |= {key: sum(_known_values(group, key)) for key in _SUMS}
+    merged |= {f"{key}s": sorted({*_known_values(group, key)}) for key in ("type", "scope", "consumer")}
+    engine, tier, declared = merged["engine"], merged["tier"], _known_values(group, "declared_ms")
+    merged |= {
         "engine_place": policy.engine_place(engine),
-        "tier_allowed": tier in policy.tiers_for(engine, line["sensitivity"]),
+        "tier_allowed": tier in policy.tiers_for(engine, merged["sensitivity"]),
         "encrypted": policy.engines[engine].encrypted.get(tier) if engine in policy.engines else None,
         "declared_ms": int(max(declared)) if declared else None,
-        "longest_ms": max(_known_values(alike, "longest_ms"), default=None),
-        "since_ms": min(_known_values(alike, "since_ms"), default=None),
+        "longest_ms": max(_known_values(group, "longest_ms"), default=None),
+        "since_ms": min(_known_values(group, "since_ms"), default=None),
     }
-    if line["overdue_tokens"] or line["late_tokens"]:
+    if merged["overdue_tokens"] or merged["late_tokens"]:
         state = "kept_too_long"
-    elif not line["tier_allowed"]:
+    elif not merged["tier_allowed"]:
         state = "tier_forbidden"
-    elif line["unlimited_tokens"] or any(_known_values(alike, "unlimited")) or not declared:
+    elif merged["unlimited_tokens"] or any(_known_values(group, "unlimited")) or not declared:
         state = "no_limit"
     else:
         state = "within_lifetime"
-    return line | {"state": state}
+    return merged | {"state": state}
 
 
 def _declared_rows(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -10,8 +10,7 @@ from cacheledger.core.scopes import Sensitivity
 from cacheledger.core.times import DAY_MS, to_datetime
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports import row_filters
+from ledger.reports import columns, row_filters
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 SOON_DAYS = 30
@@ -19,13 +18,13 @@ IS_RESIDENCY_FINDING = "(code LIKE 'residency%' OR code = 'writer_unknown')"
 """SQL for the findings that, where undecided, may hide a transfer."""
 
 _FROM = Column("from_place", "From", "text", "The owner's jurisdiction.")
-_TO = Column("to_place", "To", "text", "The engine's jurisdiction, or the consumer's.")
-_CATEGORY = shared.SENSITIVITY._replace(label="Category")
+_TO = Column("to_place", "To", "text", "The engine's jurisdiction, or the recipient's.")
+_CATEGORY = columns.SENSITIVITY._replace(label="Category")
 _PERMISSION = Column("permission", "Permission", "text", "The one relied on, or the one that had expired.")
 _BASIS = Column("basis", "Basis", "text", "The policy's own words. The ledger does not judge them.")
 _UNTIL = Column("valid_until", "Valid until", "id", "Its last day in UTC. Empty where it has no end.")
 _STATE = Column("state", "Status", "text", "Permitted, sent after the permission's expiry, or no permission.")
-_KEYS = (_FROM, _TO, shared.OWNER, _CATEGORY, _STATE, _PERMISSION, _BASIS, _UNTIL)
+_KEYS = (_FROM, _TO, columns.OWNER, _CATEGORY, _STATE, _PERMISSION, _BASIS, _UNTIL)
 _TRANSFER_KINDS = {
     "stored": "Written to a cache abroad, whether or not it was ever reused. Each tier counts.",
     "reused": "Served from a cache abroad.",
@@ -44,17 +43,17 @@ _SUMS = (
     ),
 )
 _ENTRIES = (
-    shared.AT,
+    columns.AT,
     _FROM,
     _TO,
-    shared.OWNER,
+    columns.OWNER,
     _CATEGORY,
     Column("kind", "How", "text", "Stored, reused, uncached, hosted, or shared with another entity."),
     Column("permission", "Permission"),
-    shared.TOKENS,
-    shared.LOG,
-    shared.ENTRY,
-    *shared.as_details(shared.TYPE, shared.REQUEST, shared.WRITER, shared.ENGINE, shared.POLICY),
+    columns.TOKENS,
+    columns.LOG,
+    columns.ENTRY,
+    *columns.as_details(columns.TYPE, columns.REQUEST, columns.WRITER, columns.ENGINE, columns.POLICY),
 )
 _PERMISSIONS = (
     Column("permission", "Permission"),
@@ -89,10 +88,12 @@ def transfers(
     page: Page = FIRST_PAGE,
     only: row_filters.RowFilter = row_filters.ALL_ROWS,
 ) -> Report:
-    """`only` cuts down all but the possible transfers, of which too little is known."""
-    places = sorted({place for each in reader.policies.versions for place in each.policy.jurisdictions})
-    row_filters.check_choices(only, CHOICES | {"source": places, "target": places})
-    wanted = filters.where(*shared.PARTIES)
+    """Returns the register. `only` does not filter possible transfers, since too little is known of them."""
+    jurisdictions = sorted(
+        {place for each in reader.policies.versions for place in each.policy.jurisdictions}
+    )
+    row_filters.check_choices(only, CHOICES | {"source": jurisdictions, "target": jurisdictions})
+    wanted = filters.where(*columns.PARTIES)
     condition = " AND ".join([wanted, *(_CONDITIONS[key] for key in only)])
     ways = ", ".join(
         f"coalesce(sum(tokens) FILTER (kind = '{way}'), 0) AS {way}_tokens" for way in _TRANSFER_KINDS
@@ -115,20 +116,34 @@ def transfers(
     unpermitted = sum(row["transfers"] for row in register if row["state"] != "permitted")
     figures = [
         Figure.of(_SUMS[0]._replace(detail=False), totals),
-        Figure("unpermitted", "Without permission", unpermitted, "count", "None was valid on the day."),
-        Figure("undecided", "Place unknown", undecided, "count", "Possible transfers: a place is not known."),
+        Figure(
+            "unpermitted",
+            "Without permission",
+            unpermitted,
+            "count",
+            "Transfers for which no permission was valid on the day.",
+        ),
+        Figure(
+            "undecided",
+            "Jurisdiction unknown",
+            undecided,
+            "count",
+            "Possible transfers, where a jurisdiction is not known.",
+        ),
         *(Figure.of(column, totals) for column in _SUMS[2:]),
     ]
     covered = coverage(reader, filters)
-    none = covered.empty_message("such transfers" if only else "transfers")
+    empty = covered.empty_message("such transfers" if only else "transfers")
     if undecided:
-        none = "Incomplete: some owners' or engines' places are not known, so transfers cannot be ruled out."
-    entries = shared.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES, **only)
+        empty = (
+            "Incomplete: an owner's or engine's jurisdiction is unknown, so transfers cannot be ruled out."
+        )
+    entries = columns.newest_first(reader, filters, page, _SOURCE, condition, _ENTRIES, **only)
     listed = _permission_rows(reader, filters, register)
     tables = [
-        Table("register", "Register", (*_KEYS, *_SUMS, *shared.FIRST_AND_LAST), register, none),
+        Table("register", "Register", (*_KEYS, *_SUMS, *columns.FIRST_AND_LAST), register, empty),
         Table("permissions", "Permissions in the policy", _PERMISSIONS, listed, "The policy lists none."),
-        Table("entries", "Each transfer, newest first", _ENTRIES, entries, none, page, totals["transfers"]),
+        Table("entries", "Each transfer, newest first", _ENTRIES, entries, empty, page, totals["transfers"]),
     ]
     note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
     return Report(row_filters.filtered_title("Transfer register", only), covered, figures, tables, [note])
@@ -148,10 +163,10 @@ def _register_rows(reader: LedgerReader, days: list[dict[str, Any]]) -> list[dic
             row |= permission_terms(old) | {"state": "after_expiry" if old else "no_permission"}
         lines[tuple(row[column.key] for column in _KEYS)].append(row)
     register = [
-        {column.key: alike[0][column.key] for column in _KEYS}
-        | {column.key: sum(row[column.key] for row in alike) for column in _SUMS}
-        | {"first_ms": min(row["first_ms"] for row in alike), "last_ms": max(row["last_ms"] for row in alike)}
-        for alike in lines.values()
+        {column.key: group[0][column.key] for column in _KEYS}
+        | {column.key: sum(row[column.key] for row in group) for column in _SUMS}
+        | {"first_ms": min(row["first_ms"] for row in group), "last_ms": max(row["last_ms"] for row in group)}
+        for group in lines.values()
     ]
     return sorted(register, key=lambda row: row["state"] == "permitted")
 
@@ -159,7 +174,7 @@ def _register_rows(reader: LedgerReader, days: list[dict[str, Any]]) -> list[dic
 def _permission_rows(
     reader: LedgerReader, filters: Filters, register: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """Where the answer is cut down to some entities, only those that lead out of their places."""
+    """Lists the policy's permissions. For some entities only, those that lead out of their jurisdictions."""
     at = min(filters.period.end - 1, reader.now)
     policy, today = reader.policies.at(at).policy, to_datetime(at).date()
     limits = [each for each in (filters.entities or None, reader.viewer.entities) if each is not None]

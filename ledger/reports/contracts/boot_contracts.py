@@ -16,7 +16,7 @@ ROUTE = Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or els
 RELEASE = Column("release", "Release")
 TOPIC, FIELD = Column("topic", "Topic"), Column("field", "Field")
 _ENCRYPTED = {"device_encrypted": "device", "host_encrypted": "host", "storage_encrypted": "storage"}
-_FIELD_ORDER = {name: place for place, name in enumerate(CONTRACT_FIELDS)}
+_FIELD_ORDER = {name: index for index, name in enumerate(CONTRACT_FIELDS)}
 _EVIDENCE = (
     ROUTE,
     RELEASE,
@@ -41,7 +41,7 @@ class BootContract(NamedTuple):
 
 
 def boot_contracts(reader: LedgerReader, filters: Filters) -> list[BootContract]:
-    """Of each boot that started before the period ended, oldest first."""
+    """Returns the contract of each boot that started before the period ended, oldest first."""
     last_heard = {boot.boot: boot.last_at for boot in reader.boots}
     found = []
     engines = "FROM starts WHERE at_ms < $end_ms AND origin <> 'provider' ORDER BY at_ms, log, entry"
@@ -68,7 +68,7 @@ def boot_contracts(reader: LedgerReader, filters: Filters) -> list[BootContract]
 
 
 def latest_per_replica(boots: Iterable[BootContract]) -> list[BootContract]:
-    """Each replica's last."""
+    """Returns each replica's most recent boot."""
     return [boot for _, boot in sorted({(each.engine, each.replica): each for each in boots}.items())]
 
 
@@ -79,16 +79,16 @@ def require_known(name: str, known: Iterable[str | None], what: str) -> None:
 
 
 def ordered_fields(names: Iterable[str]) -> list[dict[str, str]]:
-    """Each field once, with its topic."""
+    """Returns each field once, with its topic, in display order."""
 
-    def place(name: str) -> tuple[float, str]:
-        return _FIELD_ORDER["tiers"] + 0.5 if name in _ENCRYPTED else _FIELD_ORDER.get(
-            name, len(_FIELD_ORDER)
-        ), name
+    def sort_key(name: str) -> tuple[int, bool, str]:
+        if name in _ENCRYPTED:  # These come directly after the tiers.
+            return _FIELD_ORDER["tiers"], True, name
+        return _FIELD_ORDER.get(name, len(_FIELD_ORDER)), False, name
 
     return [
         {"topic": "Storage" if name in _ENCRYPTED else CONTRACT_FIELDS.get(name, "Other"), "field": name}
-        for name in sorted(set(names), key=place)
+        for name in sorted(set(names), key=sort_key)
     ]
 
 
@@ -97,7 +97,7 @@ def field_values(boots: Sequence[BootContract], name: str) -> set[str | None]:
 
 
 def describe_field(boots: Sequence[BootContract], name: str) -> str | None:
-    """Where replicas disagree, each value with who has it."""
+    """Returns the field's value. If replicas disagree, lists each value with the replicas that have it."""
     if len(field_values(boots, name)) <= 1:
         return next(iter(field_values(boots, name)), None)
     holders: dict[str, list[str]] = {}
@@ -107,7 +107,7 @@ def describe_field(boots: Sequence[BootContract], name: str) -> str | None:
 
 
 def evidence_table(reader: LedgerReader, filters: Filters, boots: Sequence[BootContract]) -> Table:
-    """By route and release. A request that was aborted, or whose cached count is unknown, is left out."""
+    """Compares warm and cold requests by route and release, without aborted ones or unknown cached counts."""
     measures = ", ".join(
         f"""count(*) FILTER ({test}) AS {side}_requests,
         round(median(first_token_us) FILTER ({test}) / 1000)::BIGINT AS {side}_first_token_ms,

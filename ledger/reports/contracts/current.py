@@ -1,4 +1,4 @@
-"""Each route's contract as its replicas last reported it, beside the one that the policy declares."""
+"""Compares each route's last reported contract with the one that the policy declares."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,9 +9,21 @@ from cacheledger.core.policy.model import Policy
 from cacheledger.core.probes import ProbeRecorded
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports.contracts import boot_contracts as past
-from ledger.reports.contracts.boot_contracts import BootContract
+from ledger.reports import columns
+from ledger.reports.contracts.boot_contracts import (
+    EVIDENCE_NOTE,
+    FIELD,
+    RELEASE,
+    ROUTE,
+    TOPIC,
+    BootContract,
+    boot_contracts,
+    describe_field,
+    evidence_table,
+    latest_per_replica,
+    ordered_fields,
+    require_known,
+)
 from ledger.reports.contracts.probes import latest_probes
 from ledger.reports.model import Column, Figure, Report, Table
 
@@ -19,18 +31,18 @@ _STATE = Column(
     "state", "Contract", "text", "Kept, drifted, not reported or not declared, by today's policy."
 )
 _FIELDS = (
-    past.ROUTE,
-    past.TOPIC,
-    past.FIELD,
+    ROUTE,
+    TOPIC,
+    FIELD,
     Column("recorded", "Recorded", "text", "Read from the engine when it last started."),
     Column("declared", "Declared", "text", "What the policy says it should be."),
     _STATE,
 )
 _REPLICAS = (
-    past.ROUTE,
-    shared.ENGINE,
-    shared.REPLICA,
-    past.RELEASE,
+    ROUTE,
+    columns.ENGINE,
+    columns.REPLICA,
+    RELEASE,
     Column("started_ms", "Started", "time"),
     _STATE,
     Column("drifted", "Drifted fields"),
@@ -38,47 +50,53 @@ _REPLICAS = (
 
 
 def contracts(reader: LedgerReader, filters: Filters = NO_FILTERS, route: str | None = None) -> Report:
-    """As things stand now, or at the period's end."""
+    """Reports the contracts as they are now, or as they were at the period's end."""
     policy = reader.policies.at(min(reader.now, filters.period.end - 1)).policy
-    boots = past.boot_contracts(reader, filters)
-    current = past.latest_per_replica(boots)
+    boots = boot_contracts(reader, filters)
+    current = latest_per_replica(boots)
     probed = {
         each.act.route for each in reader.ledger.admin_actions(ProbeRecorded) if each.at < filters.period.end
     }
     unserved = policy.contracts.keys() | probed if reader.viewer.entities is None else set()
     routes = sorted({each.route for each in current} | unserved)
     if route is not None:
-        past.require_known(route, (*routes, *(each.route for each in boots)), "route")
+        require_known(route, (*routes, *(each.route for each in boots)), "route")
         routes = [route]
     serving = {name: [each for each in current if each.route == name] for name in routes}
     fields = [row for name in routes for row in _field_rows(policy, name, serving[name])]
     replicas = [_replica_row(policy, boot) for name in routes for boot in serving[name]]
     drifted = sum(row["state"] == "drifted" for row in replicas)
     figures = [
-        Figure("routes", "Routes", len(routes), "count", "Those that are served, declared or probed."),
-        Figure("drifted_replicas", "Replicas drifted", drifted, "count", "From their declared contract."),
+        Figure("routes", "Routes", len(routes), "count", "Routes that are served, declared or probed."),
+        Figure(
+            "drifted_replicas",
+            "Replicas drifted",
+            drifted,
+            "count",
+            "Replicas that differ from their declared contract.",
+        ),
     ]
-    none = "No engine has reported a contract."
+    empty = "No engine has reported a contract."
     tables = [
-        Table("fields", "Contract", _FIELDS, fields, none),
-        Table("replicas", "Replicas", _REPLICAS, replicas, none),
-        past.evidence_table(reader, filters, [each for each in boots if each.route in serving]),
+        Table("fields", "Contract", _FIELDS, fields, empty),
+        Table("replicas", "Replicas", _REPLICAS, replicas, empty),
+        evidence_table(reader, filters, [each for each in boots if each.route in serving]),
         latest_probes(reader, filters, routes),
     ]
     notes = [f"No replica is known to serve the route {name}." for name in routes if not serving[name]]
-    return Report("Cache contracts", coverage(reader, filters), figures, tables, [*notes, past.EVIDENCE_NOTE])
+    return Report("Cache contracts", coverage(reader, filters), figures, tables, [*notes, EVIDENCE_NOTE])
 
 
 def _field_rows(policy: Policy, route: str, boots: Sequence[BootContract]) -> Iterator[dict[str, Any]]:
     declared = policy.contracts.get(route, {})
     judged = [find_drift(policy, route, boot.fields) for boot in boots] or [((), tuple(declared))]
-    for row in past.ordered_fields([*declared, *(name for boot in boots for name in boot.fields)]):
+    for row in ordered_fields([*declared, *(name for boot in boots for name in boot.fields)]):
         name = row["field"]
         differs, unreported = (any(name in each[side] for each in judged) for side in (0, 1))
         yield {
             "route": route,
             **row,
-            "recorded": past.describe_field(boots, name),
+            "recorded": describe_field(boots, name),
             "declared": describe_declaration(declared[name]) if name in declared else None,
             "state": _contract_state(name in declared, differs, unreported),
         }
@@ -100,4 +118,6 @@ def _replica_row(policy: Policy, boot: BootContract) -> dict[str, Any]:
 def _contract_state(declared: bool, differs: bool, unreported: bool) -> str:
     if not declared:
         return "not_declared"
-    return "drifted" if differs else "not_reported" if unreported else "kept"
+    if differs:
+        return "drifted"
+    return "not_reported" if unreported else "kept"

@@ -1,31 +1,32 @@
-"""What live probes found, and whether it still speaks for the route."""
+"""The results of live probes, and whether each result still applies to its route."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec.structs import asdict
 
+from cacheledger.core.errors import NotFound
 from cacheledger.core.money.pricing import trim_for_display
 from cacheledger.core.probes import ProbeRecorded
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports.contracts import boot_contracts as past
+from ledger.reports.contracts.boot_contracts import RELEASE, ROUTE, boot_contracts
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.store.admin_log import RecordedAction
 
 _CLOCK_SKEW_MS = 3_600_000
 _PROBE = Column("probe", "Probe")
 _RESULT = Column("result", "Result", "text", "Passed, failed or not checked. Not checked is not a pass.")
-_ENTRY = Column("entry", "Act", "id", "The result's index in the admin log.")
+_ENTRY = Column("entry", "Admin entry", "id", "The result's index in the admin log.")
 _RUNS = (
-    past.ROUTE,
+    ROUTE,
     _PROBE,
     _RESULT,
     Column("at_ms", "Ran", "time"),
-    past.RELEASE,
+    RELEASE,
     Column(
         "standing",
-        "Standing",
+        "Validity",
         "text",
         "Current where the route's own events show the probe, and no replica has started since.",
     ),
@@ -48,36 +49,31 @@ _NO_PROBES = "No probe has run. See `cacheledger probe`."
 
 
 def probe_result(reader: LedgerReader, entry: int) -> Report:
-    [act] = [each.act for each in reader.ledger.admin_actions(ProbeRecorded) if each.entry == entry]
+    """One run of a probe, with each of its checks."""
+    run = next((each.act for each in _visible_runs(reader, NO_FILTERS) if each.entry == entry), None)
+    if run is None:
+        raise NotFound(f"there is no probe result {entry}; see `cacheledger report probes`")
     figures = [
-        Figure("probe", "Probe", act.probe, "text"),
-        Figure("route", "Route", act.route, "text"),
-        Figure("result", "Result", act.result, "text"),
-        Figure("requests", "Requests", act.requests),
-        Figure("tokens", "Tokens", act.tokens, "tokens"),
-        Figure("entry", "Recorded as act", entry, "id"),
+        Figure("probe", "Probe", run.probe, "text"),
+        Figure("route", "Route", run.route, "text"),
+        Figure("result", "Result", run.result, "text"),
+        Figure("requests", "Requests", run.requests),
+        Figure("tokens", "Tokens", run.tokens, "tokens"),
+        Figure("entry", "Recorded as admin entry", entry, "id"),
     ]
-    arms = [asdict(arm) | {"cost": arm.cost and trim_for_display(arm.cost)} for arm in act.arms]
+    arms = [asdict(arm) | {"cost": arm.cost and trim_for_display(arm.cost)} for arm in run.arms]
     tables = [
-        Table("checks", "Checks", _CHECKS, [asdict(check) for check in act.checks]),
+        Table("checks", "Checks", _CHECKS, [asdict(check) for check in run.checks]),
         Table("arms", "Cold and warm", _ARMS, arms, detail=not arms),
     ]
-    unpriced = any(arm.cost is None for arm in act.arms)
-    notes = [f"The rates do not price every token of {act.model}, so a cost is missing."] if unpriced else []
+    unpriced = any(arm.cost is None for arm in run.arms)
+    notes = [f"The rates do not price every token of {run.model}, so a cost is missing."] if unpriced else []
     return Report("Probe", coverage(reader), figures, tables, notes)
 
 
 def probes(reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE) -> Report:
     """Every run in the period, newest first."""
-    period = filters.period
-    runs = [
-        each
-        for each in reversed(reader.ledger.admin_actions(ProbeRecorded))
-        if period.start <= each.at < period.end
-    ]
-    if reader.viewer.entities is not None:
-        routes = {each.route for each in past.boot_contracts(reader, filters)}
-        runs = [each for each in runs if each.act.route in routes]
+    runs = _visible_runs(reader, filters)
     shown = runs[page.offset : page.offset + page.size]
     checks = [
         {"entry": each.entry, "probe": each.act.probe, **asdict(check)}
@@ -106,12 +102,21 @@ def latest_probes(reader: LedgerReader, filters: Filters, routes: Collection[str
     return Table("probes", "Probe evidence", _RUNS, rows, _NO_PROBES)
 
 
+def _visible_runs(reader: LedgerReader, filters: Filters) -> list[RecordedAction[ProbeRecorded]]:
+    """Returns the period's runs, newest first. A limited viewer sees only those on its engines' routes."""
+    runs = [each for each in reader.ledger.admin_actions(ProbeRecorded) if each.at in filters.period]
+    if reader.viewer.entities is not None:
+        routes = {each.route for each in boot_contracts(reader, filters)}
+        runs = [each for each in runs if each.act.route in routes]
+    return runs[::-1]
+
+
 def _run_rows(
     reader: LedgerReader, filters: Filters, runs: Sequence[RecordedAction[ProbeRecorded]]
 ) -> list[dict[str, Any]]:
     if not runs:
         return []
-    boots = {each.boot: each for each in past.boot_contracts(reader, filters)}
+    boots = {each.boot: each for each in boot_contracts(reader, filters)}
     with reader.unrestricted() as whole:  # A probe runs as an entity of its own.
         served = whole.rows(
             """SELECT request_id, boot FROM (SELECT log, entry, request_id FROM private
@@ -122,23 +127,23 @@ def _run_rows(
         )
     served_by = {row["request_id"]: boots.get(row["boot"]) for row in served}
     rows = []
-    for entry, at, _, act in runs:
-        boot = served_by.get(act.request_id)
-        if boot and boot.route != act.route:
-            standing = f"served by the route {boot.route}"
-        elif any(each.route == act.route and each.at > act.started for each in boots.values()):
-            standing = "a replica has started since"
+    for entry, at, _, run in runs:
+        boot = served_by.get(run.request_id)
+        if boot and boot.route != run.route:
+            validity = f"served by the route {boot.route}"
+        elif any(each.route == run.route and each.at > run.started for each in boots.values()):
+            validity = "a replica has started since"
         else:
-            standing = "current" if boot else "not seen in the route's events"
+            validity = "current" if boot else "not seen in the route's events"
         rows.append(
             {
-                "route": act.route,
-                "probe": act.probe,
-                "result": act.result,
+                "route": run.route,
+                "probe": run.probe,
+                "result": run.result,
                 "at_ms": at,
                 "release": boot.release if boot else None,
-                "standing": standing,
-                "not_passed": [check.name for check in act.checks if check.result != "passed"],
+                "standing": validity,
+                "not_passed": [check.name for check in run.checks if check.result != "passed"],
                 "entry": entry,
             }
         )

@@ -1,4 +1,4 @@
-"""What the application reported of a request: its outcomes, and the hygiene behind its prompt."""
+"""What an application reported about a request: its outcomes, and the hygiene steps that built its prompt."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,11 +8,11 @@ import msgspec
 from cacheledger.core.application_records import ApplicationRecord, ScoredSegment
 from cacheledger.core.times import DAY_MS
 from ledger.analytics.reader import LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Table
 
 REPORTED_WITHIN_MS = 7 * DAY_MS
-MAX_CARRIERS = 1000
+_MAX_REPORTING_REQUESTS = 1000
 
 _OUTCOMES = (
     Column("outcome", "Outcome"),
@@ -28,15 +28,15 @@ _HYGIENE = (
     Column("shown_in", "Shown in", "id", "The request whose own lineage has the segment's labels."),
 )
 _CARRIED = (
-    shared.AT,
-    shared.REQUEST,
+    columns.AT,
+    columns.REQUEST,
     Column("kind", "Reported", "text", "An outcome, or a step that chose what the prompt carried."),
     *_HYGIENE[1:5],
 )
 
 
 def application_record_tables(reader: LedgerReader, hit: Mapping[str, Any]) -> list[Table]:
-    """The tables that have rows. An entity reports on its own requests alone."""
+    """Returns the tables that have rows. Only reports from the request's own entity count."""
     with reader.scan_between(hit["at_ms"], hit["at_ms"] + REPORTED_WITHIN_MS):
         carriers = reader.rows(
             """SELECT request, at_ms, records::VARCHAR AS records FROM private
@@ -48,7 +48,7 @@ def application_record_tables(reader: LedgerReader, hit: Mapping[str, Any]) -> l
             entity=hit["entity"],
             request=hit["request"],
             id=hit["request_id"],
-            most=MAX_CARRIERS,
+            most=_MAX_REPORTING_REQUESTS,
         )
     outcomes: dict[str, dict[str, Any]] = {}
     steps: dict[str, ApplicationRecord] = {}
@@ -67,14 +67,14 @@ def application_record_tables(reader: LedgerReader, hit: Mapping[str, Any]) -> l
         for position, each in enumerate(record.segments)
     ]
     tables = [
-        Table("outcomes", "Outcomes, by the application's word", _OUTCOMES, list(outcomes.values())),
-        Table("hygiene", "Hygiene, by the application's word", _HYGIENE, hygiene),
+        Table("outcomes", "Outcomes reported by the application", _OUTCOMES, list(outcomes.values())),
+        Table("hygiene", "Hygiene reported by the application", _HYGIENE, hygiene),
     ]
     return [table for table in tables if table.rows]
 
 
 def records_sent_with(reader: LedgerReader, requests: Sequence[str]) -> Table:
-    """All that applications reported with these requests. It names no other request."""
+    """Lists what applications reported along with these requests, without naming any other request."""
     carriers = reader.rows(
         """SELECT request, at_ms, records::VARCHAR AS records FROM private
         WHERE records IS NOT NULL AND request IN (SELECT unnest($own::VARCHAR[])) ORDER BY at_ms, request""",
@@ -85,7 +85,7 @@ def records_sent_with(reader: LedgerReader, requests: Sequence[str]) -> Table:
         for record in msgspec.json.decode(carrier["records"], type=list[ApplicationRecord]):
             row = dict.fromkeys(column.key for column in _CARRIED)
             row |= {"at_ms": carrier["at_ms"], "request": carrier["request"], "kind": record.kind}
-            weighed = [
+            segment_rows = [
                 row
                 | {
                     "position": position,
@@ -95,7 +95,7 @@ def records_sent_with(reader: LedgerReader, requests: Sequence[str]) -> Table:
                 }
                 for position, each in enumerate(record.segments)
             ]
-            for position, each in enumerate(weighed or [row]):
+            for position, each in enumerate(segment_rows or [row]):
                 rows.setdefault((record.id, position), each)
     empty = "No application reported anything with the requests listed."
     return Table("records", "What applications reported", _CARRIED, list(rows.values())[::-1], empty)

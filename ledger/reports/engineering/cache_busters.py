@@ -1,4 +1,4 @@
-"""Volatile segments that stand before stable ones, and what moving them would save."""
+"""Finds volatile segments that come before stable ones, and estimates what moving them would save."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.prompts import FingerprintedPrompt, newest_prompts
 from ledger.reports.model import Column, Figure, Report, Table
 
@@ -19,21 +19,26 @@ _SAVED = Column(
     "saved_tokens",
     "Would save",
     "tokens",
-    "Estimated: reuse with the segments moved, less reuse as they stand, both in a cache with no bound.",
+    "Estimated: the extra reuse after moving the segments, in a cache of unlimited size.",
 )
 _COLUMNS = (
     Column("entity", "Entity", "text", "Not known where several entities send it, or an unlabelled caller."),
     Column("project", "Project"),
-    shared.ENGINE,
-    shared.SEGMENT,
-    shared.TYPE,
-    Column("versions", "Versions", "count", "How many different texts stood in this place."),
-    Column("requests", "Requests", "count", "That have such a segment in this place."),
-    Column("stranded_tokens", "Stranded", "tokens", "Seen before, yet computed again behind a new version."),
+    columns.ENGINE,
+    columns.SEGMENT,
+    columns.TYPE,
+    Column("versions", "Versions", "count", "How many different texts appeared at this position."),
+    Column("requests", "Requests", "count", "Requests with such a segment at this position."),
+    Column(
+        "stranded_tokens",
+        "Stranded",
+        "tokens",
+        "Tokens seen before, but recomputed because this segment changed.",
+    ),
     _SAVED,
     Column("advice", "Reordering"),
     Column("request", "Example", "id", "The request that stranded the most."),
-    *shared.as_details(
+    *columns.as_details(
         Column("last_segment", "Moved through", "id", "The last of the segments that must move together."),
         Column("agent", "Agent"),
         Column("model", "Model"),
@@ -46,7 +51,7 @@ _NOTE = (
 
 
 class _PromptSlot(NamedTuple):
-    """A place in an application's prompts. A public segment's is the same place for every entity."""
+    """A position in an application's prompts. For a public segment, all entities share the slot."""
 
     engine: str
     model: str
@@ -68,7 +73,7 @@ _SegmentIds = tuple[int, ...]
 
 
 def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Tries to move the segments that strand the most, and ranks those for which that pays."""
+    """Tries moving the segments that strand the most tokens, and ranks the moves that save tokens."""
     sample = newest_prompts(reader, filters)
     texts, lengths = _number_segments(sample.prompts)
     blamed = _stranded_by_slot(sample.prompts, texts)
@@ -100,21 +105,21 @@ def _number_segments(prompts: Iterable[FingerprintedPrompt]) -> tuple[list[_Segm
     texts = []
     for prompt in prompts:
         text = []
-        for piece in prompt.pieces:
-            sharers = {"public": None, "none": prompt.request}.get(piece.scope, prompt.entity)
-            key = (prompt.engine, prompt.model, sharers, piece.fingerprint, piece.tokens)
+        for part in prompt.segments:
+            sharers = {"public": None, "none": prompt.request}.get(part.scope, prompt.entity)
+            key = (prompt.engine, prompt.model, sharers, part.fingerprint, part.tokens)
             if key not in numbers:
                 numbers[key] = len(lengths)
-                lengths.append(piece.tokens)
+                lengths.append(part.tokens)
             text.append(numbers[key])
         texts.append(tuple(text))
     return texts, lengths
 
 
 def _slot_at(prompt: FingerprintedPrompt, segment: int) -> _PromptSlot:
-    piece = prompt.pieces[segment]
-    owner = None if piece.scope == "public" else prompt.entity
-    return _PromptSlot(prompt.engine, prompt.model, prompt.project, prompt.agent, owner, segment, piece.type)
+    part = prompt.segments[segment]
+    owner = None if part.scope == "public" else prompt.entity
+    return _PromptSlot(prompt.engine, prompt.model, prompt.project, prompt.agent, owner, segment, part.type)
 
 
 def _same_application(prompt: FingerprintedPrompt, slot: _PromptSlot) -> bool:
@@ -125,15 +130,15 @@ def _same_application(prompt: FingerprintedPrompt, slot: _PromptSlot) -> bool:
 def _stranded_by_slot(
     prompts: Sequence[FingerprintedPrompt], texts: Sequence[_SegmentIds]
 ) -> dict[_PromptSlot, _StrandedTokens]:
-    """Blames a prompt's first segment that makes a new prefix for the known text computed behind it."""
+    """Attributes known text that was recomputed to the first segment that made its prompt's prefix new."""
     blamed: dict[_PromptSlot, _StrandedTokens] = defaultdict(_StrandedTokens)
     tree: dict[tuple[int, int], int] = {}
     seen: set[int] = set()
     for prompt, text in zip(prompts, texts, strict=True):
         node, first_new, stranded = 0, None, 0
-        for segment, (piece, number) in enumerate(zip(prompt.pieces, text, strict=True)):
-            if first_new is not None and number in seen and piece.type != "template":
-                stranded += piece.tokens - piece.cached
+        for segment, (part, number) in enumerate(zip(prompt.segments, text, strict=True)):
+            if first_new is not None and number in seen and part.type != "template":
+                stranded += part.tokens - part.cached
             if first_new is None and (node, number) not in tree:
                 first_new = segment
             node = tree.setdefault((node, number), len(tree) + 1)
@@ -150,32 +155,32 @@ def _best_move(
 ) -> dict[str, Any]:
     """Finds the best move. One volatile segment may hide the next, so runs of them are tried too."""
     first = slot.segment
-    having, others = [], []
+    matching, others = [], []
     for prompt, text in peers:
         if first < len(text) and _slot_at(prompt, first) == slot:
-            having.append((prompt, text))
+            matching.append((prompt, text))
         else:
             others.append(text)
     now = _reusable_tokens([text for _, text in peers], lengths)
-    saved, last, place = 0, first, ""
+    saved, last, destination = 0, first, ""
     for end in range(first + 1, first + 1 + _MAX_SEGMENTS_MOVED):
         for to_end in (False, True):
-            gain = _reusable_tokens([*others, *_move_segments(having, first, end, to_end)], lengths) - now
+            gain = _reusable_tokens([*others, *_move_segments(matching, first, end, to_end)], lengths) - now
             if gain > saved:
-                saved, last, place = (
+                saved, last, destination = (
                     gain,
                     end - 1,
                     "to the end" if to_end else "to just before the user's turns",
                 )
-    senders = {prompt.entity for prompt, _ in having}
+    senders = {prompt.entity for prompt, _ in matching}
     run = f"segment {first}" if last == first else f"segments {first} to {last}"
     return slot._asdict() | {
         "entity": senders.pop() if len(senders) == 1 else None,
-        "versions": len({prompt.pieces[first].fingerprint for prompt, _ in having}),
-        "requests": len(having),
+        "versions": len({prompt.segments[first].fingerprint for prompt, _ in matching}),
+        "requests": len(matching),
         "saved_tokens": saved,
         "last_segment": last,
-        "advice": f"Move {run} {place}.",
+        "advice": f"Move {run} {destination}.",
     }
 
 
@@ -183,13 +188,13 @@ def _move_segments(
     prompts: Iterable[tuple[FingerprintedPrompt, _SegmentIds]], first: int, end: int, to_end: bool
 ) -> Iterator[_SegmentIds]:
     for prompt, text in prompts:
-        turns = (place for place in range(end, len(text)) if prompt.pieces[place].type == "user")
+        turns = (index for index in range(end, len(text)) if prompt.segments[index].type == "user")
         target = len(text) if to_end else next(turns, len(text))
         yield text[:first] + text[end:target] + text[first:end] + text[target:]
 
 
 def _reusable_tokens(texts: Iterable[_SegmentIds], lengths: Sequence[int]) -> int:
-    """What a prefix cache with no bound serves, in any order: what sorted neighbours have in common."""
+    """Returns the tokens that an unlimited prefix cache would serve: the common prefixes in sorted order."""
     total = 0
     for before, after in pairwise(sorted(texts)):
         for one, other in zip(before, after, strict=False):

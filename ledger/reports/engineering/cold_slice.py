@@ -1,4 +1,4 @@
-"""The standing A/B: requests that policy had served cold, beside the rest of the same traffic."""
+"""A continuous A/B test: the requests that the policy serves without the cache, compared with the rest."""
 
 from decimal import Decimal
 from typing import Any
@@ -15,14 +15,19 @@ COSTED_REQUESTS = 5000
 FEW_REQUESTS = 100
 _ARMS = (
     ROUTE,
-    Column("arm", "Arm", "text", "Cold is the slice. Warm is all else, whether or not it hit."),
+    Column("arm", "Arm", "text", "Cold requests bypassed the cache. Warm ones could use it, hit or miss."),
     Column("requests", "Requests", "count"),
     Column("hit_rate", "Hit rate", "share", "Cached tokens over prompt tokens."),
-    Column("first_token_ms", "First token", "duration", "The median."),
+    Column("first_token_ms", "First token", "duration", "The median time to the first token."),
     Column("first_token_p95_ms", "First token, p95", "duration"),
     Column("mean_output_tokens", "Mean output", "tokens"),
     Column("tool_call_share", "Called a tool", "share", "The share of requests with a tool call."),
-    Column("cost_per_1000", "Cost of 1,000", "money", f"From the latest {COSTED_REQUESTS:,}; no storage."),
+    Column(
+        "cost_per_1000",
+        "Cost of 1,000",
+        "money",
+        f"Based on the latest {COSTED_REQUESTS:,} requests, excluding storage.",
+    ),
     Column("currency", "Currency"),
     Column("mean_prompt_tokens", "Mean prompt", "tokens", detail=True),
     Column("tool_calls", "Tool calls", "count", detail=True),
@@ -47,21 +52,19 @@ _QUERY = """SELECT route, arm, count(*) AS requests,
 
 
 def cold_slice(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Of finished, labelled requests that enforcing engines decided while a slice was set."""
+    """Compares finished, labelled requests that enforcing engines decided while a cold share was set."""
     versions = [each.version for each in reader.policies.versions if each.policy.enforcement.cold_share]
     query = _QUERY.format(costed=COSTED_REQUESTS, chosen=filters.where("entity"))
     rows = reader.rows(query, filters, probe=PROBE_AGENT, versions=versions) if versions else []
     for row in rows:
         row.update(_cost_per_1000(reader, filters, row.pop("latest")))
-    cold, every = (
-        sum(row["requests"] for row in rows if row["arm"] == "cold"),
-        sum(r["requests"] for r in rows),
-    )
+    cold = sum(row["requests"] for row in rows if row["arm"] == "cold")
+    total = sum(row["requests"] for row in rows)
     share = reader.policies.at(reader.now).policy.enforcement.cold_share
     figures = [
         Figure("cold_share", "Cold share in policy", share, "share", "Today's enforcement.cold_share."),
         Figure("cold_requests", "Served cold", cold),
-        Figure("warm_requests", "Served as usual", every - cold),
+        Figure("warm_requests", "Served as usual", total - cold),
     ]
     notes = ["Each request is served once, so answers are not compared. `cacheledger probe ab` does that."]
     if rows and min(cold, *(row["requests"] for row in rows)) < FEW_REQUESTS:
@@ -72,7 +75,7 @@ def cold_slice(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 
 def _cost_per_1000(reader: LedgerReader, filters: Filters, requests: list[str]) -> dict[str, Any]:
-    """Not known unless every token has a price, in one currency."""
+    """Returns the cost of 1,000 such requests. It is unknown unless all are priced in one currency."""
     spends = compute_spend(reader, filters, requests=requests)
     charges = [
         each for group in spends for each in group.charges if each.meter != "storage" and each.quantity

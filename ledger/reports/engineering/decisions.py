@@ -10,7 +10,7 @@ from cacheledger.core.enforcement.explanation import explain_decision
 from cacheledger.core.events import KeyFork, SegmentRestriction
 from cacheledger.core.times import HOUR_MS
 from ledger.analytics.reader import LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Table
 
 NEAR_ADMISSION = f"at_ms BETWEEN $admitted - {HOUR_MS} AND $admitted + {HOUR_MS}"
@@ -21,7 +21,7 @@ _KEY_COLUMNS = "request, boot, model, reuse_key"
 
 _STEPS = (
     Column("segment", "From segment", "id", "One past the prompt's last is the output."),
-    Column("kept", "Kept", "flag", "It could be reused and stored."),
+    Column("kept", "Kept", "flag", "Whether these segments could be reused and stored."),
     Column("explanation", "Explanation"),
     Column("cause", "Cause", detail=True),
     Column("expires_ms", "Expires", "time", detail=True),
@@ -31,7 +31,7 @@ _CHANGES = (
     Column("before", "Before", "id"),
     Column("after", "Now", "id"),
     Column("against", "Against", "text", "The previous request of the conversation, or else on the engine."),
-    shared.REQUEST,
+    columns.REQUEST,
 )
 
 
@@ -48,13 +48,13 @@ def find_decision(reader: LedgerReader, hit: Mapping[str, Any]) -> dict[str, Any
 def decision_table(decision: Mapping[str, Any] | None, segments: Sequence[Mapping[str, Any]]) -> Table:
     rows = []
     if decision:
-        told = explain_decision(
+        steps = explain_decision(
             decision["outcome"] == "refused",
             msgspec.json.decode(decision["forks"] or "[]", type=list[KeyFork]),
             msgspec.json.decode(decision["restrictions"] or "[]", type=list[SegmentRestriction]),
             {row["segment"]: row["scope"] for row in segments},
         )
-        rows = [step._asdict() for step in told]
+        rows = [step._asdict() for step in steps]
     return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
 
 
@@ -79,7 +79,7 @@ def reuse_key_changes_table(reader: LedgerReader, hit: Mapping[str, Any]) -> Tab
 
 
 def _previous_request(reader: LedgerReader, hit: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    """On an engine, only the same application's requests are a fair comparison."""
+    """Finds the conversation's previous request, or else the same application's on the same engine."""
     if hit["status"] == "refused":
         return None
     earlier = """at_ms <= $at_ms AND (at_ms < $at_ms OR request < $request)
@@ -92,7 +92,7 @@ def _previous_request(reader: LedgerReader, hit: Mapping[str, Any]) -> tuple[str
             AND agent IS NOT DISTINCT FROM $agent::VARCHAR""",
     }
     for against, source in searches.items():
-        # On an engine it is nearly always recent, and a bound on time spares reading the rest.
+        # On an engine it is nearly always recent, and a time limit avoids reading older files.
         bounds = (hit["at_ms"] - _RECENT_MS, 0) if against == "engine" else (0,)
         for since in bounds if hit[against] else ():
             with reader.scan_between(since, hit["at_ms"]):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.prompts import FingerprintedPrompt, FingerprintedSegment, newest_prompts
 from ledger.reports.model import Column, Figure, Page, Report, Table
 
@@ -19,7 +19,7 @@ _DIFFERENCES = {
     "documents": ("retrieval", "Other documents were retrieved."),
     "versions": ("retrieval", "The same documents came in other versions."),
     "passages": ("retrieval", "The same versions of the documents gave other text."),
-    "order": ("assembly", "The same segments stood in another order."),
+    "order": ("assembly", "The same segments were in a different order."),
     "template": ("assembly", "The template, system text or tools differed."),
     "history": ("assembly", "Earlier turns, tool results or other carried text differed."),
     "model": ("decoding", "Another model answered the same prompt."),
@@ -27,16 +27,16 @@ _DIFFERENCES = {
 }
 _TEMPLATE_TYPES = ("template", "system", "tools")
 _COLUMNS = (
-    shared.AT,
+    columns.AT,
     Column("entity", "Entity"),
     Column("project", "Project"),
-    shared.REQUEST,
+    columns.REQUEST,
     Column("earlier_request", "Compared with", "id", "The application's last request with the same query."),
     Column("layer", "Layer", "text", "The first that differed: retrieval, then assembly, then decoding."),
     Column("explanation", "What differed"),
-    Column("segment", "From segment", "id", "The first place at which the prompts differ."),
+    Column("segment", "From segment", "id", "The first position at which the prompts differ."),
     Column("answer_differs", "Answer differs", "flag", "Not known unless both requests finished with one."),
-    *shared.as_details(Column("difference", "Difference"), Column("query", "Query's fingerprint", "id")),
+    *columns.as_details(Column("difference", "Difference"), Column("query", "Query's fingerprint", "id")),
 )
 _NOTE = (
     "A query is the fingerprint of a prompt's last user turn, so only identical tokens count as the same "
@@ -56,12 +56,18 @@ def divergence(reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page |
     covered = coverage(reader, filters)
     figures = [
         sample.figure,
-        Figure("repeated_queries", "Repeated queries", len(pairs), "count", "Requests that asked again."),
+        Figure(
+            "repeated_queries",
+            "Repeated queries",
+            len(pairs),
+            "count",
+            "Requests that repeated an earlier query.",
+        ),
         *(Figure(key, f"{key.capitalize()} diverged", counts[key], "count", _LAYERS[key]) for key in _LAYERS),
     ]
     shown = rows[page.offset : page.offset + page.size] if page else rows
-    none = covered.empty_message("divergences")
-    table = Table("divergences", "Newest first", _COLUMNS, shown, none, page, len(rows) if page else None)
+    empty = covered.empty_message("divergences")
+    table = Table("divergences", "Newest first", _COLUMNS, shown, empty, page, len(rows) if page else None)
     return Report("Same query, different context", covered, figures, [table], [_NOTE, *sample.notes])
 
 
@@ -70,11 +76,17 @@ def _repeated_queries(
 ) -> Iterator[tuple[str, FingerprintedPrompt, FingerprintedPrompt]]:
     latest: dict[tuple[str | None, ...], FingerprintedPrompt] = {}
     for prompt in prompts:
-        turns = [place for place, piece in enumerate(prompt.pieces) if piece.type == "user" and piece.tokens]
+        turns = [
+            index
+            for index, segment in enumerate(prompt.segments)
+            if segment.type == "user" and segment.tokens
+        ]
         # Once the model has spoken after the turn, the request is a further step and not the query again.
-        if not turns or any(piece.type in ("output", "tool_input") for piece in prompt.pieces[turns[-1] :]):
+        if not turns or any(
+            segment.type in ("output", "tool_input") for segment in prompt.segments[turns[-1] :]
+        ):
             continue
-        query = prompt.pieces[turns[-1]].fingerprint
+        query = prompt.segments[turns[-1]].fingerprint
         key = (prompt.entity, prompt.project, prompt.agent, query)
         if key in latest:
             yield query, latest[key], prompt
@@ -85,36 +97,36 @@ def _compare_requests(
     query: str, earlier: FingerprintedPrompt, later: FingerprintedPrompt
 ) -> dict[str, Any] | None:
     answer_differs = earlier.answer != later.answer if earlier.answer and later.answer else None
-    difference = _retrieval_difference(earlier.pieces, later.pieces) or _assembly_difference(
-        earlier.pieces, later.pieces
+    difference = _retrieval_difference(earlier.segments, later.segments) or _assembly_difference(
+        earlier.segments, later.segments
     )
     if not difference and answer_differs:
         difference = "sampling" if earlier.model == later.model else "model"
     if not difference:
         return None
     layer, explanation = _DIFFERENCES[difference]
-    before, after = _fingerprints(earlier.pieces), _fingerprints(later.pieces)
-    places = range(max(len(before), len(after)))
+    before, after = _fingerprints(earlier.segments), _fingerprints(later.segments)
+    positions = range(max(len(before), len(after)))
     return {key: getattr(later, key) for key in ("at_ms", "entity", "project", "request")} | {
         "earlier_request": earlier.request,
         "layer": layer,
         "difference": difference,
         "explanation": explanation,
-        "segment": next((at for at in places if before[at : at + 1] != after[at : at + 1]), None),
+        "segment": next((at for at in positions if before[at : at + 1] != after[at : at + 1]), None),
         "answer_differs": answer_differs,
         "query": query,
     }
 
 
 def _retrieval_difference(*prompts: Sequence[FingerprintedSegment]) -> str | None:
-    """A document with no id is known by its text."""
+    """Returns the first difference in retrieval. A document with no id is identified by its text."""
     before, after = (
         {
-            (piece.document or piece.fingerprint, piece.version, piece.fingerprint)
-            for piece in pieces
-            if piece.document or piece.type == "document"
+            (segment.document or segment.fingerprint, segment.version, segment.fingerprint)
+            for segment in segments
+            if segment.document or segment.type == "document"
         }
-        for pieces in prompts
+        for segments in prompts
     )
     for depth, difference in enumerate(("documents", "versions", "passages"), 1):
         if {source[:depth] for source in before} != {source[:depth] for source in after}:
@@ -129,10 +141,10 @@ def _assembly_difference(
         return None
     if sorted(_fingerprints(before)) == sorted(_fingerprints(after)):
         return "order"
-    # More turns bring more of the template's marks, so those count only where the turns are the same.
+    # More turns bring more of the template's markers, so those count only where the turns are the same.
     if _fingerprints(before, ("system", "tools")) != _fingerprints(after, ("system", "tools")):
         return "template"
-    carried = {piece.type for piece in (*before, *after)}.difference(_TEMPLATE_TYPES)
+    carried = {segment.type for segment in (*before, *after)}.difference(_TEMPLATE_TYPES)
     return (
         "template"
         if sorted(_fingerprints(before, carried)) == sorted(_fingerprints(after, carried))
@@ -140,5 +152,7 @@ def _assembly_difference(
     )
 
 
-def _fingerprints(pieces: Sequence[FingerprintedSegment], types: Collection[str] | None = None) -> list[str]:
-    return [piece.fingerprint for piece in pieces if types is None or piece.type in types]
+def _fingerprints(
+    segments: Sequence[FingerprintedSegment], types: Collection[str] | None = None
+) -> list[str]:
+    return [segment.fingerprint for segment in segments if types is None or segment.type in types]

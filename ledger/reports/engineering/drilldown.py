@@ -1,40 +1,40 @@
-"""The entries behind the engineering figures: the requests that missed, and the evictions for room."""
+"""The entries behind the engineering figures: requests that missed, and evictions under memory pressure."""
 
 from cacheledger.core.errors import BadInput
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.miss_causes import CAUSE_DESCRIPTIONS, comparison_window, final_causes_sql
 from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 
 _MISSED = (
-    shared.REQUEST,
-    shared.AT,
+    columns.REQUEST,
+    columns.AT,
     Column("entity", "Entity"),
-    shared.ENGINE,
+    columns.ENGINE,
     Column("segment", "From segment", "id", "The first that missed for this cause."),
-    Column("tokens", "Missed", "tokens", "For this cause."),
-    shared.ENTRY,
-    *shared.as_details(shared.LOG),
+    Column("tokens", "Missed", "tokens", "The tokens that missed for this cause."),
+    columns.ENTRY,
+    *columns.as_details(columns.LOG),
 )
 _EVICTED = (
-    shared.AT,
-    shared.OWNER,
+    columns.AT,
+    columns.OWNER,
     Column("displaced_by", "Evicted by", "text", "Known only where the engine said who needed the room."),
-    shared.ENGINE,
-    shared.WRITER,
-    shared.SEGMENT,
-    shared.TOKENS,
-    shared.TIER,
-    shared.ENTRY,
-    *shared.as_details(shared.LOG),
+    columns.ENGINE,
+    columns.WRITER,
+    columns.SEGMENT,
+    columns.TOKENS,
+    columns.TIER,
+    columns.ENTRY,
+    *columns.as_details(columns.LOG),
 )
 
 
 def missed_requests(
     reader: LedgerReader, cause: str, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
 ) -> Report:
-    """Newest first. Their number and their tokens are those of the cause in `misses`."""
+    """Lists the requests, newest first. Their count and tokens match that cause's row in `misses`."""
     if cause not in CAUSE_DESCRIPTIONS:
         raise BadInput(f"{cause!r} is not a cause of a miss; they are {', '.join(CAUSE_DESCRIPTIONS)}")
     missed = final_causes_sql(filters.where("entity"), comparison_window(reader, filters).condition)
@@ -65,14 +65,14 @@ def pressure_evictions(
     owner: str | None = None,
     engine: str | None = None,
 ) -> Report:
-    """Newest first, of one owner's state and on one engine where those are named."""
+    """Lists evictions under memory pressure, newest first, optionally for one owner or engine."""
     condition = f"""cause = 'pressure' AND {filters.where("owner", "displaced_by")}
         AND {"owner = $owner" if owner else "true"} AND {"engine = $engine" if engine else "true"}"""
     named = {"owner": owner, "engine": engine}
     total = reader.row(f"SELECT count(*) AS total FROM evictions WHERE {condition}", filters, **named)
-    rows = shared.newest_first(reader, filters, page, "evictions", condition, _EVICTED, **named)
+    rows = columns.newest_first(reader, filters, page, "evictions", condition, _EVICTED, **named)
     covered = coverage(reader, filters)
-    title, empty = "Each eviction", covered.empty_message("evictions for room")
+    title, empty = "Each eviction", covered.empty_message("evictions under memory pressure")
     return Report(
         title, covered, tables=[Table("evicted", title, _EVICTED, rows, empty, page, total["total"])]
     )

@@ -6,13 +6,13 @@ from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.coverage_gaps import describe_skew
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.replicas import boots_by_replica
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Figure, Report, Table
 
 _REPLICAS = (
-    shared.ENGINE,
-    shared.REPLICA,
-    Column("state", "State", "text", "Running, stopped by its own word, silent, or never heard."),
+    columns.ENGINE,
+    columns.REPLICA,
+    Column("state", "State", "text", "Running, stopped (it reported a stop), silent, or never heard from."),
     Column("last_at", "Last event", "time"),
     Column("heard", "Heard in period", "flag"),
 )
@@ -20,7 +20,7 @@ _CONTRACT = (
     Column("model", "Model"),
     Column("mode", "Mode", "text", "In observe mode an engine reports, and prevents nothing."),
     Column("origin", "Origin", "text", "A real engine, a trace, generated data or a hosted provider."),
-    *shared.as_details(
+    *columns.as_details(
         Column("release", "Release"),
         Column("page_size", "Page size", "tokens"),
         Column("capacity_tokens", "Capacity", "tokens"),
@@ -29,16 +29,16 @@ _CONTRACT = (
     ),
 )
 _HISTORY = (
-    shared.ENGINE_PLACE,
+    columns.ENGINE_PLACE,
     Column("boots", "Boots", "count", detail=True),
-    Column("skew_ms", "Clock skew", "duration", "Of the latest boot, where it passed five minutes.", True),
+    Column("skew_ms", "Clock skew", "duration", "The latest boot's clock error, if over five minutes.", True),
 )
 _GAPS = (
     Column("kind", "Kind"),
     Column("explanation", "What is missing"),
-    *shared.as_details(
-        shared.ENGINE,
-        shared.REPLICA,
+    *columns.as_details(
+        columns.ENGINE,
+        columns.REPLICA,
         Column("boot", "Boot", "id"),
         Column("since", "From", "time"),
         Column("until", "To", "time"),
@@ -46,9 +46,9 @@ _GAPS = (
     ),
 )
 _LOGS = (
-    shared.LOG,
-    Column("entries", "Entries", "count", "How many of the log's entries the answers rest on."),
-    Column("behind", "Behind", "count", "Entries in the log that the answers do not yet include."),
+    columns.LOG,
+    Column("entries", "Entries", "count", "How many of the log's entries the reports are based on."),
+    Column("behind", "Behind", "count", "Entries in the log that the reports do not yet include."),
     Column("signed", "Signed", "count", "Entries under the last signed checkpoint."),
     Column("signed_at", "Last checkpoint", "time"),
 )
@@ -87,28 +87,32 @@ def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
         ),
         *_replica_figures(covered),
         Figure(
-            "missing_events", "Missing events", covered.events_in("gap"), "count", "Sent, and not received."
+            "missing_events",
+            "Missing events",
+            covered.events_in("gap"),
+            "count",
+            "Events that engines sent but the ledger did not receive.",
         ),
         Figure(
             "dropped_events",
             "Dropped events",
             covered.events_in("dropped"),
             "count",
-            "By the engines' own count.",
+            "Events that the engines say they could not report.",
         ),
         Figure(
             "set_aside_records",
-            "Records set aside",
+            "Dead letters",
             covered.events_in("set_aside"),
             "count",
-            "Received, and not read.",
+            "Records that were received but could not be processed.",
         ),
         Figure(
             "unlabelled_share",
             "Unlabelled requests",
             covered.unlabelled_share,
             "share",
-            "With no valid context.",
+            "The share of requests with no valid context.",
         ),
         Figure("last_received", "Last event received", covered.last_received, "time"),
     ]
@@ -135,12 +139,12 @@ def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
 def _replica_figures(covered: Coverage) -> list[Figure]:
     heard = sum(replica.heard for replica in covered.replicas)
     return [
-        Figure("replicas_heard", "Replicas heard", heard, "count", "Those that reported in the period."),
+        Figure("replicas_heard", "Replicas heard", heard, "count", "Replicas that reported in the period."),
         Figure(
             "replicas_silent",
             "Replicas silent",
             len(covered.silent),
             "count",
-            "Expected, and neither heard nor stopped.",
+            "Expected replicas that are not reporting and did not report a stop.",
         ),
     ]

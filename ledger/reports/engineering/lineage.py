@@ -1,4 +1,4 @@
-"""One request's segments, who computed each, and what became of those that it computed."""
+"""A request's lineage: its segments, who computed each one, and who reused them later."""
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
@@ -7,8 +7,8 @@ from typing import Any
 from cacheledger.core.times import HOUR_MS, Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports import columns as shared
-from ledger.reports.compliance.findings import explain_finding
+from ledger.reports import columns
+from ledger.reports.descriptions import explain_finding
 from ledger.reports.engineering.application_records import application_record_tables
 from ledger.reports.engineering.decisions import (
     NEAR_ADMISSION,
@@ -22,76 +22,76 @@ from ledger.reports.engineering.request_lookup import TraceMatch, find_request, 
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
 _REQUEST = (
-    shared.REQUEST,
+    columns.REQUEST,
     Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased.", True),
     Column("trace_id", "Trace id", "id", detail=True),
-    shared.AT,
+    columns.AT,
     Column("entity", "Entity"),
     Column("project", "Project", detail=True),
     Column("agent", "Agent", detail=True),
     Column("model", "Model"),
-    shared.ENGINE,
-    shared.REPLICA,
+    columns.ENGINE,
+    columns.REPLICA,
     Column("status", "Status"),
     Column("outcome", "Decision", "text", "How much an enforcing engine let be cached.", True),
     Column("controls_version", "Controls version", "id", detail=True),
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
     Column("output_tokens", "Output tokens", "tokens"),
-    shared.LOG,
-    shared.ENTRY,
+    columns.LOG,
+    columns.ENTRY,
 )
 _SEGMENTS = (
-    shared.SEGMENT,
-    shared.TYPE,
-    shared.OWNER,
-    shared.SENSITIVITY,
-    shared.SCOPE,
-    shared.TOKENS,
+    columns.SEGMENT,
+    columns.TYPE,
+    columns.OWNER,
+    columns.SENSITIVITY,
+    columns.SCOPE,
+    columns.TOKENS,
     Column("reused", "Reused", "tokens", "Served from cache."),
     Column("computed", "Computed", "tokens", "Computed for this request."),
 )
 _RECEIPT = (
-    shared.SEGMENT,
-    shared.TYPE,
-    shared.OWNER,
+    columns.SEGMENT,
+    columns.TYPE,
+    columns.OWNER,
     Column("document", "Document", "id", "The ledger's handle for it."),
     Column("version", "Version", "id", "A keyed digest of the version that the application declared."),
     Column("fingerprint", "Fingerprint", "id", "A keyed digest of the segment's own tokens."),
 )
-_REUSE = (shared.TOKENS, shared.TIER, *shared.as_details(shared.LOG, shared.ENTRY))
+_REUSE = (columns.TOKENS, columns.TIER, *columns.as_details(columns.LOG, columns.ENTRY))
 _FLAGS = (Column("violation", "Violation", "flag"), Column("undecided", "Undecided", "flag"))
 _SOURCES = (
-    shared.SEGMENT,
-    shared.WRITER,
-    shared.WRITER_ENTITY,
-    shared.OWNER,
+    columns.SEGMENT,
+    columns.WRITER,
+    columns.WRITER_ENTITY,
+    columns.OWNER,
     Column("written_ms", "Computed at", "time"),
     *_FLAGS,
     *_REUSE,
 )
 _LATER_REUSES = (
     Column("writer_segment", "Segment", "id", "The segment of this request that was reused."),
-    shared.AT,
-    shared.REQUEST,
-    shared.RECIPIENT,
+    columns.AT,
+    columns.REQUEST,
+    columns.RECIPIENT,
     *_FLAGS,
     *_REUSE,
 )
 _EVICTIONS = (
-    shared.SEGMENT,
-    shared.AT,
+    columns.SEGMENT,
+    columns.AT,
     Column("cause", "Cause"),
     Column("displaced_by", "Displaced by", "text", "The entity whose request needed the room."),
     *_REUSE,
 )
 _FINDINGS = (
-    shared.SEGMENT,
+    columns.SEGMENT,
     Column("code", "Finding"),
     Column("certainty", "Verdict"),
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
-    shared.POLICY,
-    shared.ENTRY,
+    columns.POLICY,
+    columns.ENTRY,
 )
 
 
@@ -104,14 +104,14 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
     if isinstance(hit, TraceMatch):
         return trace_requests(reader, hit, page)
     hit = dict.fromkeys(column.key for column in _REQUEST) | hit
-    # A request's own events bear its time of admission, and nothing comes of it before then.
+    # A request's own events are dated at its admission, and nothing can reuse it before then.
     own = "request = $request AND at_ms = $admitted"
     after = "writer = $request AND at_ms >= $admitted"
     admitted = hit["at_ms"]
     values = {"request": hit["request"], "admitted": admitted}
 
-    def rows(columns: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
-        return reader.rows(f"SELECT {', '.join(column.key for column in columns)} FROM {source}", **values)
+    def rows(selected: tuple[Column, ...], source: str) -> list[dict[str, Any]]:
+        return reader.rows(f"SELECT {', '.join(column.key for column in selected)} FROM {source}", **values)
 
     with reader.scan_between(admitted, admitted):
         segments = reader.rows(
@@ -130,12 +130,12 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
             f"""findings WHERE (request = $request AND {NEAR_ADMISSION}) OR ({after} AND kind = 'store')
             ORDER BY entry, code""",
         )
-        consumers, total = _later_reuses(reader, page, after, values)
+        later_reuses, total = _later_reuses(reader, page, after, values)
     decision = find_decision(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
     covered = coverage(reader, Filters(Period(admitted)))
 
-    def none(what: str) -> str:
+    def empty_message(what: str) -> str:
         if covered.complete:
             return f"No {what} are recorded for this request."
         return f"Incomplete: events are missing since this request, so {what} cannot be ruled out."
@@ -154,18 +154,18 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
             "consumers",
             "Reused later by",
             _LATER_REUSES,
-            consumers,
-            none("later reuses"),
+            later_reuses,
+            empty_message("later reuses"),
             page,
             total,
         ),
-        Table("evictions", "Evictions", _EVICTIONS, evictions, none("evictions")),
+        Table("evictions", "Evictions", _EVICTIONS, evictions, empty_message("evictions")),
         Table(
             "findings",
             "Findings",
             (*_FINDINGS, Column("explanation", "Explanation")),
             [row | {"explanation": explain_finding(row)} for row in found],
-            none("findings"),
+            empty_message("findings"),
         ),
         *application_record_tables(reader, hit),
     ]
@@ -175,7 +175,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
 def _later_reuses(
     reader: LedgerReader, page: Page, after: str, values: dict[str, Any]
 ) -> tuple[list[dict[str, Any]], int]:
-    """One page, and the count of all. Counts by the hour say in which hours the page lies."""
+    """Returns one page of reuses and their total. Hourly counts narrow the scan to the page's hours."""
     hours = reader.rows(
         f"""SELECT count(*) AS reuses, min(at_ms) AS first_ms, max(at_ms) AS last_ms FROM reuses
         WHERE {after} GROUP BY at_ms // {HOUR_MS} ORDER BY first_ms DESC""",
@@ -199,11 +199,11 @@ def _later_reuses(
 
 def _receipt_table(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:
     """What the prompt was made of. A version is shown only to a viewer who may see its document."""
-    marks, versions = (dict(enumerate(hit.get(key) or ())) for key in ("fingerprints", "versions"))
+    fingerprints, versions = (dict(enumerate(hit.get(key) or ())) for key in ("fingerprints", "versions"))
     rows = [
         row
         | {
-            "fingerprint": row["fingerprint"] or marks.get(row["segment"]),
+            "fingerprint": row["fingerprint"] or fingerprints.get(row["segment"]),
             "version": row["document"] and versions.get(row["segment"]),
         }
         for row in segments

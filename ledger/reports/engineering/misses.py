@@ -1,4 +1,4 @@
-"""Why did it miss? Uncached tokens by cause, and the hit rate beside what may have moved it."""
+"""The misses report: uncached tokens by cause, and the hit rate over time with releases and flushes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from cacheledger.core.times import DAY_MS, HOUR_MS, format_instant
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.miss_causes import (
     CAUSE_DESCRIPTIONS,
     MAX_COMPARED_REQUESTS,
@@ -26,10 +26,12 @@ _SHARE = Column("share", "Share", "share", "Of all uncached tokens.")
 _REQUESTS = Column("requests", "Requests", "count", "A request counts under each of its causes.")
 _WHY = Column("why", "Why")
 _DETAIL = Column("detail", "Detail", "text", "The key's part, the restriction, or what removed it.", True)
-_CHANGED = Column("changed", "Changed segment", "id", "The first that no earlier prompt had there.", True)
+_CHANGED = Column(
+    "changed", "Changed segment", "id", "The first segment that differs from earlier prompts.", True
+)
 _PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Of requests whose cached count is known.")
 _UNCACHED = Column("uncached_tokens", "Uncached tokens", "tokens", "Prompt tokens that were computed.")
-_HIT_RATE = Column("hit_rate", "Hit rate", "share", "Cached over prompt tokens.")
+_HIT_RATE = Column("hit_rate", "Hit rate", "share", "Cached tokens divided by prompt tokens.")
 _SUMS = """coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
     coalesce(sum(greatest(prompt_tokens - cached_tokens, 0)), 0) AS uncached_tokens,
     sum(least(cached_tokens, prompt_tokens)) / nullif(sum(prompt_tokens), 0) AS hit_rate"""
@@ -41,10 +43,10 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     recent = comparison_window(reader, filters)
     chosen = filters.where("entity")
     kind = "cause, detail, changed, changed_type"
-    # A request is one bit of a word of 64 entries, which is far quicker to count than distinct handles.
+    # Requests are counted in bitmaps of 64 entries each, which is much faster than count(DISTINCT).
     rows = reader.rows(
-        f"""WITH words AS MATERIALIZED (
-            SELECT {kind}, log, entry >> 6 AS word, sum(tokens)::BIGINT AS tokens,
+        f"""WITH bitmaps AS MATERIALIZED (
+            SELECT {kind}, log, entry >> 6 AS bucket, sum(tokens)::BIGINT AS tokens,
                 bit_or(1::UBIGINT << (entry & 63)::UBIGINT) AS bits
             FROM (
                 FROM misses WHERE {chosen} AND at_ms < {recent.since_ms}
@@ -52,10 +54,11 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             ) GROUP BY ALL
         )
         SELECT *, tokens / $uncached AS share FROM (
-            SELECT {kind}, false AS whole, sum(tokens) AS tokens, sum(bit_count(bits)) AS requests
-            FROM words GROUP BY ALL
+            SELECT {kind}, false AS is_total, sum(tokens) AS tokens, sum(bit_count(bits)) AS requests
+            FROM bitmaps GROUP BY ALL
             UNION ALL SELECT cause, NULL, NULL, NULL, true, sum(tokens), sum(bit_count(bits)) FROM (
-                SELECT cause, sum(tokens) AS tokens, bit_or(bits) AS bits FROM words GROUP BY cause, log, word
+                SELECT cause, sum(tokens) AS tokens, bit_or(bits) AS bits
+                FROM bitmaps GROUP BY cause, log, bucket
             ) GROUP BY cause
         ) ORDER BY tokens DESC, {kind}""",
         filters,
@@ -70,15 +73,16 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         step=step,
     )
     covered = coverage(reader, filters)
-    none = covered.empty_message("uncached tokens")
-    counts = (shared.TOKENS, _SHARE, _REQUESTS, _WHY)
+    empty = covered.empty_message("uncached tokens")
+    counts = (columns.TOKENS, _SHARE, _REQUESTS, _WHY)
     detailed = [row for row in rows if row["detail"] or row["changed"] is not None]
     notes = ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."]
     if total["first"] is not None and total["first"] < recent.since_ms:
         notes.append(
-            f"Only the newest {MAX_COMPARED_REQUESTS:,} requests, from {format_instant(recent.since_ms)}, were compared across "
-            "replicas, restarts and entities. Earlier ones have their own replica's cause, which may be "
-            "first seen or changed prefix instead. Choose an earlier period to compare those."
+            f"Only the newest {MAX_COMPARED_REQUESTS:,} requests, from {format_instant(recent.since_ms)}, "
+            "were compared across replicas, restarts and entities. Earlier ones have their own replica's "
+            "cause, which may be first seen or changed prefix instead. "
+            "Choose an earlier period to compare those."
         )
     return Report(
         "Why it missed",
@@ -95,7 +99,7 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             ),
         ],
         [
-            Table("causes", "By cause", (_CAUSE, *counts), [row for row in rows if row["whole"]], none),
+            Table("causes", "By cause", (_CAUSE, *counts), [row for row in rows if row["is_total"]], empty),
             Table(
                 "details",
                 "In detail",
@@ -106,7 +110,7 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             Table(
                 "marks",
                 "Releases, policy changes and flushes",
-                (shared.AT, Column("kind", "Kind"), Column("what", "What")),
+                (columns.AT, Column("kind", "Kind"), Column("what", "What")),
                 _timeline_markers(reader, filters),
                 "None is recorded in this period.",
             ),
@@ -126,12 +130,12 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 def request_misses_table(
     reader: LedgerReader, request: str, receipt: PromptFingerprints | None = None
 ) -> Table:
-    """By the request's handle. The tokens sum to its uncached tokens."""
+    """Lists why one request, given by its handle, missed. The tokens add up to its uncached tokens."""
     when = Column("when_ms", "When", "time", "When the state was evicted, flushed or expired.", True)
-    columns = (shared.SEGMENT, shared.TYPE, _CAUSE, shared.TOKENS, _WHY, _DETAIL, _CHANGED, when)
+    miss_columns = (columns.SEGMENT, columns.TYPE, _CAUSE, columns.TOKENS, _WHY, _DETAIL, _CHANGED, when)
     rows = [row | {"why": _describe_miss(row)} for row in request_misses(reader, request, receipt)]
-    shown = [{column.key: row[column.key] for column in columns} for row in rows]
-    return Table("misses", "Why it missed", columns, shown, "No token is known to have missed.")
+    shown = [{column.key: row[column.key] for column in miss_columns} for row in rows]
+    return Table("misses", "Why it missed", miss_columns, shown, "No token is known to have missed.")
 
 
 def _describe_miss(row: Mapping[str, Any]) -> str:
@@ -146,7 +150,7 @@ def _describe_miss(row: Mapping[str, Any]) -> str:
 
 
 def _timeline_markers(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
-    """A replica's first start is no mark. A flush that removed nothing the viewer may see is none either."""
+    """Lists releases, restarts, policy changes and flushes, but no first start or flush of hidden state."""
     found = reader.rows(
         """SELECT at_ms, if(release IS DISTINCT FROM before, 'release', 'restart') AS kind,
             concat_ws(', ', engine, 'replica ' || replica, release) AS what, engine

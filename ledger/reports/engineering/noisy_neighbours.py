@@ -6,7 +6,7 @@ from typing import Any
 from cacheledger.core.times import Period, format_instant
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.engineering.resident import resident
 from ledger.reports.model import Column, Figure, Report, Table
 
@@ -23,12 +23,12 @@ _BY_OTHERS = Column(
     "recomputed_for_others",
     "Recomputed because of others",
     "tokens",
-    "Where another entity had needed the room.",
+    "Recomputed tokens that were evicted to make room for another entity.",
 )
 _PAIRS = (
     Column("displaced_by", "Evicted by", "text", "The entity whose request needed the room."),
-    Column("entity", "Whose"),
-    shared.ENGINE,
+    Column("entity", "Owner", "text", "The entity whose state was evicted."),
+    columns.ENGINE,
     _EVICTED,
     _RECOMPUTED,
     Column(
@@ -39,13 +39,16 @@ _PAIRS = (
     ),
 )
 _OCCUPANCY = (
-    shared.ENGINE,
-    shared.REPLICA,
-    shared.TIER,
-    shared.OWNER,
+    columns.ENGINE,
+    columns.REPLICA,
+    columns.TIER,
+    columns.OWNER,
     Column("tokens", "Resident tokens", "tokens", "Stored and not evicted."),
     Column(
-        "share", "Of capacity", "share", "Of device memory. Not known where lost evictions make it overflow."
+        "share",
+        "Of capacity",
+        "share",
+        "The share of device memory. Unknown if lost evictions put the total over capacity.",
     ),
 )
 
@@ -58,14 +61,14 @@ def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Rep
         row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
     )
     covered = coverage(reader, filters)
-    asked = filters
-    held = resident(reader, asked)
+    occupancy_filters = filters
+    held = resident(reader, occupancy_filters)
     notes = []
     if not held.value("tokens"):
         last = reader.row(f"SELECT max(at_ms) AS at_ms FROM hits WHERE {filters.where()}", filters)["at_ms"]
         if last is not None:
-            asked = Filters(Period(filters.period.start, last + 1), filters.entities)
-            held = resident(reader, asked)
+            occupancy_filters = Filters(Period(filters.period.start, last + 1), filters.entities)
+            held = resident(reader, occupancy_filters)
             notes.append(
                 f"Nothing is resident at the period's end, so occupancy is as of {format_instant(last)}."
             )
@@ -77,10 +80,18 @@ def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Rep
         [Figure.of(each, totals) for each in (_EVICTED, _RECOMPUTED, _BY_OTHERS)],
         [
             Table(
-                "evictions", "Who evicted whom", _PAIRS, pairs, covered.empty_message("evictions for room")
+                "evictions",
+                "Who evicted whom",
+                _PAIRS,
+                pairs,
+                covered.empty_message("evictions under memory pressure"),
             ),
             Table(
-                "occupancy", "Occupancy", _OCCUPANCY, _occupancy(reader, asked, held), held.tables[0].empty
+                "occupancy",
+                "Occupancy",
+                _OCCUPANCY,
+                _occupancy(reader, occupancy_filters, held),
+                held.tables[0].empty,
             ),
         ],
         notes,
@@ -91,25 +102,27 @@ def _eviction_pairs(reader: LedgerReader, filters: Filters) -> list[dict[str, An
     """Every eviction may be needed to name who caused a miss, but only the viewer's own are counted."""
     in_period = "at_ms >= $start_ms AND at_ms < $end_ms"
     return reader.rows(
-        f"""WITH open AS MATERIALIZED (
+        f"""WITH unattributed AS MATERIALIZED (
             SELECT boot, at_ms, engine, entity, sum(evicted) AS evicted, sum(recomputed) AS recomputed FROM (
                 SELECT boot, at_ms, engine, owner AS entity, tokens AS evicted, 0 AS recomputed
                 FROM evictions WHERE cause = 'pressure' AND displaced_by IS NULL AND {in_period}
                 UNION ALL SELECT boot, when_ms, engine, entity, 0, tokens
                 FROM misses WHERE cause = 'evicted' AND {in_period}
             ) GROUP BY ALL
-        ), pressed AS MATERIALIZED (
-            SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS told
-            FROM {unrestricted_table("evictions")} SEMI JOIN open USING (boot, at_ms)
+        ), pressure AS MATERIALIZED (
+            SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS reported
+            FROM {unrestricted_table("evictions")} SEMI JOIN unattributed USING (boot, at_ms)
             WHERE cause = 'pressure' AND at_ms < $end_ms GROUP BY ALL
-        ), moments AS (
-            SELECT boot, at_ms, told AS culprit, false AS inferred FROM pressed WHERE told IS NOT NULL
-            UNION ALL SELECT untold.boot, untold.at_ms,
-                CASE WHEN taken.at_ms <= untold.at_ms + {_NEXT_STORE_WITHIN_MS} THEN writer_entity END, true
-            FROM (FROM pressed WHERE told IS NULL) AS untold ASOF JOIN (
+        ), attributions AS (
+            SELECT boot, at_ms, reported AS evictor, false AS inferred
+            FROM pressure WHERE reported IS NOT NULL
+            UNION ALL SELECT unreported.boot, unreported.at_ms,
+                CASE WHEN next_store.at_ms <= unreported.at_ms + {_NEXT_STORE_WITHIN_MS}
+                    THEN writer_entity END, true
+            FROM (FROM pressure WHERE reported IS NULL) AS unreported ASOF JOIN (
                 SELECT boot, entry, at_ms, writer_entity FROM {unrestricted_table("stores")}
-                SEMI JOIN (FROM pressed WHERE told IS NULL) USING (boot) WHERE tier = 'device'
-            ) AS taken ON taken.boot = untold.boot AND taken.entry > untold.entry
+                SEMI JOIN (FROM pressure WHERE reported IS NULL) USING (boot) WHERE tier = 'device'
+            ) AS next_store ON next_store.boot = unreported.boot AND next_store.entry > unreported.entry
         )
         FROM (
             SELECT displaced_by, entity, engine, sum(evicted) AS evicted_tokens,
@@ -119,9 +132,9 @@ def _eviction_pairs(reader: LedgerReader, filters: Filters) -> list[dict[str, An
                     false AS inferred
                 FROM evictions WHERE cause = 'pressure' AND displaced_by IS NOT NULL AND {in_period}
                 GROUP BY 1, 2, 3
-                UNION ALL SELECT culprit, entity, engine, evicted, recomputed,
-                    culprit IS NOT NULL AND inferred
-                FROM open LEFT JOIN moments USING (boot, at_ms)
+                UNION ALL SELECT evictor, entity, engine, evicted, recomputed,
+                    evictor IS NOT NULL AND inferred
+                FROM unattributed LEFT JOIN attributions USING (boot, at_ms)
             ) GROUP BY 1, 2, 3
         ) WHERE {filters.entity_condition("entity", "displaced_by")}
         ORDER BY recomputed_tokens DESC, evicted_tokens DESC, engine, displaced_by, entity""",

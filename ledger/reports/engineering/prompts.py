@@ -12,7 +12,7 @@ MAX_SEGMENTS = 400_000
 
 
 class FingerprintedSegment(NamedTuple):
-    """A segment."""
+    """One segment of a prompt, with a fingerprint in place of its text."""
 
     segment: int
     type: str
@@ -36,19 +36,19 @@ class FingerprintedPrompt(NamedTuple):
     project: str | None
     agent: str | None
     answer: str | None
-    """The output's fingerprint, unless the request was cut short."""
-    pieces: list[FingerprintedSegment]
+    """The output's fingerprint, unless the request was segmented short."""
+    segments: list[FingerprintedSegment]
 
 
 class PromptSample(NamedTuple):
     prompts: list[FingerprintedPrompt]
     """The oldest first."""
     requests: int
-    """In the period, whether compared or not."""
+    """The number of requests in the period, including those not compared."""
 
     @property
     def figure(self) -> Figure:
-        meaning = "Those with a fingerprint for every segment. Erased and imported requests have none."
+        meaning = "Requests with a fingerprint for every segment. Erased and imported requests have none."
         return Figure("compared_requests", "Requests compared", len(self.prompts), "count", meaning)
 
     @property
@@ -72,25 +72,25 @@ def newest_prompts(reader: LedgerReader, filters: Filters) -> PromptSample:
         since = max((row["at_ms"] for row in reader.rows(last, filters)), default=0)
     recent = f"{chosen} AND at_ms >= {since}"
     rows = reader.rows(
-        f"""WITH asked AS (
+        f"""WITH sampled AS (
             SELECT log, entry, request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
             WINDOW newest AS (ORDER BY at_ms DESC, request DESC)
             QUALIFY row_number() OVER newest <= {MAX_REQUESTS}
                 AND sum(len(fingerprints)) OVER newest <= {MAX_SEGMENTS}
-        ), cut AS (
-            SELECT log, entry, answer, string_agg(json_array(segment, type, scope, tokens, cached, mark,
-                document, version), ',') AS pieces
+        ), segmented AS (
+            SELECT log, entry, answer, string_agg(json_array(segment, type, scope, tokens, cached, digest,
+                document, version), ',') AS segments_json
             FROM (
-                SELECT *, coalesce(fingerprint, fingerprints[segment + 1]) AS mark,
+                SELECT *, coalesce(fingerprint, fingerprints[segment + 1]) AS digest,
                     versions[segment + 1] AS version
-                FROM asked JOIN (FROM segments WHERE {recent}) USING (log, entry)
-            ) GROUP BY ALL HAVING count(mark) = count(*)
+                FROM sampled JOIN (FROM segments WHERE {recent}) USING (log, entry)
+            ) GROUP BY ALL HAVING count(digest) = count(*)
         )
         SELECT request, at_ms, engine, model, entity, project, agent,
-            CASE WHEN status = 'finished' THEN answer END AS answer, pieces
-        FROM cut JOIN (FROM hits WHERE {recent}) USING (log, entry) ORDER BY at_ms, request""",
+            CASE WHEN status = 'finished' THEN answer END AS answer, segments_json
+        FROM segmented JOIN (FROM hits WHERE {recent}) USING (log, entry) ORDER BY at_ms, request""",
         filters,
     )
     for row in rows:
-        row["pieces"] = sorted(_decode_segments(f"[{row['pieces']}]"))
+        row["segments"] = sorted(_decode_segments(f"[{row.pop('segments_json')}]"))
     return PromptSample([FingerprintedPrompt(**row) for row in rows], total)

@@ -1,4 +1,4 @@
-"""From an id that someone holds to the request, or the trace of requests, that it names."""
+"""Finds the request, or the trace of requests, that a request id, trace id or handle refers to."""
 
 import re
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from cacheledger.core.errors import BadInput
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Figure, Page, Report, Table
 
 _MAX_MATCHES_LISTED = 5
@@ -17,12 +17,12 @@ _SEALED_COLUMNS = ("request_id", "trace_id", "conversation", "fingerprints", "ve
 _HIT_COLUMNS = """log, entry, at_ms, engine, replica, boot, request, model, entity, project, agent, status,
     prompt_tokens, cached_tokens, output_tokens, reuse_key"""
 _COLUMNS = (
-    shared.REQUEST,
+    columns.REQUEST,
     Column("request_id", "Request id", "id"),
-    shared.AT,
+    columns.AT,
     Column("entity", "Entity"),
     Column("agent", "Agent"),
-    shared.ENGINE,
+    columns.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
 )
@@ -34,9 +34,9 @@ class TraceMatch(NamedTuple):
 
 
 def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMatch:
-    """The hit with what it keeps sealed, a refused request's decision, or a trace of several requests.
+    """Returns the hit with its decrypted fields, a refused request's decision, or a trace of requests.
 
-    A handle wins over an outside id, so that no caller can make another's request ambiguous.
+    A handle takes priority over an external id, so that no caller can make another's request ambiguous.
     """
     if not wanted.isprintable():
         raise BadInput(f"{wanted!r} is not a request id")
@@ -74,7 +74,7 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
 
 
 def trace_requests(reader: LedgerReader, trace: TraceMatch, page: Page) -> Report:
-    """In order of admission."""
+    """Lists a trace's requests in order of admission."""
     named = "private WHERE (trace_id = $id OR request_id = $id) AND at_ms >= $first_ms"
     span = reader.row(f"SELECT count(*) AS total, max(at_ms) AS last_ms FROM {named}", **trace._asdict())
     rows = reader.rows(

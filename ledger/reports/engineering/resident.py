@@ -1,11 +1,11 @@
-"""What sits in the engines' caches."""
+"""The resident report: what the engines' caches currently hold."""
 
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.replicas import boots_by_replica
-from ledger.reports import columns as shared
+from ledger.reports import columns
 from ledger.reports.model import Column, Figure, Report, Table
 
 _SEGMENTS = Column("segments", "Segments", "count", "Copies: one prefix on two replicas or tiers is two.")
@@ -16,12 +16,12 @@ _TOKENS = Column(
     "Stored and not evicted. A stop or restart empties memory, but storage may outlive it, and is counted.",
 )
 _COLUMNS = (
-    shared.ENGINE,
-    shared.REPLICA,
-    shared.ENGINE_PLACE,
-    shared.TIER,
-    shared.OWNER,
-    shared.SENSITIVITY,
+    columns.ENGINE,
+    columns.REPLICA,
+    columns.ENGINE_PLACE,
+    columns.TIER,
+    columns.OWNER,
+    columns.SENSITIVITY,
     _SEGMENTS,
     _TOKENS,
     Column("oldest_ms", "Oldest", "time", "When the oldest of these segments was stored."),
@@ -29,11 +29,13 @@ _COLUMNS = (
 
 
 def resident(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """As of the period's end, which is now by default. Sums take no account of the order of arrival."""
+    """Reports the state at the period's end, or now. The result does not depend on the order of arrival."""
     end = filters.period.end
-    begun = [[boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()]
-    by_id = {boot.boot: boot for boots in begun for boot in boots}
-    newest = [boots[-1] for boots in begun if boots]
+    histories = [
+        [boot for boot in boots if boot.first_at < end] for boots in boots_by_replica(reader).values()
+    ]
+    by_id = {boot.boot: boot for boots in histories for boot in boots}
+    newest = [boots[-1] for boots in histories if boots]
     running = [boot.boot for boot in newest if not (boot.stopped and boot.last_at < end)]
     kept = "(tier = 'storage' OR list_contains($running::VARCHAR[], boot))"
     condition = f"{kept} AND {filters.entity_condition('owner')}"
@@ -42,9 +44,10 @@ def resident(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         f"""SELECT engine, replica, tier, owner, sensitivity, count(*) AS segments, sum(held) AS tokens,
             min(stored_ms) AS oldest_ms, list(DISTINCT boot) AS boots
         FROM (
-            SELECT {copy}, sum(rest) AS held, min(written_ms) FILTER (rest > 0) AS stored_ms FROM (
-                SELECT {copy}, written_ms, sum(change) AS rest FROM {roll_up_sql("holdings", Period(0, end))}
-                WHERE {condition} GROUP BY ALL HAVING rest <> 0
+            SELECT {copy}, sum(remaining) AS held, min(written_ms) FILTER (remaining > 0) AS stored_ms FROM (
+                SELECT {copy}, written_ms, sum(change) AS remaining
+                FROM {roll_up_sql("holdings", Period(0, end))}
+                WHERE {condition} GROUP BY ALL HAVING remaining <> 0
             ) GROUP BY ALL HAVING held > 0
         ) JOIN (
             SELECT unnest($boots::VARCHAR[]) AS boot, unnest($engines::VARCHAR[]) AS engine,

@@ -1,1 +1,1 @@
-"""Any report as a PDF. It needs no network and no font of the host's."""
+"""Renders a report as a PDF, with bundled fonts and no network access."""

@@ -1,4 +1,4 @@
-"""Pages that take any text as text: shaped, in its own direction, and with no character lost."""
+"""A PDF canvas that shapes text, honours its direction, and never drops a character."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -48,7 +48,7 @@ class PdfCanvas:
         pdf.add_font("main", "", _MAIN_FONT.format("Regular"))
         pdf.add_font("main", "B", _MAIN_FONT.format("SemiBold"))
         self.width = pdf.w - 2 * MARGIN_MM
-        self.spelled_out = False
+        self.has_escapes = False
         """Whether any character was written as its code."""
         self._widths: dict[tuple[str, float, bool], float] = {}
         self.new_page()
@@ -68,21 +68,23 @@ class PdfCanvas:
         """A control character, or one that no font has, is written as its code, such as [U+4E2D]."""
         if text.isascii() and text.isprintable():
             return text
-        return "".join(map(self._character, normalize("NFC", text)))
+        return "".join(map(self._printable_character, normalize("NFC", text)))
 
     def measure(self, text: str, size: float, bold: bool = False) -> float:
-        """Of legible text."""
+        """Returns the width of text that has been through `printable`."""
         if (text, size, bold) not in self._widths:
-            self._choose(text, size, bold)
+            self._select_font(text, size, bold)
             self._widths[text, size, bold] = self.pdf.get_string_width(text)
         return self._widths[text, size, bold]
 
     def wrap(self, text: str, width: float, size: float, bold: bool = False) -> list[str]:
-        """Legible lines in reading order. A word is cut only where it is longer than a line."""
+        """Splits text into printable lines, in reading order. A word is split only if it is longer than a
+        line.
+        """
         lines: list[str] = []
         used, space = 0.0, self.measure(" ", size, bold)
         for word in self.printable(text).split(" "):
-            for piece in self._pieces(word, width, size, bold):
+            for piece in self._split_long_word(word, width, size, bold):
                 length = self.measure(piece, size, bold)
                 if lines and used + space + length <= width + 0.01:
                     lines[-1], used = f"{lines[-1]} {piece}", used + space + length
@@ -103,8 +105,8 @@ class PdfCanvas:
         colour: Colour = TEXT_COLOUR,
         align: Literal["L", "C", "R"] = "L",
     ) -> None:
-        """One legible line."""
-        self._choose(line, size, bold)
+        """Draws one line of text that has been through `printable`."""
+        self._select_font(line, size, bold)
         self.pdf.set_text_color(*colour)
         self.pdf.set_xy(x, y)
         self.pdf.cell(width, line_height_mm(size), line, align=align)
@@ -119,7 +121,7 @@ class PdfCanvas:
         self.y += 1
 
     def heading(self, text: str, following: float = 18) -> None:
-        """Stays on one page with the height that follows it."""
+        """Draws a heading, on a new page unless `following` millimetres fit below it."""
         self.y += 5
         self.make_room(line_height_mm(11.5) + following)
         self.paragraph(text, 11.5, bold=True)
@@ -131,7 +133,7 @@ class PdfCanvas:
     def rule(self, y: float, x: float = MARGIN_MM, width: float | None = None) -> None:
         self.box(x, y - 0.08, width or self.width, 0.16, RULE_COLOUR)
 
-    def finish(self, foot: str) -> bytes:
+    def finish(self, footer: str) -> bytes:
         pdf, pages = self.pdf, self.pdf.pages_count
         for number in range(1, pages + 1):
             pdf.page = number
@@ -139,45 +141,45 @@ class PdfCanvas:
             y = pdf.h - _FOOTER_MM + 5
             self.rule(y - 1)
             self.draw_line(
-                self.wrap(foot, self.width - 30, 7.5)[0], MARGIN_MM, y, self.width, 7.5, colour=MUTED
+                self.wrap(footer, self.width - 30, 7.5)[0], MARGIN_MM, y, self.width, 7.5, colour=MUTED
             )
             self.draw_line(
                 f"Page {number} of {pages}", MARGIN_MM, y, self.width, 7.5, colour=MUTED, align="R"
             )
         return bytes(pdf.output())
 
-    def _has(self, font: str, character: str) -> bool:
-        if font not in self.pdf.fonts:  # The wider font is large, and most reports never need it.
+    def _has_glyph(self, font: str, character: str) -> bool:
+        if font not in self.pdf.fonts:  # The fallback font is large, and most reports never need it.
             self.pdf.add_font(font, "", _FALLBACK_FONT)
             self.pdf.set_fallback_fonts([font], exact_match=False)
         return ord(character) in self.pdf.fonts[font].cmap  # type: ignore[union-attr]
 
-    def _character(self, character: str) -> str:
+    def _printable_character(self, character: str) -> str:
         if category(character) == "Zs":
             return " "
         shown = character.isprintable() or character in _JOINERS
-        if shown and (self._has("main", character) or self._has("wider", character)):
+        if shown and (self._has_glyph("main", character) or self._has_glyph("fallback", character)):
             return character
-        self.spelled_out = True
+        self.has_escapes = True
         return f"[U+{ord(character):04X}]"
 
-    def _choose(self, text: str, size: float, bold: bool) -> None:
-        """One font for the whole line where one will do, so that an accent sits on its own letter."""
+    def _select_font(self, text: str, size: float, bold: bool) -> None:
+        """Selects one font for the whole line if possible, so that an accent stays on its letter."""
         plain = text.isascii()
-        main = plain or all(self._has("main", each) for each in text)
-        wider = not main and all(self._has("wider", each) for each in text)
-        self.pdf.set_font("wider" if wider else "main", "B" if bold and not wider else "", size)
+        main = plain or all(self._has_glyph("main", each) for each in text)
+        fallback = not main and all(self._has_glyph("fallback", each) for each in text)
+        self.pdf.set_font("fallback" if fallback else "main", "B" if bold and not fallback else "", size)
         self.pdf.set_text_shaping(not plain)
 
-    def _pieces(self, word: str, width: float, size: float, bold: bool) -> Iterator[str]:
+    def _split_long_word(self, word: str, width: float, size: float, bold: bool) -> Iterator[str]:
         if self.measure(word, size, bold) <= width + 0.01:
             yield word
             return
         start, used = 0, 0.0
-        for place, character in enumerate(word):
+        for index, character in enumerate(word):
             length = self.measure(character, size, bold)
-            if used + length > width and place > start and not combining(character):
-                yield word[start:place]
-                start, used = place, 0.0
+            if used + length > width and index > start and not combining(character):
+                yield word[start:index]
+                start, used = index, 0.0
             used += length
         yield word[start:]

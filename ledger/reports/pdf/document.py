@@ -16,89 +16,91 @@ _MAX_PORTRAIT_COLUMNS = 8
 _MAX_GAPS_SHOWN = 40
 
 
-def to_pdf(report: Report, naming: DisplayNames) -> bytes:
-    """All that is not a detail. The same report gives the same bytes, whenever it is asked for."""
+def to_pdf(report: Report, names: DisplayNames) -> bytes:
+    """Renders everything but the details. The same report always gives the same bytes."""
     tables = [table for table in report.tables if not table.detail]
     if (rows := sum(len(table.rows) for table in tables)) > MAX_ROWS:
-        raise BadInput(f"a PDF holds at most {MAX_ROWS:,} rows, not {rows:,}; ask for less, or take CSV")
+        raise BadInput(f"a PDF holds at most {MAX_ROWS:,} rows, not {rows:,}; ask for fewer, or use CSV")
     covered = report.coverage
     landscape = any(len(_main_columns(table)) > _MAX_PORTRAIT_COLUMNS for table in tables if table.rows)
-    sheet = PdfCanvas(landscape=landscape, created=to_datetime(covered.last_received or 0))
-    sheet.pdf.set_title(report.title)
-    sheet.pdf.set_creator("cacheledger")
-    sheet.pdf.set_lang("en")
-    _draw_header(sheet, report, naming)
+    canvas = PdfCanvas(landscape=landscape, created=to_datetime(covered.last_received or 0))
+    canvas.pdf.set_title(report.title)
+    canvas.pdf.set_creator("cacheledger")
+    canvas.pdf.set_lang("en")
+    _draw_header(canvas, report, names)
     figures = [figure for figure in report.figures if not figure.detail]
-    _draw_figures(sheet, figures, naming)
+    _draw_figures(canvas, figures, names)
     for table in report.tables:
         if table.charted and table.rows:
-            draw_trend(sheet, table)
+            draw_trend(canvas, table)
     for table in tables:
-        _draw_report_table(sheet, table, naming)
-    _draw_notes(sheet, report.notes, [*figures, *(each for table in tables for each in _main_columns(table))])
-    _draw_coverage(sheet, covered, naming)
-    if sheet.spelled_out:
+        _draw_report_table(canvas, table, names)
+    _draw_notes(
+        canvas, report.notes, [*figures, *(each for table in tables for each in _main_columns(table))]
+    )
+    _draw_coverage(canvas, covered, names)
+    if canvas.has_escapes:
         words = "A character that cannot be printed here is written as its Unicode number, in brackets."
-        sheet.paragraph(words, 8, colour=MUTED)
+        canvas.paragraph(words, 8, colour=MUTED)
     position = f"{sum(log.entries for log in covered.logs):,} ledger entries"
     state = "complete" if covered.complete else "incomplete"
-    return sheet.finish(f"cacheledger · Coverage {state} · {position} · {report.title}")
+    return canvas.finish(f"cacheledger · Coverage {state} · {position} · {report.title}")
 
 
-def _draw_header(sheet: PdfCanvas, report: Report, naming: DisplayNames) -> None:
+def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None:
     covered = report.coverage
-    sheet.box(0, 0, sheet.pdf.w, 4, BLUE)
-    sheet.paragraph(report.title, 20, bold=True)
-    sheet.paragraph(_describe_period(covered.period, naming), 10, colour=MUTED)
+    canvas.box(0, 0, canvas.pdf.w, 4, BLUE)
+    canvas.paragraph(report.title, 20, bold=True)
+    canvas.paragraph(_describe_period(covered.period, names), 10, colour=MUTED)
     for entity in covered.entities:
-        sheet.paragraph(naming.entities.get(entity, entity), 10, colour=MUTED)
+        canvas.paragraph(names.entities.get(entity, entity), 10, colour=MUTED)
     if not covered.entities:
-        sheet.paragraph("All entities", 10, colour=MUTED)
-    sheet.y += 2
+        canvas.paragraph("All entities", 10, colour=MUTED)
+    canvas.y += 2
     if covered.complete:
-        sheet.paragraph(covered.headline)
+        canvas.paragraph(covered.headline)
     else:
-        sheet.paragraph(f"{covered.headline} What is missing is listed at the end.", bold=True, colour=AMBER)
+        canvas.paragraph(f"{covered.headline} What is missing is listed at the end.", bold=True, colour=AMBER)
     for caveat in covered.caveats:
-        sheet.paragraph(caveat, colour=AMBER)
-    sheet.y += 3
+        canvas.paragraph(caveat, colour=AMBER)
+    canvas.y += 3
 
 
-def _describe_period(period: Period, naming: DisplayNames) -> str:
-    start = f"From {naming.time(period.start)}" if period.start else "From the first entry"
-    end = f"up to {naming.time(period.end)}" if period.end < END_OF_TIME_MS else "to the newest"
-    return f"{start} {end} (times in {naming.zone.key})"
+def _describe_period(period: Period, names: DisplayNames) -> str:
+    start = f"From {names.time(period.start)}" if period.start else "From the first entry"
+    end = f"up to {names.time(period.end)}" if period.end < END_OF_TIME_MS else "to the newest"
+    return f"{start} {end} (times in {names.zone.key})"
 
 
-def _draw_figures(sheet: PdfCanvas, figures: Sequence[Figure], naming: DisplayNames) -> None:
+def _draw_figures(canvas: PdfCanvas, figures: Sequence[Figure], names: DisplayNames) -> None:
     values = {figure.key: figure.value for figure in figures}
     across = len(figures) if 2 < len(figures) <= 5 else 3 if len(figures) in (6, 9) else 4
-    pitch = (sheet.width + 3) / across
+    pitch = (canvas.width + 3) / across
     room = pitch - 8
-    texts = [_figure_text(figure, values, naming) for figure in figures]
-    widest = max((sheet.measure(sheet.printable(text), 15, True) for text in texts), default=0)
+    texts = [_figure_text(figure, values, names) for figure in figures]
+    widest = max((canvas.measure(canvas.printable(text), 15, True) for text in texts), default=0)
     large = max(15 * room / max(widest, room) // 0.5 / 2, 10)
     for first in range(0, len(figures), across):
         cards = [
-            [(line, 8.0, False) for line in sheet.wrap(_label(figure), room, 8)]
-            + [(line, large, True) for line in sheet.wrap(text, room, large, True)]
+            [(line, 8.0, False) for line in canvas.wrap(_label(figure), room, 8)]
+            + [(line, large, True) for line in canvas.wrap(text, room, large, True)]
             for figure, text in list(zip(figures, texts, strict=True))[first : first + across]
         ]
         height = 4 + max(sum(line_height_mm(size) for _, size, _ in card) for card in cards)
-        sheet.make_room(height)
+        canvas.make_room(height)
         for number, card in enumerate(cards):
-            x, y = MARGIN_MM + number * pitch, sheet.y + 2
-            sheet.box(x, sheet.y, pitch - 3, height, SHADING)
+            x, y = MARGIN_MM + number * pitch, canvas.y + 2
+            canvas.box(x, canvas.y, pitch - 3, height, SHADING)
             for line, size, bold in card:
-                sheet.draw_line(line, x + 2.5, y, room, size, bold=bold)
+                canvas.draw_line(line, x + 2.5, y, room, size, bold=bold)
                 y += line_height_mm(size)
-        sheet.y += height + 3
+        canvas.y += height + 3
 
 
-def _figure_text(figure: Figure, values: Mapping[str, object], naming: DisplayNames) -> str:
+def _figure_text(figure: Figure, values: Mapping[str, object], names: DisplayNames) -> str:
     if figure.value is None:
         return "Not known"
-    return f"{naming.words(figure.key, figure.kind, values)} {figure.unit or ''}".strip()
+    return f"{names.words(figure.key, figure.kind, values)} {figure.unit or ''}".strip()
 
 
 def _label(term: Figure | Column) -> str:
@@ -109,43 +111,43 @@ def _main_columns(table: Table) -> list[Column]:
     return [column for column in table.columns if not column.detail]
 
 
-def _draw_report_table(sheet: PdfCanvas, table: Table, naming: DisplayNames) -> None:
+def _draw_report_table(canvas: PdfCanvas, table: Table, names: DisplayNames) -> None:
     if table.rows:
         columns = _main_columns(table)
         head = list(map(_label, columns))
-        rows = [[naming.words(each.key, each.kind, row) for each in columns] for row in table.rows]
-        draw_table(sheet, table.title, head, rows, [each.kind in NUMERIC_KINDS for each in columns])
+        rows = [[names.words(each.key, each.kind, row) for each in columns] for row in table.rows]
+        draw_table(canvas, table.title, head, rows, [each.kind in NUMERIC_KINDS for each in columns])
     else:
-        sheet.heading(table.title, following=6)
+        canvas.heading(table.title, following=6)
         if not table.total_rows:
-            sheet.paragraph(table.empty)
+            canvas.paragraph(table.empty)
     if table.page and table.total_rows and table.total_rows > len(table.rows):
         first = table.page.offset
         span = f"Rows {first + 1:,} to {first + len(table.rows):,}" if table.rows else "Past the last row"
-        sheet.paragraph(f"{span} of {table.total_rows:,}.", 8, colour=MUTED)
+        canvas.paragraph(f"{span} of {table.total_rows:,}.", 8, colour=MUTED)
 
 
-def _draw_notes(sheet: PdfCanvas, notes: Sequence[str], terms: Sequence[Figure | Column]) -> None:
+def _draw_notes(canvas: PdfCanvas, notes: Sequence[str], terms: Sequence[Figure | Column]) -> None:
     defined = {term.label: term.definition for term in terms if term.definition}
     if notes or defined:
-        sheet.heading("How to read this")
+        canvas.heading("How to read this")
     for note in notes:
-        sheet.paragraph(note)
+        canvas.paragraph(note)
     for label in sorted(defined):
-        sheet.paragraph(f"{label}: {defined[label]}", 8, colour=MUTED)
+        canvas.paragraph(f"{label}: {defined[label]}", 8, colour=MUTED)
 
 
-def _draw_coverage(sheet: PdfCanvas, covered: Coverage, naming: DisplayNames) -> None:
-    sheet.heading("Coverage")
-    sheet.paragraph(covered.headline)
-    for hole in covered.holes[:_MAX_GAPS_SHOWN]:
-        sheet.paragraph(hole.explanation, 8)
+def _draw_coverage(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) -> None:
+    canvas.heading("Coverage")
+    canvas.paragraph(covered.headline)
+    for gap in covered.holes[:_MAX_GAPS_SHOWN]:
+        canvas.paragraph(gap.explanation, 8)
     if len(covered.holes) > _MAX_GAPS_SHOWN:
-        sheet.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, in the coverage report.", 8)
+        canvas.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, in the coverage report.", 8)
     rows = [
-        [log.log, f"{log.entries:,}", f"{log.signed:,}", naming.words("at", "time", {"at": log.signed_at})]
+        [log.log, f"{log.entries:,}", f"{log.signed:,}", names.words("at", "time", {"at": log.signed_at})]
         for log in covered.logs
     ]
     if rows:
         head = ["Log", "Entries in this report", "Entries under a signed checkpoint", "Signed"]
-        draw_table(sheet, "Ledger position", head, rows, [False, True, True, True])
+        draw_table(canvas, "Ledger position", head, rows, [False, True, True, True])

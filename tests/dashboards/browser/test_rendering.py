@@ -69,7 +69,7 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
     page.reload()
     settle(page)
     shown = rows(page, "Each exposure")
-    assert shown and all("Falkenried" in row["Owner"] + row["Consumer"] for row in shown)
+    assert shown and all("Falkenried" in row["Owner"] + row["Recipient"] for row in shown)
 
 
 def test_choices_made_before_the_url_has_caught_up_are_all_kept(demo, page):

@@ -50,6 +50,6 @@ def test_a_draft_shows_what_it_gains_and_a_broken_one_says_why(ledger):
     assert "The draft:" in page.text
     page.fill("Draft, in TOML", POLICY.replace('{ jurisdiction = "ae" }', '{ jurisdiction = "de" }'))
     page.press("Run on this period")
-    assert "Served in the wrong place" in text_of(page.table("Findings gained and lost"))
+    assert "Served in the wrong jurisdiction" in text_of(page.table("Findings gained and lost"))
     assert "The engine dubai runs in Germany." in text_of(page.table("What the draft changes"))
     assert page.figures["lost"] == "0"

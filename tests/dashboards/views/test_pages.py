@@ -80,7 +80,7 @@ def test_users_text_stays_text_and_a_stored_finding_leads_to_its_writer(ledger):
         ] * 3
         assert not any("**strong**" in each.value for each in (*page.app.markdown, *page.app.caption))
     assert {row["Owner"] for row in page.rows("Each finding")} == {name}
-    page.follow("r1", page.row("Each finding", "Stored in the wrong place"))
+    page.follow("r1", page.row("Each finding", "Stored in the wrong jurisdiction"))
     assert page.figures["project"] == name
 
 

@@ -10,7 +10,7 @@ def test_a_cell_of_the_heat_map_leads_to_the_planted_incident_which_downloads_as
     page = open_page(demo_ledger, "exposures")
     page.follow(f"{LOST_SALT.exposed_tokens:,} in violation", page.row("Heat map", "Brévanne"))
     assert page.figures["tokens"] == f"{LOST_SALT.exposed_tokens:,} tokens"
-    assert [row["Consumer"] for row in page.rows("Each exposure")] == ["Falkenried Maschinenbau GmbH"]
+    assert [row["Recipient"] for row in page.rows("Each exposure")] == ["Falkenried Maschinenbau GmbH"]
     assert page.download("Download PDF").startswith(b"%PDF")
 
 
@@ -29,7 +29,9 @@ def test_the_register_shows_the_planted_transfers_and_a_flow_leads_to_their_entr
 
 def test_retention_shows_the_write_abroad_that_served_nobody(demo_ledger):
     page = open_page(demo_ledger, "retention?entity=nakheel")
-    abroad = [row for row in page.rows("By owner, engine") if row["Engine's place"] == "European Union"]
+    abroad = [
+        row for row in page.rows("By owner, engine") if row["Engine's jurisdiction"] == "European Union"
+    ]
     assert [(row["Sensitivity"], row["Served to"]) for row in abroad] == [
         ("Personal", "Nobody"),
         ("Public", "Nobody"),

@@ -12,6 +12,7 @@ from ledger.reports.engineering.engines import engines
 from ledger.services.dead_letters import retry_dead_letters
 from ledger.store.rebuild import rebuild_state
 from ledger.store.writer import DecodedBatch, LogWriter
+from tests.support.clock import FakeClock
 from tests.support.events import BOOT, POLICY, T0, deliver, hit, record, send, start
 
 MARCH, APRIL = Period.month("2026-03"), Period.month("2026-04")
@@ -24,7 +25,7 @@ def covered(ledger, period=None):
 
 
 def kinds(ledger, period=None):
-    return [hole.kind for hole in covered(ledger, period).holes]
+    return [gap.kind for gap in covered(ledger, period).holes]
 
 
 def through_a_broker(ledger, events, skew_ms):
@@ -32,7 +33,7 @@ def through_a_broker(ledger, events, skew_ms):
     LogWriter(ledger.database).write("kafka-0", [arrival], {}, now_ms())
 
 
-def test_a_boot_first_heard_at_five_leaves_all_before_it_incomplete_and_nothing_after(ledger):
+def test_a_boot_that_starts_at_sequence_five_makes_only_earlier_periods_incomplete(ledger):
     send(ledger, [hit()], first=5)
     send(ledger, [EngineStop(APRIL.start + DAY_MS)])
     [gap] = covered(ledger, MARCH).holes
@@ -43,7 +44,7 @@ def test_a_boot_first_heard_at_five_leaves_all_before_it_incomplete_and_nothing_
 
 @pytest.mark.parametrize(("after_ms", "complete"), [(20_000, False), (HOUR_MS, True)])
 @pytest.mark.parametrize("kind", ["gap", "unknown_tail", "dropped"])
-def test_a_hole_just_after_midnight_may_hold_a_request_admitted_before_it(ledger, kind, after_ms, complete):
+def test_a_gap_just_after_midnight_may_hold_a_request_admitted_before_it(ledger, kind, after_ms, complete):
     at = APRIL.start + after_ms
     send(ledger, [start(), Heartbeat(at)])
     if kind == "gap":
@@ -56,12 +57,12 @@ def test_a_hole_just_after_midnight_may_hold_a_request_admitted_before_it(ledger
     assert kinds(ledger, MARCH) == ([] if complete else [kind])
 
 
-def test_of_two_replicas_the_one_that_fell_silent_is_named_from_then_on(ledger, monkeypatch):
+def test_of_two_replicas_the_one_that_fell_silent_is_named_from_then_on(ledger):
     ledger.apply_policy(POLICY.replace("dubai = {", "dubai = { replicas = 2,"), "policy.toml", "test")
     soon = now_ms() + 60_000
-    monkeypatch.setattr("ledger.analytics.reader.now_ms", lambda: soon)
     send(ledger, [start(heartbeat_ms=60_000), Heartbeat(soon)])
     send(ledger, [start(heartbeat_ms=HEARTBEAT_MS), Heartbeat(APRIL.start + DAY_MS)], boot=OTHER, replica=1)
+    ledger.clock = FakeClock(soon)
     answer = covered(ledger)
     assert [each.state for each in answer.replicas] == ["running", "silent"]
     assert answer.silent == ["dubai replica 1"]
@@ -84,7 +85,7 @@ def test_a_crash_leaves_an_unknown_tail_only_until_the_restart(ledger):
 
 
 @pytest.mark.parametrize(("at", "skew_ms"), [(APRIL.start + 1000, HOUR_MS), (APRIL.start - 1000, -HOUR_MS)])
-def test_a_wrong_clock_puts_both_sides_of_a_months_edge_in_doubt(ledger, at, skew_ms):
+def test_a_wrong_clock_makes_both_months_at_a_boundary_incomplete(ledger, at, skew_ms):
     through_a_broker(ledger, [start(at), hit(at=at), EngineStop(at)], skew_ms)
     assert kinds(ledger, MARCH) == kinds(ledger, APRIL) == ["skew"]
     assert covered(ledger, Period(MARCH.start, APRIL.end)).complete
@@ -98,7 +99,7 @@ def test_an_engine_with_a_slow_clock_that_the_broker_measured_is_running(ledger)
     assert [each.state for each in covered(ledger).replicas] == ["running"]
 
 
-def test_a_record_set_aside_leaves_the_past_incomplete_until_it_is_read(ledger, tmp_path):
+def test_a_dead_letter_leaves_the_past_incomplete_until_it_is_read(ledger, tmp_path):
     send(ledger, [start(), EngineStop(T0)])
     elsewhere = Home(tmp_path / "elsewhere")
     deliver(ledger, [record(elsewhere, [start(), hit(), EngineStop(T0)], boot=OTHER, replica=1)])
@@ -109,7 +110,7 @@ def test_a_record_set_aside_leaves_the_past_incomplete_until_it_is_read(ledger, 
     assert covered(ledger, MARCH).complete
 
 
-def test_a_conflict_stays_a_hole_through_a_retry_and_a_rebuild(ledger):
+def test_a_conflict_stays_a_gap_through_a_retry_and_a_rebuild(ledger):
     send(ledger, [start(), hit(), EngineStop(T0)])
     send(ledger, [start(), hit(prompt=7), EngineStop(T0)], first=0)
     before = covered(ledger, MARCH)

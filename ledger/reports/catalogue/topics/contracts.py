@@ -42,4 +42,14 @@ REPORTS = (
         ("engineering",),
         paged=True,
     ),
+    ReportDefinition(
+        "probe-result",
+        "One run of a probe, with each of its checks.",
+        "ledger.reports.contracts.probes:probe_result",
+        ("engineering",),
+        (ReportParameter("entry", "The result's index in the admin log.", int, required=True),),
+        period=(),
+        entity_filter=None,
+        in_report_group=False,
+    ),
 )

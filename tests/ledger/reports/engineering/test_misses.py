@@ -26,7 +26,7 @@ def serve(ledger, number, replica, *contexts, release="1", enforcing=True, **ask
     return [each.request for each in engine.events.of(Hit)]
 
 
-def told(reader, request):
+def miss_rows(reader, request):
     return [
         (row["cause"], row["detail"], row["tokens"]) for row in request_misses_table(reader, request).rows
     ]
@@ -38,10 +38,10 @@ def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger
     [colleague] = serve(ledger, 3, 2, ALI)
     [restarted] = serve(ledger, 4, 0, ANA, release="2")
     with LedgerReader(ledger, EVERYONE) as reader:
-        assert told(reader, first) == [("first_seen", None, 200), ("first_seen", None, 100)]
-        assert told(reader, elsewhere) == [("other_replica", None, 200), ("other_replica", None, 100)]
-        assert told(reader, colleague) == [("other_replica", None, 200), ("first_seen", None, 100)]
-        assert told(reader, restarted) == [("flushed", "restart", 200), ("flushed", "restart", 100)]
+        assert miss_rows(reader, first) == [("first_seen", None, 200), ("first_seen", None, 100)]
+        assert miss_rows(reader, elsewhere) == [("other_replica", None, 200), ("other_replica", None, 100)]
+        assert miss_rows(reader, colleague) == [("other_replica", None, 200), ("first_seen", None, 100)]
+        assert miss_rows(reader, restarted) == [("flushed", "restart", 200), ("flushed", "restart", 100)]
         report = misses(reader)
     totals = {row["cause"]: row["tokens"] for row in report.table("causes").rows}
     assert totals == {"other_replica": 500, "first_seen": 400, "flushed": 300}
@@ -53,9 +53,9 @@ def test_the_ledger_knows_other_replicas_and_earlier_boots_within_a_scope(ledger
 def test_only_a_viewer_of_both_entities_learns_that_they_sent_the_same_text(ledger):
     _, guess = serve(ledger, 1, 0, ANA, BEN)
     with LedgerReader(ledger, EVERYONE) as reader:
-        assert told(reader, guess) == [("out_of_scope", None, 100)]
+        assert miss_rows(reader, guess) == [("out_of_scope", None, 100)]
     with LedgerReader(ledger, Viewer(frozenset({"beta"}))) as reader:
-        assert told(reader, guess) == [("first_seen", None, 100)]
+        assert miss_rows(reader, guess) == [("first_seen", None, 100)]
         assert [(row["cause"], row["tokens"]) for row in misses(reader).table("causes").rows] == [
             ("first_seen", 100)
         ]
@@ -98,7 +98,7 @@ def test_another_replica_or_boot_counts_only_under_the_same_salt(ledger, enforci
         for number, (replica, salt) in enumerate(asked)
     ]
     with LedgerReader(ledger, EVERYONE) as reader:
-        causes = [told(reader, handle)[-1][0] for handle in handles]
+        causes = [miss_rows(reader, handle)[-1][0] for handle in handles]
     assert causes == ["first_seen", "other_replica", "first_seen", "first_seen", "first_seen", "flushed"]
 
 
@@ -107,10 +107,10 @@ def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledg
     [near] = serve(ledger, 2, 1, ANA)
     serve(ledger, 3, 2, BEN)
     [far] = serve(ledger, 4, 3, ANA)
-    for bound in ("LOOKED_BACK", "MOST_COMPARED"):
+    for bound in ("LOOKBACK_REQUESTS", "MAX_COMPARED_REQUESTS"):
         monkeypatch.setattr(miss_causes, bound, 2)
     with LedgerReader(ledger, EVERYONE) as reader:
-        assert [told(reader, each)[-1][0] for each in (near, far)] == ["other_replica", "first_seen"]
+        assert [miss_rows(reader, each)[-1][0] for each in (near, far)] == ["other_replica", "first_seen"]
         whole, early = misses(reader), misses(reader, Filters(Period(0, T0 + 150_000)))
     assert [("Only the newest" in each.notes[-1]) for each in (whole, early)] == [True, False]
     assert [

@@ -1,4 +1,4 @@
-"""Describes log entries and findings in sentences. An event's names only entities and opaque handles."""
+"""Describes log entries and findings in sentences. Events are described by entity and opaque handle only."""
 
 from collections import defaultdict
 from typing import Any

@@ -36,7 +36,7 @@ class FingerprintedPrompt(NamedTuple):
     project: str | None
     agent: str | None
     answer: str | None
-    """The output's fingerprint, unless the request was segmented short."""
+    """The output's fingerprint, unless the request was cut short."""
     segments: list[FingerprintedSegment]
 
 

@@ -65,7 +65,7 @@ def _row_height(cells: list[list[str]]) -> float:
 
 
 def _column_widths(canvas: PdfCanvas, labels: Sequence[str], rows: Sequence[Sequence[str]]) -> list[float]:
-    """Each column gets its longest word, and what is left goes to those that would wrap preferred."""
+    """Each column gets its longest word, and what is left goes to those that would wrap most."""
     minimums, preferred = [], []
     space = canvas.measure(" ", _FONT_SIZE)
     for label, *cells in zip(labels, *rows, strict=True):

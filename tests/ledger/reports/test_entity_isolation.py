@@ -4,56 +4,58 @@ import importlib
 import inspect
 import io
 import json
-import pkgutil
 import shutil
-from functools import partial
+from pkgutil import resolve_name, walk_packages
 
 import pytest
 from msgspec.structs import asdict
 
 import ledger.reports
-from cacheledger.core.errors import BadInput
+from cacheledger.core.controls import ControlTarget
+from cacheledger.core.errors import BadInput, NotFound
 from cacheledger.core.events import Reuse
 from cacheledger.core.policy.parser import parse_policy
+from cacheledger.core.probes import ProbeCheck
 from cacheledger.core.times import Period
 from cacheledger.home import Home
 from ledger.access import EVERYONE, Principal, Viewer, administrator
 from ledger.analytics.coverage import coverage
-from ledger.analytics.reader import Filters, LedgerReader
+from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.ledger import Ledger
+from ledger.reports.catalogue import all_reports
+from ledger.reports.catalogue.runner import run_report
 from ledger.reports.compliance.audit import verify_entry
 from ledger.reports.compliance.cases import case_detail
 from ledger.reports.compliance.dry_run import dry_run
 from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.extract import extract
 from ledger.reports.compliance.incident import find_subject
+from ledger.reports.contracts.boot_contracts import boot_contracts
+from ledger.reports.contracts.comparison import releases
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.export import to_json
 from ledger.reports.finance.statements import find_statement, statement_report
 from ledger.reports.menus import known_engines, known_entities, known_models
-from ledger.reports.model import Page, Report
+from ledger.reports.model import Report
 from ledger.services.cases.grouping import group_findings
 from ledger.services.closing.close import close_month
 from ledger.services.closing.options import CloseOptions
+from ledger.services.controls.purges import purge_cache
+from ledger.services.controls.targets import TargetSelection
 from ledger.services.evidence.packs import write_pack
+from ledger.services.privacy.erasure import erase
+from ledger.services.privacy.holds import place_hold
+from ledger.services.probes import ProbeObservations, record_probe
+from tests.support.demo import copy_of_demo
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
 from tests.support.others import Others
 
 OWN = "falkenried"
+OTHER = "qanat"
 LIMITED = Viewer(frozenset({OWN}))
-
-
-def reports():
-    """Every function that makes a report from a reader alone, so that a new one is checked unasked."""
-    found = {}
-    for each in pkgutil.walk_packages(ledger.reports.__path__, "ledger.reports."):
-        for name, function in inspect.getmembers(importlib.import_module(each.name), inspect.isfunction):
-            signature = inspect.signature(function)
-            needs = [key for key, it in signature.parameters.items() if it.default is it.empty]
-            if signature.return_annotation is Report and needs == ["reader"] and name[0] != "_":
-                more = {"page": Page(1, 5000)} if "page" in signature.parameters else {}
-                found[name] = partial(function, **more)
-    return found
+ADMIN = administrator("ann")
+REVIEWER = Principal("ann", dict.fromkeys(ADMIN.rights, LIMITED))
+PAGE_SIZE = 5000
 
 
 def text_of(report):
@@ -61,41 +63,147 @@ def text_of(report):
 
 
 @pytest.fixture(scope="module")
-def others(demo_ledger):
+def demo_ledger(tmp_path_factory):
+    """A copy of the demo, which this module adds admin actions to."""
+    with Ledger(copy_of_demo(tmp_path_factory)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def actions(demo_ledger):
+    """Each entity has a purge, an erasure, a hold and a probe, so that the reports on those have rows."""
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
+        routes = {each.engine: each.route for each in boot_contracts(reader, NO_FILTERS)}
+        engines = {
+            entity: reader.row("SELECT mode(engine) AS engine FROM hits WHERE entity = $id", id=entity)[
+                "engine"
+            ]
+            for entity in (OWN, OTHER)
+        }
+    observed = ProbeObservations(
+        "http://127.0.0.1", "m", (ProbeCheck("check", "passed", "a miss"),), (), 1, 1, None
+    )
+    entries = {}
+    for entity, engine in engines.items():
+        reason = f"asked for by {entity}"
+        selection = TargetSelection(entity=entity, document="unused")
+        entries[entity] = {
+            "control": purge_cache(demo_ledger, ADMIN, selection, reason).entry,
+            "erasure": erase(demo_ledger, ADMIN, entity, reason, person="nobody", wait_s=0).erasure,
+            "probe": record_probe(demo_ledger, ADMIN, "isolation", routes[engine], [], lambda: observed),
+        }
+        place_hold(demo_ledger, ADMIN, entity, reason)
+    return entries
+
+
+@pytest.fixture(scope="module")
+def others(demo_ledger, actions):
     return Others(demo_ledger, OWN)
 
 
 @pytest.fixture(scope="module")
-def limited(demo_ledger):
+def limited(demo_ledger, actions):
     with LedgerReader(demo_ledger, LIMITED) as reader:
         yield reader
 
 
 @pytest.fixture(scope="module")
-def whole(demo_ledger):
+def whole(demo_ledger, actions):
     with LedgerReader(demo_ledger, EVERYONE) as reader:
         yield reader
 
 
-@pytest.mark.parametrize("name", sorted(reports()))
-def test_no_report_shows_a_limited_viewer_anything_of_another_entity(name, limited, others):
-    assert others.found_in(text_of(reports()[name](limited))) == {}
+@pytest.fixture(scope="module")
+def samples(limited, actions):
+    """Arguments, about the viewer's own entity, for each report that cannot run without some."""
+    own = actions[OWN]
+    case = next(each for each in group_findings(limited).cases if each.key.parties == {OWN, "brevanne"})
+    return {
+        "bridge": {"prompt_tokens": 1000},
+        "case": {"case": case.key.id},
+        "control": {"entry": own["control"]},
+        "extract": {"entity": OWN, "person": "nobody"},
+        "incident": {"request": "lost-salt-2"},
+        "lineage": {"request_id": "lost-salt-2"},
+        "missed-requests": {"cause": "first_seen"},
+        "pack-summary": {"entity": OWN},
+        "pause-cost": {"target": ControlTarget(entity=OWN)},
+        "policy-dry-run": {"draft": limited.policies.versions[0].policy},
+        "probe-result": {"entry": own["probe"]},
+        "receipt": {"erasure": own["erasure"]},
+        "release-comparison": {"before": "r1", "after": releases(limited)[-1]},
+        "statement": {"month": find_statement(limited).record.month},
+    }
+
+
+def run(reader, name, **arguments):
+    """Runs a report from the catalogue with all of its rows, for a principal of the reader's entities."""
+    if all_reports()[name].paged:
+        arguments["page_size"] = PAGE_SIZE
+    return run_report(reader, REVIEWER if reader.viewer == LIMITED else ADMIN, name, **arguments)
+
+
+@pytest.mark.parametrize("name", all_reports())
+def test_no_report_shows_a_limited_viewer_anything_of_another_entity(name, limited, others, samples):
+    """A new report is checked as soon as it is in the catalogue. If it needs arguments, add to `samples`."""
+    assert others.found_in(text_of(run(limited, name, **samples.get(name, {})))) == {}
+
+
+def test_every_report_that_needs_only_a_reader_is_in_the_catalogue():
+    catalogued = {resolve_name(definition.function) for definition in all_reports().values()}
+    found = set()
+    for module in walk_packages(ledger.reports.__path__, "ledger.reports."):
+        for name, function in inspect.getmembers(importlib.import_module(module.name), inspect.isfunction):
+            signature = inspect.signature(function)
+            needs = [key for key, each in signature.parameters.items() if each.default is each.empty]
+            if signature.return_annotation is Report and needs == ["reader"] and not name.startswith("_"):
+                found.add(function)
+    assert len(found) > 25
+    assert found - catalogued == set()
 
 
 def test_the_same_search_finds_every_kind_for_a_viewer_of_all(whole, others):
-    every = reports()
-    assert len(every) > 25
-    text = "".join(text_of(every[name](whole)) for name in ("requests", "exposures", "findings", "engines"))
+    text = "".join(text_of(run(whole, name)) for name in ("requests", "exposures", "findings", "engines"))
     theirs = whole.row("SELECT min(person) AS person FROM hits WHERE entity = 'qanat'")["person"]
     text += text_of(lineage(whole, "guessing-1")) + text_of(extract(whole, [theirs]))
     assert others.found_in(text).keys() == others.hidden.keys()
+    for name in ("controls", "erasures", "holds"):
+        assert "entity" in others.found_in(text_of(run(whole, name))), name
 
 
-def test_asking_for_another_entity_by_filter_gives_no_row_of_it(limited, others):
-    every = reports()
-    for name in ("requests", "findings", "spending", "retention", "cases", "budgets", "audit", "transfers"):
-        report = every[name](limited, Filters(entities=("qanat",)))
+def test_every_report_refuses_a_filter_on_an_unrelated_entity(limited, samples):
+    for name, definition in all_reports().items():
+        if definition.entity_filter:
+            with pytest.raises(NotFound, match="knows no entity"):
+                run(limited, name, entities=[OTHER], **samples.get(name, {}))
+
+
+def test_a_filter_that_bypasses_the_catalogue_gives_no_row_of_another_entity(limited, others):
+    for name in (
+        "requests",
+        "findings",
+        "spend",
+        "retention",
+        "cases",
+        "budget-status",
+        "audit",
+        "transfers",
+    ):
+        report = resolve_name(all_reports()[name].function)(limited, filters=Filters(entities=(OTHER,)))
         assert others.found_in(json.dumps([table.rows for table in report.tables], default=str)) == {}, name
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "action"),
+    [("control", "entry", "control"), ("receipt", "erasure", "erasure"), ("probe-result", "entry", "probe")],
+)
+def test_another_entitys_admin_action_cannot_be_opened_by_its_id(
+    name, parameter, action, limited, whole, actions
+):
+    arguments = {parameter: actions[OTHER][action]}
+    assert run(whole, name, **arguments).figures
+    with pytest.raises(NotFound):
+        run(limited, name, **arguments)
 
 
 def test_another_entitys_request_entry_case_or_person_cannot_be_opened_by_its_id(limited, whole, others):
@@ -128,10 +236,6 @@ def test_the_other_side_of_an_exposure_shows_its_entity_and_no_person_or_documen
     assert others.found_in(shown(limited)) == {}
 
 
-def test_a_dry_run_of_the_whole_policy_shows_only_the_viewers_side(limited, others):
-    assert others.found_in(text_of(dry_run(limited, limited.policies.versions[0].policy))) == {}
-
-
 def test_who_else_reused_a_public_template_is_hidden_from_its_owner_and_writer(ledger):
     public = labels(owner="alpha", scope="public", sensitivity="public")
     fields = asdict(exposure(of=public, consumer="beta"))
@@ -142,15 +246,15 @@ def test_who_else_reused_a_public_template_is_hidden_from_its_owner_and_writer(l
             assert len(reader.rows("FROM reuses")) == seen
 
 
-def test_a_hole_on_another_entitys_engine_is_not_named_and_still_makes_coverage_incomplete(ledger):
+def test_a_gap_on_another_entitys_engine_is_not_named_and_still_makes_coverage_incomplete(ledger):
     send(ledger, [start(), hit("r1", "alpha")])
     send(ledger, [hit("r2", "alpha")], first=5)
     with LedgerReader(ledger, Viewer(frozenset({"alpha"}))) as reader:
-        [gap] = [hole for hole in coverage(reader).holes if hole.kind == "gap"]
+        [gap] = [each for each in coverage(reader).holes if each.kind == "gap"]
     with LedgerReader(ledger, Viewer(frozenset({"beta"}))) as reader:
         covered = coverage(reader)
     assert gap.engine and not covered.complete
-    assert (covered.replicas, [hole.engine for hole in covered.holes]) == ([], [None])
+    assert (covered.replicas, [each.engine for each in covered.holes]) == ([], [None])
     assert gap.boot not in covered.holes[0].explanation
 
 
@@ -167,12 +271,14 @@ def test_a_statement_a_dry_run_and_a_menu_name_no_engine_but_the_viewers(ledger)
             assert not drafted.coverage.complete
             assert ("faraway" in text_of(drafted)) == whole
             assert ("faraway" in str(dry_run(reader, draft).table("changes").rows)) == whole
-            assert known_models(reader) == ["m", *["secret"] * whole]
+            assert known_models(reader) == (["m", "secret"] if whole else ["m"])
             engines, entities = (
                 {key: key for key in keys} for keys in (["dubai", "faraway"], draft.entities)
             )
-            assert [*known_engines(reader, engines)] == ["dubai", *["faraway"] * whole]
-            assert [*known_entities(reader, entities)] == ["alpha", "beta", *["gamma"] * whole]
+            assert [*known_engines(reader, engines)] == (["dubai", "faraway"] if whole else ["dubai"])
+            assert [*known_entities(reader, entities)] == (
+                ["alpha", "beta", "gamma"] if whole else ["alpha", "beta"]
+            )
 
 
 def test_a_closed_statement_holds_nothing_of_another_entity(demo_ledger, whole, others, tmp_path):

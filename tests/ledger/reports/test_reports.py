@@ -5,11 +5,11 @@ from cacheledger.core.events import EngineStop, EventLoss, PrivateFields
 from cacheledger.core.times import DAY_MS, Period
 from cacheledger.home import Home
 from cacheledger_app.cli.output import print_report
-from cacheledger_app.cli.reporting import parse_period
 from ledger.access import Viewer
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
+from ledger.reports.catalogue.arguments import parse_period
 from ledger.reports.compliance.audit import audit_trail, verify_entry
 from ledger.reports.compliance.exposures import exposures
 from ledger.reports.compliance.findings import findings

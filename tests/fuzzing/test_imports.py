@@ -122,7 +122,7 @@ def test_usage(format, tmp_path):
 
     def read(content):
         job.path.write_bytes(content)
-        made = [each for part in UsageStager(job).parts() for each in unpack_hits(part.packed)]
+        made = [each for chunk in UsageStager(job).chunks() for each in unpack_hits(chunk.packed)]
         _events.decode(msgspec.json.encode([each.hit(job.provider, "file") for each in made]))
 
     fuzz(250, lambda draw: damaged_lines(draw, USAGE[format]), read, BadInput)

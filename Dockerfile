@@ -1,4 +1,4 @@
-# Two images: `ledger`, the default, for every service but the engine; and `engine`, SGLang with the plugin.
+# Builds two images. `engine` is SGLang with the plugin. `ledger`, the default, runs every other service.
 
 FROM python:3.11.14-slim-bookworm AS source
 WORKDIR /source
@@ -12,7 +12,7 @@ COPY sglang_hooks sglang_hooks
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist .
 
 FROM lmsysorg/sglang:v1.0.1 AS engine
-# Without our constraints, so that pip keeps the versions that SGLang came with.
+# constraints.txt is not used here, so that pip keeps SGLang's own versions of shared packages.
 RUN --mount=from=source,source=/source,target=/source \
     python3 -m pip install --no-cache-dir /source/dist/*.whl
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
@@ -26,7 +26,7 @@ ENTRYPOINT ["serve-sglang"]
 FROM python:3.11.14-slim-bookworm AS ledger
 RUN --mount=from=source,source=/source,target=/source \
     pip install --no-cache-dir --constraint /source/constraints.txt /source/dist/*.whl
-# A new volume takes the owner of the folder that it is mounted on.
+# Create the mount points now, because a new volume inherits its mount point's owner.
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
     && install -d -m 700 -o cacheledger -g cacheledger \
         /var/lib/cacheledger /var/lib/cacheledger/journal /var/lib/cacheledger-backups /var/lib/cacheledger-engine

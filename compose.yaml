@@ -1,4 +1,5 @@
 # The ledger on Kafka and PostgreSQL, on one Linux host. See docs/operations.md.
+# Set POSTGRES_PASSWORD in .env. Every other ${VARIABLE:-default} below can be set there too.
 name: cacheledger
 
 x-confined: &confined
@@ -32,6 +33,8 @@ x-patience: &patience
   start_period: 60s
 
 services:
+  # One broker with no login, reachable only on the Compose network.
+  # Engines on other hosts need a broker with TLS and a login, which this file does not set up.
   kafka:
     <<: *confined
     image: apache/kafka:4.4.0
@@ -70,10 +73,12 @@ services:
       - postgres:/var/lib/postgresql/data
     healthcheck:
       <<: *patience
-      # Over TCP, since the image first runs a server on a socket alone, to set itself up.
+      # Check over TCP: while the image initialises, it runs a temporary server on a Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, ledger]
 
-  # Also runs any other command, with the keys: docker compose run --rm migrate verify
+  # Upgrades the schema, creates the keys, and exits.
+  # Use it to run any other command that needs the keys: docker compose run --rm migrate verify
+  # To restore, start only postgres, on an empty volume, then: docker compose run --rm migrate restore FILE
   migrate:
     <<: *ledger
     command: [init]
@@ -85,6 +90,7 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
 
+  # Serves metrics and health checks on port 9464 of the Compose network.
   consumer:
     <<: *ledger
     command: [consume]
@@ -99,7 +105,10 @@ services:
       <<: *patience
       test: [CMD, python, -c, &get "import sys, urllib.request as r; r.urlopen(sys.argv[1])", "http://127.0.0.1:9464/readyz"]
 
-  # With no login it listens on loopback only, so it needs the host's own. It holds no key.
+  # Has its own projections and no keys, so it cannot look people up or erase them.
+  # Without a login it listens only on loopback, so it uses the host's network. On Docker Desktop, turn
+  # host networking on. To open it to others, set both secrets and DASHBOARD_ADDRESS=0.0.0.0, and run:
+  #   docker compose cp access.toml dashboard:/var/lib/cacheledger/
   dashboard:
     <<: *ledger
     command: [dashboard, --address, "${DASHBOARD_ADDRESS:-127.0.0.1}", --port, "${DASHBOARD_PORT:-8501}"]
@@ -118,12 +127,15 @@ services:
       <<: *patience
       test: [CMD, python, -c, *get, "http://127.0.0.1:${DASHBOARD_PORT:-8501}/_stcore/health"]
 
+  # Sends the generated demo through Kafka, and exits. The demo needs an empty ledger and cannot be removed,
+  # so give it its own project: docker compose --project-name demo --profile demo up --build
   demo:
     <<: *ledger
     profiles: [demo]
     command: [demo, --no-serve]
     restart: "no"
 
+  # Writes the key file for the sglang service, which gets no other keys.
   engine-keys:
     <<: *ledger
     profiles: [gpu]
@@ -133,6 +145,8 @@ services:
       - home:/var/lib/cacheledger
       - engine:/var/lib/cacheledger-engine
 
+  # SGLang with the plugin, on one NVIDIA GPU, with no login. Its metrics are on port 9470 of the Compose
+  # network. The entry script waits 15 s after SGLang exits, so that the tracker can report the stop.
   sglang:
     <<: *confined
     profiles: [gpu]
@@ -166,6 +180,7 @@ services:
       start_period: 15m
       test: [CMD, python3, -c, *get, "http://127.0.0.1:30000/health"]
 
+# Copy `backups`, and the keys in `home`, to another host. Put `journal` on different storage from `postgres`.
 volumes:
   kafka:
   postgres:

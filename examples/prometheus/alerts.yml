@@ -1,5 +1,5 @@
-# Examples for one ledger: tune the thresholds. Every consumer reports the same cacheledger_ledger_* series,
-# so those are reduced with max, never summed.
+# Example alerts for one ledger; tune the thresholds. Every consumer reports the same cacheledger_ledger_* series,
+# so aggregate those with max, never sum.
 groups:
   - name: cacheledger-consumers
     rules:
@@ -63,7 +63,7 @@ groups:
   - name: cacheledger-ledger
     rules:
       - alert: CacheledgerGap
-        # A gap that stays open stays in the figure, so this looks for growth.
+        # Old gaps stay in this metric until they close, so alert only when it grows.
         expr: >
           max by (engine) (
             cacheledger_ledger_missing_events - min_over_time(cacheledger_ledger_missing_events[1h])

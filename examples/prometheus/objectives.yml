@@ -1,5 +1,5 @@
 # Example objectives, each over 30 days. An alert fires when the last hour and the last five minutes both
-# spend the allowance 14.4 times too fast, which is 2% of it in an hour.
+# burn the error budget at 14.4 times the sustainable rate, which uses 2% of it in an hour.
 groups:
   - name: cacheledger-completeness # 99.99% of events are reported
     rules:
@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: Events are being dropped too fast for 99.99% to be reported.
 
-  - name: cacheledger-freshness # 99.5% of the time, a consumer is ready and none is behind
+  - name: cacheledger-freshness # 99.5% of the time, a consumer is ready, and none is over 1,000 records or 50 MB behind
     rules:
       - record: cacheledger:stale:bool
         expr: >
@@ -24,7 +24,7 @@ groups:
         expr: >
           avg_over_time(cacheledger:stale:bool[1h]) > 14.4 * 0.005
           and avg_over_time(cacheledger:stale:bool[5m]) > 14.4 * 0.005
-        for: 10m # a new Prometheus has little history, so one start-up would weigh too much
+        for: 10m # with little history, one consumer start-up would otherwise fire this
         labels: {severity: page}
         annotations:
           summary: The ledger is late too often to be fresh 99.5% of the time.

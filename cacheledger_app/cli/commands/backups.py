@@ -54,7 +54,20 @@ def restore(
 ) -> None:
     """Restore a backup into an empty database, repeat the erasures made since, and verify the logs.
 
-    Copy the ledger's keys folder into the home first.
+    Copy the ledger's keys folder into the home first. A damaged file, a database that has entries and a
+    home without the signing key are refused.
+
+    One transaction loads the rows, records the restore and repeats the erasures in the journals, with new
+    purges and receipts. Holds in the backup do not stop them, because each erasure was allowed when it was
+    made. The command prints the time up to which the journals know of erasures; a journal that was copied
+    with the backup knows nothing later.
+
+    It then builds the projections, clears erased data from the database's files, and verifies every log.
+    If a log fails, it exits 1 and keeps the data. It warns of missing keys, which you must copy before you
+    start anything. Except for the signing and pseudonym keys, it cannot tell that a key file is outdated.
+
+    If it is interrupted after loading, finish each erasure in `cacheledger report erasures` with
+    `cacheledger erase --resume ID`, then run `cacheledger verify`.
     """
     from cacheledger_app.cli.progress import progress_bar
     from ledger.services.backups.restore import restore_backup

@@ -7,7 +7,25 @@ from cacheledger_app.cli.terminal import escape_unprintable
 
 
 def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
-    """Check this installation from end to end, and say how to fix each problem. Exits 1 on a fault."""
+    """Check this installation from end to end, and say how to fix each problem. Exits 1 on a fault.
+
+    On every host: free disk space, the key files and their permissions, and events that have waited in the
+    spool for over a minute.
+
+    With Kafka: the login and certificate, and the topic's leaders, compaction, size limit, timestamps and
+    retention.
+
+    On a ledger's host: the database, signing key and policy; that each log extends its last checkpoint
+    (only `verify` reads every entry); that the journal has every erasure, and none was undone; a consumer's
+    heartbeat from the last 15 s; silent replicas, start-up warnings and clock skew; the last day's lost
+    events and unlabelled requests; dead letters; and alerts.toml and failed deliveries.
+
+    Where an engine is named: SGLang's version, the plugin's entry point, SGLANG_PLUGINS, the engine's
+    settings, and that its keys verify the controls.
+
+    It creates no key, topic or home, and adds no entry to the logs. It does bring the schema and this
+    host's projections up to date.
+    """
     import logging
 
     from cacheledger_app.doctor.runner import run_checks

@@ -7,7 +7,7 @@ class OutageLog:
     """Logs an outage once when it starts, when its cause changes and when it ends."""
 
     def __init__(self, logger: logging.Logger, failing: str, recovered: str | None = None) -> None:
-        """`failing` is logged before each new cause. `recovered`, if given, is logged when the outage ends."""
+        """`failing` is logged before each new cause, and `recovered`, if given, when the outage ends."""
         self._logger, self._failing, self._recovered = logger, failing, recovered
         self.cause: str | None = None
         """Why the last attempt failed, or None if it succeeded."""

@@ -77,7 +77,10 @@ app = typer.Typer(
 
 @app.callback()
 def _root_options(
-    home: Annotated[Path | None, typer.Option(help="The home folder, as CACHELEDGER_HOME.")] = None,
+    home: Annotated[
+        Path | None,
+        typer.Option(help="The home folder. By default CACHELEDGER_HOME, or else ~/.cacheledger."),
+    ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -131,7 +134,7 @@ report.app.command()(costs.spend)
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(usage.app, name="import")
 app.add_typer(keys.app, name="keys")
-app.add_typer(consume.set_aside_app, name="set-aside")
+app.add_typer(consume.dead_letters_app, name="set-aside")
 
 
 def main() -> None:

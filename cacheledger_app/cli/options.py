@@ -15,36 +15,69 @@ HomeOption = Annotated[
     Path | None,
     typer.Option("--home", envvar="CACHELEDGER_HOME", help="The home folder; ~/.cacheledger by default."),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 AuthorOption = Annotated[
     str | None,
-    typer.Option("--author", envvar="CACHELEDGER_AUTHOR", help="Who does this; your login name by default."),
+    typer.Option(
+        "--author",
+        envvar="CACHELEDGER_AUTHOR",
+        help="The name recorded as this action's author; your login name by default.",
+    ),
 ]
-CsvOption = Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")]
+CsvOption = Annotated[
+    bool, typer.Option("--csv", help="Print one table as CSV: the first, unless --table names another.")
+]
 TableOption = Annotated[
     str | None, typer.Option("--table", metavar="KEY", help="Print only this table, by its JSON key.")
 ]
 FromOption = Annotated[
-    str | None, typer.Option("--from", metavar="DATE", help="The period's first date or time.")
+    str | None,
+    typer.Option(
+        "--from",
+        metavar="DATE",
+        help="The start of the period, as 2026-07-01 or 2026-07-01T09:00:00Z. By default, it has no start.",
+    ),
 ]
 ToOption = Annotated[
-    str | None, typer.Option("--to", metavar="DATE", help="Its last date, included; or the time it ends.")
+    str | None,
+    typer.Option(
+        "--to",
+        metavar="DATE",
+        help="The end of the period. A date, as 2026-07-31, includes that whole day; a time, as "
+        "2026-07-31T15:00:00Z, is excluded. By default, it has no end.",
+    ),
 ]
 MonthOption = Annotated[
-    str | None, typer.Option("--month", metavar="MONTH", help="A calendar month, such as 2026-07.")
+    str | None,
+    typer.Option(
+        "--month", metavar="MONTH", help="A calendar month, such as 2026-07, instead of --from and --to."
+    ),
 ]
-ZoneOption = Annotated[str, typer.Option("--zone", help="The time zone of --from, --to and --month.")]
+ZoneOption = Annotated[
+    str, typer.Option("--zone", help="The time zone of --from, --to and --month, such as Europe/Berlin.")
+]
 EntityOption = Annotated[
     list[str] | None, typer.Option("--entity", metavar="ID", help="Only this entity; may be repeated.")
 ]
 PdfOption = Annotated[Path | None, typer.Option("--pdf", metavar="FILE", help="Write the report as a PDF.")]
-PageOption = Annotated[int, typer.Option("--page", help="Which page of a long table.")]
+PageOption = Annotated[int, typer.Option("--page", help="Which page of a long table to print, from 1.")]
 PageSizeOption = Annotated[
-    int | None, typer.Option("--page-size", help="Rows on a page: 20, or 100,000 in CSV and in an extract.")
+    int | None,
+    typer.Option("--page-size", help="Rows on a page. By default 20, or 100,000 in CSV and in an extract."),
 ]
-ReasonOption = Annotated[str, typer.Option("--reason", help="Why. It is recorded with the act.")]
-PersonOption = Annotated[str | None, typer.Option("--person", help="A user or data subject of the entity.")]
-DocumentOption = Annotated[str | None, typer.Option("--document", help="A document of the entity.")]
+ReasonOption = Annotated[
+    str, typer.Option("--reason", help="Why you are doing this. It is recorded in the admin log.")
+]
+PersonOption = Annotated[
+    str | None,
+    typer.Option(
+        "--person", help="The id of a user or data subject, as applications send it. Needs --entity."
+    ),
+]
+DocumentOption = Annotated[
+    str | None,
+    typer.Option("--document", help="The id of a document, as applications send it. Needs --entity."),
+]
 
 
 def resolve_home(folder: Path | None) -> "Home":

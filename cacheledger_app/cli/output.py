@@ -50,11 +50,11 @@ def print_report(
         )
 
 
-def save_pdf(report: Report, naming: DisplayNames, path: Path) -> None:
-    """Says what it wrote on standard error, so that it can stand beside --json or --csv."""
+def save_pdf(report: Report, names: DisplayNames, path: Path) -> None:
+    """Reports what it wrote on standard error, so that it can be combined with --json or --csv."""
     from ledger.reports.pdf.document import to_pdf
 
-    content = to_pdf(report, naming)
+    content = to_pdf(report, names)
     try:
         path.write_bytes(content)
     except OSError as error:
@@ -69,7 +69,7 @@ def print_lines(*lines: str, err: bool = False) -> None:
 
 def coverage_lines(coverage: Coverage) -> Iterator[str]:
     yield coverage.headline
-    yield from (f"  {hole.explanation}" for hole in coverage.holes[:_MAX_GAPS_SHOWN])
+    yield from (f"  {gap.explanation}" for gap in coverage.holes[:_MAX_GAPS_SHOWN])
     if len(coverage.holes) > _MAX_GAPS_SHOWN:
         yield f"  And {len(coverage.holes) - _MAX_GAPS_SHOWN:,} more: see `cacheledger report coverage`."
     yield from coverage.caveats
@@ -132,9 +132,9 @@ def _table_lines(table: Table) -> Iterator[str]:
 
 def _fit_widths(columns: list[Column], widths: list[int], room: int) -> list[int]:
     """Narrows the columns of long text until the table fits, or they are as narrow as is readable."""
-    for most in range(room, _MIN_TEXT_WIDTH - 1, -1):
+    for limit in range(room, _MIN_TEXT_WIDTH - 1, -1):
         widths = [
-            min(width, most) if column.kind == "text" else width
+            min(width, limit) if column.kind == "text" else width
             for column, width in zip(columns, widths, strict=True)
         ]
         if sum(widths) + 2 * len(widths) <= room:

@@ -1,11 +1,10 @@
 """Checks the control channel. A fresh heartbeat shows that database, consumer and channel all work."""
 
 import threading
-import time
 from collections.abc import Mapping
 from contextlib import closing
 
-from cacheledger.clock import now_ms
+from cacheledger.clock import Clock
 from cacheledger.core.controls import CONTROLS_HEARTBEAT_MS, ControlsHeartbeat, verify_controls
 from cacheledger.core.errors import BadInput
 from cacheledger.home import Home
@@ -22,13 +21,14 @@ _START_CONSUMER = (
 def check_heartbeat(
     check: str,
     home: Home,
+    clock: Clock,
     verifiers: Mapping[str, bytes],
     severity: CheckStatus,
     advice: str,
     ledger: str | None = None,
 ) -> CheckResult:
     """A problem is given the status `severity`. `advice` is for a heartbeat from another key or ledger."""
-    newest = _newest_heartbeat(home, verifiers)
+    newest = _newest_heartbeat(home, clock, verifiers)
     if newest is None:
         return CheckResult(check, severity, "No consumer has published the controls.", _START_CONSUMER)
     if isinstance(newest, str):
@@ -37,19 +37,21 @@ def check_heartbeat(
         )
     if ledger not in (None, newest.ledger):
         return CheckResult(check, severity, "The controls are another ledger's.", advice)
-    age_ms = now_ms() - newest.issued_at
+    age_ms = clock.now_ms() - newest.issued_at
     when = f"{age_ms / 1000:,.0f} s ago" if age_ms > -1000 else f"{-age_ms / 1000:,.0f} s in the future"
     if abs(age_ms) > FRESH_MS:
         return CheckResult(check, severity, f"The controls were last published {when}.", _START_CONSUMER)
     return CheckResult(check, "ok", f"The controls, at version {newest.version}, were published {when}.")
 
 
-def _newest_heartbeat(home: Home, verifiers: Mapping[str, bytes]) -> ControlsHeartbeat | str | None:
+def _newest_heartbeat(
+    home: Home, clock: Clock, verifiers: Mapping[str, bytes]
+) -> ControlsHeartbeat | str | None:
     """The newest heartbeat, or the reason why it did not verify, or None if there is none.
 
     A Kafka topic is read from its start, until a heartbeat is fresh or the time is up.
     """
-    deadline = time.monotonic() + (LISTEN_S if home.kafka_url else 0)
+    deadline = clock.monotonic() + (LISTEN_S if home.kafka_url else 0)
     newest: ControlsHeartbeat | str | None = None
     with closing(open_channel(home)) as channel:
         while True:
@@ -59,6 +61,6 @@ def _newest_heartbeat(home: Home, verifiers: Mapping[str, bytes]) -> ControlsHea
                     newest = verify_controls(heartbeats[-1], ControlsHeartbeat, verifiers)
                 except BadInput as error:
                     newest = str(error)
-            fresh = isinstance(newest, ControlsHeartbeat) and now_ms() - newest.issued_at <= FRESH_MS
-            if fresh or time.monotonic() >= deadline:
+            fresh = isinstance(newest, ControlsHeartbeat) and clock.now_ms() - newest.issued_at <= FRESH_MS
+            if fresh or clock.monotonic() >= deadline:
                 return newest

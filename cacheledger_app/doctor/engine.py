@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from importlib import metadata
 
+from cacheledger.clock import Clock
 from cacheledger.core.keys import KeyPurpose, derive_batch_key
 from cacheledger.engine.settings import read_settings
 from cacheledger.home import Home
@@ -24,7 +25,7 @@ _REISSUE_KEYS = (
 )
 
 
-def check_plugin(home: Home, has_ledger: bool, kafka_ok: bool) -> Iterator[CheckResult]:
+def check_plugin(home: Home, clock: Clock, has_ledger: bool, kafka_ok: bool) -> Iterator[CheckResult]:
     enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
     severity: CheckStatus = "fault" if enforcing else "warning"
     yield from _check_sglang(severity)
@@ -51,7 +52,7 @@ def check_plugin(home: Home, has_ledger: bool, kafka_ok: bool) -> Iterator[Check
             "plugin", "fault", "This home's keys would reject the engine's batches.", _REISSUE_KEYS
         )
     if kafka_ok:
-        yield check_heartbeat("controls", home, keys.control_verifiers, severity, _REISSUE_KEYS)
+        yield check_heartbeat("controls", home, clock, keys.control_verifiers, severity, _REISSUE_KEYS)
 
 
 def _check_sglang(severity: CheckStatus) -> Iterator[CheckResult]:

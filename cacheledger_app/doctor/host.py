@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import get_args
 
+from cacheledger.clock import Clock
 from cacheledger.core.keys import KeyPurpose
 from cacheledger.home import Home
 from cacheledger.key_files import read_keys
@@ -46,9 +46,10 @@ def check_keys(home: Home) -> Iterator[CheckResult]:
         yield CheckResult("keys", "ok", f"This host holds {', '.join(path.stem for path in held)}.")
 
 
-def check_spool(home: Home) -> Iterator[CheckResult]:
+def check_spool(home: Home, clock: Clock) -> Iterator[CheckResult]:
     """Spool files are deleted within seconds of being read, so an old file means that nothing reads them."""
-    size, oldest = layout.size_bytes(home.spool), time.time()
+    now_s = clock.now_ms() / 1000
+    size, oldest = layout.size_bytes(home.spool), now_s
     for stream in layout.list_streams(home.spool):
         for file in layout.list_files(stream):
             with suppress(FileNotFoundError):
@@ -62,7 +63,7 @@ def check_spool(home: Home) -> Iterator[CheckResult]:
     )
     if size >= NEARLY_FULL * SPOOL_BYTES:
         yield CheckResult("spool", "fault", f"{found}. When it is full, events are dropped.", advice)
-    elif (waited_s := time.time() - oldest) > STUCK_S:
+    elif (waited_s := now_s - oldest) > STUCK_S:
         yield CheckResult(
             "spool", "warning", f"{found}, and events have waited for {waited_s:,.0f} s.", advice
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cacheledger.clock import Clock
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.times import format_instant
 from cacheledger.home import Home
@@ -19,9 +20,9 @@ _FIX_DATABASE = "Fix the database, and run this again."
 _START_ENGINE = "Start SGLang with CACHELEDGER_ENGINE set, and run `cacheledger doctor` in its environment."
 
 
-def check_ledger(home: Home, kafka_ok: bool) -> Iterator[CheckResult]:
+def check_ledger(home: Home, clock: Clock, kafka_ok: bool) -> Iterator[CheckResult]:
     try:
-        ledger = Ledger(home)
+        ledger = Ledger(home, clock=clock)
     except (BadInput, Unavailable) as error:
         yield CheckResult("database", "fault", str(error), "Start it, or correct CACHELEDGER_DATABASE_URL.")
         return
@@ -91,7 +92,7 @@ def _check_consumer(ledger: Ledger) -> Iterator[CheckResult]:
         return
     verifiers = {key.name: key.public() for key in home.keys("control")} if has_control_key else {}
     advice = "Give every consumer the same keys folder, and each ledger a topic of its own."
-    yield check_heartbeat("consumer", home, verifiers, "fault", advice, ledger.name())
+    yield check_heartbeat("consumer", home, ledger.clock, verifiers, "fault", advice, ledger.name())
 
 
 def _check_engines(ledger: Ledger) -> Iterator[CheckResult]:

@@ -96,7 +96,7 @@ def _engine_metrics(reader: LedgerReader) -> Iterator[Metric]:
     states: dict[tuple[str, int], ReplicaState] = {
         (name, number): "never_heard" for name in listed for number in range(listed[name].replicas)
     }
-    states |= {place: replica_state(boots[-1], reader.now) for place, boots in histories.items()}
+    states |= {replica: replica_state(boots[-1], reader.now) for replica, boots in histories.items()}
     counted = Counter((engine, state) for (engine, _), state in states.items())
     engines = {engine for engine, _ in states}
     replicas = {
@@ -119,7 +119,10 @@ def _engine_metrics(reader: LedgerReader) -> Iterator[Metric]:
         "ledger_received_timestamp_seconds", "When an event last arrived; 0 if never.", received_at, "engine"
     )
     yield gauge(
-        "ledger_clock_skew_seconds", "Of the latest engine runs; 0 if under 5 minutes.", skew, "engine"
+        "ledger_clock_skew_seconds",
+        "Clock skew of the latest engine runs; 0 if under 5 minutes.",
+        skew,
+        "engine",
     )
 
 

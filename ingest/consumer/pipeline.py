@@ -100,7 +100,7 @@ class Consumer:
                 raise CheckFailed(
                     f"halted: {MAX_UNREADABLE_RUN} records in a row could not be read, the last because: "
                     f"{item.reason}. They are kept as dead letters; fix the cause, then run "
-                    " `cacheledger set-aside retry`"
+                    "`cacheledger set-aside retry`"
                 )
 
 

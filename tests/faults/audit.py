@@ -1,4 +1,4 @@
-"""Holds a ledger against the model: its logs, its projections, its coverage report and `verify`."""
+"""Compares a ledger with the model: its logs, its projections, its coverage report and `verify`."""
 
 import json
 from collections import Counter
@@ -20,8 +20,8 @@ _TOTALS = """
 """
 
 
-def audit(fleet, holes=()):
-    """`holes` are the kinds that the coverage report must show, and no other. Returns that report."""
+def audit(fleet, gap_kinds=()):
+    """`gap_kinds` are those that the coverage report must show, and no other. Returns that report."""
     fleet.finish()
     delivered = fleet.delivered()
     expected = set().union(*(each.identities for each in delivered))
@@ -36,12 +36,12 @@ def audit(fleet, holes=()):
 
     report = command.answer(fleet.home, "report", "coverage")
     shown = report["coverage"]["holes"]
-    assert {hole["kind"] for hole in shown} == set(holes), shown
+    assert {gap["kind"] for gap in shown} == set(gap_kinds), shown
     assert model.gaps(delivered) == {
-        (hole["boot"], sequence)
-        for hole in shown
-        if hole["kind"] == "gap"
-        for sequence in range(hole["first_sequence"], hole["last_sequence"] + 1)
+        (gap["boot"], sequence)
+        for gap in shown
+        if gap["kind"] == "gap"
+        for sequence in range(gap["first_sequence"], gap["last_sequence"] + 1)
     }
     refused = [each for engine in fleet.engines for each in engine.journal if not each.kept]
     assert report["dropped_events"] == sum(each.events for each in refused)

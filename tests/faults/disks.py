@@ -1,4 +1,4 @@
-"""A full disk, by whichever means: `fill` and `free` take the process that is to suffer."""
+"""A full disk, by whichever means: `fill` and `free` take the process whose disk it is."""
 
 from tests.faults.audit import audit
 
@@ -13,7 +13,7 @@ def starve_the_engine(fleet, spool, fill, free):
     assert sum(not each.kept for each in engine.journal) >= 10
     engine.stop()
     fleet.engine(spool=spool)
-    report = audit(fleet, holes={"gap", "dropped"})
+    report = audit(fleet, gap_kinds={"gap", "dropped"})
     assert report["missing_events"] == report["dropped_events"]
 
 

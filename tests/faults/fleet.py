@@ -1,4 +1,4 @@
-"""Engines and consumers as real processes around one ledger, and the means to hurt them."""
+"""Engines and consumers as real processes around one ledger, and ways to inject faults into them."""
 
 import math
 import multiprocessing
@@ -14,7 +14,7 @@ from tests.faults import children, scale
 from tests.support import events, servers
 
 ENGINES = ("dubai", "sharjah", "ajman", "fujairah")
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 # Each child is forked from one process that has done the imports, which cost more than all else in a start.
 _processes = multiprocessing.get_context("forkserver")
@@ -44,7 +44,7 @@ class ChildProcess:
         os.kill(self.process.pid, number)
 
     def limit_files(self, size=resource.RLIM_INFINITY):
-        """The kernel then refuses each of its writes past that place in a file."""
+        """The kernel then refuses each of its writes past that offset in a file."""
         resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     def kill(self):
@@ -56,7 +56,7 @@ class ChildProcess:
         self.join()
 
     def join(self, status=0):
-        self.process.join(PATIENCE_S)
+        self.process.join(TIMEOUT_S)
         assert self.process.exitcode == status, self.log.read_text(errors="replace")[-3000:]
         self.ended = True
 
@@ -70,14 +70,14 @@ class EngineProcess(ChildProcess):
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
         self._allowed = 0
-        servers.wait_until(lambda: self.journal, "the engine to start", PATIENCE_S)
+        servers.wait_until(lambda: self.journal, "the engine to start", TIMEOUT_S)
 
     def send(self, batches):
         """Returns once the spool has taken or refused them. Not for an engine that is under load."""
         self._allowed += batches
         self._pipe.send(self._allowed)
         last = self._allowed - 1
-        servers.wait_until(lambda: any(each.number == last for each in self.journal), "batches", PATIENCE_S)
+        servers.wait_until(lambda: any(each.number == last for each in self.journal), "batches", TIMEOUT_S)
 
     def load(self):
         self._pipe.send(math.inf)
@@ -136,7 +136,7 @@ class Fleet:
                 assert each.process.is_alive(), f"{each.log.name}:\n{each.log.read_text()[-3000:]}"
             return condition()
 
-        return servers.wait_until(met, what, PATIENCE_S)
+        return servers.wait_until(met, what, TIMEOUT_S)
 
     def wait_for_progress(self):
         before = self._reached()

@@ -8,7 +8,7 @@ from contextlib import closing
 from kafka.admin import MemberToRemove
 from sqlalchemy import text
 
-from tests.faults.fleet import PATIENCE_S
+from tests.faults.fleet import TIMEOUT_S
 
 _WRITING = text(
     "SELECT count(*) FROM pg_stat_activity "
@@ -18,7 +18,7 @@ _WRITING = text(
 
 def freeze_in_a_write(fleet, consumers):
     """Stops one of them while it has a write transaction open, and returns it."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while time.monotonic() < deadline:
         consumer = fleet.random.choice(consumers)
         assert consumer.process.is_alive(), consumer.log.read_text()[-3000:]

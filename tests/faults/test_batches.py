@@ -38,4 +38,4 @@ def test_batches_are_duplicated_reordered_and_dropped(served):
             partition = draw.randrange(fleet.url.partitions)
             producer.send(fleet.url.topic, partition=partition, **to_message(each)).get(120)
 
-    assert audit(fleet, holes={"gap"})["missing_events"] == sum(each.events for each in fleet.lost)
+    assert audit(fleet, gap_kinds={"gap"})["missing_events"] == sum(each.events for each in fleet.lost)

@@ -29,6 +29,6 @@ def test_the_spools_last_record_is_torn(either):
         os.truncate(stream / last.name, last.size - cut)
         fleet.lost.add(engine.journal[-1])
     fleet.engine().send(4)
-    report = audit(fleet, holes={"set_aside", "unknown_tail"})
+    report = audit(fleet, gap_kinds={"set_aside", "unknown_tail"})
     assert report["set_aside_records"] == 2
     assert "torn record" in report["holes"][0]["explanation"]

@@ -20,7 +20,7 @@ def test_what_a_killed_engine_had_spooled_arrives_and_its_tail_is_unknown(either
         engine.kill()
         killed.add(engine.boot)
     fleet.engine().send(1)
-    assert {hole["boot"] for hole in audit(fleet, holes={"unknown_tail"})["holes"]} == killed
+    assert {gap["boot"] for gap in audit(fleet, gap_kinds={"unknown_tail"})["holes"]} == killed
 
 
 def test_a_clock_that_is_a_day_out_is_flagged_and_boots_keep_their_true_order(served):

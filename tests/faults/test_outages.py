@@ -52,8 +52,8 @@ def test_retention_passes_the_read_position_and_a_partition_that_was_never_read(
     fleet.lost = set(sent(fleet)) - read
     known.send(5)
 
-    report = audit(fleet, holes={"gap", "set_aside"})
-    # No later event tells of the boot that was lost whole, so its partition must.
+    report = audit(fleet, gap_kinds={"gap", "set_aside"})
+    # No later event reveals the boot that was lost whole, so its partition must.
     assert report["set_aside_records"] == 2
 
 

@@ -1,4 +1,4 @@
-"""Whatever a transport delivers is folded and projected, or set aside. Nothing stops the consumer."""
+"""Any delivery is folded and projected, or becomes a dead letter. Nothing stops the consumer."""
 
 import json
 from itertools import count
@@ -6,7 +6,7 @@ from itertools import count
 import msgspec
 import zstandard
 
-from cacheledger.core import events as e
+from cacheledger.core import events
 from cacheledger.core.application_records import ApplicationRecord
 from cacheledger.core.batches import Batch, UnreadableBatch, decode_batch
 from cacheledger.core.keys import compute_mac
@@ -18,11 +18,13 @@ from tests.support.events import POLICY, T0, deliver, eviction, exposure, hit, l
 from tests.support.fuzzing import damaged_bytes, damaged_json, fuzz
 
 PERSONAL = labels(person="k:01", subjects=("k:02",), document="k:03", ttl_s=60)
-CONTRACT = e.CacheContract(
+CONTRACT = events.CacheContract(
     "m", 16, 1000, 64, 8, 32, ("device", "host"), {"weights": "w"}, {"kv_dtype": "fp8"}
 )
-HOSTED = e.HostedUsage("anthropic", 5, {"5m": 5}, "batch", "us", 300, e.ListPrice("list", "USD", "0.5"))
-PRIVATE = e.PrivateFields(
+HOSTED = events.HostedUsage(
+    "anthropic", 5, {"5m": 5}, "batch", "us", 300, events.ListPrice("list", "USD", "0.5")
+)
+PRIVATE = events.PrivateFields(
     "r", "t", "c", "n", ("f",), ("v",), "a", (ApplicationRecord("0" * 16, "retry", "r"),), "s"
 )
 REPORTS = ("summary", "findings", "transfers", "retention", "costs", "misses", "engines", "exposures")
@@ -31,10 +33,10 @@ EVENTS = [
     hit(
         cached=64,
         person="k:01",
-        segments=(e.HitSegment(PERSONAL, 100, 64),),
+        segments=(events.HitSegment(PERSONAL, 100, 64),),
         private=PRIVATE,
         reuse_key={"adapter": "a"},
-        misses=(e.Miss(0, 36, "evicted", "why", 0, T0),),
+        misses=(events.Miss(0, 36, "evicted", "why", 0, T0),),
         output_tokens=5,
         first_token_us=9,
     ),
@@ -42,21 +44,21 @@ EVENTS = [
     exposure(consumer="gamma", of=PERSONAL, consumer_person="k:04"),
     store(of=PERSONAL),
     eviction(of=PERSONAL, displaced_by="beta"),
-    e.DecisionEvent(
+    events.DecisionEvent(
         *(T0, "r1", "alpha", "partly_cached", 1, 1),
-        (e.KeyFork(0, T0, 1),),
-        (e.SegmentRestriction(0, "residency", 1, "rule", "gamma", "personal"),),
-        (e.UnstoredTokens("gamma", "personal", 5),),
+        (events.KeyFork(0, T0, 1),),
+        (events.SegmentRestriction(0, "residency", 1, "rule", "gamma", "personal"),),
+        (events.UnstoredTokens("gamma", "personal", 5),),
     ),
-    e.PurgeProgress(T0, 1, {"device": 1}, {"host": 2}, 1),
-    e.Acknowledgement(T0, 1),
-    e.EventLoss(T0, T0 - 5, 3, "full"),
-    e.Heartbeat(T0, 5),
-    e.EngineStop(T0),
+    events.PurgeProgress(T0, 1, {"device": 1}, {"host": 2}, 1),
+    events.Acknowledgement(T0, 1),
+    events.EventLoss(T0, T0 - 5, 3, "full"),
+    events.Heartbeat(T0, 5),
+    events.EngineStop(T0),
 ]
 
 
-def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(each_ledger):
+def test_an_authentic_batch_of_any_content_becomes_a_dead_letter_or_reaches_the_reports(each_ledger):
     ledger = each_ledger
     home, boots, taken = ledger.home, count(), {}
     ledger.apply_policy(POLICY, "policy", "officer")
@@ -76,7 +78,7 @@ def test_an_authentic_batch_of_any_content_is_set_aside_or_reaches_the_reports(e
 
     fuzz(1500, damage, read, UnreadableBatch)
     counts = deliver(ledger, [sent for sent, _ in taken.values()])
-    assert counts["events"] == sum(events for _, events in taken.values())
+    assert counts["events"] == sum(count for _, count in taken.values())
     assert catch_up(ledger)
     if not home.database_url.startswith("postgres"):  # Reports read the same projections on either.
         for name in REPORTS:
@@ -106,7 +108,7 @@ def test_a_damaged_record_is_never_read_as_another(home):
     fuzz(500, damage, read, UnreadableBatch)
 
 
-def test_a_damaged_spool_gives_exactly_the_records_that_stand_whole_however_it_is_read():
+def test_a_damaged_spool_gives_exactly_the_records_that_are_intact_however_it_is_read():
     origin, content, written = 10**18, b"", []
     for number in range(8):
         quoted = frames.MAGIC * number + content[:40]

@@ -71,7 +71,7 @@ def test_a_signed_claim_with_half_a_surrogate_pair_is_refused():
         read_context(token, {"k": key.public()}, T0)
 
 
-def test_a_message_that_quotes_a_huge_value_keeps_its_place():
+def test_a_message_that_quotes_a_huge_value_keeps_its_location():
     with pytest.raises(BadInput, match=r"\AX-Cache-Labels: .*x…x.*\$\[0\]\.scope`\Z") as refusal:
         read_labels(json.dumps([{"scope": "x" * 40_000}]))
     assert len(str(refusal.value)) == MAX_MESSAGE_CHARS
@@ -119,6 +119,6 @@ def test_a_tier_that_outgrows_a_name_when_folded_is_refused(tmp_path):
         read_rates(tmp_path / "rates.csv")
 
 
-def test_every_act_limits_its_author(ledger):
+def test_every_admin_action_limits_its_authors_name(ledger):
     with pytest.raises(BadInput, match="up to 256 printable"):
         ledger.apply_policy(POLICY, "policy", "a" * 257)

@@ -24,7 +24,11 @@ app = typer.Typer(help="Findings grouped by cause, and what was done about each.
 
 CaseArgument = Annotated[str, typer.Argument(help="The case's id, from `case list`.")]
 NoteOption = Annotated[
-    str, typer.Option("--note", help="Why. It is erased if anyone whom the case concerns is erased.")
+    str,
+    typer.Option(
+        "--note",
+        help="A note that explains the action. It is erased if anyone whom the case concerns is erased.",
+    ),
 ]
 
 
@@ -50,7 +54,7 @@ def acknowledge(
 @app.command()
 def assign(
     case: CaseArgument,
-    assignee: Annotated[str, typer.Argument(help="Who will deal with it.")],
+    assignee: Annotated[str, typer.Argument(help="The name of the person who will deal with the case.")],
     note: NoteOption = "",
     author: AuthorOption = None,
     home: HomeOption = None,
@@ -68,12 +72,12 @@ def assign(
 @app.command()
 def accept(
     case: CaseArgument,
-    until: Annotated[str, typer.Option(help="The last day of the acceptance, in UTC.")],
+    until: Annotated[str, typer.Option(help="The last day of the acceptance, as 2026-07-31, in UTC.")],
     note: NoteOption,
     author: AuthorOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Accept the risk, new findings included, until a day."""
+    """Accept the case's risk, including any new findings, until a given day."""
     from ledger.services.cases.grouping import find_case
     from ledger.services.cases.workflow import accept_case
 

@@ -16,14 +16,19 @@ from cacheledger_app.cli.options import (
 )
 from ledger.access import SYSTEM, administrator
 
-set_aside_app = typer.Typer(
+dead_letters_app = typer.Typer(
     help="Dead letters: records that the consumer could not process.", no_args_is_help=True
 )
 
 
 def consume(
     home: HomeOption = None,
-    once: Annotated[bool, typer.Option("--once", help="Process what is waiting, then exit.")] = False,
+    once: Annotated[
+        bool,
+        typer.Option(
+            "--once", help="Process what is waiting and then exit, instead of running until stopped."
+        ),
+    ] = False,
     deposit_to: Annotated[
         str | None,
         typer.Option(
@@ -31,13 +36,16 @@ def consume(
             help="Regularly copy checkpoints to this folder or URL, as `cacheledger deposit` does.",
         ),
     ] = None,
-    deposit_every: Annotated[int, typer.Option(min=1, max=86_400, help="Seconds between deposits.")] = 3600,
+    deposit_every: Annotated[
+        int, typer.Option(min=1, max=86_400, help="Seconds between deposits to --deposit-to.")
+    ] = 3600,
     listen: Annotated[
         str | None,
         typer.Option(
             envvar="CACHELEDGER_LISTEN",
             metavar="[HOST:]PORT",
-            help="Serve /metrics, /healthz and /readyz here. Without HOST, it listens on loopback.",
+            help="Serve /metrics, /healthz and /readyz at this address, on loopback if HOST is left out. "
+            "By default, nothing listens.",
         ),
     ] = None,
 ) -> None:
@@ -105,8 +113,8 @@ def rebuild(home: HomeOption = None) -> None:
     typer.echo(f"Rebuilt from {entries:,} entries.")
 
 
-@set_aside_app.command("list")
-def list_set_aside(home: HomeOption = None, as_json: JsonOption = False) -> None:
+@dead_letters_app.command("list")
+def print_dead_letters(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """List the dead letters, with each one's digest, time, log and reason."""
     from cacheledger.core.times import format_instant
     from ledger.services.dead_letters import list_dead_letters
@@ -121,7 +129,7 @@ def list_set_aside(home: HomeOption = None, as_json: JsonOption = False) -> None
         typer.echo("\n".join(lines) or "There are no dead letters.")
 
 
-@set_aside_app.command()
+@dead_letters_app.command()
 def retry(home: HomeOption = None) -> None:
     """Process the dead letters that can be read now, such as after an upgrade or with the right keys."""
     from ledger.services.dead_letters import retry_dead_letters
@@ -130,7 +138,7 @@ def retry(home: HomeOption = None) -> None:
         typer.echo(f"Folded {retry_dead_letters(ledger, SYSTEM):,} records.")
 
 
-@set_aside_app.command()
+@dead_letters_app.command()
 def drop(
     digests: Annotated[list[str], typer.Argument(help="The digests that `set-aside list` prints.")],
     home: HomeOption = None,

@@ -29,13 +29,22 @@ if TYPE_CHECKING:
 
 switch_app = typer.Typer(help="Kill switches: pause reuse, and resume it.", no_args_is_help=True)
 
-_EngineOption = Annotated[str | None, typer.Option("--engine", help="Only on this engine.")]
-_ModelOption = Annotated[str | None, typer.Option("--model", help="Only for this model.")]
-_EntityOption = Annotated[str | None, typer.Option("--entity", help="This entity's segments and requests.")]
-_ProjectOption = Annotated[str | None, typer.Option("--project", help="A project of the entity.")]
-_TypeOption = Annotated[str | None, typer.Option("--type", help="A type of segment, such as tool_output.")]
+_EngineOption = Annotated[
+    str | None, typer.Option("--engine", help="Only on the engine with this name. By default, on all.")
+]
+_ModelOption = Annotated[
+    str | None, typer.Option("--model", help="Only for this model, spelled as its engine reports it.")
+]
+_EntityOption = Annotated[
+    str | None, typer.Option("--entity", help="Only the segments that this entity owns or requests.")
+]
+_ProjectOption = Annotated[str | None, typer.Option("--project", help="Only this project. Needs --entity.")]
+_TypeOption = Annotated[
+    str | None, typer.Option("--type", help="Only this type of segment, such as document or tool_output.")
+]
 _ConversationOption = Annotated[
-    str | None, typer.Option("--conversation", help="A conversation of the entity.")
+    str | None,
+    typer.Option("--conversation", help="The id of a conversation, as applications send it. Needs --entity."),
 ]
 _WaitOption = Annotated[
     int | None,
@@ -43,7 +52,8 @@ _WaitOption = Annotated[
         "--wait",
         min=0,
         metavar="SECONDS",
-        help="Wait this long for every engine to carry it out; exit 1 if any has not.",
+        help="Wait up to this long for every engine to carry it out, and exit 1 if any has not. "
+        "By default, the command does not wait.",
     ),
 ]
 _ESTIMATE_WAIT_S = 1.0
@@ -51,8 +61,10 @@ _ESTIMATE_WAIT_S = 1.0
 
 @switch_app.command()
 def off(
-    reason: Annotated[str, typer.Option("--reason", help="Why. Required, except for a dry run.")] = "",
-    everything: Annotated[bool, typer.Option("--all", help="Everything, on every engine.")] = False,
+    reason: Annotated[
+        str, typer.Option("--reason", help="Why reuse is paused. Required, except with --dry-run.")
+    ] = "",
+    everything: Annotated[bool, typer.Option("--all", help="Pause all reuse, on every engine.")] = False,
     engine: _EngineOption = None,
     model: _ModelOption = None,
     entity: _EntityOption = None,
@@ -61,7 +73,9 @@ def off(
     person: PersonOption = None,
     conversation: _ConversationOption = None,
     document: DocumentOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate what it will cost.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate what the pause would cost, and change nothing.")
+    ] = False,
     author: AuthorOption = None,
     wait: _WaitOption = None,
     as_json: JsonOption = False,
@@ -98,7 +112,7 @@ def off(
 
 @switch_app.command()
 def on(
-    switch: Annotated[int, typer.Argument(help="Its id, as `cacheledger controls` shows.")],
+    switch: Annotated[int, typer.Argument(help="The switch's id, from `cacheledger controls`.")],
     reason: ReasonOption,
     author: AuthorOption = None,
     wait: _WaitOption = None,
@@ -126,14 +140,17 @@ def purge(
     conversation: _ConversationOption = None,
     document: DocumentOption = None,
     abandon: Annotated[
-        int | None, typer.Option(metavar="ID", help="Give up on an open purge whose engine is gone for good.")
+        int | None,
+        typer.Option(
+            metavar="ID", help="Close this open purge without waiting for an engine that will never report."
+        ),
     ] = None,
     author: AuthorOption = None,
     wait: _WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Make the cached state that matches unreachable at once, and then evict it."""
+    """Make the cached state that matches every option given unreachable at once, and then evict it."""
     from ledger.services.controls.purges import abandon_purge, purge_cache
     from ledger.services.controls.targets import TargetSelection
 
@@ -161,7 +178,9 @@ def purge(
 
 def flush(
     reason: ReasonOption,
-    everything: Annotated[bool, typer.Option("--all", help="Every engine.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Flush every engine, instead of the one named by --engine.")
+    ] = False,
     engine: _EngineOption = None,
     author: AuthorOption = None,
     wait: _WaitOption = None,
@@ -180,10 +199,18 @@ def flush(
 
 def revalidate(
     reason: ReasonOption,
-    entity: Annotated[str, typer.Option("--entity", help="Whose person or document it is.")],
+    entity: Annotated[
+        str, typer.Option("--entity", help="The entity that the person or document belongs to.")
+    ],
     person: PersonOption = None,
     document: DocumentOption = None,
-    consent: Annotated[bool, typer.Option("--consent", help="The person has consented again.")] = False,
+    consent: Annotated[
+        bool,
+        typer.Option(
+            "--consent",
+            help='Record that the person has consented again. A limit with action = "consent" needs this.',
+        ),
+    ] = False,
     author: AuthorOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,

@@ -23,7 +23,7 @@ from ledger.access import SYSTEM, administrator
 
 def pack(
     entity: Annotated[str, typer.Option(help="The entity whose entries the pack holds.")],
-    out: Annotated[Path, typer.Option(help="The file to write, or to replace.")],
+    out: Annotated[Path, typer.Option(help="The file to write the pack to. An existing file is replaced.")],
     start: FromOption = None,
     end: ToOption = None,
     month: MonthOption = None,
@@ -41,9 +41,8 @@ def pack(
     An auditor checks it with `cacheledger verify`, which needs no ledger. It can be checked against every
     deposited checkpoint, each log's newest 1,000, and those that you name here with --checkpoint.
     """
-    from ledger.reports.catalogue.arguments import parse_period
-
     from cacheledger_app.cli.progress import progress_bar
+    from ledger.reports.catalogue.arguments import parse_period
     from ledger.services.evidence.pack_verification import read_external_checkpoints
     from ledger.services.evidence.packs import save_pack
 
@@ -80,7 +79,7 @@ def deposit(
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Copy each log's latest checkpoint to a place that the ledger's operator does not control.
+    """Copy each log's latest checkpoint to a folder or URL that the ledger's operator does not control.
 
     If a log is rewritten later, it fails `cacheledger verify --checkpoint`.
     """

@@ -77,7 +77,10 @@ def application(
 
 @app.command()
 def rotate(
-    purpose: Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
+    purpose: Annotated[
+        Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
+        typer.Argument(help="Which key to rotate."),
+    ],
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:

@@ -20,7 +20,7 @@ from ledger.access import administrator
 
 app = typer.Typer(help="Check, try, apply and show policies.", no_args_is_help=True)
 
-FileArgument = Annotated[Path, typer.Argument(help="A policy in TOML.")]
+FileArgument = Annotated[Path, typer.Argument(help="The policy file, in TOML.")]
 
 
 def _read_policy_file(file: Path) -> str:
@@ -72,7 +72,10 @@ def apply(file: FileArgument, home: HomeOption = None, author: AuthorOption = No
 
 @app.command()
 def show(
-    version: Annotated[int | None, typer.Argument(help="By default, the one in force now.")] = None,
+    version: Annotated[
+        int | None,
+        typer.Argument(help="The version's number, from `policy history`. By default, the one in force now."),
+    ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -23,7 +23,7 @@ hold_app = typer.Typer(
     help="Legal holds, which forbid erasure. `report holds` lists them.", no_args_is_help=True
 )
 
-_UNSEEN = "cacheledger: the ledger has not seen this id; check it and its letter case"
+_UNKNOWN_ID_WARNING = "cacheledger: the ledger has not seen this id; check it and its letter case"
 
 
 @hold_app.command()
@@ -31,7 +31,9 @@ def place(
     entity: Annotated[
         str,
         typer.Option(
-            "--entity", help="Whose person or document it is. With neither, the hold covers the whole entity."
+            "--entity",
+            help="The entity that the person or document belongs to. "
+            "Without --person or --document, the hold covers the whole entity.",
         ),
     ],
     reason: ReasonOption,
@@ -48,7 +50,7 @@ def place(
     with open_ledger(home) as ledger:
         result = place_hold(ledger, principal, entity, reason, person=person, document=document)
     if not result.known:
-        typer.echo(_UNSEEN, err=True)
+        typer.echo(_UNKNOWN_ID_WARNING, err=True)
     if as_json:
         print_json({"hold": result.hold})
     else:
@@ -57,13 +59,13 @@ def place(
 
 @hold_app.command()
 def lift(
-    hold: Annotated[int, typer.Argument(help="Its id, as `cacheledger report holds` shows.")],
+    hold: Annotated[int, typer.Argument(help="The hold's id, from `cacheledger report holds`.")],
     reason: ReasonOption,
     author: AuthorOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """End a hold."""
+    """End a legal hold, so that what it covered can be erased."""
     from ledger.services.privacy.holds import lift_hold
 
     with open_ledger(home) as ledger:
@@ -75,14 +77,24 @@ def lift(
 
 
 def erase(
-    entity: Annotated[str | None, typer.Option("--entity", help="Whose person or document it is.")] = None,
+    entity: Annotated[
+        str | None, typer.Option("--entity", help="The entity that the person or document belongs to.")
+    ] = None,
     person: PersonOption = None,
     document: DocumentOption = None,
     reason: Annotated[
-        str, typer.Option("--reason", help="Why. Required, except with --resume. It is erased with them.")
+        str,
+        typer.Option(
+            "--reason",
+            help="Why they are erased. Required, except with --resume. The reason is erased with them.",
+        ),
     ] = "",
     resume: Annotated[
-        int | None, typer.Option(metavar="ID", help="Finish an erasure that was interrupted.")
+        int | None,
+        typer.Option(
+            metavar="ID",
+            help="Finish the interrupted erasure with this id, from `cacheledger report erasures`.",
+        ),
     ] = None,
     wait: Annotated[
         int,
@@ -90,7 +102,7 @@ def erase(
             min=0,
             max=86_400,
             metavar="SECONDS",
-            help="Wait this long for the engines to purge, then erase regardless.",
+            help="Wait up to this long for the engines to purge, and then erase even if some have not.",
         ),
     ] = 30,
     author: AuthorOption = None,
@@ -116,4 +128,4 @@ def erase(
         receipt = run_report(ledger, principal, "receipt", erasure=result.erasure)
     print_report(receipt, as_json=as_json)
     if not result.known:
-        typer.echo(_UNSEEN, err=True)
+        typer.echo(_UNKNOWN_ID_WARNING, err=True)

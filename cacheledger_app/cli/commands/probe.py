@@ -30,11 +30,18 @@ WordsOption = Annotated[
     int,
     typer.Option(min=32, max=4000, help="Words in each generated text. It should be well over a cache page."),
 ]
-MaxRequestsOption = Annotated[int, typer.Option(min=1, max=10_000, help="The most requests to send.")]
-MaxTokensOption = Annotated[
-    int, typer.Option(min=1, max=10_000_000, help="The most prompt and output tokens to use.")
+MaxRequestsOption = Annotated[
+    int, typer.Option(min=1, max=10_000, help="The probe stops before it sends more requests than this.")
 ]
-MaxSecondsOption = Annotated[int, typer.Option(min=1, max=3600, help="The time limit for the whole probe.")]
+MaxTokensOption = Annotated[
+    int,
+    typer.Option(
+        min=1, max=10_000_000, help="The probe stops before it uses more prompt and output tokens than this."
+    ),
+]
+MaxSecondsOption = Annotated[
+    int, typer.Option(min=1, max=3600, help="The time limit for the whole probe, in seconds.")
+]
 
 
 def _target(
@@ -72,7 +79,9 @@ def isolation(
     url: UrlArgument,
     route: RouteOption,
     tenant: TenantOption = "probe-a",
-    other_tenant: Annotated[str, typer.Option(help="The second test tenant.")] = "probe-b",
+    other_tenant: Annotated[
+        str, typer.Option(help="The second test tenant, which must be another entity of the policy.")
+    ] = "probe-b",
     model: ModelOption = None,
     words: WordsOption = 300,
     max_requests: MaxRequestsOption = 100,
@@ -128,9 +137,11 @@ def _add_comparison(name: Literal["ab", "chaos"], help_text: str) -> None:
         ] = 5,
         words: WordsOption = 300,
         output_tokens: Annotated[
-            int, typer.Option(min=1, max=8192, help="The most tokens in each answer.")
+            int, typer.Option(min=1, max=8192, help="The limit on the tokens in each answer.")
         ] = 32,
-        min_agreement: Annotated[float, typer.Option(help="The fraction of answers that must agree.")] = 1.0,
+        min_agreement: Annotated[
+            float, typer.Option(help="The fraction of answers that must agree: above 0, and at most 1.")
+        ] = 1.0,
         max_requests: MaxRequestsOption = 100,
         max_tokens: MaxTokensOption = 50_000,
         max_seconds: MaxSecondsOption = 120,

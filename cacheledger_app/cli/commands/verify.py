@@ -8,6 +8,7 @@ import typer
 from cacheledger.core.errors import CheckFailed
 from cacheledger.core.times import END_OF_TIME_MS, format_instant
 from cacheledger_app.cli.options import HomeOption, JsonOption, open_ledger, print_json
+from cacheledger_app.cli.terminal import escape_unprintable
 from ledger.access import SYSTEM
 
 if TYPE_CHECKING:
@@ -19,14 +20,15 @@ KeysOption = Annotated[
     typer.Option(
         "--key",
         help="A verifier key to trust, or a file with one on each line. Keys that replaced it by rotation "
-        "are trusted too. May be repeated.",
+        "are trusted too. May be repeated. A pack needs one; for a ledger, the default is its own keys.",
     ),
 ]
 CheckpointsOption = Annotated[
     list[Path] | None,
     typer.Option(
         "--checkpoint",
-        help="A checkpoint that was kept outside the ledger, or a folder of deposited ones. May be repeated.",
+        help="A checkpoint file that was kept outside the ledger, or a folder of deposited ones. "
+        "May be repeated.",
     ),
 ]
 
@@ -143,4 +145,4 @@ def _print_pack(pack: "VerifiedPack") -> None:
         *(f"  - {each}" for each in unproven_claims(pack)),
     ]
     for line in lines:  # The pack's text is someone else's, so even its newlines are escaped.
-        typer.echo("".join(each if each.isprintable() else repr(each)[1:-1] for each in line))
+        typer.echo(escape_unprintable(line))

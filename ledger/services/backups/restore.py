@@ -34,7 +34,7 @@ class RestoreResult(NamedTuple):
     tombstones_restored: int
     links_destroyed: int
     verification: LedgerVerification
-    """Of the restored logs. They stay restored even if it failed."""
+    """The verification of the restored logs. They stay restored even if it failed."""
     missing_key_files: list[str]
     """A missing key is reported and not refused, since it must not cost the whole ledger."""
     missing_pseudonym_keys: list[str]

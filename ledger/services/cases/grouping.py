@@ -156,7 +156,7 @@ def query_case_findings(
 
 
 def _ledger_residency_rows(reader: LedgerReader, filters: Filters) -> Iterator[dict[str, Any]]:
-    """A ledger in the wrong place has no entries to count, so each day counts and reopens the case."""
+    """Each day that the ledger is in a forbidden jurisdiction counts as a finding, and reopens the case."""
     period = filters.period
     for found in residency_findings(reader, Filters(entities=filters.entities)):
         first, last = found["first_ms"], found["last_ms"]

@@ -1,4 +1,4 @@
-"""What the consumer relies on, held by both transports."""
+"""The guarantees that the consumer relies on, tested on both transports."""
 
 import pytest
 

@@ -18,7 +18,7 @@ from tests.support.events import POLICY, send, start
 
 
 @pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:", "sqlite:///typo/ledger.db"])
-def test_a_sqlite_url_with_no_place_for_its_file_makes_nothing(home, tmp_path, monkeypatch, url):
+def test_a_sqlite_url_in_a_missing_folder_creates_nothing(home, tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     assert "names no file" in run(replace(home, database_url=url), "verify", status=2).stderr
     assert list(tmp_path.iterdir()) == [home.folder]
@@ -64,7 +64,7 @@ def test_an_auditors_key_does_not_pass_a_ledger_that_nothing_signed(ledger, monk
     assert answer(ledger.home, "verify", "--key", key, status=1)["verified"] is False
 
 
-def test_a_kept_checkpoint_that_does_not_open_is_named(home, tmp_path):
+def test_an_external_checkpoint_that_does_not_verify_is_named(home, tmp_path):
     (kept := tmp_path / "march.checkpoint").write_text(POLICY)
     assert "march.checkpoint: " in run(home, "verify", "--checkpoint", kept, status=1).stderr
 

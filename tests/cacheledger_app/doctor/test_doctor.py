@@ -9,14 +9,16 @@ from cacheledger.clock import now_ms
 from cacheledger.home import Home
 from cacheledger.transport.kafka import ensure_topic
 from cacheledger_app.doctor import controls
+from cacheledger_app.doctor.runner import run_checks
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import publish_controls
+from tests.support.clock import FakeClock
 from tests.support.command import answer, run
 from tests.support.events import POLICY, hit, record, send, spool, start
 
 
 @pytest.fixture(autouse=True)
-def patient(monkeypatch):
+def long_timeouts(monkeypatch):
     """A heartbeat stays fresh, however slow the machine."""
     monkeypatch.setattr(controls, "FRESH_MS", 600_000)
     monkeypatch.setattr(controls, "LISTEN_S", 60)
@@ -28,12 +30,12 @@ def found(home, status, kind="fault"):
     return "\n".join("{check}: {found} {mend}".format_map(each) for each in checks if each["status"] == kind)
 
 
-def test_a_home_with_no_ledger_is_a_fault_and_stays_unmade(home):
+def test_a_home_with_no_ledger_is_a_fault_and_is_not_created(home):
     assert "There is no ledger" in run(home, "doctor", status=1).stdout
     assert not home.folder.exists()
 
 
-def test_a_sound_installation_passes_and_each_thing_broken_is_named(ledger, home, monkeypatch):
+def test_a_healthy_installation_passes_and_each_problem_is_named(ledger, home):
     now = now_ms()
     ledger.apply_policy(POLICY, "policy", "ana")
     send(ledger, [start(now, heartbeat_ms=600_000), hit(at=now)])
@@ -52,12 +54,12 @@ def test_a_sound_installation_passes_and_each_thing_broken_is_named(ledger, home
     for words in ("last day: 3.", "50.0% of the last day's", "events have waited", "batch.json let any user"):
         assert words in warnings
 
-    monkeypatch.setattr(controls, "now_ms", lambda: now_ms() + 3_600_000)
     (home.folder / "alerts.toml").write_text("[finance")
     home.key_file("checkpoint").unlink()
     with ledger.database.writing() as connection:
         connection.execute(text("UPDATE logs SET size = 1, edge = zeroblob(32) WHERE name = 'local'"))
-    faults = [line.partition(":")[0] for line in found(home, 1).splitlines()]
+    an_hour_later = FakeClock(now_ms() + 3_600_000)
+    faults = [each.check for each in run_checks(home, an_hour_later) if each.status == "fault"]
     assert faults == ["signing", "logs", "consumer", "alerts"]
     assert not home.key_file("checkpoint").exists()
 

@@ -158,7 +158,7 @@ def test_chaos_finds_an_answer_that_needed_a_dropped_message_and_reuse_across_a_
 @pytest.mark.parametrize(
     ("bound", "limit", "field"), [("requests", 9, "requests"), ("tokens", 1500, "tokens")]
 )
-def test_a_probe_stops_at_its_limit_and_what_is_left_is_no_pass(ledger, engine, bound, limit, field):
+def test_a_probe_stops_at_its_limit_and_the_remaining_checks_do_not_pass(ledger, engine, bound, limit, field):
     found = results(ledger, engine, "isolation", f"--max-{bound}", limit, status=1)
     [recorded] = ledger.admin_actions(ProbeRecorded)
     assert (found["other_user"], recorded.act.result) == ("not_checked", "not_checked")

@@ -7,7 +7,7 @@ from tests.faults.fleet import ENGINES
 from tests.faults.moments import freeze_in_a_write
 
 
-def test_another_takes_over_and_the_sleeper_wakes_to_write_nothing_twice(served):
+def test_another_takes_over_and_the_frozen_one_writes_nothing_twice_when_it_resumes(served):
     fleet = served
     for name in ENGINES[:3]:
         fleet.engine(name).load()

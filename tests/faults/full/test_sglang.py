@@ -71,7 +71,7 @@ def test_sglang_serves_through_each_fault_and_the_ledger_agrees_with_its_answers
     assert answers.keys() - found.keys() <= in_doubt
     assert all(found[name] == [answers[name]] for name in answers.keys() & found.keys())
     holes = command.answer(fleet.home, "report", "coverage")["holes"]
-    assert {hole["kind"] for hole in holes if hole["boot"]} == {"unknown_tail", "dropped"}
+    assert {gap["kind"] for gap in holes if gap["boot"]} == {"unknown_tail", "dropped"}
     command.run(fleet.home, "verify")
     print(f"{len(answers)} requests; {len(answers.keys() - found.keys())} lost with the tracker")
 

@@ -63,7 +63,7 @@ def test_a_missing_sequence_is_a_gap_until_it_arrives(each_ledger):
     assert (missing(each_ledger), len(of_kind(each_ledger, GapClosed))) == ([], 1)
 
 
-def test_a_boot_first_heard_at_five_lacks_zero_to_four(ledger):
+def test_a_boot_first_seen_at_sequence_five_lacks_zero_to_four(ledger):
     send(ledger, [hit()], 5)
     assert missing(ledger) == [(0, 4)]
     send(ledger, [hit()], 2)

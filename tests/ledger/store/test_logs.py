@@ -96,7 +96,7 @@ def test_entries_on_every_side_of_a_tile_or_bundle_can_be_proved(each_ledger):
     ],
     ids=["edited", "shortened", "reordered", "damaged", "deleted", "truncated", "node", "note", "head"],
 )
-def test_each_kind_of_tampering_fails_with_its_place(each_ledger, statement, place):
+def test_each_kind_of_tampering_fails_with_its_location(each_ledger, statement, place):
     fill(each_ledger)
     as_the_owner(each_ledger, statement)
     assert place in problem(each_ledger)

@@ -29,7 +29,7 @@ def erase(ledger, name):
     ledger.database.scrub()
 
 
-def test_entries_hold_handles_and_never_a_pseudonym_or_outside_id(each_ledger):
+def test_entries_hold_handles_and_never_a_pseudonym_or_external_id(each_ledger):
     send(each_ledger, [her_hit(), store(of=MINE)])
     send(each_ledger, [exposure(of=MINE, consumer_person=ANNA), eviction(of=MINE)])
     written = b"".join(leaves(each_ledger))

@@ -79,7 +79,7 @@ def test_an_attempt_to_widen_is_reported_and_narrowing_is_not():
     assert not label(Span("user", unsigned=[Label(scope="turn", sensitivity="personal")])).widening_refused
 
 
-def test_no_outside_id_survives_labelling():
+def test_no_external_id_survives_labelling():
     result = label(Span("document", [Label(document="file-9", version="rev-3", subjects=("user-2",))]))
     assert not [each for each in ("user-1", "user-2", "chat-1", "file-9", "rev-3") if each in repr(result)]
     assert result.segments[0].subjects == (pseudonym(KEY, "person", "alpha", "user-2"),)

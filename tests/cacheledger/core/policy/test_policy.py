@@ -46,7 +46,7 @@ def test_letter_case_and_line_ends_do_not_change_a_policy():
     ],
     ids=lambda value: value[-30:],
 )
-def test_a_bad_policy_names_the_file_the_place_and_the_cause(text, message):
+def test_a_bad_policy_names_the_file_the_key_and_the_cause(text, message):
     with pytest.raises(BadInput, match=f"^p.toml: {message}"):
         parse_policy(text, "p.toml")
 
@@ -60,6 +60,6 @@ def test_a_policy_may_begin_at_a_local_time():
     assert parse_policy("effective = 2026-08-01T00:00:00+09:00")[1] == parse_instant("2026-07-31T15:00:00Z")
 
 
-def test_a_line_that_is_not_toml_is_quoted_with_what_cannot_be_seen():
+def test_a_line_that_is_not_toml_is_quoted_with_invisible_characters_escaped():
     with pytest.raises(BadInput, match=r"line 2.*'preset =\\xa0\"strict\"'"):
         parse_policy('effective = 2026-01-01\npreset =\xa0"strict"\n')

@@ -53,7 +53,7 @@ def between(scope, writer, consumer):
         ("none", ("p", "u", "c", "1"), ("p", "u", "c", "1"), "violation"),
     ],
 )
-def test_a_consumer_must_share_every_id_of_the_scope(scope, writer, consumer, expected):
+def test_a_recipient_must_share_every_id_of_the_scope(scope, writer, consumer, expected):
     assert between(scope, writer, consumer) == ([f"out_of_scope {expected}"] if expected else [])
 
 
@@ -96,7 +96,7 @@ def test_a_transfer_holds_through_its_last_day_and_no_longer():
     assert [each.code for each in court.verdict("dubai", after)[1].findings] == ["residency_stored"]
 
 
-def test_the_consumers_place_is_a_fact_of_its_own():
+def test_the_recipients_jurisdiction_is_judged_separately():
     assert found(exposure(consumer="gamma"), TRANSFER) == [
         "cross_entity violation",
         "residency_consumer violation",

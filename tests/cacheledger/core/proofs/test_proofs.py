@@ -88,7 +88,7 @@ def test_every_proof_holds_and_none_survives_a_changed_hash():
                 assert fails(check_consistency, index + 1, size, old_root, root, changed)
 
 
-def test_a_checkpoint_opens_only_unchanged_and_under_its_own_key():
+def test_a_checkpoint_verifies_only_unchanged_and_under_its_own_key():
     checkpoint = Checkpoint("example/local", 12, HASHES[0])
     note = sign_checkpoint(checkpoint, "example", KEY)
     witness = sign_checkpoint(checkpoint, "witness", Key("w", bytes(32))).rpartition("\n\n")[2]
@@ -99,7 +99,7 @@ def test_a_checkpoint_opens_only_unchanged_and_under_its_own_key():
         assert fails(open_checkpoint, changed, [VERIFIER]), place
 
 
-def test_a_checkpoint_opens_with_sixteen_post_quantum_signatures_but_not_with_a_malformed_one():
+def test_a_checkpoint_verifies_with_sixteen_post_quantum_signatures_but_not_with_a_malformed_one():
     checkpoint = Checkpoint("example/local", 12, HASHES[0])
     note = sign_checkpoint(checkpoint, "example", KEY)
 

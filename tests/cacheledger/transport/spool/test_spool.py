@@ -10,7 +10,7 @@ import pytest
 from cacheledger.core.errors import BadInput
 from cacheledger.transport.record import Record
 from cacheledger.transport.spool import SpoolBusy, SpoolWriter, frames
-from cacheledger.transport.spool import writer as writers
+from cacheledger.transport.spool.writer import FILE_AGE_S, RECOUNT_S
 from tests.support.data import CHECKOUT
 
 RECORD = Record("engine", {}, b"x" * 1000)
@@ -20,13 +20,13 @@ def test_the_size_limit_covers_the_folder_and_consuming_makes_room(spool):
     both = [spool.writer(name, max_bytes=50_000) for name in "ab"]
     accepted = 0
     for n in range(200):
-        spool.clock.advance(20 * writers.RECOUNT_S)
+        spool.clock.advance(20 * RECOUNT_S)
         accepted += both[n % 2].append(RECORD)
     assert 49_000 < both[0].size_bytes() <= 50_000
     source = spool.source()
     assert [each.record for each in spool.read(source, accepted)] == [RECORD] * accepted
     assert source.poll(0) == []
-    spool.clock.advance(2 * writers.RECOUNT_S)
+    spool.clock.advance(2 * RECOUNT_S)
     assert both[0].append(RECORD)
 
 
@@ -98,7 +98,7 @@ def test_a_file_removed_before_it_was_read_is_reported(spool):
 def test_records_stay_until_done_and_no_longer(spool):
     writer, source = spool.writer(), spool.source()
     writer.append(RECORD)
-    spool.clock.advance(writers.FILE_AGE_S)
+    spool.clock.advance(FILE_AGE_S)
     writer.sync()
     got = source.poll(0)
     assert source.poll(0) == []
@@ -114,7 +114,7 @@ def test_an_outage_does_not_make_a_file_for_every_heartbeat(spool):
     writer = spool.writer()
     for _ in range(50):
         assert writer.append(RECORD)
-        spool.clock.advance(writers.FILE_AGE_S)
+        spool.clock.advance(FILE_AGE_S)
     assert len(list(spool.folder.glob("*/*.spool"))) == 2
 
 
@@ -122,7 +122,7 @@ def test_a_writer_outlives_the_removal_of_its_folder(spool):
     writer = spool.writer()
     writer.append(RECORD)
     shutil.rmtree(spool.folder)
-    spool.clock.advance(writers.FILE_AGE_S)
+    spool.clock.advance(FILE_AGE_S)
     assert writer.append(RECORD)
     assert [each.record for each in spool.source().poll(0)] == [RECORD]
 

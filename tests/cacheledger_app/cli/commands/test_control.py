@@ -32,7 +32,7 @@ def test_each_command_publishes_with_no_consumer_running(home, tmp_path):
     assert [row["state"] for row in answer(home, "controls")["purges"]] == ["pending", "not_purged"]
 
 
-def test_waiting_succeeds_only_once_every_engine_has_answered(ledger, home):
+def test_waiting_succeeds_only_once_every_engine_has_acknowledged(ledger, home):
     replica = FakeReplica(ledger)
     switch = answer(home, "switch", "off", "--all", "--wait", 0, *WHY, status=1)["control"]
     late = threading.Timer(0.5, replica.acknowledge)
@@ -70,7 +70,7 @@ def test_an_id_that_the_ledger_never_saw_is_pointed_out(ledger, home):
         (("controls", 10**30), "no switch or purge"),
     ],
 )
-def test_a_doubtful_order_is_refused_and_records_nothing(ledger, home, arguments, message):
+def test_an_ambiguous_control_is_refused_and_records_nothing(ledger, home, arguments, message):
     assert message in run(home, *arguments, status=2).stderr
     assert not any(ledger.sizes().values())
 

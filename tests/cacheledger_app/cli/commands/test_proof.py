@@ -85,7 +85,7 @@ def test_a_gap_that_was_edited_out_of_the_folds_state_fails_verification(ledger,
     run(home, "verify")
 
 
-def test_dropping_a_record_that_was_set_aside_is_a_recorded_act(ledger, home):
+def test_dropping_a_dead_letter_is_a_recorded_admin_action(ledger, home):
     deliver(ledger, [Record("dubai", {}, b"junk")])
     [kept] = answer(home, "set-aside", "list")["set_aside"]
     run(home, "set-aside", "drop", kept["digest"], "--author", "operator")

@@ -1,4 +1,4 @@
-"""One cause is one case, and its status follows from its acts and its findings."""
+"""One cause is one case, and its status follows from its admin actions and its findings."""
 
 from datetime import date
 
@@ -138,7 +138,7 @@ def test_a_note_is_never_in_the_log_and_goes_with_the_person(ledger, home):
     assert [row["note"] for row in answer(home, "case", "show", case)["acts"]] == ["after", None]
 
 
-def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_the_acts(ledger, home):
+def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_the_actions(ledger, home):
     overlaps(ledger, 1, 2, 3, 4, 5, consumer="beta")
     case = only_id(ledger)
     run(home, "case", "assign", case, "bo", "--note", "about beta")
@@ -157,7 +157,7 @@ def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_
             case_detail(reader, case)
 
 
-def test_a_ledger_in_the_wrong_place_is_a_case_that_reopens_while_it_lasts(ledger, home):
+def test_a_ledger_in_a_forbidden_jurisdiction_is_a_case_that_reopens_while_it_lasts(ledger, home):
     ledger.apply_policy(POLICY + '[ledger]\njurisdiction = "de"', "p", "ana")
     send(ledger, [exposure()])
     assert listed(ledger, "cause", "owner") == [("ledger_residency", "alpha")]
@@ -168,7 +168,7 @@ def test_a_ledger_in_the_wrong_place_is_a_case_that_reopens_while_it_lasts(ledge
         assert cases(reader).table("cases").rows[0]["status"] == "reopened"
 
 
-def test_a_bad_act_is_refused_and_records_nothing(ledger, home):
+def test_a_bad_action_is_refused_and_records_nothing(ledger, home):
     overlaps(ledger, 64)
     case, before = only_id(ledger), ledger.sizes()
     for arguments, said in (

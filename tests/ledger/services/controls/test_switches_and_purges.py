@@ -1,6 +1,4 @@
-"""Switches and purges: what is recorded, what engines are told, and what their answers come to."""
-
-import time
+"""Switches and purges: what is recorded, what is sent to engines, and what they acknowledge."""
 
 import pytest
 
@@ -14,6 +12,7 @@ from ledger.reports.compliance.audit import audit_trail
 from ledger.reports.controls import control, controls
 from ledger.services.controls import changes, watcher
 from ledger.services.controls.purges import abandon_purge
+from ledger.services.controls.switches import resume_reuse
 from ledger.store import tables, vault
 from tests.support.controls import ANA, FakeReplica, active_controls, add_control, end_switch
 from tests.support.events import POLICY, leaves
@@ -24,7 +23,7 @@ def settled(monkeypatch):
     monkeypatch.setattr(watcher, "SETTLE_MS", 0)
 
 
-def answers(ledger, entry, *keys):
+def replica_states(ledger, entry, *keys):
     with LedgerReader(ledger, EVERYONE) as reader:
         rows = control(reader, entry).table("replicas").rows
     return [tuple(row[key] for key in keys) if keys else row["state"] for row in rows]
@@ -42,7 +41,7 @@ def test_the_version_grows_with_each_change_and_only_then(each_ledger):
     ended = end_switch(ledger, switch)
     assert (active_controls(ledger).version, active_controls(ledger).switches) == (ended + 1, ())
     with pytest.raises(BadInput, match="no switch"):
-        end_switch(ledger, switch)
+        resume_reuse(ledger, ANA, switch, "again")
 
 
 def test_engines_get_the_policy_in_force_and_those_to_come(ledger):
@@ -84,83 +83,84 @@ def test_a_purge_outlives_erasure_until_every_engine_reports_and_then_leaves_not
     assert [receipt.value(key) for key in ("reason", "state", "done")] == ["Erased.", "evicted", True]
 
 
-def test_a_new_purge_stays_open_for_engines_not_yet_heard(ledger):
+def test_a_new_purge_stays_open_for_engines_that_have_not_reported_yet(ledger):
     add_control(ledger, "purge", entity="alpha")
     assert watcher.ControlWatcher(ledger).step() == 0
     assert len(active_controls(ledger).purges) == 1
 
 
-def test_a_switch_is_pending_until_answered_and_an_observer_never_acknowledges(ledger):
+def test_a_switch_is_pending_until_acknowledged_and_an_observer_never_acknowledges(ledger):
     ledger.apply_policy(POLICY, "p", "ana")
     enforcing = FakeReplica(ledger, "fra", boot="00000000000000bb")
     observing = FakeReplica(ledger, "lon", boot="00000000000000cc", mode="observe")
     enforcing.acknowledge()
     switch = add_control(ledger, "switch_off")
-    assert answers(ledger, switch) == ["pending", "pending", "not_enforcing"]
+    assert replica_states(ledger, switch) == ["pending", "pending", "not_enforcing"]
     enforcing.acknowledge()
     observing.acknowledge()
-    assert answers(ledger, switch) == ["pending", "acknowledged", "not_enforcing"]
-    assert answers(ledger, add_control(ledger, "switch_off", engine="fra")) == ["pending"]
+    assert replica_states(ledger, switch) == ["pending", "acknowledged", "not_enforcing"]
+    assert replica_states(ledger, add_control(ledger, "switch_off", engine="fra")) == ["pending"]
     FakeReplica(ledger, "fra", boot="00000000000000dd")
-    assert answers(ledger, switch)[1] == "pending"
+    assert replica_states(ledger, switch)[1] == "pending"
 
 
-def test_both_processes_of_a_rolling_restart_must_answer(ledger):
+def test_both_processes_of_a_rolling_restart_must_acknowledge(ledger, clock):
     old, new = FakeReplica(ledger), FakeReplica(ledger, boot="00000000000000bb")
-    time.sleep(0.002)
+    clock.advance(1)
     old.say(Heartbeat(now_ms()))
     switch = add_control(ledger, "switch_off")
     new.acknowledge()
-    assert answers(ledger, switch) == ["pending", "acknowledged"]
+    assert replica_states(ledger, switch) == ["pending", "acknowledged"]
 
 
-def test_a_receipt_tells_unreachable_from_evicted_by_tier(ledger, settled):
+def test_a_receipt_distinguishes_unreachable_from_evicted_by_tier(ledger, settled, clock):
     replica = FakeReplica(ledger, contract=CacheContract("m", tiers=("device", "host")))
     purge = add_control(ledger, "purge", entity="alpha")
-    assert answers(ledger, purge) == ["pending", "pending"]
+    assert replica_states(ledger, purge) == ["pending", "pending"]
     replica.acknowledge()
-    assert answers(ledger, purge) == ["unreachable", "unreachable"]
+    assert replica_states(ledger, purge) == ["unreachable", "unreachable"]
     replica.purged(purge, {"device": 90}, {"host": 40})
-    assert answers(ledger, purge, "tier", "state", "evicted_tokens", "remaining_tokens") == [
+    assert replica_states(ledger, purge, "tier", "state", "evicted_tokens", "remaining_tokens") == [
         ("device", "evicted", 90, 0),
         ("host", "unreachable", 0, 40),
     ]
     for doubt in ({"in_flight": 1}, {"unobserved": True}):
         replica.purged(purge, {"device": 90, "host": 40}, **doubt)
-        assert answers(ledger, purge) == ["unreachable", "unreachable"]
+        assert replica_states(ledger, purge) == ["unreachable", "unreachable"]
         assert watcher.ControlWatcher(ledger).step() == 0
     replica.purged(purge, {"device": 95, "host": 40})
     assert watcher.ControlWatcher(ledger).step() == 1
-    time.sleep(0.002)
+    clock.advance(1)
     FakeReplica(ledger, boot="00000000000000bb")
     FakeReplica(ledger, "new", boot="00000000000000cc")
-    assert answers(ledger, purge, "state", "evicted_tokens") == [("evicted", 95), ("evicted", 40)]
+    assert replica_states(ledger, purge, "state", "evicted_tokens") == [("evicted", 95), ("evicted", 40)]
 
 
 def test_a_lower_tier_is_not_evicted_while_a_higher_one_could_refill_it(ledger):
     replica = FakeReplica(ledger, contract=CacheContract("m", tiers=("device", "host")))
     purge = add_control(ledger, "purge", entity="alpha")
     replica.purged(purge, {"host": 40}, {"device": 90})
-    assert answers(ledger, purge) == ["unreachable", "unreachable"]
+    assert replica_states(ledger, purge) == ["unreachable", "unreachable"]
 
 
-def test_a_restarted_tracker_ends_no_cache_and_a_restarted_engine_does(ledger):
+def test_a_restarted_tracker_ends_no_cache_and_a_restarted_engine_does(ledger, clock):
     FakeReplica(ledger, mode="observe")
     purge = add_control(ledger, "purge", entity="alpha")
-    time.sleep(0.002)
+    clock.advance(1)
     FakeReplica(ledger, mode="observe", boot="00000000000000bb").say(
         EventLoss(now_ms(), now_ms(), 0, "tracker restarted")
     )
-    assert answers(ledger, purge) == ["not_enforcing"]
+    assert replica_states(ledger, purge) == ["not_enforcing"]
+    clock.advance(1)
     FakeReplica(ledger, mode="observe", boot="00000000000000cc")
-    assert answers(ledger, purge) == ["ended"]
+    assert replica_states(ledger, purge) == ["ended"]
 
 
 def test_a_stop_ends_what_was_in_memory_but_not_in_storage(ledger):
     replica = FakeReplica(ledger, contract=CacheContract("m", tiers=("device", "storage")))
     purge = add_control(ledger, "purge", entity="alpha")
     replica.say(EngineStop(now_ms()))
-    assert answers(ledger, purge) == ["ended", "pending"]
+    assert replica_states(ledger, purge) == ["ended", "pending"]
 
 
 def test_an_abandoned_purge_is_never_called_unreachable(ledger):
@@ -168,7 +168,7 @@ def test_an_abandoned_purge_is_never_called_unreachable(ledger):
     purge = add_control(ledger, "purge", entity="alpha")
     abandon_purge(ledger, ANA, purge, "host lost")
     replica.acknowledge()
-    assert (answers(ledger, purge), active_controls(ledger).purges) == (["not_purged"], ())
+    assert (replica_states(ledger, purge), active_controls(ledger).purges) == (["not_purged"], ())
 
 
 def test_a_limited_viewer_sees_no_other_entitys_controls(ledger):

@@ -1,8 +1,7 @@
-"""Exposure limits and automatic trips."""
+"""The watcher: exposure limits, finding rates and budgets that trigger controls. Time is fake."""
 
 import itertools
 import threading
-import time
 
 import pytest
 
@@ -16,22 +15,26 @@ from tests.support.command import answer, run
 from tests.support.controls import FakeReplica, active_controls, add_control, end_switch
 from tests.support.events import POLICY, exposure, hit, labels
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 REQUESTS = (f"r{n}" for n in itertools.count())
 
 
-def rule(ledger, table, **settings):
+def apply_rule(ledger, table, **settings):
     lines = "\n".join(f"{key} = {value!r}" for key, value in {"id": "rule", **settings}.items())
     ledger.apply_policy(f"{POLICY}\n[[{table}]]\n{lines}", "p", "ana")
 
 
-def named(ledger, who="noor", kind="person"):
+def pseudonym_of(ledger, who="noor", kind="person"):
     return pseudonym(ledger.home.key("pseudonym"), kind, "alpha", who)
 
 
 def reuse(replica, times=1, who="noor", ahead_ms=0, segments=1, **more):
-    time.sleep(0.002)
+    replica.ledger.clock.sleep(0.002)
     at = now_ms() + ahead_ms
-    of = labels(**{"scope": "user", "sensitivity": "personal", "person": named(replica.ledger, who), **more})
+    of = labels(
+        **{"scope": "user", "sensitivity": "personal", "person": pseudonym_of(replica.ledger, who), **more}
+    )
     requests = itertools.islice(REQUESTS, times)
     replica.say(
         *(
@@ -40,18 +43,18 @@ def reuse(replica, times=1, who="noor", ahead_ms=0, segments=1, **more):
             for _ in range(segments)
         )
     )
-    time.sleep(0.002)
+    replica.ledger.clock.sleep(0.002)
 
 
 def leak(replica, times, owner="alpha", ahead_ms=0):
-    time.sleep(0.002)
+    replica.ledger.clock.sleep(0.002)
     at, of = now_ms() + ahead_ms, labels(owner=owner)
-    consumer = "beta" if owner == "alpha" else "alpha"
-    replica.say(*(exposure(next(REQUESTS), consumer, at=at, of=of) for _ in range(times)))
-    time.sleep(0.002)
+    recipient = "beta" if owner == "alpha" else "alpha"
+    replica.say(*(exposure(next(REQUESTS), recipient, at=at, of=of) for _ in range(times)))
+    replica.ledger.clock.sleep(0.002)
 
 
-def test_with_no_rule_the_watch_opens_no_projection(ledger):
+def test_with_no_rule_the_watcher_opens_no_projection(ledger):
     ledger.apply_policy(POLICY, "p", "ana")
     add_control(ledger, "switch_off")
     assert ControlWatcher(ledger).step() == 0
@@ -59,40 +62,40 @@ def test_with_no_rule_the_watch_opens_no_projection(ledger):
 
 
 def test_requests_are_counted_across_replicas_and_trip_once(each_ledger):
-    ledger, watching = each_ledger, ControlWatcher(each_ledger)
-    rule(ledger, "exposure_limits", reuses=4)
+    ledger, control_watcher = each_ledger, ControlWatcher(each_ledger)
+    apply_rule(ledger, "exposure_limits", reuses=4)
     first, second = FakeReplica(ledger), FakeReplica(ledger, replica=1, boot="00000000000000bb")
     reuse(first, 2, segments=3)
     reuse(first, 3, who="omar")
     reuse(first, 9, sensitivity="confidential")
-    assert watching.step() == 0
+    assert control_watcher.step() == 0
     reuse(second)
-    assert watching.step() == 0
+    assert control_watcher.step() == 0
     reuse(second)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
     [switch] = active_controls(ledger).switches
-    assert (switch.cause, switch.target.people) == ("exposure_limit", (named(ledger),))
+    assert (switch.cause, switch.target.people) == ("exposure_limit", (pseudonym_of(ledger),))
     reuse(first, 5)
-    assert [watching.step(), ControlWatcher(ledger).step()] == [0, 0]
+    assert [control_watcher.step(), ControlWatcher(ledger).step()] == [0, 0]
 
 
 def test_counts_add_up_over_the_logs_of_partitions(ledger):
     from cacheledger.core.batches import Batch
     from ledger.store.writer import DecodedBatch, LogWriter
 
-    rule(ledger, "exposure_limits", reuses=2)
-    watching = ControlWatcher(ledger)
+    apply_rule(ledger, "exposure_limits", reuses=2)
+    control_watcher = ControlWatcher(ledger)
     for number in range(2):
-        of = labels(sensitivity="personal", person=named(ledger))
+        of = labels(sensitivity="personal", person=pseudonym_of(ledger))
         batch = Batch("dubai", number, f"{number:016x}", 0, [exposure(f"q{number}", at=now_ms() + 5, of=of)])
         LogWriter(ledger.database).write(
             f"kafka-{number}", [DecodedBatch(batch, "d", bytes)], {}, now_ms() + 5
         )
-        assert watching.step() == number
+        assert control_watcher.step() == number
 
 
-def test_racing_watches_record_one_trip(each_ledger):
-    rule(each_ledger, "exposure_limits", reuses=1)
+def test_racing_watchers_record_one_trip(each_ledger):
+    apply_rule(each_ledger, "exposure_limits", reuses=1)
     reuse(FakeReplica(each_ledger))
     threads = [threading.Thread(target=ControlWatcher(each_ledger).step) for _ in range(3)]
     for thread in threads:
@@ -103,69 +106,78 @@ def test_racing_watches_record_one_trip(each_ledger):
 
 
 def test_revalidation_lifts_the_limit_and_only_new_reuse_trips_it_again(ledger, home):
-    rule(ledger, "exposure_limits", reuses=2)
-    replica, watching = FakeReplica(ledger), ControlWatcher(ledger)
+    apply_rule(ledger, "exposure_limits", reuses=2)
+    replica, control_watcher = FakeReplica(ledger), ControlWatcher(ledger)
     reuse(replica, 2, ahead_ms=60_000)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
     done = answer(home, "revalidate", "--entity", "alpha", "--person", "noor", "--reason", "checked")
     assert len(done["switched_on"]) == 1
     reuse(replica)
-    assert [watching.step(), ControlWatcher(ledger).step(), active_controls(ledger).switches] == [0, 0, ()]
+    assert [control_watcher.step(), ControlWatcher(ledger).step(), active_controls(ledger).switches] == [
+        0,
+        0,
+        (),
+    ]
     reuse(replica)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
 
 
-def test_a_limit_that_needs_consent_is_not_lifted_by_less(ledger, home):
-    rule(ledger, "exposure_limits", reuses=2, action="consent")
-    replica, watching = FakeReplica(ledger), ControlWatcher(ledger)
+def test_a_limit_that_needs_consent_is_not_lifted_without_it(ledger, home):
+    apply_rule(ledger, "exposure_limits", reuses=2, action="consent")
+    replica, control_watcher = FakeReplica(ledger), ControlWatcher(ledger)
     renew = ("revalidate", "--entity", "alpha", "--person", "noor", "--reason", "checked")
     reuse(replica)
     run(home, *renew)
     reuse(replica)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
     assert "needs consent" in run(home, *renew).stdout
     assert active_controls(ledger).switches
     run(home, *renew, "--consent")
-    assert (watching.step(), active_controls(ledger).switches) == (0, ())
+    assert (control_watcher.step(), active_controls(ledger).switches) == (0, ())
 
 
 def test_the_count_is_the_data_subjects_or_else_the_documents(ledger):
-    rule(ledger, "exposure_limits", reuses=2, action="purge")
-    replica, file = FakeReplica(ledger), named(ledger, "cv", "document")
+    apply_rule(ledger, "exposure_limits", reuses=2, action="purge")
+    replica, file = FakeReplica(ledger), pseudonym_of(ledger, "cv", "document")
     for reader in ("ali", "omar"):
-        reuse(replica, who=reader, subjects=(named(ledger),), document=named(ledger, "chart", "document"))
+        reuse(
+            replica,
+            who=reader,
+            subjects=(pseudonym_of(ledger),),
+            document=pseudonym_of(ledger, "chart", "document"),
+        )
         reuse(replica, who=reader, document=file)
     assert [ControlWatcher(ledger).step(), ControlWatcher(ledger).step()] == [2, 0]
     assert {each.target.people + each.target.documents for each in active_controls(ledger).purges} == {
-        (named(ledger),),
+        (pseudonym_of(ledger),),
         (file,),
     }
 
 
-def test_reuse_past_the_time_limit_trips(ledger):
-    rule(ledger, "exposure_limits", after_s=1)
-    replica, watching = FakeReplica(ledger), ControlWatcher(ledger)
+def test_reuse_past_the_time_limit_trips(ledger, clock):
+    apply_rule(ledger, "exposure_limits", after_s=1)
+    replica, control_watcher = FakeReplica(ledger), ControlWatcher(ledger)
     reuse(replica, 5)
-    assert watching.step() == 0
-    time.sleep(1)
+    assert control_watcher.step() == 0
+    clock.advance(1)
     reuse(replica)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
 
 
-def test_history_replayed_traffic_and_the_erased_trip_nothing(ledger):
+def test_earlier_reuse_replayed_traffic_and_erased_people_trip_nothing(ledger):
     real, traced = FakeReplica(ledger), FakeReplica(ledger, "trace", boot="00000000000000bb", origin="trace")
     reuse(real)
-    rule(ledger, "exposure_limits", reuses=1)
+    apply_rule(ledger, "exposure_limits", reuses=1)
     reuse(traced)
     reuse(real, who="omar")
     with ledger.database.writing() as connection:
-        vault.erase(connection, [named(ledger, "omar")], now_ms())
+        vault.erase(connection, [pseudonym_of(ledger, "omar")], now_ms())
     assert ControlWatcher(ledger).step() == 0
 
 
-def test_with_too_many_trips_to_name_the_entity_is_switched_off(ledger, monkeypatch):
+def test_too_many_triggers_become_one_switch_on_the_entity(ledger, monkeypatch):
     monkeypatch.setattr(watcher, "MAX_TRIGGERED_CONTROLS", 1)
-    rule(ledger, "exposure_limits", reuses=1)
+    apply_rule(ledger, "exposure_limits", reuses=1)
     replica = FakeReplica(ledger)
     for who in "abcd":
         reuse(replica, who=who)
@@ -177,22 +189,22 @@ def test_with_too_many_trips_to_name_the_entity_is_switched_off(ledger, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("per", "aimed"), [("entity", ("alpha", None)), ("engine", (None, "dubai")), ("all", (None, None))]
+    ("per", "target"), [("entity", ("alpha", None)), ("engine", (None, "dubai")), ("all", (None, None))]
 )
-def test_a_finding_rate_trips_once_and_not_again_on_the_same_evidence(ledger, per, aimed):
-    rule(ledger, "finding_limits", findings=3, codes=["cross_entity"], per=per)
-    replica, watching = FakeReplica(ledger), ControlWatcher(ledger)
+def test_a_finding_rate_trips_once_and_not_again_on_the_same_evidence(ledger, per, target):
+    apply_rule(ledger, "finding_limits", findings=3, codes=["cross_entity"], per=per)
+    replica, control_watcher = FakeReplica(ledger), ControlWatcher(ledger)
     leak(replica, 2, ahead_ms=60_000)
-    assert watching.step() == 0
+    assert control_watcher.step() == 0
     leak(replica, 1)
-    assert [watching.step(), watching.step(), ControlWatcher(ledger).step()] == [1, 0, 0]
+    assert [control_watcher.step(), control_watcher.step(), ControlWatcher(ledger).step()] == [1, 0, 0]
     [switch] = active_controls(ledger).switches
-    assert (switch.target.entity, switch.target.engine) == aimed
+    assert (switch.target.entity, switch.target.engine) == target
     end_switch(ledger, switch.id)
     leak(replica, 2)
-    assert [watching.step(), ControlWatcher(ledger).step()] == [0, 0]
+    assert [control_watcher.step(), ControlWatcher(ledger).step()] == [0, 0]
     leak(replica, 1)
-    assert watching.step() == 1
+    assert control_watcher.step() == 1
 
 
 def test_an_overspent_budget_trips_once_for_its_period_and_amount(ledger, home, tmp_path):
@@ -247,4 +259,4 @@ def test_a_budget_that_no_switch_can_match_may_not_trip(home, tmp_path):
 )
 def test_a_limit_that_could_never_trip_is_refused(ledger, table, settings, message):
     with pytest.raises(BadInput, match=message):
-        rule(ledger, table, **settings)
+        apply_rule(ledger, table, **settings)

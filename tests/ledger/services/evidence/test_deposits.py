@@ -119,7 +119,7 @@ def test_the_consumer_deposits_what_it_folded(ledger, home, safe):
     assert len(list(safe.glob("local.000000000002.*"))) == 1
 
 
-def test_deposits_outlast_a_place_that_is_down_and_rest_while_nothing_grows(ledger, tmp_path, caplog):
+def test_deposits_outlast_a_location_that_is_down_and_pause_while_nothing_grows(ledger, tmp_path, caplog):
     send(ledger, [hit()])
     clock, mount = FakeClock(), tmp_path / "mount"
     ledger.clock = clock

@@ -48,7 +48,7 @@ def test_a_pack_verifies_with_no_home_and_says_that_it_cannot_prove_completeness
     assert not home.folder.exists()
 
 
-def test_a_pack_holds_exact_leaves_and_nothing_of_another_entitys_own_affairs(made):
+def test_a_pack_holds_exact_leaves_and_nothing_that_concerns_only_another_entity(made):
     ledger, pack, _ = made
     lines, logged = pack_lines(pack), leaves(ledger)
     held = [line[:-1].split(b" ", 2) for line in lines if line.startswith(b"entry ")]
@@ -141,7 +141,7 @@ def hidden_and_recounted(lines):
         (lambda lines: lines.append(b"more\n"), "more after the seal"),
     ],
 )
-def test_each_damage_to_a_pack_fails_with_its_place(made, damage, place):
+def test_each_damage_to_a_pack_fails_with_its_location(made, damage, place):
     lines = pack_lines(made[1])
     damage(lines)
     with pytest.raises(CheckFailed, match=place):

@@ -23,8 +23,7 @@ from ledger.reports.compliance.erasures import erasures, receipt
 from ledger.reports.compliance.extract import extract
 from ledger.services.controls import watcher
 from ledger.services.controls.publisher import publish_controls
-from ledger.services.privacy import erasure as erasing
-from ledger.services.privacy import holds
+from ledger.services.privacy import erasure, holds
 from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, PersonLookedUp
 from ledger.services.privacy.lookups import look_up_handles
 from ledger.store import tables, vault
@@ -219,15 +218,15 @@ def test_a_hold_placed_during_the_wait_still_saves_the_link(ledger, home, monkey
 
     ledger.clock.sleep = place_hold_while_waiting
     with pytest.raises(CheckFailed, match="legal hold"):
-        erasing.erase(ledger, ANA, "alpha", "asked", person="anna@x", wait_s=0.1)
-    erasure = ledger.admin_actions(ErasureRequested)[0].entry
-    run(home, "erase", "--resume", erasure, "--wait", 0, status=1)
+        erasure.erase(ledger, ANA, "alpha", "asked", person="anna@x", wait_s=0.1)
+    erasure_id = ledger.admin_actions(ErasureRequested)[0].entry
+    run(home, "erase", "--resume", erasure_id, "--wait", 0, status=1)
     assert "ANNAS-ID" in request_ids(ledger)
     assert answer(home, "report", "erasures")["unfinished"] == 1
 
 
-@pytest.mark.parametrize("step", [(vault, "erase"), (erasing, "clear_files"), (Database, "scrub")], ids=str)
-def test_an_erasure_cut_short_is_finished_by_running_it_again(ledger, home, monkeypatch, step):
+@pytest.mark.parametrize("step", [(vault, "erase"), (erasure, "scrub_and_issue_receipts"), (Database, "scrub")], ids=str)
+def test_an_interrupted_erasure_is_finished_by_running_it_again(ledger, home, monkeypatch, step):
     fill(ledger)
     with monkeypatch.context() as patch:
         patch.setattr(*step, lambda *_: 1 / 0)
@@ -240,7 +239,7 @@ def test_an_erasure_cut_short_is_finished_by_running_it_again(ledger, home, monk
     assert request_ids(ledger) == {"BOBS-ID"}
 
 
-def test_no_receipt_is_issued_while_a_reader_keeps_the_files_from_being_cleared(each_ledger, monkeypatch):
+def test_no_receipt_is_issued_while_a_reader_keeps_the_files_from_being_scrubbed(each_ledger, monkeypatch):
     monkeypatch.setattr("ledger.store.scrub._WAIT_MS", 10)
     fill(each_ledger)
     with each_ledger.database.reading() as connection:
@@ -291,7 +290,7 @@ def test_a_look_up_finds_the_handles_under_every_key(ledger, home):
 
 def test_a_viewer_of_another_entity_can_neither_look_up_nor_see_an_erasure(ledger, home):
     fill(ledger)
-    erasure, beta = answer(home, *ERASE)["erasure"], Viewer(frozenset({"beta"}))
+    erasure_id, beta = answer(home, *ERASE)["erasure"], Viewer(frozenset({"beta"}))
     with pytest.raises(BadInput, match="may not see"):
         look_up_handles(
             ledger, Principal("ana", {"compliance": beta}), "person", "alpha", "bob@x", purpose="extract"
@@ -299,7 +298,7 @@ def test_a_viewer_of_another_entity_can_neither_look_up_nor_see_an_erasure(ledge
     with LedgerReader(ledger, beta) as reader:
         assert erasures(reader).table("erasures").rows == []
         with pytest.raises(BadInput, match="no erasure"):
-            receipt(reader, erasure)
+            receipt(reader, erasure_id)
 
 
 def test_a_receipt_lists_the_documents_that_still_lead_to_the_handle(ledger, home):

@@ -76,8 +76,8 @@ def send(channel, key, *messages, to=None):
 
 
 def switch_off(ledger, **target):
-    with admin_transaction(ledger, "ana") as desk:
-        return desk.switch_off(ControlTarget(**target), "drill")
+    with admin_transaction(ledger, ANA) as transaction:
+        return transaction.switch_off(ControlTarget(**target), "drill")
 
 
 def test_a_running_consumer_carries_policies_and_switches_to_an_engine(ledger, home):

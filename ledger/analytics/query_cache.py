@@ -12,7 +12,7 @@ _MAX_BYTES = 64_000_000
 
 
 class _QueryCache:
-    """An LRU cache for one state of the ledger, so that erased data is not kept past the next draw."""
+    """An LRU cache for one state of the ledger, so that erased data is not kept after the next query."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -45,10 +45,10 @@ class CachingReader(LedgerReader):
     """Caches rows, never a failure. Whatever a report derives from the rows or the time is recomputed."""
 
     def rows(self, sql: str, filters: Filters = NO_FILTERS, /, **parameters: object) -> list[dict[str, Any]]:
-        values = {name: each for name, each in (filters.parameters | parameters).items() if f"${name}" in sql}
+        values = self._used_parameters(sql, filters.parameters | parameters)
         state, query = self._state(), (self.viewer, self._span, sql, pickle.dumps(values))
-        if (kept := _cache.get(state, query)) is not None:
-            found: list[dict[str, Any]] = pickle.loads(kept)  # A copy, since reports add to their rows.
+        if (cached := _cache.get(state, query)) is not None:
+            found: list[dict[str, Any]] = pickle.loads(cached)  # A copy, since reports add to their rows.
             return found
         found = super().rows(sql, filters, **parameters)
         if self._state() == state:

@@ -149,11 +149,11 @@ class LedgerReader:
         self._duck.execute("SET VARIABLE permitted = $1::VARCHAR[]", [sorted(self.viewer.entities or ())])
 
     def _run(self, sql: str, values: Mapping[str, object]) -> list[dict[str, Any]]:
-        [statement] = self._duck.extract_statements(sql)
+        values = self._used_parameters(sql, values)
         for view in referenced_views(sql):  # Creating a view opens a file, so only these are created.
             self._prepare_view(view)
         try:
-            result = self._duck.execute(sql, {name: values[name] for name in statement.named_parameters})
+            result = self._duck.execute(sql, values)
             names, rows = [column[0] for column in result.description], result.fetchall()
         except duckdb.OutOfMemoryException:
             raise Unavailable(
@@ -161,6 +161,11 @@ class LedgerReader:
                 "ask for a shorter period or fewer entities"
             ) from None
         return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def _used_parameters(self, sql: str, values: Mapping[str, object]) -> dict[str, object]:
+        """Returns the values of the parameters that the query names. DuckDB rejects any others."""
+        [statement] = self._duck.extract_statements(sql)
+        return {name: values[name] for name in sorted(statement.named_parameters)}
 
     def _prepare_view(self, view: str) -> None:
         """Points a view at this reader's files and viewer. An earlier borrower may have left its own."""

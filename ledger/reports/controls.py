@@ -44,12 +44,19 @@ _CONTROL = (
     Column("control", "Id", "id", "The index of its action in the admin log."),
     Column("target", "Target"),
     _STATUS,
-    Column("answered", "Replicas done"),
+    Column(
+        "answered",
+        "Replicas done",
+        "text",
+        "How many replicas have carried it out, not counting stopped ones.",
+    ),
     Column("at_ms", "Requested", "time"),
     Column("author", "By"),
     Column("reason", "Reason"),
     _STATE,
-    Column("cause", "Triggered by", detail=True),
+    Column(
+        "cause", "Triggered by", "text", "The kind of limit that triggered it, if no person did.", detail=True
+    ),
     Column("rule", "Rule", detail=True),
 )
 _REPLICA = (columns.ENGINE, Column("replica", "Replica", "count"))
@@ -66,10 +73,18 @@ _TIMING = (
 _RECEIPT = (
     Column("tier", "Tier"),
     _STATUS,
-    Column("evicted_tokens", "Evicted", "tokens"),
-    Column("remaining_tokens", "Remaining", "tokens"),
+    Column("evicted_tokens", "Evicted", "tokens", "Tokens that the replica reports as evicted."),
+    Column(
+        "remaining_tokens", "Remaining", "tokens", "Tokens that the purge covers and the replica still holds."
+    ),
     Column("in_flight", "In flight", "count", "Requests that may still store what the purge covers."),
-    Column("unobserved", "Partly unobserved", "flag", detail=True),
+    Column(
+        "unobserved",
+        "Partly unobserved",
+        "flag",
+        "Whether the replica has lost track of part of its cache.",
+        detail=True,
+    ),
 )
 _SEEN_SQL = {
     "entity": "FROM segments WHERE $name IN (entity, owner)",

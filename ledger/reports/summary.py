@@ -14,7 +14,7 @@ from ledger.reports.model import Column, Figure, Report, Table
 _REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")
 _PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included.")
 _CACHED = Column("cached_tokens", "Cached tokens", "tokens", "Served from cache; never more than the prompt.")
-_OUTPUT = Column("output_tokens", "Output tokens", "tokens")
+_OUTPUT = Column("output_tokens", "Output tokens", "tokens", "The tokens that the model generated.")
 _HIT_RATE = Column(
     "hit_rate",
     "Hit rate",
@@ -71,7 +71,11 @@ def traffic_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
         filters,
     )
     by_entity = Table(
-        "entities", "By entity", (Column("entity", "Entity"), *_COUNTS), entities, "No requests are recorded."
+        "entities",
+        "By entity",
+        (Column("entity", "Entity", "text", "The entity that sent the requests."), *_COUNTS),
+        entities,
+        "No requests are recorded.",
     )
     figures = [Figure.of(column, total) for column in _COUNTS]
     return Report("Traffic", coverage(reader, filters), figures, [by_entity])

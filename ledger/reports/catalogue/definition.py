@@ -46,7 +46,11 @@ MONTH = ReportParameter("month", "A calendar month, such as 2026-07.", metavar="
 ZONE = ReportParameter("zone", "The time zone of --from, --to and --month.", default="UTC")
 PERIOD = (FROM, TO, MONTH, ZONE)
 ENTITIES = ReportParameter(
-    "entities", "Only this entity; may be repeated.", repeated=True, flag="--entity", metavar="ID"
+    "entities",
+    "Only this entity, in any role; may be repeated.",
+    repeated=True,
+    flag="--entity",
+    metavar="ID",
 )
 PAGE = ReportParameter("page", "Which page of a long table to show.", int, default=1)
 PAGE_SIZE = ReportParameter("page_size", "Rows per page: 20 by default, or 100,000 in CSV and extracts.", int)

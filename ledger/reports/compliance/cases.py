@@ -29,7 +29,13 @@ _FINDINGS = Column("findings", "Findings", "count", "One entry may have several.
 _CASES = (
     Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
     Column("summary", "What happened", detail=True),
-    Column("status", "Status", "text", "As of now, whatever the period."),
+    Column(
+        "status",
+        "Status",
+        "text",
+        "Open, acknowledged, accepted, lapsed (its acceptance has ended), resolved or reopened. "
+        "It is the status now, whatever the period.",
+    ),
     Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
     columns.CERTAINTY,
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
@@ -41,7 +47,15 @@ _CASES = (
     *columns.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
     *_TIMES,
     Column("assignee", "Assignee"),
-    *columns.as_details(Column("accepted_until", "Accepted until"), Column("codes", "Finding codes")),
+    *columns.as_details(
+        Column(
+            "accepted_until",
+            "Accepted until",
+            "text",
+            "The last day, in UTC, on which the risk is accepted, new findings included.",
+        ),
+        Column("codes", "Finding codes"),
+    ),
 )
 _CHANCE = (columns.OWNER, columns.RECIPIENT, columns.ENGINE, _FINDINGS, _SERVED, *_TIMES)
 _ACTIONS = (
@@ -59,7 +73,7 @@ _WITHHELD = (
 _NO_ENTRIES = "This case has no entries: see the report on the ledger's residency."
 _CASE_FINDINGS = (
     columns.AT,
-    Column("code", "Finding"),
+    Column("code", "Finding", "text", "A stable code for the rule."),
     columns.TOKENS,
     columns.REQUEST,
     columns.WRITER,

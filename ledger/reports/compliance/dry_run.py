@@ -35,9 +35,9 @@ Row = dict[str, Any]
 
 _KEY = (
     Column("change", "Change", "text", "Gained under the draft, or lost."),
-    Column("code", "Finding"),
-    Column("certainty", "Verdict"),
-    Column("outcome", "Outcome", detail=True),
+    Column("code", "Finding", "text", "A stable code for the rule."),
+    Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing."),
+    Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.", detail=True),
     columns.OWNER,
     columns.RECIPIENT,
     columns.SENSITIVITY,
@@ -53,7 +53,7 @@ _CHANGES = (
 )
 _VERSIONS = (
     Column("version", "Version", "id"),
-    Column("status", "Status"),
+    Column("status", "Status", "text", "In force, replaced by a later version, or still to come."),
     Column("effective_ms", "In force from", "time"),
     Column("applied_ms", "Applied", "time"),
     Column("author", "Author"),

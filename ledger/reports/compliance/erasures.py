@@ -33,7 +33,7 @@ _AUTHOR = Column("author", "By")
 _HOLDS = (
     Column("hold", "Hold", "id", "The index of its action in the admin log."),
     _TARGET,
-    Column("in_force", "In force", "flag"),
+    Column("in_force", "In force", "flag", "Whether the hold still forbids erasure."),
     Column("at_ms", "Placed", "time"),
     _AUTHOR,
     Column("reason", "Reason"),
@@ -47,8 +47,13 @@ _ERASURES = (
     Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
     Column("at_ms", "Requested", "time"),
     _AUTHOR,
-    Column("destroyed_ms", "Link destroyed", "time"),
-    Column("purge", "Purge", "id", detail=True),
+    Column(
+        "destroyed_ms",
+        "Link destroyed",
+        "time",
+        "When the vault deleted the link between the id and its handle.",
+    ),
+    Column("purge", "Purge", "id", "The purge that evicts the erased state from the engines.", detail=True),
 )
 _LOOK_UPS = (
     Column("entry", "Admin entry", "id"),

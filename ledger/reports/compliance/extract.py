@@ -24,25 +24,34 @@ _UNCACHED = """kind = 'decision' AND (request, owner, sensitivity) IN (
 _ROLE = Column(
     "role", "Role", "text", "User: they sent it. Data subject: someone else's request was about them."
 )
-_IDS = (Column("request_id", "Request id", "id"), Column("trace_id", "Trace id", "id", detail=True))
+_IDS = (
+    Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased."),
+    Column(
+        "trace_id",
+        "Trace id",
+        "id",
+        "The W3C trace id that the caller sent, unless it has been erased.",
+        detail=True,
+    ),
+)
 _REQUESTS = (
     columns.AT,
     columns.REQUEST,
-    Column("project", "Project"),
+    Column("project", "Project", "text", "The project that the caller's context named."),
     Column("model", "Model"),
     columns.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
     *columns.as_details(
-        Column("output_tokens", "Output tokens", "tokens"),
-        Column("agent", "Agent"),
+        Column("output_tokens", "Output tokens", "tokens", "The tokens that the model generated."),
+        Column("agent", "Agent", "text", "The agent that the caller's context named."),
         Column("population", "Population"),
         columns.LOG,
         columns.ENTRY,
     ),
 )
 _SUMS = (
-    Column("times", "Times", "count"),
+    Column("times", "Times", "count", "How many entries are summed in this row."),
     columns.TOKENS,
     Column("first_ms", "First", "time"),
     Column("last_ms", "Last", "time"),
@@ -52,7 +61,17 @@ _DERIVED = {
     "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
         WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
 }
-_SERVED = (columns.RECIPIENT, Column("served", "Served to"), columns.RECIPIENT_PLACE, columns.SENSITIVITY)
+_SERVED = (
+    columns.RECIPIENT,
+    Column(
+        "served",
+        "Served to",
+        "text",
+        "Whether the recipient's user was this person, someone else, or not named.",
+    ),
+    columns.RECIPIENT_PLACE,
+    columns.SENSITIVITY,
+)
 _TRANSFER = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
 _SUMMARY_TABLES = (
     ("data", "Their data in prompts", "segments", (_ROLE, columns.TYPE, columns.SENSITIVITY, columns.SCOPE)),
@@ -63,7 +82,15 @@ _SUMMARY_TABLES = (
         "evictions",
         (columns.ENGINE, columns.TIER, Column("cause", "Cause")),
     ),
-    ("recipients", "Who was served it", "reuses", (*_SERVED, Column("violation", "Violation", "flag"))),
+    (
+        "recipients",
+        "Who was served it",
+        "reuses",
+        (
+            *_SERVED,
+            Column("violation", "Violation", "flag", "Whether the reuse broke the policy then in force."),
+        ),
+    ),
     ("transfers", "Transfers between jurisdictions", "transfers", (*_TRANSFER, columns.SENSITIVITY)),
 )
 _NOTES = (

@@ -58,7 +58,7 @@ _ENTRIES = (
     columns.RECIPIENT,
     columns.REQUEST,
     columns.TOKENS,
-    Column("violation", "Violation", "flag"),
+    Column("violation", "Violation", "flag", "Whether the reuse broke the policy then in force."),
     columns.ENTRY,
     *columns.as_details(_USER, columns.WRITER, columns.ENGINE, columns.REPLICA, columns.TIER, columns.LOG),
 )

@@ -35,12 +35,12 @@ REASONS = {
 _SAMPLE_COLUMNS = (
     columns.REQUEST,
     columns.AT,
-    Column("entity", "Entity"),
+    Column("entity", "Entity", "text", "The entity that sent the request."),
     columns.ENGINE,
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
     Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
     Column("reconstructed", "Reconstructed", "flag", "Every check passed."),
-    Column("reasons", "Why not"),
+    Column("reasons", "Why not", "text", "The checks that failed. The table of reasons explains each."),
     *columns.as_details(columns.POLICY, columns.LOG, columns.ENTRY),
 )
 _REASON_COLUMNS = (

@@ -16,8 +16,8 @@ _COLUMNS = (
         "In the same jurisdiction, permitted, after expiry, no permission, or unknown.",
     ),
     Column("permission", "Permission", "text", "The one relied on, or the one that had expired."),
-    Column("basis", "Basis", detail=True),
-    Column("valid_until", "Valid until", "id"),
+    Column("basis", "Basis", "text", "The permission's legal basis, in the policy's own words.", detail=True),
+    Column("valid_until", "Valid until", "id", "The permission's last day in UTC. Empty if it has no end."),
     Column("since_ms", "Since", "time", "From the entity's first event, or the start of the period."),
     Column("until_ms", "Until", "time", "Empty where it still holds at the period's end."),
 )

@@ -13,7 +13,7 @@ from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports.model import Column, Table
 
 ROUTE = Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine's id.")
-RELEASE = Column("release", "Release")
+RELEASE = Column("release", "Release", "text", "The engine's CACHELEDGER_RELEASE.")
 TOPIC, FIELD = Column("topic", "Topic"), Column("field", "Field")
 _ENCRYPTED = {"device_encrypted": "device", "host_encrypted": "host", "storage_encrypted": "storage"}
 _FIELD_ORDER = {name: index for index, name in enumerate(CONTRACT_FIELDS)}

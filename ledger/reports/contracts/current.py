@@ -45,7 +45,9 @@ _REPLICAS = (
     RELEASE,
     Column("started_ms", "Started", "time"),
     _STATE,
-    Column("drifted", "Drifted fields"),
+    Column(
+        "drifted", "Drifted fields", "text", "The fields whose recorded value differs from the declared one."
+    ),
 )
 
 

@@ -33,7 +33,7 @@ _RUNS = (
     Column("not_passed", "Checks not passed"),
     _ENTRY,
 )
-_CHECKS = (Column("name", "Check"), _RESULT, Column("seen", "Seen"))
+_CHECKS = (Column("name", "Check"), _RESULT, Column("seen", "Seen", "text", "What the check observed."))
 _ARMS = (
     Column("arm", "Arm"),
     Column("requests", "Requests", "count"),

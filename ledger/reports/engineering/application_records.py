@@ -23,7 +23,7 @@ _HYGIENE = (
     Column("step", "Step"),
     Column("position", "Position", "id", "Among the segments that the step was given."),
     Column("type", "Type"),
-    Column("kept", "Kept", "flag"),
+    Column("kept", "Kept", "flag", "Whether the step let the segment into the prompt."),
     Column("why", "Why"),
     Column("shown_in", "Shown in", "id", "The request whose own lineage has the segment's labels."),
 )

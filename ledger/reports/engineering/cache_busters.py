@@ -23,7 +23,7 @@ _SAVED = Column(
 )
 _COLUMNS = (
     Column("entity", "Entity", "text", "Not known where several entities send it, or an unlabelled caller."),
-    Column("project", "Project"),
+    Column("project", "Project", "text", "The project that the caller's context named."),
     columns.ENGINE,
     columns.SEGMENT,
     columns.TYPE,
@@ -36,11 +36,16 @@ _COLUMNS = (
         "Tokens seen before, but recomputed because this segment changed.",
     ),
     _SAVED,
-    Column("advice", "Reordering"),
+    Column(
+        "advice",
+        "Reordering",
+        "text",
+        "The best move found: up to three segments, to before the user's turns or to the end.",
+    ),
     Column("request", "Example", "id", "The request that stranded the most."),
     *columns.as_details(
         Column("last_segment", "Moved through", "id", "The last of the segments that must move together."),
-        Column("agent", "Agent"),
+        Column("agent", "Agent", "text", "The agent that the caller's context named."),
         Column("model", "Model"),
     ),
 )

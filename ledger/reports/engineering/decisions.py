@@ -24,10 +24,15 @@ _STEPS = (
     Column("kept", "Kept", "flag", "Whether these segments could be reused and stored."),
     Column("explanation", "Explanation"),
     Column("cause", "Cause", detail=True),
-    Column("expires_ms", "Expires", "time", detail=True),
+    Column("expires_ms", "Expires", "time", "When these segments stop being reusable.", detail=True),
 )
 _CHANGES = (
-    Column("part", "Part"),
+    Column(
+        "part",
+        "Part",
+        "text",
+        "The part of the reuse key that changed, such as the model or the tool schemas.",
+    ),
     Column("before", "Before", "id"),
     Column("after", "Now", "id"),
     Column("against", "Against", "text", "The previous request of the conversation, or else on the engine."),

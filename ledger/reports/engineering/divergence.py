@@ -29,14 +29,22 @@ _TEMPLATE_TYPES = ("template", "system", "tools")
 _COLUMNS = (
     columns.AT,
     Column("entity", "Entity"),
-    Column("project", "Project"),
+    Column("project", "Project", "text", "The project that the caller's context named."),
     columns.REQUEST,
     Column("earlier_request", "Compared with", "id", "The application's last request with the same query."),
     Column("layer", "Layer", "text", "The first that differed: retrieval, then assembly, then decoding."),
     Column("explanation", "What differed"),
     Column("segment", "From segment", "id", "The first position at which the prompts differ."),
     Column("answer_differs", "Answer differs", "flag", "Not known unless both requests finished with one."),
-    *columns.as_details(Column("difference", "Difference"), Column("query", "Query's fingerprint", "id")),
+    *columns.as_details(
+        Column(
+            "difference",
+            "Difference",
+            "text",
+            "One of documents, versions, passages, order, template, history, model and sampling.",
+        ),
+        Column("query", "Query's fingerprint", "id"),
+    ),
 )
 _NOTE = (
     "A query is the fingerprint of a prompt's last user turn, so only identical tokens count as the same "

@@ -10,7 +10,7 @@ from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 _MISSED = (
     columns.REQUEST,
     columns.AT,
-    Column("entity", "Entity"),
+    Column("entity", "Entity", "text", "The entity that sent the request."),
     columns.ENGINE,
     Column("segment", "From segment", "id", "The first that missed for this cause."),
     Column("tokens", "Missed", "tokens", "The tokens that missed for this cause."),

@@ -14,23 +14,25 @@ _REPLICAS = (
     columns.REPLICA,
     Column("state", "State", "text", "Running, stopped (it reported a stop), silent, or never heard from."),
     Column("last_at", "Last event", "time"),
-    Column("heard", "Heard in period", "flag"),
+    Column("heard", "Heard in period", "flag", "Whether the replica sent any event in the period."),
 )
 _CONTRACT = (
     Column("model", "Model"),
     Column("mode", "Mode", "text", "In observe mode an engine reports, and prevents nothing."),
     Column("origin", "Origin", "text", "A real engine, a trace, generated data or a hosted provider."),
     *columns.as_details(
-        Column("release", "Release"),
-        Column("page_size", "Page size", "tokens"),
-        Column("capacity_tokens", "Capacity", "tokens"),
+        Column("release", "Release", "text", "The engine's CACHELEDGER_RELEASE."),
+        Column("page_size", "Page size", "tokens", "The engine reuses only whole pages of this many tokens."),
+        Column(
+            "capacity_tokens", "Capacity", "tokens", "How many tokens the replica's device memory can cache."
+        ),
         Column("kv_bytes_per_token", "KV size per token", "bytes"),
         Column("warnings", "Warnings", "text", "What the plugin reported at start-up."),
     ),
 )
 _HISTORY = (
     columns.ENGINE_PLACE,
-    Column("boots", "Boots", "count", detail=True),
+    Column("boots", "Boots", "count", "How many times the replica has started.", detail=True),
     Column("skew_ms", "Clock skew", "duration", "The latest boot's clock error, if over five minutes.", True),
 )
 _GAPS = (
@@ -39,10 +41,10 @@ _GAPS = (
     *columns.as_details(
         columns.ENGINE,
         columns.REPLICA,
-        Column("boot", "Boot", "id"),
+        Column("boot", "Boot", "id", "One run of a replica, from its start to its stop."),
         Column("since", "From", "time"),
         Column("until", "To", "time"),
-        Column("events", "Events", "count"),
+        Column("events", "Events", "count", "How many events are affected, if that is known."),
     ),
 )
 _LOGS = (

@@ -24,20 +24,32 @@ from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 _REQUEST = (
     columns.REQUEST,
     Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased.", True),
-    Column("trace_id", "Trace id", "id", detail=True),
+    Column(
+        "trace_id",
+        "Trace id",
+        "id",
+        "The W3C trace id that the caller sent, unless it has been erased.",
+        detail=True,
+    ),
     columns.AT,
-    Column("entity", "Entity"),
-    Column("project", "Project", detail=True),
-    Column("agent", "Agent", detail=True),
+    Column("entity", "Entity", "text", "The entity that sent the request."),
+    Column("project", "Project", "text", "The project that the caller's context named.", detail=True),
+    Column("agent", "Agent", "text", "The agent that the caller's context named.", detail=True),
     Column("model", "Model"),
     columns.ENGINE,
     columns.REPLICA,
     Column("status", "Status"),
     Column("outcome", "Decision", "text", "How much an enforcing engine let be cached.", True),
-    Column("controls_version", "Controls version", "id", detail=True),
+    Column(
+        "controls_version",
+        "Controls version",
+        "id",
+        "The version of the switches and purges that the engine applied.",
+        detail=True,
+    ),
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    Column("output_tokens", "Output tokens", "tokens"),
+    Column("output_tokens", "Output tokens", "tokens", "The tokens that the model generated."),
     columns.LOG,
     columns.ENTRY,
 )
@@ -60,7 +72,10 @@ _RECEIPT = (
     Column("fingerprint", "Fingerprint", "id", "A keyed digest of the segment's own tokens."),
 )
 _REUSE = (columns.TOKENS, columns.TIER, *columns.as_details(columns.LOG, columns.ENTRY))
-_FLAGS = (Column("violation", "Violation", "flag"), Column("undecided", "Undecided", "flag"))
+_FLAGS = (
+    Column("violation", "Violation", "flag", "Whether the reuse broke the policy then in force."),
+    Column("undecided", "Undecided", "flag", "Whether information needed for a verdict is missing."),
+)
 _SOURCES = (
     columns.SEGMENT,
     columns.WRITER,
@@ -81,14 +96,14 @@ _LATER_REUSES = (
 _EVICTIONS = (
     columns.SEGMENT,
     columns.AT,
-    Column("cause", "Cause"),
+    Column("cause", "Cause", "text", "Memory pressure, a flush, expiry, a purge or a restart."),
     Column("displaced_by", "Displaced by", "text", "The entity whose request needed the room."),
     *_REUSE,
 )
 _FINDINGS = (
     columns.SEGMENT,
-    Column("code", "Finding"),
-    Column("certainty", "Verdict"),
+    Column("code", "Finding", "text", "A stable code for the rule."),
+    Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing."),
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
     columns.POLICY,
     columns.ENTRY,

@@ -35,7 +35,8 @@ _PAIRS = (
         "inferred",
         "Inferred",
         "flag",
-        "The engine did not say who needed the room, so this is the next entity to store on that replica.",
+        "The engine did not say who needed the room, so this is the next entity to store on that replica "
+        "within a minute. In a batch of several entities it may be the wrong one.",
     ),
 )
 _OCCUPANCY = (

@@ -18,10 +18,10 @@ _HIT_COLUMNS = """log, entry, at_ms, engine, replica, boot, request, model, enti
     prompt_tokens, cached_tokens, output_tokens, reuse_key"""
 _COLUMNS = (
     columns.REQUEST,
-    Column("request_id", "Request id", "id"),
+    Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased."),
     columns.AT,
-    Column("entity", "Entity"),
-    Column("agent", "Agent"),
+    Column("entity", "Entity", "text", "The entity that sent the request."),
+    Column("agent", "Agent", "text", "The agent that the caller's context named."),
     columns.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),

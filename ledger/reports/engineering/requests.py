@@ -8,8 +8,8 @@ from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 _COLUMNS = (
     columns.REQUEST,
     columns.AT,
-    Column("entity", "Entity"),
-    Column("project", "Project"),
+    Column("entity", "Entity", "text", "The entity that sent the request."),
+    Column("project", "Project", "text", "The project that the caller's context named."),
     columns.ENGINE,
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),

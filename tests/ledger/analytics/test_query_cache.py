@@ -33,13 +33,13 @@ def test_a_query_runs_once_until_an_event_arrives(ledger, monkeypatch):
     assert requests(ledger) == 4
 
 
-def test_no_answer_passes_to_another_viewer_or_filter(ledger):
+def test_a_cached_result_is_not_shared_with_another_viewer_or_filter(ledger):
     alpha, beta, nobody = (Viewer(frozenset(each)) for each in (["alpha"], ["beta"], []))
     assert [requests(ledger, viewer) for viewer in (EVERYONE, alpha, beta, nobody)] == [3, 2, 1, 0]
     assert [requests(ledger, EVERYONE, entity) for entity in ("alpha", "beta")] == [2, 1]
 
 
-def test_a_failure_is_not_remembered(ledger, monkeypatch):
+def test_a_failure_is_not_cached(ledger, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(Unavailable):
         patched.setattr(LedgerReader, "rows", down)
         requests(ledger)

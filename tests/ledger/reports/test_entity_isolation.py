@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 import ledger.reports
 from cacheledger.core.controls import ControlTarget
-from cacheledger.core.errors import BadInput, NotFound
+from cacheledger.core.errors import BadInput, Forbidden, NotFound
 from cacheledger.core.events import Reuse
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.probes import ProbeCheck
@@ -119,7 +119,6 @@ def samples(limited, actions):
     own = actions[OWN]
     case = next(each for each in group_findings(limited).cases if each.key.parties == {OWN, "brevanne"})
     return {
-        "bridge": {"prompt_tokens": 1000},
         "case": {"case": case.key.id},
         "control": {"entry": own["control"]},
         "extract": {"entity": OWN, "person": "nobody"},
@@ -143,10 +142,15 @@ def run(reader, name, **arguments):
     return run_report(reader, REVIEWER if reader.viewer == LIMITED else ADMIN, name, **arguments)
 
 
-@pytest.mark.parametrize("name", all_reports())
+@pytest.mark.parametrize("name", [name for name in all_reports() if name != "bridge"])
 def test_no_report_shows_a_limited_viewer_anything_of_another_entity(name, limited, others, samples):
     """A new report is checked as soon as it is in the catalogue. If it needs arguments, add to `samples`."""
     assert others.found_in(text_of(run(limited, name, **samples.get(name, {})))) == {}
+
+
+def test_the_bridge_to_an_engines_counters_is_refused_since_they_count_every_entity(limited):
+    with pytest.raises(Forbidden):
+        run(limited, "bridge", prompt_tokens=1000)
 
 
 def test_every_report_that_needs_only_a_reader_is_in_the_catalogue():

@@ -58,7 +58,7 @@ def test_arabic_letters_join_even_across_vowel_marks():
     assert sheet.measure("بَنْك", 10) == pytest.approx(joined, rel=0.01)
 
 
-def test_a_character_that_cannot_be_printed_is_spelled_out(listing):
+def test_a_character_that_cannot_be_printed_is_written_as_its_code_point(listing):
     text = text_of(to_pdf(listing("a中b", "x\u202ey\n"), NAMING))
     assert "a[U+4E2D]b" in text and "x[U+202E]y[U+000A]" in text
     assert "written as its Unicode number" in text
@@ -74,7 +74,7 @@ def test_a_long_table_loses_no_row_and_repeats_its_header(listing):
     assert len(pages) > 3
 
 
-def test_the_time_of_asking_does_not_change_the_bytes(listing):
+def test_the_current_time_does_not_change_the_bytes(listing):
     report = listing(ARABIC, "Győr")
     later = replace(report, coverage=structs.replace(report.coverage, as_of=report.coverage.as_of + 10**7))
     assert to_pdf(report, NAMING) == to_pdf(later, NAMING)

@@ -131,7 +131,7 @@ def test_a_limited_viewer_sees_no_person_document_or_id_of_the_other_side(leaked
                 call(reader, *arguments)
 
 
-def test_lineage_walks_both_ways_pages_consumers_and_lists_a_trace(leaked):
+def test_lineage_walks_both_ways_pages_later_reuses_and_lists_a_trace(leaked):
     assert ask(leaked, lineage, "gamma-id").table("sources").rows[0]["writer"] == "r1"
     consumers = ask(leaked, lineage, "alpha-id", Page(2, 1)).table("consumers")
     assert (consumers.total_rows, [row["request"] for row in consumers.rows]) == (2, ["r2"])

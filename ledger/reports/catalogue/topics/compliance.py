@@ -14,7 +14,8 @@ def _drilldown_filters(**help_by_name: str) -> tuple[ReportParameter, ...]:
 REPORTS = (
     ReportDefinition(
         "exposures",
-        "Whose non-public cached state was served to whom.",
+        "Whose non-public cached state was served to whom.\n\nEach option narrows every table. To prove an "
+        "entry, run `cacheledger report audit --log LOG --entry N`.",
         "ledger.reports.compliance.exposures:exposures",
         ("compliance",),
         (
@@ -25,8 +26,10 @@ REPORTS = (
                 row_filter=True,
                 names_entity=True,
             ),
-            ReportParameter("sensitivity", "Only this sensitivity.", row_filter=True),
-            ReportParameter("scope", "Only this scope.", row_filter=True),
+            ReportParameter(
+                "sensitivity", "Only internal, confidential, personal or secret state.", row_filter=True
+            ),
+            ReportParameter("scope", "Only this scope. `user` also matches `project+user`.", row_filter=True),
             ReportParameter(
                 "place", "Only where the owner, engine or recipient is in this jurisdiction.", row_filter=True
             ),
@@ -51,7 +54,8 @@ REPORTS = (
     ),
     ReportDefinition(
         "transfers",
-        "Data that left its owner's jurisdiction, and under which permission.",
+        "Data that left its owner's jurisdiction, and under which permission.\n\nPublic data and refused "
+        "requests are not transfers. A renewed permission starts a new row of the register.",
         "ledger.reports.compliance.transfers:transfers",
         ("compliance",),
         _drilldown_filters(
@@ -67,7 +71,8 @@ REPORTS = (
     ),
     ReportDefinition(
         "retention",
-        "What is cached, where, for whom and for how long.",
+        "What is cached, where, for whom and for how long.\n\nState is held until it is evicted or, in "
+        "memory, until its engine stops. A silent engine's state ages only up to its last event.",
         "ledger.reports.compliance.retention:retention",
         ("compliance",),
     ),

@@ -57,7 +57,7 @@ def test_a_crash_before_publishing_counts_nothing_twice(ledger, monkeypatch):
     assert requests(ledger) == ["r1", "r2"]
 
 
-def test_a_lost_file_or_another_ledgers_projections_are_built_afresh(ledger, tmp_path):
+def test_projections_are_rebuilt_if_a_file_is_lost_or_they_are_another_ledgers(ledger, tmp_path):
     catch_up(ledger)
     next(ledger.home.projections.glob("hits-*")).unlink()
     assert requests(ledger) == ["r1"]
@@ -67,7 +67,7 @@ def test_a_lost_file_or_another_ledgers_projections_are_built_afresh(ledger, tmp
         assert requests(other) == ["x"]
 
 
-def test_an_answer_that_did_not_wait_says_that_it_is_behind(ledger):
+def test_a_reader_that_does_not_wait_reports_how_far_behind_it_is(ledger):
     catch_up(ledger)
     send(ledger, [hit("r2")])
     with (
@@ -77,7 +77,7 @@ def test_an_answer_that_did_not_wait_says_that_it_is_behind(ledger):
         assert coverage(reader).events_in("behind") == 1
 
 
-def test_erasure_removes_outside_ids_from_disk_even_under_an_open_reader(ledger):
+def test_erasure_removes_external_ids_from_disk_even_under_an_open_reader(ledger):
     send(ledger, [hit(name, person=name, private=PrivateFields(f"id-{name}")) for name in ("gone", "kept")])
     with LedgerReader(ledger, EVERYONE) as reader:
         with ledger.database.writing() as connection:
@@ -160,7 +160,7 @@ def test_a_restored_log_loses_the_rows_that_it_no_longer_holds(ledger, since):
     assert requests(ledger) == ["r1", *since]
 
 
-def test_awkward_outside_ids_come_back_as_they_were_sent(ledger):
+def test_external_ids_with_special_characters_are_returned_unchanged(ledger):
     awkward = 'a\n"sealed"\\ \u2028 \'é\x00'
     send(
         ledger, [hit("r2", model='"sealed"'), hit("r3", private=PrivateFields(awkward, versions=(None, "v")))]
@@ -186,7 +186,7 @@ def test_projecting_loads_neither_pandas_nor_arrow(ledger, pytestconfig):
     assert subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True) == "set()\n"
 
 
-def test_tables_whose_large_merges_fall_due_together_take_turns(ledger, monkeypatch):
+def test_large_merges_that_are_due_together_are_spread_over_chunks(ledger, monkeypatch):
     monkeypatch.setattr(builder, "MERGED_ROWS_PER_CHUNK", 1)
 
     def unmerged():

@@ -17,7 +17,7 @@ def in_parts(ledger, batches):
         catch_up(ledger)
 
 
-def test_roll_ups_give_the_events_own_sums_for_any_period_however_parts_were_merged(ledger):
+def test_roll_ups_match_the_events_sums_for_any_period_after_merges(ledger):
     chance, batches, changes, reuses = Random(1), [], [], []
     for number in range(10):
         at, tokens = T0 + chance.randrange(4 * DAY_MS), chance.randint(2, 99)

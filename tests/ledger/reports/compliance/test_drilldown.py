@@ -1,4 +1,4 @@
-"""What is behind a figure adds up to it."""
+"""The entries behind a figure add up to that figure."""
 
 import pytest
 
@@ -94,14 +94,14 @@ def test_each_count_of_findings_narrows_to_that_many_entries(reader):
     assert len(tokens(undecided)) == transfers(reader).value("undecided") > 0
 
 
-def test_a_flow_narrows_to_its_own_transfers_and_says_so_in_its_title(reader):
+def test_filtering_by_flow_keeps_its_transfers_and_changes_the_title(reader):
     way = {"source": "de", "target": "ae"}
     assert tokens(transfers(reader, only=way | {"status": "permitted"})) == [8]
     lapsed = transfers(reader, only=way | {"status": "unpermitted"})
     assert tokens(lapsed) == [5, 16, 16] and "only source de" in lapsed.title
 
 
-def test_a_mistyped_narrowing_never_reads_as_nothing_found(reader):
+def test_a_mistyped_filter_is_an_error_and_not_an_empty_result(reader):
     for report, only in ((transfers, {"source": "germany"}), (findings, {"code": "out-of-scope"})):
         with pytest.raises(BadInput, match="choose from"):
             report(reader, only=only)

@@ -63,7 +63,7 @@ def routes(found):
     return {row["request"]: (row["evidence"], row["via"]) for row in found["entries"]}
 
 
-def test_a_document_is_followed_and_confirmed_possible_and_unobserved_stand_apart(home):
+def test_a_documents_scope_separates_confirmed_possible_and_unobserved_reuse(home):
     found = answer(home, *DOCUMENT)
     assert routes(found) == {
         "direct": ("confirmed", "direct"),
@@ -103,7 +103,7 @@ def test_a_limited_viewer_learns_only_the_other_partys_entity(ledger):
     }
 
 
-def test_an_unknown_or_half_named_subject_never_reads_as_an_all_clear(home):
+def test_an_unknown_or_incomplete_subject_is_never_reported_as_unaffected(home):
     assert "knows no such document" in run(home, "incident", "--document", "flie", "--entity", "alpha").stdout
     assert "no entity" in run(home, "incident", "--document", "file", "--entity", "alhpa", status=2).stderr
     assert "--entity" in run(home, "incident", "--person", "ana", status=2).stderr

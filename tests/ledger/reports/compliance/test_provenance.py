@@ -24,7 +24,7 @@ def reasons(ledger):
     return {row["request"]: row["reasons"] for row in answer(ledger.home, "report", "provenance")["sample"]}
 
 
-def test_each_break_in_a_requests_story_is_named(started):
+def test_each_failed_check_of_a_request_is_named(started):
     send(started, [hit("r1"), hit("whole", cached=64), exposure("whole"), hit("short", cached=64)])
     send(started, [hit("orphan", cached=64), exposure("orphan", writer="lost"), hit("mute", cached=None)])
     send(

@@ -73,7 +73,7 @@ def test_exposures_narrow_down_to_the_entries_behind_a_figure(ledger):
         ask(ledger, exposures, Filters(), Page(), {"place": "fr"})
 
 
-def test_a_write_abroad_counts_unused_and_names_the_permission_that_expired(ledger):
+def test_a_write_abroad_counts_even_if_never_reused_and_names_the_permission_that_expired(ledger):
     load(ledger, CLAUSES, store(), store("a", 10, of=GERMAN), store("b", 20, LATER, GERMAN), STOP)
     report = ask(ledger, transfers)
     assert cells(report, "register", "from_place to_place state permission valid_until tokens first_ms") == [
@@ -105,13 +105,13 @@ def test_a_transfer_keeps_the_terms_of_its_day(ledger):
     assert cells(ask(ledger, transfers), "register", "valid_until") == [("2026-03-10",), ("2030-01-01",)]
 
 
-def test_an_owner_of_unknown_place_keeps_an_empty_register_from_reading_as_none(ledger):
+def test_an_empty_register_is_incomplete_if_an_owners_jurisdiction_is_unknown(ledger):
     load(ledger, "", store(of=labels(owner="stranger")), STOP)
     report = ask(ledger, transfers)
     assert report.value("undecided") == 1 and "cannot be ruled out" in report.table("register").empty
 
 
-def test_retention_sets_each_segments_own_lifetime_beside_how_long_it_stayed(ledger):
+def test_retention_compares_each_segments_lifetime_with_how_long_it_was_held(ledger):
     brief, personal = labels(ttl_s=60), labels(sensitivity="personal", owner="beta")
     load(
         ledger,
@@ -136,7 +136,7 @@ def test_retention_sets_each_segments_own_lifetime_beside_how_long_it_stayed(led
     assert (early.value("held_tokens"), early.value("overdue_tokens")) == (31, 0)
 
 
-def test_a_consumer_of_no_known_entity_is_not_nobody(ledger):
+def test_a_recipient_with_no_entity_is_shown_as_unknown(ledger):
     load(ledger, "", store(), exposure(consumer=None), STOP)
     assert cells(ask(ledger, retention), "record", "consumers") == [(["unknown"],)]
 
@@ -183,7 +183,7 @@ def test_a_refused_request_still_leaves_its_entitys_event_in_the_ledger(ledger):
     ]
 
 
-def test_a_ledger_with_no_declared_place_says_so_and_shows_no_zero(ledger):
+def test_a_ledger_with_no_declared_jurisdiction_says_so_and_shows_no_zero(ledger):
     load(ledger, "", hit(entity="gamma"), STOP)
     report = ask(ledger, residency)
     assert report.value("violations") is None and "does not say where" in report.notes[0]

@@ -17,7 +17,7 @@ def cold_turns(share, seed=0, who=ANA):
     return {n for n in range(200) if not engine.twice(replace(who, turn=f"t{n}"), PUBLIC, USER_TURN)}
 
 
-def test_the_seed_picks_the_same_share_of_turns_each_time_and_spares_probes():
+def test_the_seed_picks_the_same_share_of_turns_each_time_and_skips_probes():
     cold = cold_turns(0.25)
     assert 30 <= len(cold) <= 70
     assert cold == cold_turns(0.25) != cold_turns(0.25, seed=1)
@@ -25,7 +25,7 @@ def test_the_seed_picks_the_same_share_of_turns_each_time_and_spares_probes():
     assert not cold_turns(1, who=replace(ANA, agent=PROBE_AGENT))
 
 
-def test_the_arms_are_compared_as_they_were_drawn_even_where_a_warm_request_missed(ledger):
+def test_a_warm_request_that_missed_stays_in_the_warm_arm(ledger):
     ledger.apply_policy(f"{POLICY}\n[enforcement]\ncold_share = 0.5\n", "policy", "ana")
     load_rates(ledger, rate(input=Decimal(10), cache_read=Decimal(1)))
     sliced = (SegmentRestriction(0, "cold_slice"),)

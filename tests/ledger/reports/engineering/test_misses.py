@@ -14,7 +14,7 @@ SAID = part("user", range(200, 300), scope="user")
 
 
 def serve(ledger, number, replica, *contexts, release="1", enforcing=True, **asked):
-    """A boot that is asked one prompt by each context. Returns the requests' handles."""
+    """Starts a boot and sends it one prompt per context. Returns the requests' handles."""
     engine = ModelledEngine(enforcing=enforcing)
     engine._numbers = iter(range(number * 100, number * 100 + 100))
     engine.now = began = T0 + number * 60_000
@@ -102,7 +102,7 @@ def test_another_replica_or_boot_counts_only_under_the_same_salt(ledger, enforci
     assert causes == ["first_seen", "other_replica", "first_seen", "first_seen", "first_seen", "flushed"]
 
 
-def test_earlier_prompts_are_sought_only_so_far_back_and_the_report_says_so(ledger, monkeypatch):
+def test_the_search_for_earlier_prompts_is_limited_and_the_report_says_so(ledger, monkeypatch):
     serve(ledger, 1, 0, ANA)
     [near] = serve(ledger, 2, 1, ANA)
     serve(ledger, 3, 2, BEN)

@@ -17,7 +17,7 @@ TYPES = {"s": "system", "d": "document", "u": "user", "t": "template", "o": "out
 
 
 def asked(number, text, answer="a", entity="alpha", **more):
-    """Each word is a segment of ten tokens a letter, typed by its first. `d1@2` is a document's version."""
+    """Each word is a segment with ten tokens per letter. Its first letter is its type; `@2` a version."""
     words = text.split()
     documents = [word.partition("@")[0] if word[0] == "d" else None for word in words]
     segments = tuple(
@@ -30,13 +30,13 @@ def asked(number, text, answer="a", entity="alpha", **more):
     return hit(f"r{number}", entity, tokens, at=T0 + number, segments=segments, private=private, **more)
 
 
-def report(ledger, function, *hits, viewer=Viewer(None)):  # noqa: B008
+def report(ledger, function, *hits, viewer=EVERYONE):
     send(ledger, [start(), *hits])
     with LedgerReader(ledger, viewer) as reader:
         return function(reader)
 
 
-def test_a_clock_before_a_handbook_is_ranked_with_what_moving_it_saves(ledger):
+def test_a_timestamp_before_stable_text_is_ranked_by_what_moving_it_saves(ledger):
     found = report(ledger, cache_busters, *(asked(n, f"s-top s{n} s-handbook u{n}") for n in range(5)))
     [row] = found.table("busters").rows
     assert (row["segment"], row["last_segment"], row["versions"]) == (1, 1, 5)

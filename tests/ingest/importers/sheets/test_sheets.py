@@ -75,7 +75,7 @@ def test_a_formula_that_was_never_calculated_is_not_a_blank(workbook):
 
 @pytest.mark.parametrize(
     ("value", "cause"),
-    [("=VLOOKUP(A2,X:Y,2)", "without its result"), ("#N/A", "error of a formula"), ("#REF!", "error of a")],
+    [("=VLOOKUP(A2,X:Y,2)", "without its result"), ("#N/A", "formula error"), ("#REF!", "formula error")],
 )
 def test_a_failed_lookup_formula_is_not_a_cost_centre(workbook, value, cause):
     with pytest.raises(BadInput, match=f"row 2: cost_centre: .*{cause}"):

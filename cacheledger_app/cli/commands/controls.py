@@ -101,10 +101,10 @@ def off(
     with open_ledger(home) as ledger:
         target = check_pause(ledger, principal, selection, everything=everything)
         if dry_run:
-            print_report(_estimate_cost(ledger, target), as_json=as_json)
+            print_report(_estimate_cost(ledger, principal, target), as_json=as_json)
             return
         validate_reason(reason)  # No estimate is printed for a switch that will be refused.
-        with _printing_cost_estimate(ledger, target):
+        with _printing_cost_estimate(ledger, principal, target):
             result = pause_reuse(ledger, principal, selection, reason, everything=everything)
         warn_if_unpublished(result.publish_error)
         _print_control(ledger, principal, result.entry, wait, as_json)
@@ -264,22 +264,24 @@ def warn_if_unpublished(error: str | None) -> None:
         typer.echo(f"cacheledger: recorded, and left for a consumer to publish: {error}", err=True)
 
 
-def _estimate_cost(ledger: "Ledger", target: "ControlTarget") -> "Report":
+def _estimate_cost(ledger: "Ledger", principal: Principal, target: "ControlTarget") -> "Report":
     from ledger.analytics.reader import LedgerReader
-    from ledger.reports.finance.pause_cost import pause_cost_report
+    from ledger.reports.catalogue.runner import run_report
 
     with LedgerReader(ledger, EVERYONE, wait=False) as reader:
-        return pause_cost_report(reader, target)
+        return run_report(reader, principal, "pause-cost", target=target)
 
 
 @contextmanager
-def _printing_cost_estimate(ledger: "Ledger", target: "ControlTarget") -> Iterator[None]:
+def _printing_cost_estimate(
+    ledger: "Ledger", principal: Principal, target: "ControlTarget"
+) -> Iterator[None]:
     """Prints the estimate before the block if it is quick. It never stops or long delays a switch."""
     from cacheledger_app.cli.output import print_lines
 
     def print_estimate() -> None:
         try:
-            print_lines(*_estimate_cost(ledger, target).notes, err=True)
+            print_lines(*_estimate_cost(ledger, principal, target).notes, err=True)
         except Exception as error:
             print_lines(f"cacheledger: the cost of pausing reuse could not be estimated: {error}", err=True)
 

@@ -17,8 +17,8 @@ from cacheledger.transport.controls.receiver import ControlsReceiver
 from ingest.consumer.service import run_consumer
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import ControlsPublisher, publish_controls
-from ledger.services.transaction import admin_transaction
 from tests.support.clock import FakeClock
+from tests.support.controls import record_control
 from tests.support.events import T0, exposure, labels, record, spool
 from tests.support.servers import wait_until
 
@@ -76,8 +76,7 @@ def send(channel, key, *messages, to=None):
 
 
 def switch_off(ledger, **target):
-    with admin_transaction(ledger, ANA) as transaction:
-        return transaction.switch_off(ControlTarget(**target), "drill")
+    return record_control(ledger, "switch_off", ControlTarget(**target))
 
 
 def test_a_running_consumer_carries_policies_and_switches_to_an_engine(ledger, home):

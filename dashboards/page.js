@@ -1,5 +1,5 @@
 // A table's header changes the URL, and Streamlit draws the page again as it does for the Back button.
-// A link would load the whole page anew, and lose the scroll position.
+// A link would reload the whole page and lose the scroll position.
 if (!window.cacheledgerSorts) {
   window.cacheledgerSorts = true;
   document.addEventListener("click", (event) => {

@@ -19,8 +19,8 @@ FilterMenu = tuple[str, Mapping[str, str]]
 def draw_filter_menus(path: str, menus: Mapping[str, FilterMenu]) -> dict[str, str]:
     """Returns the filters in the URL. It also lists them as text, because the menus are collapsed."""
     with st.container(gap="xsmall"):
-        with st.expander("Narrow down"), st.container(horizontal=True, key="narrowing"):
-            st.html("<style>.st-key-narrowing > .stElementContainer:has(input) { min-width: 19rem; }</style>")
+        with st.expander("More filters"), st.container(horizontal=True, key="filters"):
+            st.html("<style>.st-key-filters > .stElementContainer:has(input) { min-width: 19rem; }</style>")
             for key, (label, options) in menus.items():
                 no_value = {NO_VALUE: "None or not known"} if url.value(key) == NO_VALUE else {}
                 url.select(label, key, {"": "Any", **options, **no_value})

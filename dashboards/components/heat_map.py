@@ -51,7 +51,7 @@ def draw_heat_map(context: PageContext, pairs: Sequence[Row], link: PairLink) ->
         css="cl-heat",
         aria_label="Heat map",
     )
-    key = "Exposed tokens; a stronger blue is more. Off the diagonal, one entity's state served another."
+    key = "Exposed tokens; a stronger blue means more. Off the diagonal, one entity's state served another."
     if len(ranked) > MAX_ENTITIES:
         key += (
             f" These are {MAX_ENTITIES} of {len(ranked)} entities, violations first. "

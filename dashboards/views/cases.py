@@ -143,7 +143,7 @@ def _draw_form(context: PageContext, case: Case) -> None:
     shown = st.session_state.get(f"case-{case.key.id}", case)
     st.session_state[f"case-{case.key.id}"] = case
     recorded = st.session_state.get("case-actions", 0)
-    with st.container(border=True, key="case-ask"):
+    with st.container(border=True, key="case-panel"):
         action = st.radio("Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True)
         with (
             st.form(f"case-{recorded}", border=False, enter_to_submit=False),

@@ -58,7 +58,7 @@ def draw(context: PageContext) -> None:
         reports.append(context.report("control", entry=chosen))
         _draw_progress(context, reports[-1])
     if operable := context.principal.with_any("operate"):
-        with st.container(border=True, key="controls-ask"):
+        with st.container(border=True, key="controls-panel"):
             _draw_form(context, report, operable)
             if problem := st.session_state.pop(_PROBLEM, None):
                 markup.notice("bad", markup.sentence(problem))

@@ -72,7 +72,7 @@ def draw(context: PageContext) -> None:
     held, erased = context.report("holds", filters=filters), context.report("erasures", filters=filters)
     draw_coverage(erased.coverage)
     draw_figures(context, [*held.figures, *erased.figures], _FIGURE_LINKS)
-    with st.container(border=True, key="erasure-ask"):
+    with st.container(border=True, key="erasure-panel"):
         _draw_form(context, context.report("holds"))
         if notice := st.session_state.get(_NOTICE):
             markup.notice(*notice)

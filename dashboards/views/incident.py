@@ -87,7 +87,7 @@ def _draw_scope(context: PageContext, report: Report, load_page: PageLoader) -> 
 def _draw_form(context: PageContext) -> None:
     entities = context.entity_options()
     kinds = ("document", "person", "request") if has_pseudonym_key(context.reader.ledger) else ("request",)
-    with st.container(border=True, key="incident-ask"):
+    with st.container(border=True, key="incident-panel"):
         kind = st.radio(
             "Scope of a",
             kinds,

@@ -60,7 +60,7 @@ def _findings_link(change: drilldown.Row) -> str | None:
 
 
 def _draw_draft_form(initial_text: str, version: int) -> None:
-    with st.container(key="draft-ask"), st.form("draft", border=False):
+    with st.container(key="draft-panel"), st.form("draft", border=False):
         text = st.text_area("Draft, in TOML", initial_text, 300, key=f"draft-{version}")
         submitted = st.form_submit_button("Run on this period", type="primary")
     if submitted:

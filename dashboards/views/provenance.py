@@ -11,8 +11,8 @@ from dashboards.views import View
 from ledger.reports.compliance.provenance import DEFAULT_SAMPLE_SIZE, REASONS
 from ledger.reports.model import Column
 
-_WHY = Column("why", "Why not")
-_SAMPLE = ("at_ms", "entity", "engine", "cached_tokens", "writers", "reconstructed")
+_REASONS_COLUMN = Column("why", "Why not")
+_SAMPLE_COLUMNS = ("at_ms", "entity", "engine", "cached_tokens", "writers", "reconstructed")
 
 
 def draw(context: PageContext) -> None:
@@ -31,10 +31,10 @@ def draw(context: PageContext) -> None:
         draw_table(context, report.table("reasons"), keys=("explanation", "requests"))
     sample = drilldown.with_text_column(
         report.table("sample"),
-        _WHY,
+        _REASONS_COLUMN,
         lambda row: " ".join(REASONS[each] for each in row["reasons"].split(", ") if each),
     )
-    draw_table(context, sample, keys=(*_SAMPLE, *(["why"] if failed else []), "request", "entry"))
+    draw_table(context, sample, keys=(*_SAMPLE_COLUMNS, *(["why"] if failed else []), "request", "entry"))
     draw_downloads(context, report, "provenance")
     draw_notes(report)
 

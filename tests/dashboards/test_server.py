@@ -7,7 +7,7 @@ import pytest
 from tests.support.command import run
 from tests.support.dashboard import DashboardServer
 
-# Refuses, and reports, every name look-up and connection, so that none could leave this host.
+# Refuses and reports every DNS look-up and connection that would leave this host.
 WATCHED = """
 import sys
 def watch(event, arguments):

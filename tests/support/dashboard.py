@@ -89,7 +89,7 @@ def redrawn(page):
 
 
 def catch_up(page):
-    """One tick of the held timer, after the ledger has grown. Returns when the page has drawn again."""
+    """Fires the held timer once, after the ledger has grown. Returns when the page has drawn again."""
     with redrawn(page):
         time.sleep(POLL_INTERVAL_S / 2)  # The server ignores a tick that comes sooner after a draw.
         page.wait_for_function("heldTimers.size > 0", polling=50)
@@ -197,11 +197,11 @@ def table(page, name):
 
 
 def rows(page, name):
-    """A table's rows as dicts by header, without the signs that stand beside a verdict."""
+    """A table's rows as dicts by header, without the icons that stand beside a verdict."""
     return table(page, name).evaluate("""table => {
         const text = cell => {
             const copy = cell.cloneNode(true);
-            copy.querySelectorAll('[aria-hidden]').forEach(sign => sign.remove());
+            copy.querySelectorAll('[aria-hidden]').forEach(icon => icon.remove());
             return copy.textContent;
         };
         const [head, ...body] = [...table.rows].map(row => [...row.cells].map(text));

@@ -30,7 +30,7 @@ def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(de
 
     def check():
         text = page.get_by_test_id("stMain").inner_text()
-        unsaid = [
+        missing = [
             words
             for words in ("Coverage (in)?complete", "Includes generated data")
             if not re.search(words, text)
@@ -38,7 +38,7 @@ def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(de
         tables, downloads = (
             page.locator(selector).count() for selector in (".cl table", "[class*=st-key-download-]")
         )
-        faults.extend(f"{page.url} lacks: {words}" for words in unsaid)
+        faults.extend(f"{page.url} lacks: {words}" for words in missing)
         faults.extend(f"{page.url} clips: {label}" for label in page.evaluate(CLIPPED))
         faults.extend([f"{page.url} has a table with no download"] * (downloads < tables))
 

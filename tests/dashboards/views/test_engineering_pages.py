@@ -54,3 +54,19 @@ def test_what_if_waits_to_be_run_and_then_agrees_with_the_command(demo_ledger):
     assert page.query["run"] == "1"
     shown = [row["Cached tokens"] for row in page.rows("Scenarios")]
     assert shown == [f"{row['cached_tokens']:,}" for row in scenarios]
+
+
+def test_the_divergence_page_lists_every_divergence_and_filters_them_by_layer(demo_ledger):
+    found = answer(demo_ledger.home, "report", "divergence", "--page-size", "1000")["divergences"]
+    layer = found[0]["layer"]
+    page = open_page(demo_ledger, f"divergence?run=1&layer={layer}")
+    assert f"and {len(found):,} of them" in page.texts("cl-lead")[0]
+    shown = page.rows(f"Diverged in {layer}")
+    assert len(shown) == min(PAGE_ROWS, sum(row["layer"] == layer for row in found))
+
+
+def test_the_evicted_tokens_lead_to_each_eviction(demo_ledger):
+    page = open_page(demo_ledger, "neighbours")
+    page.follow(page.links(to="neighbours")[0])
+    assert page.texts("cl-lead") == ["All the state that was evicted to make room."]
+    assert len(page.rows(page.tables[0])) == PAGE_ROWS

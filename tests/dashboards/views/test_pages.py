@@ -45,9 +45,11 @@ def test_lineage_explains_what_an_engine_kept_from_the_cache_and_what_it_refused
 
 def test_the_page_and_the_command_agree_on_budgets_to_the_minor_unit(demo_ledger):
     page = open_page(demo_ledger, "budgets")
-    told = [(row["name"], row["spent"]) for row in answer(demo_ledger.home, "budgets", "status")["budgets"]]
+    printed = [
+        (row["name"], row["spent"]) for row in answer(demo_ledger.home, "budgets", "status")["budgets"]
+    ]
     shown = [(row["For"], row["Spent"].replace(",", "")) for row in page.rows("Budgets for")]
-    assert shown == told[: len(shown)] and any(Decimal(spent) for _, spent in shown)
+    assert shown == printed[: len(shown)] and any(Decimal(spent) for _, spent in shown)
     assert "At an even pace" in str(page.charts)
 
 

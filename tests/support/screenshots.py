@@ -21,6 +21,17 @@ PICTURES = {
 }
 
 
+def save_pictures(dashboard, page):
+    for name, (path, theme) in PICTURES.items():
+        page.emulate_media(color_scheme=theme)
+        dashboard.open(page, path)
+        page.evaluate("document.fonts.ready")
+        picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+        small = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        small.save(FOLDER / f"{name}.png", optimize=True)
+        print(FOLDER / f"{name}.png")
+
+
 def main():
     FOLDER.mkdir(exist_ok=True)
     with TemporaryDirectory() as scratch:
@@ -28,15 +39,7 @@ def main():
         with Ledger(home) as ledger:
             load_demo(ledger, now_ms())
         with DashboardServer(home) as dashboard, chromium() as browser:
-            page = browser.new_page(viewport=VIEWPORT)
-            for name, (path, theme) in PICTURES.items():
-                page.emulate_media(color_scheme=theme)
-                dashboard.open(page, path)
-                page.evaluate("document.fonts.ready")
-                picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-                small = picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-                small.save(FOLDER / f"{name}.png", optimize=True)
-                print(FOLDER / f"{name}.png")
+            save_pictures(dashboard, browser.new_page(viewport=VIEWPORT))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,6 @@ def load(
     print_load_result("Rows", result)
 
 
-spend = report_command("spend")
 owners_app.command("list")(report_command("owner-list"))
 for calculator in CALCULATOR_FIELDS:
     calculate_app.command(calculator)(report_command(f"calculate-{calculator}"))

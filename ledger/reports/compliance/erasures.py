@@ -130,7 +130,7 @@ def erasures(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 
 def receipt(reader: LedgerReader, erasure: int) -> Report:
-    """What was done and what remained, as recorded then, beside what the engines report now."""
+    """Returns an erasure's receipt: what was recorded when it was issued, and what the engines report now."""
     found = [each for each in _visible_actions(reader, NO_FILTERS, ErasureRequested) if each.entry == erasure]
     if not found:
         raise NotFound(f"there is no erasure {erasure}; see `cacheledger report erasures`")

@@ -97,7 +97,7 @@ def retention(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 
 def _retention_coverage(reader: LedgerReader, filters: Filters, oldest_ms: int) -> Coverage:
-    """An eviction that was lost before the period would leave its segment counted as held in it."""
+    """Adds earlier gaps to the coverage, since an eviction lost then leaves its segment counted as held."""
     covered = coverage(reader, filters)
     if oldest_ms >= filters.period.start:
         return covered

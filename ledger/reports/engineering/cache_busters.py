@@ -74,7 +74,7 @@ class _StrandedTokens:
 
 
 _SegmentIds = tuple[int, ...]
-"""A prompt with a number for each segment; equal numbers could be shared."""
+"""A prompt as one id per segment. Segments have the same id if a cache could share them."""
 
 
 def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
@@ -104,7 +104,7 @@ def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
 
 
 def _number_segments(prompts: Iterable[FingerprintedPrompt]) -> tuple[list[_SegmentIds], list[int]]:
-    """Each prompt as numbers, and the tokens that each number stands for."""
+    """Returns each prompt as segment ids, and each id's length in tokens."""
     numbers: dict[tuple[object, ...], int] = {}
     lengths: list[int] = []
     texts = []

@@ -89,7 +89,7 @@ def _repeated_queries(
             for index, segment in enumerate(prompt.segments)
             if segment.type == "user" and segment.tokens
         ]
-        # Once the model has spoken after the turn, the request is a further step and not the query again.
+        # If model output follows the last user turn, this is a later step of an agent, not a repeat.
         if not turns or any(
             segment.type in ("output", "tool_input") for segment in prompt.segments[turns[-1] :]
         ):

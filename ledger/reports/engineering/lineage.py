@@ -213,7 +213,7 @@ def _later_reuses(
 
 
 def _receipt_table(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table:
-    """What the prompt was made of. A version is shown only to a viewer who may see its document."""
+    """Lists the prompt's sources. A version is shown only to a viewer who may see its document."""
     fingerprints, versions = (dict(enumerate(hit.get(key) or ())) for key in ("fingerprints", "versions"))
     rows = [
         row

@@ -14,7 +14,7 @@ LOOKBACK_REQUESTS = 20_000
 """How many earlier requests are searched for one request's prefixes."""
 MAX_COMPARED_REQUESTS = 40_000
 _MATCHED_SEGMENTS = 4
-"""How many of a prefix's last segments pick the prompts that may share it."""
+"""How many of a prefix's last segments are compared to find the prompts that may share it."""
 
 CAUSE_DESCRIPTIONS: dict[MissCause, str] = {
     "first_seen": "No earlier prompt had this text.",

@@ -60,7 +60,7 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
             f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
         )
     if len(found) > 1:
-        # A caller may give a trace's first request the trace's id as its own.
+        # A caller may use the trace id as the request id of the trace's first request.
         if sum(not row["traced"] for row in found) <= 1:
             return TraceMatch(trace_id, found[0]["at_ms"])
         handles = ", ".join(row["request"] for row in found[:_MAX_MATCHES_LISTED])

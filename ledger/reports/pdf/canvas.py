@@ -43,7 +43,7 @@ class PdfCanvas:
         self.pdf = pdf = _ShapingPdf("L" if landscape else "P", format="A4")
         pdf.set_creation_date(created)
         pdf.set_auto_page_break(False)
-        pdf.alias_nb_pages(None)  # type: ignore[arg-type]  # Or a name that holds {nb} would be rewritten.
+        pdf.alias_nb_pages(None)  # type: ignore[arg-type]  # Else fpdf2 would replace {nb} in a name.
         pdf.c_margin = 0
         pdf.add_font("main", "", _MAIN_FONT.format("Regular"))
         pdf.add_font("main", "B", _MAIN_FONT.format("SemiBold"))
@@ -78,9 +78,7 @@ class PdfCanvas:
         return self._widths[text, size, bold]
 
     def wrap(self, text: str, width: float, size: float, bold: bool = False) -> list[str]:
-        """Splits text into printable lines, in reading order. A word is split only if it is longer than a
-        line.
-        """
+        """Splits text into printable lines, in reading order. Only a word longer than a line is split."""
         lines: list[str] = []
         used, space = 0.0, self.measure(" ", size, bold)
         for word in self.printable(text).split(" "):

@@ -85,7 +85,7 @@ def _log_metrics(reader: LedgerReader) -> Iterator[Metric]:
     behind = sum(max(size - reader.positions[log], 0) for log, size in reader.sizes.items())
     yield gauge("ledger_unprojected_entries", "Entries that this host's reports do not yet include.", behind)
     yield gauge(
-        "ledger_set_aside_records", "Dead letters waiting to be retried or dropped.", len(reader.set_aside)
+        "ledger_set_aside_records", "Dead letters waiting to be retried or dropped.", len(reader.dead_letters)
     )
 
 

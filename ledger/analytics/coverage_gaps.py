@@ -48,7 +48,7 @@ def ledger_gaps(reader: LedgerReader, behind: int, period: Period) -> Iterator[C
             "behind", f"The newest {behind:,} entries are not yet in this report.", events=behind
         )
     # A record that could not be read may hold events from any time before it arrived.
-    if dead_letters := [each for each in reader.set_aside if each.received >= period.start]:
+    if dead_letters := [each for each in reader.dead_letters if each.received >= period.start]:
         message = f"{DEAD_LETTERS_MESSAGE.format(len(dead_letters))} The latest: {dead_letters[-1].reason}."
         yield CoverageGap("set_aside", message, until=dead_letters[-1].received, events=len(dead_letters))
 

@@ -57,7 +57,7 @@ class LedgerReader:
         with ledger.database.reading() as connection:
             self.sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
             self.boots = boots.read_all(connection)
-            self.set_aside = dead_letters.read_all(connection)
+            self.dead_letters = dead_letters.read_all(connection)
             self.policies = admin_log.policies(connection)
         self._resources, self._span = ExitStack(), (0, END_OF_TIME_MS)
         self._open(wait)

@@ -209,7 +209,7 @@ def _build_receipt(reader: LedgerReader, erasure: int, request: ErasureRequested
         erasure=erasure,
         kafka=reader.ledger.home.kafka_url is not None,
         spool_bytes=_spool_bytes(reader.ledger),
-        set_aside=len(reader.set_aside),
+        set_aside=len(reader.dead_letters),
         pending=tuple(sorted(pending)),
     )
 

@@ -16,8 +16,8 @@ def test_a_failure_is_logged_once_while_it_lasts_and_the_work_goes_on(caplog):
 
     with run_periodically(step, 0, logging.getLogger("work"), "not working"):
         assert done.wait(60)
-    said = [each.getMessage() for each in caplog.records if each.name == "work"]
-    assert said == ["not working: down", "not working: down", "not working: full"]
+    logged = [each.getMessage() for each in caplog.records if each.name == "work"]
+    assert logged == ["not working: down", "not working: down", "not working: full"]
 
 
 def test_steps_are_one_interval_apart_by_the_clock():

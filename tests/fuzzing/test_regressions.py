@@ -95,7 +95,7 @@ def test_a_message_that_quotes_a_huge_value_keeps_its_location():
     ],
 )
 def test_usage_that_no_batch_could_carry_is_refused_with_its_line(home, tmp_path, body, cause):
-    said = run(
+    printed = run(
         home,
         "import",
         "usage",
@@ -104,7 +104,7 @@ def test_usage_that_no_batch_could_carry_is_refused_with_its_line(home, tmp_path
         "anthropic",
         status=2,
     ).stderr
-    assert "line 2" in said and cause in said
+    assert "line 2" in printed and cause in printed
 
 
 def test_a_price_that_would_round_up_past_18_digits_is_refused(tmp_path):

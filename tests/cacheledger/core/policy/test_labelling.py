@@ -62,13 +62,13 @@ def test_no_label_of_the_callers_own_widens_anything():
     chance = random.Random(7)
     for _ in range(500):
         kind = chance.choice(get_args(SegmentType))
-        said = Label(
+        own_label = Label(
             type=chance.choice([None, *get_args(SegmentType)]),
             scope=chance.choice([None, *get_args(DeclaredScope)]),
             sensitivity=chance.choice([None, *SENSITIVITIES]),
             owner=chance.choice([None, "beta"]),
         )
-        plain, asked = (label(span).segments[0] for span in (Span(kind), Span(kind, unsigned=[said])))
+        plain, asked = (label(span).segments[0] for span in (Span(kind), Span(kind, unsigned=[own_label])))
         assert scope_allows(plain.scope, asked.scope)
         assert SENSITIVITIES.index(asked.sensitivity) >= SENSITIVITIES.index(plain.sensitivity)
         assert asked.owner == "alpha"

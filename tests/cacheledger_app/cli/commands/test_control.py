@@ -45,8 +45,8 @@ def test_waiting_succeeds_only_once_every_engine_has_acknowledged(ledger, home):
 
 def test_an_id_that_the_ledger_never_saw_is_pointed_out(ledger, home):
     FakeReplica(ledger)
-    said = run(home, "purge", "--entity", "alpah", "--person", "x", "--model", "m", *WHY).stdout
-    assert ["no such entity" in said, "no such person" in said, "no such model" in said] == [
+    printed = run(home, "purge", "--entity", "alpah", "--person", "x", "--model", "m", *WHY).stdout
+    assert ["no such entity" in printed, "no such person" in printed, "no such model" in printed] == [
         True,
         True,
         False,

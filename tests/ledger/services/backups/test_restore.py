@@ -77,8 +77,8 @@ def test_a_restore_erases_again_whoever_was_erased_after_the_backup(each_ledger,
     erase(old, "carl")
     url = None if each_ledger.database.embedded else request.getfixturevalue("postgres").create_database()
     home = replace(old, database_url=url)  # The same home, whose projections are of the lost database.
-    said = run(home, "restore", file).stdout
-    assert "Tombstones restored: 2. Links destroyed again: 1." in said and "Every log verifies." in said
+    printed = run(home, "restore", file).stdout
+    assert "Tombstones restored: 2. Links destroyed again: 1." in printed and "Every log verifies." in printed
     with Ledger(home) as ledger:
         assert request_ids(ledger) == {"ID-OF-bob"}
         assert answer(home, "report", "summary")["requests"] == 2
@@ -188,10 +188,10 @@ def test_a_restore_names_the_keys_that_were_not_copied(ledger, tmp_path):
 
 def test_a_refused_restore_changes_nothing(ledger, file, tmp_path):
     def refused(home, *arguments):
-        said = run(home, "restore", *arguments, status=2).stderr
+        printed = run(home, "restore", *arguments, status=2).stderr
         with Ledger(home) as target:
             assert target.sizes() == (before if home == ledger.home else {})
-        return said
+        return printed
 
     before, kept = ledger.sizes(), ("--journal", ledger.home.journal)
     home, stranger = new_host(ledger.home, tmp_path / "new"), Home(tmp_path / "stranger")
@@ -239,19 +239,19 @@ def test_a_rehearsal_does_not_make_an_old_journal_look_new(ledger, file, tmp_pat
 
 
 def test_doctor_finds_erasures_that_a_snapshot_undid_and_its_advice_repeats_them(ledger, file, tmp_path):
-    def said(home):
+    def journal_statuses(home):
         return [each.status for each in run_checks(home) if each.check == "journal"]
 
-    snapshot, mended = (replace(ledger.home, database_url=f"sqlite:///{tmp_path}/{n}.db") for n in (1, 2))
+    snapshot, repaired = (replace(ledger.home, database_url=f"sqlite:///{tmp_path}/{n}.db") for n in (1, 2))
     with closing(sqlite3.connect(make_url(ledger.home.database).database)) as live:
         live.execute("VACUUM INTO ?", [f"{tmp_path}/1.db"])
     erase(ledger.home, "anna")
-    assert (said(ledger.home), said(snapshot)) == (["ok"], ["fault"])
+    assert (journal_statuses(ledger.home), journal_statuses(snapshot)) == (["ok"], ["fault"])
     run(snapshot, "backup", tmp_path / "again")
-    assert "Links destroyed again: 1." in run(mended, "restore", tmp_path / "again").stdout
-    assert said(mended) == ["ok"]
+    assert "Links destroyed again: 1." in run(repaired, "restore", tmp_path / "again").stdout
+    assert journal_statuses(repaired) == ["ok"]
     shutil.rmtree(ledger.home.journal)
-    assert said(mended) == ["warning"]
+    assert journal_statuses(repaired) == ["warning"]
 
 
 def test_a_backup_of_a_changed_log_is_restored_and_reported(ledger, file, tmp_path):

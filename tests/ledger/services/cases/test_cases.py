@@ -171,7 +171,7 @@ def test_a_ledger_in_a_forbidden_jurisdiction_is_a_case_that_reopens_while_it_la
 def test_a_bad_action_is_refused_and_records_nothing(ledger, home):
     overlaps(ledger, 64)
     case, before = only_id(ledger), ledger.sizes()
-    for arguments, said in (
+    for arguments, message in (
         (("resolve", "c-nothing", "--note", "x"), "no case"),
         (("resolve", case, "--note", " "), "say why"),
         (("resolve", case, "--note", "x" * 1001), "1,000"),
@@ -179,7 +179,7 @@ def test_a_bad_action_is_refused_and_records_nothing(ledger, home):
         (("accept", case, "--until", "2020-01-01", "--note", "x"), "today or later"),
         (("accept", case, "--until", "1/2/2999", "--note", "x"), "not a date"),
     ):
-        assert said in run(home, "case", *arguments, status=2).stderr
+        assert message in run(home, "case", *arguments, status=2).stderr
     assert ledger.sizes() == before
 
 

@@ -55,8 +55,8 @@ def test_the_log_holds_no_id_pseudonym_or_free_text_about_anyone(ledger, kind):
     keys = [ledger.home.key("pseudonym"), ledger.home.rotate("pseudonym")]
     purge = add_control(ledger, "purge", "Noor asked us", entity="alpha", **{kind: "noor-7"})
     names = tuple(pseudonym(key, kind, "alpha", "noor-7") for key in keys)
-    [told] = active_controls(ledger).purges
-    assert told.target.people + told.target.documents + told.target.conversations == names
+    [sent] = active_controls(ledger).purges
+    assert sent.target.people + sent.target.documents + sent.target.conversations == names
     log = b"".join(leaves(ledger, "admin")).decode()
     assert not [each for each in ("Noor", "noor-7", *names) if each in log]
     with LedgerReader(ledger, EVERYONE) as reader:
@@ -124,8 +124,8 @@ def test_a_receipt_distinguishes_unreachable_from_evicted_by_tier(ledger, settle
         ("device", "evicted", 90, 0),
         ("host", "unreachable", 0, 40),
     ]
-    for doubt in ({"in_flight": 1}, {"unobserved": True}):
-        replica.purged(purge, {"device": 90, "host": 40}, **doubt)
+    for uncertainty in ({"in_flight": 1}, {"unobserved": True}):
+        replica.purged(purge, {"device": 90, "host": 40}, **uncertainty)
         assert replica_states(ledger, purge) == ["unreachable", "unreachable"]
         assert watcher.ControlWatcher(ledger).step() == 0
     replica.purged(purge, {"device": 95, "host": 40})

@@ -41,9 +41,9 @@ def test_a_pack_verifies_with_no_home_and_says_that_it_cannot_prove_completeness
     found = answer(home, "verify", pack, "--key", tmp_path / "key")
     assert found["kinds"] == {"hit": 300, "exposure": 2, "store": 1, "eviction": 1, "decision": 1}
     assert (found["entity"], found["period"]["end"]) == ("alpha", "2026-03-11T00:00:00.000Z")
-    said = run(home, "verify", pack, "--key", verifier).stdout
-    assert "It cannot prove:\n  - That it is complete." in said
-    assert "compliant" not in said
+    printed = run(home, "verify", pack, "--key", verifier).stdout
+    assert "It cannot prove:\n  - That it is complete." in printed
+    assert "compliant" not in printed
     assert "cannot vouch for itself" in run(home, "verify", pack, status=2).stderr
     assert not home.folder.exists()
 

@@ -99,8 +99,8 @@ def totals(home):
     return {key: value for key, value in answer(home, "report", "summary").items() if type(value) is int}
 
 
-def places(told):
-    return [row["place"] for row in told["remains"]]
+def places(result):
+    return [row["place"] for row in result["remains"]]
 
 
 def on_disk(ledger):
@@ -123,22 +123,22 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
     before, anna = totals(home), name(home, "anna@x")
     assert b"ANNAS-ID" in on_disk(ledger)
 
-    told = answer(home, *ERASE)
-    assert (told["step"], told["engines"], told["pending_then"]) == ("Receipt issued", "Pending", 1)
-    assert {"Engine", "Open purge", "Spools", "Backups", "Tombstone"} <= set(places(told))
-    assert f"Switch {switch} named them, and was ended." in told["notes"]
+    result = answer(home, *ERASE)
+    assert (result["step"], result["engines"], result["pending_then"]) == ("Receipt issued", "Pending", 1)
+    assert {"Engine", "Open purge", "Spools", "Backups", "Tombstone"} <= set(places(result))
+    assert f"Switch {switch} named them, and was ended." in result["notes"]
     assert [each.id for each in active_controls(ledger).switches] == [other]
     assert [each.target.people for each in active_controls(ledger).purges] == [(anna,)]
 
-    engine.purged(told["purge"], {"device": 100})
-    assert not answer(home, "report", "receipt", told["erasure"])["engines_done"]
+    engine.purged(result["purge"], {"device": 100})
+    assert not answer(home, "report", "receipt", result["erasure"])["engines_done"]
     monkeypatch.setattr(watcher, "SETTLE_MS", 0)
     assert watcher.ControlWatcher(ledger).step() == 1
     publish_controls(ledger)
     content = on_disk(ledger)
     assert [each for each in (anna, "ANNAS-ID", "ANNAS-TRACE", "anna@x") if each.encode() in content] == []
     assert b"BOBS-ID" in content
-    now = answer(home, "report", "receipt", told["erasure"])
+    now = answer(home, "report", "receipt", result["erasure"])
     assert (now["engines"], now["engines_done"], now["pending_then"]) == ("Evicted", True, 1)
     assert not {"Engine", "Open purge"} & set(places(now))
 
@@ -152,8 +152,8 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
 def test_the_pseudonym_leaves_postgresqls_table_files(tmp_path, postgres_url):
     with Ledger(Home(tmp_path / "home", postgres_url)) as ledger:
         fill(ledger)
-        told = answer(ledger.home, *ERASE)
-        run(ledger.home, "purge", "--abandon", told["purge"], "--reason", "gone")
+        result = answer(ledger.home, *ERASE)
+        run(ledger.home, "purge", "--abandon", result["purge"], "--reason", "gone")
         with ledger.database.reading() as connection:
             connection.exec_driver_sql("CHECKPOINT")
             files = connection.exec_driver_sql(
@@ -225,7 +225,9 @@ def test_a_hold_placed_during_the_wait_still_saves_the_link(ledger, home, monkey
     assert answer(home, "report", "erasures")["unfinished"] == 1
 
 
-@pytest.mark.parametrize("step", [(vault, "erase"), (erasure, "scrub_and_issue_receipts"), (Database, "scrub")], ids=str)
+@pytest.mark.parametrize(
+    "step", [(vault, "erase"), (erasure, "scrub_and_issue_receipts"), (Database, "scrub")], ids=str
+)
 def test_an_interrupted_erasure_is_finished_by_running_it_again(ledger, home, monkeypatch, step):
     fill(ledger)
     with monkeypatch.context() as patch:
@@ -270,13 +272,15 @@ def test_a_mistaken_erasure_is_refused_or_says_that_nobody_was_found(ledger, hom
 def test_an_extract_names_no_other_person_request_or_document(ledger, home):
     fill(ledger)
     others = [*handles(ledger, "bob@x"), *handles(ledger, "carl@x"), *handles(ledger, "file", "document")]
-    told = answer(home, "report", "extract", "--entity", "alpha", "--person", " anna@x", "--author", "lee-o")
-    assert [(row["request"], row["request_id"]) for row in told["requests"]] == [("r1", "ANNAS-ID")]
-    assert [(row["role"], row["tokens"]) for row in told["data"]] == [("Data subject", 30), ("User", 100)]
-    assert [(row["served"], row["tokens"]) for row in told["recipients"]] == [("Someone else", 64)]
-    assert [each for each in (*others, '"r2"', '"r3"', "BOBS", "lee-o") if each in json.dumps(told)] == []
+    result = answer(
+        home, "report", "extract", "--entity", "alpha", "--person", " anna@x", "--author", "lee-o"
+    )
+    assert [(row["request"], row["request_id"]) for row in result["requests"]] == [("r1", "ANNAS-ID")]
+    assert [(row["role"], row["tokens"]) for row in result["data"]] == [("Data subject", 30), ("User", 100)]
+    assert [(row["served"], row["tokens"]) for row in result["recipients"]] == [("Someone else", 64)]
+    assert [each for each in (*others, '"r2"', '"r3"', "BOBS", "lee-o") if each in json.dumps(result)] == []
     last = ledger.admin_actions(PersonLookedUp)[-1]
-    assert (last.author, last.act.aim.people) == ("lee-o", (told["handles"],))
+    assert (last.author, last.act.aim.people) == ("lee-o", (result["handles"],))
     assert b"anna@x" not in b"".join(leaves(ledger, "admin"))
     assert "looked up for extract" in run(home, "report", "audit", "--log", "admin").stdout
 
@@ -306,12 +310,12 @@ def test_a_receipt_lists_the_documents_that_still_lead_to_the_handle(ledger, hom
     handbook = name(home, "handbook", "document")
     readers = [labels(person=name(home, each), document=handbook) for each in ("anna@x", "bob@x")]
     send(ledger, [hit(f"h{n}", segments=(HitSegment(each, 100),)) for n, each in enumerate(readers)])
-    told = answer(home, *ERASE, "--person", "carl@x")
-    assert "Their documents" in places(told)
+    result = answer(home, *ERASE, "--person", "carl@x")
+    assert "Their documents" in places(result)
     [row] = [each for each in answer(home, *ERASE)["remains"] if each["place"] == "Their documents"]
     assert "keep their ids: 1." in row["what"]
     run(home, "erase", "--entity", "alpha", "--document", "file", "--reason", "about them", "--wait", 0)
-    assert "Their documents" not in places(answer(home, "report", "receipt", told["erasure"]))
+    assert "Their documents" not in places(answer(home, "report", "receipt", result["erasure"]))
 
 
 def test_an_extract_has_the_same_sums_whoever_prepares_it(ledger, home):
@@ -333,8 +337,10 @@ def test_an_extract_counts_data_that_crossed_a_border_and_was_kept_out_of_the_ca
         unstored = (UnstoredTokens("alpha", "confidential", tokens),)
         decided = DecisionEvent(T0, request, "alpha", "uncached", unstored=unstored, **kept_out)
         send(ledger, [decided, hit(request, person=name(home, who), prompt=tokens)], engine="berlin")
-    told = answer(home, "report", "extract", "--entity", "alpha", "--person", "anna@x")
-    assert [(row["source"], row["target"], row["tokens"]) for row in told["transfers"]] == [("ae", "de", 100)]
+    result = answer(home, "report", "extract", "--entity", "alpha", "--person", "anna@x")
+    assert [(row["source"], row["target"], row["tokens"]) for row in result["transfers"]] == [
+        ("ae", "de", 100)
+    ]
 
 
 def test_a_mistyped_id_never_reads_as_nothing_found(ledger, home):

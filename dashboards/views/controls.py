@@ -14,7 +14,6 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.access import Viewer
-from ledger.reports.finance.pause_cost import pause_cost_report
 from ledger.reports.menus import known_models
 from ledger.reports.model import Report
 from ledger.services.controls.publisher import ControlResult
@@ -204,7 +203,7 @@ def _draw_confirmation(context: PageContext, pending: PendingControl, target: Co
         st.button("Cancel", on_click=_cancel)
     if pending.action == "pause" and target is not None:
         with cost:  # Filled last, so that the buttons never wait for it.
-            estimate, *caveats = pause_cost_report(context.reader, target).notes
+            estimate, *caveats = context.report("pause-cost", target=target).notes
             markup.notice("info", estimate, caveats)
 
 

@@ -30,6 +30,7 @@ def draw_bars(
         }
         for name, series, amount in bars
     ]
+    is_count = all(isinstance(amount, int) for _, _, amount in bars)
     legend = {"title": None, "orient": "top", "labelLimit": 0, "columns": 3} if len(order) > 1 else None
     encoding: dict[str, Any] = {
         "y": {
@@ -47,7 +48,7 @@ def draw_bars(
             "field": "amount",
             "type": "quantitative",
             "title": unit[:1].upper() + unit[1:],
-            "axis": {"tickCount": 6},
+            "axis": {"tickCount": 6} | ({"tickMinStep": 1} if is_count else {}),
         },
         "color": charts.series_encoding(colours) | {"legend": legend},
         "tooltip": {"field": "words"},

@@ -140,24 +140,6 @@ def fill(page, label, text):
     expect(box).to_have_value(text)
 
 
-def tick(page, label):
-    """Clicks a radio button or a checkbox that is off, by its label's whole text."""
-    control = page.get_by_role("radio", name=label, exact=True).or_(
-        page.get_by_role("checkbox", name=label, exact=True)
-    )
-    holder = _ready(page, page.locator("label").filter(has=control))
-    if not control.is_checked():
-        with nullcontext() if _in_form(holder) else redrawn(page):
-            holder.click()
-    expect(control).to_be_checked()
-
-
-def open_tab(page, name):
-    tab = _ready(page, page.get_by_test_id("stButtonGroup").get_by_text(name, exact=True))
-    with redrawn(page):
-        tab.click()
-
-
 def press(page, name, within=None):
     """Clicks the button of exactly this name, and waits for the page to answer."""
     button = _ready(page, (within or page).get_by_role("button", name=name, exact=True))

@@ -31,6 +31,7 @@ FINDING_TITLES = {
     "id_reused": "Record id reused",
     "likely_overlap": "Likely overlap between files",
 }
+_STATE_LABELS = {"place_unknown": "Jurisdiction unknown", "same_place": "Same jurisdiction"}
 _ENTITY_KEYS = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
 _CODE_KEYS = {
     "type",
@@ -117,6 +118,8 @@ class DisplayNames:
             return FINDING_TITLES.get(value, value).replace(
                 "the wrong", "an unknown" if jurisdiction_unknown else "the wrong"
             )
+        if key == "state" and value in _STATE_LABELS:
+            return _STATE_LABELS[value]
         if key in _CODE_KEYS or key in ("certainty", "status"):
             return value.replace("_", " ").replace("+", " and ").capitalize()
         return value

@@ -43,5 +43,7 @@ def test_retention_shows_the_write_abroad_that_served_nobody(demo_ledger):
 
 def test_residency_lists_each_entity_and_downloads_as_json(demo_ledger):
     page = open_page(demo_ledger, "residency?entity=nakheel")
-    assert [row["Entity"] for row in page.rows("Whose events")] == [NAKHEEL]
+    assert [(row["Entity"], row["Status"]) for row in page.rows("Whose events")] == [
+        (NAKHEEL, "Same jurisdiction")
+    ]
     assert json.loads(page.download("Download JSON"))["holdings"][0]["entity_place"] == "sa"

@@ -55,7 +55,7 @@ class Reader:
             return subprocess.run(line, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
         words, saved = (words[:-2], words[-1]) if ">" in words else (words, None)
         result = run(self.home, *map(self.filled, words))
-        if found := re.search(r"^(?:Hold|Switch off) (\d+)", result.stdout, re.M):
+        if found := re.search(r"^(?:Hold|Switch) (\d+)", result.stdout, re.M):
             self.last_id = found[1]
         self.commands += 1
         if saved:

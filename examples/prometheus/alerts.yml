@@ -8,7 +8,7 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: No consumer is folding events. /readyz or `cacheledger doctor` says why.
+          summary: No consumer is reading events. /readyz or `cacheledger doctor` says why.
       - alert: CacheledgerTargetDown
         expr: up{job=~"cacheledger-(consumer|engine)"} == 0
         for: 5m
@@ -85,7 +85,7 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: Records could not be folded. See `cacheledger set-aside list`.
+          summary: Some records became dead letters. See `cacheledger set-aside list`.
       - alert: CacheledgerViolation
         expr: max by (code) (cacheledger_ledger_recent_findings{verdict="violation"}) > 0
         labels: {severity: page}

@@ -84,7 +84,30 @@ def rotate(
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
-    """Make a new current key. Earlier keys are kept, to read and verify what was made with them."""
+    """Make a new current key. Earlier keys are kept, to read and verify what was made with them.
+
+    What to do next depends on the key. Renew an engine's key file with `cacheledger keys engine`.
+
+    checkpoint: copy it to the other consumers. The old key signs a note that names the new one, and the
+    admin log and every pack carry it, so an auditor's first key verifies everything later. The new key
+    does not verify older checkpoints.
+
+    batch: copy it to the other consumers, then renew engines' key files.
+
+    context: renew engines' key files before anything signs with the new key.
+
+    control: renew engines' key files, then copy it to the consumers. An engine that lacks it stops sharing.
+
+    pseudonym: renew engines' key files, and set again any kill switch that names a person, conversation or
+    document. A person then has one handle for each key.
+
+    fingerprint: renew engines' key files. Old and new fingerprints cannot be compared.
+
+    fork: renew engines' key files. Their caches start cold.
+
+    If a key has leaked, also remove it from its file. The notes of a leaked checkpoint key prove nothing,
+    so give auditors the new key directly, and have them trust only that one.
+    """
     from ledger.services.keys import rotate_key
 
     with open_ledger(home) as ledger:

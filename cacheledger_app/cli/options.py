@@ -56,15 +56,7 @@ MonthOption = Annotated[
 ZoneOption = Annotated[
     str, typer.Option("--zone", help="The time zone of --from, --to and --month, such as Europe/Berlin.")
 ]
-EntityOption = Annotated[
-    list[str] | None, typer.Option("--entity", metavar="ID", help="Only this entity; may be repeated.")
-]
 PdfOption = Annotated[Path | None, typer.Option("--pdf", metavar="FILE", help="Write the report as a PDF.")]
-PageOption = Annotated[int, typer.Option("--page", help="Which page of a long table to print, from 1.")]
-PageSizeOption = Annotated[
-    int | None,
-    typer.Option("--page-size", help="Rows on a page. By default 20, or 100,000 in CSV and in an extract."),
-]
 ReasonOption = Annotated[
     str, typer.Option("--reason", help="Why you are doing this. It is recorded in the admin log.")
 ]

@@ -84,15 +84,14 @@ def stack(compose, postgres, tmp_path_factory):
         assert not consumers[0].healthy()
         for each in (*consumers, dashboard):
             each.start()
+        for each in (*consumers, dashboard):
+            wait_until(each.healthy, f"{each.log} to be healthy", WAIT_S)
         with closing(KafkaAdminClient(bootstrap_servers=addresses["kafka:9092"])) as admin:
             wait_until(
                 lambda: count_group_members(admin) == len(consumers),
                 "the consumers to share the topic",
                 WAIT_S,
             )
-        # Each health check starts a process, so polling any earlier would slow the services' start-up.
-        for each in (*consumers, dashboard):
-            wait_until(each.healthy, f"{each.log} to be healthy", WAIT_S)
         assert "sent to Kafka" in service("demo").run()
         settings = migrate.environment
         home = Home(

@@ -23,6 +23,9 @@ def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
     Where an engine is named: SGLang's version, the plugin's entry point, SGLANG_PLUGINS, the engine's
     settings, and that its keys verify the controls.
 
+    The checks' names are home, keys, spool, kafka, topic, database, signing, logs, policy, journal, consumer,
+    engines, clocks, coverage, alerts, sglang, plugin and controls. Each is ok, a warning or a fault.
+
     It creates no key, topic or home, and adds no entry to the logs. It does bring the schema and this
     host's projections up to date.
     """

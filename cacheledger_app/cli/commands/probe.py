@@ -91,7 +91,12 @@ def isolation(
     author: AuthorOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Check that one tenant's cached text serves its own users, and nobody else."""
+    """Check that one tenant's cached text serves its own users, and nobody else.
+
+    The checks, by their JSON keys: same_tenant_hit, a colleague gets a hit on the tenant's document.
+    other_tenant, other_tenant_reversed and no_context, an outsider's right guess at it has no more cached
+    tokens than a wrong one. other_user, the same holds for a colleague's guess at text of user scope.
+    """
     from cacheledger_app.probes.canaries import isolation_probe
 
     target = _target(url, route, model, max_requests, max_tokens, max_seconds)
@@ -112,7 +117,11 @@ def contamination(
     author: AuthorOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Check that a planted document does not outlive its turn or its conversation."""
+    """Check that a planted document does not outlive its turn or its conversation.
+
+    The checks, by their JSON keys: next_turn and other_conversation, the document is not reused there.
+    later_answer, the model gives a planted fact in its own turn, and not in the next.
+    """
     from cacheledger_app.probes.canaries import contamination_probe
 
     target = _target(url, route, model, max_requests, max_tokens, max_seconds)
@@ -129,7 +138,9 @@ def _add_comparison(name: Literal["ab", "chaos"], help_text: str) -> None:
             Path | None,
             typer.Option(
                 help="A file of your own prompts. Each line is a JSON object with messages, "
-                "and optionally tools, low_importance and expect."
+                "and optionally tools (both as in OpenAI's API), low_importance and expect. low_importance "
+                "lists the messages that chaos drops, counted from 0. The answer must then contain expect "
+                "or, without it, stay the same."
             ),
         ] = None,
         count: Annotated[
@@ -161,8 +172,16 @@ def _add_comparison(name: Literal["ab", "chaos"], help_text: str) -> None:
 
 
 _add_comparison(
-    "ab", "Send the same prompts cold and warm, and compare output, tool calls, latency and cost."
+    "ab",
+    "Send the same prompts cold and warm, and compare output, tool calls, latency and cost.\n\n"
+    "The checks, by their JSON keys: warm_hit, each prompt is served cold and then at least half cached. "
+    "outputs_agree and tool_calls_agree, the two greedy answers are equal; the second needs prompts with "
+    "tools. Latency and cost are reported, but not judged.",
 )
 _add_comparison(
-    "chaos", "Check that answers survive a new reuse key, and the removal of messages of low importance."
+    "chaos",
+    "Check that answers survive a new reuse key, and the removal of messages of low importance.\n\n"
+    "The checks, by their JSON keys: rotation_ends_reuse, nothing is reused under a new cache_salt. "
+    "cache_recovers, hits then return. answers_survive_rotation, the answer stays the same. "
+    "answers_survive_drop, it holds without the messages of low importance.",
 )

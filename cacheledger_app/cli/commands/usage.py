@@ -54,7 +54,8 @@ def usage(
         str | None,
         typer.Option(
             help="Who served the requests, such as azure. Its prices and its entry in the policy apply. "
-            "By default, the maker of the format."
+            "By default: anthropic, bedrock or deepseek for those formats, openai for openai-chat and "
+            "openai-responses, and google for gemini."
         ),
     ] = None,
     home: HomeOption = None,
@@ -62,7 +63,8 @@ def usage(
 ) -> None:
     """Import a hosted provider's usage, priced offline. No prompt or response text is stored.
 
-    Nothing is added unless every line can be read. Importing the same file again adds nothing.
+    Nothing is added unless every line can be read. Importing the same file again adds nothing: a record
+    is recognised by its id or, if it has none, by the file's digest and its line.
     """
     import msgspec
 

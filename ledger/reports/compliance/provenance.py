@@ -44,7 +44,9 @@ _SAMPLE_COLUMNS = (
     *columns.as_details(columns.POLICY, columns.LOG, columns.ENTRY),
 )
 _REASON_COLUMNS = (
-    Column("reason", "Reason"),
+    Column(
+        "reason", "Reason", "text", " ".join(f"{reason}: {meaning}" for reason, meaning in REASONS.items())
+    ),
     Column("explanation", "Meaning"),
     Column("requests", "Requests", "count"),
 )

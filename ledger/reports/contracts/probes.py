@@ -28,7 +28,9 @@ _RUNS = (
         "standing",
         "Validity",
         "text",
-        "Current where the route's own events show the probe, and no replica has started since.",
+        "Current where the route's own events show the probe, and no replica has started since. Not seen: "
+        "the events are not consumed yet, or the engine reports to another ledger or none. Served by "
+        "another route: the probed URL belongs to that route.",
     ),
     Column("not_passed", "Checks not passed"),
     _ENTRY,

@@ -41,7 +41,7 @@ _COLUMNS = (
             "difference",
             "Difference",
             "text",
-            "One of documents, versions, passages, order, template, history, model and sampling.",
+            " ".join(f"{key} ({layer}): {meaning}" for key, (layer, meaning) in _DIFFERENCES.items()),
         ),
         Column("query", "Query's fingerprint", "id"),
     ),

@@ -25,7 +25,15 @@ _CAUSE = Column("cause", "Cause", "text", "Each uncached token has exactly one."
 _SHARE = Column("share", "Share", "share", "Of all uncached tokens.")
 _REQUESTS = Column("requests", "Requests", "count", "A request counts under each of its causes.")
 _WHY = Column("why", "Why")
-_DETAIL = Column("detail", "Detail", "text", "The key's part, the restriction, or what removed it.", True)
+_DETAIL = Column(
+    "detail",
+    "Detail",
+    "text",
+    "For reuse_key_changed, the parts that changed, such as weights, adapter, tools or labels. For "
+    "kill_switch, kill_switch or exposure_limit. For flushed, flush, purge or restart. For never_stored, the "
+    "restriction that applied, in_flight (the earlier request was still running) or not_kept.",
+    True,
+)
 _CHANGED = Column(
     "changed", "Changed segment", "id", "The first segment that differs from earlier prompts.", True
 )

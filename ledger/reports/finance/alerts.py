@@ -26,7 +26,7 @@ _COLUMNS = (
     Column("budget", "Budget", "money", detail=True),
     Column("unit", "Unit"),
     Column("destination", "To"),
-    Column("status", "Delivery"),
+    Column("status", "Delivery", "text", "A delivery keeps waiting while no consumer knows its destination."),
     Column("last_answer", "Last response"),
     Column("attempts", "Attempts", "count", detail=True),
     Column("tried_at", "Last attempt", "time", detail=True),

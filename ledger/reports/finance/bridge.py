@@ -97,7 +97,17 @@ _COUNT_COLUMNS = (
     Column("cached_tokens", "Cached tokens", "tokens"),
     Column("output_tokens", "Output tokens", "tokens"),
 )
-_STEP_COLUMNS = (Column("step", "Step", detail=True), Column("words", "What"))
+_STEP_COLUMNS = (
+    Column(
+        "step",
+        "Step",
+        "text",
+        "The row's key. From ledger to engine, the steps are late (arrived after the close), excess (cached "
+        "tokens beyond the prompt), samples (n > 1), aborted (during prefill) and unexplained.",
+        True,
+    ),
+    Column("words", "What"),
+)
 _BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected from how SGLang works.")
 
 

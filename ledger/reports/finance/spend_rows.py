@@ -44,14 +44,19 @@ LATENCY = Column(
     "quarter longer, and slower.",
 )
 TOOL_CALLS = Column(
-    "tool_calls", "Tool calls", "count", "The tool calls that the model's responses asked for."
+    "tool_calls",
+    "Tool calls",
+    "count",
+    "The tool calls that the model's responses asked for. Like retries, they belong to whole requests, so a "
+    "split by segment type or scope has none.",
 )
 RETRIES = Column(
     "retries",
     "Retries",
     "count",
     f"Requests followed within {RETRY_WITHIN_MS // 60_000} minutes by the same prompt from the same caller "
-    "or, where they called no tool, by another request of the same conversation and turn.",
+    "or, where they called no tool, by another request of the same conversation and turn. An erased "
+    "person's retries are no longer counted.",
 )
 DETAILS = (
     *(Column(f"{meter}_cost", label, "money", detail=True) for meter, label in METER_LABELS.items()),

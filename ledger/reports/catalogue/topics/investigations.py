@@ -7,7 +7,8 @@ from ledger.reports.catalogue.definition import ENTITIES, ReportDefinition, Repo
 REPORTS = (
     ReportDefinition(
         "cases",
-        "The cases with a finding in the period; those that need action first.",
+        "The cases with a finding in the period; those that need action first. With --entity, only the "
+        "findings that name it are counted.",
         "ledger.reports.compliance.cases:cases",
         ("compliance",),
         in_report_group=False,

@@ -23,11 +23,16 @@ _ESTIMATE_NOTES = (
     "model's error on this traffic.",
     "Why they may be too low: each cache starts empty at the first of these requests, and a match of only "
     "part of a segment counts only if an engine really reused it. So wider sharing than today's may hit "
-    "more, and leak more, than is shown.",
+    "more, and leak more, than is shown. The same holds for an erased segment, which has no fingerprint. The "
+    "model has one cache tier, so 'as deployed' leaves out host memory and storage.",
     "Why they may be too high: the model ignores times to live, flushes, purges, kill switches, residency, "
-    "callers' own salts and the memory of running requests.",
-    "Each request stays on the replica that served it. The model has one cache tier, and evicts the least "
-    "recently used segments first.",
+    "document versions, callers' own salts and the memory of running requests.",
+    "Why they may err either way: the model evicts the least recently used segments one by one, where an "
+    "engine drops a whole leaf of its tree or uses another order. Output takes the scope of the prompt's "
+    "last segment.",
+    "Each request stays on the replica that served it, whose cache is empty after a restart. A hit ends on a "
+    "page, before the prompt's last token. Costs and out-of-scope tokens follow the rates and policy of each "
+    "request's time. Hosted requests, and those with no cached count, are left out.",
 )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import streamlit as st
 
-from cacheledger.core.money.currencies import round_money
+from cacheledger.core.currencies import round_money
 from dashboards.components import markup
 from dashboards.components.markup import Html, tag
 from dashboards.components.page_context import PageContext, PageLoader

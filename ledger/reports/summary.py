@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from cacheledger.core.money.currencies import format_exact
+from cacheledger.core.currencies import format_exact
 from cacheledger.core.money.rates import RatesLoaded
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.coverage import coverage

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from cacheledger.core.application_records import ApplicationRecords
+from cacheledger.core.currencies import DECIMAL_PLACES
 from cacheledger.core.events.values import (
     MAX_SEGMENTS,
     Amount,
@@ -15,7 +16,6 @@ from cacheledger.core.events.values import (
     Name,
     SegmentLabels,
 )
-from cacheledger.core.money.currencies import DECIMAL_PLACES
 
 MissCause = Literal[
     "first_seen",

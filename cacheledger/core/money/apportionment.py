@@ -5,7 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from math import floor
 
-from cacheledger.core.money.currencies import DECIMAL_PLACES, EXACT
+from cacheledger.core.currencies import DECIMAL_PLACES, EXACT
 
 
 def apportion(whole: Decimal, parts: Sequence[Decimal | Fraction], code: str) -> list[Decimal]:

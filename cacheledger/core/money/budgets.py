@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec.structs import asdict, replace
 
+from cacheledger.core.currencies import DECIMAL_PLACES, round_money
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Name, SegmentType
-from cacheledger.core.money.currencies import DECIMAL_PLACES, round_money
 from cacheledger.core.policy.model import EntityPolicy, Policy, ProjectPolicy
 from cacheledger.core.scopes import Scope
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import ROUND_UP, Context, Decimal
 from typing import Any, Literal, NamedTuple
 
-from cacheledger.core.money.currencies import EXACT, format_exact
+from cacheledger.core.currencies import EXACT, format_exact
 from cacheledger.core.money.rates import BillingMeter, Price, RateBook
 from cacheledger.core.times import HOUR_MS
 

@@ -5,6 +5,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+from cacheledger.core.currencies import parse_currency
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import SegmentType
 from cacheledger.core.money.budgets import (
@@ -15,7 +16,6 @@ from cacheledger.core.money.budgets import (
     BudgetTarget,
     validate_budget,
 )
-from cacheledger.core.money.currencies import parse_currency
 from cacheledger.core.scopes import Scope
 from ingest.importers.sheets import cells
 from ingest.importers.sheets.reader import SheetLayout, SheetRow, read_sheet

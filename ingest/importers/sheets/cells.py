@@ -9,8 +9,8 @@ from datetime import date, datetime
 from decimal import ROUND_DOWN, Decimal
 from typing import Any, get_args
 
+from cacheledger.core.currencies import DECIMAL_PLACES
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import DECIMAL_PLACES
 from cacheledger.core.times import parse_time_zone
 
 Cell = str | Decimal | datetime

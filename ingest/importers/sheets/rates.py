@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from cacheledger.core.currencies import parse_currency
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import parse_currency
 from cacheledger.core.money.rates import BillingMeter, Rate, RatesLoaded, validate_rate
 from cacheledger.core.times import END_OF_TIME_MS, parse_time_zone, to_ms
 from ingest.importers.sheets import cells

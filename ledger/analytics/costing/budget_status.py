@@ -8,8 +8,8 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from cacheledger.core.currencies import EXACT, round_money
 from cacheledger.core.money.budgets import TOKENS, Budget, BudgetPeriod, BudgetTarget, period_bounds
-from cacheledger.core.money.currencies import EXACT, round_money
 from cacheledger.core.money.pricing import Cost
 from cacheledger.core.policy.model import EntityPolicy, Policy, ProjectPolicy
 from cacheledger.core.times import DAY_MS, HOUR_MS, Period, parse_time_zone, to_ms

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.entries import ADMIN_LOG, ActionT
-from cacheledger.core.money.currencies import EXACT
 from cacheledger.core.money.owners import CostCentreMap, OwnersLoaded
 from cacheledger.core.money.pricing import Charge, Cost, cost_above_input, cost_of
 from cacheledger.core.money.rates import RateBook, RatesLoaded

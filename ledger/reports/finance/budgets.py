@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.budgets import (
     Budget,
@@ -17,7 +18,6 @@ from cacheledger.core.money.budgets import (
     current_budgets,
     period_bounds,
 )
-from cacheledger.core.money.currencies import round_money
 from cacheledger.core.policy.model import Policy
 from cacheledger.core.times import Period, parse_time_zone, to_datetime
 from ledger.analytics.costing.budget_spend import SpendIndex, spend_in_window

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.times import Period
 from ledger.analytics.costing.cost import compute_spend, cost_centre_map
 from ledger.analytics.coverage import coverage

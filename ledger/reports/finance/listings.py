@@ -5,8 +5,8 @@ from typing import get_args
 
 from msgspec.structs import asdict
 
+from cacheledger.core.currencies import format_exact, round_money
 from cacheledger.core.money.budgets import TOKENS, BudgetTarget
-from cacheledger.core.money.currencies import format_exact, round_money
 from cacheledger.core.money.rates import BillingMeter
 from ledger.analytics.costing.budget_status import describe_target
 from ledger.analytics.costing.cost import cost_centre_map, rate_book

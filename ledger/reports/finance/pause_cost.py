@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from cacheledger.core.controls import ControlTarget
-from cacheledger.core.money.currencies import round_money
+from cacheledger.core.currencies import round_money
 from cacheledger.core.times import DAY_MS, Period
 from ledger.analytics.costing.budget_status import extra_cost_without_reuse
 from ledger.analytics.costing.cost import Spend, compute_spend, hosted_providers, total_cost

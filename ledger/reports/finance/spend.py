@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import round_money
 from cacheledger.core.money.pricing import GB_HOUR
 from cacheledger.core.times import parse_time_zone
 from ledger.analytics.costing.cost import SPEND_LEVELS, Spend, compute_spend, rate_book, total_cost

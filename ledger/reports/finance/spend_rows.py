@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any
 
-from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.money.pricing import trim_for_display
 from ledger.analytics.costing.cost import Spend, total_cost
 from ledger.reports.finance.request_outcomes import MIN_COLD_REQUESTS, RETRY_WITHIN_MS

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cacheledger.core.currencies import EXACT, round_money
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import EXACT, round_money
 from cacheledger.core.policy.model import PolicyHistory
 from cacheledger.core.times import HOUR_MS, Period, parse_time_zone
 from ledger.access import EVERYONE

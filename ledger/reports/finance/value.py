@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from cacheledger.core.currencies import EXACT, round_money
 from cacheledger.core.money.calculators import break_even_uses
-from cacheledger.core.money.currencies import EXACT, round_money
 from ledger.analytics.costing.cost import Spend, compute_spend, total_cost
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.times import Period
 from ledger.analytics.costing.cost import compute_spend, hosted_providers
 from ledger.analytics.reader import Filters, LedgerReader

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from decimal import Decimal, localcontext
 
+from cacheledger.core.currencies import EXACT, round_money
 from cacheledger.core.money.apportionment import apportion
-from cacheledger.core.money.currencies import EXACT, round_money
 from ledger.services.closing.balances import add_balance
 from ledger.services.closing.model import Balance, Balances, ChargeKey, LineKind, StatementLine
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import cast, get_args
 
+from cacheledger.core.currencies import DECIMAL_PLACES, parse_currency, round_money
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import DECIMAL_PLACES, parse_currency, round_money
 from cacheledger.core.times import parse_time_zone
 from ledger.services.closing.model import GpuBill, SharingMethod
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.times import Period
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.services.closing.balances import add_balance

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from cacheledger.core.money.currencies import EXACT
+from cacheledger.core.currencies import EXACT
 from cacheledger.core.money.pricing import Charge, make_charge
 from cacheledger.core.money.rates import BillingMeter, Price, RateBook
 from ledger.analytics.costing.metering.query import JOIN_CUTS, SEGMENT_LEVELS, MeterQuery, MeterReading

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.errors import BadInput
-from cacheledger.core.money.currencies import round_money
 from cacheledger.core.money.pricing import Cost, MeteredTokens, price_usage
 from cacheledger.core.money.rates import BillingMeter, RateBook
 from cacheledger.core.scopes import SharingMode

@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from cacheledger.core.currencies import format_exact, round_money
 from cacheledger.core.money.budgets import (
     Budget,
     BudgetsLoaded,
@@ -11,7 +12,6 @@ from cacheledger.core.money.budgets import (
     current_budgets,
     period_bounds,
 )
-from cacheledger.core.money.currencies import format_exact, round_money
 from cacheledger.core.money.pricing import Cost, MeteredTokens, price_usage
 from cacheledger.core.money.rates import Rate, RateBook, RatesLoaded
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.events import CacheContract, EngineStop, HitSegment, HostedUsage, ListPrice, Store
-from cacheledger.core.money.currencies import round_money
 from cacheledger.core.money.owners import CostCentreAssignment, OwnersLoaded
 from cacheledger.core.money.pricing import GB_HOUR
 from cacheledger.core.times import HOUR_MS, Period

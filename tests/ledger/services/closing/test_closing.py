@@ -7,11 +7,11 @@ from fractions import Fraction
 
 import pytest
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import CacheContract, EngineStop
 from cacheledger.core.keys import pseudonym
 from cacheledger.core.money.apportionment import apportion
-from cacheledger.core.money.currencies import round_money
 from cacheledger.core.money.owners import CostCentreAssignment, OwnersLoaded
 from cacheledger.core.times import DAY_MS, Period, parse_instant, parse_time_zone
 from ledger.access import EVERYONE, Viewer, administrator

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from cacheledger.core.application_records import ApplicationRecords
 from cacheledger.core.errors import BadInput
-from cacheledger.core.events import MAX_SUBJECTS, Count, Name, SegmentType
+from cacheledger.core.events import MAX_SUBJECTS, ContextStatus, Count, Name, SegmentType
 from cacheledger.core.keys import Key
 from cacheledger.core.scopes import DeclaredScope, Sensitivity
 
@@ -72,8 +72,10 @@ class ContextResult(NamedTuple):
     """A context, or None and the reason. `problem` never quotes what the caller sent."""
 
     context: Context | None
-    status: Literal["signed", "gateway", "missing", "expired", "invalid"]
+    status: ContextStatus
     problem: str | None = None
+    api_key: str | None = None
+    """The id of the caller's API key. It is not part of a `Context`, so no token or header can claim one."""
 
 
 def sign_context(context: Context, key: Key, expires_at: int) -> str:

@@ -19,6 +19,7 @@ from cacheledger.core.keys import Key
 
 MAX_CONTROLS = 5000
 """The most kill switches, and the most purges, that can be active at once."""
+MAX_API_KEYS = 10_000
 MAX_CONTROLS_BYTES = 16 * 1024 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
 
@@ -65,7 +66,21 @@ class PolicyText(FrozenValue, frozen=True):
     text: str
 
 
-class Controls(Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_unknown_fields=True):
+class ApiKey(FrozenValue, frozen=True):
+    """An API key that has not been revoked. It belongs to an entity or to a gateway."""
+
+    id: Count
+    digest: Name
+    entity: Name | None = None
+    project: Name | None = None
+    gateway: Name | None = None
+
+
+class Controls(
+    Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_unknown_fields=True, omit_defaults=True
+):
+    """An empty field is left out, so an older engine reads the controls until a newer feature is used."""
+
     ledger: Name
     version: Count
     """It increases with every change, and an engine never goes back to a lower one."""
@@ -75,6 +90,7 @@ class Controls(Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_
     switches: Annotated[tuple[KillSwitch, ...], Meta(max_length=MAX_CONTROLS)] = ()
     purges: Annotated[tuple[Purge, ...], Meta(max_length=MAX_CONTROLS)] = ()
     """Each stays until every engine has reported it evicted."""
+    api_keys: Annotated[tuple[ApiKey, ...], Meta(max_length=MAX_API_KEYS)] = ()
 
 
 class ControlsHeartbeat(

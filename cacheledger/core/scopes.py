@@ -40,6 +40,7 @@ class Identity(NamedTuple):
     user: str | None = None
     conversation: str | None = None
     turn: str | None = None
+    api_key: str | None = None
 
 
 @cache
@@ -80,6 +81,7 @@ def shared_scopes(writer: Identity, recipient: Identity) -> tuple[Scope, Scope]:
 
 
 def _scope_with_ids(ids: set[str]) -> Scope:
+    ids = ids - {"api_key"}
     if "entity" not in ids:
         return "public"
     return _SCOPES_BY_IDS[frozenset(ids if "conversation" in ids else ids - {"turn"})]

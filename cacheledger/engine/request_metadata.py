@@ -5,12 +5,12 @@ passes it on unread. It holds no text and no raw id of a person.
 """
 
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from cacheledger.core.events import DecisionEvent
+from cacheledger.core.events import ContextStatus, DecisionEvent
 from cacheledger.core.policy.labelling import LabelledPrompt
 
 METADATA_PARAM = "cacheledger.note"
@@ -28,7 +28,7 @@ class RequestMetadata(Struct, frozen=True, omit_defaults=True):
     labelled: LabelledPrompt
     lengths: tuple[int, ...]
     """The tokens in each of `labelled.segments`."""
-    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "missing"
+    context: ContextStatus = "missing"
     received_us: int | None = None
     endpoint: str | None = None
     trace_id: str | None = None

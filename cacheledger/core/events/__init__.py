@@ -27,6 +27,7 @@ from cacheledger.core.events.engines import (
 )
 from cacheledger.core.events.hits import (
     Caller,
+    ContextStatus,
     Hit,
     HitSegment,
     HostedUsage,
@@ -60,6 +61,7 @@ __all__ = [
     "BaseEvent",
     "CacheContract",
     "Caller",
+    "ContextStatus",
     "Count",
     "DecisionEvent",
     "EngineStart",

@@ -33,6 +33,13 @@ MissCause = Literal[
     "log_probabilities",
     "unknown",
 ]
+ContextStatus = Literal[
+    "signed", "gateway", "api_key", "jwt", "missing", "expired", "invalid", "unknown_key", "unmapped"
+]
+"""What identified the caller (the first four), or why nothing did.
+
+`unknown_key` covers a revoked key too. `unmapped` is a trusted gateway or JWT that named no known entity.
+"""
 
 
 class HitSegment(FrozenValue, frozen=True):
@@ -67,6 +74,8 @@ class Caller(FrozenValue, frozen=True):
     agent: Name | None = None
     population: Name | None = None
     person: Name | None = None
+    api_key: Name | None = None
+    """The id of the API key that identified the caller. A gateway's key is not the caller's."""
 
 
 class PrivateFields(FrozenValue, frozen=True):
@@ -146,7 +155,7 @@ class Hit(BaseEvent, tag="hit"):
     tool_calls: Count = 0
     status: Literal["finished", "aborted"] = "finished"
     endpoint: Name | None = None
-    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
+    context: ContextStatus = "signed"
     segments: Annotated[tuple[HitSegment, ...], Meta(max_length=MAX_SEGMENTS)] = ()
     reuse_key: dict[Name, Name] | None = None
     """The request's own parts of the reuse key, such as adapter and tool set, as keyed digests."""

@@ -50,7 +50,9 @@ class _SpanLabels(NamedTuple):
     owner: str | None
 
 
-def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span], key: Key) -> LabelledPrompt:
+def label_prompt(
+    policy: Policy, context: Context | None, spans: Iterable[Span], key: Key, api_key: str | None = None
+) -> LabelledPrompt:
     """Along the prompt, scope narrows, sensitivity rises and lifetime shortens. The output inherits all."""
     entity = context.entity if context else None
 
@@ -60,11 +62,10 @@ def label_prompt(policy: Policy, context: Context | None, spans: Iterable[Span],
     caller, identity = Caller(), Identity()
     if context:
         person = optional_pseudonym("person", entity, context.user)
-        caller = Caller(entity, context.project, context.agent, context.population, person)
+        caller = Caller(entity, context.project, context.agent, context.population, person, api_key)
         conversation = optional_pseudonym("conversation", entity, context.conversation)
-        identity = Identity(
-            entity, context.project, person, conversation, optional_pseudonym("turn", entity, context.turn)
-        )
+        turn = optional_pseudonym("turn", entity, context.turn)
+        identity = Identity(entity, context.project, person, conversation, turn, api_key)
 
     scope: Scope = "public"
     sensitivity: Sensitivity = "public"

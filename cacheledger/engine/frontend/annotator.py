@@ -139,7 +139,8 @@ class Annotator:
         self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy, spans: list[SpanStart]
     ) -> RequestMetadata:
         key = self._settings.keys.pseudonym
-        labelled = label_prompt(policy, call.identity.context, (each.span for each in spans), key)
+        context, api_key = call.identity.context, call.identity.api_key
+        labelled = label_prompt(policy, context, (each.span for each in spans), key, api_key)
         labelled, lengths = _drop_empty_segments(labelled, [each.start for each in spans], len(prompt.tokens))
         parts = {"adapter": prompt.adapter, "tools": call.body.get("tools")}
         return RequestMetadata(

@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from cacheledger.core.events import Caller, Miss, SegmentLabels
+from cacheledger.core.events import Caller, ContextStatus, Miss, SegmentLabels
 from cacheledger.core.policy.labelling import LabelledPrompt
 from cacheledger.core.scopes import Identity
 from cacheledger.engine.tracker.prefix_history import BlockHashes
@@ -42,7 +42,7 @@ class TrackedRequest:
     salt: str | None = None
     """The salt that the caller asked for, even if the route dropped it. Events hold only its fingerprint."""
     endpoint: str | None = None
-    context: Literal["signed", "gateway", "missing", "expired", "invalid"] = "signed"
+    context: ContextStatus = "signed"
     reuse_key: dict[str, str] | None = None
     controls_version: int | None = None
     """The version of the controls under which the request was decided."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
 
-SCHEMA_VERSION = 7
+SCHEMA_VERSION = 8
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -30,7 +30,7 @@ ENTRY_SCHEMA = _fields(
         "shared possible cause displaced_by origin mode route release reason source digest",
         "at prompt_tokens cached_tokens cached_host cached_storage output_tokens first_token_us samples "
         "tool_calls segment start tokens writer_segment written_at since count first last position",
-        caller=_fields("entity project agent population person"),
+        caller=_fields("entity project agent population person api_key"),
         segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
         misses=[_fields("cause detail", "segment tokens changed at")],
         labels=_LABELS,

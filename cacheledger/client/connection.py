@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from cacheledger.client.segments import validate_encodable
 from cacheledger.clock import SYSTEM_CLOCK, Clock
-from cacheledger.core.context import CONTEXT_HEADER, MAX_HEADER_BYTES, Context, sign_context
+from cacheledger.core.context import MAX_HEADER_BYTES, Context, sign_context
 from cacheledger.core.enforcement.targets import ActiveControls
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.keys import ApplicationKeys
 from cacheledger.core.policy.model import PolicyVersion
+from cacheledger.core.router_headers import ROUTING_KEY_HEADER, context_headers
 from cacheledger.home import Home
 from cacheledger.key_files import read_application_keys
 from cacheledger.transport.controls.receiver import ControlsReceiver
@@ -40,14 +41,18 @@ class LedgerConnection:
         self._subscription: _Subscription | None = None
 
     def headers(self, context: Context) -> dict[str, str]:
-        """Returns the header that carries the signed context. Raises BadInput if no engine could read it."""
+        """Returns the signed context and its routing key. Raises BadInput if no engine could read it."""
         context = validate_encodable(context, Context, "the context")
         token = sign_context(context, self.keys.context, self.clock.now_ms() + CONTEXT_LIFETIME_MS)
         if len(token) > MAX_HEADER_BYTES:
             raise BadInput(
                 f"the labels and records take {len(token)} bytes once signed; the limit is {MAX_HEADER_BYTES}"
             )
-        return {CONTEXT_HEADER: token}
+        headers = context_headers(token)
+        if context.conversation:
+            routing_key = self.keys.pseudonym.digest("routing", context.entity, context.conversation)
+            headers[ROUTING_KEY_HEADER] = routing_key.hex()
+        return headers
 
     def policy_and_controls(self) -> tuple[PolicyVersion, ActiveControls | None]:
         """The first call in a process starts a thread, and waits for the controls to arrive."""

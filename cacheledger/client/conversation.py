@@ -12,10 +12,11 @@ from cacheledger.client.connection import LedgerConnection
 from cacheledger.client.preview import Decision, preview_decision
 from cacheledger.client.segments import Prompt, Segment, build_messages, validate_encodable
 from cacheledger.core.application_records import MAX_RECORDS, ApplicationRecord
-from cacheledger.core.context import MAX_HEADER_BYTES, MAX_LABELS, Context, Label
+from cacheledger.core.context import MAX_LABELS, Context, Label
 from cacheledger.core.enforcement.ruling import EngineFacts
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import Tier
+from cacheledger.core.router_headers import MAX_ALIASED_TOKEN_BYTES
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -75,7 +76,7 @@ class Conversation:
         """Sends the queued records in tiny requests, usually one. Any that are not sent stay queued."""
         while self._queued:
             sizes = accumulate(len(msgspec.json.encode(each)) for each in self._queued)
-            count = max(1, sum(size <= MAX_HEADER_BYTES // 2 for size in sizes))
+            count = max(1, sum(size <= MAX_ALIASED_TOKEN_BYTES // 2 for size in sizes))
             prompt = self._build_prompt([Segment("user", ".")], self._queued[:count])
             openai.chat.completions.create(model=model, max_tokens=1, **prompt)
             del self._queued[:count]

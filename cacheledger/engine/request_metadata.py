@@ -48,6 +48,7 @@ class RequestMetadata(Struct, frozen=True, omit_defaults=True):
     """When each segment expires, followed by when the output does."""
     store_until: int | None = None
     """The position from which nothing is reused or stored."""
+    header_ids: tuple[str, ...] = ()
 
     def to_params(self) -> dict[str, Any]:
         """The parameters that an adapter attaches to the request. Each is a scalar or a flat list."""

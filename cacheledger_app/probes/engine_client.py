@@ -12,10 +12,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from cacheledger.clock import SYSTEM_CLOCK, Clock
-from cacheledger.core.context import CONTEXT_HEADER, Context, sign_context
+from cacheledger.core.context import Context, sign_context
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.core.events import Count, Name
 from cacheledger.core.keys import Key
+from cacheledger.core.router_headers import context_headers
 
 MAX_RESPONSE_BYTES = 1 << 20
 _CONTEXT_LIFETIME_MS = 60_000
@@ -143,7 +144,7 @@ class EngineClient:
         if self.tokens + len(data) + output_tokens > self._limits.tokens:  # A token is at least a byte.
             raise ProbeStopped(f"the next request could exceed --max-tokens {self._limits.tokens}")
         expires = self._clock.now_ms() + _CONTEXT_LIFETIME_MS
-        headers = {CONTEXT_HEADER: sign_context(context, self._key, expires)} if context else {}
+        headers = context_headers(sign_context(context, self._key, expires)) if context else {}
         started = self._clock.monotonic()
         answer = self._request("/v1/chat/completions", data, headers, _ChatReply)
         usage, message = answer.usage, answer.choices[0].message

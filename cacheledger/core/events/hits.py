@@ -95,6 +95,8 @@ class PrivateFields(FrozenValue, frozen=True):
     """What the application reported in this request's context."""
     salt: Name | None = None
     """The fingerprint of the cache salt that the caller asked for."""
+    header_ids: Annotated[tuple[Name, ...], Meta(max_length=8)] = ()
+    """The ids that the caller or a gateway gave the request in its headers, such as `x-request-id`."""
 
 
 class ListPrice(FrozenValue, frozen=True):

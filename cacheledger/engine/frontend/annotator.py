@@ -20,6 +20,7 @@ from cacheledger.core.events import MAX_SEGMENTS, MAX_SUBJECTS, SegmentLabels
 from cacheledger.core.keys import fingerprint
 from cacheledger.core.policy.labelling import LabelledPrompt, Span, label_prompt
 from cacheledger.core.policy.model import Policy
+from cacheledger.core.router_headers import resolve_aliases
 from cacheledger.engine.faults import log_fault
 from cacheledger.engine.frontend.content_parts import Json
 from cacheledger.engine.frontend.policy_file import PolicyFile
@@ -47,6 +48,7 @@ SAMPLING_PARAMETERS = (
 )
 """The sampling settings that join the reuse key where the policy asks for that."""
 
+_ID_HEADERS = ("x-request-id", "x-litellm-call-id")
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
 )
@@ -62,6 +64,7 @@ class HttpCall:
     identity: ContextResult = field(default_factory=lambda: ContextResult(None, "missing"))
     labels: Sequence[Label] = ()
     trace_id: str | None = None
+    header_ids: tuple[str, ...] = ()
     internal: bool = False
     """The engine's own warm-up or health check."""
     pretokenized: bool = False
@@ -106,10 +109,12 @@ class Annotator:
         """A header that cannot be read never fails the request, and its context counts as invalid."""
         trace = _TRACEPARENT.fullmatch(headers.get("traceparent", "").strip())
         call = HttpCall(now_us, endpoint, body, trace_id=trace[1] if trace else None)
+        call.header_ids = _read_header_ids(headers)
         try:
-            call.labels = read_labels(headers.get(LABELS_HEADER))
+            headers = resolve_aliases(headers)
+            call.labels = read_labels(headers.get(LABELS_HEADER.lower()))
             call.identity = read_context(
-                headers.get(CONTEXT_HEADER),
+                headers.get(CONTEXT_HEADER.lower()),
                 self._settings.keys.context_verifiers,
                 now_us // 1000,
                 trusted_gateway=self._settings.trusted_gateway,
@@ -154,6 +159,7 @@ class Annotator:
             {name: self._digest(part) for name, part in parts.items() if part} or None,
             prompt.samples,
             secrets.token_hex(8) if prompt.samples > 1 else None,
+            header_ids=call.header_ids,
         )
 
     def _token_offsets(self, prompt: TokenizedPrompt) -> TokenOffsets | None:
@@ -182,6 +188,11 @@ class Annotator:
 
     def _digest(self, value: object) -> str:
         return fingerprint(self._settings.keys.fingerprint, msgspec.json.encode(value))
+
+
+def _read_header_ids(headers: Mapping[str, str]) -> tuple[str, ...]:
+    values = (headers.get(name, "").strip()[:256] for name in _ID_HEADERS)
+    return tuple(dict.fromkeys(value for value in values if value and value.isprintable()))
 
 
 def _drop_empty_segments(

@@ -159,6 +159,7 @@ class CacheTracker:
         aborted: bool = False,
         request_id: str | None = None,
         trace_id: str | None = None,
+        header_ids: tuple[str, ...] = (),
     ) -> None:
         """Emits the request's hit, dated at its admission. If it was never admitted, it has no cached count.
 
@@ -178,6 +179,7 @@ class CacheTracker:
             fingerprint(self._secret, output.tobytes()) if output else None,
             records=labelled.records,
             salt=fingerprint(self._secret, f"salt {request.salt!a}".encode()) if request.salt else None,
+            header_ids=header_ids,
         )
         hit = Hit(
             at if request.admitted_at is None else request.admitted_at,

@@ -257,4 +257,5 @@ class MessageHandler:
             aborted=opened.aborted,
             request_id=(opened.request_id or "")[:256] or None,
             trace_id=metadata.trace_id,
+            header_ids=metadata.header_ids,
         )

@@ -27,7 +27,7 @@ _ROW_SCHEMA = {
     "entity": _TEXT,
     "holders": [_TEXT],
     "private": dict.fromkeys(("request_id", "trace_id", "conversation", "turn", "answer", "salt"), _TEXT)
-    | {"fingerprints": [_TEXT], "versions": [_TEXT], "records": "JSON"},
+    | {"fingerprints": [_TEXT], "versions": [_TEXT], "header_ids": [_TEXT], "records": "JSON"},
 }
 _LOAD_SQL = f"""CREATE OR REPLACE TEMP TABLE unsealed AS
     SELECT * REPLACE (coalesce(fingerprints, []) AS fingerprints, coalesce(versions, []) AS versions)

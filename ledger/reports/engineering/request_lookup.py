@@ -37,6 +37,7 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
     """Returns the hit with its decrypted fields, a refused request's decision, or a trace of requests.
 
     A handle takes priority over an external id, so that no caller can make another's request ambiguous.
+    For the same reason, an id from a header such as `x-request-id` is tried last.
     """
     if not wanted.isprintable():
         raise BadInput(f"{wanted!r} is not a request id")
@@ -52,6 +53,12 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
         id=wanted,
         trace_id=trace_id,
     )
+    if not found:
+        found = reader.rows(
+            f"""SELECT request, at_ms, false AS traced FROM private WHERE list_contains(header_ids, $id)
+            ORDER BY at_ms, request LIMIT {_MAX_MATCHES_LISTED + 1}""",
+            id=wanted,
+        )
     if not found:
         refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
         for decision in reader.rows(refused, id=wanted):

@@ -17,7 +17,7 @@ def gateway(home, tmp_path):
 def test_an_engine_accepts_the_signed_context_for_fifteen_minutes(gateway, home, tmp_path):
     context = Context("bank", project="claims", user="u-1", labels=(Label(message=0, scope="public"),))
     headers = gateway.sign(context)
-    assert list(headers) == ["X-Cache-Context"]
+    assert list(headers) == ["X-Cache-Context", "X-Request-Id-Cache-Context"]
     token, verifiers = headers["X-Cache-Context"], home.engine_keys("dubai").context_verifiers
     assert read_context(token, verifiers, now_ms() + 14 * 60_000) == (context, "signed", None)
     assert read_context(token, verifiers, now_ms() + 16 * 60_000).status == "expired"

@@ -34,7 +34,8 @@ def test_the_client_signs_and_previews_beside_the_applications_own_modules(ledge
 
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.splitlines() == [
-        "X-Cache-Context X-Cache-Context",
+        "X-Cache-Context X-Request-Id-Cache-Context X-SMG-Routing-Key "
+        "X-Cache-Context X-Request-Id-Cache-Context",
         "cached",
         "ingest.py ledger.py dashboards.py",  # An import of these names would have found the files.
     ]

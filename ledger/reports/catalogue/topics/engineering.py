@@ -11,7 +11,7 @@ REPORTS = (
         (
             ReportParameter(
                 "request_id",
-                "The caller's request id, a W3C trace id (or the whole traceparent), or the ledger's handle.",
+                "The response's id, an x-request-id, a W3C trace id or traceparent, or the ledger's handle.",
                 required=True,
                 positional=True,
             ),

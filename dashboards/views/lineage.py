@@ -20,6 +20,7 @@ _TABLES_DRAWN_BY_NAME = (
     "segments",
     "misses",
     "decision",
+    "missing_ids",
     "reuse_key_changes",
     "findings",
     "sources",
@@ -60,8 +61,9 @@ def draw(context: PageContext) -> None:
         markup.show(*lineage_graph(context, report))
     if (missed := report.table("misses")).rows:
         draw_table(context, missed)
-    if (decision := report.table("decision")).rows:
-        draw_table(context, decision, keys=("segment", "explanation"))
+    for explained in map(report.table, ("decision", "missing_ids")):
+        if explained.rows:
+            draw_table(context, explained, keys=("segment", "explanation"))
     if (changes := report.table("reuse_key_changes")).rows:
         draw_table(context, changes)
     if (found := report.table("findings")).rows:

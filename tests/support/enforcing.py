@@ -48,10 +48,10 @@ class ModelledEngine:
     def control(self, switches=(), purges=()):
         self.controls = ActiveControls(Controls("ledger", 1, T0, (), tuple(switches), tuple(purges)))
 
-    def ask(self, context, *parts, output=(), **asked):
+    def ask(self, context, *parts, output=(), api_key=None, **asked):
         """The cached tokens, or None for a refusal. `ruling` is then the request's."""
         handle = f"r{next(self._numbers):05}"
-        labelled = label_prompt(self.policy, context, [span for span, _ in parts], SECRET)
+        labelled = label_prompt(self.policy, context, [span for span, _ in parts], SECRET, api_key)
         lengths = [len(tokens) for _, tokens in parts]
         tokens = array("q", [token for _, tokens in parts for token in tokens])
         self.ruling = reuse_key = None

@@ -79,7 +79,9 @@ def _mark_credentials_secret(labelled: LabelledPrompt, credentials: Mapping[int,
         return labelled
 
     def secret(labels: SegmentLabels) -> SegmentLabels:
-        return replace(labels, scope="none", sensitivity="secret", person=labelled.caller.person)
+        return replace(
+            labels, scope="none", sensitivity="secret", person=labelled.caller.person, missing_ids=()
+        )
 
     first = min(credentials)
     segments = (*labelled.segments[:first], *map(secret, labelled.segments[first:]))

@@ -64,10 +64,17 @@ def explain_decision(
         yield ExplanationStep(each.segment, False, each.cause, None, f"{opening}: {reason}.")
 
 
+def explain_missing_ids(missing: Sequence[str], scope: Scope) -> str:
+    """Says what a scope became for lack of these ids."""
+    return f"The request has no {' or '.join(missing)} id, so the scope from here on is {_audience(scope)}."
+
+
 def _audience(scope: Scope | None) -> str:
     if scope is None:
         return "the scope that output has"
     if scope == "public":
         return "everyone"
+    if scope == "api_key":
+        return "the same API key"
     named = [name for name in _NARROWEST_FIRST if name in required_ids(scope) and name in scope.split("+")]
     return "the same " + " and ".join(named)

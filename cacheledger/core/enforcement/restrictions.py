@@ -8,7 +8,7 @@ from cacheledger.core.enforcement.targets import ActiveControls
 from cacheledger.core.events import RestrictionCause, SegmentLabels, SegmentRestriction
 from cacheledger.core.policy.labelling import LabelledPrompt
 from cacheledger.core.policy.model import Policy, find_permission
-from cacheledger.core.scopes import Identity, Sensitivity, required_ids
+from cacheledger.core.scopes import Identity, Sensitivity, missing_ids
 
 
 def find_restrictions(
@@ -41,8 +41,7 @@ def _causes(
         yield "secret"
     elif labels.scope == "none":
         yield "scope_none"
-    elif any(getattr(identity, name) is None for name in required_ids(labels.scope)):
-        # No other id can replace it: the same conversation does not imply the same user.
+    elif missing_ids(labels.scope, identity):
         yield "missing_id"
     if labels.ttl_s == 0:
         yield "no_lifetime"

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, Purge
 from cacheledger.core.events import SegmentLabels
 from cacheledger.core.policy.labelling import LabelledPrompt
-from cacheledger.core.scopes import Identity, required_ids
+from cacheledger.core.scopes import Identity, Scope, required_ids
 
 APPLICATION_TYPES = frozenset({"template", "system", "tools", "document"})
 """The types that an application supplies. The others arise in a conversation."""
@@ -55,7 +55,7 @@ def _may_cover(purge: Purge, labels: SegmentLabels, identity: Identity, engine: 
 
     Such a request may have another segment type, and any value for an id that the scope does not include.
     """
-    target, ids, conversation = purge.target, required_ids(labels.scope), identity.conversation
+    target, ids, conversation = purge.target, _ids_fixed_by(labels.scope), identity.conversation
     if purge.flush:
         return _targets_engine(target, engine, model)
     written_by_target = target.people and (
@@ -70,6 +70,11 @@ def _may_cover(purge: Purge, labels: SegmentLabels, identity: Identity, engine: 
         and (not target.people or _is_about_target(target, labels) or written_by_target)
         and ("conversation" not in ids or conversation in (target.conversations or [conversation]))
     )
+
+
+def _ids_fixed_by(scope: Scope) -> frozenset[str]:
+    """Returns the ids on which all writers under one fork agree. Under `api_key`, each lacks the others."""
+    return frozenset(Identity._fields) if scope == "api_key" else required_ids(scope)
 
 
 def _targets_engine(target: ControlTarget, engine: str, model: str) -> bool:

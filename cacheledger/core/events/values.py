@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from cacheledger.core.scopes import Scope, Sensitivity
+from cacheledger.core.scopes import IdName, Scope, Sensitivity
 from cacheledger.core.times import END_OF_TIME_MS
 
 MAX_SEGMENTS = 4096
@@ -47,6 +47,8 @@ class SegmentLabels(FrozenValue, frozen=True):
     subjects: Annotated[tuple[Name, ...], Meta(max_length=MAX_SUBJECTS)] = ()
     document: Name | None = None
     ttl_s: Count | None = None
+    missing_ids: Annotated[tuple[IdName, ...], Meta(max_length=4)] = ()
+    """The ids that the declared scope needed and the request lacked. `scope` has the nearest id instead."""
 
     @property
     def public(self) -> bool:

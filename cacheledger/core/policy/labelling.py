@@ -12,10 +12,13 @@ from cacheledger.core.policy.model import Policy, SegmentRule
 from cacheledger.core.policy.presets import PRESETS
 from cacheledger.core.scopes import (
     Identity,
+    IdName,
     Scope,
     Sensitivity,
     higher_sensitivity,
     intersect_scopes,
+    missing_ids,
+    nearest_scope,
     scope_allows,
 )
 
@@ -67,16 +70,22 @@ def label_prompt(
         turn = optional_pseudonym("turn", entity, context.turn)
         identity = Identity(entity, context.project, person, conversation, turn, api_key)
 
-    scope: Scope = "public"
+    declared: Scope = "public"
+    widest: Scope = "public"
     sensitivity: Sensitivity = "public"
     ttl_s: int | None = None
     segments, versions, widening_refused = [], [], False
+    resolved: dict[tuple[Scope, Scope], tuple[Scope, tuple[IdName, ...]]] = {}
     for span in (*spans, Span("output")):
         granted = _granted_labels(policy, context, span)
         own, refused = _apply_unsigned_labels(policy, context, granted, span.unsigned)
         widening_refused |= refused
         sensitivity = higher_sensitivity(sensitivity, own.sensitivity)
-        scope = intersect_scopes(intersect_scopes(scope, own.scope), widest_scope(policy, sensitivity))
+        widest = intersect_scopes(widest, widest_scope(policy, sensitivity))
+        declared = intersect_scopes(intersect_scopes(declared, own.scope), widest)
+        if (declared, widest) not in resolved:
+            resolved[declared, widest] = _resolve_missing_ids(policy, declared, widest, identity)
+        scope, missing = resolved[declared, widest]
         ceiling = policy.sensitivities.get(sensitivity)
         ttl_s = _shortest(ttl_s, own.ttl_s, ceiling.longest_ttl_s if ceiling else None)
         all_labels = (*span.unsigned, *span.signed)
@@ -89,10 +98,9 @@ def label_prompt(
             "document", own.owner, _last_given(label.document for label in all_labels)
         )
         person = None if scope == "public" else caller.person
+        about = tuple(sorted(subjects))
         segments.append(
-            SegmentLabels(
-                own.type, scope, sensitivity, own.owner, person, tuple(sorted(subjects)), document, ttl_s
-            )
+            SegmentLabels(own.type, scope, sensitivity, own.owner, person, about, document, ttl_s, missing)
         )
         versions.append(
             optional_pseudonym("version", own.owner, _last_given(label.version for label in all_labels))
@@ -125,6 +133,17 @@ def widest_scope(policy: Policy, sensitivity: Sensitivity) -> Scope:
     rule = policy.sensitivities.get(sensitivity)
     widest: Scope = "public" if sensitivity == "public" else "entity"
     return intersect_scopes(widest, rule.widest_scope) if rule and rule.widest_scope else widest
+
+
+def _resolve_missing_ids(
+    policy: Policy, declared: Scope, widest: Scope, identity: Identity
+) -> tuple[Scope, tuple[IdName, ...]]:
+    """Returns the scope to use, and the missing ids that it does without."""
+    if policy.enforcement.missing_id == "uncached":
+        return declared, ()
+    scope = nearest_scope(declared, identity, widest)
+    still_missing = missing_ids(scope, identity)
+    return scope, tuple(name for name in missing_ids(declared, identity) if name not in still_missing)
 
 
 def _labels_from_policy(policy: Policy, context: Context | None, type: SegmentType) -> _SpanLabels:

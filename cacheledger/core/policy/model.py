@@ -39,6 +39,8 @@ class EnforcementSettings(PolicyTable, frozen=True, kw_only=True):
 
     residency: Literal["refuse", "uncached"] = "refuse"
     unlabelled: Literal["refuse", "uncached"] = "uncached"
+    missing_id: Literal["uncached", "nearest"] = "uncached"
+    """For a scope that needs an id which the request lacks. It changes labels, so it holds in both modes."""
     stale_after_s: Annotated[int, Meta(ge=10, le=86_400)] = 60
     detect_credentials: bool = True
     safety_version: Name | None = None

@@ -12,6 +12,7 @@ _TREE_TABLES = [
     "receipt",
     "misses",
     "decision",
+    "missing_ids",
     "reuse_key_changes",
     "sources",
     "consumers",
@@ -77,7 +78,7 @@ def _tree_lines(report: Report) -> Iterator[str]:
         if row["document"]:
             version = f", version {row['version']}" if row["version"] else ""
             branches[row["segment"]].append(f"from document {row['document']}{version}")
-    for row in report.table("decision").rows:
+    for row in (*report.table("missing_ids").rows, *report.table("decision").rows):
         branches[row["segment"]].append(row["explanation"])
     for row in report.table("sources").rows:
         writer = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
 
-SCHEMA_VERSION = 8
+SCHEMA_VERSION = 9
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -31,7 +31,7 @@ ENTRY_SCHEMA = _fields(
         "at prompt_tokens cached_tokens cached_host cached_storage output_tokens first_token_us samples "
         "tool_calls segment start tokens writer_segment written_at since count first last position",
         caller=_fields("entity project agent population person api_key"),
-        segments=[_fields("fingerprint", "tokens cached", labels=_LABELS)],
+        segments=[_fields("fingerprint", "tokens cached", labels=_LABELS | {"missing_ids": [_TEXT]})],
         misses=[_fields("cause detail", "segment tokens changed at")],
         labels=_LABELS,
         reuse_key="JSON",
@@ -144,7 +144,7 @@ TABLES = {
     ),
     "segments": ProjectedTable(
         "kind = 'hit'",
-        f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS} FROM (
+        f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS}, labels.missing_ids AS missing_ids FROM (
             SELECT * EXCLUDE (part), part.labels AS labels, part.tokens AS tokens,
                 coalesce(part.cached, 0) AS cached, part.fingerprint AS fingerprint
             FROM (

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
 
-from cacheledger.core.enforcement.explanation import explain_decision
+from cacheledger.core.enforcement.explanation import explain_decision, explain_missing_ids
 from cacheledger.core.events import KeyFork, SegmentRestriction
 from cacheledger.core.times import HOUR_MS
 from ledger.analytics.reader import LedgerReader
@@ -25,6 +26,12 @@ _STEPS = (
     Column("explanation", "Explanation"),
     Column("cause", "Cause", detail=True),
     Column("expires_ms", "Expires", "time", "When these segments stop being reusable.", detail=True),
+)
+_MISSING_IDS = (
+    Column("segment", "From segment", "id"),
+    Column("missing", "Missing", "text", "The ids that the declared scope needs.", detail=True),
+    Column("scope", "Scope used", "text", detail=True),
+    Column("explanation", "Explanation"),
 )
 _CHANGES = (
     Column(
@@ -61,6 +68,18 @@ def decision_table(decision: Mapping[str, Any] | None, segments: Sequence[Mappin
         )
         rows = [step._asdict() for step in steps]
     return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
+
+
+def missing_ids_table(segments: Sequence[Mapping[str, Any]]) -> Table:
+    """Lists where the nearest id took the place of a missing one, in either mode."""
+    rows = []
+    for (missing, scope), run in groupby(segments, lambda row: (row["missing_ids"], row["scope"])):
+        if missing:
+            rows.append(
+                {"segment": next(run)["segment"], "missing": ", ".join(missing), "scope": scope}
+                | {"explanation": explain_missing_ids(missing, scope)}
+            )
+    return Table("missing_ids", "Missing ids", _MISSING_IDS, rows, "No missing id was replaced by another.")
 
 
 def reuse_key_changes_table(reader: LedgerReader, hit: Mapping[str, Any]) -> Table:

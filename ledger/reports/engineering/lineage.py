@@ -14,6 +14,7 @@ from ledger.reports.engineering.decisions import (
     NEAR_ADMISSION,
     decision_table,
     find_decision,
+    missing_ids_table,
     reuse_key_changes_table,
 )
 from ledger.reports.engineering.miss_causes import PromptFingerprints
@@ -131,7 +132,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
     with reader.scan_between(admitted, admitted):
         segments = reader.rows(
             f"""SELECT segment, type, owner, sensitivity, scope, tokens, cached AS reused,
-                tokens - cached AS computed, document, fingerprint
+                tokens - cached AS computed, document, fingerprint, missing_ids
             FROM segments WHERE {own} ORDER BY segment""",
             **values,
         )
@@ -163,6 +164,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
         ),
         receipt,
         decision_table(decision, segments),
+        missing_ids_table(segments),
         reuse_key_changes_table(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
         Table(

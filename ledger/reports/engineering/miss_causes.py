@@ -41,6 +41,7 @@ _SCOPE_ID_COLUMNS = {
     "user": "h.person",
     "conversation": "p.conversation",
     "turn": "p.turn",
+    "api_key": "h.api_key",
 }
 
 

@@ -81,7 +81,7 @@ def load_newest_requests(
         segments[each["log"], each["entry"]].append(each)
     hits = rows(
         """SELECT log, entry, request, at_ms, engine, boot, model, reuse_key, entity, project, person,
-            conversation, turn, prompt_tokens, cached_tokens, output_tokens, fingerprints, answer,
+            conversation, turn, api_key, prompt_tokens, cached_tokens, output_tokens, fingerprints, answer,
             outside, last
         FROM chosen LEFT JOIN (
             SELECT log, entry, conversation, turn, fingerprints, answer FROM private WHERE at_ms >= $since
@@ -117,7 +117,7 @@ def _build_request(hit: dict[str, Any], rows: list[dict[str, Any]]) -> RecordedR
         hit["boot"],
         hit["model"],
         json.dumps(key, sort_keys=True),
-        Identity(hit["entity"], hit["project"], hit["person"], hit["conversation"], hit["turn"]),
+        Identity(*(hit[name] for name in ("entity", "project", "person", "conversation", "turn", "api_key"))),
         hit["prompt_tokens"],
         min(hit["cached_tokens"], hit["prompt_tokens"]),
         hit["output_tokens"],

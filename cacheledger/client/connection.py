@@ -15,11 +15,11 @@ from cacheledger.core.policy.model import PolicyVersion
 from cacheledger.core.router_headers import ROUTING_KEY_HEADER, context_headers
 from cacheledger.home import Home
 from cacheledger.key_files import read_application_keys
-from cacheledger.transport.controls.receiver import ControlsReceiver
+from cacheledger.transport.controls.receiver import FIRST_CONTROLS_MS, ControlsReceiver
 from cacheledger.transport.controls.signed_policy import SignedPolicy
 
 CONTEXT_LIFETIME_MS = 900_000
-FIRST_CONTROLS_TIMEOUT_S = 10.0
+FIRST_CONTROLS_TIMEOUT_S = FIRST_CONTROLS_MS / 1000
 
 
 class _Subscription(NamedTuple):

@@ -11,7 +11,7 @@ from cacheledger.client.segments import Segment, build_messages
 from cacheledger.core.context import Context
 from cacheledger.core.credentials import find_credentials
 from cacheledger.core.enforcement.decision import decide
-from cacheledger.core.enforcement.explanation import explain_decision
+from cacheledger.core.enforcement.explanation import explain_decision, explain_grace_period
 from cacheledger.core.enforcement.ruling import DecisionInput, DecisionResult, EngineFacts
 from cacheledger.core.keys import Key
 from cacheledger.core.policy.labelling import Span, label_prompt
@@ -81,6 +81,8 @@ def preview_decision(
         reached = [step for step in steps if positions[step.segment] <= position]
         restricted = [step for step in (steps if ruling.refusal else reached) if not step.kept]
         explanation.append(" ".join(step.explanation for step in restricted or reached[-1:]))
+    if ruling.unconfirmed_since:
+        explanation[0] += f" {explain_grace_period(ruling.unconfirmed_since)}"
     first = positions[ruling.restrictions[0].segment] if ruling.restrictions else len(segments)
     return Decision(
         ruling.outcome,

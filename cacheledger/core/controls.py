@@ -2,7 +2,7 @@
 
 Two kinds of record are sent, and each replaces the last of its kind: the controls, and a heartbeat that names
 the current version. Engines can verify them but not sign them. An engine that has no recent confirmation of
-its version stops sharing cached state.
+its version stops sharing cached state, after any grace period that the policy gives.
 """
 
 from collections.abc import Mapping
@@ -22,6 +22,9 @@ MAX_CONTROLS = 5000
 MAX_API_KEYS = 10_000
 MAX_CONTROLS_BYTES = 16 * 1024 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
+
+ControlsStatus = Literal["fresh", "grace", "stale"]
+"""Recently confirmed; unconfirmed, but still used in the policy's grace period; or not usable."""
 
 
 class ControlTarget(FrozenValue, frozen=True):

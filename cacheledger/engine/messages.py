@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from cacheledger.core.controls import Purge
+from cacheledger.core.controls import ControlsStatus, Purge
 from cacheledger.core.events import CacheContract, DecisionEvent, EvictionCause, Tier
 
 
@@ -95,13 +95,14 @@ class KeepAlive(_PipeMessage):
 
 
 class ControlsAdopted(_PipeMessage):
-    """One of the HTTP workers now decides requests under this version of the controls."""
+    """One of the HTTP workers now decides requests under this version of the controls, with this status."""
 
     at: int
     version: int
     purges: tuple[Purge, ...]
     worker: int = 0
     workers: int = 1
+    status: ControlsStatus = "fresh"
 
 
 class RefusalDecided(_PipeMessage):

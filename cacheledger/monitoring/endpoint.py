@@ -18,11 +18,16 @@ CLIENT_TIMEOUT_S = 10
 class MetricsEndpoint:
     """Listens until it is closed. Raises BadInput if it cannot listen on the address.
 
-    `problem` returns why the service is not ready, or None. It must not block.
+    `problem` returns why the service is not ready, or None. `warning` returns a line for /readyz to add
+    without changing its status, or None. Neither may block.
     """
 
     def __init__(
-        self, address: ListenAddress, collectors: Iterable[Collector], problem: Callable[[], str | None]
+        self,
+        address: ListenAddress,
+        collectors: Iterable[Collector],
+        problem: Callable[[], str | None],
+        warning: Callable[[], str | None] = lambda: None,
     ) -> None:
         metrics = CollectorRegistry()
         ProcessCollector(registry=metrics)
@@ -32,6 +37,7 @@ class MetricsEndpoint:
         class Handler(_EndpointHandler):
             registry = metrics
             not_ready = staticmethod(problem)
+            degraded = staticmethod(warning)
 
         class Server(_MetricsServer):
             address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -57,6 +63,7 @@ class _MetricsServer(ThreadingTCPServer):
 class _EndpointHandler(MetricsHandler):
     timeout = CLIENT_TIMEOUT_S
     not_ready: Callable[[], str | None]
+    degraded: Callable[[], str | None]
 
     def handle(self) -> None:
         try:
@@ -68,9 +75,12 @@ class _EndpointHandler(MetricsHandler):
         match self.path.partition("?")[0]:
             case "/metrics":
                 super().do_GET()
-            case "/readyz" if problem := self.not_ready():
-                self._respond(503, problem)
-            case "/healthz" | "/readyz":
+            case "/readyz":
+                problem = self.not_ready()
+                self._respond(
+                    503 if problem else 200, "\n".join(filter(None, (problem or "ok", self.degraded())))
+                )
+            case "/healthz":
                 self._respond(200, "ok")
             case _:
                 self._respond(404, "not found; the paths are /metrics, /healthz and /readyz")

@@ -9,6 +9,7 @@ from cacheledger.home import Home
 from cacheledger_app.doctor.controls import check_heartbeat
 from cacheledger_app.doctor.results import CheckResult, abbreviate_list, errors_as_faults
 from ledger.access import SYSTEM
+from ledger.analytics.controls_outages import describe_outages
 from ledger.analytics.coverage_gaps import describe_skew
 from ledger.ledger import Ledger
 from ledger.services import health
@@ -119,6 +120,9 @@ def _check_engines(ledger: Ledger) -> Iterator[CheckResult]:
     if lost := day.events_in("gap") + day.events_in("dropped"):
         found = f"Events missing or dropped in the last day: {lost:,}."
         yield CheckResult("coverage", "warning", found, "`cacheledger report coverage` says where and why.")
+    for found in describe_outages(day.controls_outages):
+        advice = "Keep a consumer running, and choose `outage_grace_s` in the policy."
+        yield CheckResult("coverage", "warning", found, advice)
     if day.unlabelled_share:
         found = f"{max(day.unlabelled_share, 0.001):.1%} of the last day's requests had no valid context."
         advice = "Have each application sign a context with the client."

@@ -26,7 +26,7 @@ groups:
         for: 30s
         labels: {severity: page}
         annotations:
-          summary: The controls are not being published, so enforcing engines stop caching.
+          summary: The controls are not being published, so enforcing engines stop caching after any grace period.
       - alert: CacheledgerSurveyStale
         expr: time() - max(cacheledger_ledger_surveyed_timestamp_seconds) > 600
         for: 5m
@@ -59,6 +59,31 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} serves requests uncached: {{ $labels.cause }}."
+      - alert: CacheledgerEngineControlsUnconfirmed
+        expr: cacheledger_engine_controls_status{status!="fresh"} == 1
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} {{ if eq $labels.status "grace" }}caches under its last known controls, and gets no
+            new kill switch, purge or revocation{{ else }}has turned caching off{{ end }}.
+      - alert: CacheledgerHitRateFalling
+        # Under 70% of the project's own rate in the six hours that ended an hour ago. Projects that send under 10
+        # prompt tokens a second, or that hit under 10% anyway, are left out.
+        expr: >
+          sum by (entity, project) (rate(cacheledger_engine_project_cached_tokens_total[15m]))
+            / (sum by (entity, project) (rate(cacheledger_engine_project_prompt_tokens_total[15m])) > 10)
+          < 0.7 * (
+            sum by (entity, project) (rate(cacheledger_engine_project_cached_tokens_total[6h] offset 1h))
+              / sum by (entity, project) (rate(cacheledger_engine_project_prompt_tokens_total[6h] offset 1h))
+            > 0.1
+          )
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: >-
+            The hit rate of {{ $labels.entity }}/{{ $labels.project }} fell to {{ $value | humanizePercentage }}.
+            See `cacheledger report misses`.
 
   - name: cacheledger-ledger
     rules:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from cacheledger.core.boots import Boot
 from cacheledger.core.times import Period
+from ledger.analytics.controls_outages import ControlsOutage, controls_outages, describe_outages
 from ledger.analytics.coverage_gaps import (
     DEAD_LETTERS_MESSAGE,
     CoverageGap,
@@ -51,6 +52,8 @@ class Coverage(Struct, frozen=True):
     unlabelled_share: float | None
     """The share of the period's requests with no entity. None with no requests, or for a limited viewer."""
     origins: list[str]
+    controls_outages: list[ControlsOutage] = []
+    """They lose no event, so they leave the coverage complete."""
 
     @property
     def behind(self) -> int:
@@ -81,8 +84,9 @@ class Coverage(Struct, frozen=True):
 
     @property
     def caveats(self) -> list[str]:
-        """Warnings about data that did not come from real engines."""
-        return [_ORIGIN_CAVEATS[origin] for origin in self.origins if origin in _ORIGIN_CAVEATS]
+        """Warnings about data that did not come from real engines, or came from engines in an outage."""
+        origins = [_ORIGIN_CAVEATS[origin] for origin in self.origins if origin in _ORIGIN_CAVEATS]
+        return origins + describe_outages(self.controls_outages)
 
     def empty_message(self, what: str) -> str:
         """Returns the text for an empty result. Reports must use it, so that a gap never reads as none."""
@@ -125,6 +129,7 @@ def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
         origins=sorted(
             {b.origin for b in reader.boots if b.origin and period.overlaps(b.first_at, b.last_at)}
         ),
+        controls_outages=controls_outages(reader, filters),
     )
     return redact_for_viewer(reader, whole)
 

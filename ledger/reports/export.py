@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -113,7 +114,8 @@ def _coverage_json(coverage: Coverage) -> dict[str, Any]:
         "start": period.start or None,
         "end": period.end if period.end < END_OF_TIME_MS else None,
     }
-    for part in (document, document["period"], *document["logs"], *document["replicas"], *document["holes"]):
+    lists = (document[name] for name in ("logs", "replicas", "holes", "controls_outages"))
+    for part in chain((document, document["period"]), *lists):
         for key in part.keys() & {
             "start",
             "end",

@@ -59,6 +59,7 @@ def decide(
         _unstored(request, kept),
         policy_version.version,
         controls.version if controls else None,
+        unconfirmed_since=controls.unconfirmed_since if controls else None,
     )
     return DecisionResult(ruling, request.labelled, reuse_key or None)
 

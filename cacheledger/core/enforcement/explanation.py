@@ -69,6 +69,13 @@ def explain_missing_ids(missing: Sequence[str], scope: Scope) -> str:
     return f"The request has no {' or '.join(missing)} id, so the scope from here on is {_audience(scope)}."
 
 
+def explain_grace_period(unconfirmed_since: int) -> str:
+    return (
+        "Decided under the last known controls, which the ledger had not confirmed since "
+        f"{to_datetime(unconfirmed_since):%Y-%m-%d %H:%M:%S} UTC."
+    )
+
+
 def _audience(scope: Scope | None) -> str:
     if scope is None:
         return "the scope that output has"

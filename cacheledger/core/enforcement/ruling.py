@@ -56,6 +56,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
     unstored: tuple[UnstoredTokens, ...] = ()
     policy_version: int = 0
     controls_version: int | None = None
+    unconfirmed_since: int | None = None
 
     def expires_at(self, segment: int) -> int | None:
         """Returns the time after which no request can reuse what this one stores of a segment."""
@@ -73,6 +74,7 @@ class Ruling(Struct, frozen=True, omit_defaults=True):
             self.forks,
             self.restrictions,
             self.unstored,
+            unconfirmed_since=self.unconfirmed_since,
         )
 
 

@@ -139,6 +139,8 @@ class ActiveControls:
 
     def __init__(self, controls: Controls) -> None:
         self.version = controls.version
+        self.unconfirmed_since: int | None = None
+        """Set in the grace period: when the ledger last confirmed this version."""
         self._switches = _ControlIndex(controls.switches)
         self._purges = _ControlIndex(controls.purges)
 

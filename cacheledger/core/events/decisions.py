@@ -68,6 +68,8 @@ class DecisionEvent(BaseEvent, tag="decision"):
     restrictions: Annotated[tuple[SegmentRestriction, ...], Meta(max_length=64)] = ()
     """The first restriction of each cause, in the prompt's order."""
     unstored: Annotated[tuple[UnstoredTokens, ...], Meta(max_length=MAX_SEGMENTS + 1)] = ()
+    unconfirmed_since: Instant | None = None
+    """Set in the grace period of an outage: when the ledger last confirmed the controls."""
 
 
 class Acknowledgement(BaseEvent, tag="acknowledgement"):

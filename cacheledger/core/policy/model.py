@@ -42,6 +42,7 @@ class EnforcementSettings(PolicyTable, frozen=True, kw_only=True):
     missing_id: Literal["uncached", "nearest"] = "uncached"
     """For a scope that needs an id which the request lacks. It changes labels, so it holds in both modes."""
     stale_after_s: Annotated[int, Meta(ge=10, le=86_400)] = 60
+    outage_grace_s: Annotated[int, Meta(ge=0, le=604_800)] = 0
     detect_credentials: bool = True
     safety_version: Name | None = None
     reuse_key_sampling: bool = False

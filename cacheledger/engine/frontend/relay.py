@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 from cacheledger.clock import Clock
-from cacheledger.core.controls import Controls
+from cacheledger.core.controls import Controls, ControlsStatus
 from cacheledger.core.events import DecisionEvent
 from cacheledger.engine.faults import log_fault
 from cacheledger.engine.messages import ControlsAdopted, PipeMessage, RefusalDecided
@@ -22,8 +22,8 @@ class TrackerRelay:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._send_to_schedulers: Callable[[PipeMessage], object] = lambda _: None
         self._http_workers = 1
-        self._latest: Controls | None = None
-        self._sent_version: int | None = None
+        self._latest: tuple[Controls, ControlsStatus] | None = None
+        self._sent: tuple[int, ControlsStatus] | None = None
 
     def connect(
         self, loop: asyncio.AbstractEventLoop, send: Callable[[PipeMessage], object], http_workers: int
@@ -34,9 +34,11 @@ class TrackerRelay:
             self._loop = loop
             loop.call_soon_threadsafe(self._send_latest_controls)
 
-    def send_controls(self, controls: Controls) -> None:
+    def send_controls(self, controls: Controls, status: ControlsStatus) -> None:
         """Call it from any thread, once new requests are being decided under these controls."""
-        self._latest = controls
+        if self._latest == (controls, status):
+            return
+        self._latest = controls, status
         if self._loop and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._send_latest_controls)
 
@@ -46,13 +48,13 @@ class TrackerRelay:
             self._loop.call_soon_threadsafe(self._send, RefusalDecided(decision))
 
     def _send_latest_controls(self) -> None:
-        controls = self._latest
-        if controls and controls.version != self._sent_version:
-            self._sent_version = controls.version
-            now = self._clock.now_ms()
-            self._send(
-                ControlsAdopted(now, controls.version, controls.purges, os.getpid(), self._http_workers)
-            )
+        if self._latest is None:
+            return
+        controls, status = self._latest
+        if (controls.version, status) != self._sent:
+            self._sent = controls.version, status
+            now, workers = self._clock.now_ms(), self._http_workers
+            self._send(ControlsAdopted(now, controls.version, controls.purges, os.getpid(), workers, status))
 
     def _send(self, message: PipeMessage) -> None:
         try:

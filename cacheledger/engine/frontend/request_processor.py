@@ -11,6 +11,7 @@ from cacheledger.core.controls import Controls
 from cacheledger.core.enforcement.ruling import EngineFacts
 from cacheledger.core.events import Tier
 from cacheledger.engine.frontend.annotator import Annotator, HttpCall
+from cacheledger.engine.frontend.controls_log import ControlsStatusLog
 from cacheledger.engine.frontend.enforcing_annotator import EnforcingAnnotator, LiveEngine
 from cacheledger.engine.frontend.refusals import current_exchange, refuse
 from cacheledger.engine.frontend.relay import TrackerRelay
@@ -28,7 +29,13 @@ class RequestProcessor:
 
     def __init__(self, settings: EngineSettings, clock: Clock = SYSTEM_CLOCK) -> None:
         self._settings, self._clock = settings, clock
-        self._receiver = ControlsReceiver(settings.home, settings.keys, self._on_controls_changed)
+        self._receiver = ControlsReceiver(
+            settings.home,
+            settings.keys,
+            self._on_controls_changed,
+            after_poll=self._report_controls,
+            clock=clock,
+        )
         self._signed_policy = SignedPolicy(self._receiver.state)
         self.annotator = self._make_annotator(None)
 
@@ -49,6 +56,10 @@ class RequestProcessor:
     def _on_controls_changed(self, controls: Controls) -> None:
         """Parses the new policy on the receiver's thread, so that no request waits for that."""
         self._signed_policy.at(self._clock.now_ms())
+        self._report_controls()
+
+    def _report_controls(self) -> None:
+        """An observing engine caches whatever the state of its controls, so it has nothing to report."""
 
     def _make_annotator(self, vocabulary: Vocabulary | None) -> Annotator:
         return Annotator(self._settings, vocabulary, self._signed_policy)
@@ -61,6 +72,7 @@ class EnforcingRequestProcessor(RequestProcessor):
         self.relay = TrackerRelay(clock)
         self._live = LiveEngine(EngineFacts(settings.keys.engine, ""), self.relay.send_refusal)
         self._weight_updates = count(1)
+        self._status_log = ControlsStatusLog()
         super().__init__(settings, clock)
 
     def describe_engine(self, model: str, tiers: Sequence[Tier]) -> None:
@@ -84,9 +96,12 @@ class EnforcingRequestProcessor(RequestProcessor):
             request = Request(exchange.scope)
         return super().read_request(request)
 
-    def _on_controls_changed(self, controls: Controls) -> None:
-        super()._on_controls_changed(controls)
-        self.relay.send_controls(controls)
+    def _report_controls(self) -> None:
+        now = self._clock.now_ms()
+        status = self._signed_policy.status(now)
+        self._status_log.update(status, self._receiver.problem, now)
+        if controls := self._receiver.state().controls:
+            self.relay.send_controls(controls, status)
 
     def _make_annotator(self, vocabulary: Vocabulary | None) -> EnforcingAnnotator:
         return EnforcingAnnotator(self._settings, vocabulary, self._signed_policy, self._live, self._clock)

@@ -13,7 +13,13 @@ from contextlib import suppress
 from cacheledger.clock import now_ms
 from cacheledger.core.events import HEARTBEAT_MS, EngineStart
 from cacheledger.engine.faults import log, log_fault
-from cacheledger.engine.messages import PipeMessage, ReplicaStarted, decode_messages, encode_message
+from cacheledger.engine.messages import (
+    ControlsAdopted,
+    PipeMessage,
+    ReplicaStarted,
+    decode_messages,
+    encode_message,
+)
 from cacheledger.engine.settings import EngineSettings, read_settings
 from cacheledger.engine.tracker.message_handler import MessageHandler
 from cacheledger.engine.tracker.metrics import ReplicaMetrics
@@ -62,6 +68,8 @@ def run_tracker(
             now = now_ms()
             if message is not None:
                 handler.handle(message, now)
+                if type(message) is ControlsAdopted:
+                    metrics.on_controls_adopted(message)
             else:
                 handler.tick(now)
                 emitter.tick(now)

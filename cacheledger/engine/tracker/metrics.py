@@ -9,10 +9,14 @@ from typing import get_args
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from cacheledger.core.controls import ControlsStatus
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import Acknowledgement, DecisionEvent, Event, EventLoss, Hit, RestrictionCause
 from cacheledger.engine.faults import log
+from cacheledger.engine.frontend.controls_log import STATUS_WARNINGS
+from cacheledger.engine.messages import ControlsAdopted
 from cacheledger.engine.settings import EngineSettings
+from cacheledger.engine.tracker.project_metrics import ProjectMetrics
 from cacheledger.monitoring.address import ListenAddress
 from cacheledger.monitoring.endpoint import MetricsEndpoint
 from cacheledger.monitoring.metric_families import counter, gauge
@@ -33,7 +37,10 @@ class ReplicaMetrics(Collector):
         self._settings, self._replica = settings, replica
         self._emitter, self._forwarder = emitter, forwarder
         self._requests = self._unlabelled = self._prompt = self._cached = self._lost = 0
+        self._projects = ProjectMetrics()
         self._controls = 0
+        self._workers: dict[int, ControlsAdopted] = {}
+        self._status: ControlsStatus = "stale"
         self._outcomes = Counter(dict.fromkeys(("cached", "partly_cached", "uncached", "refused"), 0))
         self._causes = Counter(dict.fromkeys(get_args(RestrictionCause), 0))
 
@@ -43,6 +50,7 @@ class ReplicaMetrics(Collector):
             self._unlabelled += event.caller.entity is None
             self._prompt += event.prompt_tokens
             self._cached += event.cached_tokens or 0
+            self._projects.count(event)
         elif type(event) is DecisionEvent:
             self._outcomes[event.outcome] += 1
             self._causes.update({each.cause for each in event.restrictions})
@@ -51,6 +59,16 @@ class ReplicaMetrics(Collector):
         elif type(event) is Acknowledgement:
             self._controls = event.version
         self._emitter.emit(event)
+
+    def on_controls_adopted(self, message: ControlsAdopted) -> None:
+        """Keeps the worst status among the HTTP workers. The longest silent ones were replaced."""
+        self._workers[message.worker] = message
+        live = sorted(self._workers.values(), key=lambda each: each.at)[-message.workers :]
+        self._status = max((each.status for each in live), key=get_args(ControlsStatus).index)
+
+    def warning(self) -> str | None:
+        """It leaves the replica ready: an outage reaches every replica at once, and all still serve."""
+        return STATUS_WARNINGS.get(self._status) if self._settings.mode == "enforce" else None
 
     def problem(self) -> str | None:
         if self._emitter.spool_bytes() >= NEARLY_FULL * SPOOL_BYTES:
@@ -74,7 +92,10 @@ class ReplicaMetrics(Collector):
         yield counter("engine_unlabelled_requests", "Requests with no valid context.", self._unlabelled)
         yield counter("engine_prompt_tokens", "Prompt tokens, including cached ones.", self._prompt)
         yield counter("engine_cached_tokens", "Prompt tokens served from cache.", self._cached)
+        yield from self._projects.collect()
         if settings.mode == "enforce":
+            statuses = {(status,): status == self._status for status in get_args(ControlsStatus)}
+            yield gauge("engine_controls_status", "1 for the controls' current status.", statuses, "status")
             outcomes = {(outcome,): count for outcome, count in self._outcomes.items()}
             causes = {(cause,): count for cause, count in self._causes.items()}
             yield counter("engine_decisions", "Requests, by what was decided.", outcomes, "outcome")
@@ -97,7 +118,7 @@ class ReplicaMetrics(Collector):
         outage = OutageLog(log, "cacheledger: cannot serve metrics yet")
         while not stop.is_set():
             try:
-                with closing(MetricsEndpoint(address, [self], self.problem)):
+                with closing(MetricsEndpoint(address, [self], self.problem, self.warning)):
                     log.info("cacheledger: metrics of replica %d are on %s", self._replica, address)
                     stop.wait()
             except BadInput as error:

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
-from cacheledger.core.controls import Controls
+from cacheledger.core.controls import Controls, ControlsStatus
 from cacheledger.core.enforcement.targets import ActiveControls
 from cacheledger.core.errors import BadInput
 from cacheledger.core.policy.model import PolicyHistory, PolicyVersion
@@ -31,14 +32,25 @@ class SignedPolicy:
         """Returns the policy version in force at `now`, and the active controls.
 
         The controls are None if they are absent, stale or unreadable, and the last policy received then still
-        applies. The version number is 0 until a policy that the ledger signed is in force.
+        applies. In the policy's grace period they are marked as unconfirmed. The version number is 0 until a
+        policy that the ledger signed is in force.
         """
         state, parsed = self._state(), self._parsed
         if state.controls is not None and state.controls is not parsed.controls:
             parsed = self._parsed = _parse_controls(state.controls, parsed.policies)
         version = parsed.policies.at(now)
-        fresh = state.fresh(now, version.policy.enforcement.stale_after_s)
-        return version, parsed.active if fresh else None
+        settings = version.policy.enforcement
+        if parsed.active is None or state.fresh(now, settings.stale_after_s):
+            return version, parsed.active
+        if not state.in_grace(now, settings.stale_after_s + settings.outage_grace_s):
+            return version, None
+        unconfirmed = copy(parsed.active)
+        unconfirmed.unconfirmed_since = state.renewed_at
+        return version, unconfirmed
+
+    def status(self, now: int) -> ControlsStatus:
+        _, active = self.at(now)
+        return "stale" if active is None else "grace" if active.unconfirmed_since else "fresh"
 
 
 def _parse_controls(controls: Controls, earlier: PolicyHistory) -> _ParsedControls:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
 
-SCHEMA_VERSION = 9
+SCHEMA_VERSION = 10
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -44,6 +44,7 @@ ENTRY_SCHEMA = _fields(
         entity=_TEXT,
         outcome=_TEXT,
         controls_version=_NUMBER,
+        unconfirmed_since=_NUMBER,
         forks="JSON",
         restrictions="JSON",
         unstored=[_fields("owner sensitivity", "tokens")],
@@ -225,7 +226,15 @@ TABLES = {
     "decisions": ProjectedTable(
         "kind = 'decision'",
         f"""SELECT {_COMMON_COLUMNS}, request, entity, outcome, controls_version, forks, restrictions,
-            unstored FROM source""",
+            unstored, unconfirmed_since AS unconfirmed_since_ms FROM source""",
+        ("entity",),
+    ),
+    # Every report's coverage reads these, so they are kept apart from the many other decisions.
+    "outage_decisions": ProjectedTable(
+        """kind = 'decision' AND (unconfirmed_since IS NOT NULL
+            OR list_contains(restrictions ->> '$[*].cause', 'stale_controls'))""",
+        f"""SELECT {_COMMON_COLUMNS}, entity,
+            CASE WHEN unconfirmed_since IS NULL THEN 'stale' ELSE 'grace' END AS status FROM source""",
         ("entity",),
     ),
     "starts": ProjectedTable(

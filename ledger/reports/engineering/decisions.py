@@ -7,7 +7,11 @@ from typing import Any
 
 import msgspec
 
-from cacheledger.core.enforcement.explanation import explain_decision, explain_missing_ids
+from cacheledger.core.enforcement.explanation import (
+    explain_decision,
+    explain_grace_period,
+    explain_missing_ids,
+)
 from cacheledger.core.events import KeyFork, SegmentRestriction
 from cacheledger.core.times import HOUR_MS
 from ledger.analytics.reader import LedgerReader
@@ -67,6 +71,8 @@ def decision_table(decision: Mapping[str, Any] | None, segments: Sequence[Mappin
             {row["segment"]: row["scope"] for row in segments},
         )
         rows = [step._asdict() for step in steps]
+        if rows and decision["unconfirmed_since_ms"]:
+            rows[0]["explanation"] += f" {explain_grace_period(decision['unconfirmed_since_ms'])}"
     return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
 
 

@@ -27,6 +27,8 @@ tests:
       - {series: 'cacheledger_engine_events_total{instance="e"}', values: 0+1000x20}
       - {series: 'cacheledger_engine_dropped_events_total{instance="e",stage="spool"}', values: 4+0x20}
       - {series: 'cacheledger_engine_restrictions_total{instance="e",cause="secret"}', values: 0+5x20}
+      - {series: 'cacheledger_engine_controls_status{instance="e",status="fresh"}', values: 1+0x20}
+      - {series: 'cacheledger_engine_controls_status{instance="e",status="grace"}', values: 0+0x20}
       - {series: 'cacheledger_engine_prompt_tokens_total{instance="e"}', values: 0+120x20}
       - {series: 'cacheledger_engine_cached_tokens_total{instance="e"}', values: 0+30x20}
     promql_expr_test:
@@ -57,6 +59,8 @@ tests:
       - {series: 'cacheledger_engine_events_total{instance="e"}', values: 0+1000x20}
       - {series: 'cacheledger_engine_dropped_events_total{instance="e",stage="spool"}', values: 0+2x20}
       - {series: 'cacheledger_engine_restrictions_total{instance="e",cause="stale_controls"}', values: 0+5x20}
+      - {series: 'cacheledger_engine_controls_status{instance="e",status="stale"}', values: 1+0x20}
+      - {series: 'cacheledger_engine_controls_status{instance="g",status="grace"}', values: 1+0x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -70,6 +74,7 @@ tests:
           - {labels: '{alertname="CacheledgerSpoolFilling"}', value: 1}
           - {labels: '{alertname="CacheledgerEngineDropping"}', value: 1}
           - {labels: '{alertname="CacheledgerEngineFailingClosed"}', value: 1}
+          - {labels: '{alertname="CacheledgerEngineControlsUnconfirmed"}', value: 2}
           - {labels: '{alertname="CacheledgerGap"}', value: 1}
           - {labels: '{alertname="CacheledgerReplicaSilent"}', value: 1}
           - {labels: '{alertname="CacheledgerRecordsSetAside"}', value: 1}
@@ -77,3 +82,46 @@ tests:
           - {labels: '{alertname="CacheledgerBudgetOverspent"}', value: 1}
           - {labels: '{alertname="CacheledgerCompletenessAtRisk"}', value: 1}
           - {labels: '{alertname="CacheledgerFreshnessAtRisk"}', value: 1}
+
+  - name: a hit rate that falls from 80% to 30%, beside projects that must not fire
+    interval: 1m
+    input_series:
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="falls"}'
+        values: 0+60000x240
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="falls"}'
+        values: 0+48000x195 9360000+18000x44
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="steady"}'
+        values: 0+60000x240
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="steady"}'
+        values: 0+48000x240
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="dips"}'
+        values: 0+60000x240
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="dips"}'
+        values: 0+48000x195 9360000+42000x44
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="quiet"}'
+        values: 0+60x240
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="quiet"}'
+        values: 0+48x195 9360+0x44
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="cold"}'
+        values: 0+60000x240
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="cold"}'
+        values: 0+3000x195 585000+0x44
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="restarted"}'
+        values: 0+60000x215 0+60000x24
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="restarted"}'
+        values: 0+48000x215 0+48000x24
+      - series: 'cacheledger_engine_project_prompt_tokens_total{instance="e",entity="a",project="new"}'
+        values: _x200 0+60000x40
+      - series: 'cacheledger_engine_project_cached_tokens_total{instance="e",entity="a",project="new"}'
+        values: _x200 0+0x40
+    alert_rule_test:
+      - {alertname: CacheledgerHitRateFalling, eval_time: 190m, exp_alerts: []}
+      - alertname: CacheledgerHitRateFalling
+        eval_time: 240m
+        exp_alerts:
+          - exp_labels: {severity: ticket, entity: a, project: falls}
+            exp_annotations: {summary: The hit rate of a/falls fell to 30%. See `cacheledger report misses`.}
+    promql_expr_test:
+      - expr: count by (project) (ALERTS{alertname="CacheledgerHitRateFalling"})
+        eval_time: 240m
+        exp_samples: [{labels: '{project="falls"}', value: 1}]

@@ -13,7 +13,7 @@ from cacheledger.core.controls import Controls, ControlsHeartbeat, ControlTarget
 from cacheledger.core.keys import Key
 from cacheledger.home import Home
 from cacheledger.transport.controls.channel import open_channel
-from cacheledger.transport.controls.receiver import ControlsReceiver
+from cacheledger.transport.controls.receiver import FIRST_CONTROLS_MS, ControlsReceiver
 from ingest.consumer.service import run_consumer
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import ControlsPublisher, publish_controls
@@ -147,7 +147,7 @@ def test_an_engine_never_goes_back_even_after_a_restart(home, channel):
         wait_until(receiver.poll, "the older controls")
         send(channel, key, ControlsHeartbeat("l", 5, then + 1))
         wait_until(lambda: receiver.poll() and receiver.state().renewed_at != then, "the heartbeat")
-        assert receiver.state() == (Controls("l", 5, then), then + 1)
+        assert receiver.state() == (Controls("l", 5, then), then + 1, T0 + FIRST_CONTROLS_MS)
 
 
 def test_only_a_newer_heartbeat_of_this_ledger_and_key_renews(home, channel, caplog):
@@ -164,7 +164,7 @@ def test_only_a_newer_heartbeat_of_this_ledger_and_key_renews(home, channel, cap
         assert "another ledger" in receiver.problem
         send(channel, key, ControlsHeartbeat("l", 5, T0 + 3_600_000), to=receiver)
         assert "future" in receiver.problem
-        assert receiver.state() == (Controls("l", 5, then), then)
+        assert receiver.state() == (Controls("l", 5, then), then, None)
 
 
 def test_a_heartbeat_for_a_version_that_did_not_arrive_makes_the_engine_stale_at_once(home, channel):

@@ -6,7 +6,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: help demo test faults lint hooks pin freeze bench screenshots kafka-install oidc-install compose-install
-.PHONY: promtool-install pythons-install sglang-install sglang-demo constraints
+.PHONY: gateways-install promtool-install pythons-install sglang-install sglang-demo constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -72,6 +72,9 @@ pythons-install: ## fetch each supported Python, to test installing on it (needs
 
 sglang-install: ## install SGLang for the CPU, in an environment of its own
 	scripts/sglang-cpu-install
+
+gateways-install: ## install the LiteLLM proxy and sglang-router for the tests, in an environment of their own
+	scripts/gateways-install
 
 sglang-demo: sglang-install $(VENV)/.installed-dev ## serve two tenants from a real SGLang with the plugin
 	$(BIN)/python examples/sglang_cpu.py $(ARGS)

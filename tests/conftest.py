@@ -12,6 +12,7 @@ from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
 from tests.support import data, installs, monitoring, tiers
+from tests.support import gateways as proxies
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
 from tests.support import postgres as clusters
@@ -98,6 +99,13 @@ def oidc():
     """The class that runs an OpenID Connect provider."""
     tiers.require("oidc", providers.installed(), providers.HOW_TO_GET)
     return providers.OidcProvider
+
+
+@pytest.fixture(scope="session")
+def gateways():
+    """The module with the classes that run LiteLLM and sglang-router."""
+    tiers.require("gateways", proxies.installed(), proxies.HOW_TO_GET)
+    return proxies
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import pytest
 # A test that uses one of these fixtures, directly or not, gets the tier's mark.
 FIXTURE_TIERS = {
     "enforcing": "sglang",
+    "gateways": "gateways",
     "kafka": "kafka",
     "oidc": "oidc",
     "postgres": "postgres",

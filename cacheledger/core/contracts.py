@@ -5,7 +5,8 @@ from cacheledger.core.events import CacheContract
 FIELDS_BY_TOPIC = {
     "Release": "release engine model weights revision weight_version tokenizer quantization",
     "Match scope": "match_scope page_size disable_radix_cache enable_streaming_session context_length",
-    "Memory budget": "capacity_tokens mem_fraction_static kv_bytes_per_token window_bytes_per_token",
+    "Memory budget": "capacity_tokens mem_fraction_static kv_bytes_per_token window_bytes_per_token "
+    "state_bytes",
     "KV dtype and strategy": "kv_dtype kv_strategy window_tokens attention attention_backend cache "
     "speculative_algorithm",
     "Isolation": "mode isolation hashing",
@@ -41,6 +42,7 @@ def contract_fields(contract: CacheContract, mode: str, release: str | None) -> 
         "kv_bytes_per_token": contract.kv_bytes_per_token,
         "window_bytes_per_token": contract.window_bytes_per_token or None,
         "window_tokens": contract.window_tokens,
+        "state_bytes": contract.state_bytes or None,
         "tiers": contract.tiers,
     }
     other_fields = (contract.reuse_key or {}) | (contract.settings or {})

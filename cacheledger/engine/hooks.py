@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cacheledger.engine.faults import RequestRefused, log_fault
+from cacheledger.engine.startup import report_startup_fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,8 @@ class Hook:
     on_fault: Callable[[], object] | None = None
     around: Callable[..., object] | None = None
     """Replaces the call, and gets the original first. Its errors propagate, so that it can fail closed."""
+    at_startup: bool = False
+    """The engine makes this call as it starts, so a fault in the hook stops it if it is enforcing."""
 
     def __call__(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.around:
@@ -42,6 +45,8 @@ class Hook:
             raise
         except Exception as error:
             log_fault(f"the hook on {self.target}", error)
+            if self.at_startup:
+                report_startup_fault(f"the hook on {self.target}", error)
             if self.on_fault:
                 self.on_fault()
             return None

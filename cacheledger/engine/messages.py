@@ -138,6 +138,10 @@ class EvictAck(_PipeMessage):
     """Acknowledges an evict command, after reporting any evictions that it caused."""
 
 
+class TrackerReady(_PipeMessage):
+    """The tracker's first message. It has read its settings and opened the spool."""
+
+
 PipeMessage = (
     ReplicaStarted
     | RequestAdmitted
@@ -153,6 +157,7 @@ PipeMessage = (
     | QueueChanged
     | EvictCommand
     | EvictAck
+    | TrackerReady
 )
 
 _scratch = bytearray()  # Reused, since growing a new buffer costs as much as the encoding.

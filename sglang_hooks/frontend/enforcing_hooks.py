@@ -38,16 +38,19 @@ class EnforcingTokenizerHooks(TokenizerHooks):
             *super().hooks(),
             # A server builds its routes in its event loop, before any request. An offline engine has no
             # routes, and makes its loop at the first request.
-            Hook(f"{_SERVING}.__init__", after=self._on_route_built),
+            Hook(f"{_SERVING}.__init__", after=self._on_route_built, at_startup=True),
             Hook(f"{MANAGER}.auto_create_handle_loop", after=self._on_loop_created),
-            Hook("fastapi.applications.FastAPI.build_middleware_stack", before=install_refusal_middleware),
+            Hook(
+                "fastapi.applications.FastAPI.build_middleware_stack",
+                before=install_refusal_middleware,
+                at_startup=True,
+            ),
             Hook(f"{MANAGER}._dispatch_to_scheduler", before=self._on_dispatch),
             Hook(f"{MANAGER}.attach_hicache_storage", before=_refuse_storage_tier),
             Hook(f"{MANAGER}.update_cache_linker", before=_refuse_storage_tier),
         ]
 
     def _on_tokenizer_loaded(self, manager: Any) -> None:
-        """After a fault here no controls arrive, and so nothing is shared."""
         tiers: tuple[Tier, ...] = ("device",)
         if manager.config_value("enable_hierarchical_cache"):
             tiers += ("host",)

@@ -43,7 +43,7 @@ class TokenizerHooks:
 
     def hooks(self) -> list[Hook]:
         return [
-            Hook(f"{MANAGER}.init_tokenizer_and_processor", after=self._on_tokenizer_loaded),
+            Hook(f"{MANAGER}.init_tokenizer_and_processor", after=self._on_tokenizer_loaded, at_startup=True),
             Hook(f"{MANAGER}._init_req_state", before=self._on_received),
             Hook(f"{MANAGER}._send_one_request", before=self._on_send),
             Hook(f"{MANAGER}._send_batch_request", before=self._on_send_batch),

@@ -1,11 +1,18 @@
 """Reads the cache contract from a live scheduler. Only listed settings are read: others may hold secrets."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from cacheledger.core.contracts import format_field_value, isolation_settings
 from cacheledger.core.events import CacheContract, Tier
+from cacheledger.engine.messages import ReplicaStarted
+from cacheledger.engine.scheduler.tool_calls import tool_call_tokens
 from cacheledger.engine.settings import read_settings
+from cacheledger.engine.startup import report_startup_fault
+from sglang_hooks.scheduler.pool_sizes import PoolSizes, read_pool_sizes
+
+T = TypeVar("T")
 
 _SETTINGS = (
     "radix_eviction_policy",
@@ -34,13 +41,32 @@ _SETTINGS = (
 _HICACHE_SETTINGS = ("hicache_write_policy", "hicache_ratio", "hicache_size")
 
 
-def read_contract(scheduler: Any) -> CacheContract:
+def describe_replica(scheduler: Any, replica: int, problems: list[str]) -> ReplicaStarted:
+    """A fault stops an enforcing engine. An observing one reports what it could read, with a warning."""
+    warnings = [*problems]
+
+    def attempt(activity: str, read: Callable[[], T], fallback: T) -> T:
+        try:
+            return read()
+        except Exception as error:
+            warnings.append(report_startup_fault(activity, error))
+            return fallback
+
+    sizes = attempt(
+        "reading the sizes of the KV pools",
+        lambda: read_pool_sizes(scheduler.tp_worker.model_runner),
+        PoolSizes(),
+    )
+    minimal = CacheContract(_model_name(), scheduler.page_size)
+    contract = attempt("reading the cache contract", lambda: read_contract(scheduler, sizes), minimal)
+    tool_calls = attempt("finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), [])
+    return ReplicaStarted(replica, contract, warnings, tool_calls)
+
+
+def read_contract(scheduler: Any, sizes: PoolSizes) -> CacheContract:
     import sglang
 
     config, runner = scheduler.model_config, scheduler.tp_worker.model_runner
-    dtype = runner.kv_cache_dtype
-    layers = getattr(scheduler.token_to_kv_pool_allocator.get_kvcache(), "full_layer_nums", None)
-    full, window = kv_bytes_per_token(config, dtype.itemsize, layers)
     tiers: list[Tier] = ["device"]
     names = [*_SETTINGS]
     if _setting("enable_hierarchical_cache"):
@@ -48,14 +74,12 @@ def read_contract(scheduler: Any) -> CacheContract:
         names += _HICACHE_SETTINGS
     if any(map(_setting, ("hicache_storage_backend", "enable_lmcache", "enable_flexkv"))):
         tiers.append("storage")
-    kv_dtype = str(dtype).removeprefix("torch.")
+    kv_dtype = str(runner.kv_cache_dtype).removeprefix("torch.")
     return CacheContract(
-        model=str(_setting("served_model_name"))[-256:],
+        model=_model_name(),
         page_size=scheduler.page_size,
         capacity_tokens=scheduler.max_total_num_tokens,
-        kv_bytes_per_token=full,
-        window_bytes_per_token=window,
-        window_tokens=config.sliding_window_size if window else None,
+        **sizes._asdict(),
         tiers=tuple(tiers),
         reuse_key=_without_empty_values(
             {
@@ -75,7 +99,7 @@ def read_contract(scheduler: Any) -> CacheContract:
                 "engine": f"sglang {sglang.__version__}",
                 "cache": type(scheduler.tree_cache).__name__,
                 "match_scope": _match_scope(tiers),
-                "kv_strategy": _kv_strategy(config.attention_arch.name, window),
+                "kv_strategy": _kv_strategy(config.attention_arch.name, sizes.window_bytes_per_token),
                 "attention": config.attention_arch.name,
                 "kv_dtype": kv_dtype,
                 "max_running_requests": scheduler.max_running_requests,
@@ -85,26 +109,8 @@ def read_contract(scheduler: Any) -> CacheContract:
     )
 
 
-def kv_bytes_per_token(config: Any, element_bytes: int, full_layers: int | None = None) -> tuple[int, int]:
-    """Returns the model's KV bytes per token in its full-attention layers and in its sliding-window layers.
-
-    `full_layers` is the pool's own count, which leaves out layers that keep no KV.
-    """
-    hybrid = config.is_hybrid_swa
-    window_layers = len(config.swa_attention_layer_ids) if hybrid else 0
-    if full_layers is None:
-        full_layers = len(config.full_attention_layer_ids) if hybrid else config.num_attention_layers
-    if config.attention_arch.name == "MLA":
-        full = config.kv_lora_rank + config.qk_rope_head_dim
-        window = getattr(config, "swa_kv_lora_rank", config.kv_lora_rank) + getattr(
-            config, "swa_qk_rope_head_dim", config.qk_rope_head_dim
-        )
-    else:
-        full = config.get_total_num_kv_heads() * (config.head_dim + config.v_head_dim)
-        window = (
-            config.get_swa_num_kv_heads(1) * (config.swa_head_dim + config.swa_v_head_dim) if hybrid else 0
-        )
-    return full_layers * full * element_bytes, window_layers * window * element_bytes
+def _model_name() -> str:
+    return str(_setting("served_model_name"))[-256:]
 
 
 def _match_scope(tiers: list[Tier]) -> str:

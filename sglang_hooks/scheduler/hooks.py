@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 from cacheledger.core.events import EvictionCause
 from cacheledger.engine.faults import log, log_fault
 from cacheledger.engine.hooks import Hook
-from cacheledger.engine.messages import EvictCommand, EvictTarget, ReplicaStarted
+from cacheledger.engine.messages import EvictCommand, EvictTarget
 from cacheledger.engine.scheduler.evict_commands import run_evict_command
 from cacheledger.engine.scheduler.reporter import ReplicaReporter
-from cacheledger.engine.scheduler.tool_calls import tool_call_tokens
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from cacheledger.engine.startup import is_enforcing
 from sglang_hooks.rpc import from_rpc_request, is_our_rpc_request, to_rpc_request
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator, waiting_requests
-from sglang_hooks.scheduler.contract import read_contract
+from sglang_hooks.scheduler.contract import describe_replica
 from sglang_hooks.scheduler.eviction import evict_prefix
 
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"
 _BATCH = "sglang.srt.managers.schedule_batch.ScheduleBatch"
+_RECEIVER = "sglang.srt.managers.scheduler_components.request_receiver.SchedulerRequestReceiver"
 _RETIRER = "sglang.srt.managers.scheduler_components.request_retirer.RequestRetirer"
 _PUBLISHER = "sglang.srt.managers.scheduler_components.kv_events_publisher.SchedulerKvEventsPublisher"
 
@@ -45,10 +46,14 @@ class SchedulerHooks:
     def hooks(self) -> list[Hook]:
         counted = partial(Hook, on_fault=self._count_fault)
         return [
-            Hook("sglang.srt.mem_cache.kv_cache_builder.build_kv_cache", overrides=_record_kv_events),
-            Hook(f"{_SCHEDULER}.get_init_info", before=self._on_ready),
+            Hook(
+                "sglang.srt.mem_cache.kv_cache_builder.build_kv_cache",
+                overrides=_record_kv_events,
+                at_startup=True,
+            ),
+            Hook(f"{_SCHEDULER}.get_init_info", before=self._on_ready, at_startup=True),
             Hook(f"{_SCHEDULER}.release_host_resources", before=self._on_stop),
-            Hook(f"{_SCHEDULER}._poll_timeout_aborts", result=self._add_evict_commands),
+            Hook(f"{_RECEIVER}._broadcast_reqs_across_ranks", before=self._add_evict_commands),
             counted(f"{_BATCH}.prepare_for_extend", after=self._on_batch_prepared),
             counted(f"{_RETIRER}.release", after=self._on_request_ended),
             counted(f"{_RETIRER}.abort_retracted", after=self._on_request_ended),
@@ -82,10 +87,10 @@ class SchedulerHooks:
 
         parallel, cache = get_parallel(), scheduler.tree_cache
         replica = select_kv_publisher_dp_rank(parallel.attn_dp_size, parallel.attn_dp_rank, parallel.dp_rank)
-        started = ReplicaStarted(
-            replica, read_contract(scheduler), self._find_problems(), tool_call_tokens(scheduler.tokenizer)
-        )
+        started = describe_replica(scheduler, replica, self._find_problems())
         pipe = TrackerPipe(started, lambda: self._reporting.reporter.running() if self._reporting else [])
+        if is_enforcing():
+            pipe.wait_until_ready()
         reporter = ReplicaReporter(pipe.send, replica, partial(waiting_requests, scheduler))
         published = scheduler.kv_events_publisher.enable_kv_cache_events
         translator = CacheEventTranslator(reporter, cache.take_events, published=published)
@@ -102,17 +107,22 @@ class SchedulerHooks:
         atexit.register(pipe.close)
         log.info("cacheledger: recording replica %d", replica)
 
-    def _add_evict_commands(self, aborts: list[Any], scheduler: Any) -> list[Any] | None:
-        """Adds them to the list that SGLang broadcasts, at each step, to the ranks that share this cache."""
-        if not self._reporting:
-            return None
+    def _add_evict_commands(
+        self, _receiver: Any, _received: Any, local_reqs: list[Any] | None = None
+    ) -> None:
+        """Adds them to the list that SGLang is about to broadcast to the ranks that share this cache.
+
+        On a step that --scheduler-recv-interval skips there is no broadcast, and they wait in the pipe.
+        """
+        if not self._reporting or local_reqs is None:
+            return
         pipe, reporter, _ = self._reporting
         reporter.report_dequeued()
         commands = pipe.read_commands()
         if pipe.command_pipe != self._polled_pipe:
-            _wake_on(scheduler.idle_sleeper, pipe.command_pipe, self._polled_pipe)
+            _wake_on(self._scheduler.idle_sleeper, pipe.command_pipe, self._polled_pipe)
             self._polled_pipe = pipe.command_pipe
-        return [*aborts, *map(to_rpc_request, commands)] if commands else None
+        local_reqs.extend(map(to_rpc_request, commands))
 
     def _process_input(self, original: Callable[[Any], None], request: Any) -> None:
         if not is_our_rpc_request(request):

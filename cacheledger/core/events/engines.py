@@ -27,6 +27,8 @@ class CacheContract(FrozenValue, frozen=True):
     """The engine's parts of the reuse key, such as weights and tokenizer, each as a name or digest."""
     settings: dict[Name, Name] | None = None
     """All other settings by name, such as KV dtype, eviction order and queue limits."""
+    state_bytes: Count = 0
+    """For the recurrent layers, which keep one state for the end of each cached request."""
 
 
 class EngineStart(BaseEvent, tag="start"):

@@ -1,4 +1,4 @@
-"""The scheduler's end of the pipes to and from its tracker process. No call here blocks, except `close`."""
+"""The scheduler's end of the pipes to and from its tracker process. Only starting and closing may block."""
 
 import fcntl
 import os
@@ -18,6 +18,7 @@ from cacheledger.engine.messages import (
     MessagesLost,
     PipeMessage,
     ReplicaStarted,
+    TrackerReady,
     decode_messages,
     encode_message,
 )
@@ -75,7 +76,16 @@ class TrackerPipe:
             self._unread += data
         else:
             self._close_command_pipe()
-        return list(decode_messages(self._unread))
+        return [each for each in decode_messages(self._unread) if not isinstance(each, TrackerReady)]
+
+    def wait_until_ready(self, timeout_s: float = 120.0) -> None:
+        """Raises if the tracker exits or does not start in time. Call it before `read_commands`."""
+        assert self.command_pipe is not None
+        self._write()
+        if not self._readable.poll(timeout_s * 1000):
+            raise TimeoutError(f"the tracker process did not start in {timeout_s:g} s")
+        if not os.read(self.command_pipe, len(encode_message(TrackerReady()))):
+            raise ChildProcessError("the tracker process exited; its log lines are above")
 
     def count_lost(self, reason: str, messages: int = 1) -> None:
         """Counts messages that the tracker will never get. Consecutive losses keep the first reason."""

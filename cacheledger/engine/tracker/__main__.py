@@ -17,6 +17,7 @@ from cacheledger.engine.messages import (
     ControlsAdopted,
     PipeMessage,
     ReplicaStarted,
+    TrackerReady,
     decode_messages,
     encode_message,
 )
@@ -35,7 +36,7 @@ def run_tracker(
     settings: EngineSettings, pipe: int, command_pipe: int, forwarder: Forwarder | None = None
 ) -> None:
     os.set_blocking(command_pipe, False)
-    unread, unsent = bytearray(), bytearray()
+    unread, unsent = bytearray(), bytearray(encode_message(TrackerReady()))
     messages = _read_messages(pipe, unread)
     started = next(filter(None, messages), None)
     if not isinstance(started, ReplicaStarted):

@@ -9,10 +9,14 @@ from cacheledger.engine.tracker.request import TrackedRequest
 
 MAX_COMMAND_ELEMENTS = 2**16
 """An evict command stalls the scheduler while it runs, so a large purge is split into several."""
+RESEND_AFTER_MS = 5000
 
 
 class PurgeCoordinator:
-    """Keeps at most one evict command outstanding, so that none pile up at a paused scheduler."""
+    """Keeps one evict command outstanding. Until it is acknowledged, what is left to evict is sent again.
+
+    The wait doubles each time, so that commands do not pile up at a paused scheduler.
+    """
 
     def __init__(
         self,
@@ -24,7 +28,8 @@ class PurgeCoordinator:
         self._sweeper, self._emit, self._send_command, self._live = sweeper, emit, send_command, live
         self._workers: dict[int, int] = {}
         self._newest = self._acknowledged = -1
-        self._awaiting_ack = False
+        self._sent_at: int | None = None
+        self._wait_ms = RESEND_AFTER_MS
 
     def on_controls_adopted(self, message: ControlsAdopted) -> None:
         """With several HTTP workers, a version is acknowledged once all have it."""
@@ -40,18 +45,20 @@ class PurgeCoordinator:
 
     def on_evict_ack(self) -> None:
         """Allows the next command: the last one has run, or its acknowledgement may have been lost."""
-        self._awaiting_ack = False
+        self._sent_at, self._wait_ms = None, RESEND_AFTER_MS
 
     def tick(self, now: int) -> None:
         swept = self._sweeper.due(now)
         if swept:
             self._sweeper.sweep(now, self._live(), self._acknowledged)
-        if self._awaiting_ack:
+        if self._sent_at is not None and 0 <= now - self._sent_at < self._wait_ms:
             return
         targets = [
             EvictTarget(key.elements.tobytes(), key.namespace, writer.media, start, cause)  # type: ignore[arg-type]
             for key, start, cause, writer in self._sweeper.take(MAX_COMMAND_ELEMENTS)
         ]
         if targets or (swept and self._sweeper.flush_pending):
-            self._awaiting_ack = True
+            if self._sent_at is not None:
+                self._wait_ms *= 2
+            self._sent_at = now
             self._send_command(EvictCommand(targets, self._sweeper.flush_pending))

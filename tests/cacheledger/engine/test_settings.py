@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -9,7 +8,6 @@ from cacheledger.core.errors import BadInput
 from cacheledger.engine.frontend.policy_file import PolicyFile
 from cacheledger.engine.settings import read_settings
 from cacheledger.home import Home
-from sglang_hooks.scheduler.contract import kv_bytes_per_token
 from tests.support import sglang
 
 
@@ -63,17 +61,3 @@ def test_labelling_follows_the_policy_file_once_it_is_good_and_in_force(tmp_path
     assert [policy.at(at).preset for at in (5000, 10_000)] == ["balanced", "strict"]
     path.write_text("preset = ")
     assert policy.at(20_000).preset == "strict"
-
-
-def model(arch="MHA", **shape):
-    return SimpleNamespace(**{"attention_arch": SimpleNamespace(name=arch), "is_hybrid_swa": False} | shape)
-
-
-def test_kv_bytes_follow_each_kind_of_attention():
-    heads = {"get_total_num_kv_heads": lambda: 8, "head_dim": 128, "v_head_dim": 128}
-    assert kv_bytes_per_token(model(num_attention_layers=80, **heads), 2)[0] * 128_000 == 41_943_040_000
-    latent = model("MLA", num_attention_layers=61, kv_lora_rank=512, qk_rope_head_dim=64)
-    assert kv_bytes_per_token(latent, 2) == (61 * 576 * 2, 0)
-    windows = {"get_swa_num_kv_heads": lambda _: 4, "swa_head_dim": 64, "swa_v_head_dim": 64}
-    layers = {"full_attention_layer_ids": [0], "swa_attention_layer_ids": [1, 2, 3]}
-    assert kv_bytes_per_token(model(is_hybrid_swa=True, **heads, **windows, **layers), 2) == (4096, 3072)

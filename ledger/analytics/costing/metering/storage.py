@@ -13,7 +13,8 @@ _ENTRIES_PER_PASS = 12_000_000
 _COPY = "boot, writer, segment, type, scope, tier"
 
 # An eviction carries the time of its store, so the cost is the same if the store event was lost.
-# Layers with a sliding window hold only the last `window_tokens` of what a request wrote.
+# Layers with a sliding window hold only the last `window_tokens` of what a request wrote, and recurrent
+# layers one state, which goes with its last token.
 # Each interval becomes a rise and a fall in bytes, so the work does not grow with the number of cuts.
 # Millions of copies and writers are matched by a 64-bit hash, which is several times faster than by text.
 _STORAGE = f"""
@@ -32,6 +33,7 @@ WITH moves AS NOT MATERIALIZED (
     SELECT boot, engine, coalesce(route, engine) AS route, model AS served, kv_bytes_per_token,
         coalesce((contract ->> 'window_bytes_per_token')::BIGINT, 0) AS window_bytes,
         (contract ->> 'window_tokens')::BIGINT AS window_tokens,
+        coalesce((contract ->> 'state_bytes')::BIGINT, 0) AS state_bytes,
         greatest(last_ms, CASE WHEN NOT stopped THEN restart_ms END) AS until_ms
     FROM (
         SELECT *, lead(at_ms) OVER (PARTITION BY engine, replica ORDER BY at_ms, boot) AS restart_ms
@@ -40,15 +42,17 @@ WITH moves AS NOT MATERIALIZED (
 ), windows AS (
     SELECT boot, writer, segment, low + sum(span) OVER (
         PARTITION BY boot, writer ORDER BY segment DESC ROWS UNBOUNDED PRECEDING
-    )::BIGINT - window_tokens AS window_start
+    )::BIGINT AS written_end
     FROM (
-        SELECT boot, writer, segment, window_tokens, min(start) AS low,
+        SELECT boot, writer, segment, min(start) AS low,
             max(start + tokens) - min(start) AS span
-        FROM moves JOIN (FROM engines WHERE window_bytes > 0) USING (boot) WHERE {{asked}} GROUP BY ALL
+        FROM moves JOIN (FROM engines WHERE window_bytes > 0 OR state_bytes > 0) USING (boot)
+        WHERE {{asked}} GROUP BY ALL
     )
 ), sized AS NOT MATERIALIZED (
     SELECT {_COPY}, hash({_COPY}, from_ms) AS copy, from_ms, to_ms, tokens * kv_bytes_per_token
-        + greatest(start + tokens - greatest(start, window_start), 0) * window_bytes AS bytes
+        + greatest(start + tokens - greatest(start, written_end - window_tokens), 0) * window_bytes
+        + if(start + tokens = written_end, state_bytes, 0) AS bytes
     FROM moves JOIN engines USING (boot) LEFT JOIN windows USING (boot, writer, segment)
     WHERE from_ms < $end_ms AND until_ms > $start_ms AND {{asked}}
 ), kept AS (

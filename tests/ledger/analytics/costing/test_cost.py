@@ -92,6 +92,19 @@ def test_sliding_window_layers_hold_only_the_end_of_what_was_written(ledger):
     assert by_type == {"system": 1 + 3, "user": 1 + 10}
 
 
+def test_a_recurrent_state_is_held_until_the_last_token_of_what_was_written_is_evicted(ledger):
+    load_rates(ledger, rate(storage=1))
+    stored = [
+        store(of=labels("system")),
+        store(segment=1, tokens=50),
+        replace(store(segment=1, tokens=50), start=50),
+    ]
+    evicted = replace(eviction(segment=1, tokens=50, at=HOURS[1]), start=50)
+    send(ledger, [sized(state_bytes=10**10), *stored, evicted, EngineStop(HOURS[2])])
+    by_type = {each.levels["segment_type"]: dollars([each]) for each in spends(ledger, "segment_type")}
+    assert by_type == {"system": 2, "user": Decimal("1.5") + 10}
+
+
 def test_the_writer_pays_for_a_public_prefix_and_sees_the_same_figure_as_everyone(ledger):
     load_rates(ledger, rate(input=0, cache_write=10_000, storage=1))
     public = labels("system", "public", "public", None)

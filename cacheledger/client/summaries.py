@@ -30,6 +30,9 @@ def build_summary(
     among_users = scope_allows(alone.scope, "project")
     candidates = (*_SHORT_LIVED_SCOPES, *(_LONG_LIVED_SCOPES if among_users else ()))
     scope = next((each for each in candidates if each in declared), None)
+    # The summary may be used where a missing id is present, so a scope that only stands in is no substitute.
+    if scope and scope_allows(scope, alone.scope) and not alone.missing_ids:
+        scope = None
     source_labels: list[Label] = []
     for each in sources:
         own = Label(owner=each.owner, document=each.document, version=each.version, subjects=each.subjects)
@@ -37,7 +40,7 @@ def build_summary(
     return Segment(
         "summary",
         text,
-        scope=scope if scope and not scope_allows(scope, alone.scope) else None,
+        scope=scope,
         sensitivity=after_sources.sensitivity,
         ttl_s=after_sources.ttl_s,
         origin=SummaryOrigin(record, tuple(dict.fromkeys(each for each in source_labels if each != Label()))),

@@ -20,6 +20,7 @@ from cacheledger.core.keys import Key
 MAX_CONTROLS = 5000
 """The most kill switches, and the most purges, that can be active at once."""
 MAX_API_KEYS = 10_000
+MAX_PUBLIC_PROMPTS = 1000
 MAX_CONTROLS_BYTES = 16 * 1024 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
 
@@ -79,6 +80,17 @@ class ApiKey(FrozenValue, frozen=True):
     gateway: Name | None = None
 
 
+class PublicPrompt(FrozenValue, frozen=True):
+    """An approved text or tool set, which every entity may share. See `cacheledger.core.public_prompts`."""
+
+    id: Count
+    name: Name
+    digest: Name
+    length: Count
+    """The characters of a text, not counting white space, or the number of tools."""
+    tools: bool = False
+
+
 class Controls(
     Struct, frozen=True, tag="controls.v1", tag_field="kind", forbid_unknown_fields=True, omit_defaults=True
 ):
@@ -94,6 +106,7 @@ class Controls(
     purges: Annotated[tuple[Purge, ...], Meta(max_length=MAX_CONTROLS)] = ()
     """Each stays until every engine has reported it evicted."""
     api_keys: Annotated[tuple[ApiKey, ...], Meta(max_length=MAX_API_KEYS)] = ()
+    public_prompts: Annotated[tuple[PublicPrompt, ...], Meta(max_length=MAX_PUBLIC_PROMPTS)] = ()
 
 
 class ControlsHeartbeat(

@@ -30,6 +30,8 @@ class Span(NamedTuple):
     signed: Sequence[Label] = ()
     """The labels from the context. A later label overrides an earlier one."""
     unsigned: Sequence[Label] = ()
+    approved: bool = False
+    """It is part of an approved public prompt, so it is public unless a label narrows it."""
 
 
 class LabelledPrompt(NamedTuple):
@@ -169,6 +171,8 @@ def _apply_override(own: _SpanLabels, rule: SegmentRule | Label) -> _SpanLabels:
 def _granted_labels(policy: Policy, context: Context | None, span: Span) -> _SpanLabels:
     retyped = [label.type for label in span.signed if label.type]
     own = _labels_from_policy(policy, context, retyped[-1] if retyped else span.type)
+    if span.approved:
+        own = own._replace(scope="public", sensitivity="public")
     for label in span.signed:
         own = _apply_override(own, label)._replace(owner=label.owner or own.owner)
     return own

@@ -1,4 +1,4 @@
-# Builds two images. `engine` is SGLang with the plugin. `ledger`, the default, runs every other service.
+# Builds two images. `engine` is SGLang with the slim wheel. `ledger`, the default, runs every other service.
 
 FROM python:3.11.14-slim-bookworm AS source
 WORKDIR /source
@@ -9,12 +9,15 @@ COPY dashboards dashboards
 COPY ingest ingest
 COPY ledger ledger
 COPY sglang_hooks sglang_hooks
-RUN pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist .
+COPY scripts/slim-project scripts/
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist . \
+    && python scripts/slim-project /slim \
+    && pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist/slim /slim
 
 FROM lmsysorg/sglang:v1.0.1 AS engine
 # constraints.txt is not used here, so that pip keeps SGLang's own versions of shared packages.
 RUN --mount=from=source,source=/source,target=/source \
-    python3 -m pip install --no-cache-dir /source/dist/*.whl
+    python3 -m pip install --no-cache-dir /source/dist/slim/*.whl
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
     && install -d -m 700 -o cacheledger -g cacheledger /var/lib/cacheledger-engine /home/cacheledger/.cache
 COPY scripts/serve-sglang /usr/local/bin/

@@ -6,7 +6,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: help demo test faults lint hooks pin freeze bench screenshots kafka-install oidc-install compose-install
-.PHONY: gateways-install promtool-install pythons-install sglang-install sglang-demo constraints
+.PHONY: gateways-install promtool-install pythons-install sglang-install sglang-demo slim-wheel constraints
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -78,6 +78,12 @@ gateways-install: ## install the LiteLLM proxy and sglang-router for the tests, 
 
 sglang-demo: sglang-install $(VENV)/.installed-dev ## serve two tenants from a real SGLang with the plugin
 	$(BIN)/python examples/sglang_cpu.py $(ARGS)
+
+slim-wheel: | $(BIN)/python ## build the wheel for engines and applications, in dist/slim
+	rm -rf dist/slim
+	$(BIN)/python scripts/slim-project dist/slim/project
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist/slim dist/slim/project
+	rm -rf dist/slim/project
 
 constraints: ## pin the newest versions that fit pyproject.toml, for every supported Python (needs uv)
 	uv pip compile pyproject.toml --quiet --extra dev --universal --python-version 3.11 --upgrade \

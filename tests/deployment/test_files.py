@@ -63,7 +63,11 @@ def test_the_build_gets_every_package_and_nothing_else():
     }
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", DOCKERFILE, re.M) for name in line.split()}
     allowed = set(re.findall(r"^!(.*)", (CHECKOUT / ".dockerignore").read_text(), re.M))
-    assert copied == allowed == needed | {"pyproject.toml", "constraints.txt", "scripts/serve-sglang"}
+    assert (
+        copied
+        == allowed
+        == needed | {"pyproject.toml", "constraints.txt", "scripts/serve-sglang", "scripts/slim-project"}
+    )
 
 
 def test_the_image_owns_each_folder_that_a_volume_is_mounted_on(services):

@@ -8,9 +8,14 @@ import subprocess
 import sys
 from array import array
 
+import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
 from cacheledger.clock import now_ms
 from cacheledger.core.events import Acknowledgement, CacheContract, DecisionEvent, SegmentRestriction
 from cacheledger.engine.messages import (
+    ControlsAdopted,
     MessagesLost,
     ReplicaStarted,
     RequestAdmitted,
@@ -19,6 +24,7 @@ from cacheledger.engine.messages import (
 )
 from cacheledger.engine.settings import read_settings
 from cacheledger.engine.tracker import metrics
+from cacheledger.engine.tracker.project_metrics import MAX_PROJECTS
 from cacheledger.transport.emitter import Emitter
 from ingest.consumer.pipeline import drain_spool
 from tests.support import sglang
@@ -104,3 +110,42 @@ def test_sglangs_own_processes_leave_prometheus_client_for_sglang_to_set_up():
     imports = ", ".join(f"sglang_hooks.{each}" for each in modules)
     code = f"import sys, {imports}; assert 'prometheus_client' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], env=sglang.environment(), check=True)
+
+
+@pytest.fixture
+def enforcing_metrics(home, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_ENGINE", "dubai")
+    monkeypatch.setenv("CACHELEDGER_MODE", "enforce")
+    settings = read_settings(home)
+    emitter = Emitter(settings.keys, home.spool)
+    yield metrics.ReplicaMetrics(settings, 0, emitter, None)
+    emitter.close(None)
+
+
+def test_the_worst_live_workers_status_shows_and_leaves_the_replica_ready(enforcing_metrics):
+    def status():
+        found = samples(enforcing_metrics.collect())
+        assert found["engine_ready"] == 1
+        [current] = (name for name in ("fresh", "grace", "stale") if found[f"engine_controls_status {name}"])
+        return current
+
+    def report(at, worker, reported):
+        enforcing_metrics.on_controls_adopted(ControlsAdopted(at, 1, (), worker, 2, reported))
+        return status()
+
+    assert status() == "stale" and "caching is off" in enforcing_metrics.warning()
+    assert [report(1, 11, "grace"), report(2, 12, "fresh")] == ["grace", "grace"]
+    assert "last known" in enforcing_metrics.warning()
+    assert report(3, 13, "fresh") == "fresh" and enforcing_metrics.warning() is None
+
+
+def test_projects_past_the_cap_share_one_label_and_names_stay_text(enforcing_metrics):
+    awkward = 'a"} 1\ncacheledger_engine_ready{x="\\'
+    for project in (awkward, *(f"p{number}" for number in range(MAX_PROJECTS + 9)), awkward):
+        enforcing_metrics.emit(hit(project=project, prompt=100, cached=40, output_tokens=7))
+    found = samples(text_string_to_metric_families(generate_latest(enforcing_metrics).decode()))
+    counters = ("requests", "prompt_tokens", "cached_tokens", "output_tokens")
+    assert [found[f"engine_project_{name}_total alpha {awkward}"] for name in counters] == [2, 200, 80, 14]
+    assert found["engine_project_requests_total (other) (other)"] == 10
+    prompts = [value for name, value in found.items() if name.startswith("engine_project_prompt")]
+    assert (len(prompts), sum(prompts)) == (MAX_PROJECTS + 1, found["engine_prompt_tokens_total"])

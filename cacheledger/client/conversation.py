@@ -62,7 +62,7 @@ class Conversation:
         Raises Unavailable if the ledger's signed policy has not arrived.
         """
         facts = EngineFacts(engine, model, tiers)
-        return preview_decision(self._connection, self._context, segments, facts, bool(list(tools)))
+        return preview_decision(self._connection, self._context, segments, facts, list(tools))
 
     def report(self, outcome: Literal["tool_call", "retry", "escalation"], request_id: str) -> None:
         """Queues the outcome of the response with this id. The next prompt, or `flush`, sends it."""

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, Purge
 from cacheledger.core.events import SegmentLabels
 from cacheledger.core.policy.labelling import LabelledPrompt
+from cacheledger.core.public_prompts import PublicPromptIndex
 from cacheledger.core.scopes import Identity, Scope, required_ids
 
 APPLICATION_TYPES = frozenset({"template", "system", "tools", "document"})
@@ -143,6 +144,7 @@ class ActiveControls:
         """Set in the grace period: when the ledger last confirmed this version."""
         self._switches = _ControlIndex(controls.switches)
         self._purges = _ControlIndex(controls.purges)
+        self.public_prompts = PublicPromptIndex(controls.public_prompts)
 
     def switch(self, labels: SegmentLabels, identity: Identity, engine: str, model: str) -> KillSwitch | None:
         for candidates in self._switches.candidates(labels, identity):

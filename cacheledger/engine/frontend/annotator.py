@@ -170,10 +170,12 @@ class Annotator:
     ) -> list[SpanStart]:
         context = call.identity.context
         labels = RequestLabels(context.labels if context else (), call.labels)
+        approved = self._signed_policy.public_prompts
         if offsets and call.conversational:
-            return segment_conversation(offsets, call.body, labels, [first for first, _ in prompt.media])
+            media = [first for first, _ in prompt.media]
+            return segment_conversation(offsets, call.body, labels, media, approved)
         if offsets and prompt.text:
-            return split_at_media(segment_text(offsets, prompt.text, labels), prompt.media)
+            return split_at_media(segment_text(offsets, prompt.text, labels, approved), prompt.media)
         return split_at_media(segment_tokens(prompt.tokens, labels), prompt.media)
 
     def _salt(self, call: HttpCall, prompt: TokenizedPrompt) -> str | None:

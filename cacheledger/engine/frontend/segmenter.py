@@ -1,4 +1,4 @@
-"""Splits a prompt into spans: at each content part, and wherever a label starts or ends inside one."""
+"""Splits a prompt into spans: at each content part, and where a label or an approved text starts or ends."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,8 @@ import msgspec
 from cacheledger.core.context import Label
 from cacheledger.core.events import MAX_SEGMENTS, SegmentType
 from cacheledger.core.policy.labelling import Span
+from cacheledger.core.public_prompts import NO_PUBLIC_PROMPTS, PublicPromptIndex
+from cacheledger.engine.frontend.approvals import ApprovedPrefix, find_approved_prefixes
 from cacheledger.engine.frontend.boundaries import LocatedPart, locate_parts, utf8
 from cacheledger.engine.frontend.content_parts import (
     ContentPart,
@@ -35,7 +37,11 @@ class SpanStart(NamedTuple):
 
 
 def segment_conversation(
-    prompt: TokenOffsets, body: Json, request_labels: RequestLabels, media: Sequence[int] = ()
+    prompt: TokenOffsets,
+    body: Json,
+    request_labels: RequestLabels,
+    media: Sequence[int] = (),
+    public_prompts: PublicPromptIndex = NO_PUBLIC_PROMPTS,
 ) -> list[SpanStart]:
     parts = read_content_parts(body)
     return _segment_parts(
@@ -43,13 +49,19 @@ def segment_conversation(
         locate_parts(prompt, parts, tool_schema_markers(body), media),
         request_labels,
         body.get("tools"),
+        public_prompts,
     )
 
 
-def segment_text(prompt: TokenOffsets, text: str, request_labels: RequestLabels) -> list[SpanStart]:
+def segment_text(
+    prompt: TokenOffsets,
+    text: str,
+    request_labels: RequestLabels,
+    public_prompts: PublicPromptIndex = NO_PUBLIC_PROMPTS,
+) -> list[SpanStart]:
     """Treats a raw prompt as user text, except for labelled ranges and a leading control token."""
     return _segment_parts(
-        prompt, locate_parts(prompt, [ContentPart("user", None, text)]), request_labels, None
+        prompt, locate_parts(prompt, [ContentPart("user", None, text)]), request_labels, None, public_prompts
     )
 
 
@@ -76,7 +88,11 @@ def split_at_media(starts: list[SpanStart], media: Sequence[tuple[int, int]]) ->
 
 
 def _segment_parts(
-    prompt: TokenOffsets, located: Sequence[LocatedPart], request_labels: RequestLabels, tools: Any
+    prompt: TokenOffsets,
+    located: Sequence[LocatedPart],
+    request_labels: RequestLabels,
+    tools: Any,
+    public_prompts: PublicPromptIndex,
 ) -> list[SpanStart]:
     if not located:
         return [SpanStart(0, Span("user"))]
@@ -90,20 +106,41 @@ def _segment_parts(
         )
         for message in {label.message for label in (*request_labels.signed, *request_labels.unsigned)}
     }
+    signed_messages = {label.message for label in request_labels.signed}
+    prefixes = find_approved_prefixes(located, public_prompts, tools, signed_messages)
     starts = [SpanStart(0, Span("template"))]
     offsets: dict[object, int] = defaultdict(int)
-    for part, start, text_at in located:
+    after_approved: SpanStart | None = None
+    for each, approved in zip(located, prefixes, strict=True):
+        part = each.part
         labels = labels_by_message.get(part.message, RequestLabels())
         if not part.text or part.rendering != "verbatim":
-            starts.append(SpanStart(prompt.token_at(start), _whole_part_span(part, labels)))
-            continue
-        offset = offsets[part.message]
-        offsets[part.message] += len(part.text)
-        byte, done = text_at or 0, 0
-        for character, span in _split_at_labels(part.type, labels, offset, len(part.text)):
-            byte, done = byte + len(utf8(part.text[done:character])), character
-            starts.append(SpanStart(prompt.token_at(start if text_at is None else max(start, byte)), span))
-    return _clamp_starts(starts)
+            span = _whole_part_span(part, labels)._replace(approved=approved.whole)
+            spans = [SpanStart(prompt.token_at(each.start), span)]
+        else:
+            spans = list(_text_spans(prompt, each, labels, offsets[part.message], approved))
+            offsets[part.message] += len(part.text)
+        if after_approved:
+            # An approval ends with its text, so the template's text after it belongs to the next part.
+            spans[0] = spans[0]._replace(start=after_approved.start)
+            after_approved = None
+        if approved.whole and each.text_at is not None:
+            end = each.text_at + len(utf8(part.text[: approved.characters]))
+            after_approved = SpanStart(prompt.token_at(end), spans[-1].span._replace(approved=False))
+        starts += spans
+    return _clamp_starts([*starts, after_approved] if after_approved else starts)
+
+
+def _text_spans(
+    prompt: TokenOffsets, located: LocatedPart, labels: RequestLabels, offset: int, approved: ApprovedPrefix
+) -> Iterator[SpanStart]:
+    """Splits a part's text, which begins `offset` characters into its message."""
+    part, start, text_at = located
+    approved_end = len(part.text) if approved.whole else approved.characters
+    byte, done = text_at or 0, 0
+    for character, span in _split_at_labels(part.type, labels, offset, len(part.text), approved_end):
+        byte, done = byte + len(utf8(part.text[done:character])), character
+        yield SpanStart(prompt.token_at(start if text_at is None else max(start, byte)), span)
 
 
 def _labels_for_message(request_labels: RequestLabels, message: object) -> RequestLabels:
@@ -147,18 +184,19 @@ def _whole_part_span(part: ContentPart, request_labels: RequestLabels) -> Span:
 
 
 def _split_at_labels(
-    type: SegmentType, request_labels: RequestLabels, offset: int, length: int
+    type: SegmentType, request_labels: RequestLabels, offset: int, length: int, approved_end: int = 0
 ) -> Iterator[tuple[int, Span]]:
     """Splits `length` characters or tokens, from `offset` of a message. Starts are relative to `offset`."""
     edges = {
         edge for labels in request_labels for label in labels for edge in (label.start, label.end) if edge
     }
+    edges.add(offset + approved_end)
     for at in [offset, *sorted(edge for edge in edges if offset < edge < offset + length)]:
         signed, unsigned = (
             [each for each in labels if (each.start or 0) <= at and (each.end is None or at < each.end)]
             for labels in request_labels
         )
-        yield at - offset, Span(type, signed, unsigned)
+        yield at - offset, Span(type, signed, unsigned, at - offset < approved_end)
 
 
 def _clamp_starts(starts: list[SpanStart]) -> list[SpanStart]:

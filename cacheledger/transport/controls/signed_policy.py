@@ -10,6 +10,7 @@ from cacheledger.core.enforcement.targets import ActiveControls
 from cacheledger.core.errors import BadInput
 from cacheledger.core.policy.model import PolicyHistory, PolicyVersion
 from cacheledger.core.policy.parser import parse_policy
+from cacheledger.core.public_prompts import NO_PUBLIC_PROMPTS, PublicPromptIndex
 from cacheledger.transport.controls.receiver import ControlsState
 
 logger = logging.getLogger("cacheledger")
@@ -47,6 +48,12 @@ class SignedPolicy:
         unconfirmed = copy(parsed.active)
         unconfirmed.unconfirmed_since = state.renewed_at
         return version, unconfirmed
+
+    @property
+    def public_prompts(self) -> PublicPromptIndex:
+        """The approvals as of the last call of `at`. Like the policy, they still apply when stale."""
+        active = self._parsed.active
+        return active.public_prompts if active else NO_PUBLIC_PROMPTS
 
     def status(self, now: int) -> ControlsStatus:
         _, active = self.at(now)

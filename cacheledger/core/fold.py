@@ -68,7 +68,7 @@ class PolicyEvaluator:
                 event.possible or event.shared,
                 event.salts_differ,
             )
-        if type(event) is Hit:
+        if type(event) is Hit and not event.decode_only:
             counts_agree = (
                 event.cached_host + event.cached_storage <= (event.cached_tokens or 0) <= event.prompt_tokens
             )

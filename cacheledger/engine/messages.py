@@ -24,6 +24,8 @@ class ReplicaStarted(_PipeMessage):
     warnings: list[str]
     tool_call_tokens: list[int]
     """Tokens with which this model opens a tool call."""
+    bigram_keys: bool = False
+    """The cache finds a token's state by that token and the next, as under EAGLE."""
 
 
 class RequestAdmitted(_PipeMessage):

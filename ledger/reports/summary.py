@@ -7,6 +7,7 @@ from cacheledger.core.currencies import format_exact
 from cacheledger.core.money.rates import RatesLoaded
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.columns import PARTIES
 from ledger.reports.model import Column, Figure, Report, Table
@@ -58,14 +59,15 @@ def cost_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
 
 def traffic_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     total, *entities = reader.rows(
-        f"""SELECT entity, count(*) AS requests, coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
+        f"""SELECT entity, coalesce(sum(requests), 0) AS requests,
+            coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
             coalesce(sum(capped), 0) AS cached_tokens, coalesce(sum(output_tokens), 0) AS output_tokens,
             sum(capped) / nullif(sum(prompt_tokens) FILTER (capped IS NOT NULL), 0) AS hit_rate,
             count(*) FILTER (capped IS NULL) AS cached_unknown_requests,
             count(*) FILTER (count_mismatch) AS count_mismatch_requests
         FROM (
             SELECT *, if(cached_tokens > prompt_tokens, prompt_tokens, cached_tokens) AS capped
-            FROM hits WHERE {filters.where("entity")}
+            FROM {BILLED_HITS} WHERE {filters.where("entity")}
         )
         GROUP BY ROLLUP (entity) ORDER BY grouping(entity) DESC, entity NULLS LAST""",
         filters,

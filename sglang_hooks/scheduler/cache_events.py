@@ -52,7 +52,8 @@ class CacheEventTranslator:
         if stored:
             pages = stored[0] if len(stored) == 1 else list(chain.from_iterable(stored))
             end = req.kv.cache_inserted_len
-            output = _token_bytes(req.output_ids) if end > len(req.origin_input_ids) else b""
+            # A bigram key reaches one token beyond its last position.
+            output = _token_bytes(req.output_ids) if end >= len(req.origin_input_ids) else b""
             at = self._reporter.clock.now_ms()
             self._reporter.send(PagesStored(at, req.cacheledger_number, end, pages, output))
         if others:

@@ -60,7 +60,9 @@ def describe_replica(scheduler: Any, replica: int, problems: list[str]) -> Repli
     minimal = CacheContract(_model_name(), scheduler.page_size)
     contract = attempt("reading the cache contract", lambda: read_contract(scheduler, sizes), minimal)
     tool_calls = attempt("finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), [])
-    return ReplicaStarted(replica, contract, warnings, tool_calls)
+    tree = getattr(scheduler.tree_cache, "tree_core", scheduler.tree_cache)
+    bigram_keys = bool(getattr(tree, "is_eagle", False))
+    return ReplicaStarted(replica, contract, warnings, tool_calls, bigram_keys=bigram_keys)
 
 
 def read_contract(scheduler: Any, sizes: PoolSizes) -> CacheContract:

@@ -20,7 +20,8 @@ def evict_prefix(cache: Any, target: EvictTarget) -> None:
         media = MediaPrefixIdentity(tuple(target.media)).slice(0, length)
         return RadixKey(elements[:length], extra_key, cache_salt=salt, media_identity=media)
 
-    start = target.start // cache.page_size * cache.page_size
+    # With bigram keys, the position before the target holds the draft model's state for its first token.
+    start = max(target.start - bool(tree.is_eagle), 0) // cache.page_size * cache.page_size
     matched, node, _ = tree.match_full_device_prefix(key(len(elements)))
     if matched <= start:
         return

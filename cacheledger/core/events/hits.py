@@ -166,6 +166,8 @@ class Hit(BaseEvent, tag="hit"):
     hosted: HostedUsage | None = None
     misses: Annotated[tuple[Miss, ...], Meta(max_length=32 * MAX_SEGMENTS)] = ()
     """Either empty, or their tokens sum to the uncached tokens."""
+    decode_only: bool = False
+    """A decode node's output after the first token. It is not a request: the prefill node reported that."""
 
 
 def request_handle(boot: str, number: int) -> str:

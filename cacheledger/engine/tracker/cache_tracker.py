@@ -40,14 +40,15 @@ class CacheTracker:
         page_size: int = 1,
         storage_only_elements: int = STORAGE_ONLY_ELEMENTS,
         remembered_blocks: int = REMEMBERED_BLOCKS,
+        bigram_keys: bool = False,
     ) -> None:
         """A storage tier may never report evictions, so `storage_only_elements` caps what is kept of it."""
-        self.page_size = page_size
+        self.page_size, self.bigram_keys = page_size, bigram_keys
         self._emit = emit
         self._secret = fingerprint_key
         self._storage_limit = storage_only_elements
         self.on_eviction: Callable[[Extent], object] = lambda _: None
-        self.misses = MissExplainer(page_size, remembered_blocks)
+        self.misses = MissExplainer(page_size, remembered_blocks, bigram_keys)
         self.forget()
 
     def admit(
@@ -71,7 +72,7 @@ class CacheTracker:
         request.fingerprints = segment_fingerprints(self._secret, request, key, content)
         if cached is None:
             return
-        path, reached = self._mirror.tree.match(key, len(key.elements))
+        path, reached = self._mirror.match(key)
         held = key.token_at(next((node.start for node in path if not node.value), reached))
         request.misses = self.misses.explain(request, key, content, held, rules, at)
         if any(cached):
@@ -103,7 +104,10 @@ class CacheTracker:
         """
         if not pages:
             return
-        if start % self.page_size or start + len(pages) * self.page_size > len(key.elements):
+        if (
+            start % self.page_size
+            or start + len(pages) * self.page_size > len(key.elements) - self.bigram_keys
+        ):
             raise ValueError("stored pages must start on a page and lie within the key")
         nodes = self._mirror.cover(key, start, array("q", pages))
         if request.block_hashes:
@@ -142,7 +146,7 @@ class CacheTracker:
 
     def forget(self) -> None:
         """Empties the mirror after lost messages. A hit on anything stored earlier then has no writer."""
-        self._mirror = CacheMirror(self.page_size)
+        self._mirror = CacheMirror(self.page_size, self.bigram_keys)
         self._left_to_storage = 0
         self.misses.on_messages_lost()
 
@@ -212,7 +216,7 @@ class CacheTracker:
         return self._mirror.tree.nodes()
 
     def key_of(self, node: MirrorNode) -> CacheKey:
-        return self._mirror.tree.key_of(node)
+        return self._mirror.key_of(node)
 
     def elements_held(self) -> int:
         """The size of the mirror. It walks the whole tree."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from cacheledger.core.enforcement.ruling import apply_forks
-from cacheledger.core.events import Event, EventLoss, request_handle
+from cacheledger.core.events import Event, EventLoss, Hit, request_handle
 from cacheledger.core.keys import EngineKeys
 from cacheledger.core.policy.labelling import Span, label_prompt
 from cacheledger.core.policy.model import Policy
@@ -58,6 +58,8 @@ class _OpenRequest:
     first_token_at_us: int | None = None
     tool_calls: int = 0
     aborted: bool = False
+    decoded_from: int | None = None
+    """On a decode node, when the request arrived from its prefill node."""
 
 
 class _ScheduledRequest(NamedTuple):
@@ -77,7 +79,11 @@ class MessageHandler:
     ) -> None:
         self._started, self._boot, self._emit = started, boot, emit
         self._model = started.contract.model
-        self._tracker = CacheTracker(emit, keys.fingerprint, started.contract.page_size)
+        self._tracker = CacheTracker(
+            emit, keys.fingerprint, started.contract.page_size, bigram_keys=started.bigram_keys
+        )
+        role = (started.contract.settings or {}).get("disaggregation_mode")
+        self._disaggregated = role in ("prefill", "decode")  # A node may switch between the two.
         self._sweeper = PurgeSweeper(self._tracker, emit, keys.engine, started.contract)
         self._coordinator = PurgeCoordinator(self._sweeper, emit, send_command, self._live_requests)
         self._queued: dict[str, TrackedRequest] = {}
@@ -184,6 +190,8 @@ class MessageHandler:
             request = request_from_metadata(metadata, self._next_handle(), self._model, len(tokens))
             request.media = message.media
             opened = _OpenRequest(request, metadata, counted, awaited)
+            if self._disaggregated and message.cached is None and not metadata.internal:
+                opened.decoded_from = message.at
             if metadata.group:
                 self._groups[metadata.group] = opened
             if counted and message.cached:
@@ -225,6 +233,8 @@ class MessageHandler:
         if (scheduled := self._scheduled.pop(message.number, None)) is None:
             return
         opened, output = scheduled.opened, array("q", message.output)
+        if opened.decoded_from is not None:
+            del output[:1]  # The prefill node generated and counted it.
         opened.running -= 1
         opened.awaited -= 1
         opened.idle_since = message.at
@@ -240,6 +250,8 @@ class MessageHandler:
     def _finish_request(self, opened: _OpenRequest, at: int) -> None:
         metadata = opened.metadata
         self._groups.pop(metadata.group or "", None)
+        if opened.decoded_from is not None:
+            self._emit(_decode_only_hit(opened, opened.decoded_from))
         if not opened.counted:
             return
         received_us, first_token_at_us = metadata.received_us, opened.first_token_at_us
@@ -259,3 +271,21 @@ class MessageHandler:
             trace_id=metadata.trace_id,
             header_ids=metadata.header_ids,
         )
+
+
+def _decode_only_hit(opened: _OpenRequest, at: int) -> Hit:
+    """It says who pays, and names no person: the prefill node's hit is the record of the request."""
+    request = opened.request
+    return Hit(
+        at,
+        request.handle,
+        request.model,
+        msgspec.structs.replace(request.labelled.caller, person=None),
+        prompt_tokens=0,
+        cached_tokens=0,
+        output_tokens=opened.output_tokens,
+        tool_calls=opened.tool_calls,
+        status="aborted" if opened.aborted else "finished",
+        context=request.context,
+        decode_only=True,
+    )

@@ -45,7 +45,7 @@ class ReplicaMetrics(Collector):
         self._causes = Counter(dict.fromkeys(get_args(RestrictionCause), 0))
 
     def emit(self, event: Event) -> None:
-        if type(event) is Hit:
+        if type(event) is Hit and not event.decode_only:
             self._requests += 1
             self._unlabelled += event.caller.entity is None
             self._prompt += event.prompt_tokens

@@ -31,13 +31,28 @@ class CacheMirror:
     because an engine evicts from the leaves up and copies from the root down.
     """
 
-    def __init__(self, page_size: int) -> None:
+    def __init__(self, page_size: int, bigram_keys: bool = False) -> None:
+        """With `bigram_keys`, the engine finds a token's state by that token and the next, as under EAGLE."""
+        self._bigram_keys = bigram_keys
         self.tree: RadixTree[dict[Tier, TierCopy]] = RadixTree(page_size, {}, dict.copy)
         self._by_page: dict[int, list[MirrorNode]] = {}
 
+    def match(self, key: CacheKey) -> tuple[list[MirrorNode], int]:
+        """Returns the nodes along the key, and the matched length."""
+        return self.tree.match(self._tree_key(key), len(key.elements))
+
+    def key_of(self, node: MirrorNode) -> CacheKey:
+        """Returns the engine's key for the state from the root to the end of the node."""
+        key = self.tree.key_of(node)
+        if not self._bigram_keys:
+            return key
+        assert isinstance(key.namespace, tuple)
+        namespace, first = key.namespace
+        return CacheKey(array("q", first) + key.elements, namespace)
+
     def cover(self, key: CacheKey, start: int, pages: IntArray) -> list[MirrorNode]:
         """Returns the nodes that cover exactly these pages of the key, split or added as needed."""
-        size = self.tree.page_size
+        key, size = self._tree_key(key), self.tree.page_size
         end = start + len(pages) * size
         path, reached = self.tree.match(key, end)
         if path and reached < path[-1].end:
@@ -82,6 +97,12 @@ class CacheMirror:
         while node.parent is not None and not node.value and not node.children:
             self._unindex(node)
             node = self.tree.remove(node)
+
+    def _tree_key(self, key: CacheKey) -> CacheKey:
+        """A bigram's first token is the last of the bigram before it, so only the second is kept."""
+        if not self._bigram_keys:
+            return key
+        return CacheKey(key.elements[1:], (key.namespace, key.elements[:1].tobytes()))
 
     def _split(self, node: MirrorNode, position: int) -> MirrorNode:
         self._unindex(node)

@@ -62,8 +62,10 @@ _EVICTION_REASONS: dict[EvictionCause, _MissReason] = {
 
 
 class MissExplainer:
-    def __init__(self, page_size: int, remembered_blocks: int = REMEMBERED_BLOCKS) -> None:
-        self._page_size = page_size
+    def __init__(
+        self, page_size: int, remembered_blocks: int = REMEMBERED_BLOCKS, bigram_keys: bool = False
+    ) -> None:
+        self._page_size, self._bigram_keys = page_size, bigram_keys
         self._by_key: PrefixHistory[_MissReason | StoreProgress] = PrefixHistory(remembered_blocks)
         self._by_audience: PrefixHistory[_KeyInputs] = PrefixHistory(remembered_blocks)
         self._by_tenant: PrefixHistory[_KeyInputs] = PrefixHistory(remembered_blocks)
@@ -150,7 +152,8 @@ class MissExplainer:
 
         For text that was seen under this same key, a rule takes precedence over the history.
         """
-        allowed = min(known, prompt - rules.last_token)
+        # With bigram keys, the last token of any match is computed again, since the next token differs.
+        allowed = max(min(known, prompt - rules.last_token) - self._bigram_keys, 0)
         usable = allowed if rules.scored_from is None else min(allowed, rules.scored_from)
         paged = usable // self._page_size * self._page_size
         return [

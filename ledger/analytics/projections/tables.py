@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
 
-SCHEMA_VERSION = 10
+SCHEMA_VERSION = 11
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -51,6 +51,7 @@ ENTRY_SCHEMA = _fields(
         contract="JSON",
         warnings=[_TEXT],
         salts_differ="BOOLEAN",
+        decode_only="BOOLEAN",
         **_fields("", "version purge in_flight", evicted="JSON", remaining="JSON", unobserved="BOOLEAN"),
     ),
     verdict=_fields(
@@ -131,18 +132,20 @@ def _has_finding(condition: str) -> str:
     return f"coalesce(len([1 FOR f IN findings IF {condition}]) > 0, false)"
 
 
+_HITS = f"""SELECT {_COMMON_COLUMNS}, received AS received_ms, request, model, caller.*,
+    prompt_tokens, cached_tokens, coalesce(cached_host, 0) AS cached_host,
+    coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
+    first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
+    coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
+    reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch, {_HOSTED_COLUMNS}
+FROM source"""
+
+BILLED_HITS = "(SELECT *, 1 AS requests FROM hits UNION ALL SELECT *, 0 FROM decode_hits)"
+"""An SQL source for sums of output or cost. A decode node's row is output only, and no request."""
+
 TABLES = {
-    "hits": ProjectedTable(
-        "kind = 'hit'",
-        f"""SELECT {_COMMON_COLUMNS}, received AS received_ms, request, model, caller.*,
-            prompt_tokens, cached_tokens, coalesce(cached_host, 0) AS cached_host,
-            coalesce(cached_storage, 0) AS cached_storage, coalesce(output_tokens, 0) AS output_tokens,
-            first_token_us, coalesce(samples, 1) AS samples, coalesce(tool_calls, 0) AS tool_calls,
-            coalesce(status, 'finished') AS status, endpoint, coalesce(context, 'signed') AS context,
-            reuse_key, {_has_finding("f.code = 'count_mismatch'")} AS count_mismatch, {_HOSTED_COLUMNS}
-        FROM source""",
-        ("entity",),
-    ),
+    "hits": ProjectedTable("kind = 'hit' AND decode_only IS NOT TRUE", _HITS, ("entity",)),
+    "decode_hits": ProjectedTable("kind = 'hit' AND decode_only", _HITS, ("entity",)),
     "segments": ProjectedTable(
         "kind = 'hit'",
         f"""SELECT * EXCLUDE (labels), {_LABEL_COLUMNS}, labels.missing_ids AS missing_ids FROM (

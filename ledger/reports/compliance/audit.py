@@ -32,7 +32,7 @@ _COLUMNS = (
         columns.LOG,
     ),
 )
-_TABLES_WITH_ONE_ROW_PER_ENTRY = ("hits", "reuses", "stores", "evictions", "starts", "notices")
+_TABLES_WITH_ONE_ROW_PER_ENTRY = ("hits", "decode_hits", "reuses", "stores", "evictions", "starts", "notices")
 
 
 def visible_logs(reader: LedgerReader) -> list[str]:

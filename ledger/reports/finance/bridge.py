@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cacheledger.core.errors import BadInput, Forbidden, NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.coverage_gaps import IN_FLIGHT_MS
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.catalogue.arguments import parse_period
 from ledger.reports.model import Column, Figure, Report, Table
@@ -29,7 +30,7 @@ class _BridgeStep(NamedTuple):
     sums: tuple[str, str, str, str]
 
 
-_CHARGED = ("1", "prompt_tokens", "cached", "output_tokens")
+_CHARGED = ("requests", "prompt_tokens", "cached", "output_tokens")
 _STEPS = (
     _BridgeStep("ledger", "Charged by the ledger", "counted", "inside AND NOT late", _CHARGED),
     _BridgeStep("late", "Arrived after the month closed", "counted", "inside AND late", _CHARGED),
@@ -58,7 +59,7 @@ _STEPS = (
         "Aborted during prefill, which the engine does not count",
         "expected",
         "inside AND status = 'aborted' AND output_tokens = 0 AND samples = 1",
-        ("-1", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
+        ("-requests", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
     ),
 )
 _LEADS = (
@@ -88,7 +89,8 @@ _HITS = f"""
 SELECT *, at_ms >= $start_ms AS inside, greatest(coalesce(page_size, 1), 1) AS page,
     least(coalesce(cached_tokens, 0), prompt_tokens) AS cached,
     $closed AND entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0) AS late
-FROM hits LEFT JOIN (SELECT boot, max(page_size) AS page_size FROM starts GROUP BY boot) USING (boot)
+FROM {BILLED_HITS}
+LEFT JOIN (SELECT boot, max(page_size) AS page_size FROM starts GROUP BY boot) USING (boot)
 WHERE at_ms >= $start_ms - {IN_FLIGHT_MS} AND at_ms < $end_ms AND list_contains($engines::VARCHAR[], engine)
 """
 _COUNT_COLUMNS = (

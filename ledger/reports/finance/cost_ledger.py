@@ -7,6 +7,7 @@ from cacheledger.core.currencies import EXACT
 from cacheledger.core.times import Period
 from ledger.analytics.costing.cost import compute_spend, cost_centre_map
 from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.finance import spend_rows
@@ -46,10 +47,13 @@ def cost_ledger(
 ) -> Report:
     """Lists requests, newest first. The table `segments` splits the whole cost of each one on the page."""
     condition, values = hits_condition(reader, filters, within or {})
-    count = reader.row(f"SELECT count(*) AS total FROM hits WHERE {condition}", filters, **values)["total"]
+    billed = f"{BILLED_HITS} AS hits"
+    count = reader.row(f"SELECT count(*) AS total FROM {billed} WHERE {condition}", filters, **values)[
+        "total"
+    ]
     read = (*_OWN, *_MORE, spend_rows.TOOL_CALLS)
     hits: list[dict[str, Any]] = columns.newest_first(
-        reader, filters, page, "hits", condition, read, **values
+        reader, filters, page, billed, condition, read, **values
     )
     handles, times = [hit["request"] for hit in hits], [hit["at_ms"] for hit in hits] or [0]
     levels = ("request", "segment", "segment_type", "scope", "route")

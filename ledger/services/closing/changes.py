@@ -2,6 +2,7 @@
 
 from cacheledger.core.times import END_OF_TIME_MS
 from ledger.analytics.costing.cost import cost_centre_map, rate_book
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import LedgerReader
 from ledger.services.closing.model import MonthClosed
 
@@ -14,7 +15,7 @@ _NEW = "entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log
 #   start of the next boot, reaches back to that time.
 _EVENTS = f"""
 WITH events AS NOT MATERIALIZED (
-    SELECT boot, at_ms, at_ms AS reach, false AS stop, {_NEW} AS new FROM hits
+    SELECT boot, at_ms, at_ms AS reach, false AS stop, {_NEW} AS new FROM {BILLED_HITS}
     UNION ALL SELECT boot, at_ms, at_ms, false, {_NEW} FROM stores
     UNION ALL SELECT boot, at_ms, least(at_ms, written_ms), false, {_NEW} FROM evictions
     UNION ALL SELECT boot, NULL, at_ms, false, true FROM reuses WHERE {_NEW}
@@ -35,7 +36,7 @@ SELECT least(
     (SELECT min(last_event_ms) FROM boots WHERE NOT stopped AND (
         reach IS NOT NULL OR boot IN (FROM followed) OR list_contains($live_boots::VARCHAR[], boot)
     )),
-    (SELECT min(at_ms) FROM hits WHERE at_ms < $closed_ms AND hash(request) IN (
+    (SELECT min(at_ms) FROM {BILLED_HITS} WHERE at_ms < $closed_ms AND hash(request) IN (
         SELECT hash(writer) FROM stores WHERE {_NEW} UNION ALL SELECT hash(writer) FROM evictions WHERE {_NEW}
     ))
 ) AS since

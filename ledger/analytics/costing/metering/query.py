@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cacheledger.core.money.pricing import Charge
 from cacheledger.core.money.rates import Price, RateBook
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import Filters, LedgerReader
 
 SEGMENT_LEVELS = ("segment", "segment_type", "scope")
@@ -54,12 +55,20 @@ class MeterQuery:
     @property
     def hits(self) -> str:
         """An SQL source of the selected hits, with their route if that is one of the levels."""
+        return self._selected("hits")
+
+    @property
+    def billed_hits(self) -> str:
+        """Like `hits`, with the output of decode nodes too."""
+        return self._selected(BILLED_HITS)
+
+    def _selected(self, table: str) -> str:
         where = " AND ".join(
             [self.filters.where("entity"), self.log_size_condition, self.request_condition("request")]
         )
         if "route" not in self.levels:
-            return f"(FROM hits WHERE {where})"
-        return f"""(SELECT * REPLACE (coalesce(route, engine) AS route) FROM (FROM hits WHERE {where})
+            return f"(FROM {table} WHERE {where})"
+        return f"""(SELECT * REPLACE (coalesce(route, engine) AS route) FROM (FROM {table} WHERE {where})
             LEFT JOIN (
                 SELECT boot, min(route) AS route FROM starts WHERE {self.log_size_condition} GROUP BY boot
             ) USING (boot))"""

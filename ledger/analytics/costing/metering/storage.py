@@ -7,6 +7,7 @@ from typing import Any
 
 from cacheledger.core.money.pricing import make_charge
 from ledger.analytics.costing.metering.query import JOIN_CUTS, MeterQuery, MeterReading
+from ledger.analytics.projections.tables import BILLED_HITS
 from ledger.analytics.reader import unrestricted_table
 
 _ENTRIES_PER_PASS = 12_000_000
@@ -67,7 +68,7 @@ WITH moves AS NOT MATERIALIZED (
 ), named AS NOT MATERIALIZED (
     SELECT hash(boot, writer) AS author, entry, entity AS caller, project, agent, population,
         model AS asked_for
-    FROM (SELECT *, request AS writer FROM hits) WHERE {{logged}} AND {{asked}}
+    FROM (SELECT *, request AS writer FROM {BILLED_HITS}) WHERE {{logged}} AND {{asked}}
 ), writers AS (
     SELECT * EXCLUDE (entry, first_entry) FROM named LEFT JOIN (
         SELECT author, min(entry) AS first_entry FROM named GROUP BY author HAVING count(*) > 1

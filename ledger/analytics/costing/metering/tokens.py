@@ -13,6 +13,7 @@ from ledger.analytics.reader import unrestricted_table
 # Cached tokens beyond the prompt are not charged, and a request that reported none is charged in full.
 _REQUESTS = """
 SELECT {levels}, log, entry, at_ms // $step * $step AS step_ms, prompt_tokens AS input_end, output_tokens,
+    requests AS counts,
     least(coalesce(cached_tokens, 0), prompt_tokens) AS storage_end,
     storage_end - least(cached_storage, storage_end) AS host_end,
     host_end - least(cached_host, host_end) AS device_end,
@@ -31,7 +32,9 @@ LEFT JOIN (
     ) GROUP BY ALL
 ) ON author = hash(boot, request)
 """
-_BY_REQUEST = "SELECT *, 0 AS low, input_end AS high, output_tokens AS output, 1 AS counted FROM requests"
+_BY_REQUEST = (
+    "SELECT *, 0 AS low, input_end AS high, output_tokens AS output, counts AS counted FROM requests"
+)
 # Prompt tokens after the last segment are unlabelled. Output has the scope of the last segment.
 _BY_SEGMENT = """
 WITH listed AS (
@@ -48,7 +51,7 @@ SELECT *, type AS segment_type, 0 AS output, (segment = 0)::INT AS counted,
 FROM requests JOIN listed USING (log, entry)
 UNION ALL BY NAME
 SELECT *, coalesce(labelled, 0) AS low, input_end AS high, 0 AS output, (parts IS NULL)::INT AS counted
-FROM ends WHERE parts IS NULL OR labelled < input_end
+FROM ends WHERE counts = 1 AND (parts IS NULL OR labelled < input_end)
 UNION ALL BY NAME
 SELECT *, parts AS segment, 'output' AS segment_type, last AS scope, 0 AS low, 0 AS high,
     output_tokens AS output, 0 AS counted
@@ -90,7 +93,7 @@ def _build_sql(query: MeterQuery) -> str:
         for name, begin in zip(_PROMPT_RANGES, begins, strict=False)
     )
     sums = ", ".join(f"sum({name}) AS {name}" for name in (*_PROMPT_RANGES, "output", "counted"))
-    return f"""WITH requests AS ({_REQUESTS.format(levels=own, hits=query.hits, stored=stored)})
+    return f"""WITH requests AS ({_REQUESTS.format(levels=own, hits=query.billed_hits, stored=stored)})
         SELECT {levels}, since, {sums} FROM (
             SELECT {levels}, step_ms, {overlaps}, sum(output) AS output, sum(counted) AS counted
             FROM ({_BY_SEGMENT if query.by_segment else _BY_REQUEST}) GROUP BY ALL

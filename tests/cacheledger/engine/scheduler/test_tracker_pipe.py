@@ -3,6 +3,8 @@
 import sys
 import time
 
+import pytest
+
 from cacheledger.core.events import CacheContract
 from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import MessagesLost, PagesCopied, ReplicaStarted, decode_messages
@@ -51,6 +53,32 @@ def test_the_tracker_imports_nothing_from_the_engines_working_directory(tmp_path
     TrackerPipe(STARTED, list).close()
 
     assert wait_until(lambda: any(path.is_file() for path in spool.rglob("*")), "the start event", 30)
+
+
+def test_waiting_for_the_tracker_tells_a_running_one_from_one_that_exited(tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_HOME", str(tmp_path))
+    monkeypatch.setenv("CACHELEDGER_ENGINE", "test")
+    running = TrackerPipe(STARTED, list)
+    running.wait_until_ready()
+    assert running.read_commands() == [] and running.command_pipe is not None
+    running.close()
+
+    monkeypatch.setenv("CACHELEDGER_ENGINE_KEYS", str(tmp_path / "missing.json"))
+    broken = TrackerPipe(STARTED, list)
+    with pytest.raises(ChildProcessError, match="the tracker process exited"):
+        broken.wait_until_ready()
+    broken.close(0)
+
+
+def test_a_fault_in_a_start_up_hook_stops_an_enforcing_engine_but_not_an_observing_one(monkeypatch, caplog):
+    hook = Hook("a.target", before=len, at_startup=True)
+    monkeypatch.setenv("CACHELEDGER_MODE", "observe")
+    assert hook(str, None) == "None"
+    assert "the hook on a.target failed: TypeError" in caplog.text and "may be incomplete" in caplog.text
+
+    monkeypatch.setenv("CACHELEDGER_MODE", "enforce")
+    with pytest.raises(SystemExit):
+        hook(str, None)
 
 
 def test_a_fault_in_a_hook_is_counted_and_neither_reaches_sglang_nor_quotes_content(caplog):

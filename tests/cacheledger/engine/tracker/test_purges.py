@@ -117,6 +117,25 @@ class Replica:
         return last.evicted, last.remaining, last.in_flight, last.unobserved
 
 
+def test_an_evict_command_is_sent_again_ever_more_slowly_until_it_is_acknowledged():
+    replica = Replica()
+    pages = replica.serve(metadata_for("ana"))
+    replica.send(ControlsAdopted(replica.now, 2, (ANA,)))
+    sent_at = []
+    for second in range(40):
+        replica.handler.tick(replica.now + second * 1000)
+        if len(replica.commands) > len(sent_at):
+            sent_at.append(second)
+    assert sent_at == [0, 5, 15, 35]
+    assert [[target.start for target in each.targets] for each in replica.commands] == [[PUBLIC]] * 4
+
+    replica.now += 40_000
+    replica.send(EvictAck())
+    assert [target.start for target in replica.wait()] == [PUBLIC]
+    replica.evict(pages[PUBLIC:])
+    assert replica.wait(60_000) == []
+
+
 def test_the_tracker_follows_forked_keys_so_equal_text_has_its_own_writer():
     replica = Replica()
     replica.serve(metadata_for("ana"))

@@ -15,9 +15,11 @@ from cacheledger.core.money.apportionment import apportion
 from cacheledger.core.money.owners import CostCentreAssignment, OwnersLoaded
 from cacheledger.core.times import DAY_MS, Period, parse_instant, parse_time_zone
 from ledger.access import EVERYONE, Viewer, administrator
-from ledger.analytics.costing.cost import compute_cost
-from ledger.analytics.reader import LedgerReader
+from ledger.analytics.costing.cost import compute_cost, compute_spend, total_cost
+from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.finance.cost_ledger import cost_ledger
 from ledger.reports.finance.statements import find_statement, statement_report
+from ledger.reports.summary import traffic_totals
 from ledger.services.closing import draft
 from ledger.services.closing.close import close_month, closed_months
 from ledger.services.closing.draft import draft_close
@@ -62,6 +64,27 @@ def test_a_month_closed_at_100_stays_100_and_a_late_10_is_corrected_once(each_le
     assert summed(close(each_ledger, "2026-04")) == [("2026-03", "late", "alpha", 10)]
     assert summed(close(each_ledger, "2026-05")) == []
     assert closed_months(each_ledger)[0] == march
+
+
+def test_a_decode_nodes_output_is_billed_once_and_is_not_another_request(ledger):
+    def decoded(request, tokens):
+        return hit(request, prompt=0, cached=0, output_tokens=tokens, decode_only=True)
+
+    begin(ledger, output=2 * 10**6)
+    send(ledger, [hit("r1", prompt=100, output_tokens=1), hit("r2", prompt=10, output_tokens=1)])
+    send(ledger, [start(), decoded("d1", 49)], boot="d" * 16)
+    assert summed(close(ledger, "2026-03")) == [("2026-03", "usage", "alpha", 110 + 2 * 51)]
+    send(ledger, [decoded("d2", 9)], boot="d" * 16)
+    assert summed(close(ledger, "2026-04")) == [("2026-03", "late", "alpha", 2 * 9)]
+
+    with LedgerReader(ledger, EVERYONE) as reader:
+        totals = {each.column.key: each.value for each in traffic_totals(reader).figures}
+        assert (totals["requests"], totals["prompt_tokens"], totals["output_tokens"]) == (2, 110, 60)
+        for levels in ((), ("segment_type",), ("route",)):
+            spends = compute_spend(reader, Filters(), levels)
+            assert sum(each.requests for each in spends) == 2
+            assert Decimal(total_cost(spends).summary_fields()["cost"]) == 230
+        assert sum(Decimal(row["cost"]) for row in cost_ledger(reader).tables[0].rows) == 230
 
 
 def test_late_events_are_told_apart_from_repricing(ledger):

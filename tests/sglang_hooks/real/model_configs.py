@@ -62,12 +62,14 @@ DEEPSEEK_V4 = config(
     **INDEXER,
 )
 
+DRAFTS = {"speculative_num_steps": 3, "speculative_eagle_topk": 1, "speculative_num_draft_tokens": 4}
+
 MODELS = {
     "Llama 3.3 70B": Served(LLAMA_70B),
     "Llama 3.3 70B, FP8 cache": Served(LLAMA_70B, {"kv_cache_dtype": "fp8_e4m3"}),
     "Llama 3.3 70B, FP4 cache": Served(LLAMA_70B, {"kv_cache_dtype": "fp4_mx_block16"}),
     "Llama 3.3 70B, 4 ranks": Served(LLAMA_70B, {"tp_size": 4}),
-    "Llama 3.3 70B, EAGLE3": Served(LLAMA_70B, {"speculative_algorithm": "EAGLE3"}, draft_layers=1),
+    "Llama 3.3 70B, EAGLE3": Served(LLAMA_70B, DRAFTS | {"speculative_algorithm": "EAGLE3"}, draft_layers=1),
     "Qwen3 235B, 8 ranks": Served(QWEN3_235B, {"tp_size": 8}),
     "gpt-oss 120B": Served(GPT_OSS),
     "Llama 4 Scout": Served(LLAMA_4),

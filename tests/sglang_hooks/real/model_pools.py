@@ -10,6 +10,7 @@ import torch
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.mem_cache import kv_cache_configurator
 from sglang.srt.mem_cache.kv_cache_dtype import configure_kv_cache_dtype
+from sglang.srt.model_executor import pool_configurator
 from sglang.srt.model_executor.model_runner_components.layer_setup import resolve_layer_indices
 from sglang.srt.model_executor.model_runner_components.load_model_utils import resolve_sliding_window_size
 from sglang.srt.model_executor.model_runner_components.spec_aux_hidden_state import SpecAuxHiddenStateConfig
@@ -19,12 +20,16 @@ from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 
 # The test platform is a plugin, and SGLang builds some kinds of pool only for its own platforms.
 kv_cache_configurator.reject_out_of_tree_path = lambda *_, **__: None
-USUAL_FLAGS = {"page_size": 1, "max_running_requests": 4, "chunked_prefill_size": 8192, "swa_full_tokens_ratio": 0.8}
+for module in (kv_cache_configurator, pool_configurator):  # SGLang's own test also asks for CUDA.
+    module.is_float4_e2m1fn_x2 = lambda dtype: dtype == torch.float4_e2m1fn_x2
+torch.meta = torch.cpu  # Pools ask their device's module for a stream.
+USUAL_FLAGS = {"page_size": 1, "max_running_requests": 4, "chunked_prefill_size": 8192, "swa_full_tokens_ratio": 0.5}
 
 
 def publish_flags(**flags):
     args = ServerArgs(model_path="dummy", device="cpu", served_model_name="m", **USUAL_FLAGS | flags)
-    publish(args, role="scheduler", ranks=SpawnRanks(world_rank=0, gpu_id=0))
+    context = publish(args, role="scheduler", ranks=SpawnRanks(world_rank=0, gpu_id=0))
+    context.config_bag("schedule")._set("_swa_full_tokens_ratio_explicitly_set", True)
     return args
 
 

@@ -73,7 +73,7 @@ def test_a_decode_nodes_output_is_billed_once_and_is_not_another_request(ledger)
     begin(ledger, output=2 * 10**6)
     send(ledger, [hit("r1", prompt=100, output_tokens=1), hit("r2", prompt=10, output_tokens=1)])
     send(ledger, [start(), decoded("d1", 49)], boot="d" * 16)
-    assert summed(close(ledger, "2026-03")) == [("2026-03", "usage", "alpha", 110 + 2 * 51)]
+    assert [line.amount for line in close(ledger, "2026-03").lines] == [110, 2 * 51]
     send(ledger, [decoded("d2", 9)], boot="d" * 16)
     assert summed(close(ledger, "2026-04")) == [("2026-03", "late", "alpha", 2 * 9)]
 

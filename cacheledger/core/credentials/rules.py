@@ -10,6 +10,8 @@ from detect_secrets.plugins.base import RegexBasedDetector
 from detect_secrets.plugins.jwt import JwtTokenDetector
 from detect_secrets.plugins.keyword import DENYLIST
 
+from cacheledger.core.credentials.references import EMBEDDED_REFERENCES, is_reference
+
 
 class CredentialRule(NamedTuple):
     name: str
@@ -47,9 +49,11 @@ def _is_not_placeholder(value: str) -> bool:
 
 
 def _is_literal_value(value: str) -> bool:
-    """Whether it has letters and digits, and is not a call, an attribute or a variable's name."""
-    if value.endswith(("(", "[")) or re.fullmatch(
-        r"[A-Za-z]*[._][A-Za-z._]*[0-9]{0,3}[A-Za-z._]*", value[:64]
+    """Whether it has letters and digits, and is not a call, an attribute, a variable or a reference."""
+    if (
+        value.endswith(("(", "["))
+        or is_reference(value)
+        or re.fullmatch(r"[A-Za-z]*[._][A-Za-z._]*[0-9]{0,3}[A-Za-z._]*", value[:64])
     ):
         return False
     return _is_not_placeholder(value) and all(re.search(kind, value) for kind in ("[A-Za-z]", "[0-9]"))
@@ -80,6 +84,9 @@ _EXTRA_RULES = (
     CredentialRule("private_key", r"BEGIN ENCRYPTED PRIVATE KEY"),
     CredentialRule("bearer", r"(?i)\bbearer +([\w.~+/-]{20,})", _is_literal_value),
     CredentialRule(
-        "keyword", rf"(?i)(?:{_NAMES}){_QUOTE}\]? *(?::=|=>|[:=]) *{_QUOTE}{_VALUE}", _is_literal_value
+        "keyword",
+        # A reference is matched, with an empty value, so that no assignment is found inside it.
+        rf"(?i){EMBEDDED_REFERENCES}|(?:{_NAMES}){_QUOTE}\]? *(?::=|=>|[:=]) *{_QUOTE}{_VALUE}",
+        _is_literal_value,
     ),
 )

@@ -34,6 +34,7 @@ def find_credentials(text: str) -> list[CredentialMatch]:
     for index in _RULE_SET.Match(data) or ():
         rule, compiled = _RULES[index]
         for match in compiled.finditer(data):
-            if rule.confirms is None or rule.confirms(match[min(compiled.groups, 1)].decode("latin-1")):
+            value = match[min(compiled.groups, 1)] or b""
+            if rule.confirms is None or rule.confirms(value.decode("latin-1")):
                 found.add(CredentialMatch(match.start(), match.end(), rule.name))
     return sorted(found)

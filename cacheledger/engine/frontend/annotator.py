@@ -48,7 +48,7 @@ SAMPLING_PARAMETERS = (
 )
 """The sampling settings that join the reuse key where the policy asks for that."""
 
-_ID_HEADERS = ("x-request-id", "x-litellm-call-id")
+_ID_HEADERS = ("x-request-id", "x-litellm-call-id", "x-request-id-litellm-call-id")
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
 )

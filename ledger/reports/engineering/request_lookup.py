@@ -1,6 +1,8 @@
 """Finds the request, or the trace of requests, that a request id, trace id or handle refers to."""
 
 import re
+from base64 import b64decode
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cacheledger.core.errors import BadInput
@@ -13,6 +15,7 @@ from ledger.reports.model import Column, Figure, Page, Report, Table
 _MAX_MATCHES_LISTED = 5
 _TRACE_ID = re.compile(r"(?:traceparent: *)?(?:[0-9a-f]{2}-)?([0-9a-f]{32})(?:-[0-9a-f]{16}-[0-9a-f]{2})?")
 """A trace id, alone or in its header. Tracing tools also show it in capitals."""
+_LITELLM_ID = re.compile(r"litellm:custom_llm_provider:[^;]*;model_id:[^;]*;response_id:(.+)")
 _SEALED_COLUMNS = ("request_id", "trace_id", "conversation", "fingerprints", "versions")
 _HIT_COLUMNS = """log, entry, at_ms, engine, replica, boot, request, model, entity, project, agent, status,
     prompt_tokens, cached_tokens, output_tokens, reuse_key"""
@@ -41,6 +44,7 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
     """
     if not wanted.isprintable():
         raise BadInput(f"{wanted!r} is not a request id")
+    wanted = _unwrap_litellm_id(wanted)
     trace_id = written[1] if (written := _TRACE_ID.fullmatch(wanted.lower())) else wanted
     found = reader.rows(
         "SELECT request, at_ms FROM hits WHERE request = $id LIMIT 1", id=wanted
@@ -78,6 +82,15 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
         sealed = reader.rows(f"SELECT {', '.join(_SEALED_COLUMNS)} FROM private WHERE {this}", **found[0])
         hit = reader.row(f"SELECT {_HIT_COLUMNS} FROM hits WHERE {this}", **found[0])
     return hit | (sealed[0] if sealed else dict.fromkeys(_SEALED_COLUMNS))
+
+
+def _unwrap_litellm_id(wanted: str) -> str:
+    """LiteLLM wraps the engine's id in one of its own when it answers through the Responses API."""
+    with suppress(ValueError):
+        wrapped = _LITELLM_ID.fullmatch(b64decode(wanted.removeprefix("resp_"), validate=True).decode())
+        if wrapped and wrapped[1].isprintable():
+            return wrapped[1]
+    return wanted
 
 
 def trace_requests(reader: LedgerReader, trace: TraceMatch, page: Page) -> Report:

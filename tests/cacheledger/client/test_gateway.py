@@ -4,7 +4,7 @@ import pytest
 
 from cacheledger import Application, BadInput, Context, Label
 from cacheledger.clock import now_ms
-from cacheledger.core.context import read_context
+from cacheledger.core.context import ContextResult, read_context
 from tests.support.command import run
 
 
@@ -19,7 +19,7 @@ def test_an_engine_accepts_the_signed_context_for_fifteen_minutes(gateway, home,
     headers = gateway.sign(context)
     assert list(headers) == ["X-Cache-Context", "X-Request-Id-Cache-Context"]
     token, verifiers = headers["X-Cache-Context"], home.engine_keys("dubai").context_verifiers
-    assert read_context(token, verifiers, now_ms() + 14 * 60_000) == (context, "signed", None)
+    assert read_context(token, verifiers, now_ms() + 14 * 60_000) == ContextResult(context, "signed")
     assert read_context(token, verifiers, now_ms() + 16 * 60_000).status == "expired"
     assert not (tmp_path / "elsewhere").exists()
 

@@ -63,7 +63,7 @@ def traffic(home):
             "r1",
             person=anna,
             segments=(HitSegment(hers, 100),),
-            private=PrivateFields("ANNAS-ID", "ANNAS-TRACE"),
+            private=PrivateFields("ANNAS-ID", "ANNAS-TRACE", header_ids=("ANNAS-CALL",)),
         ),
         store("r1", of=hers),
         hit("r2", person=bob, cached=64, private=PrivateFields("BOBS-ID")),
@@ -121,7 +121,7 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
     switch = add_control(ledger, "switch_off", entity="alpha", person="anna@x")
     other = add_control(ledger, "switch_off", entity="alpha", person="bob@x")
     before, anna = totals(home), name(home, "anna@x")
-    assert b"ANNAS-ID" in on_disk(ledger)
+    assert b"ANNAS-ID" in on_disk(ledger) and b"ANNAS-CALL" in on_disk(ledger)
 
     result = answer(home, *ERASE)
     assert (result["step"], result["engines"], result["pending_then"]) == ("Receipt issued", "Pending", 1)
@@ -136,7 +136,8 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
     assert watcher.ControlWatcher(ledger).step() == 1
     publish_controls(ledger)
     content = on_disk(ledger)
-    assert [each for each in (anna, "ANNAS-ID", "ANNAS-TRACE", "anna@x") if each.encode() in content] == []
+    hers = (anna, "ANNAS-ID", "ANNAS-TRACE", "ANNAS-CALL", "anna@x")
+    assert [each for each in hers if each.encode() in content] == []
     assert b"BOBS-ID" in content
     now = answer(home, "report", "receipt", result["erasure"])
     assert (now["engines"], now["engines_done"], now["pending_then"]) == ("Evicted", True, 1)

@@ -74,7 +74,7 @@ class ReportInvocation:
             print_lines(*report.file_warnings, err=True)
         if self.pdf:
             assert self._policies is not None, "run() reads the policies"
-            names = report.display_names or DisplayNames(self._policies, parse_time_zone(zone))
+            names = DisplayNames(report.policies or self._policies, parse_time_zone(zone))
             save_pdf(report, names, self.pdf)
         if self.as_json or self.as_csv or self.table or not self.pdf:
             print_report(report, as_json=self.as_json, as_csv=self.as_csv, table=self.table, zone=zone)

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from cacheledger.core.times import parse_time_zone
 from dashboards.components import markup, url
 from dashboards.components.layout import Row, draw_summary, format_month, visible_columns
 from dashboards.components.page_context import PageContext
@@ -9,6 +10,7 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import draw_table
 from dashboards.views import View
+from ledger.reports.display_names import DisplayNames
 from ledger.reports.export import to_csv
 from ledger.reports.finance.bridge import EngineCounters
 from ledger.reports.finance.statement_export import split_focus
@@ -47,10 +49,11 @@ def draw(context: PageContext) -> None:
 def _draw_downloads(context: PageContext, report: Report, focus: Table) -> None:
     name = f"{'statement' if report.value('state') == 'closed' else 'draft'}-{report.value('month')}"
     too_long = sum(len(table.rows) for table in report.tables) > MAX_ROWS
+    names = DisplayNames(report.policies or context.policies, parse_time_zone(report.zone or "UTC"))
     with st.container(horizontal=True):
         st.download_button(
             "Download PDF",
-            lambda: to_pdf(report, report.display_names or context),
+            lambda: to_pdf(report, names),
             f"{name}.pdf",
             "application/pdf",
             help=f"A PDF holds at most {MAX_ROWS:,} rows. Choose an entity." if too_long else None,

@@ -70,7 +70,7 @@ _NOT_APPLICABLE: dict[object, tuple[str, ...]] = {
 
 class DisplayNames:
     def __init__(self, policies: PolicyHistory, zone: ZoneInfo) -> None:
-        self.zone = zone
+        self.policies, self.zone = policies, zone
         self.entities: dict[str, str] = {}
         """The newest name of each entity that any policy has named. Likewise jurisdictions and engines."""
         self.places: dict[str, str] = {}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from cacheledger.core.errors import BadInput
 
 if TYPE_CHECKING:  # `cacheledger --help` imports this module, and must not load DuckDB.
+    from cacheledger.core.policy.model import PolicyHistory
     from ledger.analytics.coverage import Coverage
-    from ledger.reports.display_names import DisplayNames
 
 ValueKind = Literal["text", "id", "flag", "count", "tokens", "bytes", "share", "money", "time", "duration"]
 """A time is an instant in ms, a duration is in ms, a share runs from 0 to 1, and money is a Decimal.
@@ -99,8 +99,8 @@ class Report:
     """The time zone in which to show the period, where the report chooses it and the caller does not."""
     file_warnings: Sequence[str] = ()
     """What a command prints on standard error when it writes CSV or a PDF, so that nobody misses it."""
-    display_names: "DisplayNames | None" = None
-    """The names for a PDF, where they must not follow later policies, as in a closed month's statement."""
+    policies: "PolicyHistory | None" = None
+    """The source of a PDF's display names, where later policies must not change them, as after a close."""
 
     def value(self, key: str) -> Any:
         return {figure.key: figure.value for figure in self.figures}[key]

@@ -168,7 +168,7 @@ def statement_report(found: MonthStatement) -> Report:
         list(_notes(found)),
         zone=record.zone,
         file_warnings=[] if found.closed else ["This is a draft: the month is not closed."],
-        display_names=found.naming,
+        policies=found.naming.policies,
     )
 
 

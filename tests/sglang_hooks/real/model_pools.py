@@ -23,7 +23,12 @@ kv_cache_configurator.reject_out_of_tree_path = lambda *_, **__: None
 for module in (kv_cache_configurator, pool_configurator):  # SGLang's own test also asks for CUDA.
     module.is_float4_e2m1fn_x2 = lambda dtype: dtype == torch.float4_e2m1fn_x2
 torch.meta = torch.cpu  # Pools ask their device's module for a stream.
-USUAL_FLAGS = {"page_size": 1, "max_running_requests": 4, "chunked_prefill_size": 8192, "swa_full_tokens_ratio": 0.5}
+USUAL_FLAGS = {
+    "page_size": 1,
+    "max_running_requests": 4,
+    "chunked_prefill_size": 8192,
+    "swa_full_tokens_ratio": 0.5,
+}
 
 
 def publish_flags(**flags):
@@ -87,7 +92,9 @@ def allocated(runner):
     for tokens in (2**17, 2**18):
         config = replace(pools.config_from_budget(2**42, cap_tokens=tokens), max_running_requests=4)
         built = pools._init_pools(
-            sizes=pools._derive_pool_sizes(config=config), req_to_token_pool=None, token_to_kv_pool_allocator=None
+            sizes=pools._derive_pool_sizes(config=config),
+            req_to_token_pool=None,
+            token_to_kv_pool_allocator=None,
         )
         found.append((tensor_bytes(built.token_to_kv_pool), tokens, config.swa_max_total_num_tokens or 0))
     return [large - small for small, large in zip(*found, strict=True)]

@@ -27,6 +27,7 @@ from cacheledger_app.cli.commands import (
     privacy,
     probe,
     proofs,
+    public_prompts,
     rates,
     replay,
     report,
@@ -123,6 +124,7 @@ for command in (
 app.add_typer(report.app, name="report")
 app.add_typer(cases.app, name="case")
 app.add_typer(policy.app, name="policy")
+app.add_typer(public_prompts.app, name="public-prompts")
 app.add_typer(contract.app, name="contract")
 app.add_typer(probe.app, name="probe")
 app.add_typer(controls.switch_app, name="switch")

@@ -16,7 +16,13 @@ from ledger.services.controls.acknowledgements import (
     ReplicaProgress,
     least_advanced_state,
 )
-from ledger.services.controls.actions import LoggedTarget, PurgeRequested, ReusePaused
+from ledger.services.controls.actions import (
+    LoggedTarget,
+    PublicPromptApproved,
+    PublicPromptRemoved,
+    PurgeRequested,
+    ReusePaused,
+)
 from ledger.services.controls.history import control_not_found, read_history
 from ledger.services.controls.reasons import read_reasons
 from ledger.store.admin_log import RecordedAction
@@ -86,6 +92,7 @@ _RECEIPT = (
         detail=True,
     ),
 )
+_PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)
 _SEEN_SQL = {
     "entity": "FROM segments WHERE $name IN (entity, owner)",
     "project": "FROM hits WHERE project = $name",
@@ -159,6 +166,9 @@ def control(reader: LedgerReader, entry: int) -> Report:
         title = "Flush" if action.flush else "Purge"
         status_columns = _RECEIPT
         progress = builder.acknowledgements.progress(found, builder.history)
+    elif isinstance(action, _PROMPT_ACTIONS):
+        title = "Approval" if isinstance(action, PublicPromptApproved) else "Removal"
+        row["target"] = f"public prompt {action.name}"
     else:
         title = "Switch" if isinstance(action, ReusePaused) else "Resumption"
     rows = [
@@ -189,7 +199,7 @@ class _ControlRows:
     def is_visible(self, recorded: RecordedAction[Any]) -> bool:
         """Whether the viewer may see it. A control with no entity is shown if it can affect the viewer."""
         limit, target = self._reader.viewer.entities, recorded.act.aim
-        if limit is None or target.entity is not None:
+        if limit is None or target.entity is not None or isinstance(recorded.act, _PROMPT_ACTIONS):
             return limit is None or target.entity in limit
         if target.project and not self._reader.rows(f"{_SEEN_SQL['project']} LIMIT 1", name=target.project):
             return False
@@ -228,12 +238,29 @@ class _ControlRows:
             yield f"To end it: cacheledger revalidate{flag}"
         if (closed := self.history.closed_purges.get(recorded.entry)) and closed.act.abandoned:
             yield f"{closed.author} abandoned this purge. What was not evicted can be reached again."
-        if any(each.state == "not_enforcing" for each in progress):
+        if isinstance(recorded.act, _PROMPT_ACTIONS):
+            yield from self._public_prompt_notes(recorded, progress)
+        elif any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes does none of this. A restart empties its memory."
         if any(each.unobserved and each.state in WAITING_STATES for each in progress):
             yield "A replica has lost track of part of its cache. To be certain, run: cacheledger flush"
         for name in self._unknown_target_fields(recorded.act.aim):
             yield f"The ledger has seen no such {name}. Check the id and its letter case."
+
+    def _public_prompt_notes(
+        self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress]
+    ) -> Iterator[str]:
+        action = recorded.act
+        if removal := self.history.removed_prompts.get(recorded.entry):
+            yield f"{removal.author} removed this approval, in admin entry {removal.entry}."
+        elif isinstance(action, PublicPromptRemoved):
+            yield "What was cached as public stays in memory. To evict it now, run: cacheledger flush"
+        elif action.tools:
+            yield f"It covers a request that sends exactly this set of tools, {action.length:,} in all."
+        else:
+            yield f"It covers a text of {action.length:,} characters, not counting white space."
+        if any(each.state == "not_enforcing" for each in progress):
+            yield "An engine that only observes labels requests by this, but keeps nobody from any state."
 
     def _unknown_target_fields(self, target: LoggedTarget) -> Iterator[str]:
         if target.engine and all(each.engine != target.engine for each in self.acknowledgements.replicas):

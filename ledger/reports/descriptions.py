@@ -41,6 +41,8 @@ _SENTENCES = {
     "switch_on": "Switch {switch} was ended, for {aim}.",
     "purge": "A purge was requested for {aim}.",
     "purge_closed": "Purge {purge} was closed.",
+    "public_prompt": "The public prompt {name} was approved.",
+    "public_prompt_removed": "The approval of the public prompt {name} was removed.",
     "revalidation": "Exposure limits were reset, on {basis}, for {aim}.",
     "case_acknowledged": "Case {case} was acknowledged.",
     "case_assigned": "Case {case} was assigned to {assignee}.",

@@ -46,7 +46,7 @@ _ConversationOption = Annotated[
     str | None,
     typer.Option("--conversation", help="The id of a conversation, as applications send it. Needs --entity."),
 ]
-_WaitOption = Annotated[
+WaitOption = Annotated[
     int | None,
     typer.Option(
         "--wait",
@@ -77,7 +77,7 @@ def off(
         bool, typer.Option("--dry-run", help="Estimate what the pause would cost, and change nothing.")
     ] = False,
     author: AuthorOption = None,
-    wait: _WaitOption = None,
+    wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -107,7 +107,7 @@ def off(
         with _printing_cost_estimate(ledger, principal, target):
             result = pause_reuse(ledger, principal, selection, reason, everything=everything)
         warn_if_unpublished(result.publish_error)
-        _print_control(ledger, principal, result.entry, wait, as_json)
+        print_control(ledger, principal, result.entry, wait, as_json)
 
 
 @switch_app.command()
@@ -115,7 +115,7 @@ def on(
     switch: Annotated[int, typer.Argument(help="The switch's id, from `cacheledger controls`.")],
     reason: ReasonOption,
     author: AuthorOption = None,
-    wait: _WaitOption = None,
+    wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -126,7 +126,7 @@ def on(
     with open_ledger(home) as ledger:
         result = resume_reuse(ledger, principal, switch, reason)
         warn_if_unpublished(result.publish_error)
-        _print_control(ledger, principal, result.entry, wait, as_json)
+        print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def purge(
@@ -146,7 +146,7 @@ def purge(
         ),
     ] = None,
     author: AuthorOption = None,
-    wait: _WaitOption = None,
+    wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -173,7 +173,7 @@ def purge(
         else:
             result = abandon_purge(ledger, principal, abandon, reason)
         warn_if_unpublished(result.publish_error)
-        _print_control(ledger, principal, result.entry, wait, as_json)
+        print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def flush(
@@ -183,7 +183,7 @@ def flush(
     ] = False,
     engine: _EngineOption = None,
     author: AuthorOption = None,
-    wait: _WaitOption = None,
+    wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
@@ -194,7 +194,7 @@ def flush(
     with open_ledger(home) as ledger:
         result = flush_cache(ledger, principal, engine, reason, everything=everything)
         warn_if_unpublished(result.publish_error)
-        _print_control(ledger, principal, result.entry, wait, as_json)
+        print_control(ledger, principal, result.entry, wait, as_json)
 
 
 def revalidate(
@@ -245,11 +245,11 @@ def _list_or_show(
     control: Annotated[
         int | None, typer.Argument(help="Show each replica's progress with this switch or purge.")
     ] = None,
-    wait: _WaitOption = None,
+    wait: WaitOption = None,
 ) -> None:
     if control is not None:
         with open_ledger(invocation.home) as ledger:
-            _print_control(ledger, invocation.principal, control, wait, invocation.as_json)
+            print_control(ledger, invocation.principal, control, wait, invocation.as_json)
     elif wait is not None:
         raise BadInput("--wait needs the id of a switch or purge")
     else:
@@ -294,7 +294,7 @@ def _printing_cost_estimate(
         thread.join()
 
 
-def _print_control(
+def print_control(
     ledger: "Ledger", principal: Principal, entry: int, wait: int | None, as_json: bool
 ) -> None:
     from cacheledger_app.cli.output import print_report

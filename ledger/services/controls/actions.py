@@ -65,6 +65,21 @@ class PurgeClosed(TargetedAction, frozen=True, kw_only=True, tag="purge_closed")
     """An operator gave up on engines that had not reported."""
 
 
+class PublicPromptApproved(TargetedAction, frozen=True, kw_only=True, tag="public_prompt"):
+    """It holds no content, since the log could never forget a text that was approved by mistake."""
+
+    name: str
+    digest: str
+    length: int
+    tools: bool = False
+
+
+class PublicPromptRemoved(TargetedAction, frozen=True, kw_only=True, tag="public_prompt_removed"):
+    approval: int
+    name: str
+    digest: str
+
+
 class Revalidated(TargetedAction, frozen=True, kw_only=True, tag="revalidation"):
     """Exposure limits count from zero again for the target's people or documents."""
 

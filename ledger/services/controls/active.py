@@ -3,15 +3,31 @@
 import msgspec
 from sqlalchemy import Connection, Table, func, select
 
-from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, PolicyText, Purge
+from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, PolicyText, PublicPrompt, Purge
 from cacheledger.core.entries import ActionT, PolicyApplied
 from cacheledger.core.restores import Restored
-from ledger.services.controls.actions import PurgeClosed, PurgeRequested, ReusePaused, ReuseResumed
+from ledger.services.controls.actions import (
+    PublicPromptApproved,
+    PublicPromptRemoved,
+    PurgeClosed,
+    PurgeRequested,
+    ReusePaused,
+    ReuseResumed,
+)
 from ledger.store import admin_log, tables
 from ledger.store.admin_log import RecordedAction
 from ledger.store.checkpoints import ledger_name
 
-_CHANGING_ACTIONS = (PolicyApplied, ReusePaused, ReuseResumed, PurgeRequested, PurgeClosed, Restored)
+_CHANGING_ACTIONS = (
+    PolicyApplied,
+    ReusePaused,
+    ReuseResumed,
+    PurgeRequested,
+    PurgeClosed,
+    Restored,
+    PublicPromptApproved,
+    PublicPromptRemoved,
+)
 _LAST_CHANGES = select(
     *(
         select(func.max(tables.acts.c.entry))
@@ -37,6 +53,12 @@ def active_switches(connection: Connection) -> list[RecordedAction[ReusePaused]]
 def open_purges(connection: Connection) -> list[RecordedAction[PurgeRequested]]:
     """The purges that have not been closed, oldest first."""
     return _read_active(connection, tables.purge_targets, PurgeRequested)
+
+
+def active_public_prompts(connection: Connection) -> list[RecordedAction[PublicPromptApproved]]:
+    """The approvals that have not been removed, oldest first."""
+    removed = {each.act.approval for each in admin_log.read(connection, PublicPromptRemoved)}
+    return [each for each in admin_log.read(connection, PublicPromptApproved) if each.entry not in removed]
 
 
 def _read_active(connection: Connection, table: Table, kind: type[ActionT]) -> list[RecordedAction[ActionT]]:
@@ -70,6 +92,10 @@ def build_controls(connection: Connection, now: int) -> Controls:
             for entry, _, _, action in active_switches(connection)
         ),
         tuple(Purge(entry, targets[entry], action.flush) for entry, _, _, action in open_purges(connection)),
+        public_prompts=tuple(
+            PublicPrompt(entry, action.name, action.digest, action.length, action.tools)
+            for entry, _, _, action in active_public_prompts(connection)
+        ),
     )
 
 

@@ -10,6 +10,8 @@ from cacheledger.core.policy.model import PolicyHistory
 from ledger.ledger import Ledger
 from ledger.services.controls import active
 from ledger.services.controls.actions import (
+    PublicPromptApproved,
+    PublicPromptRemoved,
     PurgeClosed,
     PurgeRequested,
     ReusePaused,
@@ -28,6 +30,8 @@ class ControlHistory:
         self.switches: list[RecordedAction[ReusePaused]] = []
         self.purges: list[RecordedAction[PurgeRequested]] = []
         self.revalidations: list[RecordedAction[Revalidated]] = []
+        self.public_prompts: list[RecordedAction[PublicPromptApproved]] = []
+        self.removed_prompts: dict[int, RecordedAction[PublicPromptRemoved]] = {}
         self.ended_switches: dict[int, RecordedAction[ReuseResumed]] = {}
         self.closed_purges: dict[int, RecordedAction[PurgeClosed]] = {}
         self.catch_up(connection)
@@ -42,6 +46,10 @@ class ControlHistory:
         self.switches += admin_log.read(connection, ReusePaused, start)
         self.purges += admin_log.read(connection, PurgeRequested, start)
         self.revalidations += admin_log.read(connection, Revalidated, start)
+        self.public_prompts += admin_log.read(connection, PublicPromptApproved, start)
+        self.removed_prompts |= {
+            each.act.approval: each for each in admin_log.read(connection, PublicPromptRemoved, start)
+        }
         self.ended_switches |= {
             each.act.switch: each for each in admin_log.read(connection, ReuseResumed, start)
         }
@@ -53,6 +61,7 @@ class ControlHistory:
     def find(self, entry: int) -> RecordedAction[Any]:
         """The switch, end of a switch or purge with this id. Raises NotFound if there is none."""
         every: list[RecordedAction[Any]] = [*self.switches, *self.ended_switches.values(), *self.purges]
+        every += (*self.public_prompts, *self.removed_prompts.values())
         for each in every:
             if each.entry == entry:
                 return each

@@ -26,6 +26,17 @@ REPORTS = (
         in_report_group=False,
     ),
     ReportDefinition(
+        "public-prompts",
+        "List the approved texts and tool sets, and whether the engines have acknowledged each.",
+        "ledger.reports.public_prompts:public_prompts",
+        ("compliance", "engineering"),
+        period=(),
+        entity_filter=None,
+        paged=True,
+        in_report_group=False,
+        outputs=("csv",),
+    ),
+    ReportDefinition(
         "policy-history",
         "List every version of the policy, with its author and the time from which it was in force.",
         "ledger.reports.compliance.dry_run:policy_history",

@@ -17,7 +17,8 @@ from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.reports.catalogue.runner import run_report
-from ledger.reports.engineering.what_if.history import DEFAULT_REQUESTS, compare_sharing
+from ledger.reports.engineering.what_if.history import compare_sharing
+from ledger.reports.engineering.what_if.recorded_requests import DEFAULT_REQUESTS
 from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 from ledger.reports.model import Page, Report
 

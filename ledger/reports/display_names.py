@@ -101,7 +101,7 @@ class DisplayNames:
             return self.time(value)
         if kind == "flag":
             return format_value(value, kind).capitalize()
-        if key == "consumers" and isinstance(value, list):
+        if key in ("consumers", "entities") and isinstance(value, list):
             return "; ".join(self.entities.get(each, each) for each in map(str, value)) or "Nobody"
         if kind != "text" or not isinstance(value, str):
             return format_value(value, kind)

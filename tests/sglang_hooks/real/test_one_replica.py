@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from cacheledger.core.context import Label
+from cacheledger.clock import now_ms
+from cacheledger.core.context import Label, sign_context
 from cacheledger.core.contracts import CONTRACT_FIELDS
 from cacheledger.core.events import EngineStart, EventLoss, Eviction, Exposure, Heartbeat, Hit, Store
 from cacheledger_app.probes.canaries import check_contamination, check_isolation
 from cacheledger_app.probes.engine_client import EngineClient, ProbeLimits
+from ledger.access import administrator
+from ledger.reports.catalogue.runner import run_report
 from tests.sglang_hooks.real.checks import (
     MARKER,
     assert_no_content,
@@ -17,7 +20,19 @@ from tests.sglang_hooks.real.checks import (
     resident,
     send_marker,
 )
-from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
+from tests.sglang_hooks.real.rig import (
+    BERLIN,
+    ENFORCED_POLICY,
+    ENGINE,
+    GULF,
+    cached,
+    serving,
+    shape,
+    token_ids,
+    words,
+)
+from tests.support.events import send
+from tests.support.mixed_traffic import Team, hit_rates, mixed_traffic, predicted_hit_rates
 from tests.support.monitoring import get, scrape
 from tests.support.servers import free_ports, wait_until
 from tests.support.sglang import USER_FILES
@@ -26,6 +41,14 @@ pytestmark = pytest.mark.sglang
 
 CAPACITY = 1024
 PUBLIC_SYSTEM = (Label(message=0, scope="public"),)
+READINESS_TEAMS = (
+    (
+        Team(GULF, "chat", "chat", ("user",)),
+        Team(BERLIN, "agent", "agent", ("user",)),
+        Team(None, None, "chat"),
+    ),
+    (Team(GULF, "agent", "agent", ("user", "conversation")), Team(BERLIN, "search", "rag")),
+)
 
 
 @pytest.fixture(scope="module")
@@ -301,6 +324,41 @@ def test_a_planted_document_outlives_its_turn_and_conversation_in_observe_mode(r
         EngineClient(rig.server.url, rig.home.key("context"), ProbeLimits(seconds=300)), GULF, 32
     )
     assert [next(checks).result for _ in range(2)] == ["failed", "failed"]
+
+
+def test_readiness_predicts_the_enforcing_servers_hit_rates_within_two_points(rig, enforcing, ledger):
+    """Each round of traffic fits the smaller of the two caches."""
+    rounds = [mixed_traffic(teams, sessions=1) for teams in READINESS_TEAMS]
+    calls = [call for each in rounds for call in each]
+
+    def serve(server):
+        served = []
+        for each in rounds:
+            server.server.flush_cache()
+            for call in each:
+                headers = {}
+                if call.context:
+                    token = sign_context(call.context, server.home.key("context"), now_ms() + 600_000)
+                    headers["X-Cache-Context"] = token
+                answer = server.chat(call.body["messages"], headers, max_tokens=1)
+                served.append((answer["usage"]["prompt_tokens"], cached(answer["usage"])))
+        server.hit(answer["id"])
+        server.server.flush_cache()
+        return hit_rates(calls, served)
+
+    rig.settle()
+    earlier = len(rig.read())
+    observed = serve(rig)
+    send(ledger, [*rig.read(EngineStart), *rig.read()[earlier:]], engine=ENGINE)
+    for addition in ("", '[enforcement]\nmissing_id = "nearest"\n'):
+        ledger.apply_policy(ENFORCED_POLICY + addition, "policy", "ana")
+        report = run_report(ledger, administrator("ana"), "readiness")
+        with enforcing.under_policy(addition):
+            enforced = serve(enforcing)
+        print(addition, observed, enforced, predicted_hit_rates(report))
+        assert report.value("hit_rate_before") == observed["all"] > enforced["all"] + 0.04
+        assert predicted_hit_rates(report) == pytest.approx(enforced, abs=0.02)
+    assert report.table("shared_prompts").rows[0]["entities"] == [BERLIN, GULF]
 
 
 def test_no_content_reaches_the_spool_or_the_log(rig):

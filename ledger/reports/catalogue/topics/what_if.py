@@ -1,4 +1,4 @@
-"""The report that simulates the ledger's requests under other sharing modes and cache sizes."""
+"""The reports that simulate the ledger's requests: under enforcement, other sharing modes or cache sizes."""
 
 from enum import StrEnum
 
@@ -17,7 +17,27 @@ SHARING_HELP = (
     "entity, conversation: the whole request is shared within one."
 )
 
+_REQUESTS = ReportParameter(
+    "requests",
+    "How many of the period's newest requests to simulate: 10,000 by default, at most 200,000.",
+    int,
+)
+
 REPORTS = (
+    ReportDefinition(
+        "readiness",
+        "Predict each project's hit rate, cost and refusals in enforce mode, from traffic in observe mode.",
+        "ledger.reports.engineering.readiness.report:readiness",
+        ("engineering",),
+        (_REQUESTS,),
+    ),
+    ReportDefinition(
+        "shared-prompts",
+        "List the prompts that several entities send, and what approving each as public would save.",
+        "ledger.reports.engineering.readiness.report:shared_prompts",
+        ("engineering",),
+        (_REQUESTS,),
+    ),
     ReportDefinition(
         "what-if",
         "Compare hit rate, cost and out-of-scope tokens across sharing modes and cache sizes.",
@@ -38,11 +58,7 @@ REPORTS = (
                 repeated=True,
                 flag="--capacity-tokens",
             ),
-            ReportParameter(
-                "requests",
-                "How many of the period's newest requests to simulate: 10,000 by default, at most 200,000.",
-                int,
-            ),
+            _REQUESTS,
         ),
         in_report_group=False,
         outputs=("csv",),

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cacheledger.core.errors import BadInput
 from cacheledger.core.money.pricing import Cost, cost_of
 from cacheledger.core.scopes import SharingMode
 from cacheledger.core.times import Period
@@ -12,11 +11,9 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.engineering.what_if.recorded_requests import RecordedRequest, load_newest_requests
 from ledger.reports.engineering.what_if.scenarios import run_scenarios, scenario_row, scenario_table
-from ledger.reports.engineering.what_if.simulator import HistorySimulator, SimulatedReplica
+from ledger.reports.engineering.what_if.simulator import HistorySimulator
+from ledger.reports.engineering.what_if.span_cache import SimulatedReplica, load_replicas
 from ledger.reports.model import Figure, Report
-
-DEFAULT_REQUESTS = 10_000
-MAX_REQUESTS = 200_000
 
 _ESTIMATE_NOTES = (
     "These are estimates. Compare the observed row with the scenario that you run today: the gap is the "
@@ -44,16 +41,8 @@ def what_if(
     requests: int | None = None,
 ) -> Report:
     """Simulates that many of the newest requests. The first row is what really happened to them."""
-    limit = DEFAULT_REQUESTS if requests is None else requests
-    if not 1 <= limit <= MAX_REQUESTS:
-        raise BadInput(f"the number of requests must be from 1 to {MAX_REQUESTS:,}")
-    recorded, total = load_newest_requests(reader, filters, limit)
-    replicas = {
-        each["boot"]: SimulatedReplica(
-            each["capacity_tokens"], each["page_size"] or 1, each["origin"] == "trace"
-        )
-        for each in reader.rows("SELECT boot, capacity_tokens, page_size, origin FROM starts")
-    }
+    recorded, total = load_newest_requests(reader, filters, requests)
+    replicas = load_replicas(reader)
     simulator = HistorySimulator(recorded, replicas, reader.policies, rate_book(reader))
     capacity_known = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in recorded)
     scenarios = run_scenarios(simulator, sharing, capacities, deployed=capacity_known)
@@ -79,7 +68,10 @@ def what_if(
                 "The real hit rate of the same requests.",
             ),
             Figure(
-                "requests_left_out", "Older requests left out", total - len(recorded), detail=total <= limit
+                "requests_left_out",
+                "Older requests left out",
+                total - len(recorded),
+                detail=total == len(recorded),
             ),
             Figure("approximate", "Approximate", True, "flag", detail=True),
         ],

@@ -23,6 +23,11 @@ class PrefixNode:
     parent: "PrefixNode | None"
     end: int
 
+    @property
+    def tokens(self) -> int:
+        """Zero for a root, and for a node that was merged into its parent."""
+        return self.end - self.parent.end if self.parent else 0
+
 
 PrefixPath = list[tuple[PrefixNode, RecordedSegment]]
 """A request's spans in order, each with its segment. No span crosses a segment boundary."""
@@ -58,11 +63,20 @@ def build_prefix_paths(
             )
             chain_ids.append(chain)
             leaf = node_by_chain.get(chain, leaf)
-        writer_leaf = leaves.get(request.writer or "")
-        if writer_leaf and min(writer_leaf.end, request.common_tokens) > leaf.end:
-            leaf = _node_ending_at(writer_leaf, request.common_tokens)
+        for source in reversed(request.sources):
+            writer_leaf = leaves.get(source.writer)
+            if writer_leaf and min(writer_leaf.end, source.end) > leaf.end:
+                leaf = _node_ending_at(writer_leaf, source.end)
         if ends and leaf.end < ends[-1]:
             leaf = PrefixNode(leaf, ends[-1])
+        node = leaf
+        for source in reversed(request.sources):
+            node, writer_leaf = _node_ending_at(node, source.end), leaves.get(source.writer)
+            if writer_leaf:
+                common = _node_ending_at(writer_leaf, source.end)
+                _merge(_node_ending_at(node, common.end), common)
+            if not writer_leaf or writer_leaf.end < node.end:
+                leaves[source.writer] = node  # This is how a writer outside `requests` links its recipients.
         node = leaf
         for chain_id, end in zip(reversed(chain_ids), reversed(ends), strict=True):
             node = _node_ending_at(node, end)
@@ -73,12 +87,20 @@ def build_prefix_paths(
     for leaf, segments, ends in pending:
         path = []
         while leaf.parent is not None:
-            path.append((leaf, segments[bisect_left(ends, leaf.end)]))
+            if leaf.end > leaf.parent.end:
+                path.append((leaf, segments[bisect_left(ends, leaf.end)]))
             leaf = leaf.parent
         spans += len(path)
         check_span_limit(spans)
         paths.append(path[::-1])
     return paths
+
+
+def _merge(node: PrefixNode, same: PrefixNode) -> None:
+    """Joins two branches that turn out to hold the same prefix, as when both were computed at once."""
+    while node is not same and (parent := node.parent) is not None:
+        node.parent = same
+        node, same = _node_ending_at(parent, parent.end), _node_ending_at(same, parent.end)
 
 
 def _node_ending_at(node: PrefixNode, position: int) -> PrefixNode:

@@ -1,11 +1,6 @@
-"""Simulates recorded requests, each on its own replica, under another sharing mode and capacity.
+"""Simulates recorded requests, each on its own replica, under another sharing mode and capacity."""
 
-This is separate from `CacheModel`, which replays traces. That model needs token ids and drives a tracker, and
-it evicts whole radix-tree leaves. The ledger has only fingerprints, so this one evicts span by span and keeps
-only totals, which also makes it several times quicker.
-"""
-
-from collections import Counter, OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -18,13 +13,7 @@ from cacheledger.core.times import to_datetime
 from ledger.reports.engineering.what_if.prefixes import PrefixPath, build_prefix_paths
 from ledger.reports.engineering.what_if.recorded_requests import RecordedRequest, RecordedSegment
 from ledger.reports.engineering.what_if.scenarios import Capacity, ScenarioTotals
-
-
-class SimulatedReplica(NamedTuple):
-    capacity_tokens: int | None = None
-    page_size: int = 1
-    from_trace: bool = False
-    """A replayed trace stores no output, and does not compute a full repeat's last token again."""
+from ledger.reports.engineering.what_if.span_cache import SimulatedReplica, SpanCache
 
 
 class _CachedSpan(NamedTuple):
@@ -63,50 +52,27 @@ class HistorySimulator:
             key_ids: dict[Hashable, int] = {}
             pairs = zip(self._requests, self._paths, strict=True)
             self._sharing, self._keys = sharing, [_key_spans(*pair, sharing, key_ids) for pair in pairs]
-        totals, used = ScenarioTotals(self._book), Counter[str]()
-        caches: dict[str, OrderedDict[int, _CachedSpan]] = defaultdict(OrderedDict)
+        totals = ScenarioTotals(self._book)
+        caches: dict[str, SpanCache[_CachedSpan]] = {}
         for request, spans in zip(self._requests, self._keys, strict=True):
-            replica, oldest_first = self._replicas[request.boot], caches[request.boot]
-            sizes = {"unbounded": None, "deployed": replica.capacity_tokens}
-            limit = (capacity if isinstance(capacity, int) else sizes[capacity]) or 2**62
-            cached = self._look_up(request, spans, oldest_first, replica, totals)
-            stored_until = stored = 0
-            # Backwards, so that a prefix is always newer than what follows it, and the oldest is a leaf.
-            for key, end, span in reversed(spans):
-                if key in oldest_first:
-                    oldest_first.move_to_end(key)
-                elif end <= limit:
-                    oldest_first[key] = span
-                    stored += span.tokens
-                    stored_until = max(stored_until, end)
-            size = used[request.boot] + stored
-            while size > limit:
-                size -= oldest_first.popitem(last=False)[1].tokens
-            used[request.boot] = size
-            written = max(min(stored_until, request.prompt_tokens) - (stored_until - stored), 0)
+            replica = self._replicas[request.boot]
+            if request.boot not in caches:
+                sizes = {"unbounded": None, "deployed": replica.capacity_tokens}
+                caches[request.boot] = SpanCache(capacity if isinstance(capacity, int) else sizes[capacity])
+            span_cache = caches[request.boot]
+            cached = replica.cached_tokens(span_cache.match(spans), request.prompt_tokens)
+            totals.out_of_scope_tokens += self._out_of_scope_tokens(request, spans, span_cache.spans, cached)
+            written = span_cache.store(spans, request.prompt_tokens)
             totals.add(
                 request.model, request.at, request.prompt_tokens, cached, written, request.output_tokens
             )
-        totals.stored_tokens = max(used.values(), default=0)
+        totals.stored_tokens = max((each.tokens for each in caches.values()), default=0)
         return totals
 
-    def _look_up(
-        self,
-        request: RecordedRequest,
-        spans: _KeyedSpans,
-        resident: Mapping[int, _CachedSpan],
-        replica: SimulatedReplica,
-        totals: ScenarioTotals,
+    def _out_of_scope_tokens(
+        self, request: RecordedRequest, spans: _KeyedSpans, resident: Mapping[int, _CachedSpan], cached: int
     ) -> int:
-        """Returns the request's cached tokens, and adds those that were out of scope to `totals`."""
-        reached = 0
-        for key, end, _ in spans:
-            if key not in resident:
-                break
-            reached = end
-        recomputed = 0 if replica.from_trace else 1
-        cached = max(min(reached, request.prompt_tokens - recomputed), 0)
-        cached -= cached % replica.page_size
+        tokens = 0
         for key, end, span in spans:
             if (start := end - span.tokens) >= cached:
                 break
@@ -114,8 +80,8 @@ class HistorySimulator:
             if (not span.audience or span.audience != stored.audience) and self._out_of_scope(
                 stored, request
             ):
-                totals.out_of_scope_tokens += min(end, cached) - start
-        return cached
+                tokens += min(end, cached) - start
+        return tokens
 
     def _out_of_scope(self, span: _CachedSpan, request: RecordedRequest) -> bool:
         """Applies the ledger's verdict under the policy of the time. An unknown verdict does not count."""

@@ -1,0 +1,57 @@
+"""The Readiness page: what enforcing the policy would do to the traffic of engines in observe mode."""
+
+from functools import partial
+
+from dashboards.components import charts, markup, url
+from dashboards.components.bar_chart import draw_bars
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.layout import Row, draw_summary, visible_columns
+from dashboards.components.on_demand import is_small_ledger, run_on_demand
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
+from dashboards.views import View
+from ledger.reports.engineering.readiness.report import summarize_readiness
+
+_INTRODUCTION = (
+    "Predict what enforcing the policy would do to each project's hit rate and cost, from the newest "
+    "requests that engines served in observe mode. It takes a few seconds."
+)
+_SERIES = {"hit_rate_before": "Now", "hit_rate_after": "Enforced"}
+_COLOURS = {"Now": charts.GREY, "Enforced": charts.BLUE}
+_CHARTED_PROJECTS = 12
+
+
+def draw(context: PageContext) -> None:
+    filters = context.filters(zone=False)
+    run = partial(context.report, "readiness", filters=filters)
+    report = run() if is_small_ledger(context) else run_on_demand(context, filters, _INTRODUCTION, run)
+    if report is None:
+        return
+    draw_coverage(report.coverage)
+    draw_summary(summarize_readiness(report))
+    projects, best_changes = report.table("projects"), report.table("best_changes")
+    if not projects.rows:
+        return
+    draw_figures(context, [each for each in report.figures if not each.detail], behind="#projects-rows")
+    draw_table(context, best_changes, keys=visible_columns(best_changes, "unrefused_requests"))
+    markup.heading("Hit rate of the projects that lose most")
+    bars = [
+        (_project_name(context, row), series, round(100 * (row[key] or 0.0), 1))
+        for row in projects.rows[:_CHARTED_PROJECTS]
+        for key, series in _SERIES.items()
+    ]
+    draw_bars(bars, _COLOURS, "percent", "Each project's hit rate now, and as predicted under enforcement")
+    draw_table(context, projects)
+    example = {"request_id": lambda row: url.link("lineage", {"request": row["request"]})}
+    draw_table(context, report.table("shared_prompts"), links=example)
+    draw_downloads(context, report, "readiness")
+    draw_notes(report)
+
+
+def _project_name(context: PageContext, row: Row) -> str:
+    named = [context.words(key, "text", row) for key in ("entity", "project") if row[key]]
+    return " / ".join(named) or "Unlabelled"
+
+
+VIEW = View("readiness", "Readiness", "Engineering", draw, order=13, reports=("readiness",))

@@ -1,0 +1,1 @@
+"""What enforcement would do to the traffic that engines served in observe mode."""

@@ -1,7 +1,7 @@
 """The scheduler: SGLang's default cache with no model, in the worst case for the plugin.
 
-Every request is cold, stores all its tokens and evicts as many. Four caches take turns: one with no
-plugin, one with SGLang's KV events alone, and one for each mode with our hooks and a real tracker process.
+Every request is cold, stores all its tokens and evicts as many. Four caches take turns: one with no plugin,
+one for each mode, and one followed by KV events, as a cache with a slower tier is. Trackers are real.
 """
 
 import random
@@ -27,13 +27,14 @@ from sglang.srt.server_args import prepare_server_args
 from cacheledger.core.events import CacheContract
 from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import ReplicaStarted
-from cacheledger.engine.request_metadata import (
-    RequestMetadata,
-)
+from cacheledger.engine.request_metadata import RequestMetadata
 from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from sglang_hooks.scheduler.cache_changes import ChangeSource
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator
 from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
+from sglang_hooks.scheduler.kv_events import KvEventReader
+from sglang_hooks.scheduler.tree_changes import TreeWatcher
 from tests.support.sglang import FLAGS
 
 TOKENS, OUTPUT, ROUNDS = 4096, 208, 200
@@ -41,77 +42,63 @@ SLOTS = (TreeSlot(component="FULL", family=TREE_TOKEN),)
 
 
 class CacheDriver:
-    """Makes a request's calls on the cache as SGLang's scheduler does. `sglang_s` is the time in SGLang."""
+    """Makes a request's calls on the cache as SGLang's scheduler does."""
 
-    def __init__(self, page_size: int, events: bool) -> None:
-        self.sglang_s = 0.0
+    def __init__(self, page_size: int, *, kv_events: bool = False) -> None:
         self.pool = PagedTokenToKVPoolAllocator(4 * TOKENS, page_size, torch.float16, "cpu", None, False)
         params = CacheInitParams(
-            False, None, self.pool, page_size, enable_kv_cache_events=events, tree_slots=SLOTS
+            False, None, self.pool, page_size, enable_kv_cache_events=kv_events, tree_slots=SLOTS
         )
         self.cache = UnifiedRadixCache(params)
-        self.cache.take_events()
-        self.take_events = self.timed_as_sglang(self.cache.take_events)
-        self.look_up_key, self.insert_key = (
-            self.timed_as_sglang(_req_radix_key),
-            self.timed_as_sglang(RadixKey.from_req),
-        )
-        self.match, self.evict = (
-            self.timed_as_sglang(self.cache.match_prefix),
-            self.timed_as_sglang(self.cache.evict),
-        )
         self.cache.checkpoint = self.checkpoint
-        self.prepared = self.ended = self.timed_as_sglang(lambda _: self.cache.take_events())
-
-    def timed_as_sglang(self, work: Callable[..., Any]) -> Callable[..., Any]:
-        def timed(*args: Any) -> Any:
-            began = time.perf_counter()
-            result = work(*args)
-            self.sglang_s += time.perf_counter() - began
-            return result
-
-        return timed
+        self.look_up_key, self.insert_key = _req_radix_key, RadixKey.from_req
+        self.prepared: Callable[[list[Any]], None] = lambda _: None
+        self.ended: Callable[[Any], None] = lambda _: None
+        self._kv_events = kv_events
 
     def observe(self, pipe: TrackerPipe) -> None:
-        translator = CacheEventTranslator(ReplicaReporter(pipe.send), self.take_events, published=False)
-        insert_hook = Hook("", before=translator.before_insert, after=translator.after_insert)
-        self.cache.checkpoint = partial(insert_hook, self.checkpoint)
-        self.prepared, self.ended = (
-            lambda req: translator.on_batch_prepared([req]),
-            translator.on_request_ended,
+        source: ChangeSource = (
+            KvEventReader(self.cache.take_events, published=False)
+            if self._kv_events
+            else TreeWatcher(self.cache, _abandon)
         )
+        translator = CacheEventTranslator(ReplicaReporter(pipe.send), source)
+        insert_hook = Hook(
+            "", before=translator.before_insert, after=translator.after_insert, on_fault=_abandon
+        )
+        self.cache.checkpoint = partial(insert_hook, self.checkpoint)
+        self.prepared, self.ended = translator.on_batch_prepared, translator.on_request_ended
 
     def enforce(self, pipe: TrackerPipe) -> None:
         self.observe(pipe)
         keys = CacheKeyHooks()
         keys.activate(self.cache)
-        self.look_up_key = partial(Hook("", around=keys.look_up_key), self.look_up_key)
-        from_req = self.insert_key
-        self.insert_key = partial(
-            Hook("", around=keys.insert_key), lambda _, *args: from_req(*args), RadixKey
-        )
+        self.look_up_key = partial(Hook("", around=keys.look_up_key), _req_radix_key)
+        self.insert_key = partial(Hook("", around=keys.insert_key), RadixKey.from_req.__func__, RadixKey)
 
     def checkpoint(self, req: Any, *, up_to: int) -> None:
         key = self.insert_key(req, req.full_untruncated_fill_ids[:up_to])
         self.insert_key(req, req.origin_input_ids)
-        self.timed_as_sglang(self.insert)(req, key)
-
-    def insert(self, req: Any, key: Any) -> None:
         done, req.kv.cache_inserted_len = req.kv.cache_inserted_len, len(key)
         self.cache.insert(InsertParams(key=key, value=req.slots[: len(key)].clone(), prev_prefix_len=done))
 
-    def serve(self, req: Any) -> tuple[float, float]:
-        """Microseconds in all, and outside SGLang's own calls."""
+    def serve(self, req: Any) -> float:
+        """Returns the processor time in microseconds."""
         req.slots = self.pool.alloc(TOKENS + OUTPUT)
-        self.sglang_s, began = 0.0, time.perf_counter()
-        self.match(MatchPrefixParams(key=self.look_up_key(self.cache, req, req.origin_input_ids)))
-        self.evict(EvictParams(num_tokens=TOKENS + OUTPUT))
-        self.prepared(req)
+        began = time.thread_time()
+        self.cache.match_prefix(
+            MatchPrefixParams(key=self.look_up_key(self.cache, req, req.origin_input_ids))
+        )
+        self.cache.evict(EvictParams(num_tokens=TOKENS + OUTPUT))
+        self.prepared([req])
         self.cache.checkpoint(req, up_to=TOKENS)
         self.cache.checkpoint(req, up_to=TOKENS + OUTPUT)
         self.ended(req)
-        took_s = time.perf_counter() - began
-        return took_s * 1e6, (took_s - self.sglang_s) * 1e6
+        return (time.thread_time() - began) * 1e6
+
+
+def _abandon() -> None:
+    raise SystemExit("a hook failed, so its cost cannot be measured")
 
 
 def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
@@ -134,24 +121,32 @@ def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
 
 def measure(metadata: RequestMetadata, page_size: int) -> None:
     publish(prepare_server_args(list(FLAGS)), role="test")
-    drivers = [CacheDriver(page_size, events) for events in (False, True, True, True)]
-    pipes = [TrackerPipe(ReplicaStarted(0, CacheContract("m", page_size), [], []), list) for _ in range(2)]
-    drivers[2].observe(pipes[0])
-    drivers[3].enforce(pipes[1])
+    drivers = [CacheDriver(page_size, kv_events=each) for each in (False, False, False, True)]
+    pipes = [TrackerPipe(ReplicaStarted(0, CacheContract("m", page_size), [], []), list) for _ in range(3)]
+    drivers[1].observe(pipes[0])
+    drivers[2].enforce(pipes[1])
+    drivers[3].observe(pipes[2])
     observed = RequestMetadata(
         metadata.labelled, metadata.lengths, metadata.context, metadata.received_us, metadata.endpoint
     )
-    arms = list(zip(drivers, [{}, {}, observed.to_params(), metadata.to_params()], strict=True))
-    time.sleep(3)  # The trackers start, so that their imports are not measured.
-    rng, rounds = random.Random(1), []
+    arms = list(
+        zip(drivers, [{}, observed.to_params(), metadata.to_params(), observed.to_params()], strict=True)
+    )
+    time.sleep(3)  # The trackers start, so that they are reading their pipes.
+    rng = random.Random(1)
+    times: list[list[float]] = [[] for _ in arms]
     for _ in range(ROUNDS):
         tokens = array("q", rng.choices(range(40_000), k=TOKENS + OUTPUT))
-        rounds.append([driver.serve(_request(tokens, params)) for driver, params in arms])
+        for arm in rng.sample(
+            range(len(arms)), len(arms)
+        ):  # The first to run finds the processor's caches cold.
+            driver, params = arms[arm]
+            times[arm].append(driver.serve(_request(tokens, params)))
         time.sleep(0.01)
     for pipe in pipes:
         pipe.close()
-    whole_us = [median(each[arm][0] for each in rounds) for arm in range(4)]
-    print(f"scheduler, page size {page_size}: no plugin {whole_us[0]:.0f} us, KV events {whole_us[1]:.0f} us")
-    for arm, mode in ((2, "observe"), (3, "enforce")):
-        added_us = median(each[arm][1] - each[1][1] for each in rounds)
-        print(f"  {mode}: {whole_us[arm]:.0f} us; {added_us:.0f} us beyond KV events (target: at most 150)")
+    plain_us, observe_us, enforce_us, events_us = map(median, times)
+    print(f"scheduler, page size {page_size}: no plugin {plain_us:.0f} us")
+    for mode, took_us in (("observe", observe_us), ("enforce", enforce_us)):
+        print(f"  {mode}: {took_us:.0f} us, {took_us / plain_us:.2f}x (target: at most 2x)")
+    print(f"  observe, by KV events: {events_us:.0f} us, {events_us / plain_us:.2f}x")

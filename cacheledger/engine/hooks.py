@@ -16,8 +16,6 @@ class Hook:
     before: Callable[..., object] | None = None
     after: Callable[..., object] | None = None
     result: Callable[..., object] | None = None
-    overrides: Callable[[], dict[str, Any]] | None = None
-    """Returns keyword arguments that override the caller's."""
     on_fault: Callable[[], object] | None = None
     around: Callable[..., object] | None = None
     """Replaces the call, and gets the original first. Its errors propagate, so that it can fail closed."""
@@ -29,8 +27,6 @@ class Hook:
             return self.around(original, *args, **kwargs)
         if self.before:
             self._guarded(self.before, args, kwargs)
-        if self.overrides:
-            kwargs |= self._guarded(self.overrides, (), {}) or {}
         value = original(*args, **kwargs)
         if self.after:
             self._guarded(self.after, args, kwargs)

@@ -4,6 +4,7 @@ They hold token ids and block hashes, so they go through a pipe and are never st
 run the same installation, so the format may change. Tokens are the bytes of an `array("q")`.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -46,13 +47,31 @@ class RequestAdmitted(_PipeMessage):
     """The first token whose log-probability was requested. Nothing is reused from there on."""
 
 
+class PageRanges(Struct, gc=False):
+    """Runs of consecutive page ids, each as its first id and the id after its last."""
+
+    ranges: list[tuple[int, int]]
+
+
+Pages = list[int] | PageRanges
+
+
+def page_ids(pages: Pages) -> Sequence[int]:
+    if isinstance(pages, list):
+        return pages
+    ids = array("q")
+    for first, stop in pages.ranges:
+        ids.extend(range(first, stop))
+    return ids
+
+
 class PagesStored(_PipeMessage):
     """A request put the pages that end at position `end` on the device."""
 
     at: int
     number: int
     end: int
-    pages: list[int]
+    pages: Pages
     output: bytes
 
 
@@ -60,13 +79,13 @@ class PagesCopied(_PipeMessage):
     """Existing pages were copied into a tier."""
 
     at: int
-    pages: list[int]
+    pages: Pages
     tier: Tier
 
 
 class PagesRemoved(_PipeMessage):
     at: int
-    pages: list[int]
+    pages: Pages
     tier: Tier
     displaced_by: int | None
     """The request that needed the room."""

@@ -1,31 +1,25 @@
-"""Translates SGLang's requests and KV events into messages for the tracker.
+"""Translates SGLang's requests and its cache's changes into messages for the tracker.
 
-SGLang's KV events do not say whose insert caused them. So they are taken just before and just after each
-insert, and kept for the operator's own publisher where there is one.
+A change does not say whose insert caused it. So changes are taken just before and just after each insert.
 """
 
 import time
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from cacheledger.core.events import EvictionCause, Tier
+from cacheledger.core.events import EvictionCause
 from cacheledger.engine.messages import CacheCleared, PagesCopied, PagesRemoved, PagesStored
 from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM, SAMPLE_PARAM
 from cacheledger.engine.scheduler.reporter import ReplicaReporter
-
-_TIERS: dict[str | None, Tier] = {None: "device", "GPU": "device", "CPU_PINNED": "host"}
+from sglang_hooks.scheduler.cache_changes import CacheChange, ChangeSource
 
 
 class CacheEventTranslator:
-    def __init__(
-        self, reporter: ReplicaReporter, take_events: Callable[[], list[Any]], *, published: bool
-    ) -> None:
-        """`published` says that the operator's publisher wants the events too."""
+    def __init__(self, reporter: ReplicaReporter, source: ChangeSource) -> None:
         self._reporter = reporter
-        self._take_events = take_events
-        self._for_operator: list[Any] | None = [] if published else None
+        self._source = source
 
     def on_batch_prepared(self, reqs: Sequence[Any]) -> None:
         """Admits each request once, however often it is chunked or retracted.
@@ -43,21 +37,14 @@ class CacheEventTranslator:
             self._admit(req, None)  # On a decode node. Its prefill node has counted the look-up.
 
     def after_insert(self, req: Any, **_: Any) -> None:
-        stored, others = [], []
-        for event in self._take():
-            if type(event).__name__ == "BlockStored" and _tier(event) == "device":
-                stored.append(event.block_hashes)
-            else:
-                others.append(event)
-        if stored:
-            pages = stored[0] if len(stored) == 1 else list(chain.from_iterable(stored))
-            end = req.kv.cache_inserted_len
+        for change in self._source.take(req.kv.cache_inserted_len):
+            if (end := change.end) is None:
+                self._report(change, None, "pressure")
+                continue
             # A bigram key reaches one token beyond its last position.
             output = _token_bytes(req.output_ids) if end >= len(req.origin_input_ids) else b""
             at = self._reporter.clock.now_ms()
-            self._reporter.send(PagesStored(at, req.cacheledger_number, end, pages, output))
-        if others:
-            self._translate(others, None, "pressure")
+            self._reporter.send(PagesStored(at, req.cacheledger_number, end, change.pages, output))
 
     def on_request_ended(self, req: Any) -> None:
         """A request that ends in the queue never looked anything up, and is not reported."""
@@ -72,22 +59,9 @@ class CacheEventTranslator:
         self._reporter.finish(req.cacheledger_number, output, first_token_at_us, aborted)
 
     def drain(self, displaced_by: int | None = None, cause: EvictionCause = "pressure") -> None:
-        """Reports the pending events. `displaced_by` is the number of the request that needed room."""
-        if events := self._take():
-            self._translate(events, displaced_by, cause)
-
-    def take_for_operator(self) -> list[Any]:
-        """Every event since the last call, in SGLang's order and unchanged."""
-        if not self._for_operator:
-            return []
-        events, self._for_operator = self._for_operator, []
-        return events
-
-    def _take(self) -> list[Any]:
-        events = self._take_events()
-        if self._for_operator is not None:
-            self._for_operator += events
-        return events
+        """Reports the pending changes. `displaced_by` is the number of the request that needed room."""
+        for change in self._source.take():
+            self._report(change, displaced_by, cause)
 
     def _admit(self, req: Any, cached: tuple[int, int, int] | None) -> None:
         params = req.sampling_params.custom_params or {}
@@ -105,15 +79,14 @@ class CacheEventTranslator:
             scored_from=req.logprob_start_len if scored else None,
         )
 
-    def _translate(self, events: list[Any], displaced_by: int | None, cause: EvictionCause) -> None:
+    def _report(self, change: CacheChange, displaced_by: int | None, cause: EvictionCause) -> None:
         send, at = self._reporter.send, self._reporter.clock.now_ms()
-        for event in events:
-            kind = type(event).__name__
-            if kind == "BlockStored":
-                send(PagesCopied(at, event.block_hashes, _tier(event)))
-            elif kind == "BlockRemoved":
-                send(PagesRemoved(at, event.block_hashes, _tier(event), displaced_by, cause))
-            elif kind == "AllBlocksCleared":
+        match change.kind:
+            case "stored":
+                send(PagesCopied(at, change.pages, change.tier))
+            case "removed":
+                send(PagesRemoved(at, change.pages, change.tier, displaced_by, cause))
+            case "cleared":
                 send(CacheCleared(at))
 
 
@@ -128,10 +101,6 @@ def waiting_requests(scheduler: Any) -> Iterator[tuple[str, str]]:
 
 def _is_admitted(req: Any) -> bool:
     return hasattr(req, "cacheledger_number")
-
-
-def _tier(event: Any) -> Tier:
-    return _TIERS.get(getattr(event.medium, "value", event.medium), "storage")
 
 
 def _token_bytes(tokens: Any) -> bytes:

@@ -15,9 +15,12 @@ from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
 from cacheledger.engine.startup import is_enforcing
 from sglang_hooks.rpc import from_rpc_request, is_our_rpc_request, to_rpc_request
+from sglang_hooks.scheduler.cache_changes import ChangeSource
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator, waiting_requests
 from sglang_hooks.scheduler.contract import describe_replica
 from sglang_hooks.scheduler.eviction import evict_prefix
+from sglang_hooks.scheduler.kv_events import KvEventReader, needs_kv_events
+from sglang_hooks.scheduler.tree_changes import TreeWatcher
 
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"
 _BATCH = "sglang.srt.managers.schedule_batch.ScheduleBatch"
@@ -42,13 +45,14 @@ class SchedulerHooks:
         self._scheduler: Any = None
         self._reporting: _ReportingRank | None = None
         self._polled_pipe: int | None = None
+        self._reads_kv_events = False
 
     def hooks(self) -> list[Hook]:
         counted = partial(Hook, on_fault=self._count_fault)
         return [
             Hook(
-                "sglang.srt.mem_cache.kv_cache_builder.build_kv_cache",
-                overrides=_record_kv_events,
+                "sglang.srt.mem_cache.registry.create_tree_cache",
+                before=self._before_cache_is_built,
                 at_startup=True,
             ),
             Hook(f"{_SCHEDULER}.get_init_info", before=self._on_ready, at_startup=True),
@@ -72,6 +76,11 @@ class SchedulerHooks:
         if self._reporting:
             self._reporting.translator.drain(cause=cause)
 
+    def _before_cache_is_built(self, build: Any) -> None:
+        """Turns KV events on where we need them, whether or not the operator publishes them."""
+        self._reads_kv_events = _is_reporting_rank() and needs_kv_events(build)
+        build.params.enable_kv_cache_events |= self._reads_kv_events
+
     def _on_ready(self, scheduler: Any) -> None:
         """Runs after SGLang's own start-up probes of the cache, and before the first request."""
         if self._scheduler:
@@ -92,8 +101,7 @@ class SchedulerHooks:
         if is_enforcing():
             pipe.wait_until_ready()
         reporter = ReplicaReporter(pipe.send, replica, partial(waiting_requests, scheduler))
-        published = scheduler.kv_events_publisher.enable_kv_cache_events
-        translator = CacheEventTranslator(reporter, cache.take_events, published=published)
+        translator = CacheEventTranslator(reporter, self._follow_cache(scheduler))
         self._reporting = _ReportingRank(pipe, reporter, translator)
         # Hooked on the instance, so that it works for whichever class of cache this server was given.
         insert_hook = Hook(
@@ -103,9 +111,18 @@ class SchedulerHooks:
             on_fault=self._count_fault,
         )
         cache.checkpoint = partial(insert_hook, cache.checkpoint)
-        cache.take_events = translator.take_for_operator
         atexit.register(pipe.close)
         log.info("cacheledger: recording replica %d", replica)
+
+    def _follow_cache(self, scheduler: Any) -> ChangeSource:
+        cache = scheduler.tree_cache
+        if not self._reads_kv_events:
+            return TreeWatcher(cache, self._count_fault)
+        reader = KvEventReader(
+            cache.take_events, published=scheduler.kv_events_publisher.enable_kv_cache_events
+        )
+        cache.take_events = reader.take_for_operator
+        return reader
 
     def _add_evict_commands(
         self, _receiver: Any, _received: Any, local_reqs: list[Any] | None = None
@@ -176,8 +193,3 @@ def _is_reporting_rank() -> bool:
     from sglang.srt.disaggregation.kv_events import is_kv_publisher_rank
 
     return bool(is_kv_publisher_rank("as if configured"))
-
-
-def _record_kv_events() -> dict[str, Any]:
-    """Makes the cache record its events, whether or not the operator publishes them."""
-    return {"enable_kv_cache_events": True} if _is_reporting_rank() else {}

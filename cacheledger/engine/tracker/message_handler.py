@@ -29,6 +29,7 @@ from cacheledger.engine.messages import (
     ReplicaStarted,
     RequestAdmitted,
     RequestFinished,
+    page_ids,
 )
 from cacheledger.engine.request_metadata import RequestMetadata
 from cacheledger.engine.tracker.cache_tracker import CacheTracker
@@ -144,11 +145,11 @@ class MessageHandler:
             case PagesStored():
                 self._store(message)
             case PagesCopied(at, pages, tier):
-                self._tracker.copy(pages, tier, at)
+                self._tracker.copy(page_ids(pages), tier, at)
             case PagesRemoved(at, pages, tier, displaced_by, cause):
                 scheduled = None if displaced_by is None else self._scheduled.get(displaced_by)
                 by = scheduled.opened.request.labelled.caller.entity if scheduled else None
-                self._tracker.evict(pages, at, tier, cause, by)
+                self._tracker.evict(page_ids(pages), at, tier, cause, by)
             case CacheCleared(at):
                 self._tracker.flush(at)
                 self._sweeper.on_flushed()
@@ -225,8 +226,9 @@ class MessageHandler:
                     array("q", message.output), scheduled.opened.metadata.forks, len(key.elements)
                 )
                 key = key._replace(elements=key.elements + output)
-            start = message.end - len(message.pages) * self._tracker.page_size
-            self._tracker.store(scheduled.opened.request, key, start, message.pages, message.at)
+            pages = page_ids(message.pages)
+            start = message.end - len(pages) * self._tracker.page_size
+            self._tracker.store(scheduled.opened.request, key, start, pages, message.at)
             self._sweeper.on_stored(scheduled.opened.request)
 
     def _finish(self, message: RequestFinished) -> None:

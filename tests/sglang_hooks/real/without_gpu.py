@@ -11,6 +11,8 @@ import msgspec
 import sglang
 from sglang.srt.disaggregation import kv_events
 from sglang.srt.disaggregation.kv_events import AllBlocksCleared, BlockRemoved, BlockStored, StorageMedium
+from sglang.srt.runtime_context import publish
+from sglang.srt.server_args import ServerArgs
 
 from cacheledger.core.context import Context, ContextResult
 from cacheledger.core.events import CacheContract
@@ -21,7 +23,8 @@ from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.settings import read_settings
 from cacheledger.engine.tracker.message_handler import SAMPLES_WAIT_MS, MessageHandler
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator
-from sglang_hooks.scheduler.hooks import _record_kv_events
+from sglang_hooks.scheduler.hooks import SchedulerHooks
+from sglang_hooks.scheduler.kv_events import KvEventReader
 
 PAGE = 16
 TOOL_CALL = 9
@@ -34,7 +37,9 @@ class Replica:
         self.events, self.queue = [], []
         started = ReplicaStarted(0, CacheContract("m", PAGE), [], [TOOL_CALL])
         self.handler = MessageHandler(started, settings.keys, os.urandom(8).hex(), self.events.append)
-        self.translator = CacheEventTranslator(ReplicaReporter(self.send), self.take, published=False)
+        self.translator = CacheEventTranslator(
+            ReplicaReporter(self.send), KvEventReader(self.take, published=False)
+        )
 
     def send(self, message):
         for each in decode_messages(bytearray(encode_message(message))):
@@ -151,19 +156,23 @@ def samples_never_sent():
 
 
 def recording_ranks():
+    publish(ServerArgs(model_path="dummy", device="cpu"), role="scheduler")
     recording = []
     for rank in range(3):
         kv_events.get_parallel = lambda rank=rank: SimpleNamespace(
             pp_rank=0, attn_tp_rank=rank, attn_cp_rank=0
         )
-        recording.append(bool(_record_kv_events()))
+        params = SimpleNamespace(enable_kv_cache_events=False)
+        SchedulerHooks(list)._before_cache_is_built(
+            SimpleNamespace(params=params, enable_hierarchical_cache=True)
+        )
+        recording.append(params.enable_kv_cache_events)
     return recording
 
 
 def load_into_another_sglang():
     from sglang.srt.managers.scheduler_components.request_retirer import RequestRetirer
     from sglang.srt.plugins import load_plugins
-    from sglang.srt.server_args import ServerArgs
 
     sglang.__version__ = "9.9.9"
     del RequestRetirer.abandon

@@ -26,12 +26,19 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.parametrize("backend", ["rust", "python"])
-@pytest.mark.parametrize("tree", ["plain 1", "plain 4", "window 1", "recurrent 1"])
+@pytest.mark.parametrize("tree", ["plain 1", "plain 4", "bigram 1", "bigram 4", "window 1", "recurrent 1"])
 def test_watching_the_tree_gives_the_same_ledger_as_its_kv_events(results, backend, tree):
     counts = results["counts"][f"{backend} {tree}"]
     assert all(counts.get(kind, 0) >= 5 for kind in ("Store", "Exposure", "pressure", "purge", "flush")), (
         counts
     )
+
+
+def test_kv_events_are_turned_on_only_where_the_tree_cannot_be_watched(results):
+    assert [cache for cache, needed in results["needed"].items() if needed] == [
+        "only window layers",
+        "host tier",
+    ]
 
 
 def test_state_that_leaves_by_an_unwatched_way_is_counted_as_a_loss_once(results):

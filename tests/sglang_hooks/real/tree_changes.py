@@ -8,6 +8,7 @@ import random
 import sys
 from array import array
 from collections import Counter
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -34,7 +35,7 @@ from cacheledger.engine.settings import read_settings
 from cacheledger.engine.tracker.message_handler import MessageHandler
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator
 from sglang_hooks.scheduler.eviction import evict_prefix
-from sglang_hooks.scheduler.kv_events import KvEventReader
+from sglang_hooks.scheduler.kv_events import KvEventReader, needs_kv_events
 from sglang_hooks.scheduler.tree_changes import TreeWatcher
 from tests.support.clock import FakeClock
 
@@ -68,6 +69,7 @@ def new_cache(kind, page, backend):
         allocator.state = requests.state
     params = CacheInitParams(False, requests, allocator, page, enable_kv_cache_events=True)
     params.tree_slots, params.tree_core_backend, params.sliding_window_size = tuple(slots), backend, 4
+    params.is_eagle = kind == "bigram"
     cache = UnifiedRadixCache(params)
     assert type(cache.tree_core).__name__.startswith("Rust") == (backend == "rust")
     cache.take_events()
@@ -77,9 +79,9 @@ def new_cache(kind, page, backend):
 class Follower:
     """A translator and a tracker behind one source of changes."""
 
-    def __init__(self, source, page, clock):
+    def __init__(self, source, cache, clock):
         self.events = []
-        started = ReplicaStarted(0, CacheContract("m", page), [], [])
+        started = ReplicaStarted(0, CacheContract("m", cache.page_size), [], [], cache.tree_core.is_eagle)
         self.handler = MessageHandler(started, settings.keys, "0" * 32, self.events.append)
         self.translator = CacheEventTranslator(ReplicaReporter(self.send, clock=clock), source)
 
@@ -93,10 +95,18 @@ class Traffic:
 
     def __init__(self, kind, page, backend, seed):
         self.rng, self.cache, self.clock = random.Random(seed), new_cache(kind, page, backend), FakeClock()
-        self.faults, self.running, self.seen = [], [], []
+        self.faults, self.running, self.seen, self.kv_events = [], [], [], []
         self.watcher = TreeWatcher(self.cache, lambda: self.faults.append("fault"))
-        oracle = KvEventReader(self.cache.take_events, published=False)
-        self.followers = [Follower(source, page, self.clock) for source in (self.watcher, oracle)]
+        oracle = self.oracle = KvEventReader(self.take_kv_events, published=True)
+        self.followers = [Follower(source, self.cache, self.clock) for source in (self.watcher, oracle)]
+
+    def take_kv_events(self):
+        events = self.cache.take_events()
+        self.kv_events += deepcopy(events)
+        return events
+
+    def key(self, tokens, salt):
+        return RadixKey(tokens, cache_salt=salt, is_bigram=self.cache.tree_core.is_eagle)
 
     def tell(self, method, *args, **kwargs):
         for follower in self.followers:
@@ -108,7 +118,7 @@ class Traffic:
     def admit(self):
         rng, cache = self.rng, self.cache
         prompt, salt = self.tokens(rng.randint(2, 8)), rng.choice([None, None, "salt"])
-        match = cache.match_prefix(MatchPrefixParams(key=RadixKey(prompt[:-1], cache_salt=salt)))
+        match = cache.match_prefix(MatchPrefixParams(key=self.key(prompt[:-1], salt)))
         lock = cache.lock(match.last_device_node)
         if rng.random() < 0.3:
             self.make_room()
@@ -144,7 +154,7 @@ class Traffic:
         req, cache = self.rng.choice(self.running), self.cache
         tokens = req.origin_input_ids + req.output_ids
         req.computed += self.rng.randint(1, 20)
-        key = RadixKey(tokens[: req.computed], cache_salt=req.cache_salt).page_aligned(cache.page_size)
+        key = self.key(tokens[: req.computed], req.cache_salt).page_aligned(cache.page_size)
         if len(key):
             self.tell("before_insert", req)
             params = InsertParams(key=key, value=cache.token_to_kv_pool_allocator.alloc(len(key)))
@@ -202,6 +212,7 @@ class Traffic:
         self.tell("drain")
         watched, oracle = (follower.events for follower in self.followers)
         assert not self.faults
+        assert self.oracle.take_for_operator() == self.kv_events
         for ours, theirs in zip(watched, oracle, strict=True):
             assert ours == theirs, (ours, theirs)
         stored, evicted = (
@@ -224,12 +235,31 @@ def faults_after_an_unwatched_eviction():
     return len(traffic.faults)
 
 
+def kv_events_are_needed(**differences):
+    build = {"enable_hierarchical_cache": False, "is_hybrid_swa": False, "full_tokens_per_layer": None}
+    return needs_kv_events(SimpleNamespace(**build | differences))
+
+
 publish(ServerArgs(model_path="dummy", device="cpu"), role="scheduler")
 counts = {
     f"{backend} {kind} {page}": sum(
         (Traffic(kind, page, backend, seed).run() for seed in range(SEEDS)), Counter()
     )
     for backend in ("rust", "python")
-    for kind, page in (("plain", 1), ("plain", 4), ("window", 1), ("recurrent", 1))
+    for kind, page in (
+        ("plain", 1),
+        ("plain", 4),
+        ("bigram", 1),
+        ("bigram", 4),
+        ("window", 1),
+        ("recurrent", 1),
+    )
 }
-Path(sys.argv[1]).write_text(json.dumps({"counts": counts, "faults": faults_after_an_unwatched_eviction()}))
+needed = {
+    "default": kv_events_are_needed(),
+    "some window layers": kv_events_are_needed(is_hybrid_swa=True, full_tokens_per_layer=64),
+    "only window layers": kv_events_are_needed(is_hybrid_swa=True, full_tokens_per_layer=0),
+    "host tier": kv_events_are_needed(enable_hierarchical_cache=True),
+}
+results = {"counts": counts, "faults": faults_after_an_unwatched_eviction(), "needed": needed}
+Path(sys.argv[1]).write_text(json.dumps(results))

@@ -17,6 +17,8 @@ from ledger.services.controls.acknowledgements import (
     least_advanced_state,
 )
 from ledger.services.controls.actions import (
+    ApiKeyCreated,
+    ApiKeyRevoked,
     LoggedTarget,
     PublicPromptApproved,
     PublicPromptRemoved,
@@ -93,6 +95,7 @@ _RECEIPT = (
     ),
 )
 _PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)
+_KEY_ACTIONS = (ApiKeyCreated, ApiKeyRevoked)
 _SEEN_SQL = {
     "entity": "FROM segments WHERE $name IN (entity, owner)",
     "project": "FROM hits WHERE project = $name",
@@ -169,6 +172,11 @@ def control(reader: LedgerReader, entry: int) -> Report:
     elif isinstance(action, _PROMPT_ACTIONS):
         title = "Approval" if isinstance(action, PublicPromptApproved) else "Removal"
         row["target"] = f"public prompt {action.name}"
+    elif isinstance(action, ApiKeyCreated):
+        title, row["reason"] = "API key", None
+        row["target"] = f"gateway {action.gateway}" if action.gateway else row["target"]
+    elif isinstance(action, ApiKeyRevoked):
+        title, row["target"] = "Revocation", f"API key {action.key}"
     else:
         title = "Switch" if isinstance(action, ReusePaused) else "Resumption"
     rows = [
@@ -199,7 +207,11 @@ class _ControlRows:
     def is_visible(self, recorded: RecordedAction[Any]) -> bool:
         """Whether the viewer may see it. A control with no entity is shown if it can affect the viewer."""
         limit, target = self._reader.viewer.entities, recorded.act.aim
-        if limit is None or target.entity is not None or isinstance(recorded.act, _PROMPT_ACTIONS):
+        if (
+            limit is None
+            or target.entity is not None
+            or isinstance(recorded.act, _PROMPT_ACTIONS + _KEY_ACTIONS)
+        ):
             return limit is None or target.entity in limit
         if target.project and not self._reader.rows(f"{_SEEN_SQL['project']} LIMIT 1", name=target.project):
             return False
@@ -240,6 +252,12 @@ class _ControlRows:
             yield f"{closed.author} abandoned this purge. What was not evicted can be reached again."
         if isinstance(recorded.act, _PROMPT_ACTIONS):
             yield from self._public_prompt_notes(recorded, progress)
+        elif isinstance(recorded.act, _KEY_ACTIONS):
+            if revocation := self.history.revoked_keys.get(recorded.entry):
+                yield f"{revocation.author} revoked this key, in admin entry {revocation.entry}."
+            if any(each.state == "not_enforcing" for each in progress):
+                yield "An engine that only observes applies this too, but does not acknowledge it."
+            return
         elif any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes does none of this. A restart empties its memory."
         if any(each.unobserved and each.state in WAITING_STATES for each in progress):

@@ -54,6 +54,8 @@ _SENTENCES = {
     "erasure": "An erasure was requested for {aim}.",
     "link_destroyed": "Erasure {erasure} destroyed the link of {aim}.",
     "erasure_receipt": "The receipt of erasure {erasure} was issued.",
+    "api_key": "An API key was created for {aim}.",
+    "api_key_revoked": "API key {key} was revoked, for {aim}.",
     "restored": "The ledger was restored from a backup.",
     "act_lost": "The admin action with this index was recorded after the backup, and was lost.",
     "checkpoints_deposited": "Checkpoints were deposited at {place}.",
@@ -104,6 +106,8 @@ def describe_entry(entry: dict[str, Any], names: dict[str, str]) -> str:
         facts["outcome"] = facts["outcome"].replace("_", " ")
     if "aim" in event:
         facts["aim"] = describe_target(msgspec.convert(event["aim"], LoggedTarget), names)
+    if "gateway" in event:
+        facts["aim"] = f"the gateway {event['gateway']}"
     cached = facts.get("cached_tokens")
     facts["cached_tokens"] = "an unknown number" if cached is None else f"{cached:,}"
     found = [_describe_finding(each) for each in entry.get("verdict", {}).get("findings", ())]

@@ -1,4 +1,4 @@
-"""The journal: a file outside the database that tells a restore what was erased after its backup.
+"""The journal: a file outside the database that tells a restore what was erased or revoked after its backup.
 
 A journal only grows, so the copies from several hosts can be merged.
 """
@@ -20,6 +20,7 @@ from cacheledger.core.events import Count, Instant
 from cacheledger.core.restores import Restored
 from cacheledger.files import read_bytes, write_private
 from ledger.ledger import Ledger
+from ledger.services.controls.actions import ApiKeyRevoked
 from ledger.store import admin_log, checkpoints, vault
 
 POLL_EVERY_S = 1.0
@@ -41,6 +42,8 @@ class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
 
     They are kept apart because one database, such as a rehearsal's, does not know what another erased.
     """
+    revoked_keys: frozenset[str] = frozenset()
+    """The digests of the API keys that were revoked."""
 
     def last_seen_at(self, restored_at: int) -> int:
         return self.restores.get(restored_at, 0) if restored_at else self.kept_at
@@ -59,10 +62,11 @@ def update_journal(ledger: Ledger) -> None:
         name = checkpoints.ledger_name(connection)
         size, tombstones = admin_log.size(connection), vault.tombstones(connection)
         restored = restored_at(connection)
+        revoked = frozenset(each.act.digest for each in admin_log.read(connection, ApiKeyRevoked))
     if restored:
-        current = Journal(name, 0, size, tombstones, {restored: at})
+        current = Journal(name, 0, size, tombstones, {restored: at}, revoked)
     else:
-        current = Journal(name, at, size, tombstones)
+        current = Journal(name, at, size, tombstones, {}, revoked)
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with FileLock(folder / ".lock"):
@@ -123,4 +127,5 @@ def _merge_journals(journals: list[Journal]) -> Journal:
         max(each.acts for each in journals),
         frozenset(tombstone for each in journals for tombstone in each.tombstones),
         dict(sorted(pair for each in journals for pair in each.restores.items())),
+        frozenset(digest for each in journals for digest in each.revoked_keys),
     )

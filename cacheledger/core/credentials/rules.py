@@ -10,6 +10,7 @@ from detect_secrets.plugins.base import RegexBasedDetector
 from detect_secrets.plugins.jwt import JwtTokenDetector
 from detect_secrets.plugins.keyword import DENYLIST
 
+from cacheledger.core.api_keys import KEY_PATTERN
 from cacheledger.core.credentials.references import EMBEDDED_REFERENCES, is_reference
 
 
@@ -76,6 +77,7 @@ _NAMES = "|".join((*DENYLIST, "api-key", "secret_?(?:access_?)?key", "(?:access|
 _QUOTE = r"""(?:\\?["'])?"""
 _VALUE = r"""([^\s"'`\\,;()\[\]{}<>]{8,}[(\[]?)"""
 _EXTRA_RULES = (
+    CredentialRule("cacheledger", KEY_PATTERN),
     CredentialRule("anthropic", r"\bsk-ant-[a-z]+[0-9]{2}-[\w-]{40}"),
     CredentialRule("openai", r"\bsk-(?:proj|svcacct|admin)-[\w-]{40}"),
     CredentialRule("hugging_face", r"\bhf_[A-Za-z0-9]{34}\b"),

@@ -150,6 +150,10 @@ def _refusal(policy: Policy, restrictions: tuple[SegmentRestriction, ...]) -> st
         if each.cause == "no_context" and policy.enforcement.unlabelled == "refuse":
             return "policy refuses a request that has no valid context"
         if each.cause == "residency" and policy.enforcement.residency == "refuse" and policy.jurisdictions:
+            if each.owner not in policy.entities:
+                return f"the policy does not list the entity {each.owner!r}; add it under [entities]"
+            if policy.entity_place(each.owner) is None:
+                return f"the policy gives the entity {each.owner!r} no jurisdiction"
             return f"policy does not let {each.sensitivity} data of {each.owner} be on this engine"
     return None
 

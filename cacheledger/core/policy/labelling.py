@@ -19,6 +19,7 @@ from cacheledger.core.scopes import (
     intersect_scopes,
     missing_ids,
     nearest_scope,
+    required_ids,
     scope_allows,
 )
 
@@ -56,9 +57,18 @@ class _SpanLabels(NamedTuple):
 
 
 def label_prompt(
-    policy: Policy, context: Context | None, spans: Iterable[Span], key: Key, api_key: str | None = None
+    policy: Policy,
+    context: Context | None,
+    spans: Iterable[Span],
+    key: Key,
+    api_key: str | None = None,
+    *,
+    per_user_conversations: bool = False,
 ) -> LabelledPrompt:
-    """Along the prompt, scope narrows, sensitivity rises and lifetime shortens. The output inherits all."""
+    """Along the prompt, scope narrows, sensitivity rises and lifetime shortens. The output inherits all.
+
+    With `per_user_conversations`, a scope that needs the conversation also needs the user, if there is one.
+    """
     entity = context.entity if context else None
 
     def optional_pseudonym(kind: PseudonymKind, owner: str | None, outside_id: str | None) -> str | None:
@@ -85,6 +95,8 @@ def label_prompt(
         sensitivity = higher_sensitivity(sensitivity, own.sensitivity)
         widest = intersect_scopes(widest, widest_scope(policy, sensitivity))
         declared = intersect_scopes(intersect_scopes(declared, own.scope), widest)
+        if per_user_conversations and identity.user and "conversation" in required_ids(declared):
+            declared = intersect_scopes(declared, "user")
         if (declared, widest) not in resolved:
             resolved[declared, widest] = _resolve_missing_ids(policy, declared, widest, identity)
         scope, missing = resolved[declared, widest]

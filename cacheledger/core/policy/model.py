@@ -120,6 +120,47 @@ class ProviderPolicy(PolicyTable, frozen=True, kw_only=True):
     """How long the provider caches a prompt, unless the record gives a longer time."""
 
 
+class IdentityFields(PolicyTable, frozen=True, kw_only=True):
+    """The headers or claims that hold each id. Of several, the first that gives a value counts."""
+
+    entity: tuple[Name, ...] | None = None
+    project: tuple[Name, ...] | None = None
+    user: tuple[Name, ...] | None = None
+    conversation: tuple[Name, ...] | None = None
+
+
+class Team(PolicyTable, frozen=True, kw_only=True):
+    """Where one of a gateway's or an issuer's teams belongs."""
+
+    entity: Name
+    project: Name | None = None
+
+
+class IdentitySource(PolicyTable, frozen=True, kw_only=True):
+    """A party that is trusted to name callers."""
+
+    entity: Name | None = None
+    """The entity of all its callers."""
+    project: Name | None = None
+    """The project of a caller for whom nothing else gives one."""
+    teams: dict[Name, Team] = {}
+    """By the value of the entity's header or claim. With no teams, that value is the entity's id."""
+
+
+class GatewayPolicy(IdentitySource, frozen=True, kw_only=True):
+    preset: Literal["litellm", "open-webui", "envoy-ai-gateway"] | None = None
+    headers: IdentityFields = IdentityFields()
+
+
+class IssuerPolicy(IdentitySource, frozen=True, kw_only=True):
+    """An issuer of JWTs, such as the company's identity provider."""
+
+    issuer: Name
+    audience: Name
+    jwks_url: Annotated[str, Meta(min_length=1, max_length=2048)]
+    claims: IdentityFields = IdentityFields()
+
+
 class Permission(PolicyTable, frozen=True, kw_only=True):
     """Allows data of the listed sensitivities to go in one direction. Both dates are inclusive, in UTC."""
 
@@ -154,6 +195,8 @@ class Policy(PolicyTable, frozen=True, kw_only=True):
     finding_limits: tuple[FindingLimit, ...] = ()
     contracts: dict[Name, dict[Name, Any]] = {}
     """For each route, the expected values of fields of its cache contract."""
+    gateways: dict[Name, GatewayPolicy] = {}
+    issuers: dict[Name, IssuerPolicy] = {}
 
     def entity_place(self, entity: str | None) -> str | None:
         """Returns the entity's jurisdiction, or None if it is not known."""

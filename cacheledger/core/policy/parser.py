@@ -1,5 +1,6 @@
 """Parses a policy from TOML. Every error names the file, the key and the cause."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from datetime import date, datetime
@@ -12,12 +13,16 @@ from msgspec import inspect
 from cacheledger.core.contracts import CONTRACT_FIELDS
 from cacheledger.core.errors import BadInput
 from cacheledger.core.policy.contract_values import is_valid_declaration
-from cacheledger.core.policy.model import Policy
+from cacheledger.core.policy.gateway_presets import gateway_headers
+from cacheledger.core.policy.model import IdentityFields, IdentitySource, Policy
 from cacheledger.core.policy.verdicts import FindingCode
 from cacheledger.core.times import END_OF_TIME_MS, to_ms
 from cacheledger.core.toml import lowercase_keys, parse_toml
 
 MAX_POLICY_BYTES = 512 * 1024
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_JWKS_URL = re.compile(r"(https://[^\s/@]+|http://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?)(/[!-~]*)?")
 
 
 def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
@@ -31,6 +36,7 @@ def parse_policy(text: str, source: str = "policy") -> tuple[Policy, int]:
         _check_references(policy)
         _check_limits(policy)
         _check_contracts(policy)
+        _check_identity_sources(policy)
     except (msgspec.ValidationError, BadInput) as error:
         raise BadInput(f"{source}: {error}") from None
     return policy, effective
@@ -165,6 +171,34 @@ def _check_references(policy: Policy) -> None:
             if permission.id in ids:
                 raise BadInput(f"{path}.id: {permission.id!r} is used twice")
             ids.add(permission.id)
+
+
+def _check_identity_sources(policy: Policy) -> None:
+    for name, gateway in policy.gateways.items():
+        _check_entity_source(policy, gateway, gateway_headers(gateway), f"gateways.{name}", "headers")
+        for field, headers in msgspec.structs.asdict(gateway.headers).items():
+            for header in headers or ():
+                if not _HEADER_NAME.fullmatch(header):
+                    raise BadInput(f"gateways.{name}.headers.{field}: {header!r} is not a header's name")
+    for name, issuer in policy.issuers.items():
+        _check_entity_source(policy, issuer, issuer.claims, f"issuers.{name}", "claims")
+        if not _JWKS_URL.fullmatch(issuer.jwks_url):
+            raise BadInput(f"issuers.{name}.jwks_url: should be an https:// URL, or http:// on localhost")
+    for name, count in Counter(each.issuer for each in policy.issuers.values()).items():
+        if count > 1:
+            raise BadInput(f"issuers: the issuer {name!r} is listed twice")
+
+
+def _check_entity_source(
+    policy: Policy, source: IdentitySource, fields: IdentityFields, path: str, table: str
+) -> None:
+    if source.entity and source.teams:
+        raise BadInput(f"{path}: give entity, for all of its callers, or teams, but not both")
+    if not source.entity and not fields.entity:
+        raise BadInput(f"{path}: nothing names the entity; give entity or {table}.entity")
+    _require_known(source.entity, policy.entities, f"{path}.entity", "listed under [entities]")
+    for name, team in source.teams.items():
+        _require_known(team.entity, policy.entities, f"{path}.teams.{name}.entity", "listed under [entities]")
 
 
 def _check_limits(policy: Policy) -> None:

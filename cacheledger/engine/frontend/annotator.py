@@ -12,7 +12,6 @@ from cacheledger.core.context import (
     LABELS_HEADER,
     ContextResult,
     Label,
-    read_context,
     read_labels,
 )
 from cacheledger.core.errors import BadInput
@@ -23,6 +22,7 @@ from cacheledger.core.policy.model import Policy
 from cacheledger.core.router_headers import resolve_aliases
 from cacheledger.engine.faults import log_fault
 from cacheledger.engine.frontend.content_parts import Json
+from cacheledger.engine.frontend.identity.identifier import CallerIdentifier
 from cacheledger.engine.frontend.policy_file import PolicyFile
 from cacheledger.engine.frontend.segmenter import (
     RequestLabels,
@@ -102,6 +102,16 @@ class Annotator:
         self._vocabulary = vocabulary
         self._signed_policy = signed or SignedPolicy()
         self._policy_file = PolicyFile(settings.policy_file)
+        self.identifier = CallerIdentifier(settings)
+
+    def prepare(self, now: int) -> None:
+        """Parses new controls and starts fetching JWT issuers' keys, so that no request has to."""
+        self.identifier.prepare(self._policy_at(now), self._signed_policy.last_controls)
+
+    def valid_credential(self, headers: Mapping[str, str], now: int) -> str | None:
+        """Returns the request's API key or JWT, if it has a valid one."""
+        controls = self._signed_policy.last_controls
+        return self.identifier.valid_credential(headers, self._policy_at(now), controls, now)
 
     def read_call(
         self, endpoint: str | None, headers: Mapping[str, str], body: Json, now_us: int
@@ -111,14 +121,9 @@ class Annotator:
         call = HttpCall(now_us, endpoint, body, trace_id=trace[1] if trace else None)
         call.header_ids = _read_header_ids(headers)
         try:
-            headers = resolve_aliases(headers)
-            call.labels = read_labels(headers.get(LABELS_HEADER.lower()))
-            call.identity = read_context(
-                headers.get(CONTEXT_HEADER.lower()),
-                self._settings.keys.context_verifiers,
-                now_us // 1000,
-                trusted_gateway=self._settings.trusted_gateway,
-            )
+            call.labels = read_labels(resolve_aliases(headers).get(LABELS_HEADER.lower()))
+            now, controls = now_us // 1000, self._signed_policy.last_controls
+            call.identity = self.identifier.identify(headers, body, self._policy_at(now), controls, now)
         except BadInput as error:
             log_fault(f"a request's {CONTEXT_HEADER} or {LABELS_HEADER}", error)
             call.identity, call.header_error = ContextResult(None, "invalid"), str(error)
@@ -126,9 +131,7 @@ class Annotator:
 
     def annotate(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
         keys = self._settings.keys
-        now = call.received_us // 1000
-        signed, _ = self._signed_policy.at(now)
-        policy = signed.policy if signed.version else self._policy_file.at(now)
+        policy = self._policy_at(call.received_us // 1000)
         if call.internal:
             return RequestMetadata(label_prompt(policy, None, (), keys.pseudonym), (), internal=True)
         try:
@@ -140,12 +143,25 @@ class Annotator:
             spans = [SpanStart(0, Span("user"))]
         return self._build_metadata(call, prompt, policy, spans)
 
+    def _policy_at(self, now: int) -> Policy:
+        """Only an observing engine falls back on its policy file."""
+        signed, _ = self._signed_policy.at(now)
+        if signed.version or self._settings.mode == "enforce":
+            return signed.policy
+        return self._policy_file.at(now)
+
     def _build_metadata(
         self, call: HttpCall, prompt: TokenizedPrompt, policy: Policy, spans: list[SpanStart]
     ) -> RequestMetadata:
         key = self._settings.keys.pseudonym
-        context, api_key = call.identity.context, call.identity.api_key
-        labelled = label_prompt(policy, context, (each.span for each in spans), key, api_key)
+        labelled = label_prompt(
+            policy,
+            call.identity.context,
+            (each.span for each in spans),
+            key,
+            call.identity.api_key,
+            per_user_conversations=call.identity.per_user_conversations,
+        )
         labelled, lengths = _drop_empty_segments(labelled, [each.start for each in spans], len(prompt.tokens))
         parts = {"adapter": prompt.adapter, "tools": call.body.get("tools")}
         return RequestMetadata(

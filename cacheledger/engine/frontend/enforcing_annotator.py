@@ -64,7 +64,8 @@ class EnforcingAnnotator(Annotator):
             metadata, ruling = self._after_fault(call, prompt, now)
         decision = ruling.event(now, "undecided", metadata.labelled.caller.entity)
         if ruling.refusal:
-            refusal = refuse(403, ruling.refusal)
+            problem = call.identity.problem
+            refusal = refuse(403, f"{ruling.refusal}: {problem}" if problem else ruling.refusal)
             try:
                 self._live.on_refusal(decision)
             except Exception as error:

@@ -55,6 +55,11 @@ class SignedPolicy:
         active = self._parsed.active
         return active.public_prompts if active else NO_PUBLIC_PROMPTS
 
+    @property
+    def last_controls(self) -> Controls | None:
+        """The newest controls that were received, however old they are."""
+        return self._state().controls
+
     def status(self, now: int) -> ControlsStatus:
         _, active = self.at(now)
         return "stale" if active is None else "grace" if active.unconfirmed_since else "fresh"

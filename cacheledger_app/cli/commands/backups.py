@@ -89,6 +89,7 @@ def _print_restored(result: "RestoreResult") -> None:
     typer.echo(f"Restored {manifest.entries:,} entries, as of {format_instant(manifest.taken_at)}.")
     if result.erasures_known_until is None:
         typer.echo("There was no journal. Erase again everyone who was erased after the backup.")
+        typer.echo("Revoke again every API key that was revoked after it.")
     else:
         typer.echo(
             f"Tombstones restored: {result.tombstones_restored:,}. "
@@ -96,6 +97,8 @@ def _print_restored(result: "RestoreResult") -> None:
             f"Erasures are known up to {format_instant(result.erasures_known_until)}. "
             "Erase again anyone who was erased after that."
         )
+    if result.api_keys_revoked:
+        typer.echo(f"API keys revoked again: {result.api_keys_revoked:,}.")
     if result.actions_lost:
         typer.echo(
             "Admin actions lost because they came after the backup, "

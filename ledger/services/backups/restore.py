@@ -14,6 +14,7 @@ from cacheledger.core.times import format_instant
 from cacheledger.home import Home
 from ledger.access import Principal
 from ledger.ledger import Ledger
+from ledger.services.api_keys import reapply_revocations
 from ledger.services.backups.archive import BackupManifest, open_archive
 from ledger.services.evidence.verification import LedgerVerification, verify_ledger
 from ledger.services.journal import Journal, read_journal
@@ -39,6 +40,7 @@ class RestoreResult(NamedTuple):
     """A missing key is reported and not refused, since it must not cost the whole ledger."""
     missing_pseudonym_keys: list[str]
     """Keys that the vault's links were made with. One may have been withdrawn on purpose."""
+    api_keys_revoked: int = 0
 
 
 def restore_backup(
@@ -50,7 +52,7 @@ def restore_backup(
     need_journal: bool = True,
     progress: ProgressReporter = no_progress,
 ) -> RestoreResult:
-    """Loads the backup, repeats the erasures that the journals know of, and verifies the logs.
+    """Loads the backup, repeats the erasures and revocations that the journals know of, and verifies the logs.
 
     The rows and the erasures commit together, so no reader ever sees a link that was erased.
     """
@@ -83,6 +85,7 @@ def restore_backup(
             restored = Restored(manifest.taken_at, manifest.sizes, journal_at)
             admin_log.record(connection, restored, author, clock.now_ms())
             checkpoints.publish_key(connection, home.keys("checkpoint"), author, clock.now_ms())
+            revoked = reapply_revocations(transaction, journal.revoked_keys if journal else ())
             tombstones, links = erasure.reapply_erasures(
                 transaction, journal.tombstones if journal else frozenset()
             )
@@ -96,6 +99,7 @@ def restore_backup(
         verify_ledger(ledger, principal, progress=progress),
         [file.name for file in map(home.key_file, get_args(KeyPurpose)) if not file.exists()],
         _missing_pseudonym_keys(ledger),
+        revoked,
     )
 
 

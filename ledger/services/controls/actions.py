@@ -80,6 +80,20 @@ class PublicPromptRemoved(TargetedAction, frozen=True, kw_only=True, tag="public
     digest: str
 
 
+class ApiKeyCreated(TargetedAction, frozen=True, kw_only=True, tag="api_key"):
+    """The key belongs to the target's entity and project, or else to the gateway."""
+
+    digest: str
+    gateway: str | None = None
+    name: str | None = None
+
+
+class ApiKeyRevoked(TargetedAction, frozen=True, kw_only=True, tag="api_key_revoked"):
+    key: int
+    digest: str
+    gateway: str | None = None
+
+
 class Revalidated(TargetedAction, frozen=True, kw_only=True, tag="revalidation"):
     """Exposure limits count from zero again for the target's people or documents."""
 

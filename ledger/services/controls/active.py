@@ -3,10 +3,20 @@
 import msgspec
 from sqlalchemy import Connection, Table, func, select
 
-from cacheledger.core.controls import Controls, ControlTarget, KillSwitch, PolicyText, PublicPrompt, Purge
+from cacheledger.core.controls import (
+    ApiKey,
+    Controls,
+    ControlTarget,
+    KillSwitch,
+    PolicyText,
+    PublicPrompt,
+    Purge,
+)
 from cacheledger.core.entries import ActionT, PolicyApplied
 from cacheledger.core.restores import Restored
 from ledger.services.controls.actions import (
+    ApiKeyCreated,
+    ApiKeyRevoked,
     PublicPromptApproved,
     PublicPromptRemoved,
     PurgeClosed,
@@ -25,6 +35,8 @@ _CHANGING_ACTIONS = (
     PurgeRequested,
     PurgeClosed,
     Restored,
+    ApiKeyCreated,
+    ApiKeyRevoked,
     PublicPromptApproved,
     PublicPromptRemoved,
 )
@@ -53,6 +65,12 @@ def active_switches(connection: Connection) -> list[RecordedAction[ReusePaused]]
 def open_purges(connection: Connection) -> list[RecordedAction[PurgeRequested]]:
     """The purges that have not been closed, oldest first."""
     return _read_active(connection, tables.purge_targets, PurgeRequested)
+
+
+def active_api_keys(connection: Connection) -> list[RecordedAction[ApiKeyCreated]]:
+    """The keys that have not been revoked, oldest first."""
+    revoked = {each.act.key for each in admin_log.read(connection, ApiKeyRevoked)}
+    return [each for each in admin_log.read(connection, ApiKeyCreated) if each.entry not in revoked]
 
 
 def active_public_prompts(connection: Connection) -> list[RecordedAction[PublicPromptApproved]]:
@@ -92,6 +110,10 @@ def build_controls(connection: Connection, now: int) -> Controls:
             for entry, _, _, action in active_switches(connection)
         ),
         tuple(Purge(entry, targets[entry], action.flush) for entry, _, _, action in open_purges(connection)),
+        api_keys=tuple(
+            ApiKey(entry, action.digest, action.aim.entity, action.aim.project, action.gateway)
+            for entry, _, _, action in active_api_keys(connection)
+        ),
         public_prompts=tuple(
             PublicPrompt(entry, action.name, action.digest, action.length, action.tools)
             for entry, _, _, action in active_public_prompts(connection)

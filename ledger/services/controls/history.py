@@ -10,6 +10,8 @@ from cacheledger.core.policy.model import PolicyHistory
 from ledger.ledger import Ledger
 from ledger.services.controls import active
 from ledger.services.controls.actions import (
+    ApiKeyCreated,
+    ApiKeyRevoked,
     PublicPromptApproved,
     PublicPromptRemoved,
     PurgeClosed,
@@ -30,6 +32,8 @@ class ControlHistory:
         self.switches: list[RecordedAction[ReusePaused]] = []
         self.purges: list[RecordedAction[PurgeRequested]] = []
         self.revalidations: list[RecordedAction[Revalidated]] = []
+        self.api_keys: list[RecordedAction[ApiKeyCreated]] = []
+        self.revoked_keys: dict[int, RecordedAction[ApiKeyRevoked]] = {}
         self.public_prompts: list[RecordedAction[PublicPromptApproved]] = []
         self.removed_prompts: dict[int, RecordedAction[PublicPromptRemoved]] = {}
         self.ended_switches: dict[int, RecordedAction[ReuseResumed]] = {}
@@ -46,6 +50,8 @@ class ControlHistory:
         self.switches += admin_log.read(connection, ReusePaused, start)
         self.purges += admin_log.read(connection, PurgeRequested, start)
         self.revalidations += admin_log.read(connection, Revalidated, start)
+        self.api_keys += admin_log.read(connection, ApiKeyCreated, start)
+        self.revoked_keys |= {each.act.key: each for each in admin_log.read(connection, ApiKeyRevoked, start)}
         self.public_prompts += admin_log.read(connection, PublicPromptApproved, start)
         self.removed_prompts |= {
             each.act.approval: each for each in admin_log.read(connection, PublicPromptRemoved, start)
@@ -62,6 +68,7 @@ class ControlHistory:
         """The switch, end of a switch or purge with this id. Raises NotFound if there is none."""
         every: list[RecordedAction[Any]] = [*self.switches, *self.ended_switches.values(), *self.purges]
         every += (*self.public_prompts, *self.removed_prompts.values())
+        every += (*self.api_keys, *self.revoked_keys.values())
         for each in every:
             if each.entry == entry:
                 return each

@@ -37,6 +37,17 @@ REPORTS = (
         outputs=("csv",),
     ),
     ReportDefinition(
+        "api-keys",
+        "List the API keys, with each one's last use and whether the engines know of it.",
+        "ledger.reports.api_keys:api_keys",
+        ("compliance", "operate"),
+        period=(),
+        entity_filter=None,
+        paged=True,
+        in_report_group=False,
+        outputs=("csv",),
+    ),
+    ReportDefinition(
         "policy-history",
         "List every version of the policy, with its author and the time from which it was in force.",
         "ledger.reports.compliance.dry_run:policy_history",

@@ -80,3 +80,18 @@ MODELS = {
     "DeepSeek V3.2": Served(DEEPSEEK_V32, {"page_size": 64}),
     "DeepSeek V4 Flash": Served(DEEPSEEK_V4, {"page_size": 256, "kv_cache_dtype": "fp8_e4m3"}),
 }
+
+EAGLE = DRAFTS | {"speculative_algorithm": "EAGLE"}
+KV_EVENTS = {"kv_events_config": '{"publisher": "null"}'}
+SETTINGS = {
+    "The defaults": {},
+    "`--page-size 16`": {"page_size": 16},
+    "`--kv-events-config`": KV_EVENTS,
+    "`--scheduler-recv-interval 30`": {"scheduler_recv_interval": 30},
+    "`--speculative-algorithm EAGLE` or `NEXTN` (MTP)": EAGLE,
+    "`--speculative-algorithm EAGLE3`": DRAFTS | {"speculative_algorithm": "EAGLE3"},
+    "EAGLE with `--page-size 16`": EAGLE | {"page_size": 16},
+    "EAGLE with `--kv-events-config`": EAGLE | KV_EVENTS,
+    "`--speculative-algorithm STANDALONE`": DRAFTS | {"speculative_algorithm": "STANDALONE"},
+    "`--speculative-algorithm NGRAM`": {"speculative_algorithm": "NGRAM"},
+}

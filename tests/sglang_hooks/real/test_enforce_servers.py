@@ -31,6 +31,7 @@ def without_plugin(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     flags = ("--tp-size", "3", "--page-size", str(PAGE), "--chunked-prefill-size", "64")
+    flags += ("--scheduler-recv-interval", "30")
     variables = {"SGLANG_CPU_OMP_THREADS_BIND": "0|1|0", "SGLANG_TEST_RETRACT": 1}
     with enforcing_server(tmp_path_factory.mktemp("ranks"), flags, **variables) as rig:
         yield rig

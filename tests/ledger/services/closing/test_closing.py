@@ -78,7 +78,7 @@ def test_a_decode_nodes_output_is_billed_once_and_is_not_another_request(ledger)
     assert summed(close(ledger, "2026-04")) == [("2026-03", "late", "alpha", 2 * 9)]
 
     with LedgerReader(ledger, EVERYONE) as reader:
-        totals = {each.column.key: each.value for each in traffic_totals(reader).figures}
+        totals = {each.key: each.value for each in traffic_totals(reader).figures}
         assert (totals["requests"], totals["prompt_tokens"], totals["output_tokens"]) == (2, 110, 60)
         for levels in ((), ("segment_type",), ("route",)):
             spends = compute_spend(reader, Filters(), levels)

@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from cacheledger_app.cli.commands import (
+    api_keys,
     backups,
     budgets,
     cases,
@@ -124,6 +125,7 @@ for command in (
 app.add_typer(report.app, name="report")
 app.add_typer(cases.app, name="case")
 app.add_typer(policy.app, name="policy")
+app.add_typer(api_keys.app, name="api-keys")
 app.add_typer(public_prompts.app, name="public-prompts")
 app.add_typer(contract.app, name="contract")
 app.add_typer(probe.app, name="probe")

@@ -17,8 +17,9 @@ from cacheledger.client import connection
 from cacheledger.clock import now_ms
 from cacheledger.core.context import read_context
 from ledger.services.controls.publisher import ControlsPublisher
+from ledger.services.public_prompts import approve_public_prompt
 from tests.support.command import run
-from tests.support.controls import add_control
+from tests.support.controls import ANA, add_control
 from tests.support.events import POLICY
 from tests.support.servers import wait_until
 
@@ -237,3 +238,23 @@ def test_the_same_seed_drops_the_same_segments_and_is_recorded(chat, ledger):
     assert first == same != other
     assert [each.document for each in first.dropped] == ["d0", "d3", "d4", "d5"]
     assert [each.seed for each in claims(ledger, chat.prompt(first.kept)).records] == [1, 1, 2]
+
+
+def test_the_preview_shows_how_far_an_approved_prompt_is_shared(ledger):
+    text, tools = "You help travellers, and quote no fare.", [{"function": {"name": "book"}}]
+    ledger.apply_policy(POLICY + '[enforcement]\nmissing_id = "nearest"', "policy", "ana")
+    for name, content in (("text", text), ("tools", json.dumps(tools))):
+        approve_public_prompt(ledger, ANA, name, content)
+    with ControlsPublisher(ledger), Application(home=ledger.home.folder) as app:
+        chat = app.conversation("alpha")
+
+        def explained(*systems, **more):
+            segments = [*(Segment("system", each) for each in systems), QUESTION]
+            return chat.decide(segments, engine="dubai", model="m", **more).explanation[:-1]
+
+        everyone, entity = "Kept for everyone.", "Kept for the same entity."
+        question, partly = "Kept for the same conversation.", "Kept for everyone as far as it is public."
+        assert explained(text) == explained(text, tools=tools) == (everyone, question)
+        assert explained(text, "A memo.") == (everyone, entity, question)
+        assert explained(f"{text} A memo.") == (f"{partly} {entity}", question)
+        assert explained(f"{text} password=Fake0Fake0")[0].startswith(f"{partly} Not reused")

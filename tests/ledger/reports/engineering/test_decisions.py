@@ -2,9 +2,10 @@
 
 from array import array
 
+import pytest
 from msgspec.structs import replace
 
-from cacheledger.core.context import Label
+from cacheledger.core.context import Context, Label
 from cacheledger.core.controls import ControlTarget, KillSwitch
 from cacheledger.core.events import CacheContract
 from cacheledger.engine.tracker.request import CachedTokens
@@ -132,3 +133,18 @@ def test_lineage_names_the_part_of_the_reuse_key_that_changed(ledger):
         [("weights", None, "w2", "conversation", "r00003")],
     ]
     assert "Reuse key: weights changed from none to w2" in run(ledger.home, "lineage", "r00004").stdout
+
+
+@pytest.mark.parametrize("enforcing", [True, False])
+def test_lineage_names_a_missing_id_and_the_verdict_goes_by_the_scope_used(ledger, enforcing):
+    nearest = '[enforcement]\nmissing_id = "nearest"\n'
+    engine = ModelledEngine(nearest, enforcing=enforcing)
+    for api_key in "778":
+        engine.ask(Context("alpha"), PUBLIC, USER_TURN, api_key=api_key)
+    with record(ledger, engine.events, nearest) as reader:
+        assert found(reader, "certainty", "request") == (
+            [] if enforcing else [("out_of_scope", "detected", "violation", "r00002")]
+        )
+    said = run(ledger.home, "lineage", "r00001").stdout
+    assert "scope api_key, owned by alpha: 100 reused" in said
+    assert "The request has no user id, so the scope from here on is the same API key." in said

@@ -3,7 +3,7 @@
 from cacheledger.core.events import CacheContract
 
 FIELDS_BY_TOPIC = {
-    "Release": "release engine model weights revision weight_version tokenizer quantization",
+    "Release": "release engine self_check model weights revision weight_version tokenizer quantization",
     "Match scope": "match_scope page_size disable_radix_cache enable_streaming_session context_length",
     "Memory budget": "capacity_tokens mem_fraction_static kv_bytes_per_token window_bytes_per_token "
     "state_bytes",

@@ -10,7 +10,7 @@ from cacheledger.engine.settings import read_settings
 from cacheledger.home import Home
 from cacheledger_app.doctor.controls import check_heartbeat
 from cacheledger_app.doctor.results import CheckResult, CheckStatus
-from sglang_hooks.plugin import TESTED_VERSIONS
+from sglang_hooks.versions import TESTED_VERSIONS
 
 _ENGINE_KEY_PURPOSES: tuple[KeyPurpose, ...] = (
     "batch",
@@ -28,7 +28,7 @@ _REISSUE_KEYS = (
 def check_plugin(home: Home, clock: Clock, has_ledger: bool, kafka_ok: bool) -> Iterator[CheckResult]:
     enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
     severity: CheckStatus = "fault" if enforcing else "warning"
-    yield from _check_sglang(severity)
+    yield from _check_sglang()
     key_file = os.environ.get("CACHELEDGER_ENGINE_KEYS", "").strip()
     if not key_file and home.kafka_url and not home.key_file("checkpoint").exists():
         yield CheckResult(
@@ -55,7 +55,7 @@ def check_plugin(home: Home, clock: Clock, has_ledger: bool, kafka_ok: bool) -> 
         yield check_heartbeat("controls", home, clock, keys.control_verifiers, severity, _REISSUE_KEYS)
 
 
-def _check_sglang(severity: CheckStatus) -> Iterator[CheckResult]:
+def _check_sglang() -> Iterator[CheckResult]:
     try:
         version = metadata.version("sglang")
     except metadata.PackageNotFoundError:
@@ -65,8 +65,8 @@ def _check_sglang(severity: CheckStatus) -> Iterator[CheckResult]:
         if version in TESTED_VERSIONS:
             yield CheckResult("sglang", "ok", f"Version {version} is installed.")
         else:
-            advice = f"Install SGLang {' or '.join(TESTED_VERSIONS)}."
-            yield CheckResult("sglang", severity, f"Version {version} is untested.", advice)
+            advice = f"The plugin's self-check decides at start-up. Tested: {', '.join(TESTED_VERSIONS)}."
+            yield CheckResult("sglang", "warning", f"Version {version} is untested.", advice)
     if "cacheledger" not in metadata.entry_points(group="sglang.srt.plugins").names:
         yield CheckResult("sglang", "fault", "The plugin is not registered.", "Install cacheledger with pip.")
     chosen = os.environ.get("SGLANG_PLUGINS", "")

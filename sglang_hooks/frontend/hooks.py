@@ -8,8 +8,10 @@ from typing import Any
 from cacheledger.engine.frontend.annotator import SAMPLING_PARAMETERS, HttpCall, TokenizedPrompt
 from cacheledger.engine.frontend.request_processor import RequestProcessor
 from cacheledger.engine.hooks import Hook
-from cacheledger.engine.request_metadata import ID_PARAM, RESERVED_PARAMS, SAMPLE_PARAM
+from cacheledger.engine.request_metadata import ID_PARAM, RESERVED_PARAMS, SAMPLE_PARAM, RequestMetadata
+from sglang_hooks.frontend.internal_requests import InternalRequests
 from sglang_hooks.frontend.message_ids import message_id, message_id_hooks
+from sglang_hooks.frontend.workers import HttpWorkers
 
 MANAGER = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
 
@@ -40,6 +42,8 @@ class TokenizerHooks:
     def __init__(self, processor: RequestProcessor) -> None:
         self._processor = processor
         self._turns = count()
+        self._workers = HttpWorkers()
+        self._internal = InternalRequests(self._workers)
 
     def hooks(self) -> list[Hook]:
         return [
@@ -48,6 +52,8 @@ class TokenizerHooks:
             Hook(f"{MANAGER}._send_one_request", before=self._on_send),
             Hook(f"{MANAGER}._send_batch_request", before=self._on_send_batch),
             *message_id_hooks(),
+            *self._workers.hooks(),
+            *self._internal.hooks(),
         ]
 
     def _on_tokenizer_loaded(self, manager: Any) -> None:
@@ -59,7 +65,7 @@ class TokenizerHooks:
             return
         call = self._processor.read_request(request)
         call.pretokenized = call.body.get("input_ids") is not None
-        call.internal = _is_internal_request(manager, obj, call)
+        call.internal = self._internal.includes(manager, obj, call)
         shared = _PendingCall(call, getattr(obj, "parallel_sample_num", 1))
         inputs = [obj] if obj.is_single else [obj[index] for index in range(obj.batch_size)]
         self._validate(manager, call, inputs)
@@ -68,6 +74,9 @@ class TokenizerHooks:
 
     def _validate(self, manager: Any, call: HttpCall, inputs: list[Any]) -> None:
         """Raises RequestRefused for a call that must not be served. Observe mode refuses nothing."""
+
+    def _annotate(self, call: HttpCall, prompt: TokenizedPrompt) -> RequestMetadata:
+        return self._processor.annotator.annotate(call, prompt)
 
     def _on_send_batch(self, manager: Any, tokenized_objs: list[Any]) -> None:
         for tokenized in tokenized_objs:
@@ -84,7 +93,7 @@ class TokenizerHooks:
         samples = pending.shared.samples
         if pending.params is None:
             prompt = _read_prompt(state.obj, tokenized_obj, samples)
-            pending.params = self._processor.annotator.annotate(pending.shared.call, prompt).to_params()
+            pending.params = self._annotate(pending.shared.call, prompt).to_params()
             pending.turn = next(self._turns)
         own = {ID_PARAM: _response_id(pending, state.obj), SAMPLE_PARAM: pending.sent}
         _set_params(tokenized_obj, pending.params | own)
@@ -92,22 +101,6 @@ class TokenizerHooks:
         if samples > 1 and tokenized_obj.routed_dp_rank is None and _replica_count() > 1:
             # SGLang would spread the warm-up and the samples over replicas, so no tracker would see them all.
             tokenized_obj.routed_dp_rank = pending.turn % _replica_count()
-
-
-def _is_internal_request(manager: Any, obj: Any, call: HttpCall) -> bool:
-    """Recognises a health check by its reserved id, and the warm-up by its timing and parameters."""
-    from sglang.srt.constants import is_health_check_request
-
-    if obj.is_single and is_health_check_request(obj.rid):
-        return True
-    if manager.server_status.name != "Starting" or call.identity.status != "missing":
-        return False
-    sampling = call.body.get("sampling_params")
-    return call.endpoint is None or (
-        isinstance(sampling, dict)
-        and sampling.get("temperature") == 0
-        and sampling.get("max_new_tokens") in (1, 8)
-    )
 
 
 def _replica_count() -> int:
@@ -125,7 +118,7 @@ def _read_prompt(obj: Any, tokenized: Any, samples: int) -> TokenizedPrompt:
         obj.text if isinstance(obj.text, str) else None,
         media,
         {name: getattr(tokenized, name, None) for name in ("cache_salt", "extra_key")},
-        tokenized.lora_name,
+        obj.lora_path,
         samples,
         {name: getattr(tokenized.sampling_params, name, None) for name in SAMPLING_PARAMETERS},
         any(name in RESERVED_PARAMS for name in asked.get("custom_params") or ()),

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from cacheledger.core.contracts import format_field_value, isolation_settings
 from cacheledger.core.events import CacheContract, Tier
 from cacheledger.engine.messages import ReplicaStarted
@@ -62,6 +64,8 @@ def describe_replica(scheduler: Any, replica: int, problems: list[str]) -> Repli
     tool_calls = attempt("finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), [])
     tree = getattr(scheduler.tree_cache, "tree_core", scheduler.tree_cache)
     bigram_keys = bool(getattr(tree, "is_eagle", False))
+    self_check = {"self_check": "failed" if problems else "passed"}
+    contract = replace(contract, settings=(contract.settings or {}) | self_check)
     return ReplicaStarted(replica, contract, warnings, tool_calls, bigram_keys=bigram_keys)
 
 

@@ -9,7 +9,6 @@ from cacheledger.engine.messages import EvictTarget
 def evict_prefix(cache: Any, target: EvictTarget) -> None:
     """Evicts from the leaf up to `target.start`, stopping at a node that is locked or has other children."""
     from sglang.srt.mem_cache.radix_cache import RadixKey
-    from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
 
     if cache.disable or cache.is_write_back:  # Write-back would copy the state to the host first.
         return
@@ -17,8 +16,12 @@ def evict_prefix(cache: Any, target: EvictTarget) -> None:
     extra_key, salt = target.namespace
 
     def key(length: int) -> Any:
-        media = MediaPrefixIdentity(tuple(target.media)).slice(0, length)
-        return RadixKey(elements[:length], extra_key, cache_salt=salt, media_identity=media)
+        built = RadixKey(elements[:length], extra_key, cache_salt=salt)
+        if target.media:
+            from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
+
+            built.media_identity = MediaPrefixIdentity(tuple(target.media)).slice(0, length)
+        return built
 
     # With bigram keys, the position before the target holds the draft model's state for its first token.
     start = max(target.start - bool(tree.is_eagle), 0) // cache.page_size * cache.page_size

@@ -21,11 +21,11 @@ from sglang_hooks.scheduler.contract import describe_replica
 from sglang_hooks.scheduler.eviction import evict_prefix
 from sglang_hooks.scheduler.kv_events import KvEventReader, needs_kv_events
 from sglang_hooks.scheduler.tree_changes import TreeWatcher
+from sglang_hooks.versions import installed_sglang
 
 _SCHEDULER = "sglang.srt.managers.scheduler.Scheduler"
 _BATCH = "sglang.srt.managers.schedule_batch.ScheduleBatch"
 _RECEIVER = "sglang.srt.managers.scheduler_components.request_receiver.SchedulerRequestReceiver"
-_RETIRER = "sglang.srt.managers.scheduler_components.request_retirer.RequestRetirer"
 _PUBLISHER = "sglang.srt.managers.scheduler_components.kv_events_publisher.SchedulerKvEventsPublisher"
 
 
@@ -58,10 +58,9 @@ class SchedulerHooks:
             Hook(f"{_SCHEDULER}.get_init_info", before=self._on_ready, at_startup=True),
             Hook(f"{_SCHEDULER}.release_host_resources", before=self._on_stop),
             Hook(f"{_RECEIVER}._broadcast_reqs_across_ranks", before=self._add_evict_commands),
+            Hook(f"{_SCHEDULER}.handle_rpc_request", around=self._handle_rpc),
             counted(f"{_BATCH}.prepare_for_extend", after=self._on_batch_prepared),
-            counted(f"{_RETIRER}.release", after=self._on_request_ended),
-            counted(f"{_RETIRER}.abort_retracted", after=self._on_request_ended),
-            counted(f"{_RETIRER}.abandon", after=self._on_request_ended),
+            *installed_sglang().request_end_hooks(self._on_request_ended, self._count_fault),
             counted(f"{_PUBLISHER}.publish_kv_events", before=self._on_step),
         ]
 
@@ -86,7 +85,6 @@ class SchedulerHooks:
         if self._scheduler:
             return
         self._scheduler = scheduler
-        scheduler._process_input_request = partial(self._process_input, scheduler._process_input_request)
         if _is_reporting_rank():
             self._start_reporting(scheduler)
 
@@ -141,10 +139,10 @@ class SchedulerHooks:
             self._polled_pipe = pipe.command_pipe
         local_reqs.extend(map(to_rpc_request, commands))
 
-    def _process_input(self, original: Callable[[Any], None], request: Any) -> None:
+    def _handle_rpc(self, original: Callable[..., Any], scheduler: Any, request: Any) -> Any:
+        """Ours get no reply, since nothing waits for one."""
         if not is_our_rpc_request(request):
-            original(request)
-            return
+            return original(scheduler, request)
         reporter = self._reporting.reporter if self._reporting else None
         try:
             message = from_rpc_request(request)
@@ -155,12 +153,13 @@ class SchedulerHooks:
         except Exception as error:
             log_fault("purging or relaying", error)
             self._count_fault()
+        return None
 
     def _on_batch_prepared(self, batch: Any) -> None:
         if self._reporting:
             self._reporting.translator.on_batch_prepared(batch.reqs)
 
-    def _on_request_ended(self, _retirer: Any, req: Any, *_: Any, **__: Any) -> None:
+    def _on_request_ended(self, req: Any) -> None:
         if self._reporting:
             self._reporting.translator.on_request_ended(req)
 

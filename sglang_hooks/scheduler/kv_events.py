@@ -45,6 +45,7 @@ class KvEventReader:
 
 def needs_kv_events(build: Any) -> bool:
     """Whether this `TreeCacheBuildContext` gives anything but SGLang's default tree, on the device alone."""
+    from sglang.srt.mem_cache.unified_cache.unified_tree_core import UnifiedTreeCore
     from sglang.srt.runtime_context import get_disagg, get_memory
 
     memory = get_memory()
@@ -56,6 +57,7 @@ def needs_kv_events(build: Any) -> bool:
         or memory.radix_cache_backend
         or get_disagg().disaggregation_decode_retraction_backup == "host_pool"
         or (build.is_hybrid_swa and build.full_tokens_per_layer == 0)
+        or not hasattr(UnifiedTreeCore, "get_parent_node_id")  # SGLang 0.5's tree cannot be watched.
     )
 
 

@@ -15,6 +15,9 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = Path(os.environ.get("CACHELEDGER_SGLANG_ENV") or Path.home() / ".cache/cacheledger/sglang")
 PYTHON = ENVIRONMENT / "bin" / "python"
 MODEL = ENVIRONMENT / "model"
+OLDER = ENVIRONMENT.with_name(f"{ENVIRONMENT.name}-0.5")
+ON_OLDER = {"PYTHONPATH": f"{CHECKOUT}{os.pathsep}{OLDER}"}
+"""The variables that run SGLang 0.5 instead."""
 HOW_TO_GET = "run `make sglang-install`"
 FLAGS = (
     *("--model-path", str(MODEL), "--served-model-name", "smol", "--host", "127.0.0.1"),
@@ -31,7 +34,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def installed():
-    return (ENVIRONMENT / "ready").exists()
+    return (ENVIRONMENT / "ready").exists() and (OLDER / "sglang").exists()
 
 
 def environment(**variables):
@@ -99,10 +102,10 @@ class SGLang(Server):
             int(pid) for pid in re.findall(r"tracker of replica \d+ is process (\d+)", self.log.read_text())
         ]
 
-    def open(self, path, body=None, headers=None):
+    def open(self, path, body=None, headers=None, method=None):
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(
-            self.url + path, data, {"Content-Type": "application/json", **(headers or {})}
+            self.url + path, data, {"Content-Type": "application/json", **(headers or {})}, method=method
         )
         try:
             return _direct.open(request, timeout=180)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -75,15 +75,18 @@ class EnforcingRequestProcessor(RequestProcessor):
         self._status_log = ControlsStatusLog()
         super().__init__(settings, clock)
 
-    def describe_engine(self, model: str, tiers: Sequence[Tier]) -> None:
-        """Sets the served model's name and the cache's tiers. Call it before `start`."""
-        self._live.engine = self._live.engine._replace(model=model[-256:], tiers=tiers)
+    def describe_engine(self, model: str, tiers: Sequence[Tier], reuse_key: Mapping[str, str]) -> None:
+        """Call it before `start`. `reuse_key` holds the settings that change the engine's KV."""
+        self._live.engine = self._live.engine._replace(model=model[-256:], tiers=tiers, reuse_key=reuse_key)
 
-    def record_weight_update(self, version: str | None) -> None:
+    def record_weight_update(self, version: str | None, run_id: str) -> None:
         """Changes the reuse key of all later requests.
 
         Call it for an update that may fail too, since a failed one may have changed some of the weights.
+        `run_id` keeps this run's first update apart from another run's in a storage tier.
         """
+        engine = self._live.engine
+        self._live.engine = engine._replace(reuse_key={**(engine.reuse_key or {}), "run": run_id})
         named = f", version {version}" if version else ""
         self._live.weights = f"update {next(self._weight_updates)}{named}"[:256]
 

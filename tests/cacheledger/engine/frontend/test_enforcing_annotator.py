@@ -23,6 +23,7 @@ from cacheledger.transport.controls.receiver import ControlsState
 from cacheledger.transport.controls.signed_policy import SignedPolicy
 from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
 from sglang_hooks.unsupported_flags import find_unsupported_flags
+from sglang_hooks.versions import Sglang05, Sglang1
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
 
 TOKENS = array("q", range(10, 20))
@@ -173,13 +174,32 @@ def test_a_request_with_no_usable_decision_matches_and_stores_nothing(params):
 
 
 def test_each_setting_that_enforce_mode_refuses_is_named_and_the_defaults_pass():
-    usual = {"disaggregation_mode": "null", "pp_size": 1, "tokenizer_worker_num": 1}
-    assert find_unsupported_flags((usual | {"speculative_algorithm": "EAGLE"}).get) == []
-    odd = {"hicache_storage_backend": "file", "enable_lmcache": True, "disaggregation_mode": "prefill"}
-    named = ["--hicache-storage-backend file ", "--enable-lmcache builds", "--disaggregation-mode prefill "]
-    assert all(
-        line.startswith(flag) for line, flag in zip(find_unsupported_flags(odd.get), named, strict=True)
-    )
+    usual = {"disaggregation_mode": "null", "pp_size": 1, "speculative_algorithm": "EAGLE"}
+    lifted = {"hicache_storage_backend": "file", "tokenizer_worker_num": 2}
+    assert find_unsupported_flags((usual | lifted).get, Sglang1()) == []
+    odd = lifted | {"enable_lmcache": True, "disaggregation_mode": "prefill", "smg_grpc_mode": True}
+    named = ["--enable-lmcache builds", "--disaggregation-mode prefill ", "--smg-grpc-mode has"]
+    named.append("--tokenizer-worker-num 2 starts HTTP workers that load no plugin")
+    found = find_unsupported_flags(odd.get, Sglang05())
+    assert all(line.startswith(flag) for line, flag in zip(found, named, strict=True))
+
+
+@pytest.mark.parametrize(
+    "setting", [{"hicache_storage_backend": "kvcr"}, {"hicache_host_memory_mode": "buffer_only"}]
+)
+def test_a_storage_tier_that_no_test_has_run_stays_refused(setting):
+    ((name, value),) = setting.items()
+    (found,) = find_unsupported_flags(setting.get, Sglang1())
+    assert found.startswith(f"--{name.replace('_', '-')} {value} ")
+
+
+def test_a_setting_that_a_release_has_renamed_is_not_taken_to_be_off():
+    def setting(name):
+        if name == "enable_flexkv":
+            raise AttributeError(name)
+
+    (found,) = find_unsupported_flags(setting, Sglang1())
+    assert found.startswith("--enable-flexkv is gone from this SGLang")
 
 
 FOREIGN = {"type": "document", "owner": BERLIN, "sensitivity": "personal", "document": "file"}

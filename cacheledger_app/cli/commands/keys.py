@@ -1,51 +1,14 @@
-"""`cacheledger init`, and the commands that issue and rotate keys."""
+"""The commands that issue and rotate keys."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from cacheledger.core.errors import BadInput
 from cacheledger_app.cli.options import AuthorOption, HomeOption, author_or_login, open_ledger, resolve_home
 from ledger.access import SYSTEM, administrator
 
 app = typer.Typer(help="Issue and rotate keys.", no_args_is_help=True)
-
-
-def init(
-    policy: Annotated[
-        Path, typer.Option(metavar="FILE", help="Where to write a starter policy, if none is applied yet.")
-    ] = Path("policy.toml"),
-    home: HomeOption = None,
-) -> None:
-    """Create the ledger, its keys and a commented starter policy. It is safe to run again."""
-    from ledger.services.keys import init_ledger
-
-    with open_ledger(home) as ledger:
-        result = init_ledger(ledger, SYSTEM)
-    typer.echo(f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}.")
-    if not result.has_policy:
-        done = f"Wrote {policy}. Edit it" if _write_starter_policy(policy) else f"Kept {policy}. Check it"
-        where = f" --home {shlex.quote(str(home))}" if home else ""
-        typer.echo(f"{done}, then run: cacheledger policy apply {shlex.quote(str(policy))}{where}")
-
-
-def _write_starter_policy(path: Path) -> bool:
-    """Returns False, and writes nothing, if the file exists."""
-    from importlib.resources import files
-
-    starter = (files("cacheledger_app") / "starter-policy.toml").read_bytes()
-    if path.is_dir():
-        raise BadInput(f"{path} is a folder; give --policy the name of a file")
-    try:
-        with path.open("xb") as file:
-            file.write(starter)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}; name another file with --policy") from None
-    return True
 
 
 @app.command()

@@ -37,6 +37,19 @@ def read_rates(path: Path) -> RatesLoaded:
     return RatesLoaded(read_sheet(path, LAYOUT, _parse_rate, lambda rate: rate.key), path.name)
 
 
+def rate_from_options(model: str, currency: str, *prices: str) -> RatesLoaded:
+    """Parses one rate from a command line. `prices` are those of input, cached and output tokens."""
+    try:
+        code = parse_currency(currency)
+        notation = cells.SheetNotation(frozenset("."), frozenset())
+        uncached, cached, output = (notation.amount(price, code) for price in prices)
+        name = cells.parse_name(model.strip())
+    except BadInput as error:
+        raise BadInput(f"--rate: {error}") from None
+    rate = Rate(model=name, currency=code, input=uncached, cache_read=cached, output=output)
+    return RatesLoaded((rate,), "--rate")
+
+
 def _parse_rate(row: SheetRow) -> Rate:
     model = row.required("model", cells.parse_name)
     code = row.required("currency", lambda cell: parse_currency(str(cell)))

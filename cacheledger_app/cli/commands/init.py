@@ -1,0 +1,128 @@
+"""`cacheledger init`, which can also set up teams, their API keys and a price in one step."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cacheledger.core.errors import BadInput
+from cacheledger_app import starter_policy
+from cacheledger_app.cli.commands.controls import warn_if_unpublished
+from cacheledger_app.cli.options import AuthorOption, HomeOption, author_or_login, open_ledger
+from ledger.access import SYSTEM, Principal, administrator
+
+if TYPE_CHECKING:
+    from ledger.ledger import Ledger
+
+
+def init(
+    policy: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write a starter policy, if none is applied yet.")
+    ] = Path("policy.toml"),
+    team: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Make this team an entity of the starter policy, apply the policy, and print an API key for "
+            "the team. Repeat it for each team.",
+        ),
+    ] = None,
+    jurisdiction: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where the teams, the engine and the ledger are. Needs --team."),
+    ] = None,
+    rate: Annotated[
+        tuple[str, str, str, str, str] | None,
+        typer.Option(
+            metavar="MODEL CURRENCY INPUT CACHED OUTPUT",
+            help="Your prices for a million input, cached and output tokens of the model that SGLang serves.",
+        ),
+    ] = None,
+    author: AuthorOption = None,
+    home: HomeOption = None,
+) -> None:
+    """Create the ledger, its keys and a commented starter policy. It is safe to run again."""
+    from ingest.importers.sheets.rates import rate_from_options
+    from ledger.services.keys import init_ledger
+    from ledger.services.sheets import load_rates
+    from ledger.services.transaction import validate_author
+
+    if jurisdiction is not None and not team:
+        raise BadInput("--jurisdiction needs --team")
+    teams = _checked_names("--team", team or [])
+    if jurisdiction is not None:
+        [jurisdiction] = _checked_names("--jurisdiction", [jurisdiction])
+    rates = rate_from_options(*rate) if rate else None
+    principal = administrator(validate_author(author_or_login(author))) if teams or rates else SYSTEM
+    where = f" --home {shlex.quote(str(home))}" if home else ""
+    with open_ledger(home) as ledger:
+        has_policy = init_ledger(ledger, SYSTEM).has_policy
+        typer.echo(
+            f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}."
+        )
+        if teams and has_policy:
+            raise BadInput(
+                "this ledger already has a policy; add the team to its [entities], apply it, and run "
+                "`cacheledger api-keys create`"
+            )
+        if teams:
+            _set_up_teams(ledger, principal, teams, jurisdiction, policy)
+        elif not has_policy:
+            wrote = _write_new(policy, starter_policy.example_policy())
+            done = f"Wrote {policy}. Edit it" if wrote else f"Kept {policy}. Check it"
+            typer.echo(f"{done}, then run: cacheledger policy apply {shlex.quote(str(policy))}{where}")
+        if rates:
+            load_rates(ledger, principal, rates)
+            typer.echo("Loaded your prices.")
+        elif teams:
+            typer.echo("No price is set, so costs are unknown until you run `cacheledger rates load`.")
+    if teams:
+        at_home = f"CACHELEDGER_HOME={shlex.quote(str(ledger.home.folder))} " if home else ""
+        typer.echo(f"Start SGLang with {at_home}CACHELEDGER_ENGINE={starter_policy.ENGINE}.")
+        typer.echo(f"Then run: cacheledger dashboard --consume{where}")
+
+
+def _checked_names(flag: str, given: list[str]) -> list[str]:
+    from ledger.services.transaction import MAX_NAME_LENGTH, is_valid_name
+
+    if not all(map(is_valid_name, given)):
+        raise BadInput(f"give {flag} a name of 1 to {MAX_NAME_LENGTH} printable characters")
+    names = [name.strip() for name in given]
+    if len(set(names)) < len(names):
+        raise BadInput(f"{flag} gives the same name twice")
+    return names
+
+
+def _set_up_teams(
+    ledger: "Ledger", principal: Principal, teams: list[str], jurisdiction: str | None, path: Path
+) -> None:
+    from ledger.services.api_keys import create_api_key
+    from ledger.services.policies import apply_policy, check_policy
+
+    text = starter_policy.policy_for_teams(teams, jurisdiction)
+    check_policy(principal, text, "the policy for these teams")
+    if not _write_new(path, text):
+        raise BadInput(f"{path} exists, and --team writes a new policy; name another file with --policy")
+    publish_error = apply_policy(ledger, principal, text, str(path)).publish_error
+    typer.echo(f"Wrote and applied {path}. Keep each team's API key now, since it cannot be shown again:")
+    width = max(map(len, teams))
+    for team in teams:
+        created = create_api_key(ledger, principal, entity=team)
+        typer.echo(f"  {team:{width}}  {created.key}")
+        publish_error = created.publish_error
+    warn_if_unpublished(publish_error)
+
+
+def _write_new(path: Path, text: str) -> bool:
+    """Returns False, and writes nothing, if the file exists."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder; give --policy the name of a file")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}; name another file with --policy") from None
+    return True

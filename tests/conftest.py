@@ -11,7 +11,7 @@ from cacheledger.home import Home
 from ledger.ledger import Ledger
 from tests.support import browser as browsers
 from tests.support import compose as composing
-from tests.support import data, installs, monitoring, tiers
+from tests.support import data, installs, monitoring, sglang, tiers
 from tests.support import gateways as proxies
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
@@ -106,6 +106,14 @@ def gateways():
     """The module with the classes that run LiteLLM and sglang-router."""
     tiers.require("gateways", proxies.installed(), proxies.HOW_TO_GET)
     return proxies
+
+
+@pytest.fixture(scope="session")
+def plugin_off(tmp_path_factory):
+    """A real SGLang with no plugin, to compare with. Flush its cache before you measure."""
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    with sglang.SGLang(tmp_path_factory.mktemp("off")) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ FIXTURE_TIERS = {
     "gateways": "gateways",
     "kafka": "kafka",
     "oidc": "oidc",
+    "plugin_off": "sglang",
     "postgres": "postgres",
     "browser": "browser",
     "sglang": "sglang",

@@ -22,10 +22,12 @@ QUESTION = "Of all the great rivers that flow through the cities of Europe, the 
 
 
 @pytest.fixture(scope="module")
-def without_plugin(tmp_path_factory):
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
-    with sglang.SGLang(tmp_path_factory.mktemp("off"), ("--disable-radix-cache",)) as server:
-        return {route: greedy_text(server, route, SYSTEM, QUESTION) for route in ROUTES}
+def without_plugin(plugin_off):
+    def cold(route):
+        plugin_off.flush_cache()
+        return greedy_text(plugin_off, route, SYSTEM, QUESTION)
+
+    return {route: cold(route) for route in ROUTES}
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,282 @@
+"""Applications that nobody rewrote keep their hits: directly, behind LiteLLM and behind sglang-router.
+
+The gateways run with the files and flags that docs/gateways.md shows.
+"""
+
+import shlex
+from contextlib import ExitStack
+
+import pytest
+from openai import InternalServerError, PermissionDeniedError
+
+from cacheledger import Application, Segment
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.events import Hit
+from cacheledger.home import Home
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
+from ledger.ledger import Ledger
+from ledger.reports.engineering.lineage import lineage
+from tests.sglang_hooks.real.rig import ENFORCED_POLICY, ENGINE, GULF, serving, words
+from tests.sglang_hooks.real.teams import TEAMS, Baseline, client, consumed, play, read_workload, send
+from tests.support.command import answer, run
+from tests.support.manual import blocks
+from tests.support.servers import wait_until
+
+pytestmark = pytest.mark.sglang
+
+SECOND_ENGINE, ABROAD = "dubai-2", "berlin"
+PAGE = "docs/gateways.md"
+
+
+def shown(language):
+    (block,) = blocks(PAGE, language)
+    return block.text
+
+
+def question(seed):
+    return [{"role": "user", "content": words(seed, 12)}]
+
+
+class Operator:
+    """Sets things up with the real commands, and undoes them for the server's other tests."""
+
+    def __init__(self, rig, undo):
+        self.rigs, self._home, self._undo = [rig], rig.home, undo
+
+    def apply_policy(self, text, folder):
+        (folder / "applied.toml").write_text(text)
+        run(self._home, "policy", "apply", folder / "applied.toml")
+        self.wait()
+
+    def create_key(self, *whose):
+        created = answer(self._home, "api-keys", "create", *whose)
+        self._undo.callback(run, self._home, "api-keys", "revoke", created["id"])
+        self.wait()
+        return created["key"]
+
+    def approve(self, prompt, folder):
+        (folder / "prompt.txt").write_text(prompt)
+        run(self._home, "public-prompts", "add", folder / "prompt.txt")
+        self._undo.callback(run, self._home, "public-prompts", "remove", "prompt")
+        self.wait()
+
+    def wait(self):
+        for rig in self.rigs:
+            rig.wait_for_ack(self.rigs[0].ledger.sizes()[ADMIN_LOG] - 1)
+
+    def flush(self):
+        for rig in self.rigs:
+            rig.server.flush_cache()
+
+    def hit(self, reply):
+        """Returns the rig that served a reply, and its event."""
+
+        def found():
+            hits = ((rig, hit) for rig in self.rigs for hit in rig.read(Hit))
+            return next((each for each in hits if each[1].private.request_id == reply.id), None)
+
+        return wait_until(found, f"the hit of {reply.id}", 30)
+
+
+def starter_policy(folder):
+    """The policy that `init` writes, with our entities, engines and gateway added."""
+    run(Home(folder / "new"), "init", "--policy", folder / "policy.toml")
+    entities = dict.fromkeys((*TEAMS, GULF), "ae") | {ABROAD: "de"}
+    added = {"entities": entities, "engines": dict.fromkeys((ENGINE, SECOND_ENGINE), "ae")}
+    text = (folder / "policy.toml").read_text()
+    for table, rows in added.items():
+        lines = "".join(f'{name} = {{ jurisdiction = "{place}" }}\n' for name, place in rows.items())
+        text = text.replace(f"\n[{table}]\n", f"\n[{table}]\n{lines}")
+    return text + shown("toml")
+
+
+@pytest.fixture(scope="module")
+def operator(enforcing, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("operator")
+    with ExitStack() as undo:
+        operator = Operator(enforcing, undo)
+        undo.callback(operator.flush)
+        undo.callback(operator.apply_policy, ENFORCED_POLICY, folder)
+        operator.apply_policy(starter_policy(folder), folder)
+        yield operator
+
+
+@pytest.fixture(scope="module")
+def keys(operator):
+    return {team: operator.create_key("--entity", team) for team in (*TEAMS, ABROAD)}
+
+
+@pytest.fixture(scope="module")
+def check_teams(shared_data, operator, plugin_off, tmp_path_factory):
+    """Plays the conversations through a URL, checks what every team got, and returns where each turn ran."""
+    prompt, turns = read_workload(shared_data)
+    operator.approve(prompt, tmp_path_factory.mktemp("prompt"))
+    baseline = Baseline(plugin_off, prompt, turns)
+    _, memo_if_shared = baseline.unisolated(turns[-3:-1])
+
+    def check(name, url, keys):
+        operator.flush()
+        replies = play(url, keys, turns)
+        home = consumed(operator.rigs, tmp_path_factory.mktemp(name))
+        with Ledger(home) as ledger, LedgerReader(ledger, EVERYONE) as reader:
+            recorded = [lineage(reader, each.id) for each in replies]
+        assert [
+            [each.value(key) for key in ("entity", "prompt_tokens", "cached_tokens")] for each in recorded
+        ] == [[turn.team, reply.prompt, reply.cached] for turn, reply in zip(turns, replies, strict=True)]
+        assert [row for each in recorded for row in each.table("findings").rows] == []
+
+        engines = [each.value("engine") for each in recorded]
+        got, due = [each.cached for each in replies], baseline.cached(engines)
+        print(f"\n{name}: {sum(got)} of {sum(due)} cached tokens, {sum(got) / sum(due):.2%}")
+        differences = [
+            (*turn[:2], *pair) for turn, *pair in zip(turns, got, due, strict=True) if pair[0] != pair[1]
+        ]
+        print(differences, sum(each.prompt for each in replies), memo_if_shared, got[-3:], due[-3:])
+        assert sum(got) >= 0.99 * sum(due) > 0.5 * sum(each.prompt for each in replies), differences
+        # A team that was served another's private text would get more than it gets alone.
+        assert all(ours <= alone for ours, alone in zip(got, due, strict=True)), differences
+        assert due[-2] + 30 < memo_if_shared == got[-1] == replies[-1].prompt - 1
+        return list(zip(turns, engines, strict=True))
+
+    return check
+
+
+def test_five_teams_keep_their_hits_with_an_api_key_each(check_teams, enforcing, keys):
+    check_teams("direct", enforcing.server.url, keys)
+
+
+class TestBehindLiteLLM:
+    KEYS = {team: f"sk-{team}" for team in (*TEAMS, ABROAD)}  # noqa: RUF012
+
+    @pytest.fixture(scope="class")
+    def litellm(self, gateways, operator, enforcing, tmp_path_factory):
+        teams = {key: {"team_id": team} for team, key in self.KEYS.items()}
+        variables = {
+            "SGLANG_URL": f"{enforcing.server.url}/v1",
+            "SGLANG_KEY": operator.create_key("--gateway", "litellm"),
+        }
+        with gateways.LiteLLM(tmp_path_factory.mktemp("litellm"), shown("yaml"), teams, **variables) as proxy:
+            yield proxy
+
+    def test_five_teams_keep_their_hits(self, check_teams, litellm):
+        check_teams("litellm", litellm.url, self.KEYS)
+
+    def test_lineage_finds_a_request_by_each_id_that_the_caller_has(self, litellm, operator, tmp_path):
+        asked = {"model": "smol", "max_tokens": 1, "extra_headers": {"x-request-id": "order-17"}}
+        with client(litellm.url, self.KEYS["cargo"]) as openai:
+            raw = openai.chat.completions.with_raw_response.create(messages=question("ids"), **asked)
+            body = {"model": "smol", "max_tokens": 16, "messages": question("anthropic")}
+            message = openai.post("/messages", body=body, cast_to=object)
+        home = consumed(operator.rigs, tmp_path)
+        for wanted in (raw.parse().id, raw.headers["x-litellm-call-id"], "order-17"):
+            assert raw.parse().id in run(home, "lineage", wanted).stdout
+        assert "From cargo" in run(home, "lineage", message["id"]).stdout
+
+    def test_residency_refuses_one_team_and_the_others_are_still_served(self, litellm):
+        for _ in range(12):
+            with pytest.raises(PermissionDeniedError, match="cacheledger"):
+                send(client(litellm.url, self.KEYS[ABROAD]), question("abroad"))
+        assert send(client(litellm.url, self.KEYS["cargo"]), question("at home")).prompt
+
+
+class TestBehindTheRouter:
+    @pytest.fixture(scope="class")
+    def replicas(self, gateways, operator, enforcing, tmp_path_factory):
+        """A second engine, with the first one's keys and controls, and a spool of its own."""
+        folder = tmp_path_factory.mktemp("second")
+        (folder / "home").mkdir()
+        for name in ("keys", "controls"):
+            (folder / "home" / name).symlink_to(enforcing.home.folder / name)
+        with serving(folder, CACHELEDGER_MODE="enforce", CACHELEDGER_ENGINE=SECOND_ENGINE) as second:
+            operator.rigs.append(second)
+            try:
+                operator.wait()
+                yield [rig.server.url for rig in operator.rigs]
+            finally:
+                operator.rigs.pop()
+
+    @pytest.fixture(scope="class")
+    def start_router(self, gateways, replicas, tmp_path_factory):
+        def start(flags):
+            return gateways.Router(tmp_path_factory.mktemp("router"), shown("python"), replicas, flags)
+
+        return start
+
+    @pytest.fixture(scope="class")
+    def router(self, start_router):
+        (line,) = [each.text for each in blocks(PAGE, "sh") if each.text.startswith("python router.py")]
+        command = shlex.split(line)
+        with start_router(command[2 : command.index("--worker-urls")]) as router:
+            yield router
+
+    def test_five_teams_keep_their_hits_on_two_replicas(self, check_teams, operator, router, keys):
+        def replica(key):
+            return operator.hit(send(client(router.url, key), question("where")))[0]
+
+        # The router hashes keys, which are random, so the last team draws until both replicas are in use.
+        keys, first = dict(keys), replica(keys[TEAMS[0]])
+        for _ in range(200):
+            if any(replica(keys[team]) is not first for team in reversed(TEAMS)):
+                break
+            keys[TEAMS[-1]] = operator.create_key("--entity", TEAMS[-1])
+        served = check_teams("router", router.url, keys)
+        assert {engine for _, engine in served} == {ENGINE, SECOND_ENGINE}
+        assert len({(turn.team, engine) for turn, engine in served}) == len(TEAMS)
+
+    def test_the_clients_labels_arrive_and_each_conversation_keeps_to_a_replica(
+        self, router, operator, enforcing
+    ):
+        segments = [Segment("document", "The fare rules.", document="fares"), Segment("user", "Why?")]
+        seen = set()
+        with Application(home=enforcing.home.folder) as app, client(router.url) as openai:
+            for number in range(200):
+                chat = app.conversation("cargo", user=f"u-{number}")
+                first, again = (send(openai, **chat.prompt(segments)) for _ in range(2))
+                rig, hit = operator.hit(again)
+                assert (hit.context, hit.caller.entity, again.cached) == ("signed", "cargo", first.prompt - 1)
+                assert any(each.labels.document for each in hit.segments)
+                seen.add(rig)
+                if number >= 4 and len(seen) == 2:
+                    break
+        assert len(seen) == 2
+
+    def test_unsigned_labels_a_user_and_a_request_id_arrive(self, router, operator, keys):
+        headers = {"X-Request-Id-Cache-Labels": '[{"message": 0, "scope": "none"}]', "X-Request-Id": "edge-9"}
+        with client(router.url, keys["sales"]) as openai:
+            for _ in range(2):
+                reply = send(openai, question("narrowed"), extra_headers=headers, safety_identifier="ana")
+        _, hit = operator.hit(reply)
+        assert hit.caller.person and hit.private.header_ids == ("edge-9",)
+        assert hit.segments[-1].labels.scope == "none" and reply.cached < reply.prompt - 12
+
+    def test_the_router_drops_user_cache_salt_and_x_api_key(self, router, operator, keys):
+        more = {"user": "ana", "extra_body": {"cache_salt": "pepper"}}
+        _, hit = operator.hit(send(client(router.url, keys["sales"]), question("dropped"), **more))
+        assert (hit.caller.entity, hit.caller.person, hit.private.salt) == ("sales", None, None)
+        unknown = send(client(router.url), question("dropped"), extra_headers={"x-api-key": keys["sales"]})
+        assert operator.hit(unknown)[1].caller.entity is None
+
+    def test_a_key_of_ours_passes_a_router_that_has_its_own(self, start_router, operator, keys):
+        with start_router(("--api-key", "the-routers")) as router:
+            ours = {"X-Request-Id-Api-Key": keys["sales"]}
+            reply = send(client(router.url, "the-routers"), question("two keys"), extra_headers=ours)
+        assert operator.hit(reply)[1].caller.entity == "sales"
+
+    def test_residency_refuses_and_takes_no_replica_out_of_service(self, router, keys, enforcing):
+        with Application(home=enforcing.home.folder) as app, client(router.url, keys[ABROAD]) as openai:
+            signed = app.conversation(ABROAD, user="u-1").prompt([Segment("user", "Hello")])
+            with pytest.raises(PermissionDeniedError, match="cacheledger"):
+                send(client(router.url), **signed)
+            for _ in range(25):
+                with pytest.raises(PermissionDeniedError, match="cacheledger"):
+                    send(openai, question("abroad"))
+        assert send(client(router.url, keys["cargo"]), question("at home")).prompt
+
+    def test_with_its_circuit_breaker_the_router_turns_refusals_into_an_outage(self, start_router, keys):
+        with start_router(()) as router, client(router.url, keys[ABROAD]) as openai:
+            for _ in range(20):
+                with pytest.raises(PermissionDeniedError):
+                    send(openai, question("abroad"))
+            with pytest.raises(InternalServerError, match="circuits open"):
+                send(client(router.url, keys["cargo"]), question("at home"))

@@ -200,5 +200,5 @@ class ScriptedReplica:
         with patch.object(SchedulerRequestReceiver, name, lambda *args: hook(original, *args)):
             received = self.receiver.recv_requests(local_reqs=[])
         for each in received:
-            self.call("handle_rpc_request", self.scheduler, each)
+            self.scheduler._process_input_request(each)
         return len(received)

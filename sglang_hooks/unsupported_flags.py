@@ -22,7 +22,6 @@ _UNSUPPORTED: dict[str, tuple[tuple[object, ...], str]] = {
     "enable_lmcache": ((), _RAW_KEYS),
     "enable_flexkv": ((), _RAW_KEYS),
     "enable_unified_cache_external_linker": ((), _RAW_KEYS),
-    "hicache_host_memory_mode": (("cache",), _RAW_KEYS),
     "radix_cache_backend": ((), _OWN_PATH),
     "enable_streaming_session": ((), _OWN_PATH),
     "disaggregation_mode": (("null",), _OWN_PATH),

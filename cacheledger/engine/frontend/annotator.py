@@ -108,11 +108,6 @@ class Annotator:
         """Parses new controls and starts fetching JWT issuers' keys, so that no request has to."""
         self.identifier.prepare(self._policy_at(now), self._signed_policy.last_controls)
 
-    def valid_credential(self, headers: Mapping[str, str], now: int) -> str | None:
-        """Returns the request's API key or JWT, if it has a valid one."""
-        controls = self._signed_policy.last_controls
-        return self.identifier.valid_credential(headers, self._policy_at(now), controls, now)
-
     def read_call(
         self, endpoint: str | None, headers: Mapping[str, str], body: Json, now_us: int
     ) -> HttpCall:

@@ -43,6 +43,7 @@ class RequestProcessor:
         """Starts following the controls. `tokenizer` is a Hugging Face tokenizer, or None."""
         if tokenizer is not None:
             self.annotator = self._make_annotator(Vocabulary.from_tokenizer(tokenizer))
+        self.annotator.prepare(self._clock.now_ms())
         self._receiver.start()
 
     def read_request(self, request: Any) -> HttpCall:
@@ -55,7 +56,7 @@ class RequestProcessor:
 
     def _on_controls_changed(self, controls: Controls) -> None:
         """Parses the new policy on the receiver's thread, so that no request waits for that."""
-        self._signed_policy.at(self._clock.now_ms())
+        self.annotator.prepare(self._clock.now_ms())
         self._report_controls()
 
     def _report_controls(self) -> None:

@@ -60,19 +60,6 @@ class CallerIdentifier:
         context = fill_from_body(result.context, body, may_name_user=result.status != "jwt")
         return result._replace(context=context, per_user_conversations=True)
 
-    def valid_credential(
-        self, headers: Mapping[str, str], policy: Policy, controls: Controls | None, now: int
-    ) -> str | None:
-        """Returns the request's API key if it is active, or its JWT if that proves a caller."""
-        credentials = _find_credentials(headers, policy)
-        if len(credentials) != 1:
-            return None
-        if credentials[0].startswith(KEY_PREFIX):
-            valid = api_key_digest(credentials[0]) in self.prepare(policy, controls)
-        else:
-            valid = self._read_credential(headers, policy, controls, now).context is not None
-        return credentials[0] if valid else None
-
     def _read_credential(
         self, headers: Mapping[str, str], policy: Policy, controls: Controls | None, now: int
     ) -> ContextResult:

@@ -155,6 +155,16 @@ def test_an_engine_that_saw_later_controls_follows_the_restored_ledger(ledger, f
         engine.stop()
 
 
+def test_a_restore_does_not_revive_a_key_that_was_revoked_after_the_backup(ledger, tmp_path):
+    leaked, kept = (answer(ledger.home, "api-keys", "create", "--entity", "alpha")["id"] for _ in range(2))
+    file = backed_up(ledger, tmp_path / "ledger.backup")
+    run(ledger.home, "api-keys", "revoke", leaked)
+    home = replace(ledger.home, database_url=f"sqlite:///{tmp_path}/new.db")
+    run(home, "restore", file)
+    with Ledger(home) as restored:
+        assert [key.id for key in active_controls(restored).api_keys] == [kept]
+
+
 def test_a_consumer_left_running_cannot_write_past_what_the_backup_lacks(ledger, tmp_path):
     stale = LogWriter(ledger.database)
     stale.claim("topic:0")

@@ -77,7 +77,7 @@ class ContextResult(NamedTuple):
     api_key: str | None = None
     """The id of the caller's API key. It is not part of a `Context`, so no token or header can claim one."""
     per_user_conversations: bool = False
-    """Callers choose their own conversation ids, so two users with the same id are not in one conversation."""
+    """Callers choose their own conversation ids, so two users with one id are not in one conversation."""
 
 
 def sign_context(context: Context, key: Key, expires_at: int) -> str:

@@ -62,7 +62,7 @@ def create_api_key(
 
 
 def revoke_api_key(ledger: Ledger, principal: Principal, id_or_key: str, reason: str) -> ControlResult:
-    """Takes a key's id, or the key itself. The result's entry is the revocation, which engines acknowledge."""
+    """Takes a key's id, or the key itself. The result's entry is the revocation."""
     operable = principal.viewer("operate")
     given = id_or_key.strip()
     digest = api_key_digest(given) if given.startswith(KEY_PREFIX) else None

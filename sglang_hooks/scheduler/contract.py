@@ -61,7 +61,9 @@ def describe_replica(scheduler: Any, replica: int, problems: list[str]) -> Repli
     )
     minimal = CacheContract(_model_name(), scheduler.page_size)
     contract = attempt("reading the cache contract", lambda: read_contract(scheduler, sizes), minimal)
-    tool_calls = attempt("finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), [])
+    tool_calls: list[int] = attempt(
+        "finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), []
+    )
     tree = getattr(scheduler.tree_cache, "tree_core", scheduler.tree_cache)
     bigram_keys = bool(getattr(tree, "is_eagle", False))
     self_check = {"self_check": "failed" if problems else "passed"}

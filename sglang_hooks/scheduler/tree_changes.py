@@ -87,4 +87,4 @@ class TreeWatcher:
             self._tokens,
             self._tree.full_evictable_size() + self._tree.full_protected_size(),
         )
-        return self._tokens - before
+        return int(self._tokens - before)

@@ -52,7 +52,7 @@ def restore_backup(
     need_journal: bool = True,
     progress: ProgressReporter = no_progress,
 ) -> RestoreResult:
-    """Loads the backup, repeats the erasures and revocations that the journals know of, and verifies the logs.
+    """Loads the backup, repeats the erasures and revocations in the journals, and verifies the logs.
 
     The rows and the erasures commit together, so no reader ever sees a link that was erased.
     """

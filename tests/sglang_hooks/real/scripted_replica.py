@@ -109,7 +109,6 @@ class ScriptedReplica:
             idle_sleeper=None,
             request_lists=dict,
             kv_events_publisher=SimpleNamespace(enable_kv_cache_events=published),
-            _process_input_request=None,
         )
         plugin = scheduler_hooks.SchedulerHooks(list)
         plugin._reads_kv_events = published
@@ -200,5 +199,5 @@ class ScriptedReplica:
         with patch.object(SchedulerRequestReceiver, name, lambda *args: hook(original, *args)):
             received = self.receiver.recv_requests(local_reqs=[])
         for each in received:
-            self.scheduler._process_input_request(each)
+            self.call("handle_rpc_request", self.scheduler, each)
         return len(received)

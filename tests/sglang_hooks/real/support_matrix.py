@@ -14,6 +14,7 @@ from cacheledger.core.events import Eviction, Exposure, Hit, Reuse, Store
 from cacheledger.engine.messages import ControlsAdopted
 from sglang_hooks.scheduler import contract
 from sglang_hooks.unsupported_flags import find_unsupported_flags
+from sglang_hooks.versions import Sglang1
 from tests.sglang_hooks.real.model_configs import LLAMA_70B, MODELS, SETTINGS, Served
 from tests.sglang_hooks.real.model_pools import allocated, model_runner
 from tests.sglang_hooks.real.scripted_replica import ScriptedReplica
@@ -83,7 +84,7 @@ def enforced(flags):
 
 def try_setting(flags):
     args = llama(**flags).kv_cache_configurator.server_args
-    refused = find_unsupported_flags(lambda name: getattr(args, name))
+    refused = find_unsupported_flags(lambda name: getattr(args, name), Sglang1())
     return {
         "shared_prefix": shared_prefix(flags),
         "random_traffic": random_traffic(flags),

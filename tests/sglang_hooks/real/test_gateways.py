@@ -132,7 +132,6 @@ def check_teams(shared_data, operator, plugin_off, tmp_path_factory):
         differences = [
             (*turn[:2], *pair) for turn, *pair in zip(turns, got, due, strict=True) if pair[0] != pair[1]
         ]
-        print(differences, sum(each.prompt for each in replies), memo_if_shared, got[-3:], due[-3:])
         assert sum(got) >= 0.99 * sum(due) > 0.5 * sum(each.prompt for each in replies), differences
         # A team that was served another's private text would get more than it gets alone.
         assert all(ours <= alone for ours, alone in zip(got, due, strict=True)), differences

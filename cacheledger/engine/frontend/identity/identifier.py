@@ -81,7 +81,7 @@ class CallerIdentifier:
 
 
 def _find_credentials(headers: Mapping[str, str], policy: Policy) -> list[str]:
-    """Returns our keys or, if there is none, the JWTs. Anything else, like the engine's own key, is not ours."""
+    """Returns our keys or, if there is none, the JWTs. The engine's own key is neither."""
     headers = resolve_aliases(headers)
     scheme, _, token = headers.get("authorization", "").strip().partition(" ")
     given = {token.strip() if scheme.lower() == "bearer" else "", headers.get(API_KEY_HEADER, "").strip()}

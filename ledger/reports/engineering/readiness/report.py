@@ -65,7 +65,7 @@ def readiness(reader: LedgerReader, filters: Filters = NO_FILTERS, requests: int
         PredictedHit(each.cached_tokens, each.prompt_tokens - each.cached_tokens) for each in model.requests
     ]
 
-    projects = []
+    projects: list[dict[str, Any]] = []
     for (entity, project), indexes in group_by_project(model, everything).items():
         own = (each.by_project[entity, project] for each in gains if (entity, project) in each.by_project)
         row = _totals(model, book, observed, indexes)

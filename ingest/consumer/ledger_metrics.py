@@ -18,6 +18,7 @@ from cacheledger.monitoring.metric_families import counter, gauge
 from ledger.access import EVERYONE
 from ledger.analytics.costing.budget_spend import current_windows, spend_for_budgets
 from ledger.analytics.costing.budget_status import budget_status
+from ledger.analytics.projections.tables import FINDING_ID
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.replicas import ReplicaState, boots_by_replica, replica_state
 from ledger.ledger import Ledger
@@ -30,7 +31,8 @@ _TRAFFIC = """SELECT engine, count(*) AS requests, count(*) FILTER (entity IS NU
     sum(least(cached_tokens, prompt_tokens)) FILTER (cached_tokens IS NOT NULL)
         / nullif(sum(prompt_tokens) FILTER (cached_tokens IS NOT NULL), 0) AS hit_rate
 FROM hits WHERE received_ms >= $since GROUP BY ALL"""
-_FINDINGS = """SELECT code, if(outcome = 'prevented', outcome, certainty) AS verdict, count(*) AS findings
+_FINDINGS = f"""SELECT code, if(outcome = 'prevented', outcome, certainty) AS verdict,
+    count(DISTINCT {FINDING_ID}) AS findings
 FROM findings WHERE received_ms >= $since GROUP BY ALL"""
 _DROPPED = "SELECT engine, sum(events) AS events FROM notices WHERE kind = 'loss' GROUP BY ALL"
 

@@ -23,6 +23,8 @@ AN_HOUR_LATER = "2026-03-10T13:00:00Z"
 
 # Every other command with --json runs with no arguments. An empty string here is such a run too.
 ARGUMENTS = {
+    "api-keys create": ["--entity marsa"],
+    "api-keys revoke": ["{key}"],
     "bridge": ["--prompt-tokens 1"],
     "case show": ["{case}"],
     "close": ["2026-02"],
@@ -41,6 +43,8 @@ ARGUMENTS = {
     "policy check": ["{folder}/home/policy.toml"],
     "policy dry-run": ["{folder}/home/policy.toml"],
     "prove": ["1"],
+    "public-prompts add": ["{prompt}"],
+    "public-prompts remove": ["prompt"],
     "purge": ["--entity qanat --reason why"],
     "replay": ["{trace} --format mooncake"],
     "report audit": ["", "--entry 1"],
@@ -73,6 +77,8 @@ def json_keys(scratch, commands):
 
 
 def _answer(home, asked):
+    if asked[0] == "doctor":  # So that it finds a fault, whichever command last published the controls.
+        (home.folder / "controls" / "heartbeat").unlink()
     if asked[0] != "probe":
         return json.loads(run(home, *asked, "--json", status=int(asked[0] == "doctor")).stdout)
     with (
@@ -87,8 +93,11 @@ def _names(home, folder):
     (trace := folder / "trace.jsonl").write_text(
         '{"timestamp": 0, "input_length": 600, "output_length": 1, "hash_ids": [1, 2]}\n'
     )
+    (prompt := folder / "prompt.txt").write_text("You help our customers with their claims.")
     return {
         "folder": folder,
+        "prompt": prompt,
+        "key": answer(home, "api-keys", "create", "--entity", "marsa")["id"],
         "trace": trace,
         "usage": usage.save_bodies(folder, usage.anthropic_body(id="msg_2")),
         "case": answer(home, "case", "list")["cases"][0]["case"],

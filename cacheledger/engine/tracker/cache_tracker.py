@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import get_args
 
-from cacheledger.core.events import Event, Eviction, EvictionCause, Hit, PrivateFields, Store, Tier
+from cacheledger.core.events import Event, Eviction, EvictionCause, Hit, PrivateFields, Reuse, Store, Tier
 from cacheledger.core.keys import Key, fingerprint
 from cacheledger.engine.tracker.mirror import CacheMirror, MirrorNode, TierCopy
 from cacheledger.engine.tracker.miss_causes import (
@@ -18,6 +18,7 @@ from cacheledger.engine.tracker.request import CachedTokens, TrackedRequest
 from cacheledger.engine.tracker.segment_events import (
     Extent,
     hit_segments,
+    join_reuses,
     merge_extents,
     reuse_events,
     segment_fingerprints,
@@ -76,6 +77,7 @@ class CacheTracker:
         held = key.token_at(next((node.start for node in path if not node.value), reached))
         request.misses = self.misses.explain(request, key, content, held, rules, at)
         if any(cached):
+            reuses: list[Reuse] = []
             for extent in merge_extents(self._cached_extents(request, key, cached, path, reached)):
                 writer = extent.copy.writer if extent.copy else None
                 if (
@@ -85,8 +87,9 @@ class CacheTracker:
                     and extent.end > writer.prompt_tokens
                 ):
                     writer.block_hashes.continue_with(request.block_hashes, extent.end)
-                for event in reuse_events(request, extent, at):
-                    self._emit(event)
+                reuses += reuse_events(request, extent, at)
+            for event in join_reuses(reuses):
+                self._emit(event)
 
     def store(
         self,

@@ -71,6 +71,22 @@ def reuse_events(recipient: TrackedRequest, extent: Extent, at: int) -> Iterator
             )
 
 
+def join_reuses(events: Iterable[Reuse]) -> list[Reuse]:
+    """Joins the chunks in which one writer stored a segment. The result is as old as its oldest chunk."""
+
+    def source(event: Reuse) -> tuple[object, ...]:
+        return event.segment, event.writer, event.writer_segment, event.tier
+
+    joined: list[Reuse] = []
+    for event in events:
+        if joined and source(last := joined[-1]) == source(event):
+            written_at = last.written_at and event.written_at and min(last.written_at, event.written_at)
+            joined[-1] = replace(last, tokens=last.tokens + event.tokens, written_at=written_at)
+        else:
+            joined.append(event)
+    return joined
+
+
 def _exposure_of_unknown_writer(
     recipient: TrackedRequest, own: SegmentSlice, tier: Tier, at: int
 ) -> Exposure:

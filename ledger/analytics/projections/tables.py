@@ -143,6 +143,10 @@ FROM source"""
 BILLED_HITS = "(SELECT *, 1 AS requests FROM hits UNION ALL SELECT *, 0 FROM decode_hits)"
 """An SQL source for sums of output or cost. A decode node's row is output only, and no request."""
 
+FINDING_ID = """if(kind IN ('store', 'exposure'), hash(boot, request, writer, segment, code),
+    hash(log, entry, code, owner, sensitivity))"""
+"""Count findings by this. A segment that a writer stored in several chunks or tiers has a row for each."""
+
 TABLES = {
     "hits": ProjectedTable("kind = 'hit' AND decode_only IS NOT TRUE", _HITS, ("entity",)),
     "decode_hits": ProjectedTable("kind = 'hit' AND decode_only", _HITS, ("entity",)),

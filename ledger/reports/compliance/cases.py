@@ -25,7 +25,7 @@ from ledger.services.cases.grouping import Case, find_case, group_findings, quer
 
 _SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")
 _TIMES = (Column("first_ms", "First", "time", detail=True), Column("last_ms", "Last", "time"))
-_FINDINGS = Column("findings", "Findings", "count", "One entry may have several.")
+_FINDINGS = Column("findings", "Findings", "count", "A stored or reused segment counts once for each writer.")
 _CASES = (
     Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
     Column("summary", "What happened", detail=True),

@@ -180,19 +180,21 @@ def _finding_row(finding: Finding, facts: Row, event: Event) -> Row:
 def _representative_events(reader: LedgerReader, filters: Filters) -> Iterator[tuple[Row, Event]]:
     """One event for each group of a day's events that agree in every field that a verdict depends on."""
 
-    def grouped(facts: str, table: str, condition: str = "true") -> list[Row]:
+    def grouped(facts: str, table: str, condition: str = "true", same: str = "log, entry") -> list[Row]:
+        """Rows that agree in the `same` columns count once, as they do in the findings."""
         return reader.rows(
             f"""SELECT at_ms // {DAY_MS} AS day, policy, engine, {facts},
-                count(*) AS events, min(at_ms) AS first_ms, max(at_ms) AS last_ms
+                count(DISTINCT hash({same})) AS events, min(at_ms) AS first_ms, max(at_ms) AS last_ms
             FROM {table} WHERE {filters.where()} AND {condition} GROUP BY ALL ORDER BY day""",
             filters,
         )
 
-    for row in grouped("owner, writer_entity, sensitivity, tier", "stores"):
+    for row in grouped("owner, writer_entity, sensitivity, tier", "stores", same="boot, writer, segment"):
         labels = SegmentLabels("user", "none", row["sensitivity"], row["owner"])
         yield row, Store(row["first_ms"], "w", 0, 0, 0, labels, row["tier"], row["writer_entity"])
     facts = "owner, sensitivity, scope, consumer, writer_entity, shared, possible, salts_differ"
-    for row in grouped(f"{facts}, writer IS NOT NULL AS seen", "reuses", "exposure"):
+    one_reuse = "boot, request, writer, segment"
+    for row in grouped(f"{facts}, writer IS NOT NULL AS seen", "reuses", "exposure", one_reuse):
         labels = SegmentLabels("user", row["scope"], row["sensitivity"], row["owner"])
         same = {key: row[key] for key in ("writer_entity", "shared", "possible", "salts_differ")}
         writer = "w" if row["seen"] else None

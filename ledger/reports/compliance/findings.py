@@ -2,6 +2,7 @@
 
 from cacheledger.core.policy.verdicts import EXPLANATIONS
 from ledger.analytics.coverage import coverage
+from ledger.analytics.projections.tables import FINDING_ID
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import RESIDENCY_CODE, residency_findings
 from ledger.reports import columns, row_filters
@@ -23,7 +24,7 @@ _IDENTITY = (
 _JURISDICTIONS = columns.as_details(columns.OWNER_PLACE, columns.ENGINE_PLACE, columns.RECIPIENT_PLACE)
 _GROUPS = (*_IDENTITY, _OUTCOME, columns.ENGINE, *_JURISDICTIONS, _FIELDS)
 _MEASURES = (
-    Column("findings", "Findings", "count", "One entry may have several."),
+    Column("findings", "Findings", "count", "A stored or reused segment counts once for each writer."),
     columns.TOKENS,
     Column("first_ms", "First", "time", detail=True),
     Column("last_ms", "Last", "time"),
@@ -64,17 +65,17 @@ def findings(
     condition = " AND ".join([filters.where(*columns.PARTIES), *(_CONDITIONS[key] for key in only)])
     keys = ", ".join(column.key for column in _GROUPS)
     groups = reader.rows(
-        f"""SELECT {keys}, count(*) AS findings, sum(tokens) AS tokens,
-            min(at_ms) AS first_ms, max(at_ms) AS last_ms
+        f"""SELECT {keys}, count(DISTINCT {FINDING_ID}) AS findings, count(*) AS entries,
+            sum(tokens) AS tokens, min(at_ms) AS first_ms, max(at_ms) AS last_ms
         FROM findings WHERE {condition} GROUP BY ALL
-        ORDER BY outcome, certainty DESC, count(*) DESC, {keys}""",
+        ORDER BY outcome, certainty DESC, findings DESC, {keys}""",
         filters,
         **only,
     )
     entries = columns.newest_first(reader, filters, page, "findings", condition, _ENTRIES, **only)
     for row in (*groups, *entries):
         row["explanation"] = explain_finding(row)
-    recorded = sum(row["findings"] for row in groups)
+    recorded = sum(row.pop("entries") for row in groups)
     blank = dict.fromkeys(column.key for column in (*_GROUPS, *_MEASURES))
     groups[:0] = (
         blank | row

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cacheledger.core.errors import NotFound
 from cacheledger.core.policy.model import CaseRules
 from cacheledger.core.times import DAY_MS
+from ledger.analytics.projections.tables import FINDING_ID
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import residency_findings
 
@@ -55,7 +56,7 @@ class GroupedFindings(NamedTuple):
 
 
 _KEY_COLUMNS = ", ".join(CaseKey._fields)
-_FINDINGS_WITH_CAUSE = """
+_FINDINGS_WITH_CAUSE = f"""
 named AS NOT MATERIALIZED (
     SELECT *, CASE
         WHEN certainty = 'unknown' AND (code = 'cross_entity'
@@ -63,7 +64,8 @@ named AS NOT MATERIALIZED (
             OR (code = 'residency_consumer' AND consumer IS NULL)) THEN 'unlabelled'
         WHEN code IN ('out_of_scope', 'cross_entity', 'salt_ignored') THEN 'isolation'
         WHEN code LIKE 'residency%' AND code <> 'residency_consumer' THEN 'residency'
-        ELSE code END AS cause, [owner, writer_entity, consumer] AS named
+        ELSE code END AS cause, [owner, writer_entity, consumer] AS named,
+        {FINDING_ID} AS id
     FROM findings
 ), keyed AS NOT MATERIALIZED (
     SELECT * REPLACE (
@@ -111,11 +113,11 @@ def group_findings(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Group
     with reader.unrestricted() as whole:
         rows = whole.rows(
             f"""WITH {_FINDINGS_WITH_CAUSE}
-            SELECT {_KEY_COLUMNS}, chance, code, kind, count(*) AS ever, bool_or(guess) AS guessing,
-                bool_or({chosen}) AS chosen,
-                count(*) FILTER ({filters.where()} AND {chosen}
+            SELECT {_KEY_COLUMNS}, chance, code, kind, count(DISTINCT id) AS ever,
+                bool_or(guess) AS guessing, bool_or({chosen}) AS chosen,
+                count(DISTINCT id) FILTER ({filters.where()} AND {chosen}
                     AND list_has_any(named, $limit::VARCHAR[])) AS viewers,
-                count(*) {within} AS findings, coalesce(sum(tokens) {within}, 0) AS tokens,
+                count(DISTINCT id) {within} AS findings, coalesce(sum(tokens) {within}, 0) AS tokens,
                 min(at_ms) {within} AS first_ms, max(at_ms) {within} AS last_ms
             FROM caused GROUP BY {_KEY_COLUMNS}, chance, code, kind""",
             filters,

@@ -6,6 +6,7 @@ import msgspec
 
 from cacheledger.core.policy.model import FindingLimit
 from cacheledger.core.times import END_OF_TIME_MS
+from ledger.analytics.projections.tables import FINDING_ID
 from ledger.analytics.reader import LedgerReader
 from ledger.services.controls.actions import LoggedTarget, RuleTrigger
 from ledger.services.controls.history import ControlHistory
@@ -30,14 +31,14 @@ def triggered_controls(
             ended = history.ended_switches.get(entry)
             resets[action.aim.entity or action.aim.engine or ""] = ended.at if ended else END_OF_TIME_MS
     for row in reader.rows(
-        f"""SELECT name, count(*) AS findings FROM (
-            SELECT {_GROUPS[rule.per]} AS name, {COUNTED_AT_SQL} FROM findings
+        f"""SELECT name, count(DISTINCT finding) AS findings FROM (
+            SELECT {_GROUPS[rule.per]} AS name, {FINDING_ID} AS finding, {COUNTED_AT_SQL} FROM findings
             WHERE at_ms >= $since AND received_ms >= $since AND {FROM_REAL_ENGINES_SQL}
                 AND certainty = 'violation' AND outcome = 'detected'
                 AND (len($codes::VARCHAR[]) = 0 OR list_contains($codes::VARCHAR[], code))
         ) LEFT JOIN json_each($resets::JSON) AS resets ON name = resets.key
         WHERE name IS NOT NULL AND counted_ms > coalesce(resets.value::BIGINT, 0)
-        GROUP BY name HAVING count(*) >= $most ORDER BY name""",
+        GROUP BY name HAVING count(DISTINCT finding) >= $most ORDER BY name""",
         since=max(reader.now - rule.within_s * 1000, history.rule_start_ms("finding_limits", rule.id)),
         not_engines=non_engine_boots(reader),
         codes=list(rule.codes),

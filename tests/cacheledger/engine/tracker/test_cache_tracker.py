@@ -1,4 +1,5 @@
 from array import array
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -38,6 +39,18 @@ def test_a_cold_prompt_prefilled_in_chunks_reuses_nothing():
     tracker.finish(cold, 50)
     assert events.of(Hit)[0].cached_tokens == 0
     assert (events.tokens(Reuse, Exposure), events.tokens(Store)) == (0, 40)
+
+
+def test_a_segment_that_was_stored_in_chunks_is_reused_once_for_each_writer():
+    tracker, events = recording_tracker()
+    prompt = key(range(280))
+    for name, chunks in (("first", (0, 128, 200)), ("second", (200, 256, 280))):
+        writer = request(name, 280)
+        for start, end in pairwise(chunks):
+            tracker.store(writer, prompt, start, range(start, end), 1000 + start)
+    tracker.admit(request("reader", 280), prompt, CachedTokens(279), 2000)
+    reused = [(each.writer, each.tokens, each.written_at) for each in events.of(Reuse, Exposure)]
+    assert reused == [("first", 200, 1000), ("second", 79, 1200)]
 
 
 def test_a_hit_split_over_device_and_host_sums_to_the_total_once():

@@ -190,3 +190,14 @@ def test_a_ledger_with_no_declared_jurisdiction_says_so_and_shows_no_zero(ledger
     assert not ask(ledger, findings).table("groups").rows
     with pytest.raises(BadInput, match=r"ledger\.jurisdiction: 'AE' .* did you mean 'ae'"):
         ledger.apply_policy(POLICY + IN_UAE.replace("ae", "AE"), "policy.toml", "test")
+
+
+def test_a_segment_in_chunks_is_one_violation_for_each_writer(ledger):
+    """An engine reports each chunk that it stores, and one of version 0.1.0 each chunk that it serves."""
+    chunks = [("r1", 128), ("r1", 128), ("r1", 23), ("r0", 1)]
+    served = [exposure("r2", "beta", writer, tokens) for writer, tokens in chunks]
+    load(ledger, "", *served, *(store(writer, tokens, of=GERMAN) for writer, tokens in chunks))
+    report = ask(ledger, findings)
+    found = {row["code"]: (row["findings"], row["tokens"]) for row in report.table("groups").rows}
+    assert found["cross_entity"] == found["residency_stored"] == (2, 280)
+    assert len(report.table("entries").rows) == 8

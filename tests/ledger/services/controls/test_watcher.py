@@ -207,6 +207,15 @@ def test_a_finding_rate_trips_once_and_not_again_on_the_same_evidence(ledger, pe
     assert control_watcher.step() == 1
 
 
+def test_a_finding_rate_counts_a_segment_that_was_served_in_chunks_once(ledger):
+    apply_rule(ledger, "finding_limits", findings=2, codes=["cross_entity"])
+    replica, now = FakeReplica(ledger), ledger.clock.now_ms()
+    replica.say(*(exposure("r2", "beta", at=now) for _ in range(4)))
+    assert ControlWatcher(ledger).step() == 0
+    replica.say(exposure("r2", "beta", "another writer", at=now))
+    assert ControlWatcher(ledger).step() == 1
+
+
 def test_an_overspent_budget_trips_once_for_its_period_and_amount(ledger, home, tmp_path):
     def load(amount):
         sheet = tmp_path / "budgets.csv"

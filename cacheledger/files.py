@@ -1,9 +1,10 @@
 """Reads files within a size limit, and writes them atomically."""
 
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,19 +43,38 @@ def write_private(path: Path, content: bytes) -> None:
 def open_private_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` atomically and durably, readable only by its owner.
 
-    If the block raises, `path` is left as it was.
+    If the block raises, `path` is left as it was. If the process is killed, the next write to the folder
+    deletes the draft.
     """
-    temporary = path.with_name(f".{secrets.token_hex(4)}.partial")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    delete_abandoned_drafts(path.parent)
+    draft, file = _new_draft(path.parent)
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+            draft.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
     fsync_path(path.parent)
+
+
+def delete_abandoned_drafts(folder: Path) -> None:
+    """A writer locks its draft, and the lock ends with its process."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), draft.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            draft.unlink()
+
+
+def _new_draft(folder: Path) -> tuple[Path, BinaryIO]:
+    while True:
+        draft = folder / f".{secrets.token_hex(4)}.partial"
+        file = os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if draft.exists():  # Another process may have deleted it just before it was locked.
+            return draft, file
+        file.close()
 
 
 def fsync_path(path: Path) -> None:

@@ -5,6 +5,7 @@ This module loads no database library, so that an engine on the same host can us
 
 import os
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from filelock import FileLock
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import ApplicationKeys, EngineKeys, Key, KeyPurpose, derive_batch_key
 from cacheledger.files import write_private
+from cacheledger.home_record import HomeRecord, read_record, write_record
 from cacheledger.key_files import read_keys
 
 
@@ -55,19 +57,38 @@ class Home:
     def key_file(self, purpose: KeyPurpose) -> Path:
         return self.folder / "keys" / f"{purpose}.json"
 
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "home.json"
+
+    def record(self) -> HomeRecord:
+        return read_record(self.record_file)
+
+    def update_record(self, change: Callable[[HomeRecord], HomeRecord]) -> None:
+        if change(known := self.record()) != known:
+            with FileLock(self.folder / ".lock"):
+                write_record(self.record_file, change(self.record()))
+
+    def held_keys(self, purpose: KeyPurpose) -> list[Key]:
+        """Returns what the key file holds, if there is one, whether or not those keys are the ledger's."""
+        return read_keys(self.key_file(purpose)) if self.key_file(purpose).exists() else []
+
     def keys(self, purpose: KeyPurpose) -> list[Key]:
-        """Returns every key for a purpose, the current one last. The first key is created on first use."""
-        if not self.key_file(purpose).exists():
-            self._add_key(purpose, only_first=True)
-        return read_keys(self.key_file(purpose))
+        """Returns every key for a purpose, the current one last. The first key is created on first use.
+
+        Raises BadInput if the keys that were in use are gone: a new one would match nothing that they made.
+        """
+        names, held = self.record().keys.get(purpose), self.held_keys(purpose)
+        if names and not any(key.name in names for key in held):
+            raise missing_key_error(self, purpose, names[-1])
+        return held or self._add_key(purpose, only_first=True)
 
     def key(self, purpose: KeyPurpose) -> Key:
         return self.keys(purpose)[-1]
 
     def rotate(self, purpose: KeyPurpose) -> Key:
         """Creates a new current key. Earlier keys are kept, to read and verify what they made."""
-        self._add_key(purpose, only_first=False)
-        return self.key(purpose)
+        return self._add_key(purpose, only_first=False)[-1]
 
     def engine_keys(self, engine: str) -> EngineKeys:
         return EngineKeys(
@@ -84,12 +105,25 @@ class Home:
         verifiers = {key.name: key.public() for key in self.keys("control")}
         return ApplicationKeys(self.key("context"), self.key("pseudonym"), verifiers)
 
-    def _add_key(self, purpose: KeyPurpose, *, only_first: bool) -> None:
+    def _add_key(self, purpose: KeyPurpose, *, only_first: bool) -> list[Key]:
         path = self.key_file(purpose)
         self.make()
         path.parent.mkdir(mode=0o700, exist_ok=True)
         with FileLock(path.parent / ".lock"):
-            keys = read_keys(path) if path.exists() else []
+            keys = self.held_keys(purpose)
             if not (keys and only_first):
-                new = Key(secrets.token_hex(3), secrets.token_bytes(32))
-                write_private(path, msgspec.json.encode([*keys, new]))
+                keys.append(Key(secrets.token_hex(3), secrets.token_bytes(32)))
+                write_private(path, msgspec.json.encode(keys))
+                self.update_record(lambda known: known.with_key(purpose, keys[-1].name))
+        return keys
+
+
+def missing_key_error(home: Home, purpose: KeyPurpose, name: str) -> BadInput:
+    state = "lacks it" if home.key_file(purpose).exists() else "is missing"
+    advice = (
+        "" if purpose == "checkpoint" else f". If it is lost, run `cacheledger keys rotate {purpose} --lost`"
+    )
+    return BadInput(
+        f"the ledger's {purpose} key is {name}, and {home.key_file(purpose)} {state}; "
+        f"copy that file from the home that made or last rotated it, or from a backup{advice}"
+    )

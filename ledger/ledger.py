@@ -1,17 +1,19 @@
 """An open ledger: a home's keys together with its database."""
 
+import os
 from typing import Self
 
 from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.boots import Boot
 from cacheledger.core.entries import ADMIN_LOG, ActionT, AdminAction, PolicyApplied
-from cacheledger.core.keys import Key
+from cacheledger.core.keys import Key, KeyPurpose
 from cacheledger.core.policy.model import PolicyHistory
 from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.proofs.notes import Verifier
-from cacheledger.files import write_private
+from cacheledger.files import delete_abandoned_drafts, write_private
 from cacheledger.home import Home
 from ledger.access import SYSTEM
+from ledger.known_keys import current_keys, refuse_emptied_database, remember_ledger
 from ledger.store import admin_log, boots, checkpoints, logs
 from ledger.store.database import Database
 
@@ -19,11 +21,23 @@ from ledger.store.database import Database
 class Ledger:
     """Safe to share between threads. It checks no rights: commands and pages call `ledger.services`."""
 
-    def __init__(self, home: Home, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(self, home: Home, clock: Clock = SYSTEM_CLOCK, *, restoring: bool = False) -> None:
+        """Refuses a database that held this home's ledger and is now empty, unless it is `restoring`."""
         home.make()
         self.home = home
         self.clock = clock
         self.database = Database(home.database)
+        self.read_only = self.database.read_only or not os.access(home.folder, os.W_OK)
+        try:
+            if not restoring:
+                refuse_emptied_database(home, self.database)
+            if not self.read_only:
+                remember_ledger(home, self.database)
+                for folder in (home.folder, home.folder / "keys", home.folder / "controls", home.journal):
+                    delete_abandoned_drafts(folder)
+        except BaseException:
+            self.database.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +65,7 @@ class Ledger:
 
     def record(self, action: AdminAction, author: str) -> int:
         """Appends an action to the admin log, and returns its entry's index."""
+        self.check_signing_key()
         with self.database.writing() as connection:
             entry = admin_log.record(connection, action, author, self.clock.now_ms())
         self.sign_if_key_present(ADMIN_LOG)
@@ -67,6 +82,7 @@ class Ledger:
     def apply_policy(self, text: str, source: str, author: str) -> PolicyApplied:
         """Records a new version, unless the newest already says the same. Old verdicts stay as they are."""
         policy, effective = parse_policy(text, source)
+        self.check_signing_key()
         with self.database.writing() as connection:
             admin_log.lock(connection)
             earlier = admin_log.read(connection, PolicyApplied)
@@ -86,14 +102,24 @@ class Ledger:
         if not published or published[-1].public != keys[-1].public():
             with self.database.writing() as connection:
                 checkpoints.publish_key(connection, keys, author, self.clock.now_ms())
+            remember_ledger(self.home, self.database)
             if only:
                 only = (*only, ADMIN_LOG)
         for log in only or self.sizes():
             with self.database.writing(brief=True) as connection:
                 checkpoints.sign(connection, log, keys, self.clock.now_ms())
 
+    def current_keys(self, purpose: KeyPurpose) -> list[Key]:
+        """As `Home.keys`, but also refuses a key file from before the last rotation on another host."""
+        return current_keys(self.home, self.database, purpose)
+
     def has_signing_key(self) -> bool:
         return self.home.key_file("checkpoint").exists()
+
+    def check_signing_key(self) -> None:
+        """Call it before recording an action, so that a missing key refuses it and does not follow it."""
+        if self.database.embedded or self.has_signing_key():
+            self.home.keys("checkpoint")
 
     def sign_if_key_present(self, *only: str) -> None:
         """A host with no signing key, such as the dashboards', leaves signing to a consumer."""
@@ -104,7 +130,7 @@ class Ledger:
         """This home's checkpoint keys, the current one last. If it has none, those in the admin log."""
         if self.has_signing_key():
             name = self.name()
-            return [Verifier(name, key.public()) for key in self.home.keys("checkpoint")]
+            return [Verifier(name, key.public()) for key in self.home.held_keys("checkpoint")]
         with self.database.reading() as connection:
             return checkpoints.published_keys(connection)
 

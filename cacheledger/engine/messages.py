@@ -4,6 +4,7 @@ They hold token ids and block hashes, so they go through a pipe and are never st
 run the same installation, so the format may change. Tokens are the bytes of an `array("q")`.
 """
 
+import secrets
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -27,6 +28,8 @@ class ReplicaStarted(_PipeMessage):
     """Tokens with which this model opens a tool call."""
     bigram_keys: bool = False
     """The cache finds a token's state by that token and the next, as under EAGLE."""
+    process: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
+    """Names the scheduler's process. A tracker that is restarted gets the same one."""
 
 
 class RequestAdmitted(_PipeMessage):

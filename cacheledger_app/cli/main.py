@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
@@ -33,6 +33,7 @@ from cacheledger_app.cli.commands import (
     rates,
     replay,
     report,
+    retire,
     usage,
     verify,
     what_if,
@@ -49,8 +50,20 @@ class _RootGroup(TyperGroup):
         try:
             return super().invoke(ctx)
         except (BadInput, CheckFailed, Unavailable) as error:
-            typer.echo(f"cacheledger: {escape_unprintable(str(error))}", err=True)
-            raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+            _fail(str(error), 2 if isinstance(error, BadInput) else 1)
+        except OSError as error:
+            if error.filename is None:  # Such as a closed pipe, which is not ours to report.
+                raise
+            _fail(f"{error.filename}: {error.strerror}", 1)
+        except (KeyboardInterrupt, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and str(error) != "Query interrupted":  # DuckDB's Ctrl-C.
+                raise
+            _fail("interrupted; what was recorded stays recorded, and the command can be run again", 130)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    typer.echo(f"cacheledger: {escape_unprintable(message)}", err=True)
+    raise typer.Exit(status) from None
 
 
 def _use_full_short_help(group: TyperGroup) -> None:
@@ -107,6 +120,7 @@ for command in (
     controls.purge,
     controls.flush,
     controls.revalidate,
+    retire.retire,
     privacy.erase,
     closing.close,
     closing.statement,

@@ -78,10 +78,10 @@ def resolve_home(folder: Path | None) -> "Home":
     return Home.from_environment(folder)
 
 
-def open_ledger(folder: Path | None) -> "Ledger":
+def open_ledger(folder: Path | None, *, restoring: bool = False) -> "Ledger":
     from ledger.ledger import Ledger
 
-    return Ledger(resolve_home(folder))
+    return Ledger(resolve_home(folder), restoring=restoring)
 
 
 def author_or_login(author: str | None) -> str:

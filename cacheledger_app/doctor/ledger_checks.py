@@ -25,12 +25,15 @@ def check_ledger(home: Home, clock: Clock, kafka_ok: bool) -> Iterator[CheckResu
     try:
         ledger = Ledger(home, clock=clock)
     except (BadInput, Unavailable) as error:
-        yield CheckResult("database", "fault", str(error), "Start it, or correct CACHELEDGER_DATABASE_URL.")
+        advice = "Start or restore it, or correct CACHELEDGER_DATABASE_URL."
+        yield CheckResult("database", "fault", str(error), advice)
         return
     with ledger:
         yield CheckResult("database", "ok", f"{ledger.database.name} answers, and its schema is current.")
         yield from errors_as_faults("signing", _FIX_DATABASE, _check_signing_key(ledger))
+        yield from errors_as_faults("keys", _COPY_KEYS, _check_keys(ledger))
         yield from errors_as_faults("logs", "Run `cacheledger verify`.", _check_log_heads(ledger))
+        yield from errors_as_faults("projections", "Run `cacheledger verify`.", _check_projections(ledger))
         advice = "No erasure or backup can finish until this is fixed."
         yield from errors_as_faults("journal", advice, _check_journal(ledger))
         yield from errors_as_faults("policy", _FIX_DATABASE, _check_policy(ledger))
@@ -55,9 +58,20 @@ def _check_signing_key(ledger: Ledger) -> Iterator[CheckResult]:
             yield CheckResult("signing", "fault", "This host's signing key is not the ledger's.", _COPY_KEYS)
 
 
+def _check_keys(ledger: Ledger) -> Iterator[CheckResult]:
+    for problem in health.key_problems(ledger, SYSTEM):
+        yield CheckResult("keys", "fault", problem, _COPY_KEYS)
+
+
 def _check_log_heads(ledger: Ledger) -> Iterator[CheckResult]:
     entries = health.check_log_heads(ledger, SYSTEM)
     yield CheckResult("logs", "ok", f"Each log extends its last checkpoint. Entries: {entries:,}.")
+
+
+def _check_projections(ledger: Ledger) -> Iterator[CheckResult]:
+    if damaged := health.repair_projections(ledger, SYSTEM):
+        found = f"{damaged} was damaged or missing, and has been derived again from the logs."
+        yield CheckResult("projections", "warning", found, "Check this host's disk.")
 
 
 def _check_journal(ledger: Ledger) -> Iterator[CheckResult]:
@@ -91,7 +105,7 @@ def _check_consumer(ledger: Ledger) -> Iterator[CheckResult]:
         found = "This host has no control key, so it cannot tell whether a consumer is running."
         yield CheckResult("consumer", "warning", found, "Run this on a consumer's host too.")
         return
-    verifiers = {key.name: key.public() for key in home.keys("control")} if has_control_key else {}
+    verifiers = {key.name: key.public() for key in home.held_keys("control")}
     advice = "Give every consumer the same keys folder, and each ledger a topic of its own."
     yield check_heartbeat("consumer", home, ledger.clock, verifiers, "fault", advice, ledger.name())
 
@@ -124,8 +138,8 @@ def _check_engines(ledger: Ledger) -> Iterator[CheckResult]:
         advice = "Keep a consumer running, and choose `outage_grace_s` in the policy."
         yield CheckResult("coverage", "warning", found, advice)
     if day.unlabelled_share:
-        found = f"{max(day.unlabelled_share, 0.001):.1%} of the last day's requests had no valid context."
-        advice = "Have each application sign a context with the client."
+        found = f"{max(day.unlabelled_share, 0.001):.1%} of the last day's requests had no valid credential."
+        advice = "Give each application a key, from `cacheledger api-keys create`."
         yield CheckResult("coverage", "warning", found, advice)
     if letters := list_dead_letters(ledger, SYSTEM):
         found = f"Dead letters: {len(letters):,}. The latest: {letters[-1].reason}."

@@ -10,7 +10,11 @@ from cacheledger_app.doctor.results import CheckResult, errors_as_faults
 
 
 def run_checks(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[CheckResult]:
-    has_ledger = bool(home.database_url) or (home.folder / "ledger.db").exists()
+    traces = (
+        home.folder / "ledger.db",
+        home.folder / "ledger.db.lock",
+    )  # The second outlives a lost database.
+    has_ledger = bool(home.database_url) or any(each.exists() for each in traces)
     has_engine = any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS"))
     yield from errors_as_faults(
         "home", "Set CACHELEDGER_HOME to a folder that this user owns.", host.check_home(home)

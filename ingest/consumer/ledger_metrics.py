@@ -99,6 +99,7 @@ def _engine_metrics(reader: LedgerReader) -> Iterator[Metric]:
         (name, number): "never_heard" for name in listed for number in range(listed[name].replicas)
     }
     states |= {replica: replica_state(boots[-1], reader.now) for replica, boots in histories.items()}
+    states |= dict.fromkeys(reader.retired, "retired")
     counted = Counter((engine, state) for (engine, _), state in states.items())
     engines = {engine for engine, _ in states}
     replicas = {

@@ -101,15 +101,16 @@ def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
     histories = boots_by_replica(reader)
     expected = _expected_replicas(reader, period)
     replicas = [
-        _replica_status(engine, number, histories.get((engine, number), []), period, reader.now)
+        _replica_status(reader, engine, number, histories.get((engine, number), []), period)
         for engine, number in sorted({*histories, *expected})
     ]
     positions = _log_positions(reader)
     gaps = list(ledger_gaps(reader, sum(log.behind for log in positions), period))
+    expected -= {replica for replica, at in reader.retired.items() if at <= period.start}
     for replica in replicas:
         gaps += silent_replica_gaps(replica, histories, expected, period, reader.now)
-    for boots in histories.values():
-        gaps += boot_gaps(boots, period, reader.now)
+    for source, boots in histories.items():
+        gaps += boot_gaps(boots, period, reader.now, reader.retired.get(source))
     gaps += loss_and_conflict_gaps(reader, filters)
     gaps += unfinished_import_gaps(reader, period)
     if not gaps and not any(period.overlaps(boot.first_at, boot.last_at) for boot in reader.boots):
@@ -162,12 +163,16 @@ def _expected_replicas(reader: LedgerReader, period: Period) -> set[tuple[str, i
     return expected
 
 
-def _replica_status(engine: str, number: int, boots: list[Boot], period: Period, now: int) -> ReplicaStatus:
-    if not boots:
-        return ReplicaStatus(engine, number, "never_heard", False, None)
-    heard = any(period.overlaps(boot.first_at, boot.last_at) for boot in boots)
+def _replica_status(
+    reader: LedgerReader, engine: str, number: int, boots: list[Boot], period: Period
+) -> ReplicaStatus:
+    state = replica_state(boots[-1], reader.now) if boots else "never_heard"
     return ReplicaStatus(
-        engine, number, replica_state(boots[-1], now), heard, max(boot.last_at for boot in boots)
+        engine,
+        number,
+        "retired" if (engine, number) in reader.retired else state,
+        any(period.overlaps(boot.first_at, boot.last_at) for boot in boots),
+        max((boot.last_at for boot in boots), default=None),
     )
 
 

@@ -78,7 +78,7 @@ def silent_replica_gaps(
             yield CoverageGap("silent", message, *source, last.boot, last.last_at)
 
 
-def boot_gaps(boots: list[Boot], period: Period, now: int) -> Iterator[CoverageGap]:
+def boot_gaps(boots: list[Boot], period: Period, now: int, retired_at: int | None) -> Iterator[CoverageGap]:
     for before, boot, after in zip([None, *boots], boots, [*boots[1:], None], strict=False):
         name, source = replica_name(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
         for gap in boot.missing:
@@ -92,7 +92,7 @@ def boot_gaps(boots: list[Boot], period: Period, now: int) -> Iterator[CoverageG
                     "gap", message, *source, since, gap.until, gap.last - gap.first + 1, gap.first, gap.last
                 )
         if not boot.stopped and (after or replica_state(boot, now) == "silent"):
-            until = max(after.first_at, boot.last_at) if after else None
+            until = max(after.first_at, boot.last_at) if after else retired_at
             if period.overlaps(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
                 message = f"{name}: engine run {boot.boot} has no stop event, so its last events may be lost."
                 yield CoverageGap("unknown_tail", message, *source, boot.last_at, until)

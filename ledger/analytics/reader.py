@@ -13,10 +13,12 @@ from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import Unavailable
 from cacheledger.core.times import END_OF_TIME_MS, Period
 from ledger.access import EVERYONE, Viewer
-from ledger.analytics.projections import catch_up, duckdb_pool, parquet
+from ledger.analytics.projections import catch_up, duckdb_pool, parquet, repair
 from ledger.analytics.projections.builder import manifest_matches_ledger
+from ledger.analytics.projections.checksums import DamagedProjection
 from ledger.analytics.projections.manifest import pin_manifest
 from ledger.analytics.projections.tables import TABLES
+from ledger.analytics.retirements import retired_replicas
 from ledger.ledger import Ledger
 from ledger.store import admin_log, boots, dead_letters, logs, vault
 
@@ -59,6 +61,7 @@ class LedgerReader:
             self.boots = boots.read_all(connection)
             self.dead_letters = dead_letters.read_all(connection)
             self.policies = admin_log.policies(connection)
+            self.retired = retired_replicas(connection, self.boots)
         self._resources, self._span = ExitStack(), (0, END_OF_TIME_MS)
         self._open(wait)
 
@@ -81,13 +84,14 @@ class LedgerReader:
         """Queries the projected tables. The SQL may use `$name` for any parameter, the filters' included."""
         try:
             return self._run(sql, filters.parameters | parameters)
-        except duckdb.IOException:
-            # An erasure deletes files without waiting for their readers.
+        except (DamagedProjection, duckdb.IOException):
+            # An erasure deletes files without waiting for their readers, so this need not be damage.
             self.close()
+            repair(self.ledger)
             self._open(wait=True)
         try:
             return self._run(sql, filters.parameters | parameters)
-        except duckdb.IOException:
+        except (DamagedProjection, duckdb.IOException):
             raise Unavailable("the projections cannot be read; run `cacheledger rebuild`") from None
 
     def row(self, sql: str, filters: Filters = NO_FILTERS, /, **parameters: object) -> dict[str, Any]:
@@ -139,6 +143,10 @@ class LedgerReader:
                 usable = usable and self._manifest.erasures == vault.count_tombstones(connection)
             if not usable:
                 self.close()
+                if self.ledger.read_only:
+                    raise Unavailable(
+                        f"{folder} must be derived again, and is read-only; use a writable copy of the home"
+                    )
                 self._open(wait=True)
                 return
         self.positions = {
@@ -174,7 +182,8 @@ class LedgerReader:
         files = self._manifest.parts[name]
         # With no file in the span, one is still needed to give the view its columns.
         files = [each for each in files if each.first_ms <= last and each.last_ms >= first] or files[-1:]
-        self._instance.set_files(f"{name}_files", parquet.escaped_paths(self.ledger.home.projections, files))
+        paths = parquet.checked_paths(self.ledger.home.projections, files, trust_recent=True)
+        self._instance.set_files(f"{name}_files", paths)
         self._instance.define_view(view, _view_sql(name, self.viewer if view == name else EVERYONE))
 
 

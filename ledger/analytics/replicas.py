@@ -12,7 +12,7 @@ SILENT_AFTER_HEARTBEATS = 6
 """An engine is silent once it has missed this many heartbeats."""
 SILENT_AFTER_MS = 30_000
 """The limit for a boot that declared no heartbeat interval, or whose start event is missing."""
-ReplicaState = Literal["running", "stopped", "silent", "never_heard"]
+ReplicaState = Literal["running", "stopped", "silent", "never_heard", "retired"]
 
 
 class ReplicaStatus(Struct, frozen=True):

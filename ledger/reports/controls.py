@@ -34,6 +34,7 @@ STATE_LABELS = {
     "unreachable": "Unreachable, eviction pending",
     "not_purged": "Not purged",
     "not_enforcing": "Not enforcing",
+    "retired": "Retired, not confirmed",
     "acknowledged": "Acknowledged",
     "evicted": "Evicted",
     "ended": "Ended with its process",

@@ -56,6 +56,7 @@ _SENTENCES = {
     "erasure_receipt": "The receipt of erasure {erasure} was issued.",
     "api_key": "An API key was created for {aim}.",
     "api_key_revoked": "API key {key} was revoked, for {aim}.",
+    "engine_retired": "The silent replicas of {engine} were retired.",
     "restored": "The ledger was restored from a backup.",
     "act_lost": "The admin action with this index was recorded after the backup, and was lost.",
     "checkpoints_deposited": "Checkpoints were deposited at {place}.",

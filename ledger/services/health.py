@@ -1,11 +1,13 @@
-"""Read-only facts about a ledger's health, which `cacheledger doctor` turns into advice."""
+"""Facts about a ledger's health, which `cacheledger doctor` turns into advice."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from cacheledger.core.boots import Boot
 from cacheledger.core.errors import CheckFailed
+from cacheledger.core.keys import KeyPurpose
 from cacheledger.core.times import DAY_MS, Period
 from ledger.access import Principal
+from ledger.analytics import projections
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.replicas import boots_by_replica
@@ -42,6 +44,26 @@ def signing_key_status(ledger: Ledger, principal: Principal) -> SigningKeyStatus
     if not ledger.has_signing_key():
         return "absent"
     return "current" if published[-1] in ledger.verifiers() else "mismatched"
+
+
+def key_problems(ledger: Ledger, principal: Principal) -> list[str]:
+    """A sentence for each key of the ledger's that this host should hold, and lacks.
+
+    A host of a shared database need not hold every key, but those that it has must be the newest.
+    """
+    principal.require("operate", None)
+    home, problems = ledger.home, []
+    for purpose in get_args(KeyPurpose):
+        names, held = home.record().keys.get(purpose), [key.name for key in home.held_keys(purpose)]
+        if names and names[-1] not in held and (held or ledger.database.embedded):
+            problems.append(f"The ledger's {purpose} key, {names[-1]}, is not in {home.key_file(purpose)}.")
+    return problems
+
+
+def repair_projections(ledger: Ledger, principal: Principal) -> str | None:
+    """Checks this host's projections, if it has any. Returns the name of a file that was derived again."""
+    principal.require("operate", None)
+    return projections.repair(ledger) if ledger.home.projections.exists() and not ledger.read_only else None
 
 
 def check_log_heads(ledger: Ledger, principal: Principal) -> int:

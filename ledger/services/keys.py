@@ -15,7 +15,9 @@ from cacheledger.core.keys import KeyPurpose
 from cacheledger.files import write_private
 from cacheledger.home import Home
 from ledger.access import Principal
+from ledger.known_keys import remember_ledger
 from ledger.ledger import Ledger
+from ledger.store import key_names
 
 
 class InitResult(NamedTuple):
@@ -30,13 +32,14 @@ class KeyRotation(NamedTuple):
 
 
 def init_ledger(ledger: Ledger, principal: Principal) -> InitResult:
-    """Makes whichever keys are missing, and publishes the signing key. It is safe to repeat."""
+    """Makes the keys that the ledger has never had, and publishes the signing key. It is safe to repeat."""
     principal.require("operate", None)
     if ledger.admin_actions(SigningKeyAdded) and not ledger.has_signing_key():
         raise BadInput(f"this ledger already has keys; copy their folder into {ledger.home.folder}")
     ledger.sign()
     for purpose in get_args(KeyPurpose):
-        ledger.home.keys(purpose)
+        ledger.current_keys(purpose)
+    remember_ledger(ledger.home, ledger.database)
     return InitResult(has_policy=bool(ledger.admin_actions(PolicyApplied)))
 
 
@@ -62,11 +65,20 @@ def issue_application_keys(home: Home, principal: Principal, path: Path) -> None
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
-def rotate_key(ledger: Ledger, principal: Principal, purpose: KeyPurpose) -> KeyRotation:
-    """Makes a new current key. Earlier keys are kept, to read and verify what was made with them."""
+def rotate_key(
+    ledger: Ledger, principal: Principal, purpose: KeyPurpose, *, lost: bool = False
+) -> KeyRotation:
+    """Makes a new current key. Earlier keys are kept, to read and verify what was made with them.
+
+    With `lost`, it goes on without the current key. Nothing can replace a lost signing key.
+    """
     principal.require("operate", None)
     ledger.sign()  # Refuses a home that does not hold this ledger's keys.
-    ledger.home.keys(purpose)
+    if not lost:
+        ledger.current_keys(purpose)
+        remember_ledger(ledger.home, ledger.database)  # The last line may have made the first key.
     key = ledger.home.rotate(purpose)
+    with ledger.database.writing() as connection:
+        key_names.add(connection, purpose, [key.name])
     ledger.sign(author=principal.author)
     return KeyRotation(key.name, purpose != "checkpoint", purpose in ("context", "control", "pseudonym"))

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from sqlalchemy import Connection
 
 from cacheledger.clock import Clock
+from cacheledger.core.boots import Boot
 from cacheledger.core.entries import ADMIN_LOG, AdminAction
 from cacheledger.core.errors import BadInput
 from ledger.access import Principal
 from ledger.ledger import Ledger
-from ledger.store import admin_log
+from ledger.store import admin_log, boots
 
 MAX_NAME_LENGTH = 256
 MAX_REASON_LENGTH = 1000
@@ -27,6 +29,10 @@ class AdminTransaction:
         self.needs_scrub = False
         """Set after deleting an erased person's pseudonym, so that the database's files get scrubbed."""
 
+    @cached_property
+    def boots(self) -> list[Boot]:
+        return boots.read_all(self.connection)
+
     def record(self, action: AdminAction) -> int:
         """Appends the action to the admin log, and returns the index of its entry."""
         return admin_log.record(self.connection, action, self.author, self._clock.now_ms())
@@ -39,6 +45,7 @@ def admin_transaction(ledger: Ledger, principal: Principal) -> Iterator[AdminTra
     No other action can be recorded while the block runs. The caller checks the principal's rights.
     """
     author = validate_author(principal.author)
+    ledger.check_signing_key()
     with ledger.database.writing() as connection:
         admin_log.lock(connection)
         transaction = AdminTransaction(connection, author, ledger.clock)

@@ -1,5 +1,6 @@
 """Connections and transactions, the same on SQLite and PostgreSQL."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,14 +9,14 @@ from pathlib import Path
 from zlib import crc32
 
 from filelock import FileLock
-from sqlalchemy import Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError, ProgrammingError
 
 from cacheledger.core.errors import BadInput, Unavailable
 from ledger.store.scrub import scrub_postgresql, scrub_sqlite
 
-REVISION = "0001"
+REVISION = "0002"
 _LOCK_WAIT_S = 60
 _IDLE_TIMEOUT_S = 30
 _MIGRATION_LOCK = 0x6361636865
@@ -35,15 +36,13 @@ class Database:
             raise BadInput("the database URL is malformed; write postgresql://user@host/name") from None
         self.name = address.set(query={}).render_as_string(hide_password=True)
         self.embedded = address.get_backend_name() == "sqlite"
+        self.read_only = False
         if self.embedded:
             if address.database in (None, "", ":memory:") or not Path(address.database).parent.is_dir():
                 raise BadInput(
                     f"{self.name} names no file in a folder that exists; write sqlite:////path/ledger.db"
                 )
-            self._engine = create_engine(address, connect_args={"timeout": _LOCK_WAIT_S})
-            event.listen(self._engine, "connect", _configure_sqlite)
-            with FileLock(f"{address.database}.lock"):  # SQLite does not wait to enter WAL mode.
-                self._migrate()
+            self._open_sqlite(address, Path(address.database))
         elif address.get_backend_name() in ("postgresql", "postgres"):
             address = address.set(drivername="postgresql+psycopg")
             self._engine = create_engine(
@@ -67,6 +66,24 @@ class Database:
             raise BadInput(f"{self.name} is neither a SQLite nor a PostgreSQL database")
         self._engine.hide_parameters = True
 
+    def _open_sqlite(self, address: URL, path: Path) -> None:
+        """A read-only copy is not migrated. Every revision has the same logs, so it can still be verified."""
+        self.read_only = path.exists() and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+        if self.read_only:
+            self._engine = create_engine(address, creator=partial(_connect_read_only, path))
+            return
+        self._engine = create_engine(address, connect_args={"timeout": _LOCK_WAIT_S})
+        event.listen(self._engine, "connect", _configure_sqlite)
+        with FileLock(f"{path}.lock"):  # SQLite does not wait to enter WAL mode.
+            self._migrate()
+
+    def current_time_ms(self) -> int | None:
+        """The time on the database server's clock, or None for SQLite, which has no clock of its own."""
+        if self.embedded:
+            return None
+        with self.reading() as connection:
+            return int(connection.scalar(text("SELECT extract(epoch FROM clock_timestamp()) * 1000")))
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A read transaction on one snapshot of the database. It never blocks a writer."""
@@ -81,6 +98,8 @@ class Database:
 
         PostgreSQL aborts a `brief` one that stays idle, so that a hung host releases its locks.
         """
+        if self.read_only:
+            raise Unavailable(f"the database {self.name} is read-only, so nothing can be recorded")
         limit = f"; SET LOCAL idle_in_transaction_session_timeout = '{_IDLE_TIMEOUT_S}s'" if brief else ""
         with self._transaction("BEGIN IMMEDIATE", _FLUSH_ON_COMMIT + limit) as connection:
             yield connection
@@ -172,6 +191,19 @@ def _current_revision(connection: Connection) -> str | None:
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
     return revision
+
+
+def _connect_read_only(path: Path) -> sqlite3.Connection:
+    """SQLite indexes its write-ahead log in a file. If there is none, it keeps the index in memory."""
+    shared = Path(f"{path}-shm").exists()
+    options = (
+        "mode=ro" if shared else "mode=ro&vfs=unix-none" if Path(f"{path}-wal").exists() else "immutable=1"
+    )
+    uri = f"{path.absolute().as_uri()}?{options}"
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+    if not shared:
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

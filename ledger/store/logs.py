@@ -70,7 +70,7 @@ def lock_all(connection: Connection) -> list[str]:
 
 def append(connection: Connection, log: str, tree: MerkleTree, leaves: Iterable[bytes]) -> MerkleTree:
     """Appends leaves, consuming one bundle's worth at a time. `tree` is what `lock` returned."""
-    rest, compress = iter(leaves), zstandard.ZstdCompressor(level=1).compress
+    rest, compress = iter(leaves), zstandard.ZstdCompressor(level=1, write_checksum=True).compress
     rows, compressed, nodes = [], [], []
     with ThreadPoolExecutor(1) as helper:  # Compression releases the GIL, so it overlaps the hashing.
         while chunk := list(islice(rest, BUNDLE_ENTRIES)):

@@ -6,6 +6,14 @@ metadata = MetaData()
 
 identity = Table("identity", metadata, Column("name", Text, primary_key=True))
 
+key_names = Table(
+    "key_names",
+    metadata,
+    Column("purpose", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("number", Integer, nullable=False),
+)
+
 # The logs. The database refuses to change or delete a row of `bundles`, `nodes` or `checkpoints`.
 logs = Table(
     "logs",

@@ -33,14 +33,16 @@ def verify_logs(
     verifiers: Sequence[Verifier],
     external: Sequence[Checkpoint] = (),
     progress: Callable[[int], object] = lambda entries: None,
+    *,
+    only: str | None = None,
 ) -> list[LogVerification]:
-    """One result for each log that any table, or any external checkpoint, names."""
+    """One result for each log that any table, or any external checkpoint, names, or for `only` that log."""
     heads = logs.heads(connection)
     named = union(select(tables.bundles.c.log), select(tables.checkpoints.c.log))
     names = dict.fromkeys([*heads, *connection.scalars(named), *(each.log for each in external)])
     results = []
     missing: Counter[str] = Counter()
-    for log in names:
+    for log in [only] if only else names:
         outside = sorted((each for each in external if each.log == log), key=lambda each: each.size)
         verifier = _LogVerifier(connection, log, missing)
         try:
@@ -61,7 +63,7 @@ def verify_logs(
         results.append(
             LogVerification(log, verifier.tree.size, verifier.signed, verifier.checkpoints, problem)
         )
-    if results and not any(each.problem for each in results):
+    if results and not only and not any(each.problem for each in results):
         results[-1] = results[-1]._replace(problem=_find_gap_mismatch(connection, missing))
     return results
 

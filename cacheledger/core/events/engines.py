@@ -42,6 +42,8 @@ class EngineStart(BaseEvent, tag="start"):
     heartbeat_ms: Count | None = None
     """The longest interval between the engine's events, or None if it sends no heartbeats."""
     warnings: Annotated[tuple[Name, ...], Meta(max_length=64)] = ()
+    process: Name | None = None
+    """A random id of the process that holds the cache. A boot that repeats it follows the same cache."""
 
 
 class Heartbeat(BaseEvent, tag="heartbeat"):

@@ -54,6 +54,7 @@ def run_tracker(
             settings.release,
             HEARTBEAT_MS,
             warnings,
+            started.process,
         )
     )
     metrics = ReplicaMetrics(settings, started.replica, emitter, forwarder)

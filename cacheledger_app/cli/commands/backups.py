@@ -63,8 +63,7 @@ def restore(
     with the backup knows nothing later.
 
     It then builds the projections, clears erased data from the database's files, and verifies every log.
-    If a log fails, it exits 1 and keeps the data. It warns of missing keys, which you must copy before you
-    start anything. Except for the signing and pseudonym keys, it cannot tell that a key file is outdated.
+    If a log fails, it exits 1 and keeps the data. It warns of missing keys, which you must copy.
 
     If it is interrupted after loading, finish each erasure in `cacheledger report erasures` with
     `cacheledger erase --resume ID`, then run `cacheledger verify`.
@@ -73,7 +72,7 @@ def restore(
     from ledger.services.backups.restore import restore_backup
 
     principal = administrator(author_or_login(author))
-    with open_ledger(home) as ledger:
+    with open_ledger(home, restoring=True) as ledger:
         result = restore_backup(
             ledger, principal, file, journals or (), need_journal=not without_journal, progress=progress_bar
         )
@@ -111,13 +110,13 @@ def _warn_of_missing_keys(result: "RestoreResult", keys_folder: Path) -> None:
 
     if files := result.missing_key_files:
         print_lines(
-            f"{keys_folder} lacks {', '.join(files)}. Copy any that the old home had before you start "
-            "anything: a missing key is replaced by a new one, which no engine knows.",
+            f"{keys_folder} lacks {', '.join(files)}. Copy any that the old home had: "
+            "whatever needs one is refused until then.",
             err=True,
         )
     if names := result.missing_pseudonym_keys:
         print_lines(
             f"This home lacks pseudonym keys that the backup uses: {', '.join(names[:5])}. Until you copy "
-            "the newest pseudonym.json, a look-up or erasure by id misses anyone recorded under them.",
+            "the newest pseudonym.json, nobody who was recorded under them can be found or erased by id.",
             err=True,
         )

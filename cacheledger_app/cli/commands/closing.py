@@ -21,6 +21,12 @@ def close(
     first: Annotated[
         bool, typer.Option("--first", help="Start with this month. Earlier traffic is never on a statement.")
     ] = False,
+    trust_clock: Annotated[
+        bool,
+        typer.Option(
+            "--trust-clock", help="Close even if the ledger's times disagree with this host's clock."
+        ),
+    ] = False,
     as_json: JsonOption = False,
     author: AuthorOption = None,
     home: HomeOption = None,
@@ -38,7 +44,7 @@ def close(
     options = parse_close_options(zone, sharing, gpu_bill)
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger, progress_bar("Closing", None):
-        closed = close_month(ledger, principal, month, options, first=first)
+        closed = close_month(ledger, principal, month, options, first=first, trust_clock=trust_clock)
         report = run_report(ledger, principal, "statement", month=closed.month)
     if not as_json:
         report = replace(report, tables=[table for table in report.tables if table.key != "lines"])

@@ -44,6 +44,14 @@ def rotate(
         Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
         typer.Argument(help="Which key to rotate."),
     ],
+    lost: Annotated[
+        bool,
+        typer.Option(
+            "--lost",
+            help="The current key is gone for good. After a lost pseudonym key, nobody who was recorded "
+            "under it can be found, held or erased by id.",
+        ),
+    ] = False,
     home: HomeOption = None,
     author: AuthorOption = None,
 ) -> None:
@@ -74,7 +82,7 @@ def rotate(
     from ledger.services.keys import rotate_key
 
     with open_ledger(home) as ledger:
-        rotation = rotate_key(ledger, administrator(author_or_login(author)), purpose)
+        rotation = rotate_key(ledger, administrator(author_or_login(author)), purpose, lost=lost)
     outdated = "each engine's key file" if rotation.reissue_to_engines else "other hosts' keys folders"
     if rotation.reissue_to_applications:
         outdated += ", then each application's"

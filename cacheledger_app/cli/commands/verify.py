@@ -44,7 +44,8 @@ def verify(
 ) -> None:
     """Verify every log, or an evidence pack, against its signed checkpoints.
 
-    Exits 1 if verification fails. With --key, a log that has no checkpoint fails too.
+    Exits 1 if verification fails. With --key, a log that has no checkpoint fails too. It also checks the
+    projections that reports read, and derives them again if they are damaged. The home may be read-only.
     """
     from cacheledger_app.cli.progress import progress_bar
     from ledger.services.evidence import pack_verification
@@ -53,13 +54,18 @@ def verify(
     external = pack_verification.read_external_checkpoints(checkpoints or ())
     if pack is None:
         from ledger.services.evidence.verification import verify_ledger
+        from ledger.services.health import repair_projections
 
         with open_ledger(home) as ledger:
             result = verify_ledger(ledger, SYSTEM, trusted_keys, external, progress_bar)
+            repaired = None if result.problem else repair_projections(ledger, SYSTEM)
         if as_json:
-            print_json({"verified": not result.problem, "logs": [each._asdict() for each in result.logs]})
+            logs = [each._asdict() for each in result.logs]
+            print_json({"verified": not result.problem, "logs": logs, "repaired": repaired})
         else:
             _print_logs(result, ledger.database.name, len(external))
+            if repaired:
+                typer.echo(f"The projection {repaired} was damaged or missing, and has been derived again.")
         if result.problem:
             raise CheckFailed(result.problem)
         return

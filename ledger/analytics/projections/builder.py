@@ -1,8 +1,10 @@
 """Updates the projections from the logs, one bounded chunk at a time."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -12,6 +14,7 @@ from sqlalchemy import Connection
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import Unavailable
 from ledger.analytics.projections import chunks, parquet
+from ledger.analytics.projections.checksums import DamagedProjection, check_files
 from ledger.analytics.projections.manifest import (
     ProjectionManifest,
     delete_unused_files,
@@ -28,21 +31,30 @@ _MEMORY_MB = 1024
 MERGED_ROWS_PER_CHUNK = 100_000
 """Once a chunk's merges have written this many rows, the other tables wait for the next chunk."""
 
+logger = logging.getLogger(__name__)
+
 
 def catch_up(ledger: Ledger, *, wait: bool = True, progress: Callable[[int], None] = lambda _: None) -> bool:
     """Projects the entries that exist when it is called, and applies erasures. Any process may call it.
 
-    With `wait=False` it returns False at once if another process is projecting. A crash loses at most one
-    chunk's work. `progress` is called with entry counts that add up to the ledger's size, if there is work.
+    It returns False at once if the home is read-only or, with `wait=False`, another process is projecting.
+    A crash loses at most one chunk's work. `progress` is called with entry counts that add up to the
+    ledger's size, if there is work.
     """
+    if ledger.read_only:
+        return False
     try:
         with _build_lock(ledger, wait) as folder:
-            with pin_manifest(folder) as manifest:
-                pass
-            _build(ledger, folder, manifest, progress)
+            _update(ledger, folder, progress)
     except Timeout:
         return False
     return True
+
+
+def repair(ledger: Ledger) -> str | None:
+    """Reads every file, and derives them all again if one is damaged. Returns that file's name, if any."""
+    with _build_lock(ledger, wait=True) as folder:
+        return _update(ledger, folder, lambda _: None, check=True)
 
 
 def rebuild(ledger: Ledger, progress: Callable[[int], None] = lambda _: None) -> None:
@@ -57,7 +69,7 @@ def manifest_matches_ledger(manifest: ProjectionManifest, connection: Connection
         return False
     for log, position in manifest.positions.items():
         last = next(logs.bundles(connection, log, position.entries - 1, position.entries), None)
-        if last is None or last.root != position.root:
+        if last is None or last.root != position.tree.root:
             return False
     return True
 
@@ -76,6 +88,22 @@ def _build_lock(ledger: Ledger, wait: bool) -> Iterator[Path]:
         raise Unavailable(f"the projections in {folder} cannot be written: {cause}") from None
 
 
+def _update(
+    ledger: Ledger, folder: Path, progress: Callable[[int], None], *, check: bool = False
+) -> str | None:
+    with pin_manifest(folder) as manifest:
+        pass
+    try:
+        if check:
+            check_files(folder, chain.from_iterable(manifest.parts.values()))
+        _build(ledger, folder, manifest, progress)
+    except DamagedProjection as damaged:
+        logger.warning("%s is damaged or missing, so the projections are being derived again", damaged)
+        _build(ledger, folder, ProjectionManifest(), progress)
+        return str(damaged)
+    return None
+
+
 def _build(
     ledger: Ledger, folder: Path, manifest: ProjectionManifest, progress: Callable[[int], None]
 ) -> None:
@@ -83,7 +111,7 @@ def _build(
         sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
         admin_entries = sizes.pop(ADMIN_LOG, 0)
         erasures = vault.count_tombstones(connection)
-        if not (manifest_matches_ledger(manifest, connection) and manifest.is_intact(folder)):
+        if not manifest_matches_ledger(manifest, connection):
             manifest = ProjectionManifest(checkpoints.ledger_name(connection), SCHEMA_VERSION, erasures)
 
     def is_behind() -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from cacheledger.core.errors import CheckFailed
+from cacheledger.core.proofs.tree import MerkleTree, leaf_hashes
 from ledger.analytics.projections import parquet
 from ledger.analytics.projections.manifest import ProjectedPosition, ProjectionManifest
 from ledger.analytics.projections.private_table import Unsealer
@@ -35,6 +36,7 @@ def load_chunk(
 ) -> dict[str, ProjectedPosition]:
     """Loads from where the manifest ends, and returns the new positions. `unsealer` gets every leaf.
 
+    Raises CheckFailed if the leaves do not hash to the log's root.
     The leaves go through a scratch file, which DuckDB parses faster and in less memory than parameters.
     """
     path = folder / "chunk.jsonl"
@@ -44,14 +46,16 @@ def load_chunk(
         with path.open("wb") as file:
             for bundle, lines in _unprojected_bundles(connection, manifest, sizes):
                 leaves = lines.split(b"\n")
-                if len(leaves) != bundle.entries:
+                before = positions.get(bundle.log) or manifest.positions.get(bundle.log)
+                tree, _ = (before.tree if before else MerkleTree()).extend(leaf_hashes(leaves))
+                if (tree.size, tree.root) != (bundle.first + bundle.entries, bundle.root):
                     raise _damaged_log_error(bundle.log, bundle.first)
                 try:
                     unsealer.add(bundle.log, bundle.first, leaves)
                 except msgspec.DecodeError:
                     raise _damaged_log_error(bundle.log, bundle.first) from None
                 file.writelines((lines, b"\n"))
-                positions[bundle.log] = ProjectedPosition(bundle.first + bundle.entries, bundle.root)
+                positions[bundle.log] = ProjectedPosition(*tree)
                 longest = max(longest, len(lines))
                 if file.tell() >= CHUNK_BYTES:
                     break

@@ -8,16 +8,20 @@ import fcntl
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from zlib import crc32
 
 import msgspec
 
-from cacheledger.files import write_private
+from cacheledger.core.proofs.tree import MerkleTree
+from cacheledger.files import delete_abandoned_drafts, write_private
 
 
 class ParquetFile(msgspec.Struct, frozen=True):
     file: str
     rows: int
     size_bytes: int
+    checksum: int
+    """The CRC-32 of the file, as it was written."""
     first_ms: int = 0
     last_ms: int = 0
     """The range of its rows' `at_ms`, which lets a query about one moment skip the other files."""
@@ -25,8 +29,12 @@ class ParquetFile(msgspec.Struct, frozen=True):
 
 class ProjectedPosition(msgspec.Struct, frozen=True):
     entries: int
-    root: bytes
-    """Distinguishes a log that has only grown from one that was restored and then diverged."""
+    edge: tuple[bytes, ...]
+    """The Merkle tree of the entries that were projected, which must be that of the log's own."""
+
+    @property
+    def tree(self) -> MerkleTree:
+        return MerkleTree(self.entries, self.edge)
 
 
 class ProjectionManifest(msgspec.Struct):
@@ -35,6 +43,8 @@ class ProjectionManifest(msgspec.Struct):
     erasures: int = 0
     positions: dict[str, ProjectedPosition] = {}
     parts: dict[str, list[ParquetFile]] = {}
+    checksum: int = 0
+    """Of all the other fields."""
 
     def entries(self, log: str) -> int:
         return self.positions[log].entries if log in self.positions else 0
@@ -42,16 +52,8 @@ class ProjectionManifest(msgspec.Struct):
     def files(self) -> set[str]:
         return {part.file for parts in self.parts.values() for part in parts}
 
-    def is_intact(self, folder: Path) -> bool:
-        """Whether every file exists, and has the size that it was written with."""
-        try:
-            return all(
-                (folder / part.file).stat().st_size == part.size_bytes
-                for parts in self.parts.values()
-                for part in parts
-            )
-        except FileNotFoundError:
-            return False
+    def compute_checksum(self) -> int:
+        return crc32(msgspec.json.encode(msgspec.structs.replace(self, checksum=0)))
 
 
 @contextmanager
@@ -76,6 +78,7 @@ def publish_manifest(
     """Makes the manifest current, then deletes unused files. The caller must hold the build lock."""
     versions = _manifest_paths(folder)
     number = int(versions[-1].stem) + 1 if versions else 0
+    manifest.checksum = manifest.compute_checksum()
     write_private(folder / f"{number:016d}.json", msgspec.json.encode(manifest))
     delete_unused_files(folder, manifest, only_current=only_current)
 
@@ -99,9 +102,10 @@ def delete_unused_files(
                 }
             else:
                 version.unlink()
-    for path in [*folder.glob("*.parquet"), *folder.glob(".*.json.*")]:
+    for path in [*folder.glob("*.parquet"), *folder.glob("*.jsonl")]:
         if path.name not in needed:
             path.unlink(missing_ok=True)
+    delete_abandoned_drafts(folder)
 
 
 def _manifest_paths(folder: Path) -> list[Path]:
@@ -109,6 +113,9 @@ def _manifest_paths(folder: Path) -> list[Path]:
 
 
 def _decode(content: bytes) -> ProjectionManifest:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(content, type=ProjectionManifest)
+    """A damaged manifest reads as an empty one, so that everything is derived again."""
+    with suppress(msgspec.DecodeError, UnicodeError):
+        manifest = msgspec.json.decode(content, type=ProjectionManifest)
+        if manifest.checksum == manifest.compute_checksum():
+            return manifest
     return ProjectionManifest()

@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 
 from cacheledger.files import fsync_path
+from ledger.analytics.projections.checksums import check_files, file_checksum
 from ledger.analytics.projections.manifest import ParquetFile
 from ledger.analytics.projections.rollups import ROLL_UPS
 
@@ -54,9 +55,8 @@ def write_file(
     times = columns['"at_ms"']
     if rows or needed_if_empty:
         fsync_path(path)
-    return ParquetFile(
-        path.name, rows, path.stat().st_size, int(times.get("min", 0)), int(times.get("max", 0))
-    )
+    first_ms, last_ms = int(times.get("min", 0)), int(times.get("max", 0))
+    return ParquetFile(path.name, rows, path.stat().st_size, file_checksum(path), first_ms, last_ms)
 
 
 def write_empty_file(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, select: str) -> ParquetFile:
@@ -68,7 +68,7 @@ def write_empty_file(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, 
     path = _new_path(folder, table)
     size_bytes = path.write_bytes(_empty_file_contents[table])
     fsync_path(path)
-    return ParquetFile(path.name, 0, size_bytes)
+    return ParquetFile(path.name, 0, size_bytes, file_checksum(path))
 
 
 def _new_path(folder: Path, table: str) -> Path:
@@ -80,7 +80,9 @@ def escape_path(path: Path) -> str:
     return escape(str(path))
 
 
-def escaped_paths(folder: Path, files: Sequence[ParquetFile]) -> list[str]:
+def checked_paths(folder: Path, files: Sequence[ParquetFile], *, trust_recent: bool = False) -> list[str]:
+    """Returns the paths for DuckDB to read, or raises DamagedProjection."""
+    check_files(folder, files, trust_recent=trust_recent)
     return [escape_path(folder / each.file) for each in files]
 
 
@@ -105,5 +107,5 @@ def compact_files(
         select = ROLL_UPS[table].sum_sql(select)
     return [
         *files[:start],
-        write_file(duck, folder, table, select, {"files": escaped_paths(folder, files[start:])}),
+        write_file(duck, folder, table, select, {"files": checked_paths(folder, files[start:])}),
     ]

@@ -84,7 +84,7 @@ def remove_erased_rows(
 ) -> ParquetFile:
     """Returns a new file without the rows whose key holder was erased, or the same file if it has none."""
     source = "read_parquet($files, hive_partitioning = false)"
-    files = {"files": parquet.escaped_paths(folder, [file])}
+    files = {"files": parquet.checked_paths(folder, [file])}
     named = {
         row[0] for row in duck.execute(f"SELECT DISTINCT unnest(holders) FROM {source}", files).fetchall()
     }

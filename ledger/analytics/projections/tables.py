@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger.analytics.projections.rollups import REUSE_PARTIES, ROLL_UPS
 
-SCHEMA_VERSION = 11
+SCHEMA_VERSION = 12
 
 _TEXT, _NUMBER = "VARCHAR", "BIGINT"
 
@@ -27,7 +27,7 @@ ENTRY_SCHEMA = _fields(
     "received replica sequence policy",
     event=_fields(
         "kind request model status endpoint context consumer consumer_person writer writer_entity tier "
-        "shared possible cause displaced_by origin mode route release reason source digest",
+        "shared possible cause displaced_by origin mode route release process reason source digest",
         "at prompt_tokens cached_tokens cached_host cached_storage output_tokens first_token_us samples "
         "tool_calls segment start tokens writer_segment written_at since count first last position",
         caller=_fields("entity project agent population person api_key"),
@@ -246,7 +246,7 @@ TABLES = {
     ),
     "starts": ProjectedTable(
         "kind = 'start'",
-        f"""SELECT {_COMMON_COLUMNS}, origin, mode, route, release, warnings, contract,
+        f"""SELECT {_COMMON_COLUMNS}, origin, mode, route, release, process, warnings, contract,
             contract ->> 'model' AS model, coalesce((contract ->> 'page_size')::BIGINT, 1) AS page_size,
             (contract ->> 'capacity_tokens')::BIGINT AS capacity_tokens,
             (contract ->> 'kv_bytes_per_token')::BIGINT AS kv_bytes_per_token

@@ -68,7 +68,7 @@ class BackupArchive:
         self._path, self._archive = path, archive
         with _reporting_damage(path):
             self.manifest = msgspec.json.decode(self._read(_MANIFEST), type=BackupManifest)
-        if (self.manifest.format, self.manifest.schema) != (_FORMAT, REVISION):
+        if self.manifest.format != _FORMAT or self.manifest.schema > REVISION:
             raise BadInput(f"{path} was written by a newer cacheledger")
 
     def load(self, connection: Connection) -> None:
@@ -84,7 +84,7 @@ class BackupArchive:
         kinds = [each.type.python_type | None if each.nullable else each.type.python_type for each in table.c]
         decoder = msgspec.msgpack.Decoder(list[tuple[*kinds]])  # type: ignore[valid-type]
         with _reporting_damage(self._path):
-            for number in range(self.manifest.members[table.name]):
+            for number in range(self.manifest.members.get(table.name, 0)):
                 yield decoder.decode(self._read(f"{table.name}/{number}.msgpack"))
 
     def _read(self, name: str) -> bytes:

@@ -13,6 +13,7 @@ from cacheledger.core.restores import ActionLost, Restored
 from cacheledger.core.times import format_instant
 from cacheledger.home import Home
 from ledger.access import Principal
+from ledger.known_keys import remember_ledger
 from ledger.ledger import Ledger
 from ledger.services.api_keys import reapply_revocations
 from ledger.services.backups.archive import BackupManifest, open_archive
@@ -89,6 +90,7 @@ def restore_backup(
             tombstones, links = erasure.reapply_erasures(
                 transaction, journal.tombstones if journal else frozenset()
             )
+        remember_ledger(home, ledger.database)
         erasure.scrub_and_issue_receipts(ledger, principal)
     return RestoreResult(
         manifest,
@@ -105,7 +107,7 @@ def restore_backup(
 
 def _missing_pseudonym_keys(ledger: Ledger) -> list[str]:
     home = ledger.home
-    held = home.keys("pseudonym") if home.key_file("pseudonym").exists() else []
+    held = home.held_keys("pseudonym")
     with ledger.database.reading() as connection:
         return sorted(vault.pseudonym_key_names(connection) - {key.name for key in held})
 

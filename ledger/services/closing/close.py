@@ -16,6 +16,8 @@ from ledger.services.closing.draft import (
 )
 from ledger.services.closing.model import MonthClosed
 from ledger.services.closing.options import DEFAULT_CLOSE_OPTIONS, CloseOptions
+from ledger.services.integrity import check_against_logs
+from ledger.services.ledger_time import check_time_has_passed
 from ledger.store import admin_log
 
 
@@ -30,10 +32,12 @@ def close_month(
     options: CloseOptions = DEFAULT_CLOSE_OPTIONS,
     *,
     first: bool = False,
+    trust_clock: bool = False,
 ) -> MonthClosed:
     """Records the month's statement in the admin log, permanently.
 
     With `first`, accounting starts at this month, and earlier traffic never appears on a statement.
+    With `trust_clock`, this host's clock alone says that the month has ended.
     """
     principal.require("finance", None)
     closes = closed_months(ledger)
@@ -46,9 +50,13 @@ def close_month(
         raise BadInput(f"{month} is already closed; later changes are corrected in the next month to close")
     if first and closes:
         raise BadInput(f"{closes[0].month} was already closed as the first month; leave out --first")
+    ledger.check_signing_key()
+    check_against_logs(ledger)
     with LedgerReader(ledger, principal.viewer("finance")) as reader:
         if reader.now < period.end:
             raise BadInput(f"{month} has not ended in {zone}; it ends at {format_instant(period.end)}")
+        if not trust_clock:
+            check_time_has_passed(reader, period.end)
         due = next_month_to_close(reader, closes, zone)
         if closes and month != due:
             raise BadInput(f"months close in order, and the next is {due}")

@@ -15,11 +15,27 @@ from ledger.services.controls.history import ControlHistory, read_history
 from ledger.store.admin_log import RecordedAction
 
 ControlState = Literal[
-    "pending", "unreachable", "not_purged", "not_enforcing", "acknowledged", "evicted", "ended", "stopped"
+    "pending",
+    "unreachable",
+    "not_purged",
+    "not_enforcing",
+    "retired",
+    "acknowledged",
+    "evicted",
+    "ended",
+    "stopped",
 ]
 """From the state that most needs attention to the one that needs it least."""
 WAITING_STATES: tuple[ControlState, ...] = ("pending", "unreachable")
 DONE_STATES: tuple[ControlState, ...] = ("acknowledged", "evicted", "ended")
+
+# A restarted tracker is a new boot, but the same cache. An engine of version 0.1.0 names no process: there,
+# the new tracker reports a loss that began before it did.
+_NEW_CACHES = """SELECT boot FROM starts
+    WHERE process IS NOT NULL OR boot NOT IN (
+        SELECT boot FROM notices JOIN starts USING (boot)
+        WHERE kind = 'loss' AND (reason = 'tracker restarted' OR since_ms < starts.at_ms))
+    QUALIFY row_number() OVER (PARTITION BY coalesce(process, boot) ORDER BY at_ms) = 1"""
 
 
 class ExpectedReplica(NamedTuple):
@@ -50,8 +66,7 @@ class AcknowledgementIndex:
         self._reader = reader
         self._boots = boots_by_replica(reader)
         self.replicas = list(self._replicas())
-        restarts = "SELECT boot FROM notices WHERE kind = 'loss' AND reason = 'tracker restarted'"
-        self._same_cache = {row["boot"] for row in reader.rows(restarts)}
+        self._new_caches = {row["boot"] for row in reader.rows(_NEW_CACHES)}
         live = [each.boot.boot for each in self.replicas if each.boot]
         self.versions: dict[str, int] = {
             row["boot"]: row["version"]
@@ -108,7 +123,7 @@ class AcknowledgementIndex:
         progress: list[ReplicaProgress] = []
         for replica in (each for each in self.replicas if purge.act.aim.engine in (None, each.engine)):
             boots = self._boots.get((replica.engine, replica.number), [])
-            if closed and (not boots or boots[0].first_at > closed.at) and not closed.act.abandoned:
+            if closed and (not boots or _is_after(boots[0].first_at, closed)) and not closed.act.abandoned:
                 continue  # The replica first started after the purge was closed.
             reports = [self._reports[purge.entry].get(each.boot) for each in boots]
             progress += self._progress_by_tier(replica, purge, closed, [each for each in reports if each])
@@ -124,12 +139,14 @@ class AcknowledgementIndex:
         boot = replica.boot
         own = next((each for each in reports if boot and each["boot"] == boot.boot), None)
         # A boot that began after the purge was closed never received it, so the previous boot's report holds.
-        later = bool(boot and closed and boot.first_at > closed.at)
+        later = bool(boot and closed and _is_after(boot.first_at, closed))
         report = own or (reports[-1] if later and reports else None)
         evicted = sum((Counter(each["evicted"]) for each in reports), Counter[str]())
         tiers = {*replica.tiers, *evicted, *(report["remaining"] if report else ())}
         began = self._cache_started_at(replica)
-        restarted = (closed and began > closed.at) or (replica.mode == "observe" and began > purge.at)
+        restarted = (closed and _is_after(began, closed)) or (
+            replica.mode == "observe" and _is_after(began, purge)
+        )
         gone = boot and (boot.stopped or restarted)
         may_be_copied = False  # State that remains in one tier may still be copied to the tiers below it.
         for tier in (each for each in get_args(Tier) if each in tiers):
@@ -142,6 +159,8 @@ class AcknowledgementIndex:
                     replica.engine, replica.number, "ended", None, tier, evicted[tier] or None
                 )
                 continue
+            elif (replica.engine, replica.number) in self._reader.retired:
+                state = "retired"
             elif replica.mode == "observe":
                 state = "not_enforcing"
             elif closed:
@@ -163,10 +182,12 @@ class AcknowledgementIndex:
         """When the replica's process started. A restarted tracker is a new boot, but the same cache."""
         boots = self._boots.get((replica.engine, replica.number), [])
         until = replica.boot.first_at if replica.boot else 0
-        starts = (b.first_at for b in boots if b.first_at <= until and b.boot not in self._same_cache)
+        starts = (b.first_at for b in boots if b.first_at <= until and b.boot in self._new_caches)
         return max(starts, default=0)
 
     def _state(self, replica: ExpectedReplica, entry: int) -> ControlState:
+        if (replica.engine, replica.number) in self._reader.retired:
+            return "retired"
         if replica.boot is None:
             return "pending"
         if replica.boot.stopped:
@@ -194,6 +215,10 @@ class AcknowledgementIndex:
             ]
             for boot in (*overlapping, newest):
                 yield ExpectedReplica(name, number, boot, *starts.get(boot.boot, ()))
+
+
+def _is_after(started_at: int, action: RecordedAction[PurgeRequested] | RecordedAction[PurgeClosed]) -> bool:
+    return started_at > max(action.at, action.act.last_start)
 
 
 def read_progress(reader: LedgerReader, control: int) -> list[ReplicaProgress]:

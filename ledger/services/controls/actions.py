@@ -27,7 +27,7 @@ class LoggedTarget(FrozenValue, frozen=True):
 class RuleTrigger(FrozenValue, frozen=True):
     """The rule that added a control automatically."""
 
-    cause: Literal["finding_rate", "exposure_limit", "budget"]
+    cause: Literal["finding_rate", "exposure_limit", "budget", "retirement"]
     rule: str
     needs: Literal["revalidation", "consent"] | None = None
     """What ends the switch of an exposure limit."""
@@ -55,6 +55,8 @@ class ReuseResumed(TargetedAction, frozen=True, kw_only=True, tag="switch_on"):
 class PurgeRequested(TargetedAction, frozen=True, kw_only=True, tag="purge"):
     flush: bool = False
     trip: RuleTrigger | None = None
+    last_start: int = 0
+    """When the newest known engine run began. That was before this action, whatever the clocks say."""
 
 
 class PurgeClosed(TargetedAction, frozen=True, kw_only=True, tag="purge_closed"):
@@ -63,6 +65,7 @@ class PurgeClosed(TargetedAction, frozen=True, kw_only=True, tag="purge_closed")
     purge: int
     abandoned: bool = False
     """An operator gave up on engines that had not reported."""
+    last_start: int = 0
 
 
 class PublicPromptApproved(TargetedAction, frozen=True, kw_only=True, tag="public_prompt"):

@@ -14,7 +14,7 @@ from ledger.services.controls.actions import (
     TargetedAction,
 )
 from ledger.services.controls.active import active_switches, active_targets
-from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.reasons import read_reasons, record_with_reason
 from ledger.services.controls.targets import to_logged_target
 from ledger.services.transaction import AdminTransaction
 from ledger.store import admin_log, tables, vault
@@ -22,18 +22,24 @@ from ledger.store.admin_log import RecordedAction
 
 _MAX_ENTRY = 2**40
 """No log is this long, and a much larger id would overflow the database's integers."""
+_REPLACED_REASON = "The limit of open purges was reached, so a flush of everything replaced it."
+_FLUSH_REASON = "It replaces the oldest purges, since their limit was reached."
 
 
 def add_switch(
     transaction: AdminTransaction, target: ControlTarget, reason: str, trigger: RuleTrigger | None = None
 ) -> int:
-    """Returns the switch's id. An operator who repeats an active switch gets its id, and no new switch."""
+    """Returns the switch's id. An operator who repeats their own switch, with its reason, gets the same id.
+
+    Anyone else's is a switch of its own, so reuse returns only once both are ended.
+    """
     connection = transaction.connection
     if trigger is None:
         targets = active_targets(connection)
-        for switch in active_switches(connection):
-            if targets[switch.entry] == target and switch.act.trip is None:
-                return switch.entry
+        for entry, _, author, earlier in active_switches(connection):
+            same = (targets[entry], author, earlier.trip) == (target, transaction.author, None)
+            if same and read_reasons(connection, [earlier]) == [reason.strip()]:
+                return entry
     action = ReusePaused(aim=to_logged_target(connection, target), trip=trigger)
     return _add(transaction, tables.switch_targets, "switches", action, target, reason)
 
@@ -51,9 +57,19 @@ def add_purge(
     trigger: RuleTrigger | None = None,
     *,
     flush: bool = False,
+    required: bool = False,
 ) -> int:
-    """Returns the purge's id. The purge still reaches engines if the vault link is destroyed meanwhile."""
-    action = PurgeRequested(aim=to_logged_target(transaction.connection, target), flush=flush, trip=trigger)
+    """Returns the purge's id. The purge still reaches engines if the vault link is destroyed meanwhile.
+
+    No limit refuses a `required` purge, such as an erasure's, or a flush of everything.
+    """
+    flushes_all = flush and target == ControlTarget()
+    if (required or flushes_all) and count_rows(transaction.connection, tables.purge_targets) >= MAX_CONTROLS:
+        _abandon_oldest_purges(transaction)
+        if not flushes_all:
+            add_purge(transaction, ControlTarget(), _FLUSH_REASON, flush=True)
+    subject, last_start = to_logged_target(transaction.connection, target), _last_start(transaction)
+    action = PurgeRequested(aim=subject, flush=flush, trip=trigger, last_start=last_start)
     return _add(transaction, tables.purge_targets, "purges", action, target, reason)
 
 
@@ -67,12 +83,26 @@ def close_purge(transaction: AdminTransaction, purge: int, reason: str, *, aband
         )
     if not found:
         raise NotFound(f"no purge {purge} is open; see `cacheledger controls`")
-    action = PurgeClosed(aim=found[0].act.aim, purge=purge, abandoned=abandoned)
+    action = PurgeClosed(
+        aim=found[0].act.aim, purge=purge, abandoned=abandoned, last_start=_last_start(transaction)
+    )
     return _end(transaction, tables.purge_targets, purge, action, reason)
 
 
 def count_rows(connection: Connection, table: Table) -> int:
     return connection.scalar(select(func.count()).select_from(table)) or 0
+
+
+def _abandon_oldest_purges(transaction: AdminTransaction) -> None:
+    """Makes room. The caller flushes everything, which removes their state from any engine that answers."""
+    entry = tables.purge_targets.c.entry
+    oldest = select(entry).order_by(entry).limit(max(MAX_CONTROLS // 10, 2))
+    for purge in transaction.connection.scalars(oldest).all():
+        close_purge(transaction, purge, _REPLACED_REASON, abandoned=True)
+
+
+def _last_start(transaction: AdminTransaction) -> int:
+    return max((boot.first_at for boot in transaction.boots), default=0)
 
 
 def _add(

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.errors import NotFound
 from cacheledger.core.policy.model import PolicyHistory
+from ledger.analytics.retirements import EngineRetired
 from ledger.ledger import Ledger
 from ledger.services.controls import active
 from ledger.services.controls.actions import (
@@ -32,6 +33,7 @@ class ControlHistory:
         self.switches: list[RecordedAction[ReusePaused]] = []
         self.purges: list[RecordedAction[PurgeRequested]] = []
         self.revalidations: list[RecordedAction[Revalidated]] = []
+        self.retirements: list[RecordedAction[EngineRetired]] = []
         self.api_keys: list[RecordedAction[ApiKeyCreated]] = []
         self.revoked_keys: dict[int, RecordedAction[ApiKeyRevoked]] = {}
         self.public_prompts: list[RecordedAction[PublicPromptApproved]] = []
@@ -50,6 +52,7 @@ class ControlHistory:
         self.switches += admin_log.read(connection, ReusePaused, start)
         self.purges += admin_log.read(connection, PurgeRequested, start)
         self.revalidations += admin_log.read(connection, Revalidated, start)
+        self.retirements += admin_log.read(connection, EngineRetired, start)
         self.api_keys += admin_log.read(connection, ApiKeyCreated, start)
         self.revoked_keys |= {each.act.key: each for each in admin_log.read(connection, ApiKeyRevoked, start)}
         self.public_prompts += admin_log.read(connection, PublicPromptApproved, start)

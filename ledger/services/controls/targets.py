@@ -68,7 +68,7 @@ def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
             return ()
         if not has_pseudonym_key(ledger):
             raise BadInput(f"naming a {kind} needs the pseudonym key, which this host does not hold")
-        keys = ledger.home.keys("pseudonym")
+        keys = ledger.current_keys("pseudonym")
         return tuple(pseudonym(key, kind, selection.entity, outside_id) for key in keys)
 
     return ControlTarget(

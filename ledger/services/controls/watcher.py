@@ -23,7 +23,7 @@ from ledger.services.controls.acknowledgements import (
 )
 from ledger.services.controls.changes import add_purge, add_switch, close_purge, count_rows
 from ledger.services.controls.history import ControlHistory
-from ledger.services.controls.rules import TriggeredControl, budgets, exposures, findings
+from ledger.services.controls.rules import TriggeredControl, budgets, exposures, findings, retirements
 from ledger.services.transaction import AdminTransaction, admin_transaction
 from ledger.store import admin_log, tables, vault
 
@@ -64,7 +64,8 @@ class ControlWatcher:
         policy = in_force.policy
         closable = [each for each in history.open_purges if now - each.at >= SETTLE_MS]
         budgeted = any(each.kill_switch for each in self._budgets)
-        if not (policy.exposure_limits or policy.finding_limits or closable or budgeted):
+        limited = policy.exposure_limits or policy.finding_limits
+        if not (limited or closable or budgeted or retirements.awaited_replicas(history)):
             return 0
         budgets_due = budgeted and now - self._budgets_checked_at >= BUDGETS_EVERY_MS
         if self._last_checked == (sizes, in_force.version, len(closable)) and not budgets_due:
@@ -107,6 +108,7 @@ class ControlWatcher:
     def _triggered_controls(
         self, reader: LedgerReader, history: ControlHistory, policy: Policy
     ) -> Iterator[TriggeredControl]:
+        yield from retirements.triggered_controls(reader, history)
         for rate in policy.finding_limits:
             yield from findings.triggered_controls(reader, history, rate)
         limits = [
@@ -159,6 +161,8 @@ class ControlWatcher:
             people=tuple(pseudonyms[each] for each in subject.people),
             documents=tuple(pseudonyms[each] for each in subject.documents),
         )
-        add_control = add_purge if due.purge else add_switch
-        entry = add_control(transaction, target, due.reason, due.trigger)
+        if due.trigger.cause == "retirement":
+            entry = add_purge(transaction, target, due.reason, due.trigger, flush=True, required=True)
+        else:
+            entry = (add_purge if due.purge else add_switch)(transaction, target, due.reason, due.trigger)
         logger.warning("rule %r tripped; see `cacheledger controls %d`", due.trigger.rule, entry)

@@ -27,6 +27,8 @@ from ledger.services.controls.publisher import try_to_publish
 from ledger.services.controls.reasons import record_with_reason
 from ledger.services.controls.targets import require_person_or_document, to_logged_target
 from ledger.services.controls.waiting import wait_for_engines
+from ledger.services.integrity import check_against_logs
+from ledger.services.ledger_time import erasure_time
 from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, LinkDestroyed
 from ledger.services.privacy.holds import holds_covering
 from ledger.services.privacy.lookups import check_entity, subject_target
@@ -126,7 +128,7 @@ def reapply_erasures(
         else:
             target = ControlTarget(entity=entity, documents=tuple(pseudonyms))
         subject = to_logged_target(connection, target)
-        purge = add_purge(transaction, target, _REAPPLIED_REASON)
+        purge = add_purge(transaction, target, _REAPPLIED_REASON, required=True)
         request = ErasureRequested(aim=subject, purge=purge, known=True)
         _record_destruction(transaction, record_with_reason(transaction, request, _REAPPLIED_REASON), request)
         vault.unlink(connection, pseudonyms)
@@ -138,7 +140,8 @@ def scrub_and_issue_receipts(ledger: Ledger, principal: Principal) -> None:
     unreceipted = {each.act.erasure for each in ledger.admin_actions(LinkDestroyed)}
     unreceipted -= {each.act.erasure for each in ledger.admin_actions(ErasureReceipt)}
     journal.update_journal(ledger)
-    with LedgerReader(ledger, EVERYONE) as reader:  # Opening a reader rewrites the projections.
+    check_against_logs(ledger)  # This also rewrites the projections.
+    with LedgerReader(ledger, EVERYONE) as reader:
         receipts = [
             _build_receipt(reader, each.entry, each.act)
             for each in ledger.admin_actions(ErasureRequested)
@@ -172,7 +175,7 @@ def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget
             if same_link or (not handles and targets.get(earlier.act.purge) == target):
                 return earlier.entry
         subject = to_logged_target(connection, target)
-        purge = add_purge(transaction, target, reason)
+        purge = add_purge(transaction, target, reason, required=True)
         request = ErasureRequested(aim=subject, purge=purge, known=bool(handles))
         return record_with_reason(transaction, request, reason)
 
@@ -180,6 +183,7 @@ def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget
 def _destroy_link(ledger: Ledger, principal: Principal, erasure: int, request: ErasureRequested) -> None:
     handles = set(request.aim.holders)
     impact = _erasure_impact(ledger, request.aim.entity, handles)
+    at = erasure_time(ledger)
     with admin_transaction(ledger, principal) as transaction:
         connection = transaction.connection
         if any(each.act.erasure == erasure for each in admin_log.read(connection, LinkDestroyed, erasure)):
@@ -187,7 +191,7 @@ def _destroy_link(ledger: Ledger, principal: Principal, erasure: int, request: E
         _refuse_if_held(connection, impact)  # A hold may have been placed during the wait.
         _record_destruction(transaction, erasure, request)
         pseudonyms = [link.pseudonym for link in vault.by_handle(connection, handles)]
-        vault.erase(connection, pseudonyms, ledger.clock.now_ms())
+        vault.erase(connection, pseudonyms, at)
 
 
 def _record_destruction(transaction: AdminTransaction, erasure: int, request: ErasureRequested) -> None:

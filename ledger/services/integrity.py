@@ -1,0 +1,30 @@
+"""The checks that come before a permanent record, such as a close, a pack or an erasure's receipt."""
+
+from cacheledger.core.entries import ADMIN_LOG
+from cacheledger.core.errors import CheckFailed
+from ledger.analytics import projections
+from ledger.ledger import Ledger
+from ledger.store import checkpoints, logs
+from ledger.store.verification import verify_logs
+
+
+def check_against_logs(ledger: Ledger) -> None:
+    """Makes sure that a reader opened next sees what was signed, or raises CheckFailed.
+
+    Entries are hashed as they are projected, so it is enough that the files are unchanged and that each log
+    extends its last checkpoint. The admin log has no projection, and is hashed here.
+    """
+    with ledger.database.reading() as connection:
+        verifiers = checkpoints.published_keys(connection)
+        problems = {each.log: each.problem for each in verify_logs(connection, verifiers, only=ADMIN_LOG)}
+        for log, head in logs.heads(connection).items():
+            try:
+                checkpoints.check_extends_latest(connection, log, head, verifiers)
+                if next(logs.bundles(connection, log, head.size - 1)).root != head.root:
+                    raise CheckFailed("its last entries do not match its head")
+            except (CheckFailed, StopIteration) as error:
+                problems[log] = problems.get(log) or str(error) or "its last entries are missing"
+    for log, problem in problems.items():
+        if problem:
+            raise CheckFailed(f"log {log} fails its check: {problem}; run `cacheledger verify`")
+    projections.repair(ledger)

@@ -1,0 +1,66 @@
+"""Ways in which a file or a log comes to harm. Each takes a path and a source of randomness."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+
+def flip_a_bit(path, rng):
+    path.write_bytes(with_a_bit_flipped(path.read_bytes(), rng))
+
+
+def zero(path, _rng):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+def cut_short(path, rng):
+    path.write_bytes(path.read_bytes()[: int(rng.random() * path.stat().st_size)])
+
+
+def empty(path, _rng):
+    path.write_bytes(b"")
+
+
+def delete(path, _rng):
+    path.unlink()
+
+
+TO_A_FILE = (flip_a_bit, zero, cut_short, empty, delete)
+
+
+def with_a_bit_flipped(data, rng):
+    flipped = bytearray(data)
+    flipped[int(rng.random() * len(data))] ^= 1 << rng.randrange(8)
+    return bytes(flipped)
+
+
+def manifest(folder):
+    return max(folder.glob("*.json"))
+
+
+def projections(home, table):
+    parts = json.loads(manifest(home.projections).read_text())["parts"]
+    return [home.projections / each["file"] for each in parts[table]]
+
+
+def projection(home, table):
+    return projections(home, table)[-1]
+
+
+def drop_from_manifest(path, _rng):
+    listed = json.loads(manifest(path.parent).read_text())
+    for table, parts in listed["parts"].items():
+        listed["parts"][table] = [each for each in parts if each["file"] != path.name]
+    manifest(path.parent).write_text(json.dumps(listed))
+
+
+def rewrite_bundles(home, log, change):
+    """Changes stored entries behind the database's back, as a bad disk or its owner could."""
+    with closing(sqlite3.connect(home.folder / "ledger.db")) as database, database:
+        database.execute("DROP TRIGGER IF EXISTS bundles_no_update")
+        for first, data in database.execute(
+            "SELECT first, data FROM bundles WHERE log = ?", [log]
+        ).fetchall():
+            database.execute(
+                "UPDATE bundles SET data = ? WHERE log = ? AND first = ?", [change(data), log, first]
+            )

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cacheledger
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test faults lint hooks pin freeze bench screenshots kafka-install oidc-install compose-install
+.PHONY: help demo test faults simulation lint hooks pin freeze bench screenshots kafka-install oidc-install compose-install
 .PHONY: gateways-install promtool-install pythons-install sglang-install sglang-demo slim-wheel constraints
 
 help: ## list these targets
@@ -19,6 +19,9 @@ test: $(VENV)/.installed-dev ## run the tests in parallel, and name any tier tha
 
 faults: $(VENV)/.installed-dev ## inflict every fault, with 200 kills; SEED picks other draws
 	CACHELEDGER_FAULTS=all CACHELEDGER_FAULTS_SEED=$(SEED) $(BIN)/python -m pytest tests/faults -s $(ARGS)
+
+simulation: $(VENV)/.installed-dev ## simulate 10,000 faults against a model; ARGS="--seed 7 --faults 1" repeats one run
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 lint: $(VENV)/.installed-dev ## check style, types and import directions
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ def run_checks(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[CheckResult]
     traces = (
         home.folder / "ledger.db",
         home.folder / "ledger.db.lock",
+        home.journal,
     )  # The second outlives a lost database.
     has_ledger = bool(home.database_url) or any(each.exists() for each in traces)
     has_engine = any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS"))

@@ -146,7 +146,7 @@ def test_an_emptied_database_points_to_restore_and_no_new_ledger_begins(used, ha
     used.database.close()
     harm(home.folder / "ledger.db", None)
     assert "cacheledger restore" in run(home, "doctor", status=1).stdout
-    for command in (("verify",), ("init",), ("consume", "--until-idle"), ("report", "summary")):
+    for command in (("verify",), ("init",), ("rebuild",), ("report", "summary")):
         assert "cacheledger restore" in run(home, *command, status=2).stderr
     run(home, "restore", tmp_path / "backup")
     with Ledger(home) as restored:

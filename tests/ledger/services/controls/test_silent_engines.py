@@ -1,4 +1,4 @@
-"""Purges that an engine does not answer: a dead tracker, the limit of open purges, and retiring the engine."""
+"""Purges that an engine does not answer: a dead tracker, the limit of open purges, and retirement."""
 
 from dataclasses import replace
 

@@ -1,0 +1,54 @@
+"""Kills the code under test at one of its writes, and leaves the home exactly as kill -9 would."""
+
+import os
+import shutil
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+from sqlalchemy import Engine, event
+
+_FILE_WRITES = ("fsync", "replace", "unlink")
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def killed_at_write(number, folder):
+    """Raises Killed just before that commit, sync, rename or deletion, counting from 1, if there is one.
+
+    A killed process cleans nothing up, so the folder goes back to how it was at that moment.
+    """
+    frozen, writes = folder.with_name("frozen"), 0
+
+    def count():
+        nonlocal writes
+        writes += 1
+        if writes == number:
+            shutil.copytree(folder, frozen, ignore=shutil.ignore_patterns("*-shm"))
+            raise Killed
+
+    def before_commit(connection):
+        if connection.info.pop("writes", False):
+            count()
+
+    def before_statement(connection, _cursor, statement, *_):
+        if statement.startswith("BEGIN"):
+            connection.info["writes"] = statement == "BEGIN IMMEDIATE"
+
+    def counted(function):
+        return lambda *arguments, **options: (count(), function(*arguments, **options))[1]
+
+    try:
+        with ExitStack() as stack:
+            for name, listener in (("commit", before_commit), ("before_cursor_execute", before_statement)):
+                event.listen(Engine, name, listener)
+                stack.callback(event.remove, Engine, name, listener)
+            for name in _FILE_WRITES:
+                stack.enter_context(mock.patch.object(os, name, counted(getattr(os, name))))
+            yield
+    finally:
+        if frozen.exists():
+            shutil.rmtree(folder)
+            frozen.rename(folder)

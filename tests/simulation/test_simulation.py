@@ -1,0 +1,99 @@
+"""CI's share of the simulation, and the proof that it can fail: without each fix, it finds the fault."""
+
+import pytest
+
+from cacheledger import files
+from cacheledger.home import Home
+from cacheledger.home_record import HomeRecord
+from ledger import ledger as ledger_module
+from ledger.analytics.projections import builder, manifest, parquet
+from ledger.ledger import Ledger
+from ledger.services.closing import close
+from ledger.services.controls import acknowledgements, changes
+from ledger.services.privacy import erasure
+from tests.simulation import faults, steps
+from tests.simulation.runs import RunFailed, simulate
+
+
+def nothing(*_, **__):
+    pass
+
+
+ONLY_THE_LOSS_REASON = """SELECT boot FROM starts
+    WHERE boot NOT IN (SELECT boot FROM notices WHERE reason = 'tracker restarted')"""
+
+# The fix that is taken out; the fault and the steps that a run draws from; and what it must then find.
+WITHOUT = {
+    "file checksums": (
+        [(parquet, "check_files", nothing), (builder, "check_files", nothing)],
+        faults.damage_a_projection,
+        [steps.serve_and_consume],
+        "reads|missing or made up|Exception|no fault to excuse",
+    ),
+    "the manifest's checksum": (
+        [(manifest.ProjectionManifest, "compute_checksum", lambda _: 0)],
+        faults.damage_the_manifest,
+        [steps.serve_and_consume],
+        "missing or made up|is gone from|Exception",
+    ),
+    "the names of keys": (
+        [
+            (Home, "record", lambda _: HomeRecord()),
+            (Ledger, "current_keys", lambda ledger, purpose: ledger.home.keys(purpose)),
+        ],
+        faults.lose_a_key,
+        [steps.erase_someone],
+        "is back in|took the lost one's place",
+    ),
+    "the check for an emptied database": (
+        [(ledger_module, "refuse_emptied_database", nothing)],
+        faults.lose_the_database,
+        [steps.verify],
+        "a new ledger began",
+    ),
+    "the ledger's time in an erasure": (
+        [(erasure, "erasure_time", lambda ledger: ledger.clock.now_ms())],
+        faults.jump_the_clock,
+        [steps.erase_someone, steps.serve_and_consume],
+        "is back in",
+    ),
+    "the ledger's time in a close": (
+        [(close, "check_time_has_passed", nothing)],
+        faults.jump_the_clock,
+        [steps.close_a_month],
+        "closed before its end",
+    ),
+    "the engine's process id": (
+        [(acknowledgements, "_NEW_CACHES", ONLY_THE_LOSS_REASON)],
+        faults.lose_the_tracker,
+        [steps.purge, steps.serve_and_consume],
+        "still cached",
+    ),
+    "room for purges that must not be refused": (
+        [(changes, "_abandon_oldest_purges", nothing)],
+        faults.repeat_the_events,
+        [steps.purge, steps.flush_everything],
+        "no fault to excuse it: 6 purges",
+    ),
+    "the sweep of drafts": (
+        [(each, "delete_abandoned_drafts", nothing) for each in (files, ledger_module, manifest)],
+        faults.kill_the_next_command,
+        [steps.back_up, steps.switch_off_or_on],
+        "draft was left",
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_answer_is_right_or_refused(seed):
+    assert simulate(seed).total() >= 50
+
+
+@pytest.mark.parametrize("fix", WITHOUT)
+def test_without_a_fix_the_simulation_finds_its_fault_and_prints_the_seed(fix, monkeypatch):
+    patches, fault, drawn, finding = WITHOUT[fix]
+    for patch in patches:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(RunFailed, match=rf"Seed \d+ failed: .*({finding})"):
+        for seed in range(5):
+            simulate(seed, {fault: 1}, dict.fromkeys(drawn, 1))

@@ -91,16 +91,14 @@ def test_they_lead_to_each_teams_cost_and_a_finding(sglang_python, pythons, page
 
         wait_until(lambda: len(table_on("", "By entity") or ()) == 2, "both teams' requests")
         spend = table_on("spend", "By entity")
-        page.screenshot(path=tmp_path / "spend.png", full_page=True)
         page.goto(f"http://127.0.0.1:{dashboard_port}/findings")
         settle(page)
-        page.screenshot(path=tmp_path / "findings.png", full_page=True)
         findings = page.get_by_role("table").first.inner_text()
 
     assert "Cached state served another entity" in findings
     cached = {"search": 0, "support": int(re.findall(r'"cached_tokens":(\d+)', answers)[-1])}
     assert cached["support"] > 10
-    shown = {row["Entity"]: Decimal(re.search(r"[\d.]+", row["Cost"])[0]) for row in spend}
+    shown = {row["For"]: Decimal(re.search(r"[\d.]+", row["Cost"])[0]) for row in spend}
     for team, (prompt, output) in zip(cached, usage, strict=True):
         tokens = {"INPUT": int(prompt) - cached[team], "CACHED": cached[team], "OUTPUT": int(output)}
         cost = sum(count * Decimal(PRICES[meter]) for meter, count in tokens.items()) / 10**6

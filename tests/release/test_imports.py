@@ -45,7 +45,7 @@ def test_every_library_that_the_code_imports_is_declared():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
                 imported |= {name.partition(".")[0] for name in names}
-    the_hosts = {"sglang", "fastapi", "openai"}  # SGLang brings two, and the client's caller the third.
+    the_hosts = {"sglang", "fastapi", "starlette", "torch", "openai"}  # The client's caller brings the last.
     providers = packages_distributions()
     libraries = imported - sys.stdlib_module_names - {*packages, *the_hosts}
     assert {

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import urllib.request
 from contextlib import suppress
 
-from tests.support.data import CACHE
+from tests.support.data import CACHE, CHECKOUT
 from tests.support.servers import Server, free_ports
 
 ENVIRONMENT = CACHE / "gateways"
@@ -76,6 +77,7 @@ class LiteLLM(_Gateway):
         auth = "general_settings:\n  custom_auth: key_database.look_up\n"
         (folder / "config.yaml").write_text(config.replace("general_settings:\n", auth))
         (folder / "key_database.py").write_text(_KEY_DATABASE)
+        shutil.copy(CHECKOUT / "examples" / "litellm_call_id.py", folder)
         (folder / "keys.json").write_text(json.dumps(keys))
         self._variables = {"LITELLM_MASTER_KEY": f"sk-{os.urandom(24).hex()}", **variables}
 

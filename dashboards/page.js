@@ -10,3 +10,14 @@ if (!window.cacheledgerSorts) {
     }
   });
 }
+
+// With no login, a link starts a new session. The browser keeps the typed name, so that it is asked once.
+if (!window.cacheledgerKeepsName) {
+  window.cacheledgerKeepsName = true;
+  document.addEventListener("input", (event) => {
+    if (event.target.closest?.(".st-key-author-name")) {
+      const name = encodeURIComponent(event.target.value);
+      document.cookie = `author-name=${name}; Path=/; Max-Age=2592000; SameSite=Strict`;
+    }
+  });
+}

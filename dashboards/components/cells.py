@@ -75,6 +75,8 @@ def cell_html(context: PageContext, key: str, kind: ValueKind, row: Mapping[str,
         return join([text, tag("div", tag("div", style=f"width:{min(value, 1):.1%}"), css="cl-meter")])
     tone_key = "state" if key == "status" and "state" in row else key
     if tone_key in _TONE_KEYS and (tone := _TONES.get((tone_key, row[tone_key]))):
+        if tone == "good" and not row.get("matched", True):
+            tone = "warning"
         return tag("span", sign(tone), text, css="cl-whole")
     if kind == "id" and len(text) <= _SHORT_ID_LENGTH:
         return tag("span", text, css="cl-whole")

@@ -1,4 +1,4 @@
-"""Findings grouped by cause: open one, and acknowledge, assign, accept or resolve it."""
+"""Findings grouped by cause: open one, and act on it."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 from dashboards.access import session
 from dashboards.components import drilldown, markup, url
+from dashboards.components.author import ask_author
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
@@ -20,15 +21,19 @@ from ledger.services.cases.workflow import (
     accept_case,
     acknowledge_case,
     assign_case,
+    comment_on_case,
     may_update_case,
+    reopen_case,
     resolve_case,
 )
 
 _ACTIONS = {
+    "comment": "Comment",
     "acknowledge": "Acknowledge",
     "assign": "Assign",
     "accept": "Accept until a day",
     "resolve": "Resolve",
+    "reopen": "Reopen",
 }
 _STATUS_FILTERS = {
     "open": ("Cases that need action", NEEDS_ACTION),
@@ -134,7 +139,7 @@ def _draw_next_steps(context: PageContext, case: Case, report: Report) -> None:
         name = context.entities.get(entity, entity)
         steps.append(tag("a", f"Evidence pack of {name}", href=url.link("evidence", {"of": entity})))
     if case.key.engine is None:
-        steps.append(tag("a", "Where the ledger is hosted", href=url.link("residency")))
+        steps.append(tag("a", "The ledger's jurisdiction", href=url.link("residency")))
     markup.show(tag("div", *steps, css="cl-legend"))
 
 
@@ -149,7 +154,7 @@ def _draw_form(context: PageContext, case: Case) -> None:
             st.form(f"case-{recorded}", border=False, enter_to_submit=False),
             st.container(horizontal=True, vertical_alignment="bottom"),
         ):
-            author = session.ask_author()
+            author = ask_author()
             assignee = st.text_input("Assign to", width=200) if action == "assign" else ""
             until = st.date_input("Last day (UTC)", None, format="YYYY-MM-DD") if action == "accept" else None
             note = st.text_input("Note", key=f"case-note-{recorded}")
@@ -163,12 +168,16 @@ def _draw_form(context: PageContext, case: Case) -> None:
                     accept_case(ledger, principal, shown, until, note)
                 elif action == "resolve":
                     resolve_case(ledger, principal, shown, note)
-                else:
+                elif action == "reopen":
+                    reopen_case(ledger, principal, shown, note)
+                elif action == "acknowledge":
                     acknowledge_case(ledger, principal, shown, note)
+                else:
+                    comment_on_case(ledger, principal, shown, note)
             except BadInput as error:
                 markup.notice("warning", markup.sentence(str(error)))
             else:
-                st.session_state.update({"case-actions": recorded + 1, "author": author})
+                st.session_state["case-actions"] = recorded + 1
                 st.rerun()
 
 

@@ -1,28 +1,31 @@
 """Kill switches and purges: request one, confirm it, and watch each engine acknowledge it."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
 
-from cacheledger.core.controls import ControlTarget
 from cacheledger.core.errors import BadInput, Unavailable
 from dashboards.access import session
 from dashboards.components import markup, url
+from dashboards.components.author import ask_author
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.reviewed_form import ReviewedAction, ReviewedForm
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.access import Viewer
-from ledger.reports.menus import known_models
+from ledger.reports.menus import known_engines, known_models, targetable_entities
 from ledger.reports.model import Report
 from ledger.services.controls.publisher import ControlResult
 from ledger.services.controls.purges import check_flush, check_purge, flush_cache, purge_cache
 from ledger.services.controls.switches import check_pause, pause_reuse, resumable_switches, resume_reuse
 from ledger.services.controls.targets import SEGMENT_TYPES, TargetSelection, has_pseudonym_key
+from ledger.services.review import review_target
 from ledger.services.transaction import validate_author, validate_reason
 
-_PENDING, _PROBLEM, _FORM = "controls-pending", "controls-problem", "controls-form"
+_PROBLEM = "controls-problem"
 _ACTIONS = {"pause": "Pause reuse", "purge": "Purge", "flush": "Flush", "resume": "Resume reuse"}
 _EFFECTS = {
     "pause": "Nothing is reused or stored from the first segment that matches, until you resume reuse. "
@@ -34,15 +37,16 @@ _EFFECTS = {
 
 
 class PendingControl(NamedTuple):
-    """A reviewed form that awaits confirmation. It may name a person, so it stays out of the URL."""
-
     action: str
     selection: TargetSelection
     everything: bool
     switch: int | None
     author: str
     reason: str
-    description: str
+    exact: bool = False
+
+
+_FORM = ReviewedForm[PendingControl]("controls")
 
 
 def draw(context: PageContext) -> None:
@@ -61,8 +65,6 @@ def draw(context: PageContext) -> None:
             _draw_form(context, report, operable)
             if problem := st.session_state.pop(_PROBLEM, None):
                 markup.notice("bad", markup.sentence(problem))
-            if _PENDING in st.session_state:
-                _draw_confirmation(context, *st.session_state[_PENDING])
     else:
         markup.remark("You can watch the switches. To use one, ask for the right to operate controls.")
     for table in report.tables:
@@ -74,42 +76,36 @@ def _draw_progress(context: PageContext, report: Report) -> None:
     at = f"{context.time(report.value('at_ms'))} {context.zone.key}"
     details = [f"Requested by {report.value('author')} at {at}.", *report.notes]
     status = f"{report.value('status')}. Replicas done: {report.value('answered')}."
+    succeeded = report.value("done") and report.value("matched")
     with st.container(key="control-progress"):
-        markup.notice("good" if report.value("done") else "warning", status, details)
+        markup.notice("good" if succeeded else "warning", status, details)
         draw_table(context, report.table("replicas"), title=f"{report.title}: {report.value('target')}")
 
 
 def _draw_form(context: PageContext, report: Report, operable: Viewer) -> None:
     """An operator of only some entities is offered only the actions that stay within them."""
     limit = operable.entities
-    actions = [each for each in _ACTIONS if limit is None or each != "flush"]
-    action = st.radio(
-        "Action", actions, format_func=_ACTIONS.__getitem__, horizontal=True, key="action", on_change=_cancel
+    action = _FORM.choose_action(
+        {key: each for key, each in _ACTIONS.items() if limit is None or key != "flush"}
     )
     switches = _switch_options(context, report) if action == "resume" else {}
-    with st.form(_widget_key("form"), border=False, enter_to_submit=False):
-        selection, switch, everything = TargetSelection(), None, False
-        with st.container(horizontal=True):
-            if action == "resume":
-                switch = st.selectbox(
-                    "Switch", switches, None, switches.__getitem__, key=_widget_key("switch")
-                )
-            else:
-                selection = _draw_selection(context, report, action, limit)
-        if action in ("pause", "flush") and limit is None:
-            everything = st.checkbox("Everything, on every engine", key=_widget_key(f"all-{action}"))
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            author = session.ask_author()
-            reason = st.text_input("Reason", key=_widget_key("reason"))
-            submitted = st.form_submit_button("Review")
-    if submitted:
-        _cancel()
-        description = _describe(context, selection) if switch is None else switches[switch]
-        pending = PendingControl(action, selection, everything, switch, author, reason, description)
-        try:
-            st.session_state[_PENDING] = pending, _review(context, pending)
-        except BadInput as error:
-            markup.notice("warning", markup.sentence(str(error)))
+    selection, switch, everything = TargetSelection(), None, False
+    with st.container(horizontal=True, key="controls-target"):
+        if action == "resume":
+            switch = st.selectbox("Switch", switches, None, switches.__getitem__, key=_FORM.key("switch"))
+        else:
+            selection = _draw_selection(context, action, operable)
+    if action in ("pause", "flush") and limit is None:
+        everything = st.checkbox("Everything, on every engine", key=_FORM.key(f"all-{action}"))
+    with st.container(horizontal=True, vertical_alignment="bottom", key="controls-reason"):
+        author, reason = ask_author(), st.text_input("Reason", key=_FORM.key("reason"))
+        pending = PendingControl(action, selection, everything, switch, author, reason)
+        review = partial(_review, context, pending, switches)
+        _FORM.submit("Review", review)
+    shown = _FORM.draw_outcome(context, review, "Confirm", partial(_confirm, context))
+    if shown and shown.resolved and action == "pause":  # Last, so that the buttons never wait for it.
+        estimate, *caveats = context.report("pause-cost", target=shown.resolved.target).notes
+        markup.notice("info", estimate, caveats)
 
 
 def _switch_options(context: PageContext, report: Report) -> dict[int, str]:
@@ -118,67 +114,63 @@ def _switch_options(context: PageContext, report: Report) -> dict[int, str]:
     return {row["control"]: f"{row['control']}: {row['target']}" for row in rows}
 
 
-def _review(context: PageContext, pending: PendingControl) -> ControlTarget | None:
-    """Runs the service's checks without recording anything, and returns the target if there is one."""
+def _review(
+    context: PageContext, pending: PendingControl, switches: dict[int, str], exact: bool
+) -> ReviewedAction[PendingControl]:
+    """Runs the service's checks, and changes nothing."""
     ledger, principal = context.reader.ledger, session.principal(pending.author)
-    target = None
-    if pending.action == "pause":
-        target = check_pause(ledger, principal, pending.selection, everything=pending.everything)
-    elif pending.action == "purge":
-        target = check_purge(ledger, principal, pending.selection)
-    elif pending.action == "flush":
-        target = check_flush(ledger, principal, pending.selection.engine, everything=pending.everything)
-    elif pending.switch is None:
+    action, selection, everything = pending.action, pending.selection, pending.everything
+    author = validate_author(principal.author)
+    resolved = None
+    if action == "pause":
+        resolved = check_pause(ledger, principal, selection, everything=everything, exact=exact)
+    elif action == "purge":
+        resolved = check_purge(ledger, principal, selection, exact=exact)
+    elif action == "flush":
+        resolved = check_flush(ledger, principal, selection.engine, everything=everything, exact=exact)
+    if resolved:
+        description = _describe(context, resolved.selection)
+    elif pending.switch is not None:
+        description = switches[pending.switch]
+    else:
         raise BadInput("choose the switch to end")
-    validate_author(principal.author)
-    validate_reason(pending.reason)
-    return target
+    return ReviewedAction(
+        pending._replace(selection=resolved.selection if resolved else selection, exact=exact),
+        f"{_ACTIONS[action]}: {description}?",
+        [_EFFECTS[action], f"Recorded as {author}: {validate_reason(pending.reason)}"],
+        resolved,
+        resolved and review_target(ledger, principal, resolved),
+    )
 
 
-def _widget_key(name: str) -> str:
-    """The key changes after each recorded action, which empties the form."""
-    return f"{name}-{st.session_state.get(_FORM, 0)}"
-
-
-def _draw_selection(
-    context: PageContext, report: Report, action: str, limit: frozenset[str] | None
-) -> TargetSelection:
+def _draw_selection(context: PageContext, action: str, operable: Viewer) -> TargetSelection:
     """A link may fill in the entity and the project, but only the confirmed form records anything."""
 
-    def choose(label: str, options: dict[str, str], new: bool = True, given: str = "") -> str | None:
-        return st.selectbox(
-            label,
-            options,
-            list(options).index(given) if given in options else None,
-            lambda each: options.get(each, each),
-            key=_widget_key(label),
-            placeholder="Choose one" if label == "Entity" and limit is not None else "Any",
-            accept_new_options=new,
-        )
-
     def typed(label: str, given: str = "") -> str | None:
-        return st.text_input(label, given, key=_widget_key(label), placeholder="Any").strip() or None
+        text = st.text_input(label, given, key=_FORM.key(label), placeholder="Any", autocomplete="off")
+        return text.strip() or None
 
-    seen = {row["engine"]: row["engine"] for row in report.table("engines").rows}
-    engine = choose("Engine", seen | context.engines)
+    seen = {boot.engine: boot.engine for boot in context.reader.boots}
+    engine = _FORM.choose_id("Engine", known_engines(context.reader, seen) | context.engines, "Any")
     if action == "flush":
         return TargetSelection(engine)
-    model = choose("Model", {each: each for each in known_models(context.reader)})
-    given = url.value("for_entity")
-    ids = [*context.entities, *filter(None, [given])] if limit is None else sorted(limit)
-    entities = {each: context.entities.get(each, each) for each in ids}
-    if limit is not None and len(ids) == 1 and not given:
-        [given] = ids
+    model = _FORM.choose_id("Model", {each: each for each in known_models(context.reader)}, "Any")
+    entities = targetable_entities(context.reader, context.entities, operable)
+    given, unlimited = url.value("for_entity"), operable.entities is None
+    if given and unlimited:
+        entities.setdefault(given, given)
+    if not unlimited and len(entities) == 1 and not given:
+        [given] = entities
     with st.container(width=290):
-        entity = choose("Entity", entities, limit is None, given)
-    project = typed("Project id", url.value("for_project"))
-    segment_type = choose(
-        "Segment type", {each: each.replace("_", " ").capitalize() for each in SEGMENT_TYPES}, False
-    )
+        entity = _FORM.choose_id("Entity", entities, "Any" if unlimited else "Choose one", given, unlimited)
+    project = typed("Project", url.value("for_project"))
+    types = {str(each): each.replace("_", " ").capitalize() for each in SEGMENT_TYPES}
+    segment_type = _FORM.choose_id("Segment type", types, "Any", other=False)
     if action != "purge" or not has_pseudonym_key(context.reader.ledger):
         return TargetSelection(engine, model, entity, project, segment_type)
     with st.container(horizontal=True, width=2000):  # A row of their own.
-        person, conversation, document = typed("Person id"), typed("Conversation id"), typed("Document id")
+        person, conversation = typed("Person id or handle"), typed("Conversation id")
+        document = typed("Document id or handle")
     return TargetSelection(engine, model, entity, project, segment_type, person, conversation, document)
 
 
@@ -191,31 +183,7 @@ def _describe(context: PageContext, selection: TargetSelection) -> str:
     )
 
 
-def _draw_confirmation(context: PageContext, pending: PendingControl, target: ControlTarget | None) -> None:
-    details = [_EFFECTS[pending.action], f"Recorded as {pending.author.strip()}: {pending.reason.strip()}"]
-    markup.notice("warning", f"{_ACTIONS[pending.action]}: {pending.description}?", details)
-    cost = st.container()
-    with st.container(horizontal=True):
-        # The key depends on the form's content, so a click can only confirm what was shown.
-        st.button(
-            "Confirm", f"confirm-{hash(pending)}", on_click=_on_confirm, args=(context,), type="primary"
-        )
-        st.button("Cancel", on_click=_cancel)
-    if pending.action == "pause" and target is not None:
-        with cost:  # Filled last, so that the buttons never wait for it.
-            estimate, *caveats = context.report("pause-cost", target=target).notes
-            markup.notice("info", estimate, caveats)
-
-
-def _cancel() -> None:
-    st.session_state.pop(_PENDING, None)
-
-
-def _on_confirm(context: PageContext) -> None:
-    """Runs before the page is drawn again, so the action waits for no report."""
-    if _PENDING not in st.session_state:
-        return
-    pending, _ = st.session_state.pop(_PENDING)
+def _confirm(context: PageContext, pending: PendingControl) -> None:
     try:
         result = _call_service(context, pending)
     except (BadInput, Unavailable) as error:
@@ -226,20 +194,22 @@ def _on_confirm(context: PageContext) -> None:
     url.set_value("control", str(result.entry))
     for name in ("for_entity", "for_project"):
         url.set_value(name, None)
-    st.session_state.update({_FORM: st.session_state.get(_FORM, 0) + 1, "author": pending.author})
+    _FORM.empty()
 
 
 def _call_service(context: PageContext, pending: PendingControl) -> ControlResult:
     """Takes the principal as it is now, since a right may have ended after the review."""
     ledger, principal = context.reader.ledger, session.principal(pending.author)
-    selection, reason = pending.selection, pending.reason
+    selection, reason, exact = pending.selection, pending.reason, pending.exact
     if pending.switch is not None:
         return resume_reuse(ledger, principal, pending.switch, reason)
     if pending.action == "flush":
-        return flush_cache(ledger, principal, selection.engine, reason, everything=pending.everything)
+        return flush_cache(
+            ledger, principal, selection.engine, reason, everything=pending.everything, exact=exact
+        )
     if pending.action == "purge":
-        return purge_cache(ledger, principal, selection, reason)
-    return pause_reuse(ledger, principal, selection, reason, everything=pending.everything)
+        return purge_cache(ledger, principal, selection, reason, exact=exact)
+    return pause_reuse(ledger, principal, selection, reason, everything=pending.everything, exact=exact)
 
 
 VIEW = View("controls", "Kill switches", "Engineering", draw, order=20, reports=("controls", "control"))

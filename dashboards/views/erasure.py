@@ -1,6 +1,7 @@
 """A person's extract, legal holds and erasure. An id that is typed here never enters the URL."""
 
 import json
+from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
@@ -8,31 +9,36 @@ import streamlit as st
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards.access import session
 from dashboards.components import markup, url
+from dashboards.components.author import ask_author
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.reviewed_form import ReviewedAction, ReviewedForm
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.compliance.extract import extract
 from ledger.reports.export import to_json
+from ledger.reports.menus import targetable_entities
 from ledger.reports.model import Report
-from ledger.services.controls.targets import TargetSelection
+from ledger.services.controls.matches import NOTHING_MATCHES
+from ledger.services.controls.subjects import linked_handles
 from ledger.services.privacy.erasure import check_erasure, erase
-from ledger.services.privacy.holds import lift_hold, place_hold
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.privacy.holds import check_hold, lift_hold, place_hold
+from ledger.services.privacy.lookups import look_up
 from ledger.services.privacy.rights import erasable_entities
+from ledger.services.review import review_target
 from ledger.services.transaction import validate_author, validate_reason
 
 WAIT_S = 5
-_PENDING, _NOTICE, _HANDLES, _FORM = "erasure-pending", "erasure-notice", "erasure-handles", "erasure-form"
+_NOTICE, _HANDLES = "erasure-notice", "erasure-handles"
 _ACTIONS = {"extract": "Extract", "hold": "Place a hold", "lift": "Lift a hold", "erase": "Erase"}
-_BUTTONS = {"extract": "Make the extract", "hold": "Place it", "lift": "Lift it", "erase": "Review"}
+_BUTTONS = {"extract": "Make the extract", "hold": "Review", "lift": "Lift it", "erase": "Review"}
 _PURPOSES = {
     "extract": "All that the ledger holds about one person, to hand to them. The look-up is recorded.",
     "hold": "A legal hold forbids erasing a person, a document or, with no id, anything of the entity.",
     "lift": "What the hold covered can then be erased.",
-    "erase": "Purges their cached state and destroys the link to their id. You confirm in the next step.",
+    "erase": "Purges their cached state and destroys the link to their id.",
 }
 _FIGURE_LINKS = {
     "holds_in_force": "#all-holds-rows",
@@ -40,6 +46,7 @@ _FIGURE_LINKS = {
     "unfinished": "#all-erasures-rows",
     "people_looked_up": "#all-look_ups-rows",
 }
+_HOLD_COLUMNS = ("hold", "target", "status", "at_ms", "author", "reason", "lifted_ms")
 _REQUEST_COLUMNS = (
     "at_ms",
     "request_id",
@@ -54,17 +61,25 @@ _EFFECT = (
     f"Engines get {WAIT_S} seconds to purge the cached state. Then the link to this id is destroyed. "
     "This cannot be undone."
 )
-_UNSEEN = "The ledger has not seen this id: check it and its letter case."
+_WHOLE_ENTITY = (
+    "No id is given, so nothing of this entity can be erased. The reason stays in the log permanently."
+)
 
 
-class PendingErasure(NamedTuple):
-    """A reviewed form that awaits confirmation."""
+class PrivacyRequest(NamedTuple):
+    """The form's fields."""
 
-    entity: str
+    action: str
+    entity: str | None
     person: str | None
     document: str | None
+    hold: int | None
     author: str
     reason: str
+    exact: bool = False
+
+
+_FORM = ReviewedForm[PrivacyRequest]("erasure")
 
 
 def draw(context: PageContext) -> None:
@@ -76,134 +91,130 @@ def draw(context: PageContext) -> None:
         _draw_form(context, context.report("holds"))
         if notice := st.session_state.get(_NOTICE):
             markup.notice(*notice)
-        if _PENDING in st.session_state:
-            _draw_confirmation(context, st.session_state[_PENDING])
     if _HANDLES in st.session_state:
         _draw_extract(context, st.session_state[_HANDLES], filters)
     elif (chosen := url.number("erasure")) is not None:
         _draw_receipt(context, chosen)
     for table in (*held.tables, *erased.tables):
-        draw_table(context, table, name=f"all-{table.key}")
+        draw_table(
+            context, table, name=f"all-{table.key}", keys=_HOLD_COLUMNS if table.key == "holds" else ()
+        )
     draw_notes(held, erased)
 
 
 def _draw_form(context: PageContext, held: Report) -> None:
     erasable = erasable_entities(context.principal)
-    offered = list(_ACTIONS) if erasable else ["extract"]
-    action = st.radio("Action", offered, format_func=_ACTIONS.__getitem__, horizontal=True, on_change=_clear)
+    action = _FORM.choose_action(_ACTIONS if erasable else {"extract": _ACTIONS["extract"]}, _clear)
     markup.remark(_PURPOSES[action])
-    entities = context.entity_options(None if action == "extract" else erasable)
-    in_force = {row["hold"]: row["target"] for row in held.table("holds").rows if row["in_force"]}
+    in_force = {row["hold"]: row for row in held.table("holds").rows if row["in_force"]}
     hold = entity = person = document = None
-    with st.form(_widget_key("form"), border=False, enter_to_submit=False):
-        with st.container(horizontal=True):
-            if action == "lift":
-                hold = st.selectbox(
-                    "Hold", in_force, None, lambda n: f"{n}: {in_force[n]}", key=_widget_key("hold")
-                )
-            else:
-                entity = st.selectbox(
-                    "Their entity",
-                    entities,
-                    None,
-                    lambda each: entities.get(each, each),
-                    key=_widget_key("entity"),
-                    accept_new_options=not entities,
-                )
-                person = (
-                    st.text_input("Person id", key=_widget_key("person"), autocomplete="off").strip() or None
-                )
-                if action != "extract":
-                    document = st.text_input("Or document id", key=_widget_key("document")).strip() or None
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            author = session.ask_author()
-            reason = "" if action == "extract" else st.text_input("Reason", key=_widget_key("reason"))
-            submitted = st.form_submit_button(_BUTTONS[action], type="primary")
-    if submitted:
-        _clear()
-        try:
-            selection = TargetSelection(entity=entity, person=person, document=document)
-            _submit(context, action, selection, hold, author, reason)
-        except BadInput as error:
-            st.session_state[_NOTICE] = "warning", markup.sentence(str(error))
+
+    def describe_hold(number: int) -> str:
+        row = in_force[number]
+        return f"{number}: {row['target']}" + ("" if row["matched"] else f" ({NOTHING_MATCHES.lower()})")
+
+    def typed(label: str) -> str | None:
+        return st.text_input(label, key=_FORM.key(label), autocomplete="off").strip() or None
+
+    with st.container(horizontal=True, key="erasure-target"):
+        if action == "lift":
+            hold = st.selectbox("Hold", in_force, None, describe_hold, key=_FORM.key("hold"))
         else:
-            st.rerun()
+            viewer = erasable if erasable and action != "extract" else context.reader.viewer
+            entities = targetable_entities(context.reader, context.entities, viewer)
+            entity = _FORM.choose_id("Their entity", entities, "Choose one", other=False)
+            person = typed("Person id or handle")
+            document = None if action == "extract" else typed("Or document id or handle")
+    with st.container(horizontal=True, vertical_alignment="bottom", key="erasure-reason"):
+        author = ask_author()
+        reason = "" if action == "extract" else st.text_input("Reason", key=_FORM.key("reason"))
+        submit = partial(
+            _submit, context, PrivacyRequest(action, entity, person, document, hold, author, reason)
+        )
+        _FORM.submit(_BUTTONS[action], submit)
+    label = "Erase permanently" if action == "erase" else "Place it"
+    _FORM.draw_outcome(context, submit, label, partial(_confirm, context))
 
 
 def _submit(
-    context: PageContext, action: str, subject: TargetSelection, hold: int | None, author: str, reason: str
-) -> None:
-    ledger, principal, state = context.reader.ledger, session.principal(author), st.session_state
-    entity, person, document = subject.entity, subject.person, subject.document
-    if action == "lift":
-        if hold is None:
+    context: PageContext, request: PrivacyRequest, exact: bool
+) -> ReviewedAction[PrivacyRequest] | None:
+    """Makes an extract or lifts a hold at once. A new hold and an erasure are reviewed first."""
+    _clear()
+    ledger, principal = context.reader.ledger, session.principal(request.author)
+    if request.action == "lift":
+        if request.hold is None:
             raise BadInput("choose a hold")
-        lift_hold(ledger, principal, hold, reason)
-        state[_NOTICE] = "good", f"Hold {hold} is lifted."
-    elif entity is None:
+        lift_hold(ledger, principal, request.hold, request.reason)
+        st.session_state[_NOTICE] = "good", f"Hold {request.hold} is lifted."
+    elif request.entity is None:
         raise BadInput("choose the entity")
-    elif action == "extract":
-        state[_HANDLES] = look_up_handles(
-            ledger, principal, "person", entity, person or "", purpose="extract"
-        )
-    elif action == "hold":
-        placed = place_hold(ledger, principal, entity, reason, person=person, document=document)
-        if placed.known:
-            state[_NOTICE] = "good", f"Hold {placed.hold} is in force."
-        else:
-            state[_NOTICE] = "warning", f"Hold {placed.hold} is in force. {_UNSEEN}"
+    elif request.action == "extract":
+        found = look_up(ledger, principal, "person", request.entity, request.person or "", purpose="extract")
+        if found.near_miss:
+            st.session_state[_NOTICE] = "warning", markup.sentence(found.near_miss)
+        st.session_state[_HANDLES] = found.handles
     else:
-        check_erasure(ledger, principal, entity, person=person, document=document)
-        state[_PENDING] = PendingErasure(
-            entity, person, document, validate_author(principal.author), validate_reason(reason)
-        )
-    state.update({_FORM: state.get(_FORM, 0) + 1, "author": author})
+        return _review(context, request._replace(exact=exact), request.entity)
+    _FORM.empty()
+    return None
 
 
-def _widget_key(name: str) -> str:
-    """The key changes after each action, which empties the form."""
-    return f"erasure-{name}-{st.session_state.get(_FORM, 0)}"
+def _review(context: PageContext, request: PrivacyRequest, entity: str) -> ReviewedAction[PrivacyRequest]:
+    ledger, principal = context.reader.ledger, session.principal(request.author)
+    recorded = f"Recorded as {validate_author(principal.author)}: {validate_reason(request.reason)}"
+    person, document, erasure = request.person, request.document, request.action == "erase"
+    check = check_erasure if erasure else check_hold
+    resolved = check(ledger, principal, entity, person=person, document=document, exact=request.exact)
+    subject = f"person {person}" if person else f"document {document}" if document else "all"
+    question = f"{'Erase' if erasure else 'Hold'} {subject} of {context.entities.get(entity, entity)}?"
+    effects = [_EFFECT] if erasure else [] if resolved.subjects else [_WHOLE_ENTITY]
+    review = review_target(ledger, principal, resolved, erasure=erasure)
+    return ReviewedAction(request, question, [*effects, recorded], resolved, review)
 
 
 def _clear() -> None:
-    for key in (_PENDING, _NOTICE, _HANDLES):
+    for key in (_NOTICE, _HANDLES):
         st.session_state.pop(key, None)
 
 
-def _draw_confirmation(context: PageContext, pending: PendingErasure) -> None:
-    subject = f"person {pending.person}" if pending.person else f"document {pending.document}"
-    entity = context.entities.get(pending.entity, pending.entity)
-    markup.notice("warning", f"Erase {subject} of {entity}?", [_EFFECT, f"Recorded as {pending.author}."])
-    with st.container(horizontal=True):
-        # The key depends on the form's content, so a click can only confirm what was shown.
-        st.button(
-            "Erase permanently",
-            f"erase-{hash(pending)}",
-            on_click=_on_confirm,
-            args=(context,),
-            type="primary",
-        )
-        st.button("Cancel", on_click=_clear)
-
-
-def _on_confirm(context: PageContext) -> None:
-    """Takes the principal as it is now, since a right may have ended after the review."""
-    pending = st.session_state.pop(_PENDING, None)
-    if pending is None:
-        return
+def _confirm(context: PageContext, request: PrivacyRequest) -> None:
     try:
-        result = erase(
-            context.reader.ledger,
-            session.principal(pending.author),
-            pending.entity,
-            pending.reason,
-            person=pending.person,
-            document=pending.document,
-            wait_s=WAIT_S,
-        )
+        (_erase if request.action == "erase" else _place_hold)(context, request)
     except (BadInput, CheckFailed, Unavailable) as error:
         st.session_state[_NOTICE] = "bad", markup.sentence(str(error))
-        return
+    else:
+        _FORM.empty()
+
+
+def _place_hold(context: PageContext, request: PrivacyRequest) -> None:
+    placed = place_hold(
+        context.reader.ledger,
+        session.principal(request.author),  # As it is now, since a right may have ended after the review.
+        request.entity or "",
+        request.reason,
+        person=request.person,
+        document=request.document,
+        exact=request.exact,
+    )
+    if placed.known:
+        st.session_state[_NOTICE] = "good", f"Hold {placed.hold} is in force."
+    else:
+        unmatched = f"Hold {placed.hold} is recorded. {NOTHING_MATCHES}, so it protects nothing so far."
+        st.session_state[_NOTICE] = "warning", unmatched
+
+
+def _erase(context: PageContext, request: PrivacyRequest) -> None:
+    result = erase(
+        context.reader.ledger,
+        session.principal(request.author),
+        request.entity or "",
+        request.reason,
+        person=request.person,
+        document=request.document,
+        wait_s=WAIT_S,
+        exact=request.exact,
+    )
     if result.publish_error:
         unpublished = f"the purge is left for a consumer to publish: {result.publish_error}"
         st.session_state[_NOTICE] = "warning", markup.sentence(unpublished)
@@ -211,6 +222,9 @@ def _on_confirm(context: PageContext) -> None:
 
 
 def _draw_extract(context: PageContext, handles: tuple[str, ...], filters: Filters) -> None:
+    if handles and not linked_handles(context.reader.ledger, handles):
+        markup.notice("warning", "This person has been erased, so their extract is no longer shown.")
+        return
     report = extract(context.reader, handles, filters, requested_page("requests"))
     ledger, viewer = context.reader.ledger, context.reader.viewer
 
@@ -243,7 +257,7 @@ def _draw_receipt(context: PageContext, erasure: int) -> None:
         markup.heading(report.title)
         draw_figures(context, [each for each in report.figures[1:] if not each.detail])
         for note in report.notes:
-            markup.notice("info", note)
+            markup.notice("info" if report.value("found") else "warning", note)
         for table in report.tables:
             draw_table(context, table)
         draw_downloads(context, report, f"receipt-{erasure}")

@@ -5,6 +5,7 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 from dashboards.access import session
 from dashboards.components import drilldown, markup, url
+from dashboards.components.author import ask_author
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext, PageLoader
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
@@ -12,7 +13,8 @@ from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
-from ledger.reports.compliance.incident import SERVED_COLUMNS, find_subject, incident_scope
+from ledger.reports.compliance.incident import SERVED_COLUMNS, find_subject, incident_scope, without_erased
+from ledger.reports.menus import targetable_entities
 from ledger.reports.model import Column, Page, Report, Table
 from ledger.services.controls.targets import has_pseudonym_key
 
@@ -45,9 +47,10 @@ def draw(context: PageContext) -> None:
         draw_coverage(covered)
         markup.remark("Name a document, a person or a request. Each look-up of a person is recorded.")
         draw_notes(Report("Incident scope", covered, tables=[Table("served", "", SERVED_COLUMNS, [])]))
-    elif not subject.handles:
+    elif not without_erased(context.reader, subject).handles:
+        hints = [markup.sentence(subject.near_miss)] if subject.near_miss else []
         markup.notice(
-            "warning", f"No such {subject.kind} is known: check the id, or it may have been erased."
+            "warning", f"No such {subject.kind} is known: check the id, or it may have been erased.", hints
         )
     else:
 
@@ -85,7 +88,7 @@ def _draw_scope(context: PageContext, report: Report, load_page: PageLoader) -> 
 
 
 def _draw_form(context: PageContext) -> None:
-    entities = context.entity_options()
+    entities = targetable_entities(context.reader, context.entities, context.reader.viewer)
     kinds = ("document", "person", "request") if has_pseudonym_key(context.reader.ledger) else ("request",)
     with st.container(border=True, key="incident-panel"):
         kind = st.radio(
@@ -100,12 +103,10 @@ def _draw_form(context: PageContext) -> None:
         with st.form("incident", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
             entity, author = None, ""
             if kind != "request":
-                entity = st.selectbox(
-                    "Whose", entities, None, lambda key: entities.get(key, key), accept_new_options=True
-                )
-            outside_id = st.text_input(f"{kind.capitalize()} id", autocomplete="off")
+                entity = st.selectbox("Whose", entities, None, entities.__getitem__)
+            outside_id = st.text_input(f"{kind.capitalize()} id or handle", autocomplete="off")
             if kind == "person":
-                author = session.ask_author()
+                author = ask_author()
             submitted = st.form_submit_button("Find", type="primary")
         if submitted:
             _forget_subject()

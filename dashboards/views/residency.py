@@ -1,4 +1,4 @@
-"""The Ledger residency page: where the ledger is hosted, and whether it may hold each entity's events."""
+"""The Ledger residency page: the ledger's jurisdiction, and whether it may hold each entity's events."""
 
 from dashboards.components import markup, url
 from dashboards.components.downloads import draw_downloads

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from cacheledger.core.errors import NotFound
+from ledger.analytics.near_misses import ids_named, ids_resembling
 from ledger.analytics.reader import LedgerReader
 
 _MAX_LISTED = 20
@@ -18,35 +19,47 @@ def counterparties(reader: LedgerReader) -> set[str]:
     return _entities_from(reader, _COUNTERPARTIES_SQL)
 
 
-def require_known_entities(reader: LedgerReader, names: Collection[str]) -> None:
-    """Raises `NotFound` for an entity that is in no policy and no traffic.
+def entities_in_traffic(reader: LedgerReader) -> set[str]:
+    return _entities_from(reader, _IN_TRAFFIC_SQL)
+
+
+def require_known_entities(reader: LedgerReader, typed: Collection[str]) -> None:
+    """Raises `NotFound` for an entity id that is in no policy and no traffic.
 
     Without this, a mistyped entity would read as one with no findings. A limited viewer knows only its own
     entities and their counterparties, so the error does not reveal whether any other entity exists.
     """
+    known = _known_entities(reader, typed)
+    for each in typed:
+        if each not in known:
+            raise NotFound(f"the ledger knows no entity {each!r}; {_hint(each, known)}")
+
+
+def entity_id(reader: LedgerReader, typed: str) -> str:
+    """As `require_known_entities`, but it also takes a display name, and returns the id."""
+    known = _known_entities(reader, [typed])
+    if typed not in known and len(named := ids_named(typed, known)) == 1:
+        return named[0]
+    require_known_entities(reader, [typed])
+    return typed
+
+
+def _known_entities(reader: LedgerReader, wanted: Collection[str]) -> dict[str, str]:
+    """Display names by id. Traffic is read only if that is needed to find those wanted."""
+    policies = (version.policy for version in reader.policies.versions)
+    names = {key: each.name or key for policy in policies for key, each in policy.entities.items()}
     own = reader.viewer.entities
-    if own is None:
-        known = {name for version in reader.policies.versions for name in version.policy.entities}
-    else:
-        known = set(own)
-    if not known.issuperset(names):
-        known |= _entities_from(reader, _IN_TRAFFIC_SQL) if own is None else counterparties(reader)
-    for name in names:
-        if name not in known:
-            raise NotFound(f"the ledger knows no entity {name!r}; {_hint(reader, name, known)}")
+    known = set(names if own is None else own)
+    if not known.issuperset(wanted):
+        known |= entities_in_traffic(reader) if own is None else counterparties(reader)
+    return {key: names.get(key, key) for key in known}
 
 
 def _entities_from(reader: LedgerReader, sql: str) -> set[str]:
     return {row["entity"] for row in reader.rows(sql) if row["entity"]}
 
 
-def _hint(reader: LedgerReader, name: str, known: set[str]) -> str:
-    """Reports show an entity's display name while flags take its id, so the two are easily confused."""
-    ids = {entity.casefold(): entity for entity in sorted(known)}
-    for version in reader.policies.versions:
-        for key, entity in version.policy.entities.items():
-            if entity.name and key in known:
-                ids[entity.name.casefold()] = key
-    if intended := ids.get(name.strip().casefold()):
-        return f"write its id, {intended!r}"
+def _hint(typed: str, known: dict[str, str]) -> str:
+    if similar := ids_resembling(typed, known)[:_MAX_LISTED]:
+        return f"write its id, {' or '.join(map(repr, similar))}"
     return f"it knows: {', '.join(sorted(known)[:_MAX_LISTED]) or 'none'}"

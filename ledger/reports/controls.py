@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from cacheledger.core.times import END_OF_TIME_MS
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, redact_engine
@@ -13,6 +14,7 @@ from ledger.services.controls.acknowledgements import (
     DONE_STATES,
     WAITING_STATES,
     AcknowledgementIndex,
+    ControlState,
     ReplicaProgress,
     least_advanced_state,
 )
@@ -24,9 +26,12 @@ from ledger.services.controls.actions import (
     PublicPromptRemoved,
     PurgeRequested,
     ReusePaused,
+    ReuseResumed,
 )
 from ledger.services.controls.history import control_not_found, read_history
+from ledger.services.controls.matches import NOTHING_MATCHES, TargetMatcher
 from ledger.services.controls.reasons import read_reasons
+from ledger.services.review import UNCHECKED_CONVERSATION, UNMATCHED_WARNING
 from ledger.store.admin_log import RecordedAction
 
 STATE_LABELS = {
@@ -45,9 +50,17 @@ _STATUS = Column(
     "Status",
     definition="Pending: not acknowledged yet. Not enforcing: the engine only observes, so reuse goes on. "
     "Unreachable: no request can hit the state, which is still in memory. Evicted: seen to be gone. "
+    "Nothing matches yet: the ledger has seen no traffic of its target. "
     "For several replicas, the least advanced.",
 )
 _STATE = Column("state", "State code", detail=True)
+_MATCHED = Column(
+    "matched",
+    "Matches traffic",
+    "flag",
+    "Whether any recorded traffic matches the target. Unknown for a conversation.",
+    detail=True,
+)
 _CONTROL = (
     Column("control", "Id", "id", "The index of its action in the admin log."),
     Column("target", "Target"),
@@ -66,6 +79,7 @@ _CONTROL = (
         "cause", "Triggered by", "text", "The kind of limit that triggered it, if no person did.", detail=True
     ),
     Column("rule", "Rule", detail=True),
+    _MATCHED,
 )
 _REPLICA = (columns.ENGINE, Column("replica", "Replica", "count"))
 _ENGINES = (*_REPLICA, _STATUS, Column("version", "Controls version", "id"), _STATE)
@@ -96,13 +110,7 @@ _RECEIPT = (
 )
 _PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)
 _KEY_ACTIONS = (ApiKeyCreated, ApiKeyRevoked)
-_SEEN_SQL = {
-    "entity": "FROM segments WHERE $name IN (entity, owner)",
-    "project": "FROM hits WHERE project = $name",
-    "model": "SELECT 1 FROM starts WHERE model = $name UNION ALL SELECT 1 FROM hits WHERE model = $name",
-}
-_HANDLE_SEEN_SQL = """FROM segments WHERE list_contains($names, person) OR list_contains($names, document)
-    OR list_has_any($names, subjects) LIMIT 1"""
+_PROJECT_SEEN_SQL = "SELECT 1 FROM hits WHERE project = $name LIMIT 1"
 
 
 def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
@@ -180,7 +188,9 @@ def control(reader: LedgerReader, entry: int) -> Report:
     else:
         title = "Switch" if isinstance(action, ReusePaused) else "Resumption"
     rows = [
-        _replica_row(reader, each) | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)}
+        _replica_row(reader, each)
+        | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)}
+        | {"status": status_label(each.state, row["matched"]), "matched": row["matched"]}
         for each in progress
     ]
     figures = [Figure.of(column, row)._replace(detail=column.detail) for column in _CONTROL]
@@ -188,13 +198,26 @@ def control(reader: LedgerReader, entry: int) -> Report:
     table = Table(
         "replicas",
         "Each replica",
-        (*_REPLICA, *status_columns, *_TIMING, _STATE),
+        (*_REPLICA, *status_columns, *_TIMING, _STATE, _MATCHED),
         rows,
         "No engine is known.",
     )
-    return Report(
-        f"{title} {entry}", coverage(reader), figures, [table], list(builder.notes(found, progress))
-    )
+    notes = list(builder.notes(found, progress))
+    if row["matched"] is None:
+        notes.insert(0, UNCHECKED_CONVERSATION)
+    elif not row["matched"]:
+        unseen = [f"No traffic has this {name}." for name in _unseen_fields(reader, action.aim)]
+        notes[:0] = [UNMATCHED_WARNING, *unseen]
+    return Report(f"{title} {entry}", coverage(reader), figures, [table], notes)
+
+
+def status_label(state: ControlState | None, matched: bool | None) -> str:
+    """A control that is carried out is no success unless its target is known to match something."""
+    if matched:
+        return STATE_LABELS[state]
+    if matched is None:
+        return f"{STATE_LABELS[state]}, id not checked"
+    return NOTHING_MATCHES if state in DONE_STATES else f"{STATE_LABELS[state]}, {NOTHING_MATCHES.lower()}"
 
 
 class _ControlRows:
@@ -213,26 +236,49 @@ class _ControlRows:
             or isinstance(recorded.act, _PROMPT_ACTIONS + _KEY_ACTIONS)
         ):
             return limit is None or target.entity in limit
-        if target.project and not self._reader.rows(f"{_SEEN_SQL['project']} LIMIT 1", name=target.project):
+        if target.project and not self._reader.rows(_PROJECT_SEEN_SQL, name=target.project):
             return False
         return target.engine is None or is_engine_visible(self._reader, target.engine)
 
     def rows(self, controls: Sequence[RecordedAction[Any]]) -> list[dict[str, Any]]:
         with self._reader.ledger.database.reading() as connection:
             reasons = read_reasons(connection, [each.act for each in controls])
-        return list(map(self._row, controls, reasons))
+        matcher = TargetMatcher(self._reader, [each.act.aim for each in controls])
+        return [self._row(each, reason, matcher) for each, reason in zip(controls, reasons, strict=True)]
 
-    def _row(self, recorded: RecordedAction[Any], reason: str | None) -> dict[str, Any]:
+    def _is_matched(
+        self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress], matcher: TargetMatcher
+    ) -> bool | None:
+        action = recorded.act
+        if not isinstance(action, ReusePaused | ReuseResumed | PurgeRequested):
+            return True
+        if getattr(action, "trip", None) or any(each.evicted_tokens for each in progress):
+            return True
+        if action.aim.entity is None and (self._reader.viewer.entities is not None or _is_flush(action)):
+            # A flush is for an engine, and a limited viewer may not learn what others' traffic matches.
+            return action.aim.engine is None or any(
+                each.engine == action.aim.engine for each in self._reader.boots
+            )
+        closed = self.history.closed_purges.get(recorded.entry)  # Later traffic was never purged.
+        if not matcher.matches(action.aim, closed.at if closed else END_OF_TIME_MS):
+            return False
+        return None if action.aim.conversation else True
+
+    def _row(
+        self, recorded: RecordedAction[Any], reason: str | None, matcher: TargetMatcher
+    ) -> dict[str, Any]:
         action, progress = recorded.act, self.acknowledgements.progress(recorded, self.history)
         trigger, state = getattr(action, "trip", None), least_advanced_state(progress)
         replicas = {(each.engine, each.replica) for each in progress if each.state != "stopped"}
         behind = {(each.engine, each.replica) for each in progress if each.state not in DONE_STATES}
         if self._reader.viewer.entities is not None and action.aim.entity is None:
             reason = "Not shown: it may concern another entity."
+        matched = self._is_matched(recorded, progress, matcher)
         return {
             "control": recorded.entry,
             "target": describe_target(action.aim, self._names),
-            "status": STATE_LABELS[state],
+            "status": status_label(state, matched),
+            "matched": matched,
             "state": state,
             "answered": f"{len(replicas - behind)} of {len(replicas)}",
             "at_ms": recorded.at,
@@ -262,8 +308,6 @@ class _ControlRows:
             yield "An engine that only observes does none of this. A restart empties its memory."
         if any(each.unobserved and each.state in WAITING_STATES for each in progress):
             yield "A replica has lost track of part of its cache. To be certain, run: cacheledger flush"
-        for name in self._unknown_target_fields(recorded.act.aim):
-            yield f"The ledger has seen no such {name}. Check the id and its letter case."
 
     def _public_prompt_notes(
         self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress]
@@ -280,17 +324,22 @@ class _ControlRows:
         if any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes labels requests by this, but keeps nobody from any state."
 
-    def _unknown_target_fields(self, target: LoggedTarget) -> Iterator[str]:
-        if target.engine and all(each.engine != target.engine for each in self.acknowledgements.replicas):
-            yield "engine"
-        for field, sql in _SEEN_SQL.items():
-            name = getattr(target, field)
-            listed = field == "entity" and name in self._reader.policies.at(self._reader.now).policy.entities
-            if name and not listed and not self._reader.rows(f"{sql} LIMIT 1", name=name):
-                yield field
-        for field, handles in (("person", target.people), ("document", target.documents)):
-            if handles and not self._reader.rows(_HANDLE_SEEN_SQL, names=list(handles)):
-                yield field
+
+def _unseen_fields(reader: LedgerReader, target: LoggedTarget) -> list[str]:
+    parts = {
+        "engine": LoggedTarget(engine=target.engine),
+        "model": LoggedTarget(model=target.model),
+        "entity": LoggedTarget(entity=target.entity),
+        "project": LoggedTarget(project=target.project),
+        "person": LoggedTarget(people=target.people),
+        "document": LoggedTarget(documents=target.documents),
+    }
+    matcher = TargetMatcher(reader, [target])
+    return [name for name, part in parts.items() if not matcher.matches(part)]
+
+
+def _is_flush(action: object) -> bool:
+    return isinstance(action, PurgeRequested) and action.flush
 
 
 def _replica_row(reader: LedgerReader, replica_progress: ReplicaProgress) -> dict[str, Any]:

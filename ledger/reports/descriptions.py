@@ -48,6 +48,8 @@ _SENTENCES = {
     "case_assigned": "Case {case} was assigned to {assignee}.",
     "case_accepted": "Case {case} was accepted until {until}.",
     "case_resolved": "Case {case} was resolved.",
+    "case_commented": "A comment was added to case {case}.",
+    "case_reopened": "Case {case} was reopened.",
     "look_up": "A person was looked up for {purpose}: {aim}.",
     "hold": "A legal hold was placed on {aim}.",
     "hold_lifted": "Hold {hold} was lifted from {aim}.",
@@ -106,6 +108,8 @@ def describe_entry(entry: dict[str, Any], names: dict[str, str]) -> str:
         facts["outcome"] = facts["outcome"].replace("_", " ")
     if "aim" in event:
         facts["aim"] = describe_target(msgspec.convert(event["aim"], LoggedTarget), names)
+    if event["kind"] == "erasure" and not event.get("known"):
+        facts["aim"] += ", which matched nothing"
     if "gateway" in event:
         facts["aim"] = f"the gateway {event['gateway']}"
     cached = facts.get("cached_tokens")

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from ledger.analytics.entities import counterparties
+from ledger.access import Viewer
+from ledger.analytics.entities import counterparties, entities_in_traffic
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
 
@@ -13,6 +14,14 @@ def known_entities(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, 
         return dict(names)
     known = limit | counterparties(reader)
     return {key: name for key, name in names.items() if key in known}
+
+
+def targetable_entities(reader: LedgerReader, names: Mapping[str, str], viewer: Viewer) -> dict[str, str]:
+    """Returns the entities that the viewer may act on, with those that have traffic and are in no policy."""
+    ids = (
+        [*names, *sorted(entities_in_traffic(reader))] if viewer.entities is None else sorted(viewer.entities)
+    )
+    return {key: names.get(key, key) for key in ids}
 
 
 def known_engines(reader: LedgerReader, names: Mapping[str, str]) -> dict[str, str]:

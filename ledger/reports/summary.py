@@ -5,6 +5,7 @@ from typing import Any
 
 from cacheledger.core.currencies import format_exact
 from cacheledger.core.money.rates import RatesLoaded
+from ledger.access import Principal, Right
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.tables import BILLED_HITS
@@ -43,10 +44,33 @@ _UNDECIDED = Column(
 )
 
 
-def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+def summary_report(reader: LedgerReader, principal: Principal, filters: Filters) -> Report:
+    """Exposure and cost are each shown only if their right is held for every entity that is counted."""
+    counted = filters.entities or reader.viewer.entities
+
+    def is_held(right: Right) -> bool:
+        viewer = principal.with_any(right)
+        if viewer is None or viewer.entities is None:
+            return viewer is not None
+        return counted is not None and viewer.entities.issuperset(counted)
+
+    return summary(reader, filters, exposure=is_held("compliance"), cost=is_held("finance"))
+
+
+def summary(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, *, exposure: bool = True, cost: bool = True
+) -> Report:
     traffic = traffic_totals(reader, filters)
-    figures = [*traffic.figures, *_exposure_figures(reader, filters), *_cost_figures(reader, filters)]
-    return Report("Summary", traffic.coverage, figures, traffic.tables)
+    figures, notes = list(traffic.figures), []
+    if exposure:
+        figures += _exposure_figures(reader, filters)
+    else:
+        notes.append("Out-of-scope tokens need the compliance right for all of these entities.")
+    if cost:
+        figures += _cost_figures(reader, filters)
+    else:
+        notes.append("Cost needs the finance right for all of these entities.")
+    return Report("Summary", traffic.coverage, figures, traffic.tables, notes)
 
 
 def exposure_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:

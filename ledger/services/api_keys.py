@@ -16,6 +16,8 @@ from ledger.services.controls.actions import ApiKeyCreated, ApiKeyRevoked, Logge
 from ledger.services.controls.active import active_api_keys
 from ledger.services.controls.publisher import ControlResult, try_to_publish
 from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.resolver import identify_target
+from ledger.services.controls.targets import TargetSelection
 from ledger.services.journal import update_journal
 from ledger.services.transaction import MAX_NAME_LENGTH, AdminTransaction, admin_transaction, is_valid_name
 from ledger.store import admin_log
@@ -40,6 +42,7 @@ def create_api_key(
     project: str | None = None,
     gateway: str | None = None,
     name: str | None = None,
+    exact: bool = False,
 ) -> NewApiKey:
     """Creates a key for an entity's application, or for a gateway, which may speak for any entity."""
     entity, project = _clean("entity", entity), _clean("project", project)
@@ -48,7 +51,9 @@ def create_api_key(
         raise BadInput("a key belongs to an entity or to a gateway; give one of the two")
     if gateway and project:
         raise BadInput("a gateway's key has no project; the policy maps its headers to projects")
-    principal.require("operate", entity)
+    selection = TargetSelection(entity=entity, project=project)
+    named = identify_target(ledger, principal, principal.viewer("operate"), selection, exact=exact).selection
+    entity, project = named.entity, named.project
     key = format_api_key(secrets.token_bytes(KEY_BYTES))
     target = LoggedTarget(entity=entity, project=project)
     with admin_transaction(ledger, principal) as transaction:

@@ -32,7 +32,10 @@ ARGUMENTS = {
     "controls": ["", "{switch}", "{purge}"],
     "deposit": ["{folder}/deposits"],
     "entry": ["1"],
-    "erase": ["--entity marsa --person user-13 --reason why --wait 0"],
+    "erase": [
+        "--entity marsa --person user-13 --dry-run",
+        "--entity marsa --person user-13 --reason why --wait 0",
+    ],
     "flush": ["--all --reason why"],
     "hold lift": ["{hold} --reason why"],
     "hold place": ["--entity nakheel --reason why"],

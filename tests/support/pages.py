@@ -29,6 +29,7 @@ from streamlit.util import calc_hash
 import dashboards
 from dashboards import served_ledger
 from dashboards.access import live_grants
+from dashboards.components import author
 
 _SCRIPT = Path(dashboards.__file__).with_name("app.py")
 _TIMEOUT_S = 120
@@ -41,9 +42,12 @@ class Link(NamedTuple):
     aria_label: str
 
 
-def open_page(ledger, url="", principal=live_grants.NO_LOGIN):
-    """Opens a page such as "lineage?request=r1" in a new session. By default there is no login."""
-    page = AppPage(ledger, principal)
+def open_page(ledger, url="", principal=live_grants.NO_LOGIN, name="ana"):
+    """Opens a page such as "lineage?request=r1" in a new session. By default there is no login.
+
+    `name` is the author's name that the browser remembers.
+    """
+    page = AppPage(ledger, principal, name)
     page.open(url)
     return page
 
@@ -74,8 +78,8 @@ def links_in(element):
 class AppPage:
     """One browser tab. Assign to `principal` to change its user's rights from the next draw."""
 
-    def __init__(self, ledger, principal):
-        self.ledger, self.principal = ledger, principal
+    def __init__(self, ledger, principal, name="ana"):
+        self.ledger, self.principal, self.name = ledger, principal, name
         self.history = []
         """The URL after each draw."""
 
@@ -277,6 +281,7 @@ class AppPage:
         with (
             mock.patch.object(served_ledger, "ledger", lambda: self.ledger),
             mock.patch.object(live_grants, "principal_of", lambda claims: self.principal),
+            mock.patch.object(author, "remembered_name", lambda: self.name),
             mock.patch("streamlit.testing.v1.app_test.MediaFileManager", lambda storage: self._media),
         ):
             self.app._run(WidgetStates(widgets=states.values()))

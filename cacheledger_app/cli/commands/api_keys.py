@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cacheledger_app.cli.commands.controls import WaitOption, print_control, warn_if_unpublished
+from cacheledger_app.cli.commands.controls import ExactOption, WaitOption, print_control, warn_if_unpublished
 from cacheledger_app.cli.options import (
     AuthorOption,
     HomeOption,
@@ -30,6 +30,7 @@ def create(
         typer.Option(help="Instead of --entity: the gateway's name under [gateways] in the policy."),
     ] = None,
     name: Annotated[str | None, typer.Option(help="A name by which to find the key in the list.")] = None,
+    exact: ExactOption = False,
     author: AuthorOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
@@ -45,7 +46,7 @@ def create(
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
         created = create_api_key(
-            ledger, principal, entity=entity, project=project, gateway=gateway, name=name
+            ledger, principal, entity=entity, project=project, gateway=gateway, name=name, exact=exact
         )
     if as_json:
         print_json({"id": created.entry, "key": created.key})

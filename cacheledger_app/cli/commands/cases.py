@@ -38,17 +38,32 @@ incident = report_command("incident")
 
 
 @app.command()
+def comment(
+    case: CaseArgument, note: NoteOption, author: AuthorOption = None, home: HomeOption = None
+) -> None:
+    """Add a note to the case. Its status does not change."""
+    from ledger.services.cases.grouping import find_case
+    from ledger.services.cases.workflow import comment_on_case
+
+    with open_reader(home) as reader:
+        found = find_case(reader, case)
+        entry = comment_on_case(reader.ledger, administrator(author_or_login(author)), found, note)
+    _print_outcome(found, "has the comment", entry)
+
+
+@app.command()
 def acknowledge(
     case: CaseArgument, note: NoteOption = "", author: AuthorOption = None, home: HomeOption = None
 ) -> None:
-    """Record that the case has been seen. It still needs action."""
+    """Record that the case has been seen. It still needs action, unless it is resolved or accepted."""
     from ledger.services.cases.grouping import find_case
-    from ledger.services.cases.workflow import acknowledge_case
+    from ledger.services.cases.workflow import acknowledge_case, case_status
 
     with open_reader(home) as reader:
         found = find_case(reader, case)
         entry = acknowledge_case(reader.ledger, administrator(author_or_login(author)), found, note)
-    _print_outcome(found, "is acknowledged", entry)
+        status = case_status(reader.ledger, found)
+    _print_outcome(found, "is acknowledged" if status == "acknowledged" else f"stays {status}", entry)
 
 
 @app.command()
@@ -103,6 +118,20 @@ def resolve(
         found = find_case(reader, case)
         entry = resolve_case(reader.ledger, administrator(author_or_login(author)), found, note)
     _print_outcome(found, "is resolved", entry)
+
+
+@app.command()
+def reopen(
+    case: CaseArgument, note: NoteOption, author: AuthorOption = None, home: HomeOption = None
+) -> None:
+    """Withdraw the case's resolution or acceptance."""
+    from ledger.services.cases.grouping import find_case
+    from ledger.services.cases.workflow import reopen_case
+
+    with open_reader(home) as reader:
+        found = find_case(reader, case)
+        entry = reopen_case(reader.ledger, administrator(author_or_login(author)), found, note)
+    _print_outcome(found, "is reopened", entry)
 
 
 def _print_outcome(case: "Case", outcome: str, entry: int) -> None:

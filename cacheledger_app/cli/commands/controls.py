@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cacheledger.core.errors import BadInput, CheckFailed
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from cacheledger_app.cli.options import (
     AuthorOption,
     DocumentOption,
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from cacheledger.core.controls import ControlTarget
     from ledger.ledger import Ledger
     from ledger.reports.model import Report
+    from ledger.services.controls.resolver import ResolvedTarget
+    from ledger.services.review import TargetReview
 
 switch_app = typer.Typer(help="Kill switches: pause reuse, and resume it.", no_args_is_help=True)
 
@@ -56,6 +58,15 @@ WaitOption = Annotated[
         "By default, the command does not wait.",
     ),
 ]
+ExactOption = Annotated[
+    bool,
+    typer.Option(
+        "--exact", help="The ids are meant as typed: go on even if an unseen one resembles a known one."
+    ),
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Show what this would touch, and change nothing.")
+]
 _ESTIMATE_WAIT_S = 1.0
 
 
@@ -74,17 +85,19 @@ def off(
     conversation: _ConversationOption = None,
     document: DocumentOption = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Estimate what the pause would cost, and change nothing.")
+        bool, typer.Option("--dry-run", help="Show what it would touch and cost, and change nothing.")
     ] = False,
+    exact: ExactOption = False,
     author: AuthorOption = None,
     wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """Stop reusing and storing the segments that match every option given, and all that follow them."""
-    from cacheledger_app.cli.output import print_report
+    from cacheledger_app.cli.output import print_lines, print_report
     from ledger.services.controls.switches import check_pause, pause_reuse
     from ledger.services.controls.targets import TargetSelection
+    from ledger.services.review import review_target
     from ledger.services.transaction import validate_reason
 
     selection = TargetSelection(
@@ -99,13 +112,14 @@ def off(
     )
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        target = check_pause(ledger, principal, selection, everything=everything)
+        resolved = check_pause(ledger, principal, selection, everything=everything, exact=exact)
         if dry_run:
-            print_report(_estimate_cost(ledger, principal, target), as_json=as_json)
+            print_lines(*_review_lines(review_target(ledger, principal, resolved)), err=as_json)
+            print_report(_estimate_cost(ledger, principal, resolved.target), as_json=as_json)
             return
         validate_reason(reason)  # No estimate is printed for a switch that will be refused.
-        with _printing_cost_estimate(ledger, principal, target):
-            result = pause_reuse(ledger, principal, selection, reason, everything=everything)
+        with _printing_cost_estimate(ledger, principal, resolved):
+            result = pause_reuse(ledger, principal, selection, reason, everything=everything, exact=exact)
         warn_if_unpublished(result.publish_error)
         print_control(ledger, principal, result.entry, wait, as_json)
 
@@ -145,13 +159,15 @@ def purge(
             metavar="ID", help="Close this open purge without waiting for an engine that will never report."
         ),
     ] = None,
+    dry_run: DryRunOption = False,
+    exact: ExactOption = False,
     author: AuthorOption = None,
     wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """Make the cached state that matches every option given unreachable at once, and then evict it."""
-    from ledger.services.controls.purges import abandon_purge, purge_cache
+    from ledger.services.controls.purges import abandon_purge, check_purge, purge_cache
     from ledger.services.controls.targets import TargetSelection
 
     selection = TargetSelection(
@@ -165,11 +181,16 @@ def purge(
         document=document,
     )
     principal = administrator(author_or_login(author))
-    if abandon is not None and selection != TargetSelection():
-        raise BadInput("--abandon takes a purge's id, and nothing to purge")
+    if abandon is not None and (dry_run or selection != TargetSelection()):
+        raise BadInput("--abandon takes a purge's id, and neither a target nor --dry-run")
     with open_ledger(home) as ledger:
         if abandon is None:
-            result = purge_cache(ledger, principal, selection, reason)
+            resolved = check_purge(ledger, principal, selection, exact=exact)
+            if dry_run:
+                print_review(ledger, principal, resolved, as_json)
+                return
+            print_warnings(ledger, resolved)
+            result = purge_cache(ledger, principal, selection, reason, exact=exact)
         else:
             result = abandon_purge(ledger, principal, abandon, reason)
         warn_if_unpublished(result.publish_error)
@@ -182,6 +203,7 @@ def flush(
         bool, typer.Option("--all", help="Flush every engine, instead of the one named by --engine.")
     ] = False,
     engine: _EngineOption = None,
+    exact: ExactOption = False,
     author: AuthorOption = None,
     wait: WaitOption = None,
     as_json: JsonOption = False,
@@ -192,7 +214,7 @@ def flush(
 
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
-        result = flush_cache(ledger, principal, engine, reason, everything=everything)
+        result = flush_cache(ledger, principal, engine, reason, everything=everything, exact=exact)
         warn_if_unpublished(result.publish_error)
         print_control(ledger, principal, result.entry, wait, as_json)
 
@@ -211,6 +233,7 @@ def revalidate(
             help='Record that the person has consented again. A limit with action = "consent" needs this.',
         ),
     ] = False,
+    exact: ExactOption = False,
     author: AuthorOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
@@ -220,8 +243,12 @@ def revalidate(
 
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
+        resolved = revalidation.check_revalidation(
+            ledger, principal, entity, person=person, document=document, exact=exact
+        )
+        print_warnings(ledger, resolved)
         result = revalidation.revalidate(
-            ledger, principal, entity, reason, person=person, document=document, consent=consent
+            ledger, principal, entity, reason, person=person, document=document, consent=consent, exact=exact
         )
     warn_if_unpublished(result.publish_error)
     if as_json:
@@ -264,6 +291,46 @@ def warn_if_unpublished(error: str | None) -> None:
         typer.echo(f"cacheledger: recorded, and left for a consumer to publish: {error}", err=True)
 
 
+def print_review(
+    ledger: "Ledger",
+    principal: Principal,
+    resolved: "ResolvedTarget",
+    as_json: bool,
+    *,
+    erasure: bool = False,
+) -> None:
+    from cacheledger.core.times import format_instant
+    from cacheledger_app.cli.output import print_lines
+    from ledger.services.review import review_target
+
+    review = review_target(ledger, principal, resolved, erasure=erasure)
+    if not as_json:
+        print_lines(*_review_lines(review), "This was a dry run, and changed nothing.")
+        return
+    requests, tokens, last_seen_ms = review.traffic or (None, None, None)
+    last_seen = last_seen_ms and format_instant(last_seen_ms)
+    traffic = {"requests": requests, "tokens": tokens, "last_seen": last_seen}
+    print_json(traffic | {"holds": review.holds, "warnings": review.warnings})
+
+
+def print_warnings(ledger: "Ledger", resolved: "ResolvedTarget") -> None:
+    """Says beforehand if nothing matches. Projections that cannot be read never stop the act itself."""
+    from cacheledger_app.cli.output import print_lines
+    from ledger.services.review import target_warnings
+
+    try:
+        warnings = target_warnings(ledger, resolved)
+    except (Unavailable, CheckFailed) as error:
+        warnings = [f"what this matches could not be checked: {error}"]
+    print_lines(*(f"cacheledger: {each}" for each in warnings), err=True)
+
+
+def _review_lines(review: "TargetReview") -> list[str]:
+    from cacheledger.core.times import format_instant
+
+    return [*review.warnings, *review.lines(format_instant)]
+
+
 def _estimate_cost(ledger: "Ledger", principal: Principal, target: "ControlTarget") -> "Report":
     from ledger.analytics.reader import LedgerReader
     from ledger.reports.catalogue.runner import run_report
@@ -274,14 +341,15 @@ def _estimate_cost(ledger: "Ledger", principal: Principal, target: "ControlTarge
 
 @contextmanager
 def _printing_cost_estimate(
-    ledger: "Ledger", principal: Principal, target: "ControlTarget"
+    ledger: "Ledger", principal: Principal, resolved: "ResolvedTarget"
 ) -> Iterator[None]:
-    """Prints the estimate before the block if it is quick. It never stops or long delays a switch."""
+    """Prints any warning and the estimate first if that is quick. It never stops or long delays a switch."""
     from cacheledger_app.cli.output import print_lines
 
     def print_estimate() -> None:
         try:
-            print_lines(*_estimate_cost(ledger, principal, target).notes, err=True)
+            print_warnings(ledger, resolved)
+            print_lines(*_estimate_cost(ledger, principal, resolved.target).notes, err=True)
         except Exception as error:
             print_lines(f"cacheledger: the cost of pausing reuse could not be estimated: {error}", err=True)
 

@@ -68,6 +68,10 @@ def apply(file: FileArgument, home: HomeOption = None, author: AuthorOption = No
         result = apply_policy(ledger, principal, text, str(file))
     warn_if_unpublished(result.publish_error)
     typer.echo(f"Policy version {result.version} holds from {format_instant(result.effective_ms)}.")
+    unchanged = "" if result.is_new else " The file says the same, so nothing was recorded."
+    typer.echo(f"It was applied at {format_instant(result.applied_ms)}.{unchanged}")
+    if result.warning:
+        typer.echo(f"cacheledger: {result.warning}", err=True)
 
 
 @app.command()

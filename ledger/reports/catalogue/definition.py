@@ -86,6 +86,8 @@ class ReportDefinition:
     default_page_size: int = 20
     takes_principal: bool = False
     """For a report that records who asked for it. Its command gets --author."""
+    limited_by_rights: bool = False
+    """For a report whose parts need different rights. It gets the principal too, but records nothing."""
 
     in_report_group: bool = True
     """Whether `cacheledger report NAME` runs it. If not, it has a command elsewhere, or only a page."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from cacheledger.core.errors import BadInput, Forbidden
 from ledger.access import Principal, Viewer
-from ledger.analytics.entities import require_known_entities
+from ledger.analytics.entities import entity_id
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
 from ledger.reports.catalogue import find_report
@@ -63,23 +63,26 @@ def _call(
     reader: LedgerReader, principal: Principal, definition: ReportDefinition, arguments: ReportArguments
 ) -> Report:
     keywords: dict[str, Any] = {}
-    entities = list(arguments.entities)
     for parameter in definition.parameters:
         value = arguments.values[parameter.name]
         if parameter.names_entity and isinstance(value, str):
             value = value.strip()
         if parameter.names_entity and value and not (parameter.row_filter and value == NO_VALUE):
-            entities += value if parameter.repeated else [value]
+            value = (
+                [entity_id(reader, each) for each in value]
+                if parameter.repeated
+                else entity_id(reader, value)
+            )
         if not parameter.row_filter:
             keywords[parameter.name] = value
         elif value:
             keywords.setdefault("only", {})[parameter.name] = value
-    require_known_entities(reader, entities)
+    entities = tuple(entity_id(reader, each) for each in arguments.entities)
     if definition.period or definition.entity_filter:
-        keywords["filters"] = Filters(arguments.period, arguments.entities)
+        keywords["filters"] = Filters(arguments.period, entities)
     if definition.paged:
         keywords["page"] = arguments.page
-    if definition.takes_principal:
+    if definition.takes_principal or definition.limited_by_rights:
         keywords["principal"] = principal
     report: Report = resolve_name(definition.function)(reader, **keywords)
     return report

@@ -15,7 +15,9 @@ from ledger.services.cases.actions import (
     CaseAccepted,
     CaseAction,
     CaseAssigned,
+    CaseCommented,
     CaseHistory,
+    CaseReopened,
     CaseResolved,
     case_state,
     read_case_histories,
@@ -144,7 +146,7 @@ def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE)
         history = read_case_histories(connection)[case.key.id]
         actions = [
             {"at_ms": at, "act": _describe_action(action), "entry": entry, "log": ADMIN_LOG}
-            | {"author": author, "note": read_note(connection, action)}
+            | {"author": author, "note": read_note(connection, action) or (action.sealed and "Erased.")}
             for entry, at, author, action in reversed(history)
             if _sees_all_parties(reader, case)
         ]
@@ -210,4 +212,8 @@ def _describe_action(action: CaseAction) -> str:
         return f"Assigned to {action.assignee}"
     if isinstance(action, CaseAccepted):
         return f"Accepted until {action.until}"
+    if isinstance(action, CaseCommented):
+        return "Commented"
+    if isinstance(action, CaseReopened):
+        return "Reopened"
     return "Resolved" if isinstance(action, CaseResolved) else "Acknowledged"

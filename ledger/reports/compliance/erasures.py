@@ -6,7 +6,7 @@ from typing import Any
 from cacheledger.core.errors import NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports.controls import STATE_LABELS, control
+from ledger.reports.controls import STATE_LABELS, control, status_label
 from ledger.reports.descriptions import describe_target, entity_names
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.controls import active
@@ -16,14 +16,15 @@ from ledger.services.controls.acknowledgements import (
     least_advanced_state,
     read_progress,
 )
+from ledger.services.controls.matches import NOTHING_MATCHES, TargetMatcher
 from ledger.services.controls.reasons import read_reasons
+from ledger.services.controls.subjects import PersonLookedUp
 from ledger.services.privacy.actions import (
     ErasureReceipt,
     ErasureRequested,
     HoldLifted,
     HoldPlaced,
     LinkDestroyed,
-    PersonLookedUp,
 )
 from ledger.store import vault
 from ledger.store.admin_log import RecordedAction
@@ -33,18 +34,25 @@ _AUTHOR = Column("author", "By")
 _HOLDS = (
     Column("hold", "Hold", "id", "The index of its action in the admin log."),
     _TARGET,
-    Column("in_force", "In force", "flag", "Whether the hold still forbids erasure."),
+    Column("in_force", "In force", "flag", "Whether the hold still forbids erasure.", detail=True),
     Column("at_ms", "Placed", "time"),
     _AUTHOR,
     Column("reason", "Reason"),
     Column("lifted_ms", "Lifted", "time"),
     Column("lifted_by", "Lifted by", detail=True),
+    Column("status", "Status", "text", "Nothing matches yet: the ledger has seen no traffic of its target."),
+    Column("matched", "Matches traffic", "flag", detail=True),
 )
 _ERASURES = (
     Column("erasure", "Erasure", "id", "The index of its request in the admin log."),
     _TARGET,
     Column("found", "Known to the ledger", "flag", "If not, the id was new, mistyped or already erased."),
-    Column("step", "Step", "text", "Ordered, then link destroyed, then receipt issued."),
+    Column(
+        "step",
+        "Step",
+        "text",
+        "Ordered, then link destroyed, then receipt issued. For an unknown id: nothing matches yet.",
+    ),
     Column("at_ms", "Requested", "time"),
     _AUTHOR,
     Column(
@@ -62,6 +70,7 @@ _LOOK_UPS = (
     _TARGET,
     Column("purpose", "For"),
 )
+_RECEIPT_ONLY = ("destroyed_ms", "receipt_entry", "pending_then")
 _REMAINS = (
     Column("place", "Where"),
     Column("what", "What remains"),
@@ -81,12 +90,14 @@ def holds(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     placed.sort(key=lambda each: each.entry in lifted)
     with reader.ledger.database.reading() as connection:
         reasons = read_reasons(connection, [each.act for each in placed])
+    matcher = TargetMatcher(reader, [each.act.aim for each in placed])
     rows = [
         row
         | {"hold": each.entry, "in_force": end is None, "reason": reason or "Erased."}
         | {"lifted_ms": end and end.at, "lifted_by": end and end.author}
+        | {"status": "Lifted" if end else "In force" if matched else NOTHING_MATCHES, "matched": matched}
         for each, row, reason in zip(placed, _action_rows(reader, placed), reasons, strict=True)
-        for end in [lifted.get(each.entry)]
+        for end, matched in [(lifted.get(each.entry), matcher.matches(each.act.aim))]
     ]
     held = sum(each.entry not in lifted for each in placed)
     figures = [
@@ -110,7 +121,7 @@ def erasures(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         | ({} if each.act.aim.people else {"target": _unknown_person_label(row)})
         for each, row in zip(look_ups, _action_rows(reader, look_ups), strict=True)
     ]
-    unfinished = sum(row["step"] != "Receipt issued" for row in rows)
+    unfinished = sum(not row["finished"] for row in rows)
     figures = [
         Figure("erasures_ordered", "Erasures", len(rows)),
         Figure("unfinished", "Unfinished", unfinished, "count", "Erasures that have no receipt yet."),
@@ -153,7 +164,9 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
             "id",
             "Its index in the admin log.",
         ),
-        Figure("engines", "Engines now", STATE_LABELS[state], "text", "The least advanced replica."),
+        Figure(
+            "engines", "Engines now", status_label(state, row["found"]), "text", "The least advanced replica."
+        ),
         Figure(
             "engines_done",
             "Engines done",
@@ -163,7 +176,9 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
         ),
         Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
     ]
-    remains = _remaining_data(reader, issued.act, progress, purges) if issued else ()
+    if not row["found"]:
+        figures = [each._replace(detail=each.detail or each.key in _RECEIPT_ONLY) for each in figures]
+    remains = _remaining_data(reader, issued.act, progress, purges) if issued and row["found"] else ()
     rows = [dict(zip(("place", "what", "until"), each, strict=True)) for each in remains]
     tables = [
         Table(
@@ -171,17 +186,24 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
             "What remains",
             _REMAINS,
             rows,
-            "This erasure is unfinished, so all of the data may remain.",
+            "Whatever is held under the right id."
+            if issued
+            else "This erasure is unfinished, so all of the data may remain.",
         ),
         purge.table("replicas"),
     ]
     notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
-    if not action.known:
-        notes.append("The vault held no link for this id: it is new, mistyped, or was erased before.")
+    if not row["found"]:
+        notes.insert(
+            0, f"{NOTHING_MATCHES}, so nothing was erased: the id is new, mistyped, or was erased before."
+        )
     for each in reader.ledger.admin_actions(LinkDestroyed):
         if each.act.erasure == erasure:
             notes += [f"Switch {switch} named them, and was ended." for switch in each.act.switches_ended]
-    return Report(f"Receipt of erasure {erasure}", purge.coverage, figures, tables, notes)
+    title = (
+        f"Receipt of erasure {erasure}" if row["found"] else f"Erasure {erasure}: {NOTHING_MATCHES.lower()}"
+    )
+    return Report(title, purge.coverage, figures, tables, notes)
 
 
 def _remaining_data(
@@ -270,12 +292,24 @@ def _erasure_rows(
     reader: LedgerReader, requested: Sequence[RecordedAction[ErasureRequested]]
 ) -> list[dict[str, Any]]:
     destroyed = {each.act.erasure: each.at for each in reader.ledger.admin_actions(LinkDestroyed)}
-    steps = dict.fromkeys(destroyed, "Link destroyed")
-    steps |= {each.act.erasure: "Receipt issued" for each in reader.ledger.admin_actions(ErasureReceipt)}
+    finished = {each.act.erasure for each in reader.ledger.admin_actions(ErasureReceipt)}
+    # Version 0.1.0 also recorded an id as known if only a hold or a control had named it.
+    matcher = TargetMatcher(reader, [each.act.aim for each in requested])
+
+    def progress(erasure: int, found: bool) -> dict[str, Any]:
+        if erasure in finished:
+            step = "Receipt issued" if found else NOTHING_MATCHES
+        elif found:
+            step = "Link destroyed" if erasure in destroyed else "Ordered"
+        else:
+            step = f"Ordered, {NOTHING_MATCHES.lower()}"
+        destroyed_ms = destroyed.get(erasure) if found else None
+        return {"found": found, "step": step, "destroyed_ms": destroyed_ms, "finished": erasure in finished}
+
     return [
         row
-        | {"erasure": each.entry, "found": each.act.known, "purge": each.act.purge}
-        | {"step": steps.get(each.entry, "Ordered"), "destroyed_ms": destroyed.get(each.entry)}
+        | {"erasure": each.entry, "purge": each.act.purge}
+        | progress(each.entry, matcher.matches(each.act.aim))
         for each, row in zip(requested, _action_rows(reader, requested), strict=True)
     ]
 

@@ -5,6 +5,7 @@ person, no other person's request and no document is named.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ledger.access import Principal
@@ -13,8 +14,8 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.engineering.application_records import records_sent_with
 from ledger.reports.model import MAX_PAGE_ROWS, Column, Figure, Page, Report, Table
-from ledger.services.privacy.actions import PersonLookedUp
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.controls.subjects import PersonLookedUp, linked_handles
+from ledger.services.privacy.lookups import look_up
 
 ALL_ROWS = Page(1, MAX_PAGE_ROWS)
 
@@ -108,15 +109,19 @@ def extract_report(
     reader: LedgerReader, principal: Principal, entity: str, person: str, filters: Filters, page: Page
 ) -> Report:
     """Looks the person up, which is recorded, and returns their extract."""
-    handles = look_up_handles(reader.ledger, principal, "person", entity, person, purpose="extract")
-    return extract(reader, handles, filters, page)
+    found = look_up(reader.ledger, principal, "person", entity, person, purpose="extract")
+    report = extract(reader, found.handles, filters, page)
+    if found.near_miss is None:
+        return report
+    hint = f"Near miss: {found.near_miss}."
+    return replace(report, notes=[hint, *report.notes], file_warnings=[*report.file_warnings, hint])
 
 
 def extract(
     reader: LedgerReader, handles: Sequence[str], filters: Filters = NO_FILTERS, page: Page = ALL_ROWS
 ) -> Report:
-    """The extract for handles from `look_up_handles`. It ignores the entity filter, and pages `requests`."""
-    filters = Filters(filters.period)
+    """The extract for handles from `look_up`. It ignores the entity filter, and pages `requests`."""
+    filters, handles = Filters(filters.period), linked_handles(reader.ledger, handles)
     covered = coverage(reader, filters)
     listed, named = columns.in_list_sql(handles)
     own = f"person IN ({listed}) AND {filters.where()}"

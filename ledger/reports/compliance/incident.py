@@ -10,14 +10,15 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
-from ledger.services.privacy.actions import SubjectKind
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.controls.subjects import SubjectKind, linked_handles
+from ledger.services.privacy.lookups import look_up
 
 
 class IncidentSubject(NamedTuple):
     kind: Literal["document", "person", "request"]
     handles: Sequence[str]
     """Empty if the ledger does not know the id."""
+    near_miss: str | None = None
 
 
 _APPLICATION_SEGMENT = "type IN ('template', 'system', 'tools')"
@@ -113,14 +114,22 @@ def find_subject(
     if not entity:
         raise BadInput(f"name the entity too (--entity): a {kind}'s id is only unique within its entity")
     subject: SubjectKind = "person" if kind == "person" else "document"
-    handles = look_up_handles(reader.ledger, principal, subject, entity, outside_id, purpose="incident scope")
-    return IncidentSubject(subject, handles)
+    found = look_up(reader.ledger, principal, subject, entity, outside_id, purpose="incident scope")
+    return IncidentSubject(subject, found.handles, found.near_miss)
+
+
+def without_erased(reader: LedgerReader, subject: IncidentSubject) -> IncidentSubject:
+    """The subject as a look-up would find it now, since it may have been erased after it was found."""
+    if subject.kind == "request":
+        return subject
+    return subject._replace(handles=linked_handles(reader.ledger, subject.handles))
 
 
 def incident_scope(
     reader: LedgerReader, subject: IncidentSubject, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
 ) -> Report:
     """The filters select reuses. The state itself is followed from whenever it was written."""
+    subject = without_erased(reader, subject)
     named = columns.in_list_sql(subject.handles)[1]
     found = reader.row(_scope_query(subject, filters), filters, **named, size=page.size, skipped=page.offset)
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
@@ -151,6 +160,8 @@ def incident_scope(
     notes = [f"{via}: {words}" for via, words in _EXPOSURE_PATHS.items() if via in (found["routes"] or ())]
     notes.append("A reuse hands over no text. It confirms that the recipient's prompt held the same tokens.")
     warnings = [] if subject.handles else [unknown]
+    if subject.near_miss:
+        warnings.append(f"Near miss: {subject.near_miss}.")
     if reader.viewer.entities is not None:
         notes.append("Copies that other entities computed for themselves are not followed in this view.")
     return Report(

@@ -31,7 +31,7 @@ def residency(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     )
     figures = [
         Figure(
-            "ledger_place", "The ledger is hosted in", site.jurisdiction, "text", "As the policy declares."
+            "ledger_place", "The ledger's jurisdiction", site.jurisdiction, "text", "As the policy declares."
         ),
         Figure("sensitivity", "Its events count as", site.sensitivity, "text"),
         Figure(
@@ -53,9 +53,7 @@ def residency(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         "Events are never deleted, so holding them needs a permission for as long as the ledger is kept."
     ]
     if site.jurisdiction is None:
-        notes.insert(
-            0, "The policy does not say where this ledger is hosted: set jurisdiction under [ledger]."
-        )
+        notes.insert(0, "The policy does not give the ledger's jurisdiction: set it under [ledger].")
     covered = coverage(reader, filters)
     table = Table(
         "holdings", "Whose events it holds", _COLUMNS, rows, covered.empty_message("events of entities")

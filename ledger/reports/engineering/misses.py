@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.times import DAY_MS, HOUR_MS, format_instant
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -169,9 +170,29 @@ def _timeline_markers(reader: LedgerReader, filters: Filters) -> list[dict[str, 
         WHERE cause IN ('flush', 'purge') GROUP BY cause, engine, replica, at_ms // 60000"""
     )
     found = [row for row in found if is_engine_visible(reader, row.pop("engine"))]
-    found += [
-        {"at_ms": at, "kind": "policy", "what": f"Version {reader.policies.at(at).version}"}
-        for at in reader.policies.starts()[1:]
-    ]
+    found += _policy_markers(reader)
     inside = [row for row in found if filters.period.start <= row["at_ms"] < filters.period.end]
     return sorted(inside, key=lambda row: (row["at_ms"], row["kind"], row["what"]))
+
+
+def _policy_markers(reader: LedgerReader) -> list[dict[str, Any]]:
+    """Marks each change of policy when it took effect, which for a backdated version is when it was applied.
+
+    Its own date holds only if the requests since then were all judged by it, as in imported history.
+    """
+    versions = reader.ledger.admin_actions(PolicyApplied)[1:]
+    if not versions:
+        return []
+    judged = reader.rows("SELECT policy, min(at_ms) AS first, max(at_ms) AS last FROM hits GROUP BY policy")
+    markers: list[dict[str, Any]] = []
+    for _, applied, _, policy in versions:
+        used_before = any(row["policy"] == policy.version and row["first"] < applied for row in judged)
+        overlaps = any(row["policy"] < policy.version and row["last"] >= policy.effective for row in judged)
+        at = policy.effective if used_before and not overlaps else max(policy.effective, applied)
+        what = f"Version {policy.version}"
+        if at > policy.effective:
+            what += f", backdated to {format_instant(policy.effective)}"
+        # An earlier version that was still to come is replaced before it takes effect.
+        markers = [each for each in markers if each["at_ms"] < at]
+        markers.append({"at_ms": at, "kind": "policy", "what": what})
+    return markers

@@ -1,6 +1,7 @@
 """The admin actions on a case, and the state that follows from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from datetime import date
 from typing import Literal, NamedTuple
 
@@ -43,6 +44,22 @@ class CaseResolved(CaseAction, frozen=True, kw_only=True, tag="case_resolved"):
     pass
 
 
+class CaseCommented(CaseAction, frozen=True, kw_only=True, tag="case_commented"):
+    pass
+
+
+class CaseReopened(CaseAction, frozen=True, kw_only=True, tag="case_reopened"):
+    pass
+
+
+_KINDS: tuple[type[CaseAction], ...] = (
+    CaseAcknowledged,
+    CaseAssigned,
+    CaseAccepted,
+    CaseResolved,
+    CaseCommented,
+    CaseReopened,
+)
 CaseHistory = list[admin_log.RecordedAction[CaseAction]]
 
 
@@ -55,8 +72,7 @@ class CaseState(NamedTuple):
 def read_case_histories(connection: Connection) -> dict[str, CaseHistory]:
     """Each case's actions by case id, oldest first."""
     found: dict[str, CaseHistory] = defaultdict(list)
-    kinds: tuple[type[CaseAction], ...] = (CaseAcknowledged, CaseAssigned, CaseAccepted, CaseResolved)
-    for each in sorted(each for kind in kinds for each in admin_log.read(connection, kind)):
+    for each in sorted(each for kind in _KINDS for each in admin_log.read(connection, kind)):
         found[each.act.case].append(each)
     return found
 
@@ -67,7 +83,11 @@ def case_state(case: Case, history: CaseHistory, now: int) -> CaseState:
     assignee = next(
         (action.assignee for action in reversed(actions) if isinstance(action, CaseAssigned)), None
     )
-    last = next((action for action in reversed(actions) if not isinstance(action, CaseAssigned)), None)
+    last = next(
+        (action for action in reversed(actions) if not isinstance(action, CaseAssigned | CaseCommented)), None
+    )
+    if isinstance(last, CaseReopened):
+        return CaseState("reopened", assignee)
     if isinstance(last, CaseResolved):
         return CaseState("reopened" if case.findings > last.findings else "resolved", assignee)
     if isinstance(last, CaseAccepted):
@@ -77,6 +97,16 @@ def case_state(case: Case, history: CaseHistory, now: int) -> CaseState:
             "lapsed" if to_datetime(now).date() > last.until else "accepted", assignee, last.until
         )
     return CaseState("acknowledged" if last else "open", assignee)
+
+
+def count_notes_about(connection: Connection, handles: Collection[str]) -> Counter[str]:
+    """By case id, how many readable notes would be lost if these people or documents were erased."""
+    return Counter(
+        case
+        for case, history in read_case_histories(connection).items()
+        for each in history
+        if not set(each.act.holders).isdisjoint(handles) and read_note(connection, each.act)
+    )
 
 
 def read_note(connection: Connection, action: CaseAction) -> str | None:

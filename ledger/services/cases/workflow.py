@@ -1,4 +1,4 @@
-"""The services that acknowledge, assign, accept and resolve a case. Each returns its admin log entry.
+"""The services that act on a case. Each returns its admin log entry.
 
 Each takes the case as its author saw it, so that findings which arrived since are never settled unseen.
 """
@@ -7,6 +7,7 @@ import secrets
 from datetime import date
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from cacheledger.core.errors import BadInput, Forbidden
 from cacheledger.core.sealing import NONCE_BYTES, seal
@@ -15,11 +16,17 @@ from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.cases.actions import (
+    NEEDS_ACTION,
     CaseAccepted,
     CaseAcknowledged,
     CaseAction,
     CaseAssigned,
+    CaseCommented,
+    CaseReopened,
     CaseResolved,
+    CaseStatus,
+    case_state,
+    read_case_histories,
 )
 from ledger.services.cases.grouping import Case, query_case_findings
 from ledger.services.transaction import MAX_NAME_LENGTH, MAX_REASON_LENGTH, admin_transaction, is_valid_name
@@ -29,11 +36,36 @@ MAX_NOTE_HANDLES = 5000
 """A note is sealed under at most this many people and documents: those with the most findings in the case."""
 
 
+def comment_on_case(ledger: Ledger, principal: Principal, case: Case, note: str) -> int:
+    """Adds a note. The case's status does not change."""
+    _require_all_parties(principal, case)
+    if not note.strip():
+        raise BadInput("a comment needs a note")
+    action = CaseCommented(case=case.key.id, findings=case.findings, guessing=case.guessing)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
 def acknowledge_case(ledger: Ledger, principal: Principal, case: Case, note: str = "") -> int:
-    """Records that the case has been seen. It still needs action."""
+    """Records that the case has been seen. On a resolved or accepted case, that is only a comment."""
     _require_all_parties(principal, case)
     action = CaseAcknowledged(case=case.key.id, findings=case.findings, guessing=case.guessing)
     return _record_with_note(ledger, principal, case, action, note)
+
+
+def reopen_case(ledger: Ledger, principal: Principal, case: Case, note: str) -> int:
+    """Withdraws a resolution or an acceptance."""
+    _require_all_parties(principal, case)
+    if not note.strip():
+        raise BadInput("to reopen a case, say why in a note")
+    if case_status(ledger, case) in NEEDS_ACTION:
+        raise BadInput("this case is neither resolved nor accepted, so it cannot be reopened")
+    action = CaseReopened(case=case.key.id, findings=case.findings, guessing=case.guessing)
+    return _record_with_note(ledger, principal, case, action, note)
+
+
+def case_status(ledger: Ledger, case: Case) -> CaseStatus:
+    with ledger.database.reading() as connection:
+        return _status(connection, case, ledger.clock.now_ms())
 
 
 def assign_case(ledger: Ledger, principal: Principal, case: Case, assignee: str, note: str = "") -> int:
@@ -92,12 +124,20 @@ def _record_with_note(ledger: Ledger, principal: Principal, case: Case, action: 
         raise BadInput(f"a note holds up to {MAX_REASON_LENGTH:,} characters")
     handles = _handles_in_case(ledger, case) if note else []
     with admin_transaction(ledger, principal) as transaction:
+        # Checked under the lock, since a colleague may have settled the case after its author saw it.
+        settled = _status(transaction.connection, case, ledger.clock.now_ms()) not in NEEDS_ACTION
+        if settled and isinstance(action, CaseAcknowledged):
+            action = CaseCommented(case=action.case, findings=action.findings, guessing=action.guessing)
         if note:
             keys = vault.keys(transaction.connection, handles)
             linked = tuple(sorted(handle for handle in handles if handle in keys))
             sealed = seal(note.encode(errors="replace"), linked, keys, secrets.token_bytes(NONCE_BYTES))
             action = replace(action, holders=linked, sealed=sealed)
         return transaction.record(action)
+
+
+def _status(connection: Connection, case: Case, now: int) -> CaseStatus:
+    return case_state(case, read_case_histories(connection)[case.key.id], now).status
 
 
 def _handles_in_case(ledger: Ledger, case: Case) -> list[str]:

@@ -9,12 +9,9 @@ from ledger.services.controls.active import active_switches
 from ledger.services.controls.changes import end_switch
 from ledger.services.controls.publisher import try_to_publish
 from ledger.services.controls.reasons import record_with_reason
-from ledger.services.controls.targets import (
-    TargetSelection,
-    require_person_or_document,
-    resolve_target,
-    to_logged_target,
-)
+from ledger.services.controls.resolver import ResolvedTarget, identify_target
+from ledger.services.controls.subjects import require_one_subject
+from ledger.services.controls.targets import TargetSelection, to_logged_target
 from ledger.services.transaction import admin_transaction
 
 
@@ -23,6 +20,22 @@ class RevalidationResult(NamedTuple):
     ended_switches: list[int]
     switches_needing_consent: list[int]
     publish_error: str | None
+
+
+def check_revalidation(
+    ledger: Ledger,
+    principal: Principal,
+    entity: str,
+    *,
+    person: str | None = None,
+    document: str | None = None,
+    exact: bool = False,
+) -> ResolvedTarget:
+    """Returns the target that `revalidate` would use, or raises as it would. Nothing is changed."""
+    principal.require("operate", None)
+    require_one_subject(person, document)
+    selection = TargetSelection(entity=entity, person=person, document=document)
+    return identify_target(ledger, principal, principal.viewer("operate"), selection, exact=exact)
 
 
 def revalidate(
@@ -34,14 +47,15 @@ def revalidate(
     person: str | None = None,
     document: str | None = None,
     consent: bool = False,
+    exact: bool = False,
 ) -> RevalidationResult:
     """Restarts the exposure count of a person or a document, and ends the switches that it triggered.
 
     A switch whose limit asks for consent ends only if `consent` is given.
     """
-    principal.require("operate", None)
-    target = resolve_target(ledger, TargetSelection(entity=entity, person=person, document=document))
-    require_person_or_document(target)
+    target = check_revalidation(
+        ledger, principal, entity, person=person, document=document, exact=exact
+    ).target
     ended, needing_consent = [], []
     with admin_transaction(ledger, principal) as transaction:
         subject = to_logged_target(transaction.connection, target)

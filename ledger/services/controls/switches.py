@@ -1,30 +1,40 @@
 """Kill switches: the services that pause reuse for a target, and resume it."""
 
-from cacheledger.core.controls import ControlTarget
 from cacheledger.core.errors import NotFound
 from ledger.access import Principal
 from ledger.ledger import Ledger
 from ledger.services.controls.active import active_switches
 from ledger.services.controls.changes import add_switch, end_switch
 from ledger.services.controls.publisher import ControlResult, try_to_publish
-from ledger.services.controls.targets import TargetSelection, require_target_or_everything, resolve_target
+from ledger.services.controls.resolver import ResolvedTarget, identify_target
+from ledger.services.controls.targets import TargetSelection, require_target_or_everything
 from ledger.services.transaction import admin_transaction
 
 
 def check_pause(
-    ledger: Ledger, principal: Principal, selection: TargetSelection, *, everything: bool = False
-) -> ControlTarget:
-    """Returns the target that `pause_reuse` would use, or raises as it would. Nothing is recorded."""
+    ledger: Ledger,
+    principal: Principal,
+    selection: TargetSelection,
+    *,
+    everything: bool = False,
+    exact: bool = False,
+) -> ResolvedTarget:
+    """Returns the target that `pause_reuse` would use, or raises as it would. Nothing is changed."""
     require_target_or_everything(selection, everything)
-    principal.require("operate", selection.entity)
-    return resolve_target(ledger, selection)
+    return identify_target(ledger, principal, principal.viewer("operate"), selection, exact=exact)
 
 
 def pause_reuse(
-    ledger: Ledger, principal: Principal, selection: TargetSelection, reason: str, *, everything: bool = False
+    ledger: Ledger,
+    principal: Principal,
+    selection: TargetSelection,
+    reason: str,
+    *,
+    everything: bool = False,
+    exact: bool = False,
 ) -> ControlResult:
     """Stops engines reusing and storing the selected segments. The result's entry is the switch's id."""
-    target = check_pause(ledger, principal, selection, everything=everything)
+    target = check_pause(ledger, principal, selection, everything=everything, exact=exact).target
     with admin_transaction(ledger, principal) as transaction:
         switch = add_switch(transaction, target, reason)
     return ControlResult(switch, try_to_publish(ledger))

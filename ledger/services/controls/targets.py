@@ -4,6 +4,7 @@ An operator gives a `TargetSelection` of ids. Engines match a `ControlTarget`, w
 pseudonym. The admin log holds a `LoggedTarget`, which names them by vault handle.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
@@ -14,7 +15,7 @@ from cacheledger.core.controls import ControlTarget
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import SegmentType
 from cacheledger.core.handles import PseudonymInfo
-from cacheledger.core.keys import PseudonymKind, pseudonym
+from cacheledger.core.keys import Key, PseudonymKind, pseudonym
 from ledger.ledger import Ledger
 from ledger.services.controls.actions import LoggedTarget
 from ledger.services.transaction import MAX_NAME_LENGTH, is_valid_name
@@ -25,7 +26,7 @@ SEGMENT_TYPES: tuple[SegmentType, ...] = get_args(SegmentType)
 
 @dataclass(frozen=True)
 class TargetSelection:
-    """Ids as applications send them. A segment must match every id that is given."""
+    """Ids as applications send them, or as a user typed them. A segment must match every id that is given."""
 
     engine: str | None = None
     model: str | None = None
@@ -46,18 +47,17 @@ def require_target_or_everything(selection: TargetSelection, everything: bool) -
         raise BadInput("choose what this applies to, or else everything (--all)")
 
 
-def require_person_or_document(target: ControlTarget) -> None:
-    if bool(target.people) == bool(target.documents):
-        raise BadInput("name either a person or a document")
-
-
-def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
-    """Validates the ids. Pseudonyms are made under every pseudonym key, since an engine may hold any."""
+def validate_selection(selection: TargetSelection) -> None:
     for name, value in asdict(selection).items():
         if value is not None and not is_valid_name(value):
             raise BadInput(f"the {name} must be 1 to {MAX_NAME_LENGTH} printable characters")
         if value and name in ("project", "person", "conversation", "document") and not selection.entity:
             raise BadInput(f"name the entity too: a {name}'s id is only unique within its entity")
+
+
+def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
+    """Converts exact ids. What a user typed goes through `resolver.identify_target` instead."""
+    validate_selection(selection)
     type_name = selection.type and selection.type.strip().lower().replace("-", "_").replace(" ", "_")
     segment_type = next((each for each in SEGMENT_TYPES if each == type_name), None)
     if type_name and not segment_type:
@@ -66,10 +66,9 @@ def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
     def pseudonyms(kind: PseudonymKind, outside_id: str | None) -> tuple[str, ...]:
         if outside_id is None:
             return ()
-        if not has_pseudonym_key(ledger):
-            raise BadInput(f"naming a {kind} needs the pseudonym key, which this host does not hold")
-        keys = ledger.home.keys("pseudonym")
-        return tuple(pseudonym(key, kind, selection.entity, outside_id) for key in keys)
+        return tuple(
+            pseudonym(key, kind, selection.entity, outside_id) for key in pseudonym_keys(ledger, kind)
+        )
 
     return ControlTarget(
         engine=selection.engine,
@@ -81,6 +80,13 @@ def resolve_target(ledger: Ledger, selection: TargetSelection) -> ControlTarget:
         conversations=pseudonyms("conversation", selection.conversation),
         documents=pseudonyms("document", selection.document),
     )
+
+
+def pseudonym_keys(ledger: Ledger, kind: PseudonymKind) -> Sequence[Key]:
+    """A subject is named under every pseudonym key, since an engine may hold any."""
+    if not has_pseudonym_key(ledger):
+        raise BadInput(f"naming a {kind} needs the pseudonym key, which this host does not hold")
+    return ledger.home.keys("pseudonym")
 
 
 def has_pseudonym_key(ledger: Ledger) -> bool:

@@ -1,18 +1,7 @@
 """The admin actions about a person or a document. Each names them by vault handle alone."""
 
-from typing import Literal
-
 from cacheledger.core.entries import AdminAction
 from ledger.services.controls.actions import LoggedTarget, TargetedAction
-
-SubjectKind = Literal["person", "document"]
-
-
-class PersonLookedUp(AdminAction, frozen=True, kw_only=True, tag="look_up"):
-    """Someone asked which handles a person has. `aim` has no handle if the vault held none."""
-
-    aim: LoggedTarget
-    purpose: str
 
 
 class HoldPlaced(TargetedAction, frozen=True, kw_only=True, tag="hold"):
@@ -28,7 +17,7 @@ class ErasureRequested(TargetedAction, frozen=True, kw_only=True, tag="erasure")
 
     purge: int
     known: bool
-    """Whether the vault held a link before the erasure was requested."""
+    """Whether any traffic named the subject when the erasure was requested."""
 
 
 class LinkDestroyed(AdminAction, frozen=True, kw_only=True, tag="link_destroyed"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from cacheledger.core.controls import ControlTarget
-from cacheledger.core.errors import CheckFailed, NotFound, Unavailable
+from cacheledger.core.errors import BadInput, CheckFailed, NotFound, Unavailable
 from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
@@ -23,13 +23,15 @@ from ledger.services import journal
 from ledger.services.controls.acknowledgements import DONE_STATES, read_progress
 from ledger.services.controls.active import active_switches, active_targets
 from ledger.services.controls.changes import add_purge, end_switch
+from ledger.services.controls.matches import first_seen
 from ledger.services.controls.publisher import try_to_publish
 from ledger.services.controls.reasons import record_with_reason
-from ledger.services.controls.targets import require_person_or_document, to_logged_target
+from ledger.services.controls.resolver import NearMiss, ResolvedTarget, identify_target
+from ledger.services.controls.subjects import explain_near_miss, require_one_subject
+from ledger.services.controls.targets import TargetSelection, pseudonym_keys, to_logged_target
 from ledger.services.controls.waiting import wait_for_engines
 from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, LinkDestroyed
-from ledger.services.privacy.holds import holds_covering
-from ledger.services.privacy.lookups import check_entity, subject_target
+from ledger.services.privacy.holds import holds_covering, holds_on_near_misses
 from ledger.services.privacy.rights import require_erasure_rights
 from ledger.services.transaction import AdminTransaction, admin_transaction, validate_author, validate_reason
 from ledger.store import admin_log, vault
@@ -40,7 +42,7 @@ _REAPPLIED_REASON = "Erased after the backup that was restored."
 class ErasureResult(NamedTuple):
     erasure: int
     known: bool
-    """False if the vault held no link for the id: it is new, mistyped, or was erased before."""
+    """False if no traffic named the id: it is new, mistyped, or was erased before."""
     publish_error: str | None
 
 
@@ -58,12 +60,36 @@ def check_erasure(
     *,
     person: str | None = None,
     document: str | None = None,
-) -> ControlTarget:
-    """Checks the rights and the ids as `erase` does, and returns the target. Nothing is recorded."""
-    check_entity(ledger, require_erasure_rights(principal), entity)
-    target = subject_target(ledger, entity, person=person, document=document)
-    require_person_or_document(target)
-    return target
+    exact: bool = False,
+) -> ResolvedTarget:
+    """Checks the rights and the ids as `erase` does, and returns the target. Nothing is changed."""
+    permitted = require_erasure_rights(principal)
+    require_one_subject(person, document)
+    selection = TargetSelection(entity=entity, person=person, document=document)
+    resolved = identify_target(ledger, principal, permitted, selection, exact=True, known_entity=True)
+    [subject] = resolved.subjects
+    if subject.by_handle and len(pseudonym_keys(ledger, subject.kind)) > 1:
+        raise BadInput(
+            f"the pseudonym key has been rotated, so a {subject.kind} may have several handles; "
+            "erase them by their id"
+        )
+    if exact or _is_under_way(ledger, resolved):
+        return resolved
+    if problem := explain_near_miss(ledger, principal, subject):
+        raise NearMiss(problem)
+    if holds := holds_on_near_misses(ledger, subject):
+        raise NearMiss(
+            f"legal hold {', '.join(map(str, holds))} matches nothing yet, and its id is so like this one "
+            f"that it may be meant for this {subject.kind}"
+        )
+    return resolved
+
+
+def holds_forbidding(ledger: Ledger, resolved: ResolvedTarget) -> list[int]:
+    """The ids of the legal holds for which `erase` would refuse this target."""
+    impact = _erasure_impact(ledger, resolved.target.entity, resolved.logged.holders)
+    with ledger.database.reading() as connection:
+        return holds_covering(connection, impact.handles, impact.entities)
 
 
 def erase(
@@ -75,12 +101,13 @@ def erase(
     person: str | None = None,
     document: str | None = None,
     wait_s: float,
+    exact: bool = False,
 ) -> ErasureResult:
     """Runs all three steps, or raises CheckFailed if a legal hold forbids the erasure.
 
     Repeating an erasure that is under way finishes that one, and does not start another.
     """
-    target = check_erasure(ledger, principal, entity, person=person, document=document)
+    target = check_erasure(ledger, principal, entity, person=person, document=document, exact=exact).target
     erasure = _request_erasure(ledger, principal, target, validate_reason(reason))
     return finish_erasure(ledger, principal, erasure, wait_s=wait_s)
 
@@ -157,11 +184,22 @@ def scrub_and_issue_receipts(ledger: Ledger, principal: Principal) -> None:
     journal.update_journal(ledger)
 
 
+def _is_under_way(ledger: Ledger, resolved: ResolvedTarget) -> bool:
+    """Whether this id's link is destroyed and its purge still open, so that repeating it is no near miss."""
+    if resolved.logged.holders:
+        return False
+    with ledger.database.reading() as connection:
+        targets, requests = active_targets(connection), admin_log.read(connection, ErasureRequested)
+    return any(targets.get(each.act.purge) == resolved.target for each in requests)
+
+
 def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget, reason: str) -> int:
     pseudonyms = target.people + target.documents
     with ledger.database.reading() as connection:
         handles = {link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
     impact = _erasure_impact(ledger, target.entity, handles)
+    with LedgerReader(ledger, EVERYONE) as reader:
+        known = bool(first_seen(reader, handles))
     with admin_transaction(ledger, principal) as transaction:
         connection = transaction.connection
         handles = {link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
@@ -173,7 +211,7 @@ def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget
                 return earlier.entry
         subject = to_logged_target(connection, target)
         purge = add_purge(transaction, target, reason)
-        request = ErasureRequested(aim=subject, purge=purge, known=bool(handles))
+        request = ErasureRequested(aim=subject, purge=purge, known=known)
         return record_with_reason(transaction, request, reason)
 
 

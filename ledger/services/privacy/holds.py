@@ -6,12 +6,15 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from cacheledger.core.errors import BadInput, NotFound
-from ledger.access import Principal
+from ledger.access import EVERYONE, Principal
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
+from ledger.services.controls.matches import TargetMatcher, first_seen
 from ledger.services.controls.reasons import record_with_reason
-from ledger.services.controls.targets import to_logged_target
+from ledger.services.controls.resolver import ResolvedTarget, identify_target
+from ledger.services.controls.subjects import Subject, similar_ids
+from ledger.services.controls.targets import TargetSelection, to_logged_target
 from ledger.services.privacy.actions import HoldLifted, HoldPlaced
-from ledger.services.privacy.lookups import check_entity, subject_target
 from ledger.services.privacy.rights import require_erasure_rights
 from ledger.services.transaction import admin_transaction
 from ledger.store import admin_log, vault
@@ -21,7 +24,24 @@ from ledger.store.admin_log import RecordedAction
 class PlaceHoldResult(NamedTuple):
     hold: int
     known: bool
-    """False if the ledger had not seen the person's or the document's id, which may then be mistyped."""
+    """False if nothing matches the hold yet, so its id may be mistyped."""
+
+
+def check_hold(
+    ledger: Ledger,
+    principal: Principal,
+    entity: str,
+    *,
+    person: str | None = None,
+    document: str | None = None,
+    exact: bool = False,
+) -> ResolvedTarget:
+    """Returns the target that `place_hold` would use, or raises as it would. Nothing is changed."""
+    permitted = require_erasure_rights(principal)
+    if person is not None and document is not None:
+        raise BadInput("a hold is on an entity, or on one person or one document of it")
+    selection = TargetSelection(entity=entity, person=person, document=document)
+    return identify_target(ledger, principal, permitted, selection, exact=exact, known_entity=True)
 
 
 def place_hold(
@@ -32,20 +52,18 @@ def place_hold(
     *,
     person: str | None = None,
     document: str | None = None,
+    exact: bool = False,
 ) -> PlaceHoldResult:
     """Forbids erasing a person, a document or, if neither is given, anything of the entity.
 
     Each call places a new hold, so that lifting one matter's hold leaves those of other matters in force.
     """
-    check_entity(ledger, require_erasure_rights(principal), entity)
-    target = subject_target(ledger, entity, person=person, document=document)
-    if target.people and target.documents:
-        raise BadInput("a hold is on an entity, or on one person or one document of it")
-    pseudonyms = target.people + target.documents
+    target = check_hold(ledger, principal, entity, person=person, document=document, exact=exact).target
     with admin_transaction(ledger, principal) as transaction:
-        known = not pseudonyms or bool(vault.by_pseudonym(transaction.connection, pseudonyms))
         action = HoldPlaced(aim=to_logged_target(transaction.connection, target))
-        return PlaceHoldResult(record_with_reason(transaction, action, reason), known)
+        hold = record_with_reason(transaction, action, reason)
+    with LedgerReader(ledger, EVERYONE, wait=False) as reader:
+        return PlaceHoldResult(hold, TargetMatcher(reader, [action.aim]).matches(action.aim))
 
 
 def lift_hold(ledger: Ledger, principal: Principal, hold: int, reason: str) -> int:
@@ -74,6 +92,30 @@ def holds_covering(connection: Connection, handles: Collection[str], entities: C
         return hold.aim.entity in affected
 
     return [each.entry for each in holds if covers(each.act)]
+
+
+def holds_touching(ledger: Ledger, resolved: ResolvedTarget) -> list[int]:
+    """The ids of the holds that cover the target, or anything within it."""
+    target = resolved.logged
+    with ledger.database.reading() as connection:
+        if resolved.subjects and target.entity:
+            return holds_covering(connection, target.holders, [target.entity])
+        return [
+            each.entry for each in _active_holds(connection) if target.entity in (None, each.act.aim.entity)
+        ]
+
+
+def holds_on_near_misses(ledger: Ledger, subject: Subject) -> list[int]:
+    """The ids of the holds that match nothing, and whose id may be a slip for this subject's."""
+    with ledger.database.reading() as connection:
+        holds = [each for each in _active_holds(connection) if each.act.aim.holders]
+    similar = {each.handle for each in similar_ids(ledger, subject)} if holds else set()
+    holds = [each for each in holds if not similar.isdisjoint(each.act.aim.holders)]
+    if not holds:
+        return []
+    with LedgerReader(ledger, EVERYONE) as reader:
+        seen = first_seen(reader, [handle for each in holds for handle in each.act.aim.holders])
+    return [each.entry for each in holds if seen.keys().isdisjoint(each.act.aim.holders)]
 
 
 def _active_holds(connection: Connection) -> list[RecordedAction[HoldPlaced]]:

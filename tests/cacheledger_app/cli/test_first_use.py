@@ -46,7 +46,7 @@ def test_a_draft_names_unpriced_models_and_a_close_keeps_the_zones_own_spelling(
 def test_a_mistyped_person_does_not_read_as_erased_or_as_having_no_data(used, tmp_path):
     who = ("--entity", "alpha", "--person", "nobody")
     assert "No such person" in run(used, "report", "extract", *who, "--pdf", tmp_path / "x.pdf").stderr
-    assert "has not seen this id" in run(used, "erase", *who, "--reason", "asked", "--wait", 0).stderr
+    assert "Nothing matches yet" in run(used, "erase", *who, "--reason", "asked", "--wait", 0).stderr
     assert [each["found"] for each in answer(used, "report", "erasures")["erasures"]] == [False]
 
 

@@ -11,7 +11,7 @@ from cacheledger.core.times import DAY_MS, format_instant
 from cacheledger_app.demo import incidents
 from cacheledger_app.demo.incidents import CHANCE_OVERLAP, DATA_GAP, GUESSING, LOST_SALT, WRITE_ABROAD
 from cacheledger_app.demo.loader import demo_start
-from ledger.services.privacy.lookups import subject_target
+from ledger.services.controls.targets import TargetSelection, resolve_target
 from ledger.store import vault
 from tests.support.command import answer, run
 from tests.support.events import entries
@@ -30,7 +30,9 @@ CASES = {
 
 def handle(ledger, entity, user):
     with ledger.database.reading() as connection:
-        [holder] = vault.by_pseudonym(connection, subject_target(ledger, entity, person=user).people)
+        [holder] = vault.by_pseudonym(
+            connection, resolve_target(ledger, TargetSelection(entity=entity, person=user)).people
+        )
     return holder.handle
 
 

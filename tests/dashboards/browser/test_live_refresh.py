@@ -41,11 +41,13 @@ def test_an_event_that_arrives_does_not_wipe_a_form_that_is_not_yet_submitted(le
     send(ledger, [start(), hit("r1")])
     with DashboardServer(ledger.home) as dashboard:
         dashboard.open(page, "controls?for_entity=alpha")
-        fill(page, "Reason", "<b>leak</b> *drill*")
+        fill(page, "Your name", "Zoë; A")
+        dashboard.open(page, "controls?for_entity=alpha")  # A new session, in which the name is remembered.
+        page.get_by_role("textbox", name="Reason").fill("<b>leak</b> *drill*")
         send(ledger, [hit("r2")])
         catch_up(page)
         press(page, "Review")
-        expect(page.get_by_text(": <b>leak</b> *drill*")).to_be_visible()
+        expect(page.get_by_text("Recorded as Zoë; A: <b>leak</b> *drill*")).to_be_visible()
 
 
 def test_a_menu_stays_open_with_its_text_while_rows_arrive_above_it(ledger, page):

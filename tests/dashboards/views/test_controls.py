@@ -97,3 +97,52 @@ def test_a_right_that_is_withdrawn_after_the_review_records_nothing(ledger, repl
     page.press("Confirm")
     assert active_controls(ledger).switches == ()
     assert "Review" not in page.buttons
+
+
+def test_a_review_shows_what_is_touched_and_is_withdrawn_when_the_form_changes(ledger, replica):
+    page = open_page(ledger, "controls")
+    assert not any(page.widget(each).proto.accept_new_options for each in ("Entity", "Engine", "Model"))
+    page.choose("Entity", "Alpha")
+    page.fill("Reason", "drill")
+    page.press("Review")
+    assert "Requests: 1. Tokens: 100. Last seen:" in page.text and "Legal holds: none." in page.text
+    page.choose("Entity", "Beta")
+    assert "Confirm" not in page.buttons
+    page.press("Review")
+    page.widget("Project").set_value("chat")  # Typed, and sent only with the click.
+    page.press("Confirm")
+    assert active_controls(ledger).switches == ()
+
+
+def test_a_new_id_is_typed_on_purpose_and_never_gets_a_green_tick(ledger, replica):
+    page = open_page(ledger, "controls")
+    page.choose("Entity", "Another id")
+    page.fill("Reason", "drill")
+    page.press("Review")
+    assert "The entity must be" in page.text
+    page.fill("Entity id", "Alph")
+    page.press("Review")
+    assert "but it knows 'alpha'" in page.text and "Confirm" not in page.buttons
+    page.press("It is meant as typed")
+    assert "Nothing matches yet" in page.text
+    page.press("Confirm")
+    replica.acknowledge()
+    page.redraw()
+    [switch] = active_controls(ledger).switches
+    assert switch.target.entity == "Alph"
+    assert page.rows("Active switches")[0]["Status"] == "Nothing matches yet"
+    for shown in (page.table("Active switches"), page.table(f"Switch {switch.id}")):
+        assert not [each for each in shown.iter() if "cl-good" in each.get("class", "")]
+    assert not [each for each in page.texts("cl-good") if "Replicas done" in each]
+
+
+def test_with_no_login_nobody_is_the_author_until_a_name_is_typed(ledger, replica):
+    page = open_page(ledger, "controls?for_entity=alpha", name="")
+    assert page.widget("Your name").value == ""
+    page.fill("Reason", "drill")
+    page.press("Review")
+    assert "Name the author" in page.text
+    page.fill("Your name", "Lee")
+    page.press("Review")
+    page.press("Confirm")
+    assert (page.rows("Active switches")[0]["By"], page.widget("Your name").value) == ("Lee", "Lee")

@@ -8,8 +8,9 @@ import pytest
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.keys import pseudonym
 from dashboards.views import erasure
-from ledger.services.privacy.actions import PersonLookedUp
-from tests.support.controls import FakeReplica, active_controls
+from ledger.services.controls.subjects import PersonLookedUp
+from ledger.services.privacy.erasure import erase
+from tests.support.controls import ANA, FakeReplica, active_controls
 from tests.support.events import POLICY, hit, send
 from tests.support.pages import open_page, text_of
 
@@ -50,10 +51,13 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url_or_the_l
     assert "<b>hers</b>" in text_of(page.table("Their requests"))
 
     fill_in_anna(page, "Place a hold", "*lawsuit*")
+    page.press("Review")
     page.press("Place it")
     assert "*lawsuit*" in text_of(page.table("Legal holds"))
     fill_in_anna(page, "Erase", "she asked")
     page.press("Review")
+    assert "Requests: 1. Tokens: 100. Last seen: 2026-03-10 12:00:00 UTC. Legal holds: " in page.text
+    assert "Legal holds: none" not in page.text
     page.press("Erase permanently")
     assert "Nothing was erased: legal hold" in page.text
 
@@ -72,6 +76,38 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url_or_the_l
     page.redraw()
     assert page.figures["engines"] == "Evicted"
     assert json.loads(page.download("Download JSON"))["step"] == "Receipt issued"
-    assert len(ledger.admin_actions(PersonLookedUp)) == 1
+    assert [each.act.purpose for each in ledger.admin_actions(PersonLookedUp)] == ["extract", *["review"] * 3]
     assert "erasure=" in page.url
     assert "anna-7" not in " ".join([*page.history, caplog.text, *capfd.readouterr()])
+
+
+def test_a_hold_on_a_whole_entity_asks_first_and_a_mistyped_one_is_no_success(ledger, replica):
+    page = open_page(ledger, "erasure")
+    page.tick("Place a hold")
+    page.choose("Their entity", "Alpha")
+    page.fill("Reason", "lawsuit")
+    page.press("Review")
+    assert "Hold all of Alpha?" in page.text and page.figures["holds_in_force"] == "0"
+    page.fill("Person id", "Anna-7")
+    assert "Place it" not in page.buttons
+    page.press("Review")
+    assert "but it knows 'anna-7'" in page.text and "Place it" not in page.buttons
+    page.press("It is meant as typed")
+    assert "Nothing matches yet: the ledger has seen no traffic" in page.text
+    page.press("Place it")
+    assert "is in force" not in page.text
+    assert [row["Status"] for row in page.rows("Legal holds")] == ["Nothing matches yet"]
+
+
+def test_an_extract_and_a_review_end_when_someone_else_erases_the_person(ledger, replica):
+    extracted, reviewed = open_page(ledger, "erasure"), open_page(ledger, "erasure")
+    fill_in_anna(extracted, "Extract")
+    extracted.press("Make the extract")
+    fill_in_anna(reviewed, "Place a hold", "lawsuit")
+    reviewed.press("Review")
+    erase(ledger, ANA, "alpha", "asked", person="anna-7", wait_s=0)
+    assert json.loads(extracted.download("Download the whole extract"))["requests"] == []
+    extracted.redraw()
+    reviewed.redraw()
+    assert "has been erased" in extracted.text and "Their requests" not in extracted.tables
+    assert "Last seen" not in reviewed.text and "Place it" not in reviewed.buttons

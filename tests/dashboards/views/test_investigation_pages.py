@@ -3,7 +3,9 @@
 import pytest
 
 from cacheledger.core.keys import pseudonym
-from ledger.services.privacy.actions import PersonLookedUp
+from ledger.services.controls.subjects import PersonLookedUp
+from ledger.services.privacy.erasure import erase
+from tests.support.controls import ANA
 from tests.support.events import POLICY, exposure, labels, send, start
 from tests.support.pages import open_page, text_of
 
@@ -26,6 +28,10 @@ def test_a_case_is_resolved_with_a_note_that_stays_text(ledger):
     page.press("Record")
     assert page.figures["status"] == "Resolved"
     assert "<b>mended</b> *now*" in text_of(page.table("Actions"))
+    page.tick("Comment")
+    page.fill("Note", "told legal")
+    page.press("Record")
+    assert (page.figures["status"], page.rows("Actions")[0]["Action"]) == ("Resolved", "Commented")
 
 
 def test_a_person_is_looked_up_once_and_never_enters_the_url(ledger):
@@ -40,6 +46,11 @@ def test_a_person_is_looked_up_once_and_never_enters_the_url(ledger):
     assert f"{sum(ledger.sizes().values())} entries" in page.text
     assert len(ledger.admin_actions(PersonLookedUp)) == 1
     assert "layla" not in " ".join(page.history)
+    assert not page.widget("Whose").proto.accept_new_options
+
+    erase(ledger, ANA, "alpha", "asked", person="layla", wait_s=0)
+    page.redraw()
+    assert "may have been erased" in page.text and page.tables == []
 
 
 def test_a_draft_shows_what_it_gains_and_a_broken_one_says_why(ledger):

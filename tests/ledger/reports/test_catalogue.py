@@ -29,7 +29,7 @@ def test_each_function_takes_the_arguments_that_its_definition_declares(definiti
     optional = {
         "filters": definition.period or definition.entity_filter,
         "page": definition.paged,
-        "principal": definition.takes_principal,
+        "principal": definition.takes_principal or definition.limited_by_rights,
     }
     keywords |= {name for name, is_passed in optional.items() if is_passed}
     bound = inspect.signature(resolve_name(definition.function)).bind(None, **dict.fromkeys(keywords))
@@ -87,3 +87,15 @@ def test_ready_filters_and_a_page_mean_the_same_as_their_parameters(ledger):
 def test_bad_arguments_are_refused(ledger, name, arguments, message):
     with pytest.raises(BadInput, match=message):
         run_report(ledger, ADMIN, name, **arguments)
+
+
+def test_the_summary_shows_cost_and_exposure_only_with_their_rights(ledger):
+    def shown(rights, **arguments):
+        report = run_report(ledger, Principal("ann", rights), "summary", **arguments)
+        return {each.key for each in report.figures} & {"requests", "cost", "out_of_scope_tokens"}
+
+    assert shown({"engineering": EVERYONE}) == {"requests"}
+    assert shown({"finance": EVERYONE}) == {"requests", "cost"}
+    assert shown({"compliance": EVERYONE}) == {"requests", "out_of_scope_tokens"}
+    mixed = {"engineering": EVERYONE, "finance": Viewer(frozenset({"alpha"}))}
+    assert (shown(mixed), shown(mixed, entities=["alpha"])) == ({"requests"}, {"requests", "cost"})

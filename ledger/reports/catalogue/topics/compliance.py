@@ -93,7 +93,7 @@ REPORTS = (
     ),
     ReportDefinition(
         "residency",
-        "Where this ledger is hosted, and whose events it may hold.",
+        "The ledger's jurisdiction, and whose events it may hold.",
         "ledger.reports.compliance.residency:residency",
         ("compliance",),
     ),

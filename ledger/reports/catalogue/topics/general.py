@@ -6,8 +6,9 @@ REPORTS = (
     ReportDefinition(
         "summary",
         "Requests, tokens, hit rate, out-of-scope tokens and cost.",
-        "ledger.reports.summary:summary",
+        "ledger.reports.summary:summary_report",
         ANY_READER,
+        limited_by_rights=True,
     ),
     ReportDefinition(
         "coverage",

@@ -51,7 +51,7 @@ def test_a_revocation_is_shown_as_applied_only_once_engines_acknowledge_it(ledge
         (("--entity", "alpha", "--gateway", "g"), 2, "give one of the two"),
         (("--gateway", "g", "--project", "chat"), 2, "has no project"),
         (("--entity", " "), 2, "printable characters"),
-        (("--entity", "alpah"), 0, "does not list the entity 'alpah'"),
+        (("--entity", "omega"), 0, "does not list the entity 'omega'"),
         (("--gateway", "g"), 0, "has no [gateways.g]"),
     ],
 )

@@ -7,7 +7,7 @@ from cacheledger.home import Home
 from cacheledger.transport.controls.channel import controls_folder
 from tests.support.command import answer, run
 from tests.support.controls import FakeReplica
-from tests.support.events import POLICY
+from tests.support.events import POLICY, hit
 
 WHY = ("--reason", "drill")
 
@@ -44,9 +44,9 @@ def test_waiting_succeeds_only_once_every_engine_has_acknowledged(ledger, home):
 
 
 def test_an_id_that_the_ledger_never_saw_is_pointed_out(ledger, home):
-    FakeReplica(ledger)
-    printed = run(home, "purge", "--entity", "alpah", "--person", "x", "--model", "m", *WHY).stdout
-    assert ["no such entity" in printed, "no such person" in printed, "no such model" in printed] == [
+    FakeReplica(ledger).say(hit())
+    printed = run(home, "purge", "--entity", "omega", "--person", "x", "--model", "m", *WHY).stdout
+    assert [f"No traffic has this {each}" in printed for each in ("entity", "person", "model")] == [
         True,
         True,
         False,

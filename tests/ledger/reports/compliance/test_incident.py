@@ -7,7 +7,7 @@ from cacheledger.core.keys import pseudonym
 from ledger.access import Principal, Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.incident import find_subject, incident_scope
-from ledger.services.privacy.actions import PersonLookedUp
+from ledger.services.controls.subjects import PersonLookedUp
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, hit, labels, send, start, store
 

@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from cacheledger.core.errors import BadInput
+from cacheledger.core.keys import pseudonym
 from cacheledger.core.times import DAY_MS, to_ms
 from ledger.access import EVERYONE, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
@@ -135,7 +136,43 @@ def test_a_note_is_never_in_the_log_and_goes_with_the_person(ledger, home):
     with ledger.database.writing() as connection:
         vault.erase(connection, ["victim"], T0)
     run(home, "case", "acknowledge", case, "--note", "after")
-    assert [row["note"] for row in answer(home, "case", "show", case)["acts"]] == ["after", None]
+    assert [row["note"] for row in answer(home, "case", "show", case)["acts"]] == ["after", "Erased."]
+
+
+@pytest.mark.parametrize(
+    ("settling", "status"), [(("resolve",), "resolved"), (("accept", "--until", "2999-01-31"), "accepted")]
+)
+def test_a_note_changes_no_status_and_reopening_is_an_action_of_its_own(ledger, home, settling, status):
+    overlaps(ledger, 64)
+    case = only_id(ledger)
+    run(home, "case", "comment", case, "--note", "looking")
+    assert "cannot be reopened" in run(home, "case", "reopen", case, "--note", "why", status=2).stderr
+    assert listed(ledger, "status") == [("open",)]
+    run(home, "case", *settling, case, "--note", "done")
+    run(home, "case", "comment", case, "--note", "told legal")
+    assert f"stays {status}" in run(home, "case", "acknowledge", case, "--note", "seen").stdout
+    shown = answer(home, "case", "show", case)
+    assert shown["status"] == status
+    assert [(row["act"], row["note"]) for row in shown["acts"][:2]] == [
+        ("Commented", "seen"),
+        ("Commented", "told legal"),
+    ]
+    run(home, "case", "reopen", case, "--note", "too soon")
+    assert listed(ledger, "status") == [("reopened",)]
+    assert "is acknowledged" in run(home, "case", "acknowledge", case).stdout
+
+
+def test_an_erasure_warns_of_the_notes_that_it_erases(ledger, home):
+    layla = pseudonym(home.key("pseudonym"), "person", "alpha", "layla")
+    overlaps(ledger, 64, of=labels(scope="user", person=layla))
+    case = only_id(ledger)
+    run(home, "case", "acknowledge", case)
+    run(home, "case", "resolve", case, "--note", "Spoke to her")
+    erase = ("erase", "--entity", "alpha", "--person", "layla", "--reason", "asked", "--wait", 0)
+    warning = f"It also erases notes on cases that concern them: 1 ({case})."
+    assert answer(home, *erase, "--dry-run")["warnings"] == [warning]
+    assert warning in run(home, *erase).stderr
+    assert [row["note"] for row in answer(home, "case", "show", case)["acts"]] == ["Erased.", None]
 
 
 def test_a_limited_viewer_sees_the_same_case_without_the_other_partys_people_or_the_actions(ledger, home):

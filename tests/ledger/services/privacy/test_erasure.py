@@ -23,8 +23,9 @@ from ledger.reports.compliance.erasures import erasures, receipt
 from ledger.reports.compliance.extract import extract
 from ledger.services.controls import watcher
 from ledger.services.controls.publisher import publish_controls
+from ledger.services.controls.subjects import PersonLookedUp
 from ledger.services.privacy import erasure, holds
-from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested, PersonLookedUp
+from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested
 from ledger.services.privacy.lookups import look_up_handles
 from ledger.store import tables, vault
 from ledger.store.database import Database
@@ -266,7 +267,7 @@ def test_a_mistaken_erasure_is_refused_or_says_that_nobody_was_found(ledger, hom
     run(home, *ERASE, "--reason", " ", status=2)
     run(home, "erase", "--resume", 99, status=2)
     assert active_controls(ledger).purges == ()
-    assert "held no link" in answer(home, *ERASE, "--person", "Anna@x")["notes"][0]
+    assert "nothing was erased" in answer(home, *ERASE, "--person", "zoe@x")["notes"][0]
     assert len(handles(ledger)) == 1
 
 

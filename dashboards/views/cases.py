@@ -154,7 +154,7 @@ def _draw_form(context: PageContext, case: Case) -> None:
             st.form(f"case-{recorded}", border=False, enter_to_submit=False),
             st.container(horizontal=True, vertical_alignment="bottom"),
         ):
-            author = ask_author()
+            author = ask_author(context.principal)
             assignee = st.text_input("Assign to", width=200) if action == "assign" else ""
             until = st.date_input("Last day (UTC)", None, format="YYYY-MM-DD") if action == "accept" else None
             note = st.text_input("Note", key=f"case-note-{recorded}")

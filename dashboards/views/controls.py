@@ -98,7 +98,7 @@ def _draw_form(context: PageContext, report: Report, operable: Viewer) -> None:
     if action in ("pause", "flush") and limit is None:
         everything = st.checkbox("Everything, on every engine", key=_FORM.key(f"all-{action}"))
     with st.container(horizontal=True, vertical_alignment="bottom", key="controls-reason"):
-        author, reason = ask_author(), st.text_input("Reason", key=_FORM.key("reason"))
+        author, reason = ask_author(context.principal), st.text_input("Reason", key=_FORM.key("reason"))
         pending = PendingControl(action, selection, everything, switch, author, reason)
         review = partial(_review, context, pending, switches)
         _FORM.submit("Review", review)

@@ -126,7 +126,7 @@ def _draw_form(context: PageContext, held: Report) -> None:
             person = typed("Person id or handle")
             document = None if action == "extract" else typed("Or document id or handle")
     with st.container(horizontal=True, vertical_alignment="bottom", key="erasure-reason"):
-        author = ask_author()
+        author = ask_author(context.principal)
         reason = "" if action == "extract" else st.text_input("Reason", key=_FORM.key("reason"))
         submit = partial(
             _submit, context, PrivacyRequest(action, entity, person, document, hold, author, reason)

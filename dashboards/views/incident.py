@@ -106,7 +106,7 @@ def _draw_form(context: PageContext) -> None:
                 entity = st.selectbox("Whose", entities, None, entities.__getitem__)
             outside_id = st.text_input(f"{kind.capitalize()} id or handle", autocomplete="off")
             if kind == "person":
-                author = ask_author()
+                author = ask_author(context.principal)
             submitted = st.form_submit_button("Find", type="primary")
         if submitted:
             _forget_subject()

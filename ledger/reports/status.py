@@ -71,7 +71,8 @@ def engines_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
     report = contracts(reader, filters)
     states = Counter(replica.state for replica in report.coverage.replicas)
     silent, drifted = states["silent"] + states["never_heard"], report.value("drifted_replicas")
-    switches = controls(reader).value("switches_off")
+    switches = controls(reader).table("switches").rows
+    unmatched = sum(row["matched"] is False for row in switches)
     level: StatusLevel
     if silent:
         level, cause, answer = "bad", "silent", f"{_pluralize(silent, 'replica')} silent"
@@ -79,6 +80,8 @@ def engines_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
         level, cause, answer = "warning", "drifted", f"{_pluralize(drifted, 'replica')} drifted"
     elif switches:
         level, cause, answer = "warning", "paused", "Reuse is paused"
+        if unmatched == len(switches):
+            answer = "A switch matches nothing yet"
     elif not states["running"]:
         level, cause, answer = "info", "stopped", "None is running"
     else:
@@ -87,7 +90,8 @@ def engines_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
         f"Replicas running: {states['running']:,} of {states.total():,}",
         f"Stopped: {states['stopped']:,}, silent: {silent:,}",
         f"Drifted from their contract: {drifted:,}",
-        f"Active kill switches: {switches:,}",
+        f"Active kill switches: {len(switches):,}"
+        + (f" ({unmatched:,} matching nothing yet)" if unmatched else ""),
     ]
     return _status(
         "Are the engines well?",

@@ -27,8 +27,8 @@ class TargetReview(NamedTuple):
     warnings: list[str]
 
     def lines(self, format_time: Callable[[int], str]) -> Iterator[str]:
-        if self.traffic and self.traffic.last_seen_ms is not None:
-            requests, tokens, last_seen_ms = self.traffic
+        requests, tokens, last_seen_ms = self.traffic or (0, 0, None)
+        if last_seen_ms is not None:
             yield f"Requests: {requests:,}. Tokens: {tokens:,}. Last seen: {format_time(last_seen_ms)}."
         if self.holds is not None:
             yield f"Legal holds: {', '.join(map(str, self.holds)) or 'none'}."

@@ -210,10 +210,12 @@ def flush(
     home: HomeOption = None,
 ) -> None:
     """Empty the whole cache of one engine, or of every engine."""
-    from ledger.services.controls.purges import flush_cache
+    from ledger.services.controls.purges import check_flush, flush_cache
 
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
+        if engine is not None:
+            print_warnings(ledger, check_flush(ledger, principal, engine, everything=everything, exact=exact))
         result = flush_cache(ledger, principal, engine, reason, everything=everything, exact=exact)
         warn_if_unpublished(result.publish_error)
         print_control(ledger, principal, result.entry, wait, as_json)

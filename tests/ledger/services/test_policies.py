@@ -15,8 +15,7 @@ EDITED = POLICY.replace("Gamma", "Gamma AG")
 
 @pytest.fixture
 def ledger(ledger):
-    ledger.clock = FakeClock()
-    ledger.clock.advance((T0 + DAY_MS - ledger.clock.now_ms()) / 1000)
+    ledger.clock = FakeClock(T0 + DAY_MS)
     assert apply_policy(ledger, ANA, POLICY, "p").warning is None
     send(ledger, [start(), hit("r1")])
     ledger.clock.advance(DAY_MS / 1000)
@@ -30,8 +29,8 @@ def marks(ledger):
 def test_an_edited_draft_that_keeps_its_date_warns_and_shows_both_dates(ledger, home, tmp_path):
     (draft := tmp_path / "draft.toml").write_text(EDITED)
     printed = run(home, "policy", "apply", draft)
-    assert "holds from 2026-01-01T00:00:00Z" in printed.stdout and "It was applied at" in printed.stdout
-    assert "is backdated" in printed.stderr and "2026-01-01T00:00:00Z, as in version 1" in printed.stderr
+    assert "holds from 2026-01-01T00:00:00.000Z" in printed.stdout and "It was applied at" in printed.stdout
+    assert "is backdated" in printed.stderr and "2026-01-01T00:00:00.000Z, as in version 1" in printed.stderr
     again = run(home, "policy", "apply", draft)
     assert "nothing was recorded" in again.stdout and not again.stderr
 
@@ -42,7 +41,7 @@ def test_a_backdated_version_is_marked_when_it_was_applied_and_a_later_one_on_it
     for days in (9, 5):  # The second replaces the first before that takes effect.
         later = EDITED.replace("2026-01-01", format_instant(now + days * DAY_MS))
         assert apply_policy(ledger, ANA, later, "p").warning is None
-    backdated = "Version 2, backdated to 2026-01-01T00:00:00Z"
+    backdated = "Version 2, backdated to 2026-01-01T00:00:00.000Z"
     assert marks(ledger) == [(now, backdated), (now + 5 * DAY_MS, "Version 4")]
 
 

@@ -8,6 +8,7 @@ from cacheledger.core.keys import pseudonym
 from cacheledger_app.cli.commands import privacy
 from ledger.access import EVERYONE, RIGHTS, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
+from ledger.reports.catalogue.runner import run_report
 from ledger.services.controls.purges import check_purge
 from ledger.services.controls.resolver import NearMiss
 from ledger.services.controls.subjects import PersonLookedUp
@@ -78,7 +79,7 @@ def test_a_hold_that_matches_nothing_says_so_and_guards_the_person_it_may_be_mea
     assert answer(home, *ERASE, "--person", "user-3", "--exact")["step"] == "Receipt issued"
 
 
-def test_a_script_acts_ahead_of_traffic_and_the_lists_change_when_it_comes(home, replica):
+def test_a_script_acts_ahead_of_traffic_and_the_lists_change_when_it_comes(ledger, home, replica):
     switch = answer(home, "switch", "off", *MARSA, "--person", "user-4", *WHY)
     assert switch["status"] == "Pending, nothing matches yet"
     assert answer(home, *HOLD, "--person", "user-4")["matched"] is False
@@ -87,6 +88,9 @@ def test_a_script_acts_ahead_of_traffic_and_the_lists_change_when_it_comes(home,
     assert (waited["done"], waited["matched"], waited["status"]) == (True, False, "Nothing matches yet")
     assert [row["status"] for row in waited["replicas"]] == ["Nothing matches yet"]
     assert answer(home, "controls")["switches"][0]["status"] == "Nothing matches yet"
+    assert (
+        "Active kill switches: 1 (1 matching nothing yet)" in run_report(ledger, ANA, "engines-status").notes
+    )
     replica.say(request(home, 4, "user-4"))
     assert answer(home, "controls")["switches"][0]["status"] == "Acknowledged"
     assert answer(home, "report", "holds")["holds"][0]["status"] == "In force"
@@ -122,7 +126,7 @@ def test_a_near_miss_of_any_name_changes_nothing(ledger, home):
 
 
 def test_a_handle_from_lineage_purges_that_document(ledger, home):
-    handle = answer(home, "lineage", "r1")["segments"][0]["document"]
+    handle = answer(home, "lineage", "r1")["receipt"][0]["document"]
     purge = answer(home, "purge", *MARSA, "--document", handle, *WHY)
     assert purge["matched"] and purge["target"].endswith(handle)
     [sent] = active_controls(ledger).purges
@@ -200,7 +204,7 @@ def test_a_limited_operator_may_use_their_own_name_and_learns_of_no_other(ledger
 
 def test_a_dry_run_shows_what_would_be_touched_and_is_a_recorded_look_up(ledger, home):
     hold = answer(home, *HOLD, "--person", "user-3")["hold"]
-    expected = {"requests": 2, "tokens": 200, "last_seen": "2026-03-10T12:00:05Z", "holds": [hold]}
+    expected = {"requests": 2, "tokens": 200, "last_seen": "2026-03-10T12:00:05.000Z", "holds": [hold]}
     for command in (ERASE, HOLD, ("purge", *MARSA, *WHY)):
         assert answer(home, *command, "--person", "user-3", "--dry-run") == expected | {"warnings": []}
     printed = run(home, "switch", "off", *MARSA, "--type", "document", "--dry-run").stdout

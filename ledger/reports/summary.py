@@ -44,7 +44,7 @@ _UNDECIDED = Column(
 )
 
 
-def summary_report(reader: LedgerReader, principal: Principal, filters: Filters) -> Report:
+def summary(reader: LedgerReader, principal: Principal, filters: Filters = NO_FILTERS) -> Report:
     """Exposure and cost are each shown only if their right is held for every entity that is counted."""
     counted = filters.entities or reader.viewer.entities
 
@@ -54,19 +54,13 @@ def summary_report(reader: LedgerReader, principal: Principal, filters: Filters)
             return viewer is not None
         return counted is not None and viewer.entities.issuperset(counted)
 
-    return summary(reader, filters, exposure=is_held("compliance"), cost=is_held("finance"))
-
-
-def summary(
-    reader: LedgerReader, filters: Filters = NO_FILTERS, *, exposure: bool = True, cost: bool = True
-) -> Report:
     traffic = traffic_totals(reader, filters)
     figures, notes = list(traffic.figures), []
-    if exposure:
+    if is_held("compliance"):
         figures += _exposure_figures(reader, filters)
     else:
         notes.append("Out-of-scope tokens need the compliance right for all of these entities.")
-    if cost:
+    if is_held("finance"):
         figures += _cost_figures(reader, filters)
     else:
         notes.append("Cost needs the finance right for all of these entities.")

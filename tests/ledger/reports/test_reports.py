@@ -18,8 +18,9 @@ from ledger.reports.engineering.lineage import lineage
 from ledger.reports.engineering.resident import resident
 from ledger.reports.export import to_csv, to_json
 from ledger.reports.model import Page
-from ledger.reports.summary import summary
+from ledger.reports.summary import summary as summary_for
 from ledger.store import logs
+from tests.support.controls import ANA
 from tests.support.events import POLICY, T0, eviction, exposure, hit, labels, send, start, store
 
 STOP = EngineStop(T0 + 5000)
@@ -30,6 +31,10 @@ def ledger(tmp_path):
     with Ledger(Home(tmp_path)) as opened:
         opened.apply_policy(POLICY, "policy.toml", "test")
         yield opened
+
+
+def summary(reader, *filters):
+    return summary_for(reader, ANA, *filters)
 
 
 def ask(ledger, report, *arguments, only=None):

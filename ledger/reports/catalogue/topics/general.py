@@ -6,7 +6,7 @@ REPORTS = (
     ReportDefinition(
         "summary",
         "Requests, tokens, hit rate, out-of-scope tokens and cost.",
-        "ledger.reports.summary:summary_report",
+        "ledger.reports.summary:summary",
         ANY_READER,
         limited_by_rights=True,
     ),

@@ -6,7 +6,7 @@ from ledger.access import EVERYONE, Viewer
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.engineering import miss_causes
 from ledger.reports.engineering.misses import misses, request_misses_table
-from ledger.reports.summary import summary
+from ledger.reports.summary import traffic_totals
 from tests.support.enforcing import ALI, ANA, BEN, PUBLIC, ModelledEngine, part
 from tests.support.events import T0, eviction, hit, send, start
 
@@ -77,7 +77,7 @@ def test_an_empty_ledger_has_no_hit_rate(ledger):
 
 def test_the_demos_causes_and_timeline_sum_to_its_uncached_tokens(demo_ledger):
     with LedgerReader(demo_ledger, EVERYONE) as reader:
-        report, totals = misses(reader), summary(reader)
+        report, totals = misses(reader), traffic_totals(reader)
     uncached = totals.value("prompt_tokens") - totals.value("cached_tokens")
     assert sum(row["tokens"] for row in report.table("causes").rows) == uncached
     assert sum(row["uncached_tokens"] for row in report.table("timeline").rows) == uncached

@@ -5,6 +5,7 @@ from typing import Any
 
 from cacheledger.core.currencies import format_exact
 from cacheledger.core.money.rates import RatesLoaded
+from ledger.access import Principal, Right
 from ledger.analytics.costing.cost import compute_cost
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.tables import BILLED_HITS
@@ -43,10 +44,27 @@ _UNDECIDED = Column(
 )
 
 
-def summary(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+def summary(reader: LedgerReader, principal: Principal, filters: Filters = NO_FILTERS) -> Report:
+    """Exposure and cost are each shown only if their right is held for every entity that is counted."""
+    counted = filters.entities or reader.viewer.entities
+
+    def is_held(right: Right) -> bool:
+        viewer = principal.with_any(right)
+        if viewer is None or viewer.entities is None:
+            return viewer is not None
+        return counted is not None and viewer.entities.issuperset(counted)
+
     traffic = traffic_totals(reader, filters)
-    figures = [*traffic.figures, *_exposure_figures(reader, filters), *_cost_figures(reader, filters)]
-    return Report("Summary", traffic.coverage, figures, traffic.tables)
+    figures, notes = list(traffic.figures), []
+    if is_held("compliance"):
+        figures += _exposure_figures(reader, filters)
+    else:
+        notes.append("Out-of-scope tokens need the compliance right for all of these entities.")
+    if is_held("finance"):
+        figures += _cost_figures(reader, filters)
+    else:
+        notes.append("Cost needs the finance right for all of these entities.")
+    return Report("Summary", traffic.coverage, figures, traffic.tables, notes)
 
 
 def exposure_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:

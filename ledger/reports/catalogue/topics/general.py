@@ -8,6 +8,7 @@ REPORTS = (
         "Requests, tokens, hit rate, out-of-scope tokens and cost.",
         "ledger.reports.summary:summary",
         ANY_READER,
+        limited_by_rights=True,
     ),
     ReportDefinition(
         "coverage",

@@ -45,7 +45,7 @@ WITH listed AS (
         FROM listed GROUP BY ALL
     ) USING (log, entry)
 )
-SELECT *, type AS segment_type, 0 AS output, (segment = 0)::INT AS counted,
+SELECT *, type AS segment_type, 0 AS output, (segment = 0)::INT * counts AS counted,
     sum(tokens) OVER (PARTITION BY log, entry ORDER BY segment ROWS UNBOUNDED PRECEDING)::BIGINT AS high,
     high - tokens AS low
 FROM requests JOIN listed USING (log, entry)

@@ -58,12 +58,13 @@ def place_hold(
 
     Each call places a new hold, so that lifting one matter's hold leaves those of other matters in force.
     """
-    target = check_hold(ledger, principal, entity, person=person, document=document, exact=exact).target
+    resolved = check_hold(ledger, principal, entity, person=person, document=document, exact=exact)
+    with LedgerReader(ledger, EVERYONE, wait=False) as reader:  # First, so that no error follows the record.
+        linked = all(each.handles for each in resolved.subjects)
+        known = linked and TargetMatcher(reader, [resolved.logged]).matches(resolved.logged)
     with admin_transaction(ledger, principal) as transaction:
-        action = HoldPlaced(aim=to_logged_target(transaction.connection, target))
-        hold = record_with_reason(transaction, action, reason)
-    with LedgerReader(ledger, EVERYONE, wait=False) as reader:
-        return PlaceHoldResult(hold, TargetMatcher(reader, [action.aim]).matches(action.aim))
+        action = HoldPlaced(aim=to_logged_target(transaction.connection, resolved.target))
+        return PlaceHoldResult(record_with_reason(transaction, action, reason), known)
 
 
 def lift_hold(ledger: Ledger, principal: Principal, hold: int, reason: str) -> int:

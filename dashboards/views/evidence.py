@@ -1,4 +1,4 @@
-"""The Evidence pack page: one entity's pack, to download and hand to an auditor."""
+"""The Evidence pack page: what one entity's pack discloses, and the pack to hand to an auditor."""
 
 import io
 import re
@@ -10,6 +10,7 @@ from dashboards.components import markup, url
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.services.evidence.packs import write_pack
 
@@ -30,6 +31,9 @@ def draw(context: PageContext) -> None:
     report = context.report("pack-summary", filters=filters, entity=entity)
     draw_coverage(report.coverage)
     draw_figures(context, report.figures, {"entries": url.link("audit", {"entity": entity})})
+    markup.remark("It holds this entity's entries with their proofs, the policy rules for it, and coverage.")
+    draw_table(context, report.table("disclosures"))
+    draw_notes(report)
 
     def make_pack() -> bytes:
         with io.BytesIO() as file:
@@ -52,17 +56,12 @@ def draw(context: PageContext) -> None:
             on_click="ignore",
             type="primary",
         )
-    markup.remark(
-        "It holds this entity's entries with their proofs, the policy rules that apply to it, and coverage. "
-        "For the other party to an exposure, it shows only the entity and opaque handles."
-    )
     markup.heading("What the auditor runs")
     markup.remark("It needs no database. Send them the key separately from the pack.")
     keys = ledger.verifiers()
     st.code(f"cacheledger verify {name} --key {keys[-1] if keys else 'KEY'}", "sh", wrap_lines=True)
     markup.heading("What a pack cannot prove")
     markup.show(tag("ul", tag("li", COMPLETENESS_LIMIT), tag("li", REPORTING_LIMIT)))
-    draw_notes(report)
 
 
 VIEW = View("evidence", "Evidence pack", "Compliance", draw, order=85, reports=("pack-summary",))

@@ -49,6 +49,7 @@ ARGUMENTS = {
     "replay": ["{trace} --format mooncake"],
     "report audit": ["", "--entry 1"],
     "report extract": ["--entity brevanne --person user-21"],
+    "report pack-summary": ["--entity marsa"],
     "report receipt": ["{erasure}"],
     "revalidate": ["--entity brevanne --person user-21 --reason why"],
     "statement": ["2026-01", "2026-03"],

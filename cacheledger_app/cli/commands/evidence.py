@@ -38,16 +38,35 @@ def pack(
 ) -> None:
     """Write an evidence pack: one entity's entries, policies, proofs and coverage.
 
+    It first prints what the pack discloses about other entities. To see that and write nothing, run
+    `cacheledger report pack-summary`.
+
     An auditor checks it with `cacheledger verify`, which needs no ledger. It can be checked against every
     deposited checkpoint, each log's newest 1,000, and those that you name here with --checkpoint.
     """
+    from cacheledger_app.cli.output import print_report
     from cacheledger_app.cli.progress import progress_bar
+    from cacheledger_app.cli.reporting import open_reader
+    from ledger.analytics.reader import Filters
     from ledger.reports.catalogue.arguments import parse_period
+    from ledger.reports.catalogue.runner import run_report
+    from ledger.reports.export import to_json
     from ledger.services.evidence.pack_verification import read_external_checkpoints
     from ledger.services.evidence.packs import save_pack
 
     period = parse_period(start, end, month, zone)
     external = read_external_checkpoints(checkpoints or ())
+    with open_reader(home) as reader:
+        summary = run_report(
+            reader,
+            SYSTEM,
+            "pack-summary",
+            filters=Filters(period),
+            entity=entity,
+            whole_policies=whole_policies,
+        )
+    if not as_json:
+        print_report(summary, zone=zone)
     with open_ledger(home) as ledger:
         contents = save_pack(
             ledger,
@@ -61,9 +80,10 @@ def pack(
         )
     entries = sum(contents.entries.values())
     if as_json:
-        print_json({"file": str(out), "entries": entries, "policies": contents.policies})
+        disclosed = {key: to_json(summary)[key] for key in ("disclosures", "notes")}
+        print_json({"file": str(out), "entries": entries, "policies": contents.policies, **disclosed})
     else:
-        typer.echo(f"Wrote {entries:,} entries to {out}. Send the auditor `cacheledger key` separately.")
+        typer.echo(f"\nWrote {entries:,} entries to {out}. Send the auditor `cacheledger key` separately.")
 
 
 def deposit(

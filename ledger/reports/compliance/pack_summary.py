@@ -1,22 +1,125 @@
-"""What an entity's evidence pack would hold, counted from the projections without making the pack."""
+"""What an entity's evidence pack would hold and disclose, counted without making the pack."""
+
+from typing import Any, NamedTuple
 
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.model import Figure, Report
+from ledger.reports.compliance.pack_disclosures import (
+    EntryDisclosure,
+    PolicyDisclosure,
+    entries_by_policy,
+    entry_disclosures,
+    policy_disclosures,
+)
+from ledger.reports.model import Column, Figure, Report, Table
 
 
-def pack_summary(reader: LedgerReader, filters: Filters, entity: str) -> Report:
-    """The count follows the rule in `cacheledger.core.packs.disclosure`."""
-    reader.viewer.check(entity)
+class _Wording(NamedTuple):
+    label: str
+    explanation: str
+
+
+_DISCLOSURES: dict[EntryDisclosure | PolicyDisclosure, _Wording] = {
+    "recipient": _Wording(
+        "Was served this entity's state",
+        "its id and jurisdiction, the handles of its request and user, the time, engine and tokens, the "
+        "scope that it shared with the writer, and the verdict with the ids of the permissions relied on.",
+    ),
+    "writer": _Wording(
+        "Computed the state",
+        "its id, the handles of its request and user, and when, where and how much it computed. "
+        "An eviction has the handles without the id.",
+    ),
+    "owner": _Wording(
+        "Owns a segment that was used",
+        "its id, the segment's type, scope, sensitivity, lifetime and size, and the handles of the document "
+        "and of the people it is about. An exposure adds the owner's jurisdiction, and a hit adds the "
+        "segment's fingerprint, which is encrypted unless the segment is public.",
+    ),
+    "decision": _Wording(
+        "Owns a segment that was not cached",
+        "its id, the segment's sensitivity and size, and why it was kept from the cache, such as a kill "
+        "switch or a credential in it. A residency finding or transfer adds the owner's jurisdiction.",
+    ),
+    "displaced_by": _Wording(
+        "Displaced this entity's state",
+        "its id, and each time that one of its requests needed room on an engine, to the millisecond. "
+        "Together these show when and where it was busy.",
+    ),
+    "jurisdiction": _Wording("Is in the policy extract", "its id and jurisdiction."),
+    "sharing": _Wording(
+        "Has a sharing permission",
+        "each permission between it and this entity, with its sensitivities, dates and legal basis.",
+    ),
+    "policy_text": _Wording(
+        "Is mentioned in the policy's wording",
+        "its id or name occurs in the extract's text, such as an engine's name or a permission's basis.",
+    ),
+    "whole_policy": _Wording(
+        "Is in a whole policy",
+        "all that the policy says of it, such as its name, projects, permissions and gateway teams, with "
+        "the file's comments and who applied it.",
+    ),
+}
+_COLUMNS = (
+    Column("entity", "Other entity", definition="Not known: the ledger cannot tell whose the handles are."),
+    Column("kind", "Kind", detail=True),
+    Column("disclosure", "The pack shows that it"),
+    Column("entries", "Entries", "count", "The pack's entries that show this. A policy is not counted."),
+    Column("requests", "Requests", "count", "Its requests whose handles are in those entries."),
+    Column("people", "People", "count", "Its users and data subjects whose handles are in those entries."),
+    Column("documents", "Documents", "count", "Its documents whose handles are in those entries."),
+    Column("first_at", "First", "time"),
+    Column("last_at", "Last", "time"),
+)
+_NO_ENTRIES = dict.fromkeys(("entries", "requests", "people", "documents"), 0) | dict.fromkeys(
+    ("first_at", "last_at")
+)
+_EVERY_PACK = (
+    "A handle is not a name, but the same person or document has the same handle in every entry and pack. "
+    "No pack holds a prompt's text, or the vault that links handles to ids.",
+    "Every pack also shows how busy the whole group was, and when: each log's size, and the positions and "
+    "sequence numbers of its own entries. Its coverage can name any engine that had a gap or an outage.",
+    "A policy extract lists all of the group's jurisdictions, engines and providers, and the transfer "
+    "permissions from this entity's jurisdiction or that its entries rely on.",
+    "Events of the period that arrive before the pack is made are added to it.",
+)
+
+
+def pack_summary(reader: LedgerReader, filters: Filters, entity: str, whole_policies: bool = False) -> Report:
+    reader.viewer.check(None if whole_policies else entity)
     filters = Filters(filters.period, (entity,))
-    sources = (
-        f"hits WHERE {filters.where('entity')}",
-        f"decisions WHERE {filters.where('entity')}",
-        f"stores WHERE {filters.where('owner')}",
-        f"evictions WHERE {filters.where('owner')}",
-        f"reuses WHERE {filters.where('consumer', 'if(exposure, owner, NULL)')}",
+    entries = entries_by_policy(reader, filters, entity)
+    rows: list[dict[str, Any]] = entry_disclosures(reader, filters, entity)
+    rows += (
+        {"entity": other, "kind": kind, **_NO_ENTRIES}
+        for other, kind in policy_disclosures(reader, filters, entity, set(entries), whole_policies)
     )
-    entries = sum(reader.row(f"SELECT count(*) AS n FROM {each}", filters)["n"] for each in sources)
-    definition = "The entity's requests and reuses, and the stores, exposures and evictions of its data."
-    figure = Figure("entries", "Events in the pack", entries, "count", definition)
-    return Report("Evidence pack", coverage(reader, filters), [figure])
+    rows = [row | {"disclosure": _DISCLOSURES[row["kind"]].label} for row in rows]
+    rows.sort(key=lambda row: (row["entity"] is None, row["entity"], [*_DISCLOSURES].index(row["kind"])))
+    figures = [
+        Figure(
+            "entries",
+            "Events in the pack",
+            sum(entries.values()),
+            "count",
+            "The entity's requests and reuses, and the stores, exposures and evictions of its data.",
+        ),
+        Figure(
+            "other_entities",
+            "Other entities named",
+            len({row["entity"] for row in rows} - {None}),
+            "count",
+            "The other entities that the pack's entries or policies name.",
+        ),
+    ]
+    table = Table(
+        "disclosures",
+        "What it discloses about other entities",
+        _COLUMNS,
+        rows,
+        "No entry or policy extract in this pack names another entity or its people.",
+    )
+    kinds = {row["kind"] for row in rows}
+    notes = [f"{each.label}: {each.explanation}" for kind, each in _DISCLOSURES.items() if kind in kinds]
+    return Report("Evidence pack", coverage(reader, filters), figures, [table], [*notes, *_EVERY_PACK])

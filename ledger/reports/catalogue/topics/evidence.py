@@ -28,11 +28,13 @@ REPORTS = (
     ),
     ReportDefinition(
         "pack-summary",
-        "How many events an entity's evidence pack would hold.",
+        "What an entity's evidence pack would hold, and what it would disclose about other entities.",
         "ledger.reports.compliance.pack_summary:pack_summary",
         ("compliance",),
-        (ReportParameter("entity", "The entity whose pack it is.", required=True, names_entity=True),),
+        (
+            ReportParameter("entity", "The entity whose pack it is.", required=True, names_entity=True),
+            ReportParameter("whole_policies", "As for `pack --whole-policies`.", bool, default=False),
+        ),
         entity_filter=None,
-        in_report_group=False,
     ),
 )

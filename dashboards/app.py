@@ -10,7 +10,9 @@ from dashboards.components import markup, url
 
 
 def _draw(view: views.View) -> None:
-    if viewer := view.viewer_for(principal):
+    if principal is None:
+        page_frame.draw_unchecked_sign_in(view)
+    elif viewer := view.viewer_for(principal):
         page_frame.draw_page(view, principal, viewer)
     else:
         screens.draw_access_denied(principal)
@@ -25,7 +27,10 @@ pages = {
 }
 # Streamlit's own menu would drop the filters from the URL.
 chosen = st.navigation(list(pages.values()), position="hidden")
-if principal.rights:
+if principal is None:
+    with st.sidebar:
+        screens.draw_sign_out()
+elif principal.rights:
     with st.sidebar.container(gap=None):
         st.html('<p class="cl-brand">cacheledger</p>')
         for group, members in groups.items():

@@ -8,6 +8,7 @@ import streamlit as st
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards import served_ledger, views
+from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.page_context import PageContext
 from dashboards.views import View
@@ -20,6 +21,7 @@ MAX_PAGE_AGE_S = 30
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
 _SCRIPT = f"<script>{Path(__file__).with_name('page.js').read_text(encoding='utf-8')}</script>"
+_UNAVAILABLE = "The ledger cannot be read just now. This page keeps trying."
 _EMPTY_LEDGER_HELP = """
 This ledger holds no events yet. They show here within seconds of arriving.
 
@@ -39,9 +41,7 @@ cacheledger replay TRACE --format mooncake
 
 
 def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
-    st.set_page_config(page_title=f"{view.title} · cacheledger")
-    st.html(_STYLE)
-    st.title(view.title, anchor=False)
+    _draw_title(view)
     url.apply_widget_changes(view.path)
     shown = None
     with st.container():
@@ -59,11 +59,28 @@ def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
             markup.notice("bad", markup.sentence(str(error)))
         except Unavailable as error:
             shown = None
-            markup.notice("bad", "The ledger cannot be read just now. This page keeps trying.", [str(error)])
+            markup.notice("bad", _UNAVAILABLE, [str(error)])
+    _finish_draw(view, principal, shown)
+
+
+def draw_unchecked_sign_in(view: View) -> None:
+    """Stands in for the page while the database cannot say whether this user has signed out."""
+    _draw_title(view)
+    markup.notice("bad", _UNAVAILABLE, ["Nothing is shown until your sign-in can be checked."])
+    _finish_draw(view, None, None)
+
+
+def _draw_title(view: View) -> None:
+    st.set_page_config(page_title=f"{view.title} · cacheledger")
+    st.html(_STYLE)
+    st.title(view.title, anchor=False)
+
+
+def _finish_draw(view: View, principal: Principal | None, shown: dict[str, int] | None) -> None:
     st.html(markup.tag("div", css="cl-unseen") + _SCRIPT, unsafe_allow_javascript=True)
     drawn_at = time.monotonic()
     st.html(markup.tag("div", css="cl-drawn", data_page=view.path, data_at=str(drawn_at)))
-    _redraw_on_change(shown, drawn_at)
+    _redraw_on_change(principal, shown, drawn_at)
 
 
 def _forbidden_paths(principal: Principal) -> set[str]:
@@ -76,8 +93,11 @@ def _forbidden_paths(principal: Principal) -> set[str]:
 
 
 @st.fragment(run_every=POLL_INTERVAL_S)
-def _redraw_on_change(shown: dict[str, int] | None, drawn_at: float) -> None:
-    """Redraws the page if a log has grown. `shown` has the sizes drawn, or is None after a failed read."""
+def _redraw_on_change(principal: Principal | None, shown: dict[str, int] | None, drawn_at: float) -> None:
+    """Redraws the page if a log has grown, or if the user's rights have changed or ended.
+
+    `shown` has the sizes drawn, or is None after a failed read.
+    """
     age_s = time.monotonic() - drawn_at
     if age_s < POLL_INTERVAL_S / 2:
         return
@@ -86,5 +106,5 @@ def _redraw_on_change(shown: dict[str, int] | None, drawn_at: float) -> None:
         sizes = served_ledger.ledger().sizes()
     except (Unavailable, BadInput):
         sizes = None
-    if sizes != shown or age_s > MAX_PAGE_AGE_S:
+    if sizes != shown or age_s > MAX_PAGE_AGE_S or session.principal_if_known() != principal:
         st.rerun()

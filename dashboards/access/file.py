@@ -15,6 +15,7 @@ from cacheledger.core.toml import lowercase_keys, parse_toml
 from cacheledger.files import read_text
 from ledger.access import EVERYONE, RIGHTS, Principal, Right, Viewer
 from ledger.services.alerts.destinations import LOOPBACK
+from ledger.services.sign_ins import MAX_SESSION_HOURS
 
 _DISCOVERY_PATH = "/.well-known/openid-configuration"
 _MIN_COOKIE_SECRET_LENGTH = 32
@@ -31,7 +32,7 @@ class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     scopes: tuple[_Name, ...] = ("email", "profile")
     identity_claim: _Name = "email"
     groups_claim: _Name = "groups"
-    session_hours: Annotated[float, msgspec.Meta(gt=0, le=720)] = 12
+    session_hours: Annotated[float, msgspec.Meta(gt=0, le=MAX_SESSION_HOURS)] = 12
 
     def __repr__(self) -> str:
         return f"Login({self.issuer})"

@@ -8,6 +8,7 @@ from pathlib import Path
 from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.errors import BadInput
 from cacheledger.files import read_bytes
+from dashboards.access import sign_ins
 from dashboards.access.file import AccessFile, LoginSettings, read_access
 from ledger.access import Principal, administrator
 
@@ -25,7 +26,13 @@ def configure(path: Path | None, login: LoginSettings | None) -> None:
 
 
 def principal_of(claims: Mapping[str, object], clock: Clock = SYSTEM_CLOCK) -> Principal | None:
-    """None if the user has not signed in. While the file is invalid or missing, nobody has any right."""
+    """None if the user has not signed in, or has signed out. Raises Unavailable if that cannot be told."""
+    granted = granted_to(claims, clock)
+    return granted if _chosen is None or (granted and sign_ins.is_active(claims)) else None
+
+
+def granted_to(claims: Mapping[str, object], clock: Clock = SYSTEM_CLOCK) -> Principal | None:
+    """What the file grants, even after a sign-out. While it is invalid or missing, nobody has any right."""
     if _chosen is None:
         return NO_LOGIN
     path, login = _chosen

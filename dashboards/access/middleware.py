@@ -2,27 +2,41 @@
 
 Streamlit gives a download to anyone who has its URL. The middleware records each download URL that is
 sent over a user's WebSocket. It serves the file to that user alone, and only while they have the same rights
-as when the file was made.
+as when the file was made. It also records each sign-in and sign-out, for which Streamlit only sets a cookie.
 """
 
 import json
+import logging
 import re
 from collections import OrderedDict
+from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, cookie_parser
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
 from streamlit.web.server.starlette.starlette_websocket import _get_signed_cookie_with_chunks
 
-from dashboards.access import live_grants
+from cacheledger.core.errors import Unavailable
+from dashboards.access import live_grants, sign_ins
 from dashboards.access.file import LoginSettings
 from ledger.access import Principal
 
+logger = logging.getLogger(__name__)
+
 _MEDIA_PATH = "/media/"
+_UPLOAD_PATH = "/_stcore/upload_file"
+_SIGN_IN_PATH = "/oauth2callback"
+_SIGN_OUT_PATH = "/auth/logout"
+_OUTAGE_MESSAGES = {
+    _SIGN_IN_PATH: "You are not signed in, because the ledger cannot be written just now. Try again later.",
+    _SIGN_OUT_PATH: "You are still signed in, because the ledger cannot be written. Reload to try again.",
+}
 _MAX_DOWNLOADS = 10_000
 _LINK_COOKIE = "cacheledger_link"
 _PAGE_LINK = re.compile(r"/[a-z-]*(\?[!-~]{0,1000})?")
@@ -41,7 +55,7 @@ class _DrawTracker:
         """The buttons of one draw keep working until the next full draw has finished."""
         kind = sent.WhichOneof("type")
         if kind == "new_session" and not sent.metadata.run.fragment_ids:
-            self._started_for = live_grants.principal_of(self._claims)
+            self._started_for = live_grants.granted_to(self._claims)
             self.shown_to = self.shown_to or self._started_for
         elif kind == "script_finished" and sent.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY:
             self.shown_to = self._started_for
@@ -56,33 +70,49 @@ class AccessMiddleware:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
-        path, claims = scope["path"].removeprefix(self._login.base_path), self._claims(request)
+        path, claims = scope["path"].removeprefix(self._login.base_path), self._claims(request.cookies)
         draws = _DrawTracker(claims)
 
         async def send_and_observe(message: Message) -> None:
             if message["type"] == "http.response.start":
-                self._adjust_headers(MutableHeaders(scope=message), request, path, claims)
+                headers = MutableHeaders(scope=message)
+                if path == _SIGN_IN_PATH:  # If this fails, the browser never gets the cookie.
+                    await run_in_threadpool(sign_ins.start, self._claims(_cookies_set(headers)), claims)
+                await self._adjust_headers(headers, request, path, claims)
             elif content := message.get("bytes"):
                 draws.observe(sent := ForwardMsg.FromString(content))
                 self._record_download(sent, draws.shown_to)
             await send(message)
 
-        refused = scope["type"] == "http" and not self._allows(path, claims)
-        return await (PlainTextResponse("Not found", 404) if refused else self._app)(
-            scope, receive, send_and_observe
-        )
+        async def receive_permitted() -> Message:
+            """A download button makes its file with no draw, so no page would notice a sign-out."""
+            while True:
+                message = await receive()
+                if not _asks_for_file(message) or await _principal(claims):
+                    return message
 
-    def _claims(self, request: HTTPConnection) -> dict[str, object]:
-        cookie = _get_signed_cookie_with_chunks(request.cookies, USER_COOKIE_NAME)
+        if scope["type"] == "websocket":
+            return await self._app(scope, receive_permitted, send_and_observe)
+        try:
+            if path == _SIGN_OUT_PATH:
+                await run_in_threadpool(sign_ins.end, claims)
+            app = self._app if await self._allows(path, claims) else PlainTextResponse("Not found", 404)
+            await app(scope, receive, send_and_observe)
+        except Unavailable as error:
+            logger.error("a sign-in or sign-out could not be recorded: %s", error.__cause__)
+            await PlainTextResponse(_OUTAGE_MESSAGES[path], 503)(scope, receive, send)
+
+    def _claims(self, cookies: Mapping[str, str]) -> dict[str, object]:
+        cookie = _get_signed_cookie_with_chunks(dict(cookies), USER_COOKIE_NAME)
         claims: dict[str, object] = json.loads(cookie) if cookie else {}
         return claims if claims.get("origin") == self._login.origin else {}
 
-    def _allows(self, path: str, claims: dict[str, object]) -> bool:
+    async def _allows(self, path: str, claims: dict[str, object]) -> bool:
         if path.startswith(_MEDIA_PATH):
-            principal = live_grants.principal_of(claims)
+            principal = await _principal(claims)
             return principal is not None and self._downloads.get((path, principal.author)) == principal
-        if path.startswith("/_stcore/upload_file"):
-            return bool((principal := live_grants.principal_of(claims)) and principal.rights)
+        if path.startswith(_UPLOAD_PATH):
+            return bool((principal := await _principal(claims)) and principal.rights)
         return not path.startswith("/_stcore/metrics")
 
     def _record_download(self, sent: ForwardMsg, principal: Principal | None) -> None:
@@ -95,7 +125,7 @@ class AccessMiddleware:
             if len(self._downloads) > _MAX_DOWNLOADS:
                 self._downloads.popitem(last=False)
 
-    def _adjust_headers(
+    async def _adjust_headers(
         self, headers: MutableHeaders, request: HTTPConnection, path: str, claims: dict[str, object]
     ) -> None:
         headers["X-Frame-Options"] = "SAMEORIGIN"
@@ -104,12 +134,12 @@ class AccessMiddleware:
             headers["Cache-Control"] = "private, no-store"
         # Streamlit ends every sign-in on the first page, so a cookie keeps the page that was asked for.
         link = f"{path}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
-        if path == "/oauth2callback":
+        if path == _SIGN_IN_PATH:
             kept = unquote(request.cookies.get(_LINK_COOKIE, ""))
             if "location" in headers and _PAGE_LINK.fullmatch(kept):
                 headers["location"] = self._login.base_path + kept
             self._set_link_cookie(headers, "", 0)
-        elif _PAGE_LINK.fullmatch(link) and live_grants.principal_of(claims) is None:
+        elif _PAGE_LINK.fullmatch(link) and await _principal(claims) is None:
             self._set_link_cookie(headers, link, 600)
         if self._login.url.startswith("https:"):  # Streamlit cannot know that a proxy terminates TLS.
             headers.raw[:] = [
@@ -117,5 +147,25 @@ class AccessMiddleware:
             ]
 
     def _set_link_cookie(self, headers: MutableHeaders, link: str, seconds: int) -> None:
-        where = f"Path={self._login.base_path}/oauth2callback; HttpOnly; SameSite=Lax"
+        where = f"Path={self._login.base_path}{_SIGN_IN_PATH}; HttpOnly; SameSite=Lax"
         headers.append("set-cookie", f"{_LINK_COOKIE}={quote(link, safe='')}; Max-Age={seconds}; {where}")
+
+
+async def _principal(claims: dict[str, object]) -> Principal | None:
+    """None also if the sign-in cannot be checked. A slow database must not hold up the event loop."""
+    try:
+        return await run_in_threadpool(live_grants.principal_of, claims)
+    except Unavailable:
+        return None
+
+
+def _cookies_set(headers: MutableHeaders) -> dict[str, str]:
+    """The cookies that a response sets. Of two with one name, the later counts, as in a browser."""
+    return cookie_parser("; ".join(each.partition(";")[0] for each in headers.getlist("set-cookie")))
+
+
+def _asks_for_file(message: Message) -> bool:
+    try:
+        return BackMsg.FromString(message.get("bytes") or b"").HasField("backend_operation_request")
+    except Exception:  # Streamlit fails to parse it too, and closes the connection.
+        return False

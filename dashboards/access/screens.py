@@ -1,9 +1,11 @@
-"""The sign-in and no-access screens, and the sidebar's account box. None of them reads the ledger."""
+"""The sign-in and no-access screens, and the sidebar's account box. None shows the ledger's data."""
 
 from pathlib import Path
 
 import streamlit as st
 
+from cacheledger.core.errors import Unavailable
+from dashboards.access import sign_ins
 from dashboards.components import markup
 from dashboards.components.markup import tag
 from ledger.access import Principal
@@ -25,7 +27,7 @@ def draw_access_denied(principal: Principal) -> None:
     else:
         ask = "Ask whoever runs these dashboards to add you to the access file."
         markup.notice("info", f"You are signed in as {principal.author}, who has no access.", [ask])
-        _draw_sign_out()
+        draw_sign_out()
 
 
 def draw_account(principal: Principal) -> None:
@@ -41,9 +43,15 @@ def draw_account(principal: Principal) -> None:
         tag("p", line, css="cl-quiet", style="overflow-wrap: anywhere") for line in (principal.author, *held)
     )
     markup.show(tag("div", *lines, data_account=principal.author))
-    _draw_sign_out()
+    draw_sign_out()
 
 
-def _draw_sign_out() -> None:
+def draw_sign_out() -> None:
+    """Ends the sign-in here, since the browser may never follow Streamlit's redirect."""
     if st.button("Sign out"):
-        st.logout()
+        try:
+            sign_ins.end(st.user.to_dict())
+        except Unavailable:
+            markup.notice("bad", "You are still signed in.", ["Try again when the ledger is back."])
+        else:
+            st.logout()

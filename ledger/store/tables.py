@@ -99,6 +99,15 @@ outbox = Table(
     Column("outcome", Text),
 )
 
+# The dashboards' active sign-ins. `browser` is the digest of the first one that the same browser made.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("browser", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+)
+
 # The fold's state, and the admin log's index (`acts`), which a rebuild derives from the logs.
 boots = Table(
     "boots",

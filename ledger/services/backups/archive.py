@@ -1,4 +1,4 @@
-"""The backup file: a ZIP of every table's rows, the same from SQLite and PostgreSQL."""
+"""The backup file: a ZIP of the tables' rows, the same from SQLite and PostgreSQL."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +17,10 @@ from ledger.store.database import REVISION
 
 MAX_MEMBER_BYTES = 64 * 2**20
 _FORMAT = 1
+_SCHEMAS = ("0001", "0002")
+"""The revisions whose backups hold exactly `_TABLES`."""
+_TABLES = [table for table in tables.metadata.tables.values() if table is not tables.sign_ins]
+"""Sign-ins stay out, because a restore would bring back those that were ended since."""
 _MANIFEST = "manifest.json"
 _MEMBER_BYTES = 4 * 2**20
 _ROWS_PER_READ = {"bundles": 32, "set_aside": 32}
@@ -48,10 +52,7 @@ def write_archive(connection: Connection, path: Path, at: int) -> BackupManifest
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     try:
         with writing, ZipFile(file, "w") as archive:
-            members = {
-                name: _write_table(connection, table, archive)
-                for name, table in tables.metadata.tables.items()
-            }
+            members = {table.name: _write_table(connection, table, archive) for table in _TABLES}
             sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
             name = checkpoints.ledger_name(connection)
             manifest = BackupManifest(_FORMAT, REVISION, name, at, sizes, members, restored_at(connection))
@@ -68,14 +69,14 @@ class BackupArchive:
         self._path, self._archive = path, archive
         with _reporting_damage(path):
             self.manifest = msgspec.json.decode(self._read(_MANIFEST), type=BackupManifest)
-        if (self.manifest.format, self.manifest.schema) != (_FORMAT, REVISION):
+        if self.manifest.format != _FORMAT or self.manifest.schema not in _SCHEMAS:
             raise BadInput(f"{path} was written by a newer cacheledger")
 
     def load(self, connection: Connection) -> None:
         """Inserts every row into a database whose logs are empty."""
         for table in (tables.identity, tables.vault, tables.logs, tables.positions):
             connection.execute(delete(table))
-        for table in tables.metadata.tables.values():
+        for table in _TABLES:
             names = table.c.keys()
             for rows in self._rows(table):
                 connection.execute(insert(table), [dict(zip(names, row, strict=True)) for row in rows])

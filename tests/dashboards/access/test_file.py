@@ -77,13 +77,13 @@ def test_a_sign_in_lapses_long_before_streamlits_cookie(written):
 def test_nobody_has_access_while_the_file_is_broken_or_gone(written):
     clock = FakeClock(NOW_S * 1000)
     live_grants.configure(path := written(), read_access(path).login)
-    assert live_grants.principal_of(claims(), clock).rights
+    assert live_grants.granted_to(claims(), clock).rights
     written(EXAMPLE + "[[")
-    assert not live_grants.principal_of(claims(), clock).rights
+    assert not live_grants.granted_to(claims(), clock).rights
     path.unlink()
-    assert not live_grants.principal_of(claims(), clock).rights
+    assert not live_grants.granted_to(claims(), clock).rights
     written()
-    assert live_grants.principal_of(claims(), clock).rights
+    assert live_grants.granted_to(claims(), clock).rights
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,6 @@ def _cookies_set(headers: MutableHeaders) -> dict[str, str]:
 
 def _asks_for_file(message: Message) -> bool:
     try:
-        return BackMsg.FromString(message.get("bytes") or b"").HasField("backend_operation_request")
+        return bool(BackMsg.FromString(message.get("bytes") or b"").HasField("backend_operation_request"))
     except Exception:  # Streamlit fails to parse it too, and closes the connection.
         return False

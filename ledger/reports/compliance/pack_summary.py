@@ -62,7 +62,7 @@ _DISCLOSURES: dict[EntryDisclosure | PolicyDisclosure, _Wording] = {
     ),
 }
 _COLUMNS = (
-    Column("entity", "Other entity", definition="Not known: the ledger cannot tell whose the handles are."),
+    Column("entity", "Other entity"),
     Column("kind", "Kind", detail=True),
     Column("disclosure", "The pack shows that it"),
     Column("entries", "Entries", "count", "The pack's entries that show this. A policy is not counted."),
@@ -75,11 +75,16 @@ _COLUMNS = (
 _NO_ENTRIES = dict.fromkeys(("entries", "requests", "people", "documents"), 0) | dict.fromkeys(
     ("first_at", "last_at")
 )
+_UNKNOWN_ENTITY = (
+    "A row with no entity counts handles that the ledger cannot attribute, as after an unlabelled request or "
+    "a lost event. They may be this entity's own."
+)
 _EVERY_PACK = (
     "A handle is not a name, but the same person or document has the same handle in every entry and pack. "
     "No pack holds a prompt's text, or the vault that links handles to ids.",
     "Every pack also shows how busy the whole group was, and when: each log's size, and the positions and "
-    "sequence numbers of its own entries. Its coverage can name any engine that had a gap or an outage.",
+    "sequence numbers of its own entries. Its coverage can name any engine that had a gap or an outage, "
+    "with the number of events or requests affected.",
     "A policy extract lists all of the group's jurisdictions, engines and providers, and the transfer "
     "permissions from this entity's jurisdiction or that its entries rely on.",
     "Events of the period that arrive before the pack is made are added to it.",
@@ -122,4 +127,6 @@ def pack_summary(reader: LedgerReader, filters: Filters, entity: str, whole_poli
     )
     kinds = {row["kind"] for row in rows}
     notes = [f"{each.label}: {each.explanation}" for kind, each in _DISCLOSURES.items() if kind in kinds]
+    if any(row["entity"] is None for row in rows):
+        notes.append(_UNKNOWN_ENTITY)
     return Report("Evidence pack", coverage(reader, filters), figures, [table], [*notes, *_EVERY_PACK])

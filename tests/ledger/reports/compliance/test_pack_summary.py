@@ -190,7 +190,8 @@ def test_every_way_in_which_a_pack_names_another_entity_is_stated(group):
         (None, "writer"): (1, 1, 0, 0, T0 + 1000, T0 + 1000),
         (None, "owner"): (1, 0, 2, 1, T0, T0),
     }
-    assert summary(group).value("other_entities") == 4
+    report = summary(group)
+    assert report.value("other_entities") == 4 and "A row with no entity" in " ".join(report.notes)
 
 
 def test_an_eviction_shows_anothers_user_even_when_the_store_is_before_the_period(group):
@@ -206,9 +207,8 @@ def test_an_officer_of_one_entity_is_told_of_the_handles_that_their_pages_hide(g
 
 
 def test_the_statement_agrees_with_the_demos_packs(demo_ledger):
-    entities = ("brevanne", "marsa")
-    kinds = {kind for entity in entities for _, kind in assert_agrees(demo_ledger, entity, Period())}
-    assert kinds >= {"recipient", "writer", "owner", "displaced_by", "jurisdiction"}
+    assert assert_agrees(demo_ledger, "falkenried", Period())["brevanne", "displaced_by"][0] == 703
+    assert assert_agrees(demo_ledger, "brevanne", Period())["falkenried", "recipient"][0] == 1
 
 
 def test_the_command_says_it_first_and_the_report_says_it_without_a_pack(group, tmp_path):

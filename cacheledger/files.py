@@ -35,19 +35,19 @@ def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    with open_private_atomically(path) as file:
+    with open_atomically(path) as file:
         file.write(content)
 
 
 @contextmanager
-def open_private_atomically(path: Path) -> Iterator[BinaryIO]:
-    """Yields a file that replaces `path` atomically and durably, readable only by its owner.
+def open_atomically(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """Yields a file that replaces `path` atomically and durably. By default only its owner can read it.
 
     If the block raises, `path` is left as it was. If the process is killed, the next write to the folder
     deletes the draft.
     """
     delete_abandoned_drafts(path.parent)
-    draft, file = _new_draft(path.parent)
+    draft, file = _new_draft(path.parent, mode)
     try:
         with file:
             yield file
@@ -67,10 +67,10 @@ def delete_abandoned_drafts(folder: Path) -> None:
             draft.unlink()
 
 
-def _new_draft(folder: Path) -> tuple[Path, BinaryIO]:
+def _new_draft(folder: Path, mode: int) -> tuple[Path, BinaryIO]:
     while True:
         draft = folder / f".{secrets.token_hex(4)}.partial"
-        file = os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        file = os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
         fcntl.flock(file, fcntl.LOCK_EX)
         if draft.exists():  # Another process may have deleted it just before it was locked.
             return draft, file

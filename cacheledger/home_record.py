@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cacheledger.core.errors import BadInput
-from cacheledger.files import read_bytes, write_private
+from cacheledger.files import open_atomically, read_bytes
 
 
 class HomeRecord(msgspec.Struct, frozen=True):
@@ -31,5 +31,6 @@ def read_record(path: Path) -> HomeRecord:
 
 
 def write_record(path: Path, record: HomeRecord) -> None:
-    write_private(path, msgspec.json.encode(record))
-    path.chmod(0o644)  # It holds no secret, and whoever may read a key must be able to read this.
+    """It holds no secret, and whoever may read a key must be able to read it."""
+    with open_atomically(path, 0o644) as file:
+        file.write(msgspec.json.encode(record))

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cacheledger.files import open_private_atomically, write_private
+from cacheledger.files import open_atomically, write_private
 from ledger.analytics import projections
 from tests.release.freezing import FROZEN
 from tests.support.closing import begin
@@ -86,14 +86,14 @@ def test_a_killed_writers_draft_is_swept_and_a_live_writers_is_not(ledger):
     folder = ledger.home.folder
     program = f"""
 import os, pathlib, signal
-from cacheledger.files import open_private_atomically
-with open_private_atomically(pathlib.Path({str(folder / "killed")!r})):
+from cacheledger.files import open_atomically
+with open_atomically(pathlib.Path({str(folder / "killed")!r})):
     os.kill(os.getpid(), signal.SIGKILL)"""
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     assert len(list(folder.glob(".*.partial"))) == 1
     run(ledger.home, "verify")
     assert not list(folder.glob(".*.partial"))
-    with open_private_atomically(folder / "slow") as file:
+    with open_atomically(folder / "slow") as file:
         write_private(folder / "quick", b"")
         file.write(b"whole")
     assert (folder / "slow").read_bytes() == b"whole"

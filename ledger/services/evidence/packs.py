@@ -2,8 +2,6 @@
 
 import gzip
 import io
-import os
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +12,7 @@ from cacheledger.core.packs.format import PackContents, PackCoverage, PackHeader
 from cacheledger.core.packs.verifier import ExternalCheckpoint
 from cacheledger.core.proofs.notes import open_checkpoint, sign_note
 from cacheledger.core.times import END_OF_TIME_MS, Period
+from cacheledger.files import open_atomically
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.entities import require_known_entities
@@ -21,6 +20,7 @@ from ledger.analytics.projections import catch_up
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.evidence.pack_writer import PackWriter
+from ledger.services.integrity import check_against_logs
 from ledger.services.progress import ProgressReporter, no_progress
 from ledger.store import admin_log, checkpoints, logs
 
@@ -47,6 +47,7 @@ def write_pack(
     principal.require("compliance", None if whole_policies else entity)
     with progress("Indexing", sum(ledger.sizes().values())) as advance:
         catch_up(ledger, progress=advance)
+    check_against_logs(ledger)
     with LedgerReader(ledger, principal.viewer("compliance")) as reader:
         require_known_entities(reader, [entity])
         verifiers = ledger.verifiers()
@@ -95,10 +96,9 @@ def save_pack(
     """As `write_pack`, to a file. The file is replaced only once the pack is complete."""
     if path.exists() and not path.is_file():
         raise BadInput(f"cannot write {path}: it is not a plain file")
-    draft = path.with_name(f".pack-{secrets.token_hex(4)}")
     try:
-        with draft.open("xb") as file:
-            contents = write_pack(
+        with open_atomically(path, 0o666) as file:
+            return write_pack(
                 ledger,
                 principal,
                 entity,
@@ -108,15 +108,8 @@ def save_pack(
                 external=external,
                 progress=progress,
             )
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-    return contents
 
 
 def _pack_coverage(reader: LedgerReader, filters: Filters) -> PackCoverage:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from cacheledger.core.controls import ControlTarget
 from cacheledger.core.money.calculators import CALCULATOR_FIELDS
 from ledger.reports.catalogue.definition import FROM, MONTH, TO, ZONE, ReportDefinition, ReportParameter
 
@@ -159,7 +158,11 @@ REPORTS = (
         ("engineering", "operate", "finance"),
         (
             ReportParameter(
-                "target", "The traffic to pause.", ControlTarget, required=True, on_command_line=False
+                "target",
+                "The traffic to pause, as a `ControlTarget`.",
+                object,
+                required=True,
+                on_command_line=False,
             ),
         ),
         period=(),

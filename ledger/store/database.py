@@ -50,7 +50,9 @@ class Database:
                 address,
                 isolation_level="READ COMMITTED",  # A writer must see what was committed before its lock.
                 pool_pre_ping=True,
-                connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
+                # Behind a pooler, each transaction may get another session. So nothing is prepared, and
+                # every setting and lock ends with its transaction.
+                connect_args={"connect_timeout": 5, "client_encoding": "utf8", "prepare_threshold": None},
             )
             try:
                 with self._translating_errors(), self._engine.connect() as connection:
@@ -110,9 +112,11 @@ class Database:
         It blocks writers, so if a long reader is in the way it soon gives up and returns False.
         """
         with self._translating_errors(), self._engine.connect() as connection:
+            if not self.embedded:
+                return scrub_postgresql(connection)
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # Its short lock timeout must not go back into the pool.
-            return (scrub_sqlite if self.embedded else scrub_postgresql)(connection)
+            return scrub_sqlite(connection)
 
     def close(self) -> None:
         self._engine.dispose()

@@ -4,6 +4,7 @@ from typing import Self
 
 from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.boots import Boot
+from cacheledger.core.controls_size import encoded_bytes, policies_to_send, require_room
 from cacheledger.core.entries import ADMIN_LOG, ActionT, AdminAction, PolicyApplied
 from cacheledger.core.keys import Key
 from cacheledger.core.policy.model import PolicyHistory
@@ -73,6 +74,8 @@ class Ledger:
             if earlier and parse_policy(earlier[-1].act.text) == (policy, effective):
                 return earlier[-1].act
             applied = PolicyApplied(len(earlier) + 1, effective, text)
+            to_send = policies_to_send([*(each.act for each in earlier), applied], self.clock.now_ms())
+            require_room("policies", encoded_bytes(to_send))
             admin_log.record(connection, applied, author, self.clock.now_ms())
         write_private(self.home.folder / "policy.toml", text.encode())
         self.sign_if_key_present(ADMIN_LOG)

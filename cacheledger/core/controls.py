@@ -21,7 +21,9 @@ MAX_CONTROLS = 5000
 """The most kill switches, and the most purges, that can be active at once."""
 MAX_API_KEYS = 10_000
 MAX_PUBLIC_PROMPTS = 1000
-MAX_CONTROLS_BYTES = 16 * 1024 * 1024
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+"""Where managed brokers, such as Amazon MSK Serverless, cap a message."""
+MAX_CONTROLS_BYTES = MAX_MESSAGE_BYTES - 16 * 1024
 CONTROLS_HEARTBEAT_MS = 5000
 
 ControlsStatus = Literal["fresh", "grace", "stale"]

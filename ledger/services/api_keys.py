@@ -16,6 +16,7 @@ from ledger.services.controls.actions import ApiKeyCreated, ApiKeyRevoked, Logge
 from ledger.services.controls.active import active_api_keys
 from ledger.services.controls.publisher import ControlResult, try_to_publish
 from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.size import require_api_keys_fit
 from ledger.services.journal import update_journal
 from ledger.services.transaction import MAX_NAME_LENGTH, AdminTransaction, admin_transaction, is_valid_name
 from ledger.store import admin_log
@@ -57,6 +58,7 @@ def create_api_key(
         entry = transaction.record(
             ApiKeyCreated(aim=target, digest=api_key_digest(key), gateway=gateway, name=name)
         )
+        require_api_keys_fit(transaction.connection)
     policy = ledger.policies().at(ledger.clock.now_ms()).policy
     return NewApiKey(entry, key, _policy_warning(policy, entity, gateway), try_to_publish(ledger))
 

@@ -14,6 +14,7 @@ from ledger.services.controls.actions import LoggedTarget, PublicPromptApproved,
 from ledger.services.controls.active import active_public_prompts
 from ledger.services.controls.publisher import ControlResult, try_to_publish
 from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.size import require_public_prompts_fit
 from ledger.services.transaction import MAX_NAME_LENGTH, AdminTransaction, admin_transaction, is_valid_name
 from ledger.store.admin_log import RecordedAction
 
@@ -52,6 +53,7 @@ def approve_public_prompt(
             )
         else:
             entry = record_with_reason(transaction, action, _NO_REASON if reason is None else reason)
+            require_public_prompts_fit(transaction.connection)
     return Approval(entry, action, same is None, try_to_publish(ledger))
 
 

@@ -8,10 +8,10 @@ from cacheledger.core.controls import (
     Controls,
     ControlTarget,
     KillSwitch,
-    PolicyText,
     PublicPrompt,
     Purge,
 )
+from cacheledger.core.controls_size import policies_to_send
 from cacheledger.core.entries import ActionT, PolicyApplied
 from cacheledger.core.restores import Restored
 from ledger.services.controls.actions import (
@@ -95,12 +95,11 @@ def active_targets(connection: Connection) -> dict[int, ControlTarget]:
 def build_controls(connection: Connection, now: int) -> Controls:
     targets = active_targets(connection)
     applied = [each.act for each in admin_log.read(connection, PolicyApplied)]
-    in_force = max((each.version for each in applied if each.effective <= now), default=0)
     return Controls(
         ledger_name(connection),
         controls_version(connection),
         now,
-        tuple(PolicyText(each.version, each.text) for each in applied if each.version >= in_force),
+        policies_to_send(applied, now),
         tuple(
             KillSwitch(
                 entry,
@@ -110,14 +109,22 @@ def build_controls(connection: Connection, now: int) -> Controls:
             for entry, _, _, action in active_switches(connection)
         ),
         tuple(Purge(entry, targets[entry], action.flush) for entry, _, _, action in open_purges(connection)),
-        api_keys=tuple(
-            ApiKey(entry, action.digest, action.aim.entity, action.aim.project, action.gateway)
-            for entry, _, _, action in active_api_keys(connection)
-        ),
-        public_prompts=tuple(
-            PublicPrompt(entry, action.name, action.digest, action.length, action.tools)
-            for entry, _, _, action in active_public_prompts(connection)
-        ),
+        api_keys=api_keys_to_send(connection),
+        public_prompts=public_prompts_to_send(connection),
+    )
+
+
+def api_keys_to_send(connection: Connection) -> tuple[ApiKey, ...]:
+    return tuple(
+        ApiKey(entry, action.digest, action.aim.entity, action.aim.project, action.gateway)
+        for entry, _, _, action in active_api_keys(connection)
+    )
+
+
+def public_prompts_to_send(connection: Connection) -> tuple[PublicPrompt, ...]:
+    return tuple(
+        PublicPrompt(entry, action.name, action.digest, action.length, action.tools)
+        for entry, _, _, action in active_public_prompts(connection)
     )
 
 

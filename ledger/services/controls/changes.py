@@ -15,6 +15,7 @@ from ledger.services.controls.actions import (
 )
 from ledger.services.controls.active import active_switches, active_targets
 from ledger.services.controls.reasons import record_with_reason
+from ledger.services.controls.size import require_room_for_target
 from ledger.services.controls.targets import to_logged_target
 from ledger.services.transaction import AdminTransaction
 from ledger.store import admin_log, tables, vault
@@ -34,6 +35,7 @@ def add_switch(
         for switch in active_switches(connection):
             if targets[switch.entry] == target and switch.act.trip is None:
                 return switch.entry
+    require_room_for_target(connection, tables.switch_targets, target)
     action = ReusePaused(aim=to_logged_target(connection, target), trip=trigger)
     return _add(transaction, tables.switch_targets, "switches", action, target, reason)
 
@@ -51,8 +53,12 @@ def add_purge(
     trigger: RuleTrigger | None = None,
     *,
     flush: bool = False,
+    required: bool = False,
 ) -> int:
     """Returns the purge's id. The purge still reaches engines if the vault link is destroyed meanwhile."""
+    flushes_all = flush and target == ControlTarget()
+    if not (required or flushes_all):
+        require_room_for_target(transaction.connection, tables.purge_targets, target)
     action = PurgeRequested(aim=to_logged_target(transaction.connection, target), flush=flush, trip=trigger)
     return _add(transaction, tables.purge_targets, "purges", action, target, reason)
 

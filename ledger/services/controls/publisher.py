@@ -8,7 +8,10 @@ import threading
 from contextlib import closing
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from cacheledger.core.controls import CONTROLS_HEARTBEAT_MS, ControlsHeartbeat, sign_controls
+from cacheledger.core.controls_size import fit_purges
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.outages import OutageLog
 from cacheledger.transport.controls.channel import ChannelKey, open_channel
@@ -96,9 +99,10 @@ class ControlsPublisher:
             controls = active.build_controls(connection, issued_at) if send_controls else None
             heartbeat = ControlsHeartbeat(ledger_name(connection), version, issued_at)
         key = self._ledger.home.key("control")
-        records: list[tuple[ChannelKey, bytes]] = (
-            [("controls", sign_controls(controls, key))] if controls else []
-        )
+        records: list[tuple[ChannelKey, bytes]] = []
+        if controls:
+            fitted = replace(controls, purges=fit_purges(controls.purges))
+            records.append(("controls", sign_controls(fitted, key)))
         self._channel.send([*records, ("heartbeat", sign_controls(heartbeat, key))])
         self.version, self._heartbeat_at, self.published_at = version, started, issued_at
         if send_controls:

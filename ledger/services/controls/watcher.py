@@ -10,6 +10,7 @@ from itertools import islice
 
 from cacheledger.background import run_periodically
 from cacheledger.core.controls import MAX_CONTROLS, ControlTarget
+from cacheledger.core.controls_size import ControlsFull
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.money.budgets import Budget, BudgetsLoaded, current_budgets
 from cacheledger.core.policy.model import ExposureLimit, Policy
@@ -24,6 +25,7 @@ from ledger.services.controls.acknowledgements import (
 from ledger.services.controls.changes import add_purge, add_switch, close_purge, count_rows
 from ledger.services.controls.history import ControlHistory
 from ledger.services.controls.rules import TriggeredControl, budgets, exposures, findings
+from ledger.services.controls.size import nearly_full
 from ledger.services.transaction import AdminTransaction, admin_transaction
 from ledger.store import admin_log, tables, vault
 
@@ -130,7 +132,10 @@ class ControlWatcher:
             for each in islice(
                 (each for each in due if each.target.entity not in paused_entities), MAX_ACTIONS_PER_STEP
             ):
-                self._add_control(transaction, each, paused_entities)
+                try:
+                    self._add_control(transaction, each, paused_entities)
+                except ControlsFull as error:  # It must not undo the closing of purges, which makes room.
+                    logger.error("rule %r tripped, but %s", each.trigger.rule, error)
             return admin_log.size(transaction.connection) - history.size
 
     def _add_control(
@@ -145,7 +150,8 @@ class ControlWatcher:
                 counter.drop(*subject.holders)
             return
         table = tables.purge_targets if due.purge else tables.switch_targets
-        if pseudonyms and count_rows(transaction.connection, table) >= MAX_TRIGGERED_CONTROLS:
+        crowded = count_rows(transaction.connection, table) >= MAX_TRIGGERED_CONTROLS
+        if pseudonyms and (crowded or nearly_full(transaction.connection, table)):
             reason = "Too many limits were reached to list each, so reuse is paused for the whole entity."
             add_switch(transaction, ControlTarget(entity=subject.entity), reason)
             paused_entities.add(subject.entity)

@@ -126,7 +126,7 @@ def reapply_erasures(
         else:
             target = ControlTarget(entity=entity, documents=tuple(pseudonyms))
         subject = to_logged_target(connection, target)
-        purge = add_purge(transaction, target, _REAPPLIED_REASON)
+        purge = add_purge(transaction, target, _REAPPLIED_REASON, required=True)
         request = ErasureRequested(aim=subject, purge=purge, known=True)
         _record_destruction(transaction, record_with_reason(transaction, request, _REAPPLIED_REASON), request)
         vault.unlink(connection, pseudonyms)
@@ -172,7 +172,7 @@ def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget
             if same_link or (not handles and targets.get(earlier.act.purge) == target):
                 return earlier.entry
         subject = to_logged_target(connection, target)
-        purge = add_purge(transaction, target, reason)
+        purge = add_purge(transaction, target, reason, required=True)
         request = ErasureRequested(aim=subject, purge=purge, known=bool(handles))
         return record_with_reason(transaction, request, reason)
 

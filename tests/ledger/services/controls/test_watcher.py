@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from cacheledger.clock import now_ms
+from cacheledger.core.controls_size import SHARE_BYTES
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import pseudonym
 from ledger.services.controls import watcher
@@ -175,8 +176,25 @@ def test_earlier_reuse_replayed_traffic_and_erased_people_trip_nothing(ledger):
     assert ControlWatcher(ledger).step() == 0
 
 
-def test_too_many_triggers_become_one_switch_on_the_entity(ledger, monkeypatch):
-    monkeypatch.setattr(watcher, "MAX_TRIGGERED_CONTROLS", 1)
+def test_a_trigger_that_has_no_room_does_not_keep_a_purge_from_closing(ledger, monkeypatch, caplog):
+    apply_rule(ledger, "exposure_limits", reuses=1)
+    replica, purge = FakeReplica(ledger), add_control(ledger, "purge", entity="beta")
+    ledger.clock.sleep(watcher.SETTLE_MS / 1000)
+    replica.acknowledge()
+    replica.purged(purge)
+    reuse(replica)
+    monkeypatch.setitem(SHARE_BYTES, "switches", 0)
+    assert ControlWatcher(ledger).step() == 1
+    assert (active_controls(ledger).purges, active_controls(ledger).switches) == ((), ())
+    assert "tripped, but the switches sent to engines would take" in caplog.text
+
+
+@pytest.mark.parametrize("limit", ["count", "size"])
+def test_too_many_triggers_become_one_switch_on_the_entity(ledger, monkeypatch, limit):
+    if limit == "count":
+        monkeypatch.setattr(watcher, "MAX_TRIGGERED_CONTROLS", 1)
+    else:
+        monkeypatch.setattr("ledger.services.controls.size._TRIGGERED_SHARE", 1e-5)
     apply_rule(ledger, "exposure_limits", reuses=1)
     replica = FakeReplica(ledger)
     for who in "abcd":

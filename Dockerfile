@@ -20,6 +20,11 @@ RUN --mount=from=source,source=/source,target=/source \
     python3 -m pip install --no-cache-dir /source/dist/slim/*.whl
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
     && install -d -m 700 -o cacheledger -g cacheledger /var/lib/cacheledger-engine /home/cacheledger/.cache
+# Compiled kernels go under $HOME/.cache. But if the package flashinfer-cubin is installed, FlashInfer writes
+# links, locks and missing kernels inside it. The kernels keep their owner, or this layer would copy them all.
+RUN cubins=$(python3 -c 'import importlib.util as u; u.find_spec("flashinfer_cubin") and print(__import__("flashinfer_cubin").get_cubin_dir())') \
+    && if [ -n "$cubins" ]; then mkdir -p "$cubins" \
+        && find "$cubins" \( -type d -o -name '*.lock' \) -exec chown 10001:10001 {} +; fi
 COPY scripts/serve-sglang /usr/local/bin/
 USER 10001:10001
 WORKDIR /home/cacheledger

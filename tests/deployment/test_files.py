@@ -1,15 +1,20 @@
 """Checks compose.yaml and the Dockerfile without running them."""
 
+import json
 import os
 import re
 import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
+from tests.support import sglang, tiers
 from tests.support.data import CHECKOUT
 
 DOCKERFILE = (CHECKOUT / "Dockerfile").read_text()
+ENGINE = DOCKERFILE.split(" AS engine\n")[1].split("\nFROM ")[0].replace("\\\n", "")
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +79,51 @@ def test_the_image_owns_each_folder_that_a_volume_is_mounted_on(services):
     for each in (each for each in services.values() if "build" in each):
         stage = DOCKERFILE.split(f" AS {each['build']['target']}\n")[1].split("\nUSER ")[0]
         assert {volume["target"] for volume in each["volumes"]} <= set(stage.split())
+
+
+@pytest.mark.sglang
+def test_sglang_compiles_every_kernel_in_a_volume_that_the_engines_user_owns(services):
+    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    variables = dict(each.split("=") for each in re.search(r"^ENV (.*)", ENGINE, re.M)[1].split())
+    [settings] = sglang.ENVIRONMENT.glob("lib/*/site-packages/sglang/srt/environ.py")
+    code = "import json, os, runpy, sys; runpy.run_path(sys.argv[1])['redirect_third_party_caches']()\n"
+    code += "print(json.dumps(dict(os.environ)))"
+    variables |= services["sglang"]["environment"]
+    chosen = json.loads(subprocess.check_output([sys.executable, "-c", code, settings], env=variables))
+    owned = re.search(r"install -d .* -g cacheledger (.*)", ENGINE)[1].split()
+    kept = [each["target"] for each in services["sglang"]["volumes"] if each["target"] in owned]
+    for name in (
+        "FLASHINFER_WORKSPACE_BASE",
+        "TRITON_CACHE_DIR",
+        "TORCHINDUCTOR_CACHE_DIR",
+        "CUDA_CACHE_PATH",
+    ):
+        assert any(Path(chosen[name]).is_relative_to(each) for each in kept), name
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as the image's user")
+def test_the_engines_user_can_write_where_flashinfer_does_in_its_package_of_kernels(tmp_path):
+    [step] = re.findall(r"^RUN (.*flashinfer_cubin.*)", ENGINE.split("\nUSER ")[0], re.M)
+    user = int(re.search(r"^USER (\d+)", ENGINE, re.M)[1])
+    variables = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "PYTHONPATH": str(tmp_path)}
+    subprocess.run(step, shell=True, env=variables, check=True)  # The package is optional.
+
+    cubins = tmp_path / "flashinfer_cubin/cubins"
+    (cubins / "gemm").mkdir(parents=True)
+    (cubins.parent / "__init__.py").write_text(f"def get_cubin_dir(): return {str(cubins)!r}")
+    for name in ("old.cubin", "old.cubin.lock"):
+        (cubins / "gemm" / name).touch()
+
+    def writes_as_flashinfer():
+        writes = "mkdir -p flashinfer/trtllm && ln -s ../../gemm flashinfer/trtllm/export"
+        writes += " && : > gemm/old.cubin.lock && : > gemm/new.tmp && mv gemm/new.tmp gemm/new.cubin"
+        as_user = {"user": user, "group": user, "extra_groups": []}
+        return subprocess.run(writes, shell=True, cwd=cubins, capture_output=True, **as_user).returncode == 0
+
+    assert not writes_as_flashinfer()
+    subprocess.run(step, shell=True, env=variables, check=True)
+    assert writes_as_flashinfer()
+    assert (cubins / "gemm/old.cubin").stat().st_uid == 0
 
 
 def test_the_engines_command_forwards_sigterm_and_waits_after_the_server_exits(tmp_path):

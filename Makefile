@@ -42,7 +42,7 @@ bench: $(VENV)/.installed-dev ## run the benchmarks
 screenshots: $(VENV)/.installed-dev ## make the README's pictures from the demo
 	$(BIN)/python -m tests.support.screenshots
 
-kafka-install: ## fetch an Apache Kafka broker for the tests (needs Java 17+ and Maven)
+kafka-install: ## fetch an Apache Kafka broker for the tests (needs a JDK, 17 or later, and Maven)
 	mkdir -p "$(CACHE)"
 	rm -rf "$(CACHE)/kafka.new"
 	mvn --batch-mode --quiet --file tests/support/kafka-pom.xml dependency:copy-dependencies \

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from contextlib import closing
+from importlib.util import find_spec
 
 import pytest
 from xdist.scheduler import LoadScopeScheduling
@@ -15,8 +17,10 @@ from tests.support import data, installs, monitoring, sglang, tiers
 from tests.support import gateways as proxies
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
+from tests.support import pgbouncer as poolers
 from tests.support import postgres as clusters
 from tests.support.demo import copy_of_demo
+from tests.support.managed_kafka import AWS_VARIABLES, IdentityProvider, ManagedKafka
 
 REAL_ENGINES = "tests/sglang_hooks/real/"
 
@@ -32,6 +36,7 @@ def pytest_configure(config):
     # The tests start Python many times, and without bytecode each start compiles every module again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask the host's cloud for credentials.
     for tier in sorted(set(tiers.FIXTURE_TIERS.values())):
         config.addinivalue_line("markers", f"{tier}: needs the real {tier}, and is skipped without it")
 
@@ -76,6 +81,16 @@ def postgres_url(postgres):
     return postgres.create_database()
 
 
+@pytest.fixture
+def pgbouncer(postgres_url, tmp_path_factory):
+    """A pooler in front of this test's database."""
+    tiers.require("pgbouncer", poolers.binary(), poolers.HOW_TO_GET)
+    pooler = poolers.PgBouncer(tmp_path_factory.mktemp("pgbouncer"), postgres_url)
+    pooler.start()
+    yield pooler
+    pooler.kill()
+
+
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def database_url(request, tmp_path):
     """Runs the test once on each database."""
@@ -92,6 +107,35 @@ def kafka(tmp_path_factory):
     broker.start()
     yield broker
     broker.kill()
+
+
+@pytest.fixture(scope="module")
+def managed_kafka(tmp_path_factory):
+    tiers.require("kafka", brokers.installed(), brokers.HOW_TO_GET)
+    with closing(IdentityProvider()) as provider:
+        broker = ManagedKafka(tmp_path_factory.mktemp("managed"), provider)
+        broker.start()
+        yield broker
+        broker.kill()
+
+
+@pytest.fixture
+def three_brokers(tmp_path):
+    tiers.require("kafka", brokers.installed(), brokers.HOW_TO_GET)
+    with brokers.three_brokers(tmp_path / "brokers") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    """Made-up credentials in the environment, and no other source of any."""
+    tiers.require("aws", find_spec("botocore"), "install the `dev` extra again, for botocore")
+    for name in [each for each in os.environ if each.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    files = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
+    nothing_else = dict.fromkeys(files, os.devnull) | {"AWS_EC2_METADATA_DISABLED": "true"}
+    for name, value in (AWS_VARIABLES | nothing_else).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")

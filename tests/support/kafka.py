@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, urlencode
 
@@ -18,8 +20,9 @@ from tests.support.data import CACHE
 from tests.support.servers import Server, free_ports
 
 JARS = CACHE / "kafka"
-HOW_TO_GET = "install Java 17 or later and Maven, then run `make kafka-install`"
+HOW_TO_GET = "install a JDK, 17 or later, and Maven, then run `make kafka-install`"
 JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{JARS}/*"]
+SMALL_JAVA = ["-Xmx256m", "-XX:-BytecodeVerificationRemote"]
 
 PROPERTIES = """
 process.roles=broker,controller
@@ -51,7 +54,7 @@ num.io.threads=2
 
 
 def installed():
-    return bool(shutil.which("java")) and any(JARS.glob("kafka_2.13-*.jar"))
+    return bool(shutil.which("javac")) and any(JARS.glob("kafka_2.13-*.jar"))
 
 
 def self_signed():
@@ -76,13 +79,18 @@ def self_signed():
     return certificate.public_bytes(pem), private
 
 
+def new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Kafka(Server):
     """`url` is kafka://host:port with no topic; `topic_url()` names a topic that no other test uses."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, properties="", ports=None, cluster=None, java=()):
+        """`properties` and `java` options override the usual ones."""
         super().__init__(folder / "broker.log")
-        self.folder = folder
-        port, secure, controller = free_ports(3)
+        self.folder, self.java = folder, [*JAVA, *java]
+        port, secure, controller = ports or free_ports(3)
         self.bootstrap = f"127.0.0.1:{port}"
         self.secure_bootstrap = f"127.0.0.1:{secure}"
         self.url = f"kafka://{self.bootstrap}"
@@ -93,18 +101,23 @@ class Kafka(Server):
         (folder / "broker.pem").write_bytes(key + certificate)
         self._properties = folder / "broker.properties"
         self._properties.write_text(
-            PROPERTIES.format(folder=folder, port=port, secure=secure, controller=controller)
+            PROPERTIES.format(folder=folder, port=port, secure=secure, controller=controller) + properties
         )
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         account = f"SCRAM-SHA-512=[name={self.user},password={self.password}]"
-        options = ["-c", self._properties, f"--cluster-id={cluster}", "--add-scram", account]
+        options = [
+            "-c",
+            self._properties,
+            f"--cluster-id={cluster or new_cluster_id()}",
+            "--add-scram",
+            account,
+        ]
         made = subprocess.run(
-            [*JAVA, "kafka.tools.StorageTool", "format", *options], capture_output=True, text=True
+            [*self.java, "kafka.tools.StorageTool", "format", *options], capture_output=True, text=True
         )
         assert made.returncode == 0, made.stdout + made.stderr
 
     def start(self):
-        command = [*JAVA, "kafka.Kafka", self._properties]
+        command = [*self.java, "kafka.Kafka", self._properties]
         self.launch(command, lambda: b"Kafka Server started" in self.log.read_bytes())
 
     def stop(self):
@@ -123,3 +136,28 @@ class Kafka(Server):
         login = f"{self.user}:{quote(password or self.password, safe='')}"
         query = urlencode(secure | settings)
         return f"kafka://{login}@{self.secure_bootstrap}/test-{secrets.token_hex(6)}?{query}"
+
+
+@contextmanager
+def three_brokers(folder):
+    """A running cluster, as brokers by node id. Each is also a controller, so any one may be lost."""
+    free, cluster = free_ports(9), new_cluster_id()
+    ports = {node: free[node - 1 :: 3] for node in (1, 2, 3)}
+    voters = ",".join(f"{node}@127.0.0.1:{each[2]}" for node, each in ports.items())
+    brokers = {}
+
+    def start(node):
+        (folder / str(node)).mkdir(parents=True)
+        properties = (
+            f"node.id={node}\ncontroller.quorum.voters={voters}\noffsets.topic.replication.factor=3\n"
+        )
+        brokers[node] = Kafka(folder / str(node), properties, ports[node], cluster, SMALL_JAVA)
+        brokers[node].start()
+
+    try:
+        with ThreadPoolExecutor(3) as pool:  # None is ready before a majority is up.
+            list(pool.map(start, ports))
+        yield brokers
+    finally:
+        for each in brokers.values():
+            each.kill()

@@ -7,10 +7,14 @@ import pytest
 
 # A test that uses one of these fixtures, directly or not, gets the tier's mark.
 FIXTURE_TIERS = {
+    "aws": "aws",
     "enforcing": "sglang",
     "gateways": "gateways",
     "kafka": "kafka",
+    "managed_kafka": "kafka",
+    "three_brokers": "kafka",
     "oidc": "oidc",
+    "pgbouncer": "pgbouncer",
     "plugin_off": "sglang",
     "postgres": "postgres",
     "browser": "browser",

@@ -1,11 +1,14 @@
 """All uses of kafka-python's private API. Each has a test against a real broker."""
 
+import logging
+from collections.abc import Callable
 from typing import Any
 
 from kafka import errors
+from kafka.protocol.sasl import SaslAuthenticateRequest
 
 
-def watch_connections(network: Any, refusals: list[str]) -> None:
+def watch_connections(network: Any, refusals: list[str], login_refused: Callable[[], str]) -> None:
     """Puts the cause of a refused connection in `refusals`. kafka-python reports a wrong password as a
     timeout.
     """
@@ -14,7 +17,7 @@ def watch_connections(network: Any, refusals: list[str]) -> None:
 
     def record_refusal(error: BaseException) -> None:
         if isinstance(error, errors.SaslAuthenticationFailedError):
-            refusals[:] = ["the broker refused the user or password"]
+            refusals[:] = [login_refused()]
         elif isinstance(error, errors.UnsupportedSaslMechanismError):
             refusals[:] = ["the broker does not offer this SASL mechanism"]
         elif "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -27,6 +30,20 @@ def watch_connections(network: Any, refusals: list[str]) -> None:
         return connection
 
     manager.get_connection = watched
+
+
+def keep_logins_out_of_logs() -> None:
+    """At debug level kafka-python logs each request and its bytes, with any token or plain password."""
+    logging.getLogger("kafka.protocol.parser").addFilter(_is_above_debug)
+    logging.getLogger("kafka.net.connection").addFilter(_holds_no_login)
+
+
+def _is_above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
+
+
+def _holds_no_login(record: logging.LogRecord) -> bool:
+    return not any(isinstance(each, SaslAuthenticateRequest) for each in record.args or ())
 
 
 def close_without_flush(producer: Any) -> None:

@@ -23,6 +23,18 @@ def test_a_password_file_is_read_as_editors_save_it_and_never_shown(tmp_path):
     assert "hunter2" not in f"{url} {url!r} {client_settings(url)}"
 
 
+def test_a_token_endpoint_means_oauthbearer_over_tls():
+    query = (
+        "token_url=https://id/v2/token?p=1&scope=api://kafka/.default&extensions=logicalCluster=lkc-1,pool=2"
+    )
+    url = KafkaUrl.parse(f"kafka://me:hunter2@host/t?{query}")
+    assert (url.security, url.mechanism) == ("SASL_SSL", "OAUTHBEARER")
+    assert (url.oauth.token_url, url.oauth.scope) == ("https://id/v2/token?p=1", "api://kafka/.default")
+    settings = client_settings(url)
+    assert settings["sasl_oauth_token_provider"].extensions() == {"logicalCluster": "lkc-1", "pool": "2"}
+    assert "hunter2" not in f"{url} {url!r} {settings}"
+
+
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
@@ -43,6 +55,18 @@ def test_a_password_file_is_read_as_editors_save_it_and_never_shown(tmp_path):
         ("kafka://me@host/t?password_file=hunter2", "does not name a file"),
         (f"kafka://host/t?security=PLAINTEXT&cafile={__file__}", "cafile needs security"),
         (f"kafka://me:hunter2@host/t?cafile={__file__}", "must be unencrypted PEM"),
+        ("kafka://me:hunter2@host/t?mechanism=oauthbearer", "either token_url or token_file"),
+        (f"kafka://me:hunter2@host/t?token_url=https://id/t&token_file={__file__}", "either token_url or"),
+        (f"kafka://me:hunter2@host/t?token_file={__file__}", "takes no user"),
+        ("kafka://me@host/t?token_url=https://id/t", "needs client-id:secret"),
+        ("kafka://me:hunter2@host/t?token_url=http://id/t", "only for localhost"),
+        ("kafka://me:hunter2@host/t?token_url=https://me:hunter2%40id/t", "no login in it"),
+        ("kafka://me:hunter2@host/t?token_url=https://[id/t", "https:// address"),
+        ("kafka://me:hunter2@host/t?token_url=https://id/t&extensions=a=b%01auth=c", "name=value"),
+        ("kafka://me:hunter2@host/t?token_url=https://id/t&security=SSL", "needs security=SASL_SSL"),
+        ("kafka://me:hunter2@host/t?mechanism=PLAIN&scope=a", "only for mechanism=OAUTHBEARER"),
+        ("kafka://me:hunter2@host/t?mechanism=AWS_MSK_IAM", "takes no user or password"),
+        ("kafka://host/t?mechanism=AWS_MSK_IAM&security=SASL_PLAINTEXT", "needs security=SASL_SSL"),
     ],
 )
 def test_a_bad_url_names_the_cause_and_not_the_password(url, cause):

@@ -22,7 +22,6 @@ from tests.support.servers import Server, free_ports
 JARS = CACHE / "kafka"
 HOW_TO_GET = "install a JDK, 17 or later, and Maven, then run `make kafka-install`"
 JAVA = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{JARS}/*"]
-SMALL_JAVA = ["-Xmx256m", "-XX:-BytecodeVerificationRemote"]
 
 PROPERTIES = """
 process.roles=broker,controller
@@ -151,7 +150,7 @@ def three_brokers(folder):
         properties = (
             f"node.id={node}\ncontroller.quorum.voters={voters}\noffsets.topic.replication.factor=3\n"
         )
-        brokers[node] = Kafka(folder / str(node), properties, ports[node], cluster, SMALL_JAVA)
+        brokers[node] = Kafka(folder / str(node), properties, ports[node], cluster, ["-Xmx256m"])
         brokers[node].start()
 
     try:

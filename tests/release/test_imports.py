@@ -48,6 +48,7 @@ def test_every_library_that_the_code_imports_is_declared():
     the_hosts = {"sglang", "fastapi", "openai"}  # SGLang brings two, and the client's caller the third.
     providers = packages_distributions()
     libraries = imported - sys.stdlib_module_names - {*packages, *the_hosts}
+    libraries.remove("botocore")  # The `aws` extra, which only an IAM login loads.
     assert {
         name for name in libraries if not declared & set(map(canonicalize_name, providers[name]))
     } == set()

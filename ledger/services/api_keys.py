@@ -17,6 +17,7 @@ from ledger.services.controls.active import active_api_keys
 from ledger.services.controls.publisher import ControlResult, try_to_publish
 from ledger.services.controls.reasons import record_with_reason
 from ledger.services.controls.resolver import identify_target
+from ledger.services.controls.size import require_api_keys_fit
 from ledger.services.controls.targets import TargetSelection
 from ledger.services.journal import update_journal
 from ledger.services.transaction import MAX_NAME_LENGTH, AdminTransaction, admin_transaction, is_valid_name
@@ -62,6 +63,7 @@ def create_api_key(
         entry = transaction.record(
             ApiKeyCreated(aim=target, digest=api_key_digest(key), gateway=gateway, name=name)
         )
+        require_api_keys_fit(transaction.connection)
     policy = ledger.policies().at(ledger.clock.now_ms()).policy
     return NewApiKey(entry, key, _policy_warning(policy, entity, gateway), try_to_publish(ledger))
 

@@ -15,6 +15,7 @@ from ledger.services.controls.actions import (
 )
 from ledger.services.controls.active import active_switches, active_targets
 from ledger.services.controls.reasons import read_reasons, record_with_reason
+from ledger.services.controls.size import require_room_for_target
 from ledger.services.controls.targets import to_logged_target
 from ledger.services.transaction import AdminTransaction
 from ledger.store import admin_log, tables, vault
@@ -40,6 +41,7 @@ def add_switch(
             same = (targets[entry], author, earlier.trip) == (target, transaction.author, None)
             if same and read_reasons(connection, [earlier]) == [reason.strip()]:
                 return entry
+    require_room_for_target(connection, tables.switch_targets, target)
     action = ReusePaused(aim=to_logged_target(connection, target), trip=trigger)
     return _add(transaction, tables.switch_targets, "switches", action, target, reason)
 
@@ -64,7 +66,9 @@ def add_purge(
     No limit refuses a `required` purge, such as an erasure's, or a flush of everything.
     """
     flushes_all = flush and target == ControlTarget()
-    if (required or flushes_all) and count_rows(transaction.connection, tables.purge_targets) >= MAX_CONTROLS:
+    if not (required or flushes_all):
+        require_room_for_target(transaction.connection, tables.purge_targets, target)
+    elif count_rows(transaction.connection, tables.purge_targets) >= MAX_CONTROLS:
         _abandon_oldest_purges(transaction)
         if not flushes_all:
             add_purge(transaction, ControlTarget(), _FLUSH_REASON, flush=True)

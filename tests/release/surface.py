@@ -98,7 +98,9 @@ def stored():
             import_module(module.name)
     roots = {"entry": Entry, "batch": Batch, "controls": Controls, "heartbeat": ControlsHeartbeat}
     roots |= {"context": Context, "engine-keys": EngineKeys, "application-keys": ApplicationKeys}
-    roots |= {"policy": Policy} | {f"act:{tag}": kind for tag, kind in sorted(acts().items())}
+    # A shared shape is spelled out where it first occurs. `erasure` leads, so that a new act moves no line.
+    tags = sorted(acts().items(), key=lambda each: (each[0] != "erasure", each[0]))
+    roots |= {"policy": Policy} | {f"act:{tag}": kind for tag, kind in tags}
     seen = {}
     for name, kind in roots.items():
         yield from (f"stored {line}" for line in _fields(shapes.type_info(kind), name, seen))

@@ -15,7 +15,7 @@ from filelock import FileLock
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import ApplicationKeys, EngineKeys, Key, KeyPurpose, derive_batch_key
 from cacheledger.files import write_private
-from cacheledger.home_record import HomeRecord, read_record, write_record
+from cacheledger.home_record import HomeRecord, checked_name, plain_name, read_record, write_record
 from cacheledger.key_files import read_keys
 
 
@@ -70,17 +70,30 @@ class Home:
                 write_record(self.record_file, change(self.record()))
 
     def held_keys(self, purpose: KeyPurpose) -> list[Key]:
-        """Returns what the key file holds, if there is one, whether or not those keys are the ledger's."""
-        return read_keys(self.key_file(purpose)) if self.key_file(purpose).exists() else []
+        """Returns what the key file holds, if there is one, whether or not those keys are the ledger's.
+
+        Raises BadInput if one of them has changed since it was recorded.
+        """
+        path = self.key_file(purpose)
+        held, record = read_keys(path) if path.exists() else [], self.record()
+        if damaged := next((key for key in held if record.is_damaged(purpose, key)), None):
+            raise BadInput(
+                f"the key {damaged.name!r} in {path} is damaged; copy that file from a backup. If there is "
+                "none, remove the key from the file, and treat it as lost"
+            )
+        return held
 
     def keys(self, purpose: KeyPurpose) -> list[Key]:
         """Returns every key for a purpose, the current one last. The first key is created on first use.
 
         Raises BadInput if the keys that were in use are gone: a new one would match nothing that they made.
         """
-        names, held = self.record().keys.get(purpose), self.held_keys(purpose)
-        if names and not any(key.name in names for key in held):
+        record, held = self.record(), self.held_keys(purpose)
+        names = record.keys.get(purpose)
+        if names and not any(checked_name(key) in names for key in held):
             raise missing_key_error(self, purpose, names[-1])
+        if purpose in record.lost and not held:
+            raise missing_key_error(self, purpose, None)
         return held or self._add_key(purpose, only_first=True)
 
     def key(self, purpose: KeyPurpose) -> Key:
@@ -114,16 +127,17 @@ class Home:
             if not (keys and only_first):
                 keys.append(Key(secrets.token_hex(3), secrets.token_bytes(32)))
                 write_private(path, msgspec.json.encode(keys))
-                self.update_record(lambda known: known.with_key(purpose, keys[-1].name))
+                self.update_record(lambda known: known.with_key(purpose, keys[-1]))
         return keys
 
 
-def missing_key_error(home: Home, purpose: KeyPurpose, name: str) -> BadInput:
+def missing_key_error(home: Home, purpose: KeyPurpose, checked: str | None) -> BadInput:
+    known = f"'s {purpose} key is {plain_name(checked)}" if checked else f" has used a {purpose} key"
     state = "lacks it" if home.key_file(purpose).exists() else "is missing"
     advice = (
         "" if purpose == "checkpoint" else f". If it is lost, run `cacheledger keys rotate {purpose} --lost`"
     )
     return BadInput(
-        f"the ledger's {purpose} key is {name}, and {home.key_file(purpose)} {state}; "
+        f"the ledger{known}, and {home.key_file(purpose)} {state}; "
         f"copy that file from the home that made or last rotated it, or from a backup{advice}"
     )

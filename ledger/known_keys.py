@@ -3,12 +3,14 @@
 from typing import get_args
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import Key, KeyPurpose
 from cacheledger.home import Home, missing_key_error
-from cacheledger.home_record import HomeRecord
-from ledger.store import checkpoints, key_names, logs, vault
+from cacheledger.home_record import HomeRecord, checked_name
+from cacheledger.transport.controls.channel import controls_folder
+from ledger.store import boots, checkpoints, key_names, logs, vault
 from ledger.store.database import Database
 
 
@@ -35,6 +37,7 @@ def remember_ledger(home: Home, database: Database) -> dict[str, tuple[str, ...]
             return {}
         ledger, known = checkpoints.ledger_name(connection), key_names.read(connection)
         signers = {each.public for each in checkpoints.published_keys(connection)}
+        lost = () if home.record_file.exists() else _lost_before_upgrade(home, connection, known)
     new = {each: names for each in get_args(KeyPurpose) if (names := _new_names(home, each, known))}
     # Only a home that can sign for the ledger says which keys are its own.
     if new and signers & {key.public() for key in _readable_keys(home, "checkpoint")}:
@@ -45,7 +48,7 @@ def remember_ledger(home: Home, database: Database) -> dict[str, tuple[str, ...]
 
     def learn(record: HomeRecord) -> HomeRecord:
         ledgers = record.ledgers | {_database_id(home, database): ledger}
-        return replace(record, keys=record.keys | known, ledgers=ledgers)
+        return replace(record, keys=record.keys | known, ledgers=ledgers, lost=record.lost or lost)
 
     home.update_record(learn)
     return known
@@ -54,17 +57,33 @@ def remember_ledger(home: Home, database: Database) -> dict[str, tuple[str, ...]
 def current_keys(home: Home, database: Database, purpose: KeyPurpose) -> list[Key]:
     """Raises BadInput unless the home holds the newest key that the ledger knows for this purpose."""
     names = remember_ledger(home, database).get(purpose, ())
-    if not names and purpose == "pseudonym" and not home.key_file(purpose).exists():
-        with database.reading() as connection:  # It was lost before the ledger knew its keys' names.
-            names = tuple(sorted(vault.pseudonym_key_names(connection)))
-    if names and names[-1] not in {key.name for key in home.held_keys(purpose)}:
+    if names and names[-1] not in map(checked_name, home.held_keys(purpose)):
         raise missing_key_error(home, purpose, names[-1])
     return home.keys(purpose)
 
 
+def _lost_before_upgrade(
+    home: Home, connection: Connection, known: dict[str, tuple[str, ...]]
+) -> tuple[str, ...]:
+    """Version 0.1.0 recorded no key's name, so only what the keys left behind shows that they existed."""
+    missing = [
+        each for each in get_args(KeyPurpose) if each not in known and not home.key_file(each).exists()
+    ]
+    if not missing or not home.key_file("checkpoint").exists():
+        return ()
+    if any(boot.origin == "engine" for boot in boots.read_all(connection)):
+        return tuple(missing)  # Issuing an engine's keys makes every other one.
+    return tuple(
+        each
+        for each in missing
+        if (each == "pseudonym" and vault.pseudonym_key_names(connection))
+        or (each == "control" and any(controls_folder(home).glob("[!.]*")))
+    )
+
+
 def _new_names(home: Home, purpose: KeyPurpose, known: dict[str, tuple[str, ...]]) -> list[str]:
     """The home's keys that follow the ledger's newest. A file that lacks that one is not the ledger's."""
-    held = [key.name for key in _readable_keys(home, purpose)]
+    held = [checked_name(key) for key in _readable_keys(home, purpose)]
     if purpose not in known:
         return held
     newest = known[purpose][-1]

@@ -16,7 +16,7 @@ _ALIASES = {
     LABELS_HEADER.lower(): "x-request-id-cache-labels",
     "x-api-key": "x-request-id-api-key",
 }
-"""Only what proves itself, or can only narrow a scope, has an alias. A gateway's own headers have none."""
+"""Only what proves itself, or can only narrow a scope, has an alias: a gateway may pass one on unread."""
 
 
 def context_headers(token: str) -> dict[str, str]:

@@ -31,6 +31,7 @@ class EngineSettings:
     home: Home
     listen: ListenAddress | None = None
     json_logs: bool = False
+    require_policy: bool = False
 
 
 def read_settings(home: Home | None = None, *, check_policy: bool = True) -> EngineSettings:
@@ -42,8 +43,6 @@ def read_settings(home: Home | None = None, *, check_policy: bool = True) -> Eng
         raise BadInput(f"CACHELEDGER_ENGINE is {name!r}, but {key_file} holds the keys of {keys.engine!r}")
     if (mode := _variable("MODE").lower() or "observe") not in ("observe", "enforce"):
         raise BadInput(f"CACHELEDGER_MODE is {mode!r}; write observe or enforce")
-    if (gateway := _variable("TRUSTED_GATEWAY").lower()) not in _YES + _NO:
-        raise BadInput(f"CACHELEDGER_TRUSTED_GATEWAY is {gateway!r}; write 1 or 0")
     for variable in ("ENGINE", "RELEASE", "ROUTE"):
         if len(_variable(variable)) > 256:
             raise BadInput(f"CACHELEDGER_{variable} is longer than the limit of 256 characters")
@@ -61,18 +60,25 @@ def read_settings(home: Home | None = None, *, check_policy: bool = True) -> Eng
         home.kafka_url,
         policy_file,
         "enforce" if mode == "enforce" else "observe",
-        gateway in _YES,
+        _is_on("TRUSTED_GATEWAY"),
         _variable("RELEASE") or None,
         _variable("ROUTE") or None,
         home,
         ListenAddress.parse(listen, "CACHELEDGER_ENGINE_LISTEN") if listen else None,
         json_logs_enabled(),
+        _is_on("REQUIRE_POLICY"),
     )
 
 
 def read_policy(path: Path) -> tuple[Policy, int]:
     """Returns the policy and the time at which it takes effect."""
     return parse_policy(read_text(path, MAX_POLICY_BYTES), str(path))
+
+
+def _is_on(name: str) -> bool:
+    if (value := _variable(name).lower()) not in _YES + _NO:
+        raise BadInput(f"CACHELEDGER_{name} is {value!r}; write 1 or 0")
+    return value in _YES
 
 
 def _variable(name: str) -> str:

@@ -65,6 +65,7 @@ def _check_keys(ledger: Ledger) -> Iterator[CheckResult]:
 
 def _check_log_heads(ledger: Ledger) -> Iterator[CheckResult]:
     entries = health.check_log_heads(ledger, SYSTEM)
+    health.check_controls(ledger, SYSTEM)
     yield CheckResult("logs", "ok", f"Each log extends its last checkpoint. Entries: {entries:,}.")
 
 

@@ -30,6 +30,8 @@ def draw(context: PageContext) -> None:
         return
     draw_coverage(report.coverage)
     draw_summary(summarize_readiness(report))
+    for warning in report.file_warnings:
+        markup.notice("warning", warning)
     projects, best_changes = report.table("projects"), report.table("best_changes")
     if not projects.rows:
         return
@@ -46,7 +48,7 @@ def draw(context: PageContext) -> None:
     example = {"request_id": lambda row: url.link("lineage", {"request": row["request"]})}
     draw_table(context, report.table("shared_prompts"), links=example)
     draw_downloads(context, report, "readiness")
-    draw_notes(report)
+    draw_notes(report, notes=[each for each in report.notes if each not in report.file_warnings])
 
 
 def _project_name(context: PageContext, row: Row) -> str:

@@ -138,7 +138,7 @@ def _last_hour_metrics(reader: LedgerReader) -> Iterator[Metric]:
 
     for name, help_text, column in (
         ("requests", "Requests", "requests"),
-        ("unlabelled_requests", "Requests with no valid context", "unlabelled"),
+        ("unlabelled_requests", "Requests with no valid credential", "unlabelled"),
         ("hit_ratio", "Cached over prompt tokens, of the requests", "hit_rate"),
     ):
         help_text = f"{help_text} received in the last hour."

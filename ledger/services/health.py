@@ -6,6 +6,7 @@ from cacheledger.core.boots import Boot
 from cacheledger.core.errors import CheckFailed
 from cacheledger.core.keys import KeyPurpose
 from cacheledger.core.times import DAY_MS, Period
+from cacheledger.home_record import checked_name, plain_name
 from ledger.access import Principal
 from ledger.analytics import projections
 from ledger.analytics.coverage import Coverage, coverage
@@ -14,6 +15,7 @@ from ledger.analytics.replicas import boots_by_replica
 from ledger.ledger import Ledger
 from ledger.services import journal
 from ledger.services.alerts import outbox
+from ledger.services.controls import active
 from ledger.store import checkpoints, logs, tables, vault
 
 SigningKeyStatus = Literal["unpublished", "absent", "current", "mismatched"]
@@ -52,11 +54,13 @@ def key_problems(ledger: Ledger, principal: Principal) -> list[str]:
     A host of a shared database need not hold every key, but those that it has must be the newest.
     """
     principal.require("operate", None)
-    home, problems = ledger.home, []
+    home, record, problems = ledger.home, ledger.home.record(), []
     for purpose in get_args(KeyPurpose):
-        names, held = home.record().keys.get(purpose), [key.name for key in home.held_keys(purpose)]
-        if names and names[-1] not in held and (held or ledger.database.embedded):
-            problems.append(f"The ledger's {purpose} key, {names[-1]}, is not in {home.key_file(purpose)}.")
+        names, held = record.keys.get(purpose), [*map(checked_name, home.held_keys(purpose))]
+        lacks_it = names[-1] not in held if names else purpose in record.lost and not held
+        if lacks_it and (held or ledger.database.embedded):
+            name = f", {plain_name(names[-1])}," if names else ""
+            problems.append(f"The ledger's {purpose} key{name} is not in {home.key_file(purpose)}.")
     return problems
 
 
@@ -82,6 +86,13 @@ def check_log_heads(ledger: Ledger, principal: Principal) -> int:
     return sum(head.size for head in heads.values())
 
 
+def check_controls(ledger: Ledger, principal: Principal) -> None:
+    """Raises CheckFailed unless the switches and purges that engines are sent are those in the admin log."""
+    principal.require("operate", None)
+    with ledger.database.reading() as connection:
+        active.check_targets(connection)
+
+
 def journal_status(ledger: Ledger, principal: Principal) -> JournalStatus:
     """How this host's journal compares with the database's tombstones."""
     principal.require("operate", None)
@@ -91,9 +102,8 @@ def journal_status(ledger: Ledger, principal: Principal) -> JournalStatus:
         stored, restored_at = vault.tombstones(connection), journal.restored_at(connection)
     if saved is None:
         return JournalStatus(0, len(stored), None)
-    last_erased_at = dict(sorted(stored))
-    undone = {digest for digest, at in saved.tombstones if last_erased_at.get(digest, -1) < at}
-    return JournalStatus(len(undone), len(stored - saved.tombstones), saved.last_seen_at(restored_at) or None)
+    updated_at = saved.last_seen_at(restored_at) or None
+    return JournalStatus(saved.undone_erasures(stored), len(stored - saved.tombstones), updated_at)
 
 
 def engine_health(ledger: Ledger, principal: Principal) -> EngineHealth:

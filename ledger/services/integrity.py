@@ -4,6 +4,8 @@ from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import CheckFailed
 from ledger.analytics import projections
 from ledger.ledger import Ledger
+from ledger.services.controls.active import check_targets
+from ledger.services.journal import check_not_rolled_back
 from ledger.store import checkpoints, logs
 from ledger.store.verification import verify_logs
 
@@ -27,4 +29,12 @@ def check_against_logs(ledger: Ledger) -> None:
     for log, problem in problems.items():
         if problem:
             raise CheckFailed(f"log {log} fails its check: {problem}; run `cacheledger verify`")
+    check_admin_state(ledger)
     projections.repair(ledger)
+
+
+def check_admin_state(ledger: Ledger) -> None:
+    """Raises CheckFailed for what a valid admin log cannot show: a rollback, or a damaged control."""
+    check_not_rolled_back(ledger)
+    with ledger.database.reading() as connection:
+        check_targets(connection)

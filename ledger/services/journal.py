@@ -15,7 +15,7 @@ from filelock import FileLock
 from sqlalchemy import Connection
 
 from cacheledger.background import run_periodically
-from cacheledger.core.errors import BadInput, Unavailable
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from cacheledger.core.events import Count, Instant
 from cacheledger.core.restores import Restored
 from cacheledger.files import read_bytes, write_private
@@ -47,6 +47,11 @@ class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
 
     def last_seen_at(self, restored_at: int) -> int:
         return self.restores.get(restored_at, 0) if restored_at else self.kept_at
+
+    def undone_erasures(self, stored: frozenset[tuple[str, int]]) -> int:
+        """How many of its tombstones a database with these lacks."""
+        last_erased_at = dict(sorted(stored))
+        return len({digest for digest, at in self.tombstones if last_erased_at.get(digest, -1) < at})
 
 
 def restored_at(connection: Connection) -> int:
@@ -82,6 +87,22 @@ def read_journal(paths: Iterable[Path], name: str) -> Journal | None:
     """Merges the named ledger's journals from these files and folders. None if they hold none."""
     found = list(_read_journals(paths, name))
     return _merge_journals(found) if found else None
+
+
+def check_not_rolled_back(ledger: Ledger) -> None:
+    """Raises CheckFailed if this home has seen erasures or admin actions that the database now lacks."""
+    try:  # The journal is read first, so that it cannot be the newer of the two.
+        saved = read_journal([ledger.home.journal], ledger.name())
+    except BadInput:  # It then shows nothing either way. `doctor` and a backup report it.
+        return
+    with ledger.database.reading() as connection:
+        size, stored = admin_log.size(connection), vault.tombstones(connection)
+    # A rehearsed restore has admin actions of its own, which the journal counts too.
+    if saved and (saved.undone_erasures(stored) or (saved.acts > size and not saved.restores)):
+        raise CheckFailed(
+            "the database was rolled back, and lacks erasures or admin actions that the journal has; "
+            "run `cacheledger backup`, then `cacheledger restore` into an empty database, and use that"
+        )
 
 
 def updating_journal(ledger: Ledger) -> AbstractContextManager[None]:

@@ -14,6 +14,7 @@ from cacheledger.core.events import Name
 from cacheledger.core.keys import KeyPurpose
 from cacheledger.files import write_private
 from cacheledger.home import Home
+from cacheledger.home_record import checked_name
 from ledger.access import Principal
 from ledger.known_keys import remember_ledger
 from ledger.ledger import Ledger
@@ -50,6 +51,7 @@ def issue_engine_keys(home: Home, principal: Principal, engine: str, path: Path)
         msgspec.convert(engine, Name)
     except msgspec.ValidationError:
         raise BadInput("an engine's name has 1 to 256 characters") from None
+    _record_keys_of_older_home(home)
     try:
         write_private(path, msgspec.json.encode(home.engine_keys(engine)))
     except OSError as error:
@@ -59,6 +61,7 @@ def issue_engine_keys(home: Home, principal: Principal, engine: str, path: Path)
 def issue_application_keys(home: Home, principal: Principal, path: Path) -> None:
     """Writes an application's key file. Its holder can sign a context for any entity."""
     principal.require("operate", None)
+    _record_keys_of_older_home(home)
     try:
         write_private(path, msgspec.json.encode(home.application_keys()))
     except OSError as error:
@@ -79,6 +82,14 @@ def rotate_key(
         remember_ledger(ledger.home, ledger.database)  # The last line may have made the first key.
     key = ledger.home.rotate(purpose)
     with ledger.database.writing() as connection:
-        key_names.add(connection, purpose, [key.name])
+        key_names.add(connection, purpose, [checked_name(key)])
     ledger.sign(author=principal.author)
     return KeyRotation(key.name, purpose != "checkpoint", purpose in ("context", "control", "pseudonym"))
+
+
+def _record_keys_of_older_home(home: Home) -> None:
+    """In a used home with no record, only the database can tell a lost key from one that was never made."""
+    lacks_a_key = not all(home.key_file(each).exists() for each in get_args(KeyPurpose))
+    if lacks_a_key and home.key_file("checkpoint").exists() and not home.record_file.exists():
+        with Ledger(home):
+            pass

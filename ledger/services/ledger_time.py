@@ -2,7 +2,7 @@
 
 from cacheledger.core.boots import SKEW_LIMIT_MS
 from cacheledger.core.errors import BadInput
-from cacheledger.core.times import format_instant
+from cacheledger.core.times import DAY_MS, format_instant
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 
@@ -13,12 +13,16 @@ def erasure_time(ledger: Ledger) -> int:
     """The latest time on any clock that may have dated an event which is still on its way.
 
     An erasure covers the events up to its time. With a slow clock's, one from just before would link the
-    person again.
+    person again. An engine run with a fast clock stops counting once it has been silent for a day, if another
+    one confirms this host's time.
     """
-    times = [ledger.clock.now_ms(), ledger.database.current_time_ms() or 0]
-    for boot in ledger.boots():
+    now, boots = ledger.clock.now_ms(), ledger.boots()
+    times = [now, ledger.database.current_time_ms() or 0]
+    confirmed = any(not boot.skew_ms and abs(boot.last_at - now) <= SKEW_LIMIT_MS for boot in boots)
+    for boot in boots:
         times.append(boot.last_received)
-        if boot.missing or not boot.stopped:
+        outdated = confirmed and (boot.skew_ms or 0) > 0 and now - boot.last_received > DAY_MS
+        if (boot.missing or not boot.stopped) and not outdated:
             times.append(boot.last_at)
     return max(times)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cacheledger.core.errors import CheckFailed, Unavailable
-from ledger.access import EVERYONE, Principal
+from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.cases.actions import count_notes_about
@@ -62,15 +62,18 @@ def review_target(
     return TargetReview(traffic, holds, warnings)
 
 
-def target_warnings(ledger: Ledger, resolved: ResolvedTarget) -> list[str]:
+def target_warnings(ledger: Ledger, principal: Principal, resolved: ResolvedTarget) -> list[str]:
     """A review's warnings without its figures, for a command that goes on to record the act itself."""
-    with LedgerReader(ledger, EVERYONE, wait=False) as reader:
+    permitted = principal.viewer("operate")
+    permitted.check(resolved.logged.entity)
+    with LedgerReader(ledger, permitted, wait=False) as reader:
         unmatched = [] if _is_matched(reader, resolved) else [UNMATCHED_WARNING]
     return [*unmatched, *_caveats(ledger, resolved)]
 
 
 def lost_notes_warning(ledger: Ledger, principal: Principal, resolved: ResolvedTarget) -> list[str]:
     """The warning, if any, that erasing the target makes notes on cases unreadable."""
+    principal.require("compliance", resolved.logged.entity)
     with ledger.database.reading() as connection:
         notes = count_notes_about(connection, resolved.logged.holders)
     if not notes:

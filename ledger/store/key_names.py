@@ -1,4 +1,4 @@
-"""The names of the ledger's keys, by which any host can tell that it lacks one. No secret is stored."""
+"""The names and check values of the ledger's keys, by which any host can tell that it lacks one."""
 
 from collections.abc import Sequence
 

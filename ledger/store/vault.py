@@ -123,21 +123,21 @@ class Pseudonymizer:
             self._handles, self._keys, self._tombstone_count = {}, keys(connection), tombstone_count
         waiting = replace_pseudonyms(events, self._handles, self._keys, secrets.token_bytes)
         unknown = find_pseudonyms(waiting, self._handles)
-        erased_at = _erased_at(connection, unknown) if tombstone_count else {}
+        erasures = erased_at(connection, unknown) if tombstone_count else {}
         self._handles |= self._link(
-            connection, {name: unknown[name] for name in unknown.keys() - erased_at.keys()}
+            connection, {name: unknown[name] for name in unknown.keys() - erasures.keys()}
         )
         for event in replace_pseudonyms(waiting, self._handles, self._keys, secrets.token_bytes):
             mentioned = find_pseudonyms([event])
             gone = {
                 name: ERASED_HANDLE
                 for name in mentioned
-                if name in erased_at and is_covered_by_erasure(event, erased_at[name])
+                if name in erasures and is_covered_by_erasure(event, erasures[name])
             }
             # Someone who returns with new data after an erasure gets a new handle.
             returned = self._link(
                 connection,
-                {name: mentioned[name] for name in (mentioned.keys() & erased_at.keys()) - gone.keys()},
+                {name: mentioned[name] for name in (mentioned.keys() & erasures.keys()) - gone.keys()},
             )
             replace_pseudonyms(
                 [event], ChainMap(gone, returned, self._handles), self._keys, secrets.token_bytes
@@ -167,7 +167,8 @@ def _new_link(pseudonym: str, mention: PseudonymInfo) -> dict[str, object]:
     return {"handle": handle, "pseudonym": pseudonym, "key": key, "kind": mention.kind, "entity": entity}
 
 
-def _erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:
+def erased_at(connection: Connection, pseudonyms: Collection[str]) -> dict[str, int]:
+    """When each of these was last erased, if ever."""
     by_digest, column = _pseudonyms_by_tombstone(connection, pseudonyms), tables.tombstones.c
     query = select(column.digest, func.max(column.erased_at)).group_by(column.digest)
     return {by_digest[digest]: at for digest, at in _select_in(connection, query, column.digest, by_digest)}

@@ -5,7 +5,7 @@ import pytest
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import EngineStop, Heartbeat
 from cacheledger.core.keys import pseudonym
-from cacheledger.core.times import HOUR_MS, parse_instant
+from cacheledger.core.times import DAY_MS, HOUR_MS, parse_instant
 from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
 from ledger.services.closing.close import close_month
@@ -16,7 +16,7 @@ from ledger.store import vault
 from tests.support.clock import FakeClock
 from tests.support.closing import price
 from tests.support.controls import ANA, FakeReplica, add_control
-from tests.support.events import POLICY, T0, hit, send
+from tests.support.events import POLICY, T0, hit, send, start
 
 APRIL = parse_instant("2026-04-01")
 
@@ -42,6 +42,18 @@ def test_someone_erased_on_a_slow_clock_stays_erased(ledger, clock):
     send(ledger, [hit("r2", person=anna, at=T0 - 1000)])
     with ledger.database.reading() as connection:
         assert vault.by_pseudonym(connection, [anna]) == []
+
+
+def test_an_engine_run_with_a_fast_clock_does_not_date_erasures_for_good(ledger, clock):
+    anna = pseudonym(ledger.home.key("pseudonym"), "person", "alpha", "anna")
+    send(ledger, [start(T0 + 365 * DAY_MS)], boot="crashed")
+    clock.set(later := T0 + 2 * DAY_MS)
+    send(ledger, [hit("r1", person=anna, at=later)])
+    erase(ledger, ANA, "alpha", "Asked.", person="anna", wait_s=0)
+    clock.set(later + DAY_MS)
+    send(ledger, [hit("r2", person=anna, at=later + DAY_MS)])
+    with ledger.database.reading() as connection:
+        assert len(vault.by_pseudonym(connection, [anna])) == 1
 
 
 def test_a_fast_clock_closes_no_month_that_the_engines_are_still_in(ledger, clock):

@@ -1,5 +1,6 @@
 """Damaged projections and logs, lost keys and a lost database are noticed before anything rests on them."""
 
+import json
 import random
 import shutil
 import sqlite3
@@ -13,13 +14,16 @@ from cacheledger.core.errors import BadInput
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.keys import pseudonym
 from cacheledger.home import Home
+from cacheledger_app.doctor.runner import run_checks
 from ledger.access import EVERYONE
 from ledger.analytics import projections
 from ledger.analytics.projections import parquet
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.closing.close import closed_months
-from ledger.services.privacy.actions import ErasureRequested
+from ledger.services.controls.publisher import try_to_publish
+from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested
+from tests.release.freezing import FROZEN
 from tests.support import damage
 from tests.support.closing import begin
 from tests.support.command import answer, run
@@ -81,14 +85,16 @@ def test_a_merge_does_not_carry_damage_into_a_new_file(used, monkeypatch):
     ("log", "old", "new"),
     [("local", b'"prompt_tokens":100', b'"prompt_tokens":900'), ("admin", b"1000000", b"9000000")],
 )
-def test_no_month_closes_on_an_edited_entry(used, log, old, new):
+def test_no_close_pack_or_receipt_rests_on_an_edited_entry(used, log, old, new):
     def edit(data):
         return zstandard.compress(zstandard.decompress(data).replace(old, new))
 
     damage.rewrite_bundles(used.home, log, edit)
     shutil.rmtree(used.home.projections)
-    assert "run `cacheledger verify`" in run(used.home, *CLOSE, status=1).stderr
-    assert closed_at(used) == []
+    pack = used.home.folder / "pack"
+    for command in (CLOSE, ("pack", "--entity", "alpha", "--out", pack), ERASE):
+        assert "run `cacheledger verify`" in run(used.home, *command, status=1).stderr
+    assert (closed_at(used), pack.exists(), used.admin_actions(ErasureReceipt)) == ([], False, [])
 
 
 @pytest.mark.parametrize("record_too", [False, True])
@@ -151,3 +157,64 @@ def test_an_emptied_database_points_to_restore_and_no_new_ledger_begins(used, ha
     run(home, "restore", tmp_path / "backup")
     with Ledger(home) as restored:
         assert (restored.name(), prompt_tokens(restored)) == (name, 300)
+
+
+@pytest.mark.parametrize("purpose", ["pseudonym", "control", "fork"])
+def test_a_key_that_version_0_1_0_used_is_not_made_again_and_is_taken_back(purpose, tmp_path):
+    home = Home(shutil.copytree(FROZEN / "0.1.0" / "home", tmp_path / "home"))
+    kept, issue = home.key_file(purpose).rename(tmp_path / "kept"), ("keys", "engine", "dubai", "--out")
+    assert f"{purpose}.json is missing" in run(home, *issue, tmp_path / "e.json", status=2).stderr
+    run(home, "switch", "off", "--all", "--reason", "Drill.")
+    assert f"The ledger's {purpose} key" in run(home, "doctor", status=1).stdout
+    assert not home.key_file(purpose).exists()
+    kept.rename(home.key_file(purpose))
+    run(home, *issue, tmp_path / "e.json")
+    assert f"The ledger's {purpose} key" not in run(home, "doctor", status=1).stdout
+
+
+@pytest.mark.parametrize("field", ["name", "secret"])
+def test_a_changed_key_refuses_an_erasure(used, field):
+    file = used.home.key_file("pseudonym")
+    [key] = json.loads(file.read_text())
+    key[field] = ("A" if key[field][0] != "A" else "B") + key[field][1:]
+    file.write_text(json.dumps([key]))
+    assert "pseudonym.json is damaged" in run(used.home, *ERASE, status=2).stderr
+    assert "pseudonym.json is damaged" in run(used.home, "doctor", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE switch_targets SET target = CAST(replace(target, 'alpha', 'alphc') AS BLOB)",
+        "UPDATE switch_targets SET target = CAST(replace(target, '\"]', '0\"]') AS BLOB)",
+        "UPDATE switch_targets SET target = zeroblob(20)",
+        "DELETE FROM switch_targets",
+    ],
+)
+def test_a_damaged_control_is_never_sent_and_fails_verify(used, harm):
+    run(used.home, "switch", "off", "--entity", "alpha", "--person", "anna", "--reason", "Leak.")
+    with closing(sqlite3.connect(used.home.folder / "ledger.db")) as database, database:
+        database.execute(harm)
+    assert "switch" in try_to_publish(used)
+    assert "switch" in run(used.home, "verify", status=1).stderr
+    assert "logs" in [each.check for each in run_checks(used.home, used.clock) if each.status == "fault"]
+    run(used.home, *CLOSE, status=1)
+
+
+def test_a_database_that_was_rolled_back_shows_nobody_and_a_restore_erases_them_again(used, tmp_path):
+    home, extract = used.home, ("report", "extract", "--entity", "alpha", "--person", "anna")
+    with (
+        closing(sqlite3.connect(home.folder / "ledger.db")) as live,
+        closing(sqlite3.connect(":memory:")) as old,
+    ):
+        live.backup(old)
+        run(home, *ERASE)
+        old.backup(live)
+    for command in (("verify",), extract, CLOSE):
+        assert "rolled back" in run(home, *command, status=1).stderr
+    run(home, "backup", tmp_path / "backup")
+    used.database.close()
+    for file in home.folder.glob("ledger.db*"):
+        file.unlink()
+    run(home, "restore", tmp_path / "backup")
+    assert answer(home, *extract)["requests"] == []

@@ -37,7 +37,7 @@ def _names(node):
             r"(?i)x-(cache|request)-[\w-]+|traceparent|webhook-\w+", text
         ):
             yield f"header {text.lower()}"
-        case ast.Call(ast.Name("_variable"), [ast.Constant(name)]):
+        case ast.Call(ast.Name("_variable" | "_is_on"), [ast.Constant(name)]):
             yield f"variable CACHELEDGER_{name}"
         case ast.Call(ast.Name("gauge" | "counter" as kind), [ast.Constant(name), _, _, *labels]):
             yield f"metric cacheledger_{name} {kind} {{{' '.join(map(ast.literal_eval, labels))}}}"

@@ -1,14 +1,17 @@
 """What must hold after every step, unless the ledger refuses to answer because of a fault."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
+from cacheledger.core.errors import CheckFailed
 from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
 from ledger.services.closing.close import closed_months
 from ledger.services.controls.acknowledgements import DONE_STATES, AcknowledgementIndex
 from ledger.services.controls.history import read_history
 from ledger.store import vault
+from tests.simulation.model import PEOPLE
 from tests.simulation.world import Unfinished
+from tests.support.controls import active_controls
 
 
 def check(world):
@@ -21,7 +24,7 @@ def check(world):
             )
             _check_figures(world.model, hits)
             _check_erasures(world.model, ledger, hits)
-            _check_controls(world.model, reader)
+            _check_controls(world.model, reader, world.database_harmed)
         closed = {each.month: sum(line.amount for line in each.lines) for each in closed_months(ledger)}
         assert closed == world.model.database.months
         assert not list(ledger.home.folder.rglob("*.partial")), "a killed writer's draft was left"
@@ -52,11 +55,15 @@ def _check_erasures(model, ledger, hits):
             assert traces == (True, row["request"]), f"{person} is gone from {row['request']}, unasked"
 
 
-def _check_controls(model, reader):
+def _check_controls(model, reader, harmed):
     history = read_history(reader.ledger)
     assert {
         each.entry for each in history.switches
     } - history.ended_switches.keys() == model.database.switches
+    with suppress(CheckFailed) if harmed else nullcontext():
+        controls = active_controls(reader.ledger)
+        for each in (*controls.switches, *controls.purges):
+            assert each.target.entity in (None, *PEOPLE), f"control {each.id} is sent for another entity"
     if unfinished := [each for each in model.database.purges if model.remains_of(each)]:
         index = AcknowledgementIndex(reader)
         index.load_purge_reports(unfinished)

@@ -1,6 +1,7 @@
 """What goes wrong. Each fault returns whether it found something to harm."""
 
 import json
+from base64 import b64decode, b64encode
 from typing import get_args
 
 from cacheledger.core.keys import KeyPurpose
@@ -50,12 +51,26 @@ def lose_the_database(world):
 
 
 def lose_a_key(world):
-    purpose = world.rng.choice(("pseudonym", "pseudonym", *get_args(KeyPurpose)))
-    if purpose in world.hidden_keys:
+    if file := _hide_a_key(world):
+        file.unlink()
+    return bool(file)
+
+
+def damage_a_key(world):
+    if file := _hide_a_key(world):
+        keys = json.loads(file.read_text())
+        secret = damage.with_a_bit_flipped(b64decode(keys[0]["secret"]), world.rng)
+        keys[0]["secret"] = b64encode(secret).decode()
+        file.write_text(json.dumps(keys))
+        world.damaged_keys[file] = file.read_bytes()
+    return bool(file)
+
+
+def damage_a_control(world):
+    if world.database_harmed:
         return False
-    world.hidden_keys[purpose] = world.home.key_file(purpose).read_bytes()
-    world.home.key_file(purpose).unlink()
-    return True
+    world.database_harmed = damage.change_targets(world.home, world.rng.choice(("switch", "purge")))
+    return world.database_harmed
 
 
 def jump_the_clock(world):
@@ -87,7 +102,9 @@ FAULTS = {
     damage_the_manifest: 0.5,
     damage_a_log: 0.3,
     lose_the_database: 0.3,
-    lose_a_key: 3,
+    lose_a_key: 2,
+    damage_a_key: 1,
+    damage_a_control: 0.3,
     jump_the_clock: 3,
     lose_the_tracker: 1,
     repeat_the_events: 1,
@@ -100,11 +117,21 @@ def put_right(world):
     """What an operator does, sooner or later: copies the keys back, sets the clock, and restores."""
     world.history.append("put_right")
     for purpose, content in world.hidden_keys.items():
-        assert not world.home.key_file(purpose).exists(), f"a new {purpose} key took the lost one's place"
-        world.home.key_file(purpose).write_bytes(content)
+        file = world.home.key_file(purpose)
+        left = file.read_bytes() if file.exists() else None
+        assert left == world.damaged_keys.pop(file, None), f"a new {purpose} key took the lost one's place"
+        file.write_bytes(content)
     world.hidden_keys, world.clock_error_ms = {}, 0
     while world.database_harmed:
         steps.attempt(world, steps.restore)
+
+
+def _hide_a_key(world):
+    purpose = world.rng.choice(("pseudonym", "pseudonym", *get_args(KeyPurpose)))
+    if purpose in world.hidden_keys:
+        return None
+    world.hidden_keys[purpose] = world.home.key_file(purpose).read_bytes()
+    return world.home.key_file(purpose)
 
 
 def _some_projection(world):

@@ -2,14 +2,15 @@
 
 import pytest
 
-from cacheledger import files
+from cacheledger import files, home, home_record
 from cacheledger.home import Home
 from cacheledger.home_record import HomeRecord
+from ledger import known_keys
 from ledger import ledger as ledger_module
 from ledger.analytics.projections import builder, manifest, parquet
 from ledger.ledger import Ledger
 from ledger.services.closing import close
-from ledger.services.controls import acknowledgements, changes
+from ledger.services.controls import acknowledgements, active, changes
 from ledger.services.privacy import erasure
 from tests.simulation import faults, steps
 from tests.simulation.runs import RunFailed, simulate
@@ -44,6 +45,21 @@ WITHOUT = {
         faults.lose_a_key,
         [steps.erase_someone],
         "is back in|took the lost one's place",
+    ),
+    "the check values of keys": (
+        [
+            (each, "checked_name", lambda key: f"{key.name}:{key.name}")
+            for each in (home, home_record, known_keys)
+        ],
+        faults.damage_a_key,
+        [steps.erase_someone],
+        "is back in",
+    ),
+    "the check of stored targets": (
+        [(active, "check_targets", nothing)],
+        faults.damage_a_control,
+        [steps.purge],
+        "sent for another entity",
     ),
     "the check for an emptied database": (
         [(ledger_module, "refuse_emptied_database", nothing)],

@@ -30,7 +30,7 @@ class World:
         self.clock_error_ms = 0
         self.distrusted_until = 0
         """The ledger may hold times from a wrong clock until then, and refuse a close for it."""
-        self.hidden_keys = {}
+        self.hidden_keys, self.damaged_keys = {}, {}
         self.database_harmed = False
         self.kill_at = None
         self.kills = 0

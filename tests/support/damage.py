@@ -64,3 +64,12 @@ def rewrite_bundles(home, log, change):
             database.execute(
                 "UPDATE bundles SET data = ? WHERE log = ? AND first = ?", [change(data), log, first]
             )
+
+
+def change_targets(home, kind):
+    """Changes the entity of each stored switch or purge that has one, and returns whether any did."""
+    with closing(sqlite3.connect(home.folder / "ledger.db")) as database, database:
+        rows = database.execute(f"SELECT entry, target FROM {kind}_targets").fetchall()
+        changed = [(target.replace(b'"entity":"', b'"entity":"x'), entry) for entry, target in rows]
+        database.executemany(f"UPDATE {kind}_targets SET target = ? WHERE entry = ?", changed)
+    return any(b'"entity":"' in target for _, target in rows)

@@ -73,11 +73,10 @@ class LiteLLM(_Gateway):
 
     def __init__(self, folder, config, keys, **variables):
         super().__init__(folder)
-        assert "general_settings:\n" in config
-        auth = "general_settings:\n  custom_auth: key_database.look_up\n"
-        (folder / "config.yaml").write_text(config.replace("general_settings:\n", auth))
+        auth = "\ngeneral_settings:\n  custom_auth: key_database.look_up\n"
+        (folder / "config.yaml").write_text(config + auth)
         (folder / "key_database.py").write_text(_KEY_DATABASE)
-        shutil.copy(CHECKOUT / "examples" / "litellm_call_id.py", folder)
+        shutil.copy(CHECKOUT / "examples" / "litellm_callback.py", folder)
         (folder / "keys.json").write_text(json.dumps(keys))
         self._variables = {"LITELLM_MASTER_KEY": f"sk-{os.urandom(24).hex()}", **variables}
 

@@ -148,7 +148,7 @@ def _refusal(policy: Policy, restrictions: tuple[SegmentRestriction, ...]) -> st
     """Returns the reason to refuse, if any. A policy with no jurisdictions skips the residency check."""
     for each in restrictions:
         if each.cause == "no_context" and policy.enforcement.unlabelled == "refuse":
-            return "policy refuses a request that has no valid context"
+            return "policy refuses a request that has no valid credential"
         if each.cause == "residency" and policy.enforcement.residency == "refuse" and policy.jurisdictions:
             if each.owner not in policy.entities:
                 return f"the policy does not list the entity {each.owner!r}; add it under [entities]"

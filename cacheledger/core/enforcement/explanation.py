@@ -8,7 +8,7 @@ from cacheledger.core.scopes import Scope, required_ids
 from cacheledger.core.times import to_datetime
 
 _REASONS: dict[RestrictionCause, str] = {
-    "no_context": "the request had no valid context",
+    "no_context": "the request had no valid credential",
     "widening": "the caller asked for more than it may, or set one of our parameters",
     "stale_controls": "the engine had no up-to-date controls",
     "fault": "cacheledger failed to decide",

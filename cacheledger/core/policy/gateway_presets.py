@@ -5,10 +5,11 @@ from msgspec.structs import asdict, replace
 from cacheledger.core.policy.model import GatewayPolicy, IdentityFields
 
 _PRESETS = {
+    # These come from examples/litellm_callback.py. A caller can replace the headers that LiteLLM sets itself.
     "litellm": IdentityFields(
-        entity=("x-litellm-user_api_key_team_id", "x-litellm-user_api_key_team_alias"),
-        user=("x-litellm-user_api_key_end_user_id", "x-litellm-user_api_key_user_id"),
-        conversation=("x-litellm-session-id",),
+        entity=("x-request-id-litellm-team-id",),
+        user=("x-request-id-litellm-user",),
+        conversation=("x-request-id-litellm-session",),
     ),
     "open-webui": IdentityFields(user=("x-openwebui-user-id",), conversation=("x-openwebui-chat-id",)),
     "envoy-ai-gateway": IdentityFields(

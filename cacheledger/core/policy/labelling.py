@@ -100,6 +100,8 @@ def label_prompt(
         if (declared, widest) not in resolved:
             resolved[declared, widest] = _resolve_missing_ids(policy, declared, widest, identity)
         scope, missing = resolved[declared, widest]
+        if per_user_conversations and identity.user and "conversation" in required_ids(scope):
+            scope = intersect_scopes(scope, "user")  # The nearest id may be the conversation.
         ceiling = policy.sensitivities.get(sensitivity)
         ttl_s = _shortest(ttl_s, own.ttl_s, ceiling.longest_ttl_s if ceiling else None)
         all_labels = (*span.unsigned, *span.signed)

@@ -71,7 +71,7 @@ EXPLANATIONS: dict[tuple[FindingCode, Certainty], str] = {
     ("credential", "violation"): "A prompt held what looks like a credential, which was kept from the cache.",
     ("tier_forbidden", "violation"): "State entered a tier in which data of its sensitivity may not be held.",
     ("writer_unknown", "unknown"): "Cached state was served, and the request that computed it was not seen.",
-    ("unlabelled", "unknown"): "A request came with no valid context, so nobody is known to own it.",
+    ("unlabelled", "unknown"): "A request came with no valid credential, so nobody is known to own it.",
     ("contract_drift", "violation"): "An engine started with a cache contract other than the declared one.",
     ("contract_drift", "unknown"): "An engine started, and did not report a field that is declared.",
     ("count_mismatch", "unknown"): "The engine's token counts for this request contradict each other.",

@@ -55,6 +55,8 @@ class EnforcingAnnotator(Annotator):
         if call.internal:
             return replace(self._unsegmented(call, prompt, Policy()), internal=True)
         now = self._clock.now_ms()  # Not the time of receipt: the engine may have been paused since.
+        if self._settings.require_policy and not self._signed_policy.at(now)[0].version:
+            raise refuse(503, "this engine has no signed policy yet; check that a consumer is running")
         try:
             metadata, ruling = self._decide(call, prompt, now)
         except BadInput as error:

@@ -89,7 +89,7 @@ class ReplicaMetrics(Collector):
             unsent = self._forwarder.waiting_bytes()
             yield gauge("engine_unsent_bytes", "Spooled bytes not yet acknowledged by Kafka.", unsent)
         yield counter("engine_requests", "Requests that looked in the cache.", self._requests)
-        yield counter("engine_unlabelled_requests", "Requests with no valid context.", self._unlabelled)
+        yield counter("engine_unlabelled_requests", "Requests with no valid credential.", self._unlabelled)
         yield counter("engine_prompt_tokens", "Prompt tokens, including cached ones.", self._prompt)
         yield counter("engine_cached_tokens", "Prompt tokens served from cache.", self._cached)
         yield from self._projects.collect()

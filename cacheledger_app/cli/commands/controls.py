@@ -189,7 +189,7 @@ def purge(
             if dry_run:
                 print_review(ledger, principal, resolved, as_json)
                 return
-            print_warnings(ledger, resolved)
+            print_warnings(ledger, principal, resolved)
             result = purge_cache(ledger, principal, selection, reason, exact=exact)
         else:
             result = abandon_purge(ledger, principal, abandon, reason)
@@ -215,7 +215,9 @@ def flush(
     principal = administrator(author_or_login(author))
     with open_ledger(home) as ledger:
         if engine is not None:
-            print_warnings(ledger, check_flush(ledger, principal, engine, everything=everything, exact=exact))
+            print_warnings(
+                ledger, principal, check_flush(ledger, principal, engine, everything=everything, exact=exact)
+            )
         result = flush_cache(ledger, principal, engine, reason, everything=everything, exact=exact)
         warn_if_unpublished(result.publish_error)
         print_control(ledger, principal, result.entry, wait, as_json)
@@ -248,7 +250,7 @@ def revalidate(
         resolved = revalidation.check_revalidation(
             ledger, principal, entity, person=person, document=document, exact=exact
         )
-        print_warnings(ledger, resolved)
+        print_warnings(ledger, principal, resolved)
         result = revalidation.revalidate(
             ledger, principal, entity, reason, person=person, document=document, consent=consent, exact=exact
         )
@@ -315,13 +317,13 @@ def print_review(
     print_json(traffic | {"holds": review.holds, "warnings": review.warnings})
 
 
-def print_warnings(ledger: "Ledger", resolved: "ResolvedTarget") -> None:
+def print_warnings(ledger: "Ledger", principal: Principal, resolved: "ResolvedTarget") -> None:
     """Says beforehand if nothing matches. Projections that cannot be read never stop the act itself."""
     from cacheledger_app.cli.output import print_lines
     from ledger.services.review import target_warnings
 
     try:
-        warnings = target_warnings(ledger, resolved)
+        warnings = target_warnings(ledger, principal, resolved)
     except (Unavailable, CheckFailed) as error:
         warnings = [f"what this matches could not be checked: {error}"]
     print_lines(*(f"cacheledger: {each}" for each in warnings), err=True)
@@ -350,7 +352,7 @@ def _printing_cost_estimate(
 
     def print_estimate() -> None:
         try:
-            print_warnings(ledger, resolved)
+            print_warnings(ledger, principal, resolved)
             print_lines(*_estimate_cost(ledger, principal, resolved.target).notes, err=True)
         except Exception as error:
             print_lines(f"cacheledger: the cost of pausing reuse could not be estimated: {error}", err=True)

@@ -46,13 +46,14 @@ def init(
     from ingest.importers.sheets.rates import rate_from_options
     from ledger.services.keys import init_ledger
     from ledger.services.sheets import load_rates
+    from ledger.services.teams import checked_names
     from ledger.services.transaction import validate_author
 
     if jurisdiction is not None and not team:
         raise BadInput("--jurisdiction needs --team")
-    teams = _checked_names("--team", team or [])
+    teams = checked_names("--team", team or [])
     if jurisdiction is not None:
-        [jurisdiction] = _checked_names("--jurisdiction", [jurisdiction])
+        [jurisdiction] = checked_names("--jurisdiction", [jurisdiction])
     rates = rate_from_options(*rate) if rate else None
     principal = administrator(validate_author(author_or_login(author))) if teams or rates else SYSTEM
     where = f" --home {shlex.quote(str(home))}" if home else ""
@@ -61,11 +62,6 @@ def init(
         typer.echo(
             f"{ledger.database.name} is up to date, and the keys are in {ledger.home.folder / 'keys'}."
         )
-        if teams and has_policy:
-            raise BadInput(
-                "this ledger already has a policy; add the team to its [entities], apply it, and run "
-                "`cacheledger api-keys create`"
-            )
         if teams:
             _set_up_teams(ledger, principal, teams, jurisdiction, policy)
         elif not has_policy:
@@ -83,32 +79,19 @@ def init(
         typer.echo(f"Then run: cacheledger dashboard --consume{where}")
 
 
-def _checked_names(flag: str, given: list[str]) -> list[str]:
-    from ledger.services.transaction import MAX_NAME_LENGTH, is_valid_name
-
-    if not all(map(is_valid_name, given)):
-        raise BadInput(f"give {flag} a name of 1 to {MAX_NAME_LENGTH} printable characters")
-    names = [name.strip() for name in given]
-    if len(set(names)) < len(names):
-        raise BadInput(f"{flag} gives the same name twice")
-    return names
-
-
 def _set_up_teams(
     ledger: "Ledger", principal: Principal, teams: list[str], jurisdiction: str | None, path: Path
 ) -> None:
-    from ledger.services.api_keys import create_api_key
-    from ledger.services.policies import apply_policy, check_policy
+    from ledger.services.teams import check_first_policy, set_up_teams
 
     text = starter_policy.policy_for_teams(teams, jurisdiction)
-    check_policy(principal, text, "the policy for these teams")
+    check_first_policy(ledger, principal, text)
     if not _write_new(path, text):
         raise BadInput(f"{path} exists, and --team writes a new policy; name another file with --policy")
-    publish_error = apply_policy(ledger, principal, text, str(path)).publish_error
+    keys, publish_error = set_up_teams(ledger, principal, text, str(path)), None
     typer.echo(f"Wrote and applied {path}. Keep each team's API key now, since it cannot be shown again:")
     width = max(map(len, teams))
-    for team in teams:
-        created = create_api_key(ledger, principal, entity=team)
+    for team, created in keys:
         typer.echo(f"  {team:{width}}  {created.key}")
         publish_error = created.publish_error
     warn_if_unpublished(publish_error)

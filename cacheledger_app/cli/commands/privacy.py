@@ -65,7 +65,7 @@ def place(
         if dry_run:
             print_review(ledger, principal, resolved, as_json)
             return
-        print_warnings(ledger, resolved)
+        print_warnings(ledger, principal, resolved)
         if not resolved.subjects:
             whole = f"This hold covers every person and document of {resolved.target.entity!r}."
             _confirm(f"{whole} Its reason stays in the log permanently.", yes)
@@ -149,7 +149,7 @@ def erase(
             if dry_run:
                 print_review(ledger, principal, resolved, as_json, erasure=True)
                 return
-            print_warnings(ledger, resolved)
+            print_warnings(ledger, principal, resolved)
             for warning in lost_notes_warning(ledger, principal, resolved):
                 _confirm(warning, yes)
             result = erasure.erase(

@@ -114,7 +114,7 @@ def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
             "Unlabelled requests",
             covered.unlabelled_share,
             "share",
-            "The share of requests with no valid context.",
+            "The share of requests with no valid credential.",
         ),
         Figure("last_received", "Last event received", covered.last_received, "time"),
     ]

@@ -13,6 +13,7 @@ from cacheledger.core.controls import (
 )
 from cacheledger.core.controls_size import policies_to_send
 from cacheledger.core.entries import ActionT, PolicyApplied
+from cacheledger.core.errors import CheckFailed
 from cacheledger.core.restores import Restored
 from ledger.services.controls.actions import (
     ApiKeyCreated,
@@ -23,11 +24,13 @@ from ledger.services.controls.actions import (
     PurgeRequested,
     ReusePaused,
     ReuseResumed,
+    TargetedAction,
 )
-from ledger.store import admin_log, tables
+from ledger.store import admin_log, tables, vault
 from ledger.store.admin_log import RecordedAction
 from ledger.store.checkpoints import ledger_name
 
+_PLAIN_FIELDS = ("engine", "model", "entity", "project", "type")
 _CHANGING_ACTIONS = (
     PolicyApplied,
     ReusePaused,
@@ -85,14 +88,61 @@ def _read_active(connection: Connection, table: Table, kind: type[ActionT]) -> l
 
 def active_targets(connection: Connection) -> dict[int, ControlTarget]:
     """The target of every active switch and open purge, by id."""
-    return {
-        entry: msgspec.json.decode(target, type=ControlTarget)
-        for table in (tables.switch_targets, tables.purge_targets)
-        for entry, target in connection.execute(select(table))
-    }
+    try:
+        return {
+            entry: msgspec.json.decode(target, type=ControlTarget)
+            for table in (tables.switch_targets, tables.purge_targets)
+            for entry, target in connection.execute(select(table))
+        }
+    except (msgspec.DecodeError, UnicodeError):
+        raise CheckFailed("a control's stored target is damaged; `cacheledger verify` says which") from None
+
+
+def check_targets(connection: Connection) -> None:
+    """Raises CheckFailed unless the tables of targets, which are not signed, agree with the admin log.
+
+    The log has no conversation ids, so only the presence of one is checked.
+    """
+    _check_table(connection, tables.switch_targets, "switch", ReusePaused, ReuseResumed)
+    _check_table(connection, tables.purge_targets, "purge", PurgeRequested, PurgeClosed)
+
+
+def _check_table(
+    connection: Connection, table: Table, name: str, added: type[TargetedAction], ended: type[TargetedAction]
+) -> None:
+    logged = {each.entry: each.act.aim for each in _read_active(connection, table, added)}
+    stored = {entry: _decode_target(target) for entry, target in connection.execute(select(table))}
+    in_force = admin_log.count(connection, added) - admin_log.count(connection, ended)
+    if not len(stored) == len(logged) == in_force:
+        raise CheckFailed(f"a {name} is missing from those in force, or was added to them; restore a backup")
+    pseudonyms = {each for target in stored.values() if target for each in target.people + target.documents}
+    handles = {link.pseudonym: link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
+    erased = vault.erased_at(connection, pseudonyms) if pseudonyms else {}
+    for entry, target in stored.items():
+        aim = logged[entry]
+        if not (
+            target
+            and all(getattr(target, field) == getattr(aim, field) for field in _PLAIN_FIELDS)
+            and (len(target.people), len(target.documents)) == (len(aim.people), len(aim.documents))
+            and bool(target.conversations) == aim.conversation
+            and all(
+                handles.get(each) in aim.holders or each in erased
+                for each in target.people + target.documents
+            )
+        ):
+            raise CheckFailed(f"the stored target of {name} {entry} is damaged; end it, and make it again")
+
+
+def _decode_target(stored: bytes) -> ControlTarget | None:
+    try:
+        return msgspec.json.decode(stored, type=ControlTarget)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 def build_controls(connection: Connection, now: int) -> Controls:
+    """Raises CheckFailed rather than send a control that engines would acknowledge and not carry out."""
+    check_targets(connection)
     targets = active_targets(connection)
     applied = [each.act for each in admin_log.read(connection, PolicyApplied)]
     return Controls(

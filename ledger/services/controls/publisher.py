@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cacheledger.core.controls import CONTROLS_HEARTBEAT_MS, ControlsHeartbeat, sign_controls
 from cacheledger.core.controls_size import fit_purges
-from cacheledger.core.errors import BadInput, Unavailable
+from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from cacheledger.outages import OutageLog
 from cacheledger.transport.controls.channel import ChannelKey, open_channel
 from ledger.ledger import Ledger
@@ -58,7 +58,7 @@ def try_to_publish(ledger: Ledger) -> str | None:
         return None
     try:
         publish_controls(ledger)
-    except (Unavailable, BadInput) as error:
+    except (Unavailable, BadInput, CheckFailed) as error:
         return str(error)
     return None
 

@@ -6,6 +6,8 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.retirements import EngineRetired, events_sent
 from ledger.ledger import Ledger
+from ledger.services.controls.resolver import identify_target
+from ledger.services.controls.targets import TargetSelection
 from ledger.services.transaction import admin_transaction, validate_reason
 
 
@@ -15,6 +17,8 @@ def retire_engine(ledger: Ledger, principal: Principal, engine: str, reason: str
     The purges that waited only for them are then closed, and never shown as carried out there.
     """
     principal.require("operate", None)
+    resolved = identify_target(ledger, principal, EVERYONE, TargetSelection(engine=engine), exact=True)
+    engine = resolved.selection.engine or engine
     with LedgerReader(ledger, EVERYONE) as reader:
         replicas = coverage(reader).replicas
     own = [each for each in replicas if each.engine == engine]

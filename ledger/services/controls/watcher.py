@@ -37,6 +37,8 @@ MAX_ACTIONS_PER_STEP = 200
 """Limits how long the admin log stays locked."""
 MAX_TRIGGERED_CONTROLS = MAX_CONTROLS - 1000
 """The remaining capacity is for operators, and for the entity-wide switches that replace further triggers."""
+_REPORTED_REASON = "Every enforcing engine has reported."
+_RETIRED_REASON = "A replica was retired, and never reported. No other is awaited."
 
 logger = logging.getLogger(__name__)
 
@@ -79,15 +81,15 @@ class ControlWatcher:
             if budgets_due:
                 overspent = list(budgets.triggered_controls(reader, history, self._budgets))
                 due, self._budgets_checked_at = overspent + due, 0 if overspent else now
-            finished = []
+            finished: list[tuple[int, str]] = []
             if closable and reader.positions == reader.sizes:
                 acknowledgements = AcknowledgementIndex(reader)
                 acknowledgements.load_purge_reports(each.entry for each in closable)
-                finished = [
-                    each.entry
-                    for each in closable
-                    if least_advanced_state(acknowledgements.purge_progress(each, None)) not in WAITING_STATES
-                ]
+                for each in closable:
+                    progress = acknowledgements.purge_progress(each, None)
+                    if least_advanced_state(progress) not in WAITING_STATES:
+                        retired = any(replica.state == "retired" for replica in progress)
+                        finished.append((each.entry, _RETIRED_REASON if retired else _REPORTED_REASON))
             checked = (reader.positions, in_force.version, len(closable))
         recorded = self._record(history, due, finished) if due or finished else 0
         self._last_checked = checked
@@ -123,13 +125,13 @@ class ControlWatcher:
             yield from counter.triggered_controls(reader, history)
 
     def _record(
-        self, history: ControlHistory, due: Sequence[TriggeredControl], finished: Sequence[int]
+        self, history: ControlHistory, due: Sequence[TriggeredControl], finished: Sequence[tuple[int, str]]
     ) -> int:
         with admin_transaction(self._ledger, SYSTEM) as transaction:
             if admin_log.size(transaction.connection) != history.size:
                 return 0  # Another watcher or an operator was first. The next step checks again.
-            for purge in finished[:MAX_ACTIONS_PER_STEP]:
-                close_purge(transaction, purge, "Every enforcing engine has reported.", abandoned=False)
+            for purge, reason in finished[:MAX_ACTIONS_PER_STEP]:
+                close_purge(transaction, purge, reason, abandoned=False)
             paused_entities: set[str | None] = set()
             for each in islice(
                 (each for each in due if each.target.entity not in paused_entities), MAX_ACTIONS_PER_STEP

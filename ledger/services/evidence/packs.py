@@ -15,10 +15,11 @@ from cacheledger.core.times import END_OF_TIME_MS, Period
 from cacheledger.files import open_atomically
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
-from ledger.analytics.entities import require_known_entities
 from ledger.analytics.projections import catch_up
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
+from ledger.services.controls.resolver import identify_target
+from ledger.services.controls.targets import TargetSelection
 from ledger.services.evidence.pack_writer import PackWriter
 from ledger.services.integrity import check_against_logs
 from ledger.services.progress import ProgressReporter, no_progress
@@ -44,12 +45,15 @@ def write_pack(
     `whole_policies` adds each policy's full text, which names other entities, so it needs the right over
     all of them. The pack will also prove that the logs extend the `external` checkpoints.
     """
-    principal.require("compliance", None if whole_policies else entity)
+    permitted = principal.viewer("compliance")
+    selection = TargetSelection(entity=entity)
+    resolved = identify_target(ledger, principal, permitted, selection, known_entity=True)
+    entity = resolved.selection.entity or entity
+    permitted.check(None if whole_policies else entity)
     with progress("Indexing", sum(ledger.sizes().values())) as advance:
         catch_up(ledger, progress=advance)
     check_against_logs(ledger)
-    with LedgerReader(ledger, principal.viewer("compliance")) as reader:
-        require_known_entities(reader, [entity])
+    with LedgerReader(ledger, permitted) as reader:
         verifiers = ledger.verifiers()
         outside = [each.open(verifiers) for each in external]
         if not ledger.has_signing_key():

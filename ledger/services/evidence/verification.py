@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.errors import CheckFailed
 from cacheledger.core.packs.verifier import ExternalCheckpoint
 from cacheledger.core.proofs.notes import Verifier, follow_successions
 from ledger.access import Principal
 from ledger.ledger import Ledger
+from ledger.services.integrity import check_admin_state
 from ledger.services.progress import ProgressReporter, no_progress
 from ledger.store import checkpoints
 from ledger.store.verification import LogVerification, verify_logs
@@ -47,6 +49,7 @@ def verify_ledger(
         else:
             verifiers = ledger.verifiers()
         results = verify_logs(connection, verifiers, [each.open(verifiers) for each in external], advance)
+    results = [_with_admin_state(ledger, each) for each in results]
     if not trusted_keys:
         return LedgerVerification(results)
     if not results:
@@ -54,3 +57,12 @@ def verify_ledger(
     return LedgerVerification(
         [each if each.signed or each.problem else each._replace(problem=_UNSIGNED) for each in results]
     )
+
+
+def _with_admin_state(ledger: Ledger, result: LogVerification) -> LogVerification:
+    if result.log == ADMIN_LOG and not result.problem:
+        try:
+            check_admin_state(ledger)
+        except CheckFailed as error:
+            return result._replace(problem=str(error))
+    return result

@@ -80,9 +80,14 @@ def check_erasure(
     if problem := explain_near_miss(ledger, principal, subject):
         raise NearMiss(problem)
     if holds := holds_on_near_misses(ledger, subject):
+        likeness = (
+            "a handle cannot be compared with its id, so"
+            if subject.by_handle
+            else "its id is so like this one that"
+        )
         raise NearMiss(
-            f"legal hold {', '.join(map(str, holds))} matches nothing yet, and its id is so like this one "
-            f"that it may be meant for this {subject.kind}"
+            f"legal hold {', '.join(map(str, holds))} matches nothing yet, and {likeness} "
+            f"it may be meant for this {subject.kind}"
         )
     return resolved
 

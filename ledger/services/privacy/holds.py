@@ -107,11 +107,18 @@ def holds_touching(ledger: Ledger, resolved: ResolvedTarget) -> list[int]:
 
 
 def holds_on_near_misses(ledger: Ledger, subject: Subject) -> list[int]:
-    """The ids of the holds that match nothing, and whose id may be a slip for this subject's."""
+    """The ids of the holds that match nothing, and whose id may be a slip for this subject's.
+
+    A handle does not tell the id, so then any hold on that kind of subject in its entity may be.
+    """
     with ledger.database.reading() as connection:
         holds = [each for each in _active_holds(connection) if each.act.aim.holders]
-    similar = {each.handle for each in similar_ids(ledger, subject)} if holds else set()
-    holds = [each for each in holds if not similar.isdisjoint(each.act.aim.holders)]
+    if subject.by_handle:
+        in_entity = (each for each in holds if each.act.aim.entity == subject.entity)
+        holds = [each for each in in_entity if bool(each.act.aim.people) == (subject.kind == "person")]
+    elif holds:
+        similar = {each.handle for each in similar_ids(ledger, subject)}
+        holds = [each for each in holds if not similar.isdisjoint(each.act.aim.holders)]
     if not holds:
         return []
     with LedgerReader(ledger, EVERYONE) as reader:

@@ -9,6 +9,7 @@ from ledger.services.controls.matches import first_seen
 from ledger.services.controls.resolver import identify_target
 from ledger.services.controls.subjects import SubjectKind, explain_near_miss, record_look_up
 from ledger.services.controls.targets import TargetSelection
+from ledger.services.journal import check_not_rolled_back
 
 
 class LookUp(NamedTuple):
@@ -31,6 +32,7 @@ def look_up(
     [subject] = identify_target(
         ledger, principal, permitted, selection, exact=True, known_entity=True
     ).subjects
+    check_not_rolled_back(ledger)
     with LedgerReader(ledger, EVERYONE) as reader:
         handles = subject.handles if first_seen(reader, subject.handles) else ()
     if kind == "person":

@@ -60,7 +60,7 @@ def test_a_healthy_installation_passes_and_each_problem_is_named(ledger, home):
         connection.execute(text("UPDATE logs SET size = 1, edge = zeroblob(32) WHERE name = 'local'"))
     an_hour_later = FakeClock(now_ms() + 3_600_000)
     faults = [each.check for each in run_checks(home, an_hour_later) if each.status == "fault"]
-    assert faults == ["signing", "logs", "consumer", "alerts"]
+    assert faults == ["signing", "keys", "logs", "consumer", "alerts"]
     assert not home.key_file("checkpoint").exists()
 
 

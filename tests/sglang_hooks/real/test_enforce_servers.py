@@ -125,9 +125,9 @@ def refused_start(folder, *arguments):
 
 
 def test_unsupported_flags_stop_the_start_by_name(tmp_path):
-    flags = ("--enable-streaming-session", "--enable-prefix-mm-cache")
+    flags = ("--enable-streaming-session", "--enable-mm-global-cache")
     message = refused_start(tmp_path, "-m", "sglang.launch_server", *sglang.FLAGS, *flags)
-    assert "--enable-streaming-session keeps" in message and "--enable-prefix-mm-cache shares" in message
+    assert "--enable-streaming-session keeps" in message and "--enable-mm-global-cache shares" in message
 
 
 def test_ray_whose_schedulers_load_no_plugin_stops_the_start(tmp_path):

@@ -5,6 +5,7 @@ The gateways run with the files and flags that docs/gateways.md shows.
 
 import shlex
 from contextlib import ExitStack
+from uuid import NAMESPACE_OID, uuid5
 
 import pytest
 from openai import InternalServerError, PermissionDeniedError
@@ -27,6 +28,8 @@ pytestmark = pytest.mark.sglang
 
 SECOND_ENGINE, ABROAD = "dubai-2", "berlin"
 PAGE = "docs/gateways.md"
+TEAM_IDS = {team: str(uuid5(NAMESPACE_OID, team)) for team in (*TEAMS, ABROAD)}
+"""LiteLLM makes a team's id a UUID. The page maps that of `cargo`."""
 
 
 def shown(language):
@@ -88,7 +91,8 @@ def starter_policy(folder):
     for table, rows in added.items():
         lines = "".join(f'{name} = {{ jurisdiction = "{place}" }}\n' for name, place in rows.items())
         text = text.replace(f"\n[{table}]\n", f"\n[{table}]\n{lines}")
-    return text + shown("toml")
+    teams = (f'"{key}" = {{ entity = "{team}" }}\n' for team, key in TEAM_IDS.items() if team != "cargo")
+    return text + shown("toml") + "".join(teams)
 
 
 @pytest.fixture(scope="module")
@@ -150,13 +154,48 @@ class TestBehindLiteLLM:
 
     @pytest.fixture(scope="class")
     def litellm(self, gateways, operator, enforcing, tmp_path_factory):
-        teams = {key: {"team_id": team} for team, key in self.KEYS.items()}
-        variables = {
-            "SGLANG_URL": f"{enforcing.server.url}/v1",
-            "SGLANG_KEY": operator.create_key("--gateway", "litellm"),
-        }
-        with gateways.LiteLLM(tmp_path_factory.mktemp("litellm"), shown("yaml"), teams, **variables) as proxy:
-            yield proxy
+        """Beside the page's model, it has `smol-routed` behind a router, and `other`, which is not listed."""
+        teams = {key: {"team_id": TEAM_IDS[team]} for team, key in self.KEYS.items()} | {"sk-no-team": {}}
+        teams["sk-ana"] = {"team_id": TEAM_IDS["sales"], "team_alias": "Zürich", "user_id": "Ána"}
+        folder, url = tmp_path_factory.mktemp("litellm"), enforcing.server.url
+        with gateways.Router(folder / "router", shown("python"), [url]) as router:
+            model = shown("yaml").partition("model_list:\n")[2].partition("litellm_settings:")[0]
+            routed = model.replace("name: smol", "name: smol-routed").replace("SGLANG_URL", "ROUTER_URL")
+            config = shown("yaml").replace(model, model + routed + model.replace("name: smol", "name: other"))
+            variables = {
+                "SGLANG_URL": f"{url}/v1",
+                "ROUTER_URL": f"{router.url}/v1",
+                "SGLANG_KEY": operator.create_key("--gateway", "litellm"),
+            }
+            with gateways.LiteLLM(folder, config.replace("[smol]", '["smol*"]'), teams, **variables) as proxy:
+                yield proxy
+
+    @pytest.mark.parametrize("model", ["smol", "smol-routed", "other"])
+    @pytest.mark.parametrize(("key", "entity"), [("sk-no-team", None), ("sk-sales", "sales")])
+    def test_a_caller_cannot_name_another_team(self, litellm, operator, keys, model, key, entity):
+        forged = dict.fromkeys(
+            ("X-Request-Id-Litellm-Team-Id", "x-litellm-user_api_key_team_id"), TEAM_IDS["cargo"]
+        )
+        for_provider = {"custom_llm_provider": "openai", "extra_headers": forged}
+        bodies = ({"headers": forged}, {"extra_headers": forged}, {"provider_specific_header": for_provider})
+        with client(litellm.url, key) as openai:
+            for more in ({"extra_headers": forged}, *({"extra_body": each} for each in bodies)):
+                _, hit = operator.hit(send(openai, question("forged"), model=model, **more))
+                assert hit.caller.entity == (None if model == "other" else entity), more
+
+    def test_a_caller_cannot_escape_residency_by_spoiling_the_gateways_key(self, litellm):
+        spoiled = {"Authorization": "Bearer mine", "X-Request-Id-Api-Key": "clk_mine"}
+        with pytest.raises(PermissionDeniedError, match="cacheledger"):
+            send(client(litellm.url, self.KEYS[ABROAD]), question("x"), extra_body={"extra_headers": spoiled})
+
+    def test_the_team_user_and_session_arrive_through_a_router(self, litellm, operator):
+        session = {"x-litellm-session-id": "c-1"}
+        with client(litellm.url, "sk-ana") as openai:
+            for _ in range(2):
+                reply = send(openai, question("chain"), model="smol-routed", extra_headers=session)
+        _, hit = operator.hit(reply)
+        assert (hit.caller.entity, reply.cached) == ("sales", reply.prompt - 1)
+        assert hit.caller.person and hit.private.conversation
 
     def test_five_teams_keep_their_hits(self, check_teams, litellm):
         check_teams("litellm", litellm.url, self.KEYS)

@@ -53,14 +53,11 @@ def as_id(value: object) -> str | None:
 
 
 def _find_team(source: IdentitySource, names: Sequence[str], read: Callable[[str], object]) -> Team | None:
-    """The first header or claim that names a team decides. A list, as of groups, must name just one."""
+    """The first header or claim with a value decides. A list, as of groups, must name just one team."""
     for name in names:
         value = read(name)
-        ids = filter(None, map(as_id, value if isinstance(value, list) else [value]))
-        if source.teams:
-            teams = {source.teams[each] for each in ids if each in source.teams}
-        else:
-            teams = {Team(entity=each) for each in ids}
-        if teams:
+        if ids := [*filter(None, map(as_id, value if isinstance(value, list) else [value]))]:
+            known = source.teams or {each: Team(entity=each) for each in ids}
+            teams = {known[each] for each in ids if each in known}
             return teams.pop() if len(teams) == 1 else None
     return None

@@ -99,7 +99,7 @@ class EnforcementModel:
     def plan(self, index: int, prompt: SentPrompt, relabeller: Relabeller) -> RequestPlan:
         """Decides a request as if it had been sent as `prompt`, under the relabeller's policy."""
         request = self.requests[index]
-        labelled = relabeller.label(prompt.identity, prompt.spans, request.agent)
+        labelled = relabeller.label(request, prompt.identity, prompt.spans)
         reuse_key = json.loads(request.reuse_key) | ({"tools": request.tools} if request.tools else {})
         tiers = cast(tuple[Tier, ...], self.replicas[request.boot].tiers)
         ruling = decide(

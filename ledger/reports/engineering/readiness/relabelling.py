@@ -27,21 +27,27 @@ class Relabeller:
         self.policy = policy
         self._label_shape = lru_cache(_CACHED_PROMPTS)(self._label)
 
-    def label(self, identity: Identity, spans: tuple[Span, ...], agent: str | None = None) -> LabelledPrompt:
+    def label(self, request: RecordedRequest, identity: Identity, spans: tuple[Span, ...]) -> LabelledPrompt:
+        """Labels the request as if it had been sent with this identity and these spans."""
         shape = Identity(identity.entity, identity.project, *(each and "given" for each in identity[2:]))
-        caller = Caller(identity.entity, identity.project, agent)
-        return self._label_shape(shape, spans)._replace(caller=caller, identity=identity)
+        caller = Caller(identity.entity, identity.project, request.agent)
+        labelled = self._label_shape(shape, spans, request.context != "signed")
+        return labelled._replace(caller=caller, identity=identity)
 
-    def _label(self, ids: Identity, spans: tuple[Span, ...]) -> LabelledPrompt:
+    def _label(self, ids: Identity, spans: tuple[Span, ...], per_user: bool) -> LabelledPrompt:
         context = (
             Context(ids.entity, ids.project, ids.user, ids.conversation, ids.turn) if ids.entity else None
         )
-        return label_prompt(self.policy, context, spans, SIMULATION_KEY, ids.api_key)
+        return label_prompt(
+            self.policy, context, spans, SIMULATION_KEY, ids.api_key, per_user_conversations=per_user
+        )
 
 
 def infer_spans(request: RecordedRequest, at_the_time: Relabeller) -> tuple[Span, ...]:
     """Returns spans to which the policy of the request's time gives the recorded labels."""
-    defaults = at_the_time.label(request.identity, tuple(Span(each.type) for each in request.segments))
+    defaults = at_the_time.label(
+        request, request.identity, tuple(Span(each.type) for each in request.segments)
+    )
     return tuple(
         Span(recorded.type, _own_labels(recorded, default))
         for recorded, default in zip(request.segments, defaults.segments, strict=True)

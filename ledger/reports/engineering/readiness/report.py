@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cacheledger.core.money.rates import RateBook
+from cacheledger.core.times import to_datetime
 from ledger.analytics.costing.cost import rate_book
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -25,6 +26,7 @@ from ledger.reports.engineering.what_if.recorded_requests import load_newest_req
 from ledger.reports.engineering.what_if.span_cache import load_replicas
 from ledger.reports.export import format_value
 from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.controls.actions import PublicPromptApproved, PublicPromptRemoved
 
 MAX_CANDIDATES = 10
 """Each takes a simulation of its own."""
@@ -33,8 +35,7 @@ _NO_REQUESTS = "No engine served a request in observe mode in this period."
 _METHOD_NOTES = (
     "These are predictions. Each request is decided as an enforcing engine would decide it under policy "
     "version {version}. It hits what an earlier request in the same scope stored on the same replica.",
-    "The prediction cannot see credentials in prompts, attempts to widen a scope, kill switches or purges. A "
-    "public prompt that was approved or removed counts only for the requests that came afterwards.",
+    "The prediction cannot see credentials in prompts, attempts to widen a scope, kill switches or purges.",
     "Evictions are modelled as least recently used, and only for an engine with one cache tier. Enforcement "
     "keeps a copy for each scope, so a cache that is nearly full may lose more than is shown. An engine "
     "staggers expiry by a secret, so the effect of a time to live is right only on average.",
@@ -101,9 +102,10 @@ def readiness(reader: LedgerReader, filters: Filters = NO_FILTERS, requests: int
         notes.append(f"Costs leave out {total['unpriced_tokens']:,} tokens that no rate covers.")
     elif projects and total["currency"] is None:
         notes.append("A cost that would mix currencies is left blank.")
-    return Report(
-        "Readiness to enforce", coverage(reader, filters), figures, tables, notes if projects else ()
-    )
+    warnings = _approval_warnings(reader, model)
+    notes = [*warnings, *notes] if projects else []
+    covered = coverage(reader, filters)
+    return Report("Readiness to enforce", covered, figures, tables, notes, file_warnings=warnings)
 
 
 def shared_prompts(
@@ -113,7 +115,7 @@ def shared_prompts(
     model, sample_notes = _load_model(reader, filters, requests)
     prompts = _shared_prompts(model, rate_book(reader))
     figures = [Figure.of(columns.REQUESTS, {"requests": len(model.requests)})]
-    notes = [*sample_notes, *prompts.notes]
+    notes = [*_approval_warnings(reader, model), *sample_notes, *prompts.notes]
     return Report("Shared prompts", coverage(reader, filters), figures, [prompts.table], notes)
 
 
@@ -127,6 +129,20 @@ def summarize_readiness(report: Report) -> str:
         return f"Enforcing the policy would {refusals}."
     before, after = (format_value(report.value(f"hit_rate_{each}"), "share") for each in ("before", "after"))
     return f"Enforcing the policy would take the hit rate from {before} to {after}, and {refusals}."
+
+
+def _approval_warnings(reader: LedgerReader, model: EnforcementModel) -> list[str]:
+    """The ledger has no text, so it cannot tell which earlier requests an approval would have covered."""
+    ledger = reader.ledger
+    changes = (*ledger.admin_actions(PublicPromptApproved), *ledger.admin_actions(PublicPromptRemoved))
+    changed_at = max((each.at for each in changes), default=0)
+    if not (earlier := sum(each.at < changed_at for each in model.requests)):
+        return []
+    since = f"{to_datetime(changed_at + 999):%Y-%m-%dT%H:%M:%S}Z"
+    return [
+        f"{earlier:,} of these requests came before a public prompt was approved or removed, and are "
+        f"predicted without that change. To include it, choose a period from {since}."
+    ]
 
 
 def _load_model(

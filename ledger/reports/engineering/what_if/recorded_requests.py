@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.events import SegmentType
+from cacheledger.core.events import ContextStatus, SegmentType
 from cacheledger.core.scopes import Identity, IdName, Scope, Sensitivity
 from ledger.analytics.reader import Filters, LedgerReader
 
@@ -73,6 +73,7 @@ class RecordedRequest(NamedTuple):
     salt: str | None
     missed_evicted: bool
     """Some of its tokens missed because the cache had evicted them for room."""
+    context: ContextStatus
 
 
 def check_span_limit(spans: int) -> None:
@@ -125,7 +126,7 @@ def load_newest_requests(
     hits = rows(
         """SELECT log, entry, request, at_ms, engine, boot, model, reuse_key, entity, project, person,
             conversation, turn, api_key, prompt_tokens, cached_tokens, output_tokens, fingerprints, answer,
-            policy, request_id, agent, versions, salt, evicted
+            policy, request_id, agent, versions, salt, evicted, context
         FROM chosen LEFT JOIN (
             SELECT log, entry, conversation, turn, fingerprints, answer, request_id, versions, salt
             FROM private WHERE at_ms >= $since
@@ -178,6 +179,7 @@ def _build_request(
         tools,
         hit["salt"],
         bool(hit["evicted"]),
+        hit["context"],
     )
 
 

@@ -128,3 +128,11 @@ def test_a_declared_gateway_needs_no_signature():
 def test_labels_past_a_limit_or_misspelt_are_refused_by_name(header, cause):
     with pytest.raises(BadInput, match=cause):
         read_labels(header)
+
+
+@pytest.mark.parametrize("scope", ["conversation", "project"])
+def test_users_who_choose_one_conversation_id_share_no_conversation_even_as_the_nearest_id(scope):
+    rules = f'[segments.system]\nscope = "{scope}"\n[enforcement]\nmissing_id = "nearest"\n'
+    policy, context = parse_policy(POLICY + rules)[0], Context("alpha", None, "user-1", "chat-1")
+    labelled = label_prompt(policy, context, [Span("system")], KEY, per_user_conversations=True)
+    assert labelled.segments[0].scope == "user+conversation"

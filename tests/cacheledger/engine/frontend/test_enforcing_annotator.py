@@ -78,6 +78,15 @@ def test_controls_that_are_stale_absent_or_unreadable_share_nothing(decide):
         assert isolation_causes(metadata)[0] == "stale_controls"
 
 
+def test_an_engine_that_requires_a_policy_serves_nobody_without_one(decide, monkeypatch):
+    monkeypatch.setenv("CACHELEDGER_REQUIRE_POLICY", "1")
+    for lacking in ({"published": False}, {"policy": "format = 2"}):
+        with pytest.raises(RequestRefused, match="no signed policy") as caught:
+            decide(**lacking)
+        assert caught.value.status_code == 503
+    assert isolation_causes(decide(age_s=600)) == ["stale_controls"]
+
+
 def test_history_that_has_lost_its_labels_is_never_stored(decide):
     body = {"instructions": "Café", "input": "us"}
     assert decide(text="Café menus", body=body).store_until is None

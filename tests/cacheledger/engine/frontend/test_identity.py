@@ -24,6 +24,7 @@ entities = { bank = {}, insurer = {} }
 preset = "litellm"
 [gateways.mapped]
 preset = "litellm"
+headers = { entity = ["x-request-id-litellm-team-id", "x-request-id-litellm-team-alias"] }
 teams = { "Zürich" = { entity = "insurer", project = "claims" } }
 [gateways.chat]
 preset = "open-webui"
@@ -33,7 +34,7 @@ project = "chat"
 preset = "envoy-ai-gateway"
 headers = { project = ["X-App"] }
 """
-TEAM = "x-litellm-user_api_key_team_id"
+TEAM, ALIAS, USER = (f"x-request-id-litellm-{name}" for name in ("team-id", "team-alias", "user"))
 
 
 class Engine:
@@ -117,12 +118,10 @@ def test_long_ids_stay_apart(engine):
 @pytest.mark.parametrize(
     ("gateway", "headers", "caller"),
     [
-        ("litellm", {TEAM: "bank", "x-litellm-user_api_key_user_id": "ana"}, Context("bank", user="ana")),
-        (
-            "mapped",
-            {TEAM: "7f3a", "x-litellm-user_api_key_team_alias": "Zürich"},
-            Context("insurer", "claims"),
-        ),
+        ("litellm", {TEAM: "bank", USER: "ana"}, Context("bank", user="ana")),
+        ("mapped", {ALIAS: "Zürich"}, Context("insurer", "claims")),
+        ("mapped", {TEAM: "7f3a", ALIAS: "Zürich"}, None),
+        ("litellm", {"x-litellm-user_api_key_team_id": "bank", ALIAS: "bank"}, None),
         ("mapped", {TEAM: "bank"}, None),
         ("litellm", {}, None),
         (
@@ -145,7 +144,7 @@ def test_a_gateways_headers_name_the_caller(engine, gateway, headers, caller):
 
 def test_a_gateways_headers_count_only_with_its_key(engine):
     engine.key(gateway="litellm")
-    forged = [(TEAM, "insurer"), ("x-litellm-user_api_key_user_id", "ben")]
+    forged = [(TEAM, "insurer"), (USER, "ben")]
     assert engine.identify(headers=forged).context is None
     assert engine.identify("sk-anything", forged).context is None
     assert engine.identify(engine.key(entity="bank"), forged).context == Context("bank")

@@ -13,7 +13,9 @@ from ledger.access import Viewer
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.engineering.readiness.report import readiness, summarize_readiness
 from ledger.reports.export import to_json
+from ledger.services.public_prompts import approve_public_prompt
 from tests.support.command import answer
+from tests.support.controls import ANA
 from tests.support.events import POLICY, T0, exposure, hit, labels, send, start
 from tests.support.mixed_traffic import (
     HOUSE_RULES,
@@ -201,6 +203,17 @@ def test_a_shared_opening_is_suggested_until_it_is_approved(ledger):
     server.serve_all(calls)
     send(ledger, server.events[sent:])
     assert not predict(ledger).table("shared_prompts").rows
+
+
+def test_an_approval_after_the_traffic_is_warned_of_with_the_period_that_avoids_it(ledger):
+    calls = mixed_traffic(TEAMS[:2], sessions=1)
+    observe(ledger, calls)
+    assert not predict(ledger).file_warnings
+    approve_public_prompt(ledger, ANA, "rules", HOUSE_RULES)
+    [warning] = predict(ledger).file_warnings
+    assert warning.startswith(f"{len(calls)} of these requests came before a public prompt was approved")
+    since = warning.rpartition(" ")[2].rstrip(".")
+    assert answer(ledger.home, "report", "readiness", "--from", since)["requests"] == 0
 
 
 def test_a_viewer_of_one_entity_learns_nothing_of_another(ledger):

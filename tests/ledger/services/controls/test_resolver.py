@@ -8,6 +8,7 @@ from cacheledger.core.keys import pseudonym
 from cacheledger_app.cli.commands import privacy
 from ledger.access import EVERYONE, RIGHTS, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
+from ledger.analytics.retirements import EngineRetired
 from ledger.reports.catalogue.runner import run_report
 from ledger.services.controls.purges import check_purge
 from ledger.services.controls.resolver import NearMiss
@@ -75,6 +76,8 @@ def test_a_hold_that_matches_nothing_says_so_and_guards_the_person_it_may_be_mea
 
     refusal = run(home, *ERASE, "--person", "user-3", status=2).stderr
     assert f"legal hold {hold['hold']} matches nothing yet" in refusal
+    handle = extract(home, "user-3")["handles"]
+    assert f"legal hold {hold['hold']} matches" in run(home, *ERASE, "--person", handle, status=2).stderr
     assert extract(home, "user-3")["found"]
     assert answer(home, *ERASE, "--person", "user-3", "--exact")["step"] == "Receipt issued"
 
@@ -235,3 +238,12 @@ def test_a_kill_switch_needs_no_projections(ledger, monkeypatch):
     pause_reuse(ledger, ANA, selection, "leak")
     pause_reuse(ledger, ANA, TargetSelection(entity="marsa", project="new"), "leak", exact=True)
     assert len(active_controls(ledger).switches) == 2
+
+
+def test_a_pack_and_a_retirement_take_the_names_that_pages_show(ledger, home, tmp_path):
+    pack = tmp_path / "pack"
+    run(home, "pack", "--entity", "Marsa Azraq Freight LLC", "--out", pack)
+    (key := tmp_path / "key").write_text(str(ledger.verifiers()[-1]))
+    assert answer(home, "verify", pack, "--key", key)["entity"] == "marsa"
+    run(home, "retire", "Dubai One", *WHY)
+    assert [each.act.engine for each in ledger.admin_actions(EngineRetired)] == ["dubai"]

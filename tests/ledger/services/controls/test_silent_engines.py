@@ -15,6 +15,7 @@ from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.controls import changes
 from ledger.services.controls.acknowledgements import read_progress
+from ledger.services.controls.actions import PurgeClosed
 from ledger.services.controls.purges import abandon_purge, flush_cache
 from ledger.services.controls.switches import pause_reuse, resume_reuse
 from ledger.services.controls.targets import TargetSelection
@@ -107,11 +108,14 @@ def test_retiring_a_silent_engine_closes_its_purges_unconfirmed_and_its_return_f
     watcher = ControlWatcher(ledger)
     assert watcher.step() == 0
     assert (
-        "the engines are: dubai" in run(ledger.home, "retire", "Dubai", "--reason", "Gone.", status=2).stderr
+        "the engines are: dubai" in run(ledger.home, "retire", "dubia", "--reason", "Gone.", status=2).stderr
     )
     run(ledger.home, "retire", "dubai", "--reason", "Gone.")
     assert (watcher.step(), active_controls(ledger).purges) == (LIMIT, ())
     assert states(ledger, purges[0]) == ["retired"]
+    assert {each.act.reason for each in ledger.admin_actions(PurgeClosed)} == {
+        "A replica was retired, and never reported. No other is awaited."
+    }
     clock.advance(7200)
     with LedgerReader(ledger, EVERYONE) as reader:
         since, ever = (coverage(reader, Filters(Period(start))) for start in (clock.now_ms(), 0))

@@ -9,9 +9,11 @@ from cacheledger.clock import now_ms
 from cacheledger.core.controls_size import SHARE_BYTES
 from cacheledger.core.errors import BadInput
 from cacheledger.core.keys import pseudonym
+from ledger.analytics import projections
 from ledger.services.controls import watcher
 from ledger.services.controls.watcher import ControlWatcher
 from ledger.store import vault
+from tests.support import damage
 from tests.support.command import answer, run
 from tests.support.controls import FakeReplica, active_controls, add_control, end_switch
 from tests.support.events import POLICY, exposure, hit, labels
@@ -268,6 +270,17 @@ def test_a_budget_on_a_segment_type_trips_a_switch_on_that_type_alone(ledger, ho
     assert [ControlWatcher(ledger).step(), ControlWatcher(ledger).step()] == [1, 0]
     [switch] = active_controls(ledger).switches
     assert (switch.target.entity, switch.target.type) == ("alpha", "user")
+
+
+def test_a_budget_still_trips_after_its_projection_was_zeroed(ledger, home, tmp_path):
+    (sheet := tmp_path / "b.csv").write_text(
+        "entity,amount,unit,period,kill switch\nalpha,99,tokens,year,yes\n"
+    )
+    run(home, "budgets", "load", sheet)
+    FakeReplica(ledger).say(hit("a", at=now_ms()))
+    projections.catch_up(ledger)
+    damage.zero(damage.projection(home, "hits"), None)
+    assert ControlWatcher(ledger).step() == 1
 
 
 def test_a_budget_that_no_switch_can_match_may_not_trip(home, tmp_path):

@@ -20,6 +20,7 @@ NAMES = [
     "lineage",
     "pages",
     "plugin",
+    "policies",
     "presets",
     "reports",
     "start",

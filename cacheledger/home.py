@@ -45,6 +45,10 @@ class Home:
         return self.folder / "projections"
 
     @property
+    def parsed_policies(self) -> Path:
+        return self.folder / "parsed-policies"
+
+    @property
     def journal(self) -> Path:
         return self.folder / "journal"
 

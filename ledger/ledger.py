@@ -17,6 +17,7 @@ from ledger.access import SYSTEM
 from ledger.known_keys import current_keys, refuse_emptied_database, remember_ledger
 from ledger.store import admin_log, boots, checkpoints, logs
 from ledger.store.database import Database
+from ledger.store.parsed_policies import ParsedPolicies
 
 
 class Ledger:
@@ -28,13 +29,15 @@ class Ledger:
         self.home = home
         self.clock = clock
         self.database = Database(home.database)
+        self.parsed_policies = ParsedPolicies(home.parsed_policies)
         self.read_only = self.database.read_only or not os.access(home.folder, os.W_OK)
         try:
             if not restoring:
                 refuse_emptied_database(home, self.database)
             if not self.read_only:
                 remember_ledger(home, self.database)
-                for folder in (home.folder, home.folder / "keys", home.folder / "controls", home.journal):
+                named = (home.folder / name for name in ("keys", "controls"))
+                for folder in (home.folder, *named, home.journal, home.parsed_policies):
                     delete_abandoned_drafts(folder)
         except BaseException:
             self.database.close()
@@ -78,7 +81,7 @@ class Ledger:
 
     def policies(self) -> PolicyHistory:
         with self.database.reading() as connection:
-            return admin_log.policies(connection)
+            return self.parsed_policies.read(connection)
 
     def apply_policy(self, text: str, source: str, author: str) -> PolicyApplied:
         """Records a new version, unless the newest already says the same. Old verdicts stay as they are."""

@@ -29,7 +29,7 @@ class Consumer:
         ledger.sign()  # Refuses a home that lacks this ledger's keys, before anything is read.
         self.counts: Counter[str] = Counter()
         self._ledger = ledger
-        self._writer = LogWriter(ledger.database)
+        self._writer = LogWriter(ledger.database, ledger.parsed_policies)
         self.source = open_source(lambda source, _log: self._writer.claim(source))
         self._unreadable_run: Counter[str] = Counter()
         self._unsigned: set[str] = set()

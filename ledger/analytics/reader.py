@@ -20,7 +20,7 @@ from ledger.analytics.projections.manifest import pin_manifest
 from ledger.analytics.projections.tables import TABLES
 from ledger.analytics.retirements import retired_replicas
 from ledger.ledger import Ledger
-from ledger.store import admin_log, boots, dead_letters, logs, vault
+from ledger.store import boots, dead_letters, logs, vault
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class LedgerReader:
             self.sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
             self.boots = boots.read_all(connection)
             self.dead_letters = dead_letters.read_all(connection)
-            self.policies = admin_log.policies(connection)
+            self.policies = ledger.parsed_policies.read(connection)
             self.retired = retired_replicas(connection, self.boots)
         self._resources, self._span = ExitStack(), (0, END_OF_TIME_MS)
         self._open(wait)

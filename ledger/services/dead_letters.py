@@ -25,7 +25,7 @@ def list_dead_letters(ledger: Ledger, principal: Principal) -> list[DeadLetter]:
 def retry_dead_letters(ledger: Ledger, principal: Principal) -> int:
     """Processes those that can be read now, such as after an upgrade, and returns how many there were."""
     letters = list_dead_letters(ledger, principal)
-    writer, batch_keys, processed = LogWriter(ledger.database), ledger.batch_keys(), 0
+    writer, batch_keys, processed = LogWriter(ledger.database, ledger.parsed_policies), ledger.batch_keys(), 0
     for letter in letters:
         with ledger.database.reading() as connection:
             stored = dead_letters.read_record(connection, letter.digest)

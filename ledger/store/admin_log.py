@@ -6,10 +6,8 @@ from typing import Any, Generic, NamedTuple
 import msgspec
 from sqlalchemy import Connection, Select, func, insert, select
 
-from cacheledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, ActionT, AdminAction, AdminEntry, PolicyApplied
+from cacheledger.core.entries import ADMIN_LOG, ENTRY_FORMAT, ActionT, AdminAction, AdminEntry
 from cacheledger.core.errors import BadInput, CheckFailed
-from cacheledger.core.policy.model import PolicyHistory, PolicyVersion
-from cacheledger.core.policy.parser import parse_policy
 from ledger.store import logs, tables
 
 MAX_AUTHOR = 256
@@ -86,11 +84,14 @@ def count(connection: Connection, kind: type[AdminAction]) -> int:
     return connection.scalar(select(func.count()).where(tables.acts.c.kind == _tag_of(kind))) or 0
 
 
-def policies(connection: Connection) -> PolicyHistory:
-    return PolicyHistory(
-        PolicyVersion(each.act.version, each.act.effective, parse_policy(each.act.text)[0])
-        for each in read(connection, PolicyApplied)
+def root_at_last(connection: Connection, kind: type[AdminAction]) -> bytes | None:
+    """The log's Merkle root just after the newest action of this kind, which covers all the earlier ones."""
+    index, bundles = tables.acts.c, tables.bundles.c
+    last = select(func.max(index.entry)).where(index.kind == _tag_of(kind)).scalar_subquery()
+    root: bytes | None = connection.scalar(
+        select(bundles.root).where(bundles.log == ADMIN_LOG, bundles.first == last)
     )
+    return root
 
 
 def _tag_of(kind: type[AdminAction]) -> str:

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from sqlalchemy import Connection, select, update
 
-from cacheledger.core.entries import ENTRY_FORMAT, BatchConflict, DeadLetterNotice, Entry, PolicyApplied
+from cacheledger.core.entries import ENTRY_FORMAT, BatchConflict, DeadLetterNotice, Entry
 from cacheledger.core.fold import PolicyEvaluator, fold
 from cacheledger.core.policy.model import PolicyHistory
-from ledger.store import admin_log, boots, dead_letters, logs, tables, vault
+from ledger.store import boots, dead_letters, logs, tables, vault
 from ledger.store.database import Database, insert_if_absent
 from ledger.store.deliveries import DecodedBatch, UnreadableRecord
+from ledger.store.parsed_policies import ParsedPolicies
 
 _encode = msgspec.json.Encoder().encode
 
@@ -24,12 +25,12 @@ class Fenced(Exception):
 class LogWriter:
     """Appends batches to the logs, fenced by a claim on each source. Not thread-safe."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, policies: ParsedPolicies) -> None:
+        self._database, self._policies = database, policies
         self._claims: dict[str, str] = {}
         self._pseudonymizer = vault.Pseudonymizer()
-        self._evaluator = PolicyEvaluator(PolicyHistory())
-        self._policy_count = 0
+        self._history = PolicyHistory()
+        self._evaluator = PolicyEvaluator(self._history)
 
     def claim(self, source: str) -> int | None:
         """Returns the position to resume reading from. Whoever claimed the source before is fenced off."""
@@ -90,8 +91,8 @@ class LogWriter:
         received: int,
         counts: Counter[str],
     ) -> list[Entry]:
-        if (policies := admin_log.count(connection, PolicyApplied)) != self._policy_count:
-            self._evaluator, self._policy_count = PolicyEvaluator(admin_log.policies(connection)), policies
+        if (history := self._policies.read(connection)) is not self._history:
+            self._history, self._evaluator = history, PolicyEvaluator(history)
         states = boots.lock(connection, (each.batch for each in batches))
         digests: dict[tuple[str, int], str] = {}
         entries: list[Entry] = []

@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 import zstandard
 
+from cacheledger.clock import SYSTEM_CLOCK
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.keys import pseudonym
@@ -169,7 +170,7 @@ def test_a_key_that_version_0_1_0_used_is_not_made_again_and_is_taken_back(purpo
     assert not home.key_file(purpose).exists()
     kept.rename(home.key_file(purpose))
     run(home, *issue, tmp_path / "e.json")
-    assert f"The ledger's {purpose} key" not in run(home, "doctor", status=1).stdout
+    assert "keys" not in [each.check for each in run_checks(home, SYSTEM_CLOCK) if each.status == "fault"]
 
 
 @pytest.mark.parametrize("field", ["name", "secret"])

@@ -61,7 +61,12 @@ def test_a_nul_in_a_name_or_a_reason_does_not_stop_the_consumer(each_ledger):
 
     message = SimpleNamespace(offset=0, key=b"", value=b"", headers=[(DAMAGE_HEADER, b"torn\0")])
     reject = UnreadableRecord("source", 1, to_delivery(message, "source", "local").damage, None)
-    assert LogWriter(each_ledger.database).write("local", [reject], {}, T0)["set_aside"] == 1
+    assert (
+        LogWriter(each_ledger.database, each_ledger.parsed_policies).write("local", [reject], {}, T0)[
+            "set_aside"
+        ]
+        == 1
+    )
 
 
 def test_a_signed_claim_with_half_a_surrogate_pair_is_refused():

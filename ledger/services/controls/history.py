@@ -23,10 +23,12 @@ from ledger.services.controls.actions import (
 )
 from ledger.store import admin_log
 from ledger.store.admin_log import RecordedAction
+from ledger.store.parsed_policies import ParsedPolicies
 
 
 class ControlHistory:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, parsed_policies: ParsedPolicies) -> None:
+        self._parsed_policies = parsed_policies
         self.size = 0
         self.policies = PolicyHistory()
         self.applied_at: dict[int, int] = {}
@@ -47,7 +49,7 @@ class ControlHistory:
         start, self.size = self.size, admin_log.size(connection)
         self.version = active.controls_version(connection)
         if applied := admin_log.read(connection, PolicyApplied, start):
-            self.policies = admin_log.policies(connection)
+            self.policies = self._parsed_policies.read(connection)
             self.applied_at |= {each.act.version: each.at for each in applied}
         self.switches += admin_log.read(connection, ReusePaused, start)
         self.purges += admin_log.read(connection, PurgeRequested, start)
@@ -90,7 +92,7 @@ class ControlHistory:
 
 def read_history(ledger: Ledger) -> ControlHistory:
     with ledger.database.reading() as connection:
-        return ControlHistory(connection)
+        return ControlHistory(connection, ledger.parsed_policies)
 
 
 def control_not_found(entry: int) -> NotFound:

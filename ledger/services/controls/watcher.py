@@ -105,7 +105,7 @@ class ControlWatcher:
                 if history and history.size < size:
                     history.catch_up(connection)
                 else:
-                    history = ControlHistory(connection)
+                    history = ControlHistory(connection, self._ledger.parsed_policies)
                 self._history = history
         return self._history
 

@@ -177,7 +177,10 @@ def test_a_failure_at_any_step_counts_each_event_once(each_ledger, monkeypatch, 
 
 
 def test_a_consumer_that_lost_its_claim_cannot_write(each_ledger):
-    stale, current = LogWriter(each_ledger.database), LogWriter(each_ledger.database)
+    stale, current = (
+        LogWriter(each_ledger.database, each_ledger.parsed_policies),
+        LogWriter(each_ledger.database, each_ledger.parsed_policies),
+    )
     stale.claim("partition")
     stale.write("kafka-0", [], {"partition": 7}, T0)
     assert current.claim("partition") == 7

@@ -30,7 +30,7 @@ def kinds(ledger, period=None):
 
 def through_a_broker(ledger, events, skew_ms):
     arrival = DecodedBatch(Batch("dubai", 0, BOOT, 0, events), "digest", bytes, skew_ms)
-    LogWriter(ledger.database).write("kafka-0", [arrival], {}, now_ms())
+    LogWriter(ledger.database, ledger.parsed_policies).write("kafka-0", [arrival], {}, now_ms())
 
 
 def test_a_boot_that_starts_at_sequence_five_makes_only_earlier_periods_incomplete(ledger):

@@ -121,7 +121,9 @@ def fold_into(ledger, log, number, events):
     boot = f"{number:016x}"
     known = ledger.boot(boot)
     batch = Batch("dubai", number, boot, known.next_sequence if known else 0, events)
-    LogWriter(ledger.database).write(log, [DecodedBatch(batch, "digest", bytes)], {}, T0)
+    LogWriter(ledger.database, ledger.parsed_policies).write(
+        log, [DecodedBatch(batch, "digest", bytes)], {}, T0
+    )
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, chunks.CHUNK_BYTES])

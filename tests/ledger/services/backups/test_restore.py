@@ -166,7 +166,7 @@ def test_a_restore_does_not_revive_a_key_that_was_revoked_after_the_backup(ledge
 
 
 def test_a_consumer_left_running_cannot_write_past_what_the_backup_lacks(ledger, tmp_path):
-    stale = LogWriter(ledger.database)
+    stale = LogWriter(ledger.database, ledger.parsed_policies)
     stale.claim("topic:0")
     file = backed_up(ledger, tmp_path / "ledger.backup")
     home = replace(ledger.home, database_url=f"sqlite:///{tmp_path}/new.db")

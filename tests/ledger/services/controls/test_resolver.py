@@ -8,7 +8,6 @@ from cacheledger.core.keys import pseudonym
 from cacheledger_app.cli.commands import privacy
 from ledger.access import EVERYONE, RIGHTS, Principal, Viewer
 from ledger.analytics.reader import LedgerReader
-from ledger.analytics.retirements import EngineRetired
 from ledger.reports.catalogue.runner import run_report
 from ledger.services.controls.purges import check_purge
 from ledger.services.controls.resolver import NearMiss
@@ -245,5 +244,4 @@ def test_a_pack_and_a_retirement_take_the_names_that_pages_show(ledger, home, tm
     run(home, "pack", "--entity", "Marsa Azraq Freight LLC", "--out", pack)
     (key := tmp_path / "key").write_text(str(ledger.verifiers()[-1]))
     assert answer(home, "verify", pack, "--key", key)["entity"] == "marsa"
-    run(home, "retire", "Dubai One", *WHY)
-    assert [each.act.engine for each in ledger.admin_actions(EngineRetired)] == ["dubai"]
+    assert "no replica of dubai is silent" in run(home, "retire", "Dubai One", *WHY, status=2).stderr

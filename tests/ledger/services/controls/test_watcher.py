@@ -91,7 +91,7 @@ def test_counts_add_up_over_the_logs_of_partitions(ledger):
     for number in range(2):
         of = labels(sensitivity="personal", person=pseudonym_of(ledger))
         batch = Batch("dubai", number, f"{number:016x}", 0, [exposure(f"q{number}", at=now_ms() + 5, of=of)])
-        LogWriter(ledger.database).write(
+        LogWriter(ledger.database, ledger.parsed_policies).write(
             f"kafka-{number}", [DecodedBatch(batch, "d", bytes)], {}, now_ms() + 5
         )
         assert control_watcher.step() == number

@@ -141,5 +141,8 @@ class Ledger:
             return checkpoints.published_keys(connection)
 
     def batch_keys(self) -> dict[str, Key]:
-        """The master keys that authenticate engines' batches, by name."""
-        return {key.name: key for key in self.home.keys("batch")}
+        """The master keys that authenticate engines' batches, by name.
+
+        Any that the home holds will do, since a batch that none of them authenticates is never lost silently.
+        """
+        return {key.name: key for key in self.home.held_keys("batch") or self.home.keys("batch")}

@@ -193,6 +193,6 @@ def test_a_home_without_the_ledgers_keys_does_not_consume(each_ledger, tmp_path)
     each_ledger.sign()
     with (
         Ledger(Home(tmp_path / "other", each_ledger.home.database)) as other,
-        pytest.raises(BadInput, match="copy the keys"),
+        pytest.raises(BadInput, match="copy that file from the home that made"),
     ):
         drain_spool(other, other.home.spool)

@@ -1,6 +1,7 @@
 """A faulty engine that gives every request one handle. A join on the handle would multiply its rows."""
 
 import pytest
+from msgspec.structs import replace
 
 from cacheledger.core.errors import Unavailable
 from cacheledger.core.events import Miss, PrivateFields
@@ -19,7 +20,8 @@ def test_each_request_and_each_finding_still_counts_once(ledger):
     asked = {"misses": (Miss(0, 99, "first_seen"),), "private": PrivateFields("id", fingerprints=("f",))}
     events = [start()]
     for at in range(T0, T0 + TIMES):
-        events += [hit("same", "beta", 100, 1, at, **asked), exposure("same", "beta", tokens=1, at=at)]
+        served = replace(exposure("same", "beta", tokens=1, at=at), writer=f"w{at}")
+        events += [hit("same", "beta", 100, 1, at, **asked), served]
     send(ledger, events)
     causes = answer(ledger.home, "report", "misses")["causes"]
     assert [sum(row[key] for row in causes) for key in ("requests", "tokens")] == [TIMES, 99 * TIMES]

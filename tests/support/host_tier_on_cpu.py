@@ -31,6 +31,8 @@ def load():
     common._cuda_host_register = lambda *_, **__: None
     MHATokenToKVPoolHost.backup_from_device_all_layer = _back_up
     MHATokenToKVPoolHost.load_to_device_per_layer = _load_back
+    # A read from storage allocates pinned memory, which needs a GPU's driver.
+    MHATokenToKVPoolHost.pin_memory = property(lambda _: False, lambda *_: None)
 
 
 def _back_up(host, device, host_slots, device_slots, *_, **__):

@@ -91,14 +91,19 @@ def restore_backup(
                 transaction, journal.tombstones if journal else frozenset()
             )
         remember_ledger(home, ledger.database)
-        erasure.scrub_and_issue_receipts(ledger, principal)
+    verification = verify_ledger(ledger, principal, progress=progress)
+    if verification.problem:
+        ledger.database.scrub()  # No receipt may rest on these logs, but the erased links must still go.
+    else:
+        with progress("Indexing", None):
+            erasure.scrub_and_issue_receipts(ledger, principal)
     return RestoreResult(
         manifest,
         None if journal_at is None else max(journal_at, manifest.taken_at),
         lost,
         tombstones,
         links,
-        verify_ledger(ledger, principal, progress=progress),
+        verification,
         [file.name for file in map(home.key_file, get_args(KeyPurpose)) if not file.exists()],
         _missing_pseudonym_keys(ledger),
         revoked,

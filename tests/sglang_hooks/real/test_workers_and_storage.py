@@ -34,8 +34,8 @@ def rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("storage")
     flags = [*host_tier_on_cpu.FLAGS, "--tokenizer-worker-num", "2", "--page-size", str(PAGE)]
     flags += ["--admin-api-key", ADMIN_KEY]
-    for name, value in STORAGE.items():
-        flags += ["--" + name.removesuffix("_json").replace("_", "-"), value]
+    flags += ["--hicache-storage-backend", "file", "--hicache-storage-prefetch-policy", "wait_complete"]
+    flags += ["--hicache-storage-backend-extra-config", STORAGE["hicache_storage_backend_extra_config_json"]]
     path = f"{CHECKOUT}{os.pathsep}{host_tier_on_cpu.install(folder / 'plugins')}"
     with enforcing_server(
         folder, flags, PYTHONPATH=path, SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR=folder / "pages"

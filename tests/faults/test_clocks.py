@@ -96,3 +96,12 @@ def test_a_purge_on_a_slow_clock_does_not_take_a_running_engine_for_a_restarted_
     purge = add_control(ledger, "purge", entity="alpha")
     with LedgerReader(ledger, EVERYONE) as reader:
         assert [each.state for each in read_progress(reader, purge)] == ["not_enforcing"]
+
+
+def test_a_slow_consumer_does_not_take_a_restarted_engine_for_a_stopped_one(ledger, clock):
+    send(ledger, [start(T0 - 1000), EngineStop(T0)], boot="stopped")
+    clock.set(T0 - 40 * DAY_MS)
+    send(ledger, [start(T0 + 1000), hit(at=T0 + 1000)], boot="running")
+    purge = add_control(ledger, "purge", entity="alpha")
+    with LedgerReader(ledger, EVERYONE) as reader:
+        assert [each.state for each in read_progress(reader, purge)] == ["not_enforcing"]

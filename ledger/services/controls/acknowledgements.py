@@ -209,6 +209,11 @@ class AcknowledgementIndex:
                 yield ExpectedReplica(name, number)
                 continue
             *older, newest = self._boots[name, number]
+            # Boots are ordered by the consumer's clock. If the engine's own says that one began after the
+            # stop, either clock may be the wrong one, so the replica does not count as stopped.
+            last = max(self._boots[name, number], key=lambda each: each.first_at)
+            if newest.stopped and not last.stopped and last.first_at >= newest.last_at:
+                older, newest = [each for each in older if each is not last], last
             # In a rolling restart two processes serve under one name, and both must acknowledge.
             overlapping = [
                 b for b in older if b.last_at > newest.first_at and replica_state(b, reader.now) == "running"

@@ -46,7 +46,8 @@ def test_someone_erased_on_a_slow_clock_stays_erased(ledger, clock):
 
 def test_an_engine_run_with_a_fast_clock_does_not_date_erasures_for_good(ledger, clock):
     anna = pseudonym(ledger.home.key("pseudonym"), "person", "alpha", "anna")
-    send(ledger, [start(T0 + 365 * DAY_MS)], boot="crashed")
+    send(ledger, [start(T0 + 365 * DAY_MS)], boot="c" * 16)
+    assert ledger.boot("c" * 16).skew_ms == 365 * DAY_MS
     clock.set(later := T0 + 2 * DAY_MS)
     send(ledger, [hit("r1", person=anna, at=later)])
     erase(ledger, ANA, "alpha", "Asked.", person="anna", wait_s=0)
@@ -99,9 +100,9 @@ def test_a_purge_on_a_slow_clock_does_not_take_a_running_engine_for_a_restarted_
 
 
 def test_a_slow_consumer_does_not_take_a_restarted_engine_for_a_stopped_one(ledger, clock):
-    send(ledger, [start(T0 - 1000), EngineStop(T0)], boot="stopped")
+    send(ledger, [start(T0 - 1000), EngineStop(T0)], boot="a" * 16)
     clock.set(T0 - 40 * DAY_MS)
-    send(ledger, [start(T0 + 1000), hit(at=T0 + 1000)], boot="running")
+    send(ledger, [start(T0 + 1000), hit(at=T0 + 1000)], boot="b" * 16)
     purge = add_control(ledger, "purge", entity="alpha")
     with LedgerReader(ledger, EVERYONE) as reader:
         assert [each.state for each in read_progress(reader, purge)] == ["not_enforcing"]

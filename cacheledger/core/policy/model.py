@@ -11,7 +11,9 @@ from cacheledger.core.events import Count, Name, SegmentType, Tier
 from cacheledger.core.scopes import DeclaredScope, Sensitivity
 
 
-class PolicyTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
+class PolicyTable(
+    Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False
+):
     """A table of the policy file. It is in no cycle, so the garbage collector need not scan it."""
 
 

@@ -166,7 +166,8 @@ def test_each_flag_that_the_manual_marks_as_live_is_given_to_a_live_server():
     sources = "".join(
         text
         for path in Path(__file__).parent.glob("*.py")
-        if re.search(r"SGLang\(|_server\(|serving\(|Rig\(", text := path.read_text()) and path != Path(__file__)
+        if re.search(r"SGLang\(|_server\(|serving\(|Rig\(", text := path.read_text())
+        and path != Path(__file__)
     )
     live = [name for name, cells in ROWS.items() if cells[-1:] == ["a live server"]]
     flags = {flag for name in live for flag in re.findall(r"--[a-z-]+", name)}

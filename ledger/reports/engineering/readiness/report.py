@@ -133,9 +133,8 @@ def summarize_readiness(report: Report) -> str:
 
 def _approval_warnings(reader: LedgerReader, model: EnforcementModel) -> list[str]:
     """The ledger has no text, so it cannot tell which earlier requests an approval would have covered."""
-    ledger = reader.ledger
-    changes = (*ledger.admin_actions(PublicPromptApproved), *ledger.admin_actions(PublicPromptRemoved))
-    changed_at = max((each.at for each in changes), default=0)
+    kinds = (PublicPromptApproved, PublicPromptRemoved)
+    changed_at = max((each.at for kind in kinds for each in reader.ledger.admin_actions(kind)), default=0)
     if not (earlier := sum(each.at < changed_at for each in model.requests)):
         return []
     since = f"{to_datetime(changed_at + 999):%Y-%m-%dT%H:%M:%S}Z"

@@ -103,6 +103,7 @@ def _abandon() -> None:
 
 def _request(tokens: "array[int]", params: dict[str, Any]) -> Any:
     return SimpleNamespace(
+        rid="generated",
         origin_input_ids=tokens[:TOKENS],
         output_ids=tokens[TOKENS:],
         output_ids_through_stop=tokens[TOKENS:],

@@ -92,7 +92,7 @@ def starter_policy(folder):
         lines = "".join(f'{name} = {{ jurisdiction = "{place}" }}\n' for name, place in rows.items())
         text = text.replace(f"\n[{table}]\n", f"\n[{table}]\n{lines}")
     teams = (f'"{key}" = {{ entity = "{team}" }}\n' for team, key in TEAM_IDS.items() if team != "cargo")
-    return text + shown("toml") + "".join(teams)
+    return text + shown("toml").removeprefix("[entities.cargo]\n") + "".join(teams)
 
 
 @pytest.fixture(scope="module")

@@ -61,6 +61,11 @@ class Principal:
             raise Forbidden(f"you need the right {' or '.join(map(repr, rights))} for this")
         return viewer
 
+    def has_right(self, right: Right, entity: str | None) -> bool:
+        """Whether `require` would pass."""
+        viewer = self.with_any(right)
+        return viewer is not None and (viewer.entities is None or entity in viewer.entities)
+
     def require(self, right: Right, entity: str | None) -> None:
         """Raises Forbidden unless the right is held for the entity. None asks for it over all entities."""
         self.viewer(right).check(entity)

@@ -10,11 +10,8 @@ from cacheledger_app.doctor.results import CheckResult, errors_as_faults
 
 
 def run_checks(home: Home, clock: Clock = SYSTEM_CLOCK) -> Iterator[CheckResult]:
-    traces = (
-        home.folder / "ledger.db",
-        home.folder / "ledger.db.lock",
-        home.journal,
-    )  # The second outlives a lost database.
+    # The lock file and the journal outlive a lost database.
+    traces = (home.folder / "ledger.db", home.folder / "ledger.db.lock", home.journal)
     has_ledger = bool(home.database_url) or any(each.exists() for each in traces)
     has_engine = any(os.environ.get(f"CACHELEDGER_{name}", "").strip() for name in ("ENGINE", "ENGINE_KEYS"))
     yield from errors_as_faults(

@@ -12,7 +12,7 @@ from cacheledger.core.errors import BadInput
 from cacheledger.core.times import DAY_MS, END_OF_TIME_MS, Period, parse_time_zone, to_datetime, to_ms
 from dashboards.components import url
 from dashboards.components.markup import Html, tag
-from ledger.access import Principal, Viewer
+from ledger.access import Principal
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.catalogue.runner import run_report
 from ledger.reports.display_names import DisplayNames
@@ -45,9 +45,9 @@ class PageContext(DisplayNames):
         """Like `report`, for a paged report. The loader also works in a download, which has no session."""
         return lambda reader, page: run_report(reader, self.principal, name, page=page, **arguments)
 
-    def entity_options(self, viewer: Viewer | None = None) -> dict[str, str]:
-        """The names of the entities that a viewer covers, by id. The default is the page's viewer."""
-        limit = (viewer or self.reader.viewer).entities
+    def entity_options(self) -> dict[str, str]:
+        """The names of the entities that the page's viewer covers, by id."""
+        limit = self.reader.viewer.entities
         return {key: name for key, name in self.entities.items() if limit is None or key in limit}
 
     def can_open(self, href: str) -> bool:

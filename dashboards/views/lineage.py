@@ -104,8 +104,8 @@ def _draw_identity(context: PageContext, report: Report) -> None:
     links = {"Verify this entry": url.link("audit", {key: report.value(key) for key in ("log", "entry")})}
     if trace := report.value("trace_id"):
         links["All of this trace"] = url.link("lineage", {"request": trace})
-    operator, entity = context.principal.with_any("operate"), report.value("entity")
-    if operator and entity and (operator.entities is None or entity in operator.entities):
+    entity = report.value("entity")
+    if entity and context.principal.has_right("operate", entity):
         target = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"
         links[f"Pause reuse for this {what}"] = url.link("controls", target)

@@ -31,8 +31,7 @@ def require_known_entities(reader: LedgerReader, typed: Collection[str]) -> None
     """
     known = _known_entities(reader, typed)
     for each in typed:
-        if each not in known:
-            raise NotFound(f"the ledger knows no entity {each!r}; {_hint(each, known)}")
+        _require_known(each, known)
 
 
 def entity_id(reader: LedgerReader, typed: str) -> str:
@@ -40,8 +39,13 @@ def entity_id(reader: LedgerReader, typed: str) -> str:
     known = _known_entities(reader, [typed])
     if typed not in known and len(named := ids_named(typed, known)) == 1:
         return named[0]
-    require_known_entities(reader, [typed])
+    _require_known(typed, known)
     return typed
+
+
+def _require_known(typed: str, known: dict[str, str]) -> None:
+    if typed not in known:
+        raise NotFound(f"the ledger knows no entity {typed!r}; {_hint(typed, known)}")
 
 
 def _known_entities(reader: LedgerReader, wanted: Collection[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.cases.actions import count_notes_about
-from ledger.services.controls.matches import NOTHING_MATCHES, MatchedTraffic, TargetMatcher, matched_traffic
+from ledger.services.controls.matches import NOTHING_MATCHES, MatchedTraffic, matched_traffic
 from ledger.services.controls.resolver import ResolvedTarget
 from ledger.services.controls.subjects import record_look_up
 from ledger.services.controls.targets import pseudonym_keys
@@ -46,18 +46,18 @@ def review_target(
     traffic: MatchedTraffic | None = MatchedTraffic(0, 0, None)
     try:
         with LedgerReader(ledger, permitted, wait=False) as reader:
-            if _is_matched(reader, resolved):
+            if resolved.matches_traffic(reader):
                 traffic = matched_traffic(reader, target)
             else:
                 warnings.insert(0, UNMATCHED_WARNING)
     except (Unavailable, CheckFailed) as error:  # A kill switch must not depend on the projections.
         traffic = None
         warnings.insert(0, f"What it matches could not be counted: {error}")
-    officer, holds = principal.with_any("compliance"), None
+    holds = None
     if erasure:
         holds = holds_forbidding(ledger, resolved)
         warnings += lost_notes_warning(ledger, principal, resolved)
-    elif officer and (officer.entities is None or target.entity in officer.entities):
+    elif principal.has_right("compliance", target.entity):
         holds = holds_touching(ledger, resolved)
     return TargetReview(traffic, holds, warnings)
 
@@ -67,7 +67,7 @@ def target_warnings(ledger: Ledger, principal: Principal, resolved: ResolvedTarg
     permitted = principal.viewer("operate")
     permitted.check(resolved.logged.entity)
     with LedgerReader(ledger, permitted, wait=False) as reader:
-        unmatched = [] if _is_matched(reader, resolved) else [UNMATCHED_WARNING]
+        unmatched = [] if resolved.matches_traffic(reader) else [UNMATCHED_WARNING]
     return [*unmatched, *_caveats(ledger, resolved)]
 
 
@@ -81,11 +81,6 @@ def lost_notes_warning(ledger: Ledger, principal: Principal, resolved: ResolvedT
     # A limited viewer may not know of every case.
     cases = f" ({', '.join(sorted(notes))})" if principal.viewer("compliance").entities is None else ""
     return [f"It also erases notes on cases that concern them: {notes.total():,}{cases}."]
-
-
-def _is_matched(reader: LedgerReader, resolved: ResolvedTarget) -> bool:
-    target = resolved.logged
-    return all(each.handles for each in resolved.subjects) and TargetMatcher(reader, [target]).matches(target)
 
 
 def _caveats(ledger: Ledger, resolved: ResolvedTarget) -> Iterator[str]:

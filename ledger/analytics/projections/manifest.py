@@ -19,7 +19,6 @@ from cacheledger.files import delete_abandoned_drafts, write_private
 class ParquetFile(msgspec.Struct, frozen=True):
     file: str
     rows: int
-    size_bytes: int
     checksum: int
     """The CRC-32 of the file, as it was written."""
     first_ms: int = 0

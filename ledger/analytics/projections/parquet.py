@@ -56,7 +56,7 @@ def write_file(
     if rows or needed_if_empty:
         fsync_path(path)
     first_ms, last_ms = int(times.get("min", 0)), int(times.get("max", 0))
-    return ParquetFile(path.name, rows, path.stat().st_size, file_checksum(path), first_ms, last_ms)
+    return ParquetFile(path.name, rows, file_checksum(path), first_ms, last_ms)
 
 
 def write_empty_file(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, select: str) -> ParquetFile:
@@ -66,9 +66,9 @@ def write_empty_file(duck: duckdb.DuckDBPyConnection, folder: Path, table: str, 
         _empty_file_contents[table] = (folder / file.file).read_bytes()
         return file
     path = _new_path(folder, table)
-    size_bytes = path.write_bytes(_empty_file_contents[table])
+    path.write_bytes(_empty_file_contents[table])
     fsync_path(path)
-    return ParquetFile(path.name, 0, size_bytes, file_checksum(path))
+    return ParquetFile(path.name, 0, file_checksum(path))
 
 
 def _new_path(folder: Path, table: str) -> Path:

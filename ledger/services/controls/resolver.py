@@ -19,6 +19,7 @@ from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, visible_engines
 from ledger.ledger import Ledger
 from ledger.services.controls.actions import LoggedTarget
+from ledger.services.controls.matches import TargetMatcher
 from ledger.services.controls.subjects import Subject, SubjectKind, explain_near_miss, find_subject
 from ledger.services.controls.targets import TargetSelection, resolve_target, validate_selection
 
@@ -50,6 +51,10 @@ class ResolvedTarget(NamedTuple):
             conversation=bool(target.conversations),
         )
 
+    def matches_traffic(self, reader: LedgerReader) -> bool:
+        linked, target = all(each.handles for each in self.subjects), self.logged
+        return linked and TargetMatcher(reader, [target]).matches(target)
+
 
 def identify_target(
     ledger: Ledger,
@@ -80,7 +85,7 @@ def identify_target(
             raise NearMiss(problem)
     pseudonyms = {kind: subject.pseudonyms for kind, subject in subjects.items()}
     target = msgspec.structs.replace(
-        resolve_target(ledger, selection),
+        resolve_target(ledger, replace(selection, person=None, document=None)),
         people=pseudonyms.get("person", ()),
         documents=pseudonyms.get("document", ()),
     )
@@ -161,7 +166,9 @@ class _NameResolver:
         if named:
             return named[0]
         if stop and not self._exact and (similar := ids_resembling(typed, names)[:_MAX_SUGGESTIONS]):
-            known = " and ".join(f"{key!r}" + (f" ({names[key]})" * (names[key] != key)) for key in similar)
+            known = " and ".join(
+                repr(key) if names[key] == key else f"{key!r} ({names[key]})" for key in similar
+            )
             raise NearMiss(f"the ledger knows no {what} {typed!r}, but it knows {known}")
         return typed.strip()
 

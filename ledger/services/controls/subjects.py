@@ -97,13 +97,11 @@ def explain_near_miss(ledger: Ledger, principal: Principal, subject: Subject) ->
     known = next((each for each in similar if each.handle in seen), None)
     if known is None or any(handle in seen for handle in subject.handles):
         return None
-    officer = principal.with_any("compliance")
-    named = officer is not None and (officer.entities is None or subject.entity in officer.entities)
     if known.kind == "person":
         record_look_up(ledger, principal, subject.entity, [known.handle], "near miss")
     if known.kind != kind:
         return f"the ledger knows that id as a {known.kind}'s, and not as a {kind}'s"
-    if named:
+    if principal.has_right("compliance", subject.entity):
         return f"the ledger knows no such {kind}, but it knows {known.outside_id!r}"
     return f"the ledger knows no such {kind}, but it knows an id that differs only in {known.difference}"
 

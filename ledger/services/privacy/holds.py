@@ -9,7 +9,7 @@ from cacheledger.core.errors import BadInput, NotFound
 from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
-from ledger.services.controls.matches import TargetMatcher, first_seen
+from ledger.services.controls.matches import first_seen
 from ledger.services.controls.reasons import record_with_reason
 from ledger.services.controls.resolver import ResolvedTarget, identify_target
 from ledger.services.controls.subjects import Subject, similar_ids
@@ -60,8 +60,7 @@ def place_hold(
     """
     resolved = check_hold(ledger, principal, entity, person=person, document=document, exact=exact)
     with LedgerReader(ledger, EVERYONE, wait=False) as reader:  # First, so that no error follows the record.
-        linked = all(each.handles for each in resolved.subjects)
-        known = linked and TargetMatcher(reader, [resolved.logged]).matches(resolved.logged)
+        known = resolved.matches_traffic(reader)
     with admin_transaction(ledger, principal) as transaction:
         action = HoldPlaced(aim=to_logged_target(transaction.connection, resolved.target))
         return PlaceHoldResult(record_with_reason(transaction, action, reason), known)

@@ -38,10 +38,3 @@ def look_up(
     if kind == "person":
         record_look_up(ledger, principal, subject.entity, handles, purpose)
     return LookUp(handles, None if handles else explain_near_miss(ledger, principal, subject))
-
-
-def look_up_handles(
-    ledger: Ledger, principal: Principal, kind: SubjectKind, entity: str, outside_id: str, *, purpose: str
-) -> tuple[str, ...]:
-    """As `look_up`, for a caller that needs only the handles."""
-    return look_up(ledger, principal, kind, entity, outside_id, purpose=purpose).handles

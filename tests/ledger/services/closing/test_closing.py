@@ -25,7 +25,7 @@ from ledger.services.closing.close import close_month, closed_months
 from ledger.services.closing.draft import draft_close
 from ledger.services.closing.model import GpuBill
 from ledger.services.closing.options import CloseOptions
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.privacy.lookups import look_up
 from tests.support.closing import HOUR, PUBLIC, begin, price, read, shared_prefix, write
 from tests.support.command import answer, run
 from tests.support.events import POLICY, T0, eviction, hit, send, start, store
@@ -162,9 +162,9 @@ def test_an_erasure_changes_no_closed_month_and_no_later_one(ledger, home):
     anna = pseudonym(home.key("pseudonym"), "person", "alpha", "anna@x")
     send(ledger, [hit("r1", prompt=100, person=anna), hit("r2", prompt=20, person=anna, at=APRIL)])
     march = close(ledger, "2026-03")
-    assert look_up_handles(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract")
+    assert look_up(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract").handles
     run(home, "erase", "--entity", "alpha", "--person", "anna@x", "--reason", "asked", "--wait", 0)
-    assert not look_up_handles(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract")
+    assert not look_up(ledger, administrator("ann"), "person", "alpha", "anna@x", purpose="extract").handles
     send(ledger, [hit("r3", prompt=1)])
     assert summed(close(ledger, "2026-04")) == [
         ("2026-04", "usage", "alpha", 20),

@@ -18,7 +18,7 @@ from ledger.services.controls.waiting import wait_for_engines
 from ledger.services.policies import apply_policy, check_policy, read_policy
 from ledger.services.privacy.erasure import erase, finish_erasure
 from ledger.services.privacy.holds import lift_hold, place_hold
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.privacy.lookups import look_up
 from tests.support.events import POLICY, exposure, hit, send, start, store
 
 ADMIN = administrator("all")
@@ -70,7 +70,7 @@ def test_each_service_needs_its_rights_and_for_every_entity_that_it_affects(ledg
         lambda who: finish_erasure(ledger, who, erasure, wait_s=0),
     ]
     investigating = [
-        lambda who: look_up_handles(ledger, who, "person", "beta", "p1", purpose="extract"),
+        lambda who: look_up(ledger, who, "person", "beta", "p1", purpose="extract").handles,
         lambda who: acknowledge_case(ledger, who, case),
         lambda who: assign_case(ledger, who, case, "bo"),
         lambda who: accept_case(ledger, who, case, date.max, "why"),

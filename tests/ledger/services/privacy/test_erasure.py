@@ -26,7 +26,7 @@ from ledger.services.controls.publisher import publish_controls
 from ledger.services.controls.subjects import PersonLookedUp
 from ledger.services.privacy import erasure, holds
 from ledger.services.privacy.actions import ErasureReceipt, ErasureRequested
-from ledger.services.privacy.lookups import look_up_handles
+from ledger.services.privacy.lookups import look_up
 from ledger.store import tables, vault
 from ledger.store.database import Database
 from tests.support.clock import FakeClock
@@ -88,7 +88,7 @@ def fill(ledger):
 
 
 def handles(ledger, who="anna@x", kind="person"):
-    return look_up_handles(ledger, ANA, kind, "alpha", who, purpose="extract")
+    return look_up(ledger, ANA, kind, "alpha", who, purpose="extract").handles
 
 
 def request_ids(ledger):
@@ -298,9 +298,7 @@ def test_a_viewer_of_another_entity_can_neither_look_up_nor_see_an_erasure(ledge
     fill(ledger)
     erasure_id, beta = answer(home, *ERASE)["erasure"], Viewer(frozenset({"beta"}))
     with pytest.raises(BadInput, match="may not see"):
-        look_up_handles(
-            ledger, Principal("ana", {"compliance": beta}), "person", "alpha", "bob@x", purpose="extract"
-        )
+        look_up(ledger, Principal("ana", {"compliance": beta}), "person", "alpha", "bob@x", purpose="extract")
     with LedgerReader(ledger, beta) as reader:
         assert erasures(reader).table("erasures").rows == []
         with pytest.raises(BadInput, match="no erasure"):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -18,12 +19,16 @@ class Killed(BaseException):
 def killed_at_write(number, folder):
     """Raises Killed just before that commit, sync, rename or deletion, counting from 1, if there is one.
 
-    A killed process cleans nothing up, so the folder goes back to how it was at that moment.
+    A killed process cleans nothing up, so the folder goes back to how it was at that moment. Only the calling
+    thread's writes count: the patches reach every thread, such as one that an earlier test left running.
     """
     frozen, writes = folder.with_name("frozen"), 0
+    caller = threading.current_thread()
 
     def count():
         nonlocal writes
+        if threading.current_thread() is not caller:
+            return
         writes += 1
         if writes == number:
             shutil.copytree(folder, frozen, ignore=shutil.ignore_patterns("*-shm"))

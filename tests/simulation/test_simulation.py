@@ -1,5 +1,7 @@
 """CI's share of the simulation, and the proof that it can fail: without each fix, it finds the fault."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cacheledger import files, home, home_record
@@ -13,6 +15,7 @@ from ledger.services.closing import close
 from ledger.services.controls import acknowledgements, active, changes
 from ledger.services.privacy import erasure
 from tests.simulation import faults, steps
+from tests.simulation.crashes import Killed, killed_at_write
 from tests.simulation.runs import RunFailed, simulate
 
 
@@ -113,3 +116,11 @@ def test_without_a_fix_the_simulation_finds_its_fault_and_prints_the_seed(fix, m
     with pytest.raises(RunFailed, match=rf"Seed \d+ failed: .*({finding})"):
         for seed in range(5):
             simulate(seed, {fault: 1}, dict.fromkeys(drawn, 1))
+
+
+def test_only_the_callers_own_write_is_killed(tmp_path):
+    (folder := tmp_path / "home").mkdir()
+    with pytest.raises(Killed), killed_at_write(1, folder), ThreadPoolExecutor() as pool:
+        assert pool.submit(files.write_private, folder / "other", b"").exception() is None
+        files.write_private(folder / "own", b"")
+    assert (folder / "other").exists() and not (folder / "own").exists()

@@ -49,7 +49,9 @@ def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
         try:
             with CachingReader(served_ledger.ledger(), viewer, wait=False) as reader:
                 shown = reader.positions
-                if any(size for log, size in reader.sizes.items() if log != ADMIN_LOG):
+                if not view.needs_events or any(
+                    size for log, size in reader.sizes.items() if log != ADMIN_LOG
+                ):
                     zone = books_zone(reader.ledger) if view.uses_books_zone else "UTC"
                     view.draw(PageContext(reader, principal, _forbidden_paths(principal), zone))
                 else:

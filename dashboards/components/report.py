@@ -4,7 +4,7 @@ Each function draws one element whether or not it has data. The browser identifi
 position, and would otherwise recreate them, losing an open menu or half-typed text.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import streamlit as st
 
@@ -12,9 +12,10 @@ from cacheledger.core.currencies import round_money
 from dashboards.components import markup
 from dashboards.components.markup import Html, tag
 from dashboards.components.page_context import PageContext, PageLoader
+from dashboards.components.previous_period import EarlierFigures
 from dashboards.components.tables import draw_table
 from ledger.analytics.coverage import Coverage
-from ledger.reports.model import Column, Figure, Report
+from ledger.reports.model import NUMERIC_KINDS, Column, Figure, Report
 
 _MAX_GAPS_SHOWN = 20
 
@@ -48,15 +49,17 @@ def draw_figures(
     figures: Sequence[Figure],
     links: Mapping[str, str] | None = None,
     behind: str | None = None,
+    earlier: EarlierFigures = (),
 ) -> None:
     """`links` maps a figure's key to the URL of its entries. `behind` is the URL for every other figure.
 
-    To link to a table on the same page, use `#NAME-rows`.
+    To link to a table on the same page, use `#NAME-rows`. `earlier` comes from `earlier_figures`.
     """
     if figures:
         values = {figure.key: figure.value for figure in figures}
         cards = (
-            _figure_card(context, figure, values, (links or {}).get(figure.key, behind)) for figure in figures
+            _figure_card(context, figure, values, (links or {}).get(figure.key, behind), earlier)
+            for figure in figures
         )
         markup.show(tag("div", *cards, css="cl-cards"))
     else:
@@ -74,25 +77,39 @@ def draw_notes(*reports: Report, notes: Iterable[str] | None = None) -> None:
         markup.show(tag("details", tag("summary", "Definitions"), tag("dl", *entries), css="cl-quiet"))
 
 
-def _figure_card(
-    context: PageContext, figure: Figure, values: Mapping[str, object], link: str | None
-) -> Html:
-    value, unit = figure.value, {"tokens": "tokens", "time": context.zone.key}.get(figure.kind, figure.unit)
-    if figure.kind == "money" and value is not None and figure.unit:
+def _figure_text(context: PageContext, figure: Figure, values: Mapping[str, object]) -> str:
+    value = figure.value
+    if value is None:
+        return "Not known"
+    if figure.kind == "money" and figure.unit:
         value = round_money(value, figure.unit) or value  # An amount that rounds to zero must not look free.
-    text = (
-        "Not known"
-        if value is None
-        else context.words(figure.key, figure.kind, {**values, figure.key: value})
-    )
-    shown = context.anchor(text, link)
-    beside = [" ", tag("small", unit)] if unit and value is not None else []
+    return context.words(figure.key, figure.kind, {**values, figure.key: value})
+
+
+def _earlier_lines(context: PageContext, figure: Figure, earlier: EarlierFigures) -> Iterator[Html]:
+    for period, figures in earlier if figure.kind in NUMERIC_KINDS else ():
+        for then in (each for each in figures if (each.key, each.unit) == (figure.key, figure.unit)):
+            text = _figure_text(context, then, {each.key: each.value for each in figures})
+            yield tag("p", f"{period}: {text}", css="cl-quiet cl-earlier")
+
+
+def _figure_card(
+    context: PageContext,
+    figure: Figure,
+    values: Mapping[str, object],
+    link: str | None,
+    earlier: EarlierFigures,
+) -> Html:
+    unit = {"tokens": "tokens", "time": context.zone.key}.get(figure.kind, figure.unit)
+    shown = context.anchor(_figure_text(context, figure, values), link)
+    beside = [" ", tag("small", unit)] if unit and figure.value is not None else []
     defined = "cl-defined" if figure.definition else ""
     size = "cl-value cl-words cl-long" if figure.kind in ("text", "id", "time") else "cl-value"
     return tag(
         "div",
         tag("p", tag("span", figure.label, css=defined, title=figure.definition), css="cl-quiet"),
         tag("p", shown, *beside, css=size),
+        *_earlier_lines(context, figure, earlier),
         css="cl-card",
         data_figure=figure.key,
     )

@@ -29,11 +29,15 @@ class View:
     group: Group
     draw: Callable[[PageContext], None]
     order: int = 0
-    """Its position in the group's menu."""
+    """Its position among the pages of its group that `dashboards.menu` does not list."""
     reports: tuple[str, ...] = ()
     """The names in the catalogue of the reports that the page draws, which decide who may open it."""
     shows_spend: bool = False
     """For a page outside Finance whose cost must agree with that of the Spend page."""
+    opened_by: tuple[Right, ...] = ()
+    """The rights that open the page, where they are not those of its reports, as for a page of actions."""
+    needs_events: bool = True
+    """Whether the set-up checklist stands in for it while the ledger holds no events."""
 
     @property
     def uses_books_zone(self) -> bool:
@@ -43,6 +47,8 @@ class View:
     @property
     def rights(self) -> tuple[Right, ...]:
         """The rights that open every one of the page's reports. With no reports, that of its group."""
+        if self.opened_by:
+            return self.opened_by
         if not self.reports:
             return _GROUP_RIGHTS[self.group]
         return tuple(

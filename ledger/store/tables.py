@@ -145,6 +145,27 @@ sign_ins = Table(
     Column("started_at", BigInteger, nullable=False),
 )
 
+# Each person's unfinished policy, with the version that it started from.
+policy_drafts = Table(
+    "policy_drafts",
+    metadata,
+    Column("author", Text, primary_key=True),
+    Column("base_version", Integer, nullable=False),
+    Column("saved_at", BigInteger, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+# The HTTP API's recent actions, by a digest of the caller and their key. One that is running has no response.
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("request_digest", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("response", LargeBinary),
+    Index("idempotency_keys_by_age", "started_at"),
+)
+
 # The lists of the projections' files in storage.
 manifests = Table(
     "manifests",

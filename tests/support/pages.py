@@ -250,6 +250,11 @@ class AppPage:
         widget, value = _match(label, radios + boxes, "radio button or checkbox")
         self._enter(widget, **value)
 
+    def upload(self, label, name, content):
+        """Gives a file to an upload field."""
+        self.widget(label, "file_uploader").set_value((name, content, "application/octet-stream"))
+        self._run()
+
     def open_tab(self, label):
         tabs = [(text, (each, text)) for each in self.app.get("button_group") for text in each.options]
         group, text = _match(label, tabs, "tab")

@@ -19,7 +19,7 @@ from ledger.store.scrub import scrub_postgresql, scrub_sqlite
 from ledger.store.shrinking import shrink_postgresql, shrink_sqlite
 from ledger.store.storage import Storage
 
-REVISION = "0005"
+REVISION = "0006"
 _LOCK_WAIT_S = 60
 _IDLE_TIMEOUT_S = 30
 _JOB_POLL_S = 0.2

@@ -22,12 +22,12 @@ from ledger.store.storage import Storage
 
 MAX_MEMBER_BYTES = 64 * 2**20
 _FORMAT = 1
-_SCHEMAS = ("0001", "0002", "0003", "0004", "0005")
+_SCHEMAS = ("0001", "0002", "0003", "0004", "0005", "0006")
 """The revisions whose backups load as they are. A table that an older one lacks stays empty."""
 _TABLES = [
     table
     for table in tables.metadata.tables.values()
-    if table.name not in ("sign_ins", "manifests", "removal_gates")
+    if table.name not in ("sign_ins", "idempotency_keys", "manifests", "removal_gates")
 ]
 """Sign-ins stay out, because a restore would bring back those ended since. Manifests are derived."""
 _FILE_NAME = re.compile(rf"{archive_files.FOLDER}/\w[\w.%~-]*")

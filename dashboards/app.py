@@ -1,44 +1,73 @@
 """The script that Streamlit runs for every draw. Start it with `cacheledger dashboard`."""
 
 from functools import partial
+from itertools import groupby
+from typing import Literal
 
 import streamlit as st
 
 from dashboards import page_frame, views
 from dashboards.access import screens, session
 from dashboards.components import markup, url
+from dashboards.components.search_box import draw_search_box
+from dashboards.menu import SEARCH_PATH, menu_for
+
+_HOME_PATH = "overview"
 
 
 def _draw(view: views.View) -> None:
     if principal is None:
+        with st.sidebar:
+            screens.draw_sign_out()
         page_frame.draw_unchecked_sign_in(view)
-    elif viewer := view.viewer_for(principal):
+        return
+    viewer = view.viewer_for(principal)
+    if menu and not viewer and view.path == _HOME_PATH:
+        working_pages = [each for entry in menu for each in entry.pages if each.group]
+        st.switch_page(pages[(working_pages or menu[0].pages)[0].path], query_params=url.shared_filters())
+    if menu:
+        with st.sidebar:
+            _draw_menu(view)
+            screens.draw_account(principal)
+    if viewer:
+        _draw_tabs(view)
         page_frame.draw_page(view, principal, viewer)
     else:
         screens.draw_access_denied(principal)
 
 
-st.set_page_config(layout="wide", initial_sidebar_state=230)
-principal, groups = session.begin_draw(), views.views_by_group()
+def _draw_menu(shown: views.View) -> None:
+    st.html('<p class="cl-brand">cacheledger</p>')
+    if principal and all_views[SEARCH_PATH].viewer_for(principal) and draw_search_box():
+        st.switch_page(pages[SEARCH_PATH], query_params=url.shared_filters())
+    with st.container(gap=None):
+        for group, entries in groupby(menu, lambda entry: entry.group):
+            if group:
+                st.html(markup.tag("p", group, css="cl-group"))
+            for entry in entries:
+                # Streamlit marks a link only while its own page is open.
+                _draw_link(shown if shown in entry.pages else entry.pages[0], entry.title, "stretch")
+
+
+def _draw_tabs(shown: views.View) -> None:
+    """The row is drawn even if empty, so that what follows keeps its position from page to page."""
+    with st.container(horizontal=True, gap="xxsmall", key="task-tabs"):
+        for entry in menu:
+            for view in entry.pages if shown in entry.pages and len(entry.pages) > 1 else ():
+                _draw_link(view, view.title, "content")
+
+
+def _draw_link(view: views.View, label: str, width: Literal["content", "stretch"]) -> None:
+    st.page_link(pages[view.path], label=label, query_params=url.shared_filters(), width=width)
+
+
+st.set_page_config(layout="wide", initial_sidebar_state=250)
+principal = session.begin_draw()
+menu = menu_for(principal) if principal else []
+all_views = {view.path: view for members in views.views_by_group().values() for view in members}
 pages = {
-    view.path: st.Page(partial(_draw, view), title=view.title, url_path=view.path, default=not group)
-    for group, members in groups.items()
-    for view in members
+    path: st.Page(partial(_draw, view), title=view.title, url_path=path, default=path == _HOME_PATH)
+    for path, view in all_views.items()
 }
 # Streamlit's own menu would drop the filters from the URL.
-chosen = st.navigation(list(pages.values()), position="hidden")
-if principal is None:
-    with st.sidebar:
-        screens.draw_sign_out()
-elif principal.rights:
-    with st.sidebar.container(gap=None):
-        st.html('<p class="cl-brand">cacheledger</p>')
-        for group, members in groups.items():
-            offered = [view for view in members if view.viewer_for(principal)]
-            if group and offered:
-                st.html(markup.tag("p", group, css="cl-group"))
-            for view in offered:
-                st.page_link(pages[view.path], query_params=url.shared_filters(), width="stretch")
-    with st.sidebar:
-        screens.draw_account(principal)
-chosen.run()
+st.navigation(list(pages.values()), position="hidden").run()

@@ -10,6 +10,8 @@ from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards import served_ledger, views
 from dashboards.access import session
 from dashboards.components import markup, url
+from dashboards.components.checklist import draw_checklist
+from dashboards.components.layout import draw_summary
 from dashboards.components.page_context import PageContext
 from dashboards.views import View
 from ledger.access import Principal, Viewer
@@ -23,22 +25,6 @@ MAX_PAGE_AGE_S = 30
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
 _SCRIPT = f"<script>{Path(__file__).with_name('page.js').read_text(encoding='utf-8')}</script>"
 _UNAVAILABLE = "The ledger cannot be read just now. This page keeps trying."
-_EMPTY_LEDGER_HELP = """
-This ledger holds no events yet. They show here within seconds of arriving.
-
-**Connect an engine.** Install cacheledger in SGLang's environment, and start the server with a name for it:
-```sh
-CACHELEDGER_ENGINE=my-engine python -m sglang.launch_server --model-path MODEL
-cacheledger consume
-```
-Give both the same `CACHELEDGER_HOME` as these dashboards or, across hosts, the same `CACHELEDGER_KAFKA_URL`.
-
-**Or try it with no engine,** on generated traffic or on a recorded trace:
-```sh
-cacheledger demo
-cacheledger replay TRACE --format mooncake
-```
-"""
 
 
 def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
@@ -49,16 +35,18 @@ def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
         try:
             with CachingReader(served_ledger.ledger(), viewer, wait=False) as reader:
                 shown = reader.positions
+                zone = books_zone(reader.ledger) if view.uses_books_zone else "UTC"
+                context = PageContext(reader, principal, _forbidden_paths(principal), zone)
                 if not view.needs_events or any(
                     size for log, size in reader.sizes.items() if log != ADMIN_LOG
                 ):
-                    zone = books_zone(reader.ledger) if view.uses_books_zone else "UTC"
-                    view.draw(PageContext(reader, principal, _forbidden_paths(principal), zone))
+                    view.draw(context)
                 else:
-                    st.markdown(_EMPTY_LEDGER_HELP)
+                    draw_summary("Nothing has been recorded yet. These steps get you started.")
+                    draw_checklist(context, context.report("setup"))
         except BadInput as error:
             markup.notice("warning", markup.sentence(str(error)))
-            markup.show(markup.tag("a", "Reset this page", href=f"./{view.path if view.group else ''}"))
+            markup.show(markup.tag("a", "Reset this page", href=f"./{view.path}".removesuffix("overview")))
         except CheckFailed as error:
             markup.notice("bad", markup.sentence(str(error)))
         except Unavailable as error:

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection, cookie_parser
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
@@ -25,6 +25,8 @@ from streamlit.web.server.starlette.starlette_websocket import _get_signed_cooki
 from cacheledger.core.errors import Unavailable
 from dashboards.access import live_grants, sign_ins
 from dashboards.access.file import LoginSettings
+from dashboards.access.screens import FAILED_COOKIE
+from dashboards.components.markup import tag
 from ledger.access import Principal
 
 logger = logging.getLogger(__name__)
@@ -32,12 +34,14 @@ logger = logging.getLogger(__name__)
 _MEDIA_PATH = "/media/"
 _UPLOAD_PATH = "/_stcore/upload_file"
 _SIGN_IN_PATH = "/oauth2callback"
+_START_SIGN_IN_PATH = "/auth/login"
 _SIGN_OUT_PATH = "/auth/logout"
 _OUTAGE_MESSAGES = {
-    _SIGN_IN_PATH: "You are not signed in, because the ledger cannot be written just now. Try again later.",
-    _SIGN_OUT_PATH: "You are still signed in, because the ledger cannot be written. Reload to try again.",
+    _SIGN_IN_PATH: "You are not signed in, because the ledger cannot be written just now.",
+    _SIGN_OUT_PATH: "You are still signed in, because the ledger cannot be written just now.",
 }
 _MAX_DOWNLOADS = 10_000
+_FAILURE_SHOWN_S = 60
 _LINK_COOKIE = "cacheledger_link"
 _PAGE_LINK = re.compile(r"/[a-z-]*(\?[!-~]{0,1000})?")
 """Matches a dashboard page with its query, so that a redirect can never lead to another site."""
@@ -78,6 +82,9 @@ class AccessMiddleware:
                 headers = MutableHeaders(scope=message)
                 if path == _SIGN_IN_PATH:  # If this fails, the browser never gets the cookie.
                     await run_in_threadpool(sign_ins.start, self._claims(_cookies_set(headers)), claims)
+                if path == _START_SIGN_IN_PATH and message["status"] >= 400:  # The provider did not answer.
+                    message["status"] = 302
+                    headers["location"] = f"{self._login.base_path}{_SIGN_IN_PATH}?error=no_answer"
                 await self._adjust_headers(headers, request, path, claims)
             elif content := message.get("bytes"):
                 draws.observe(sent := ForwardMsg.FromString(content))
@@ -100,7 +107,9 @@ class AccessMiddleware:
             await app(scope, receive, send_and_observe)
         except Unavailable as error:
             logger.error("a sign-in or sign-out could not be recorded: %s", error.__cause__)
-            await PlainTextResponse(_OUTAGE_MESSAGES[path], 503)(scope, receive, send)
+            again = self._login.base_path + (path if path == _SIGN_OUT_PATH else _kept_link(request))
+            body = tag("p", _OUTAGE_MESSAGES[path], " ", tag("a", "Try again", href=again))
+            await HTMLResponse(body, 503)(scope, receive, send)
 
     def _claims(self, cookies: Mapping[str, str]) -> dict[str, object]:
         cookie = _get_signed_cookie_with_chunks(dict(cookies), USER_COOKIE_NAME)
@@ -135,20 +144,29 @@ class AccessMiddleware:
         # Streamlit ends every sign-in on the first page, so a cookie keeps the page that was asked for.
         link = f"{path}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
         if path == _SIGN_IN_PATH:
-            kept = unquote(request.cookies.get(_LINK_COOKIE, ""))
-            if "location" in headers and _PAGE_LINK.fullmatch(kept):
-                headers["location"] = self._login.base_path + kept
-            self._set_link_cookie(headers, "", 0)
+            if "location" in headers:
+                headers["location"] = self._login.base_path + _kept_link(request)
+            self._set_cookie(headers, _LINK_COOKIE, "", 0, _SIGN_IN_PATH)
+            # A sign-out also ends here, with neither key. Streamlit says nothing of a failure.
+            tried = not {"code", "error"}.isdisjoint(request.query_params)
+            failed = tried and not self._claims(_cookies_set(headers))
+            self._set_cookie(headers, FAILED_COOKIE, "1", _FAILURE_SHOWN_S if failed else 0, "/")
         elif _PAGE_LINK.fullmatch(link) and await _principal(claims) is None:
-            self._set_link_cookie(headers, link, 600)
+            self._set_cookie(headers, _LINK_COOKIE, link, 600, _SIGN_IN_PATH)
         if self._login.url.startswith("https:"):  # Streamlit cannot know that a proxy terminates TLS.
             headers.raw[:] = [
                 (name, value + b"; Secure" if name == b"set-cookie" else value) for name, value in headers.raw
             ]
 
-    def _set_link_cookie(self, headers: MutableHeaders, link: str, seconds: int) -> None:
-        where = f"Path={self._login.base_path}{_SIGN_IN_PATH}; HttpOnly; SameSite=Lax"
-        headers.append("set-cookie", f"{_LINK_COOKIE}={quote(link, safe='')}; Max-Age={seconds}; {where}")
+    def _set_cookie(self, headers: MutableHeaders, name: str, value: str, seconds: int, path: str) -> None:
+        where = f"Path={self._login.base_path}{path}; HttpOnly; SameSite=Lax"
+        headers.append("set-cookie", f"{name}={quote(value, safe='')}; Max-Age={seconds}; {where}")
+
+
+def _kept_link(request: HTTPConnection) -> str:
+    """The page that was asked for before the sign-in, or else the first page."""
+    kept = unquote(request.cookies.get(_LINK_COOKIE, ""))
+    return kept if _PAGE_LINK.fullmatch(kept) else "/"
 
 
 async def _principal(claims: dict[str, object]) -> Principal | None:

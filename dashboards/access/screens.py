@@ -10,6 +10,8 @@ from dashboards.components import markup
 from dashboards.components.markup import tag
 from ledger.access import Principal
 
+FAILED_COOKIE = "cacheledger_sign_in_failed"
+
 
 def draw_access_denied(principal: Principal) -> None:
     st.html(Path(__file__).parents[1] / "style.css")
@@ -17,6 +19,11 @@ def draw_access_denied(principal: Principal) -> None:
         st.set_page_config(page_title="Sign in · cacheledger")
         st.title("cacheledger", anchor=False)
         markup.remark("Sign in with your organisation's account to see the ledger.")
+        if FAILED_COOKIE in st.context.cookies:
+            cause = (
+                "It was cancelled or took too long, or your organisation's sign-in service did not answer."
+            )
+            markup.notice("warning", "That sign-in did not finish. You can try again.", [cause])
         if st.button("Sign in", type="primary"):
             st.login()
         return

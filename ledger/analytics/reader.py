@@ -87,9 +87,11 @@ class LedgerReader(LedgerState):
 
     def unrestricted(self) -> AbstractContextManager["LedgerReader"]:
         """Opens a reader of every entity. The caller must not show this viewer what it may not see."""
-        if self.viewer.entities is None:
-            return nullcontext(self)
-        return LedgerReader(self.ledger, EVERYONE, wait=False)
+        return self.for_viewer(EVERYONE)
+
+    def for_viewer(self, viewer: Viewer) -> AbstractContextManager["LedgerReader"]:
+        """Opens a reader of that viewer's entities, for the part of a report that needs another right."""
+        return nullcontext(self) if viewer == self.viewer else LedgerReader(self.ledger, viewer, wait=False)
 
     def rows(self, sql: str, filters: Filters = NO_FILTERS, /, **parameters: object) -> list[dict[str, Any]]:
         """Queries the event tables, and the roll-ups through `roll_up_sql`.

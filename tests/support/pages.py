@@ -126,8 +126,13 @@ class AppPage:
 
     @property
     def menu(self):
-        """The titles of the pages that the sidebar offers."""
+        """The titles of the entries that the sidebar offers."""
         return [each.value for each in self.app.sidebar.get("page_link")]
+
+    @property
+    def sibling_pages(self):
+        """The titles of the pages of the open menu entry, if it has several."""
+        return [each.value for each in self.app.main.get("page_link")]
 
     @property
     def notices(self):
@@ -266,6 +271,11 @@ class AppPage:
         assert not button.disabled, f"the button {label!r} is disabled"
         edits = self._form_edits.pop(button.form_id, {})
         self._run(*edits.values(), WidgetState(id=button.id, trigger_value=True))
+
+    def search(self, text):
+        """Uses the sidebar's search box."""
+        self.fill("Search for a request", text)
+        self.press("Search")
 
     def sort(self, title, header):
         """Clicks a column's header."""

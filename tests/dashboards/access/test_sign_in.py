@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from cacheledger.home import Home
+from dashboards.access.screens import FAILED_COOKIE
 from ledger.ledger import Ledger
 from ledger.services.controls.actions import ReusePaused
 from tests.support import browser as browsers
@@ -109,6 +110,30 @@ def test_a_link_survives_the_sign_in_and_signing_out_closes_it_again(site, page)
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
 
 
+def test_a_cancelled_sign_in_says_so_and_the_next_try_still_reaches_the_link(site, page):
+    link = f"{site.url}/budgets?entity=qanat"
+    page.goto(link)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("link", name="Cancel").click()
+    expect(page.get_by_text("That sign-in did not finish.")).to_be_visible()
+    assert page.url == link
+    sign_in(page, link, "finance")
+    assert page.url == link and FAILED_COOKIE not in {each["name"] for each in page.context.cookies()}
+
+
+def test_a_provider_that_does_not_answer_leads_back_to_the_sign_in(oidc, home, tmp_path, page):
+    dashboard = DashboardServer(home)
+    home.folder.mkdir(exist_ok=True)
+    with oidc(tmp_path, ACCOUNTS, [dashboard.url]) as stopped:
+        (home.folder / "access.toml").write_text(stopped.login_table(dashboard.url) + GRANTS)
+    with dashboard:
+        page.goto(f"{dashboard.url}/budgets")
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_text("That sign-in did not finish.")).to_be_visible()
+        expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+        assert page.url == f"{dashboard.url}/budgets"
+
+
 def test_someone_with_no_grant_sees_nothing_even_with_anothers_unverified_address(site, page):
     frames = received(page)
     sign_in(page, f"{site.url}/exposures", "unverified")
@@ -122,8 +147,8 @@ def test_a_page_outside_the_role_is_closed_by_url_and_a_withdrawn_grant_holds_at
         for path in ("exposures", "controls"):
             page.goto(f"{site.url}/{path}")
             expect(page.get_by_text("This page is not open to you.")).to_be_visible()
-        expect(page.get_by_role("link", name="Budgets")).to_be_visible()
-        expect(page.get_by_role("link", name="Exposures")).to_have_count(0)
+        expect(page.get_by_role("link", name="Spend and budgets")).to_be_visible()
+        expect(page.get_by_role("link", name="Where data went")).to_have_count(0)
         site.open(page, "budgets")
         url, _ = next(downloads(page))
         assert page.request.get(url).ok

@@ -153,4 +153,6 @@ def test_a_sign_in_that_cannot_be_recorded_says_so_and_sets_no_cookie(site, page
     with sign_ins_unreadable(site.ledger):
         button(page, "Continue").click()
         expect(page.get_by_text("You are not signed in")).to_be_visible()
+    page.get_by_role("link", name="Try again").click()
+    expect(button(page, "Sign in")).to_be_visible()
     assert "_streamlit_user" not in {each["name"] for each in page.context.cookies()}

@@ -34,6 +34,6 @@ def test_the_example_page_of_the_first_release_still_works(ledger, tmp_path, mon
     finally:
         sys.modules.pop("dashboards.views.resident", None)
     assert page.app.title[0].value == "Resident in cache"
-    assert page.menu[page.menu.index("Ledger residency") + 1] == "Resident in cache"
+    assert page.menu[page.menu.index("Audit and evidence") + 1] == "Resident in cache"
     assert [row["Owner"] for row in page.rows(page.tables[0])] == ["Alpha"]
     assert "alpha" in page.download("Download CSV").decode()

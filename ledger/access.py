@@ -1,13 +1,15 @@
 """Who is calling, and the entities that they may see or act on. Nothing here defaults to everyone."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
 
 from cacheledger.core.errors import Forbidden
 
 Right = Literal["compliance", "finance", "engineering", "operate"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
+_TOKEN_SUFFIX = re.compile(r" via API token \d+\Z")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Viewer:
 EVERYONE = Viewer(None)
 
 
+class Grantee(NamedTuple):
+    """What the access file's grants knew a signed-in user by."""
+
+    user: str | None
+    groups: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Principal:
     """The caller of a service or a report."""
@@ -34,6 +43,8 @@ class Principal:
     """The name that the admin log records. It is empty until someone with no login has typed one."""
     rights: Mapping[Right, Viewer]
     """The entities for which each right is held."""
+    grantee: Grantee | None = field(default=None, compare=False)
+    """None unless the rights come from the access file."""
 
     def with_any(self, *rights: Right) -> Viewer | None:
         """The entities for which at least one of these rights is held, or None if there are none."""
@@ -69,6 +80,20 @@ class Principal:
     def require(self, right: Right, entity: str | None) -> None:
         """Raises Forbidden unless the right is held for the entity. None asks for it over all entities."""
         self.viewer(right).check(entity)
+
+
+def token_author(issuer: str, token: int) -> str:
+    """The name under which an API token's actions are recorded."""
+    return f"{issuer} via API token {token}"
+
+
+def is_token_author(author: str) -> bool:
+    return _TOKEN_SUFFIX.search(author) is not None
+
+
+def person_behind(author: str) -> str:
+    """Who answers for an author's actions, to tell two people apart. For an API token, that is its issuer."""
+    return _TOKEN_SUFFIX.sub("", author.strip()).casefold()
 
 
 def administrator(author: str) -> Principal:

@@ -1,8 +1,10 @@
 """Parses the access file: the OpenID Connect provider and the grants. Its secrets are never printed."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -12,14 +14,16 @@ from msgspec.structs import replace
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.toml import lowercase_keys, parse_toml
-from cacheledger.files import read_text
-from ledger.access import EVERYONE, RIGHTS, Principal, Right, Viewer
+from cacheledger.files import read_bytes, read_text
+from ledger.access import EVERYONE, RIGHTS, Grantee, Principal, Right, Viewer
 from ledger.services.alerts.destinations import LOOPBACK
 from ledger.services.sign_ins import MAX_SESSION_HOURS
 
 _DISCOVERY_PATH = "/.well-known/openid-configuration"
 _MIN_COOKIE_SECRET_LENGTH = 32
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+logger = logging.getLogger(__name__)
 
 
 class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,6 +37,8 @@ class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     identity_claim: _Name = "email"
     groups_claim: _Name = "groups"
     session_hours: Annotated[float, msgspec.Meta(gt=0, le=MAX_SESSION_HOURS)] = 12
+    api_audience: _Name | None = None
+    """The audience of the provider's JWTs that the HTTP API accepts. With none, it accepts no JWT."""
 
     def __repr__(self) -> str:
         return f"Login({self.issuer})"
@@ -45,10 +51,14 @@ class LoginSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def origin(self) -> str:
         return self.url.removesuffix(self.base_path)
 
+    @property
+    def discovery_url(self) -> str:
+        return self.issuer.removesuffix(_DISCOVERY_PATH) + _DISCOVERY_PATH
+
     def for_streamlit(self) -> dict[str, Any]:
         return {
             "redirect_uri": f"{self.url}/oauth2callback",
-            "server_metadata_url": self.issuer.removesuffix(_DISCOVERY_PATH) + _DISCOVERY_PATH,
+            "server_metadata_url": self.discovery_url,
             "client_id": self.client_id,
             "client_secret": self.client_secret,
             "cookie_secret": self.cookie_secret,
@@ -75,17 +85,23 @@ class AccessFile(msgspec.Struct, frozen=True):
             return None
         if now_ms / 1000 - issued > self.login.session_hours * 3600:
             return None
-        identity, groups = self._identity(claims), set(_claim_strings(claims.get(self.login.groups_claim)))
+        groups = set(_claim_strings(claims.get(self.login.groups_claim)))
+        granted = groups & {group for grant in self.grants for group in grant.groups}
+        grantee = Grantee(self._identity(claims), tuple(sorted(granted)))
+        return Principal(grantee.user or str(subject), self.rights_of(grantee), grantee)
+
+    def rights_of(self, grantee: Grantee) -> dict[Right, Viewer]:
         fold = str.lower if self.login.identity_claim in ("email", "upn") else str
         held = [
             grant
             for grant in self.grants
-            if groups & {*grant.groups} or (identity and fold(identity) in map(fold, grant.users))
+            if {*grantee.groups} & {*grant.groups}
+            or (grantee.user and fold(grantee.user) in map(fold, grant.users))
         ]
         rights = {
             right: _combined_viewer([each for each in held if right in each.rights]) for right in RIGHTS
         }
-        return Principal(identity or str(subject), {right: each for right, each in rights.items() if each})
+        return {right: each for right, each in rights.items() if each}
 
     def _identity(self, claims: Mapping[str, object]) -> str | None:
         """Many providers let anyone enter any email address, so it counts only if it is verified."""
@@ -119,6 +135,25 @@ def read_access(path: Path) -> AccessFile:
         )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def current_grants(path: Path, login: LoginSettings) -> AccessFile:
+    """The file's grants as they are now. While it is invalid or missing, nobody has any right."""
+    try:
+        content = read_bytes(path)
+    except (OSError, BadInput):
+        content = None
+    return _read_grants(path, login, content)
+
+
+@lru_cache(maxsize=1)
+def _read_grants(path: Path, login: LoginSettings, content: bytes | None) -> AccessFile:
+    """Parses the file once for each `content`. The login settings stay those that the server started with."""
+    try:
+        return AccessFile(login, read_access(path).grants)
+    except BadInput as error:
+        logger.error("nobody has access until the access file is fixed: %s", error)
+        return AccessFile(login, ())
 
 
 def _parse_login(table: object) -> LoginSettings:

@@ -20,6 +20,7 @@ from cacheledger.core.events import Count, Instant
 from cacheledger.core.restores import Restored
 from cacheledger.files import read_bytes, write_private
 from ledger.ledger import Ledger
+from ledger.services.api_token_actions import ApiTokenRevoked
 from ledger.services.controls.actions import ApiKeyRevoked
 from ledger.store import admin_log, checkpoints, vault
 
@@ -43,7 +44,7 @@ class Journal(msgspec.Struct, frozen=True, tag="journal.v1", tag_field="kind"):
     They are kept apart because one database, such as a rehearsal's, does not know what another erased.
     """
     revoked_keys: frozenset[str] = frozenset()
-    """The digests of the API keys that were revoked."""
+    """The digests of the API keys and API tokens that were revoked."""
 
     def last_seen_at(self, restored_at: int) -> int:
         return self.restores.get(restored_at, 0) if restored_at else self.kept_at
@@ -68,6 +69,7 @@ def update_journal(ledger: Ledger) -> None:
         size, tombstones = admin_log.size(connection), vault.tombstones(connection)
         restored = restored_at(connection)
         revoked = frozenset(each.act.digest for each in admin_log.read(connection, ApiKeyRevoked))
+        revoked |= {each.act.digest for each in admin_log.read(connection, ApiTokenRevoked)}
     if restored:
         current = Journal(name, 0, size, tombstones, {restored: at}, revoked)
     else:

@@ -17,6 +17,7 @@ from ledger.analytics.projections.generations import is_storage_in_use
 from ledger.known_keys import remember_ledger
 from ledger.ledger import Ledger
 from ledger.services.api_keys import reapply_revocations
+from ledger.services.api_tokens import reapply_token_revocations
 from ledger.services.backups.archive import BackupManifest, open_archive
 from ledger.services.evidence.verification import LedgerVerification, verify_ledger
 from ledger.services.journal import Journal, read_journal
@@ -99,6 +100,7 @@ def restore_backup(
             admin_log.record(connection, restored, author, clock.now_ms())
             checkpoints.publish_key(connection, home.keys("checkpoint"), author, clock.now_ms())
             revoked = reapply_revocations(transaction, journal.revoked_keys if journal else ())
+            reapply_token_revocations(transaction, journal.revoked_keys if journal else ())
             tombstones, links = erasure.reapply_erasures(
                 transaction, journal.tombstones if journal else frozenset()
             )

@@ -80,7 +80,7 @@ class JwksCache:
                 continue
             known.tried_at, known.wanted = now, False
             try:
-                known.keys, known.fetched_at = parse_jwks(self._fetch(url)), now
+                known.keys, known.fetched_at = parse_jwks(self.fetch(url)), now
             except Unavailable as error:
                 known.wanted = True
                 known.outage.failed(error)
@@ -93,7 +93,8 @@ class JwksCache:
         stack.enter_context(run_periodically(self.refresh, 1.0, log, failing, clock=self._clock))
         return stack
 
-    def _fetch(self, url: str) -> bytes:
+    def fetch(self, url: str) -> bytes:
+        """Reads one of an issuer's documents, or raises Unavailable. It blocks."""
         opener = OpenerDirector()  # It has no handler for redirects, so none is followed.
         proxies = ProxyHandler(None if url.startswith("https:") else {})  # Plain HTTP is for loopback only.
         for handler in (proxies, HTTPHandler(), HTTPSHandler()):

@@ -16,8 +16,8 @@ from cacheledger.core.errors import BadInput
 from cacheledger.core.times import END_OF_TIME_MS, parse_time_zone, to_datetime
 from cacheledger_app.cli.terminal import escape_unprintable
 from ledger.analytics.coverage import Coverage
-from ledger.reports.display_names import DisplayNames
 from ledger.reports.export import format_value, to_csv, to_json
+from ledger.reports.files import ReportFile, csv_zone
 from ledger.reports.model import Column, Report, Table
 
 _MAX_GAPS_SHOWN = 5
@@ -42,7 +42,7 @@ def print_report(
     elif as_csv:
         only = (chosen or report.tables)[0]
         # A byte-order mark is how spreadsheets know UTF-8.
-        typer.echo(to_csv(only).encode("utf-8-sig"), nl=False)
+        typer.echo(to_csv(only, csv_zone(report)).encode("utf-8-sig"), nl=False)
         print_lines(*paging_lines(only), *coverage_lines(report.coverage), err=True)
     else:
         print_lines(
@@ -50,16 +50,13 @@ def print_report(
         )
 
 
-def save_pdf(report: Report, names: DisplayNames, path: Path) -> None:
+def save_file(file: ReportFile, path: Path, coverage: Coverage) -> None:
     """Reports what it wrote on standard error, so that it can be combined with --json or --csv."""
-    from ledger.reports.pdf.document import to_pdf
-
-    content = to_pdf(report, names)
     try:
-        path.write_bytes(content)
+        path.write_bytes(file.content)
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}") from None
-    print_lines(f"Wrote {path}. {report.coverage.headline}", err=True)
+    print_lines(f"Wrote {path}. {coverage.headline}", err=True)
 
 
 def print_lines(*lines: str, err: bool = False) -> None:
@@ -90,6 +87,7 @@ def _report_lines(report: Report, tables: list[Table], zone: str) -> Iterator[st
     start = f" from {_format_time(period.start, zone)}" if period.start else ""
     end = f" up to {_format_time(period.end, zone)}" if period.end < END_OF_TIME_MS else ""
     yield report.title + (f" of {', '.join(entities)}" if entities else "") + start + end
+    yield from (f"{label}: {text}" for label, text in (report.run.subject if report.run else {}).items())
     if figures := [figure for figure in report.figures if not figure.detail]:
         yield ""
         width = max(len(figure.label) for figure in figures)

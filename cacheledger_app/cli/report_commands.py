@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.times import parse_time_zone
 from cacheledger_app.cli.options import (
     AuthorOption,
     CsvOption,
@@ -18,6 +17,7 @@ from cacheledger_app.cli.options import (
     PdfOption,
     TableOption,
     author_or_login,
+    open_ledger,
 )
 from cacheledger_app.cli.reporting import open_reader
 from ledger.access import Principal, administrator
@@ -26,8 +26,9 @@ from ledger.reports.catalogue.arguments import parse_arguments
 from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
 from ledger.reports.model import MAX_PAGE_ROWS, Report
 
-if TYPE_CHECKING:
-    from cacheledger.core.policy.model import PolicyHistory
+_XlsxOption = Annotated[
+    Path | None, typer.Option("--xlsx", metavar="FILE", help="Write the report as an Excel workbook.")
+]
 
 
 @dataclass
@@ -43,7 +44,11 @@ class ReportInvocation:
     table: str | None = None
     pdf: Path | None = None
     author: str | None = None
-    _policies: "PolicyHistory | None" = None
+    xlsx: Path | None = None
+
+    @property
+    def writes_files(self) -> bool:
+        return bool(self.pdf or self.xlsx)
 
     @property
     def principal(self) -> Principal:
@@ -61,25 +66,31 @@ class ReportInvocation:
 
         parse_arguments(self.definition, self.arguments)  # Refuse a typo before any indexing.
         with open_reader(self.home) as reader, progress_bar(progress, None) if progress else nullcontext():
-            self._policies = reader.policies
             return run_report(reader, self.principal, self.definition.name, **self.arguments)
 
     def output(self, report: Report) -> None:
-        """Writes the report as the flags ask, after `run`. A PDF replaces the text, but not JSON or CSV."""
-        from cacheledger_app.cli.output import print_lines, print_report, save_pdf
-        from ledger.reports.display_names import DisplayNames
+        """Writes the report as the flags ask, after `run`. A file replaces the text, but not JSON or CSV."""
+        from cacheledger_app.cli.output import print_lines, print_report
 
-        zone = report.zone or self.arguments.get("zone") or "UTC"
-        if self.as_csv or self.pdf:
+        if self.as_csv or self.writes_files:
             print_lines(*report.file_warnings, err=True)
-        if self.pdf:
-            assert self._policies is not None, "run() reads the policies"
-            names = DisplayNames(report.policies or self._policies, parse_time_zone(zone))
-            save_pdf(report, names, self.pdf)
-        if self.as_json or self.as_csv or self.table or not self.pdf:
+        if self.writes_files:
+            self._write_files(report)
+        if self.as_json or self.as_csv or self.table or not self.writes_files:
+            zone = report.zone or self.arguments.get("zone") or "UTC"
             print_report(report, as_json=self.as_json, as_csv=self.as_csv, table=self.table, zone=zone)
         if any(each.key == self.definition.success_figure and not each.value for each in report.figures):
             raise typer.Exit(1)
+
+    def _write_files(self, report: Report) -> None:
+        from cacheledger_app.cli.output import save_file
+        from ledger.reports.files import report_file
+
+        with open_ledger(self.home) as ledger:
+            if self.pdf:
+                save_file(report_file(ledger, report, "pdf"), self.pdf, report.coverage)
+            if self.xlsx:
+                save_file(report_file(ledger, report, "xlsx"), self.xlsx, report.coverage)
 
 
 def _run_and_output(invocation: ReportInvocation) -> None:
@@ -146,6 +157,8 @@ def _output_flags(definition: ReportDefinition) -> list[Parameter]:
         flags.append(_flag("as_csv", CsvOption, False))
     if "pdf" in definition.outputs:
         flags.append(_flag("pdf", PdfOption, None))
+    if {"csv", "pdf"} & {*definition.outputs}:
+        flags.append(_flag("xlsx", _XlsxOption, None))
     if definition.takes_principal:
         flags.append(_flag("author", AuthorOption, None))
     return [*flags, _flag("home", HomeOption, None)]

@@ -1,36 +1,62 @@
-"""Buttons that download a whole report as PDF or JSON."""
+"""Buttons that download a whole report or table. Each file is made on the click, for the page's viewer."""
 
-import json
+from dataclasses import replace
+from typing import Literal
 
 import streamlit as st
 
 from dashboards.components.page_context import PageContext
-from ledger.reports.export import to_json
-from ledger.reports.model import Report
-from ledger.reports.pdf.document import MAX_ROWS, to_pdf
+from ledger.analytics.coverage import coverage
+from ledger.reports.files import FILE_FORMATS, FileFormat, file_name, report_file
+from ledger.reports.model import MAX_PAGE_ROWS, Report, Table
+from ledger.reports.pdf.document import MAX_ROWS
 
 
 def draw_downloads(context: PageContext, report: Report, name: str) -> None:
-    """Each file is made on the click. It holds what is shown, so only the current page of a paged table."""
-    too_long = sum(len(table.rows) for table in report.tables if not table.detail) > MAX_ROWS
+    """`name` is unique on the page, and begins the files' names, so it must not identify a person."""
+    too_long = sum(len(each.rows) for each in report.tables if not (each.detail or each.page)) > MAX_ROWS
+    refusal = (
+        f"A PDF holds at most {MAX_ROWS:,} rows. Choose a shorter period, or Excel." if too_long else None
+    )
     with st.container(horizontal=True):
-        st.download_button(
-            "Download PDF",
-            lambda: to_pdf(report, context),
-            f"cacheledger-{name}.pdf",
-            "application/pdf",
-            f"pdf-{name}",
-            f"A PDF holds at most {MAX_ROWS:,} rows." if too_long else None,
-            on_click="ignore",
-            disabled=too_long,
-            icon=":material/download:",
-        )
-        st.download_button(
-            "Download JSON",
-            lambda: json.dumps(to_json(report), indent=2),
-            f"cacheledger-{name}.json",
-            "application/json",
-            f"json-{name}",
-            on_click="ignore",
-            icon=":material/download:",
-        )
+        _draw_button(context, report, "pdf", "Download PDF", f"pdf-{name}", name=name, refusal=refusal)
+        _draw_button(context, report, "xlsx", "Download all as Excel", f"xlsx-{name}", name=name)
+        _draw_button(context, report, "json", "Download JSON", f"json-{name}", name=name, kind="tertiary")
+
+
+def draw_table_downloads(context: PageContext, table: Table, name: str) -> None:
+    """The files have every column and row. Call it inside a horizontal container."""
+    source = table.report or Report(table.title, coverage(context.reader, context.chosen_filters))
+    report = (
+        source if table in source.tables else replace(source, tables=[table])
+    )  # A page may have changed it.
+    cut = f" (the first {MAX_PAGE_ROWS:,} rows)" if (table.total_rows or 0) > MAX_PAGE_ROWS else ""
+    _draw_button(context, report, "xlsx", f"Download Excel{cut}", f"excel-{name}", table.key, kind="tertiary")
+    _draw_button(context, report, "csv", f"Download CSV{cut}", f"download-{name}", table.key, kind="tertiary")
+
+
+def _draw_button(
+    context: PageContext,
+    report: Report,
+    file_format: FileFormat,
+    label: str,
+    key: str,
+    table: str | None = None,
+    *,
+    name: str = "",
+    refusal: str | None = None,
+    kind: Literal["secondary", "tertiary"] = "secondary",
+) -> None:
+    ledger = context.reader.ledger
+    st.download_button(
+        label,
+        lambda: report_file(ledger, report, file_format, table, names=context).content,
+        file_name(report, file_format, table, context, name),
+        FILE_FORMATS[file_format],
+        key,
+        refusal,
+        on_click="ignore",
+        disabled=refusal is not None,
+        type=kind,
+        icon=":material/download:",
+    )

@@ -20,7 +20,7 @@ from ledger.reports.menus import known_engines
 from ledger.reports.model import Page, Report
 
 PageLoader = Callable[[LedgerReader, Page], Report]
-"""Runs the report again for another page, so that sorting and downloads can cover all its rows."""
+"""Runs the report again for another page, so that sorting can cover all its rows."""
 
 _RECENT_PERIODS = {"24h": ("Last 24 hours", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30)}
 _MAX_MONTHS = 60
@@ -39,13 +39,15 @@ class PageContext(DisplayNames):
         """The row under the title, which holds the page's filters."""
         super().__init__(reader.policies, parse_time_zone(url.value("zone", zone)))
         self.engines = known_engines(reader, self.engines)
+        self.chosen_filters = Filters(zone=self.zone)
+        """What `filters` last returned."""
 
     def report(self, name: str, /, **arguments: object) -> Report:
         """Runs a report from the catalogue for this user. All reports of one draw read the same snapshot."""
         return run_report(self.reader, self.principal, name, **arguments)
 
     def page_loader(self, name: str, /, **arguments: object) -> PageLoader:
-        """Like `report`, for a paged report. The loader also works in a download, which has no session."""
+        """Like `report`, for a paged report."""
         return lambda reader, page: run_report(reader, self.principal, name, page=page, **arguments)
 
     def entity_options(self) -> dict[str, str]:
@@ -87,7 +89,8 @@ class PageContext(DisplayNames):
             chosen = url.select_many("Entities", "entity", self.entity_options(), "All") if entities else []
             if zone:
                 url.select("Show times in", "zone", _time_zone_labels(), self._default_zone)
-        return Filters(span, tuple(chosen))
+        self.chosen_filters = Filters(span, tuple(chosen), self.zone)
+        return self.chosen_filters
 
     def _period(self) -> Period:
         recent = {key: label for key, (label, _) in _RECENT_PERIODS.items()}

@@ -1,4 +1,4 @@
-"""Draws any report's table, with units and time zone in its headers, sorting, paging and a CSV download."""
+"""Draws any report's table, with units and time zone in its headers, sorting, paging and downloads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import ceil
@@ -8,11 +8,10 @@ import streamlit as st
 
 from dashboards.components import markup, sorting, url
 from dashboards.components.cells import cell_html
+from dashboards.components.downloads import draw_table_downloads
 from dashboards.components.markup import Html, tag
 from dashboards.components.page_context import PageContext, PageLoader
-from ledger.analytics.reader import LedgerReader
-from ledger.reports.export import to_csv
-from ledger.reports.model import MAX_PAGE_ROWS, NUMERIC_KINDS, Column, Page, Table
+from ledger.reports.model import NUMERIC_KINDS, Column, Page, Table
 
 PAGE_ROWS = 15
 
@@ -73,38 +72,19 @@ def draw_table(
     with st.container(key=f"table-{name}", gap="xsmall"):
         markup.show(tag("div", grid, css="cl-scroll"))
         with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-            draw_csv_download(context, table, name, ask)
+            draw_table_downloads(context, table, name)
             if ask and not whole and not sortable:
                 st.caption(f"To sort, narrow it to {sorting.MAX_SORTED_ROWS:,} rows.", width="content")
             if total > len(rows):
                 _draw_pager(name, page, len(rows), total)
 
 
-def draw_csv_download(
-    context: PageContext, table: Table, name: str, ask: PageLoader | None = None, label: str = "Download CSV"
-) -> None:
-    """The file has every column and row. It is made on the click, for the same viewer as the page."""
-    ledger, viewer = context.reader.ledger, context.reader.viewer
-
-    def content() -> bytes:
-        if not (ask and table.page):
-            return to_csv(table).encode("utf-8-sig")
-        with LedgerReader(ledger, viewer, wait=False) as reader:
-            return to_csv(ask(reader, Page(1, MAX_PAGE_ROWS)).table(table.key)).encode("utf-8-sig")
-
-    if (table.total_rows or 0) > MAX_PAGE_ROWS:
-        label += f" (the first {MAX_PAGE_ROWS:,} rows)"
-    file = f"cacheledger-{name}.csv"
-    st.download_button(
-        label,
-        content,
-        file,
-        "text/csv",
-        f"download-{name}",
-        on_click="ignore",
-        type="tertiary",
-        icon=":material/download:",
-    )
+def draw_csv_download(context: PageContext, table: Table, name: str, label: str = "") -> None:
+    """The downloads of a table that is drawn as a chart. `label` says what they hold, if that is more."""
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        if label:
+            st.caption(label, width="content")
+        draw_table_downloads(context, table, name)
 
 
 def _cell(context: PageContext, column: Column, row: Mapping[str, Any], links: ColumnLinks) -> Html:

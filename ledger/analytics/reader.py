@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 import duckdb
 
@@ -35,6 +36,8 @@ class Filters:
 
     period: Period = field(default_factory=Period)
     entities: tuple[str, ...] = ()
+    zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    """The time zone whose days a report groups by."""
 
     def where(self, *entity_columns: str, at: str = "at_ms") -> str:
         """Returns an SQL condition: the row is in the period, and one of the columns is a chosen entity."""

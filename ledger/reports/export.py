@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from itertools import chain
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -45,12 +46,17 @@ def to_json(report: Report) -> dict[str, Any]:
     }
 
 
-def to_csv(table: Table) -> str:
-    """Returns CSV with the JSON keys as headers. An apostrophe stops text from running as a formula."""
+def to_csv(table: Table, zone: ZoneInfo | None = None) -> str:
+    """Returns CSV with the JSON keys as headers. An apostrophe stops text from running as a formula.
+
+    Times are in UTC, or have the offset of `zone`, so that each falls on that zone's day.
+    """
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(_export_key(column.key, column.kind) for column in table.columns)
-    writer.writerows([_csv_cell(row[column.key], column) for column in table.columns] for row in table.rows)
+    writer.writerows(
+        [_csv_cell(row[column.key], column, zone) for column in table.columns] for row in table.rows
+    )
     return out.getvalue()
 
 
@@ -97,7 +103,9 @@ def _format_text(value: Any) -> str:
     return "; ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _csv_cell(value: Any, column: Column) -> object:
+def _csv_cell(value: Any, column: Column, zone: ZoneInfo | None) -> object:
+    if column.kind == "time" and value is not None and zone and zone.key != "UTC":
+        return to_datetime(value, zone).isoformat(timespec="milliseconds")
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | list | tuple | Mapping):

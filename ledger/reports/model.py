@@ -1,13 +1,15 @@
 """The structure that all reports share, so that a terminal, a file or a page can show any of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 from cacheledger.core.errors import BadInput
 
 if TYPE_CHECKING:  # `cacheledger --help` imports this module, and must not load DuckDB.
     from cacheledger.core.policy.model import PolicyHistory
+    from ledger.access import Principal, Viewer
     from ledger.analytics.coverage import Coverage
 
 ValueKind = Literal["text", "id", "flag", "count", "tokens", "bytes", "share", "money", "time", "duration"]
@@ -18,6 +20,8 @@ An id is text that is shown whole, such as a handle or an entry's index. In any 
 
 NUMERIC_KINDS: tuple[ValueKind, ...] = ("count", "tokens", "bytes", "share", "money", "duration")
 MAX_PAGE_ROWS = 100_000
+DAY_KEY = "day_ms"
+"""The key of a time that is a midnight in the reader's zone, and is shown as a date."""
 
 
 class Column(NamedTuple):
@@ -82,9 +86,19 @@ class Table:
     """The number of rows on all pages, if the table is paged."""
     detail: bool = False
     charted: Sequence[str] = ()
-    """The keys that a PDF draws as a trend. The first column must then hold each row's day in UTC."""
+    """The keys that a PDF draws as a trend. The first column must then hold the start of each row's day."""
     totals: Sequence[Mapping[str, Any]] = ()
     """Total rows, with only the keys that are summed. They are shown to people, and never in CSV or JSON."""
+    violations: Mapping[str, object] = field(default_factory=dict)
+    """For a long, paged table: the arguments that narrow its report to the rows that a PDF must list."""
+    remark: str = ""
+    """What a PDF says under the title."""
+    report: "Report | None" = field(default=None, compare=False, repr=False)
+    """The report that it came from, which a file of this table alone names. The catalogue sets it."""
+
+    @property
+    def is_partial(self) -> bool:
+        return len(self.rows) < (self.total_rows or 0)
 
     def total_cells(
         self, columns: Sequence[Column], text: Callable[[Column, Any], str], label: str = "Total"
@@ -94,6 +108,18 @@ class Table:
             [label, *("" if row.get(each.key) is None else text(each, row) for each in columns[1:])]
             for row in self.totals
         ]
+
+
+class ReportRun(NamedTuple):
+    """How the catalogue ran a report, so that a file can run it again for all its rows."""
+
+    name: str
+    principal: "Principal"
+    viewer: "Viewer"
+    arguments: Mapping[str, object]
+    zone: ZoneInfo
+    subject: Mapping[str, str]
+    """The part of the report's subject that its arguments gave."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +138,11 @@ class Report:
     """What a command prints on standard error when it writes CSV or a PDF, so that nobody misses it."""
     policies: "PolicyHistory | None" = None
     """The source of a PDF's display names, where later policies must not change them, as after a close."""
+    subject: Mapping[str, str] = field(default_factory=dict)
+    """What it is about beyond its period and entities, as text by label, such as {"Project": "Chat"}."""
+    resolved: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
+    """Arguments to add when it is run again, such as the result of a look-up that must be recorded once."""
+    run: ReportRun | None = field(default=None, compare=False, repr=False)
 
     def value(self, key: str) -> Any:
         return {figure.key: figure.value for figure in self.figures}[key]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.times import END_OF_TIME_MS, Period, parse_instant, parse_time_zone
@@ -20,6 +21,7 @@ class ReportArguments:
     period: Period
     entities: tuple[str, ...]
     page: Page | None
+    zone: ZoneInfo
 
 
 def parse_arguments(definition: ReportDefinition, given: Mapping[str, object]) -> ReportArguments:
@@ -41,7 +43,7 @@ def parse_arguments(definition: ReportDefinition, given: Mapping[str, object]) -
         size = values["page_size"]
         page = Page(values["page"], definition.default_page_size if size is None else size)
     own = {parameter.name: values[parameter.name] for parameter in definition.parameters}
-    return ReportArguments(own, period, entities, page)
+    return ReportArguments(own, period, entities, page, parse_time_zone(values.get("zone") or "UTC"))
 
 
 def parse_period(start: str | None, end: str | None, month: str | None, zone_name: str = "UTC") -> Period:

@@ -6,7 +6,7 @@ from typing import Literal
 from ledger.access import Right
 
 Output = Literal["csv", "pdf", "table"]
-"""What a command offers besides text and JSON. `table` is the choice of one table, with --table."""
+"""What a command offers besides text and JSON. `pdf` and `csv` each bring Excel too. `table` is --table."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class ReportParameter:
     """The value must be an entity that the viewer knows of."""
     row_filter: bool = False
     """The function receives it in the mapping `only`, and only if it has a value."""
+    label: str | None = None
+    """Names the value in the report's subject and its files' names. Row filters and entities need none."""
 
     on_command_line: bool = True
     positional: bool = False

@@ -1,5 +1,6 @@
 """Runs a report from the catalogue for a principal."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,7 +12,8 @@ from ledger.ledger import Ledger
 from ledger.reports.catalogue import find_report
 from ledger.reports.catalogue.arguments import ReportArguments, parse_arguments
 from ledger.reports.catalogue.definition import ReportDefinition
-from ledger.reports.model import Page, Report
+from ledger.reports.catalogue.subjects import describe_arguments
+from ledger.reports.model import Page, Report, ReportRun
 from ledger.reports.row_filters import NO_VALUE
 
 
@@ -30,11 +32,11 @@ def run_report(
     permitted = principal.viewer(*definition.rights)
     if isinstance(source, LedgerReader) and not _is_within(source.viewer, permitted):
         raise Forbidden(f"you may not open the report {name} for all of these entities")
-    parsed = _parse(definition, arguments)
+    parsed = _parse(definition, dict(arguments))
     if isinstance(source, LedgerReader):
-        return _call(source, principal, definition, parsed)
+        return _call(source, principal, definition, parsed, arguments)
     with LedgerReader(source, permitted) as reader:
-        return _call(reader, principal, definition, parsed)
+        return _call(reader, principal, definition, parsed, arguments)
 
 
 def _is_within(viewer: Viewer, permitted: Viewer) -> bool:
@@ -56,13 +58,18 @@ def _parse(definition: ReportDefinition, arguments: dict[str, object]) -> Report
     if filters.entities:
         arguments["entities"] = filters.entities
     parsed = parse_arguments(definition, arguments)
-    return ReportArguments(parsed.values, filters.period, parsed.entities, parsed.page)
+    return replace(parsed, period=filters.period, zone=parsed.zone if arguments.get("zone") else filters.zone)
 
 
 def _call(
-    reader: LedgerReader, principal: Principal, definition: ReportDefinition, arguments: ReportArguments
+    reader: LedgerReader,
+    principal: Principal,
+    definition: ReportDefinition,
+    arguments: ReportArguments,
+    given: dict[str, object],
 ) -> Report:
     keywords: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for parameter in definition.parameters:
         value = arguments.values[parameter.name]
         if parameter.names_entity and isinstance(value, str):
@@ -73,16 +80,21 @@ def _call(
                 if parameter.repeated
                 else entity_id(reader, value)
             )
+        values[parameter.name] = value
         if not parameter.row_filter:
             keywords[parameter.name] = value
         elif value:
             keywords.setdefault("only", {})[parameter.name] = value
     entities = tuple(entity_id(reader, each) for each in arguments.entities)
+    filters = Filters(arguments.period, entities, arguments.zone)
     if definition.period or definition.entity_filter:
-        keywords["filters"] = Filters(arguments.period, entities)
+        keywords["filters"] = filters
     if definition.paged:
         keywords["page"] = arguments.page
     if definition.takes_principal or definition.limited_by_rights:
         keywords["principal"] = principal
     report: Report = resolve_name(definition.function)(reader, **keywords)
-    return report
+    subject = describe_arguments(reader, definition, values, filters)
+    run = ReportRun(definition.name, principal, reader.viewer, given, arguments.zone, subject)
+    report = replace(report, subject={**subject, **report.subject}, run=run)
+    return replace(report, tables=[replace(table, report=report) for table in report.tables])

@@ -1,12 +1,13 @@
-"""Lays a report out: title, period, coverage, figures, trend, tables, notes and the ledger's position."""
+"""Lays a report out: title, subject, coverage, figures, trend, tables, notes and definitions."""
 
 from collections.abc import Mapping, Sequence
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.times import END_OF_TIME_MS, Period, to_datetime
+from cacheledger.core.times import to_datetime
 from ledger.analytics.coverage import Coverage
 from ledger.reports.display_names import DisplayNames
-from ledger.reports.model import NUMERIC_KINDS, Column, Figure, Report, Table
+from ledger.reports.file_labels import describe_file
+from ledger.reports.model import DAY_KEY, NUMERIC_KINDS, Column, Figure, Report, Table
 from ledger.reports.pdf.canvas import AMBER, BLUE, MARGIN_MM, MUTED, SHADING, PdfCanvas, line_height_mm
 from ledger.reports.pdf.tables import draw_table
 from ledger.reports.pdf.trend import draw_trend
@@ -19,8 +20,10 @@ _MAX_GAPS_SHOWN = 40
 def to_pdf(report: Report, names: DisplayNames) -> bytes:
     """Renders everything but the details. The same report always gives the same bytes."""
     tables = [table for table in report.tables if not table.detail]
-    if (rows := sum(len(table.rows) for table in tables)) > MAX_ROWS:
-        raise BadInput(f"a PDF holds at most {MAX_ROWS:,} rows, not {rows:,}; ask for fewer, or use CSV")
+    if (rows := sum(len(table.rows) for table in tables if not table.page)) > MAX_ROWS:
+        raise BadInput(
+            f"a PDF holds at most {MAX_ROWS:,} rows, not {rows:,}; choose a shorter period, or Excel"
+        )
     covered = report.coverage
     landscape = any(len(_main_columns(table)) > _MAX_PORTRAIT_COLUMNS for table in tables if table.rows)
     canvas = PdfCanvas(landscape=landscape, created=to_datetime(covered.last_received or 0))
@@ -32,30 +35,30 @@ def to_pdf(report: Report, names: DisplayNames) -> bytes:
     _draw_figures(canvas, figures, names)
     for table in report.tables:
         if table.charted and table.rows:
-            draw_trend(canvas, table)
+            draw_trend(canvas, table, names.zone)
     for table in tables:
         _draw_report_table(canvas, table, names)
-    _draw_notes(
-        canvas, report.notes, [*figures, *(each for table in tables for each in _main_columns(table))]
-    )
+    if report.notes:
+        canvas.heading("How to read this", following=10)
+    for note in report.notes:
+        canvas.paragraph(note)
     _draw_coverage(canvas, covered, names)
+    columns = (each for table in tables if table.rows for each in _main_columns(table))
+    _draw_definitions(canvas, [*figures, *columns])
     if canvas.has_escapes:
         words = "A character that cannot be printed here is written as its Unicode number, in brackets."
         canvas.paragraph(words, 8, colour=MUTED)
-    position = f"{sum(log.entries for log in covered.logs):,} ledger entries"
     state = "complete" if covered.complete else "incomplete"
-    return canvas.finish(f"cacheledger · Coverage {state} · {position} · {report.title}")
+    return canvas.finish(
+        " · ".join([report.title, f"Coverage {state}", *describe_file(report, names).values()])
+    )
 
 
 def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None:
     covered = report.coverage
     canvas.box(0, 0, canvas.pdf.w, 4, BLUE)
     canvas.paragraph(report.title, 20, bold=True)
-    canvas.paragraph(_describe_period(covered.period, names), 10, colour=MUTED)
-    for entity in covered.entities:
-        canvas.paragraph(names.entities.get(entity, entity), 10, colour=MUTED)
-    if not covered.entities:
-        canvas.paragraph("All entities", 10, colour=MUTED)
+    _draw_facts(canvas, describe_file(report, names))
     canvas.y += 2
     if covered.complete:
         canvas.paragraph(covered.headline)
@@ -63,13 +66,32 @@ def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None
         canvas.paragraph(f"{covered.headline} What is missing is listed at the end.", bold=True, colour=AMBER)
     for caveat in covered.caveats:
         canvas.paragraph(caveat, colour=AMBER)
+    for table in (each for each in report.tables if each.is_partial and not each.detail):
+        canvas.paragraph(f"{table.title}: {_describe_cut(table)}", bold=True, colour=AMBER)
     canvas.y += 3
 
 
-def _describe_period(period: Period, names: DisplayNames) -> str:
-    start = f"From {names.time(period.start)}" if period.start else "From the first entry"
-    end = f"up to {names.time(period.end)}" if period.end < END_OF_TIME_MS else "to the newest"
-    return f"{start} {end} (times in {names.zone.key})"
+def _draw_facts(canvas: PdfCanvas, facts: Mapping[str, str]) -> None:
+    labels = {label: canvas.printable(label) for label in facts}
+    indent = min(max(canvas.measure(each, 10) for each in labels.values()) + 5, canvas.width / 2)
+    for label, text in facts.items():
+        canvas.make_room(line_height_mm(10))
+        canvas.draw_line(labels[label], MARGIN_MM, canvas.y, indent, 10, colour=MUTED)
+        for line in canvas.wrap(text, canvas.width - indent, 10):
+            canvas.make_room(line_height_mm(10))
+            canvas.draw_line(line, MARGIN_MM + indent, canvas.y, canvas.width - indent, 10)
+            canvas.y += line_height_mm(10)
+
+
+def _describe_cut(table: Table) -> str:
+    first = table.page.offset if table.page else 0
+    span = f"rows {first + 1:,} to {first + len(table.rows):,}" if table.rows else "none"
+    return f"this PDF lists {span} of {table.total_rows:,}. For the rest, choose a shorter period, or Excel."
+
+
+def _cell_text(column: Column, row: Mapping[str, object], names: DisplayNames) -> str:
+    text = names.words(column.key, column.kind, row)
+    return text[:10] if column.key == DAY_KEY else text
 
 
 def _draw_figures(canvas: PdfCanvas, figures: Sequence[Figure], names: DisplayNames) -> None:
@@ -115,40 +137,39 @@ def _draw_report_table(canvas: PdfCanvas, table: Table, names: DisplayNames) -> 
     if table.rows:
         columns = _main_columns(table)
         head = list(map(_label, columns))
-        rows = [[names.words(each.key, each.kind, row) for each in columns] for row in table.rows]
+        rows = [[_cell_text(each, row, names) for each in columns] for row in table.rows]
         totals = table.total_cells(columns, lambda each, row: names.words(each.key, each.kind, row))
-        draw_table(canvas, table.title, head, rows, [each.kind in NUMERIC_KINDS for each in columns], totals)
+        numeric = [each.kind in NUMERIC_KINDS for each in columns]
+        draw_table(canvas, table.title, head, rows, numeric, totals, table.remark)
     else:
         canvas.heading(table.title, following=6)
-        if not table.total_rows:
-            canvas.paragraph(table.empty)
-    if table.page and table.total_rows and table.total_rows > len(table.rows):
-        first = table.page.offset
-        span = f"Rows {first + 1:,} to {first + len(table.rows):,}" if table.rows else "Past the last row"
-        canvas.paragraph(f"{span} of {table.total_rows:,}.", 8, colour=MUTED)
+        for line in filter(None, ["" if table.total_rows else table.empty, table.remark]):
+            canvas.paragraph(line)
+    if table.is_partial:
+        canvas.paragraph(f"Not whole: {_describe_cut(table)}", 8, colour=AMBER)
 
 
-def _draw_notes(canvas: PdfCanvas, notes: Sequence[str], terms: Sequence[Figure | Column]) -> None:
-    defined = {term.label: term.definition for term in terms if term.definition}
-    if notes or defined:
-        canvas.heading("How to read this")
-    for note in notes:
-        canvas.paragraph(note)
+def _draw_definitions(canvas: PdfCanvas, terms: Sequence[Figure | Column]) -> None:
+    if defined := {term.label: term.definition for term in terms if term.definition}:
+        canvas.heading("Definitions", following=10)
     for label in sorted(defined):
         canvas.paragraph(f"{label}: {defined[label]}", 8, colour=MUTED)
 
 
 def _draw_coverage(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) -> None:
-    canvas.heading("Coverage")
+    canvas.heading("How complete this is", following=10)
     canvas.paragraph(covered.headline)
     for gap in covered.holes[:_MAX_GAPS_SHOWN]:
         canvas.paragraph(gap.explanation, 8)
     if len(covered.holes) > _MAX_GAPS_SHOWN:
-        canvas.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, in the coverage report.", 8)
-    rows = [
-        [log.log, f"{log.entries:,}", f"{log.signed:,}", names.words("at", "time", {"at": log.signed_at})]
-        for log in covered.logs
-    ]
-    if rows:
-        head = ["Log", "Entries in this report", "Entries under a signed checkpoint", "Signed"]
-        draw_table(canvas, "Ledger position", head, rows, [False, True, True, True])
+        canvas.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, which the Excel file lists.", 8)
+    if covered.logs:
+        canvas.paragraph(
+            "For an auditor: the size of each of the ledger's logs when this was made, for all periods and "
+            "entities. Signed entries cannot be changed unnoticed.",
+            8,
+            colour=MUTED,
+        )
+    for log in covered.logs:
+        signed = f"{log.signed:,} signed, at {names.time(log.signed_at)}" if log.signed_at else "none signed"
+        canvas.paragraph(f"Log {log.log}: {log.entries:,} entries; {signed}.", 8, colour=MUTED)

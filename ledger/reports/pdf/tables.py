@@ -18,6 +18,7 @@ def draw_table(
     rows: Sequence[Sequence[str]],
     numeric: Sequence[bool],
     totals: Sequence[Sequence[str]] = (),
+    remark: str = "",
 ) -> None:
     widths = _column_widths(canvas, labels, rows, totals)
 
@@ -49,8 +50,13 @@ def draw_table(
         for first in range(0, max(map(len, cells)), _MAX_ROW_LINES)
     ]
     canvas.heading(
-        title, following=1 + _row_height(header) + sum(map(_row_height, parts[: 1 if len(parts) > 6 else 6]))
+        title,
+        following=(11 if remark else 1)
+        + _row_height(header)
+        + sum(map(_row_height, parts[: 1 if len(parts) > 6 else 6])),
     )
+    if remark:
+        canvas.paragraph(remark)
     draw(header, bold=True)
     for number, cells in enumerate([*parts, *(wrapped(each, bold=True) for each in totals)]):
         if not canvas.fits(_row_height(cells)):

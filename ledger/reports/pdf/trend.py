@@ -1,9 +1,11 @@
 """Draws a table of days as bar charts. Each measure gets its own chart, since their scales differ."""
 
 from collections import Counter
+from datetime import date
 from math import ceil, floor, log10
+from zoneinfo import ZoneInfo
 
-from cacheledger.core.times import DAY_MS, format_instant
+from cacheledger.core.times import to_datetime
 from ledger.reports.model import Table
 from ledger.reports.pdf.canvas import BLUE, MARGIN_MM, MUTED, RED, Colour, PdfCanvas
 
@@ -12,8 +14,8 @@ _MAX_BARS = 120
 _MIN_BAR_HEIGHT_MM = 0.35
 
 
-def draw_trend(canvas: PdfCanvas, table: Table) -> None:
-    days = [row[table.columns[0].key] // DAY_MS for row in table.rows]
+def draw_trend(canvas: PdfCanvas, table: Table, zone: ZoneInfo) -> None:
+    days = [to_datetime(row[table.columns[0].key], zone).toordinal() for row in table.rows]
     first, span = min(days), max(days) - min(days) + 1
     step = ceil(span / _MAX_BARS)
     labels = {column.key: column.label for column in table.columns}
@@ -24,16 +26,14 @@ def draw_trend(canvas: PdfCanvas, table: Table) -> None:
         for day, row in zip(days, table.rows, strict=True):
             bars[(day - first) // step] += row[key] or 0
         x = MARGIN_MM + number * (width + _GAP_MM)
-        title = f"{labels[key]}, by {'day' if step == 1 else f'{step:,} days'} (UTC)"
+        title = f"{labels[key]}, by {'day' if step == 1 else f'{step:,} days'}"
         canvas.draw_line(canvas.printable(title), x, canvas.y, width, 8.5, colour=MUTED)
         values = [float(bars[each]) for each in range(ceil(span / step))]
         _draw_bars(canvas, values, x, width, RED if number else BLUE)
         y = canvas.y + 8 + _HEIGHT_MM
-        canvas.draw_line(
-            format_instant(first * DAY_MS)[:10], x + _AXIS_MM, y, width - _AXIS_MM, 7, colour=MUTED
-        )
+        canvas.draw_line(str(date.fromordinal(first)), x + _AXIS_MM, y, width - _AXIS_MM, 7, colour=MUTED)
         if span > 1:
-            canvas.draw_line(format_instant(max(days) * DAY_MS)[:10], x, y, width, 7, colour=MUTED, align="R")
+            canvas.draw_line(str(date.fromordinal(max(days))), x, y, width, 7, colour=MUTED, align="R")
     canvas.y += _HEIGHT_MM + 12
 
 

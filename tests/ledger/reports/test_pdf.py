@@ -65,12 +65,12 @@ def test_a_character_that_cannot_be_printed_is_written_as_its_code_point(listing
 
 
 def test_a_long_table_loses_no_row_and_repeats_its_header(listing):
-    text = text_of(to_pdf(listing(*(f"row{n}." for n in range(120)), "z" * 9000), NAMING))
+    text = text_of(to_pdf(listing(*(f"row{n}." for n in range(120)), "q" * 9000), NAMING))
     pages = text.split("\f")[:-1]
-    assert all(f"row{n}." in text for n in range(120)) and text.count("z") == 9000
+    assert all(f"row{n}." in text for n in range(120)) and text.count("q") == 9000
     for number, page in enumerate(pages, 1):
         assert f"Page {number} of {len(pages)}" in page
-        assert "Heading" in page or ("row" not in page and "zz" not in page)
+        assert "Heading" in page or ("row" not in page and "qq" not in page)
     assert len(pages) > 3
 
 
@@ -91,6 +91,6 @@ def test_the_command_writes_names_period_figures_and_position(ledger, tmp_path):
     asked = ("report", "exposures", "--month", "2026-03", "--zone", "Asia/Dubai", "--pdf")
     run(ledger.home, *asked, tmp_path / "out.pdf")
     text = text_of((tmp_path / "out.pdf").read_bytes())
-    for words in ("From 2026-03-01 00:00:00 up to 2026-04-01", "Alpha", "1,234", "Trend", "Ledger position"):
+    for words in ("March 2026", "Asia/Dubai", "Alpha", "1,234", "Trend", "For an auditor"):
         assert words in text
     assert "cannot be written" in run(ledger.home, *asked, tmp_path / "missing" / "out.pdf", status=2).output

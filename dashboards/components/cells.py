@@ -64,7 +64,7 @@ def cell_html(context: PageContext, key: str, kind: ValueKind, row: Mapping[str,
         return context.anchor(text, url.link("erasure", {"erasure": value}), title="Its receipt")
     if key == "control":
         return context.anchor(
-            text, url.link("controls", {"control": value}), title="Each replica's acknowledgement"
+            text, url.link("controls", {"control": value}), title="Each server's confirmation"
         )
     if key == "entry" and row.get("log"):
         href = url.link("audit", {"log": row["log"], "entry": value})

@@ -16,6 +16,7 @@ from ledger.analytics.coverage_gaps import (
     silent_replica_gaps,
     unfinished_import_gaps,
 )
+from ledger.analytics.coverage_wording import GapWording, pluralize
 from ledger.analytics.ledger_state import LedgerState
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -31,7 +32,7 @@ _EXPIRED = (
 _UNUSED_ENGINES = "Only imported usage is counted. The policy lists {}, but no engine has ever reported."
 _ORIGIN_CAVEATS = {
     "generated": "Includes generated data, which describes no real traffic.",
-    "trace": "Includes a replayed trace: its labels are synthetic, and its cache is a model.",
+    "trace": "Includes a replayed trace: its owners and sensitivities are made up, and its cache is simulated.",
 }
 
 
@@ -100,16 +101,17 @@ class Coverage(Struct, frozen=True):
         """A one-line summary, to show next to any figure."""
         heard = sum(replica.heard for replica in self.replicas)
         imported = "provider" in self.origins
-        facts = [f"{sum(log.entries for log in self.logs):,} entries"]
-        if not self.unused_engines and (self.replicas or not imported):
-            facts.append(f"{heard} of {len(self.replicas)} engine replicas heard")
-        if imported:
-            facts.append("with imported usage")
-        if self.unlabelled_share:
-            facts.append(f"{max(self.unlabelled_share, 0.001):.1%} of requests unlabelled")
         if self.complete:
-            return f"Coverage complete: {', '.join(facts)}."
-        return f"Coverage incomplete: {', '.join(facts)}. {self.money_verdict}"
+            sentences = ["Coverage complete: nothing is known to be missing."]
+        else:
+            sentences = ["Coverage incomplete: some of this period's events may be missing."]
+        if self.replicas and not self.unused_engines:
+            sentences.append(f"{heard} of {pluralize(len(self.replicas), 'engine server')} reported.")
+        if imported:
+            sentences.append("Imported usage is included.")
+        if self.unlabelled_share:
+            sentences.append(f"{max(self.unlabelled_share, 0.001):.1%} of requests have no known owner.")
+        return " ".join(sentences if self.complete else [*sentences, self.money_verdict])
 
     @property
     def caveats(self) -> list[str]:
@@ -130,7 +132,7 @@ class Coverage(Struct, frozen=True):
 
 def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
     """Returns the period's coverage. The entity filter hides no gap, since a gap's events have no owner."""
-    period = filters.period
+    period, words = filters.period, GapWording(reader, filters.zone)
     histories = boots_by_replica(reader)
     only_imports = has_only_imports(reader)
     expected = _expected_replicas(reader, Period(reader.now) if only_imports else period)
@@ -142,13 +144,13 @@ def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
     gaps = list(ledger_gaps(reader, sum(log.behind for log in positions), period))
     expected -= {replica for replica, at in reader.retired.items() if at <= period.start}
     for replica in () if only_imports else replicas:
-        gaps += silent_replica_gaps(replica, histories, expected, period, reader.now)
+        gaps += silent_replica_gaps(replica, histories, expected, period, reader.now, words)
     for source, boots in histories.items():
-        gaps += boot_gaps(boots, period, reader.now, reader.retired.get(source))
-    gaps += loss_and_conflict_gaps(reader, filters)
-    gaps += unfinished_import_gaps(reader, period)
+        gaps += boot_gaps(boots, period, reader.now, reader.retired.get(source), words)
+    gaps += loss_and_conflict_gaps(reader, filters, words)
+    gaps += unfinished_import_gaps(reader, period, words)
     if not gaps and not any(period.overlaps(boot.first_at, boot.last_at) for boot in reader.boots):
-        absent = "No usage was imported for" if only_imports else "No engine was heard in"
+        absent = "No usage was imported for" if only_imports else "No engine reported in"
         gaps.append(CoverageGap("no_data", f"{absent} this period."))
     limit = reader.viewer.entities
     share = f"""SELECT coalesce(sum(requests) FILTER (entity IS NULL), 0) / nullif(sum(requests), 0) AS share

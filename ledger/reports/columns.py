@@ -6,21 +6,21 @@ from ledger.analytics.reader import Filters, LedgerReader, referenced_views
 from ledger.reports.model import Column, Page
 
 AT = Column("at_ms", "Time", "time", "By the engine's clock, which decides the period.")
-OWNER = Column("owner", "Owner", "text", "The entity whose data the segment holds.")
-RECIPIENT = Column("consumer", "Recipient", "text", "The entity whose request was served from the cache.")
-WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request computed the tokens.")
-REQUEST = Column("request", "Request", "id", "The ledger's handle for the request. Lineage accepts it.")
-WRITER = Column("writer", "Writer's request", "id", "The request that computed the tokens.")
-ENGINE = Column("engine", "Engine", "text", "The serving engine, by its id in the policy.")
-REPLICA = Column("replica", "Replica", "id", "Each replica of an engine has a cache of its own.")
+OWNER = Column("owner", "Owner", "text", "The entity whose data it is.")
+RECIPIENT = Column("consumer", "Recipient", "text", "The entity whose request was served from the cache (the consumer).")
+WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request put the data in the cache.")
+REQUEST = Column("request", "Request", "id", "The ledger's own reference (handle) for the request.")
+WRITER = Column("writer", "Writer's request", "id", "The request that put the data in the cache.")
+ENGINE = Column("engine", "Engine", "text", "The service that runs the model, as the policy names it.")
+REPLICA = Column("replica", "Server", "id", "Each server (replica) of an engine has a cache of its own.")
 SEGMENT = Column("segment", "Segment", "id", "Its position in the prompt, from 0. The output comes last.")
-TYPE = Column("type", "Type", "text", "Where the segment came from.")
+TYPE = Column("type", "Content", "text", "What this part of the prompt is (its segment type).")
 SENSITIVITY = Column(
-    "sensitivity", "Sensitivity", "text", "The highest sensitivity of this segment and all earlier ones."
+    "sensitivity", "Sensitivity", "text", "The highest sensitivity in the prompt, up to and including this part."
 )
-SCOPE = Column("scope", "Scope", "text", "Who may reuse the segment, after narrowing by all earlier ones.")
-TIER = Column("tier", "Tier", "text", "Device memory, host memory or storage.")
-TOKENS = Column("tokens", "Tokens", "tokens")
+SCOPE = Column("scope", "Scope", "text", "Who may reuse it. Earlier parts of the prompt can narrow this.")
+TIER = Column("tier", "Held in", "text", "The cache's tier: GPU memory, main memory or storage.")
+TOKENS = Column("tokens", "Tokens", "tokens", "The amount of text. A token is a word or a part of one.")
 OWNER_PLACE = Column(
     "owner_place", "Owner's jurisdiction", "text", "The owner's jurisdiction under the policy."
 )
@@ -32,7 +32,7 @@ RECIPIENT_PLACE = Column(
 )
 POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 where there was none.")
 LOG = Column("log", "Log", "id", "The append-only log that holds the entry.")
-ENTRY = Column("entry", "Entry", "id", "The index in its log, by which the entry can be proved.")
+ENTRY = Column("entry", "Entry", "id", "Its number in the ledger, by which it can be proved unchanged.")
 
 CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
 FIRST_AND_LAST = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))

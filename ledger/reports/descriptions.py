@@ -137,4 +137,4 @@ def explain_finding(finding: dict[str, Any]) -> str:
 
 
 def missing_price_note(models: list[str]) -> str:
-    return f"Some tokens of {', '.join(models)} have no price. Add it with: cacheledger rates load FILE"
+    return f"Some tokens of {', '.join(models)} have no price. Finance can add one to the rate card."

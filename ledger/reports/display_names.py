@@ -10,28 +10,29 @@ from ledger.reports.export import format_value
 from ledger.reports.model import ValueKind
 
 FINDING_TITLES = {
-    "out_of_scope": "Reused out of scope",
-    "cross_entity": "Reused across entities",
-    "salt_ignored": "Cache salt ignored",
+    "out_of_scope": "Reused outside its scope",
+    "cross_entity": "Served to another entity",
+    "salt_ignored": "Request to keep apart ignored",
     "residency_stored": "Stored in the wrong jurisdiction",
     "residency_served": "Served in the wrong jurisdiction",
     "residency_consumer": "Recipient in the wrong jurisdiction",
     "residency_uncached": "Served uncached in the wrong jurisdiction",
     "residency_refused": "Refused for its jurisdiction",
     "ledger_residency": "Ledger in the wrong jurisdiction",
-    "tier_forbidden": "Stored in a forbidden tier",
-    "widening": "Attempt to widen scope",
-    "credential": "Credential in a prompt",
-    "writer_unknown": "Writer not seen",
+    "tier_forbidden": "Held in forbidden memory or storage",
+    "widening": "Attempt to share too widely",
+    "credential": "Password or key in a prompt",
+    "writer_unknown": "Writer not known",
     "unlabelled": "Request with no owner",
-    "contract_drift": "Cache contract drifted",
+    "contract_drift": "Engine setting drifted",
     "count_mismatch": "Token counts disagree",
     "residency_provider": "Provider in the wrong jurisdiction",
-    "provider_retention": "Provider's cache retention",
+    "provider_retention": "Provider may keep data too long",
     "id_reused": "Record id reused",
     "likely_overlap": "Likely overlap between files",
 }
 _STATE_LABELS = {"place_unknown": "Jurisdiction unknown", "same_place": "Same jurisdiction"}
+TIER_LABELS = {"device": "GPU memory", "host": "Main memory", "storage": "Storage"}
 _ENTITY_KEYS = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
 _CODE_KEYS = {
     "type",
@@ -48,6 +49,7 @@ _CODE_KEYS = {
     "change",
     "evidence",
     "via",
+    "severity",
 }
 _NOT_APPLICABLE: dict[object, tuple[str, ...]] = {
     "residency_stored": ("writer_entity", "consumer", "consumer_place"),
@@ -120,6 +122,8 @@ class DisplayNames:
             )
         if key == "state" and value in _STATE_LABELS:
             return _STATE_LABELS[value]
+        if key == "tier" and value in TIER_LABELS:
+            return TIER_LABELS[value]
         if key in _CODE_KEYS or key in ("certainty", "status"):
             return value.replace("_", " ").replace("+", " and ").capitalize()
         return value

@@ -1,3 +1,5 @@
+from zoneinfo import ZoneInfo
+
 import pytest
 
 from cacheledger.clock import now_ms
@@ -42,6 +44,18 @@ def test_a_boot_that_starts_at_sequence_five_makes_only_earlier_periods_incomple
     assert covered(ledger, APRIL).complete
 
 
+def test_a_gap_names_the_engine_and_its_dates_in_the_readers_time_zone(ledger):
+    ledger.apply_policy(POLICY.replace("dubai = {", 'dubai = { name = "Dubai GPUs",'), "policy.toml", "test")
+    send(ledger, [start(APRIL.start - HOUR_MS)])
+    send(ledger, [EngineStop(APRIL.start + HOUR_MS)], first=4)
+    with LedgerReader(ledger, EVERYONE) as reader:
+        utc, riyadh = (coverage(reader, Filters(zone=ZoneInfo(each))) for each in ("UTC", "Asia/Riyadh"))
+    assert [each.holes[0].explanation.removeprefix("Dubai GPUs: 3 events went missing ") for each in (utc, riyadh)] == [
+        "between 23:00 on 31 March 2026 and 01:00 on 1 April 2026 (UTC).",
+        "between 02:00 and 04:00 on 1 April 2026 (Asia/Riyadh).",
+    ]
+
+
 @pytest.mark.parametrize(("after_ms", "complete"), [(20_000, False), (HOUR_MS, True)])
 @pytest.mark.parametrize("kind", ["gap", "unknown_tail", "dropped"])
 def test_a_gap_just_after_midnight_may_hold_a_request_admitted_before_it(ledger, kind, after_ms, complete):
@@ -66,7 +80,7 @@ def test_of_two_replicas_the_one_that_fell_silent_is_named_from_then_on(ledger):
     answer = covered(ledger)
     assert [each.state for each in answer.replicas] == ["running", "silent"]
     assert answer.silent == ["dubai replica 1"]
-    assert "silent since 2026-04-02" in answer.holes[0].explanation
+    assert answer.holes[0].explanation.startswith("dubai (server 1) has been silent since 00:00 on 2 April 2026")
     assert covered(ledger, MARCH).complete
     assert "silent" in kinds(ledger, Period.month("2026-05"))
 

@@ -94,7 +94,7 @@ def test_a_gap_makes_a_packs_coverage_incomplete(each_ledger, tmp_path):
     home = each_ledger.home
     found = answer(home, "verify", make_pack(home, tmp_path / "p"), "--key", verifier_key(home))["coverage"]
     assert not found["complete"]
-    assert "events 0 to 4" in " ".join(found["holes"])
+    assert "5 events went missing before" in " ".join(found["holes"])
 
 
 def at(lines, start):

@@ -50,7 +50,9 @@ def ledger_gaps(reader: LedgerReader, behind: int, period: Period) -> Iterator[C
         )
     # A record that could not be read may hold events from any time before it arrived.
     if dead_letters := [each for each in reader.dead_letters if each.received >= period.start]:
-        message = f"{DEAD_LETTERS_MESSAGE.format(len(dead_letters))} The latest reason: {dead_letters[-1].reason}."
+        message = (
+            f"{DEAD_LETTERS_MESSAGE.format(len(dead_letters))} The latest reason: {dead_letters[-1].reason}."
+        )
         yield CoverageGap("set_aside", message, until=dead_letters[-1].received, events=len(dead_letters))
 
 
@@ -81,7 +83,9 @@ def silent_replica_gaps(
             yield CoverageGap("silent", message, *source, last.boot, last.last_at)
 
 
-def boot_gaps(boots: list[Boot], period: Period, now: int, retired_at: int | None, words: GapWording) -> Iterator[CoverageGap]:
+def boot_gaps(
+    boots: list[Boot], period: Period, now: int, retired_at: int | None, words: GapWording
+) -> Iterator[CoverageGap]:
     for before, boot, after in zip([None, *boots], boots, [*boots[1:], None], strict=False):
         name, source = words.engine(boot.engine, boot.replica), (boot.engine, boot.replica, boot.boot)
         for gap in boot.missing:
@@ -91,15 +95,14 @@ def boot_gaps(boots: list[Boot], period: Period, now: int, retired_at: int | Non
             if period.overlaps((since or 0) - IN_FLIGHT_MS, gap.until):
                 count = gap.last - gap.first + 1
                 message = f"{name}: {pluralize(count, 'event')} went missing {words.span(since, gap.until)}."
-                yield CoverageGap(
-                    "gap", message, *source, since, gap.until, count, gap.first, gap.last
-                )
+                yield CoverageGap("gap", message, *source, since, gap.until, count, gap.first, gap.last)
         if not boot.stopped and (after or replica_state(boot, now) == "silent"):
             until = max(after.first_at, boot.last_at) if after else retired_at
             if period.overlaps(boot.last_at - IN_FLIGHT_MS, END_OF_TIME_MS if until is None else until):
                 message = (
-f"{name} broke off without warning after {words.moment(boot.last_at)}, "
-"so its last events may be missing.")
+                    f"{name} broke off without warning after {words.moment(boot.last_at)}, "
+                    "so its last events may be missing."
+                )
                 yield CoverageGap("unknown_tail", message, *source, boot.last_at, until)
         if skew := boot.skew_ms:
             first, last = boot.first_at - max(skew, 0), boot.last_at - min(skew, 0)
@@ -114,7 +117,7 @@ def unfinished_import_gaps(reader: LedgerReader, period: Period, words: GapWordi
         if boot.origin == "provider" and not boot.stopped and period.overlaps(boot.first_at, until):
             message = (
                 f"An import of {words.engine(boot.engine)} usage has not finished. "
-"If it was interrupted, import the same file again."
+                "If it was interrupted, import the same file again."
             )
             yield CoverageGap("unknown_tail", message, boot.engine, None, boot.boot, boot.first_at, until)
 
@@ -124,7 +127,9 @@ def describe_skew(replica: str, skew_ms: int) -> str:
     return f"{replica}: its clock was {abs(skew_ms) // 1000:,} s {direction}, so dates may be wrong."
 
 
-def loss_and_conflict_gaps(reader: LedgerReader, filters: Filters, words: GapWording) -> Iterator[CoverageGap]:
+def loss_and_conflict_gaps(
+    reader: LedgerReader, filters: Filters, words: GapWording
+) -> Iterator[CoverageGap]:
     found = reader.rows(
         """SELECT kind, engine, replica, boot, reason, min(coalesce(since_ms, at_ms)) AS since,
             max(at_ms) AS until, sum(events) AS events

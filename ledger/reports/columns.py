@@ -7,8 +7,12 @@ from ledger.reports.model import Column, Page
 
 AT = Column("at_ms", "Time", "time", "By the engine's clock, which decides the period.")
 OWNER = Column("owner", "Owner", "text", "The entity whose data it is.")
-RECIPIENT = Column("consumer", "Recipient", "text", "The entity whose request was served from the cache (the consumer).")
-WRITER_ENTITY = Column("writer_entity", "Writer", "text", "The entity whose request put the data in the cache.")
+RECIPIENT = Column(
+    "consumer", "Recipient", "text", "The entity whose request was served from the cache (the consumer)."
+)
+WRITER_ENTITY = Column(
+    "writer_entity", "Writer", "text", "The entity whose request put the data in the cache."
+)
 REQUEST = Column("request", "Request", "id", "The ledger's own reference (handle) for the request.")
 WRITER = Column("writer", "Writer's request", "id", "The request that put the data in the cache.")
 ENGINE = Column("engine", "Engine", "text", "The service that runs the model, as the policy names it.")
@@ -16,7 +20,10 @@ REPLICA = Column("replica", "Server", "id", "Each server (replica) of an engine 
 SEGMENT = Column("segment", "Segment", "id", "Its position in the prompt, from 0. The output comes last.")
 TYPE = Column("type", "Content", "text", "What this part of the prompt is (its segment type).")
 SENSITIVITY = Column(
-    "sensitivity", "Sensitivity", "text", "The highest sensitivity in the prompt, up to and including this part."
+    "sensitivity",
+    "Sensitivity",
+    "text",
+    "The highest sensitivity in the prompt, up to and including this part.",
 )
 SCOPE = Column("scope", "Scope", "text", "Who may reuse it. Earlier parts of the prompt can narrow this.")
 TIER = Column("tier", "Held in", "text", "The cache's tier: GPU memory, main memory or storage.")

@@ -32,6 +32,11 @@ FINDING_TITLES = {
     "likely_overlap": "Likely overlap between files",
 }
 _STATE_LABELS = {"place_unknown": "Jurisdiction unknown", "same_place": "Same jurisdiction"}
+_CAUSE_LABELS = {
+    "kill_switch": "Reuse paused",
+    "other_replica": "On another server",
+    "pressure": "To make room",
+}
 TIER_LABELS = {"device": "GPU memory", "host": "Main memory", "storage": "Storage"}
 _ENTITY_KEYS = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
 _CODE_KEYS = {
@@ -122,6 +127,8 @@ class DisplayNames:
             )
         if key == "state" and value in _STATE_LABELS:
             return _STATE_LABELS[value]
+        if key == "cause" and value in _CAUSE_LABELS:
+            return _CAUSE_LABELS[value]
         if key == "tier" and value in TIER_LABELS:
             return TIER_LABELS[value]
         if key in _CODE_KEYS or key in ("certainty", "status"):

@@ -15,7 +15,7 @@ def test_an_officer_goes_from_the_overview_to_a_case_its_request_its_proof_and_a
     page.follow(case)
     assert "Cached state was served to the wrong recipient" in " ".join(map(text_of, page.html.iter("h2")))
 
-    page.follow(page.links(page.row("Its findings", "Reused across entities"))[0])
+    page.follow(page.links(page.row("Its findings", "Served to another entity"))[0])
     assert "lost-salt-2" in page.text
     page.follow("Verify this entry")
     [entry] = re.findall(r"(Entry \d+) is verified", page.text)

@@ -19,7 +19,7 @@ def test_a_finding_leads_to_its_request_its_writer_and_back_and_to_its_proof(dem
         page.follow(page.links(row, to="lineage")[0])
 
     page = open_page(demo_ledger, "findings?entity=falkenried")
-    open_lineage(page.row("Each finding", "Reused across entities"))
+    open_lineage(page.row("Each finding", "Served to another entity"))
     assert "Request id: lost-salt-2" in page.text
     assert page.texts("cl-legend") == ["Reused from cache: 3,712 tokensComputed: 40 tokens"]
     assert page.rows("Reused from")[-1]["Writer"] == "Société Brévanne Énergie SAS"

@@ -50,7 +50,9 @@ def test_a_gap_names_the_engine_and_its_dates_in_the_readers_time_zone(ledger):
     send(ledger, [EngineStop(APRIL.start + HOUR_MS)], first=4)
     with LedgerReader(ledger, EVERYONE) as reader:
         utc, riyadh = (coverage(reader, Filters(zone=ZoneInfo(each))) for each in ("UTC", "Asia/Riyadh"))
-    assert [each.holes[0].explanation.removeprefix("Dubai GPUs: 3 events went missing ") for each in (utc, riyadh)] == [
+    assert [
+        each.holes[0].explanation.removeprefix("Dubai GPUs: 3 events went missing ") for each in (utc, riyadh)
+    ] == [
         "between 23:00 on 31 March 2026 and 01:00 on 1 April 2026 (UTC).",
         "between 02:00 and 04:00 on 1 April 2026 (Asia/Riyadh).",
     ]
@@ -80,7 +82,9 @@ def test_of_two_replicas_the_one_that_fell_silent_is_named_from_then_on(ledger):
     answer = covered(ledger)
     assert [each.state for each in answer.replicas] == ["running", "silent"]
     assert answer.silent == ["dubai replica 1"]
-    assert answer.holes[0].explanation.startswith("dubai (server 1) has been silent since 00:00 on 2 April 2026")
+    assert answer.holes[0].explanation.startswith(
+        "dubai (server 1) has been silent since 00:00 on 2 April 2026"
+    )
     assert covered(ledger, MARCH).complete
     assert "silent" in kinds(ledger, Period.month("2026-05"))
 

@@ -31,7 +31,9 @@ def test_a_violation_is_counted_and_named(ledger):
     assert verdict(ledger, "findings") == ("good", "No findings")
     send(ledger, [exposure(consumer="beta")])
     assert verdict(ledger, "findings") == ("bad", "1 violation")
-    assert run_report(ledger, administrator("ana"), "findings-status").notes == ["Reused across entities: 1"]
+    assert run_report(ledger, administrator("ana"), "findings-status").notes == [
+        "Served to another entity: 1"
+    ]
 
 
 def test_a_coverage_gap_is_never_reported_as_no_findings(ledger):

@@ -1,6 +1,5 @@
 """A person's extract, legal holds and erasure. An id that is typed here never enters the URL."""
 
-import json
 from functools import partial
 from typing import NamedTuple
 
@@ -10,20 +9,17 @@ from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.author import ask_author
-from dashboards.components.downloads import draw_downloads
+from dashboards.components.look_up import ID_HELP, take_handed_subject
 from dashboards.components.page_context import PageContext
+from dashboards.components.privacy_panels import ExtractedPerson, draw_extract, draw_receipt
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.reviewed_form import ReviewedAction, ReviewedForm
-from dashboards.components.tables import draw_table, requested_page
+from dashboards.components.tables import draw_table
 from dashboards.views import View
-from ledger.analytics.reader import Filters, LedgerReader
-from ledger.reports.compliance.extract import extract
-from ledger.reports.export import to_json
 from ledger.reports.menus import targetable_entities
 from ledger.reports.model import Report
 from ledger.services.controls.matches import NOTHING_MATCHES
-from ledger.services.controls.subjects import linked_handles
-from ledger.services.privacy.erasure import check_erasure, erase
+from ledger.services.privacy.erasure import ErasureResult, check_erasure, erase, finish_erasure
 from ledger.services.privacy.holds import check_hold, lift_hold, place_hold
 from ledger.services.privacy.lookups import look_up
 from ledger.services.privacy.rights import erasable_entities
@@ -31,14 +27,15 @@ from ledger.services.review import review_target
 from ledger.services.transaction import validate_author, validate_reason
 
 WAIT_S = 5
-_NOTICE, _HANDLES = "erasure-notice", "erasure-handles"
+_NOTICE, _EXTRACTED = "erasure-notice", "erasure-extracted"
+_ENTITY, _ID_FIELDS = "Their entity", {"person": "Person id", "document": "Or document id"}
 _ACTIONS = {"extract": "Extract", "hold": "Place a hold", "lift": "Lift a hold", "erase": "Erase"}
-_BUTTONS = {"extract": "Make the extract", "hold": "Review", "lift": "Lift it", "erase": "Review"}
+_CONFIRMATIONS = {"hold": "Place it", "lift": "Lift it", "erase": "Erase permanently"}
 _PURPOSES = {
     "extract": "All that the ledger holds about one person, to hand to them. The look-up is recorded.",
     "hold": "A legal hold forbids erasing a person, a document or, with no id, anything of the entity.",
     "lift": "What the hold covered can then be erased.",
-    "erase": "Purges their cached state and destroys the link to their id.",
+    "erase": "Deletes their data from the caches, and destroys the link between their id and the records.",
 }
 _FIGURE_LINKS = {
     "holds_in_force": "#all-holds-rows",
@@ -47,18 +44,8 @@ _FIGURE_LINKS = {
     "people_looked_up": "#all-look_ups-rows",
 }
 _HOLD_COLUMNS = ("hold", "target", "status", "at_ms", "author", "reason", "lifted_ms")
-_REQUEST_COLUMNS = (
-    "at_ms",
-    "request_id",
-    "project",
-    "engine",
-    "prompt_tokens",
-    "cached_tokens",
-    "request",
-    "entry",
-)
 _EFFECT = (
-    f"Engines get {WAIT_S} seconds to purge the cached state. Then the link to this id is destroyed. "
+    f"Engines get {WAIT_S} seconds to delete the cached data. Then the link to this id is destroyed. "
     "This cannot be undone."
 )
 _WHOLE_ENTITY = (
@@ -88,13 +75,14 @@ def draw(context: PageContext) -> None:
     draw_coverage(erased.coverage)
     draw_figures(context, [*held.figures, *erased.figures], _FIGURE_LINKS)
     with st.container(border=True, key="erasure-panel"):
-        _draw_form(context, context.report("holds"))
+        author = _draw_form(context, context.report("holds"))
         if notice := st.session_state.get(_NOTICE):
             markup.notice(*notice)
-    if _HANDLES in st.session_state:
-        _draw_extract(context, st.session_state[_HANDLES], filters)
+    if _EXTRACTED in st.session_state:
+        draw_extract(context, st.session_state[_EXTRACTED])
     elif (chosen := url.number("erasure")) is not None:
-        _draw_receipt(context, chosen)
+        finish = partial(_finish, context, chosen, author) if erasable_entities(context.principal) else None
+        draw_receipt(context, chosen, finish)
     for table in (*held.tables, *erased.tables):
         draw_table(
             context, table, name=f"all-{table.key}", keys=_HOLD_COLUMNS if table.key == "holds" else ()
@@ -102,8 +90,10 @@ def draw(context: PageContext) -> None:
     draw_notes(held, erased)
 
 
-def _draw_form(context: PageContext, held: Report) -> None:
+def _draw_form(context: PageContext, held: Report) -> str:
+    """Returns the author's name."""
     erasable = erasable_entities(context.principal)
+    _fill_from_search(context, erasable is not None)
     action = _FORM.choose_action(_ACTIONS if erasable else {"extract": _ACTIONS["extract"]}, _clear)
     markup.remark(_PURPOSES[action])
     in_force = {row["hold"]: row for row in held.table("holds").rows if row["in_force"]}
@@ -114,7 +104,7 @@ def _draw_form(context: PageContext, held: Report) -> None:
         return f"{number}: {row['target']}" + ("" if row["matched"] else f" ({NOTHING_MATCHES.lower()})")
 
     def typed(label: str) -> str | None:
-        return st.text_input(label, key=_FORM.key(label), autocomplete="off").strip() or None
+        return st.text_input(label, key=_FORM.key(label), help=ID_HELP, autocomplete="off").strip() or None
 
     with st.container(horizontal=True, key="erasure-target"):
         if action == "lift":
@@ -122,47 +112,72 @@ def _draw_form(context: PageContext, held: Report) -> None:
         else:
             viewer = erasable if erasable and action != "extract" else context.reader.viewer
             entities = targetable_entities(context.reader, context.entities, viewer)
-            entity = _FORM.choose_id("Their entity", entities, "Choose one", other=False)
-            person = typed("Person id or handle")
-            document = None if action == "extract" else typed("Or document id or handle")
+            entity = _FORM.choose_id(
+                _ENTITY, entities, "Choose one" if entities else "None yet: set a policy first", other=False
+            )
+            person = typed(_ID_FIELDS["person"])
+            document = None if action == "extract" else typed(_ID_FIELDS["document"])
     with st.container(horizontal=True, vertical_alignment="bottom", key="erasure-reason"):
         author = ask_author(context.principal)
         reason = "" if action == "extract" else st.text_input("Reason", key=_FORM.key("reason"))
         submit = partial(
             _submit, context, PrivacyRequest(action, entity, person, document, hold, author, reason)
         )
-        _FORM.submit(_BUTTONS[action], submit)
-    label = "Erase permanently" if action == "erase" else "Place it"
-    _FORM.draw_outcome(context, submit, label, partial(_confirm, context))
+        _FORM.submit("Make the extract" if action == "extract" else "Review", submit)
+    _FORM.draw_outcome(context, submit, _CONFIRMATIONS.get(action, ""), partial(_confirm, context))
+    return author
+
+
+def _fill_from_search(context: PageContext, may_erase: bool) -> None:
+    handed = take_handed_subject(targetable_entities(context.reader, context.entities, context.reader.viewer))
+    if handed and (may_erase or handed.kind == "person"):
+        _clear()
+        _FORM.empty()
+        st.session_state["erasure-action"] = "extract" if handed.kind == "person" else "hold"
+        st.session_state[_FORM.key(_ENTITY)] = handed.entity
+        st.session_state[_FORM.key(_ID_FIELDS[handed.kind])] = handed.id
 
 
 def _submit(
     context: PageContext, request: PrivacyRequest, exact: bool
 ) -> ReviewedAction[PrivacyRequest] | None:
-    """Makes an extract or lifts a hold at once. A new hold and an erasure are reviewed first."""
+    """Makes an extract at once. Any other action is reviewed first."""
     _clear()
-    ledger, principal = context.reader.ledger, session.principal(request.author)
     if request.action == "lift":
-        if request.hold is None:
-            raise BadInput("choose a hold")
-        lift_hold(ledger, principal, request.hold, request.reason)
-        st.session_state[_NOTICE] = "good", f"Hold {request.hold} is lifted."
-    elif request.entity is None:
+        return _review_lifting(context, request)
+    if request.entity is None:
         raise BadInput("choose the entity")
-    elif request.action == "extract":
-        found = look_up(ledger, principal, "person", request.entity, request.person or "", purpose="extract")
-        if found.near_miss:
-            st.session_state[_NOTICE] = "warning", markup.sentence(found.near_miss)
-        st.session_state[_HANDLES] = found.handles
-    else:
+    if request.action != "extract":
         return _review(context, request._replace(exact=exact), request.entity)
+    person, principal = request.person or "", session.principal(request.author)
+    found = look_up(context.reader.ledger, principal, "person", request.entity, person, purpose="extract")
+    if found.near_miss:
+        st.session_state[_NOTICE] = "warning", markup.sentence(found.near_miss)
+    st.session_state[_EXTRACTED] = ExtractedPerson(request.entity, person, found)
     _FORM.empty()
     return None
 
 
+def _recorded_as(request: PrivacyRequest) -> str:
+    author = validate_author(session.principal(request.author).author)
+    return f"Recorded as {author}: {validate_reason(request.reason)}"
+
+
+def _review_lifting(context: PageContext, request: PrivacyRequest) -> ReviewedAction[PrivacyRequest]:
+    for row in context.report("holds").table("holds").rows:
+        if row["hold"] == request.hold:
+            details = [
+                f"Placed by {row['author']}: {row['reason']}",
+                _PURPOSES["lift"],
+                _recorded_as(request),
+            ]
+            return ReviewedAction(request, f"Lift hold {row['hold']}, on {row['target']}?", details)
+    raise BadInput("choose a hold")
+
+
 def _review(context: PageContext, request: PrivacyRequest, entity: str) -> ReviewedAction[PrivacyRequest]:
     ledger, principal = context.reader.ledger, session.principal(request.author)
-    recorded = f"Recorded as {validate_author(principal.author)}: {validate_reason(request.reason)}"
+    recorded = _recorded_as(request)
     person, document, erasure = request.person, request.document, request.action == "erase"
     check = check_erasure if erasure else check_hold
     resolved = check(ledger, principal, entity, person=person, document=document, exact=request.exact)
@@ -174,13 +189,13 @@ def _review(context: PageContext, request: PrivacyRequest, entity: str) -> Revie
 
 
 def _clear() -> None:
-    for key in (_NOTICE, _HANDLES):
+    for key in (_NOTICE, _EXTRACTED):
         st.session_state.pop(key, None)
 
 
 def _confirm(context: PageContext, request: PrivacyRequest) -> None:
     try:
-        (_erase if request.action == "erase" else _place_hold)(context, request)
+        {"erase": _erase, "hold": _place_hold, "lift": _lift_hold}[request.action](context, request)
     except (BadInput, CheckFailed, Unavailable) as error:
         st.session_state[_NOTICE] = "bad", markup.sentence(str(error))
     else:
@@ -204,6 +219,12 @@ def _place_hold(context: PageContext, request: PrivacyRequest) -> None:
         st.session_state[_NOTICE] = "warning", unmatched
 
 
+def _lift_hold(context: PageContext, request: PrivacyRequest) -> None:
+    assert request.hold is not None, "the review found it"
+    lift_hold(context.reader.ledger, session.principal(request.author), request.hold, request.reason)
+    st.session_state[_NOTICE] = "good", f"Hold {request.hold} is lifted."
+
+
 def _erase(context: PageContext, request: PrivacyRequest) -> None:
     result = erase(
         context.reader.ledger,
@@ -215,52 +236,22 @@ def _erase(context: PageContext, request: PrivacyRequest) -> None:
         wait_s=WAIT_S,
         exact=request.exact,
     )
-    if result.publish_error:
-        unpublished = f"the purge is left for a consumer to publish: {result.publish_error}"
-        st.session_state[_NOTICE] = "warning", markup.sentence(unpublished)
+    _note_delay(result)
     url.set_value("erasure", str(result.erasure))
 
 
-def _draw_extract(context: PageContext, handles: tuple[str, ...], filters: Filters) -> None:
-    if handles and not linked_handles(context.reader.ledger, handles):
-        markup.notice("warning", "This person has been erased, so their extract is no longer shown.")
-        return
-    report = extract(context.reader, handles, filters, requested_page("requests"))
-    ledger, viewer = context.reader.ledger, context.reader.viewer
-
-    def full_extract() -> str:
-        with LedgerReader(ledger, viewer, wait=False) as reader:
-            return json.dumps(to_json(extract(reader, handles, filters)), indent=2)
-
-    with st.container(border=True):
-        markup.heading(report.title)
-        draw_figures(context, [each for each in report.figures if each.key != "handles"])
-        st.download_button(
-            "Download the whole extract",
-            full_extract,
-            "cacheledger-extract.json",
-            "application/json",
-            on_click="ignore",
-        )
-        for table in report.tables:
-            keys = _REQUEST_COLUMNS if table.key == "requests" else ()
-            draw_table(
-                context, table, keys=keys, ask=lambda reader, page: extract(reader, handles, filters, page)
-            )
-        for note in report.notes:
-            markup.remark(note)
+def _finish(context: PageContext, erasure: int, author: str) -> None:
+    _clear()
+    try:
+        _note_delay(finish_erasure(context.reader.ledger, session.principal(author), erasure, wait_s=WAIT_S))
+    except (BadInput, CheckFailed, Unavailable) as error:
+        st.session_state[_NOTICE] = "bad", markup.sentence(str(error))
 
 
-def _draw_receipt(context: PageContext, erasure: int) -> None:
-    report = context.report("receipt", erasure=erasure)
-    with st.container(border=True):
-        markup.heading(report.title)
-        draw_figures(context, [each for each in report.figures[1:] if not each.detail])
-        for note in report.notes:
-            markup.notice("info" if report.value("found") else "warning", note)
-        for table in report.tables:
-            draw_table(context, table)
-        draw_downloads(context, report, f"receipt-{erasure}")
+def _note_delay(result: ErasureResult) -> None:
+    if result.publish_error:
+        delay = "The engines could not be told yet. They will be, as soon as they can be reached."
+        st.session_state[_NOTICE] = "warning", delay, [f"For your engineers: {result.publish_error}"]
 
 
 VIEW = View(
@@ -270,4 +261,5 @@ VIEW = View(
     draw,
     order=70,
     reports=("holds", "erasures", "receipt", "extract"),
+    needs_events=False,
 )

@@ -7,13 +7,16 @@ from functools import partial
 import streamlit as st
 
 from cacheledger.core.packs.claims import COMPLETENESS_LIMIT, REPORTING_LIMIT
+from cacheledger.core.times import Period
 from dashboards.components import markup, url
+from dashboards.components.downloads import draw_downloads
 from dashboards.components.markup import tag
 from dashboards.components.on_demand import run_on_demand
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
+from ledger.reports.file_labels import period_name
 from ledger.services.evidence.packs import write_pack
 
 MAX_ENTRIES = 2_000_000
@@ -24,7 +27,7 @@ _DESCRIPTION = "Reads every entry that the pack would hold, to list what it disc
 def draw(context: PageContext) -> None:
     ledger, names = context.reader.ledger, context.entity_options()
     if not names:
-        markup.notice("info", "No policy names an entity yet. Make a pack with the command: cacheledger pack")
+        markup.notice("info", "No policy names an entity yet. Add yours on the Policy page, and come back.")
         return
     with context.controls:
         entity = url.select(
@@ -39,9 +42,13 @@ def draw(context: PageContext) -> None:
     else:
         report = found
     draw_coverage(report.coverage)
-    draw_figures(context, report.figures, {"entries": url.link("audit", {"entity": entity})})
-    markup.remark("It holds this entity's entries with their proofs, the policy rules for it, and coverage.")
+    draw_figures(context, report.figures, {"entries": url.link("audit", {"entity": entity, "log": "events"})})
+    markup.remark(
+        "A pack is one file for an auditor. It holds this entity's records with proof that they are "
+        "unchanged, its policy rules, and a list of any gaps."
+    )
     draw_table(context, report.table("disclosures"))
+    draw_downloads(context, report, "pack-summary")
     draw_notes(report)
 
     def make_pack() -> bytes:
@@ -49,12 +56,17 @@ def draw(context: PageContext) -> None:
             write_pack(ledger, context.principal, entity, filters.period, file)
             return file.getvalue()
 
-    name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', entity)}.pack"
+    period = "" if filters.period == Period() else f"_{period_name(filters.period, context.zone)}"
+    name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', entity)}{period}.pack"
     if not ledger.has_signing_key():
-        markup.notice("warning", "This host has no signing key. On a consumer's host, run: cacheledger pack")
+        markup.notice(
+            "warning",
+            "These dashboards have no signing key to seal a pack with. Ask your administrator for one.",
+        )
     elif report.value("entries") > MAX_ENTRIES:
         markup.notice(
-            "warning", "That is too large to download. Shorten the period, or run: cacheledger pack"
+            "warning",
+            f"A download holds at most {MAX_ENTRIES:,} events. Make a pack for each shorter period.",
         )
     else:
         st.download_button(
@@ -65,8 +77,10 @@ def draw(context: PageContext) -> None:
             on_click="ignore",
             type="primary",
         )
-    markup.heading("What the auditor runs")
-    markup.remark("It needs no database. Send them the key separately from the pack.")
+    markup.heading("For the auditor")
+    markup.remark(
+        "Send them this line separately from the pack. With it they check the pack on their own computer."
+    )
     keys = ledger.verifiers()
     st.code(f"cacheledger verify {name} --key {keys[-1] if keys else 'KEY'}", "sh", wrap_lines=True)
     markup.heading("What a pack cannot prove")

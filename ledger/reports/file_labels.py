@@ -29,7 +29,7 @@ def file_stem(report: Report, zone: ZoneInfo, name: str = "", table: str = "", f
         *dict.fromkeys([name or (run.name if run else report.title.lower()), table.replace("_", "-")]),
         *(entities if len(entities) <= _MAX_NAMED_ENTITIES else [f"{len(entities)}-entities"]),
         _slug(" ".join(narrowed).lower()),
-        _period_name(covered.period, zone),
+        period_name(covered.period, zone),
         zone.key,
         "" if covered.complete else "incomplete",
         f"first-{first_rows}-rows" if first_rows else "",
@@ -67,7 +67,7 @@ def _describe_period(period: Period, names: DisplayNames) -> str:
     return f"{start} {end}"
 
 
-def _period_name(period: Period, zone: ZoneInfo) -> str:
+def period_name(period: Period, zone: ZoneInfo) -> str:
     if _is_month(period, zone):
         return f"{to_datetime(period.start, zone):%Y-%m}"
     first = f"{to_datetime(period.start, zone):%Y-%m-%d}" if period.start else ""

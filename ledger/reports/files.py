@@ -110,8 +110,11 @@ def _data_file(report: Report, file_format: FileFormat, names: DisplayNames) -> 
 
 
 def _with_rows(ledger: Ledger, report: Report, table: str | None, rows: int) -> Report:
-    """Runs the report again if any table lacks rows, since other tables may follow its page."""
-    if any(each.is_partial for each in report.tables):
+    """Runs the report again if any table lacks rows, since other tables may follow its page.
+
+    A report on a person runs again too, since they may have been erased.
+    """
+    if report.resolved or any(each.is_partial for each in report.tables):
         report = _run_again(ledger, report, rows)
     return replace(report, tables=[replace(report.table(table), detail=False)]) if table else report
 
@@ -131,7 +134,7 @@ def _for_pdf(ledger: Ledger, report: Report, key: str | None) -> Report:
     shown = [report.table(key)] if key else [each for each in report.tables if not each.detail]
     room = max(MAX_ROWS - sum(len(each.rows) for each in shown if not each.page), LONG_TABLE_ROWS)
     room //= max(sum(bool(each.page) for each in shown), 1)
-    only_long = all(_is_long(each) for each in shown if each.is_partial)
+    only_long = all(_is_long(each) for each in shown if each.page)
     whole = _with_rows(ledger, report, key, LONG_TABLE_ROWS if only_long else room)
     tables = [
         _violations_only(ledger, whole, each, room)

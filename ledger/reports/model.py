@@ -140,6 +140,8 @@ class Report:
     """The source of a PDF's display names, where later policies must not change them, as after a close."""
     subject: Mapping[str, str] = field(default_factory=dict)
     """What it is about beyond its period and entities, as text by label, such as {"Project": "Chat"}."""
+    introduction: Sequence[str] = ()
+    """What a file says first, for a reader who has never seen the dashboards."""
     resolved: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
     """Arguments to add when it is run again, such as the result of a look-up that must be recorded once."""
     run: ReportRun | None = field(default=None, compare=False, repr=False)

@@ -51,6 +51,7 @@ def _about_rows(report: Report, names: DisplayNames, titles: Sequence[str]) -> I
     covered = report.coverage
     yield "Report", report.title, ""
     yield from ((label, text, "") for label, text in describe_file(report, names).items())
+    yield from (("Introduction", text, "") for text in report.introduction)
     yield "Coverage", covered.headline, ""
     yield from (("Missing", gap.explanation, "") for gap in covered.holes)
     yield from (("Caution", caveat, "") for caveat in covered.caveats)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from cacheledger.core.errors import NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -29,10 +31,12 @@ from ledger.services.privacy.actions import (
 from ledger.store import vault
 from ledger.store.admin_log import RecordedAction
 
-_TARGET = Column("target", "Target", "text", "People and documents are named by handle alone.")
+_TARGET = Column(
+    "target", "Who or what", "text", "A person or document is named only by a random reference (handle)."
+)
 _AUTHOR = Column("author", "By")
 _HOLDS = (
-    Column("hold", "Hold", "id", "The index of its action in the admin log."),
+    Column("hold", "Hold", "id", "Its number in the audit trail."),
     _TARGET,
     Column("in_force", "In force", "flag", "Whether the hold still forbids erasure.", detail=True),
     Column("at_ms", "Placed", "time"),
@@ -40,13 +44,13 @@ _HOLDS = (
     Column("reason", "Reason"),
     Column("lifted_ms", "Lifted", "time"),
     Column("lifted_by", "Lifted by", detail=True),
-    Column("status", "Status", "text", "Nothing matches yet: the ledger has seen no traffic of its target."),
-    Column("matched", "Matches traffic", "flag", detail=True),
+    Column("status", "Status", "text", "Nothing matches yet: no request that it covers is on record."),
+    Column("matched", "Matches a request", "flag", detail=True),
 )
 _ERASURES = (
-    Column("erasure", "Erasure", "id", "The index of its request in the admin log."),
+    Column("erasure", "Erasure", "id", "Its number in the audit trail."),
     _TARGET,
-    Column("found", "Known to the ledger", "flag", "If not, the id was new, mistyped or already erased."),
+    Column("found", "Found in the records", "flag", "If not, the id was new, mistyped or already erased."),
     Column(
         "step",
         "Step",
@@ -59,12 +63,12 @@ _ERASURES = (
         "destroyed_ms",
         "Link destroyed",
         "time",
-        "When the vault deleted the link between the id and its handle.",
+        "When the link between the id and the records (its handle, in the vault) was deleted.",
     ),
-    Column("purge", "Purge", "id", "The purge that evicts the erased state from the engines.", detail=True),
+    Column("purge", "Purge", "id", "The order to the engines to delete the cached data.", detail=True),
 )
 _LOOK_UPS = (
-    Column("entry", "Admin entry", "id"),
+    Column("entry", "Audit entry", "id"),
     Column("at_ms", "Time", "time"),
     _AUTHOR,
     _TARGET,
@@ -75,6 +79,10 @@ _REMAINS = (
     Column("place", "Where"),
     Column("what", "What remains"),
     Column("until", "Until", "text", "What removes it."),
+)
+_INTRODUCTION = (
+    "An erasure tells each AI server (engine) to delete what it has cached of a person or document, and "
+    "destroys the link between their id and our records. The id itself is therefore not shown here.",
 )
 
 
@@ -144,7 +152,7 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
     """Returns an erasure's receipt: what was recorded when it was issued, and what the engines report now."""
     found = [each for each in _visible_actions(reader, NO_FILTERS, ErasureRequested) if each.entry == erasure]
     if not found:
-        raise NotFound(f"there is no erasure {erasure}; see `cacheledger report erasures`")
+        raise NotFound(f"there is no erasure {erasure} in the list of erasures")
     action, [row] = found[0].act, _erasure_rows(reader, found)
     issued = next(
         (each for each in reader.ledger.admin_actions(ErasureReceipt) if each.act.erasure == erasure), None
@@ -159,13 +167,17 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
         *(Figure.of(column, row)._replace(detail=column.detail) for column in _ERASURES),
         Figure(
             "receipt_entry",
-            "Receipt's admin entry",
+            "Receipt's audit entry",
             issued and issued.entry,
             "id",
-            "Its index in the admin log.",
+            "Its number in the audit trail.",
         ),
         Figure(
-            "engines", "Engines now", status_label(state, row["found"]), "text", "The least advanced replica."
+            "engines",
+            "Engines now",
+            status_label(state, row["found"]),
+            "text",
+            "The state of the server (replica) that is furthest behind.",
         ),
         Figure(
             "engines_done",
@@ -174,7 +186,9 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
             "flag",
             detail=True,
         ),
-        Figure("pending_then", "Replicas pending at issue", issued and len(issued.act.pending), "count"),
+        Figure(
+            "pending_then", "Servers not done when it was issued", issued and len(issued.act.pending), "count"
+        ),
     ]
     if not row["found"]:
         figures = [each._replace(detail=each.detail or each.key in _RECEIPT_ONLY) for each in figures]
@@ -192,68 +206,78 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
         ),
         purge.table("replicas"),
     ]
-    notes = [] if issued else [f"To finish it: cacheledger erase --resume {erasure}"]
+    notes = [] if issued else ["This erasure was interrupted. Finish it, or erase the same id again."]
     if not row["found"]:
         notes.insert(
             0, f"{NOTHING_MATCHES}, so nothing was erased: the id is new, mistyped, or was erased before."
         )
     for each in reader.ledger.admin_actions(LinkDestroyed):
         if each.act.erasure == erasure:
-            notes += [f"Switch {switch} named them, and was ended." for switch in each.act.switches_ended]
+            notes += [
+                f"Reuse was paused for them (pause {switch}); that pause has ended."
+                for switch in each.act.switches_ended
+            ]
     title = (
         f"Receipt of erasure {erasure}" if row["found"] else f"Erasure {erasure}: {NOTHING_MATCHES.lower()}"
     )
-    return Report(title, purge.coverage, figures, tables, notes)
+    covered = structs.replace(purge.coverage, entities=(action.aim.entity,) if action.aim.entity else ())
+    return Report(
+        title,
+        covered,
+        figures,
+        tables,
+        notes,
+        subject={"Erasure of": row["target"]},
+        introduction=_INTRODUCTION,
+    )
 
 
 def _remaining_data(
     reader: LedgerReader, issued: ErasureReceipt, progress: Sequence[ReplicaProgress], purges: Sequence[int]
 ) -> Iterator[tuple[str, str, str]]:
-    events = "Events with their pseudonym and request ids"
+    events = "Records with a coded form of their id, and their requests' ids"
     for engine, replica, status in dict.fromkeys(
         (each.engine, each.replica, STATE_LABELS[each.state])
         for each in progress
         if each.state not in DONE_STATES
     ):
-        until = "It reports the state evicted, or its memory and storage are emptied."
-        yield "Engine", f"Cached state may be on {engine}, replica {replica}: {status.lower()}.", until
+        until = "It reports the data deleted, or its memory and storage are emptied."
+        yield "Engine", f"Cached data may be on {engine}, server {replica}: {status.lower()}.", until
     for purge in purges:
-        until = "Every enforcing engine has reported, and a consumer closes the purge."
-        yield (
-            "Open purge",
-            f"Purge {purge} holds their pseudonym beside their handle, for the engines.",
-            until,
-        )
+        what = f"Purge {purge}, the order to delete, holds a coded form of their id for the engines."
+        yield "Open purge", what, "Every engine that enforces the policy has reported that it is done."
     if documents := _count_linked_documents(reader, issued.aim.people):
         what = (
             f"Documents about them, or sent by them alone, that keep their ids: {documents:,}. "
-            "Whoever knows such an id can find the handle, and so their entries."
+            "Whoever knows such an id can find their records."
         )
-        yield "Their documents", what, "Each is erased too, with --document."
+        yield "Their documents", what, "Each of those documents is erased too."
     if issued.kafka or any(log not in ("admin", "local") for log in reader.sizes):
-        yield "Kafka", f"{events}, and earlier controls.", "Retention and compaction delete them."
-    spooled = f"{events}, on engines' hosts. This host's spool held {issued.spool_bytes:,} bytes."
-    yield "Spools", spooled, "They are delivered, and their spool file is deleted."
+        yield "Message queue (Kafka)", f"{events}, and earlier orders to engines.", "They expire there."
+    waiting = f"{events}, on the engines' machines. This machine held {issued.spool_bytes:,} bytes of them."
+    yield "Records not yet delivered", waiting, "They are delivered to the ledger."
     if issued.set_aside:
         kept = f"{issued.set_aside:,} records that could not be processed were kept, and may name them."
-        yield "Dead letters", kept, "They are retried or dropped: cacheledger set-aside."
+        yield "Records set aside", kept, "An engineer retries or drops them."
     yield "Backups", "The link, in earlier backups and copies.", "They expire. A restore erases it again."
     if not reader.ledger.database.embedded:
-        yield "PostgreSQL", "The link, in the write-ahead log and its archives.", "The server recycles them."
-    yield (
-        "Other hosts' projections",
-        "Their request ids and fingerprints.",
-        "That host next reads the ledger.",
-    )
+        what = "The link, in the database's recovery log and its archives."
+        yield "Database (PostgreSQL)", what, "The database overwrites them."
+    copies = "Their requests' ids, and fingerprints of what they sent."
+    yield "Report data on our other machines", copies, "That machine next reads the ledger."
     yield "Exported files", "Any extract or report that was saved.", "Its holder deletes it."
-    tombstone = (
-        "A keyed digest that keeps late events from linking them again. With the database, the pseudonym key "
-        "and their id, it confirms the erasure and its time, which can be matched to this receipt."
+    marker = (
+        "A coded marker that keeps late records from being linked to them again. Someone with the database, "
+        "its secret key and their id could confirm the erasure and its time, and match it to this receipt."
     )
-    yield "Tombstone", tombstone, "Permanently."
+    yield "Erasure marker", marker, "Permanently."
     days = reader.policies.at(reader.now).policy.ledger.expire_after_days
     until = "Permanently." if days is None else f"They expire, {days:,} days after they were received."
-    yield "The logs", "Times, token counts and labels, under the handle.", until
+    yield (
+        "The ledger",
+        "Times, sizes and labels, under a random reference that no longer leads to them.",
+        until,
+    )
 
 
 def _count_linked_documents(reader: LedgerReader, people: Sequence[str]) -> int:

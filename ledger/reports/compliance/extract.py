@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
@@ -15,7 +17,7 @@ from ledger.reports import columns
 from ledger.reports.engineering.application_records import records_sent_with
 from ledger.reports.model import MAX_PAGE_ROWS, Column, Figure, Page, Report, Table
 from ledger.services.controls.subjects import PersonLookedUp, linked_handles
-from ledger.services.privacy.lookups import look_up
+from ledger.services.privacy.lookups import LookUp, look_up
 
 ALL_ROWS = Page(1, MAX_PAGE_ROWS)
 
@@ -26,7 +28,9 @@ _ROLE = Column(
     "role", "Role", "text", "User: they sent it. Data subject: someone else's request was about them."
 )
 _IDS = (
-    Column("request_id", "Request id", "id", "The id that the caller saw, unless it has been erased."),
+    Column(
+        "request_id", "Request id", "id", "The id that the application was given, unless it has been erased."
+    ),
     Column(
         "trace_id",
         "Trace id",
@@ -37,28 +41,30 @@ _IDS = (
 )
 _REQUESTS = (
     columns.AT,
-    columns.REQUEST,
-    Column("project", "Project", "text", "The project that the caller's context named."),
+    columns.REQUEST._replace(detail=True),
+    Column("project", "Project", "text", "The project or application that sent the request."),
     Column("model", "Model"),
     columns.ENGINE,
-    Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
-    Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
+    Column("prompt_tokens", "Tokens sent", "tokens", "The length of the request, with what was reused."),
+    Column("cached_tokens", "Of those, tokens reused", "tokens", "The part that came from the cache."),
     *columns.as_details(
         Column("output_tokens", "Output tokens", "tokens", "The tokens that the model generated."),
         Column("agent", "Agent", "text", "The agent that the caller's context named."),
-        Column("population", "Population"),
+        Column("population", "User group"),
         columns.LOG,
         columns.ENTRY,
     ),
 )
 _SUMS = (
-    Column("times", "Times", "count", "How many entries are summed in this row."),
+    Column("times", "Times", "count", "How many records are summed in this row."),
     columns.TOKENS,
     Column("first_ms", "First", "time"),
     Column("last_ms", "Last", "time"),
 )
 _DERIVED = {
     "role": "if(list_contains($handles::VARCHAR[], person), 'User', 'Data subject')",
+    "from_place": "source",
+    "to_place": "target",
     "served": """CASE WHEN consumer_person IS NULL THEN 'No named user'
         WHEN list_contains($handles::VARCHAR[], consumer_person) THEN 'Themselves' ELSE 'Someone else' END""",
 }
@@ -73,31 +79,63 @@ _SERVED = (
     columns.RECIPIENT_PLACE,
     columns.SENSITIVITY,
 )
-_TRANSFER = (Column("source", "From"), Column("target", "To"), Column("permission", "Permission"))
+_TRANSFER = (
+    *columns.as_details(Column("source", "From (id)"), Column("target", "To (id)")),
+    Column("permission", "Permission relied on"),
+)
+_TRANSFER_PLACES = (Column("from_place", "From"), Column("to_place", "To"))
+_STORAGE = (columns.ENGINE, columns.ENGINE_PLACE, columns.TIER)
 _SUMMARY_TABLES = (
-    ("data", "Their data in prompts", "segments", (_ROLE, columns.TYPE, columns.SENSITIVITY, columns.SCOPE)),
-    ("stored", "Where it was cached", "stores", (columns.ENGINE, columns.ENGINE_PLACE, columns.TIER)),
+    (
+        "data",
+        "What kinds of their data were sent",
+        "segments",
+        (_ROLE, columns.TYPE, columns.SENSITIVITY, columns.SCOPE),
+    ),
+    ("stored", "Where it was kept in a cache", "stores", _STORAGE),
     (
         "evicted",
         "When it left the cache",
         "evictions",
-        (columns.ENGINE, columns.TIER, Column("cause", "Cause")),
+        (
+            columns.ENGINE,
+            columns.TIER,
+            Column(
+                "cause",
+                "Why",
+                "text",
+                "Pressure: the cache needed the room. Purge: it was deleted on request.",
+            ),
+        ),
     ),
     (
         "recipients",
-        "Who was served it",
+        "Whose requests reused it",
         "reuses",
         (
             *_SERVED,
-            Column("violation", "Violation", "flag", "Whether the reuse broke the policy then in force."),
+            Column("violation", "Broke a rule", "flag", "Whether the reuse broke the policy then in force."),
         ),
     ),
-    ("transfers", "Transfers between jurisdictions", "transfers", (*_TRANSFER, columns.SENSITIVITY)),
+    (
+        "transfers",
+        "When it went to another jurisdiction",
+        "transfers",
+        (*_TRANSFER, columns.SENSITIVITY, *_TRANSFER_PLACES),
+    ),
 )
 _NOTES = (
     "The ledger holds no text of any prompt or answer.",
-    "State in an engine's memory also ends when the engine stops, which is not listed as leaving the cache.",
-    "Reuse passes on no text. Whoever is served cached state had sent the same tokens themselves.",
+    "What an engine holds in memory is also gone when it stops, which is not listed as leaving the cache.",
+    "Reuse passes on no text. Whoever reused the data had sent the same words themselves.",
+)
+_INTRODUCTION = (
+    "This lists what our records hold about the person named above. It names nobody else.",
+    "When someone uses an AI service, the server that answers (an engine) keeps a working copy of the "
+    "request for a while, in a cache. A later request that begins with the same words reuses that copy, and "
+    "is answered faster. Our records (the ledger) say when that happened, where and for whom. They hold none "
+    "of the words.",
+    "Sizes are in tokens. A token is a word or a part of one.",
 )
 _HOSTED_NOTE = (
     "Usage imported from hosted providers names no person, so any requests of theirs to a provider, and the "
@@ -106,11 +144,24 @@ _HOSTED_NOTE = (
 
 
 def extract_report(
-    reader: LedgerReader, principal: Principal, entity: str, person: str, filters: Filters, page: Page
+    reader: LedgerReader,
+    principal: Principal,
+    entity: str,
+    person: str,
+    filters: Filters,
+    page: Page,
+    found: LookUp | None = None,
 ) -> Report:
-    """Looks the person up, which is recorded, and returns their extract."""
-    found = look_up(reader.ledger, principal, "person", entity, person, purpose="extract")
+    """Returns the person's extract. Without `found` it looks them up, which is recorded."""
+    found = found or look_up(reader.ledger, principal, "person", entity, person, purpose="extract")
+    reader.viewer.check(entity)
     report = extract(reader, found.handles, filters, page)
+    report = replace(
+        report,
+        coverage=structs.replace(report.coverage, entities=(entity,)),
+        subject={"Person": person.strip()},
+        resolved={"found": found},
+    )
     if found.near_miss is None:
         return report
     hint = f"Near miss: {found.near_miss}."
@@ -121,12 +172,12 @@ def extract(
     reader: LedgerReader, handles: Sequence[str], filters: Filters = NO_FILTERS, page: Page = ALL_ROWS
 ) -> Report:
     """The extract for handles from `look_up`. It ignores the entity filter, and pages `requests`."""
-    filters, handles = Filters(filters.period), linked_handles(reader.ledger, handles)
+    filters, handles = Filters(filters.period, zone=filters.zone), linked_handles(reader.ledger, handles)
     covered = coverage(reader, filters)
     listed, named = columns.in_list_sql(handles)
     own = f"person IN ({listed}) AND {filters.where()}"
     rows = reader.rows(
-        f"""SELECT {", ".join(column.key for column in _REQUESTS)} FROM hits WHERE {own}
+        f"""SELECT {", ".join(column.key for column in _REQUESTS)}, entity FROM hits WHERE {own}
         ORDER BY at_ms DESC, log, entry DESC LIMIT $size OFFSET $skipped""",
         filters,
         size=page.size,
@@ -156,7 +207,9 @@ def extract(
     with reader.unrestricted() as whole:  # The person must get the same totals, whoever prepares the extract.
         for key, title, source, by in _SUMMARY_TABLES:
             sums = _summary_rows(whole, filters, list(handles), source, by)
-            tables.append(Table(key, title, (*by, *_SUMS), sums, covered.empty_message("such events")))
+            tables.append(
+                Table(key, title, (*by, *_SUMS), sums, covered.empty_message("events of this kind"))
+            )
     look_ups = [
         {"at_ms": each.at, "purpose": each.act.purpose}
         for each in reversed(reader.ledger.admin_actions(PersonLookedUp))
@@ -164,11 +217,20 @@ def extract(
     ]
     look_up_columns = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
     tables.append(
-        Table("look_ups", "When they were looked up", look_up_columns, look_ups, "Never in this period.")
+        Table(
+            "look_ups", "When staff looked this person up", look_up_columns, look_ups, "Never in this period."
+        )
     )
     figures = [
-        Figure("found", "Known to the ledger", bool(handles), "flag"),
-        Figure("handles", "Their handles", ", ".join(handles) or None, "id", "One for each pseudonym key."),
+        Figure("found", "Found in the records", bool(handles), "flag"),
+        Figure(
+            "handles",
+            "Their reference in the ledger",
+            ", ".join(handles) or None,
+            "id",
+            "The random code (handle) that stands for them: one for each pseudonym key.",
+            detail=True,
+        ),
         Figure("own_requests", "Their requests", total),
     ]
     warnings = (
@@ -180,7 +242,13 @@ def extract(
     if any(boot.origin == "provider" for boot in reader.boots):
         notes.append(_HOSTED_NOTE)
     return Report(
-        "Extract for one person", covered, figures, tables, [*notes, *_NOTES], file_warnings=warnings
+        "Personal data extract",
+        covered,
+        figures,
+        tables,
+        [*notes, *_NOTES],
+        file_warnings=warnings,
+        introduction=[*warnings, *_INTRODUCTION],
     )
 
 

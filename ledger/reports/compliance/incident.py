@@ -1,6 +1,7 @@
 """Incident scope: who else was served the cached state of a document, a person or a request."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from cacheledger.core.errors import BadInput
@@ -14,7 +15,7 @@ from ledger.reports.compliance.history_scans import subject_history
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.controls.subjects import SubjectKind, linked_handles
-from ledger.services.privacy.lookups import look_up
+from ledger.services.privacy.lookups import LookUp, look_up
 
 
 class IncidentSubject(NamedTuple):
@@ -38,14 +39,16 @@ _SUBJECT_CONDITIONS = {
 """A segment that meets any one condition is the subject's. Unlike an OR, each is applied during the scan."""
 _SELF_REUSE_COLUMN = {"document": "NULL", "person": "consumer_person", "request": "request"}
 _EXPOSURE_PATHS = {
-    "direct": "served the state itself.",
-    "longer_prefix": "served state that was computed after it in the same prompt, and so depends on it.",
-    "same_content": "served a segment with the same fingerprint, which another request computed.",
-    "writer_unknown": "served state whose writer was not seen, where this state was or may have been.",
+    "direct": "their request reused the cached data itself.",
+    "longer_prefix": "it reused what came after this data in the same prompt, and so depends on it.",
+    "same_content": "it reused an identical copy, which another request had cached.",
+    "writer_unknown": "it reused data of unknown origin, on a server that held this data or may have.",
 }
 
-_EVIDENCE = Column("evidence", "Evidence", "text", "Confirmed by a recorded reuse, or only possible.")
-_USER = Column("consumer_person", "Recipient's user", "id", "An opaque handle.")
+_EVIDENCE = Column("evidence", "How sure", "text", "Confirmed by a recorded reuse, or only possible.")
+_USER = Column(
+    "consumer_person", "Recipient's user", "id", "The random reference (handle) that stands for the user."
+)
 _RECIPIENT = (_EVIDENCE, columns.RECIPIENT, _USER, columns.ENGINE, columns.REPLICA)
 SERVED_COLUMNS = (
     *_RECIPIENT,
@@ -58,7 +61,7 @@ SERVED_COLUMNS = (
 _ENTRIES = (
     columns.AT,
     _EVIDENCE,
-    Column("via", "Through", "text", "How the reuse is linked to the subject. The notes explain each way."),
+    Column("via", "Linked by", "text", "How the reuse is linked to the subject. The notes explain each way."),
     columns.RECIPIENT,
     columns.REQUEST,
     columns.TOKENS,
@@ -71,13 +74,18 @@ _STORAGE_COLUMNS = (
     columns.REPLICA,
     columns.ENGINE_PLACE,
     columns.TIER,
-    Column("tokens", "Stored", "tokens", "Includes what followed it in each prompt, and evicted state."),
+    Column(
+        "tokens",
+        "Stored",
+        "tokens",
+        "Includes what followed it in each prompt, and what has since left the cache.",
+    ),
     *columns.FIRST_AND_LAST,
 )
 _UNOBSERVED = (
     columns.ENGINE,
     columns.REPLICA,
-    Column("held", "Held the state", "flag", "Whether that replica is known to have stored it by then."),
+    Column("held", "Held the data", "flag", "Whether that server is known to have stored it by then."),
     Column("since_ms", "From", "time"),
     Column("until_ms", "Until", "time"),
     Column("explanation", "What is missing"),
@@ -93,16 +101,34 @@ def incident_report(
     person: str | None = None,
     request: str | None = None,
     entity: str | None = None,
+    found: LookUp | None = None,
+    violations: bool = False,
 ) -> Report:
-    """Looks up the one subject that is given, and returns its incident scope."""
+    """Returns the incident scope of the one subject that is given. Without `found` it looks that up."""
     ids = {"document": document, "person": person, "request": request}
     given = [(kind, outside_id) for kind, outside_id in ids.items() if outside_id is not None]
     if len(given) != 1:
-        raise BadInput("give one of --document, --person and --request")
+        raise BadInput("name one document, one person or one request")
     [(kind, outside_id)] = given
-    return incident_scope(
-        reader, find_subject(reader, principal, kind, outside_id, entity or ""), filters, page
+    if found is None or kind == "request":
+        subject = find_subject(reader, principal, kind, outside_id, entity or "")
+    else:
+        reader.viewer.check(entity)
+        subject = IncidentSubject("person" if kind == "person" else "document", *found)
+    return replace(
+        incident_scope(reader, subject, filters, page, violations),
+        subject={
+            kind.capitalize(): _request_name(reader, subject) if kind == "request" else outside_id.strip()
+        },
+        resolved={"found": LookUp(tuple(subject.handles), subject.near_miss)},
     )
+
+
+def _request_name(reader: LedgerReader, subject: IncidentSubject) -> str:
+    [handle] = subject.handles
+    sql = "SELECT request_id FROM private WHERE request = $handle AND request_id IS NOT NULL LIMIT 1"
+    rows = reader.rows(sql, handle=handle)
+    return f"{rows[0]['request_id']} (reference {handle})" if rows else handle
 
 
 def find_subject(
@@ -115,7 +141,7 @@ def find_subject(
     if kind == "request":
         return IncidentSubject("request", (lineage(reader, outside_id, Page(1, 1)).value("request"),))
     if not entity:
-        raise BadInput(f"name the entity too (--entity): a {kind}'s id is only unique within its entity")
+        raise BadInput(f"name the entity too: a {kind}'s id is only unique within its entity")
     subject: SubjectKind = "person" if kind == "person" else "document"
     found = look_up(reader.ledger, principal, subject, entity, outside_id, purpose="incident scope")
     return IncidentSubject(subject, found.handles, found.near_miss)
@@ -129,7 +155,11 @@ def without_erased(reader: LedgerReader, subject: IncidentSubject) -> IncidentSu
 
 
 def incident_scope(
-    reader: LedgerReader, subject: IncidentSubject, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
+    reader: LedgerReader,
+    subject: IncidentSubject,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    violations: bool = False,
 ) -> Report:
     """The filters select reuses. The state itself is followed from whenever it was written."""
     subject = without_erased(reader, subject)
@@ -143,35 +173,61 @@ def incident_scope(
         lambda query: reader.rows(f"{sources} {query}", NO_FILTERS, **named),
     ):
         found = reader.row(
-            _scope_query(subject, filters), filters, **named, size=page.size, skipped=page.offset
+            _scope_query(subject, filters, violations), filters, **named, size=page.size, skipped=page.offset
         )
     served, entries, places = (found[key] or [] for key in ("served", "entries", "places"))
     covered = coverage(reader, filters)
     gaps = _coverage_gap_rows(covered, places, reader.snapshot.expiry.before)
     figures = [
-        Figure("confirmed_requests", "Confirmed", found["confirmed"], "count", "Requests served its state."),
-        Figure("possible_requests", "Possible", found["possible"], "count", "Others that may have been."),
+        Figure(
+            "confirmed_requests",
+            "Requests that reused it",
+            found["confirmed"],
+            "count",
+            "Confirmed by a recorded reuse.",
+        ),
+        Figure(
+            "possible_requests",
+            "Others that may have",
+            found["possible"],
+            "count",
+            "Possible, but not confirmed.",
+        ),
         Figure(
             "unobserved_spans",
-            "Unobserved",
+            "Gaps in the records",
             len(gaps),
             "count",
             "Coverage gaps: periods in which events are missing.",
         ),
-        Figure("found", "Known to the ledger", bool(subject.handles), "flag", detail=bool(subject.handles)),
+        Figure("found", "Found in the records", bool(subject.handles), "flag", detail=bool(subject.handles)),
     ]
     unknown = f"The ledger knows no such {subject.kind}: check the id, or it may have been erased."
     empty, nowhere = (
-        covered.empty_message(what) if subject.handles else unknown for what in ("reuses by others", "stores")
+        covered.empty_message(what) if subject.handles else unknown
+        for what in ("reuses by others", "cached copies")
     )
     tables = [
         Table("served", "Who was served it", SERVED_COLUMNS, served, empty),
         Table("places", "Where it was stored", _STORAGE_COLUMNS, places, nowhere),
-        Table("unobserved", "Unobserved", _UNOBSERVED, gaps, "No events are known to be missing."),
-        Table("entries", "Each reuse, newest first", _ENTRIES, entries, empty, page, found["total"]),
+        Table("unobserved", "Gaps in the records", _UNOBSERVED, gaps, "No events are known to be missing."),
+        Table(
+            "entries",
+            "Each reuse, newest first",
+            _ENTRIES,
+            entries,
+            empty,
+            page,
+            found["total"],
+            violations={"violations": True},
+        ),
     ]
-    notes = [f"{via}: {words}" for via, words in _EXPOSURE_PATHS.items() if via in (found["routes"] or ())]
-    notes.append("A reuse hands over no text. It confirms that the recipient's prompt held the same tokens.")
+    notes = [
+        f"{via.replace('_', ' ').capitalize()}: {words}"
+        for via, words in _EXPOSURE_PATHS.items()
+        if via in (found["routes"] or ())
+    ]
+    notes.append("A reuse hands over no text. It confirms that the recipient's prompt held the same words.")
     warnings = [] if subject.handles else [unknown]
     if subject.near_miss:
         warnings.append(f"Near miss: {subject.near_miss}.")
@@ -228,7 +284,7 @@ def _sources_sql(subject: IncidentSubject) -> str:
     )"""
 
 
-def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
+def _scope_query(subject: IncidentSubject, filters: Filters, violations: bool) -> str:
     handles = columns.in_list_sql(subject.handles)[0]
     is_direct = " OR ".join(f"({each})" for each in _subject_conditions(subject, "writer"))
     is_self_reuse = f"coalesce({_SELF_REUSE_COLUMN[subject.kind]} IN ({handles}), false)"
@@ -251,6 +307,7 @@ def _scope_query(subject: IncidentSubject, filters: Filters) -> str:
             engine_place, consumer_place,
             if(via IN ('direct', 'longer_prefix'), 'confirmed', 'possible') AS evidence
         FROM followed WHERE via IS NOT NULL AND {filters.where(*columns.PARTIES)} AND NOT {is_self_reuse}
+            {"AND violation" if violations else ""}
     )
     SELECT count(*) AS total, list(DISTINCT via) AS routes,
         count(DISTINCT request) FILTER (evidence = 'confirmed') AS confirmed,

@@ -21,28 +21,28 @@ class _Wording(NamedTuple):
 
 _DISCLOSURES: dict[EntryDisclosure | PolicyDisclosure, _Wording] = {
     "recipient": _Wording(
-        "Was served this entity's state",
-        "its id and jurisdiction, the handles of its request and user, the time, engine and tokens, the "
-        "scope that it shared with the writer, and the verdict with the ids of the permissions relied on.",
+        "Was served this entity's cached data",
+        "its id and jurisdiction, references for its request and user, the time, engine and size, what it "
+        "had in common with the writer, and the verdict with the ids of the permissions relied on.",
     ),
     "writer": _Wording(
-        "Computed the state",
-        "its id, the handles of its request and user, and when, where and how much it computed. "
-        "An eviction has the handles without the id.",
+        "Put the data in the cache",
+        "its id, references for its request and user, and when, where and how much it cached. "
+        "A record of data leaving the cache has the references without the id.",
     ),
     "owner": _Wording(
-        "Owns a segment that was used",
-        "its id, the segment's type, scope, sensitivity, lifetime and size, and the handles of the document "
-        "and of the people it is about. An exposure adds the owner's jurisdiction, and a hit adds the "
-        "segment's fingerprint, which is encrypted unless the segment is public.",
+        "Owns data that was used",
+        "its id, the data's type, scope, sensitivity, lifetime and size, and references for the document and "
+        "the people it is about. A reuse adds the owner's jurisdiction, and a request adds the data's "
+        "fingerprint, which is encrypted unless the data is public.",
     ),
     "decision": _Wording(
-        "Owns a segment that was not cached",
-        "its id, the segment's sensitivity and size, and why it was kept from the cache, such as a kill "
-        "switch or a credential in it. A residency finding or transfer adds the owner's jurisdiction.",
+        "Owns data that was not cached",
+        "its id, the data's sensitivity and size, and why it was kept from the cache, such as paused reuse "
+        "or a password in it. A residency finding or transfer adds the owner's jurisdiction.",
     ),
     "displaced_by": _Wording(
-        "Displaced this entity's state",
+        "Pushed this entity's data out of a cache",
         "its id, and each time that one of its requests needed room on an engine, to the millisecond. "
         "Together these show when and where it was busy.",
     ),
@@ -66,9 +66,16 @@ _COLUMNS = (
     Column("kind", "Kind", detail=True),
     Column("disclosure", "The pack shows that it"),
     Column("entries", "Entries", "count", "The pack's entries that show this. A policy is not counted."),
-    Column("requests", "Requests", "count", "Its requests whose handles are in those entries."),
-    Column("people", "People", "count", "Its users and data subjects whose handles are in those entries."),
-    Column("documents", "Documents", "count", "Its documents whose handles are in those entries."),
+    Column("requests", "Requests", "count", "Its requests that those entries refer to, by random handles."),
+    Column(
+        "people",
+        "People",
+        "count",
+        "Its users and data subjects that those entries refer to, by random handles.",
+    ),
+    Column(
+        "documents", "Documents", "count", "Its documents that those entries refer to, by random handles."
+    ),
     Column("first_at", "First", "time"),
     Column("last_at", "Last", "time"),
 )
@@ -76,12 +83,12 @@ _NO_ENTRIES = dict.fromkeys(("entries", "requests", "people", "documents"), 0) |
     ("first_at", "last_at")
 )
 _UNKNOWN_ENTITY = (
-    "A row with no entity counts handles that the ledger cannot attribute, as after an unlabelled request or "
+    "A row with no entity counts references that the ledger cannot attribute, as after an unlabelled request or "
     "a lost event. They may be this entity's own."
 )
 _EVERY_PACK = (
-    "A handle is not a name, but the same person or document has the same handle in every entry and pack. "
-    "No pack holds a prompt's text, or the vault that links handles to ids.",
+    "A reference is not a name, but a person or document has the same one in every entry and pack. "
+    "No pack holds a prompt's text, or anything that links references to ids.",
     "Every pack also shows how busy the whole group was, and when: each log's size, and the positions and "
     "sequence numbers of its own entries. Its coverage can name any engine that had a gap or an outage, "
     "with the number of events or requests affected.",
@@ -111,7 +118,7 @@ def pack_summary(reader: LedgerReader, filters: Filters, entity: str, whole_poli
             "Events in the pack",
             sum(entries.values()),
             "count",
-            "The entity's requests and reuses, and the stores, exposures and evictions of its data.",
+            "The entity's requests and reuses, and each time that its data was cached, reused or removed.",
         ),
         Figure(
             "other_entities",
@@ -132,4 +139,6 @@ def pack_summary(reader: LedgerReader, filters: Filters, entity: str, whole_poli
     notes = [f"{each.label}: {each.explanation}" for kind, each in _DISCLOSURES.items() if kind in kinds]
     if any(row["entity"] is None for row in rows):
         notes.append(_UNKNOWN_ENTITY)
-    return Report("Evidence pack", coverage(reader, filters), figures, [table], [*notes, *_EVERY_PACK])
+    return Report(
+        "What an evidence pack discloses", coverage(reader, filters), figures, [table], [*notes, *_EVERY_PACK]
+    )

@@ -60,6 +60,9 @@ def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None
     canvas.paragraph(report.title, 20, bold=True)
     _draw_facts(canvas, describe_file(report, names))
     canvas.y += 2
+    for text in report.introduction:
+        canvas.paragraph(text, 10)
+        canvas.y += 1
     if covered.complete:
         canvas.paragraph(covered.headline)
     else:

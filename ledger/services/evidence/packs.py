@@ -55,7 +55,7 @@ def write_pack(
         verifiers = ledger.verifiers()
         outside = [each.open(verifiers) for each in external]
         if not ledger.has_signing_key():
-            raise BadInput("this home has no signing key to seal a pack with; make it on a consumer's host")
+            raise BadInput("this machine has no signing key to seal a pack with; use one that has")
         made_at = ledger.clock.now_ms()
         ledger.sign()
         pack_coverage = _pack_coverage(reader, Filters(period, (entity,)))

@@ -72,7 +72,7 @@ def check_erasure(
     [subject] = resolved.subjects
     if subject.by_handle and len(pseudonym_keys(ledger, subject.kind)) > 1:
         raise BadInput(
-            f"the pseudonym key has been rotated, so a {subject.kind} may have several handles; "
+            f"the key that codes ids has been changed, so a {subject.kind} may have several references; "
             "erase them by their id"
         )
     if exact or _is_under_way(ledger, resolved):
@@ -81,7 +81,7 @@ def check_erasure(
         raise NearMiss(problem)
     if holds := holds_on_near_misses(ledger, subject):
         likeness = (
-            "a handle cannot be compared with its id, so"
+            "a reference cannot be compared with its id, so"
             if subject.by_handle
             else "its id is so like this one that"
         )
@@ -129,7 +129,7 @@ def finish_erasure(ledger: Ledger, principal: Principal, erasure: int, *, wait_s
     requests = ledger.admin_actions(ErasureRequested)
     request = next((each.act for each in requests if each.entry == erasure), None)
     if request is None:
-        raise NotFound(f"there is no erasure {erasure}; see `cacheledger report erasures`")
+        raise NotFound(f"there is no erasure {erasure} in the list of erasures")
     permitted.check(request.aim.entity)
     try_to_publish(ledger)
     if wait_s > 0:
@@ -181,7 +181,7 @@ def scrub_and_issue_receipts(ledger: Ledger, principal: Principal) -> None:
         ]
     if not ledger.database.scrub():
         raise Unavailable(
-            "the link is destroyed, but a long-running read kept the database's files from being scrubbed; "
+            "the link is destroyed, but the database was too busy to clear its own files; "
             "run the erasure again to get its receipt"
         )
     with admin_transaction(ledger, principal) as transaction:
@@ -284,5 +284,5 @@ def _refuse_if_held(connection: Connection, impact: _ErasureImpact) -> None:
     if holds := holds_covering(connection, impact.handles, impact.entities):
         raise CheckFailed(
             f"nothing was erased: legal hold {', '.join(map(str, holds))} covers them, or a request that "
-            "names them; see `cacheledger report holds`"
+            "names them; lift the hold first"
         )

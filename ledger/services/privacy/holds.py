@@ -72,7 +72,7 @@ def lift_hold(ledger: Ledger, principal: Principal, hold: int, reason: str) -> i
     with admin_transaction(ledger, principal) as transaction:
         placed = next((each.act for each in active_holds(transaction.connection) if each.entry == hold), None)
         if placed is None:
-            raise NotFound(f"no hold {hold} is in force; see `cacheledger report holds`")
+            raise NotFound(f"no hold {hold} is in force; see the list of legal holds")
         permitted.check(placed.aim.entity)
         return record_with_reason(transaction, HoldLifted(aim=placed.aim, hold=hold), reason)
 

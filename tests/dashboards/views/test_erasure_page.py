@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from cacheledger.core.errors import Unavailable
 from cacheledger.core.events import PrivateFields
 from cacheledger.core.keys import pseudonym
 from dashboards.views import erasure
@@ -12,7 +13,9 @@ from ledger.services.controls.subjects import PersonLookedUp
 from ledger.services.privacy.erasure import erase
 from tests.support.controls import ANA, FakeReplica, active_controls
 from tests.support.events import POLICY, hit, send
+from tests.support.files import downloads_of, pdf_words
 from tests.support.pages import open_page, text_of
+from tests.support.plain_words import jargon_in
 
 
 @pytest.fixture
@@ -64,6 +67,8 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url_or_the_l
     page.tick("Lift a hold")
     page.choose("Hold", "Alpha")
     page.fill("Reason", "settled")
+    page.press("Review")
+    assert "Placed by ana: *lawsuit*" in page.text and page.figures["holds_in_force"] == "1"
     page.press("Lift it")
     assert page.figures["holds_in_force"] == "0"
     fill_in_anna(page, "Erase", "she asked")
@@ -71,7 +76,7 @@ def test_a_person_is_extracted_held_and_erased_and_never_enters_the_url_or_the_l
     assert "Erase person anna-7 of Alpha?" in page.text
     assert active_controls(ledger).purges == ()
     page.press("Erase permanently")
-    assert "dubai, replica 0: pending" in text_of(page.table("What remains"))
+    assert "dubai, server 0: pending" in text_of(page.table("What remains"))
     replica.purged(active_controls(ledger).purges[0].id, {"device": 100})
     page.redraw()
     assert page.figures["engines"] == "Evicted"
@@ -106,8 +111,68 @@ def test_an_extract_and_a_review_end_when_someone_else_erases_the_person(ledger,
     fill_in_anna(reviewed, "Place a hold", "lawsuit")
     reviewed.press("Review")
     erase(ledger, ANA, "alpha", "asked", person="anna-7", wait_s=0)
-    assert json.loads(extracted.download("Download the whole extract"))["requests"] == []
+    assert json.loads(extracted.download("Download JSON"))["requests"] == []
     extracted.redraw()
     reviewed.redraw()
     assert "has been erased" in extracted.text and "Their requests" not in extracted.tables
     assert "Last seen" not in reviewed.text and "Place it" not in reviewed.buttons
+
+
+def test_an_extract_is_a_plain_pdf_of_all_time_that_names_its_subject_but_not_in_its_file_name(
+    ledger, replica
+):
+    page = open_page(ledger, "erasure?period=2026-01&entity=beta&zone=Asia/Riyadh")
+    fill_in_anna(page, "Extract")
+    page.press("Make the extract")
+    files = downloads_of(page)
+    name, content = files["pdf-extract"]
+    text = pdf_words(content)
+    assert name.startswith("cacheledger_extract_alpha_all-time_Asia-Riyadh")
+    assert "Entity Alpha Person anna-7 Period All time" in text and "A token is a word" in text
+    assert "2026-03-10 15:00:00 <b>hers</b>" in text
+    assert jargon_in(text.partition("Definitions")[0], "compliance") == []
+    assert json.loads(files["json-extract"][1])["own_requests"] == 1
+    assert [name for name, _ in files.values() if "anna" in name] == []
+    assert len(ledger.admin_actions(PersonLookedUp)) == 1
+
+
+@pytest.mark.parametrize(("path", "button"), [("erasure", "Make the extract"), ("incident", "Find")])
+def test_the_search_box_fills_the_form_once_and_the_look_up_waits_for_its_author(
+    ledger, replica, path, button
+):
+    page = open_page(ledger, path)
+    page.app.session_state["look-up"] = {"kind": "person", "entity": "alpha", "id": "anna-7"}
+    page.redraw()
+    assert page.widget("Person id").value == "anna-7" and "look-up" not in page.app.session_state
+    assert ledger.admin_actions(PersonLookedUp) == []
+    page.press(button)
+    assert "Person anna-7" in pdf_words(page.download("Download PDF"))
+    assert [each.author for each in ledger.admin_actions(PersonLookedUp)] == ["ana"]
+    assert "anna-7" not in " ".join(page.history)
+
+
+def test_an_interrupted_erasure_is_finished_on_the_page_and_its_receipt_is_plain(
+    ledger, replica, monkeypatch
+):
+    monkeypatch.setattr(erasure, "WAIT_S", 0)
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(type(ledger.database), "scrub", lambda _: False)
+        erase(ledger, ANA, "alpha", "asked", person="anna-7", wait_s=0)
+    page = open_page(ledger, "erasure")
+    page.follow(page.links(page.table("Erasures"))[0])
+    assert page.figures["unfinished"] == "1" and "was interrupted" in page.text
+    page.press("Finish this erasure")
+    assert (page.figures["unfinished"], page.figures["step"]) == ("0", "Receipt issued")
+    assert jargon_in(pdf_words(page.download("Download PDF")).partition("Definitions")[0], "compliance") == []
+
+
+def test_a_hold_is_placed_before_any_event_arrives(ledger):
+    assert open_page(ledger, "erasure").widget("Their entity").options == []
+    ledger.apply_policy(POLICY, "p", "ana")
+    page = open_page(ledger, "erasure")
+    page.tick("Place a hold")
+    page.choose("Their entity", "Alpha")
+    page.fill("Reason", "lawsuit")
+    page.press("Review")
+    page.press("Place it")
+    assert page.figures["holds_in_force"] == "1"

@@ -1,6 +1,3 @@
-import shutil
-import subprocess
-import unicodedata
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
@@ -20,16 +17,10 @@ from ledger.reports.pdf.canvas import PdfCanvas
 from ledger.reports.pdf.document import MAX_ROWS, to_pdf
 from tests.support.command import run
 from tests.support.events import POLICY, T0, exposure, send, start
+from tests.support.files import pdf_text
 
 NAMING = DisplayNames(PolicyHistory(), ZoneInfo("UTC"))
 ARABIC = "بنك نخيل الوادي"
-
-
-def text_of(content):
-    if not shutil.which("pdftotext"):
-        pytest.skip("needs pdftotext (apt-get install poppler-utils)")
-    done = subprocess.run(["pdftotext", "-layout", "-", "-"], input=content, capture_output=True, check=True)
-    return unicodedata.normalize("NFKC", done.stdout.decode())
 
 
 @pytest.fixture
@@ -46,7 +37,7 @@ def listing(ledger):
 
 def test_names_print_as_they_are_written(listing):
     names = ["Société Brévanne", "Győri Şirket Łódź", "Жук", "=1+1", "<b>x</b> **y** [a](b) {nb}"]
-    text = text_of(to_pdf(listing(*names, ARABIC, "Cafe\u0301"), NAMING))
+    text = pdf_text(to_pdf(listing(*names, ARABIC, "Cafe\u0301"), NAMING))
     for name in (*names, ARABIC, "Café"):
         assert name in text
 
@@ -59,13 +50,13 @@ def test_arabic_letters_join_even_across_vowel_marks():
 
 
 def test_a_character_that_cannot_be_printed_is_written_as_its_code_point(listing):
-    text = text_of(to_pdf(listing("a中b", "x\u202ey\n"), NAMING))
+    text = pdf_text(to_pdf(listing("a中b", "x\u202ey\n"), NAMING))
     assert "a[U+4E2D]b" in text and "x[U+202E]y[U+000A]" in text
     assert "written as its Unicode number" in text
 
 
 def test_a_long_table_loses_no_row_and_repeats_its_header(listing):
-    text = text_of(to_pdf(listing(*(f"row{n}." for n in range(120)), "q" * 9000), NAMING))
+    text = pdf_text(to_pdf(listing(*(f"row{n}." for n in range(120)), "q" * 9000), NAMING))
     pages = text.split("\f")[:-1]
     assert all(f"row{n}." in text for n in range(120)) and text.count("q") == 9000
     for number, page in enumerate(pages, 1):
@@ -90,7 +81,7 @@ def test_the_command_writes_names_period_figures_and_position(ledger, tmp_path):
     send(ledger, [start(), exposure(consumer="beta", tokens=1234), EngineStop(T0 + 5)])
     asked = ("report", "exposures", "--month", "2026-03", "--zone", "Asia/Dubai", "--pdf")
     run(ledger.home, *asked, tmp_path / "out.pdf")
-    text = text_of((tmp_path / "out.pdf").read_bytes())
+    text = pdf_text((tmp_path / "out.pdf").read_bytes())
     for words in ("March 2026", "Asia/Dubai", "Alpha", "1,234", "Trend", "For an auditor"):
         assert words in text
     assert "cannot be written" in run(ledger.home, *asked, tmp_path / "missing" / "out.pdf", status=2).output

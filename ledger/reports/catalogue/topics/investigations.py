@@ -33,7 +33,11 @@ REPORTS = (
             ReportParameter("document", "A document's id, with --entity."),
             ReportParameter("person", "A person's id, with --entity. The look-up is recorded."),
             ReportParameter("request", "A request id, trace id or handle."),
-            ReportParameter("entity", "Whose person or document it is.", names_entity=True),
+            ReportParameter("entity", "Whose person or document it is.", names_entity=True, label="Whose"),
+            ReportParameter("found", "A `LookUp` that is already recorded.", object, on_command_line=False),
+            ReportParameter(
+                "violations", "Only reuses that broke the policy.", bool, False, on_command_line=False
+            ),
         ),
         entity_filter=replace(
             ENTITIES, flag="--party", help="Only reuses that involve this entity; may be repeated."

@@ -41,6 +41,7 @@ REPORTS = (
         (
             ReportParameter("entity", "The person's entity.", required=True, names_entity=True),
             ReportParameter("person", "The id that the application gives the person.", required=True),
+            ReportParameter("found", "A `LookUp` that is already recorded.", object, on_command_line=False),
         ),
         entity_filter=None,
         paged=True,

@@ -219,14 +219,14 @@ def test_the_command_says_it_first_and_the_report_says_it_without_a_pack(group, 
     assert answer(group.home, "pack", *asked, "--out", file)["disclosures"] == before
     assert b"Zeta" in b"".join(pack_lines(file))
     said, wrote = run(group.home, "pack", "--entity", "alpha", "--out", file).stdout.split("Wrote ")
-    assert "gamma Displaced this entity's state 2 " in " ".join(said.split())
+    assert "gamma Pushed this entity's data out of a cache 2 " in " ".join(said.split())
     assert "zeta" not in said and wrote.startswith("16 entries")
 
 
 def test_the_page_says_it_above_the_download(group):
     page = open_page(group, "evidence?of=alpha", OFFICER)
     rows = [[*row.values()][:3] for row in page.rows(TITLE)]
-    assert ["Gamma", "Displaced this entity's state", "2"] in rows
+    assert ["Gamma", "Pushed this entity's data out of a cache", "2"] in rows
     assert page.source.index("when and where it was busy") < page.source.index("Download the pack")
     page.open("evidence?of=alpha&period=days&until=2026-03-01")
     assert "No entry or policy extract in this pack names another entity" in page.text

@@ -126,8 +126,10 @@ def test_erasure_leaves_no_trace_of_the_link_and_changes_no_total(each_ledger, m
 
     result = answer(home, *ERASE)
     assert (result["step"], result["engines"], result["pending_then"]) == ("Receipt issued", "Pending", 1)
-    assert {"Engine", "Open purge", "Spools", "Backups", "Tombstone"} <= set(places(result))
-    assert f"Switch {switch} named them, and was ended." in result["notes"]
+    assert {"Engine", "Open purge", "Records not yet delivered", "Backups", "Erasure marker"} <= set(
+        places(result)
+    )
+    assert f"Reuse was paused for them (pause {switch}); that pause has ended." in result["notes"]
     assert [each.id for each in active_controls(ledger).switches] == [other]
     assert [each.target.people for each in active_controls(ledger).purges] == [(anna,)]
 
@@ -179,7 +181,7 @@ def test_a_replay_from_kafka_brings_no_link_back(tmp_path, kafka, database_url):
     ship(0)
     run(home, "consume", "--once")
     ship(5)  # In Kafka, and never folded before the erasure.
-    assert "Kafka" in places(answer(home, *ERASE))
+    assert "Message queue (Kafka)" in places(answer(home, *ERASE))
     with Ledger(home) as ledger:
         with ledger.database.writing() as connection:
             connection.execute(tables.positions.delete())

@@ -39,7 +39,7 @@ def searchable_text(content):
 
 
 def downloads_of(page):
-    """The name and bytes of the file behind each of a page's enabled download buttons, by the button's key."""
+    """The file name and bytes of each download that a page offers, by its button's key."""
     files = {}
     for button in (each for each in page.app.download_button if not each.disabled):
         url = button.proto.url or page._media.execute_deferred(button.proto.deferred_file_id)

@@ -83,8 +83,8 @@ _NO_ENTRIES = dict.fromkeys(("entries", "requests", "people", "documents"), 0) |
     ("first_at", "last_at")
 )
 _UNKNOWN_ENTITY = (
-    "A row with no entity counts references that the ledger cannot attribute, as after an unlabelled request or "
-    "a lost event. They may be this entity's own."
+    "A row with no entity counts references that the ledger cannot attribute, as after an unlabelled "
+    "request or a lost event. They may be this entity's own."
 )
 _EVERY_PACK = (
     "A reference is not a name, but a person or document has the same one in every entry and pack. "

@@ -16,6 +16,7 @@ from cacheledger.files import open_atomically
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections import catch_up
+from ledger.analytics.coverage_gaps import DEAD_LETTERS_MESSAGE
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.controls.resolver import identify_target
@@ -119,9 +120,7 @@ def _pack_coverage(reader: LedgerReader, filters: Filters) -> PackCoverage:
     found = coverage(reader, filters)
     # A dead letter's reason is left out: it may quote the record, which may be another entity's.
     gaps = [
-        f"Dead letters (records that could not be read): {gap.events:,}."
-        if gap.kind == "set_aside"
-        else gap.explanation
+        DEAD_LETTERS_MESSAGE.format(gap.events) if gap.kind == "set_aside" else gap.explanation
         for gap in found.holes
     ]
     return PackCoverage(found.complete, found.headline, gaps, found.caveats)

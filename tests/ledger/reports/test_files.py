@@ -68,7 +68,7 @@ def test_a_workbook_has_readable_headings_real_values_and_no_formula(ledger):
     about, first, second = book
     head, *body = first.values
     assert head == ("Time (Asia/Riyadh)", "Owner", "Cost", "=Note")
-    assert body[0] == (datetime(2026, 3, 10, 15), "Alpha", 41.01, "=1+1")
+    assert body[0] == (datetime.fromisoformat("2026-03-10T15:00"), "Alpha", 41.01, "=1+1")
     assert body[3][3] == "a[U+0000]b" and body[4][3].endswith("a cell holds no more]")
     assert {cell.data_type for cell in first["D"]} == {"s"}
     assert first.title != second.title and len(second.title) <= 31

@@ -5,11 +5,10 @@ from typing import Self
 
 from cacheledger.clock import SYSTEM_CLOCK, Clock
 from cacheledger.core.boots import Boot
-from cacheledger.core.controls_size import encoded_bytes, policies_to_send, require_room
 from cacheledger.core.entries import ADMIN_LOG, ActionT, AdminAction, PolicyApplied
 from cacheledger.core.keys import Key, KeyPurpose
+from cacheledger.core.policy.changes import ApprovalRequired
 from cacheledger.core.policy.model import PolicyHistory
-from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.proofs.notes import Verifier
 from cacheledger.files import delete_abandoned_drafts, write_private
 from cacheledger.home import Home
@@ -18,6 +17,7 @@ from ledger.known_keys import current_keys, refuse_emptied_database, remember_le
 from ledger.store import admin_log, boots, checkpoints, logs
 from ledger.store.database import Database
 from ledger.store.parsed_policies import ParsedPolicies
+from ledger.store.policy_versions import next_version, read_candidate
 from ledger.store.storage import open_storage
 
 
@@ -90,22 +90,30 @@ class Ledger:
         with self.database.reading() as connection:
             return self.parsed_policies.read(connection)
 
-    def apply_policy(self, text: str, source: str, author: str) -> PolicyApplied:
-        """Records a new version, unless the newest already says the same. Old verdicts stay as they are."""
-        policy, effective = parse_policy(text, source)
+    def apply_policy(self, text: str, source: str, author: str, based_on: int | None = None) -> PolicyApplied:
+        """Records a new version, unless the newest already says the same. Old verdicts stay as they are.
+
+        Raises ApprovalRequired while the policy requires that, and OutdatedPolicy unless `based_on`, if it is
+        given, is the newest version.
+        """
+        candidate = read_candidate(text, source)
         self.check_signing_key()
         with self.database.writing() as connection:
             admin_log.lock(connection)
-            earlier = admin_log.read(connection, PolicyApplied)
-            if earlier and parse_policy(earlier[-1].act.text) == (policy, effective):
-                return earlier[-1].act
-            applied = PolicyApplied(len(earlier) + 1, effective, text)
-            to_send = policies_to_send([*(each.act for each in earlier), applied], self.clock.now_ms())
-            require_room("policies", encoded_bytes(to_send))
-            admin_log.record(connection, applied, author, self.clock.now_ms())
-        write_private(self.home.folder / "policy.toml", text.encode())
+            history, now = self.parsed_policies.read(connection), self.clock.now_ms()
+            if candidate.repeats(history.newest):
+                return admin_log.read(connection, PolicyApplied)[-1].act
+            if history.requires_approval(now):
+                raise ApprovalRequired
+            applied = next_version(connection, candidate, based_on, now)
+            admin_log.record(connection, applied, author, now)
+        self.save_policy_file(applied)
         self.sign_if_key_present(ADMIN_LOG)
         return applied
+
+    def save_policy_file(self, applied: PolicyApplied) -> None:
+        """An engine that shares this home reads the file until it receives the signed policy."""
+        write_private(self.home.folder / "policy.toml", applied.text_for_engines.encode())
 
     def sign(self, *only: str, author: str = SYSTEM.author) -> None:
         """Signs a checkpoint for each log that has grown: the logs named, or by default all of them."""

@@ -53,7 +53,9 @@ def require_room(part: ControlsPart, size_bytes: int) -> None:
 def policies_to_send(applied: Sequence[PolicyApplied], now: int) -> tuple[PolicyText, ...]:
     """The version in force, and those that take effect later."""
     in_force = max((each.version for each in applied if each.effective <= now), default=0)
-    return tuple(PolicyText(each.version, each.text) for each in applied if each.version >= in_force)
+    return tuple(
+        PolicyText(each.version, each.text_for_engines) for each in applied if each.version >= in_force
+    )
 
 
 def fit_purges(purges: Sequence[Purge]) -> tuple[Purge, ...]:

@@ -103,6 +103,14 @@ class PolicyApplied(AdminAction, frozen=True, tag="policy"):
     version: int
     effective: int
     text: str
+    engine_text: str | None = None
+    """The text without the ledger's own setting, which an older engine would refuse, if it has that."""
+    proposed_by: str | None = None
+    """Set if the entry's author approved this person's proposal."""
+
+    @property
+    def text_for_engines(self) -> str:
+        return self.engine_text or self.text
 
 
 class SigningKeyAdded(AdminAction, frozen=True, tag="signing_key"):

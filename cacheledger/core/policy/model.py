@@ -203,6 +203,8 @@ class Policy(PolicyTable, frozen=True, kw_only=True):
     """For each route, the expected values of fields of its cache contract."""
     gateways: dict[Name, GatewayPolicy] = {}
     issuers: dict[Name, IssuerPolicy] = {}
+    require_approval: bool = False
+    """Whether a later version needs a second person's approval. Engines are not sent this setting."""
 
     def entity_place(self, entity: str | None) -> str | None:
         """Returns the entity's jurisdiction, or None if it is not known."""
@@ -254,6 +256,19 @@ class PolicyHistory:
     def starts(self) -> list[int]:
         """Each instant at which another version comes into force, in order."""
         return self._starts[1:]
+
+    @property
+    def newest(self) -> PolicyVersion:
+        """The last version that was applied, in force or not. With none, it is version 0."""
+        return self._timeline[-1]
+
+    def scheduled(self, instant: int) -> list[PolicyVersion]:
+        """The versions that will come into force after `instant`, in order."""
+        return self._timeline[max(bisect_right(self._starts, instant), 1) :]
+
+    def requires_approval(self, instant: int) -> bool:
+        """A scheduled version counts too. Otherwise one person could replace it before its date."""
+        return any(each.policy.require_approval for each in (self.at(instant), *self.scheduled(instant)))
 
     def next_change(self, instant: int) -> int | None:
         following = bisect_right(self._starts, instant)

@@ -34,59 +34,35 @@ FindingCode = Literal[
 Certainty = Literal["violation", "unknown"]
 
 EXPLANATIONS: dict[tuple[FindingCode, Certainty], str] = {
-    ("out_of_scope", "violation"): "Cached state served a request outside the segment's scope.",
-    ("out_of_scope", "unknown"): "An id that the segment's scope needs was missing from one of the requests.",
-    ("cross_entity", "violation"): "Cached state served another entity, with no permission to share it.",
+    ("out_of_scope", "violation"): "Cached data was served to someone outside those who may reuse it.",
+    ("out_of_scope", "unknown"): "A request did not say enough about its sender to check the reuse.",
+    ("cross_entity", "violation"): "Cached data was served to another entity, with no permission.",
     ("cross_entity", "unknown"): "The entity of the owner or of the recipient is not known.",
-    ("salt_ignored", "violation"): "Two requests with different cache salts shared cached state.",
-    (
-        "residency_stored",
-        "violation",
-    ): "State was stored in a jurisdiction that its owner may not send it to.",
-    (
-        "residency_stored",
-        "unknown",
-    ): "State was stored, and the owner's or the engine's jurisdiction is not known.",
-    (
-        "residency_served",
-        "violation",
-    ): "State was served in a jurisdiction that its owner may not send it to.",
-    (
-        "residency_served",
-        "unknown",
-    ): "State was served, and the owner's or the engine's jurisdiction is not known.",
-    ("residency_consumer", "violation"): "State served a recipient in a jurisdiction that is not permitted.",
-    (
-        "residency_consumer",
-        "unknown",
-    ): "State served another entity, and the jurisdiction of one of the two is not known.",
+    ("salt_ignored", "violation"): "Two requests that asked to be kept apart shared cached data.",
+    ("residency_stored", "violation"): "Data was stored where its owner may not send it.",
+    ("residency_stored", "unknown"): "Data was stored, and a jurisdiction is not known.",
+    ("residency_served", "violation"): "Data was served where its owner may not send it.",
+    ("residency_served", "unknown"): "Data was served, and a jurisdiction is not known.",
+    ("residency_consumer", "violation"): "Data was served to a recipient in a forbidden jurisdiction.",
+    ("residency_consumer", "unknown"): "Data was served to another entity, and a jurisdiction is not known.",
     ("residency_uncached", "violation"): "Data was served uncached where its owner may not send it.",
     ("residency_uncached", "unknown"): "Data was served uncached, and a jurisdiction is not known.",
     ("residency_refused", "violation"): "A request was refused, as its data may not be on that engine.",
-    (
-        "residency_refused",
-        "unknown",
-    ): "A request was refused, as its owner's or engine's jurisdiction is not known.",
+    ("residency_refused", "unknown"): "A request was refused, as a jurisdiction is not known.",
     ("widening", "violation"): "A caller asked for more sharing than it may have, and got none.",
-    ("credential", "violation"): "A prompt held what looks like a credential, which was kept from the cache.",
-    ("tier_forbidden", "violation"): "State entered a tier in which data of its sensitivity may not be held.",
-    ("writer_unknown", "unknown"): "Cached state was served, and the request that computed it was not seen.",
+    ("credential", "violation"): "A prompt held what looks like a password or key, which was not cached.",
+    ("tier_forbidden", "violation"): "Data was put in memory or storage that its sensitivity rules out.",
+    ("writer_unknown", "unknown"): "Cached data was served, and the request that cached it was not seen.",
     ("unlabelled", "unknown"): "A request came with no valid credential, so nobody is known to own it.",
-    ("contract_drift", "violation"): "An engine started with a cache contract other than the declared one.",
-    ("contract_drift", "unknown"): "An engine started, and did not report a field that is declared.",
+    ("contract_drift", "violation"): "An engine started with settings other than those in the policy.",
+    ("contract_drift", "unknown"): "An engine started, and did not report a setting that the policy fixes.",
     ("count_mismatch", "unknown"): "The engine's token counts for this request contradict each other.",
     ("residency_provider", "violation"): "A provider processed data where its owner may not send it.",
-    (
-        "residency_provider",
-        "unknown",
-    ): "A provider processed data, and its or the owner's jurisdiction is not known.",
+    ("residency_provider", "unknown"): "A provider processed data, and a jurisdiction is not known.",
     ("provider_retention", "violation"): "A provider cached a prompt for longer than its data may be kept.",
     ("provider_retention", "unknown"): "The data's lifetime is limited, and the provider's is not known.",
     ("id_reused", "unknown"): "An imported record has the id of another, with other content. Both count.",
-    (
-        "likely_overlap",
-        "unknown",
-    ): "An imported record resembles one in another file, and has no id to tell them apart.",
+    ("likely_overlap", "unknown"): "An imported record resembles one in another file, and may count twice.",
 }
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cacheledger.core.errors import BadInput
-from cacheledger_app import starter_policy
 from cacheledger_app.cli.commands.controls import warn_if_unpublished
 from cacheledger_app.cli.options import AuthorOption, HomeOption, author_or_login, open_ledger
 from ledger.access import SYSTEM, Principal, administrator
+from ledger.services import starter_policy
 
 if TYPE_CHECKING:
     from ledger.ledger import Ledger

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.events import (
     Caller,
     DecisionEvent,
@@ -29,14 +28,15 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import residency_findings
 from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns
+from ledger.reports.compliance.policy_rules import draft_changes, fingerprint, version_name
 from ledger.reports.descriptions import explain_finding
 from ledger.reports.model import Column, Figure, Report, Table
 
 Row = dict[str, Any]
 
 _KEY = (
-    Column("change", "Change", "text", "Gained under the draft, or lost."),
-    Column("code", "Finding", "text", "A stable code for the rule."),
+    Column("change", "Change", "text", "Gained: only the draft finds this. Lost: the draft no longer does."),
+    Column("code", "Finding", "text", "The rule that was broken."),
     Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing."),
     Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.", detail=True),
     columns.OWNER,
@@ -52,25 +52,23 @@ _CHANGES = (
     Column("last_ms", "Last", "time"),
     Column("explanation", "Explanation", detail=True),
 )
-_VERSIONS = (
-    Column("version", "Version", "id"),
-    Column("status", "Status", "text", "In force, replaced by a later version, or still to come."),
-    Column("effective_ms", "In force from", "time"),
-    Column("applied_ms", "Applied", "time"),
-    Column("author", "Author"),
-    columns.ENTRY,
-    *columns.as_details(columns.LOG),
-)
 _REQUESTS_PER_QUERY = 500_000
 """Bounds the memory that counting needs."""
 _NOTES = (
-    "The draft is applied to the whole period, whatever its effective date. Nothing was recorded.",
-    "Labels, and what engines cached or refused, stay as they were. "
-    "So a draft's presets, segment defaults and limits change nothing here.",
+    "The draft was tried on the whole period, whatever its date. Each event is compared with its verdict "
+    "under the version of its own day. Nothing was recorded.",
+    "How requests were labelled, and what engines cached or refused, stay as they were. "
+    "So a draft's default labels and limits change no finding here.",
 )
 
 
-def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) -> Report:
+def dry_run(
+    reader: LedgerReader,
+    draft: Policy,
+    filters: Filters = NO_FILTERS,
+    draft_name: str | None = None,
+    drafted_by: str | None = None,
+) -> Report:
     """Each distinct set of facts is judged once under the policy of its day, and once under the draft."""
     recorded = {0: Policy()} | {each.version: each.policy for each in reader.ledger.policies().versions}
     evaluators, drafted = (
@@ -107,37 +105,30 @@ def dry_run(reader: LedgerReader, draft: Policy, filters: Filters = NO_FILTERS) 
     rows.sort(key=lambda row: (row["change"], -row["findings"]))
     covered = coverage(reader, filters)
     figures = [
-        Figure("gained", "Gained", totals["gained"], "count", "Findings that only the draft makes."),
-        Figure("lost", "Lost", totals["lost"], "count", "Recorded findings that the draft does not make."),
-        Figure("kept", "Unchanged", totals["kept"], "count", "Leaves out findings that no policy affects."),
+        Figure("gained", "Findings gained", totals["gained"], "count", "Findings that only the draft makes."),
+        Figure(
+            "lost",
+            "Findings lost",
+            totals["lost"],
+            "count",
+            "Recorded findings that the draft does not make.",
+        ),
+        Figure(
+            "kept",
+            "Findings unchanged",
+            totals["kept"],
+            "count",
+            "Leaves out findings that no policy affects.",
+        ),
     ]
     table = Table("changes", "Findings gained and lost", _CHANGES, rows, covered.empty_message("differences"))
-    return Report("Policy dry run", covered, figures, [table], _NOTES)
-
-
-def policy_history(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """Every version, newest first. Only a viewer of all entities sees the authors."""
-    current = reader.policies.at(reader.now).version
-    rows = [
-        {
-            "version": action.version,
-            "status": _version_status(action.version, current),
-            "effective_ms": action.effective,
-            "applied_ms": at,
-            "author": author if reader.viewer.entities is None else None,
-            "entry": entry,
-            "log": "admin",
-        }
-        for entry, at, author, action in reversed(reader.ledger.admin_actions(PolicyApplied))
-    ]
-    table = Table("versions", "Versions", _VERSIONS, rows, "No policy has been applied.")
-    return Report("Policy history", coverage(reader, filters), [], [table])
-
-
-def _version_status(version: int, current: int) -> str:
-    if version == current:
-        return "in_force"
-    return "replaced" if version < current else "to_come"
+    tables = [table, *draft_changes(reader, draft)]
+    subject = {
+        "Draft": f"{draft_name or 'Unnamed'} (fingerprint {fingerprint(draft)})",
+        **({"Drafted by": drafted_by} if drafted_by else {}),
+        "Compared with": version_name(reader.policies.newest.version),
+    }
+    return Report("Policy dry run", covered, figures, tables, _NOTES, subject=subject)
 
 
 def _as_only_version(policy: Policy) -> PolicyHistory:

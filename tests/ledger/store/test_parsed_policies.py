@@ -5,8 +5,8 @@ import random
 import pytest
 
 from cacheledger.core.policy.parser import parse_policy
-from cacheledger_app.starter_policy import example_policy
 from ledger.ledger import Ledger
+from ledger.services.starter_policy import example_policy
 from ledger.store import parsed_policies
 from tests.support import damage
 from tests.support.events import POLICY

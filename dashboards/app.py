@@ -46,7 +46,7 @@ def _draw_menu(shown: views.View) -> None:
                 st.html(markup.tag("p", group, css="cl-group"))
             for entry in entries:
                 # Streamlit marks a link only while its own page is open.
-                _draw_link(shown if shown in entry.pages else entry.pages[0], entry.title, "stretch")
+                _draw_link(shown, shown if shown in entry.pages else entry.pages[0], entry.title, "stretch")
 
 
 def _draw_tabs(shown: views.View) -> None:
@@ -54,11 +54,14 @@ def _draw_tabs(shown: views.View) -> None:
     with st.container(horizontal=True, gap="xxsmall", key="task-tabs"):
         for entry in menu:
             for view in entry.pages if shown in entry.pages and len(entry.pages) > 1 else ():
-                _draw_link(view, view.title, "content")
+                _draw_link(shown, view, view.title, "content")
 
 
-def _draw_link(view: views.View, label: str, width: Literal["content", "stretch"]) -> None:
-    st.page_link(pages[view.path], label=label, query_params=url.shared_filters(), width=width)
+def _draw_link(shown: views.View, view: views.View, label: str, width: Literal["content", "stretch"]) -> None:
+    query = url.shared_filters()
+    if url.value("project") and shown.group == view.group == "Engineering":
+        query["project"] = url.values("project")
+    st.page_link(pages[view.path], label=label, query_params=query, width=width)
 
 
 st.set_page_config(layout="wide", initial_sidebar_state=250)

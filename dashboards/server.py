@@ -1,20 +1,21 @@
 """Runs Streamlit behind a login or on loopback, with every feature that contacts another host disabled."""
 
-import ipaddress
-import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
-from cacheledger.core.errors import BadInput
 from cacheledger.home import Home
 from dashboards import served_ledger
 from dashboards.access import live_grants
 from dashboards.access.file import LoginSettings, read_access
+from dashboards.listening import checked_host, listen, serve_until_signal
 from dashboards.projection_refresh import refreshing_projections
 
-_SHUTDOWN_GRACE_S = 5
+_LOOPBACK_ONLY = (
+    "the dashboards have no login, so they listen on loopback only, not on {address}; "
+    "give them an access file, or reach them through an SSH tunnel"
+)
 _STREAMLIT_OPTIONS: dict[str, object] = {
     "global.developmentMode": False,
     "browser.gatherUsageStats": False,
@@ -26,6 +27,7 @@ _STREAMLIT_OPTIONS: dict[str, object] = {
     "server.enableStaticServing": False,
     "server.trustedUserHeaders": {},  # A header must never stand in for a verified claim.
     "server.baseUrlPath": "",
+    "server.maxUploadSize": 200,  # In MB, for a file of usage. Each page may set less.
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
     "client.showErrorLinks": False,
@@ -49,9 +51,9 @@ def run(
     """
     access = access or next(home.folder.glob("access.toml"), None)
     login = read_access(access).login if access else None
-    host = _checked_host(address, login)
+    host = checked_host(address, None if login else _LOOPBACK_ONLY)
     url = login.url if login else f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         served_ledger.configure(home)
         live_grants.configure(access, login)
         _configure_streamlit(host, port, login)
@@ -81,7 +83,6 @@ def _configure_streamlit(host: str, port: int, login: LoginSettings | None) -> N
 
 def _serve(listener: socket.socket, login: LoginSettings | None, started: Callable[[], None]) -> None:
     import streamlit as st
-    import uvicorn
     from starlette.middleware import Middleware
 
     from dashboards.access.middleware import AccessMiddleware
@@ -97,39 +98,4 @@ def _serve(listener: socket.socket, login: LoginSettings | None, started: Callab
         middleware=[Middleware(AccessMiddleware, login)] if login else None,
         lifespan=lifespan,
     )
-    server = uvicorn.Server(
-        uvicorn.Config(
-            app,
-            log_level="warning",
-            access_log=False,
-            ws_per_message_deflate=False,
-            timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
-        )
-    )
-    for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises the signal again once it has stopped.
-        signal.signal(number, server.handle_exit)
-    server.run([listener])
-
-
-def _checked_host(address: str, login: LoginSettings | None) -> str:
-    try:
-        host = ipaddress.ip_address("127.0.0.1" if address == "localhost" else address)
-    except ValueError:
-        host = None
-    if login is None and not (host and host.is_loopback):
-        raise BadInput(
-            f"the dashboards have no login, so they listen on loopback only, not on {address}; "
-            "give them an access file, or reach them through an SSH tunnel"
-        )
-    if host is None:
-        raise BadInput(f"--address takes an IP address, such as 0.0.0.0, not {address}")
-    return str(host)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError:
-        raise BadInput(
-            f"port {port} of {host} is in use or not allowed; choose another with --port"
-        ) from None
+    serve_until_signal(app, listener)

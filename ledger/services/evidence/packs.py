@@ -15,8 +15,8 @@ from cacheledger.core.times import END_OF_TIME_MS, Period, format_instant
 from cacheledger.files import open_atomically
 from ledger.access import Principal
 from ledger.analytics.coverage import coverage
-from ledger.analytics.projections import catch_up
 from ledger.analytics.coverage_gaps import DEAD_LETTERS_MESSAGE
+from ledger.analytics.projections import catch_up
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.controls.resolver import identify_target

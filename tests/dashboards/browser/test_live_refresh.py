@@ -21,7 +21,7 @@ def test_an_empty_ledger_says_how_to_connect_and_events_then_show_with_no_reload
         send(ledger, [hit("r2")], first=5)
         expect(figure(page, "requests")).to_have_text("2")
         page.get_by_text("See what is missing").click()
-        expect(page.get_by_text("events 2 to 4")).to_be_visible()
+        expect(page.get_by_text("3 events went missing")).to_be_visible()
         expect(page.locator(".cl-answer .cl-value").first).to_contain_text("Cannot be ruled out")
         expect(page.get_by_text("Includes generated data")).to_have_count(0)
 

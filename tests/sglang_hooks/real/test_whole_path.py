@@ -171,7 +171,7 @@ def test_a_browser_shows_the_findings_and_the_evictions(run, page, tmp_path):
     try:
         page.goto(f"http://127.0.0.1:{port}/findings")
         rows = page.get_by_role("table", name="By kind and party").get_by_role("row")
-        crossed = rows.filter(has_text=re.compile(rf"Reused across entities.*{BERLIN}\s*{GULF}"))
+        crossed = rows.filter(has_text=re.compile(rf"Served to another entity.*{BERLIN}\s*{GULF}"))
         expect(crossed).to_contain_text("Violation", timeout=90_000)
         expect(rows.filter(has_text="Stored in the wrong jurisdiction").first).to_contain_text(BERLIN)
         page.screenshot(path=tmp_path / "findings.png")

@@ -1,5 +1,7 @@
 """The services that void an import of usage, or move it to another owner."""
 
+from typing import NamedTuple
+
 from cacheledger.core.boots import Boot
 from cacheledger.core.errors import BadInput, NotFound
 from cacheledger.core.money.budgets import resolve_id
@@ -11,6 +13,21 @@ from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.services.transaction import MAX_NAME_LENGTH, admin_transaction, is_valid_name, validate_reason
+
+
+class ImportPart(NamedTuple):
+    """Chooses the usage of one present owner, or that with none. By default it is the whole import."""
+
+    entity: str | None = None
+    project: str | None = None
+    unowned: bool = False
+
+
+class ImportMove(NamedTuple):
+    action: ImportMoved
+    losers: list[Owner]
+    corrections: object
+    """The voids and moves that had been recorded when it was planned."""
 
 
 def void_import(ledger: Ledger, principal: Principal, import_id: str, reason: str) -> int:
@@ -39,7 +56,23 @@ def move_import(
     unowned: bool = False,
 ) -> list[Owner]:
     """Gives the import's usage, or one owner's part, to the entity. Returns the owners that lost it."""
+    part = ImportPart(from_entity, from_project, unowned)
+    plan = plan_move(ledger, principal, import_id, reason, (entity, project), part)
+    record_move(ledger, principal, plan)
+    return plan.losers
+
+
+def plan_move(
+    ledger: Ledger,
+    principal: Principal,
+    import_id: str,
+    reason: str,
+    to: tuple[str, str | None],
+    part: ImportPart,
+) -> ImportMove:
+    """Checks a move to an entity and project, and records nothing."""
     principal.require("finance", None)
+    (entity, project), (from_entity, from_project, unowned) = to, part
     boot, reason = _find_import(ledger, import_id), validate_reason(reason)
     if unowned and (from_entity or from_project):
         raise BadInput("move either the usage with no owner, or one owner's")
@@ -67,18 +100,24 @@ def move_import(
         recorded: now for recorded, now in owners.items() if is_chosen(now) and now != (entity, project)
     }
     if not moving:
-        raise NotFound(f"the import {boot.boot} has no such usage to move; see `cacheledger import list`")
+        raise NotFound(f"the import {boot.boot} has no such usage to move; see the list of imports")
+    action = ImportMoved(boot.boot, reason, tuple(moving), entity, project)
+    return ImportMove(action, list(dict.fromkeys(moving.values())), corrections)
+
+
+def record_move(ledger: Ledger, principal: Principal, plan: ImportMove) -> None:
+    """Refuses if any import was voided or moved after the plan was made."""
+    principal.require("finance", None)
     with admin_transaction(ledger, principal) as transaction:
-        if read_corrections(transaction.connection) != corrections:
+        if read_corrections(transaction.connection) != plan.corrections:
             raise BadInput("someone else corrected an import just now; nothing was recorded")
-        transaction.record(ImportMoved(boot.boot, reason, tuple(moving), entity, project))
-    return list(dict.fromkeys(moving.values()))
+        transaction.record(plan.action)
 
 
 def _find_import(ledger: Ledger, import_id: str) -> Boot:
     boot = ledger.boot(wanted) if (wanted := import_id.strip().lower()).isalnum() else None
     if boot is None or boot.origin != "provider":
-        raise NotFound(f"there is no import {import_id!r}; see `cacheledger import list`")
+        raise NotFound(f"there is no import {import_id!r}; see the list of imports")
     return boot
 
 

@@ -6,7 +6,7 @@ from cacheledger.core.times import DAY_MS, format_instant
 from ledger.analytics.ledger_state import LedgerState
 from ledger.ledger import Ledger
 
-_OVERRIDE = "If this host's clock is right, pass --trust-clock"
+_OVERRIDE = "If this host's clock is right, choose to trust the clock"
 
 
 def erasure_time(ledger: Ledger) -> int:
@@ -46,6 +46,6 @@ def check_time_has_passed(state: LedgerState, instant: int) -> None:
     running = any(not boot.stopped and name not in state.retired for name, boot in newest.items())
     if running and (heard := max(boot.last_at for boot in engines)) < instant:
         raise BadInput(
-            f"no engine has been heard since {format_instant(heard)}, and some have not stopped: the "
-            f"consumer is behind, or this host's clock ({format_instant(now)}) is fast. {_OVERRIDE}"
+            f"no engine has been heard since {format_instant(heard)}, and some have not stopped: their "
+            f"records are late, or this host's clock ({format_instant(now)}) is fast. {_OVERRIDE}"
         )

@@ -5,7 +5,7 @@ from datetime import date
 from typing import get_args
 
 from cacheledger.core.events import Tier
-from cacheledger.core.money.bills import model_family
+from cacheledger.core.money.bills import near_miss_warnings
 from cacheledger.core.money.budgets import (
     Budget,
     budgets_in_force,
@@ -43,7 +43,7 @@ def unmapped_cost_centres(budgets: Iterable[Budget], owners: CostCentreMap) -> I
     mapped = {row.cost_centre.casefold() for row in owners.owners}
     named = {budget.target.cost_centre for budget in budgets if budget.target.cost_centre}
     if unmapped := sorted(centre for centre in named if centre.casefold() not in mapped):
-        yield f"No traffic is mapped to the cost centre {', '.join(unmapped)}; see `owners list`."
+        yield f"No traffic is mapped to the cost centre {', '.join(unmapped)}; check the cost centres."
 
 
 def similar_models(ledger: Ledger, rates: Sequence[Rate], earlier: Iterable[Rate]) -> Iterator[str]:
@@ -53,10 +53,8 @@ def similar_models(ledger: Ledger, rates: Sequence[Rate], earlier: Iterable[Rate
     with LedgerReader(ledger, EVERYONE, wait=False) as reader:
         rows = reader.rows(f"SELECT DISTINCT model FROM {roll_up_sql('traffic')} ORDER BY model")
     rated = {rate.model.casefold() for rate in (*rates, *earlier)}
-    by_family = {model_family(rate.model): rate.model for rate in rates}
-    for model in (row["model"] for row in rows if row["model"] and row["model"].casefold() not in rated):
-        if similar := by_family.get(model_family(model)):
-            yield f"The rate for {similar} does not price the traffic of {model}; add a row with that name."
+    unrated = (row["model"] for row in rows if row["model"] and row["model"].casefold() not in rated)
+    yield from near_miss_warnings((rate.model for rate in rates), unrated)
 
 
 def overridden_rates(rates: Sequence[Rate], loaded: Timelines[Rate], now: int) -> Iterator[str]:

@@ -1,6 +1,4 @@
-"""Records the parsed rows of a sheet of rates, owners or budgets: all of them, or none."""
-
-from dataclasses import dataclass
+"""Plans and records the parsed rows of a sheet of rates, owners or budgets: all of them, or none."""
 
 from cacheledger.core.money.budgets import (
     BudgetsLoaded,
@@ -22,34 +20,13 @@ from ledger.access import Principal
 from ledger.ledger import Ledger
 from ledger.services import sheet_warnings
 from ledger.services.closing.model import MonthClosed
-
-
-@dataclass(frozen=True)
-class SheetLoadResult:
-    rows: int
-    changed: int
-    """How many rows are new or different. If none is, nothing was recorded."""
-    warnings: tuple[str, ...]
-    """Sentences about rows that are probably misspelt, or have no effect. They were still loaded."""
+from ledger.services.sheet_plans import SheetLoadResult as SheetLoadResult
+from ledger.services.sheet_plans import SheetPlan, record_plan, rows_without
 
 
 def load_rates(ledger: Ledger, principal: Principal, sheet: RateSheet | RatesLoaded) -> SheetLoadResult:
     """Records prices. A row replaces the rate with the same model, tier and start; other rates stay."""
-    principal.require("finance", None)
-    for rate in sheet.rates:
-        validate_rate(rate)
-    earlier = RateBook(each.act for each in ledger.admin_actions(RatesLoaded)).rates
-    loaded = Timelines(earlier)
-    omitted = sheet.omitted if isinstance(sheet, RateSheet) else frozenset()
-    rates = tuple(complete_rate(rate, omitted, loaded) for rate in sheet.rates)
-    warnings = (
-        *sheet_warnings.unknown_tiers(rates),
-        *sheet_warnings.overridden_rates(rates, loaded, ledger.clock.now_ms()),
-        *sheet_warnings.similar_models(ledger, rates, earlier),
-    )
-    if changed := set(rates).difference(earlier):
-        ledger.record(RatesLoaded(rates, sheet.source), principal.author)
-    return SheetLoadResult(len(rates), len(changed), warnings)
+    return record_plan(ledger, principal, plan_rates(ledger, principal, sheet), reviewed=False)
 
 
 def load_owners(ledger: Ledger, principal: Principal, sheet: OwnersLoaded) -> SheetLoadResult:
@@ -57,17 +34,7 @@ def load_owners(ledger: Ledger, principal: Principal, sheet: OwnersLoaded) -> Sh
 
     Entities and projects may be written by their names in the policy, in any letter case.
     """
-    principal.require("finance", None)
-    policy = _current_policy(ledger)
-    sheet = resolve_owner_names(sheet, policy)
-    earlier = _cost_centres(ledger).owners
-    if changed := set(sheet.owners).difference(earlier):
-        ledger.record(sheet, principal.author)
-    warnings = (
-        *sheet_warnings.unknown_payers(policy, ((row.entity, row.project) for row in sheet.owners)),
-        *sheet_warnings.overridden_owners(sheet.owners, Timelines(earlier), ledger.clock.now_ms()),
-    )
-    return SheetLoadResult(len(sheet.owners), len(changed), warnings)
+    return record_plan(ledger, principal, plan_owners(ledger, principal, sheet), reviewed=False)
 
 
 def load_budgets(ledger: Ledger, principal: Principal, sheet: BudgetSheet | BudgetsLoaded) -> SheetLoadResult:
@@ -75,31 +42,63 @@ def load_budgets(ledger: Ledger, principal: Principal, sheet: BudgetSheet | Budg
 
     Entities and projects may be written by their names in the policy, in any letter case.
     """
+    return record_plan(ledger, principal, plan_budgets(ledger, principal, sheet), reviewed=False)
+
+
+def plan_rates(ledger: Ledger, principal: Principal, sheet: RateSheet | RatesLoaded) -> SheetPlan:
+    principal.require("finance", None)
+    for rate in sheet.rates:
+        validate_rate(rate)
+    loads = [each.act for each in ledger.admin_actions(RatesLoaded)]
+    omitted, removed = (sheet.omitted, ()) if isinstance(sheet, RateSheet) else (frozenset(), sheet.removed)
+    earlier = RateBook(loads).rates
+    loaded = Timelines(kept := rows_without(earlier, removed))
+    rates = tuple(complete_rate(rate, omitted, loaded) for rate in sheet.rates)
+    warnings = (
+        *sheet_warnings.unknown_tiers(rates),
+        *sheet_warnings.overridden_rates(rates, loaded, ledger.clock.now_ms()),
+        *sheet_warnings.similar_models(ledger, rates, kept),
+    )
+    return SheetPlan(RatesLoaded(rates, sheet.source, removed), rates, earlier, len(loads), warnings)
+
+
+def plan_owners(ledger: Ledger, principal: Principal, sheet: OwnersLoaded) -> SheetPlan:
+    principal.require("finance", None)
+    policy = _current_policy(ledger)
+    sheet = resolve_owner_names(sheet, policy)
+    loads = [each.act for each in ledger.admin_actions(OwnersLoaded)]
+    earlier = CostCentreMap(loads).owners
+    loaded = Timelines(rows_without(earlier, sheet.removed))
+    warnings = (
+        *sheet_warnings.unknown_payers(policy, ((row.entity, row.project) for row in sheet.owners)),
+        *sheet_warnings.overridden_owners(sheet.owners, loaded, ledger.clock.now_ms()),
+    )
+    return SheetPlan(sheet, sheet.owners, earlier, len(loads), warnings)
+
+
+def plan_budgets(ledger: Ledger, principal: Principal, sheet: BudgetSheet | BudgetsLoaded) -> SheetPlan:
     principal.require("finance", None)
     for budget in sheet.budgets:
         validate_budget(budget)
     policy, now = _current_policy(ledger), ledger.clock.now_ms()
     written = resolve_budget_names(BudgetsLoaded(sheet.budgets, sheet.source), policy).budgets
-    earlier = current_budgets(each.act for each in ledger.admin_actions(BudgetsLoaded))
-    loaded = Timelines(earlier)
-    omitted = sheet.omitted if isinstance(sheet, BudgetSheet) else frozenset()
+    loads = [each.act for each in ledger.admin_actions(BudgetsLoaded)]
+    omitted, removed = (sheet.omitted, ()) if isinstance(sheet, BudgetSheet) else (frozenset(), sheet.removed)
+    earlier = current_budgets(loads)
+    loaded = Timelines(kept := rows_without(earlier, removed))
     budgets = tuple(complete_budget(budget, omitted, loaded) for budget in written)
-    if changed := set(budgets).difference(earlier):
-        ledger.record(BudgetsLoaded(budgets, sheet.source), principal.author)
+    changed = {*removed, *set(budgets).difference(earlier)}
     closes = ledger.admin_actions(MonthClosed)
+    owners = CostCentreMap(each.act for each in ledger.admin_actions(OwnersLoaded))
     warnings = (
         *sheet_warnings.unknown_payers(policy, ((b.target.entity, b.target.project) for b in budgets)),
-        *sheet_warnings.unmapped_cost_centres(budgets, _cost_centres(ledger)),
-        *sheet_warnings.overridden_budgets(budgets, earlier, policy, now),
+        *sheet_warnings.unmapped_cost_centres(budgets, owners),
+        *sheet_warnings.overridden_budgets(budgets, kept, policy, now),
         *sheet_warnings.ended_budgets(budgets if "valid_until" in omitted else (), policy, now),
         *sheet_warnings.closed_budgets(changed, closes[-1].act.month if closes else None),
     )
-    return SheetLoadResult(len(budgets), len(changed), warnings)
+    return SheetPlan(BudgetsLoaded(budgets, sheet.source, removed), budgets, earlier, len(loads), warnings)
 
 
 def _current_policy(ledger: Ledger) -> Policy:
     return ledger.policies().at(ledger.clock.now_ms()).policy
-
-
-def _cost_centres(ledger: Ledger) -> CostCentreMap:
-    return CostCentreMap(each.act for each in ledger.admin_actions(OwnersLoaded))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.events import FrozenValue, Instant, Name
+from cacheledger.core.money.loads import remaining_rows
 
 
 class AccountOwner(FrozenValue, frozen=True, kw_only=True):
@@ -25,13 +26,14 @@ class AccountOwner(FrozenValue, frozen=True, kw_only=True):
 class AccountsLoaded(AdminAction, frozen=True, tag="accounts"):
     accounts: tuple[AccountOwner, ...]
     source: str
+    removed: tuple[AccountOwner, ...] = ()
 
 
 class AccountMap:
     """The result of all loads, given oldest first. Ids are compared in any letter case."""
 
     def __init__(self, loads: Iterable[AccountsLoaded] = ()) -> None:
-        newest = {row.key: row for load in loads for row in load.accounts}
+        newest = remaining_rows((load.accounts, load.removed) for load in loads)
         self.accounts = [newest[key] for key in sorted(newest)]
         self._timelines: dict[tuple[str, str], list[AccountOwner]] = defaultdict(list)
         for row in self.accounts:

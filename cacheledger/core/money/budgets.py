@@ -11,6 +11,7 @@ from cacheledger.core.currencies import DECIMAL_PLACES, round_money
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Name, SegmentType
+from cacheledger.core.money.loads import remaining_rows
 from cacheledger.core.policy.model import EntityPolicy, Policy, ProjectPolicy
 from cacheledger.core.scopes import Scope
 
@@ -87,11 +88,12 @@ def validate_budget(budget: Budget) -> None:
 class BudgetsLoaded(AdminAction, frozen=True, tag="budgets"):
     budgets: tuple[Budget, ...]
     source: str
+    removed: tuple[Budget, ...] = ()
 
 
 def current_budgets(loads: Iterable[BudgetsLoaded]) -> list[Budget]:
-    """Returns every budget that a later load has not replaced."""
-    return list({budget.key: budget for load in loads for budget in load.budgets}.values())
+    """Returns every budget that a later load has not replaced or removed."""
+    return list(remaining_rows((load.budgets, load.removed) for load in loads).values())
 
 
 def period_bounds(day: date, period: BudgetPeriod) -> tuple[date, date]:
@@ -132,7 +134,7 @@ def resolve_budget_names(load: BudgetsLoaded, policy: Policy) -> BudgetsLoaded:
         if found.setdefault(budget.key, budget) != budget:
             named = " / ".join(budget.target.levels().values())
             raise BadInput(f"{load.source}: two rows give different budgets for {named}; keep one")
-    return BudgetsLoaded(tuple(found.values()), load.source)
+    return replace(load, budgets=tuple(found.values()))
 
 
 def names_missing_from_policy(policy: Policy, payers: Iterable[tuple[str | None, str | None]]) -> list[str]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Instant, Name
+from cacheledger.core.money.loads import remaining_rows
 from cacheledger.core.money.budgets import resolve_id
 from cacheledger.core.policy.model import EntityPolicy, Policy
 from cacheledger.core.times import END_OF_TIME_MS, Period
@@ -38,6 +39,7 @@ class CostCentreAssignment(FrozenValue, frozen=True, kw_only=True):
 class OwnersLoaded(AdminAction, frozen=True, tag="owners"):
     owners: tuple[CostCentreAssignment, ...]
     source: str
+    removed: tuple[CostCentreAssignment, ...] = ()
 
 
 def resolve_owner_names(load: OwnersLoaded, policy: Policy) -> OwnersLoaded:
@@ -50,7 +52,7 @@ def resolve_owner_names(load: OwnersLoaded, policy: Policy) -> OwnersLoaded:
         if resolved.setdefault(row.key, row) != row:
             name = " / ".join(filter(None, (entity, project, row.agent)))
             raise BadInput(f"{load.source}: two rows give different cost centres for {name}; keep one")
-    return OwnersLoaded(tuple(resolved.values()), load.source)
+    return replace(load, owners=tuple(resolved.values()))
 
 
 class CostCentreMap:
@@ -60,7 +62,7 @@ class CostCentreMap:
     """
 
     def __init__(self, loads: Iterable[OwnersLoaded] = ()) -> None:
-        newest = {owner.key: owner for load in loads for owner in load.owners}
+        newest = remaining_rows((load.owners, load.removed) for load in loads)
         self.owners = [newest[key] for key in sorted(newest)]
         self._timelines: dict[tuple[str | None, str | None, str | None], list[CostCentreAssignment]] = (
             defaultdict(list)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, get_args
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Instant, Name
+from cacheledger.core.money.loads import remaining_rows
 
 BillingMeter = Literal["input", "cache_write", "cache_read", "output", "storage"]
 
@@ -54,6 +55,7 @@ def validate_rate(rate: Rate) -> None:
 class RatesLoaded(AdminAction, frozen=True, tag="rates"):
     rates: tuple[Rate, ...]
     source: str
+    removed: tuple[Rate, ...] = ()
 
 
 class Price(NamedTuple):
@@ -65,7 +67,7 @@ class RateBook:
     """The result of all loads, given oldest first. Model names are compared case-insensitively."""
 
     def __init__(self, loads: Iterable[RatesLoaded] = ()) -> None:
-        newest = {rate.key: rate for load in loads for rate in load.rates}
+        newest = remaining_rows((load.rates, load.removed) for load in loads)
         self.rates = [newest[key] for key in sorted(newest)]
         self._timelines: dict[tuple[str, str], list[Rate]] = defaultdict(list)
         for rate in self.rates:

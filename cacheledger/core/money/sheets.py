@@ -55,6 +55,10 @@ class Timelines(Generic[RowT]):
                 changes.append((before, row))
         return changes
 
+    def remove(self, rows: Iterable[RowT]) -> None:
+        for row in rows:
+            self._rows[row.series].pop(row.start, None)
+
     def latest(self, series: Hashable, at: Any) -> RowT | None:
         """Returns the last row of the series that starts at or before `at`."""
         rows = self._rows[series]

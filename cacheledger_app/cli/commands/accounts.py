@@ -7,10 +7,11 @@ import typer
 
 from cacheledger_app.cli.commands.rates import print_load_result
 from cacheledger_app.cli.options import AuthorOption, HomeOption, author_or_login, open_ledger
+from cacheledger_app.cli.report_commands import report_command
 from ledger.access import administrator
 
 app = typer.Typer(
-    help="Load who pays for each key, project or workspace at a provider.", no_args_is_help=True
+    help="Load and list who pays for each key, project or workspace at a provider.", no_args_is_help=True
 )
 
 
@@ -40,3 +41,6 @@ def load(
     with open_ledger(home) as ledger:
         result = load_accounts(ledger, administrator(author_or_login(author)), sheet)
     print_load_result("Rows", result)
+
+
+app.command("list")(report_command("account-list"))

@@ -85,8 +85,8 @@ def usage(
     from cacheledger.core.times import parse_instant
     from cacheledger_app.cli.output import print_lines
     from cacheledger_app.cli.progress import progress_bar
-    from cacheledger_app.cli.usage_summary import describe_import
     from ingest.importers.usage.importer import import_usage
+    from ingest.importers.usage.summary import describe_import
     from ledger.access import administrator
 
     undated_at, principal = (
@@ -98,5 +98,7 @@ def usage(
     if as_json:
         print_json(msgspec.to_builtins(result))
     else:
+        if dry_run:
+            print_lines("This is a dry run, so nothing was recorded.")
         for line in describe_import(result, date is not None):
             print_lines(line)

@@ -23,10 +23,10 @@ LAYOUT = SheetLayout(
 
 
 def read_accounts(path: Path) -> AccountsLoaded:
-    return AccountsLoaded(read_sheet(path, LAYOUT, _parse_owner, lambda row: row.key), path.name)
+    return AccountsLoaded(read_sheet(path, LAYOUT, parse_account_owner, lambda row: row.key), path.name)
 
 
-def _parse_owner(row: SheetRow) -> AccountOwner:
+def parse_account_owner(row: SheetRow) -> AccountOwner:
     return AccountOwner(
         provider=row.optional("provider", lambda cell: cells.parse_name(cells.parse_name(cell).lower())),
         account=row.required("account", _parse_account),

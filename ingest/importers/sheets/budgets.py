@@ -26,16 +26,16 @@ LAYOUT = SheetLayout(
         "cost_centre": ["cost center"],
         "project": [],
         "agent": [],
-        "population": ["user population"],
+        "population": ["user population", "user group"],
         "model": [],
-        "segment_type": [],
+        "segment_type": ["prompt part"],
         "scope": [],
         "amount": ["budget", "limit"],
         "currency": ["unit", "ccy"],
         "period": [],
         "time zone": ["zone"],
-        "thresholds": ["threshold"],
-        "kill switch": ["trips"],
+        "thresholds": ["threshold", "alert at"],
+        "kill switch": ["trips", "pause reuse if over"],
         "from": ["valid from", "effective", "effective from", "start", "start date"],
         "until": ["valid until", "valid to", "to", "end", "end date"],
     },
@@ -63,12 +63,12 @@ _parse_period = cells.choice_parser(
 
 
 def read_budgets(path: Path) -> BudgetSheet:
-    budgets, columns = read_sheet_and_columns(path, LAYOUT, _parse_budget, lambda budget: budget.key)
+    budgets, columns = read_sheet_and_columns(path, LAYOUT, parse_budget, lambda budget: budget.key)
     omitted = frozenset(field for column, field in _OPTIONAL_FIELDS.items() if column not in columns)
     return BudgetSheet(budgets, path.name, omitted)
 
 
-def _parse_budget(row: SheetRow) -> Budget:
+def parse_budget(row: SheetRow) -> Budget:
     named = ("entity", "cost_centre", "project", "agent", "population", "model")
     target = BudgetTarget(
         **{level: row.optional(level, cells.parse_name) for level in named},

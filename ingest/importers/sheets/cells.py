@@ -11,14 +11,13 @@ from typing import Any, get_args
 
 from cacheledger.core.currencies import DECIMAL_PLACES
 from cacheledger.core.errors import BadInput
+from cacheledger.core.money.typed_numbers import number_candidates
 from cacheledger.core.times import parse_time_zone
 
 Cell = str | Decimal | datetime
 
 _SYMBOLS = {"€": {"EUR"}, "£": {"GBP", "EGP"}, "¥": {"JPY", "CNY"}, "₹": {"INR"}}
 _SYMBOLS["$"] = {code for code in DECIMAL_PLACES if code.endswith("D")} - {"AED", "BHD", "KWD"} | {"MXN"}
-_UNIT = r"([$€£¥₹]|[A-Za-z]{3})?"
-_AMOUNT = re.compile(rf"{_UNIT}\s*([-+]?[\d.,'\u2019\s]*\d(?:[eE][-+]?\d{{1,2}})?)\s*{_UNIT}", re.ASCII)
 _SHORT_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?: 0?0:00(?::00)?)?", re.ASCII)
 _MONTH_FORMATS = ("%Y %m", "%b %Y", "%B %Y")
 _DAY_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
@@ -60,7 +59,7 @@ class SheetNotation:
         if isinstance(cell, Decimal):
             number = cell
         else:
-            candidates, marks = _number_candidates(str(cell))
+            candidates, marks = number_candidates(str(cell))
             if not candidates:
                 raise BadInput(f"{str(cell)!r} is not a number")
             if other := [mark for mark in marks if unit not in _SYMBOLS.get(mark, {mark.upper()})]:
@@ -104,7 +103,7 @@ class SheetNotation:
 
 
 def detect_notation(numbers: Sequence[Cell], dates: Sequence[Cell]) -> SheetNotation:
-    marks = [_number_candidates(cell)[0] for cell in numbers if isinstance(cell, str)]
+    marks = [number_candidates(cell)[0] for cell in numbers if isinstance(cell, str)]
     orders = [
         _date_candidates(cell) for cell in dates if isinstance(cell, str) and _SHORT_DATE.fullmatch(cell)
     ]
@@ -141,21 +140,6 @@ def choice_parser(choices: Any, **synonyms: str) -> Callable[[Cell], Any]:
         return word
 
     return read
-
-
-def _number_candidates(text: str) -> tuple[dict[str, Decimal], list[str]]:
-    """Returns the value under each decimal mark that fits the text, and the units written beside it."""
-    match = _AMOUNT.fullmatch(" ".join(text.split())) if len(text) < 64 else None
-    if not match:
-        return {}, []
-    candidates = {}
-    for mark, other in (".,", ",."):
-        groups = rf"[{other}'\u2019 ]"
-        whole = rf"\d*|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}(?=\.|$)"
-        if parts := re.fullmatch(rf"([-+]?(?:{whole}))(?:[{mark}](\d+))?([eE].*)?", match[2]):
-            digits = re.sub(r"[^-\d]", "", parts[1])
-            candidates[mark] = Decimal(f"{digits}.{parts[2] or ''}{parts[3] or ''}")
-    return candidates, [unit for unit in (match[1], match[3]) if unit]
 
 
 def _date_candidates(text: str) -> dict[bool, datetime]:

@@ -22,10 +22,10 @@ LAYOUT = SheetLayout(
 
 
 def read_owners(path: Path) -> OwnersLoaded:
-    return OwnersLoaded(read_sheet(path, LAYOUT, _parse_assignment, lambda row: row.key), path.name)
+    return OwnersLoaded(read_sheet(path, LAYOUT, parse_assignment, lambda row: row.key), path.name)
 
 
-def _parse_assignment(row: SheetRow) -> CostCentreAssignment:
+def parse_assignment(row: SheetRow) -> CostCentreAssignment:
     return CostCentreAssignment(
         entity=row.required("entity", cells.parse_name),
         project=row.optional("project", cells.parse_name),

@@ -35,7 +35,7 @@ LAYOUT = SheetLayout(
 
 
 def read_rates(path: Path) -> RateSheet:
-    rates, columns = read_sheet_and_columns(path, LAYOUT, _parse_rate, lambda rate: rate.key)
+    rates, columns = read_sheet_and_columns(path, LAYOUT, parse_rate, lambda rate: rate.key)
     return RateSheet(rates, path.name, frozenset(get_args(BillingMeter)) - columns)
 
 
@@ -52,7 +52,7 @@ def rate_from_options(model: str, currency: str, *prices: str) -> RatesLoaded:
     return RatesLoaded((rate,), "--rate")
 
 
-def _parse_rate(row: SheetRow) -> Rate:
+def parse_rate(row: SheetRow) -> Rate:
     model = row.required("model", cells.parse_name)
     code = row.required("currency", lambda cell: parse_currency(str(cell)))
     prices = {

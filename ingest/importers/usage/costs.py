@@ -38,7 +38,7 @@ _TOKEN_ITEM = re.compile("input|output|cache|token|prompt|completion", re.IGNORE
 _CLAUDE_TITLE = re.compile(r"claude ([a-z]+) (\d+(?:\.\d+)?)")
 _EXACT = re.compile(r"-?\d{1,15}(\.\d{4,30}|(\.\d{1,30})?[eE]-\d\d?)", re.ASCII)
 _CREDIT = re.compile(r"\((.*)\)|([^\d-]*)[-\u2212](.*)")
-_NOT_COSTS = "it has no `amount`; a usage export is for `cacheledger import usage`"
+_NOT_COSTS = "it has no `amount`; if it is a usage export, import it instead"
 
 
 class _CostRow(NamedTuple):

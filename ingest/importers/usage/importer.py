@@ -47,14 +47,14 @@ def import_usage(
     principal.require("finance", None)
     paths = [paths] if isinstance(paths, Path) else paths
     if format not in FORMATS:
-        raise BadInput(f"--format must be one of {', '.join(FORMATS)}")
+        raise BadInput(f"the format must be one of {', '.join(FORMATS)}")
     provider = FORMATS[format].provider if provider is None else provider.lower()
     if not _PROVIDER_NAME.fullmatch(provider):
-        raise BadInput(f"--provider: {provider!r} is not a name of letters, digits and hyphens")
+        raise BadInput(f"the provider {provider!r} is not a name of letters, digits and hyphens")
     if undated_at is None:
         undated_at = ledger.clock.now_ms()
     if undated_at not in Period():
-        raise BadInput("--date must be in the years 1970 to 9998")
+        raise BadInput("the date must be in the years 1970 to 9998")
     files, ignored = find_files(paths)
     source = _name_first([path.resolve().name if path.is_dir() else path.name for path in paths])
     result = UsageImportResult(provider, PRICE_SOURCE, dry_run, len(files))
@@ -113,8 +113,8 @@ def _warnings(result: UsageImportResult, other_owners_imports: Sequence[str]) ->
     if count := result.other_owner.records:
         imports = _name_first(other_owners_imports)
         yield (
-            f"Repeats that the ledger charges to another owner, which has not changed: {count:,}. Use "
-            f"`cacheledger import move`, or `import void` and import again, on {imports}."
+            f"Repeats that the ledger charges to another owner, which has not changed: {count:,}. To "
+            f"change it, move the import {imports}, or void that and import again."
         )
     if result.pages["more_pages"] and not result.pages["last_page"]:
         yield "Every page says that more follow, so the export is incomplete; download its next pages too."

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from cacheledger.core.currencies import EXACT, format_exact
-from cacheledger.core.money.bills import model_family
+from cacheledger.core.money.bills import near_miss_warnings
 from cacheledger.core.money.budgets import names_missing_from_policy
 from cacheledger.core.money.pricing import Cost, cost_of
 from cacheledger.core.money.rates import BillingMeter, RateBook, RatesLoaded
@@ -112,10 +112,7 @@ class ImportTally:
             yield f"Records in a closed month, which the next statement bills as corrections: {count:,}."
         imported = {group.model.casefold() for group in self._sums}
         with_rate = {rate.model.casefold() for rate in self._book.rates}
-        unmatched = {model_family(name): name for name in sorted(with_rate - imported)}
-        for model in sorted(imported - with_rate):
-            if similar := unmatched.get(model_family(model)):
-                yield f"The rate for {similar!r} does not apply to {model!r}; load a rate under that name."
+        yield from near_miss_warnings(sorted(with_rate - imported), sorted(imported - with_rate))
 
 
 def _difference(after: Cost, before: Cost) -> Cost:

@@ -14,6 +14,7 @@ from cacheledger.core.times import format_start
 from ledger.analytics.costing.budget_status import describe_target
 from ledger.analytics.reader import LedgerReader
 
+_REMOVED = "removed"
 _MAX_DESCRIBED = 3
 """How many of a load's changes the audit trail spells out."""
 
@@ -36,6 +37,10 @@ def budget_changes(reader: LedgerReader) -> Iterator[SheetChange[Budget]]:
     """Oldest first, as are the others."""
     policy, loaded = reader.policies.at(reader.now).policy, Timelines[Budget]()
     for entry, at, author, load in reader.ledger.admin_actions(BudgetsLoaded):
+        loaded.remove(load.removed)
+        for budget in load.removed:
+            name, amount = describe_target(budget.target, policy), _budget_terms(budget)["amount"]
+            yield SheetChange(entry, at, author, load.source, budget, name, _first_day(budget), amount, _REMOVED)
         for old, budget in loaded.apply(load.budgets):
             if old and old.valid_until >= budget.valid_from:
                 words = _difference(_budget_terms(old), _budget_terms(budget))
@@ -43,17 +48,20 @@ def budget_changes(reader: LedgerReader) -> Iterator[SheetChange[Budget]]:
                 plain = _budget_terms(Budget(target=budget.target, amount=budget.amount, unit=budget.unit))
                 words = None, _difference(plain | {"amount": ""}, _budget_terms(budget))[1]
             name = describe_target(budget.target, policy)
-            start = None if budget.valid_from == date.min else str(budget.valid_from)
-            yield SheetChange(entry, at, author, load.source, budget, name, start, *words)
+            yield SheetChange(entry, at, author, load.source, budget, name, _first_day(budget), *words)
 
 
 def rate_changes(reader: LedgerReader) -> Iterator[SheetChange[Rate]]:
     loaded = Timelines[Rate]()
     for entry, at, author, load in reader.ledger.admin_actions(RatesLoaded):
-        for old, rate in loaded.apply(load.rates):
-            unpriced = Rate(model=rate.model, currency=rate.currency)
-            before, after = _difference(_rate_terms(old or unpriced), _rate_terms(rate))
-            words = before if old else None, after
+        loaded.remove(load.removed)
+        changes: list[tuple[Rate, tuple[str | None, str]]]
+        changes = [(rate, (_prices(rate), _REMOVED)) for rate in load.removed]
+        changes += [
+            (rate, _difference(_rate_terms(old), _rate_terms(rate)) if old else (None, _prices(rate)))
+            for old, rate in loaded.apply(load.rates)
+        ]
+        for rate, words in changes:
             yield SheetChange(entry, at, author, load.source, rate, rate.name, rate.effective or None, *words)
 
 
@@ -61,12 +69,13 @@ def owner_changes(reader: LedgerReader) -> Iterator[SheetChange[CostCentreAssign
     policy, loaded = reader.policies.at(reader.now).policy, CostCentreMap()
     for entry, at, author, load in reader.ledger.admin_actions(OwnersLoaded):
         known = set(loaded.owners)
-        for row in (each for each in load.owners if each not in known):
+        for row in (*load.removed, *(each for each in load.owners if each not in known)):
             target = BudgetTarget(entity=row.entity, project=row.project, agent=row.agent)
             name, start = describe_target(target, policy), row.effective or None
             before = loaded.cost_centre(row.entity, row.project, row.agent, row.effective)
-            yield SheetChange(entry, at, author, load.source, row, name, start, before, row.cost_centre)
-        loaded = CostCentreMap([OwnersLoaded((*loaded.owners, *load.owners), load.source)])
+            after = _REMOVED if row in known else row.cost_centre
+            yield SheetChange(entry, at, author, load.source, row, name, start, before, after)
+        loaded = CostCentreMap([OwnersLoaded(tuple(loaded.owners), load.source), load])
 
 
 CHANGES_BY_KIND: Mapping[str, Callable[[LedgerReader], Iterator[SheetChange[Any]]]] = {
@@ -85,7 +94,7 @@ def describe_loads(reader: LedgerReader, kind: str) -> dict[int, str]:
     for entry, changes in by_entry.items():
         sentences = [_sentence(change) for change in changes[:_MAX_DESCRIBED]]
         if others := len(changes[_MAX_DESCRIBED:]):
-            sentences.append(f"`{kind} history` lists {others:,} more.")
+            sentences.append(f"The list of changes has {others:,} more.")
         described[entry] = " ".join(sentences)
     return described
 
@@ -95,6 +104,8 @@ def _sentence(change: SheetChange[Any]) -> str:
     name = f"{change.name}, starting {start}" if start else change.name
     if change.before is None:
         return f"{name}: set to {change.after}."
+    if change.after == _REMOVED:
+        return f"{name}: removed. It was {change.before}."
     return f"{name}: from {change.before} to {change.after}."
 
 
@@ -102,6 +113,14 @@ def _difference(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[str | N
     """The terms that differ. A row that only starts a new date is described by its first term."""
     keys = [key for key in new if new[key] != old[key]] or list(new)[:1]
     return ", ".join(old[key] for key in keys), ", ".join(new[key] for key in keys)
+
+
+def _first_day(budget: Budget) -> str | None:
+    return None if budget.valid_from == date.min else str(budget.valid_from)
+
+
+def _prices(rate: Rate) -> str:
+    return _difference(_rate_terms(Rate(model=rate.model, currency=rate.currency)), _rate_terms(rate))[1]
 
 
 def _budget_terms(budget: Budget) -> dict[str, str]:

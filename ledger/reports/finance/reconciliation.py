@@ -148,7 +148,7 @@ def _known_provider(reader: LedgerReader, provider: str | None) -> str:
         return known[0]
     if (name := (provider or "").strip().lower()) not in known:
         raise BadInput(
-            f"name a provider whose usage is imported, with --provider: {', '.join(known) or 'there is none'}"
+            f"name a provider whose usage is imported: {', '.join(known) or 'there is none'}"
         )
     return name
 
@@ -158,17 +158,17 @@ def _billing_period(
 ) -> tuple[Period, list[BilledCost]]:
     inside = [each for each in costs if each.start in asked]
     if not (costs or has_total):
-        raise BadInput("give the provider's cost export, or the invoice's --total")
+        raise BadInput("give the provider's cost export, or the invoice's total")
     if any(each.start < edge < each.end for each in costs for edge in (asked.start, asked.end)):
         raise BadInput(
-            "the period cuts through a line of the bill; providers bill by days in UTC, so leave out --zone"
+            "the period cuts through a line of the bill; providers bill by days in UTC, so choose whole days in UTC"
         )
     if costs and not inside:
         raise BadInput("the cost export has no line in that period")
     start = asked.start or min((each.start for each in inside), default=0)
     end = max([asked.end if asked.end < END_OF_TIME_MS else 0, *(each.end for each in inside)])
     if not 0 < start < end:
-        raise BadInput("say which period the invoice covers, such as --month 2026-07")
+        raise BadInput("say which period the invoice covers, such as the month 2026-07")
     if end - start > MAX_DAYS * DAY_MS:
         raise BadInput(f"reconcile at most {MAX_DAYS:,} days at once")
     return Period(start, end), inside

@@ -1,4 +1,4 @@
-"""Finds how far back a new rate, owner, event or corrected import reaches since the last close."""
+"""Finds how far back a new or removed rate or owner, an event or a corrected import reaches."""
 
 from cacheledger.core.boots import Boot
 from cacheledger.core.entries import ADMIN_LOG
@@ -16,8 +16,8 @@ _EARLIEST_EVENT = " UNION ALL ".join(
 
 def changed_since(reader: LedgerReader, last: MonthClosed) -> int:
     """The time of the earliest. Storage may change before that, since an event can end what began earlier."""
-    rates = set(rate_book(reader).rates) - set(rate_book(reader, last.sizes).rates)
-    owners = set(cost_centre_map(reader).owners) - set(cost_centre_map(reader, last.sizes).owners)
+    rates = set(rate_book(reader).rates) ^ set(rate_book(reader, last.sizes).rates)
+    owners = set(cost_centre_map(reader).owners) ^ set(cost_centre_map(reader, last.sizes).owners)
     with reader.scan_arrivals(after=last.sizes, before_ms=(closed_ms := last.coverage.period.end)):
         times = [row["since"] for row in reader.rows(_EARLIEST_EVENT, closed_ms=closed_ms)]
     instants = [each.effective for each in rates] + [each.effective for each in owners]

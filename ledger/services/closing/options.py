@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import cast, get_args
 
 from cacheledger.core.currencies import DECIMAL_PLACES, parse_currency, round_money
 from cacheledger.core.errors import BadInput
+from cacheledger.core.money.typed_numbers import number_candidates
 from cacheledger.core.times import parse_time_zone
 from ledger.services.closing.model import GpuBill, SharingMethod
 
@@ -40,10 +40,19 @@ def _parse_sharing(text: str) -> SharingMethod:
 
 
 def parse_bill(text: str, what: str) -> GpuBill:
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.([0-9]+))?) *([A-Za-z]{3})", text.strip())
-    if not match:
-        raise BadInput(f"{text!r} is not {what}; write it as '12500.00 USD', with no thousands separator")
-    currency = parse_currency(match[3])
-    if len(match[2] or "") > DECIMAL_PLACES[currency]:
-        raise BadInput(f"{text!r} has more than the {DECIMAL_PLACES[currency]} decimal places of {currency}")
-    return GpuBill(round_money(Decimal(match[1]), currency), currency)
+    """Reads an amount with its currency's code, such as "12,500.00 USD" or "EUR 12.500,00"."""
+    readings, units = number_candidates(text)
+    if not readings or len(units) != 1 or not units[0].isalpha() or re.search(r"[-+]|\d[eE]\d", text):
+        raise BadInput(f"{text!r} is not {what}; write it as '12500.00 USD'")
+    currency = parse_currency(units[0])
+    places = DECIMAL_PLACES[currency]
+    if "." in readings and "," in readings and "," not in text:
+        del readings[","]  # A single point is a decimal point, so 1.005 is never taken for a thousand and five.
+    amounts = sorted({each for each in readings.values() if -int(each.as_tuple().exponent) <= places})
+    if not amounts:
+        raise BadInput(f"{text!r} has more than the {places} decimal places of {currency}")
+    if len(amounts) > 1:
+        raise BadInput(f"{text!r} could be {amounts[1]} or {amounts[0]}; write the one that you mean")
+    if amounts[0] >= 10**15:
+        raise BadInput(f"{text!r} is not {what}: it has more than 15 digits")
+    return GpuBill(round_money(amounts[0], currency), currency)

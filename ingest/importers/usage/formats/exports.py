@@ -11,7 +11,7 @@ from ingest.importers.usage.counts import field_names, unknown_counts
 from ingest.importers.usage.pages import BucketRow, bucket_rows, decode_page
 from ingest.importers.usage.records import ModelCall, Text, UsageLine, UsageRecord
 
-COST_EXPORT = "it is a cost export, which has no token counts; use `cacheledger reconcile`"
+COST_EXPORT = "it is a cost export, which has no token counts; reconcile it instead"
 _LONG_PROMPT = 2**40
 _Sum = Annotated[int, Meta(ge=0, lt=2**37)]
 
@@ -84,7 +84,7 @@ def _read_row(provider: str, bucket: BucketRow) -> UsageRecord:
         raise ValueError(COST_EXPORT)
     if bucket.provider != provider:
         maker = "OpenAI" if bucket.provider == "openai" else "Anthropic"
-        raise ValueError(f"it is {maker}'s export; use --format {bucket.provider}")
+        raise ValueError(f"it is {maker}'s export; choose the format {bucket.provider}")
     values = {key: float(each) if isinstance(each, Decimal) else each for key, each in bucket.values.items()}
     row: _OpenAIRow | _AnthropicRow
     if bucket.provider == "openai":

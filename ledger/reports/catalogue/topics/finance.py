@@ -135,6 +135,7 @@ REPORTS = (
     _listing("budget-list", "List every budget.", "budget_list"),
     _listing("rate-list", "List every rate, with the time at which it takes effect.", "rate_list"),
     _listing("owner-list", "List which cost centre pays for what, and from when.", "owner_list"),
+    _listing("account-list", "List who pays for each account at a provider.", "account_list"),
     _history("budget", "a budget"),
     _history("rate", "a rate", entity_filter=None),
     _history("owner", "a cost centre"),
@@ -158,6 +159,14 @@ REPORTS = (
         ),
         period=(),
         in_report_group=False,
+    ),
+    ReportDefinition(
+        "statement-history",
+        "List the total of each closed month's statement.",
+        "ledger.reports.finance.statement_history:statement_history",
+        ("finance",),
+        (ReportParameter("cost_centre", "Only this cost centre's lines.", metavar="NAME"),),
+        period=(),
     ),
     ReportDefinition(
         "bridge",

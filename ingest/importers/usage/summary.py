@@ -1,4 +1,4 @@
-"""The sentences that `cacheledger import usage` prints."""
+"""The sentences that say what an import did, or would do."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +11,8 @@ _MAX_OWNERS = 50
 
 
 def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str]:
-    if result.dry_run:
-        yield "This is a dry run, so nothing was recorded. The import would say:"
-    yield f"Records added from {result.provider}: {result.added:,}. List prices are from {result.price_list}."
+    added = "to add" if result.dry_run else "added"
+    yield f"Records {added} from {result.provider}: {result.added:,}. List prices are from {result.price_list}."
     yield from (f"Import {each.id}: {each.added:,} from {each.provider}." for each in result.imports)
     if result.cost:
         yield f"Cost: {_money(result.cost)}."
@@ -21,7 +20,7 @@ def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str
             name = " / ".join(filter(None, (owner.entity or "No owner", owner.project)))
             yield f"  {name}: {_money(owner.cost) or 'unpriced'} (records: {owner.records:,})"
         if len(result.owners) > _MAX_OWNERS:
-            yield "  ... --json lists every owner."
+            yield f"  ... and {len(result.owners) - _MAX_OWNERS:,} more owners."
     if result.aggregates:
         yield (
             f"Totals of many requests: {result.aggregates:,}. The cost above, like every report, counts only "
@@ -48,12 +47,12 @@ def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str
     if result.ignored_files:
         yield f"Files that were not read: {_join_first(result.ignored_files[:5], len(result.ignored_files))}."
     if result.undated and not date_given:
-        yield f"Dated and priced as of now, because they have no time and no --date: {result.undated:,}."
+        yield f"Dated and priced as of now, because they have no time and no date was given: {result.undated:,}."
     if result.without_owner:
         yield f"Counted as traffic with no owner, because they name no entity: {result.without_owner:,}."
     if result.accounts_without_owner:
         ids = _names(result.accounts_without_owner)
-        yield f"Accounts with no owner, for `cacheledger accounts load`: {ids}."
+        yield f"Accounts with no owner, to add to the provider accounts: {ids}."
     if result.not_in_policy:
         names = _join_first([repr(name) for name in result.not_in_policy[:10]], len(result.not_in_policy))
         yield f"Charged as written, although the policy does not name them: {names}."

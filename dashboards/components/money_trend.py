@@ -1,16 +1,26 @@
-"""Charts of an amount of money by day or by month."""
+"""The trends on the Finance pages: money by day or by month, and the month before a chosen one."""
 
-from collections.abc import Sequence
-from datetime import date
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
 
 from cacheledger.core.times import DAY_MS
 from dashboards.components import charts, markup
-from dashboards.components.layout import Row
+from dashboards.components.layout import Row, format_month
 from dashboards.components.page_context import PageContext
+from dashboards.components.previous_period import EarlierFigures
 from ledger.analytics.reader import Filters
 from ledger.reports.finance.spend_filter import SpendFilter
+from ledger.reports.model import Report
 
 _MAX_DAYS = 125
+
+
+def figures_of_month_before(
+    context: PageContext, month: str, report_for: Callable[[str], Report]
+) -> EarlierFigures:
+    """Like `earlier_figures`, for a page that always shows one month."""
+    before = f"{date.fromisoformat(f'{month}-01') - timedelta(1):%Y-%m}"
+    return [(format_month(before), report_for(before).figures)] if before in context.months() else []
 
 
 def spend_over_time(context: PageContext, filters: Filters, within: SpendFilter) -> Sequence[Row]:
@@ -38,7 +48,12 @@ def draw_money_trend(title: str, rows: Sequence[Row], key: str) -> None:
         ]
         axis = {"format": words, "labelOverlap": True, "labelSeparation": 12, "grid": False}
         encoding = {
-            "x": charts.DAY | {"timeUnit": unit, "title": None, "axis": axis | ({"tickCount": step} if len(own) <= 24 else {})},
+            "x": charts.DAY
+            | {
+                "timeUnit": unit,
+                "title": None,
+                "axis": axis | ({"tickCount": step} if len(own) <= 24 else {}),
+            },
             "y": {"field": "amount", "type": "quantitative", "title": code},
             "tooltip": {"field": "words"},
         }

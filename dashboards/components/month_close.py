@@ -1,6 +1,7 @@
 """The form that closes a month: its choices, the very statement that will close, and the confirmation."""
 
 from functools import partial
+from zoneinfo import available_timezones
 
 import streamlit as st
 
@@ -13,7 +14,7 @@ from dashboards.components.finance_actions import (
     may_act,
 )
 from dashboards.components.layout import draw_summary, format_month, visible_columns
-from dashboards.components.page_context import PageContext, time_zone_labels
+from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from ledger.access import Principal
@@ -29,6 +30,7 @@ from ledger.services.closing.close import CloseRequest, close_as_previewed, clos
 from ledger.services.closing.options import parse_close_options
 
 _FORM = FinanceForm("close")
+_ZONES = {name: name for name in ("UTC", *sorted(available_timezones())) if "/" in name or name == "UTC"}
 _SHARING = {"writer": "Whoever cached it", "pro_rata": "All who used it", "central": "A central pool"}
 
 
@@ -39,21 +41,23 @@ def draw_month_close(context: PageContext) -> None:
     with st.container(border=True, key="close-panel"):
         with st.container(horizontal=True):
             due = [name for name, closed in statement_months(context.reader).items() if not closed]
-            month = st.selectbox("Month", due or sorted(context.months()), 0, format_month, _FORM.key("month"))
-            zone = closes[-1].zone if closes else _FORM.choose_id("Time zone", time_zone_labels(), "Choose", other=False)
+            month = st.selectbox(
+                "Month", due or sorted(context.months()), 0, format_month, _FORM.key("month")
+            )
+            zone = closes[-1].zone if closes else _FORM.choose_id("Time zone", _ZONES, "Choose", other=False)
             sharing = st.selectbox(
                 "Who pays to cache shared text",
                 _SHARING,
                 list(_SHARING).index(closes[-1].sharing if closes else "writer"),
                 _SHARING.__getitem__,
                 _FORM.key("sharing"),
-                "For a shared prefix: text that one project cached and others reused. Each pays for its own reads.",
+                "A shared prefix: text that one project cached and others reused. Each pays for its reads.",
             )
             bill = st.text_input(
                 "GPU bill (optional)",
                 key=_FORM.key("bill"),
                 placeholder="e.g. 12,500.00 USD",
-                help="What your own GPUs cost in the month. It is split into used and idle, and adds no charge.",
+                help="What your own GPUs cost. It is split into used and idle, and adds no charge.",
             ).strip()
         first = not closes and st.checkbox(
             "Start the books with this month, and never bill earlier ones", key=_FORM.key("first")
@@ -63,7 +67,9 @@ def draw_month_close(context: PageContext) -> None:
             key=_FORM.key("trust"),
         )
         markup.remark(
-            f"Months close in order, in {zone}." if closes else "The first close fixes the time zone for good."
+            f"Months close in order, in {zone}."
+            if closes
+            else "The first close fixes the time zone for good."
         )
 
         def preview(principal: Principal) -> FinancePreview:
@@ -81,9 +87,14 @@ def _preview(context: PageContext, principal: Principal, request: CloseRequest) 
 
     def record(principal: Principal) -> list[str]:
         close_as_previewed(ledger, principal, request, draft)
-        for key, value in (("month", draft.month), ("show", None), ("cost_centre", None), ("entity", None)):
+        for key, value in (
+            ("month", draft.month),
+            ("show", "statement"),
+            ("cost_centre", None),
+            ("entity", None),
+        ):
             url.set_value(key, value)
-        return [f"{name} is closed, by {principal.author}. Its statement is below, ready to download."]
+        return [f"{name} is closed, by {principal.author}. You can now download its statement."]
 
     totals = [f"{each.value:,} {each.unit}" for each in report.figures if each.key.startswith("total_")]
     details = [

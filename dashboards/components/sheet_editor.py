@@ -31,7 +31,9 @@ _XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _MAX_CHANGES_SHOWN = 100
 
 
-def draw_sheet_editor(context: PageContext, kind: SheetKind, listing: str, history: str | None = None) -> None:
+def draw_sheet_editor(
+    context: PageContext, kind: SheetKind, listing: str, history: str | None = None
+) -> None:
     """`listing` and `history` name reports in the catalogue."""
     reports = [context.report(name) for name in (listing, history) if name]
     rows, table = kind.in_force(context.reader), reports[0].tables[0]
@@ -66,7 +68,9 @@ def _draw_workbooks(context: PageContext, kind: SheetKind, rows: Sequence[Any]) 
 def _draw_form(context: PageContext, kind: SheetKind, rows: Sequence[Any]) -> None:
     form, ledger = FinanceForm(f"sheet-{kind.name}"), context.reader.ledger
     verbs = ("Add", "Change", "Remove")
-    action = form.choose_action({"Upload": "Upload a sheet", **{verb: f"{verb} a {kind.noun}" for verb in verbs}})
+    action = form.choose_action(
+        {"Upload": "Upload a sheet", **{verb: f"{verb} a {kind.noun}" for verb in verbs}}
+    )
     file, whole, old, typed = None, False, None, None
     with st.container(key=f"{kind.name}-fields"):
         if action == "Upload":
@@ -107,7 +111,9 @@ def _ask_cells(context: PageContext, kind: SheetKind, form: FinanceForm, old: An
             with st.container(width=200):
                 typed[field.column] = _ask_cell(context, field, key, value)
     if old is not None and "until" not in typed:
-        markup.remark("This corrects the row for all its time. To change it from a date on, add a row instead.")
+        markup.remark(
+            "This corrects the row for all its time. To change it from a date on, add a row instead."
+        )
     return typed
 
 

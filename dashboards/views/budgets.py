@@ -1,33 +1,48 @@
-"""The Budgets page: a month's spend against each budget, its burn-down, the alerts and the changes."""
+"""The Budgets page: a month's spend against each budget, its burn-down and alerts, and their editor."""
 
 from datetime import date, timedelta
 
 import streamlit as st
 
 from cacheledger.core.money.budgets import BudgetTarget
+from dashboards.access import session
 from dashboards.components import charts, markup, url
+from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import (
     Row,
     draw_links,
     draw_summary,
+    draw_tabs,
     format_day,
     format_month,
     visible_columns,
 )
+from dashboards.components.money_trend import figures_of_month_before
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.sheet_editor import draw_sheet_editor
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
 from dashboards.views import View
-from ledger.analytics.reader import Filters
+from ingest.importers.sheets.kinds import BUDGETS
 from ledger.reports.finance.budgets import KILL_SWITCH_NOTE
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.model import Report
+from ledger.services.alerts.actions import resend_failed_alerts
 
+_TABS = {"status": "Spend against budget", "edit": "Set budgets"}
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
 
 
 def draw(context: PageContext) -> None:
+    tabs = list(_TABS.items())
+    if draw_tabs("Show", "show", dict(tabs if context.reader.boots else tabs[::-1])) == "edit":
+        draw_sheet_editor(context, BUDGETS, "budget-list", "budget-history")
+    else:
+        _draw_status(context)
+
+
+def _draw_status(context: PageContext) -> None:
     months = context.months()
     chooser = context.controls.container(width=240)
     filters = context.filters(period=False, zone=False)
@@ -40,7 +55,10 @@ def draw(context: PageContext) -> None:
     table = report.table("budgets")
     if any(row["budget"] is not None for row in table.rows):
         counts = [figure for figure in report.figures if figure.kind == "count"]
-        draw_figures(context, counts, behind="#budgets-rows")
+        earlier = figures_of_month_before(
+            context, shown, lambda before: context.report("budget-status", filters=filters, month=before)
+        )
+        draw_figures(context, counts, behind="#budgets-rows", earlier=earlier)
     with st.container(key="burn-down"):
         _draw_burn_down(context, report)
     charted = {row["line"] for row in report.table("burn_down").rows}
@@ -63,24 +81,17 @@ def draw(context: PageContext) -> None:
         else:
             markup.remark(note)
     fired = context.report("budget-alerts", filters=filters)
+    draw_downloads(context, report, "budgets")
+    _draw_alerts(context, fired)
+    draw_notes(report, fired, notes=fired.notes)
+
+
+def _draw_alerts(context: PageContext, fired: Report) -> None:
     draw_table(context, fired.table("alerts"))
-    histories = _draw_changes(context, filters)
-    notes = [note for each in (fired, *histories) for note in each.notes]
-    draw_notes(report, fired, *histories, notes=notes)
-
-
-def _draw_changes(context: PageContext, filters: Filters) -> list[Report]:
-    """Draws the changes to budgets, and those to rates and cost centres if there are any."""
-    histories = {
-        "budget-changes": context.report("budget-history", filters=filters),
-        "rate-changes": context.report("rate-history"),
-        "owner-changes": context.report("owner-history", filters=filters),
-    }
-    drawn = {name: each for name, each in histories.items() if each.table("changes").rows}
-    for name, history in drawn.items():
-        table = history.table("changes")
-        draw_table(context, table, name=name, keys=visible_columns(table, "from", "before", "source"))
-    return list(drawn.values())
+    may_resend = fired.value("failed") and context.principal.has_right("finance", None)
+    if may_resend and st.button("Send the failed alerts again"):
+        resend_failed_alerts(context.reader.ledger, session.principal())
+        st.rerun()
 
 
 def _traffic_of(row: Row) -> SpendFilter:
@@ -124,7 +135,7 @@ def _draw_burn_down(context: PageContext, report: Report) -> None:
     lines = {_budget_key(row): row for row in report.table("budgets").rows if row["line"] in measured}
     if not lines:
         return
-    markup.heading("Burn-down")
+    markup.heading("What is left of a budget, day by day")
     labels = {key: f"{row['name']} ({row['unit']} a {row['period']})" for key, row in lines.items()}
     chosen = lines.get(url.select("Budget", "budget", labels, next(iter(lines))))
     if chosen is None:
@@ -161,12 +172,12 @@ def _draw_burn_down(context: PageContext, report: Report) -> None:
     spent = {"mark": {"type": "rule", "color": charts.GREY}, "encoding": {"y": {"datum": 0}}}
     burning = {"mark": {"type": "line", "strokeWidth": 2.5}, "encoding": encoding}
     charts.draw_chart(rows, {"layer": [burning, spent]}, "Burn-down")
-    draw_csv_download(context, days, "burn-down", label="Download every budget's days")
+    draw_csv_download(context, days, "burn-down", label="Every budget, by day")
 
 
 def _budget_key(row: Row) -> str:
     return f"{row['name']}, {row['unit']}, {row['period']}"
 
 
-_REPORTS = ("budget-status", "budget-alerts", "budget-history", "rate-history", "owner-history")
-VIEW = View("budgets", "Budgets", "Finance", draw, reports=_REPORTS)
+_REPORTS = ("budget-status", "budget-alerts", "budget-list", "budget-history")
+VIEW = View("budgets", "Budgets", "Finance", draw, reports=_REPORTS, needs_events=False)

@@ -55,7 +55,9 @@ def draw(context: PageContext) -> None:
         if may_act(context, "Importing usage"):
             action = _FORM.choose_action(_ACTIONS)
             with st.container(key="imports-fields"):
-                preview = _ask_import(context) if action == "import" else _ask_fix(context, action, imports.rows)
+                preview = (
+                    _ask_import(context) if action == "import" else _ask_fix(context, action, imports.rows)
+                )
             draw_preview_and_confirm(context, _FORM, preview, _CONFIRMATIONS[action])
         draw_last_outcome("imports")
     links = {"Say who pays for each account": url.link("accounts"), "Check a bill": url.link("reconcile")}
@@ -132,7 +134,10 @@ def _preview_void(context: PageContext, own: Sequence[Row], _: Principal, reason
 
     def record(principal: Principal) -> list[str]:
         void_import(ledger, principal, own[0]["import_id"], reason)
-        return [f"The import is void, by {principal.author}. Its files can be imported again.", _CLOSED_MONTHS]
+        return [
+            f"The import is void, by {principal.author}. Its files can be imported again.",
+            _CLOSED_MONTHS,
+        ]
 
     details = [*(_part_line(context, row) for row in own), _CLOSED_MONTHS]
     question = f"Take {_import_label(context, own[0])} out of all usage and cost? This cannot be undone."

@@ -27,7 +27,9 @@ def draw(context: PageContext) -> None:
         draw_summary("There is no bill to check yet, because no provider's usage has been imported.")
         draw_links(context, {"Import usage": url.link("imports")})
         return
-    markup.remark("Upload the provider's cost export, type the invoice's total, or both. Nothing is recorded.")
+    markup.remark(
+        "Upload the provider's cost export, type the invoice's total, or both. Nothing is recorded."
+    )
     with st.container(border=True, key="bill"):
         files = ask_files("Cost export", "bill-files")
         with st.container(horizontal=True):

@@ -7,7 +7,9 @@ from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import Row, draw_links, draw_summary, format_month, visible_columns
+from dashboards.components.money_trend import draw_money_trend, spend_over_time
 from dashboards.components.page_context import PageContext
+from dashboards.components.previous_period import earlier_figures
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_filter_from_url, spend_link
 from dashboards.components.tables import ColumnLinks, draw_table, requested_page
@@ -17,7 +19,7 @@ from ledger.analytics.reader import Filters
 from ledger.reports.finance.spend_calendar import TIME_LEVELS
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.finance.spend_levels import SPLITS, level_label
-from ledger.reports.model import Table
+from ledger.reports.model import Report, Table
 
 _SERIES = {"Cost": charts.BLUE, "Cost avoided (an estimate)": charts.GREY}
 _BARS = 8
@@ -32,20 +34,30 @@ def draw(context: PageContext) -> None:
     if by == "request":
         _draw_requests(context, filters, within)
         return
-    report = context.report("spend", filters=filters, by=[by], within=within, zone=context.zone.key)
+
+    def spend(filters: Filters, by: str = "entity") -> Report:
+        return context.report("spend", filters=filters, by=[by], within=within, zone=context.zone.key)
+
+    report = spend(filters, by)
     table = report.table("spend")
     draw_coverage(report.coverage)
-    _draw_filter_summary(context, filters, within, by)
+    _draw_filter_summary(context, report, within, by)
     figures = [each for each in report.figures if not each.detail and (each.value or each.kind != "tokens")]
     links = {"estimated_cost_avoided": url.link("value"), "closed_cost": url.link("statements")}
-    draw_figures(context, figures if table.rows else [], links, spend_link(within, "request"))
+    earlier = earlier_figures(context, filters, lambda then: spend(then).figures)
+    known = figures if table.rows else [each for each in figures if each.value is not None]
+    draw_figures(context, known, links, spend_link(within, "request"), earlier)
     for closed in (each for each in report.tables if each.key == "closed"):
         draw_table(context, closed)
     if not report.table("totals").detail:
         draw_table(context, report.table("totals"))
-    if len(table.rows) > 1:
+    if table.rows:
+        draw_money_trend(
+            "Cost", table.rows if by in TIME_LEVELS else spend_over_time(context, filters, within), "cost"
+        )
+    if len(table.rows) > 1 and by not in TIME_LEVELS:
         for code in sorted({row["currency"] for row in table.rows} - {None}):
-            (_draw_over_time if by in TIME_LEVELS else _draw_largest)(table, code)
+            _draw_largest(table, code)
 
     def traffic_of(row: Row) -> SpendFilter:
         one = {"entity": filters.entities[0]} if len(filters.entities) == 1 else {}
@@ -78,19 +90,10 @@ def _period_of(row: Row, filters: Filters, context: PageContext) -> dict[str, st
     return {"period": "days", "from": first, "until": last}
 
 
-def _draw_filter_summary(context: PageContext, filters: Filters, within: SpendFilter, by: str) -> None:
+def _draw_filter_summary(context: PageContext, report: Report, within: SpendFilter, by: str) -> None:
     """Says which traffic the page is narrowed to, and links to wider and related views."""
-    entity = filters.entities[0] if len(filters.entities) == 1 else within.get("entity")
-    limit = context.reader.viewer.entities
-    if limit is not None and entity not in limit:
-        entity = None  # A guessed link must not reveal another entity's project names.
-    named = []
-    for level, name in within.items():
-        key = level.removeprefix("segment_")
-        label = name and context.words(key, "text", {"entity": entity, key: name})
-        named.append(f"{level_label(level)} {label}" if label else f"traffic with no {level_label(level)}")
-    if named:
-        draw_summary(f"Narrowed to {' and '.join(named)}.")
+    if named := [f"{label.lower()} {name}" for label, name in report.subject.items()]:
+        draw_summary(f"Narrowed to {' and '.join(named)}. Every figure and file here covers only that.")
     month = context.month()
     links = {"Show all traffic": url.link("spend", {"by": by})} if within else {}
     if by != "request":
@@ -104,29 +107,17 @@ def _draw_requests(context: PageContext, filters: Filters, within: SpendFilter) 
     report = ask(context.reader, requested_page("requests"))
     table, segments = report.table("requests"), report.table("segments")
     draw_coverage(report.coverage)
-    _draw_filter_summary(context, filters, within, "request")
+    _draw_filter_summary(context, report, within, "request")
     here = {name: url.values(name) for name in ("by", "only", "requests" + url.PAGE_SUFFIX)}
     links: ColumnLinks = {"cost": lambda row: url.link("spend", here | {"request": [row["request"]]})}
     if chosen := [row for row in segments.rows if row["request"] == url.value("request")]:
         keys = [key for key in visible_columns(segments) if key != "request"]
-        draw_table(context, replace(segments, rows=chosen), title="The chosen request, by segment", keys=keys)
-    draw_table(context, table, keys=(*_REQUEST, "estimated_cost_avoided", "entry"), ask=ask, links=links)
-    draw_notes(report, notes=["Each cost is that of a whole request, and opens its segments.", *report.notes])
-
-
-def _draw_over_time(table: Table, code: str) -> None:
-    rows = [row for row in table.rows if row["currency"] == code]
-    markup.heading(f"Cost over time, in {code}")
-    when = {"field": "name", "type": "ordinal", "title": None}
-    cost = {"field": "cost", "type": "quantitative", "title": code}
-    encoding = {
-        "x": when | {"axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 12}},
-        "y": cost,
-        "tooltip": [when | {"title": "When"}, cost],
-    }
-    points = [{"name": row["name"], "cost": float(row["cost"])} for row in rows]
-    mark = {"type": "bar", "color": charts.BLUE}
-    charts.draw_chart(points, {"mark": mark, "encoding": encoding}, f"Cost over time, in {code}")
+        draw_table(
+            context, replace(segments, rows=chosen), title="The chosen request, part by part", keys=keys
+        )
+    draw_table(context, table, keys=(*_REQUEST, "estimated_cost_avoided"), ask=ask, links=links)
+    draw_downloads(context, report, "request-costs")
+    draw_notes(report, notes=["Each cost is that of a whole request, and opens its parts.", *report.notes])
 
 
 def _draw_largest(table: Table, code: str) -> None:

@@ -1,31 +1,46 @@
-"""The Statements page: a closed or draft month, its downloads, and the bridge to the engines' counters."""
+"""The Statements page: a month's statement and downloads, its close, and the bridge to the engines."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 import streamlit as st
 
-from cacheledger.core.times import parse_time_zone
+from cacheledger.core.errors import BadInput
 from dashboards.components import markup, url
-from dashboards.components.layout import Row, draw_summary, format_month, visible_columns
+from dashboards.components.downloads import draw_downloads
+from dashboards.components.finance_actions import draw_last_outcome
+from dashboards.components.layout import Row, draw_summary, draw_tabs, format_month, visible_columns
+from dashboards.components.money_trend import draw_money_trend, figures_of_month_before
+from dashboards.components.month_close import draw_month_close
 from dashboards.components.page_context import PageContext
+from dashboards.components.previous_period import EarlierFigures
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_table
 from dashboards.views import View
 from ledger.analytics.reader import LedgerReader
-from ledger.reports.display_names import DisplayNames
 from ledger.reports.export import to_csv
 from ledger.reports.finance.bridge import EngineCounters
 from ledger.reports.finance.statement_centres import file_names, known_cost_centres
 from ledger.reports.finance.statement_export import split_focus, statements_zip
 from ledger.reports.finance.statements import statement_months
 from ledger.reports.model import Report, Table
-from ledger.reports.pdf.document import MAX_ROWS, to_pdf
 from ledger.reports.row_filters import NO_VALUE
 from ledger.services.closing.options import DEFAULT_CLOSE_OPTIONS
 
+_TABS = {"statement": "Statement", "close": "Close a month"}
+
 
 def draw(context: PageContext) -> None:
+    if draw_tabs("Show", "show", _TABS) == "close":
+        draw_month_close(context)
+    else:
+        _draw_statement(context)
+
+
+def _draw_statement(context: PageContext) -> None:
+    draw_last_outcome("statements")
     chooser = context.controls.container(width=280)
     filters = context.filters(period=False, zone=False)
     chosen = url.value("month") or context.month()
@@ -50,8 +65,15 @@ def draw(context: PageContext) -> None:
     )
     figures = [figure for figure in report.figures if not figure.detail]
     whole = spend_link(_centre_filter(report), "entity", {"period": month, "zone": zone})
-    draw_figures(context, figures, {each.key: whole for each in figures if each.key.startswith("total_")})
+    links = {each.key: whole for each in figures if each.key.startswith("total_")}
+    statement = partial(context.report, "statement", filters=filters, cost_centre=centre)
+    earlier: EarlierFigures = ()
+    with suppress(BadInput):  # The cost centre may not have existed then.
+        earlier = figures_of_month_before(context, month, lambda before: statement(month=before))
+    draw_figures(context, figures, links, earlier=earlier)
     _draw_downloads(context, report, focus, filters.entities)
+    history = context.report("statement-history", filters=filters, cost_centre=centre)
+    draw_money_trend("Closed statements", history.table("months").rows, "total")
     _draw_tables(context, report)
     bridged = (
         _draw_bridge(context, month, zone) if context.reader.viewer.entities is None and not centre else None
@@ -80,21 +102,8 @@ def _draw_downloads(context: PageContext, report: Report, focus: Table, entities
         with LedgerReader(ledger, viewer, wait=False) as reader:
             return statements_zip(reader, report.value("month"), entities, DEFAULT_CLOSE_OPTIONS)[1]
 
-    too_long = sum(len(table.rows) for table in report.tables if not table.detail) > MAX_ROWS
-    names = DisplayNames(report.policies or context.policies, parse_time_zone(report.zone or "UTC"))
+    draw_downloads(context, report, "statement" if report.value("state") == "closed" else "draft")
     with st.container(horizontal=True):
-        st.download_button(
-            "Download PDF",
-            lambda: to_pdf(report, names),
-            f"{name}.pdf",
-            "application/pdf",
-            help=f"A PDF holds at most {MAX_ROWS:,} rows. Choose an entity or cost centre."
-            if too_long
-            else None,
-            on_click="ignore",
-            disabled=too_long,
-            icon=":material/download:",
-        )
         st.download_button(
             "Download FOCUS 1.2",
             lambda: to_csv(focus),
@@ -154,8 +163,10 @@ def _draw_tables(context: PageContext, report: Report) -> None:
 
 
 def _draw_bridge(context: PageContext, month: str, zone: str) -> Report | None:
-    markup.heading("Bridge to the engine's counters")
-    markup.remark("To reconcile this month, enter by how much SGLang's own counters grew in it.")
+    markup.heading("Check against the engines' own counts")
+    markup.remark(
+        "Optional. Ask an engineer by how much the engines' counters grew in this month, and enter that."
+    )
     engines = {
         boot.engine: context.engines.get(boot.engine, boot.engine)
         for boot in context.reader.boots
@@ -181,4 +192,11 @@ def _draw_bridge(context: PageContext, month: str, zone: str) -> Report | None:
     return report
 
 
-VIEW = View("statements", "Statements", "Finance", draw, order=60, reports=("statement", "bridge"))
+VIEW = View(
+    "statements",
+    "Statements",
+    "Finance",
+    draw,
+    order=60,
+    reports=("statement", "statement-history", "bridge"),
+)

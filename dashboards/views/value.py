@@ -8,7 +8,9 @@ from dashboards.components import charts, markup, url
 from dashboards.components.bar_chart import draw_bars
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import draw_summary, draw_tabs
+from dashboards.components.money_trend import draw_money_trend, spend_over_time
 from dashboards.components.page_context import PageContext
+from dashboards.components.previous_period import earlier_figures
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import spend_link
 from dashboards.components.tables import draw_table
@@ -18,7 +20,7 @@ from ledger.reports.finance.calculators import CALCULATORS
 from ledger.reports.model import Report
 
 _SECTIONS = {"traffic": "On your traffic", "calculators": "Calculators"}
-_AVOIDED, _PAID = "Cost avoided (an estimate)", "Write premium and storage"
+_AVOIDED, _PAID = "Cost avoided (an estimate)", "Caching surcharge and storage"
 _BARS = 8
 
 
@@ -37,7 +39,12 @@ def _draw_traffic(context: PageContext, filters: Filters) -> None:
         draw_summary(verdict)
     figures = [figure for figure in report.figures if not figure.detail]
     links = {"never_read_share": "#routes-rows", "estimated_isolation_cost": url.link("misses")}
-    draw_figures(context, figures, links, spend_link({}, "route"))
+    earlier = earlier_figures(context, filters, lambda then: context.report("value", filters=then).figures)
+    draw_figures(context, figures, links, spend_link({}, "route"), earlier)
+    if routes.rows:
+        draw_money_trend(
+            "Estimated cost avoided", spend_over_time(context, filters, {}), "estimated_cost_avoided"
+        )
     if not report.table("totals").detail:
         draw_table(context, report.table("totals"))
     priced = [row for row in routes.rows if row["estimated_cost_avoided"] is not None]
@@ -53,7 +60,7 @@ def _draw_traffic(context: PageContext, filters: Filters) -> None:
         ]
         markup.heading(f"What caching saved and cost, in {code}")
         draw_bars(
-            bars, {_AVOIDED: charts.BLUE, _PAID: charts.RED}, code, f"Saved and paid by route, in {code}"
+            bars, {_AVOIDED: charts.BLUE, _PAID: charts.RED}, code, f"Saved and paid by service, in {code}"
         )
     draw_table(context, routes, links={"route": lambda row: spend_link({"route": row["route"]}, "entity")})
     draw_downloads(context, report, "value")
@@ -69,7 +76,7 @@ def _verdict(report: Report) -> str:
     ]
     if losing:
         return f"By this estimate, caching costs more than it saves on {', '.join(losing)}."
-    return "By this estimate, caching saves at least what it costs on every priced route." if known else ""
+    return "By this estimate, caching saves at least what it costs on every priced service." if known else ""
 
 
 def _draw_calculator(context: PageContext) -> None:

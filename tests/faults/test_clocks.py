@@ -61,7 +61,7 @@ def test_a_fast_clock_closes_no_month_that_the_engines_are_still_in(ledger, cloc
     replica = FakeReplica(ledger, heartbeat_ms=5000)
     clock.set(APRIL + HOUR_MS)
     replica.say(hit(), Heartbeat(APRIL - HOUR_MS))
-    with pytest.raises(BadInput, match=r"no engine has been heard since 2026-03-31T23.* --trust-clock"):
+    with pytest.raises(BadInput, match=r"no engine has been heard since 2026-03-31T23.* trust the clock"):
         close_march(ledger)
     replica.say(Heartbeat(APRIL + 1000))
     assert close_march(ledger) == "2026-03"

@@ -78,7 +78,7 @@ def validate_budget(budget: Budget) -> None:
     unsupported = target.levels().keys() - KILL_SWITCH_LEVELS
     if budget.kill_switch and unsupported:
         raise BadInput(
-            "kill switch: it can be set by entity, project, model and segment type, "
+            "kill switch: reuse can be paused by entity, project, model and prompt part, "
             f"and not by {min(unsupported).replace('_', ' ')}; leave it empty to get only alerts"
         )
     if budget.valid_until < budget.valid_from:

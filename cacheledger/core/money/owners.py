@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import FrozenValue, Instant, Name
-from cacheledger.core.money.loads import remaining_rows
 from cacheledger.core.money.budgets import resolve_id
+from cacheledger.core.money.loads import remaining_rows
 from cacheledger.core.policy.model import EntityPolicy, Policy
 from cacheledger.core.times import END_OF_TIME_MS, Period
 

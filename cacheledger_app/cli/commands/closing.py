@@ -58,9 +58,9 @@ def _save_statements(invocation: ReportInvocation, path: Path) -> None:
     from ledger.services.closing.options import parse_close_options
 
     given = invocation.arguments
-    if given["focus"] or given["cost_centre"] is not None or invocation.pdf:
+    if given["focus"] or given["cost_centre"] is not None or invocation.writes_files:
         raise BadInput(
-            "--zip holds every cost centre's PDF and CSV; leave out --focus, --cost-centre and --pdf"
+            "--zip holds every cost centre's PDF and CSV; leave out --focus, --cost-centre, --pdf and --xlsx"
         )
     options = parse_close_options(given["zone"], given["sharing"], given["gpu_bill"])
     with open_reader(invocation.home) as reader:
@@ -95,7 +95,7 @@ def _print_statement(
     if invocation.as_json or invocation.as_csv or invocation.table:
         raise BadInput("--focus is a format of its own; leave out --json, --csv and --table")
     report, focus = split_focus(invocation.run())
-    if invocation.pdf:
+    if invocation.writes_files:
         invocation.output(report)
     typer.echo(to_csv(focus).encode(), nl=False)
     print_lines(f"{report.title}.", *coverage_lines(report.coverage), err=True)

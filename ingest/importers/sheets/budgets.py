@@ -35,7 +35,7 @@ LAYOUT = SheetLayout(
         "period": [],
         "time zone": ["zone"],
         "thresholds": ["threshold", "alert at"],
-        "kill switch": ["trips", "pause reuse if over"],
+        "kill switch": ["trips", "pauses reuse"],
         "from": ["valid from", "effective", "effective from", "start", "start date"],
         "until": ["valid until", "valid to", "to", "end", "end date"],
     },

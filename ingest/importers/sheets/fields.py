@@ -73,8 +73,8 @@ BUDGET_FIELDS = (
     SheetField("until", "Until", "Its last day. Empty means no end."),
     SheetField(
         "kill switch",
-        "Pause reuse if over",
-        "A kill switch. Requests are still served, more slowly and usually at a higher cost.",
+        "Pauses reuse",
+        "Whether overspending pauses reuse. Requests are still served, usually at a higher cost.",
         choices=("yes", "no"),
     ),
     SheetField("model", "Model", "Only this model."),

@@ -68,7 +68,7 @@ class SheetKind:
         return self.plan(ledger, principal, replace(plan.load, removed=(old,)))
 
     def cells(self, row: Any, zone: ZoneInfo) -> dict[str, str]:
-        """The row's text in each column, which parses to the same row. A start is a day in `zone` if it can be."""
+        """The row's text in each column, which parses to the same row. A midnight in `zone` is a date."""
         values = _budget_values(row) if isinstance(row, Budget) else asdict(row) | _start(row.effective, zone)
         return {each.column: _text(values.get(each.column)) for each in self.fields}
 
@@ -82,7 +82,9 @@ class SheetKind:
             return self.parse_row(SheetRow(1, cells, detect_notation(numbers, dates)))
         except BadInput as error:
             named = next((each for each in self.fields if str(error).startswith(each.column)), None)
-            raise BadInput(str(error).replace(named.column, named.label, 1) if named else str(error)) from None
+            raise BadInput(
+                str(error).replace(named.column, named.label, 1) if named else str(error)
+            ) from None
 
 
 def _budget_values(budget: Budget) -> dict[str, Any]:

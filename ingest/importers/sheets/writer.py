@@ -15,14 +15,15 @@ _EXACT_DIGITS = 15
 def write_sheet(kind: SheetKind, rows: Iterable[Any], zone: ZoneInfo) -> bytes:
     from openpyxl import Workbook  # Slow to import.
     from openpyxl.styles import Font
+    from openpyxl.utils import get_column_letter
 
     book = Workbook()
     table, guide = book.worksheets[0], book.create_sheet("How to fill it in")
     table.title, table.freeze_panes = kind.name.replace("-", " ").capitalize(), "A2"
     table.append([each.label for each in kind.fields])
-    for title, field in zip(table[1], kind.fields, strict=True):
-        title.font = Font(bold=True)
-        column = table.column_dimensions[title.column_letter]
+    for index, field in enumerate(kind.fields, 1):
+        table.cell(1, index).font = Font(bold=True)
+        column = table.column_dimensions[get_column_letter(index)]
         column.width = 22
         if field.column not in kind.layout.numbers:
             column.number_format = "@"  # Text, so that a cost centre typed as 0042 keeps its zeros.

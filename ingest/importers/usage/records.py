@@ -126,7 +126,7 @@ class UsageLine(Struct, gc=False):
     def failed_record(self, expected: str) -> UsageRecord:
         """Returns an empty record for a failed request. Any other line with no usage raises ValueError."""
         if not self.error:
-            raise ValueError(f"it has no {expected}; is the chosen format right?")
+            raise ValueError(f"it has no {expected}; check the chosen format")
         return UsageRecord(None, [])
 
 

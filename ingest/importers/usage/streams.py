@@ -82,5 +82,5 @@ def _explain_error(error: Exception, text: bytes) -> str:
     if not text.lstrip().startswith(b"{") or text.strip() == b"{":
         return "each line should be one whole JSON object; `jq -c` writes that"
     if "missing required field" in str(error):
-        return f"{error}; is the chosen format right?"
+        return f"{error}; check the chosen format"
     return str(error)

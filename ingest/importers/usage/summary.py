@@ -11,8 +11,8 @@ _MAX_OWNERS = 50
 
 
 def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str]:
-    added = "to add" if result.dry_run else "added"
-    yield f"Records {added} from {result.provider}: {result.added:,}. List prices are from {result.price_list}."
+    added = f"Records {'to add' if result.dry_run else 'added'} from {result.provider}: {result.added:,}."
+    yield f"{added} List prices are from {result.price_list}."
     yield from (f"Import {each.id}: {each.added:,} from {each.provider}." for each in result.imports)
     if result.cost:
         yield f"Cost: {_money(result.cost)}."
@@ -47,7 +47,7 @@ def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str
     if result.ignored_files:
         yield f"Files that were not read: {_join_first(result.ignored_files[:5], len(result.ignored_files))}."
     if result.undated and not date_given:
-        yield f"Dated and priced as of now, because they have no time and no date was given: {result.undated:,}."
+        yield f"Dated and priced as of now, because they have no time or given date: {result.undated:,}."
     if result.without_owner:
         yield f"Counted as traffic with no owner, because they name no entity: {result.without_owner:,}."
     if result.accounts_without_owner:

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from multiprocessing import get_context, parent_process
 from signal import SIG_IGN, SIGINT, signal
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 
 from cacheledger.core.errors import Unavailable
 
@@ -16,6 +16,9 @@ _YOUNG_OBJECTS = 200_000
 
 
 def count_cores() -> int:
+    """A server's thread gets one core, since a spawned worker would run the server's main module again."""
+    if current_thread() is not main_thread():
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

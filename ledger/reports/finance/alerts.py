@@ -26,7 +26,7 @@ _COLUMNS = (
     Column("budget", "Budget", "money", detail=True),
     Column("unit", "Unit"),
     Column("destination", "To"),
-    Column("status", "Delivery", "text", "A delivery keeps waiting while no consumer knows its destination."),
+    Column("status", "Delivery", "text", "A delivery keeps waiting while its destination is not set up."),
     Column("last_answer", "Last response"),
     Column("attempts", "Attempts", "count", detail=True),
     Column("tried_at", "Last attempt", "time", detail=True),
@@ -61,11 +61,11 @@ def alerts_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
         rows += [row | {"log": ADMIN_LOG, "entry": entry} | each for each in sent]
     states = Counter(row["state"] for row in rows)
     notes = {
-        "pending": "A running consumer sends the waiting alerts to the destinations in its alerts.toml.",
-        "failed": "Send the failed alerts again with: cacheledger budgets resend",
-        "no_destination": "To have alerts sent, name a webhook or a chat in the home's alerts.toml.",
+        "pending": "Waiting alerts are sent while the ledger's background service runs.",
+        "failed": "Some alerts could not be delivered. They can be sent again.",
+        "no_destination": "To have alerts sent to a chat or a webhook, ask an engineer to set that up.",
     }
-    empty = "No alert has fired. Thresholds are checked while a consumer runs."
+    empty = "No alert has fired. Thresholds are checked while the ledger's background service runs."
     return Report(
         "Budget alerts",
         coverage(reader, filters),

@@ -44,7 +44,7 @@ _STEPS = (
     # The ledger's hit is the hidden warm-up. Each sample then finds all whole pages but the last token.
     _BridgeStep(
         "samples",
-        "n > 1: the engine counts a warm-up and each sample",
+        "Several answers to one request: the engine counts a warm-up and each",
         "expected",
         "inside AND samples > 1 AND status = 'finished'",
         (
@@ -56,7 +56,7 @@ _STEPS = (
     ),
     _BridgeStep(
         "aborted",
-        "Aborted during prefill, which the engine does not count",
+        "Stopped before any answer, which the engine does not count",
         "expected",
         "inside AND status = 'aborted' AND output_tokens = 0 AND samples = 1",
         ("-requests", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
@@ -65,7 +65,7 @@ _STEPS = (
 _LEADS = (
     _BridgeStep(
         "aborted_later",
-        "Aborted after prefill, or with n > 1",
+        "Stopped while answering, or with several answers",
         "The engine omits requests that it had retracted, and counts each sample that ran.",
         "inside AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
         _CHARGED,

@@ -1,10 +1,11 @@
 """The columns and figures of the budget report."""
 
 from cacheledger.core.money.budgets import BudgetTarget
+from ledger.reports.finance.spend_levels import level_label
 from ledger.reports.model import Column
 
 _UNIT = Column("unit", "Unit", definition="A currency, or tokens: prompt and output together.")
-_LINE = Column("line", "Line", "id", "Links a budget's row to its burn-down rows.", detail=True)
+_LINE = Column("line", "Line", "id", "Links a budget's row to its rows by day.", detail=True)
 BUDGET_COLUMNS = (
     Column("name", "For"),
     Column(
@@ -15,7 +16,7 @@ BUDGET_COLUMNS = (
         "entities that you may not see. Budgets overlap, so the rows do not add up to a total.",
     ),
     Column("budget", "Budget", "money"),
-    Column("spent", "Spent", "money", "Tokens at the rates in force when each request was admitted."),
+    Column("spent", "Spent", "money", "Tokens at the rates in force when each request arrived."),
     Column("remaining", "Remaining", "money"),
     _UNIT,
     Column("used", "Used", "share"),
@@ -44,13 +45,13 @@ BUDGET_COLUMNS = (
         "Some spend is unpriced, in another currency, or not yours to see.",
         True,
     ),
-    Column("kill_switch", "Kill switch", "flag", "Whether overspending pauses reuse.", True),
+    Column("kill_switch", "Pauses reuse", "flag", "Whether overspending pauses reuse.", True),
     Column(
         "estimated_reuse_off",
         "Pausing reuse would add (estimate)",
         "money",
-        "For a money budget with a kill switch: what reuse has saved it in the period so far. "
-        "By segment type, it is an upper bound.",
+        "For a money budget that pauses reuse: what reuse has saved it in the period so far. "
+        "By prompt part, it is an upper bound.",
         detail=True,
     ),
     Column("threshold", "Threshold passed", "share", detail=True),
@@ -63,7 +64,7 @@ BUDGET_COLUMNS = (
     Column("state", "State code", "text", "over, near, partly_priced, shared, within or no_budget.", True),
     _LINE,
     *(
-        Column(level, level.replace("_", " ").capitalize(), detail=True)
+        Column(level, level_label(level).capitalize(), detail=True)
         for level in BudgetTarget.__struct_fields__
         if level not in ("entity", "project")
     ),

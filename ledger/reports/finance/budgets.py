@@ -46,7 +46,7 @@ from ledger.reports.finance.pause_cost import describe_pause_cost, on_own_engine
 from ledger.reports.model import Figure, Report, Table
 from ledger.services.budget_book import BudgetBook
 
-KILL_SWITCH_NOTE = " has a kill switch: overspending pauses its reuse, but requests are still served. "
+KILL_SWITCH_NOTE = " pauses reuse when overspent, but requests are still served. "
 """The text between the budget's name and the estimate, in each note about a kill switch."""
 _PAYER_LEVELS = {"entity", "cost_centre", "project"}
 """A budget that names only these covers all of a project's spend, and not just a model's or an agent's."""
@@ -147,7 +147,9 @@ def budgets_report(reader: LedgerReader, filters: Filters = NO_FILTERS, month: s
                 [row | {"status": BUDGET_STATES[row["state"]]} for row in rows],
                 covered.empty_message("requests"),
             ),
-            Table("burn_down", "Burn-down by day", DAY_COLUMNS, days, "No budget is measured in this month."),
+            Table(
+                "burn_down", "What is left, by day", DAY_COLUMNS, days, "No budget is measured in this month."
+            ),
         ],
         [*dict.fromkeys(notes), *_notes(rows, by_project, day if sizes else None)],
         zone=zone,
@@ -230,7 +232,7 @@ def _notes(rows: Sequence[dict[str, Any]], spends: Sequence[Spend], closed: date
     if closed:
         yield _CLOSED_NOTE.format(closed)
     elif all(row["budget"] is None for row in rows):
-        yield "No budget applies in this month. Load some with: cacheledger budgets load FILE"
+        yield "No budget applies in this month."
     if models := sorted({model for each in spends for model in each.cost.unpriced}):
         yield missing_price_note(models)
     for row in rows:

@@ -15,12 +15,13 @@ from ledger.reports.finance import spend_rows
 from ledger.reports.finance.request_outcomes import prefill_slopes, retried_requests
 from ledger.reports.finance.spend import missing_cost_notes
 from ledger.reports.finance.spend_filter import SpendFilter, hits_condition
+from ledger.reports.finance.spend_levels import narrowed_title
 from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 
 _OWN = (columns.REQUEST, columns.AT, Column("entity", "Entity"), Column("project", "Project"))
 _MORE = columns.as_details(
     Column("agent", "Agent"),
-    Column("population", "Population"),
+    Column("population", "User group"),
     Column("model", "Model"),
     columns.ENGINE,
     columns.LOG,
@@ -35,7 +36,12 @@ _REQUESTS = (
 )
 _SEGMENTS = (
     columns.REQUEST,
-    Column("segment", "Segment", "id", "Counted from 0. The output comes after the prompt's last."),
+    Column(
+        "segment",
+        "Part",
+        "id",
+        "A segment of the prompt, counted from 0. The output comes after the prompt's last.",
+    ),
     *(Column("type", "Type"), Column("scope", "Scope"), _TOKENS, *_COSTS, *_DETAILS),
 )
 
@@ -82,16 +88,16 @@ def cost_ledger(
     covered = coverage(reader, filters)
     empty = covered.empty_message("requests")
     return Report(
-        "Cost ledger",
+        narrowed_title("Cost of each request", within or {}),
         covered,
         tables=[
             Table("requests", "Cost by request", _REQUESTS, requests, empty, page, count),
-            Table("segments", "Their segments", _SEGMENTS, segments, empty, detail=True),
+            Table("segments", "Their parts", _SEGMENTS, segments, empty, detail=True),
         ],
         notes=[
             "A request's cost includes storing what it wrote, for as long as that stayed in the cache.",
             *(
-                ["Providers' aggregates are no single requests, and are not listed."]
+                ["Providers' totals are not single requests, and are not listed."]
                 if reader.snapshot.files("aggregates")
                 else []
             ),

@@ -10,7 +10,7 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.model import Column, Report, Table
 
-_IMPORT = Column("import_id", "Import", "id", "`import void` and `import move` take it.")
+_IMPORT = Column("import_id", "Import", "id", "The id by which it is voided or moved.")
 _IMPORTS = (
     _IMPORT,
     Column("provider", "Provider"),
@@ -84,7 +84,7 @@ def imports(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         )
     changes = _changes(reader, {row["import_id"] for row in rows}) if limit is None else []
     tables = [
-        Table("imports", "Imports, by owner", _IMPORTS, rows, "No usage has been imported for this period."),
+        Table("imports", "Imports, by payer", _IMPORTS, rows, "No usage has been imported for this period."),
         Table("changes", "Changes", _CHANGES, changes, "No change is shown.", detail=not changes),
     ]
     return Report("Imported usage", coverage(reader, filters), tables=tables)

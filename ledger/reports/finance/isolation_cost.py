@@ -9,10 +9,10 @@ from ledger.analytics.costing.metering.query import MeterQuery
 from ledger.analytics.reader import Filters, LedgerReader
 
 ISOLATION_NOTE = (
-    "What isolation costs counts the tokens that a replica computed again because it had seen the same "
-    "prefix from the same entity under another scope or salt. It assumes that the other copy was still "
-    "cached. It leaves out prefixes that only another entity or replica had, kill switches, times to live, "
-    "text that may not be cached at all, hosted providers, and writing and storing the extra copies."
+    "The cost of keeping apart counts text that a server computed again although it had seen it from the "
+    "same entity, because the copy was for another project, user or conversation. It assumes that the copy "
+    "was still cached. It leaves out text that only another entity or server had, paused reuse, expiry, text "
+    "that may not be cached at all, hosted providers, and writing and storing the extra copies."
 )
 
 

@@ -6,8 +6,8 @@ from typing import get_args
 from msgspec.structs import asdict
 
 from cacheledger.core.currencies import format_exact, round_money
-from cacheledger.core.money.budgets import TOKENS, Budget, BudgetsLoaded, BudgetTarget, current_budgets
 from cacheledger.core.money.accounts import AccountOwner
+from cacheledger.core.money.budgets import TOKENS, Budget, BudgetsLoaded, BudgetTarget, current_budgets
 from cacheledger.core.money.owners import CostCentreAssignment
 from cacheledger.core.money.rates import BillingMeter, Rate
 from ledger.analytics.costing.budget_status import describe_target
@@ -19,7 +19,9 @@ from ledger.reports.finance.spend_levels import level_label
 from ledger.reports.model import Column, Report, Table
 from ledger.services.accounts import account_map
 
-_FROM = Column("from", "From", "time", "A row applies until the next one for the same thing. Empty means always.")
+_FROM = Column(
+    "from", "From", "time", "A row applies until the next one for the same thing. Empty means always."
+)
 _RATES = (
     Column("model", "Model"),
     Column("tier", "Tier", definition="Special prices, which take precedence over the row with no tier."),
@@ -36,7 +38,7 @@ _BUDGETS = (
     Column("thresholds", "Alert at"),
     Column("from", "From"),
     Column("until", "Until"),
-    Column("kill_switch", "Pause reuse if over", "flag", "A kill switch. Requests are still served."),
+    Column("kill_switch", "Pauses reuse", "flag", "Whether overspending pauses reuse."),
     *(
         Column(level, level_label(level).capitalize(), detail=True)
         for level in BudgetTarget.__struct_fields__

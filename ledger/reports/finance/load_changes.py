@@ -40,7 +40,9 @@ def budget_changes(reader: LedgerReader) -> Iterator[SheetChange[Budget]]:
         loaded.remove(load.removed)
         for budget in load.removed:
             name, amount = describe_target(budget.target, policy), _budget_terms(budget)["amount"]
-            yield SheetChange(entry, at, author, load.source, budget, name, _first_day(budget), amount, _REMOVED)
+            yield SheetChange(
+                entry, at, author, load.source, budget, name, _first_day(budget), amount, _REMOVED
+            )
         for old, budget in loaded.apply(load.budgets):
             if old and old.valid_until >= budget.valid_from:
                 words = _difference(_budget_terms(old), _budget_terms(budget))
@@ -94,7 +96,7 @@ def describe_loads(reader: LedgerReader, kind: str) -> dict[int, str]:
     for entry, changes in by_entry.items():
         sentences = [_sentence(change) for change in changes[:_MAX_DESCRIBED]]
         if others := len(changes[_MAX_DESCRIBED:]):
-            sentences.append(f"The list of changes has {others:,} more.")
+            sentences.append(f"It made {others:,} more changes.")
         described[entry] = " ".join(sentences)
     return described
 
@@ -130,7 +132,7 @@ def _budget_terms(budget: Budget) -> dict[str, str]:
         "zone": f"time zone {budget.zone}",
         "thresholds": f"thresholds {' '.join(f'{each}%' for each in budget.thresholds)}",
         "until": "no end" if budget.valid_until == date.max else f"until {budget.valid_until}",
-        "kill_switch": "a kill switch" if budget.kill_switch else "no kill switch",
+        "kill_switch": "a pause of reuse" if budget.kill_switch else "no pause of reuse",
     }
 
 

@@ -18,6 +18,7 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.closing.close import closed_months
+from ledger.services.closing.draft import month_at
 from ledger.services.closing.options import parse_bill
 
 MAX_DAYS = 1100
@@ -142,14 +143,23 @@ def reconcile(
     )
 
 
+def imported_months(reader: LedgerReader) -> dict[str, set[str]]:
+    """The months, in UTC, that each provider's imports span."""
+    months: dict[str, set[str]] = defaultdict(set)
+    for boot in (each for each in reader.boots if each.origin == "provider"):
+        at = boot.first_at
+        while at <= boot.last_at:
+            months[boot.engine].add(month := month_at(at, "UTC"))
+            at = Period.month(month).end
+    return dict(sorted(months.items()))
+
+
 def _known_provider(reader: LedgerReader, provider: str | None) -> str:
     known = sorted(hosted_providers(reader))
     if provider is None and len(known) == 1:
         return known[0]
     if (name := (provider or "").strip().lower()) not in known:
-        raise BadInput(
-            f"name a provider whose usage is imported: {', '.join(known) or 'there is none'}"
-        )
+        raise BadInput(f"name a provider whose usage is imported: {', '.join(known) or 'there is none'}")
     return name
 
 
@@ -161,7 +171,7 @@ def _billing_period(
         raise BadInput("give the provider's cost export, or the invoice's total")
     if any(each.start < edge < each.end for each in costs for edge in (asked.start, asked.end)):
         raise BadInput(
-            "the period cuts through a line of the bill; providers bill by days in UTC, so choose whole days in UTC"
+            "the period cuts through a line of the bill; choose whole days in UTC, as providers bill"
         )
     if costs and not inside:
         raise BadInput("the cost export has no line in that period")

@@ -1,12 +1,13 @@
 """The spend report: cost and estimated savings, grouped by any levels."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from cacheledger.core.currencies import round_money
 from cacheledger.core.times import parse_time_zone
-from ledger.analytics.costing.cost import Spend, rate_book, total_cost
+from ledger.analytics.costing.cost import Spend, hosted_providers, rate_book, total_cost
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.descriptions import missing_price_note
@@ -16,14 +17,17 @@ from ledger.reports.finance.books import books_zone, month_of
 from ledger.reports.finance.spend_calendar import TIME_LEVELS
 from ledger.reports.finance.spend_closed import closed_month_parts
 from ledger.reports.finance.spend_filter import SpendFilter, validate_spend_filter
-from ledger.reports.finance.spend_levels import level_label, parse_levels, row_name
+from ledger.reports.finance.spend_levels import level_label, narrowed_title, parse_levels, row_name
 from ledger.reports.finance.spend_meters import METER_COLUMNS, cost_cells, meter_rows
 from ledger.reports.finance.spend_split import split_spend
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.reports.total_rows import totals_by_currency
 
 _REQUESTS = Column(
-    "requests", "Requests", "count", "When split by segment, a request counts under its first segment."
+    "requests",
+    "Requests",
+    "count",
+    "When split by prompt part, a request counts under its first part (segment).",
 )
 
 
@@ -42,6 +46,8 @@ def spend_report(
     validate_spend_filter(within)
     naming = DisplayNames(reader.policies, parse_time_zone(zone))
     spends, rows, slopes, booked, by_segment = split_spend(reader, filters, levels, within, naming)
+    fixed = {level: name for level, name in within.items() if level not in levels}
+    rows = [row | fixed for row in rows]  # So that a CSV file says whose spend it is.
     columns = (
         Column("name", "For"),
         *(
@@ -54,7 +60,7 @@ def spend_report(
             spend_rows.LATENCY,
         ),
         *(each._replace(detail=by_segment) for each in (spend_rows.TOOL_CALLS, spend_rows.RETRIES)),
-        *(Column(level, level_label(level).capitalize(), detail=True) for level in levels),
+        *(Column(level, level_label(level).capitalize(), detail=True) for level in (*levels, *fixed)),
         Column("tokens", "Tokens", "tokens", detail=True),
         *spend_rows.DETAILS,
     )
@@ -65,6 +71,9 @@ def spend_report(
         row | (cost_cells(spends, code, cost[code]) if (code := row["currency"]) else {})
         for row in spend_rows.rows_by_currency(spends, slopes, round_money)
     ]
+    if not spends and (code := _currency_of_zero(reader)):
+        zero = round_money(Decimal(0), code)
+        totals = [totals[0] | {"currency": code, "cost": zero, spend_rows.AVOIDED.key: zero}]
     if len(total_rows) == 1:
         counted = (
             _REQUESTS,
@@ -81,7 +90,8 @@ def spend_report(
         if booked
         else ([], [], list(_other_zone_notes(reader, filters, zone)))
     )
-    title, empty = f"Spend by {' and '.join(map(level_label, levels))}", covered.empty_message("requests")
+    title = narrowed_title(f"Spend by {' and '.join(map(level_label, levels))}", within)
+    empty = covered.empty_message("requests")
     summed = (spend_rows.CURRENCY, spend_rows.COST, spend_rows.AVOIDED, *spend_rows.DETAILS[:-1])
     return Report(
         title,
@@ -99,7 +109,7 @@ def spend_report(
             *closed_tables,
             Table(
                 "meters",
-                "By meter",
+                "By kind of charge",
                 METER_COLUMNS,
                 list(meter_rows(spends, cost)),
                 empty,
@@ -152,7 +162,14 @@ def missing_cost_notes(reader: LedgerReader, spends: Sequence[Spend]) -> Iterato
     if free := sorted({row["model"] for row in engines if row["model"].casefold() not in stored}):
         yield f"Storage is not charged for {', '.join(free)}: the rates give it no price."
     if unsized := sorted(row["model"] for row in engines if row["unsized"] and row["model"] not in free):
-        yield f"Storage is missing for {', '.join(unsized)}: an engine did not report its KV bytes."
+        yield f"Storage is missing for {', '.join(unsized)}: an engine did not report its cache's size."
+
+
+def _currency_of_zero(reader: LedgerReader) -> str | None:
+    """The currency in which no usage costs nothing: that of the newest rate, or else of list prices."""
+    if rates := rate_book(reader).rates:
+        return max(rates, key=lambda rate: rate.effective).currency
+    return "USD" if hosted_providers(reader) else None
 
 
 def _other_zone_notes(reader: LedgerReader, filters: Filters, zone: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from cacheledger.core.currencies import EXACT, round_money
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.finance.books import BookedMonth
 from ledger.reports.finance.spend_filter import SpendFilter, matches_spend_filter
+from ledger.reports.finance.spend_levels import level_label
 from ledger.reports.finance.spend_rows import CURRENCY
 from ledger.reports.model import Column, Figure, Table
 from ledger.reports.total_rows import totals_by_currency
@@ -31,9 +32,9 @@ _PARTS = (
     Column("pending_corrections", "Not yet booked", "money", "The corrections that await the next close."),
     Column(
         "shared_prefixes",
-        "Of which shared prefixes",
+        "Of which shared text",
         "money",
-        "What statements moved between payers. Cost leaves it out, since it always charges the writer.",
+        "What statements moved between payers for shared prefixes. Cost always charges whoever cached them.",
     ),
 )
 _MONEY = (*_HEADLINE, *_PARTS)
@@ -49,7 +50,7 @@ def closed_month_parts(
 ) -> tuple[list[Figure], list[Table], list[str]]:
     """Returns figures, tables and notes. Where a statement lacks the split, the table is by entity."""
     if other := sorted(within.keys() - _LINE_LEVELS):
-        words = other[0].replace("_", " ")
+        words = level_label(other[0])
         return [], [], [f"{booked.month} is closed, but its statement has no figure for one {words}."]
     levels = levels if set(levels) <= set(_LINE_LEVELS) else ["entity"]
     rows: list[dict[str, Any]] = []

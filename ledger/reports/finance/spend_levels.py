@@ -1,6 +1,6 @@
 """The levels by which spend is split: how they are parsed, and how a row is named by them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from cacheledger.core.errors import BadInput
@@ -10,11 +10,17 @@ from ledger.reports.display_names import DisplayNames
 from ledger.reports.finance.spend_calendar import TIME_LEVELS
 
 SPLITS = (*SPEND_LEVELS, *reversed(TIME_LEVELS))
+_PLAIN_LABELS = {"population": "user group", "route": "service", "segment_type": "prompt part"}
 _NAMED_BY_AN_ENTITY = {"project", "agent", "population"}
 
 
 def level_label(level: str) -> str:
-    return level.replace("_", " ")
+    return _PLAIN_LABELS.get(level) or level.replace("_", " ")
+
+
+def narrowed_title(title: str, within: Collection[str]) -> str:
+    """Says that a report has only part of the spend. Its subject says which part."""
+    return f"{title}, for one {' and '.join(map(level_label, within))} only" if within else title
 
 
 def parse_levels(by: Sequence[str]) -> list[str]:

@@ -12,9 +12,9 @@ from ledger.reports.finance.spend_rows import COST, CURRENCY, METER_LABELS, mete
 from ledger.reports.model import Column
 
 METER_COLUMNS = (
-    Column("meter", "Meter"),
-    Column("tokens", "Tokens", "tokens", "Each token is under one meter."),
-    Column("gb_hours", "GB-hours", "count", "KV bytes held over time. A GB is 10^9 bytes."),
+    Column("meter", "Charge", definition="What the tokens were billed as: the meter."),
+    Column("tokens", "Tokens", "tokens", "Each token is under one kind of charge."),
+    Column("gb_hours", "GB-hours", "count", "Cached data (KV bytes) held over time. A GB is 10^9 bytes."),
     COST,
     CURRENCY,
     Column("priced_by", "Priced by"),

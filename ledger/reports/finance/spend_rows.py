@@ -39,17 +39,17 @@ LATENCY = Column(
     "estimated_latency_avoided_ms",
     "Est. wait avoided",
     "duration",
-    "An estimate: tokens reused on the device, times what one more computed token adds to the time to first "
-    "token. That is fitted to the route's cold requests (less than half cached), through the medians of "
-    f"their shorter and longer halves. It needs {MIN_COLD_REQUESTS} cold requests, with the longer half a "
-    f"quarter longer, and slower, among the newest {MAX_SAMPLED_REQUESTS:,} requests.",
+    "An estimate of the waiting that reuse spared: tokens reused from GPU memory, times the delay that "
+    "one more computed token adds. That is fitted to the service's cold requests (less than half cached), "
+    f"through the medians of their shorter and longer halves. It needs {MIN_COLD_REQUESTS} cold requests, "
+    f"with the longer half a quarter longer, and slower, among the newest {MAX_SAMPLED_REQUESTS:,} requests.",
 )
 TOOL_CALLS = Column(
     "tool_calls",
     "Tool calls",
     "count",
     "The tool calls that the model's responses asked for. Like retries, they belong to whole requests, so a "
-    "split by segment type or scope has none.",
+    "split by prompt part or scope has none.",
 )
 RETRIES = Column(
     "retries",

@@ -31,9 +31,9 @@ from ledger.services.closing.model import ChargeKey, MonthClosed, StatementLine
 from ledger.services.closing.options import DEFAULT_CLOSE_OPTIONS, CloseOptions
 
 SHARING_DESCRIPTIONS = {
-    "writer": "Whoever wrote a shared prefix pays for writing and storing it.",
-    "pro_rata": "Writing and storing a shared prefix is split among its users, by the tokens that each read.",
-    "central": "The central pool pays for writing and storing a shared prefix.",
+    "writer": "Whoever first cached a shared text pays for caching and storing it.",
+    "pro_rata": "Caching and storing a shared text is split among its users, by the tokens that each read.",
+    "central": "The central pool pays for caching and storing a shared text.",
 }
 _METERS = {"input": "Uncached input", "other": "Other fees"}
 _PORTION_LABELS = {
@@ -68,8 +68,8 @@ _LINES = (
     Column("provider", "Provider", detail=True),
     Column("model", "Model"),
     Column("charge", "Charge"),
-    Column("meter", "Meter", detail=True),
-    Column("shared", "Shared prefix", "flag", "A credit to the writer, or the matching charge.", True),
+    Column("meter", "Charge code", detail=True),
+    Column("shared", "Shared text", "flag", "A credit to whoever cached it, or the matching charge.", True),
     Column("tokens", "Tokens", "tokens"),
     Column("gb_hours", "GB-hours", "count"),
     _AMOUNT,
@@ -146,7 +146,7 @@ def statement_report(found: MonthStatement) -> Report:
         Figure("month", "Month", record.month, "id", detail=True),
         Figure("state", "State", state.lower(), "text", "A closed month's statement never changes."),
         Figure("time_zone", "Time zone", record.zone, "id", detail=True),
-        Figure("sharing", "Shared prefixes", record.sharing, "id", detail=True),
+        Figure("sharing", "Who pays for shared text", record.sharing, "id", detail=True),
         *(
             Figure(f"total_{code}", "Total", sum_lines(record.lines, code), "money", unit=code)
             for code in sorted({line.item.currency for line in record.lines if line.item.currency})

@@ -21,29 +21,39 @@ _NET = Column(
     "estimated_net_benefit",
     "Est. net benefit",
     "money",
-    "An estimate, not cash: the cost avoided, less the write premium and storage.",
+    "An estimate, not cash: the cost avoided, less the caching surcharge and storage.",
 )
-_PREMIUM = Column("write_premium", "Write premium", "money", "What writes cost beyond uncached input.")
+_PREMIUM = Column(
+    "write_premium",
+    "Caching surcharge",
+    "money",
+    "What putting tokens into the cache cost beyond ordinary input.",
+)
 _STORAGE = Column("storage_cost", "Storage", "money")
 _MONEY = (_NET, spend_rows.AVOIDED, _PREMIUM, _STORAGE)
 _ISOLATION = Column(
     "estimated_isolation_cost",
-    "What isolation costs",
+    "Cost of keeping apart",
     "money",
-    "An estimate: tokens computed again because only another scope or salt had them, at the price of "
-    "uncached input less that of a cache read. It is part of what was spent, and not taken off the benefit.",
+    "An estimate of what isolation costs: tokens computed again because policy kept their copy apart, at "
+    "the price of input less that of a cache read. It is part of the spend, and not taken off the benefit.",
 )
 _WRITTEN = Column(
-    "written_tokens", "Written", "tokens", "Tokens stored in the cache in the period, including output."
+    "written_tokens", "Cached", "tokens", "Tokens stored in the cache in the period, including output."
 )
 _UNREAD = Column(
     "never_read_share",
-    "Writes never read",
+    "Cached, never reused",
     "share",
-    "Of the tokens written, those that no request has reused so far. Hosted providers do not report it.",
+    "Of the tokens put into the cache, those not reused so far. Hosted providers do not report it.",
 )
 _ROUTES = (
-    Column("route", "Route", "text", "The engine's CACHELEDGER_ROUTE, or else the engine or provider."),
+    Column(
+        "route",
+        "Service",
+        "text",
+        "A group of engines that serve the same traffic, an engine, or a provider.",
+    ),
     *(*_MONEY, spend_rows.CURRENCY, _WRITTEN, _UNREAD),
     Column(
         "uses", "Uses", "count", "Uses of the average written token: one write, plus its reads in the period."
@@ -55,7 +65,7 @@ _ROUTES = (
         "(write - read) / (input - read), at the prices paid: past this, a write has paid for itself. "
         "Storage is left out.",
     ),
-    Column("never_read_tokens", "Never read", "tokens", detail=True),
+    Column("never_read_tokens", "Never reused", "tokens", detail=True),
     *(column._replace(detail=True) for column in (spend_rows.REUSED, spend_rows.UNPRICED)),
 )
 
@@ -92,11 +102,11 @@ def caching_value(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
         [
             *total_figures(totals, money, [_UNREAD]),
             Figure(
-                "isolated_tokens", "Computed again for isolation", isolation.tokens, "tokens", detail=True
+                "isolated_tokens", "Computed again to keep apart", isolation.tokens, "tokens", detail=True
             ),
         ],
         [
-            Table("routes", "By route", _ROUTES, rows, empty, totals=totals_by_currency(rows, _MONEY)),
+            Table("routes", "By service", _ROUTES, rows, empty, totals=totals_by_currency(rows, _MONEY)),
             Table(
                 "totals", "By currency", (spend_rows.CURRENCY, *money), totals, empty, detail=len(totals) < 2
             ),

@@ -47,7 +47,9 @@ def parse_bill(text: str, what: str) -> GpuBill:
     currency = parse_currency(units[0])
     places = DECIMAL_PLACES[currency]
     if "." in readings and "," in readings and "," not in text:
-        del readings[","]  # A single point is a decimal point, so 1.005 is never taken for a thousand and five.
+        del readings[
+            ","
+        ]  # A single point is a decimal point, so 1.005 is never taken for a thousand and five.
     amounts = sorted({each for each in readings.values() if -int(each.as_tuple().exponent) <= places})
     if not amounts:
         raise BadInput(f"{text!r} has more than the {places} decimal places of {currency}")

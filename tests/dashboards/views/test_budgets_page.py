@@ -19,7 +19,7 @@ def test_the_pages_show_alerts_with_their_delivery_and_the_cost_of_pausing_reuse
         receiver.answers = [(200, {}), (503, {})]
         run_consumer(ledger, threading.Event(), until_idle=True)
     page = open_page(ledger, "budgets")
-    [kill_switch_notice] = [each for each in page.notices if "Alpha has a kill switch" in each]
+    [kill_switch_notice] = [each for each in page.notices if "Alpha pauses reuse when overspent" in each]
     assert "9.00 USD more" in kill_switch_notice
     shown = [(row["To"], row["Spent then"], row["Delivery"]) for row in page.rows("Alerts")]
     printed = answer(home, "budgets", "alerts")["alerts"]

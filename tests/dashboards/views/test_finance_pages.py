@@ -49,7 +49,7 @@ def test_the_spend_page_agrees_with_the_command_and_each_row_narrows_to_its_own_
     name, cost = shown[1]
     page.follow(name, page.table("Spend by scope"))
     assert page.figures["cost"] == f"{cost} USD"
-    assert "Spend by entity" in page.tables
+    assert "Spend by entity, for one scope only" in page.tables
 
 
 def test_the_value_page_agrees_with_the_command_and_calculates(demo_ledger):

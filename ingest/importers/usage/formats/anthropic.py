@@ -134,7 +134,7 @@ def _build_record(
     usage: _AnthropicUsage, end: _AnthropicBody | _MessageDelta | None, fallbacks: list[_ContentBlock]
 ) -> UsageRecord:
     if usage.input_tokens_details:
-        raise ValueError("its usage has OpenAI's `input_tokens_details`; is the chosen format right?")
+        raise ValueError("its usage has OpenAI's `input_tokens_details`; check the chosen format")
     # The top-level counts cover the turns of the model that answered, and no other iteration.
     calls = _fallback_calls(usage, fallbacks) if _used_fallback(usage) else [_build_call(usage)]
     if end and end.stop_reason == "refusal":
@@ -179,7 +179,7 @@ def _mark_unbilled(attempt: list[ModelCall], refusal: _RefusalDetails | None) ->
 
 def _build_call(usage: _AnthropicUsage) -> ModelCall:
     if usage.input_tokens is None or usage.output_tokens is None:
-        raise ValueError("its usage lacks `input_tokens` or `output_tokens`; is the chosen format right?")
+        raise ValueError("its usage lacks `input_tokens` or `output_tokens`; check the chosen format")
     cached, written, lifetimes = usage.cache_read_input_tokens, usage.cache_creation_input_tokens, None
     if split := usage.cache_creation:
         short, long = split.ephemeral_5m_input_tokens or 0, split.ephemeral_1h_input_tokens or 0

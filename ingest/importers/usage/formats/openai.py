@@ -90,7 +90,7 @@ def read_response(text: str | bytes) -> UsageRecord | None:
     )
     if usage := body.usage:
         if (usage.cache_read_input_tokens or usage.cache_creation_input_tokens) and not usage.total_tokens:
-            raise ValueError("its usage has Anthropic's cache counts; is the chosen format right?")
+            raise ValueError("its usage has Anthropic's cache counts; check the chosen format")
         record.calls = [usage.call()]
         if body.tool_usage and body.tool_usage.web_search:
             record.calls[0].searches = body.tool_usage.web_search.num_requests or 0

@@ -106,7 +106,7 @@ REPORTS = (
     ),
     ReportDefinition(
         "value",
-        "Whether caching saves more than it costs, by route.",
+        "Whether caching saves more than it costs, by service (route).",
         "ledger.reports.finance.value:caching_value",
         ("finance",),
     ),
@@ -152,7 +152,10 @@ REPORTS = (
             SHARING,
             GPU_BILL,
             ReportParameter(
-                "cost_centre", "Only this cost centre's lines, with subtotals by project.", metavar="NAME"
+                "cost_centre",
+                "Only this cost centre's lines, with subtotals by project.",
+                metavar="NAME",
+                label="Cost centre",
             ),
             ReportParameter("focus", "Export the priced lines as FOCUS 1.2 CSV.", bool, default=False),
             ReportParameter("issuer", "The invoice issuer in the FOCUS export; 'cacheledger' by default."),
@@ -165,7 +168,14 @@ REPORTS = (
         "List the total of each closed month's statement.",
         "ledger.reports.finance.statement_history:statement_history",
         ("finance",),
-        (ReportParameter("cost_centre", "Only this cost centre's lines.", metavar="NAME"),),
+        (
+            ReportParameter(
+                "cost_centre",
+                "Only this cost centre's lines.",
+                metavar="NAME",
+                label="Cost centre",
+            ),
+        ),
         period=(),
     ),
     ReportDefinition(

@@ -92,12 +92,12 @@ def test_an_identical_row_is_a_repeat_and_one_with_other_counts_is_added_unflagg
 @pytest.mark.parametrize(
     ("format", "text", "cause"),
     [
-        ("openai", json.dumps(openai_page({"amount": {"value": 1}})), "cacheledger reconcile"),
-        ("openai", "start_time,end_time,amount_value\n1782864000,1782950400,1.5\n", "cacheledger reconcile"),
+        ("openai", json.dumps(openai_page({"amount": {"value": 1}})), "reconcile it instead"),
+        ("openai", "start_time,end_time,amount_value\n1782864000,1782950400,1.5\n", "reconcile it instead"),
         (
             "anthropic",
             "usage_date_utc,model,cost_usd,cost_type\n2026-07-01,m,1,token\n",
-            "cacheledger reconcile",
+            "reconcile it instead",
         ),
         ("openai", OPENAI_CSV.replace("10000000.0", "1E+07"), "row 2: input_tokens: '1E.07' is not a whole"),
         ("openai", json.dumps(openai_page(ROW | {"input_tokens": 5})), "line 1: its cached"),

@@ -83,7 +83,7 @@ def test_with_no_id_a_record_is_its_file_and_line_and_an_overlap_is_flagged(home
     ("line", "cause"),
     [
         ('{"usage": {"input_tokens": -1, "output_tokens": 1}}', "$.usage.input_tokens"),
-        ('{"usage": {"prompt_tokens": 1}}', "is --format right?"),
+        ('{"usage": {"prompt_tokens": 1}}', "check the chosen format"),
         ('{"timestamp": "01/02/2025", "usage": {"input_tokens": 1, "output_tokens": 1}}', "not a date"),
         ('{"timestamp": 20250201, "usage": {"input_tokens": 1, "output_tokens": 1}}', "not a time"),
         ('{"type": "message_delta", "usage": {"output_tokens": 1}}', "follows no open"),
@@ -354,7 +354,7 @@ def test_importing_needs_the_finance_right_over_all_entities(ledger, tmp_path, r
         (("csv",), "--format"),
         (("anthropic", "a b"), "--provider"),
         (("anthropic", ""), "--provider"),
-        (("anthropic", None, -1), "--date"),
+        (("anthropic", None, -1), "the date"),
     ],
 )
 def test_the_service_validates_its_own_arguments(ledger, tmp_path, arguments, cause):

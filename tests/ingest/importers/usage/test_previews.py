@@ -51,7 +51,7 @@ def test_a_dry_run_says_what_the_import_does_and_records_nothing(load, home, led
     assert replace(preview, dry_run=False) == load("anthropic", path)
     assert preview.cost == {"EUR": "2.00", "USD": "15.10"}
     [warning] = preview.warnings
-    assert "'claude-haiku-4-5' does not apply to 'claude-haiku-4-5-20251001'" in warning
+    assert "claude-haiku-4-5 does not price the traffic of claude-haiku-4-5-20251001" in warning
 
 
 def test_a_file_with_its_owners_corrected_is_not_charged_again_until_it_is_voided(load, ledger):

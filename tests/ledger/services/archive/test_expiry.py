@@ -125,7 +125,7 @@ def test_it_stops_at_the_last_closed_month(ledger):
 def test_a_fast_clock_expires_nothing(ledger):
     fill_days(ledger, 1, expire=30)
     ledger.clock.advance(40 * DAY_MS / 1000)
-    assert "--trust-clock" in archive(ledger).blocked[0]
+    assert "trust the clock" in archive(ledger).blocked[0]
     assert archive(ledger, trust_clock=True).entries_expired == 152
     assert problem(ledger) is None
 

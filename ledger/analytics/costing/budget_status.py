@@ -65,7 +65,7 @@ def describe_target(target: BudgetTarget, policy: Policy) -> str:
     entity = policy.entities.get(target.entity or "", EntityPolicy())
     project = entity.projects.get(target.project or "", ProjectPolicy())
     known = {"entity": entity.name or target.entity, "project": project.name or target.project}
-    labels = {"cost_centre": "cost centre", "population": "user group", "segment_type": "prompt part"}
+    labels = {"cost_centre": "cost centre", "population": "user group", "segment_type": "segment type"}
     words = (
         known.get(level) or f"{labels.get(level, level)} {name}" for level, name in target.levels().items()
     )

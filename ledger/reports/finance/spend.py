@@ -169,7 +169,7 @@ def _currency_of_zero(reader: LedgerReader) -> str | None:
     """The currency in which no usage costs nothing: that of the newest rate, or else of list prices."""
     if rates := rate_book(reader).rates:
         return max(rates, key=lambda rate: rate.effective).currency
-    return "USD" if hosted_providers(reader) else None
+    return "USD" if hosted_providers(reader) or reader.corrections.voided else None
 
 
 def _other_zone_notes(reader: LedgerReader, filters: Filters, zone: str) -> Iterator[str]:

@@ -47,7 +47,6 @@ def split_spend(
     everything = [
         each._replace(levels=each.levels | calendar.names_at(each.since))
         for each in compute_spend(reader, filters, split, calendar.cuts)
-        if each.requests or each.tokens or each.charges  # A voided import leaves sums of zero.
     ]
     payers = round_payers(reader, filters, paying, everything)
     costs = round_rows(payers, everything, within, narrowed, key)

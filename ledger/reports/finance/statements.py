@@ -173,6 +173,7 @@ def statement_report(found: MonthStatement) -> Report:
         zone=record.zone,
         file_warnings=[] if found.closed else ["This is a draft: the month is not closed."],
         policies=found.naming.policies,
+        subject={"Cost centre": found.cost_centre or "None"} if found.one_centre else {},
     )
 
 

@@ -95,7 +95,7 @@ def _checked_draft(
 ) -> MonthClosed:
     month, options, first, trust_clock = request
     if not closes and options.zone is None:
-        raise BadInput("the first close fixes the time zone of every month; name that zone")
+        raise BadInput("the first close fixes the time zone of every month; name it")
     zone = closing_zone(closes, options)
     period = Period.month(month, parse_time_zone(zone))
     month = month_at(period.end - 1, zone)

@@ -46,15 +46,13 @@ def parse_bill(text: str, what: str) -> GpuBill:
         raise BadInput(f"{text!r} is not {what}; write it as '12500.00 USD'")
     currency = parse_currency(units[0])
     places = DECIMAL_PLACES[currency]
-    if "." in readings and "," in readings and "," not in text:
-        del readings[
-            ","
-        ]  # A single point is a decimal point, so 1.005 is never taken for a thousand and five.
-    amounts = sorted({each for each in readings.values() if -int(each.as_tuple().exponent) <= places})
-    if not amounts:
+    if "." in readings and "," not in text:  # A single point is a decimal point, as in 1.250 KWD.
+        readings = {".": readings["."]}
+    amount, *others = sorted(set(readings.values()))
+    if others:
+        raise BadInput(f"{text!r} could be {others[0]} or {amount}; write it with no comma")
+    if -int(amount.as_tuple().exponent) > places:
         raise BadInput(f"{text!r} has more than the {places} decimal places of {currency}")
-    if len(amounts) > 1:
-        raise BadInput(f"{text!r} could be {amounts[1]} or {amounts[0]}; write the one that you mean")
-    if amounts[0] >= 10**15:
+    if amount >= 10**15:
         raise BadInput(f"{text!r} is not {what}: it has more than 15 digits")
-    return GpuBill(round_money(amounts[0], currency), currency)
+    return GpuBill(round_money(amount, currency), currency)

@@ -118,7 +118,7 @@ def test_narrowed_spend_says_so_on_the_page_and_in_its_files_beside_the_month_be
     ("text", "amount"),
     [
         ("1,250.00 USD", "1250.00"),
-        ("1,250 usd", "1250.00"),
+        ("1,250,000 usd", "1250000.00"),
         ("EUR 1.250,50", "1250.50"),
         ("1 250 000 JPY", "1250000"),
         ("1.250.000 EUR", "1250000.00"),
@@ -129,7 +129,7 @@ def test_a_bills_total_may_have_thousands_separators(text, amount):
     assert parse_bill(text, "a total").amount == Decimal(amount)
 
 
-@pytest.mark.parametrize("text", ["1,250 KWD", "1.250 EUR", "12,50,0 USD", "-5 USD", "1e3 USD", "$5", "5"])
+@pytest.mark.parametrize("text", ["1,250 USD", "1.250 EUR", "12,50,0 USD", "-5 USD", "1e3 USD", "$5", "5"])
 def test_an_ambiguous_or_malformed_total_is_refused(text):
     with pytest.raises(BadInput):
         parse_bill(text, "a total")

@@ -185,8 +185,9 @@ def test_each_change_is_listed_from_what_to_what_and_by_whom(ledger):
     entry = ledger.admin_actions(BudgetsLoaded)[-1].entry
     assert rows(ledger, "audit", "words", log="admin", entry=entry)[0][0].endswith("to 40.00 USD.")
 
-    page = open_page(ledger, "budgets")
-    newest = [page.rows(f"Changes to {kind}")[0] for kind in ("budgets", "rates", "cost centres")]
+    newest = [
+        open_page(ledger, path).rows("Changes to")[0] for path in ("budgets?show=edit", "rates", "owners")
+    ]
     assert [(row["By"], row["For"], row["Before"], row["After"]) for row in newest] == [
         ("bo", "Alpha", "20.00 USD", "40.00 USD"),
         ("cy", "m", "input 1.00 USD", "input 2.00 USD"),

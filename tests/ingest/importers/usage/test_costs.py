@@ -74,7 +74,7 @@ def test_a_plain_sheet_may_hold_a_month_a_credit_and_equal_rows(tmp_path):
     [
         (
             '{"start_time": 1782864000, "end_time": 1782950400, "results": [{"input_tokens": 1}]}',
-            "import usage",
+            "import it instead",
         ),
         (json.dumps(openai_page(("NaN", None))), "not a number"),
         (json.dumps([openai_page((1, None))])[:-1], "truncated"),

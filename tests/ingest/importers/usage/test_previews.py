@@ -60,7 +60,7 @@ def test_a_file_with_its_owners_corrected_is_not_charged_again_until_it_is_voide
 
     [first], corrected = load("anthropic", *bodies("alpha")).imports, load("anthropic", *bodies("beta"))
     assert (corrected.added, corrected.repeats, corrected.other_owner.lines) == (0, 2, [1, 2])
-    assert "import move" in corrected.warnings[0] and first.id in corrected.warnings[0]
+    assert "move the import" in corrected.warnings[0] and first.id in corrected.warnings[0]
     ledger.record(ImportVoided(first.id, "wrong owner"), "ana")
     assert owners(load("anthropic", *bodies("beta"))) == [("beta", None, 2)]
 

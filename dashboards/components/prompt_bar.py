@@ -11,7 +11,7 @@ from ledger.reports.model import Report
 _OUTCOMES = {
     "reused": ("Reused from cache", "Served from the cache."),
     "computed": ("Computed", "The cache did not hold it."),
-    "blocked": ("Blocked", "Computed because policy, a scope or a switch kept it from the cache."),
+    "blocked": ("Blocked", "Computed because policy, a scope or a pause of reuse kept it from the cache."),
     "unknown": ("Not reported", "The engine did not say how much was cached."),
 }
 _VIOLATION_SIGN, _VOLATILE_SIGN = tag("b", "✕", css="cl-sign cl-bad"), tag("b", "!", css="cl-sign cl-warning")

@@ -9,6 +9,7 @@ from dashboards.components.bar_chart import draw_bars
 from dashboards.components.layout import draw_links, draw_summary, pluralize
 from dashboards.components.on_demand import is_small_ledger, run_on_demand
 from dashboards.components.page_context import PageContext
+from dashboards.components.project_filter import choose_project, link_with_project
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
@@ -23,8 +24,11 @@ _DESCRIPTION = (
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    work = partial(context.report, "divergence", filters=filters, page_size=MAX_PAGE_ROWS)
-    report = work() if is_small_ledger(context) else run_on_demand(context, filters, _DESCRIPTION, work)
+    project = choose_project(context, filters)
+    work = partial(context.report, "divergence", filters=filters, project=project, page_size=MAX_PAGE_ROWS)
+    report = (
+        work() if is_small_ledger(context) else run_on_demand(context, filters, _DESCRIPTION, work, project)
+    )
     if report is None:
         return
     table, repeated = report.table("divergences"), report.value("repeated_queries")
@@ -39,9 +43,16 @@ def draw(context: PageContext) -> None:
             "No application asked the same query twice among these requests, so there is nothing to compare."
         )
     same = {"run": url.values("run")}
-    links = {layer: url.link("divergence", same | {"layer": [layer]}) for layer in _LAYERS}
+    links = {
+        layer: link_with_project("divergence", same | {"layer": [layer]})
+        for layer in _LAYERS
+        if report.value(layer)
+    }
     draw_figures(
-        context, report.figures, links | {"compared_requests": url.link("lineage")}, "#divergences-rows"
+        context,
+        report.figures,
+        links | {"compared_requests": link_with_project("lineage")},
+        "#divergences-rows",
     )
     if table.rows:
         markup.heading("What differed")
@@ -56,7 +67,7 @@ def draw(context: PageContext) -> None:
     title = f"Diverged in {layer}, newest first" if layer else "Each divergence, newest first"
     draw_table(context, replace(table, rows=chosen, page=None, total_rows=None), title=title)
     if layer:
-        draw_links(context, {"Show every layer": url.link("divergence", same)})
+        draw_links(context, {"Show every layer": link_with_project("divergence", same)})
     draw_notes(report)
 
 

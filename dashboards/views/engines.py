@@ -5,7 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from dashboards.components import markup, url
-from dashboards.components.layout import Row, draw_summary, draw_tabs, visible_columns
+from dashboards.components.layout import Row, draw_links, draw_summary, draw_tabs, visible_columns
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
@@ -37,6 +37,10 @@ def draw(context: PageContext) -> None:
         {"routes": contract, "drifted_replicas": contract},
         url.link("engines") + "#replicas-rows",
     )
+    if fleet.value("replicas_silent") and context.principal.has_right("operate", None):
+        draw_links(
+            context, {"Retire an engine whose silent replicas are gone for good": url.link("controls")}
+        )
     shown = draw_tabs("Show", "show", _TABS)
     if shown == "replicas":
         draw_table(context, fleet.table("replicas"), keys=_REPLICA_COLUMNS)

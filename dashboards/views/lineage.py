@@ -7,6 +7,7 @@ from dashboards.components.layout import draw_links, pluralize
 from dashboards.components.lineage_graph import lineage_graph
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext, PageLoader
+from dashboards.components.project_filter import choose_project, link_to_project
 from dashboards.components.prompt_bar import prompt_bar
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes, draw_report
 from dashboards.components.tables import draw_table, requested_page
@@ -24,6 +25,7 @@ _TABLES_DRAWN_BY_NAME = (
     "reuse_key_changes",
     "findings",
     "sources",
+    "reusers",
     "consumers",
     "evictions",
     "receipt",
@@ -33,7 +35,7 @@ _FLAGS = ("violation", "undecided")
 
 def draw(context: PageContext) -> None:
     with context.controls:
-        wanted = url.text_input("Request", "request", "Request id, trace id or handle")
+        wanted = url.text_input("Request", "request", "Request id, trace id or reference")
     if not wanted:
         _draw_newest_requests(context)
         return
@@ -73,8 +75,8 @@ def draw(context: PageContext) -> None:
     for table in report.tables:
         if table.rows and table.key not in _TABLES_DRAWN_BY_NAME:
             draw_table(context, table)
-    with st.expander("Handles and fingerprints"):
-        names = {"request": "Handle", "trace_id": "Trace id"}
+    with st.expander("References and fingerprints"):
+        names = {"request": "Reference", "trace_id": "Trace id"}
         markup.remark(
             " · ".join(f"{label}: {report.value(k)}" for k, label in names.items() if report.value(k))
         )
@@ -86,6 +88,8 @@ def _draw_reuse_tables(context: PageContext, report: Report, load: PageLoader) -
     draw_table(context, report.table("segments"))
     keys = ("segment", "writer", "writer_entity", "owner", "written_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(context, report.table("sources"), keys=keys)
+    if (reusers := report.table("reusers")).rows:
+        draw_table(context, reusers, keys=[each.key for each in reusers.columns if each.key != "first_ms"])
     later = ("writer_segment", "request", "consumer", "at_ms", *_FLAGS, "tokens", "tier", "entry")
     draw_table(context, report.table("consumers"), keys=later, ask=load)
     draw_table(context, report.table("evictions"))
@@ -93,7 +97,7 @@ def _draw_reuse_tables(context: PageContext, report: Report, load: PageLoader) -
 
 def _draw_newest_requests(context: PageContext) -> None:
     filters = context.filters()
-    load = context.page_loader("requests", filters=filters)
+    load = context.page_loader("requests", filters=filters, project=choose_project(context, filters))
     draw_report(context, load(context.reader, requested_page("requests")), load)
 
 
@@ -105,6 +109,8 @@ def _draw_identity(context: PageContext, report: Report) -> None:
     if trace := report.value("trace_id"):
         links["All of this trace"] = url.link("lineage", {"request": trace})
     entity = report.value("entity")
+    if hit_rate := link_to_project("misses", {"entity": entity, "project": report.value("project")}):
+        links["This project's hit rate"] = hit_rate
     if entity and context.principal.has_right("operate", entity):
         target = {f"for_{key}": report.value(key) for key in ("entity", "project") if report.value(key)}
         what = "project" if report.value("project") else "entity"

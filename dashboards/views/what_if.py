@@ -1,6 +1,5 @@
 """The What if page: the newest requests, simulated under other sharing modes and cache capacities."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,11 +12,13 @@ from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import draw_summary, draw_tabs
 from dashboards.components.on_demand import run_on_demand
 from dashboards.components.page_context import PageContext
+from dashboards.components.project_filter import choose_project, link_with_project
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ledger.reports.catalogue.runner import run_report
 from ledger.reports.engineering.what_if.history import compare_sharing
+from ledger.reports.engineering.what_if.quantities import parse_counts
 from ledger.reports.engineering.what_if.recorded_requests import DEFAULT_REQUESTS
 from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 from ledger.reports.model import Page, Report
@@ -44,18 +45,19 @@ _COLOURS = {
 
 
 def draw(context: PageContext) -> None:
-    report = _run_from_inputs(context)
+    report, capacities = _run_from_inputs(context)
     if report is None:
         return
     draw_coverage(report.coverage)
     scenarios = report.table("scenarios")
+    for answer in compare_sharing(scenarios.rows, capacities):
+        draw_summary(answer)
     if scenarios.rows:
-        draw_summary(
-            compare_sharing(scenarios.rows),
-            " These are estimates: the notes say why they may be too low or too high.",
-        )
+        markup.remark("These are estimates: the notes say why they may be too low or too high.")
     figures = [figure for figure in report.figures if not figure.detail]
-    draw_figures(context, figures, {"observed_hit_rate": url.link("misses")}, url.link("lineage"))
+    draw_figures(
+        context, figures, {"observed_hit_rate": link_with_project("misses")}, link_with_project("lineage")
+    )
     if scenarios.rows:
         _draw_chart(scenarios.rows, draw_tabs("Chart", "chart", _MEASURES))
     labelled_rows = [
@@ -69,24 +71,19 @@ def draw(context: PageContext) -> None:
     draw_notes(report)
 
 
-def _run_from_inputs(context: PageContext) -> Report | None:
+def _run_from_inputs(context: PageContext) -> tuple[Report | None, list[int]]:
+    """Returns the report, once it has been run, and the capacities that were typed."""
     filters = context.filters(zone=False)
+    project = choose_project(context, filters)
     with context.controls:
-        capacities = _parse_numbers(url.text_input("Capacities in tokens", "capacities", "50,000 200,000"))
-        counts = _parse_numbers(url.text_input("Newest requests", "requests", f"{DEFAULT_REQUESTS:,}"))
+        sizes = url.text_input("Capacities in tokens", "capacities", "800k 1.5M")
+        newest = url.text_input("Newest requests", "requests", f"{DEFAULT_REQUESTS:,}")
+    capacities, counts = parse_counts(sizes), parse_counts(newest)
     if len(counts) > 1:
         raise BadInput("give one number of requests")
-    arguments = {"filters": filters, "capacities": capacities, "requests": counts[0] if counts else None}
-    run = partial(run_report, context.reader, session.principal(), "what-if", **arguments)
-    return run_on_demand(context, filters, _INTRODUCTION, run, capacities, counts)
-
-
-def _parse_numbers(text: str) -> list[int]:
-    words = [word.rstrip(",;") for word in text.split()]
-    for word in words:
-        if not re.fullmatch(r"[0-9]{1,13}|[0-9]{1,3}(,[0-9]{3}){1,4}", word):
-            raise BadInput(f"{word!r} is not a whole number; put a space between numbers")
-    return [int(word.replace(",", "")) for word in words]
+    arguments = {"capacities": capacities, "requests": counts[0] if counts else None, "project": project}
+    run = partial(run_report, context.reader, session.principal(), "what-if", filters=filters, **arguments)
+    return run_on_demand(context, filters, _INTRODUCTION, run, capacities, counts, project), capacities
 
 
 def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:

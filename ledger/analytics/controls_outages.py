@@ -8,7 +8,7 @@ from cacheledger.core.times import format_instant
 from ledger.analytics.reader import Filters, LedgerReader
 
 _CONSEQUENCES = {
-    "grace": "under the last known controls, so a kill switch, purge or revocation may have come late",
+    "grace": "under the last known controls, so a pause of reuse, purge or revocation may have come late",
     "stale": "with caching off, for lack of up-to-date controls",
 }
 

@@ -14,6 +14,9 @@ from ledger.analytics.projections.rollups.sums import sums_sql
 from ledger.analytics.projections.snapshot import Snapshot
 from ledger.analytics.projections.sources import Positions, Sources
 
+_CORRECTED = (*AS_ROLL_UP, "misses")
+"""The roll-ups that follow a voided or moved import."""
+
 
 class CurrentSums:
     """It keeps its work in the connection's temporary tables, so readers of one snapshot can share it."""
@@ -45,7 +48,7 @@ class CurrentSums:
         rows = sums_sql(
             name, cuts, self._sources, snapshot.roll_ups.positions, self._unrolled, snapshot.expiry.before
         )
-        return f"FROM {corrected(f'({rows})', self._corrections)}" if name in AS_ROLL_UP else rows
+        return f"FROM {corrected(f'({rows})', self._corrections)}" if name in _CORRECTED else rows
 
     @cached_property
     def _has_aggregates(self) -> bool:

@@ -274,7 +274,7 @@ def recorded_table(name: str) -> str:
     return f"recorded_{name}"
 
 
-_IMPORTED_TABLES = ("hits", "aggregates")
+_IMPORTED_TABLES = ("hits", "aggregates", "misses")
 _TABLE_BY_VIEW = {
     view: name for name in TABLES for view in (name, unrestricted_table(name), recorded_table(name))
 }

@@ -1,4 +1,4 @@
-"""The kill switches and purges, and each engine replica's progress with one of them."""
+"""The pauses of reuse and the purges, and each engine replica's progress with one of them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, redact_engine
-from ledger.reports import columns
+from ledger.reports import control_columns
 from ledger.reports.descriptions import describe_target, entity_names
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.controls.acknowledgements import (
@@ -43,80 +43,17 @@ STATE_LABELS = {
     "retired": "Retired, not confirmed",
     "acknowledged": "Acknowledged",
     "evicted": "Evicted",
-    "ended": "Ended with its process",
+    "ended": "Gone when the server stopped",
     "stopped": "Stopped",
     None: "No engine known",
 }
-_STATUS = Column(
-    "status",
-    "Status",
-    definition="Pending: not acknowledged yet. Not enforcing: the engine only observes, so reuse goes on. "
-    "Unreachable: no request can hit the state, which is still in memory. Evicted: seen to be gone. "
-    "Nothing matches yet: the ledger has seen no traffic of its target. "
-    "For several replicas, the least advanced.",
-)
-_STATE = Column("state", "State code", detail=True)
-_MATCHED = Column(
-    "matched",
-    "Matches traffic",
-    "flag",
-    "Whether any recorded traffic matches the target. Unknown for a conversation.",
-    detail=True,
-)
-_CONTROL = (
-    Column("control", "Id", "id", "The index of its action in the admin log."),
-    Column("target", "Target"),
-    _STATUS,
-    Column(
-        "answered",
-        "Replicas done",
-        "text",
-        "How many replicas have carried it out, not counting stopped ones.",
-    ),
-    Column("at_ms", "Requested", "time"),
-    Column("author", "By"),
-    Column("reason", "Reason"),
-    _STATE,
-    Column(
-        "cause", "Triggered by", "text", "The kind of limit that triggered it, if no person did.", detail=True
-    ),
-    Column("rule", "Rule", detail=True),
-    _MATCHED,
-)
-_REPLICA = (columns.ENGINE, Column("replica", "Replica", "count"))
-_ENGINES = (*_REPLICA, _STATUS, Column("version", "Controls version", "id"), _STATE)
-_TIMING = (
-    Column("at_ms", "Acknowledged", "time", detail=True),
-    Column(
-        "after_ms",
-        "Delay",
-        "duration",
-        "From the action (by the ledger's clock) to its acknowledgement (by the engine's clock).",
-    ),
-)
-_RECEIPT = (
-    Column("tier", "Tier"),
-    _STATUS,
-    Column("evicted_tokens", "Evicted", "tokens", "Tokens that the replica reports as evicted."),
-    Column(
-        "remaining_tokens", "Remaining", "tokens", "Tokens that the purge covers and the replica still holds."
-    ),
-    Column("in_flight", "In flight", "count", "Requests that may still store what the purge covers."),
-    Column(
-        "unobserved",
-        "Partly unobserved",
-        "flag",
-        "Whether the replica has lost track of part of its cache.",
-        detail=True,
-    ),
-)
 _PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)
 _KEY_ACTIONS = (ApiKeyCreated, ApiKeyRevoked)
 _PROJECT_SEEN_SQL = f"SELECT 1 FROM {roll_up_sql('traffic')} WHERE project = $name LIMIT 1"
 
 
 def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
-    """Every active switch, and a page of the purges, those still open first."""
+    """Every pause in force, a page of the purges with those still open first, and a page of ended pauses."""
     builder = _ControlRows(reader)
     history, acknowledgements = builder.history, builder.acknowledgements
     active = [
@@ -124,6 +61,14 @@ def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
         for each in history.switches
         if each.entry not in history.ended_switches and builder.is_visible(each)
     ]
+    ended = sorted(
+        (
+            each
+            for each in history.switches
+            if each.entry in history.ended_switches and builder.is_visible(each)
+        ),
+        key=lambda each: -history.ended_switches[each.entry].entry,
+    )
     purges = sorted(
         filter(builder.is_visible, history.purges), key=lambda p: (p.entry in history.closed_purges, -p.entry)
     )
@@ -141,43 +86,70 @@ def controls(reader: LedgerReader, page: Page = FIRST_PAGE) -> Report:
     still_open = sum(each.entry not in history.closed_purges for each in purges)
     pending = sum(row["state"] == "pending" for row in engines)
     figures = [
-        Figure("switches_off", "Active switches", len(active), "count", "Kill switches in force."),
+        Figure(
+            "switches_off",
+            "Reuse paused",
+            len(active),
+            "count",
+            "Pauses in force. Each stops reuse for one target.",
+        ),
         Figure(
             "open_purges", "Open purges", still_open, "count", "Purges that are still being sent to engines."
         ),
         Figure(
             "pending_replicas",
-            "Replicas pending",
+            "Servers pending",
             pending,
             "count",
-            "Replicas that have not acknowledged this version.",
+            "Servers that have not acknowledged this version.",
         ),
         Figure("version", "Controls version", history.version, "count", "It increases with every change."),
     ]
     tables = [
-        Table("switches", "Active switches", _CONTROL, builder.rows(active[::-1]), "No switch is active."),
         Table(
-            "purges", "Purges", _CONTROL, builder.rows(paged), "No purge was requested.", page, len(purges)
+            "switches",
+            "Reuse paused now",
+            control_columns.CONTROL,
+            builder.rows(active[::-1]),
+            "Reuse is not paused anywhere.",
         ),
-        Table("engines", "Engines", _ENGINES, engines, "No engine is known."),
+        Table(
+            "purges",
+            "Purges",
+            control_columns.CONTROL,
+            builder.rows(paged),
+            "No purge was requested.",
+            page,
+            len(purges),
+        ),
+        Table(
+            "resumed",
+            "Paused earlier, and resumed",
+            control_columns.RESUMED,
+            builder.resumed_rows(ended[page.offset : page.offset + page.size]),
+            "No pause has ended yet.",
+            page,
+            len(ended),
+        ),
+        Table("engines", "Engines", control_columns.ENGINES, engines, "No engine is known."),
     ]
-    return Report("Kill switches and purges", coverage(reader), figures, tables)
+    return Report("Pauses and purges", coverage(reader), figures, tables)
 
 
 def control(reader: LedgerReader, entry: int) -> Report:
-    """One switch or purge, with each replica's progress. `done` says whether all have carried it out."""
+    """One pause or purge, with each replica's progress. `done` says whether all have carried it out."""
     builder = _ControlRows(reader)
     found = builder.history.find(entry)
     if not builder.is_visible(found):
         raise control_not_found(entry)
     action, [row] = found.act, builder.rows([found])
-    status_columns: Sequence[Column] = (_STATUS,)
+    status_columns: Sequence[Column] = (control_columns.STATUS,)
     progress = builder.acknowledgements.action_progress(
         entry, action.aim.engine, builder.acknowledgements.acknowledged_at(entry)
     )
     if isinstance(action, PurgeRequested):
         title = "Flush" if action.flush else "Purge"
-        status_columns = _RECEIPT
+        status_columns = control_columns.RECEIPT
         progress = builder.acknowledgements.progress(found, builder.history)
     elif isinstance(action, _PROMPT_ACTIONS):
         title = "Approval" if isinstance(action, PublicPromptApproved) else "Removal"
@@ -188,19 +160,28 @@ def control(reader: LedgerReader, entry: int) -> Report:
     elif isinstance(action, ApiKeyRevoked):
         title, row["target"] = "Revocation", f"API key {action.key}"
     else:
-        title = "Switch" if isinstance(action, ReusePaused) else "Resumption"
+        title = "Pause" if isinstance(action, ReusePaused) else "Resumption"
     rows = [
         _replica_row(reader, each)
         | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)}
         | {"status": status_label(each.state, row["matched"]), "matched": row["matched"]}
         for each in progress
     ]
-    figures = [Figure.of(column, row)._replace(detail=column.detail) for column in _CONTROL]
+    figures = [Figure.of(column, row)._replace(detail=column.detail) for column in control_columns.CONTROL]
+    if entry in builder.history.ended_switches:
+        [resumed] = builder.resumed_rows([found])
+        figures += [Figure.of(column, resumed) for column in control_columns.RESUMPTION]
     figures.append(Figure("done", "Done", row["state"] in DONE_STATES, "flag", detail=True))
     table = Table(
         "replicas",
-        "Each replica",
-        (*_REPLICA, *status_columns, *_TIMING, _STATE, _MATCHED),
+        "Each server",
+        (
+            *control_columns.REPLICA,
+            *status_columns,
+            *control_columns.TIMING,
+            control_columns.STATE,
+            control_columns.MATCHED,
+        ),
         rows,
         "No engine is known.",
     )
@@ -248,6 +229,34 @@ class _ControlRows:
         matcher = TargetMatcher(self._reader, [each.act.aim for each in controls])
         return [self._row(each, reason, matcher) for each, reason in zip(controls, reasons, strict=True)]
 
+    def resumed_rows(self, pauses: Sequence[RecordedAction[Any]]) -> list[dict[str, Any]]:
+        """Who paused reuse and who resumed it, when and why, for pauses that have ended."""
+        ends = [self.history.ended_switches[each.entry] for each in pauses]
+        with self._reader.ledger.database.reading() as connection:
+            reasons = [read_reasons(connection, [each.act for each in actions]) for actions in (pauses, ends)]
+        rows = []
+        for pause, end, why_paused, why_resumed in zip(pauses, ends, *reasons, strict=True):
+            resumption = {
+                "resumed_ms": end.at,
+                "resumed_by": end.author,
+                "resumed_reason": self._summary(end, why_resumed)["reason"],
+                "paused_ms": max(end.at - pause.at, 0),
+            }
+            rows.append(self._summary(pause, why_paused) | resumption)
+        return rows
+
+    def _summary(self, recorded: RecordedAction[Any], reason: str | None) -> dict[str, Any]:
+        target, trigger = recorded.act.aim, getattr(recorded.act, "trip", None)
+        if self._reader.viewer.entities is not None and target.entity is None:
+            reason = "Not shown: it may concern another entity."
+        return {
+            "control": recorded.entry,
+            "target": describe_target(target, self._names),
+            "at_ms": recorded.at,
+            "author": f"{trigger.cause.replace('_', ' ')} {trigger.rule}" if trigger else recorded.author,
+            "reason": reason or "Erased.",
+        }
+
     def _is_matched(
         self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress], matcher: TargetMatcher
     ) -> bool | None:
@@ -273,29 +282,25 @@ class _ControlRows:
         trigger, state = getattr(action, "trip", None), least_advanced_state(progress)
         replicas = {(each.engine, each.replica) for each in progress if each.state != "stopped"}
         behind = {(each.engine, each.replica) for each in progress if each.state not in DONE_STATES}
-        if self._reader.viewer.entities is not None and action.aim.entity is None:
-            reason = "Not shown: it may concern another entity."
         matched = self._is_matched(recorded, progress, matcher)
         return {
-            "control": recorded.entry,
-            "target": describe_target(action.aim, self._names),
+            **self._summary(recorded, reason),
             "status": status_label(state, matched),
             "matched": matched,
             "state": state,
             "answered": f"{len(replicas - behind)} of {len(replicas)}",
-            "at_ms": recorded.at,
-            "author": f"{trigger.cause.replace('_', ' ')} {trigger.rule}" if trigger else recorded.author,
-            "reason": reason or "Erased.",
             "cause": trigger and trigger.cause,
             "rule": trigger and trigger.rule,
         }
 
     def notes(self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress]) -> Iterator[str]:
         if ended := self.history.ended_switches.get(recorded.entry):
-            yield f"{ended.author} ended this switch, in admin entry {ended.entry}."
+            yield f"{ended.author} resumed reuse, in admin entry {ended.entry}."
+        elif isinstance(recorded.act, ReuseResumed):
+            yield f"Reuse resumed: this ends pause {recorded.act.switch}."
         elif (trigger := getattr(recorded.act, "trip", None)) and trigger.needs:
-            flag = " --consent" if trigger.needs == "consent" else ""
-            yield f"To end it: cacheledger revalidate{flag}"
+            consent = ", with the person's new consent" if trigger.needs == "consent" else ""
+            yield f"To resume reuse, revalidate the data{consent}."
         if (closed := self.history.closed_purges.get(recorded.entry)) and closed.act.abandoned:
             yield f"{closed.author} abandoned this purge. What was not evicted can be reached again."
         if isinstance(recorded.act, _PROMPT_ACTIONS):
@@ -309,7 +314,7 @@ class _ControlRows:
         elif any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes does none of this. A restart empties its memory."
         if any(each.unobserved and each.state in WAITING_STATES for each in progress):
-            yield "A replica has lost track of part of its cache. To be certain, run: cacheledger flush"
+            yield "A server has lost track of part of its cache. To be certain, flush its engine."
 
     def _public_prompt_notes(
         self, recorded: RecordedAction[Any], progress: Sequence[ReplicaProgress]
@@ -318,7 +323,7 @@ class _ControlRows:
         if removal := self.history.removed_prompts.get(recorded.entry):
             yield f"{removal.author} removed this approval, in admin entry {removal.entry}."
         elif isinstance(action, PublicPromptRemoved):
-            yield "What was cached as public stays in memory. To evict it now, run: cacheledger flush"
+            yield "What was cached as public stays in memory. To evict it now, flush the engines."
         elif action.tools:
             yield f"It covers a request that sends exactly this set of tools, {action.length:,} in all."
         else:

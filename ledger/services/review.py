@@ -88,4 +88,4 @@ def _caveats(ledger: Ledger, resolved: ResolvedTarget) -> Iterator[str]:
         yield UNCHECKED_CONVERSATION
     for subject in resolved.subjects:
         if subject.by_handle and len(pseudonym_keys(ledger, subject.kind)) > 1:
-            yield f"A handle covers the {subject.kind} under one pseudonym key only. The id covers them all."
+            yield f"A reference covers the {subject.kind} under one pseudonym key only. The id covers all."

@@ -20,8 +20,8 @@ _REASONS: dict[RestrictionCause, str] = {
     "credential": "the segment looks like a credential ({rule})",
     "residency": "policy does not show that {sensitivity} data of {owner} may be on this engine",
     "tier": "the engine has a tier in which {sensitivity} data may not sit",
-    "kill_switch": "kill switch {control} is on",
-    "exposure_limit": "an exposure limit was reached (control {control})",
+    "kill_switch": "reuse was paused (pause {control})",
+    "exposure_limit": "reuse was paused at an exposure limit (pause {control})",
     "cold_slice": "the request fell in the share that policy serves cold, for comparison",
 }
 _NARROWEST_FIRST = ("turn", "conversation", "user", "project", "entity")

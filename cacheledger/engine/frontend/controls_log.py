@@ -6,7 +6,7 @@ from cacheledger.transport.controls.receiver import FIRST_CONTROLS_MS
 
 STATUS_WARNINGS: dict[ControlsStatus, str] = {
     "grace": "the ledger is not confirming the controls, so caching goes on under the last known ones for "
-    "up to outage_grace_s; no new kill switch, purge or revocation arrives",
+    "up to outage_grace_s; no new pause of reuse, purge or revocation arrives",
     "stale": "caching is off, because there are no up-to-date controls",
 }
 

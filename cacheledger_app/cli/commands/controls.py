@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ledger.services.controls.resolver import ResolvedTarget
     from ledger.services.review import TargetReview
 
-switch_app = typer.Typer(help="Kill switches: pause reuse, and resume it.", no_args_is_help=True)
+switch_app = typer.Typer(help="Pause reuse (off), and resume it (on).", no_args_is_help=True)
 
 _EngineOption = Annotated[
     str | None, typer.Option("--engine", help="Only on the engine with this name. By default, on all.")
@@ -93,7 +93,7 @@ def off(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """Stop reusing and storing the segments that match every option given, and all that follow them."""
+    """Pause reuse and storage of the segments that match every option given, and of all that follow."""
     from cacheledger_app.cli.output import print_lines, print_report
     from ledger.services.controls.switches import check_pause, pause_reuse
     from ledger.services.controls.targets import TargetSelection
@@ -111,13 +111,14 @@ def off(
         document=document,
     )
     principal = administrator(author_or_login(author))
+    _require_target_or_all(selection != TargetSelection(), everything)
     with open_ledger(home) as ledger:
         resolved = check_pause(ledger, principal, selection, everything=everything, exact=exact)
         if dry_run:
             print_lines(*_review_lines(review_target(ledger, principal, resolved)), err=as_json)
             print_report(_estimate_cost(ledger, principal, resolved.target), as_json=as_json)
             return
-        validate_reason(reason)  # No estimate is printed for a switch that will be refused.
+        validate_reason(reason)  # No estimate is printed for a pause that will be refused.
         with _printing_cost_estimate(ledger, principal, resolved):
             result = pause_reuse(ledger, principal, selection, reason, everything=everything, exact=exact)
         warn_if_unpublished(result.publish_error)
@@ -126,14 +127,14 @@ def off(
 
 @switch_app.command()
 def on(
-    switch: Annotated[int, typer.Argument(help="The switch's id, from `cacheledger controls`.")],
+    switch: Annotated[int, typer.Argument(help="The pause's id, from `cacheledger controls`.")],
     reason: ReasonOption,
     author: AuthorOption = None,
     wait: WaitOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """End a switch, so that reuse resumes."""
+    """Resume reuse, by ending a pause."""
     from ledger.services.controls.switches import resume_reuse
 
     principal = administrator(author_or_login(author))
@@ -213,6 +214,7 @@ def flush(
     from ledger.services.controls.purges import check_flush, flush_cache
 
     principal = administrator(author_or_login(author))
+    _require_target_or_all(engine is not None, everything)
     with open_ledger(home) as ledger:
         if engine is not None:
             print_warnings(
@@ -266,15 +268,15 @@ def revalidate(
         return
     typer.echo(f"Recorded as admin entry {result.entry}.")
     for switch in result.ended_switches:
-        typer.echo(f"Switch {switch} has ended, and reuse resumes.")
+        typer.echo(f"Reuse resumed: pause {switch} has ended.")
     for switch in result.switches_needing_consent:
-        typer.echo(f"Switch {switch} stays active: its limit needs consent. See --consent.")
+        typer.echo(f"Reuse stays paused: pause {switch} needs consent. See --consent.")
 
 
 def _list_or_show(
     invocation: ReportInvocation,
     control: Annotated[
-        int | None, typer.Argument(help="Show each replica's progress with this switch or purge.")
+        int | None, typer.Argument(help="Show each replica's progress with this pause or purge.")
     ] = None,
     wait: WaitOption = None,
 ) -> None:
@@ -282,12 +284,19 @@ def _list_or_show(
         with open_ledger(invocation.home) as ledger:
             print_control(ledger, invocation.principal, control, wait, invocation.as_json)
     elif wait is not None:
-        raise BadInput("--wait needs the id of a switch or purge")
+        raise BadInput("--wait needs the id of a pause or purge")
     else:
         invocation.output(invocation.run())
 
 
 controls = report_command("controls", _list_or_show)
+
+
+def _require_target_or_all(has_target: bool, everything: bool) -> None:
+    """The service checks this too, but cannot name the flag."""
+    if has_target == everything:
+        choice = "or everything (--all), but not both" if everything else "or else everything (--all)"
+        raise BadInput(f"choose what this applies to, {choice}")
 
 
 def warn_if_unpublished(error: str | None) -> None:
@@ -347,7 +356,7 @@ def _estimate_cost(ledger: "Ledger", principal: Principal, target: "ControlTarge
 def _printing_cost_estimate(
     ledger: "Ledger", principal: Principal, resolved: "ResolvedTarget"
 ) -> Iterator[None]:
-    """Prints any warning and the estimate first if that is quick. It never stops or long delays a switch."""
+    """Prints any warning and the estimate first if that is quick. It never stops or long delays a pause."""
     from cacheledger_app.cli.output import print_lines
 
     def print_estimate() -> None:

@@ -15,6 +15,7 @@ _TREE_TABLES = [
     "missing_ids",
     "reuse_key_changes",
     "sources",
+    "reusers",
     "consumers",
     "evictions",
     "findings",
@@ -91,7 +92,14 @@ def _tree_lines(report: Report) -> Iterator[str]:
         branches[row["segment"]].append(f"{row['tokens']:,} missed ({row['cause']}): {row['why']}")
     for row in report.table("findings").rows:
         branches[row["segment"]].append(_describe_finding(row))
-    for row in reversed(report.table("consumers").rows):
+    later = report.table("consumers")
+    for row in report.table("reusers").rows if len(later.rows) < (later.total_rows or 0) else ():
+        violations = f", violations: {row['violations']:,}" if row["violations"] else ""
+        branches[row["writer_segment"]].append(
+            f"{row['tokens']:,} reused later in all by {_describe_party(row['consumer'])} "
+            f"(reuses: {row['reuses']:,}{violations})"
+        )
+    for row in reversed(later.rows):
         recipient = (
             f"{_describe_party(row['consumer'])} in {row['request']} at {format_value(row['at_ms'], 'time')}"
         )

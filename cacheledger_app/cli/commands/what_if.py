@@ -1,6 +1,6 @@
 """`cacheledger what-if`: the catalogue's report on the ledger's history, or its equivalent on a trace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from cacheledger.core.errors import BadInput
 from cacheledger_app.cli.commands.replay import ENTITIES_HELP, TRACE_PATH_HELP, TraceFormatChoice
 from cacheledger_app.cli.options import open_ledger
 from cacheledger_app.cli.report_commands import ReportInvocation, report_command
+from ledger.reports.catalogue.topics.what_if import CAPACITIES_HELP
 from ledger.reports.model import Report
 
 _HISTORY_FLAGS = {
@@ -20,6 +21,7 @@ _HISTORY_FLAGS = {
     "to": "end",
     "month": "month",
     "entity": "entities",
+    "project": "project",
 }
 """The flags that a trace has no use for, each with the name of its report parameter."""
 
@@ -38,14 +40,24 @@ def _run_and_chart(
     model: Annotated[
         str | None, typer.Option(help="Price the trace at today's rates for this model instead of its own.")
     ] = None,
+    capacity_tokens: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--capacity-tokens", help=f"{CAPACITIES_HELP} Write it as 800000, 800,000, 800k or 0.8M."
+        ),
+    ] = None,
 ) -> None:
+    from ledger.reports.engineering.what_if.quantities import parse_counts
+
+    capacities = [count for text in capacity_tokens or () for count in parse_counts(text)]
+    invocation.arguments["capacities"] = capacities
     if path is None:
         trace_flags = {"format": format, "entities": trace_entities, "model": model}
         _reject_flags(trace_flags, "needs the PATH of a trace")
         report = invocation.run("Replaying")
     else:
         report = _run_on_trace(invocation, path, format, trace_entities, model)
-    invocation.output(report if invocation.as_json else _with_charts(report))
+    invocation.output(report if invocation.as_json else _with_charts(report, capacities))
 
 
 def _run_on_trace(
@@ -77,9 +89,10 @@ def _run_on_trace(
         )
 
 
-def _with_charts(report: Report) -> Report:
-    """Puts a text bar chart of each measure before the report's notes."""
+def _with_charts(report: Report, capacities: Sequence[int]) -> Report:
+    """Puts the answer, and a text bar chart of each measure, before the report's notes."""
     from cacheledger_app.cli.bar_chart import bar_chart_lines
+    from ledger.reports.engineering.what_if.history import compare_sharing
     from ledger.reports.engineering.what_if.scenarios import costs_are_comparable
 
     table = report.table("scenarios")
@@ -89,7 +102,7 @@ def _with_charts(report: Report) -> Report:
     charts = [
         line for measure in measures for line in bar_chart_lines(table, ("sharing", "capacity"), measure)
     ]
-    return replace(report, notes=[*charts, *report.notes])
+    return replace(report, notes=[*compare_sharing(table.rows, capacities), *charts, *report.notes])
 
 
 def _reject_flags(flags: Mapping[str, object], reason: str) -> None:

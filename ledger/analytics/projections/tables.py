@@ -7,7 +7,7 @@ The projections are then derived again. Timestamp columns end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA_VERSION = 15
+SCHEMA_VERSION = 16
 PRIVATE = "private"
 REUSE_PARTIES = ("consumer", "if(exposure, owner, NULL)", "if(exposure, writer_entity, NULL)")
 """Only the recipient may see a reuse of public state."""
@@ -199,8 +199,8 @@ TABLES = {
             (row_number() OVER (PARTITION BY entry, cause) = 1)::INT AS first_of_cause,
             (row_number() OVER (PARTITION BY entry, cause, detail, changed) = 1)::INT AS first_of_detail
         FROM (
-            SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity, model,
-                prompt_tokens - cached_tokens AS uncached,
+            SELECT {_COMMON_COLUMNS}, request, caller.entity AS entity, caller.project AS project, model,
+                hosted IS NOT NULL AS hosted, prompt_tokens - cached_tokens AS uncached,
                 [part.labels.type FOR part IN segments] AS types,
                 unnest(if(list_sum([each.tokens FOR each IN misses]) = uncached, misses, [NULL])) AS miss
             FROM source

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
+from ledger.reports.engineering.projects import PROJECT, narrow_to_project, whole_entity
 from ledger.reports.engineering.prompts import FingerprintedPrompt, newest_prompts
 from ledger.reports.model import Column, Figure, Report, Table
 
@@ -19,11 +20,11 @@ _SAVED = Column(
     "saved_tokens",
     "Would save",
     "tokens",
-    "Estimated: the extra reuse after moving the segments, in a cache of unlimited size.",
+    "Estimated: the extra reuse after moving the segments, if each replica's cache had no limit.",
 )
 _COLUMNS = (
     Column("entity", "Entity", "text", "Not known where several entities send it, or an unlabelled caller."),
-    Column("project", "Project", "text", "The project that the caller's context named."),
+    PROJECT,
     columns.ENGINE,
     columns.SEGMENT,
     columns.TYPE,
@@ -33,7 +34,7 @@ _COLUMNS = (
         "stranded_tokens",
         "Stranded",
         "tokens",
-        "Tokens seen before, but recomputed because this segment changed.",
+        "Tokens that the same replica had seen before, but recomputed because this segment changed.",
     ),
     _SAVED,
     Column(
@@ -49,9 +50,18 @@ _COLUMNS = (
         Column("model", "Model"),
     ),
 )
+_UNMOVABLE = [
+    Column("advice", "What may help") if each.key == "advice" else each
+    for each in _COLUMNS
+    if each.key not in ("saved_tokens", "last_segment")
+]
+_OTHER_REMEDIES = {"document": "Put documents in a fixed order, with the most often used first."}
+_STEADY_TEXT = "Keep its text the same, or give the part that changes a segment of its own."
 _NOTE = (
     "Savings are estimates, and those of one application overlap. They assume that the entity may share "
-    "what it sends twice, and that nothing is evicted. A reordering can change the model's answers."
+    "what it sends twice to one replica, and that nothing is evicted. Stranded tokens are counted in whole "
+    "segments, so Why it missed, which has the engine's own count, can differ. "
+    "A reordering can change the model's answers."
 )
 
 
@@ -74,22 +84,28 @@ class _StrandedTokens:
 
 
 _SegmentIds = tuple[int, ...]
-"""A prompt as one id per segment. Segments have the same id if a cache could share them."""
+"""A prompt as one id per segment. Segments have the same id if one replica's cache could share them."""
 
 
-def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
+def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS, project: str | None = None) -> Report:
     """Tries moving the segments that strand the most tokens, and ranks the moves that save tokens."""
+    filters = narrow_to_project(reader, filters, project)
     sample = newest_prompts(reader, filters)
     texts, lengths = _number_segments(sample.prompts)
     blamed = _stranded_by_slot(sample.prompts, texts)
     rows: list[dict[str, Any]] = []
+    unmovable: list[dict[str, Any]] = []
     for slot in sorted(blamed, key=lambda each: -blamed[each].tokens)[:_MAX_SLOTS_TRIED]:
         peers = [pair for pair in zip(sample.prompts, texts, strict=True) if _same_application(pair[0], slot)]
         row = _best_move(slot, peers, lengths)
+        row |= {"stranded_tokens": blamed[slot].tokens, "request": blamed[slot].worst[1]}
         if row["saved_tokens"] > 0:
-            rows.append(row | {"stranded_tokens": blamed[slot].tokens, "request": blamed[slot].worst[1]})
+            rows.append(row)
+        else:
+            unmovable.append(row | {"advice": _OTHER_REMEDIES.get(slot.type, _STEADY_TEXT)})
     rows.sort(key=lambda row: -row["saved_tokens"])
-    covered = coverage(reader, filters)
+    covered = coverage(reader, whole_entity(filters))
+    empty = "No move that was tried saves anything." if unmovable else covered.empty_message("cache-busters")
     best = max((row["saved_tokens"] for row in rows), default=0)
     return Report(
         "Cache-busters",
@@ -98,7 +114,12 @@ def cache_busters(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report
             Figure("saved_tokens", "The best reordering saves", best, "tokens", _SAVED.definition),
             sample.figure,
         ],
-        [Table("busters", "Volatile before stable", _COLUMNS, rows, covered.empty_message("cache-busters"))],
+        [
+            Table("busters", "Volatile before stable", _COLUMNS, rows, empty),
+            Table(
+                "unmovable", "Changing segments that no move helps", _UNMOVABLE, unmovable, "There are none."
+            ),
+        ],
         [_NOTE, *sample.notes],
     )
 
@@ -112,7 +133,7 @@ def _number_segments(prompts: Iterable[FingerprintedPrompt]) -> tuple[list[_Segm
         text = []
         for part in prompt.segments:
             sharers = {"public": None, "none": prompt.request}.get(part.scope, prompt.entity)
-            key = (prompt.engine, prompt.model, sharers, part.fingerprint, part.tokens)
+            key = (prompt.boot, prompt.model, sharers, part.fingerprint, part.tokens)
             if key not in numbers:
                 numbers[key] = len(lengths)
                 lengths.append(part.tokens)

@@ -5,15 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from ledger.reports.display_names import DisplayNames
+from ledger.reports.engineering.miss_causes import UNAVOIDABLE_CAUSES
 from ledger.reports.model import Report
-
-_UNAVOIDABLE_CAUSES = ("first_seen", "last_token", "page_rounding", "log_probabilities", "unknown")
 
 
 def largest_avoidable_cause(misses: Report) -> Mapping[str, Any] | None:
     """The row of the cause with the most uncached tokens, among those that an operator can avoid."""
     causes = misses.table("causes").rows
-    return next((row for row in causes if row["cause"] not in _UNAVOIDABLE_CAUSES), None)
+    return next((row for row in causes if row["cause"] not in UNAVOIDABLE_CAUSES), None)
+
+
+def worst_project(misses: Report) -> Mapping[str, Any] | None:
+    """The row of the named project with the lowest hit rate, if there are several to compare."""
+    named = [row for row in misses.table("projects").rows if row["project"] and row["hit_rate"] is not None]
+    return named[0] if len(named) > 1 else None
 
 
 def detected_violations(lineage: Report) -> list[Mapping[str, Any]]:

@@ -73,7 +73,9 @@ def decision_table(decision: Mapping[str, Any] | None, segments: Sequence[Mappin
         rows = [step._asdict() for step in steps]
         if rows and decision["unconfirmed_since_ms"]:
             rows[0]["explanation"] += f" {explain_grace_period(decision['unconfirmed_since_ms'])}"
-    return Table("decision", "Decision", _STEPS, rows, "No decision is recorded, as in observe mode.")
+    return Table(
+        "decision", "Decision", _STEPS, rows, "No decision is recorded, as when the engine only observes."
+    )
 
 
 def missing_ids_table(segments: Sequence[Mapping[str, Any]]) -> Table:

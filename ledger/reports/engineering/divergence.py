@@ -7,6 +7,7 @@ from typing import Any
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
+from ledger.reports.engineering.projects import PROJECT, narrow_to_project, whole_entity
 from ledger.reports.engineering.prompts import FingerprintedPrompt, FingerprintedSegment, newest_prompts
 from ledger.reports.model import Column, Figure, Page, Report, Table
 
@@ -29,7 +30,7 @@ _TEMPLATE_TYPES = ("template", "system", "tools")
 _COLUMNS = (
     columns.AT,
     Column("entity", "Entity"),
-    Column("project", "Project", "text", "The project that the caller's context named."),
+    PROJECT,
     columns.REQUEST,
     Column("earlier_request", "Compared with", "id", "The application's last request with the same query."),
     Column("layer", "Layer", "text", "The first that differed: retrieval, then assembly, then decoding."),
@@ -52,16 +53,19 @@ _NOTE = (
 )
 
 
-def divergence(reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page | None = None) -> Report:
+def divergence(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, page: Page | None = None, project: str | None = None
+) -> Report:
     """Compares each request with the last of the same entity, project and agent that had its query.
 
     With no page, the table has every row.
     """
+    filters = narrow_to_project(reader, filters, project)
     sample = newest_prompts(reader, filters)
     pairs = list(_repeated_queries(sample.prompts))
     rows = [row for pair in reversed(pairs) if (row := _compare_requests(*pair))]
     counts = Counter(row["layer"] for row in rows)
-    covered = coverage(reader, filters)
+    covered = coverage(reader, whole_entity(filters))
     figures = [
         sample.figure,
         Figure(

@@ -5,12 +5,14 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.engineering.miss_causes import CAUSE_DESCRIPTIONS, comparison_window, final_causes_sql
+from ledger.reports.engineering.projects import ENTITY, PROJECT, narrow_to_project, whole_entity
 from ledger.reports.model import FIRST_PAGE, Column, Page, Report, Table
 
 _MISSED = (
     columns.REQUEST,
     columns.AT,
-    Column("entity", "Entity", "text", "The entity that sent the request."),
+    ENTITY,
+    PROJECT,
     columns.ENGINE,
     Column("segment", "From segment", "id", "The first that missed for this cause."),
     Column("tokens", "Missed", "tokens", "The tokens that missed for this cause."),
@@ -32,13 +34,18 @@ _EVICTED = (
 
 
 def missed_requests(
-    reader: LedgerReader, cause: str, filters: Filters = NO_FILTERS, page: Page = FIRST_PAGE
+    reader: LedgerReader,
+    cause: str,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    project: str | None = None,
 ) -> Report:
     """Lists the requests, newest first. Their count and tokens match that cause's row in `misses`."""
     if cause not in CAUSE_DESCRIPTIONS:
         raise BadInput(f"{cause!r} is not a cause of a miss; they are {', '.join(CAUSE_DESCRIPTIONS)}")
+    filters = narrow_to_project(reader, filters, project)
     missed = final_causes_sql(filters.where("entity"), comparison_window(reader, filters).condition)
-    found = f"""SELECT request, at_ms, entity, engine, log, entry, min(segment) AS segment,
+    found = f"""SELECT request, at_ms, entity, project, engine, log, entry, min(segment) AS segment,
             sum(tokens) AS tokens
         FROM ({missed}) WHERE cause = $cause GROUP BY ALL"""
     rows = reader.rows(
@@ -50,7 +57,7 @@ def missed_requests(
         skipped=page.offset,
     )
     counted = rows[:1] or reader.rows(f"SELECT count(*) AS total FROM ({found})", filters, cause=cause)
-    covered = coverage(reader, filters)
+    covered = coverage(reader, whole_entity(filters))
     title, empty = "Requests that missed", covered.empty_message("requests that missed for this cause")
     return Report(
         title, covered, tables=[Table("requests", title, _MISSED, rows, empty, page, counted[0]["total"])]

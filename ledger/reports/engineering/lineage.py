@@ -45,7 +45,7 @@ _REQUEST = (
         "controls_version",
         "Controls version",
         "id",
-        "The version of the switches and purges that the engine applied.",
+        "The version of the pauses and purges that the engine applied.",
         detail=True,
     ),
     Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included."),
@@ -68,7 +68,7 @@ _RECEIPT = (
     columns.SEGMENT,
     columns.TYPE,
     columns.OWNER,
-    Column("document", "Document", "id", "The ledger's handle for it."),
+    Column("document", "Document", "id", "The ledger's reference for it (its handle)."),
     Column("version", "Version", "id", "A keyed digest of the version that the application declared."),
     Column("fingerprint", "Fingerprint", "id", "A keyed digest of the segment's own tokens."),
 )
@@ -93,6 +93,16 @@ _LATER_REUSES = (
     columns.RECIPIENT,
     *_FLAGS,
     *_REUSE,
+)
+_REUSERS = (
+    _LATER_REUSES[0],
+    columns.RECIPIENT,
+    Column("reuses", "Times reused", "count"),
+    columns.TOKENS,
+    Column("violations", "Violations", "count", "The reuses that broke the policy then in force."),
+    Column("undecided_reuses", "Undecided", "count", "The reuses for which a verdict lacks information."),
+    *columns.FIRST_AND_LAST,
+    Column("request", "Example", "id", "The newest violation, or else the newest request."),
 )
 _EVICTIONS = (
     columns.SEGMENT,
@@ -146,6 +156,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
             f"""findings WHERE (request = $request AND {NEAR_ADMISSION}) OR ({after} AND kind = 'store')
             ORDER BY entry, code""",
         )
+        reusers = _reusers(reader, after, values)
         later_reuses, total = _later_reuses(reader, page, after, values)
     decision = find_decision(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
@@ -167,6 +178,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
         missing_ids_table(segments),
         reuse_key_changes_table(reader, hit),
         Table("sources", "Reused from", _SOURCES, sources, "No reuse is recorded for this request."),
+        Table("reusers", "Later reuse in total", _REUSERS, reusers, empty_message("later reuses")),
         Table(
             "consumers",
             "Reused later by",
@@ -187,6 +199,19 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
         *application_record_tables(reader, hit),
     ]
     return Report("Lineage", covered, [Figure.of(column, hit) for column in _REQUEST], tables)
+
+
+def _reusers(reader: LedgerReader, after: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+    """Sums every later reuse by segment and recipient. In each segment, the worst comes first."""
+    return reader.rows(
+        f"""SELECT writer_segment, consumer, count(*) AS reuses, sum(tokens) AS tokens,
+            count(*) FILTER (violation) AS violations, count(*) FILTER (undecided) AS undecided_reuses,
+            min(at_ms) AS first_ms, max(at_ms) AS last_ms,
+            arg_max(request, (violation, undecided, at_ms, request)) AS request
+        FROM reuses WHERE {after} GROUP BY writer_segment, consumer
+        ORDER BY writer_segment, violations DESC, undecided_reuses DESC, reuses DESC, consumer""",
+        **values,
+    )
 
 
 def _later_reuses(
@@ -225,4 +250,6 @@ def _receipt_table(hit: dict[str, Any], segments: list[dict[str, Any]]) -> Table
         }
         for row in segments
     ]
-    return Table("receipt", "Receipt of sources", _RECEIPT, rows, "The prompt's segments were not reported.")
+    return Table(
+        "receipt", "Where each segment came from", _RECEIPT, rows, "The prompt's segments were not reported."
+    )

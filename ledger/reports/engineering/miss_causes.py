@@ -22,18 +22,19 @@ CAUSE_DESCRIPTIONS: dict[MissCause, str] = {
     "first_seen": "No earlier prompt had this text.",
     "changed_prefix": "The text was seen before, but behind another prefix.",
     "reuse_key_changed": "The same prefix was computed under another reuse key.",
-    "out_of_scope": "The same prefix was computed for another scope or salt.",
+    "out_of_scope": "The same prefix was computed for someone with whom it may not be shared.",
     "expired": "Its lifetime had ended.",
-    "kill_switch": "A switch had turned reuse off.",
+    "kill_switch": "Reuse was paused.",
     "evicted": "It was evicted to make room.",
     "flushed": "A flush, a purge or a restart removed it.",
     "never_stored": "It was not allowed into the cache, or had not reached it.",
-    "other_replica": "Only another replica had computed this prefix.",
+    "other_replica": "Only another of the engine's servers had computed this prefix.",
     "last_token": "The engine always computes a prompt's last token.",
     "page_rounding": "The engine reuses only whole pages.",
     "log_probabilities": "Tokens whose log-probabilities are asked for are computed again.",
     "unknown": "The evidence does not say.",
 }
+UNAVOIDABLE_CAUSES = ("first_seen", "last_token", "page_rounding", "log_probabilities", "unknown")
 
 _PROVISIONAL = "cause IN ('first_seen', 'changed_prefix')"
 _PREFIX_KEYS = "prefix, boot, entity_key, audience, replica"

@@ -1,24 +1,26 @@
-"""The misses report: uncached tokens by cause, and the hit rate over time with releases and flushes."""
+"""The misses report: uncached tokens by cause and by project, and the hit rate over time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.times import DAY_MS, HOUR_MS, Period, format_instant
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns
 from ledger.reports.engineering.miss_causes import (
     CAUSE_DESCRIPTIONS,
     MAX_COMPARED_REQUESTS,
+    UNAVOIDABLE_CAUSES,
     ComparisonWindow,
     PromptFingerprints,
     comparison_window,
     final_causes_sql,
     request_misses,
 )
+from ledger.reports.engineering.projects import ENTITY, PROJECT, narrow_to_project, whole_entity
+from ledger.reports.engineering.timeline_markers import timeline_markers
+from ledger.reports.local_days import LocalDays
 from ledger.reports.model import Column, Figure, Report, Table
 
 _MAX_STEPS = 120
@@ -46,29 +48,38 @@ _HIT_RATE = Column("hit_rate", "Hit rate", "share", "Cached tokens divided by pr
 _SUMS = """coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
     coalesce(sum(prompt_tokens - cached_tokens), 0) AS uncached_tokens,
     sum(cached_tokens) / nullif(sum(prompt_tokens), 0) AS hit_rate"""
+_PROJECTS = (
+    ENTITY,
+    PROJECT,
+    _HIT_RATE,
+    Column("requests", "Requests", "count"),
+    _PROMPT._replace(detail=True),
+    _UNCACHED,
+    Column("cause", "Largest avoidable cause", "text", "Not new text, or what the engine always computes."),
+    Column("cause_tokens", "Missed for it", "tokens"),
+)
 _KIND = "cause, detail, changed, changed_type"
 
 
-def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    total = reader.row(
-        f"SELECT {_SUMS}, min(first_ms) AS first, max(last_ms) AS last {_counted_sql(filters)}", filters
-    )
+def hit_rate(reader: LedgerReader, filters: Filters = NO_FILTERS, project: str | None = None) -> Report:
+    """The figures of `misses`, from the roll-ups alone."""
+    filters = narrow_to_project(reader, filters, project)
+    return Report("Hit rate", coverage(reader, whole_entity(filters)), _figures(_total(reader, filters)))
+
+
+def misses(reader: LedgerReader, filters: Filters = NO_FILTERS, project: str | None = None) -> Report:
+    filters = narrow_to_project(reader, filters, project)
+    total = _total(reader, filters)
     recent = comparison_window(reader, filters)
-    rows = [
-        row | {"why": _describe_miss(row)}
-        for row in _causes(reader, filters, recent, total["uncached_tokens"])
-    ]
-    span = (total["last"] or 0) - (total["first"] or 0)
-    step = next((each for each in _STEPS_MS if span <= each * _MAX_STEPS), DAY_MS)
-    cuts = range(total["first"] // step * step, total["last"] + step, step) if span and step < DAY_MS else ()
-    timeline = reader.rows(
-        f"""SELECT first_ms // {step} * {step} AS from_ms, {_SUMS} {_counted_sql(filters, cuts)}
-        GROUP BY 1 ORDER BY 1""",
-        filters,
-    )
-    covered = coverage(reader, filters)
+    rows: list[dict[str, Any]] = []
+    project_causes: list[dict[str, Any]] = []
+    for row in _causes(reader, filters, recent, total["uncached_tokens"]):
+        (project_causes if row.pop("by_project") else rows).append(row | {"why": _describe_miss(row)})
+    step, timeline = _timeline(reader, filters, total["first"] or 0, total["last"] or 0)
+    covered = coverage(reader, whole_entity(filters))
     empty = covered.empty_message("uncached tokens")
     counts = (columns.TOKENS, _SHARE, _REQUESTS, _WHY)
+    by_project = (ENTITY, PROJECT, _CAUSE, *counts)
     detailed = [row for row in rows if row["detail"] or row["changed"] is not None]
     notes = ["Hosted providers do not say why a token missed, so their uncached tokens are unknown."]
     if total["first"] is not None and total["first"] < recent.since_ms:
@@ -82,7 +93,7 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         "Why it missed",
         covered,
         [
-            *(Figure.of(column, total) for column in (_PROMPT, _UNCACHED, _HIT_RATE)),
+            *_figures(total),
             Figure(
                 "step_ms",
                 "Timeline step",
@@ -95,6 +106,14 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         [
             Table("causes", "By cause", (_CAUSE, *counts), [row for row in rows if row["is_total"]], empty),
             Table(
+                "projects",
+                "By project, worst first",
+                _PROJECTS,
+                _projects(reader, filters, project_causes),
+                covered.empty_message("requests"),
+            ),
+            Table("project_causes", "By project and cause", by_project, project_causes, empty, detail=True),
+            Table(
                 "details",
                 "In detail",
                 (_CAUSE, *counts, _DETAIL, _CHANGED),
@@ -105,7 +124,7 @@ def misses(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
                 "marks",
                 "Releases, policy changes and flushes",
                 (columns.AT, Column("kind", "Kind"), Column("what", "What")),
-                _timeline_markers(reader, filters),
+                timeline_markers(reader, filters),
                 "None is recorded in this period.",
             ),
             Table(
@@ -126,10 +145,38 @@ def _counted_sql(filters: Filters, cuts: Iterable[int] = ()) -> str:
         WHERE {filters.entity_condition("entity")} AND cached_known AND NOT decode_only AND NOT aggregate"""
 
 
+def _total(reader: LedgerReader, filters: Filters) -> dict[str, Any]:
+    return reader.row(
+        f"SELECT {_SUMS}, min(first_ms) AS first, max(last_ms) AS last {_counted_sql(filters)}", filters
+    )
+
+
+def _figures(total: Mapping[str, Any]) -> list[Figure]:
+    return [Figure.of(column, total) for column in (_PROMPT, _UNCACHED, _HIT_RATE)]
+
+
+def _timeline(
+    reader: LedgerReader, filters: Filters, first: int, last: int
+) -> tuple[int, list[dict[str, Any]]]:
+    """Returns the length of a step, and a row for each. A day begins at the reader's midnight."""
+    step = next((each for each in _STEPS_MS if last - first <= each * _MAX_STEPS), DAY_MS)
+    cuts: Iterable[int]
+    if step == DAY_MS:
+        days = LocalDays(reader, filters)
+        start, cuts = days.start_sql, days.cuts
+    else:
+        start, cuts = f"first_ms // {step} * {step}", range(first // step * step, last + step, step)
+    sql = f"SELECT {start} AS from_ms, {_SUMS} {_counted_sql(filters, cuts)} GROUP BY 1 ORDER BY 1"
+    return step, reader.rows(sql, filters)
+
+
 def _causes(
     reader: LedgerReader, filters: Filters, recent: ComparisonWindow, uncached: int
 ) -> list[dict[str, Any]]:
-    """The newest misses get their final causes. Earlier ones keep their replica's, so they are rolled up."""
+    """The newest misses get their final causes. Earlier ones keep their replica's, so they are rolled up.
+
+    A row is a cause's total or one of its details, over all projects, or else a cause's total `by_project`.
+    """
     period, chosen = filters.period, filters.where("entity")
     earlier = Period(period.start, max(min(recent.since_ms, period.end), period.start))
     with reader.scan_between(recent.since_ms, recent.until_ms):
@@ -139,18 +186,40 @@ def _causes(
             ), earlier AS MATERIALIZED (
                 FROM {roll_up_sql("misses", earlier)} WHERE {filters.entity_condition("entity")}
             )
-            SELECT {_KIND}, is_total, sum(tokens) AS tokens, sum(requests) AS requests,
-                sum(tokens) / $uncached AS share
+            SELECT entity, project, grouping(entity) = 0 AS by_project, {_KIND}, is_total,
+                sum(tokens) AS tokens, sum(requests) AS requests, sum(tokens) / $uncached AS share
             FROM (
-                SELECT {_KIND}, false AS is_total, tokens, first_of_detail AS requests FROM earlier
-                UNION ALL SELECT cause, NULL, NULL, NULL, true, tokens, first_of_cause FROM earlier
-                UNION ALL SELECT {_KIND}, false, sum(tokens), 1 FROM newest GROUP BY {_KIND}, log, entry
-                UNION ALL SELECT cause, NULL, NULL, NULL, true, sum(tokens), 1
-                FROM newest GROUP BY cause, log, entry
-            ) GROUP BY {_KIND}, is_total ORDER BY tokens DESC, {_KIND}""",
+                SELECT entity, project, {_KIND}, false AS is_total, tokens, first_of_detail AS requests
+                FROM earlier
+                UNION ALL SELECT entity, project, cause, NULL, NULL, NULL, true, tokens, first_of_cause
+                FROM earlier
+                UNION ALL SELECT entity, project, {_KIND}, false, sum(tokens), 1
+                FROM newest GROUP BY entity, project, {_KIND}, log, entry
+                UNION ALL SELECT entity, project, cause, NULL, NULL, NULL, true, sum(tokens), 1
+                FROM newest GROUP BY entity, project, cause, log, entry
+            ) GROUP BY GROUPING SETS (({_KIND}, is_total), ({_KIND}, is_total, entity, project))
+            HAVING is_total OR NOT by_project ORDER BY tokens DESC, {_KIND}, entity, project""",
             filters,
             uncached=uncached,
         )
+
+
+def _projects(
+    reader: LedgerReader, filters: Filters, causes: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """`causes` are each project's, the largest first."""
+    largest = {
+        (row["entity"], row["project"]): {"cause": row["cause"], "cause_tokens": row["tokens"]}
+        for row in reversed(causes)
+        if row["cause"] not in UNAVOIDABLE_CAUSES
+    }
+    rows = reader.rows(
+        f"""SELECT entity, project, sum(requests) AS requests, {_SUMS} {_counted_sql(filters)}
+        GROUP BY entity, project ORDER BY hit_rate NULLS LAST, uncached_tokens DESC, entity, project""",
+        filters,
+    )
+    none = {"cause": None, "cause_tokens": None}
+    return [row | largest.get((row["entity"], row["project"]), none) for row in rows]
 
 
 def request_misses_table(
@@ -168,50 +237,8 @@ def _describe_miss(row: Mapping[str, Any]) -> str:
     meaning = CAUSE_DESCRIPTIONS[row["cause"]].removesuffix(".")
     if row["changed"] is not None:
         meaning += f". The first change is in segment {row['changed']} ({row['changed_type']})"
-    if row["detail"]:
+    if row["detail"] not in (None, "", "kill_switch"):
         meaning += f": {row['detail'].replace('_', ' ')}"
     if row.get("when_ms"):
         meaning += f", at {format_instant(row['when_ms'])}"
     return f"{meaning}."
-
-
-def _timeline_markers(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
-    """Lists releases, restarts, policy changes and flushes, but no first start or flush of hidden state."""
-    found = reader.rows(
-        f"""SELECT at_ms, if(release IS DISTINCT FROM before, 'release', 'restart') AS kind,
-            concat_ws(', ', engine, 'replica ' || replica, release) AS what, engine
-        FROM (SELECT *, lag(release) OVER boots AS before, row_number() OVER boots AS number FROM starts
-            WHERE origin <> 'provider' WINDOW boots AS (PARTITION BY engine, replica ORDER BY at_ms))
-        WHERE number > 1
-        UNION ALL SELECT min(first_ms), cause, engine || ', replica ' || replica, engine
-        FROM {roll_up_sql("flushes")} GROUP BY cause, engine, replica, minute"""
-    )
-    found = [row for row in found if is_engine_visible(reader, row.pop("engine"))]
-    found += _policy_markers(reader)
-    inside = [row for row in found if filters.period.start <= row["at_ms"] < filters.period.end]
-    return sorted(inside, key=lambda row: (row["at_ms"], row["kind"], row["what"]))
-
-
-def _policy_markers(reader: LedgerReader) -> list[dict[str, Any]]:
-    """Marks each change of policy when it took effect, which for a backdated version is when it was applied.
-
-    Its own date holds only if the requests since then were all judged by it, as in imported history.
-    """
-    versions = reader.ledger.admin_actions(PolicyApplied)[1:]
-    if not versions:
-        return []
-    judged = reader.rows(f"""SELECT policy, min(first_ms) AS first, max(last_ms) AS last
-        FROM {roll_up_sql("traffic")}
-        WHERE NOT decode_only GROUP BY policy""")
-    markers: list[dict[str, Any]] = []
-    for _, applied, _, policy in versions:
-        used_before = any(row["policy"] == policy.version and row["first"] < applied for row in judged)
-        overlaps = any(row["policy"] < policy.version and row["last"] >= policy.effective for row in judged)
-        at = policy.effective if used_before and not overlaps else max(policy.effective, applied)
-        what = f"Version {policy.version}"
-        if at > policy.effective:
-            what += f", backdated to {format_instant(policy.effective)}"
-        # An earlier version that was still to come is replaced before it takes effect.
-        markers = [each for each in markers if each["at_ms"] < at]
-        markers.append({"at_ms": at, "kind": "policy", "what": what})
-    return markers

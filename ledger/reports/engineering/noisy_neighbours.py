@@ -1,6 +1,7 @@
 """Who fills the caches, who evicted whom, and what was computed again because of it."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from cacheledger.core.times import Period, format_instant
@@ -9,10 +10,22 @@ from ledger.analytics.newest_requests import MAX_SAMPLED_REQUESTS, request_times
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, unrestricted_table
 from ledger.reports import columns
+from ledger.reports.engineering.projects import (
+    ENTITY,
+    PROJECT,
+    ProjectFilters,
+    narrow_to_project,
+    whole_entity,
+)
 from ledger.reports.engineering.resident import resident
+from ledger.reports.local_days import LocalDays
 from ledger.reports.model import Column, Figure, Report, Table
 
 _NEXT_STORE_WITHIN_MS = 60_000
+_ENTITY_ONLY_NOTE = (
+    "Recomputed tokens are this project's. Evicted and resident tokens are those of its whole entity, "
+    "because an engine does not report their project."
+)
 
 _EVICTED = Column("evicted_tokens", "Evicted tokens", "tokens", "Removed from a tier to make room.")
 _RECOMPUTED = Column(
@@ -56,18 +69,30 @@ _OCCUPANCY = (
 )
 
 
-def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """A limited viewer sees who evicted its own state, and not whom it evicted."""
-    traced_since = start_of_newest_requests(reader, Filters(filters.period), MAX_SAMPLED_REQUESTS)
-    pairs = _eviction_pairs(reader, filters, traced_since)
-    totals = {each.key: sum(row[each.key] for row in pairs) for each in (_EVICTED, _RECOMPUTED)}
-    totals[_BY_OTHERS.key] = sum(
-        row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
-    )
+def eviction_totals(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, project: str | None = None
+) -> Report:
+    """The figures of `noisy_neighbours`, without its tables."""
+    filters = narrow_to_project(reader, filters, project)
+    pairs = _eviction_pairs(reader, filters, _start_of_tracing(reader, filters))
+    return Report("Evicted and recomputed tokens", coverage(reader, whole_entity(filters)), _figures(pairs))
+
+
+def noisy_neighbours(
+    reader: LedgerReader, filters: Filters = NO_FILTERS, project: str | None = None
+) -> Report:
+    """A limited viewer sees who evicted its own state, and not whom it evicted.
+
+    A project narrows only the recomputed tokens, since an eviction names just an entity.
+    """
+    senders = narrow_to_project(reader, filters, project)
+    filters = whole_entity(senders)
+    traced_since = _start_of_tracing(reader, filters)
+    pairs = _eviction_pairs(reader, senders, traced_since)
     covered = coverage(reader, filters)
     occupancy_filters = filters
     held = resident(reader, occupancy_filters)
-    notes = []
+    notes = [_ENTITY_ONLY_NOTE] if project else []
     if traced_since > filters.period.start:
         notes.append(
             f"Only from {format_instant(traced_since)}, the newest {MAX_SAMPLED_REQUESTS:,} requests, are "
@@ -87,7 +112,7 @@ def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Rep
     return Report(
         "Noisy neighbours",
         covered,
-        [Figure.of(each, totals) for each in (_EVICTED, _RECOMPUTED, _BY_OTHERS)],
+        _figures(pairs),
         [
             Table(
                 "evictions",
@@ -103,8 +128,64 @@ def noisy_neighbours(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Rep
                 _occupancy(reader, occupancy_filters, held),
                 held.tables[0].empty,
             ),
+            Table(
+                "projects",
+                "Recomputed by project",
+                (ENTITY, PROJECT, _RECOMPUTED, Column("requests", "Requests", "count")),
+                _recomputed_by_project(reader, senders),
+                covered.empty_message("tokens that were recomputed after an eviction"),
+            ),
+            Table(
+                "daily",
+                f"{'Own state evicted' if filters.entities else 'Evicted'} and recomputed each day",
+                (Column("day_ms", "Day", "time"), _EVICTED, _RECOMPUTED),
+                _daily(reader, senders),
+                covered.empty_message("evictions under memory pressure"),
+                detail=True,
+                charted=(_EVICTED.key, _RECOMPUTED.key),
+            ),
         ],
         notes,
+    )
+
+
+def _figures(pairs: list[dict[str, Any]]) -> list[Figure]:
+    totals = {each.key: sum(row[each.key] for row in pairs) for each in (_EVICTED, _RECOMPUTED)}
+    totals[_BY_OTHERS.key] = sum(
+        row[_RECOMPUTED.key] for row in pairs if row["displaced_by"] not in (None, row["entity"])
+    )
+    return [Figure.of(each, totals) for each in (_EVICTED, _RECOMPUTED, _BY_OTHERS)]
+
+
+def _start_of_tracing(reader: LedgerReader, filters: Filters) -> int:
+    return start_of_newest_requests(reader, Filters(filters.period), MAX_SAMPLED_REQUESTS)
+
+
+def _recomputed_by_project(reader: LedgerReader, filters: Filters) -> list[dict[str, Any]]:
+    return reader.rows(
+        f"""SELECT entity, project, sum(tokens) AS recomputed_tokens, sum(first_of_cause) AS requests
+        FROM {roll_up_sql("misses", filters.period)}
+        WHERE cause = 'evicted' AND {filters.entity_condition("entity")}
+        GROUP BY entity, project ORDER BY recomputed_tokens DESC, entity, project""",
+        filters,
+    )
+
+
+def _daily(reader: LedgerReader, senders: Filters) -> list[dict[str, Any]]:
+    """Counts the chosen entities' own state, whoever evicted it."""
+    owners, period = whole_entity(senders), senders.period
+    days, sent = LocalDays(reader, owners), senders.entity_condition("entity")
+    return reader.rows(
+        f"""SELECT {days.start_sql} AS day_ms,
+            sum(evicted) AS evicted_tokens, sum(recomputed) AS recomputed_tokens
+        FROM (
+            SELECT at_ms, tokens AS evicted, 0 AS recomputed
+            FROM {roll_up_sql("evictions", period, days.cuts)}
+            WHERE cause = 'pressure' AND {owners.entity_condition("owner")}
+            UNION ALL SELECT at_ms, 0, if(cause = 'evicted', tokens, 0)
+            FROM {roll_up_sql("misses", period, days.cuts)} WHERE {sent}
+        ) GROUP BY 1 ORDER BY 1""",
+        senders,
     )
 
 
@@ -113,7 +194,7 @@ def _eviction_pairs(reader: LedgerReader, filters: Filters, traced_since: int) -
     traced = Period(traced_since, filters.period.end)
     with reader.scan_period(traced):
         sql = f"SELECT min(when_ms) AS at_ms FROM misses WHERE cause = 'evicted' AND {filters.where()}"
-        evicted_since = reader.row(sql, Filters(traced))["at_ms"] or traced_since
+        evicted_since = reader.row(sql, replace(filters, period=traced))["at_ms"] or traced_since
     with reader.scan_between(min(evicted_since, traced_since), traced.end + _NEXT_STORE_WITHIN_MS):
         return reader.rows(_pairs_sql(filters, traced_since), filters)
 
@@ -123,12 +204,15 @@ def _pairs_sql(filters: Filters, traced_since: int) -> str:
         f"at_ms >= {traced_since} AND at_ms < $end_ms",
         Period(filters.period.start, traced_since),
     )
+    senders, parties = "true", ["entity", "displaced_by"]
+    if isinstance(filters, ProjectFilters):
+        senders, parties = filters.entity_condition("entity"), ["entity"]
     return f"""WITH unattributed AS MATERIALIZED (
             SELECT boot, at_ms, engine, entity, sum(evicted) AS evicted, sum(recomputed) AS recomputed FROM (
                 SELECT boot, at_ms, engine, owner AS entity, tokens AS evicted, 0 AS recomputed
                 FROM evictions WHERE cause = 'pressure' AND displaced_by IS NULL AND {in_period}
                 UNION ALL SELECT boot, when_ms, engine, entity, 0, tokens
-                FROM misses WHERE cause = 'evicted' AND {in_period}
+                FROM misses WHERE cause = 'evicted' AND {in_period} AND {senders}
             ) GROUP BY ALL
         ), pressure AS MATERIALIZED (
             SELECT boot, at_ms, min(entry) AS entry, min(displaced_by) AS reported
@@ -158,12 +242,12 @@ def _pairs_sql(filters: Filters, traced_since: int) -> str:
                 FROM {roll_up_sql("evictions", untraced)}
                 WHERE cause = 'pressure' AND displaced_by IS NULL
                 UNION ALL SELECT NULL, entity, engine, 0, tokens, false FROM {roll_up_sql("misses", untraced)}
-                WHERE cause = 'evicted'
+                WHERE cause = 'evicted' AND {senders}
                 UNION ALL SELECT evictor, entity, engine, evicted, recomputed,
                     evictor IS NOT NULL AND inferred
                 FROM unattributed LEFT JOIN attributions USING (boot, at_ms)
             ) GROUP BY 1, 2, 3
-        ) WHERE {filters.entity_condition("entity", "displaced_by")}
+        ) WHERE {whole_entity(filters).entity_condition(*parties)}
         ORDER BY recomputed_tokens DESC, evicted_tokens DESC, engine, displaced_by, entity"""
 
 

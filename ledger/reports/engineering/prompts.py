@@ -6,6 +6,7 @@ import msgspec
 
 from ledger.analytics.newest_requests import count_requests, start_of_newest_requests
 from ledger.analytics.reader import Filters, LedgerReader
+from ledger.reports.engineering.projects import ProjectFilters, whole_entity
 from ledger.reports.model import Figure
 
 MAX_REQUESTS = 20_000
@@ -32,6 +33,8 @@ class FingerprintedPrompt(NamedTuple):
     request: str
     at_ms: int
     engine: str
+    boot: str
+    """Each boot of each replica has a cache of its own."""
     model: str
     entity: str | None
     project: str | None
@@ -59,14 +62,13 @@ class PromptSample(NamedTuple):
         return [
             f"{len(self.prompts):,} of the period's {self.requests:,} requests were compared: the newest "
             f"with fingerprints, up to {MAX_REQUESTS:,} requests or {MAX_SEGMENTS:,} segments. "
-            "Choose a period or an entity to see others."
+            "Choose a period, an entity or a project to see others."
         ]
 
 
 def newest_prompts(reader: LedgerReader, filters: Filters) -> PromptSample:
-    chosen = filters.where("entity")
     total = count_requests(reader, filters)
-    last = f"SELECT at_ms FROM private WHERE {chosen} ORDER BY at_ms DESC LIMIT 1 OFFSET {MAX_REQUESTS - 1}"
+    last = f"SELECT at_ms FROM {_private_sql(filters)} ORDER BY at_ms DESC LIMIT 1 OFFSET {MAX_REQUESTS - 1}"
     since = filters.period.start
     for requests in (2 * MAX_REQUESTS, total) if total > MAX_REQUESTS else ():  # Some have no fingerprints.
         with reader.scan_between(start_of_newest_requests(reader, filters, requests), filters.period.end):
@@ -77,11 +79,20 @@ def newest_prompts(reader: LedgerReader, filters: Filters) -> PromptSample:
         return PromptSample(_prompts_since(reader, filters, since), total)
 
 
+def _private_sql(filters: Filters) -> str:
+    """The private rows of the chosen requests. Only a request's hit names its project."""
+    rows = f"(FROM private WHERE {whole_entity(filters).where('entity')})"
+    if isinstance(filters, ProjectFilters):
+        return f"{rows} SEMI JOIN (FROM hits WHERE {filters.where('entity')}) USING (log, entry)"
+    return rows
+
+
 def _prompts_since(reader: LedgerReader, filters: Filters, since: int) -> list[FingerprintedPrompt]:
-    recent = f"{filters.where('entity')} AND at_ms >= {since}"
+    recent = f"{whole_entity(filters).where('entity')} AND at_ms >= {since}"
     rows = reader.rows(
         f"""WITH sampled AS (
-            SELECT log, entry, request, at_ms, fingerprints, versions, answer FROM private WHERE {recent}
+            SELECT log, entry, request, at_ms, fingerprints, versions, answer
+            FROM {_private_sql(filters)} WHERE at_ms >= {since}
             WINDOW newest AS (ORDER BY at_ms DESC, request DESC)
             QUALIFY row_number() OVER newest <= {MAX_REQUESTS}
                 AND sum(len(fingerprints)) OVER newest <= {MAX_SEGMENTS}
@@ -94,7 +105,7 @@ def _prompts_since(reader: LedgerReader, filters: Filters, since: int) -> list[F
                 FROM sampled JOIN (FROM segments WHERE {recent}) USING (log, entry)
             ) GROUP BY ALL HAVING count(digest) = count(*)
         )
-        SELECT request, at_ms, engine, model, entity, project, agent,
+        SELECT request, at_ms, engine, boot, model, entity, project, agent,
             CASE WHEN status = 'finished' THEN answer END AS answer, segments_json
         FROM segmented JOIN (FROM hits WHERE {recent}) USING (log, entry) ORDER BY at_ms, request""",
         filters,

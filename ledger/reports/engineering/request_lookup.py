@@ -5,7 +5,7 @@ from base64 import b64decode
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import BadInput, NotFound
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import Filters, LedgerReader
@@ -67,8 +67,8 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
         refused = "SELECT *, outcome AS status FROM decisions WHERE request = $id AND outcome = 'refused'"
         for decision in reader.rows(refused, id=wanted):
             return decision
-        raise BadInput(
-            f"no finished request has the id {wanted!r}; it may be running, not yet consumed, or erased"
+        raise NotFound(
+            f"no finished request has the id {wanted!r}; it may be running, not yet received, or erased"
         )
     if len(found) > 1:
         # A caller may use the trace id as the request id of the trace's first request.
@@ -76,7 +76,7 @@ def find_request(reader: LedgerReader, wanted: str) -> dict[str, Any] | TraceMat
             return TraceMatch(trace_id, found[0]["at_ms"])
         handles = ", ".join(row["request"] for row in found[:_MAX_MATCHES_LISTED])
         more = " and more" if len(found) > _MAX_MATCHES_LISTED else ""
-        raise BadInput(f"{wanted!r} names several requests; ask for one by its handle: {handles}{more}")
+        raise BadInput(f"{wanted!r} names several requests; ask for one by its reference: {handles}{more}")
     this = "request = $request AND at_ms = $at_ms LIMIT 1"
     with reader.scan_between(found[0]["at_ms"], found[0]["at_ms"]):
         sealed = reader.rows(f"SELECT {', '.join(_SEALED_COLUMNS)} FROM private WHERE {this}", **found[0])

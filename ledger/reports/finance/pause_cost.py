@@ -41,7 +41,7 @@ def pause_cost_report(reader: LedgerReader, target: ControlTarget) -> Report:
     notes = [describe_pause_cost(own, f"over the last {LOOKBACK_DAYS} days", at_most=narrower)]
     if narrower and own:
         notes.append(
-            "That is for all the requests that the switch could affect. It stops only some of their reuse."
+            "That is for all the requests that the pause could affect. It stops only some of their reuse."
         )
     if target.entity and own:
         notes.append("Other entities' reuse of this entity's segments stops too, and is not counted.")
@@ -51,7 +51,7 @@ def pause_cost_report(reader: LedgerReader, target: ControlTarget) -> Report:
         [
             Figure("requests", "Requests", sum(each.requests for each in own)),
             Figure("unpriced_tokens", "Unpriced tokens", total_cost(own).unpriced_tokens, "tokens"),
-            Figure("upper_bound", "An upper bound", narrower, "flag", "The switch stops only some segments."),
+            Figure("upper_bound", "An upper bound", narrower, "flag", "The pause stops only some segments."),
         ],
         [Table("estimate", f"The last {LOOKBACK_DAYS} days", _COLUMNS, rows, "Nothing was priced.")],
         notes,

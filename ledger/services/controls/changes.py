@@ -43,7 +43,7 @@ def add_switch(
                 return entry
     require_room_for_target(connection, tables.switch_targets, target)
     action = ReusePaused(aim=to_logged_target(connection, target), trip=trigger)
-    return _add(transaction, tables.switch_targets, "switches", action, target, reason)
+    return _add(transaction, tables.switch_targets, "pauses", action, target, reason)
 
 
 def end_switch(transaction: AdminTransaction, switch: RecordedAction[ReusePaused], reason: str) -> int:
@@ -86,7 +86,7 @@ def close_purge(transaction: AdminTransaction, purge: int, reason: str, *, aband
             transaction.connection, PurgeRequested, among=select(entry).where(entry == purge)
         )
     if not found:
-        raise NotFound(f"no purge {purge} is open; see `cacheledger controls`")
+        raise NotFound(f"no purge {purge} is open; it may have closed already")
     action = PurgeClosed(
         aim=found[0].act.aim, purge=purge, abandoned=abandoned, last_start=_last_start(transaction)
     )

@@ -97,4 +97,4 @@ def read_history(ledger: Ledger) -> ControlHistory:
 
 def control_not_found(entry: int) -> NotFound:
     """Also raised for another entity's control, so that its existence is not revealed."""
-    return NotFound(f"there is no switch or purge {entry}; see `cacheledger controls`")
+    return NotFound(f"there is no pause or purge {entry}")

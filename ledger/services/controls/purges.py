@@ -3,6 +3,7 @@
 from cacheledger.core.errors import BadInput
 from ledger.access import Principal
 from ledger.ledger import Ledger
+from ledger.services.controls.active import open_purges
 from ledger.services.controls.changes import add_purge, close_purge
 from ledger.services.controls.publisher import ControlResult, try_to_publish
 from ledger.services.controls.resolver import ResolvedTarget, identify_target
@@ -52,6 +53,13 @@ def flush_cache(
     with admin_transaction(ledger, principal) as transaction:
         purge = add_purge(transaction, target, reason, flush=True)
     return ControlResult(purge, try_to_publish(ledger))
+
+
+def abandonable_purges(ledger: Ledger, principal: Principal) -> set[int]:
+    """The ids of the open purges."""
+    principal.require("operate", None)
+    with ledger.database.reading() as connection:
+        return {each.entry for each in open_purges(connection)}
 
 
 def abandon_purge(ledger: Ledger, principal: Principal, purge: int, reason: str) -> ControlResult:

@@ -1,5 +1,7 @@
 """The service that retires a silent engine."""
 
+from typing import NamedTuple
+
 from cacheledger.core.errors import BadInput, NotFound
 from ledger.access import EVERYONE, Principal
 from ledger.analytics.coverage import coverage
@@ -11,11 +13,14 @@ from ledger.services.controls.targets import TargetSelection
 from ledger.services.transaction import admin_transaction, validate_reason
 
 
-def retire_engine(ledger: Ledger, principal: Principal, engine: str, reason: str) -> list[int]:
-    """Stops waiting for each of the engine's replicas that is silent, and returns their numbers.
+class Retirement(NamedTuple):
+    engine: str
+    events: dict[int, int]
+    """For each silent replica, by its number, how many events it has sent."""
 
-    The purges that waited only for them are then closed, and never shown as carried out there.
-    """
+
+def check_retirement(ledger: Ledger, principal: Principal, engine: str) -> Retirement:
+    """Returns what `retire_engine` would retire, or raises as it would. Nothing is changed."""
     principal.require("operate", None)
     resolved = identify_target(ledger, principal, EVERYONE, TargetSelection(engine=engine), exact=True)
     engine = resolved.selection.engine or engine
@@ -27,8 +32,16 @@ def retire_engine(ledger: Ledger, principal: Principal, engine: str, reason: str
         raise NotFound(f"there is no engine {engine!r}; the engines are: {known}")
     silent = [each.replica for each in own if each.state in ("silent", "never_heard")]
     if not silent:
-        raise BadInput(f"no replica of {engine} is silent, so there is nothing to retire")
-    events = {number: events_sent(reader.boots, engine, number) for number in silent}
+        raise BadInput(f"no server of {engine} is silent, so there is nothing to retire")
+    return Retirement(engine, {number: events_sent(reader.boots, engine, number) for number in silent})
+
+
+def retire_engine(ledger: Ledger, principal: Principal, engine: str, reason: str) -> list[int]:
+    """Stops waiting for each of the engine's replicas that is silent, and returns their numbers.
+
+    The purges that waited only for them are then closed, and never shown as carried out there.
+    """
+    engine, events = check_retirement(ledger, principal, engine)
     with admin_transaction(ledger, principal) as transaction:
         transaction.record(EngineRetired(engine, events, validate_reason(reason)))
-    return silent
+    return list(events)

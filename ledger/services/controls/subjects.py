@@ -88,7 +88,7 @@ def explain_near_miss(ledger: Ledger, principal: Principal, subject: Subject) ->
     """
     kind = subject.kind
     if not subject.handles and _HANDLE.fullmatch(subject.typed.lower()):
-        return f"that is a handle, but not of a {kind} of this entity, or they have been erased"
+        return f"that is a reference, but not of a {kind} of this entity, or they have been erased"
     similar = similar_ids(ledger, subject)
     if not similar:
         return None

@@ -1,4 +1,4 @@
-"""Kill switches: the services that pause reuse for a target, and resume it."""
+"""The services that pause reuse for a target, and resume it."""
 
 from cacheledger.core.errors import NotFound
 from ledger.access import Principal
@@ -46,7 +46,7 @@ def resume_reuse(ledger: Ledger, principal: Principal, switch: int, reason: str)
     with admin_transaction(ledger, principal) as transaction:
         found = next((each for each in active_switches(transaction.connection) if each.entry == switch), None)
         if found is None:
-            raise NotFound(f"no switch {switch} is active; see `cacheledger controls`")
+            raise NotFound(f"no pause {switch} is in force; reuse may have been resumed already")
         operable.check(found.act.aim.entity)
         entry = end_switch(transaction, found, reason)
     return ControlResult(entry, try_to_publish(ledger))

@@ -42,9 +42,9 @@ def require_target_or_everything(selection: TargetSelection, everything: bool) -
     """An empty selection matches everything, so that must be asked for and never follow from a blank form."""
     selected = selection != TargetSelection()
     if selected and everything:
-        raise BadInput("choose what this applies to, or everything (--all), but not both")
+        raise BadInput("choose what this applies to, or everything, but not both")
     if not selected and not everything:
-        raise BadInput("choose what this applies to, or else everything (--all)")
+        raise BadInput("choose what this applies to, or else everything")
 
 
 def validate_selection(selection: TargetSelection) -> None:

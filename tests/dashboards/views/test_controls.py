@@ -1,9 +1,14 @@
-"""The Kill switches page: an engineer pauses and resumes reuse, and purges a person."""
+"""The Pauses and purges page: an engineer pauses and resumes reuse, and purges a person."""
 
 import pytest
 
 from cacheledger.core.events import Miss
-from ledger.access import EVERYONE, Principal, Viewer
+from ledger.access import EVERYONE, Principal, Viewer, administrator
+from ledger.analytics.retirements import EngineRetired
+from ledger.services.controls.actions import RuleTrigger
+from ledger.services.controls.changes import add_switch
+from ledger.services.controls.targets import TargetSelection, resolve_target
+from ledger.services.transaction import admin_transaction
 from tests.support.controls import FakeReplica, active_controls, add_control
 from tests.support.events import POLICY, hit
 from tests.support.pages import open_page, text_of
@@ -43,11 +48,11 @@ def test_an_engineer_goes_from_a_miss_to_its_lineage_and_to_a_switch_that_each_e
     page.press("Confirm")
     [switch] = active_controls(ledger).switches
     assert (switch.target.entity, switch.target.project) == ("alpha", "chat")
-    assert "Pending" in text_of(page.table(f"Switch {switch.id}"))
-    assert "<b>leak</b> *drill*" in text_of(page.table("Active switches"))
+    assert "Pending" in text_of(page.table(f"Pause {switch.id}"))
+    assert "<b>leak</b> *drill*" in text_of(page.table("Reuse paused now"))
     replica.acknowledge()
     page.redraw()
-    assert "Acknowledged. Replicas done: 1 of 1." in page.text
+    assert "Acknowledged. Servers done: 1 of 1." in page.text
 
     page.press("Review")  # The form was emptied.
     assert "Choose what this applies to" in page.text
@@ -57,7 +62,7 @@ def test_reuse_resumes_on_confirm_and_not_on_cancel(ledger, replica):
     add_control(ledger, "switch_off", entity="alpha")
     page = open_page(ledger, "controls")
     page.tick("Resume reuse")
-    page.choose("Switch", "Alpha")
+    page.choose("Pause", "Alpha")
     page.fill("Reason", "fixed")
     for choice in ("Cancel", "Confirm"):
         assert active_controls(ledger).switches
@@ -65,6 +70,11 @@ def test_reuse_resumes_on_confirm_and_not_on_cancel(ledger, replica):
         page.press(choice)
         assert "Confirm" not in page.buttons
     assert page.figures["switches_off"] == "0"
+    [ended] = page.rows("Paused earlier, and resumed")
+    assert (ended["Target"], ended["Resumed by"], ended["Why resumed"]) == ("Alpha", "ana", "fixed")
+    assert "switch" not in page.text.lower()
+    page.follow(ended["Id"], page.table("Paused earlier, and resumed"))
+    assert "This pause has ended." in page.text and "ana resumed reuse" in page.text
 
 
 def test_a_persons_purge_shows_its_progress_and_never_their_id(ledger, replica):
@@ -130,10 +140,10 @@ def test_a_new_id_is_typed_on_purpose_and_never_gets_a_green_tick(ledger, replic
     page.redraw()
     [switch] = active_controls(ledger).switches
     assert switch.target.entity == "Alph"
-    assert page.rows("Active switches")[0]["Status"] == "Nothing matches yet"
-    for shown in (page.table("Active switches"), page.table(f"Switch {switch.id}")):
+    assert page.rows("Reuse paused now")[0]["Status"] == "Nothing matches yet"
+    for shown in (page.table("Reuse paused now"), page.table(f"Pause {switch.id}")):
         assert not [each for each in shown.iter() if "cl-good" in each.get("class", "")]
-    assert not [each for each in page.texts("cl-good") if "Replicas done" in each]
+    assert not [each for each in page.texts("cl-good") if "Servers done" in each]
 
 
 def test_with_no_login_nobody_is_the_author_until_a_name_is_typed(ledger, replica):
@@ -145,4 +155,70 @@ def test_with_no_login_nobody_is_the_author_until_a_name_is_typed(ledger, replic
     page.fill("Your name", "Lee")
     page.press("Review")
     page.press("Confirm")
-    assert (page.rows("Active switches")[0]["By"], page.widget("Your name").value) == ("Lee", "Lee")
+    assert (page.rows("Reuse paused now")[0]["By"], page.widget("Your name").value) == ("Lee", "Lee")
+
+
+def confirm(page, reason="drill"):
+    page.fill("Reason", reason)
+    page.press("Review")
+    page.press("Confirm")
+
+
+def test_someone_who_may_only_operate_pauses_and_resumes_reuse_on_an_empty_ledger(ledger):
+    page = open_page(ledger, "controls", Principal("omar", {"operate": EVERYONE}))
+    page.tick("Everything, on every engine")
+    confirm(page)
+    assert page.rows("Reuse paused now")[0]["By"] == "omar"
+    page.tick("Resume reuse")
+    page.choose("Pause", "everything")
+    confirm(page, "over")
+    assert active_controls(ledger).switches == ()
+    assert page.rows("Paused earlier, and resumed")[0]["Why resumed"] == "over"
+
+
+def test_an_engine_is_retired_only_if_silent_and_only_on_confirm(ledger):
+    ledger.apply_policy(POLICY, "p", "ana")
+    page = open_page(ledger, "controls")
+    page.tick("Retire an engine")
+    page.fill("Reason", "scrapped")
+    page.press("Review")
+    assert "Choose the engine to retire" in page.text
+    page.choose("Engine to retire", page.widget("Engine to retire").options[0])
+    page.press("Review")
+    assert "silent server 0?" in page.text and not ledger.admin_actions(EngineRetired)
+    page.press("Confirm")
+    [retired] = ledger.admin_actions(EngineRetired)
+    assert (retired.author, retired.act.reason) == ("ana", "scrapped")
+    assert "Retired server 0 of " in page.text
+    page.choose("Engine to retire", page.widget("Engine to retire").options[0])
+    page.fill("Reason", "again")
+    page.press("Review")
+    assert "nothing to retire" in page.text
+
+
+def test_an_open_purge_is_abandoned(ledger, replica):
+    add_control(ledger, "purge", entity="alpha")
+    page = open_page(ledger, "controls")
+    page.tick("Abandon a purge")
+    page.choose("Open purge", "Alpha")
+    confirm(page)
+    assert active_controls(ledger).purges == () and "ana abandoned this purge" in page.text
+
+
+def test_revalidating_a_person_resumes_reuse_only_with_the_consent_that_the_limit_asks_for(ledger, replica):
+    ledger.home.key("pseudonym")
+    target = resolve_target(ledger, TargetSelection(entity="alpha", person="noor-7"))
+    with admin_transaction(ledger, administrator("rule")) as transaction:
+        pause = add_switch(transaction, target, "limit", RuleTrigger("exposure_limit", "few", "consent"))
+    page = open_page(ledger, "controls")
+    page.tick("Revalidate data")
+    for consent in (False, True):
+        assert active_controls(ledger).switches
+        page.choose("Entity", "Alpha")
+        page.fill("Person id", "noor-7")
+        if consent:
+            page.tick("consented again")
+        confirm(page)
+        assert (f"Reuse resumed: pause {pause} has ended." in page.text) == consent
+        assert (f"pause {pause} needs consent" in page.text) != consent
+    assert active_controls(ledger).switches == () and "noor-7" not in " ".join(page.history)

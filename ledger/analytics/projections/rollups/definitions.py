@@ -209,8 +209,8 @@ ROLL_UPS = {
         "last_ms",
     ),
     "misses": RollUp(
-        "FROM {misses}",
-        "entity engine cause detail changed changed_type",
+        "SELECT * REPLACE (if(hosted, boot, NULL) AS boot) FROM {misses}",
+        "entity project boot engine cause detail changed changed_type",
         "tokens first_of_detail first_of_cause",
         ("entity",),
     ),

@@ -8,6 +8,7 @@ import io
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from hashlib import sha256
+from pathlib import Path
 from zipfile import ZipFile
 
 from msgspec.structs import replace
@@ -33,6 +34,8 @@ from ledger.store import admin_log
 from ledger.store.expiries import EntriesExpired
 
 _KEPT_TABLES = ("starts", "notices", "aggregates")
+_ADDED_KEYS = {table_name("misses", grain): ("project", "boot") for grain in ROLL_UPS["misses"].grains}
+"""Text keys that the files of an earlier release lack. They are read as not known."""
 
 
 def pack(draft: Draft, sizes: Positions, before: int) -> bytes:
@@ -127,8 +130,13 @@ def _unpack(
             for member in archive.namelist():
                 if (table := member.partition("/")[0]) in tables:
                     path.write_bytes(archive.read(member))
-                    yield from draft.write(
-                        renamed[table] if renamed else table, f"FROM {parquet.read_sql([path])}"
-                    )
+                    yield from draft.write(renamed[table] if renamed else table, _rows_sql(table, path))
     finally:
         path.unlink(missing_ok=True)
+
+
+def _rows_sql(table: str, path: Path) -> str:
+    rows = f"FROM {parquet.read_sql([path])}"
+    if added := ", ".join(f"NULL::VARCHAR AS {key}" for key in _ADDED_KEYS.get(table, ())):
+        return f"FROM ({rows} UNION ALL BY NAME SELECT {added} WHERE false)"
+    return rows

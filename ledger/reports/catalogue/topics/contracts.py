@@ -14,7 +14,11 @@ REPORTS = (
         "Compare a route's recorded contract with its declared one, and show warm and cold latency.",
         "ledger.reports.contracts.current:contracts",
         ("engineering",),
-        (ReportParameter("route", "The route to show; every route by default.", positional=True),),
+        (
+            ReportParameter(
+                "route", "The route to show; every route by default.", positional=True, label="Route"
+            ),
+        ),
         entity_filter=without_flag(ENTITIES),
         in_report_group=False,
         outputs=("csv", "table"),
@@ -26,9 +30,15 @@ REPORTS = (
         ("engineering",),
         (
             ReportParameter(
-                "before", "A release, as named by CACHELEDGER_RELEASE.", required=True, positional=True
+                "before",
+                "A release, as named by CACHELEDGER_RELEASE.",
+                required=True,
+                positional=True,
+                label="Before",
             ),
-            ReportParameter("after", "The release to compare it with.", required=True, positional=True),
+            ReportParameter(
+                "after", "The release to compare it with.", required=True, positional=True, label="After"
+            ),
         ),
         period=tuple(map(without_flag, PERIOD)),
         entity_filter=without_flag(ENTITIES),

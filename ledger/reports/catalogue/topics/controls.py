@@ -1,11 +1,11 @@
-"""Reports on kill switches and purges."""
+"""Reports on pauses of reuse, and purges."""
 
 from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
 
 REPORTS = (
     ReportDefinition(
         "controls",
-        "List the active switches and the purges, or show one with each replica's progress.",
+        "List where reuse is or was paused, and the purges, or show one with each server's progress.",
         "ledger.reports.controls:controls",
         ("engineering", "operate"),
         period=(),
@@ -16,10 +16,10 @@ REPORTS = (
     ),
     ReportDefinition(
         "control",
-        "One switch or purge, with each replica's progress.",
+        "One pause or purge, with each server's progress.",
         "ledger.reports.controls:control",
         ("engineering", "operate"),
-        (ReportParameter("entry", "The id of the switch or purge.", int, required=True),),
+        (ReportParameter("entry", "The id of the pause or purge.", int, required=True),),
         period=(),
         entity_filter=None,
         in_report_group=False,

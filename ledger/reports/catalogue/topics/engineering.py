@@ -2,6 +2,13 @@
 
 from ledger.reports.catalogue.definition import ANY_READER, ReportDefinition, ReportParameter
 
+PROJECT = ReportParameter(
+    "project",
+    "Only this project's requests. Name its entity too if several have a project of this id.",
+    metavar="ID",
+    label="Project",
+)
+
 REPORTS = (
     ReportDefinition(
         "lineage",
@@ -27,21 +34,31 @@ REPORTS = (
         "The newest requests.",
         "ledger.reports.engineering.requests:requests",
         ("compliance", "engineering"),
+        (PROJECT,),
         paged=True,
         in_report_group=False,
     ),
     ReportDefinition(
         "misses",
-        "Why each uncached token missed, and the hit rate over time.",
+        "Why each uncached token missed, and the hit rate by project and over time.",
         "ledger.reports.engineering.misses:misses",
         ("engineering",),
+        (PROJECT,),
+    ),
+    ReportDefinition(
+        "hit-rate",
+        "The hit rate, with the prompt tokens and the uncached tokens.",
+        "ledger.reports.engineering.misses:hit_rate",
+        ("engineering",),
+        (PROJECT,),
+        in_report_group=False,
     ),
     ReportDefinition(
         "missed-requests",
         "The requests that missed the cache for one cause.",
         "ledger.reports.engineering.drilldown:missed_requests",
         ("engineering",),
-        (ReportParameter("cause", "A cause from the misses report.", required=True),),
+        (ReportParameter("cause", "A cause from the misses report.", required=True, label="Cause"), PROJECT),
         paged=True,
         in_report_group=False,
     ),
@@ -50,12 +67,22 @@ REPORTS = (
         "Volatile segments that come before stable ones and stop them from being reused.",
         "ledger.reports.engineering.cache_busters:cache_busters",
         ("engineering",),
+        (PROJECT,),
     ),
     ReportDefinition(
         "neighbours",
         "Who fills the caches, and who evicted whom.",
         "ledger.reports.engineering.noisy_neighbours:noisy_neighbours",
         ("engineering",),
+        (PROJECT,),
+    ),
+    ReportDefinition(
+        "eviction-totals",
+        "The tokens that were evicted to make room, and those that were recomputed because of it.",
+        "ledger.reports.engineering.noisy_neighbours:eviction_totals",
+        ("engineering",),
+        (PROJECT,),
+        in_report_group=False,
     ),
     ReportDefinition(
         "pressure-evictions",
@@ -63,8 +90,8 @@ REPORTS = (
         "ledger.reports.engineering.drilldown:pressure_evictions",
         ("engineering",),
         (
-            ReportParameter("owner", "Only this entity's state."),
-            ReportParameter("engine", "Only this engine."),
+            ReportParameter("owner", "Only this entity's state.", label="Owner"),
+            ReportParameter("engine", "Only this engine.", label="Engine"),
         ),
         paged=True,
         in_report_group=False,
@@ -74,6 +101,7 @@ REPORTS = (
         "Where the same query got different prompts or answers.",
         "ledger.reports.engineering.divergence:divergence",
         ("engineering",),
+        (PROJECT,),
         paged=True,
     ),
     ReportDefinition(

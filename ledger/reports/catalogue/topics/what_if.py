@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
+from ledger.reports.catalogue.topics.engineering import PROJECT
 
 
 class SharingChoice(StrEnum):
@@ -15,6 +16,10 @@ class SharingChoice(StrEnum):
 SHARING_HELP = (
     "global: everyone shares. segment: each segment is shared within its scope, as on an enforcing engine. "
     "entity, conversation: the whole request is shared within one."
+)
+CAPACITIES_HELP = (
+    "A size for each replica's cache, in tokens; may be given up to 8 times. The default is "
+    "about 1/64, 1/16 and 1/4 of the most that a replica would store. Unbounded is always tried."
 )
 
 _REQUESTS = ReportParameter(
@@ -29,7 +34,17 @@ REPORTS = (
         "Predict each project's hit rate, cost and refusals in enforce mode, from traffic in observe mode.",
         "ledger.reports.engineering.readiness.report:readiness",
         ("engineering",),
-        (_REQUESTS,),
+        (
+            _REQUESTS,
+            PROJECT,
+            ReportParameter(
+                "all_engines",
+                "Also decide again the requests of engines that already enforce.",
+                bool,
+                False,
+                label="Includes enforcing engines",
+            ),
+        ),
     ),
     ReportDefinition(
         "shared-prompts",
@@ -52,13 +67,14 @@ REPORTS = (
             ),
             ReportParameter(
                 "capacities",
-                "A size for each replica's cache, in tokens; may be given up to 8 times. The default is "
-                "about 1/64, 1/16 and 1/4 of the most that a replica would store. Unbounded is always tried.",
+                CAPACITIES_HELP,
                 int,
                 repeated=True,
-                flag="--capacity-tokens",
+                on_command_line=False,  # The command has its own flag, which also reads 800k.
+                label="Capacity in tokens",
             ),
             _REQUESTS,
+            PROJECT,
         ),
         in_report_group=False,
         outputs=("csv",),

@@ -9,6 +9,7 @@ from cacheledger.core.times import to_datetime
 from ledger.analytics.costing.cost import rate_book
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.engineering.projects import ProjectFilters, narrow_to_project
 from ledger.reports.engineering.readiness import columns
 from ledger.reports.engineering.readiness.candidates import MIN_TOKENS, find_candidates
 from ledger.reports.engineering.readiness.changes import approve_prompt, proposed_changes
@@ -35,7 +36,7 @@ _NO_REQUESTS = "No engine served a request in observe mode in this period."
 _METHOD_NOTES = (
     "These are predictions. Each request is decided as an enforcing engine would decide it under policy "
     "version {version}. It hits what an earlier request in the same scope stored on the same replica.",
-    "The prediction cannot see credentials in prompts, attempts to widen a scope, kill switches or purges.",
+    "The prediction cannot see credentials in prompts, attempts to widen a scope, paused reuse or purges.",
     "Evictions are modelled as least recently used, and only for an engine with one cache tier. Enforcement "
     "keeps a copy for each scope, so a cache that is nearly full may lose more than is shown. An engine "
     "staggers expiry by a secret, so the effect of a time to live is right only on average.",
@@ -46,7 +47,7 @@ _METHOD_NOTES = (
 _CANDIDATE_NOTE = (
     f"A shared prompt is {MIN_TOKENS} or more tokens of a system message or tool set that several entities "
     "sent to one replica. The ledger has no text: find it by the example's id in your application's logs. "
-    "That several entities send a text does not make it public. Only `cacheledger public-prompts add` does."
+    "That several entities send a text does not make it public. Only approving it as a public prompt does."
 )
 
 
@@ -56,9 +57,20 @@ class _SharedPrompts(NamedTuple):
     notes: list[str]
 
 
-def readiness(reader: LedgerReader, filters: Filters = NO_FILTERS, requests: int | None = None) -> Report:
-    """Predicts what enforcing the policy now in force would do to that many of the newest requests."""
-    model, sample_notes = _load_model(reader, filters, requests)
+def readiness(
+    reader: LedgerReader,
+    filters: Filters = NO_FILTERS,
+    requests: int | None = None,
+    project: str | None = None,
+    all_engines: bool = False,
+) -> Report:
+    """Predicts what enforcing the policy now in force would do to that many of the newest requests.
+
+    With `all_engines`, the requests of engines that already enforce are decided again too.
+    """
+    model, sample_notes = _load_model(
+        reader, narrow_to_project(reader, filters, project), requests, all_engines
+    )
     book, everything = rate_book(reader), range(len(model.requests))
     prompts = _shared_prompts(model, book)
     gains = [*(measure_change(model, book, each) for each in proposed_changes(model)), *prompts.gains]
@@ -145,17 +157,20 @@ def _approval_warnings(reader: LedgerReader, model: EnforcementModel) -> list[st
 
 
 def _load_model(
-    reader: LedgerReader, filters: Filters, limit: int | None
+    reader: LedgerReader, filters: Filters, limit: int | None, all_engines: bool = False
 ) -> tuple[EnforcementModel, list[str]]:
     """Returns the model, and notes on which requests it holds."""
-    requests, total = load_newest_requests(reader, filters, limit, observed_only=True)
+    requests, total = load_newest_requests(reader, filters, limit, observed_only=not all_engines)
     all_entities = not filters.entities and reader.viewer.entities is None
     notes = []
     if total > len(requests):
+        mode = "" if all_engines else " in observe mode"
+        notes.append(f"These are the newest {len(requests):,} of the period's {total:,} requests{mode}.")
+    if isinstance(filters, ProjectFilters):
         notes.append(
-            f"These are the newest {len(requests):,} of the period's {total:,} requests in observe mode."
+            "Other projects' requests are left out, so they neither fill the cache nor share a prompt."
         )
-    if not all_entities:
+    elif not all_entities:
         notes.append(
             "Other entities' requests are left out, so they neither fill the cache nor share a prompt."
         )

@@ -7,6 +7,7 @@ from cacheledger.core.scopes import SharingMode
 from ledger.analytics.costing.cost import rate_book
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.reports.engineering.projects import ProjectFilters, narrow_to_project, whole_entity
 from ledger.reports.engineering.what_if.observed_cost import observed_cost
 from ledger.reports.engineering.what_if.recorded_requests import RecordedRequest, load_newest_requests
 from ledger.reports.engineering.what_if.scenarios import run_scenarios, scenario_row, scenario_table
@@ -14,6 +15,12 @@ from ledger.reports.engineering.what_if.simulator import HistorySimulator
 from ledger.reports.engineering.what_if.span_cache import SimulatedReplica, load_replicas
 from ledger.reports.model import Figure, Report
 
+_SHARING_PHRASES = {
+    "segment": "sharing by each segment's scope",
+    "entity": "sharing within an entity",
+    "conversation": "sharing within a conversation",
+    "global": "sharing with everyone",
+}
 _ESTIMATE_NOTES = (
     "These are estimates. Compare the observed row with the scenario that you run today: the gap is the "
     "model's error on this traffic.",
@@ -21,7 +28,7 @@ _ESTIMATE_NOTES = (
     "part of a segment counts only if an engine really reused it. So wider sharing than today's may hit "
     "more, and leak more, than is shown. The same holds for an erased segment, which has no fingerprint. The "
     "model has one cache tier, so 'as deployed' leaves out host memory and storage.",
-    "Why they may be too high: the model ignores times to live, flushes, purges, kill switches, residency, "
+    "Why they may be too high: the model ignores times to live, flushes, purges, paused reuse, residency, "
     "document versions, callers' own salts and the memory of running requests.",
     "Why they may err either way: the model evicts the least recently used segments one by one, where an "
     "engine drops a whole leaf of its tree or uses another order. Output takes the scope of the prompt's "
@@ -40,9 +47,12 @@ def what_if(
     sharing: Sequence[SharingMode] = (),
     capacities: Sequence[int] = (),
     requests: int | None = None,
+    project: str | None = None,
 ) -> Report:
     """Simulates that many of the newest requests. The first row is what really happened to them."""
-    recorded, total = load_newest_requests(reader, filters, requests)
+    senders = narrow_to_project(reader, filters, project)
+    filters = whole_entity(senders)
+    recorded, total = load_newest_requests(reader, senders, requests)
     replicas = load_replicas(reader)
     simulator = HistorySimulator(recorded, replicas, reader.policies, rate_book(reader), filters.period.end)
     capacity_known = any(replicas.get(each.boot, SimulatedReplica()).capacity_tokens for each in recorded)
@@ -76,25 +86,35 @@ def what_if(
             Figure("approximate", "Approximate", True, "flag", detail=True),
         ],
         [scenario_table(scenarios if recorded else {}, [observed] if recorded else [], storage=True)],
-        [*paid.notes, *_notes(reader, filters, recorded, total)] if recorded else (),
+        [*paid.notes, *_notes(reader, senders, recorded, total)] if recorded else (),
     )
 
 
-def compare_sharing(rows: Sequence[Mapping[str, Any]]) -> str:
-    """One sentence that compares segment and global sharing, at today's capacity or else unbounded."""
-    for capacity, condition in (
-        ("as deployed", "At today's capacity"),
-        ("unbounded", "With no bound on the cache"),
+def compare_sharing(rows: Sequence[Mapping[str, Any]], capacities: Sequence[int] = ()) -> list[str]:
+    """The answer for each capacity that was asked for. With none, it is for today's, or else unbounded."""
+    conditions = {f"{each:,}": f"With {each:,} tokens of cache on each replica" for each in capacities}
+    if not conditions and any(
+        row["capacity"] == "as deployed" for row in rows if row["sharing"] != "observed"
     ):
-        found = {row["sharing"]: row for row in rows if row["capacity"] == capacity}
-        if "segment" in found and found["segment"]["hit_rate"] is not None:
-            scoped, widest = found["segment"], found["global"]
-            return (
-                f"{condition}, sharing by each segment's scope would hit {scoped['hit_rate']:.1%}. "
-                f"Sharing with everyone would hit {widest['hit_rate']:.1%}, and serve "
-                f"{widest['out_of_scope_tokens']:,} tokens out of scope."
-            )
-    return ""
+        conditions = {"as deployed": "At today's capacity"}
+    answers = []
+    for capacity, condition in (conditions or {"unbounded": "With no bound on the cache"}).items():
+        found = {
+            row["sharing"]: row for row in rows if row["capacity"] == capacity and row["hit_rate"] is not None
+        }
+        if not (mode := next((each for each in _SHARING_PHRASES if each in found), None)):
+            continue
+        answer = f"{condition}, {_describe_scenario(found[mode])}."
+        if mode != "global" and "global" in found:
+            answer += f" {_describe_scenario(found['global']).capitalize()}."
+        answers.append(answer)
+    return answers
+
+
+def _describe_scenario(row: Mapping[str, Any]) -> str:
+    outside = row["out_of_scope_tokens"]
+    leak = f", and serve {outside:,} tokens out of scope" if outside or row["sharing"] == "global" else ""
+    return f"{_SHARING_PHRASES[row['sharing']]} would hit {row['hit_rate']:.1%}{leak}"
 
 
 def _notes(
@@ -113,6 +133,8 @@ def _notes(
         notes.append(
             f"Requests that name no conversation, and so reuse nothing within one: {without_conversation:,}."
         )
-    if filters.entities or reader.viewer.entities is not None:
+    if isinstance(filters, ProjectFilters):
+        notes.append("Other projects' requests are left out, so they neither fill the cache nor share it.")
+    elif filters.entities or reader.viewer.entities is not None:
         notes.append("Other entities' requests are left out, so they neither fill the cache nor share it.")
     return notes

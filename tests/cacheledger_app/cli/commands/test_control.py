@@ -62,12 +62,12 @@ def test_an_id_that_the_ledger_never_saw_is_pointed_out(ledger, home):
         (("switch", "off", "--project", "p", *WHY), "name the entity"),
         (("switch", "off", "--type", "toolz", *WHY), "not a segment type"),
         (("switch", "off", "--all", "--reason", " "), "give a reason"),
-        (("switch", "on", 7, *WHY), "no switch 7"),
+        (("switch", "on", 7, *WHY), "no pause 7"),
         (("purge", *WHY), "say what to purge"),
         (("purge", "--abandon", 7, *WHY), "no purge 7"),
         (("flush", *WHY), "--all"),
         (("revalidate", "--entity", "a", *WHY), "either a person or a document"),
-        (("controls", 10**30), "no switch or purge"),
+        (("controls", 10**30), "no pause or purge"),
     ],
 )
 def test_an_ambiguous_control_is_refused_and_records_nothing(ledger, home, arguments, message):

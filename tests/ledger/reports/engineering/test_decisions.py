@@ -105,7 +105,7 @@ def test_lineage_says_what_was_kept_what_was_not_and_why(ledger):
     told = [
         (0, "Kept for everyone."),
         (1, "Kept for the same user."),
-        (2, "Not reused or stored from here on: kill switch 3 is on."),
+        (2, "Not reused or stored from here on: reuse was paused (pause 3)."),
     ]
     assert [(row["segment"], row["explanation"]) for row in report.table("decision").rows] == told
     assert report.value("outcome") == "partly_cached"

@@ -10,6 +10,7 @@ from ledger.reports.engineering import prompts
 from ledger.reports.engineering.cache_busters import cache_busters
 from ledger.reports.engineering.divergence import divergence
 from ledger.reports.engineering.lineage import lineage
+from ledger.reports.engineering.misses import misses
 from tests.support.command import answer as command_answer
 from tests.support.events import T0, hit, labels, send, start
 
@@ -64,7 +65,15 @@ def test_the_demos_planted_buster_ranks_first(demo_ledger):
         row = cache_busters(reader).table("busters").rows[0]
     assert (row["entity"], row["project"], row["segment"]) == BUSTER[:3]
     assert row["versions"] == row["requests"]
-    assert row["saved_tokens"] >= (row["requests"] - 1) * BUSTER.stable_tokens
+    assert row["saved_tokens"] >= (row["requests"] - 4) * BUSTER.stable_tokens  # It ran on four boots.
+
+
+def test_a_buster_strands_what_the_engines_missed_since_no_replica_has_anothers_cache(demo_ledger):
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
+        row = cache_busters(reader, project="support").table("busters").rows[0]
+        missed = misses(reader, project="support").table("details").rows[0]
+    assert (missed["cause"], missed["changed"]) == ("changed_prefix", row["segment"])
+    assert row["stranded_tokens"] == row["saved_tokens"] == missed["tokens"] == 1_413_288
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,17 @@ from cacheledger.clock import now_ms
 from cacheledger.core.errors import BadInput
 from cacheledger.core.events import CacheContract, EngineStop, EventLoss, Heartbeat
 from cacheledger.core.keys import pseudonym
-from ledger.access import EVERYONE, Viewer
+from ledger.access import EVERYONE, Viewer, administrator
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.audit import audit_trail
 from ledger.reports.controls import control, controls
 from ledger.services.controls import changes, watcher
 from ledger.services.controls.purges import abandon_purge
-from ledger.services.controls.switches import resume_reuse
+from ledger.services.controls.switches import pause_reuse, resume_reuse
+from ledger.services.controls.targets import TargetSelection
 from ledger.store import tables, vault
+from tests.support.clock import FakeClock
+from tests.support.command import answer
 from tests.support.controls import ANA, FakeReplica, active_controls, add_control, end_switch
 from tests.support.events import POLICY, leaves
 
@@ -40,7 +43,7 @@ def test_the_version_grows_with_each_change_and_only_then(each_ledger):
     assert (held.version, [each.target.type for each in held.switches]) == (switch + 1, ["tool_output"])
     ended = end_switch(ledger, switch)
     assert (active_controls(ledger).version, active_controls(ledger).switches) == (ended + 1, ())
-    with pytest.raises(BadInput, match="no switch"):
+    with pytest.raises(BadInput, match="no pause"):
         resume_reuse(ledger, ANA, switch, "again")
 
 
@@ -196,3 +199,18 @@ def test_past_the_limit_a_switch_is_refused_and_nothing_is_recorded(ledger, monk
     with pytest.raises(BadInput, match="limit"):
         add_control(ledger, "switch_off", entity="beta")
     assert ledger.sizes() == before
+
+
+def test_an_ended_pause_keeps_its_history_for_those_who_may_see_it(ledger):
+    ledger.clock = FakeClock()
+    pauses = [add_control(ledger, "switch_off", "leak", entity=each) for each in ("alpha", "beta")]
+    pauses.append(pause_reuse(ledger, ANA, TargetSelection(), "beta leaks", everything=True).entry)
+    ledger.clock.advance(90)
+    for pause in pauses:
+        resume_reuse(ledger, administrator("bo"), pause, "fixed")
+    with LedgerReader(ledger, Viewer(frozenset({"alpha"}))) as reader:
+        shared, own = controls(reader).table("resumed").rows
+    keys = ("control", "author", "reason", "resumed_by", "resumed_reason", "paused_ms")
+    assert [own[key] for key in keys] == [pauses[0], "ana", "leak", "bo", "fixed", 90_000]
+    assert shared["reason"] == shared["resumed_reason"] == "Not shown: it may concern another entity."
+    assert [row["control"] for row in answer(ledger.home, "controls")["resumed"]] == pauses[::-1]

@@ -18,7 +18,7 @@ from ledger.reports.model import Page, Report
 _REPLICA_COLUMNS = ("engine", "replica", "state", "last_at", "model", "mode", "engine_place", "boots")
 _FIELD_COLUMNS = ("topic", "field", "recorded", "declared", "state")
 _TABS = {
-    "replicas": "Replicas",
+    "replicas": "Servers",
     "contract": "A route's contract",
     "releases": "Compare releases",
     "evidence": "Probes and speed",
@@ -38,15 +38,13 @@ def draw(context: PageContext) -> None:
         url.link("engines") + "#replicas-rows",
     )
     if fleet.value("replicas_silent") and context.principal.has_right("operate", None):
-        draw_links(
-            context, {"Retire an engine whose silent replicas are gone for good": url.link("controls")}
-        )
+        draw_links(context, {"Retire an engine whose silent servers are gone for good": url.link("controls")})
     shown = draw_tabs("Show", "show", _TABS)
     if shown == "replicas":
         draw_table(context, fleet.table("replicas"), keys=_REPLICA_COLUMNS)
         table, links = declared.table("replicas"), {"route": _contract_link}
         keys = visible_columns(table, "drifted")
-        draw_table(context, table, name="contracts", title="Contracts by replica", keys=keys, links=links)
+        draw_table(context, table, name="contracts", title="Contracts by server", keys=keys, links=links)
         draw_notes(fleet, declared, notes=[*fleet.notes, *declared.notes[:-1]])
     elif shown == "contract":
         _draw_route_contract(context, declared)

@@ -111,7 +111,7 @@ def _draw_eviction_chart(context: PageContext, rows: Sequence[Row]) -> None:
 def _draw_occupancy_chart(context: PageContext, rows: Sequence[Row]) -> None:
     named = [
         (
-            f"{context.words('engine', 'text', row)}, replica {row['replica']}, {row['tier']}",
+            f"{context.words('engine', 'text', row)}, server {row['replica']}, {row['tier']}",
             context.words("owner", "text", row) if row["owner"] else "No owner",
             row["tokens"],
         )

@@ -106,7 +106,7 @@ def _draw_chart(rows: Sequence[Mapping[str, Any]], measure: str) -> None:
     colour = charts.series_encoding({_SHARING_LABELS[key]: each for key, each in _COLOURS.items()})
     colour["legend"] |= {"symbolType": "square"}
     value = {"field": "value", "type": "quantitative", "title": title}
-    capacity = {"field": "capacity", "type": "ordinal", "title": "Capacity of each replica, in tokens"}
+    capacity = {"field": "capacity", "type": "ordinal", "title": "Capacity of each server, in tokens"}
     shared = {
         "y": value | {"axis": {"format": number_format, "tickCount": 5}},
         "color": colour,

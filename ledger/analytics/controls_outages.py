@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cacheledger.core.times import format_instant
+from cacheledger.core.times import to_datetime
 from ledger.analytics.reader import Filters, LedgerReader
 
 _CONSEQUENCES = {
@@ -31,7 +31,8 @@ def describe_outages(outages: list[ControlsOutage]) -> list[str]:
             engines = found[0].engine if len(found) == 1 else f"{len(found)} engines"
             count = sum(each.requests for each in found)
             requests = "1 request" if count == 1 else f"{count:,} requests"
-            when = f"Between {format_instant(since)} and {format_instant(until)}"
+            first, last = (f"{to_datetime(at):%H:%M on %-d %B %Y}" for at in (since, until))
+            when = f"Between {first} and {last} (UTC)"
             sentences.append(f"{when}, {engines} decided {requests} {consequence}.")
     return sentences
 

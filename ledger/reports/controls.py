@@ -44,7 +44,7 @@ STATE_LABELS = {
     "acknowledged": "Acknowledged",
     "evicted": "Evicted",
     "ended": "Gone when the server stopped",
-    "stopped": "Stopped",
+    "stopped": "Server not running",
     None: "No engine known",
 }
 _PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)

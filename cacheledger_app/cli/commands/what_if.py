@@ -102,7 +102,7 @@ def _with_charts(report: Report, capacities: Sequence[int]) -> Report:
     charts = [
         line for measure in measures for line in bar_chart_lines(table, ("sharing", "capacity"), measure)
     ]
-    return replace(report, notes=[*compare_sharing(table.rows, capacities), *charts, *report.notes])
+    return replace(report, notes=[*compare_sharing(table.rows, capacities), "", *charts, *report.notes])
 
 
 def _reject_flags(flags: Mapping[str, object], reason: str) -> None:

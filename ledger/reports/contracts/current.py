@@ -72,16 +72,16 @@ def contracts(reader: LedgerReader, filters: Filters = NO_FILTERS, route: str | 
         Figure("routes", "Routes", len(routes), "count", "Routes that are served, declared or probed."),
         Figure(
             "drifted_replicas",
-            "Replicas drifted",
+            "Servers drifted",
             drifted,
             "count",
-            "Replicas that differ from their declared contract.",
+            "Servers that differ from their declared contract.",
         ),
     ]
     empty = "No engine has reported a contract."
     tables = [
         Table("fields", "Contract", _FIELDS, fields, empty),
-        Table("replicas", "Replicas", _REPLICAS, replicas, empty),
+        Table("replicas", "Servers", _REPLICAS, replicas, empty),
         evidence_table(reader, filters, [each for each in boots if each.route in serving]),
         latest_probes(reader, filters, routes),
     ]

@@ -10,7 +10,7 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns
 from ledger.reports.engineering.projects import PROJECT, narrow_to_project, whole_entity
-from ledger.reports.engineering.prompts import FingerprintedPrompt, newest_prompts
+from ledger.reports.engineering.prompts import FingerprintedPrompt, FingerprintedSegment, newest_prompts
 from ledger.reports.model import Column, Figure, Report, Table
 
 _MAX_SLOTS_TRIED = 12
@@ -34,7 +34,7 @@ _COLUMNS = (
         "stranded_tokens",
         "Stranded",
         "tokens",
-        "Tokens that the same replica had seen before, but recomputed because this segment changed.",
+        "Tokens that the same replica had seen, but recomputed from this segment on because it changed.",
     ),
     _SAVED,
     Column(
@@ -60,7 +60,7 @@ _STEADY_TEXT = "Keep its text the same, or give the part that changes a segment 
 _NOTE = (
     "Savings are estimates, and those of one application overlap. They assume that the entity may share "
     "what it sends twice to one replica, and that nothing is evicted. Stranded tokens are counted in whole "
-    "segments, so Why it missed, which has the engine's own count, can differ. "
+    "segments of the requests compared, so the engines' own count on Why it missed can differ a little. "
     "A reordering can change the model's answers."
 )
 
@@ -132,14 +132,19 @@ def _number_segments(prompts: Iterable[FingerprintedPrompt]) -> tuple[list[_Segm
     for prompt in prompts:
         text = []
         for part in prompt.segments:
-            sharers = {"public": None, "none": prompt.request}.get(part.scope, prompt.entity)
-            key = (prompt.boot, prompt.model, sharers, part.fingerprint, part.tokens)
+            key = (prompt.boot, *_shared_text(prompt, part))
             if key not in numbers:
                 numbers[key] = len(lengths)
                 lengths.append(part.tokens)
             text.append(numbers[key])
         texts.append(tuple(text))
     return texts, lengths
+
+
+def _shared_text(prompt: FingerprintedPrompt, part: FingerprintedSegment) -> tuple[object, ...]:
+    """What two segments must have in common for one cache to share them."""
+    sharers = {"public": None, "none": prompt.request}.get(part.scope, prompt.entity)
+    return prompt.model, sharers, part.fingerprint, part.tokens
 
 
 def _slot_at(prompt: FingerprintedPrompt, segment: int) -> _PromptSlot:
@@ -156,18 +161,24 @@ def _same_application(prompt: FingerprintedPrompt, slot: _PromptSlot) -> bool:
 def _stranded_by_slot(
     prompts: Sequence[FingerprintedPrompt], texts: Sequence[_SegmentIds]
 ) -> dict[_PromptSlot, _StrandedTokens]:
-    """Attributes known text that was recomputed to the first segment that made its prompt's prefix new."""
+    """Attributes known text that was recomputed to the first segment that made its prompt's prefix new.
+
+    As in the misses report, a prefix that another replica or an earlier boot computed is not counted.
+    """
+    on_engine: dict[tuple[object, ...], int] = {}
     blamed: dict[_PromptSlot, _StrandedTokens] = defaultdict(_StrandedTokens)
     tree: dict[tuple[int, int], int] = {}
     seen: set[int] = set()
     for prompt, text in zip(prompts, texts, strict=True):
-        node, first_new, stranded = 0, None, 0
+        node, engine_node, first_new, stranded = 0, 0, None, 0
         for segment, (part, number) in enumerate(zip(prompt.segments, text, strict=True)):
-            if first_new is not None and number in seen and part.type != "template":
-                stranded += part.tokens - part.cached
             if first_new is None and (node, number) not in tree:
                 first_new = segment
+            step = (engine_node, prompt.engine, *_shared_text(prompt, part))
+            if step not in on_engine and number in seen and part.type != "template":
+                stranded += part.tokens - part.cached
             node = tree.setdefault((node, number), len(tree) + 1)
+            engine_node = on_engine.setdefault(step, len(on_engine) + 1)
         seen.update(text)
         if first_new is not None and stranded:
             blame = blamed[_slot_at(prompt, first_new)]

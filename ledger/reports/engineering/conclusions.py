@@ -47,9 +47,9 @@ def describe_replica_states(engines: Report, names: DisplayNames) -> str:
     if not states:
         return "No engine is known."
     if len(states) == 1:
-        return f"Every replica is {states.popitem()[0]}."
+        return f"Every server is {states.popitem()[0]}."
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    return f"{len(rows):,} replicas: {counts}."
+    return f"{len(rows):,} servers: {counts}."
 
 
 def describe_contract_drift(contracts: Report) -> str:

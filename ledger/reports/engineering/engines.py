@@ -32,7 +32,7 @@ _CONTRACT = (
 )
 _HISTORY = (
     columns.ENGINE_PLACE,
-    Column("boots", "Boots", "count", "How many times the replica has started.", detail=True),
+    Column("boots", "Starts", "count", "How many times the replica has started.", detail=True),
     Column("skew_ms", "Clock skew", "duration", "The latest boot's clock error, if over five minutes.", True),
 )
 _GAPS = (
@@ -76,7 +76,7 @@ def engines(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         if boots and boots[-1].skew_ms:
             notes.append(describe_skew(replica.name, boots[-1].skew_ms))
     table = Table(
-        "replicas", "Replicas", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
+        "replicas", "Servers", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
     )
     return Report("Engines", covered, _replica_figures(covered), [table], notes)
 
@@ -128,7 +128,7 @@ def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
         ),
         Table(
             "replicas",
-            "Replicas",
+            "Servers",
             _REPLICAS,
             [asdict(each) for each in covered.replicas],
             "No engine has reported yet.",
@@ -141,12 +141,18 @@ def coverage_report(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
 def _replica_figures(covered: Coverage) -> list[Figure]:
     heard = sum(replica.heard for replica in covered.replicas)
     return [
-        Figure("replicas_heard", "Replicas heard", heard, "count", "Replicas that reported in the period."),
+        Figure(
+            "replicas_heard",
+            "Servers heard",
+            heard,
+            "count",
+            "Servers (replicas) that reported in the period.",
+        ),
         Figure(
             "replicas_silent",
-            "Replicas silent",
+            "Servers silent",
             len(covered.silent),
             "count",
-            "Expected replicas that are not reporting and did not report a stop.",
+            "Expected servers that are not reporting and did not report a stop.",
         ),
     ]

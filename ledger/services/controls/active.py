@@ -103,7 +103,7 @@ def check_targets(connection: Connection) -> None:
 
     The log has no conversation ids, so only the presence of one is checked.
     """
-    _check_table(connection, tables.switch_targets, "switch", ReusePaused, ReuseResumed)
+    _check_table(connection, tables.switch_targets, "pause", ReusePaused, ReuseResumed)
     _check_table(connection, tables.purge_targets, "purge", PurgeRequested, PurgeClosed)
 
 

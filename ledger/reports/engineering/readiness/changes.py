@@ -45,7 +45,7 @@ def approve_prompt(model: EnforcementModel, candidate: PromptCandidate, number: 
         for index in candidate.members
     }
     advice = (
-        f"Approve shared prompt {number} with `cacheledger public-prompts add`, if nothing in its "
+        f"Approve shared prompt {number} as a public prompt, if nothing in its "
         f"{candidate.private_tokens:,} tokens is private."
     )
     return ProposedChange("public_prompt", plans, lambda _: advice)
@@ -112,7 +112,7 @@ def _issue_api_key(model: EnforcementModel) -> ProposedChange:
         prompt = model.prompts[index]
         identity = prompt.identity._replace(entity=_STAND_IN, api_key=_STAND_IN)
         plans[index] = model.plan(index, prompt._replace(identity=identity), relabeller)
-    advice = "Give each application that sends these requests a key: `cacheledger api-keys create`."
+    advice = "Give each application that sends these requests an API key."
     return ProposedChange("api_key", plans, lambda _: advice)
 
 

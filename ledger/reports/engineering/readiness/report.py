@@ -140,7 +140,12 @@ def summarize_readiness(report: Report) -> str:
     if report.value("hit_rate_after") is None:
         return f"Enforcing the policy would {refusals}."
     before, after = (format_value(report.value(f"hit_rate_{each}"), "share") for each in ("before", "after"))
-    return f"Enforcing the policy would take the hit rate from {before} to {after}, and {refusals}."
+    change = (
+        f"leave the hit rate at {before}"
+        if before == after
+        else f"take the hit rate from {before} to {after}"
+    )
+    return f"Enforcing the policy would {change}, and {refusals}."
 
 
 def _approval_warnings(reader: LedgerReader, model: EnforcementModel) -> list[str]:

@@ -92,7 +92,7 @@ def what_if(
 
 def compare_sharing(rows: Sequence[Mapping[str, Any]], capacities: Sequence[int] = ()) -> list[str]:
     """The answer for each capacity that was asked for. With none, it is for today's, or else unbounded."""
-    conditions = {f"{each:,}": f"With {each:,} tokens of cache on each replica" for each in capacities}
+    conditions = {f"{each:,}": f"With {each:,} tokens of cache on each server" for each in capacities}
     if not conditions and any(
         row["capacity"] == "as deployed" for row in rows if row["sharing"] != "observed"
     ):

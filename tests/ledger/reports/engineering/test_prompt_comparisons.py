@@ -125,3 +125,13 @@ def test_a_receipt_lists_each_source_with_its_version(ledger):
         (True, "7", "d1@7"),
         (False, None, "uq"),
     ]
+
+
+@pytest.mark.parametrize("project", ["hr-desk", "manuals", "customs-search"])
+def test_each_changing_segment_has_the_same_figure_on_why_it_missed(demo_ledger, project):
+    with LedgerReader(demo_ledger, EVERYONE) as reader:
+        rows = [row for table in cache_busters(reader, project=project).tables for row in table.rows]
+        missed = misses(reader, project=project).table("details").rows
+    assert rows and {row["segment"]: row["stranded_tokens"] for row in rows} == {
+        row["changed"]: row["tokens"] for row in missed if row["cause"] == "changed_prefix"
+    }

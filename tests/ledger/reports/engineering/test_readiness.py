@@ -139,7 +139,7 @@ def test_refusals_are_counted_by_reason_and_never_look_like_a_saving(ledger):
     for project, reason, advice in (
         (("gamma", "chat"), "residency", "permit internal and confidential data from de to ae"),
         (("delta", "chat"), "unknown_entity", "List entity delta"),
-        ((None, None), "unlabelled", "api-keys create"),
+        ((None, None), "unlabelled", "an API key"),
     ):
         row = rows[project]
         assert row["requests"] == row["refused"] == row[f"refused_{reason}"] == row["unrefused_requests"]

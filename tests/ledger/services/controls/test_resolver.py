@@ -134,7 +134,7 @@ def test_a_handle_from_lineage_purges_that_document(ledger, home):
     [sent] = active_controls(ledger).purges
     assert sent.target.documents == (pseudonym(home.key("pseudonym"), "document", "marsa", "memo-88"),)
     for wrong in ((*MARSA, "--person", handle), ("--entity", "alpha", "--document", handle)):
-        assert "that is a handle" in run(home, "purge", *wrong, *WHY, status=2).stderr
+        assert "that is a reference" in run(home, "purge", *wrong, *WHY, status=2).stderr
     home.rotate("pseudonym")
     assert "one pseudonym key only" in run(home, "purge", *MARSA, "--document", handle, *WHY).stderr
     assert "erase them by their id" in run(home, *ERASE, "--document", handle, status=2).stderr
@@ -244,4 +244,4 @@ def test_a_pack_and_a_retirement_take_the_names_that_pages_show(ledger, home, tm
     run(home, "pack", "--entity", "Marsa Azraq Freight LLC", "--out", pack)
     (key := tmp_path / "key").write_text(str(ledger.verifiers()[-1]))
     assert answer(home, "verify", pack, "--key", key)["entity"] == "marsa"
-    assert "no replica of dubai is silent" in run(home, "retire", "Dubai One", *WHY, status=2).stderr
+    assert "no server of dubai is silent" in run(home, "retire", "Dubai One", *WHY, status=2).stderr

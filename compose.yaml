@@ -136,6 +136,25 @@ services:
       <<: *patience
       test: [CMD, python, -c, *get, "http://127.0.0.1:${DASHBOARD_PORT:-8501}/_stcore/health"]
 
+  # The HTTP API. It holds the keys, so that it can erase and import, and it always needs a token:
+  #   docker compose run --rm migrate api-tokens issue NAME --right finance --all-entities --author YOU
+  # To accept the provider's JWTs, or tokens that signed-in people issue, set both secrets and run:
+  #   docker compose cp access.toml api:/var/lib/cacheledger/ && docker compose restart api
+  api:
+    <<: *ledger
+    command: [api, --require-token, --address, 0.0.0.0, --port, "8600"]
+    environment:
+      <<: *environment
+      CACHELEDGER_CLIENT_SECRET: ${CACHELEDGER_CLIENT_SECRET:-}
+      CACHELEDGER_COOKIE_SECRET: ${CACHELEDGER_COOKIE_SECRET:-}
+      CACHELEDGER_LOG_FORMAT: json
+    ports:
+      - 127.0.0.1:${API_PORT:-8600}:8600
+    stop_grace_period: 60s
+    healthcheck:
+      <<: *patience
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8600/readyz"]
+
   # Sends the generated demo through Kafka, and exits. The demo needs an empty ledger and cannot be removed,
   # so give it its own project: docker compose --project-name demo --profile demo up --build
   demo:

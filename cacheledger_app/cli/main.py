@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from cacheledger.core.errors import BadInput, CheckFailed, Unavailable
 from cacheledger_app.cli.commands import (
     accounts,
+    api,
     api_keys,
     archive,
     backups,
@@ -117,6 +118,7 @@ for command in (
     init.init,
     consume.consume,
     dashboard.dashboard,
+    api.api,
     doctor.doctor,
     lineage.lineage,
     cases.incident,
@@ -148,6 +150,7 @@ app.add_typer(report.app, name="report")
 app.add_typer(cases.app, name="case")
 app.add_typer(policy.app, name="policy")
 app.add_typer(api_keys.app, name="api-keys")
+app.add_typer(api.tokens_app, name="api-tokens")
 app.add_typer(public_prompts.app, name="public-prompts")
 app.add_typer(contract.app, name="contract")
 app.add_typer(probe.app, name="probe")

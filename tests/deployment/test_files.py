@@ -45,6 +45,7 @@ def test_nothing_runs_as_root_or_is_published_beyond_loopback(services):
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
     assert [name for name, each in services.items() if "network_mode" in each] == ["dashboard"]
     assert services["dashboard"]["command"][1:3] == ["--address", "127.0.0.1"]
+    assert "--require-token" in services["api"]["command"]
 
 
 def test_every_long_running_service_has_a_health_check(services):
@@ -54,13 +55,13 @@ def test_every_long_running_service_has_a_health_check(services):
 
 def test_only_the_ledgers_own_services_hold_its_keys(services):
     holders = mounting(services, "home")
-    assert holders == {"migrate", "consumer", "demo", "engine-keys"}
+    assert holders == {"migrate", "consumer", "api", "demo", "engine-keys"}
     assert "PGPASSWORD" not in services["sglang"]["environment"]
 
 
 def test_the_ledgers_services_share_one_folder_and_need_neither_s3_nor_trino(services):
     sharing = mounting(services, "storage")
-    assert sharing == {"migrate", "consumer", "dashboard", "demo"}
+    assert sharing == {"migrate", "consumer", "api", "dashboard", "demo"}
     for each in (services[name] for name in sharing):
         [folder] = (volume["target"] for volume in each["volumes"] if volume["source"] == "storage")
         assert each["environment"]["CACHELEDGER_STORAGE_URL"] == folder

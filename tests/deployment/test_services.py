@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from kafka import KafkaAdminClient
 from sqlalchemy import make_url
@@ -26,6 +27,7 @@ from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from tests.support import kafka as brokers
 from tests.support import tiers
+from tests.support.api import bearer
 from tests.support.browser import TIMEOUT_MS
 from tests.support.command import answer, run
 from tests.support.compose import Service
@@ -145,6 +147,26 @@ def test_the_dashboard_shows_the_ledger_from_a_home_with_no_keys(stack, demo_fol
     page.goto(stack.url + "/exposures")
     page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=TIMEOUT_MS)
     assert not (own.folder / "keys").exists() and not list(own.folder.rglob("*.parquet"))
+
+
+def test_the_api_serves_a_token_that_the_operator_issued_and_nobody_else(stack, demo_folded):
+    [port] = free_ports(1)
+    api, url = (
+        stack.service("api", more={"0.0.0.0": "127.0.0.1", "8600": str(port)}),
+        f"http://127.0.0.1:{port}",
+    )
+    issue = ("api-tokens", "issue", "nightly", "--right", "finance", "--all-entities", "--author", "ana")
+    token = stack.service("migrate").run(*issue).strip()
+    api.start()
+    try:
+        wait_until(api.healthy, "the API to be healthy", WAIT_S)
+        assert httpx.post(f"{url}/v1/reports/summary", json={}).status_code == 401
+        summary = httpx.post(f"{url}/v1/reports/summary", json={}, headers=bearer(token), timeout=WAIT_S)
+        assert summary.json()["requests"] == demo_folded["requests"]
+    finally:
+        assert api.stop() == 0
+    lines = [json.loads(line) for line in api.log.read_text().splitlines() if line.startswith("{")]
+    assert [each["status"] for each in lines if each["service"] == "api" and "route" in each] == [401, 200]
 
 
 def test_the_plugin_takes_the_engines_environment_and_key_file(stack, monkeypatch):

@@ -25,6 +25,7 @@ AN_HOUR_LATER = "2026-03-10T13:00:00Z"
 ARGUMENTS = {
     "api-keys create": ["--entity marsa"],
     "api-keys revoke": ["{key}"],
+    "api-tokens issue": ["nightly --right finance --entity marsa"],
     "bridge": ["--prompt-tokens 1"],
     "case show": ["{case}"],
     "close": ["2026-02"],

@@ -19,9 +19,12 @@ from cacheledger.core.controls import Controls, ControlsHeartbeat
 from cacheledger.core.entries import AdminAction, Entry
 from cacheledger.core.keys import ApplicationKeys, EngineKeys
 from cacheledger.core.policy.model import Policy
+from cacheledger.home import Home
 from cacheledger_app.cli.main import app
+from ledger.ledger import Ledger
 from tests.release import names
 from tests.release.json_keys import json_keys
+from tests.support.api import api_client, operations
 
 PIN = Path(__file__).with_name("surface.txt")
 
@@ -36,7 +39,14 @@ def commands(group=None, words=()):
 
 
 def surface(scratch):
-    return [*flags(), *json_keys(scratch, commands()), *client(), *stored(), *names.deployed()]
+    return [
+        *flags(),
+        *json_keys(scratch, commands()),
+        *client(),
+        *stored(),
+        *names.deployed(),
+        *routes(scratch),
+    ]
 
 
 def flags():
@@ -65,6 +75,31 @@ def _flag(parameter):
         yield "repeats"
     if parameter.envvar:
         yield f"${parameter.envvar}"
+
+
+def routes(scratch):
+    """Each route of the HTTP API with its parameters, and the keys of its request and its answer."""
+    with Ledger(Home(scratch / "api")) as empty:
+        document = api_client(empty).app.openapi()
+    schemas = document["components"]["schemas"]
+
+    def keys(part):
+        reference = part.get("content", {}).get("application/json", {}).get("schema", {}).get("$ref", "")
+        schema = schemas.get(reference.rpartition("/")[2], {})
+        required = schema.get("required", ())
+        return [name if name in required else f"{name}?" for name in sorted(schema.get("properties", ()))]
+
+    for route, operation in sorted(operations(document).items()):
+        yield f"route {route}"
+        for each in sorted(operation.get("parameters", ()), key=lambda each: each["name"]):
+            if each["in"] != "path":
+                yield f"route {route} {each['in']} {each['name']}{' required' * each['required']}"
+        for word, part in (
+            ("takes", operation.get("requestBody", {})),
+            ("gives", operation["responses"]["200"]),
+        ):
+            if part.get("content"):
+                yield f"route {route} {word} {'|'.join(sorted(part['content']))} {{{' '.join(keys(part))}}}"
 
 
 def client():

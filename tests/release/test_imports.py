@@ -22,7 +22,18 @@ def loaded_by(code):
 
 def test_help_loads_nothing_but_the_command_line_library():
     ours = loaded_by("from cacheledger_app.cli.main import app; app(['--help'], standalone_mode=False)")
-    heavy = DATABASES | {"cryptography", "fpdf", "kafka", "numpy", "openpyxl", "rich", "dashboards", "ingest"}
+    heavy = DATABASES | {
+        "cryptography",
+        "fastapi",
+        "pydantic",
+        "fpdf",
+        "kafka",
+        "numpy",
+        "openpyxl",
+        "rich",
+        "dashboards",
+        "ingest",
+    }
     assert "typer" in ours and not ours & heavy
 
 

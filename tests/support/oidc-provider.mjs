@@ -1,4 +1,5 @@
 // Runs the certified oidc-provider package on loopback, for one client and the given accounts.
+// Each account is also a machine client, which gets JWT access tokens for any resource.
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { pathToFileURL } from "node:url";
 
@@ -6,8 +7,23 @@ const { library, port, client, accounts } = JSON.parse(process.argv[2]);
 const { default: Provider } = await import(pathToFileURL(library));
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 
+const machines = Object.keys(accounts).map((name) => ({
+  client_id: `machine-${name}`,
+  client_secret: client.client_secret,
+  grant_types: ["client_credentials"],
+  redirect_uris: [],
+  response_types: [],
+}));
+
 const provider = new Provider(`http://127.0.0.1:${port}`, {
-  clients: [client],
+  clients: [client, ...machines],
+  features: {
+    clientCredentials: { enabled: true },
+    resourceIndicators: {
+      getResourceServerInfo: (_, audience) => ({ audience, scope: "", accessTokenFormat: "jwt" }),
+    },
+  },
+  extraTokenClaims: (_, token) => accounts[token.clientId.replace("machine-", "")],
   claims: { email: ["email", "email_verified"], profile: ["name"], groups: ["groups"] },
   conformIdTokenClaims: false, // Streamlit reads the ID token, and never asks for user info.
   cookies: { keys: [randomUUID()] },

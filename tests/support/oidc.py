@@ -6,6 +6,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import httpx
+
 from tests.support.data import CACHE
 from tests.support.servers import Server, free_ports
 
@@ -42,6 +44,12 @@ class OidcProvider(Server):
 
     def __exit__(self, *_):
         self.end(signal.SIGTERM)
+
+    def access_token(self, name, audience):
+        """A JWT with the account's claims, by the client credentials grant."""
+        form = {"grant_type": "client_credentials", "resource": audience}
+        answer = httpx.post(f"{self.issuer}/token", data=form, auth=(f"machine-{name}", self.secret))
+        return answer.raise_for_status().json()["access_token"]
 
     def login_table(self, url):
         """The access file's [login]."""

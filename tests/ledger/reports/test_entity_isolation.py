@@ -1,10 +1,13 @@
-"""A viewer of one entity gets nothing of another's from any report, and cannot act beyond it."""
+"""A viewer of one entity gets nothing of another's from a report, route or file, and cannot act beyond it."""
 
+import gzip
 import importlib
 import inspect
 import io
 import json
+import re
 import shutil
+from collections import defaultdict
 from pkgutil import resolve_name, walk_packages
 
 import pytest
@@ -12,6 +15,7 @@ from msgspec.structs import asdict
 
 import ledger.reports
 from cacheledger.core.controls import ControlTarget
+from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.errors import BadInput, Forbidden, NotFound
 from cacheledger.core.events import Reuse
 from cacheledger.core.policy.parser import parse_policy
@@ -34,21 +38,28 @@ from ledger.reports.contracts.boot_contracts import boot_contracts
 from ledger.reports.contracts.comparison import releases
 from ledger.reports.engineering.lineage import lineage
 from ledger.reports.export import to_json
+from ledger.reports.files import FILE_FORMATS
 from ledger.reports.finance.statements import find_statement, statement_report
 from ledger.reports.menus import known_engines, known_entities, known_models
 from ledger.reports.model import Report
+from ledger.services.api_keys import create_api_key
+from ledger.services.api_tokens import TokenRequest, issue_token
 from ledger.services.cases.grouping import group_findings
 from ledger.services.closing.close import close_month
 from ledger.services.closing.options import CloseOptions
 from ledger.services.controls.purges import purge_cache
+from ledger.services.controls.switches import pause_reuse
 from ledger.services.controls.targets import TargetSelection
 from ledger.services.evidence.packs import write_pack
 from ledger.services.privacy.erasure import erase
 from ledger.services.privacy.holds import place_hold
 from ledger.services.probes import ProbeObservations, record_probe
+from tests.support.api import FILE, api_client, new_token, operations
 from tests.support.demo import copy_of_demo
 from tests.support.events import POLICY, exposure, hit, labels, send, start, store
+from tests.support.files import searchable_text
 from tests.support.others import Others
+from tests.support.usage import anthropic_body, trace_export
 
 OWN = "falkenried"
 OTHER = "qanat"
@@ -56,6 +67,8 @@ LIMITED = Viewer(frozenset({OWN}))
 ADMIN = administrator("ann")
 REVIEWER = Principal("ann", dict.fromkeys(ADMIN.rights, LIMITED))
 PAGE_SIZE = 5000
+WHOLE_LEDGER_REPORTS = ("bridge", "reconcile", "verification")
+LIMITED_REPORTS = [name for name in all_reports() if name not in WHOLE_LEDGER_REPORTS]
 
 
 def text_of(report):
@@ -71,7 +84,7 @@ def demo_ledger(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def actions(demo_ledger):
-    """Each entity has a purge, an erasure, a hold and a probe, so that the reports on those have rows."""
+    """Each entity has one of each kind of admin action, so that the reports on those have rows."""
     with LedgerReader(demo_ledger, EVERYONE) as reader:
         routes = {each.engine: each.route for each in boot_contracts(reader, NO_FILTERS)}
         engines = {
@@ -92,7 +105,11 @@ def actions(demo_ledger):
             "erasure": erase(demo_ledger, ADMIN, entity, reason, person="nobody", wait_s=0).erasure,
             "probe": record_probe(demo_ledger, ADMIN, "isolation", routes[engine], [], lambda: observed),
         }
-        place_hold(demo_ledger, ADMIN, entity, reason)
+        entries[entity]["hold"] = place_hold(demo_ledger, ADMIN, entity, reason, document="kept").hold
+        entries[entity]["key"] = create_api_key(demo_ledger, ADMIN, entity=entity, name=reason).entry
+        token = TokenRequest(reason, ("finance",), (entity,))
+        entries[entity]["token"] = issue_token(demo_ledger, ADMIN, token).entry
+        entries[entity]["switch"] = pause_reuse(demo_ledger, ADMIN, selection, reason).entry
     return entries
 
 
@@ -127,10 +144,12 @@ def samples(limited, actions):
         "missed-requests": {"cause": "first_seen"},
         "pack-summary": {"entity": OWN},
         "pause-cost": {"target": ControlTarget(entity=OWN)},
+        "person-search": {"text": "nobody"},
         "policy-dry-run": {"draft": limited.policies.versions[0].policy},
         "probe-result": {"entry": own["probe"]},
         "receipt": {"erasure": own["erasure"]},
         "release-comparison": {"before": "r1", "after": releases(limited)[-1]},
+        "search": {"text": "lost-salt-2"},
         "statement": {"month": find_statement(limited).record.month},
     }
 
@@ -142,7 +161,7 @@ def run(reader, name, **arguments):
     return run_report(reader, REVIEWER if reader.viewer == LIMITED else ADMIN, name, **arguments)
 
 
-@pytest.mark.parametrize("name", [name for name in all_reports() if name not in ("bridge", "reconcile")])
+@pytest.mark.parametrize("name", LIMITED_REPORTS)
 def test_no_report_shows_a_limited_viewer_anything_of_another_entity(name, limited, others, samples):
     """A new report is checked as soon as it is in the catalogue. If it needs arguments, add to `samples`."""
     assert others.found_in(text_of(run(limited, name, **samples.get(name, {})))) == {}
@@ -301,3 +320,174 @@ def test_a_pack_of_another_entity_is_refused(limited):
         write_pack(
             limited.ledger, Principal("ana", {"compliance": limited.viewer}), "qanat", Period(), io.BytesIO()
         )
+
+
+@pytest.fixture(scope="module")
+def limited_api(demo_ledger, actions):
+    return api_client(demo_ledger, new_token(demo_ledger, entities=(OWN,)))
+
+
+def ask_report(client, name, samples, query=""):
+    sent_as_json = {"pause-cost": {"target": {"entity": OWN}}}
+    if name == "policy-dry-run":
+        sent_as_json[name] = {"draft": client.app.state.ledger.admin_actions(PolicyApplied)[0].act.text}
+    body = (samples | sent_as_json).get(name, {}) | {"page_size": PAGE_SIZE}
+    return client.post(f"/v1/reports/{name}{query}", json=body)
+
+
+def everything_in(response):
+    is_pack = response.content.startswith(b"\x1f\x8b")
+    content = gzip.decompress(response.content) if is_pack else response.content
+    return f"{dict(response.headers)} {searchable_text(content)}"
+
+
+def report_answers(client, name, samples):
+    """The text of the report's page of JSON, and of its file in each format."""
+    for query in ("", *(f"?format={each}" for each in FILE_FORMATS)):
+        response = ask_report(client, name, samples, query)
+        if not query:
+            tables = response.json()["pages"]
+        assert response.status_code == 200 or (query == "?format=csv" and not tables), response.text
+        yield query, everything_in(response)
+
+
+@pytest.mark.parametrize("name", LIMITED_REPORTS)
+def test_no_route_or_file_of_a_report_holds_anything_of_another_entity(name, limited_api, others, samples):
+    for query, text in report_answers(limited_api, name, samples):
+        assert others.found_in(text) == {}, query
+
+
+@pytest.mark.parametrize("name", WHOLE_LEDGER_REPORTS)
+def test_the_route_of_a_report_on_every_entity_is_refused(name, limited_api):
+    sample = {"bridge": {"prompt_tokens": 1}, "reconcile": {"total": "1.00 USD", "month": "2026-03"}}
+    assert ask_report(limited_api, name, sample).status_code == 403
+
+
+def test_the_same_search_finds_another_entity_in_every_format_for_a_token_of_all(
+    demo_ledger, others, samples
+):
+    client = api_client(demo_ledger, new_token(demo_ledger))
+    answers = dict(report_answers(client, "holds", samples))
+    assert len(answers) == 5 and all("entity" in others.found_in(text) for text in answers.values())
+    month = samples["statement"]
+    assert "entity" in others.found_in(everything_in(client.post("/v1/statements", json=month)))
+    assert "entity" in others.found_in(everything_in(client.post("/v1/packs", json={"entity": OTHER})))
+
+
+def other_routes(entity, ids):
+    """A request about the entity for each route that is not a report's: its JSON, its file, or None."""
+    why, note, subject = {"reason": "why"}, {"note": "why"}, {"entity": entity, "person": "nobody-else"}
+    policy, record = {"text": POLICY}, {"id": "1", "timestamp": "2026-03-10T12:00:00Z", "entity": entity}
+    record |= {"provider": "openai", "model": "gpt-4o", "input_tokens": 1, "output_tokens": 1}
+    about_an_entity = {
+        "POST /v1/switches/preview": {"entity": entity},
+        "POST /v1/switches": {"entity": entity} | why,
+        "POST /v1/switches/{switch}/end": why,
+        "POST /v1/purges/preview": {"entity": entity},
+        "POST /v1/purges": {"entity": entity} | why,
+        "POST /v1/purges/{purge}/abandon": why,
+        "POST /v1/revalidations": subject | why,
+        "POST /v1/erasures/preview": subject,
+        "POST /v1/erasures": subject | why | {"wait_s": 0},
+        "POST /v1/erasures/{entry}/finish": {"wait_s": 0},
+        "POST /v1/holds/preview": {"entity": entity},
+        "POST /v1/holds": {"entity": entity} | why,
+        "POST /v1/holds/{hold}/lift": why,
+        "POST /v1/cases/{case}/comment": note,
+        "POST /v1/cases/{case}/acknowledge": note,
+        "POST /v1/cases/{case}/assign": {"assignee": "bo"},
+        "POST /v1/cases/{case}/accept": note | {"until": "2999-01-01"},
+        "POST /v1/cases/{case}/resolve": note,
+        "POST /v1/cases/{case}/reopen": note,
+        "POST /v1/api-keys": {"entity": entity},
+        "POST /v1/api-keys/revoke": {"key": str(ids["key"])} | why,
+        "POST /v1/api-tokens": {"name": "t", "rights": ["finance"], "entities": [entity]},
+        "POST /v1/api-tokens/{token}/revoke": why,
+        "POST /v1/owners": f"entity,cost centre\n{entity},CC-9\n",
+        "POST /v1/budgets": f"entity,amount,currency\n{entity},9,USD\n",
+        "POST /v1/accounts": f"account,entity\nkey_9,{entity}\n",
+        "POST /v1/packs": {"entity": entity},
+    }
+    about_the_whole_ledger = {
+        "GET /v1/policy": None,
+        "GET /v1/policy/versions/{version}": None,
+        "POST /v1/policy/preview": policy,
+        "POST /v1/policy/versions": policy,
+        "POST /v1/policy/proposals": policy | why,
+        "GET /v1/policy/proposals/{proposal}": None,
+        "POST /v1/policy/proposals/{proposal}/approve": None,
+        "POST /v1/policy/proposals/{proposal}/reject": why,
+        "POST /v1/policy/proposals/{proposal}/withdraw": why,
+        "POST /v1/public-prompts": {"name": "help", "content": "You help our customers with their claims."},
+        "POST /v1/public-prompts/remove": {"prompt": "help"},
+        "POST /v1/flushes": {"everything": True} | why,
+        "POST /v1/retirements": {"engine": "any"} | why,
+        "POST /v1/rates": "model,currency,input\nm,USD,1\n",
+        "POST /v1/reconciliations": "date,model,amount,currency\n2026-03-10,gpt-4o,5.25,USD\n",
+        "POST /v1/closes": {"month": ids["month"]},
+        "POST /v1/alerts/resend": None,
+        "POST /v1/alerts/ping": {"destination": "any"},
+        "POST /v1/imports": json.dumps(anthropic_body(entity=entity)),
+        "POST /v1/imports/{import_id}/void": why,
+        "POST /v1/imports/{import_id}/move": {"entity": entity} | why,
+        "POST /v1/usage": {"records": [record]},
+        "POST /v1/traces": trace_export(),
+        "POST /v1/usage/import": None,
+        "POST /v1/verifications": {},
+        "GET /v1/verifier-keys": None,
+        "GET /v1/logs/{log}/checkpoint": None,
+        "GET /v1/logs/{log}/entries/{index}": None,
+    }
+    about_the_caller = {
+        "GET /v1/caller": None,
+        "POST /v1/policy/check": policy,
+        "POST /v1/statements": {"month": ids["month"]},
+    }
+    return about_an_entity, about_the_whole_ledger, about_the_caller
+
+
+def test_every_route_is_searched(limited_api):
+    searched = {route for group in other_routes(OWN, defaultdict(str)) for route in group}
+    searched |= {f"POST /v1/reports/{name}" for name in (*LIMITED_REPORTS, *WHOLE_LEDGER_REPORTS)}
+    assert operations(limited_api.app.openapi()).keys() == searched
+
+
+def test_no_other_route_shows_or_changes_anything_of_another_entity(
+    demo_ledger, whole, actions, others, samples, tmp_path
+):
+    def ids_of(entity):
+        cases = sorted(group_findings(whole).cases, key=lambda each: len(each.key.parties))
+        case = next(each.key.id for each in cases if entity in each.key.parties)
+        own, month = actions[entity], samples["statement"]["month"]
+        anything = {"version": 1, "proposal": 1, "import_id": "0" * 16, "log": "local", "index": 1}
+        return (
+            own | anything | {"purge": own["control"], "entry": own["erasure"], "case": case, "month": month}
+        )
+
+    def ask(route, ids, body):
+        method, path = route.format_map(ids).split()
+        query = "?format=anthropic" if path == "/v1/imports" else ""
+        sent = {"content": body, "headers": FILE} if isinstance(body, str) else {"json": body}
+        return client.request(method, path + query, **sent)
+
+    ours, theirs = ids_of(OWN), ids_of(OTHER)
+    with Ledger(Home(shutil.copytree(demo_ledger.home.folder, tmp_path / "home"))) as copy:
+        client, sizes = api_client(copy, new_token(copy, entities=(OWN,))), copy.sizes()
+        for group in other_routes(OTHER, theirs)[:2]:
+            for route, body in group.items():
+                response = ask(route, theirs, body)
+                assert response.status_code in (403, 404, 422), (route, response.text)
+                assert others.found_in(re.sub(rf"'{OTHER}'", "", everything_in(response))) == {}, route
+        assert copy.sizes() == sizes
+        about_an_entity, about_the_whole_ledger, about_the_caller = other_routes(OWN, ours)
+        statuses = {}
+        for route, body in (about_an_entity | about_the_whole_ledger | about_the_caller).items():
+            response = ask(route, ours, body)
+            statuses[route] = response.status_code
+            assert others.found_in(everything_in(response)) == {}, route
+    assert {route: statuses[route] for route in about_the_whole_ledger} == dict.fromkeys(
+        about_the_whole_ledger, 403
+    )
+    assert {
+        route: statuses[route] for route in (*about_an_entity, *about_the_caller) if statuses[route] != 200
+    } == {}

@@ -1,11 +1,10 @@
 """The actions of the control form: what each one's review says, and which service carries it out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
 from cacheledger.core.errors import BadInput
-from dashboards.access import session
 from dashboards.components.page_context import PageContext
 from dashboards.components.reviewed_form import ReviewedAction
 from ledger.access import Principal
@@ -18,6 +17,9 @@ from ledger.services.controls.switches import check_pause, pause_reuse, resume_r
 from ledger.services.controls.targets import TargetSelection
 from ledger.services.review import review_target
 from ledger.services.transaction import validate_author, validate_reason
+
+PrincipalOf = Callable[[str], Principal]
+"""Gives the user's rights as they are now, under the author's name that was typed."""
 
 
 class ControlAction(NamedTuple):
@@ -81,10 +83,14 @@ class ControlOutcome(NamedTuple):
 
 
 def review_control(
-    context: PageContext, pending: PendingControl, controls: Mapping[int, str], exact: bool
+    context: PageContext,
+    principal_of: PrincipalOf,
+    pending: PendingControl,
+    controls: Mapping[int, str],
+    exact: bool,
 ) -> ReviewedAction[PendingControl]:
     """Runs the service's checks, and changes nothing. `controls` describes those that can be ended."""
-    ledger, principal = context.reader.ledger, session.principal(pending.author)
+    ledger, principal = context.reader.ledger, principal_of(pending.author)
     author, selection = validate_author(principal.author), pending.selection
     if resolved := _check_target(ledger, principal, pending, exact):
         selection = resolved.selection

@@ -5,10 +5,15 @@ from functools import partial
 import streamlit as st
 
 from cacheledger.core.errors import BadInput, Unavailable
-from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.author import ask_author
-from dashboards.components.control_actions import ACTIONS, PendingControl, carry_out, review_control
+from dashboards.components.control_actions import (
+    ACTIONS,
+    PendingControl,
+    PrincipalOf,
+    carry_out,
+    review_control,
+)
 from dashboards.components.page_context import PageContext
 from dashboards.components.reviewed_form import ReviewedForm
 from ledger.access import Viewer
@@ -22,7 +27,9 @@ _NOTICES = "controls-notices"
 _FORM = ReviewedForm[PendingControl]("controls")
 
 
-def draw_control_form(context: PageContext, report: Report, operable: Viewer) -> None:
+def draw_control_form(
+    context: PageContext, report: Report, operable: Viewer, principal_of: PrincipalOf
+) -> None:
     """An operator of only some entities is offered only the actions that stay within them."""
     unlimited = operable.entities is None
     action = _FORM.choose_action(
@@ -43,9 +50,9 @@ def draw_control_form(context: PageContext, report: Report, operable: Viewer) ->
     with st.container(horizontal=True, vertical_alignment="bottom", key="controls-reason"):
         author, reason = ask_author(context.principal), st.text_input("Reason", key=_FORM.key("reason"))
         pending = PendingControl(action, selection, everything, control, consent, author, reason)
-        review = partial(review_control, context, pending, options)
+        review = partial(review_control, context, principal_of, pending, options)
         _FORM.submit("Review", review)
-    shown = _FORM.draw_outcome(context, review, "Confirm", partial(_confirm, context))
+    shown = _FORM.draw_outcome(context, review, "Confirm", partial(_confirm, context, principal_of))
     if shown and shown.resolved and action == "pause":  # Last, so that the buttons never wait for it.
         estimate, *caveats = context.report("pause-cost", target=shown.resolved.target).notes
         markup.notice("info", estimate, caveats)
@@ -59,9 +66,9 @@ def _control_options(context: PageContext, report: Report, action: str) -> dict[
     """The pauses or purges that the action can end. A purge on another page of its table has only its id."""
     ledger = context.reader.ledger
     if action == "resume":
-        table, ids = "switches", resumable_switches(ledger, session.principal())
+        table, ids = "switches", resumable_switches(ledger, context.principal)
     elif action == "abandon":
-        table, ids = "purges", abandonable_purges(ledger, session.principal())
+        table, ids = "purges", abandonable_purges(ledger, context.principal)
     else:
         return {}
     named = {row["control"]: f"{row['control']}: {row['target']}" for row in report.table(table).rows}
@@ -112,10 +119,10 @@ def _choose_entity(context: PageContext, operable: Viewer, placeholder: str) -> 
         return _FORM.choose_id("Entity", entities, placeholder, given, unlimited)
 
 
-def _confirm(context: PageContext, pending: PendingControl) -> None:
+def _confirm(context: PageContext, principal_of: PrincipalOf, pending: PendingControl) -> None:
     """Takes the principal as it is now, since a right may have ended after the review."""
     try:
-        outcome = carry_out(context.reader.ledger, session.principal(pending.author), pending)
+        outcome = carry_out(context.reader.ledger, principal_of(pending.author), pending)
     except (BadInput, Unavailable) as error:
         st.session_state[_NOTICES] = {pending.action: [("bad", str(error))]}
         return

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.control_form import draw_control_form
 from dashboards.components.page_context import PageContext
@@ -24,7 +25,7 @@ def draw(context: PageContext) -> None:
         _draw_progress(context, reports[-1])
     if operable := context.principal.with_any("operate"):
         with st.container(border=True, key="controls-panel"):
-            draw_control_form(context, report, operable)
+            draw_control_form(context, report, operable, session.principal)
     else:
         markup.remark("You can watch pauses and purges. To make one, ask for the right to operate.")
     history = report

@@ -9,8 +9,8 @@ import streamlit as st
 from dashboards import page_frame, views
 from dashboards.access import screens, session
 from dashboards.components import markup, url
-from dashboards.components.search_box import draw_search_box
-from dashboards.menu import SEARCH_PATH, menu_for
+from dashboards.components.search_box import SEARCH_PATH, draw_search_box
+from dashboards.menu import menu_for
 
 _HOME_PATH = "overview"
 

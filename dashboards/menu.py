@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dashboards import views
+from dashboards.components.search_box import SEARCH_PATH
 from dashboards.views import Group, View
 from ledger.access import Principal
-
-SEARCH_PATH = "search"
-"""The page of search results, which only the search box leads to."""
 
 _TASKS: tuple[tuple[Group, str, tuple[str, ...]], ...] = (
     ("", "Overview", ("overview", "setup")),

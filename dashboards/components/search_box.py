@@ -4,6 +4,8 @@ import streamlit as st
 
 from ledger.reports.search import MAX_TEXT_LENGTH
 
+SEARCH_PATH = "search"
+"""The page of results, which only the search box leads to."""
 _SEARCHED_KEY = "searched-text"
 
 

@@ -14,9 +14,8 @@ from dashboards.components.layout import draw_links, draw_summary
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage
-from dashboards.components.search_box import searched_text
+from dashboards.components.search_box import SEARCH_PATH, searched_text
 from dashboards.components.spend_links import next_level, spend_link
-from dashboards.menu import SEARCH_PATH
 from dashboards.views import View
 from ledger.reports.catalogue.runner import run_report
 from ledger.services.controls.targets import has_pseudonym_key

@@ -9,13 +9,13 @@ from ledger.services.controls.acknowledgements import AcknowledgementIndex, leas
 from ledger.services.controls.history import read_history
 
 _COLUMNS = (
-    Column("id", "Id", "id", "The index of its creation in the admin log."),
+    Column("id", "Number", "id", "Its id: the index of its creation in the admin log. It is not the key."),
     Column("name", "Name"),
     Column("entity", "Entity"),
     Column("project", "Project"),
     Column("gateway", "Gateway"),
     Column("created_ms", "Created", "time"),
-    Column("author", "By", detail=True),
+    Column("author", "Created by"),
     Column("last_used_ms", "Last used", "time", "Its latest recorded request. Not known for a gateway."),
     Column("revoked_ms", "Revoked", "time"),
     Column("revoked_by", "Revoked by", detail=True),

@@ -8,20 +8,20 @@ from ledger.services.controls.acknowledgements import AcknowledgementIndex, leas
 from ledger.services.controls.history import read_history
 
 _COLUMNS = (
-    Column("id", "Id", "id", "The index of its approval in the admin log."),
+    Column("id", "Number", "id", "Its id: the index of its approval in the admin log."),
     Column("name", "Name"),
     Column("kind", "Kind", "text", "A text, or a tool set."),
     Column("length", "Length", "count", "A text's characters, not counting white space, or a set's tools."),
-    Column("digest", "Digest", "id", "Its SHA-256. The ledger does not keep the content.", detail=True),
+    Column("digest", "Fingerprint", "id", "Its SHA-256. The ledger does not keep the content.", detail=True),
     Column("approved_ms", "Approved", "time"),
-    Column("author", "By"),
-    Column("reason", "Reason", detail=True),
-    Column("removed_ms", "Removed", "time"),
-    Column("removed_by", "Removed by", detail=True),
+    Column("author", "Approved by"),
+    Column("reason", "Reason"),
+    Column("removed_ms", "Withdrawn", "time"),
+    Column("removed_by", "Withdrawn by", detail=True),
     Column(
         "status",
         "On engines",
-        definition="Whether the engines have acknowledged its approval or, once removed, its removal. "
+        definition="Whether the engines have acknowledged its approval or, once withdrawn, its withdrawal. "
         "An engine that only observes labels requests by both, but acknowledges neither.",
     ),
     Column("state", "State code", detail=True),

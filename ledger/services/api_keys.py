@@ -25,6 +25,13 @@ from ledger.store import admin_log
 from ledger.store.admin_log import RecordedAction
 
 
+class ApiKeyRequest(NamedTuple):
+    entity: str | None = None
+    project: str | None = None
+    gateway: str | None = None
+    name: str | None = None
+
+
 class NewApiKey(NamedTuple):
     entry: int
     """The key's id."""
@@ -33,6 +40,22 @@ class NewApiKey(NamedTuple):
     warning: str | None
     """What the policy lacks for this key to be of use."""
     publish_error: str | None
+
+
+def check_api_key(
+    ledger: Ledger, principal: Principal, request: ApiKeyRequest, *, exact: bool = False
+) -> tuple[ApiKeyRequest, str | None]:
+    """Returns the request with ids for names, and what the policy lacks for the key to be of use."""
+    entity, project, gateway, name = (_clean(*each) for each in request._asdict().items())
+    if (entity is None) == (gateway is None):
+        raise BadInput("a key belongs to an entity or to a gateway; give one of the two")
+    if gateway and project:
+        raise BadInput("a gateway's key has no project; the policy maps its headers to projects")
+    selection = TargetSelection(entity=entity, project=project)
+    named = identify_target(ledger, principal, principal.viewer("operate"), selection, exact=exact).selection
+    policy = ledger.policies().at(ledger.clock.now_ms()).policy
+    warning = _policy_warning(policy, named.entity, gateway)
+    return ApiKeyRequest(named.entity, named.project, gateway, name), warning
 
 
 def create_api_key(
@@ -46,15 +69,8 @@ def create_api_key(
     exact: bool = False,
 ) -> NewApiKey:
     """Creates a key for an entity's application, or for a gateway, which may speak for any entity."""
-    entity, project = _clean("entity", entity), _clean("project", project)
-    gateway, name = _clean("gateway", gateway), _clean("name", name)
-    if (entity is None) == (gateway is None):
-        raise BadInput("a key belongs to an entity or to a gateway; give one of the two")
-    if gateway and project:
-        raise BadInput("a gateway's key has no project; the policy maps its headers to projects")
-    selection = TargetSelection(entity=entity, project=project)
-    named = identify_target(ledger, principal, principal.viewer("operate"), selection, exact=exact).selection
-    entity, project = named.entity, named.project
+    request, warning = check_api_key(ledger, principal, ApiKeyRequest(entity, project, gateway, name), exact=exact)
+    entity, project, gateway, name = request
     key = format_api_key(secrets.token_bytes(KEY_BYTES))
     target = LoggedTarget(entity=entity, project=project)
     with admin_transaction(ledger, principal) as transaction:
@@ -64,8 +80,17 @@ def create_api_key(
             ApiKeyCreated(aim=target, digest=api_key_digest(key), gateway=gateway, name=name)
         )
         require_api_keys_fit(transaction.connection)
-    policy = ledger.policies().at(ledger.clock.now_ms()).policy
-    return NewApiKey(entry, key, _policy_warning(policy, entity, gateway), try_to_publish(ledger))
+    return NewApiKey(entry, key, warning, try_to_publish(ledger))
+
+
+def revocable_api_keys(ledger: Ledger, principal: Principal) -> dict[int, ApiKeyRequest]:
+    """The active keys that the principal may revoke, by id, newest first."""
+    with ledger.database.reading() as connection:
+        return {
+            entry: ApiKeyRequest(key.aim.entity, key.aim.project, key.gateway, key.name)
+            for entry, _, _, key in reversed(active_api_keys(connection))
+            if principal.has_right("operate", key.aim.entity)
+        }
 
 
 def revoke_api_key(ledger: Ledger, principal: Principal, id_or_key: str, reason: str) -> ControlResult:
@@ -77,7 +102,7 @@ def revoke_api_key(ledger: Ledger, principal: Principal, id_or_key: str, reason:
         active = active_api_keys(transaction.connection)
         found = next((each for each in active if str(each.entry) == given or each.act.digest == digest), None)
         if found is None:  # The message does not quote what was given, which may be a secret.
-            raise NotFound("that is not an active API key, or the id of one; see `cacheledger api-keys list`")
+            raise NotFound("that is not an active API key, or the id of one")
         operable.check(found.act.aim.entity)
         entry = _revoke(transaction, found, reason)
     publish_error = try_to_publish(ledger)

@@ -34,6 +34,22 @@ class Approval(NamedTuple):
     publish_error: str | None
 
 
+def check_public_prompt(ledger: Ledger, principal: Principal, name: str, content: str) -> PublicPromptApproved:
+    """Returns what `approve_public_prompt` would record. Raises BadInput if that is nothing."""
+    principal.require("compliance", None)
+    action = _read_approval(name.strip(), content)
+    with ledger.database.reading() as connection:
+        if same := _same_content(active_public_prompts(connection), action):
+            raise BadInput(f"this content is already approved, as {same.act.name!r}")
+    return action
+
+
+def approved_names(ledger: Ledger, principal: Principal) -> list[str]:
+    principal.require("compliance", None)
+    with ledger.database.reading() as connection:
+        return sorted(each.act.name for each in active_public_prompts(connection))
+
+
 def approve_public_prompt(
     ledger: Ledger, principal: Principal, name: str, content: str, reason: str | None = None
 ) -> Approval:
@@ -41,16 +57,8 @@ def approve_public_prompt(
     principal.require("compliance", None)
     action = _read_approval(name.strip(), content)
     with admin_transaction(ledger, principal) as transaction:
-        active = active_public_prompts(transaction.connection)
-        same = next((each for each in active if each.act.digest == action.digest), None)
-        if same:
+        if same := _same_content(active_public_prompts(transaction.connection), action):
             entry, action = same.entry, same.act
-        elif any(each.act.name == action.name for each in active):
-            raise BadInput(f"other content is approved as {action.name!r}; remove that, or use another name")
-        elif len(active) >= MAX_PUBLIC_PROMPTS:
-            raise BadInput(
-                f"{MAX_PUBLIC_PROMPTS:,} prompts are approved, which is the limit; remove one first"
-            )
         else:
             entry = record_with_reason(transaction, action, _NO_REASON if reason is None else reason)
             require_public_prompts_fit(transaction.connection)
@@ -67,9 +75,22 @@ def remove_public_prompt(
         active = active_public_prompts(transaction.connection)
         found = next((each for each in active if given in (each.act.name, str(each.entry))), None)
         if found is None:
-            raise NotFound(f"no public prompt {given!r} is approved; see `cacheledger public-prompts list`")
+            raise NotFound(f"no public prompt {given!r} is approved")
         entry = _remove(transaction, found, _NO_REASON if reason is None else reason)
     return ControlResult(entry, try_to_publish(ledger))
+
+
+def _same_content(
+    active: list[RecordedAction[PublicPromptApproved]], action: PublicPromptApproved
+) -> RecordedAction[PublicPromptApproved] | None:
+    """The approval of the same content, if there is one. If not, the name must be free, and a place too."""
+    if same := next((each for each in active if each.act.digest == action.digest), None):
+        return same
+    if any(each.act.name == action.name for each in active):
+        raise BadInput(f"other content is approved as {action.name!r}; remove that, or use another name")
+    if len(active) >= MAX_PUBLIC_PROMPTS:
+        raise BadInput(f"{MAX_PUBLIC_PROMPTS:,} prompts are approved, which is the limit; remove one first")
+    return None
 
 
 def _remove(

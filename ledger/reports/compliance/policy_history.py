@@ -1,15 +1,18 @@
 """The versions of the policy: their list, and each one's rules and reception by the engines."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.errors import NotFound
 from cacheledger.core.policy.model import Policy
+from cacheledger.core.times import Period
+from ledger.analytics.controls_outages import controls_outages
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns
-from ledger.reports.compliance.policy_rules import fingerprint, policy_changes, policy_rules, version_name
+from ledger.reports.compliance.policy_rules import draft_changes, fingerprint, policy_changes, policy_rules, version_name
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.controls.acknowledgements import (
     AcknowledgementIndex,
@@ -39,7 +42,8 @@ _ENGINES = (
     Column("state", "State code", detail=True),
 )
 _RECEPTIONS = {
-    "acknowledged": "Yes, it has confirmed it",
+    "acknowledged": "Yes, it has confirmed receiving it",
+    "interrupted": "It has received it, but has since served requests with caching off. Ask your engineers why",
     "pending": "Not confirmed yet",
     "not_enforcing": "Not known: it only observes, and confirms nothing",
     "stopped": "It is stopped, and gets the policy when it starts",
@@ -54,8 +58,15 @@ def policy_history(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
     return Report("Policy history", coverage(reader, filters), [], [table])
 
 
-def policy_version(reader: LedgerReader, version: int | None = None) -> Report:
-    """One version in sentences, by default the one in force. With none, the rules that hold without one."""
+def policy_version(reader: LedgerReader, version: int | None = None, draft: Policy | None = None) -> Report:
+    """One version in sentences, by default the one in force, or else a draft and what it would change."""
+    if draft is not None:
+        subject = {
+            "Draft": f"Fingerprint {fingerprint(draft)}",
+            "Compared with": version_name(reader.policies.newest.version),
+        }
+        tables = [*draft_changes(reader, draft), replace(policy_rules(reader, draft), detail=True)]
+        return Report("A draft's rules", coverage(reader), [], tables, subject=subject)
     policies = {0: Policy()} | {each.version: each.policy for each in reader.policies.versions}
     number = reader.policies.at(reader.now).version if version is None else version
     if number not in policies:
@@ -69,14 +80,14 @@ def policy_version(reader: LedgerReader, version: int | None = None) -> Report:
     applied = reader.ledger.admin_actions(PolicyApplied)[number - 1]
     row = _version_row(reader, applied)
     figures = [
-        Figure.of(each, row) for each in _VERSIONS if each.key not in ("entry", "log") and row[each.key]
+        Figure.of(each, row) for each in _VERSIONS if each.key not in ("entry", "log") and row[each.key] is not None
     ]
     tables = [
         policy_rules(reader, policy),
         policy_changes(reader, policies[number - 1], policy, f"What version {number} changed"),
     ]
     if row["status"] != "replaced":
-        tables.append(_reception(reader, applied.entry))
+        tables.append(_reception(reader, applied))
     if reader.viewer.entities is None:
         subject["Policy"] += f" (fingerprint {fingerprint(policy)})"
     return Report("Policy rules", coverage(reader), figures, tables, subject=subject)
@@ -99,11 +110,15 @@ def _version_row(reader: LedgerReader, applied: RecordedAction[PolicyApplied]) -
     }
 
 
-def _reception(reader: LedgerReader, entry: int) -> Table:
+def _reception(reader: LedgerReader, applied: RecordedAction[PolicyApplied]) -> Table:
+    """An engine acknowledges a policy that it cannot read too, and then serves with caching off."""
     by_engine: defaultdict[str, list[ReplicaProgress]] = defaultdict(list)
-    for each in AcknowledgementIndex(reader).action_progress(entry, None):
+    for each in AcknowledgementIndex(reader).action_progress(applied.entry, None):
         by_engine[each.engine].append(each)
-    states = {key: least_advanced_state(each) for key, each in by_engine.items()}
+    states: dict[str, str | None] = {key: least_advanced_state(each) for key, each in by_engine.items()}
+    for outage in controls_outages(reader, Filters(Period(applied.at))):
+        if outage.status == "stale" and states.get(outage.engine) == "acknowledged":
+            states[outage.engine] = "interrupted"
     rows = [
         {"engine": engine, "reception": _RECEPTIONS[state], "state": state}
         for engine, state in states.items()

@@ -1,5 +1,7 @@
 """Reports on the policy, public prompts and API keys, and the check of the whole ledger."""
 
+from types import FunctionType
+
 from cacheledger.core.policy.model import Policy
 from ledger.reports.catalogue.definition import ReportDefinition, ReportParameter
 
@@ -63,6 +65,7 @@ REPORTS = (
                 minimum=1,
                 positional=True,
             ),
+            ReportParameter("draft", "A draft to show instead.", Policy, on_command_line=False),
         ),
         period=(),
         entity_filter=None,
@@ -77,6 +80,28 @@ REPORTS = (
         period=(),
         entity_filter=None,
         limited_by_rights=True,
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "public-prompt-candidates",
+        "List the prompts that several entities send, which could be approved as public.",
+        "ledger.reports.prompt_candidates:prompt_candidates",
+        ("compliance", "engineering"),
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "verification",
+        "Verify every entry of the ledger against its signatures, and say what was checked.",
+        "ledger.reports.verification:verification",
+        ("compliance",),
+        (
+            ReportParameter("key", "A public key to trust, instead of the ledger's own."),
+            ReportParameter("checkpoints", "The text of a checkpoint that was kept elsewhere.", repeated=True),
+            ReportParameter("progress", "A `ProgressReporter`.", FunctionType, on_command_line=False),
+        ),
+        period=(),
+        entity_filter=None,
+        takes_principal=True,
         in_report_group=False,
     ),
 )

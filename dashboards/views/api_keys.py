@@ -28,7 +28,11 @@ from ledger.services.api_keys import (
 from ledger.services.transaction import validate_author, validate_reason
 
 _SECRET = "api-key-secret"
-_ACTIONS = {"entity": "Create a key for an entity", "gateway": "Create a key for a gateway", "revoke": "Revoke a key"}
+_ACTIONS = {
+    "entity": "Create a key for an entity",
+    "gateway": "Create a key for a gateway",
+    "revoke": "Revoke a key",
+}
 
 
 class _PendingKey(NamedTuple):
@@ -108,7 +112,9 @@ def _owner(context: PageContext, entity: str | None, project: str | None, gatewa
 
 def _key_options(context: PageContext) -> dict[str, str]:
     return {
-        str(entry): f"{entry}: {key.name or 'no name'}, for {_owner(context, key.entity, key.project, key.gateway)}"
+        str(
+            entry
+        ): f"{entry}: {key.name or 'no name'}, for {_owner(context, key.entity, key.project, key.gateway)}"
         for entry, key in revocable_api_keys(context.reader.ledger, session.principal()).items()
     }
 

@@ -116,7 +116,9 @@ def _review(context: PageContext, pending: _PendingPrompt) -> ReviewedAction[_Pe
         if len(shown) > 2 * _EXCERPT_CHARACTERS:
             shown = f"{shown[:_EXCERPT_CHARACTERS]} […] {shown[-_EXCERPT_CHARACTERS:]}"
         details = [
-            f"It is a set of {size}: {shown}" if approval.tools else f"It has {size} besides spaces: “{shown}”",
+            f"It is a set of {size}: {shown}"
+            if approval.tools
+            else f"It has {size} besides spaces: “{shown}”",
             "Anyone who can send a request will be able to tell that someone else has sent this too.",
             "The ledger keeps its name and a fingerprint, but not the text, so keep your own copy.",
         ]
@@ -130,9 +132,13 @@ def _confirm(context: PageContext, pending: _PendingPrompt) -> OutcomeMessage:
         error = public_prompts.remove_public_prompt(ledger, principal, pending.name, reason).publish_error
         done = f"The approval of {pending.name} is withdrawn."
     else:
-        approval = public_prompts.approve_public_prompt(ledger, principal, pending.name, pending.content, reason)
+        approval = public_prompts.approve_public_prompt(
+            ledger, principal, pending.name, pending.content, reason
+        )
         error = approval.publish_error
-        done = f"The prompt {approval.action.name} {'is' if approval.new else 'was already'} approved as public."
+        done = (
+            f"The prompt {approval.action.name} {'is' if approval.new else 'was already'} approved as public."
+        )
     _FORM.empty()
     return sent_to_engines(ledger, done, error)
 

@@ -46,7 +46,7 @@ def draw(context: PageContext) -> None:
     else:
         markup.notice(
             "info",
-            "The whole ledger holds other entities' entries, so checking it needs the compliance right for all.",
+            "Checking the whole ledger needs the compliance right for all entities.",
             ["An evidence pack proves the entries of your own entity."],
         )
         draw_links(context, {"Make an evidence pack": url.link("evidence")})
@@ -122,11 +122,15 @@ def _draw_result(context: PageContext, result: Report | str | None) -> None:
         markup.notice("bad", "The ledger was not verified.", [result])
     elif result:
         verdict, *notes = result.notes
-        markup.notice("good" if result.value("verified") else "bad" if result.value("failed") else "warning", verdict)
+        markup.notice(
+            "good" if result.value("verified") else "bad" if result.value("failed") else "warning", verdict
+        )
         draw_figures(context, result.figures)
         draw_table(context, result.table("logs"))
         draw_notes(result, notes=notes)
         draw_downloads(context, result, "verification")
 
 
-VIEW = View("verify", "Verify the ledger", "Compliance", draw, order=95, reports=("verification",), needs_events=False)
+VIEW = View(
+    "verify", "Verify the ledger", "Compliance", draw, order=95, reports=("verification",), needs_events=False
+)

@@ -11,7 +11,12 @@ _COLUMNS = (
     Column("entities", "Sent by"),
     Column("requests", "Requests", "count"),
     Column("tokens", "Length", "tokens", "The shared part that is not yet public."),
-    Column("won_tokens", "Work saved", "tokens", "What engines would not have computed again, had it been public."),
+    Column(
+        "won_tokens",
+        "Work saved",
+        "tokens",
+        "What engines would not have computed again, had it been public.",
+    ),
     Column("request_id", "An example request", "id", "The id that the engine returned to the application."),
 )
 _PARTS = {"system": "instructions", "tools": "tools"}
@@ -32,6 +37,8 @@ def prompt_candidates(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Re
     ]
     empty = "No private prompt was sent by several entities."
     if not report.value("requests"):
-        empty = "No engine that only observes served a request in this period, so there is nothing to compare."
+        empty = (
+            "No engine that only observes served a request in this period, so there is nothing to compare."
+        )
     table = Table("candidates", "Prompts that several entities send", _COLUMNS, rows, empty)
     return replace(report, title="Candidates for public prompts", figures=[], tables=[table], notes=_NOTES)

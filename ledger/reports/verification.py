@@ -21,7 +21,9 @@ _COLUMNS = (
     Column("entries", "Entries read", "count"),
     Column("signed", "Covered by a signature", "count", "Entries under a signed checkpoint that matched."),
     Column("checkpoints", "Signatures checked", "count", "Signed checkpoints."),
-    Column("expired", "Expired", "count", "Deleted under the retention rule. Only their hashes remain.", True),
+    Column(
+        "expired", "Expired", "count", "Deleted under the retention rule. Only their hashes remain.", True
+    ),
     Column("log", "Log", "id", detail=True),
     Column("problem", "Problem", detail=True),
 )
@@ -39,7 +41,9 @@ def verification(
     ledger, author = reader.ledger, validate_author(principal.author)
     trusted = [trusted_key(key)] if key else []
     external = [
-        ExternalCheckpoint(f"checkpoint {number}", "".join(f"{line.strip()}\n" for line in text.strip().split("\n")))
+        ExternalCheckpoint(
+            f"checkpoint {number}", "".join(f"{line.strip()}\n" for line in text.strip().split("\n"))
+        )
         for number, text in enumerate(checkpoints, 1)
     ]
     logs = verify_ledger(ledger, principal, trusted, external, progress or no_progress).logs
@@ -58,7 +62,9 @@ def verification(
     notes = [_verdict(logs, signed, unsigned), *_problems(logs), *_scope(logs, bool(trusted), len(external))]
     notes += [f"Public key: {each}" for each in keys]
     subject = {"Ledger": ledger.name(), "Checked by": author}
-    return Report("Verification of the whole ledger", coverage(reader), figures, [table], notes, subject=subject)
+    return Report(
+        "Verification of the whole ledger", coverage(reader), figures, [table], notes, subject=subject
+    )
 
 
 def trusted_key(text: str) -> Verifier:
@@ -87,7 +93,11 @@ def _problems(logs: Sequence[LogVerification]) -> Iterator[str]:
 def _scope(logs: Sequence[LogVerification], has_key: bool, checkpoints: int) -> Iterator[str]:
     if not logs:
         return
-    source = "the public key that you gave, and any that succeeded it" if has_key else "the ledger's own public key"
+    source = (
+        "the public key that you gave, and any that succeeded it"
+        if has_key
+        else "the ledger's own public key"
+    )
     yield f"Each entry was read again, and compared with the signatures. Those were checked with {source}."
     if expired := sum(each.expired for each in logs):
         yield f"Of these entries, {expired:,} have expired, so only their fingerprints were checked."

@@ -69,7 +69,9 @@ def create_api_key(
     exact: bool = False,
 ) -> NewApiKey:
     """Creates a key for an entity's application, or for a gateway, which may speak for any entity."""
-    request, warning = check_api_key(ledger, principal, ApiKeyRequest(entity, project, gateway, name), exact=exact)
+    request, warning = check_api_key(
+        ledger, principal, ApiKeyRequest(entity, project, gateway, name), exact=exact
+    )
     entity, project, gateway, name = request
     key = format_api_key(secrets.token_bytes(KEY_BYTES))
     target = LoggedTarget(entity=entity, project=project)

@@ -34,7 +34,9 @@ class Approval(NamedTuple):
     publish_error: str | None
 
 
-def check_public_prompt(ledger: Ledger, principal: Principal, name: str, content: str) -> PublicPromptApproved:
+def check_public_prompt(
+    ledger: Ledger, principal: Principal, name: str, content: str
+) -> PublicPromptApproved:
     """Returns what `approve_public_prompt` would record. Raises BadInput if that is nothing."""
     principal.require("compliance", None)
     action = _read_approval(name.strip(), content)

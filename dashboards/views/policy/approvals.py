@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from cacheledger.core.errors import BadInput
 from cacheledger.core.policy.model import Policy
 from dashboards.access import session
 from dashboards.components import markup, url
@@ -44,11 +43,15 @@ def draw_approvals(context: PageContext) -> None:
         chosen = next((row["proposal"] for row in reversed(table.rows) if row["status"] == "waiting"), None)
     with st.container(key=f"policy-proposal-{chosen}"):
         if chosen is not None:
-            _draw_proposal(context, policy_proposals.read_proposal(context.reader.ledger, context.principal, chosen))
+            _draw_proposal(
+                context, policy_proposals.read_proposal(context.reader.ledger, context.principal, chosen)
+            )
         elif context.reader.policies.requires_approval(context.reader.now):
             draw_summary("Each change of policy needs a second person's approval. None is waiting.")
         else:
-            draw_summary("One person can change the policy. To require a second, turn on approval under Edit.")
+            draw_summary(
+                "One person can change the policy. To require a second, turn on approval under Edit."
+            )
     links = {"proposal": lambda row: url.link("policy", {"tab": "approvals", "proposal": row["proposal"]})}
     keys = visible_columns(table, "decided_by", "decision_reason", "version")
     draw_table(context, table, title="All proposals", keys=keys, links=links)
@@ -60,7 +63,10 @@ def _draw_proposal(context: PageContext, proposal: PolicyProposal) -> None:
     when = "as soon as it is approved" if action.at_once else f"from {moment(context, effective_ms)}"
     decided = proposal.decision and f"It was {proposal.status} by {proposal.decision.author}."
     markup.heading(f"Proposal {proposal.id}")
-    draw_summary(f"{proposal.author} proposed this change, to be in force {when}. ", decided or _STATES[proposal.status])
+    draw_summary(
+        f"{proposal.author} proposed this change, to be in force {when}. ",
+        decided or _STATES[proposal.status],
+    )
     markup.remark(f"Reason: {action.reason}")
     draw_table(context, report.table("changed_rules"), title="What it changes")
     with st.expander("Its whole text, for experts"):
@@ -75,9 +81,14 @@ def _draw_proposal(context: PageContext, proposal: PolicyProposal) -> None:
 
 
 def _draw_form(context: PageContext, proposal: PolicyProposal, policy: Policy, when: str) -> None:
-    form, author = ReviewedForm[_PendingDecision](f"policy-decide-{proposal.id}"), ask_author(context.principal)
+    form, author = (
+        ReviewedForm[_PendingDecision](f"policy-decide-{proposal.id}"),
+        ask_author(context.principal),
+    )
     is_own = policy_proposals.is_proposer(proposal, author)
-    offered = ["withdraw"] if is_own else ["approve", "reject"] if proposal.status == "waiting" else ["reject"]
+    offered = (
+        ["withdraw"] if is_own else ["approve", "reject"] if proposal.status == "waiting" else ["reject"]
+    )
     actions = {key: _ACTIONS[key] for key in (*(() if proposal.decision else offered), "copy")}
     if is_own and proposal.status == "waiting":
         markup.remark("You proposed this, so another person must approve it.")
@@ -93,9 +104,14 @@ def _draw_form(context: PageContext, proposal: PolicyProposal, policy: Policy, w
         if action == "approve":
             preview = policy_proposals.preview_approval(ledger, principal, proposal.id)
             question = f"Approve {proposal.source}, as version {preview.version}, in force {when}?"
-            details = [*consequences(context, preview, policy), f"Recorded as approved by {principal.author}."]
+            details = [
+                *consequences(context, preview, policy),
+                f"Recorded as approved by {principal.author}.",
+            ]
             return ReviewedAction(pending, question, details)
-        policy_proposals.check_decision(ledger, principal, proposal.id, "reject" if action == "reject" else "withdraw")
+        policy_proposals.check_decision(
+            ledger, principal, proposal.id, "reject" if action == "reject" else "withdraw"
+        )
         recorded = f"Recorded as {principal.author}: {validate_reason(reason)}"
         return ReviewedAction(pending, f"{_ACTIONS[action]} {proposal.source}?", [recorded])
 

@@ -85,7 +85,9 @@ def draw_outdated(draft: OpenDraft) -> None:
 
     def keep(text: str) -> OutcomeMessage:
         draft.save(text, newest)
-        return OutcomeMessage("info", f"Your draft is now compared with version {newest}. Its text is the same.")
+        return OutcomeMessage(
+            "info", f"Your draft is now compared with version {newest}. Its text is the same."
+        )
 
     st.button("Keep my draft", f"policy-keep-{newest}", on_click=OUTCOME.of(keep), args=(draft.stored.text,))
 

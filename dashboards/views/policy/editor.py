@@ -51,13 +51,19 @@ def _draw_settings(draft: OpenDraft) -> None:
             policy.require_approval,
             help="This holds for the pages, the command line and the API. Turning it off needs approval too.",
         )
-        place = choose("Where the ledger is kept", display_names(policy.jurisdictions), policy.ledger.jurisdiction)
+        place = choose(
+            "Where the ledger is kept", display_names(policy.jurisdictions), policy.ledger.jurisdiction
+        )
         presets = list(PRESETS)
-        preset = st.radio("How widely to reuse by default", presets, presets.index(policy.preset), PRESETS.get)
+        preset = st.radio(
+            "How widely to reuse by default", presets, presets.index(policy.preset), PRESETS.get
+        )
         if st.form_submit_button("Save to draft", type="primary"):
             save_change(
                 draft,
-                lambda text: with_settings(text, require_approval=approval, preset=preset, ledger_place=place),
+                lambda text: with_settings(
+                    text, require_approval=approval, preset=preset, ledger_place=place
+                ),
                 "The settings are saved in your draft.",
             )
         else:

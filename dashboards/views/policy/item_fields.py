@@ -11,7 +11,6 @@ from cacheledger.core.scopes import SENSITIVITIES
 from ledger.services.policy_editing import Section
 
 
-
 class SectionWords(NamedTuple):
     title: str
     new: str
@@ -69,11 +68,14 @@ SECTIONS: dict[Section, SectionWords] = {
 def display_names(items: Mapping[str, Any]) -> dict[str, str]:
     """A menu tells its options apart by their text, so a name is followed by its id."""
     return {
-        key: f"{name} ({key})" if (name := getattr(each, "name", None)) else key for key, each in items.items()
+        key: f"{name} ({key})" if (name := getattr(each, "name", None)) else key
+        for key, each in items.items()
     }
 
 
-def choose(label: str, options: Mapping[str, str], current: str | None, empty: str = "Not stated") -> str | None:
+def choose(
+    label: str, options: Mapping[str, str], current: str | None, empty: str = "Not stated"
+) -> str | None:
     labels = {"": empty, **options}
     return st.selectbox(label, list(labels), list(labels).index(current or ""), labels.__getitem__) or None
 
@@ -82,9 +84,11 @@ def draw_fields(policy: Policy, section: Section, item: Any) -> dict[str, Any]:
     """Draws all but the id, and returns the values by TOML key. `item` is None for a new one."""
     if section in ("transfers", "sharing"):
         return _draw_permission(_sides(policy, section), item)
-    values: dict[str, Any] = {"name": st.text_input("Name", item and item.name or "").strip() or None}
+    values: dict[str, Any] = {"name": st.text_input("Name", (item and item.name) or "").strip() or None}
     if section in ("entities", "engines"):
-        values["jurisdiction"] = choose("Place", display_names(policy.jurisdictions), item and item.jurisdiction)
+        values["jurisdiction"] = choose(
+            "Place", display_names(policy.jurisdictions), item and item.jurisdiction
+        )
     if section == "engines":
         current = (item or EnginePolicy()).replicas
         copies = st.number_input("Running copies", 1, 4096, current, help="Its replicas, each with a cache.")
@@ -137,7 +141,7 @@ def _draw_permission(sides: Mapping[str, str], item: Permission | None) -> dict[
             help_text = "The day itself is included. Leave it empty for no limit."
             values[key] = st.date_input(label, day, date.min, date.max, help=help_text, format="YYYY-MM-DD")
     with st.container(width=2000):
-        values["basis"] = st.text_input("Legal basis", item and item.basis or "").strip() or None
+        values["basis"] = st.text_input("Legal basis", (item and item.basis) or "").strip() or None
     return values
 
 

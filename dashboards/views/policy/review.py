@@ -118,7 +118,9 @@ def _confirm(draft: OpenDraft, pending: _PendingVersion) -> OutcomeMessage:
         result = apply_policy(ledger, principal, text, DRAFT, based_on=based_on, at_once=at_once)
         draft.discard()
         return show_new_version(draft.context, result)
-    proposal = propose_policy(ledger, principal, text, DRAFT, pending.reason, based_on=based_on, at_once=at_once)
+    proposal = propose_policy(
+        ledger, principal, text, DRAFT, pending.reason, based_on=based_on, at_once=at_once
+    )
     draft.discard()
     url.set_value("tab", "approvals")
     url.set_value("proposal", str(proposal))

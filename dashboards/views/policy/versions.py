@@ -70,7 +70,8 @@ def _draw_rule_list(table: Table) -> None:
         topics.setdefault(row["topic"], []).append(row["rule"])
     markup.heading(table.title)
     entries = (
-        markup.join([tag("dt", topic), *(tag("dd", rule) for rule in rules)]) for topic, rules in topics.items()
+        markup.join([tag("dt", topic), *(tag("dd", rule) for rule in rules)])
+        for topic, rules in topics.items()
     )
     markup.show(tag("dl", *entries))
 

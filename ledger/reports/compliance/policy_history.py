@@ -12,7 +12,13 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
 from ledger.reports import columns
-from ledger.reports.compliance.policy_rules import draft_changes, fingerprint, policy_changes, policy_rules, version_name
+from ledger.reports.compliance.policy_rules import (
+    draft_changes,
+    fingerprint,
+    policy_changes,
+    policy_rules,
+    version_name,
+)
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.controls.acknowledgements import (
     AcknowledgementIndex,
@@ -43,7 +49,7 @@ _ENGINES = (
 )
 _RECEPTIONS = {
     "acknowledged": "Yes, it has confirmed receiving it",
-    "interrupted": "It has received it, but has since served requests with caching off. Ask your engineers why",
+    "interrupted": "It has received it, but has since run with caching off. Ask your engineers why",
     "pending": "Not confirmed yet",
     "not_enforcing": "Not known: it only observes, and confirms nothing",
     "stopped": "It is stopped, and gets the policy when it starts",
@@ -80,7 +86,9 @@ def policy_version(reader: LedgerReader, version: int | None = None, draft: Poli
     applied = reader.ledger.admin_actions(PolicyApplied)[number - 1]
     row = _version_row(reader, applied)
     figures = [
-        Figure.of(each, row) for each in _VERSIONS if each.key not in ("entry", "log") and row[each.key] is not None
+        Figure.of(each, row)
+        for each in _VERSIONS
+        if each.key not in ("entry", "log") and row[each.key] is not None
     ]
     tables = [
         policy_rules(reader, policy),

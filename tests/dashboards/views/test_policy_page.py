@@ -111,9 +111,11 @@ def test_a_draft_that_a_later_version_overtook_is_not_put_in_force_unawares(appl
     assert applied.policies().newest.version == 2 and "Review" not in page.buttons
     assert "Beta SA" in text_of(page.table("What version 2 changed"))
     page.press("Keep my draft")
-    assert {"Change": "Removed", "About": "Entities", "Rule": "Beta SA is in UAE (onshore). Its id is beta."} in (
-        page.rows("What would change")
-    )
+    assert {
+        "Change": "Removed",
+        "About": "Entities",
+        "Rule": "Beta SA is in UAE (onshore). Its id is beta.",
+    } in (page.rows("What would change"))
 
 
 def test_once_approval_is_on_a_change_waits_for_a_second_person(applied):

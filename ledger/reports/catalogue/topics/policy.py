@@ -96,7 +96,9 @@ REPORTS = (
         ("compliance",),
         (
             ReportParameter("key", "A public key to trust, instead of the ledger's own."),
-            ReportParameter("checkpoints", "The text of a checkpoint that was kept elsewhere.", repeated=True),
+            ReportParameter(
+                "checkpoints", "The text of a checkpoint that was kept elsewhere.", repeated=True
+            ),
             ReportParameter("progress", "A `ProgressReporter`.", FunctionType, on_command_line=False),
         ),
         period=(),

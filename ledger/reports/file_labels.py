@@ -20,10 +20,9 @@ def file_stem(report: Report, zone: ZoneInfo, name: str = "", table: str = "", f
     arguments, since the rest may identify a person.
     """
     covered, run = report.coverage, report.run
-    entities = covered.entities or ("all-entities",)
-    narrowed = [
-        f"{label} {text}" for label, text in (run.subject if run else {}).items() if label != "Entity"
-    ]
+    subject = dict(run.subject if run else {})
+    entities = covered.entities or (subject.pop("Entity", "all-entities").lower(),)
+    narrowed = [f"{label} {text}" for label, text in subject.items() if label != "Entity" or len(entities) > 1]
     parts = [
         "cacheledger",
         *dict.fromkeys([name or (run.name if run else report.title.lower()), table.replace("_", "-")]),
@@ -41,20 +40,13 @@ def file_stem(report: Report, zone: ZoneInfo, name: str = "", table: str = "", f
 
 def describe_file(report: Report, names: DisplayNames) -> dict[str, str]:
     """The report's subject, entities, period and time zone, by label."""
-    entities = "; ".join(names.entities.get(each, each) for each in report.coverage.entities)
-    several = len(report.coverage.entities) != 1
-    return {
-        **report.subject,
-        **(
-            {}
-            if report.subject.get("Entity") == entities
-            else {
-                "Entities" if several or "Entity" in report.subject else "Entity": entities or "All entities"
-            }
-        ),
-        "Period": _describe_period(report.coverage.period, names),
-        "Time zone": names.zone.key,
-    }
+    covered, facts = report.coverage, dict(report.subject)
+    entities = "; ".join(names.entities.get(each, each) for each in covered.entities)
+    if "Entity" not in facts:
+        facts["Entity" if len(covered.entities) == 1 else "Entities"] = entities or "All entities"
+    elif entities not in ("", facts["Entity"]):
+        facts["Within"] = entities
+    return facts | {"Period": _describe_period(covered.period, names), "Time zone": names.zone.key}
 
 
 def _describe_period(period: Period, names: DisplayNames) -> str:

@@ -13,7 +13,7 @@ from ledger.reports.pdf.tables import draw_table
 from ledger.reports.pdf.trend import draw_trend
 
 MAX_ROWS = 5000
-_MAX_PORTRAIT_COLUMNS = 8
+_MAX_PORTRAIT_COLUMNS = 9
 _MAX_GAPS_SHOWN = 40
 
 
@@ -36,7 +36,7 @@ def to_pdf(report: Report, names: DisplayNames) -> bytes:
     for table in report.tables:
         if table.charted and table.rows:
             draw_trend(canvas, table, names.zone)
-    for table in tables:
+    for table in sorted(tables, key=lambda each: each.page is not None):  # Totals come before long lists.
         _draw_report_table(canvas, table, names)
     if report.notes:
         canvas.heading("How to read this", following=10)
@@ -161,9 +161,10 @@ def _draw_definitions(canvas: PdfCanvas, terms: Sequence[Figure | Column]) -> No
 
 def _draw_coverage(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) -> None:
     canvas.heading("How complete this is", following=10)
-    canvas.paragraph(covered.headline)
+    if not covered.holes:
+        canvas.paragraph(covered.headline)
     for gap in covered.holes[:_MAX_GAPS_SHOWN]:
-        canvas.paragraph(gap.explanation, 8)
+        canvas.paragraph(gap.explanation)
     if len(covered.holes) > _MAX_GAPS_SHOWN:
         canvas.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, which the Excel file lists.", 8)
     if covered.logs:

@@ -53,7 +53,7 @@ def draw_table(
         title,
         following=(11 if remark else 1)
         + _row_height(header)
-        + sum(map(_row_height, parts[: 1 if len(parts) > 6 else 6])),
+        + sum(map(_row_height, parts[: 1 if len(parts) > 3 else 3])),
     )
     if remark:
         canvas.paragraph(remark)

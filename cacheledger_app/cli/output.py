@@ -86,7 +86,7 @@ def _report_lines(report: Report, tables: list[Table], zone: str) -> Iterator[st
     period, entities = report.coverage.period, report.coverage.entities
     start = f" from {_format_time(period.start, zone)}" if period.start else ""
     end = f" up to {_format_time(period.end, zone)}" if period.end < END_OF_TIME_MS else ""
-    yield report.title + (f" of {', '.join(entities)}" if entities else "") + start + end
+    yield report.title + (f", for {', '.join(entities)}" if entities else "") + start + end
     yield from (f"{label}: {text}" for label, text in (report.run.subject if report.run else {}).items())
     if figures := [figure for figure in report.figures if not figure.detail]:
         yield ""

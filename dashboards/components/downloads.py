@@ -20,7 +20,8 @@ def draw_downloads(context: PageContext, report: Report, name: str) -> None:
     )
     with st.container(horizontal=True):
         _draw_button(context, report, "pdf", "Download PDF", f"pdf-{name}", name=name, refusal=refusal)
-        _draw_button(context, report, "xlsx", "Download all as Excel", f"xlsx-{name}", name=name)
+        if len(report.tables) != 1:  # Else the button under the table gives the same workbook.
+            _draw_button(context, report, "xlsx", "Download all as Excel", f"xlsx-{name}", name=name)
         _draw_button(context, report, "json", "Download JSON", f"json-{name}", name=name, kind="tertiary")
 
 

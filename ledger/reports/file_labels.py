@@ -22,7 +22,9 @@ def file_stem(report: Report, zone: ZoneInfo, name: str = "", table: str = "", f
     covered, run = report.coverage, report.run
     subject = dict(run.subject if run else {})
     entities = covered.entities or (subject.pop("Entity", "all-entities").lower(),)
-    narrowed = [f"{label} {text}" for label, text in subject.items() if label != "Entity" or len(entities) > 1]
+    narrowed = [
+        f"{label} {text}" for label, text in subject.items() if label != "Entity" or len(entities) > 1
+    ]
     parts = [
         "cacheledger",
         *dict.fromkeys([name or (run.name if run else report.title.lower()), table.replace("_", "-")]),

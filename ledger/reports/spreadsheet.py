@@ -141,7 +141,7 @@ def _sheet_title(title: str, taken: Sequence[str]) -> str:
     """Excel limits a title's length and characters, and ignores letter case when it compares two."""
     words = _NOT_IN_XML.sub(" ", _NOT_IN_TITLE.sub("", title)).strip() or "Table"
     if len(words) > _MAX_TITLE_LENGTH:
-        words = words[: _MAX_TITLE_LENGTH + 1].rsplit(" ", 1)[0][:_MAX_TITLE_LENGTH].rstrip(",")
+        words = words[:_MAX_TITLE_LENGTH].rsplit(" ", 1)[0][: _MAX_TITLE_LENGTH - 1].rstrip(",") + "…"
     if words.casefold() in map(str.casefold, taken):
         return f"{words[: _MAX_TITLE_LENGTH - 5]} ({len(taken)})"
     return words

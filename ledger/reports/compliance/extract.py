@@ -88,7 +88,7 @@ _STORAGE = (columns.ENGINE, columns.ENGINE_PLACE, columns.TIER)
 _SUMMARY_TABLES = (
     (
         "data",
-        "What kinds of their data were sent",
+        "Their data, by kind",
         "segments",
         (_ROLE, columns.TYPE, columns.SENSITIVITY, columns.SCOPE),
     ),
@@ -100,12 +100,7 @@ _SUMMARY_TABLES = (
         (
             columns.ENGINE,
             columns.TIER,
-            Column(
-                "cause",
-                "Why",
-                "text",
-                "Pressure: the cache needed the room. Purge: it was deleted on request.",
-            ),
+            Column("cause", "Why"),
         ),
     ),
     (
@@ -119,7 +114,7 @@ _SUMMARY_TABLES = (
     ),
     (
         "transfers",
-        "When it went to another jurisdiction",
+        "Transfers across borders",
         "transfers",
         (*_TRANSFER, columns.SENSITIVITY, *_TRANSFER_PLACES),
     ),
@@ -128,6 +123,9 @@ _NOTES = (
     "The ledger holds no text of any prompt or answer.",
     "What an engine holds in memory is also gone when it stops, which is not listed as leaving the cache.",
     "Reuse passes on no text. Whoever reused the data had sent the same words themselves.",
+    "Text that a whole project or entity shares, such as its standing instructions or a handbook, counts as "
+    "theirs here if their request put it in the cache.",
+    "The Excel and JSON files of this extract add technical details of each request, such as its trace id.",
 )
 _INTRODUCTION = (
     "This lists what our records hold about the person named above. It names nobody else.",
@@ -203,7 +201,6 @@ def extract(
             total,
         )
     ]
-    tables.append(records_sent_with(reader, [row["request"] for row in rows]))
     with reader.unrestricted() as whole:  # The person must get the same totals, whoever prepares the extract.
         for key, title, source, by in _SUMMARY_TABLES:
             sums = _summary_rows(whole, filters, list(handles), source, by)
@@ -217,10 +214,9 @@ def extract(
     ]
     look_up_columns = (Column("at_ms", "Time", "time"), Column("purpose", "For"))
     tables.append(
-        Table(
-            "look_ups", "When staff looked this person up", look_up_columns, look_ups, "Never in this period."
-        )
+        Table("look_ups", "Look-ups of them by our staff", look_up_columns, look_ups, "Never in this period.")
     )
+    tables.append(records_sent_with(reader, [row["request"] for row in rows]))
     figures = [
         Figure("found", "Found in the records", bool(handles), "flag"),
         Figure(

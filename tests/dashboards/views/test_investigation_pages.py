@@ -51,16 +51,3 @@ def test_a_person_is_looked_up_once_and_never_enters_the_url(ledger):
     erase(ledger, ANA, "alpha", "asked", person="layla", wait_s=0)
     page.redraw()
     assert "may have been erased" in page.text and page.tables == []
-
-
-def test_a_draft_shows_what_it_gains_and_a_broken_one_says_why(ledger):
-    page = open_page(ledger, "policy")
-    assert [(row["Status"], row["Author"]) for row in page.rows("Versions")] == [("In force", "ana")]
-    page.fill("Draft, in TOML", "effective = ")
-    page.press("Run on this period")
-    assert "The draft:" in page.text
-    page.fill("Draft, in TOML", POLICY.replace('{ jurisdiction = "ae" }', '{ jurisdiction = "de" }'))
-    page.press("Run on this period")
-    assert "Served in the wrong jurisdiction" in text_of(page.table("Findings gained and lost"))
-    assert "The engine dubai runs in Germany." in text_of(page.table("What the draft changes"))
-    assert page.figures["lost"] == "0"

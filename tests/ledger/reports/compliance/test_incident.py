@@ -107,4 +107,4 @@ def test_an_unknown_or_incomplete_subject_is_never_reported_as_unaffected(home):
     assert "knows no such document" in run(home, "incident", "--document", "flie", "--entity", "alpha").stdout
     assert "no entity" in run(home, "incident", "--document", "file", "--entity", "alhpa", status=2).stderr
     assert "name the entity" in run(home, "incident", "--person", "ana", status=2).stderr
-    assert "one of" in run(home, *DOCUMENT, "--request", "w", status=2).stderr
+    assert "name one document" in run(home, *DOCUMENT, "--request", "w", status=2).stderr

@@ -8,7 +8,9 @@ from dashboards.components.markup import Html, Tone, join, sign, tag
 from dashboards.components.page_context import PageContext
 from ledger.reports.model import ValueKind
 
+SEVERITY_TONES: dict[str, Tone] = {"critical": "bad", "high": "bad", "medium": "warning", "low": "info"}
 _TONES: dict[tuple[str, object], Tone] = {
+    **{("severity", severity): tone for severity, tone in SEVERITY_TONES.items()},
     ("certainty", "violation"): "bad",
     ("certainty", "unknown"): "warning",
     ("violation", True): "bad",

@@ -8,7 +8,11 @@ import streamlit as st
 
 from dashboards.components import markup, url
 from dashboards.components.markup import tag
-from ledger.reports.model import Column, Table
+from dashboards.components.page_context import PageContext
+from dashboards.components.previous_period import EarlierFigures, earlier_figures
+from ledger.analytics.reader import Filters
+from ledger.reports.catalogue import find_report
+from ledger.reports.model import Column, Page, Table
 from ledger.reports.row_filters import NO_VALUE
 
 Row = Mapping[str, Any]
@@ -35,6 +39,16 @@ def draw_filter_menus(path: str, menus: Mapping[str, FilterMenu]) -> dict[str, s
 def _describe_filter(menu: FilterMenu, value: str) -> str:
     label, options = menu
     return f"{label}: {'none or not known' if value == NO_VALUE else options.get(value, value)}"
+
+
+def figures_before(
+    context: PageContext, name: str, filters: Filters, arguments: Mapping[str, object]
+) -> EarlierFigures:
+    """A report's figures for the previous period, under the same filters."""
+    paging = {"page": Page(1, 1)} if find_report(name).paged else {}
+    return earlier_figures(
+        context, filters, lambda then: context.report(name, filters=then, **paging, **arguments).figures
+    )
 
 
 def labels_for(codes: Iterable[str]) -> dict[str, str]:

@@ -51,14 +51,14 @@ def draw_heat_map(context: PageContext, pairs: Sequence[Row], link: PairLink) ->
         css="cl-heat",
         aria_label="Heat map",
     )
-    key = "Exposed tokens; a stronger blue means more. Off the diagonal, one entity's state served another."
+    key = "Tokens reused; a stronger blue means more. Off the diagonal, one entity's data served another."
     if len(ranked) > MAX_ENTITIES:
         key += (
             f" These are {MAX_ENTITIES} of {len(ranked)} entities, violations first. "
             "The breakdown by owner and recipient has them all."
         )
     st.html(_STYLE)
-    markup.show(tag("h2", "Whose state served whom"), tag("p", key, css="cl-quiet"), grid)
+    markup.show(tag("h2", "Whose data served whom"), tag("p", key, css="cl-quiet"), grid)
 
 
 def _ranked_entities(pairs: Sequence[Row]) -> list[str | None]:

@@ -19,7 +19,11 @@ def status_card(context: PageContext, status: Report, links: Mapping[str, str]) 
         tag("p", status.title),
         tag("p", sign(level), tag("span", status.value("answer")), css="cl-value"),
         *(tag("p", line, css="cl-quiet") for line in (*times, *status.notes)),
-        tag("p", *(tag("a", text, href=href) for text, href in links.items()), css="cl-onward"),
+        tag(
+            "p",
+            *(tag("a", text, href=href) for text, href in links.items() if context.can_open(href)),
+            css="cl-onward",
+        ),
         css=f"cl-card cl-answer cl-{level}",
     )
 

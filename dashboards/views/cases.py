@@ -9,6 +9,7 @@ from dashboards.access import session
 from dashboards.components import drilldown, markup, url
 from dashboards.components.author import ask_author
 from dashboards.components.downloads import draw_downloads
+from dashboards.components.layout import pluralize
 from dashboards.components.markup import tag
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
@@ -40,18 +41,38 @@ _STATUS_FILTERS = {
     "accepted": ("Accepted cases", ("accepted",)),
     "resolved": ("Resolved cases", ("resolved",)),
 }
+_EFFECTS = {
+    "comment": "Adds your note to the case. Its status stays as it is.",
+    "acknowledge": "Records that you have seen the case. It still needs action.",
+    "assign": "Records who deals with the case. Its status stays as it is.",
+    "accept": "Accepts the risk of its {findings}, and of new ones, until the end of that day.",
+    "resolve": "Closes the case, with its {findings}. A new finding reopens it.",
+    "reopen": "Withdraws the resolution or acceptance, so that the case needs action again.",
+}
 _LIST_COLUMNS = (
+    "severity",
     "summary",
     "status",
-    "certainty",
-    "outcome",
+    "sensitivity",
     "owner",
+    "writer_entity",
     "consumer",
     "engine",
     "findings",
     "last_ms",
 )
-_FIGURES = ("status", "owner", "consumer", "engine", "findings", "served_tokens", "stored_tokens")
+_FIGURES = (
+    "severity",
+    "status",
+    "sensitivity",
+    "owner",
+    "writer_entity",
+    "consumer",
+    "engine",
+    "findings",
+    "served_tokens",
+    "stored_tokens",
+)
 _MORE_FIGURES = ("first_ms", "last_ms", "assignee", "accepted_until")
 
 
@@ -63,11 +84,14 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_list(context: PageContext) -> None:
-    report, chosen = context.report("cases", filters=context.filters()), url.value("status")
+    filters, chosen = context.filters(), url.value("status")
+    report = context.report("cases", filters=filters)
     listed = report.table("cases")
     draw_coverage(report.coverage)
     links = {f"{status}_cases": url.link("cases", {"status": status}) for status in _STATUS_FILTERS}
-    draw_figures(context, report.figures, links | {"chance_findings": "#chance-rows"})
+    # Each period reads every finding again, so all time is compared with none.
+    earlier = drilldown.figures_before(context, "cases", filters, {}) if filters.period.start else ()
+    draw_figures(context, report.figures, links | {"chance_findings": "#chance-rows"}, earlier=earlier)
     if chosen:
         if chosen not in _STATUS_FILTERS:
             raise BadInput(f"{chosen!r} is not a status; choose from: {', '.join(_STATUS_FILTERS)}")
@@ -83,9 +107,7 @@ def _draw_list(context: PageContext) -> None:
             "findings", drilldown.query_for_row(row, "owner", "consumer", "engine")
         )
     }
-    draw_table(
-        context, report.table("chance"), title="Chance overlaps, which raise no case", links=finding_links
-    )
+    draw_table(context, report.table("chance"), links=finding_links)
     draw_downloads(context, report, "cases")
     draw_notes(report)
 
@@ -96,7 +118,9 @@ def _draw_case(context: PageContext, case_id: str) -> None:
     load = context.page_loader("case", case=case.key.id)
     report = load(context.reader, requested_page("entries"))
     draw_coverage(report.coverage)
-    verdict = f"{case.key.certainty.capitalize()}, {case.key.outcome}."
+    verdict = "A violation." if case.key.certainty == "violation" else "Undecided."
+    if case.key.outcome == "prevented":
+        verdict = "An engine prevented it."
     markup.show(
         tag("p", tag("a", "All cases", href=url.link("cases")), f" / {report.title}", css="cl-quiet"),
         tag("h2", report.value("summary")),
@@ -113,7 +137,7 @@ def _draw_case(context: PageContext, case_id: str) -> None:
     else:
         markup.notice(
             "info",
-            "This case concerns more than your entities. To act on it, you need the right for them all.",
+            "This case concerns more than your entities. To work on it, you need the right for them all.",
         )
     draw_table(context, report.table("acts"))
     guess = ["guess"] if case.guessing else []
@@ -133,7 +157,7 @@ def _draw_next_steps(context: PageContext, case: Case, report: Report) -> None:
     writer = next((row["writer"] for row in report.table("entries").rows if row["writer"]), None)
     if writer and (limit is None or (case.key.writer_entity or case.key.owner) in limit):
         steps.append(
-            tag("a", "Who else was served this state", href=url.link("incident", {"request": writer}))
+            tag("a", "Who else was served this data", href=url.link("incident", {"request": writer}))
         )
     for entity in sorted(case.key.parties if limit is None else case.key.parties & limit):
         name = context.entities.get(entity, entity)
@@ -150,6 +174,8 @@ def _draw_form(context: PageContext, case: Case) -> None:
     recorded = st.session_state.get("case-actions", 0)
     with st.container(border=True, key="case-panel"):
         action = st.radio("Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True)
+        effect = _EFFECTS[action].format(findings=pluralize(case.findings, "finding"))
+        markup.remark(f"{effect} It is recorded in the audit trail, under your name.")
         with (
             st.form(f"case-{recorded}", border=False, enter_to_submit=False),
             st.container(horizontal=True, vertical_alignment="bottom"),

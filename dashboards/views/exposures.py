@@ -4,22 +4,20 @@ from functools import partial
 
 import streamlit as st
 
-from cacheledger.core.times import format_instant
 from dashboards.components import charts, drilldown, markup, url
+from dashboards.components.charts import DailyChart
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.heat_map import draw_heat_map
+from dashboards.components.layout import draw_links, draw_summary
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
-from ledger.reports.compliance.exposures import CHOICES
+from ledger.analytics.reader import Filters
+from ledger.reports.compliance.exposures import CHOICES, describe_exposures
 from ledger.reports.menus import known_entities
 from ledger.reports.model import Table
 
-_CHARTS = (
-    ("tokens", "Exposed tokens by day", charts.BLUE),
-    ("violation_tokens", "Of those, in violation", charts.RED),
-)
 _BREAKDOWNS = {
     "owners": "Owner",
     "consumers": "Recipient",
@@ -28,19 +26,11 @@ _BREAKDOWNS = {
     "scopes": "Scope",
     "places": "Jurisdiction",
 }
-_MENU_LABELS = {"consumer": "Recipient"}
-_VERDICTS = {f"{verdict}_tokens": verdict for verdict in CHOICES["verdict"]}
-_ENTRY_COLUMNS = (
-    "at_ms",
-    "owner",
-    "consumer",
-    "type",
-    "tokens",
-    "violation",
-    "undecided",
-    "request",
-    "entry",
-)
+_MENU_LABELS = {"consumer": "Recipient", "place": "Jurisdiction"}
+_VERDICTS = {"violations": "violation", "violation_tokens": "violation", "unknowns": "undecided"}
+_PARTY_COLUMNS = ("at_ms", "sensitivity", "owner", "writer_entity", "consumer")
+_VIOLATION_COLUMNS = (*_PARTY_COLUMNS, "type", "tokens", "request", "entry")
+_ENTRY_COLUMNS = (*_PARTY_COLUMNS, "tokens", "violation", "undecided", "request", "entry")
 
 
 def draw(context: PageContext) -> None:
@@ -64,16 +54,26 @@ def draw(context: PageContext) -> None:
     draw_coverage(report.coverage)
     links = {"exposures": "#exposures-rows", "tokens": "#exposures-rows"}
     links |= {key: link({}, verdict) for key, verdict in _VERDICTS.items() if report.value(key)}
-    draw_figures(context, report.figures if found or report.coverage.complete else [], links)
+    draw_summary(describe_exposures(report) if found else "")
+    figures = [
+        each
+        for each in report.figures
+        if each.key not in ("out_of_scope_tokens", "undecided_tokens")
+        or each.key == f"{only.get('verdict')}_tokens"
+    ]
+    earlier = drilldown.figures_before(context, "exposures", filters, only)
+    draw_figures(context, figures if found or report.coverage.complete else [], links, earlier=earlier)
     if only or not found:
         draw_entries()
+    elif report.value("violations"):
+        _draw_violations(context, filters)
     if found:
         pairs, days = report.table("pairs"), report.table("days")
         if len(pairs.rows) > 1 or not only:
             draw_heat_map(context, pairs.rows, link)
             draw_csv_download(context, pairs, "heat-map")
         if len(days.rows) > 1:
-            _draw_daily_charts(days)
+            _draw_daily_charts(context, days)
             draw_csv_download(context, days, "days")
         with st.container(width=260, key="breakdown"):
             by = url.select("Break down by", "by", _BREAKDOWNS, "sensitivities")
@@ -86,6 +86,17 @@ def draw(context: PageContext) -> None:
     draw_notes(report)
 
 
+def _draw_violations(context: PageContext, filters: Filters) -> None:
+    load = context.page_loader("exposures", filters=filters, verdict="violation")
+    entries = load(context.reader, requested_page("violations")).table("entries")
+    title = "Those that broke a rule, newest first"
+    draw_table(context, entries, name="violations", title=title, keys=_VIOLATION_COLUMNS, ask=load)
+    draw_links(
+        context,
+        {"See which rules they broke, most severe first": url.link("findings", {"verdict": "violation"})},
+    )
+
+
 def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     entities = known_entities(context.reader, context.entities)
     options = {"owner": entities, "consumer": entities, "place": context.places}
@@ -95,24 +106,14 @@ def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     )
 
 
-def _draw_daily_charts(days: Table) -> None:
+def _draw_daily_charts(context: PageContext, days: Table) -> None:
     """Two charts, since on one scale a violation would be too small to see."""
-    day = charts.DAY | {"timeUnit": "utcyearmonthdate", "title": "Day (UTC)"}
-    tokens = {"field": "tokens", "type": "quantitative", "title": "Tokens"}
-    encoding = {
-        "x": day | {"axis": charts.DAY_AXIS},
-        "y": tokens | {"axis": {"format": "~s"}},
-        "tooltip": {"field": "words"},
-    }
-    for column, (key, title, colour) in zip(st.columns(len(_CHARTS), gap="large"), _CHARTS, strict=True):
-        by_day = {format_instant(row["day_ms"])[:10]: row[key] for row in days.rows}
-        rows = [
-            {"day": date, "tokens": count, "words": f"{count:,} tokens on {date}"}
-            for date, count in by_day.items()
-        ]
-        with column:
-            markup.heading(title)
-            charts.draw_chart(rows, {"mark": {"type": "bar", "color": colour}, "encoding": encoding}, title)
+    markup.heading("Over time")
+    daily = [
+        DailyChart("Reuses by day", days.rows, "exposures", "reuses"),
+        DailyChart("Of those, the ones that broke a rule", days.rows, "violations", "reuses", charts.RED),
+    ]
+    charts.draw_daily_charts(daily, context.zone)
 
 
 VIEW = View("exposures", "Exposures", "Compliance", draw, order=20, reports=("exposures",))

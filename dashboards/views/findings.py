@@ -1,6 +1,10 @@
 """The Findings page: violations of the policy and undecided cases, each with its request."""
 
-from dashboards.components import drilldown, url
+from typing import get_args
+
+from cacheledger.core.scopes import Sensitivity
+from dashboards.components import charts, drilldown, markup, url
+from dashboards.components.charts import DailyChart
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
@@ -11,9 +15,18 @@ from ledger.reports.display_names import FINDING_TITLES
 from ledger.reports.menus import known_entities
 from ledger.reports.model import Column
 
-_VERDICT_COLUMNS = ("certainty", "outcome", "code")
-_MEANING = Column("meaning", "What it means")
-_FIGURE_VERDICTS = {"violations": "violation", "unknowns": "unknown", "prevented": "prevented"}
+_KIND_COLUMNS = ("severity", "code", "sensitivity", "owner", "writer_entity", "consumer")
+_VERDICT = Column(
+    "verdict", "Verdict", "text", "A violation, undecided because a fact is missing, or prevented."
+)
+_VERDICTS = {"violation": "Violation", "unknown": "Undecided", "prevented": "Prevented"}
+_FIGURE_FILTERS = {
+    "critical": {"severity": "critical"},
+    "high": {"severity": "high"},
+    "violations": {"verdict": "violation"},
+    "unknowns": {"verdict": "unknown"},
+    "prevented": {"verdict": "prevented"},
+}
 
 
 def draw(context: PageContext) -> None:
@@ -21,26 +34,36 @@ def draw(context: PageContext) -> None:
     load = context.page_loader("findings", filters=filters, **only)
 
     def draw_entries() -> None:
-        keys = ("at_ms", *_VERDICT_COLUMNS, "owner", "consumer", "tokens", "request", "entry")
+        keys = (*_KIND_COLUMNS, "at_ms", "tokens", "request", "entry")
         draw_table(context, report.table("entries"), name="findings", keys=keys, ask=load)
 
     report = load(context.reader, requested_page("findings"))
-    groups = drilldown.with_text_column(report.table("groups"), _MEANING, lambda row: row["explanation"])
+    groups = drilldown.with_text_column(
+        report.table("groups"), _VERDICT, lambda row: _VERDICTS[_verdict(row)]
+    )
     draw_coverage(report.coverage)
     links = {
-        key: url.link("findings", only | {"verdict": verdict})
-        for key, verdict in _FIGURE_VERDICTS.items()
-        if report.value(key)
+        key: url.link("findings", only | more) for key, more in _FIGURE_FILTERS.items() if report.value(key)
     }
-    draw_figures(context, report.figures if groups.rows or report.coverage.complete else [], links)
+    earlier = drilldown.figures_before(context, "findings", filters, only)
+    draw_figures(
+        context, report.figures if groups.rows or report.coverage.complete else [], links, earlier=earlier
+    )
     if only and groups.rows:
         draw_entries()
-    keys = (*_VERDICT_COLUMNS, "meaning", "owner", "consumer", "engine", "findings", "tokens")
+    keys = (*_KIND_COLUMNS, "engine", "verdict", "findings")
     draw_table(context, groups, keys=keys, links={"findings": _group_link})
+    if len(days := report.table("days").rows) > 1:
+        markup.heading("Over time")
+        daily = [
+            DailyChart("Findings by day", days, "findings", "findings"),
+            DailyChart("Of those, violations", days, "violations", "violations", charts.RED),
+        ]
+        charts.draw_daily_charts(daily, context.zone)
     if groups.rows and not only:
         draw_entries()
     draw_downloads(context, report, "findings")
-    draw_notes(report, notes=[])
+    draw_notes(report)
 
 
 def _draw_filter_menus(context: PageContext) -> dict[str, str]:
@@ -49,8 +72,10 @@ def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     }
     entities = known_entities(context.reader, context.entities)
     menus: dict[str, drilldown.FilterMenu] = {
-        "verdict": ("Verdict", drilldown.labels_for(CHOICES["verdict"])),
+        "severity": ("Severity", drilldown.labels_for(CHOICES["severity"])),
+        "verdict": ("Verdict", _VERDICTS),
         "code": ("Finding", codes),
+        "sensitivity": ("Sensitivity", drilldown.labels_for(get_args(Sensitivity))),
         "engine": ("Engine", context.engines),
         "owner": ("Owner", entities),
         "writer_entity": ("Writer", entities),
@@ -62,9 +87,14 @@ def _draw_filter_menus(context: PageContext) -> dict[str, str]:
 def _group_link(group: drilldown.Row) -> str:
     if group["engine"] is None:
         return url.link("residency")
-    verdict = "prevented" if group["outcome"] == "prevented" else group["certainty"]
-    like = drilldown.query_for_row(group, "code", "engine", "owner", "writer_entity", "consumer")
-    return url.link("findings", {"verdict": verdict, **like})
+    like = drilldown.query_for_row(
+        group, "code", "sensitivity", "engine", "owner", "writer_entity", "consumer"
+    )
+    return url.link("findings", {"verdict": _verdict(group), **like})
+
+
+def _verdict(group: drilldown.Row) -> str:
+    return "prevented" if group["outcome"] == "prevented" else str(group["certainty"])
 
 
 VIEW = View("findings", "Findings", "Compliance", draw, order=10, reports=("findings",))

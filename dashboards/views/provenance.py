@@ -17,15 +17,28 @@ _SAMPLE_COLUMNS = ("at_ms", "entity", "engine", "cached_tokens", "writers", "rec
 
 def draw(context: PageContext) -> None:
     filters = context.filters()
-    markup.remark("Each sampled request is traced from its signed entry to the writers of its cached tokens.")
+    markup.remark(
+        "A spot check: each sampled request is traced to the requests that cached what it was served."
+    )
     with st.container(horizontal=True, width=420):
-        url.text_input("Seed", "seed", "1")
+        url.text_input("Sample number", "seed", "1")
         url.text_input("Sample size", "size", str(DEFAULT_SAMPLE_SIZE))
     seed, size = url.number("seed"), url.number("size")
     report = context.report("provenance", filters=filters, seed=seed, size=size)
     draw_coverage(report.coverage)
-    links = {"sampled": "#sample-rows", "not_reconstructed": "#sample-rows", "population": url.link("audit")}
-    draw_figures(context, [each for each in report.figures if each.key != "seed"], links)
+    links = {
+        "sampled": "#sample-rows",
+        "not_reconstructed": "#sample-rows",
+        "population": url.link("audit", {"log": "events"}),
+    }
+    sampling = {
+        "seed": seed,
+        "size": size,
+    }  # Each period costs a sample of its own, so all time gets no others.
+    earlier = (
+        drilldown.figures_before(context, "provenance", filters, sampling) if filters.period.start else ()
+    )
+    draw_figures(context, [each for each in report.figures if each.key != "seed"], links, earlier=earlier)
     failed = report.value("not_reconstructed")
     if failed:
         draw_table(context, report.table("reasons"), keys=("explanation", "requests"))

@@ -1,9 +1,7 @@
 """The Retention page: what is cached, where, for whom and for how long, as declared and as observed."""
 
-from dataclasses import replace
 from typing import get_args
 
-from cacheledger.core.events import Tier
 from cacheledger.core.scopes import Sensitivity
 from dashboards.components import drilldown, url
 from dashboards.components.downloads import draw_downloads
@@ -13,8 +11,9 @@ from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters
 from ledger.reports.compliance.lifetimes import FIGURES
+from ledger.reports.display_names import TIER_LABELS
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Column, Table
+from ledger.reports.model import Column
 
 _ROW_KEYS = ("owner", "sensitivity", "engine", "tier")
 _SERVED = Column("served", "Served to", "text", "The entities whose requests reused them.")
@@ -32,16 +31,20 @@ def draw(context: PageContext) -> None:
     )
     draw_coverage(report.coverage)
     links = {f"{each}_tokens": _figure_link(each, {}) for each in FIGURES if report.value(f"{each}_tokens")}
-    draw_figures(context, report.figures if record.rows or report.coverage.complete else [], links)
-    draw_table(
-        context,
-        _with_readable_lists(report.table("sensitivities")),
-        links={"overdue_tokens": lambda row: _figure_link("overdue", row) if row["overdue_tokens"] else None},
+    earlier = drilldown.figures_before(context, "retention", filters, {})
+    draw_figures(
+        context, report.figures if record.rows or report.coverage.complete else [], links, earlier=earlier
     )
     draw_table(
         context,
+        report.table("sensitivities"),
+        links={"overdue_tokens": lambda row: _figure_link("overdue", row) if row["overdue_tokens"] else None},
+    )
+    breached = ["severity"] if any(row["severity"] for row in record.rows) else []
+    draw_table(
+        context,
         record,
-        keys=(*_RECORD_COLUMNS, "declared_ms", "longest_ms", "state"),
+        keys=(*breached, *_RECORD_COLUMNS, "declared_ms", "longest_ms", "state"),
         links={
             "stored_tokens": lambda row: _figure_link("stored", row) if row["stored_tokens"] else None,
             "held_tokens": lambda row: _figure_link("held", row) if row["held_tokens"] else None,
@@ -70,23 +73,13 @@ def _recipient_names(context: PageContext, row: drilldown.Row) -> str:
     return "; ".join(sorted(names, key=lambda name: name != "Its owner")) or "Nobody"
 
 
-def _with_readable_lists(declared: Table) -> Table:
-    def listed(codes: list[str]) -> str:
-        return ", ".join(codes).replace("+", " and ").capitalize() or "None"
-
-    lists = ("scopes", "tiers_declared", "tiers")
-    return replace(
-        declared, rows=[{**row, **{key: listed(row[key]) for key in lists}} for row in declared.rows]
-    )
-
-
 def _draw_entries(context: PageContext, filters: Filters) -> None:
     menus: dict[str, drilldown.FilterMenu] = {
         "figure": ("Figure", FIGURES),
         "owner": ("Owner", known_entities(context.reader, context.entities)),
         "sensitivity": ("Sensitivity", drilldown.labels_for(get_args(Sensitivity))),
         "engine": ("Engine", context.engines),
-        "tier": ("Tier", drilldown.labels_for(get_args(Tier))),
+        "tier": ("Held in", TIER_LABELS),
     }
     only = drilldown.draw_filter_menus("retention", menus)
     load = context.page_loader("retention-entries", filters=filters, **only)

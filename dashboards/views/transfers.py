@@ -37,12 +37,14 @@ def draw(context: PageContext) -> None:
     }
     shown = [each for each in report.figures if not (each.detail or (only and each.key == "undecided"))]
     known = register.rows or report.coverage.complete
-    draw_figures(context, shown if known else [], {key: to for key, to in links.items() if report.value(key)})
+    links = {key: to for key, to in links.items() if report.value(key)}
+    earlier = drilldown.figures_before(context, "transfers", filters, only)
+    draw_figures(context, shown if known else [], links, earlier=earlier)
     if register.rows:
         draw_flows(context, register.rows, link)
         if only:
             draw_entries()
-    keys = (*_FLOW_COLUMNS, "state", "permission", "tokens", "first_ms", "last_ms")
+    keys = ("severity", *_FLOW_COLUMNS, "state", "permission", "tokens", "first_ms", "last_ms")
     draw_table(context, register, keys=keys, links={"tokens": lambda row: link(_query_for_register_row(row))})
     if not only:
         under = {
@@ -63,7 +65,7 @@ def _draw_filter_menus(context: PageContext) -> dict[str, str]:
         "target": ("To", context.places),
         "status": ("Status", {"permitted": "Permitted", "unpermitted": "Without permission"}),
         "owner": ("Owner", known_entities(context.reader, context.entities)),
-        "sensitivity": ("Category", drilldown.labels_for(CHOICES["sensitivity"])),
+        "sensitivity": ("Sensitivity", drilldown.labels_for(CHOICES["sensitivity"])),
         "way": ("How", drilldown.labels_for(CHOICES["way"])),
     }
     if url.value("permission"):

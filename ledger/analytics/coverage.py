@@ -32,7 +32,7 @@ _EXPIRED = (
 _UNUSED_ENGINES = "Only imported usage is counted. The policy lists {}, but no engine has ever reported."
 _ORIGIN_CAVEATS = {
     "generated": "Includes generated data, which describes no real traffic.",
-    "trace": "Includes a replayed trace: its owners and sensitivities are made up, and its cache is simulated.",
+    "trace": "Includes a replayed trace: its labels are made up, and its cache is simulated.",
 }
 
 
@@ -90,7 +90,7 @@ class Coverage(Struct, frozen=True):
     @property
     def money_verdict(self) -> str:
         if self.money_may_be_missing:
-            return "Costs may be too low."
+            return "Counts and costs may be too low."
         return "Some cost may be in the wrong period." if self.holes else "No cost is known to be missing."
 
     def events_in(self, kind: CoverageGapKind) -> int:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cacheledger.core.boots import Boot
 from cacheledger.core.times import END_OF_TIME_MS, Period
-from ledger.analytics.coverage_wording import GapWording, pluralize
+from ledger.analytics.coverage_wording import GapWording, plain_reason, pluralize
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.replicas import SILENT_AFTER_MS, ReplicaStatus, replica_state
 
@@ -145,7 +145,7 @@ def loss_and_conflict_gaps(
         events, when = pluralize(row["events"], "event"), words.span(row["since"], row["until"])
         facts = [row[key] for key in ("engine", "replica", "boot", "since", "until", "events")]
         if row["kind"] == "loss":
-            reason = row["reason"].replace("spool", "disk buffer")
+            reason = plain_reason(row["reason"])
             yield CoverageGap("dropped", f"{name} could not report {events} {when}: {reason}.", *facts)
         else:
             yield CoverageGap("conflict", f"{name} sent two different versions of {events} {when}.", *facts)

@@ -41,5 +41,10 @@ class GapWording:
         return f"{to_datetime(at, self._zone):%H:%M on %-d %B %Y}"
 
 
+def plain_reason(reason: str) -> str:
+    """An engine's reason for losing events."""
+    return reason.replace("spool", "disk buffer")
+
+
 def pluralize(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -15,8 +15,8 @@ from ledger.analytics.reader import Filters, LedgerReader
 
 RESIDENCY_CODE = "ledger_residency"
 EXPLANATIONS = {
-    "violation": "The ledger holds events of an entity that may not send them to where it is hosted.",
-    "unknown": "The ledger holds events whose owner's jurisdiction is not known.",
+    "violation": "The ledger holds records of an entity that may not send them to where it is hosted.",
+    "unknown": "The ledger holds records whose owner's jurisdiction is not known.",
 }
 CERTAINTIES = {"no_permission": "violation", "after_expiry": "violation", "place_unknown": "unknown"}
 

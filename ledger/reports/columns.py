@@ -1,8 +1,10 @@
 """Columns that several reports share, so that each has one label and one definition."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ledger.analytics.reader import Filters, LedgerReader, referenced_views
+from ledger.analytics.severity import SEVERITY_RULE
 from ledger.reports.model import Column, Page
 
 AT = Column("at_ms", "Time", "time", "By the engine's clock, which decides the period.")
@@ -42,6 +44,13 @@ LOG = Column("log", "Log", "id", "The append-only log that holds the entry.")
 ENTRY = Column("entry", "Entry", "id", "Its number in the ledger, by which it can be proved unchanged.")
 
 CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
+SEVERITY = Column("severity", "Severity", "text", SEVERITY_RULE)
+FINDING = Column("code", "Finding", "text", "What the ledger found, by the rule's code.")
+FINDINGS = Column(
+    "findings", "Findings", "count", "Each stored or reused part of a prompt counts once for each writer."
+)
+OUTCOME = Column("outcome", "Outcome", "text", "Detected after it happened, or prevented.")
+DAY = Column("day_ms", "Day", "time", "The start of the day, in the chosen time zone.")
 FIRST_AND_LAST = (Column("first_ms", "First", "time"), Column("last_ms", "Last", "time"))
 PARTIES = ("owner", "writer_entity", "consumer")
 _FIRST_ROWS_SEARCHED = 20_000
@@ -72,9 +81,21 @@ def newest_first(
     **parameters: object,
 ) -> list[dict[str, object]]:
     """Returns one page of a projected table's rows, newest first, in a stable order."""
-    keys = ", ".join(column.key for column in columns)
     values = {**parameters, "size": page.size, "skipped": page.offset}
-    oldest = _oldest_on_page(reader, filters, table, condition, page.offset, values)
+    return newest_rows(reader, filters, table, condition, columns, values)
+
+
+def newest_rows(
+    reader: LedgerReader,
+    filters: Filters,
+    table: str,
+    condition: str,
+    columns: Sequence[Column],
+    values: Mapping[str, Any],
+) -> list[dict[str, Any]]:
+    """Like `newest_first`, for any run of rows. `values` has its `size`, and how many are `skipped`."""
+    keys = ", ".join(column.key for column in columns)
+    oldest = _oldest_on_page(reader, filters, table, condition, values)
     if oldest is None:
         return []
     with reader.scan_between(oldest, filters.period.end - 1):
@@ -91,11 +112,10 @@ def _oldest_on_page(
     filters: Filters,
     table: str,
     condition: str,
-    skipped: int,
-    values: dict[str, object],
+    values: Mapping[str, Any],
 ) -> int | None:
     """Sorts the times alone, of ever more of the newest files, until they fill the page."""
-    until, rows = filters.period.end - 1, skipped + _FIRST_ROWS_SEARCHED
+    until, rows = filters.period.end - 1, values["skipped"] + _FIRST_ROWS_SEARCHED
     while True:
         floor = max(
             (reader.start_of_last_rows(name, rows, until) for name in referenced_views(table)), default=0

@@ -27,9 +27,15 @@ FINDING_TITLES = {
     "contract_drift": "Engine setting drifted",
     "count_mismatch": "Token counts disagree",
     "residency_provider": "Provider in the wrong jurisdiction",
-    "provider_retention": "Provider may keep data too long",
+    "provider_retention": "Kept too long by a provider",
     "id_reused": "Record id reused",
     "likely_overlap": "Likely overlap between files",
+}
+_UNDECIDED_TITLES = {
+    "out_of_scope": "Perhaps reused outside its scope",
+    "cross_entity": "Perhaps served to another entity",
+    "provider_retention": "Perhaps kept too long by a provider",
+    "contract_drift": "Engine setting not reported",
 }
 _STATE_LABELS = {"place_unknown": "Jurisdiction unknown", "same_place": "Same jurisdiction"}
 _CAUSE_LABELS = {
@@ -39,6 +45,7 @@ _CAUSE_LABELS = {
 }
 TIER_LABELS = {"device": "GPU memory", "host": "Main memory", "storage": "Storage"}
 _ENTITY_KEYS = {"entity", "owner", "consumer", "writer_entity", "displaced_by"}
+_LISTS_OF_CODES = {"scopes", "tiers", "tiers_declared", "sensitivities"}
 _CODE_KEYS = {
     "type",
     "sensitivity",
@@ -73,6 +80,14 @@ _NOT_APPLICABLE: dict[object, tuple[str, ...]] = {
     "count_mismatch": ("owner", "writer_entity", "owner_place", "engine_place"),
 }
 """By finding code, the columns that do not apply. They show as a dash, not as "Not known"."""
+
+
+def finding_title(code: str, certainty: str | None) -> str:
+    """An undecided finding's title claims no more than is known."""
+    title = FINDING_TITLES.get(code, code)
+    if certainty != "unknown":
+        return title
+    return _UNDECIDED_TITLES.get(code, title.replace("the wrong", "an unknown"))
 
 
 class DisplayNames:
@@ -110,6 +125,9 @@ class DisplayNames:
             return format_value(value, kind).capitalize()
         if key in ("consumers", "entities") and isinstance(value, list):
             return "; ".join(self.entities.get(each, each) for each in map(str, value)) or "Nobody"
+        if key in _LISTS_OF_CODES and isinstance(value, list):
+            labels = (TIER_LABELS.get(each) or each.replace("+", " and ").capitalize() for each in value)
+            return ", ".join(labels) or "None"
         if kind != "text" or not isinstance(value, str):
             return format_value(value, kind)
         if key in _ENTITY_KEYS:
@@ -121,10 +139,7 @@ class DisplayNames:
         if key == "engine":
             return self.engines.get(value, value)
         if key == "code":
-            jurisdiction_unknown = "residency" in value and row.get("certainty") == "unknown"
-            return FINDING_TITLES.get(value, value).replace(
-                "the wrong", "an unknown" if jurisdiction_unknown else "the wrong"
-            )
+            return finding_title(value, row.get("certainty"))
         if key == "state" and value in _STATE_LABELS:
             return _STATE_LABELS[value]
         if key == "cause" and value in _CAUSE_LABELS:

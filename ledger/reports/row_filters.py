@@ -22,8 +22,3 @@ def check_choices(only: RowFilter, choices: Mapping[str, Collection[str]]) -> No
     for key, known in choices.items():
         if key in only and only[key] not in known:
             raise BadInput(f"{only[key]!r} is not a {key}; choose from: {', '.join(known) or 'none'}")
-
-
-def filtered_title(title: str, only: RowFilter) -> str:
-    """Adds the filter to the title, so that a filtered export is not mistaken for the whole report."""
-    return f"{title}, only {', '.join(f'{key} {value}' for key, value in only.items())}" if only else title

@@ -7,43 +7,53 @@ one of `StatusLevel`, and its notes give the supporting counts.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
-from zoneinfo import ZoneInfo
 
 from cacheledger.core.times import DAY_MS, to_datetime
 from ledger.analytics.coverage import Coverage, coverage, has_only_imports
+from ledger.analytics.coverage_wording import GapWording, pluralize
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports.compliance.findings import findings
+from ledger.analytics.severity import SEVERITIES, SEVERITY_RULE
+from ledger.reports.compliance.findings import count_findings, finding_groups
 from ledger.reports.contracts.current import contracts
 from ledger.reports.controls import controls
+from ledger.reports.descriptions import describe_worst
 from ledger.reports.display_names import DisplayNames
 from ledger.reports.finance.budgets import budgets_report
-from ledger.reports.model import Figure, Page, Report
+from ledger.reports.model import Figure, Report
 
 StatusLevel = Literal["good", "info", "warning", "bad"]
 
 _MAX_NAMED = 3
-"""How many kinds of violation, or budgets, the notes name."""
+"""How many budgets, or providers, the notes name."""
 
 
 def findings_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    report = findings(reader, filters, Page(1, 1))
-    violations, unknowns, prevented = map(report.value, ("violations", "unknowns", "prevented"))
+    """`worst` and `severity` describe the most severe finding that was not prevented."""
+    groups, covered = finding_groups(reader, filters), coverage(reader, filters)
+    counts, names = count_findings(groups), DisplayNames(reader.policies, filters.zone)
+    violations, unknowns, prevented = (counts[key] for key in ("violations", "unknowns", "prevented"))
     level: StatusLevel
     if violations:
-        level, answer = "bad", _pluralize(violations, "violation")
-    elif unknowns or not report.coverage.complete:
+        level, answer = "bad", pluralize(violations, "violation")
+    elif unknowns or not covered.complete:
         level, answer = "warning", "Cannot be ruled out"
     else:
         level, answer = "good", "Nothing got through" if prevented else "No findings"
-    notes = _violations_by_kind(reader, report)
+    notes = _violations_by_severity(groups)
     if unknowns:
-        notes.append(f"Undecided because information is missing: {unknowns:,}")
+        notes.append(f"Undecided, as a fact is missing: {unknowns:,}")
     elif not violations:
-        notes.append(report.coverage.empty_message("other findings" if prevented else "findings"))
+        notes.append(covered.empty_message("other findings" if prevented else "findings"))
     if prevented:
         notes.append(f"Prevented by an engine: {prevented:,}")
-    return _status("Is anything wrong?", report.coverage, level, answer, notes)
+    worst = next((row for row in groups if row["outcome"] == "detected" and row["findings"]), None)
+    more = (
+        Figure("findings", "Findings", counts["findings"]),
+        Figure("severity", "Severity", worst and worst["severity"], "text", SEVERITY_RULE),
+        Figure("worst", "The most severe finding", worst and _worst_sentence(worst, names), "text"),
+    )
+    return _status("Is anything wrong?", covered, level, answer, notes, *more)
 
 
 def budgets_status(reader: LedgerReader, filters: Filters = NO_FILTERS, month: str | None = None) -> Report:
@@ -54,7 +64,7 @@ def budgets_status(reader: LedgerReader, filters: Filters = NO_FILTERS, month: s
     if not rows and report.value("closed"):
         level, answer, notes = "info", "No budget was set", ["The month closed with no budget."]
     elif not rows:
-        level, answer, notes = "info", "No budget is set", ["Load some with: cacheledger budgets load FILE"]
+        level, answer, notes = "info", "No budget is set", ["Finance can set one for an entity or a project."]
     elif report.value("over"):
         level, answer = "bad", f"{report.value('over'):,} of {len(rows):,} over budget"
     elif report.value("near"):
@@ -77,25 +87,24 @@ def engines_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
     unmatched = sum(row["matched"] is False for row in switches)
     level: StatusLevel
     if silent:
-        level, cause, answer = "bad", "silent", f"{_pluralize(silent, 'replica')} silent"
+        level, cause, answer = "bad", "silent", f"{pluralize(silent, 'server')} silent"
     elif drifted:
-        level, cause, answer = "warning", "drifted", f"{_pluralize(drifted, 'replica')} drifted"
+        level, cause, answer = "warning", "drifted", f"{pluralize(drifted, 'server')} drifted"
     elif switches:
         level, cause, answer = "warning", "paused", "Reuse is paused"
         if unmatched == len(switches):
-            answer = "A switch matches nothing yet"
+            answer = "A pause matches nothing yet"
     elif only_imports:
         level, cause, answer = "info", "hosted", "None is in use"
     elif not states["running"]:
         level, cause, answer = "info", "stopped", "None is running"
     else:
-        level, cause, answer = "good", None, f"{_pluralize(states['running'], 'replica')} running"
+        level, cause, answer = "good", None, f"{pluralize(states['running'], 'server')} running"
     notes = [
-        f"Replicas running: {states['running']:,} of {states.total():,}",
+        f"Servers running: {states['running']:,} of {states.total():,}",
         f"Stopped: {states['stopped']:,}, silent: {silent:,}",
-        f"Drifted from their contract: {drifted:,}",
-        f"Active kill switches: {len(switches):,}"
-        + (f" ({unmatched:,} matching nothing yet)" if unmatched else ""),
+        f"With drifted settings: {drifted:,}",
+        f"Reuse paused: {len(switches):,}" + (f" ({unmatched:,} matching nothing yet)" if unmatched else ""),
     ]
     if only_imports:
         notes = ["All usage is imported from hosted providers.", *(notes[-1:] if switches else ())]
@@ -115,18 +124,18 @@ def coverage_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
     if covered.complete:
         level, answer = "good", "Nothing is missing"
     else:
-        level, answer = "warning", f"{_pluralize(len(covered.holes), 'gap')} in coverage"
+        level, answer = "warning", f"{pluralize(len(covered.holes), 'gap')} in the records"
     unsigned = sum(max(log.entries + log.behind - log.signed, 0) for log in covered.logs)
     notes = [
         covered.money_verdict,
         *_import_notes(reader, filters),
-        f"Entries not yet shown: {covered.behind:,}",
-        f"Entries not yet signed: {unsigned:,}",
+        *([f"Records not yet shown: {covered.behind:,}"] if covered.behind else []),
+        *([f"Records not yet signed: {unsigned:,}"] if unsigned else []),
     ]
     last_signed = max((log.signed_at for log in covered.logs if log.signed_at), default=None)
     times = (
         Figure("last_event_ms", "Last event", covered.last_received, "time"),
-        Figure("last_checkpoint_ms", "Last checkpoint", last_signed, "time"),
+        Figure("last_checkpoint_ms", "Last signed", last_signed, "time"),
     )
     return _status("Can the figures be trusted?", covered, level, answer, notes, *times)
 
@@ -146,23 +155,25 @@ def _import_notes(reader: LedgerReader, filters: Filters) -> list[str]:
         WHERE hosted AND {filters.entity_condition("entity")} GROUP BY engine ORDER BY last_ms, engine""",
         filters,
     )
+    words = GapWording(reader, filters.zone)
     return [
-        f"Any {row['engine']} cost after {to_datetime(row['last_ms']).date()} (UTC) is not imported yet."
+        f"Any {words.engine(row['engine'])} cost after {words.moment(row['last_ms'])} is not imported yet."
         for row in newest
         if row["last_ms"] < min(filters.period.end, reader.now) - DAY_MS
     ][:_MAX_NAMED]
 
 
-def _violations_by_kind(reader: LedgerReader, report: Report) -> list[str]:
-    names = DisplayNames(reader.policies, ZoneInfo("UTC"))
-    kinds: Counter[str] = Counter()
-    for row in report.table("groups").rows:
-        if (row["certainty"], row["outcome"]) == ("violation", "detected"):
-            kinds[names.words("code", "text", row)] += row["findings"]
-    lines = [f"{kind}: {count:,}" for kind, count in kinds.most_common(_MAX_NAMED)]
-    if others := sum(count for _, count in kinds.most_common()[_MAX_NAMED:]):
-        lines.append(f"Of other kinds: {others:,}")
-    return lines
+def _violations_by_severity(groups: list[dict[str, Any]]) -> list[str]:
+    counts = count_findings(
+        [row for row in groups if (row["certainty"], row["outcome"]) == ("violation", "detected")]
+    )
+    return [f"{each.capitalize()}: {counts[each]:,}" for each in SEVERITIES if counts[each]]
+
+
+def _worst_sentence(group: dict[str, Any], names: DisplayNames) -> str:
+    day = f"{to_datetime(group['last_ms'], names.zone):%-d %B %Y}"
+    when = f"on {day}" if group["findings"] == 1 else f"{group['findings']:,} times, last on {day}"
+    return f"{group['severity'].capitalize()}: {describe_worst(group, names)}, {when}."
 
 
 def _status(
@@ -170,7 +181,3 @@ def _status(
 ) -> Report:
     figures = [Figure("level", "Level", level, "text"), Figure("answer", "Answer", answer, "text"), *more]
     return Report(question, covered, figures, notes=notes)
-
-
-def _pluralize(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

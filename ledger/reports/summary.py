@@ -13,23 +13,29 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports.columns import PARTIES
 from ledger.reports.model import Column, Figure, Report, Table
 
-_REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")
-_PROMPT = Column("prompt_tokens", "Prompt tokens", "tokens", "Cached tokens included.")
+REQUESTS = Column("requests", "Requests", "count", "A request counts once, however many samples it drew.")
+_PROMPT = Column(
+    "prompt_tokens",
+    "Prompt tokens",
+    "tokens",
+    "The text that was sent, cached or not. A token is a word or a part of one.",
+)
 _CACHED = Column("cached_tokens", "Cached tokens", "tokens", "Served from cache; never more than the prompt.")
 _OUTPUT = Column("output_tokens", "Output tokens", "tokens", "The tokens that the model generated.")
-_HIT_RATE = Column(
+HIT_RATE = Column(
     "hit_rate",
     "Hit rate",
     "share",
-    "Cached tokens divided by prompt tokens, for requests whose cached count is known.",
+    "The share of prompt tokens that came from the cache, where that is known.",
 )
+HIT_RATE_SQL = "sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached_known), 0)"
 _UNKNOWN = Column(
     "cached_unknown_requests", "Cached count unknown", "count", "Requests left out of the hit rate.", True
 )
 _MISMATCHED = Column(
     "count_mismatch_requests", "Counts in conflict", "count", "Requests whose token counts disagree.", True
 )
-_COUNTS = (_REQUESTS, _PROMPT, _CACHED, _HIT_RATE, _OUTPUT, _UNKNOWN, _MISMATCHED)
+_COUNTS = (REQUESTS, _PROMPT, _CACHED, HIT_RATE, _OUTPUT, _UNKNOWN, _MISMATCHED)
 _OUT_OF_SCOPE = Column(
     "out_of_scope_tokens",
     "Out-of-scope tokens",
@@ -81,7 +87,7 @@ def traffic_totals(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repor
             coalesce(sum(prompt_tokens), 0) AS prompt_tokens,
             coalesce(sum(cached_tokens), 0) AS cached_tokens,
                 coalesce(sum(output_tokens), 0) AS output_tokens,
-            sum(cached_tokens) / nullif(sum(prompt_tokens) FILTER (cached_known), 0) AS hit_rate,
+            {HIT_RATE_SQL} AS hit_rate,
             coalesce(sum(hits) FILTER (NOT cached_known AND NOT aggregate), 0) AS cached_unknown_requests,
             bool_or(aggregate AND hits > 0) AS uncounted,
             coalesce(sum(hits) FILTER (count_mismatch), 0) AS count_mismatch_requests

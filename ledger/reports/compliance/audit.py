@@ -11,12 +11,16 @@ from cacheledger.core.errors import CheckFailed, NotFound
 from cacheledger.core.proofs.notes import open_checkpoint
 from cacheledger.core.proofs.paths import check_inclusion, prove_inclusion
 from cacheledger.core.proofs.tree import leaf_hashes
+from cacheledger.core.times import Period
+from ledger.access import Principal
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.tables import TABLES
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, recorded_table
 from ledger.analytics.visible_engines import visible_engines
 from ledger.reports import columns
-from ledger.reports.descriptions import describe_entry, entity_names
+from ledger.reports.action_descriptions import describe_action
+from ledger.reports.compliance.action_trail import ActionTrail
+from ledger.reports.descriptions import describe_event, entity_names
 from ledger.reports.finance.load_changes import CHANGES_BY_KIND, describe_loads
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.store import checkpoints, expiries, logs
@@ -24,10 +28,10 @@ from ledger.store.archive_files import EntryExpired
 
 _COLUMNS = (
     columns.ENTRY,
-    columns.AT,
-    Column("kind", "Kind", "text", "The type of event or admin action."),
-    Column("source", "From", "text", "The engine that reported it, or the author of an admin action."),
-    Column("words", "What happened", "text", "The entry, described in one sentence."),
+    Column("at_ms", "Time", "time", "An action's by the ledger's clock, and an event's by its engine's."),
+    Column("kind", "Kind", "text", "The type of event or action.", True),
+    Column("source", "From", "text", "The author of an action, or the engine that reported an event."),
+    Column("words", "What happened"),
     *columns.as_details(
         columns.REQUEST,
         columns.POLICY,
@@ -35,6 +39,10 @@ _COLUMNS = (
         columns.LOG,
     ),
 )
+_ONLY_NAMED = (
+    "Actions that name none of the chosen entities, such as a change of policy or rates, are left out."
+)
+_ONLY_OWN = "These are the actions that concern your entities alone, and that your rights cover."
 _TABLES_WITH_ONE_ROW_PER_ENTRY = (
     "hits",
     "aggregates",
@@ -48,9 +56,8 @@ _TABLES_WITH_ONE_ROW_PER_ENTRY = (
 
 
 def visible_logs(reader: LedgerReader) -> list[str]:
-    """Logs of events come first. The admin log concerns all entities, so a limited viewer cannot see it."""
-    names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
-    return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
+    """Logs of events come first."""
+    return [*([log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]), ADMIN_LOG]
 
 
 def audit_trail(
@@ -59,42 +66,65 @@ def audit_trail(
     page: Page = FIRST_PAGE,
     log: str | None = None,
     entry: int | None = None,
+    by_people: bool = False,
+    principal: Principal | None = None,
 ) -> Report:
     """The newest entries first, or the proof of one `entry`.
 
-    A filter or a viewer's limit leaves out heartbeats.
+    A filter or a viewer's limit leaves out heartbeats. `by_people` lists the admin log, less what the ledger
+    did by itself.
     """
+    log = _resolve_log(reader, log or (ADMIN_LOG if by_people else None))
     if entry is not None:
-        return verify_entry(reader, log, entry)
-    log = _resolve_log(reader, log)
+        return verify_entry(reader, log, entry, principal)
+    if log == ADMIN_LOG:
+        return _actions(reader, filters, page, by_people, principal)
     expired = _expired(reader, log)
     size = max(reader.positions.get(log, 0), expired)
-    if filters == NO_FILTERS and reader.viewer.entities is None:
+    if (filters.period, filters.entities, reader.viewer.entities) == (Period(), (), None):
         total = size - expired
         rows = list(
             _rows(reader, log, range(size - 1, expired - 1, -1)[page.offset : page.offset + page.size])
         )
-    elif log == ADMIN_LOG:
-        actions = [row for row in _rows(reader, log, reversed(range(size))) if row["at_ms"] in filters.period]
-        total, rows = len(actions), actions[page.offset : page.offset + page.size]
     else:
         entries, where = _visible_entries_sql(reader, filters), _query_parameters(reader, log)
         total = reader.row(f"SELECT count(*) AS total FROM ({entries})", filters, **where)["total"]
         chosen = f"FROM ({entries}) ORDER BY entry DESC LIMIT $size OFFSET $skipped"
         found = reader.rows(chosen, filters, **where, size=page.size, skipped=page.offset)
         rows = list(_rows(reader, log, [row["entry"] for row in found]))
-    table = Table("entries", f"Log {log}, newest first", _COLUMNS, rows, "No entries.", page, total)
+    table = Table("entries", f"{log_title(log)}, newest first", _COLUMNS, rows, "No entries.", page, total)
     notes = [f"The log's first {expired:,} entries have expired."] if expired else []
     return Report("Audit trail", coverage(reader, filters), [], [table], notes)
 
 
-def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
+def log_title(log: str) -> str:
+    return {ADMIN_LOG: "All actions", LOCAL_LOG: "Engine events"}.get(log, f"Engine events, {log}")
+
+
+def _actions(
+    reader: LedgerReader, filters: Filters, page: Page, by_people: bool, principal: Principal | None
+) -> Report:
+    shown = ActionTrail(reader, principal).entries(filters, by_people)
+    # What a sheet changed is left out under an entity filter, since it may be about any of its entities.
+    rows = list(_rows(reader, ADMIN_LOG, shown[page.offset : page.offset + page.size], not filters.entities))
+    title = "People's actions" if by_people else log_title(ADMIN_LOG)
+    empty = "No such action is recorded in this period."
+    table = Table("entries", f"{title}, newest first", _COLUMNS, rows, empty, page, len(shown))
+    notes = [_ONLY_NAMED] * bool(filters.entities) + [_ONLY_OWN] * (reader.viewer.entities is not None)
+    return Report("Audit trail", coverage(reader, filters), [], [table], notes)
+
+
+def verify_entry(
+    reader: LedgerReader, log: str | None, entry: int, principal: Principal | None = None
+) -> Report:
     """Proves the entry's stored bytes against the last signed checkpoint. `verified` holds the result."""
     log = _resolve_log(reader, log)
     if 0 <= entry < _expired(reader, log):
         raise EntryExpired(log, entry)
     known = 0 <= entry < reader.sizes.get(log, 0)
-    if known and reader.viewer.entities is not None:
+    if known and reader.viewer.entities is not None and log == ADMIN_LOG:
+        known = ActionTrail(reader, principal).is_visible(entry)
+    elif known and reader.viewer.entities is not None:
         visible = f"FROM ({_visible_entries_sql(reader, NO_FILTERS)}) WHERE entry = $entry"
         known = bool(reader.rows(visible, entry=entry, **_query_parameters(reader, log)))
     if not known:
@@ -109,7 +139,7 @@ def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
             if not leaves:
                 raise CheckFailed("it is missing from the log")
             if signed is None or entry >= signed.size:
-                result = "No checkpoint covers this entry yet."
+                result = "The ledger has not signed this entry yet."
             else:
                 checkpoint = open_checkpoint(signed.note, verifiers)
                 if checkpoint.origin != f"{checkpoints.ledger_name(connection)}/{log}":
@@ -117,7 +147,7 @@ def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
                 proof = prove_inclusion(entry, checkpoint.size, logs.node_reader(connection, log))
                 check_inclusion(entry, checkpoint.size, leaf_hashes(leaves)[0], proof, checkpoint.root)
                 verified = True
-                result = f"The entry is unchanged in the signed checkpoint of {checkpoint.size:,} entries."
+                result = f"It is unchanged since the ledger signed it, as one of {checkpoint.size:,} entries."
             rows = [_row(log, entry, leaves[0], entity_names(reader.policies))]
         except CheckFailed as error:
             verified, result = False, f"The entry could not be proved: {error}."
@@ -127,12 +157,18 @@ def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
             "verified", "Verified", verified, "flag", "Its hash leads to a root that the ledger's key signed."
         ),
         Figure("result", "Result", result, "text"),
-        Figure("signed_at", "Checkpoint signed", signed.signed_at if signed else None, "time"),
+        Figure(
+            "signed_at",
+            "Signed",
+            signed.signed_at if signed else None,
+            "time",
+            "The time of the newest checkpoint.",
+        ),
     ]
     note = (
         "This does not show that every event reached the ledger. Coverage says what is known to be missing."
     )
-    table = Table("entries", f"Log {log}", _COLUMNS, rows, "What is stored cannot be trusted.")
+    table = Table("entries", log_title(log), _COLUMNS, rows, "What is stored cannot be trusted.")
     return Report(f"Entry {entry}", coverage(reader), figures, [table], [note])
 
 
@@ -162,7 +198,9 @@ def _visible_entries_sql(reader: LedgerReader, filters: Filters) -> str:
     )
 
 
-def _rows(reader: LedgerReader, log: str, entries: Iterable[int]) -> Iterator[dict[str, Any]]:
+def _rows(
+    reader: LedgerReader, log: str, entries: Iterable[int], with_changes: bool = True
+) -> Iterator[dict[str, Any]]:
     first, leaves, names = 0, list[bytes](), entity_names(reader.policies)
     changes = cache(partial(describe_loads, reader))
     with reader.ledger.database.reading() as connection:
@@ -170,9 +208,10 @@ def _rows(reader: LedgerReader, log: str, entries: Iterable[int]) -> Iterator[di
             if not 0 <= entry - first < len(leaves):
                 bundle = next(logs.bundles(connection, log, entry, entry + 1), None)
                 if bundle is None:
-                    raise CheckFailed(f"log {log}: entry {entry} is missing; run `cacheledger verify`")
+                    raise CheckFailed(f"log {log}: entry {entry} is missing; verify the whole ledger")
                 first, leaves = bundle.first, bundle.leaves()
-            yield _with_changes(_row(log, entry, leaves[entry - first], names), changes)
+            row = _row(log, entry, leaves[entry - first], names)
+            yield _with_changes(row, changes) if with_changes else row
 
 
 def _with_changes(row: dict[str, Any], changes: Callable[[str], dict[int, str]]) -> dict[str, Any]:
@@ -192,7 +231,7 @@ def _row(log: str, index: int, leaf: bytes, names: dict[str, str]) -> dict[str, 
         "received_ms": entry["received"],
         "kind": event["kind"],
         "source": entry.get("engine") or entry.get("author"),
-        "words": describe_entry(entry, names),
+        "words": (describe_action if log == ADMIN_LOG else describe_event)(entry, names),
         "request": event.get("request") or event.get("writer"),
         "policy": None if log == ADMIN_LOG else entry.get("policy", 0),
     }

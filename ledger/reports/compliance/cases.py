@@ -1,14 +1,16 @@
 """Findings as cases: one row for each cause, and one case with its findings and actions."""
 
+from collections import Counter
 from typing import Any
 
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.severity import SEVERITIES
 from ledger.reports import columns
 from ledger.reports.descriptions import explain_finding
-from ledger.reports.display_names import FINDING_TITLES
+from ledger.reports.display_names import finding_title
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.cases.actions import (
     NEEDS_ACTION,
@@ -27,10 +29,9 @@ from ledger.services.cases.grouping import Case, find_case, group_findings, quer
 
 _SERVED = Column("served_tokens", "Served", "tokens", "Served from cache in these findings.")
 _TIMES = (Column("first_ms", "First", "time", detail=True), Column("last_ms", "Last", "time"))
-_FINDINGS = Column("findings", "Findings", "count", "A stored or reused segment counts once for each writer.")
 _CASES = (
     Column("case", "Case", "id", "It stays the same as findings arrive, and after a rebuild."),
-    Column("summary", "What happened", detail=True),
+    Column("summary", "What happened"),
     Column(
         "status",
         "Status",
@@ -38,14 +39,13 @@ _CASES = (
         "Open, acknowledged, accepted, lapsed (its acceptance has ended), resolved or reopened. "
         "It is the status now, whatever the period.",
     ),
-    Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt."),
-    columns.CERTAINTY,
-    Column("outcome", "Outcome", "text", "Detected after it happened, or prevented."),
+    Column("cause", "Cause", "text", "Isolation is reuse across a scope, an entity or a cache salt.", True),
+    *columns.as_details(columns.CERTAINTY, columns.OUTCOME),
     columns.OWNER,
-    *columns.as_details(columns.WRITER_ENTITY),
+    columns.WRITER_ENTITY,
     columns.RECIPIENT,
-    columns.ENGINE,
-    _FINDINGS,
+    *columns.as_details(columns.ENGINE),
+    columns.FINDINGS,
     *columns.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
     *_TIMES,
     Column("assignee", "Assignee"),
@@ -58,8 +58,10 @@ _CASES = (
         ),
         Column("codes", "Finding codes"),
     ),
+    columns.SENSITIVITY._replace(definition="That of the data in its most severe finding."),
+    columns.SEVERITY,
 )
-_CHANCE = (columns.OWNER, columns.RECIPIENT, columns.ENGINE, _FINDINGS, _SERVED, *_TIMES)
+_CHANCE = (columns.OWNER, columns.RECIPIENT, columns.ENGINE, columns.FINDINGS, _SERVED, *_TIMES)
 _ACTIONS = (
     Column("at_ms", "Time", "time"),
     Column("act", "Action"),
@@ -70,29 +72,32 @@ _ACTIONS = (
 )
 _WITHHELD = (
     "Findings that name your entities, in cases of another entity or of a whole engine: {:,}. "
-    "The findings report lists them."
+    "They are listed under Findings."
 )
 _NO_ENTRIES = "This case has no entries: see the report on the ledger's residency."
 _CASE_FINDINGS = (
     columns.AT,
-    Column("code", "Finding", "text", "A stable code for the rule."),
+    columns.FINDING,
     columns.TOKENS,
     columns.REQUEST,
     columns.WRITER,
-    Column("person", "Writer's user", "id", "An opaque handle."),
-    Column("consumer_person", "Recipient's user", "id", "An opaque handle."),
+    Column("person", "Writer's user", "id", "A reference (handle) that does not reveal who it is."),
+    Column(
+        "consumer_person", "Recipient's user", "id", "A reference (handle) that does not reveal who it is."
+    ),
     Column("guess", "Guess", "flag", "One of a recipient's repeated, growing overlaps with one request."),
     columns.ENTRY,
     *columns.as_details(columns.CERTAINTY, columns.TYPE, columns.SENSITIVITY, columns.POLICY, columns.LOG),
 )
 _SUMMARIES = {
     "guessing": "Someone may be guessing another's prompt",
-    "isolation": "Cached state was served to the wrong recipient",
+    "isolation": "Cached data was served to the wrong recipient",
     "residency": "Data went where it is not permitted",
     "unlabelled": "Requests came with no owner",
 }
+_CROSSED = {"isolation": "Cached data was served to another entity"}
 _UNDECIDED = {
-    "isolation": "Cached state may have been served to the wrong recipient",
+    "isolation": "Cached data may have been served to the wrong recipient",
     "residency": "Data went to or from an unknown jurisdiction",
 }
 _PREVENTED = {
@@ -102,16 +107,16 @@ _PREVENTED = {
 
 
 def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """The cases with a finding in the period. Those that need action come first."""
+    """The cases with a finding in the period. Those that need action come first, the most severe on top."""
     grouped, covered = group_findings(reader, filters), coverage(reader, filters)
     with reader.ledger.database.reading() as connection:
         histories = read_case_histories(connection)
     rows, chance = (
-        [_case_row(reader, each, histories[each.key.id]) for each in group if each.codes]
+        sorted(
+            (_case_row(reader, each, histories[each.key.id]) for each in group if each.codes), key=_urgency
+        )
         for group in (grouped.cases, grouped.chance)
     )
-    for group in (rows, chance):
-        group.sort(key=_urgency)
     statuses = [row["status"] for row in rows]
     figures = [
         Figure(
@@ -128,15 +133,38 @@ def cases(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             "Chance overlaps",
             sum(row["findings"] for row in chance),
             "count",
-            "Findings of a few shared tokens, which raise no case.",
+            "Two prompts happened to begin with the same few words. That raises no case.",
         ),
     ]
     notes = [_WITHHELD.format(grouped.withheld)] if grouped.withheld else []
     tables = [
-        Table("cases", "Cases", _CASES, rows, notes[0] if notes else covered.empty_message("cases")),
-        Table("chance", "Recorded, with no case", _CHANCE, chance, covered.empty_message("chance overlaps")),
+        Table(
+            "cases",
+            "Cases, most urgent first",
+            _CASES,
+            rows,
+            notes[0] if notes else covered.empty_message("cases"),
+        ),
+        Table(
+            "chance",
+            "Chance overlaps, which raise no case",
+            _CHANCE,
+            chance,
+            covered.empty_message("chance overlaps"),
+        ),
     ]
     return Report("Cases", covered, figures, tables, notes)
+
+
+def describe_open_cases(report: Report) -> str:
+    """Counts the cases of the report `cases` that need action, by severity."""
+    counts = Counter(row["severity"] for row in report.table("cases").rows if row["status"] in NEEDS_ACTION)
+    if not counts:
+        return "No case needs action."
+    subject = "1 case needs" if counts.total() == 1 else f"{counts.total():,} cases need"
+    return (
+        f"{subject} action: {', '.join(f'{counts[each]:,} {each}' for each in SEVERITIES if counts[each])}."
+    )
 
 
 def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE) -> Report:
@@ -164,7 +192,7 @@ def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE)
         members = [row | hidden for row in members]
     row, total = _case_row(reader, case, history), case.findings if case.key.engine else 0
     no_actions = (
-        "Nobody has acted on it."
+        "Nobody has worked on it yet."
         if _sees_all_parties(reader, case)
         else "Its actions concern another entity too."
     )
@@ -172,7 +200,10 @@ def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE)
         Table("entries", "Its findings, newest first", _CASE_FINDINGS, members, _NO_ENTRIES, page, total),
         Table("acts", "Actions, newest first", _ACTIONS, actions, no_actions),
     ]
-    figures = [Figure.of(column._replace(detail=row[column.key] is None), row) for column in _CASES]
+    figures = [
+        Figure.of(column, row)._replace(detail=row[column.key] is None or column.key in ("cause", "codes"))
+        for column in _CASES
+    ]
     notes = [explain_finding({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
     covered = coverage(reader, Filters(Period(case.first_ms or 0)))
     return Report(f"Case {case.key.id}", covered, figures, tables, notes)
@@ -185,7 +216,7 @@ def _sees_all_parties(reader: LedgerReader, case: Case) -> bool:
 def _case_row(reader: LedgerReader, case: Case, history: CaseHistory) -> dict[str, Any]:
     status, assignee, until = case_state(case, history, reader.now)
     cause = "guessing" if case.guessing else case.key.cause
-    summaries = FINDING_TITLES | _SUMMARIES
+    summaries = _SUMMARIES | (_CROSSED if case.worst.code == "cross_entity" else {})
     summaries |= _UNDECIDED if case.key.certainty == "unknown" else {}
     summaries |= _PREVENTED if case.key.outcome == "prevented" else {}
     return {
@@ -193,7 +224,9 @@ def _case_row(reader: LedgerReader, case: Case, history: CaseHistory) -> dict[st
         **case.key._asdict(),
         "case": case.key.id,
         "cause": cause,
-        "summary": summaries.get(cause, cause),
+        "severity": case.worst.severity,
+        "sensitivity": case.worst.sensitivity,
+        "summary": summaries.get(cause) or finding_title(cause, case.key.certainty),
         "status": status,
         "assignee": assignee if _sees_all_parties(reader, case) else None,
         "accepted_until": until and until.isoformat(),
@@ -203,8 +236,7 @@ def _case_row(reader: LedgerReader, case: Case, history: CaseHistory) -> dict[st
 
 
 def _urgency(row: dict[str, Any]) -> tuple[object, ...]:
-    settled = row["status"] not in NEEDS_ACTION
-    return settled, row["outcome"], row["certainty"] != "violation", -row["last_ms"], row["case"]
+    return row["status"] not in NEEDS_ACTION, row["worst"].rank, -row["last_ms"], row["case"]
 
 
 def _describe_action(action: CaseAction) -> str:

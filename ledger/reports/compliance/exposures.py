@@ -5,34 +5,53 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from cacheledger.core.scopes import DeclaredScope, Sensitivity
-from cacheledger.core.times import DAY_MS
 from ledger.analytics.coverage import coverage
+from ledger.analytics.coverage_wording import pluralize
 from ledger.analytics.lake.scans import HistoryScan
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.reports import columns, row_filters
 from ledger.reports.compliance.history_scans import newest_exposures
+from ledger.reports.local_days import LocalDays
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
-_MEASURES = (
+_TOKEN_MEASURES = (
     Column(
-        "exposures", "Exposures", "count", "Reuses of a segment that is not public, whoever the recipient is."
+        "exposures",
+        "All reuses",
+        "count",
+        "Exposures: reuses of data that is not public, whoever was served.",
     ),
-    Column("tokens", "Exposed tokens", "tokens", "The tokens served in those reuses."),
-    Column("violation_tokens", "In violation", "tokens", "Exposed tokens with a violation of any kind."),
+    Column("tokens", "Tokens reused", "tokens", "The tokens served in those reuses."),
     Column(
-        "out_of_scope_tokens",
-        "Out of scope",
-        "tokens",
-        "Served outside their scope or entity without permission.",
+        "violation_tokens", "In violation", "tokens", "The tokens served in the reuses that broke a rule."
     ),
-    Column(
-        "undecided_tokens",
-        "Undecided",
-        "tokens",
-        "Exposed tokens that lack information needed for a verdict.",
+    *columns.as_details(
+        Column(
+            "out_of_scope_tokens",
+            "Out of scope",
+            "tokens",
+            "Served outside their scope or entity without permission.",
+        ),
+        Column(
+            "undecided_tokens",
+            "Undecided",
+            "tokens",
+            "Served in reuses that lack a fact needed for a verdict.",
+        ),
     ),
 )
+_VERDICT_COUNTS = (
+    Column("violations", "Broke a rule", "count", "Reuses that violated the policy then in force."),
+    Column("unknowns", "Could not be judged", "count", "They broke no known rule, but a fact is missing."),
+    Column(
+        "allowed",
+        "Allowed",
+        "count",
+        "The policy allows them, as when a conversation reuses its own history.",
+    ),
+)
+_MEASURES = (*_TOKEN_MEASURES, *_VERDICT_COUNTS)
 _JURISDICTIONS = (columns.OWNER_PLACE, columns.ENGINE_PLACE, columns.RECIPIENT_PLACE)
 _GROUPS = (columns.OWNER, columns.RECIPIENT, columns.SENSITIVITY, columns.SCOPE, *_JURISDICTIONS)
 _BREAKDOWNS = (
@@ -43,21 +62,20 @@ _BREAKDOWNS = (
     ("scopes", "By scope", [columns.SCOPE]),
     ("places", "By jurisdiction", _JURISDICTIONS),
 )
-_DAY = Column("day_ms", "Day", "time", "The start of the day in UTC.")
 _ENTRIES = (
     columns.AT,
     columns.OWNER,
     columns.RECIPIENT,
     columns.TOKENS,
-    Column("violation", "Violation", "flag", "Whether the reuse broke the policy then in force."),
+    Column("violation", "Broke a rule", "flag", "Whether the reuse broke the policy then in force."),
     columns.REQUEST,
-    columns.LOG,
+    *columns.as_details(columns.LOG),
     columns.ENTRY,
+    Column("undecided", "Undecided", "flag", "Whether information needed for a verdict is missing.", True),
+    columns.SENSITIVITY,
+    *columns.as_details(columns.SCOPE),
+    columns.WRITER_ENTITY,
     *columns.as_details(
-        Column("undecided", "Undecided", "flag", "Whether information needed for a verdict is missing."),
-        columns.SENSITIVITY,
-        columns.SCOPE,
-        columns.WRITER_ENTITY,
         columns.WRITER,
         columns.ENGINE,
         columns.TIER,
@@ -67,7 +85,8 @@ _ENTRIES = (
     ),
 )
 EXPOSURE_NOTE = (
-    "A reuse hands nobody another's text. It can confirm a guess, through timing and the cached count."
+    "A reuse hands nobody another's text. It can confirm a guess at that text, because the answer comes "
+    "faster and says how much was cached."
 )
 
 CHOICES = {
@@ -96,14 +115,18 @@ def exposures(
     )
     keys = ", ".join(column.key for column in _GROUPS)
     sums = ", ".join(f"coalesce(sum({column.key}), 0) AS {column.key}" for column in _MEASURES)
+    local_days = LocalDays(reader, filters)
     total, *rest = reader.rows(
         f"""WITH daily AS (
-            SELECT {keys}, at_ms - at_ms % {DAY_MS} AS day_ms, sum(events) AS exposures,
+            SELECT {keys}, {local_days.start_sql} AS day_ms, sum(events) AS exposures,
                 sum(tokens) AS tokens,
                 sum(tokens) FILTER (violation) AS violation_tokens,
                 sum(tokens) FILTER (out_of_scope) AS out_of_scope_tokens,
-                sum(tokens) FILTER (undecided) AS undecided_tokens
-            FROM {roll_up_sql("reuses", filters.period)} WHERE {condition} GROUP BY ALL
+                sum(tokens) FILTER (undecided) AS undecided_tokens,
+                sum(events) FILTER (violation) AS violations,
+                sum(events) FILTER (undecided AND NOT violation) AS unknowns,
+                sum(events) FILTER (NOT undecided AND NOT violation) AS allowed
+            FROM {roll_up_sql("reuses", filters.period, local_days.cuts)} WHERE {condition} GROUP BY ALL
         )
         SELECT * FROM (
             SELECT grouping(owner, day_ms) AS level, {keys}, day_ms, {sums}
@@ -123,7 +146,12 @@ def exposures(
     trend = ("tokens", "violation_tokens")
     tables = [
         Table(
-            "groups", "By party, label and jurisdiction", (*_GROUPS, *_MEASURES), groups, empty, detail=True
+            "groups",
+            "By party, sensitivity and jurisdiction",
+            (*_GROUPS, *_MEASURES),
+            groups,
+            empty,
+            detail=True,
         ),
         *(
             Table(
@@ -136,12 +164,34 @@ def exposures(
             )
             for key, title, by in _BREAKDOWNS
         ),
-        Table("days", "By day", (_DAY, *_MEASURES), days, empty, detail=True, charted=trend),
-        Table("entries", "Each exposure, newest first", _ENTRIES, entries, empty, page, total["exposures"]),
+        Table("days", "By day", (columns.DAY, *_MEASURES), days, empty, detail=True, charted=trend),
+        Table(
+            "entries",
+            "Each reuse, newest first",
+            _ENTRIES,
+            entries,
+            empty,
+            page,
+            total["exposures"],
+            violations={} if "verdict" in chosen else {"verdict": "violation"},
+        ),
     ]
-    title = row_filters.filtered_title("Exposures", chosen)
-    figures = [Figure.of(each, total) for each in _MEASURES]
-    return Report(title, covered, figures, tables, [EXPOSURE_NOTE, *scan.notes])
+    figures = [Figure.of(each, total) for each in (*_VERDICT_COUNTS, *_TOKEN_MEASURES)]
+    return Report("Exposures", covered, figures, tables, [EXPOSURE_NOTE, *scan.notes])
+
+
+def describe_exposures(report: Report) -> str:
+    """Says how many reuses broke a rule, and what the others are."""
+    total, broke, unknown, allowed = map(report.value, ("exposures", "violations", "unknowns", "allowed"))
+    sentences = [f"{broke:,} of {pluralize(total, 'reuse')} of non-public data broke a rule."]
+    if unknown:
+        sentences.append(f"{unknown:,} could not be judged, because a fact is missing.")
+    if allowed:
+        own = sum(row["allowed"] for row in report.table("pairs").rows if row["owner"] == row["consumer"])
+        which = "each was" if own == allowed else f"{own:,} of those were"
+        rest = f"the other {allowed:,}" if allowed < total else "all of them"
+        sentences.append(f"The policy allows {rest}: {which} an entity reusing its own data.")
+    return " ".join(sentences)
 
 
 def _validate_filter(reader: LedgerReader, only: row_filters.RowFilter) -> dict[str, str]:

@@ -23,7 +23,7 @@ _CONDITIONS = row_filters.equality_conditions("owner", "sensitivity", "engine", 
 _LABELS = "owner, sensitivity, engine, tier, type, scope"
 _ENTRIES = (
     columns.AT,
-    Column("kind", "Event", "text", "Where no eviction is recorded, the time is that of the store."),
+    Column("kind", "Event", "text", "For data that has not left the cache, the time is when it was stored."),
     columns.OWNER,
     columns.SENSITIVITY,
     columns.ENGINE,
@@ -130,4 +130,4 @@ def retention_entries(
     covered = coverage(reader, filters)
     title = f"{FIGURES[figure]}, newest first"
     table = Table("entries", title, _ENTRIES, rows, covered.empty_message("such entries"), page, total)
-    return Report(row_filters.filtered_title("Retention entries", only), covered, [], [table])
+    return Report("Retention entries", covered, [], [table])

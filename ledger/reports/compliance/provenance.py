@@ -23,14 +23,14 @@ from ledger.store import checkpoints, logs
 DEFAULT_SAMPLE_SIZE = 50
 MAX_SAMPLE_SIZE = 10_000
 REASONS = {
-    "unsigned": "No checkpoint covers its entry yet.",
-    "not_proved": "Its entry does not lead to the signed checkpoint, or differs from the projections.",
-    "start_unknown": "The start of its engine run is not recorded.",
+    "unsigned": "The ledger has not signed its entry yet.",
+    "not_proved": "Its entry is not the one that was signed, or the reports' copy of it differs.",
+    "start_unknown": "The start of the engine that served it is not recorded.",
     "no_policy": "No policy was in force.",
-    "counts_missing": "Its segments or its cached tokens were not reported.",
-    "segments_differ": "Its segments do not add up to its prompt and cached tokens.",
-    "reuses_differ": "Its recorded reuses do not add up to each segment's cached tokens.",
-    "writer_missing": "A request that computed some of its cached tokens is not recorded.",
+    "counts_missing": "The parts of its prompt, or its cached tokens, were not reported.",
+    "segments_differ": "The parts of its prompt do not add up to its token counts.",
+    "reuses_differ": "Its recorded reuses do not add up to its cached tokens.",
+    "writer_missing": "A request that cached some of what it was served is not recorded.",
 }
 _SAMPLE_COLUMNS = (
     columns.REQUEST,
@@ -38,8 +38,8 @@ _SAMPLE_COLUMNS = (
     Column("entity", "Entity", "text", "The entity that sent the request."),
     columns.ENGINE,
     Column("cached_tokens", "Cached tokens", "tokens", "As the engine reported them."),
-    Column("writers", "Writers", "count", "The requests that computed its cached tokens."),
-    Column("reconstructed", "Reconstructed", "flag", "Every check passed."),
+    Column("writers", "Writers", "count", "The requests that cached what it was served."),
+    Column("reconstructed", "Traced", "flag", "Every check passed, so it could be reconstructed."),
     Column("reasons", "Why not", "text", "The checks that failed. The table of reasons explains each."),
     *columns.as_details(columns.POLICY, columns.LOG, columns.ENTRY),
 )
@@ -70,19 +70,31 @@ def provenance_audit(
     failed, counts = sum(map(bool, failures)), Counter(each for reasons in failures for each in reasons)
     share = failed / len(rows) if rows else None
     figures = [
-        Figure("population", "Requests", population, "count", "The recorded requests that are sampled."),
-        Figure("sampled", "Sampled", len(rows)),
-        Figure("seed", "Seed", seed, "id", "The same seed draws the same sample from the same requests."),
-        Figure("not_reconstructed", "Not reconstructed", failed, "count", "At least one check failed."),
         Figure(
-            "share_not_reconstructed", "Share not reconstructed", share, "share", "As a share of the sample."
+            "population", "Requests", population, "count", "All the requests from which the sample is drawn."
+        ),
+        Figure("sampled", "Sampled", len(rows)),
+        Figure(
+            "seed",
+            "Sample number",
+            seed,
+            "id",
+            "The same number (seed) draws the same sample from the same requests.",
+        ),
+        Figure("not_reconstructed", "Could not be traced", failed, "count", "At least one check failed."),
+        Figure(
+            "share_not_reconstructed",
+            "Share of the sample",
+            share,
+            "share",
+            "The share that could not be traced.",
         ),
         Figure(
             "share_at_most",
-            "Upper bound for all requests",
+            "Of all requests, at most",
             share if len(rows) == population else _wilson_upper_bound(failed, len(rows)),
             "share",
-            "The upper end of the 95% Wilson interval; the share itself where every request was checked.",
+            "With 95% confidence (the Wilson interval). It is exact if every request was checked.",
         ),
     ]
     covered = coverage(reader, filters)
@@ -91,7 +103,13 @@ def provenance_audit(
     ]
     tables = [
         Table("sample", "The sample", _SAMPLE_COLUMNS, rows, covered.empty_message("requests")),
-        Table("reasons", "Why not", _REASON_COLUMNS, reason_rows, "No sampled request failed a check."),
+        Table(
+            "reasons",
+            "Why requests could not be traced",
+            _REASON_COLUMNS,
+            reason_rows,
+            "No sampled request failed a check.",
+        ),
     ]
     note = "A request that never reached the ledger cannot be sampled. See the coverage."
     return Report("Provenance audit", covered, figures, tables, [note])

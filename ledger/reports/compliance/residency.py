@@ -33,29 +33,35 @@ def residency(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         Figure(
             "ledger_place", "The ledger's jurisdiction", site.jurisdiction, "text", "As the policy declares."
         ),
-        Figure("sensitivity", "Its events count as", site.sensitivity, "text"),
+        Figure(
+            "sensitivity",
+            "Its records count as",
+            site.sensitivity,
+            "text",
+            "The sensitivity that the policy gives them.",
+        ),
         Figure(
             "violations",
-            "Held without permission",
+            "Entities held without permission",
             violating if violating or site.jurisdiction else None,
             "count",
             "Entities whose events were held without permission at any time in the period.",
         ),
         Figure(
             "unknowns",
-            "Jurisdiction unknown",
+            "Entities of unknown jurisdiction",
             unknown,
             "count",
             "Entities whose jurisdiction is unknown. Events with no entity count as one.",
         ),
     ]
-    notes = [
-        "Events are never deleted, so holding them needs a permission for as long as the ledger is kept."
-    ]
+    notes = ["Holding an entity's records abroad needs a permission for as long as the ledger keeps them."]
     if site.jurisdiction is None:
-        notes.insert(0, "The policy does not give the ledger's jurisdiction: set it under [ledger].")
+        notes.insert(
+            0, "The policy does not say in which jurisdiction the ledger is hosted. Add that to the policy."
+        )
     covered = coverage(reader, filters)
     table = Table(
-        "holdings", "Whose events it holds", _COLUMNS, rows, covered.empty_message("events of entities")
+        "holdings", "Whose records it holds", _COLUMNS, rows, covered.empty_message("events of entities")
     )
     return Report("The ledger's residency", covered, figures, [table], notes)

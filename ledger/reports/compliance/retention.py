@@ -12,6 +12,7 @@ from cacheledger.core.times import Period
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.severity import SEVERITIES, FindingKind
 from ledger.reports import columns
 from ledger.reports.compliance.lifetimes import (
     GRACE_MS,
@@ -24,17 +25,20 @@ from ledger.reports.export import UNKNOWN
 from ledger.reports.model import Column, Figure, Report, Table
 
 _KEYS = "owner, sensitivity, engine, tier"
-_STORED = Column("stored_tokens", "Stored", "tokens", "Written in the period. Each replica and tier counts.")
-_HELD = Column("held_tokens", "Still held", "tokens", "Stored and not evicted, at the period's end.")
+_STORED = Column("stored_tokens", "Stored", "tokens", "Cached in the period. Each copy counts.")
+_HELD = Column("held_tokens", "Still held", "tokens", "Still in a cache at the period's end.")
 _OVERDUE = Column(
     "overdue_tokens",
     "Kept too long",
     "tokens",
-    "Held for over a minute past the lifetime of their own segment.",
+    "Held for over a minute past their lifetime.",
 )
 _LATE = Column("late_tokens", "Served after expiry", "tokens", "Reused when their lifetime had ended.", True)
 _LONGEST = Column(
-    "longest_ms", "Longest observed", "duration", "Until eviction, a stop, or the last event heard."
+    "longest_ms",
+    "Longest kept",
+    "duration",
+    "Until it left the cache, its engine stopped, or the last event.",
 )
 _UNLIMITED = Column(
     "unlimited_tokens", "Stored with no lifetime", "tokens", "Neither label nor policy sets one.", True
@@ -42,37 +46,36 @@ _UNLIMITED = Column(
 _RECORD = (
     columns.OWNER,
     columns.SENSITIVITY,
-    Column("types", "Types", "text", "Where the segments came from.", True),
+    Column("types", "Content", "text", "What these parts of prompts are.", True),
     Column("scopes", "Scopes", "text", "Who may reuse them, by their labels.", True),
     columns.ENGINE,
     columns.ENGINE_PLACE,
     columns.TIER,
-    Column("tier_allowed", "Tier allowed", "flag", "By the policy at the period's end.", True),
+    Column("tier_allowed", "May be held there", "flag", "By the policy at the period's end.", True),
     Column("encrypted", "Encrypted", "flag", "As the operator declares in the policy.", True),
     Column("consumers", "Served to", "text", "The entities whose requests reused them."),
     _STORED,
     _HELD,
-    Column("declared_ms", "Declared lifetime", "duration", "The longest that a label or the policy set."),
+    Column("declared_ms", "Lifetime", "duration", "The longest that a label or the policy set."),
     _LONGEST,
     _OVERDUE._replace(detail=True),
     _LATE,
     _UNLIMITED,
-    Column(
-        "state", "Status", "text", "No limit means that some of these segments have no declared lifetime."
-    ),
+    Column("state", "Status", "text", "No limit means that some of this data has no lifetime."),
+    columns.SEVERITY,
 )
 _DECLARED = (
     columns.SENSITIVITY,
     Column("scope", "Widest scope", "text", "By the policy at the period's end."),
-    Column("scopes", "Scopes observed"),
-    Column("tiers_declared", "Tiers allowed"),
-    Column("tiers", "Tiers observed"),
+    Column("scopes", "Scopes seen"),
+    Column("tiers_declared", "May be held in"),
+    Column("tiers", "Was held in"),
     Column("declared_ms", "Longest allowed", "duration", "The policy's ceiling. A label may set less."),
     _LONGEST,
     _OVERDUE,
 )
 _EXPIRED_BREACH = (
-    "Some state outlived its lifetime in entries that have expired. Its status says so, but its tokens can "
+    "Some data outlived its lifetime in entries that have expired. Its status says so, but its tokens can "
     "no longer be counted."
 )
 _SUMS = ("stored_tokens", "held_tokens", "overdue_tokens", "late_tokens", "unlimited_tokens")
@@ -86,24 +89,31 @@ def retention(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     record = [
         _record_row(policy, group) for _, group in sorted(groups.items(), key=lambda each: repr(each[0]))
     ]
-    record.sort(key=lambda row: row["state"] not in ("kept_too_long", "tier_forbidden"))
+    record.sort(key=lambda row: (*SEVERITIES, None).index(row["severity"]))
     covered = _retention_coverage(
         reader, filters, min(_known_values(record, "since_ms"), default=filters.period.start)
     )
     totals = {key: sum(row[key] for row in record) for key in _SUMS}
     tables = [
         Table(
-            "record", "By owner, engine and tier", _RECORD, record, covered.empty_message("cached segments")
+            "record",
+            "By owner, engine and kind of memory",
+            _RECORD,
+            record,
+            covered.empty_message("cached prompts"),
         ),
-        Table("sensitivities", "Declared and observed", _DECLARED, _declared_rows(policy, record)),
+        Table(
+            "sensitivities",
+            "What the policy allows, and what happened",
+            _DECLARED,
+            _declared_rows(policy, record),
+        ),
     ]
     figures = [
         Figure.of(each._replace(detail=False), totals)
         for each in (_STORED, _HELD, _UNLIMITED, _OVERDUE, _LATE)
     ]
-    note = (
-        "An eviction frees a tier's space for other state. It does not show that the bytes were overwritten."
-    )
+    note = "When data leaves a cache, its space is freed. That does not show that it was overwritten."
     breaches = [row.pop("expired_breach") for row in record]
     notes = [_EXPIRED_BREACH, note] if any(breaches) else [note]
     return Report("Processing and retention record", covered, figures, tables, notes)
@@ -114,7 +124,7 @@ def _retention_coverage(reader: LedgerReader, filters: Filters, oldest_ms: int) 
     covered = coverage(reader, filters)
     if oldest_ms >= filters.period.start:
         return covered
-    before = coverage(reader, Filters(Period(oldest_ms, filters.period.start))).holes
+    before = coverage(reader, Filters(Period(oldest_ms, filters.period.start), zone=filters.zone)).holes
     lost = [gap for gap in before if gap.kind in ("gap", "dropped") and gap not in covered.holes]
     return replace(covered, complete=covered.complete and not lost, holes=[*covered.holes, *lost])
 
@@ -216,7 +226,11 @@ def _record_row(policy: Policy, group: list[dict[str, Any]]) -> dict[str, Any]:
         state = "no_limit"
     else:
         state = "within_lifetime"
-    return merged | {"state": state}
+    is_breach = state in ("kept_too_long", "tier_forbidden")
+    return merged | {
+        "state": state,
+        "severity": FindingKind(state, merged["sensitivity"]).severity if is_breach else None,
+    }
 
 
 def _declared_rows(policy: Policy, record: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from cacheledger.core.times import DAY_MS, to_datetime
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.severity import FindingKind
 from ledger.reports import columns, row_filters
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 
@@ -20,26 +21,32 @@ IS_RESIDENCY_FINDING = "(code LIKE 'residency%' OR code = 'writer_unknown')"
 
 _FROM = Column("from_place", "From", "text", "The owner's jurisdiction.")
 _TO = Column("to_place", "To", "text", "The engine's jurisdiction, or the recipient's.")
-_CATEGORY = columns.SENSITIVITY._replace(label="Category")
 _PERMISSION = Column("permission", "Permission", "text", "The one relied on, or the one that had expired.")
 _BASIS = Column("basis", "Basis", "text", "The policy's own words. The ledger does not judge them.")
 _UNTIL = Column("valid_until", "Valid until", "id", "Its last day in UTC. Empty where it has no end.")
 _STATE = Column("state", "Status", "text", "Permitted, sent after the permission's expiry, or no permission.")
-_KEYS = (_FROM, _TO, columns.OWNER, _CATEGORY, _STATE, _PERMISSION, _BASIS, _UNTIL)
+_KEYS = (_FROM, _TO, columns.OWNER, columns.SENSITIVITY, _STATE, _PERMISSION, _BASIS, _UNTIL)
 _TRANSFER_KINDS = {
-    "stored": "Written to a cache abroad, whether or not it was ever reused. Each tier counts.",
+    "stored": "Written to a cache abroad, whether or not it was ever reused. Each copy counts.",
     "reused": "Served from a cache abroad.",
     "uncached": "Processed abroad, and kept out of the cache.",
     "hosted": "Sent to a hosted provider abroad.",
     "shared": "Served to another entity in that jurisdiction.",
 }
+_WAY_LABELS = {
+    "stored": "Stored abroad",
+    "reused": "Reused abroad",
+    "uncached": "Processed abroad",
+    "hosted": "Sent to a provider",
+    "shared": "Shared abroad",
+}
 _SUMS = (
-    Column("transfers", "Transfers", "count", "Each write, reuse or uncached part abroad is one.", True),
+    Column("transfers", "Transfers", "count", "Each time that a part of a prompt went abroad is one.", True),
     Column(
         "tokens", "Tokens", "tokens", "Of every transfer, so a token that is stored and reused counts twice."
     ),
     *(
-        Column(f"{way}_tokens", way.capitalize(), "tokens", words, True)
+        Column(f"{way}_tokens", _WAY_LABELS[way], "tokens", words, True)
         for way, words in _TRANSFER_KINDS.items()
     ),
 )
@@ -48,7 +55,7 @@ _ENTRIES = (
     _FROM,
     _TO,
     columns.OWNER,
-    _CATEGORY,
+    columns.SENSITIVITY,
     Column("kind", "How", "text", "Stored, reused, uncached, hosted, or shared with another entity."),
     Column("permission", "Permission", "text", "The id of the permission in the policy."),
     columns.TOKENS,
@@ -60,7 +67,7 @@ _PERMISSIONS = (
     Column("permission", "Permission", "text", "The id of the permission in the policy."),
     _FROM,
     _TO,
-    Column("sensitivities", "Categories", "text", "The sensitivities that the permission covers."),
+    Column("sensitivities", "Sensitivities", "text", "The sensitivities that the permission covers."),
     _BASIS,
     Column("valid_from", "Valid from", "id", "Its first day in UTC. Empty if it has no start."),
     _UNTIL,
@@ -148,12 +155,27 @@ def transfers(
     )
     listed = _permission_rows(reader, filters, register)
     tables = [
-        Table("register", "Register", (*_KEYS, *_SUMS, *columns.FIRST_AND_LAST), register, empty),
+        Table(
+            "register",
+            "Register",
+            (*_KEYS, *_SUMS, *columns.FIRST_AND_LAST, columns.SEVERITY),
+            register,
+            empty,
+        ),
         Table("permissions", "Permissions in the policy", _PERMISSIONS, listed, "The policy lists none."),
-        Table("entries", "Each transfer, newest first", _ENTRIES, entries, empty, page, totals["transfers"]),
+        Table(
+            "entries",
+            "Each transfer, newest first",
+            _ENTRIES,
+            entries,
+            empty,
+            page,
+            totals["transfers"],
+            violations={} if "status" in only else {"status": "unpermitted"},
+        ),
     ]
     note = "Each transfer keeps the permission and terms of its day. Public data needs none, and is left out."
-    return Report(row_filters.filtered_title("Transfer register", only), covered, figures, tables, [note])
+    return Report("Transfer register", covered, figures, tables, [note])
 
 
 def _register_rows(reader: LedgerReader, days: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -175,7 +197,17 @@ def _register_rows(reader: LedgerReader, days: list[dict[str, Any]]) -> list[dic
         | {"first_ms": min(row["first_ms"] for row in group), "last_ms": max(row["last_ms"] for row in group)}
         for group in lines.values()
     ]
-    return sorted(register, key=lambda row: row["state"] == "permitted")
+    permitted = [row | {"severity": None} for row in register if row["state"] == "permitted"]
+    unpermitted = sorted(
+        (row for row in register if row["state"] != "permitted"), key=lambda row: _kind(row).rank
+    )
+    return [*(row | {"severity": _kind(row).severity} for row in unpermitted), *permitted]
+
+
+def _kind(row: dict[str, Any]) -> FindingKind:
+    return FindingKind(
+        "residency_consumer" if row["shared_tokens"] else "residency_stored", row["sensitivity"]
+    )
 
 
 def _permission_rows(

@@ -13,6 +13,7 @@ from ledger.access import EVERYONE
 from ledger.analytics.projections.tables import FINDING_ID
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.residency import residency_findings
+from ledger.analytics.severity import FindingKind
 from ledger.ledger import Ledger
 from ledger.store.expiries import EntriesExpired
 
@@ -38,7 +39,7 @@ class CaseKey(NamedTuple):
 
 
 class Case(NamedTuple):
-    """`findings` and `guessing` cover all time. The other figures cover the period that was asked for."""
+    """`findings`, `guessing` and `worst` cover all time, and the others the period that was asked for."""
 
     key: CaseKey
     findings: int
@@ -48,6 +49,8 @@ class Case(NamedTuple):
     stored_tokens: int
     first_ms: int | None
     last_ms: int | None
+    worst: FindingKind
+    """The kind of its most severe finding."""
 
 
 class GroupedFindings(NamedTuple):
@@ -117,6 +120,7 @@ def group_findings(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Group
         rows = whole.rows(
             f"""WITH {_FINDINGS_WITH_CAUSE}
             SELECT {_KEY_COLUMNS}, chance, code, kind, count(DISTINCT id) AS ever,
+                list(DISTINCT sensitivity) AS sensitivities,
                 bool_or(guess) AS guessing, bool_or({chosen}) AS chosen,
                 count(DISTINCT id) FILTER ({filters.where()} AND {chosen}
                     AND list_has_any(named, $limit::VARCHAR[])) AS viewers,
@@ -171,7 +175,7 @@ def find_case(reader: LedgerReader, case_id: str) -> Case:
     for case in group_findings(reader).cases:
         if wanted in (case.key.id, case.key.id.removeprefix("c-")):
             return case
-    raise NotFound(f"there is no case {case_id!r}; see `cacheledger case list`")
+    raise NotFound(f"there is no case {case_id!r}")
 
 
 def query_case_findings(
@@ -198,6 +202,7 @@ def _ledger_residency_rows(reader: LedgerReader, filters: Filters) -> Iterator[d
                 "chance": False,
                 "chosen": True,
                 "viewers": 0,
+                "sensitivities": [None],
                 "guessing": False,
                 "ever": last // DAY_MS - first // DAY_MS + 1,
                 "findings": int(period.overlaps(first, last)),
@@ -226,6 +231,11 @@ def _build_case(key: CaseKey, rows: list[dict[str, Any]], expired: int) -> Case:
                 by_code[row["code"].replace("cross_entity", "out_of_scope")] += row["tokens"]
         return max(by_code.values(), default=0)
 
+    kinds = (
+        FindingKind(row["code"], each, key.certainty, key.outcome)
+        for row in rows
+        for each in row["sensitivities"]
+    )
     times = [row[end] for row in rows if row["findings"] for end in ("first_ms", "last_ms")]
     return Case(
         key,
@@ -236,4 +246,5 @@ def _build_case(key: CaseKey, rows: list[dict[str, Any]], expired: int) -> Case:
         tokens("store"),
         min(times, default=None),
         max(times, default=None),
+        min(kinds, key=lambda kind: kind.rank),
     )

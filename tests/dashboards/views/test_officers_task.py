@@ -13,7 +13,7 @@ def test_an_officer_goes_from_the_overview_to_a_case_its_request_its_proof_and_a
     page.follow(page.links(to="cases")[0])
     [case] = page.links(page.row("Cases", "Brévanne", "Falkenried"))
     page.follow(case)
-    assert "Cached state was served to the wrong recipient" in " ".join(map(text_of, page.html.iter("h2")))
+    assert "Cached data was served to another entity" in " ".join(map(text_of, page.html.iter("h2")))
 
     page.follow(page.links(page.row("Its findings", "Served to another entity"))[0])
     assert "lost-salt-2" in page.text

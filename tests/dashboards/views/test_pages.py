@@ -91,7 +91,7 @@ def test_an_entry_that_was_altered_fails_verification(ledger, tmp_path):
     ledger.sign()
     with Ledger(Home(tmp_path / "other")) as other:
         send(other, [start(), hit(prompt=999)])
-    page = open_page(ledger, "audit")
+    page = open_page(ledger, "audit?log=events")
     page.fill("Entry", "1")
     page.press("Verify this entry")
     assert "Entry 1 is verified." in page.text

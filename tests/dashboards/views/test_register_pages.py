@@ -10,7 +10,7 @@ def test_a_cell_of_the_heat_map_leads_to_the_planted_incident_which_downloads_as
     page = open_page(demo_ledger, "exposures")
     page.follow(f"{LOST_SALT.exposed_tokens:,} in violation", page.row("Heat map", "Brévanne"))
     assert page.figures["tokens"] == f"{LOST_SALT.exposed_tokens:,} tokens"
-    assert [row["Recipient"] for row in page.rows("Each exposure")] == ["Falkenried Maschinenbau GmbH"]
+    assert [row["Recipient"] for row in page.rows("Each reuse")] == ["Falkenried Maschinenbau GmbH"]
     assert page.download("Download PDF").startswith(b"%PDF")
 
 
@@ -43,7 +43,7 @@ def test_retention_shows_the_write_abroad_that_served_nobody(demo_ledger):
 
 def test_residency_lists_each_entity_and_downloads_as_json(demo_ledger):
     page = open_page(demo_ledger, "residency?entity=nakheel")
-    assert [(row["Entity"], row["Status"]) for row in page.rows("Whose events")] == [
+    assert [(row["Entity"], row["Status"]) for row in page.rows("Whose records")] == [
         (NAKHEEL, "Same jurisdiction")
     ]
     assert json.loads(page.download("Download JSON"))["holdings"][0]["entity_place"] == "sa"

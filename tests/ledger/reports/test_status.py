@@ -39,11 +39,11 @@ def test_a_violation_is_counted_and_named(ledger):
 def test_a_coverage_gap_is_never_reported_as_no_findings(ledger):
     assert verdict(ledger, "coverage") == ("good", "Nothing is missing")
     send(ledger, [hit("r2")], first=5)
-    assert verdict(ledger, "coverage") == ("warning", "1 gap in coverage")
+    assert verdict(ledger, "coverage") == ("warning", "1 gap in the records")
     assert verdict(ledger, "findings") == ("warning", "Cannot be ruled out")
     report = run_report(ledger, administrator("ana"), "coverage-status")
-    assert report.notes[0] == "Costs may be too low."
-    assert report.coverage.headline.endswith(" Costs may be too low.")
+    assert report.notes[0] == "Counts and costs may be too low."
+    assert report.coverage.headline.endswith(" Counts and costs may be too low.")
 
 
 def test_a_user_of_hosted_providers_alone_has_no_silent_engine(home, tmp_path):
@@ -55,7 +55,7 @@ def test_a_user_of_hosted_providers_alone_has_no_silent_engine(home, tmp_path):
         assert verdict(ledger, "coverage") == ("good", "Nothing is missing")
         assert run_report(ledger, administrator("ana"), "coverage-status").notes[:2] == [
             "No cost is known to be missing.",
-            "Any anthropic cost after 2025-06-15 (UTC) is not imported yet.",
+            "Any anthropic cost after 15:06 on 15 June 2025 (UTC) is not imported yet.",
         ]
         covered = answer(home, "report", "summary")["coverage"]
         assert covered["money_may_be_missing"] is False
@@ -66,9 +66,9 @@ def test_a_user_of_hosted_providers_alone_has_no_silent_engine(home, tmp_path):
 
 
 def test_a_silent_engine_is_bad_and_a_stopped_one_is_not(ledger):
-    assert verdict(ledger, "engines") == ("good", "1 replica running")
+    assert verdict(ledger, "engines") == ("good", "1 server running")
     ledger.clock.advance(3600)
-    assert verdict(ledger, "engines") == ("bad", "1 replica silent")
+    assert verdict(ledger, "engines") == ("bad", "1 server silent")
     send(ledger, [EngineStop(ledger.clock.now_ms())])
     assert verdict(ledger, "engines") == ("info", "None is running")
 

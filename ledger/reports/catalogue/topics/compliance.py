@@ -39,10 +39,12 @@ REPORTS = (
     ),
     ReportDefinition(
         "findings",
-        "Policy violations, and events that could not be judged.",
+        "Policy violations, and events that could not be judged, the most severe first.",
         "ledger.reports.compliance.findings:findings",
         ("compliance",),
         _drilldown_filters(
+            severity="Only critical, high, medium or low.",
+            sensitivity="Only this sensitivity.",
             verdict="Only violation, unknown or prevented.",
             code="Only this finding code.",
             owner="Only this entity's data.",

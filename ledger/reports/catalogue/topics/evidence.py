@@ -11,9 +11,17 @@ REPORTS = (
         (
             ReportParameter("log", "The log to show. By default, the first that holds events."),
             ReportParameter("entry", "Show and verify only this entry. Exits 1 if it is not proved.", int),
+            ReportParameter(
+                "by_people",
+                "Only people's actions: the admin log, less what the ledger did itself.",
+                bool,
+                default=False,
+                on_command_line=False,
+            ),
         ),
         paged=True,
-        outputs=("csv",),
+        limited_by_rights=True,
+        outputs=("csv", "pdf"),
         success_figure="verified",
     ),
     ReportDefinition(
@@ -22,7 +30,14 @@ REPORTS = (
         "ledger.reports.compliance.provenance:provenance_audit",
         ("compliance",),
         (
-            ReportParameter("seed", "The same seed draws the same sample.", int, default=1, minimum=0),
+            ReportParameter(
+                "seed",
+                "The same seed draws the same sample.",
+                int,
+                default=1,
+                minimum=0,
+                label="Sample number",
+            ),
             ReportParameter("size", "How many requests to sample, up to 10,000.", int, default=50),
         ),
     ),

@@ -5,7 +5,7 @@ from ledger.reports.catalogue.definition import ANY_READER, ReportDefinition, Re
 REPORTS = (
     ReportDefinition(
         "findings-status",
-        "Whether any violation is recorded, or cannot be ruled out.",
+        "Whether any violation is recorded or cannot be ruled out, and the most severe one.",
         "ledger.reports.status:findings_status",
         ("compliance",),
         in_report_group=False,
@@ -38,6 +38,20 @@ REPORTS = (
         "Requests, tokens and hit rate, in total and by entity.",
         "ledger.reports.summary:traffic_totals",
         ANY_READER,
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "traffic-trend",
+        "Requests and hit rate by day, for up to the period's last 92 days.",
+        "ledger.reports.trends:traffic_trend",
+        ANY_READER,
+        in_report_group=False,
+    ),
+    ReportDefinition(
+        "cost-trend",
+        "Cost by day, for up to the period's last 92 days.",
+        "ledger.reports.trends:cost_trend",
+        ("finance",),
         in_report_group=False,
     ),
     ReportDefinition(

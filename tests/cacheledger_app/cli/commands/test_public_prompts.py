@@ -77,7 +77,7 @@ def test_approval_and_removal_are_recorded_and_sent_without_the_text(ledger, add
     with LedgerReader(ledger, EVERYONE) as reader:
         trail = audit_trail(reader, log="admin").table("entries").rows
     assert {(row["source"], row["words"]) for row in trail} >= {
-        ("ana", "The public prompt travel was approved."),
+        ("ana", "ana approved the public prompt travel."),
         ("ben", "The approval of the public prompt travel was removed."),
     }
     files = [path for path in ledger.home.folder.rglob("*") if path.is_file()]

@@ -111,7 +111,7 @@ def test_a_late_finding_reopens_a_resolved_case_and_a_chance_overlap_does_not(le
         ("Acknowledged", "bo", None),
         ("Assigned to =Bo", "ana", None),
     ]
-    assert f"Case {case} was assigned to =Bo." in run(home, "report", "audit", "--log", "admin").stdout
+    assert f"assigned case {case} to =Bo." in run(home, "report", "audit", "--log", "admin").stdout
     run(home, "verify")
 
 

@@ -241,7 +241,7 @@ def test_a_statements_files_never_change(ledger, home, tmp_path):
     run(home, "rebuild")
     assert files() == before
     assert "incomplete when it closed" in before[0][1]
-    assert "The month 2026-03 was closed" in run(home, "report", "audit", "--log", "admin").stdout
+    assert "closed the month 2026-03" in run(home, "report", "audit", "--log", "admin").stdout
 
 
 def test_months_close_once_in_order_and_not_before_they_end(ledger, monkeypatch):

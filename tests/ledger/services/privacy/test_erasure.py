@@ -286,7 +286,7 @@ def test_an_extract_names_no_other_person_request_or_document(ledger, home):
     last = ledger.admin_actions(PersonLookedUp)[-1]
     assert (last.author, last.act.aim.people) == ("lee-o", (result["handles"],))
     assert b"anna@x" not in b"".join(leaves(ledger, "admin"))
-    assert "looked up for extract" in run(home, "report", "audit", "--log", "admin").stdout
+    assert "for an extract of their data" in run(home, "report", "audit", "--log", "admin").stdout
 
 
 def test_a_look_up_finds_the_handles_under_every_key(ledger, home):

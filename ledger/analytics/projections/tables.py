@@ -7,7 +7,7 @@ The projections are then derived again. Timestamp columns end in `_ms`.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SCHEMA_VERSION = 16
+SCHEMA_VERSION = 17
 PRIVATE = "private"
 REUSE_PARTIES = ("consumer", "if(exposure, owner, NULL)", "if(exposure, writer_entity, NULL)")
 """Only the recipient may see a reuse of public state."""

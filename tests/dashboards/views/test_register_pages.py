@@ -18,13 +18,13 @@ def test_the_register_shows_the_planted_transfers_and_a_flow_leads_to_their_entr
     page = open_page(demo_ledger, "transfers")
     lines = [row for row in page.rows("Register") if row["Status"] != "Permitted"]
     assert [(row["Owner"], row["To"], row["Status"]) for row in lines] == [
-        ("Qanat Ridge Capital Ltd", "UAE (onshore)", "After expiry"),
         (NAKHEEL, "European Union", "No permission"),
+        ("Qanat Ridge Capital Ltd", "UAE (onshore)", "After expiry"),
     ]
     page.follow("Saudi Arabia to European Union")
     sent = page.rows("Each transfer")
     assert {row["Owner"] for row in sent} == {NAKHEEL}
-    assert f"{sum(int(row['Tokens'].replace(',', '')) for row in sent):,}" == lines[1]["Tokens"]
+    assert f"{sum(int(row['Tokens'].replace(',', '')) for row in sent):,}" == lines[0]["Tokens"]
 
 
 def test_retention_shows_the_write_abroad_that_served_nobody(demo_ledger):

@@ -31,9 +31,7 @@ def test_a_violation_is_counted_and_named(ledger):
     assert verdict(ledger, "findings") == ("good", "No findings")
     send(ledger, [exposure(consumer="beta")])
     assert verdict(ledger, "findings") == ("bad", "1 violation")
-    assert run_report(ledger, administrator("ana"), "findings-status").notes == [
-        "Served to another entity: 1"
-    ]
+    assert run_report(ledger, administrator("ana"), "findings-status").notes == ["Critical: 1"]
 
 
 def test_a_coverage_gap_is_never_reported_as_no_findings(ledger):
@@ -55,7 +53,7 @@ def test_a_user_of_hosted_providers_alone_has_no_silent_engine(home, tmp_path):
         assert verdict(ledger, "coverage") == ("good", "Nothing is missing")
         assert run_report(ledger, administrator("ana"), "coverage-status").notes[:2] == [
             "No cost is known to be missing.",
-            "Any anthropic cost after 15:06 on 15 June 2025 (UTC) is not imported yet.",
+            "Any anthropic cost after 12:00 on 15 June 2025 (UTC) is not imported yet.",
         ]
         covered = answer(home, "report", "summary")["coverage"]
         assert covered["money_may_be_missing"] is False

@@ -67,7 +67,7 @@ HOSTED_SUMS = {
     **{f"list_{meter}": f"list_{meter}" for meter in LIST_METERS},
 }
 FINDING_KEYS = """code certainty outcome fields owner writer_entity consumer engine
-    owner_place engine_place consumer_place"""
+    owner_place engine_place consumer_place sensitivity"""
 
 _TIMES = "at_ms AS first_ms, at_ms AS last_ms"
 _AGES = "at_ms - written_ms AS longest_ms, written_ms AS first_written_ms, written_ms AS last_written_ms"

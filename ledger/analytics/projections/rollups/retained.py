@@ -34,7 +34,11 @@ from ledger.store import admin_log
 from ledger.store.expiries import EntriesExpired
 
 _KEPT_TABLES = ("starts", "notices", "aggregates")
-_ADDED_KEYS = {table_name("misses", grain): ("project", "boot") for grain in ROLL_UPS["misses"].grains}
+_ADDED_KEYS = {
+    **{table_name("misses", grain): ("project", "boot") for grain in ROLL_UPS["misses"].grains},
+    **{table_name("findings", grain): ("sensitivity",) for grain in ROLL_UPS["findings"].grains},
+    **dict.fromkeys(("counted_findings", "open_repeats"), ("sensitivity",)),
+}
 """Text keys that the files of an earlier release lack. They are read as not known."""
 
 
@@ -138,5 +142,6 @@ def _unpack(
 def _rows_sql(table: str, path: Path) -> str:
     rows = f"FROM {parquet.read_sql([path])}"
     if added := ", ".join(f"NULL::VARCHAR AS {key}" for key in _ADDED_KEYS.get(table, ())):
-        return f"FROM ({rows} UNION ALL BY NAME SELECT {added} WHERE false)"
-    return rows
+        rows = f"FROM ({rows} UNION ALL BY NAME SELECT {added} WHERE false)"
+    # The state is joined to new rows by position, and an added key comes before the measure.
+    return f"SELECT * EXCLUDE (tokens), tokens FROM ({rows})" if table == "open_repeats" else rows

@@ -60,7 +60,17 @@ def listed(ledger, **arguments):
 @pytest.mark.parametrize("size", [1, 2, 4, 20])
 def test_every_page_size_lists_each_finding_once_with_the_worst_first(mixed, size):
     pages = [listed(mixed, page=number, page_size=size) for number in range(1, 9 // size + 2)]
-    assert [each for rows in pages for each in rows] == ["r2", "s12", "s11", "s10", "s9", "s8", "u2", "u1", "u0"]
+    assert [each for rows in pages for each in rows] == [
+        "r2",
+        "s12",
+        "s11",
+        "s10",
+        "s9",
+        "s8",
+        "u2",
+        "u1",
+        "u0",
+    ]
 
 
 def test_a_severity_narrows_the_figures_the_rows_and_the_days(mixed):

@@ -189,7 +189,7 @@ def test_the_audit_trail_says_what_was_switched(ledger):
     add_control(ledger, "switch_off", entity="alpha", type="tool_output")
     with LedgerReader(ledger, EVERYONE) as reader:
         newest = audit_trail(reader, log="admin").table("entries").rows[0]
-    assert newest["words"] == "Reuse was switched off for Alpha, tool output segments."
+    assert newest["words"] == "ana paused reuse for Alpha, tool output segments."
 
 
 def test_past_the_limit_a_switch_is_refused_and_nothing_is_recorded(ledger, monkeypatch):

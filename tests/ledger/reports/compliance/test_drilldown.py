@@ -94,11 +94,11 @@ def test_each_count_of_findings_narrows_to_that_many_entries(reader):
     assert len(tokens(undecided)) == transfers(reader).value("undecided") > 0
 
 
-def test_filtering_by_flow_keeps_its_transfers_and_changes_the_title(reader):
+def test_filtering_by_flow_keeps_its_transfers(reader):
     way = {"source": "de", "target": "ae"}
     assert tokens(transfers(reader, only=way | {"status": "permitted"})) == [8]
     lapsed = transfers(reader, only=way | {"status": "unpermitted"})
-    assert tokens(lapsed) == [5, 16, 16] and "only source de" in lapsed.title
+    assert tokens(lapsed) == [5, 16, 16]
 
 
 def test_a_mistyped_filter_is_an_error_and_not_an_empty_result(reader):

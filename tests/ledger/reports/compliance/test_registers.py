@@ -186,7 +186,7 @@ def test_a_refused_request_still_leaves_its_entitys_event_in_the_ledger(ledger):
 def test_a_ledger_with_no_declared_jurisdiction_says_so_and_shows_no_zero(ledger):
     load(ledger, "", hit(entity="gamma"), STOP)
     report = ask(ledger, residency)
-    assert report.value("violations") is None and "does not give the ledger's jurisdiction" in report.notes[0]
+    assert report.value("violations") is None and "does not say in which jurisdiction" in report.notes[0]
     assert not ask(ledger, findings).table("groups").rows
     with pytest.raises(BadInput, match=r"ledger\.jurisdiction: 'AE' .* did you mean 'ae'"):
         ledger.apply_policy(POLICY + IN_UAE.replace("ae", "AE"), "policy.toml", "test")

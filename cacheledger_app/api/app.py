@@ -47,6 +47,8 @@ class _LedgerApi(FastAPI):
         for operation in (each for path in document["paths"].values() for each in path.values()):
             operation["responses"] |= errors
             operation["security"] = [{"token": []}]
+            for parameter in operation.get("parameters", ()):  # One may be absent, but has no way to be null.
+                parameter["schema"] = parameter["schema"].get("anyOf", [parameter["schema"]])[0]
         return document
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
@@ -34,6 +34,14 @@ class RequestBody(BaseModel):
     """An unknown key is refused, since a misspelt filter or target would otherwise match everything."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_numbers(cls, sent: object) -> object:
+        """To JSON Schema, 3.0 is an integer."""
+        if isinstance(sent, list):
+            return [cls._whole_numbers(each) for each in sent]
+        return int(sent) if isinstance(sent, float) and sent.is_integer() else sent
 
 
 class ReasonBody(RequestBody):

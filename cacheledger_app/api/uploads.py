@@ -1,14 +1,9 @@
-"""Hands a request's body to an importer, which reads files."""
+"""What a route declares to take a file as its body."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from cacheledger.core.errors import BadInput
 from cacheledger_app.api.routing import BINARY, binary_content
 
 FILE_BODY = {"requestBody": {"required": True, **binary_content(BINARY)}}
@@ -23,15 +18,3 @@ async def _content(request: Request) -> bytes:
 
 
 RawBody = Annotated[bytes, Depends(_content)]
-
-
-@contextmanager
-def body_as_file(name: str, content: bytes) -> Iterator[Path]:
-    """The file is deleted afterwards. An error names it without its folder."""
-    with TemporaryDirectory(prefix="cacheledger-") as folder:
-        (path := Path(folder, name)).write_bytes(content)
-        try:
-            yield path
-        except BadInput as error:
-            error.args = (str(error).replace(f"{folder}/", ""),)
-            raise

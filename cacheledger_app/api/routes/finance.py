@@ -25,11 +25,12 @@ from cacheledger_app.api.routing import (
     binary_content,
     query_router,
 )
-from cacheledger_app.api.uploads import FILE_BODY, FileName, RawBody, body_as_file
+from cacheledger_app.api.uploads import FILE_BODY, FileName, RawBody
 from ingest.importers.sheets.accounts import read_accounts
 from ingest.importers.sheets.budgets import read_budgets
 from ingest.importers.sheets.owners import read_owners
 from ingest.importers.sheets.rates import read_rates
+from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.costs import read_costs
 from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
@@ -94,7 +95,7 @@ def _add_sheet_route(
     ) -> SheetLoadResult:
         """Load a CSV or xlsx file. If any row is wrong, nothing is loaded."""
         principal.viewer("finance")
-        with body_as_file(name, content) as path:
+        with saved_uploads([(name, content)]) as [path]:
             return load(ledger, principal, read(path))
 
 
@@ -119,7 +120,7 @@ def reconcile_cost_export(
 ) -> Response:
     """The report `reconcile`, for the provider's cost export that is the body."""
     principal.viewer("finance")
-    with body_as_file("upload", content) as path:
+    with saved_uploads([("upload", content)]) as [path]:
         maker, costs = read_costs([path])
     report = run_report(
         ledger,

@@ -8,6 +8,7 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from cacheledger.core.errors import BadInput
 from cacheledger_app.api.report_bodies import body_type, report_arguments
 from cacheledger_app.api.routing import (
     CallingPrincipal,
@@ -70,6 +71,8 @@ REPORT_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 def report_response(ledger: Ledger, report: Report, format: FileFormat, table: TableKey) -> Response:
     if format is None:
+        if table is not None:
+            raise BadInput("table chooses the table of a file, so give its format too")
         return JSONResponse(to_json(report))
     file = report_file(ledger, report, format, table=table)
     return Response(file.content, headers=attachment(file.name), media_type=file.media_type)

@@ -22,7 +22,8 @@ from cacheledger_app.api.routing import (
     binary_content,
     query_router,
 )
-from cacheledger_app.api.uploads import FILE_BODY, FileName, RawBody, body_as_file
+from cacheledger_app.api.uploads import FILE_BODY, FileName, RawBody
+from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage import inbox
 from ingest.importers.usage.formats import FORMATS
 from ingest.importers.usage.importer import import_usage
@@ -116,7 +117,7 @@ def import_usage_file(
 ) -> ImportSummary:
     """Import a file of responses, logs or spans, or a usage export, at once. Each file is an import."""
     undated_at = None if date is None else parse_instant(date)
-    with body_as_file(name, content) as path:
+    with saved_uploads([(name, content)]) as [path]:
         result = import_usage(ledger, principal, path, format, provider, undated_at, dry_run=dry_run)
     return ImportSummary(**msgspec.to_builtins(result))
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 from filelock import FileLock
@@ -19,6 +18,7 @@ from filelock import FileLock
 from cacheledger.background import run_periodically
 from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.files import write_private
+from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.formats import FORMATS
 from ingest.importers.usage.formats.otel import read_spans
 from ingest.importers.usage.importer import import_usage
@@ -140,8 +140,7 @@ def _import(ledger: Ledger, author: str, paths: Sequence[Path]) -> Counter[str]:
     ledger.home.engine_keys(_FORMAT)
     try:
         if any(record.calls for record in read_spans(export)):
-            with TemporaryDirectory(prefix="cacheledger-") as scratch:
-                (file := Path(scratch, "HTTP API")).write_bytes(export)
+            with saved_uploads([("HTTP API", export)]) as [file]:
                 result = import_usage(ledger, administrator(author), file, _FORMAT)
             counts.update(added=result.added, repeats=result.repeats)
     except ValueError as error:

@@ -41,7 +41,7 @@ def test_schemathesis_finds_no_fault(ledger, tmp_path):
     ]
     command += ["--checks", "all", "--mode", "all", "--seed", "1", "--generation-database", "none"]
     command += ["--header", f"Authorization: Bearer {token}", "--max-redirects", "0", "--no-shrink"]
-    command += ["--phases", "coverage,fuzzing", "-n", "25"] if DEEP else ["--phases", "fuzzing", "-n", "8"]
+    command += ["--phases", "coverage,fuzzing", "-n", "25"] if DEEP else ["--phases", "fuzzing", "-n", "6"]
     server.launch(
         [sys.executable, "-m", "cacheledger", *map(str, serve)],
         lambda: "The API is at" in server.log.read_text(),

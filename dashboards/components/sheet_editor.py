@@ -38,8 +38,6 @@ def draw_sheet_editor(
     reports = [context.report(name) for name in (listing, history) if name]
     rows, table = kind.in_force(context.reader), reports[0].tables[0]
     with st.container(key=f"{kind.name}-listing"):
-        if rows and context.reader.boots:
-            draw_coverage(reports[0].coverage)
         keys = visible_columns(table, "tier", "agent", "until")
         draw_table(context, table, title=f"{table.title} in force", keys=keys)
         for note in reports[0].notes:
@@ -52,6 +50,8 @@ def draw_sheet_editor(
         draw_last_outcome(kind.name)
     for changes in (each.table("changes") for each in reports[1:]):
         draw_table(context, changes, keys=visible_columns(changes, "from", "before", "source"))
+    if context.reader.boots:
+        draw_coverage(reports[0].coverage)  # Last, because these rows do not depend on it.
     draw_notes(*reports, notes=())
 
 
@@ -105,6 +105,8 @@ def _ask_cells(context: PageContext, kind: SheetKind, form: FinanceForm, old: An
     """The fields' keys depend on `old`, so they start again from its new values if someone changes it."""
     given = {"time zone": context.zone.key} if old is None else kind.cells(old, context.zone)
     typed = {}
+    needed = [each.label for each in kind.fields if each.column in kind.layout.required]
+    markup.remark(f"{' and '.join(needed)} must be filled in.")
     with st.container(horizontal=True):
         for field in kind.fields:
             key, value = form.key(f"{hash(old)}-{field.column}"), given.get(field.column, "")

@@ -1,5 +1,6 @@
 """The Budgets page: a month's spend against each budget, its burn-down and alerts, and their editor."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 
 import streamlit as st
@@ -81,7 +82,7 @@ def _draw_status(context: PageContext) -> None:
         else:
             markup.remark(note)
     fired = context.report("budget-alerts", filters=filters)
-    draw_downloads(context, report, "budgets")
+    draw_downloads(context, replace(report, tables=[table]), "budgets")  # The days have their own files.
     _draw_alerts(context, fired)
     draw_notes(report, fired, notes=fired.notes)
 

@@ -62,7 +62,7 @@ def draw(context: PageContext) -> None:
         draw_last_outcome("imports")
     links = {"Say who pays for each account": url.link("accounts"), "Check a bill": url.link("reconcile")}
     draw_links(context, links)
-    if imports.rows:
+    if context.reader.boots:
         draw_coverage(report.coverage)
     keys = [key for key in visible_columns(imports, "source", "project") if key != "import_id"]
     draw_table(context, imports, keys=[*keys, "import_id"])
@@ -98,7 +98,8 @@ def _ask_import(context: PageContext) -> Previewer:
                 result = import_usage(
                     ledger, principal, paths, format, provider.strip() or None, undated_at, dry_run=dry_run
                 )
-            lines = [without_upload_folders(line) for line in describe_import(result, bool(day))]
+            described = describe_import(result, bool(day), partial(_owner_name, context))
+            lines = [without_upload_folders(line) for line in described]
             return result.added, bool(result.imports), lines
 
         def record(principal: Principal) -> list[str]:

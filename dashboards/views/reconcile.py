@@ -15,6 +15,7 @@ from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.costs import read_costs
+from ledger.analytics.coverage import coverage
 from ledger.reports.finance.reconciliation import imported_months
 from ledger.reports.model import Report
 
@@ -26,6 +27,8 @@ def draw(context: PageContext) -> None:
     if not months:
         draw_summary("There is no bill to check yet, because no provider's usage has been imported.")
         draw_links(context, {"Import usage": url.link("imports")})
+        if context.reader.boots:
+            draw_coverage(coverage(context.reader))
         return
     markup.remark(
         "Upload the provider's cost export, type the invoice's total, or both. Nothing is recorded."
@@ -40,6 +43,7 @@ def draw(context: PageContext) -> None:
             month = url.select("Month (UTC)", "month", {"": "As in the export", **labels})
             total = url.text_input("Invoice total", "total", "e.g. 1,250.00 USD")
     if not (files or total):
+        draw_coverage(coverage(context.reader))
         return
     try:
         report = _reconcile(context, files, provider, month, total)

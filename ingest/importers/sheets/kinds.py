@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 
 from msgspec.structs import asdict, replace
 
+from cacheledger.core.currencies import format_exact
 from cacheledger.core.errors import BadInput
 from cacheledger.core.money.accounts import AccountsLoaded
-from cacheledger.core.money.budgets import Budget, BudgetsLoaded
+from cacheledger.core.money.budgets import TOKENS, Budget, BudgetsLoaded
 from cacheledger.core.money.owners import OwnersLoaded
 from cacheledger.core.money.rates import RatesLoaded
-from cacheledger.core.times import format_start, to_datetime
+from cacheledger.core.times import to_datetime
 from ingest.importers.sheets import accounts, budgets, fields, owners, rates
 from ingest.importers.sheets.cells import detect_notation
 from ingest.importers.sheets.fields import SheetField
@@ -70,7 +71,7 @@ class SheetKind:
     def cells(self, row: Any, zone: ZoneInfo) -> dict[str, str]:
         """The row's text in each column, which parses to the same row. A midnight in `zone` is a date."""
         values = _budget_values(row) if isinstance(row, Budget) else asdict(row) | _start(row.effective, zone)
-        return {each.column: _text(values.get(each.column)) for each in self.fields}
+        return {each.column: _text(values.get(each.column), values.get("currency")) for each in self.fields}
 
     def _parse_cells(self, typed: Mapping[str, str]) -> Any:
         cells = {column: text.strip() for column, text in typed.items() if text.strip()}
@@ -105,12 +106,12 @@ def _start(effective: int, zone: ZoneInfo) -> dict[str, Any]:
         return {}
     if (local := to_datetime(effective, zone)).time() == time():
         return {"from": local.date(), "time zone": zone.key}
-    return {"from": format_start(effective), "time zone": "UTC"}
+    return {"from": to_datetime(effective).replace(tzinfo=None), "time zone": "UTC"}
 
 
-def _text(value: object) -> str:
+def _text(value: object, unit: str | None) -> str:
     if isinstance(value, Decimal):
-        text = f"{value:f}"
+        text = format_exact(value, unit) if unit and unit != TOKENS else f"{value:f}"
         return f"{text}0" if len(text.partition(".")[2]) == 3 else text  # 1.125 could be read as 1,125.
     return "" if value is None else str(value)
 

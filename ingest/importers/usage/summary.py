@@ -1,23 +1,28 @@
 """The sentences that say what an import did, or would do."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 
 from cacheledger.core.currencies import round_money
 from ingest.importers.usage.results import FlaggedLines, UsageImportResult
+from ledger.analytics.imports import Owner
 
 _MAX_OWNERS = 50
 
 
-def describe_import(result: UsageImportResult, date_given: bool) -> Iterator[str]:
+def describe_import(
+    result: UsageImportResult, date_given: bool, name_owner: Callable[[Owner], str] | None = None
+) -> Iterator[str]:
+    """`name_owner` gives display names. By default an owner is named by its ids."""
     added = f"Records {'to add' if result.dry_run else 'added'} from {result.provider}: {result.added:,}."
     yield f"{added} List prices are from {result.price_list}."
     yield from (f"Import {each.id}: {each.added:,} from {each.provider}." for each in result.imports)
     if result.cost:
         yield f"Cost: {_money(result.cost)}."
         for owner in result.owners[:_MAX_OWNERS]:
-            name = " / ".join(filter(None, (owner.entity or "No owner", owner.project)))
+            ids = " / ".join(filter(None, (owner.entity or "No owner", owner.project)))
+            name = name_owner((owner.entity, owner.project)) if name_owner and owner.entity else ids
             yield f"  {name}: {_money(owner.cost) or 'unpriced'} (records: {owner.records:,})"
         if len(result.owners) > _MAX_OWNERS:
             yield f"  ... and {len(result.owners) - _MAX_OWNERS:,} more owners."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from cacheledger.core.times import Period
 from ledger.analytics.coverage import coverage
 from ledger.analytics.imports import ImportMoved, ImportVoided, UsageImported
 from ledger.analytics.projections.rollups.sums import roll_up_sql
@@ -83,8 +84,9 @@ def imports(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
             }
         )
     changes = _changes(reader, {row["import_id"] for row in rows}) if limit is None else []
+    empty = f"No usage has been imported{'' if filters.period == Period() else ' for this period'}."
     tables = [
-        Table("imports", "Imports, by payer", _IMPORTS, rows, "No usage has been imported for this period."),
+        Table("imports", "Imports, by payer", _IMPORTS, rows, empty),
         Table("changes", "Changes", _CHANGES, changes, "No change is shown.", detail=not changes),
     ]
     return Report("Imported usage", coverage(reader, filters), tables=tables)

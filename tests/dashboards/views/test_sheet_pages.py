@@ -88,7 +88,7 @@ def test_a_sheet_removes_the_rows_that_it_lacks_only_if_asked(ledger, home):
     load_rates(ledger, rate("a", input=1), rate("b", input=2))
     page = open_page(ledger, "rates")
     upload(page, "model,currency,input\na,USD,5\n")
-    assert "Change: Input from 1 to 5." in page.text and "and that stay: 1." in page.text
+    assert "Change: Input from 1.00 to 5.00." in page.text and "and that stay: 1." in page.text
     page.tick("Also remove")
     page.press("Preview")
     page.press("Record the changes")

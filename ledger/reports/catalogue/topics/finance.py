@@ -213,7 +213,9 @@ REPORTS = (
         ("finance",),
         (
             ReportParameter(
-                "provider", "Whose bill it is. By default the export's maker, or the only provider."
+                "provider",
+                "Whose bill it is. By default the export's maker, or the only provider.",
+                label="Provider",
             ),
             ReportParameter("total", "The invoice's total, such as '1250.00 USD'.", metavar="AMOUNT"),
             ReportParameter(

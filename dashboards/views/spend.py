@@ -15,7 +15,6 @@ from dashboards.components.spend_links import next_level, spend_filter_from_url,
 from dashboards.components.tables import ColumnLinks, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.costing.cost import SPEND_LEVELS
-from ledger.analytics.costing.metering.query import SEGMENT_LEVELS
 from ledger.analytics.reader import Filters
 from ledger.reports.finance.spend_calendar import TIME_LEVELS
 from ledger.reports.finance.spend_filter import SpendFilter
@@ -72,8 +71,6 @@ def draw(context: PageContext) -> None:
         "cost": lambda row: spend_link(traffic_of(row), "request", _period_of(row, filters, context)),
     }
     keys = visible_columns(table, "unpriced_tokens", "requests", "tool_calls", "retries", LATENCY.key)
-    if by in SEGMENT_LEVELS:  # A request counts under its first part only, which would mislead here.
-        keys = [key for key in keys if key != "requests"]
     draw_table(context, table, keys=keys, links=drilldown_links)
     draw_table(context, report.table("meters"), keys=visible_columns(report.table("meters"), "gb_hours"))
     draw_downloads(context, report, "spend")

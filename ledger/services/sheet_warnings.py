@@ -22,6 +22,7 @@ from ledger.analytics.costing.budget_status import describe_target
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
+from ledger.services.closing.model import MonthClosed
 
 _KNOWN_TIERS = {*get_args(Tier), "5m", "30m", "1h", "12h", "batch", "flex", "priority"}
 """Cache tiers, lifetimes of a provider's cache writes, and providers' service tiers."""
@@ -104,6 +105,16 @@ def ended_budgets(budgets: Iterable[Budget], policy: Policy, now: int) -> Iterat
                 f"The budget for {name} has no effect now, because it ends on {budget.valid_until}. "
                 "Give it an 'until', which may be empty."
             )
+
+
+def corrected_months(
+    changed: Iterable[Rate | CostCentreAssignment], closes: Sequence[MonthClosed]
+) -> Iterator[str]:
+    if closes and any(row.effective < closes[-1].coverage.period.end for row in changed):
+        yield (
+            f"This reaches back into the months closed up to {closes[-1].month}. They stay as they are, "
+            "and the next statement corrects any difference."
+        )
 
 
 def closed_budgets(changed: Iterable[Budget], last_closed: str | None) -> Iterator[str]:

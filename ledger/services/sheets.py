@@ -19,7 +19,7 @@ from cacheledger.core.policy.model import Policy
 from ledger.access import Principal
 from ledger.ledger import Ledger
 from ledger.services import sheet_warnings
-from ledger.services.closing.model import MonthClosed
+from ledger.services.closing.close import closed_months
 from ledger.services.sheet_plans import SheetLoadResult as SheetLoadResult
 from ledger.services.sheet_plans import SheetPlan, record_plan, rows_without
 
@@ -58,6 +58,7 @@ def plan_rates(ledger: Ledger, principal: Principal, sheet: RateSheet | RatesLoa
         *sheet_warnings.unknown_tiers(rates),
         *sheet_warnings.overridden_rates(rates, loaded, ledger.clock.now_ms()),
         *sheet_warnings.similar_models(ledger, rates, kept),
+        *sheet_warnings.corrected_months({*removed, *set(rates).difference(earlier)}, closed_months(ledger)),
     )
     return SheetPlan(RatesLoaded(rates, sheet.source, removed), rates, earlier, len(loads), warnings)
 
@@ -69,9 +70,11 @@ def plan_owners(ledger: Ledger, principal: Principal, sheet: OwnersLoaded) -> Sh
     loads = [each.act for each in ledger.admin_actions(OwnersLoaded)]
     earlier = CostCentreMap(loads).owners
     loaded = Timelines(rows_without(earlier, sheet.removed))
+    changed = {*sheet.removed, *set(sheet.owners).difference(earlier)}
     warnings = (
         *sheet_warnings.unknown_payers(policy, ((row.entity, row.project) for row in sheet.owners)),
         *sheet_warnings.overridden_owners(sheet.owners, loaded, ledger.clock.now_ms()),
+        *sheet_warnings.corrected_months(changed, closed_months(ledger)),
     )
     return SheetPlan(sheet, sheet.owners, earlier, len(loads), warnings)
 
@@ -88,14 +91,14 @@ def plan_budgets(ledger: Ledger, principal: Principal, sheet: BudgetSheet | Budg
     loaded = Timelines(kept := rows_without(earlier, removed))
     budgets = tuple(complete_budget(budget, omitted, loaded) for budget in written)
     changed = {*removed, *set(budgets).difference(earlier)}
-    closes = ledger.admin_actions(MonthClosed)
+    closes = closed_months(ledger)
     owners = CostCentreMap(each.act for each in ledger.admin_actions(OwnersLoaded))
     warnings = (
         *sheet_warnings.unknown_payers(policy, ((b.target.entity, b.target.project) for b in budgets)),
         *sheet_warnings.unmapped_cost_centres(budgets, owners),
         *sheet_warnings.overridden_budgets(budgets, kept, policy, now),
         *sheet_warnings.ended_budgets(budgets if "valid_until" in omitted else (), policy, now),
-        *sheet_warnings.closed_budgets(changed, closes[-1].act.month if closes else None),
+        *sheet_warnings.closed_budgets(changed, closes[-1].month if closes else None),
     )
     return SheetPlan(BudgetsLoaded(budgets, sheet.source, removed), budgets, earlier, len(loads), warnings)
 

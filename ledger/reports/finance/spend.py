@@ -51,7 +51,7 @@ def spend_report(
     columns = (
         Column("name", "For"),
         *(
-            _REQUESTS,
+            _REQUESTS._replace(detail=by_segment),
             spend_rows.REUSED,
             spend_rows.COST,
             spend_rows.CURRENCY,

@@ -12,7 +12,7 @@ from ledger.reports.finance.spend_rows import COST, CURRENCY, METER_LABELS, mete
 from ledger.reports.model import Column
 
 METER_COLUMNS = (
-    Column("meter", "Charge", definition="What the tokens were billed as: the meter."),
+    Column("meter", "Charge", definition="What the tokens were billed as."),
     Column("tokens", "Tokens", "tokens", "Each token is under one kind of charge."),
     Column("gb_hours", "GB-hours", "count", "Cached data (KV bytes) held over time. A GB is 10^9 bytes."),
     COST,

@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 from cacheledger.core.errors import BadInput
+from ingest.importers.usage import sending, staging, workers
 from ledger.services.closing.close import closed_months
 from ledger.services.closing.options import parse_bill
 from tests.support.closing import begin, price, shared_prefix
@@ -133,3 +134,12 @@ def test_a_bills_total_may_have_thousands_separators(text, amount):
 def test_an_ambiguous_or_malformed_total_is_refused(text):
     with pytest.raises(BadInput):
         parse_bill(text, "a total")
+
+
+def test_a_large_upload_starts_no_process_that_would_run_the_dashboards_again(ledger, monkeypatch):
+    monkeypatch.setattr(staging, "MAX_SINGLE_PROCESS_BYTES", 1)
+    monkeypatch.setattr(sending, "MAX_SINGLE_PROCESS_HITS", 0)
+    monkeypatch.delattr(workers, "worker_pool")
+    page = preview_import(ledger)
+    page.press("Import")
+    assert "Imported 1 record" in page.text

@@ -136,6 +136,7 @@ def test_removing_a_rate_leaves_a_closed_month_alone_and_is_corrected_on_the_nex
     load_rates(ledger, dearer := rate(effective=1, input=2 * 10**6, cache_read=0, output=0))
     shared_prefix(ledger)
     run(home, "close", "2026-03", "--zone", "UTC")
-    record_plan(ledger, ANA, RATES.plan_edit(ledger, ANA, dearer, None))
+    [warning] = record_plan(ledger, ANA, RATES.plan_edit(ledger, ANA, dearer, None)).warnings
+    assert "months closed up to 2026-03" in warning
     totals = [Decimal(answer(home, "statement", month)["total_USD"]) for month in ("2026-03", "2026-04")]
     assert totals == [214, -107]

@@ -1,7 +1,7 @@
 """The Provider accounts page: who pays for each key, project or workspace at a provider."""
 
 from dashboards.components.page_context import PageContext
-from dashboards.components.sheet_editor import draw_sheet_editor
+from dashboards.finance_forms.sheet_editor import draw_sheet_editor
 from dashboards.views import View
 from ingest.importers.sheets.kinds import ACCOUNTS
 

@@ -21,9 +21,9 @@ from dashboards.components.layout import (
 from dashboards.components.money_trend import figures_of_month_before
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
-from dashboards.components.sheet_editor import draw_sheet_editor
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
+from dashboards.finance_forms.sheet_editor import draw_sheet_editor
 from dashboards.views import View
 from ingest.importers.sheets.kinds import BUDGETS
 from ledger.reports.finance.budgets import KILL_SWITCH_NOTE

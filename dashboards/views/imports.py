@@ -8,7 +8,11 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 from cacheledger.core.times import parse_instant
 from dashboards.components import markup, url
-from dashboards.components.finance_actions import (
+from dashboards.components.layout import Row, draw_links, pluralize, visible_columns
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_notes
+from dashboards.components.tables import draw_table
+from dashboards.finance_forms.actions import (
     FinanceForm,
     FinancePreview,
     ask_files,
@@ -16,10 +20,6 @@ from dashboards.components.finance_actions import (
     draw_preview_and_confirm,
     may_act,
 )
-from dashboards.components.layout import Row, draw_links, pluralize, visible_columns
-from dashboards.components.page_context import PageContext
-from dashboards.components.report import draw_coverage, draw_notes
-from dashboards.components.tables import draw_table
 from dashboards.views import View
 from ingest.importers.uploads import saved_uploads, without_upload_folders
 from ingest.importers.usage.importer import import_usage

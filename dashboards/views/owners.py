@@ -1,7 +1,7 @@
 """The Cost centres page: which cost centre pays for each entity, project or agent."""
 
 from dashboards.components.page_context import PageContext
-from dashboards.components.sheet_editor import draw_sheet_editor
+from dashboards.finance_forms.sheet_editor import draw_sheet_editor
 from dashboards.views import View
 from ingest.importers.sheets.kinds import OWNERS
 

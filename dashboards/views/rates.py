@@ -1,7 +1,7 @@
 """The Rates page: the price of each model's tokens, and the changes to it."""
 
 from dashboards.components.page_context import PageContext
-from dashboards.components.sheet_editor import draw_sheet_editor
+from dashboards.finance_forms.sheet_editor import draw_sheet_editor
 from dashboards.views import View
 from ingest.importers.sheets.kinds import RATES
 

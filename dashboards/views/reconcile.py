@@ -7,11 +7,11 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 from dashboards.components import markup, url
 from dashboards.components.downloads import draw_downloads
-from dashboards.components.finance_actions import ask_files, may_act
 from dashboards.components.layout import draw_links, draw_summary, format_month
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table
+from dashboards.finance_forms.actions import ask_files, may_act
 from dashboards.views import View
 from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.costs import read_costs

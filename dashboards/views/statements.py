@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import streamlit as st
@@ -9,20 +10,21 @@ import streamlit as st
 from cacheledger.core.errors import BadInput
 from dashboards.components import markup, url
 from dashboards.components.downloads import draw_downloads
-from dashboards.components.finance_actions import draw_last_outcome
 from dashboards.components.layout import Row, draw_summary, draw_tabs, format_month, visible_columns
 from dashboards.components.money_trend import draw_money_trend, figures_of_month_before
-from dashboards.components.month_close import draw_month_close
 from dashboards.components.page_context import PageContext
 from dashboards.components.previous_period import EarlierFigures
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_table
+from dashboards.finance_forms.actions import draw_last_outcome
+from dashboards.finance_forms.month_close import draw_month_close
 from dashboards.views import View
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.export import to_csv
+from ledger.reports.files import file_name
 from ledger.reports.finance.bridge import EngineCounters
-from ledger.reports.finance.statement_centres import file_names, known_cost_centres
+from ledger.reports.finance.statement_centres import known_cost_centres
 from ledger.reports.finance.statement_export import split_focus, statements_zip
 from ledger.reports.finance.statements import statement_months
 from ledger.reports.model import Report, Table
@@ -93,21 +95,23 @@ def _centre_filter(report: Report) -> dict[str, str | None]:
 
 
 def _draw_downloads(context: PageContext, report: Report, focus: Table, entities: Sequence[str]) -> None:
-    name = f"{'statement' if report.value('state') == 'closed' else 'draft'}-{report.value('month')}"
-    all_name, ledger, viewer = f"{name}-cost-centres.zip", context.reader.ledger, context.reader.viewer
-    for part in file_names(_centre_filter(report).values()).values():
-        name += f"-{part}"
+    kind = "statement" if report.value("state") == "closed" else "draft"
+    name, all_name = (
+        file_name(each, "pdf", None, context, kind).removesuffix(".pdf")
+        for each in (report, replace(report, subject={}, run=report.run and report.run._replace(subject={})))
+    )
+    ledger, viewer = context.reader.ledger, context.reader.viewer
 
     def every_centre() -> bytes:
         with LedgerReader(ledger, viewer, wait=False) as reader:
             return statements_zip(reader, report.value("month"), entities, DEFAULT_CLOSE_OPTIONS)[1]
 
-    draw_downloads(context, report, "statement" if report.value("state") == "closed" else "draft")
+    draw_downloads(context, report, kind)
     with st.container(horizontal=True):
         st.download_button(
             "Download FOCUS 1.2",
             lambda: to_csv(focus),
-            f"{name}-focus.csv",
+            f"{name}_focus.csv",
             "text/csv",
             help="A CSV file in the FinOps Foundation's billing format, for cost tools.",
             on_click="ignore",
@@ -116,7 +120,7 @@ def _draw_downloads(context: PageContext, report: Report, focus: Table, entities
         st.download_button(
             "Download every cost centre's",
             every_centre,
-            all_name,
+            f"{all_name}_cost-centres.zip",
             "application/zip",
             help="A ZIP file with each cost centre's own statement, as PDF and CSV.",
             on_click="ignore",

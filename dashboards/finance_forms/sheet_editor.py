@@ -8,17 +8,17 @@ import streamlit as st
 
 from cacheledger.core.errors import BadInput
 from dashboards.components import markup
-from dashboards.components.finance_actions import (
+from dashboards.components.layout import pluralize, visible_columns
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_notes
+from dashboards.components.tables import draw_table
+from dashboards.finance_forms.actions import (
     FinanceForm,
     FinancePreview,
     draw_last_outcome,
     draw_preview_and_confirm,
     may_act,
 )
-from dashboards.components.layout import pluralize, visible_columns
-from dashboards.components.page_context import PageContext
-from dashboards.components.report import draw_coverage, draw_notes
-from dashboards.components.tables import draw_table
 from ingest.importers.sheets.fields import SheetField
 from ingest.importers.sheets.kinds import SheetKind
 from ingest.importers.sheets.reader import MAX_BYTES, MAX_ROWS

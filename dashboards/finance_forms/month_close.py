@@ -1,22 +1,23 @@
 """The form that closes a month: its choices, the very statement that will close, and the confirmation."""
 
+from dataclasses import replace
 from functools import partial
 from zoneinfo import available_timezones
 
 import streamlit as st
 
 from dashboards.components import markup, url
-from dashboards.components.finance_actions import (
+from dashboards.components.layout import draw_summary, format_month, visible_columns
+from dashboards.components.page_context import PageContext
+from dashboards.components.report import draw_coverage, draw_figures, draw_notes
+from dashboards.components.tables import draw_table
+from dashboards.finance_forms.actions import (
     FinanceForm,
     FinancePreview,
     draw_last_outcome,
     draw_preview_and_confirm,
     may_act,
 )
-from dashboards.components.layout import draw_summary, format_month, visible_columns
-from dashboards.components.page_context import PageContext
-from dashboards.components.report import draw_coverage, draw_figures, draw_notes
-from dashboards.components.tables import draw_table
 from ledger.access import Principal
 from ledger.reports.display_names import DisplayNames
 from ledger.reports.finance.statements import (
@@ -118,5 +119,5 @@ def _draw_statement(context: PageContext, report: Report) -> None:
     for table in sorted(report.tables, key=lambda table: table.key == "lines"):
         if not table.detail:
             keys = visible_columns(table, "corrections", "unpriced_tokens", "cost_centre", "gb_hours")
-            draw_table(context, table, keys=keys)
+            draw_table(context, replace(table, report=report), keys=keys)  # So that its files say draft.
     draw_notes(report)

@@ -1,0 +1,1 @@
+"""The forms that the Finance pages share. Unlike components, they act for the signed-in user."""

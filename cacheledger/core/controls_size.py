@@ -44,8 +44,9 @@ def encoded_bytes(value: object) -> int:
 def require_room(part: ControlsPart, size_bytes: int) -> None:
     """`size_bytes` is the size that the part would have after the act."""
     if size_bytes > SHARE_BYTES[part]:
+        name = "pauses" if part == "switches" else part
         raise ControlsFull(
-            f"the {part} sent to engines would take {size_bytes:,} bytes, "
+            f"the {name} sent to engines would take {size_bytes:,} bytes, "
             f"and the limit is {SHARE_BYTES[part]:,}; {_REMEDIES[part]}"
         )
 

@@ -12,6 +12,11 @@ from ledger.services.controls.publisher import can_publish
 
 ArgumentT = TypeVar("ArgumentT")
 
+_SCROLL_TO_TOP = (
+    '<div class="cl-unseen"></div>'
+    "<script>document.querySelector('[data-testid=stMain]').scrollTo(0, 0)</script>"
+)
+
 
 class OutcomeMessage(NamedTuple):
     tone: markup.Tone
@@ -36,6 +41,7 @@ class ActionOutcome:
 
     def keep(self, message: OutcomeMessage) -> None:
         st.session_state[self._key] = message
+        st.session_state[f"{self._key}-new"] = True
 
     def clear(self) -> None:
         st.session_state.pop(self._key, None)
@@ -47,11 +53,17 @@ class ActionOutcome:
         else:
             st.empty()
 
+    def draw_at_top(self) -> None:
+        """As `draw`, and scrolls up to a new message, since its button may be far below."""
+        self.draw()
+        if st.session_state.pop(f"{self._key}-new", False):
+            st.html(_SCROLL_TO_TOP, unsafe_allow_javascript=True)
+
 
 def sent_to_engines(ledger: Ledger, done: str, publish_error: str | None, *more: str) -> OutcomeMessage:
     """The message for a recorded change that engines need. Only their own replies show that they have it."""
     if publish_error:
         unsent = "It could not be sent to the engines yet. The ledger's background service keeps trying."
         return OutcomeMessage("warning", done, [unsent, markup.sentence(publish_error), *more])
-    sent = "It was sent out" if can_publish(ledger) else "The ledger's background service will send it"
-    return OutcomeMessage("good", done, [f"{sent} to the engines. See below whether they have it.", *more])
+    sent = "It is published" if can_publish(ledger) else "The ledger's background service will publish it"
+    return OutcomeMessage("good", done, [f"{sent} for the engines. See below whether they have it.", *more])

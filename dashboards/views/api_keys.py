@@ -47,7 +47,6 @@ _OUTCOME = ActionOutcome("api-key")
 
 
 def draw(context: PageContext) -> None:
-    context.filters(period=False, entities=False)
     markup.remark("An application sends its key with each request, which tells the engine whose data it is.")
     load = context.page_loader("api-keys")
     report = load(context.reader, requested_page("keys"))

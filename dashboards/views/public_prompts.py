@@ -39,8 +39,8 @@ _OUTCOME = ActionOutcome("public-prompt")
 
 def draw(context: PageContext) -> None:
     markup.remark(
-        "Entities share no cached text unless it is approved here as public. Approve only what anyone may "
-        "read, such as standard instructions."
+        "All entities share the cache of a text that is approved here as public. Approve only what anyone "
+        "may read, such as standard instructions."
     )
     if draw_tabs("Section", "tab", {"approved": "Approved", "candidates": "Candidates"}) == "candidates":
         _draw_candidates(context)

@@ -41,4 +41,10 @@ def prompt_candidates(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Re
             "No engine that only observes served a request in this period, so there is nothing to compare."
         )
     table = Table("candidates", "Prompts that several entities send", _COLUMNS, rows, empty)
-    return replace(report, title="Candidates for public prompts", figures=[], tables=[table], notes=_NOTES)
+    return replace(
+        report,
+        title="Candidates for public prompts",
+        figures=[],
+        tables=[table],
+        notes=_NOTES if rows else (),
+    )

@@ -7,13 +7,7 @@ from sqlalchemy import Connection
 
 from cacheledger.core.entries import PolicyApplied
 from cacheledger.core.errors import BadInput, Forbidden, NotFound
-from cacheledger.core.policy.changes import (
-    OutdatedPolicy,
-    PolicyApproved,
-    PolicyProposed,
-    PolicyRejected,
-    PolicyWithdrawn,
-)
+from cacheledger.core.policy.changes import OutdatedPolicy
 from ledger.access import Principal, person_behind
 from ledger.ledger import Ledger
 from ledger.services.policies import (
@@ -23,6 +17,7 @@ from ledger.services.policies import (
     preview_policy,
     publish_version,
 )
+from ledger.services.policy_actions import PolicyApproved, PolicyProposed, PolicyRejected, PolicyWithdrawn
 from ledger.services.transaction import admin_transaction, validate_author, validate_reason
 from ledger.store import admin_log
 from ledger.store.admin_log import RecordedAction

@@ -33,7 +33,7 @@ def draw(context: PageContext) -> None:
         OUTCOME.clear()
     st.session_state[_LAST_TAB] = tab
     with st.container(key="policy-notices"):
-        OUTCOME.draw()
+        OUTCOME.draw_at_top()
         if tab != "approvals" and (waiting := context.report("policy-proposals").value("waiting")):
             link = context.anchor("Open the approvals", url.link("policy", {"tab": "approvals"}))
             text = f"Waiting for approval: {pluralize(waiting, 'proposed change')}. "

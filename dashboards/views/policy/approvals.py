@@ -103,7 +103,10 @@ def _draw_form(context: PageContext, proposal: PolicyProposal, policy: Policy, w
             return ReviewedAction(pending, f"Copy {proposal.source} to your draft?", lost)
         if action == "approve":
             preview = policy_proposals.preview_approval(ledger, principal, proposal.id)
-            question = f"Approve {proposal.source}, as version {preview.version}, in force {when}?"
+            start = "now" if proposal.action.at_once else when
+            question = (
+                f"Approve {proposal.source}, and put it in force {start}, as version {preview.version}?"
+            )
             details = [
                 *consequences(context, preview, policy),
                 f"Recorded as approved by {principal.author}.",

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import streamlit as st
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.times import to_datetime
+from cacheledger.core.times import DAY_MS, to_datetime
 from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.action_outcome import OutcomeMessage
@@ -66,7 +66,7 @@ def _draw_form(draft: OpenDraft, drafted_ms: int, needs_approval: bool) -> None:
     day, zone = None, context.zone.key
     with st.container(horizontal=True, key="policy-date"):
         if not at_once:
-            proposed = to_datetime(drafted_ms if dated else now, context.zone).date()
+            proposed = to_datetime(drafted_ms if dated else now + DAY_MS, context.zone).date()
             proposed = min(max(proposed, _FIRST_DAY), _LAST_DAY)
             day = st.date_input(
                 "First day", proposed, _FIRST_DAY, _LAST_DAY, form.key("day"), format="YYYY-MM-DD", width=200

@@ -51,6 +51,12 @@ _CHANGES = (
     Column("first_ms", "First", "time", detail=True),
     Column("last_ms", "Last", "time"),
     Column("explanation", "Explanation", detail=True),
+    Column(
+        "due_to_draft",
+        "Due to this draft",
+        "count",
+        "Where the draft differs from the newest version. The other findings come from earlier changes.",
+    ),
 )
 _REQUESTS_PER_QUERY = 500_000
 """Bounds the memory that counting needs."""
@@ -75,6 +81,7 @@ def dry_run(
         {version: PolicyEvaluator(_as_only_version(policy)) for version, policy in recorded.items()},
         PolicyEvaluator(_as_only_version(draft)),
     )
+    newest = evaluators[reader.policies.newest.version]
     changes: dict[tuple[Any, ...], Row] = {}
     totals: Counter[str] = Counter()
     for facts, event in _representative_events(reader, filters):
@@ -82,6 +89,8 @@ def dry_run(
             _count_findings(evaluators[facts["policy"]], facts, event),
             _count_findings(drafted, facts, event),
         )
+        without_draft = _count_findings(newest, facts, event) if before != after else before
+        own = {"gained": after - without_draft, "lost": without_draft - after}
         for change, found in (("gained", after - before), ("lost", before - after), ("kept", before & after)):
             for finding, times in found.items():
                 row: Row = _finding_row(finding, facts, event) | {"change": change}
@@ -90,9 +99,10 @@ def dry_run(
                     continue
                 totals[change] += times * facts["events"]
                 if change != "kept":
-                    row |= {"findings": 0, "first_ms": facts["first_ms"], "last_ms": 0}
+                    row |= {"findings": 0, "due_to_draft": 0, "first_ms": facts["first_ms"], "last_ms": 0}
                     row = changes.setdefault(tuple(row[column.key] for column in _KEY), row)
                     row["findings"] += times * facts["events"]
+                    row["due_to_draft"] += min(own[change][finding], times) * facts["events"]
                     row["first_ms"] = min(row["first_ms"], facts["first_ms"])
                     row["last_ms"] = max(row["last_ms"], facts["last_ms"])
     rows: list[Row] = [
@@ -151,7 +161,7 @@ def _ledger_residency_changes(reader: LedgerReader, draft: Policy, filters: Filt
             before, after = (any(r["first_ms"] <= first < r["last_ms"] for r in side) for side in sides)
             if before or after:
                 change = "kept" if before and after else "lost" if before else "gained"
-                span = {"change": change, "first_ms": first, "last_ms": last}
+                span = {"change": change, "first_ms": first, "last_ms": last, "due_to_draft": None}
                 yield dict.fromkeys(column.key for column in _KEY) | rows[0] | span
 
 

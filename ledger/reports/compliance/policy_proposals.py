@@ -1,7 +1,6 @@
 """The proposed changes of policy, and what one of them changes."""
 
 from cacheledger.core.errors import NotFound
-from cacheledger.core.policy.changes import PolicyApproved
 from cacheledger.core.policy.model import Policy
 from cacheledger.core.policy.parser import parse_policy
 from ledger.access import Principal
@@ -9,6 +8,7 @@ from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import LedgerReader
 from ledger.reports.compliance.policy_rules import fingerprint, policy_changes, version_name
 from ledger.reports.model import Column, Figure, Report, Table
+from ledger.services.policy_actions import PolicyApproved
 from ledger.services.policy_proposals import PolicyProposal, list_proposals
 
 _COLUMNS = (

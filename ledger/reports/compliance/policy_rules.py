@@ -1,6 +1,7 @@
 """Describes a policy in sentences, and the differences between two policies.
 
-An approver decides on these sentences, so every setting of a policy is in one of them.
+An approver decides on these sentences, so every setting of a policy is in one of them. None begins with a
+name, which in Arabic or Hebrew would turn the whole line around.
 """
 
 from collections.abc import Iterator, Mapping
@@ -79,18 +80,20 @@ def _describe_policy(reader: LedgerReader, policy: Policy) -> Iterator[tuple[str
         if limit is None or limit & {each.source, each.target}:
             yield "Sharing", _describe_permission(each, names)
     for key, entity in entities.items():
-        yield "Entities", f"{names[key]} is in {located(entity.jurisdiction)}.{_its_id(key, entity.name)}"
+        place = located(entity.jurisdiction)
+        yield "Entities", f"The entity {names[key]} is in {place}.{_its_id(key, entity.name)}"
+    for key, entity in entities.items():
         for name, project in entity.projects.items():
-            rule = f"{names[key]} has the project {project.name or name}.{_its_id(name, project.name)}"
+            rule = f"The project {project.name or name} belongs to {names[key]}.{_its_id(name, project.name)}"
             yield "Projects", rule
             for segment, labels in project.segments.items():
                 rule = policy_settings.describe_labels(segment, labels)
-                yield "Default labels", f"{names[key]}, project {name}: {rule}"
+                yield "Default labels", f"In the project {name} of {names[key]}: {rule}"
     if limit is None:
         for key, engine in policy.engines.items():
             yield "Engines", _describe_engine(key, engine, located(engine.jurisdiction))
-        for key, place in policy.jurisdictions.items():
-            yield "Places", f"{places[key]} has its own data rules.{_its_id(key, place.name)}"
+        for key, territory in policy.jurisdictions.items():
+            yield "Places", f"The place {places[key]} has its own data rules.{_its_id(key, territory.name)}"
     site = policy.ledger
     yield (
         "Ledger",

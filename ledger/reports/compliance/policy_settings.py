@@ -28,7 +28,7 @@ _EXPERT_SETTINGS = {
     "cases": "Cases",
     "exposure_limits": "Limits on reuse",
     "finding_limits": "Limits on findings",
-    "contracts": "Engine settings",
+    "contracts": "Expected settings of engines",
 }
 
 

@@ -6,7 +6,8 @@ from cacheledger.core.api_keys import api_key_digest
 from ledger.access import EVERYONE, Principal, Viewer
 from ledger.services.api_keys import create_api_key
 from tests.support.controls import ANA, active_controls
-from tests.support.events import POLICY
+from tests.support.events import POLICY, send
+from tests.support.mixed_traffic import ModelledServer, Team, mixed_traffic
 from tests.support.pages import open_page
 
 HANDBOOK = "You help our customers with their claims."
@@ -69,6 +70,18 @@ def test_a_prompt_is_previewed_approved_and_withdrawn(ledger):
     assert not active_controls(ledger).public_prompts
     page.open_tab("Candidates")
     assert "nothing to compare" in page.text
+
+
+def test_an_officer_sees_what_several_entities_send_unless_limited_to_one(ledger):
+    ledger.apply_policy(POLICY, "p", "ana")
+    server = ModelledServer(ledger.home, "observe", POLICY)
+    server.serve_all(mixed_traffic([Team(each, "chat", "chat") for each in ("alpha", "beta")], sessions=1))
+    send(ledger, server.events)
+    page = open_page(ledger, "public-prompts?tab=candidates", Principal("cy", {"compliance": EVERYONE}))
+    [row] = page.rows("Prompts that several entities send")
+    assert (row["Part of the prompt"], row["Sent by"]) == ("Instructions", "Alpha; Beta")
+    page = open_page(ledger, page.url, Principal("cy", {"compliance": Viewer(frozenset({"alpha"}))}))
+    assert page.tables == [] and "Beta" not in page.source
 
 
 def test_only_an_officer_of_all_entities_may_approve_a_prompt(ledger):

@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 
+from cacheledger.core.policy.parser import parse_policy
 from cacheledger.core.times import parse_instant
 from ledger.access import Principal, Viewer, administrator
 from ledger.reports.catalogue.runner import run_report
@@ -60,7 +61,7 @@ def test_forms_take_an_empty_ledger_to_a_policy_that_an_engine_confirms(ledger):
     page.press("Put in force")
     assert read_policy(ledger, ANA).effective_ms == parse_instant("2025-12-31T21:00:00Z")
     assert "Internal data may go from Germany to Saudi Arabia, until 2030-01-31, under scc." in page.text
-    assert "The bank has the project Claims." in page.text and read_draft(ledger, ANA).saved_ms is None
+    assert "The project Claims belongs to The bank." in page.text and read_draft(ledger, ANA).saved_ms is None
     assert page.rows("On the engines") == [{"Engine": "dubai", "Has this version": "Not confirmed yet"}]
     FakeReplica(ledger).acknowledge()
     page.redraw()
@@ -102,6 +103,17 @@ def test_a_broken_text_is_kept_and_a_mended_one_shows_what_it_gains(applied):
     assert "the version is backdated" in page.text
 
 
+def test_a_dry_run_tells_the_drafts_own_findings_from_those_of_an_earlier_change(applied):
+    def counts():
+        rows = run_report(applied, ANA, "policy-dry-run", draft=parse_policy(MOVED)[0]).table("changes").rows
+        return [(row["findings"], row["due_to_draft"]) for row in rows if row["code"] == "residency_stored"]
+
+    send(applied, [start(), store(), hit("r1")])
+    assert counts() == [(1, 1)]
+    apply_policy(applied, ANA, MOVED, "p", at_once=True)
+    assert counts() == [(1, 0)]
+
+
 def test_a_draft_that_a_later_version_overtook_is_not_put_in_force_unawares(applied):
     save_draft(applied, ANA, MOVED, 1)
     page = open_page(applied, "policy?tab=review")
@@ -114,7 +126,7 @@ def test_a_draft_that_a_later_version_overtook_is_not_put_in_force_unawares(appl
     assert {
         "Change": "Removed",
         "About": "Entities",
-        "Rule": "Beta SA is in UAE (onshore). Its id is beta.",
+        "Rule": "The entity Beta SA is in UAE (onshore). Its id is beta.",
     } in (page.rows("What would change"))
 
 

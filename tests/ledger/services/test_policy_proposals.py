@@ -142,7 +142,7 @@ def test_the_command_proposes_approves_rejects_and_withdraws(home, tmp_path):
     why = ("--reason", "A new name")
     for decision in (("withdraw", *why, "--author", "ana"), ("reject", *why), ("approve",)):
         printed = run(home, "policy", "propose", file, *why, "--author", "ana").stdout
-        assert "added: Gamma AG is in Germany." in printed
+        assert "added: The entity Gamma AG is in Germany." in printed
         run(home, "policy", *decision, printed.split()[1])
     statuses = [row["status"] for row in answer(home, "policy", "proposals")["proposals"]]
     assert statuses == ["approved", "rejected", "withdrawn"]

@@ -45,7 +45,7 @@ def received(home):
 
 def fill(ledger, part):
     """Repeats the act until it is refused, and checks that the refused one left no trace."""
-    with pytest.raises(ControlsFull, match=f"the {part} sent to engines would take"):
+    with pytest.raises(ControlsFull, match=f"the {part.replace('switches', 'pauses')} sent to engines"):
         for number in range(50):
             before = ledger.sizes()
             ACTS[part](ledger, number)

@@ -190,7 +190,7 @@ def test_a_trigger_that_has_no_room_does_not_keep_a_purge_from_closing(ledger, m
     monkeypatch.setitem(SHARE_BYTES, "switches", 0)
     assert ControlWatcher(ledger).step() == 1
     assert (active_controls(ledger).purges, active_controls(ledger).switches) == ((), ())
-    assert "tripped, but the switches sent to engines would take" in caplog.text
+    assert "tripped, but the pauses sent to engines would take" in caplog.text
 
 
 @pytest.mark.parametrize("limit", ["count", "size"])

@@ -351,9 +351,9 @@ def test_importing_needs_the_finance_right_over_all_entities(ledger, tmp_path, r
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("csv",), "--format"),
-        (("anthropic", "a b"), "--provider"),
-        (("anthropic", ""), "--provider"),
+        (("csv",), "the format"),
+        (("anthropic", "a b"), "the provider"),
+        (("anthropic", ""), "the provider"),
         (("anthropic", None, -1), "the date"),
     ],
 )

@@ -58,8 +58,8 @@ def describe_arguments(
     def words(key: str, value: object) -> str:
         if value is None or value == NO_VALUE:
             return "None"
-        if isinstance(value, bool):
-            return "Yes" if value else "No"
+        if value is True:
+            return "Yes"
         key = _COLUMN_KEYS.get(key, key)
         return names.words(key, "text", {"entity": entity, key: str(value)})
 
@@ -72,13 +72,11 @@ def _narrowing_arguments(
     """Yields the label, key and value of each."""
     for parameter in definition.parameters:
         value = values[parameter.name]
+        if value is False or value in (None, "", []):
+            continue
         if isinstance(value, dict):
             yield from ((_label(key), key, each) for key, each in value.items())
-        elif (parameter.label or parameter.row_filter or parameter.names_entity) and value not in (
-            None,
-            "",
-            [],
-        ):
+        elif parameter.label or parameter.row_filter or parameter.names_entity:
             yield parameter.label or _label(parameter.name), parameter.name, value
 
 

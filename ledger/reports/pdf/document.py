@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from cacheledger.core.currencies import round_money
 from cacheledger.core.errors import BadInput
 from cacheledger.core.times import to_datetime
 from ledger.analytics.coverage import Coverage
@@ -13,7 +14,7 @@ from ledger.reports.pdf.tables import draw_table
 from ledger.reports.pdf.trend import draw_trend
 
 MAX_ROWS = 5000
-_MAX_PORTRAIT_COLUMNS = 9
+_MAX_PORTRAIT_COLUMNS = 8
 _MAX_GAPS_SHOWN = 40
 
 
@@ -25,7 +26,8 @@ def to_pdf(report: Report, names: DisplayNames) -> bytes:
             f"a PDF holds at most {MAX_ROWS:,} rows, not {rows:,}; choose a shorter period, or Excel"
         )
     covered = report.coverage
-    landscape = any(len(_main_columns(table)) > _MAX_PORTRAIT_COLUMNS for table in tables if table.rows)
+    is_wide = any(len(_main_columns(table)) > _MAX_PORTRAIT_COLUMNS for table in tables if table.rows)
+    landscape = is_wide and not report.introduction  # One with an introduction is read like a letter.
     canvas = PdfCanvas(landscape=landscape, created=to_datetime(covered.last_received or 0))
     canvas.pdf.set_title(report.title)
     canvas.pdf.set_creator("cacheledger")
@@ -125,6 +127,8 @@ def _draw_figures(canvas: PdfCanvas, figures: Sequence[Figure], names: DisplayNa
 def _figure_text(figure: Figure, values: Mapping[str, object], names: DisplayNames) -> str:
     if figure.value is None:
         return "Not known"
+    if figure.kind == "money" and figure.unit:  # An amount that rounds to zero must not look free.
+        values = {**values, figure.key: round_money(figure.value, figure.unit) or figure.value}
     return f"{names.words(figure.key, figure.kind, values)} {figure.unit or ''}".strip()
 
 

@@ -79,7 +79,7 @@ def test_days_are_those_of_the_chosen_zone_and_a_file_is_named_for_its_entity_an
     period = Period.month(month, RIYADH)
     with LedgerReader(ledger, EVERYONE) as reader:
         reuses = reader.rows(
-            "FROM reuses WHERE exposure AND 'brevanne' IN (owner, writer_entity, consumer) SELECT at_ms"
+            "SELECT at_ms FROM reuses WHERE exposure AND 'brevanne' IN (owner, writer_entity, consumer)"
         )
     dates = [str(to_datetime(row["at_ms"], RIYADH).date()) for row in reuses if row["at_ms"] in period]
     assert {row["day"][:10]: int(row["exposures"]) for row in days} == Counter(dates)

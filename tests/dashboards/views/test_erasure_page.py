@@ -39,7 +39,7 @@ def fill_in_anna(page, action, reason=None):
 def test_the_provenance_audit_says_why_a_request_was_not_reconstructed(ledger, replica):
     page = open_page(ledger, "provenance?seed=3")
     assert page.figures["not_reconstructed"] == "1"
-    assert "do not add up" in text_of(page.table("Why not"))
+    assert "do not add up" in text_of(page.table("Why requests could not be traced"))
     assert json.loads(page.download("Download JSON"))["seed"] == 3
 
 

@@ -106,7 +106,7 @@ def test_an_unknown_format_or_table_is_refused(ledger):
 def test_the_command_writes_whole_files_and_records_one_look_up(ledger, tmp_path):
     pdf, xlsx = tmp_path / "a.pdf", tmp_path / "a.xlsx"
     run(ledger.home, "report", "exposures", "--page", 9, "--pdf", pdf, "--xlsx", xlsx)
-    assert "Beta" in pdf_words(pdf.read_bytes()).partition("Each exposure")[2]
+    assert "Beta" in pdf_words(pdf.read_bytes()).partition("Each reuse")[2]
     assert [len(rows) for title, rows in sheets(xlsx.read_bytes()).items() if title.startswith("Each")] == [2]
     before = ledger.sizes().get("admin")
     run(ledger.home, "report", "extract", "--entity", "alpha", "--person", "x", "--pdf", pdf, "--xlsx", xlsx)

@@ -78,7 +78,7 @@ def test_approval_and_removal_are_recorded_and_sent_without_the_text(ledger, add
         trail = audit_trail(reader, log="admin").table("entries").rows
     assert {(row["source"], row["words"]) for row in trail} >= {
         ("ana", "ana approved the public prompt travel."),
-        ("ben", "The approval of the public prompt travel was removed."),
+        ("ben", "ben withdrew the approval of the public prompt travel."),
     }
     files = [path for path in ledger.home.folder.rglob("*") if path.is_file()]
     assert files and not any(b"travellers" in path.read_bytes() for path in files)

@@ -71,9 +71,9 @@ def draw_daily_charts(daily: Sequence[DailyChart], zone: ZoneInfo) -> None:
             "axis": {"format": ".0%" if is_share else ",~f", "tickCount": 4},
         }
         if all(isinstance(row[chart.key], int) for row in chart.days) and not is_share:
-            y["axis"] = {"format": "~s", "tickCount": 4, "tickMinStep": 1}
+            y["axis"] = {"labelExpr": "format(datum.value, '~s')", "tickCount": 4, "tickMinStep": 1}
         line = {"type": "line", "point": {"color": chart.colour, "size": 14}}
-        mark = (line if is_share else {"type": "bar"}) | {"color": chart.colour}
+        mark = (line if is_share else {"type": "bar", "binSpacing": 0.5}) | {"color": chart.colour}
         with column:
             markup.show(markup.tag("p", markup.tag("b", chart.title)))
             draw_chart(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from dashboards.components import url
 from dashboards.components.page_context import PageContext
+from ledger.analytics.severity import SEVERITIES
 from ledger.reports.model import Column
 
 MAX_SORTED_ROWS = 10_000
@@ -47,6 +48,8 @@ def sorted_rows(
     def rank(row: Mapping[str, Any]) -> tuple[int | float | Decimal, str]:
         if isinstance(row[key], int | float | Decimal):
             return row[key], ""
+        if key == "severity":
+            return SEVERITIES.index(row[key]), ""
         return 0, context.words(key, kind, row).casefold()
 
     known = sorted((row for row in rows if row[key] is not None), key=rank, reverse=order.descending)

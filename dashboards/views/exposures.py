@@ -7,14 +7,16 @@ import streamlit as st
 from dashboards.components import charts, drilldown, markup, url
 from dashboards.components.charts import DailyChart
 from dashboards.components.downloads import draw_downloads
+from dashboards.components.finding_groups import draw_finding_groups
 from dashboards.components.heat_map import draw_heat_map
-from dashboards.components.layout import draw_links, draw_summary
+from dashboards.components.layout import draw_summary
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_csv_download, draw_table, requested_page
 from dashboards.views import View
 from ledger.analytics.reader import Filters
-from ledger.reports.compliance.exposures import CHOICES, describe_exposures
+from ledger.reports.compliance.exposures import CHOICES
+from ledger.reports.compliance.findings import ANY_REUSE
 from ledger.reports.menus import known_entities
 from ledger.reports.model import Table
 
@@ -28,9 +30,18 @@ _BREAKDOWNS = {
 }
 _MENU_LABELS = {"consumer": "Recipient", "place": "Jurisdiction"}
 _VERDICTS = {"violations": "violation", "violation_tokens": "violation", "unknowns": "undecided"}
-_PARTY_COLUMNS = ("at_ms", "sensitivity", "owner", "writer_entity", "consumer")
-_VIOLATION_COLUMNS = (*_PARTY_COLUMNS, "type", "tokens", "request", "entry")
-_ENTRY_COLUMNS = (*_PARTY_COLUMNS, "tokens", "violation", "undecided", "request", "entry")
+_ENTRY_COLUMNS = (
+    "at_ms",
+    "sensitivity",
+    "owner",
+    "writer_entity",
+    "consumer",
+    "tokens",
+    "violation",
+    "undecided",
+    "request",
+    "entry",
+)
 
 
 def draw(context: PageContext) -> None:
@@ -54,13 +65,9 @@ def draw(context: PageContext) -> None:
     draw_coverage(report.coverage)
     links = {"exposures": "#exposures-rows", "tokens": "#exposures-rows"}
     links |= {key: link({}, verdict) for key, verdict in _VERDICTS.items() if report.value(key)}
-    draw_summary(describe_exposures(report) if found else "")
-    figures = [
-        each
-        for each in report.figures
-        if each.key not in ("out_of_scope_tokens", "undecided_tokens")
-        or each.key == f"{only.get('verdict')}_tokens"
-    ]
+    draw_summary(*report.introduction)
+    tokens = ("tokens", f"{only.get('verdict')}_tokens")
+    figures = [each for each in report.figures if each.kind == "count" or each.key in tokens]
     earlier = drilldown.figures_before(context, "exposures", filters, only)
     draw_figures(context, figures if found or report.coverage.complete else [], links, earlier=earlier)
     if only or not found:
@@ -87,14 +94,8 @@ def draw(context: PageContext) -> None:
 
 
 def _draw_violations(context: PageContext, filters: Filters) -> None:
-    load = context.page_loader("exposures", filters=filters, verdict="violation")
-    entries = load(context.reader, requested_page("violations")).table("entries")
-    title = "Those that broke a rule, newest first"
-    draw_table(context, entries, name="violations", title=title, keys=_VIOLATION_COLUMNS, ask=load)
-    draw_links(
-        context,
-        {"See which rules they broke, most severe first": url.link("findings", {"verdict": "violation"})},
-    )
+    broken = context.report("findings", filters=filters, verdict="violation", code=ANY_REUSE, page_size=1)
+    draw_finding_groups(context, broken.table("groups"), "The rules that were broken, most severe first")
 
 
 def _draw_filter_menus(context: PageContext) -> dict[str, str]:

@@ -6,20 +6,15 @@ from cacheledger.core.scopes import Sensitivity
 from dashboards.components import charts, drilldown, markup, url
 from dashboards.components.charts import DailyChart
 from dashboards.components.downloads import draw_downloads
+from dashboards.components.finding_groups import KIND_COLUMNS, VERDICT_LABELS, draw_finding_groups
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
 from dashboards.views import View
-from ledger.reports.compliance.findings import ANY_PLACE, CHOICES
+from ledger.reports.compliance.findings import ANY_PLACE, ANY_REUSE, CHOICES
 from ledger.reports.display_names import FINDING_TITLES
 from ledger.reports.menus import known_entities
-from ledger.reports.model import Column
 
-_KIND_COLUMNS = ("severity", "code", "sensitivity", "owner", "writer_entity", "consumer")
-_VERDICT = Column(
-    "verdict", "Verdict", "text", "A violation, undecided because a fact is missing, or prevented."
-)
-_VERDICTS = {"violation": "Violation", "unknown": "Undecided", "prevented": "Prevented"}
 _FIGURE_FILTERS = {
     "critical": {"severity": "critical"},
     "high": {"severity": "high"},
@@ -34,13 +29,11 @@ def draw(context: PageContext) -> None:
     load = context.page_loader("findings", filters=filters, **only)
 
     def draw_entries() -> None:
-        keys = (*_KIND_COLUMNS, "at_ms", "tokens", "request", "entry")
+        keys = (*KIND_COLUMNS, "at_ms", "tokens", "request", "entry")
         draw_table(context, report.table("entries"), name="findings", keys=keys, ask=load)
 
     report = load(context.reader, requested_page("findings"))
-    groups = drilldown.with_text_column(
-        report.table("groups"), _VERDICT, lambda row: _VERDICTS[_verdict(row)]
-    )
+    groups = report.table("groups")
     draw_coverage(report.coverage)
     links = {
         key: url.link("findings", only | more) for key, more in _FIGURE_FILTERS.items() if report.value(key)
@@ -51,8 +44,7 @@ def draw(context: PageContext) -> None:
     )
     if only and groups.rows:
         draw_entries()
-    keys = (*_KIND_COLUMNS, "engine", "verdict", "findings")
-    draw_table(context, groups, keys=keys, links={"findings": _group_link})
+    draw_finding_groups(context, groups)
     if len(days := report.table("days").rows) > 1:
         markup.heading("Over time")
         daily = [
@@ -68,12 +60,13 @@ def draw(context: PageContext) -> None:
 
 def _draw_filter_menus(context: PageContext) -> dict[str, str]:
     codes = {code: FINDING_TITLES.get(code, code) for code in CHOICES["code"]} | {
-        ANY_PLACE: "Any about a jurisdiction"
+        ANY_PLACE: "Any about a jurisdiction",
+        ANY_REUSE: "Any about a reuse",
     }
     entities = known_entities(context.reader, context.entities)
     menus: dict[str, drilldown.FilterMenu] = {
         "severity": ("Severity", drilldown.labels_for(CHOICES["severity"])),
-        "verdict": ("Verdict", _VERDICTS),
+        "verdict": ("Verdict", VERDICT_LABELS),
         "code": ("Finding", codes),
         "sensitivity": ("Sensitivity", drilldown.labels_for(get_args(Sensitivity))),
         "engine": ("Engine", context.engines),
@@ -82,19 +75,6 @@ def _draw_filter_menus(context: PageContext) -> dict[str, str]:
         "consumer": ("Recipient", entities),
     }
     return drilldown.draw_filter_menus("findings", menus)
-
-
-def _group_link(group: drilldown.Row) -> str:
-    if group["engine"] is None:
-        return url.link("residency")
-    like = drilldown.query_for_row(
-        group, "code", "sensitivity", "engine", "owner", "writer_entity", "consumer"
-    )
-    return url.link("findings", {"verdict": _verdict(group), **like})
-
-
-def _verdict(group: drilldown.Row) -> str:
-    return "prevented" if group["outcome"] == "prevented" else str(group["certainty"])
 
 
 VIEW = View("findings", "Findings", "Compliance", draw, order=10, reports=("findings",))

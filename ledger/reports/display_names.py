@@ -127,7 +127,7 @@ class DisplayNames:
             return "; ".join(self.entities.get(each, each) for each in map(str, value)) or "Nobody"
         if key in _LISTS_OF_CODES and isinstance(value, list):
             labels = (TIER_LABELS.get(each) or each.replace("+", " and ").capitalize() for each in value)
-            return ", ".join(labels) or "None"
+            return ", ".join(labels) or "\N{EN DASH}"
         if kind != "text" or not isinstance(value, str):
             return format_value(value, kind)
         if key in _ENTITY_KEYS:

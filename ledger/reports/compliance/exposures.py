@@ -177,20 +177,23 @@ def exposures(
         ),
     ]
     figures = [Figure.of(each, total) for each in (*_VERDICT_COUNTS, *_TOKEN_MEASURES)]
-    return Report("Exposures", covered, figures, tables, [EXPOSURE_NOTE, *scan.notes])
+    lead = [_describe(total, groups)] if groups and "verdict" not in chosen else []
+    return Report("Exposures", covered, figures, tables, [EXPOSURE_NOTE, *scan.notes], introduction=lead)
 
 
-def describe_exposures(report: Report) -> str:
+def _describe(sums: dict[str, Any], groups: list[dict[str, Any]]) -> str:
     """Says how many reuses broke a rule, and what the others are."""
-    total, broke, unknown, allowed = map(report.value, ("exposures", "violations", "unknowns", "allowed"))
+    total, broke, unknown, allowed = (sums[key] for key in ("exposures", "violations", "unknowns", "allowed"))
     sentences = [f"{broke:,} of {pluralize(total, 'reuse')} of non-public data broke a rule."]
     if unknown:
         sentences.append(f"{unknown:,} could not be judged, because a fact is missing.")
     if allowed:
-        own = sum(row["allowed"] for row in report.table("pairs").rows if row["owner"] == row["consumer"])
+        own = sum(row["allowed"] for row in groups if row["owner"] == row["consumer"])
         which = "each was" if own == allowed else f"{own:,} of those were"
         rest = f"the other {allowed:,}" if allowed < total else "all of them"
-        sentences.append(f"The policy allows {rest}: {which} an entity reusing its own data.")
+        sentences.append(
+            f"The policy allows {rest}{f': {which} an entity reusing its own data' if own else ''}."
+        )
     return " ".join(sentences)
 
 

@@ -57,15 +57,19 @@ _FINDINGS_SQL = "coalesce(sum(entries) FILTER (previous_ms IS NULL OR previous_m
 
 ANY_PLACE = "residency"
 """A value of the `code` filter that matches every residency finding."""
+ANY_REUSE = "reuse"
+"""Likewise for the rules that a reuse can break."""
+_REUSE_CODES = ("cross_entity", "out_of_scope", "salt_ignored", "residency_served", "residency_consumer")
 CHOICES = {
     "severity": list[str](SEVERITIES),
     "verdict": ["violation", "unknown", "prevented"],
-    "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), RESIDENCY_CODE, ANY_PLACE],
+    "code": [*dict.fromkeys(code for code, _ in EXPLANATIONS), RESIDENCY_CODE, ANY_PLACE, ANY_REUSE],
 }
 _CONDITIONS = {
     **row_filters.equality_conditions(*columns.PARTIES, "engine", "sensitivity"),
     "verdict": "if(outcome = 'prevented', outcome, certainty) = $verdict",
-    "code": f"if($code = '{ANY_PLACE}', {IS_RESIDENCY_FINDING}, code = $code)",
+    "code": f"""CASE $code WHEN '{ANY_PLACE}' THEN {IS_RESIDENCY_FINDING}
+        WHEN '{ANY_REUSE}' THEN code IN {_REUSE_CODES} ELSE code = $code END""",
     "severity": "true",  # It is derived from the rows, so `_with_severity` applies it.
 }
 

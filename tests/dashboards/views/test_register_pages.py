@@ -14,6 +14,22 @@ def test_a_cell_of_the_heat_map_leads_to_the_planted_incident_which_downloads_as
     assert page.download("Download PDF").startswith(b"%PDF")
 
 
+def test_exposures_lead_with_the_few_that_broke_a_rule_and_the_worst_of_them(demo_ledger):
+    page = open_page(demo_ledger, "exposures")
+    assert page.texts("cl-lead")[0].startswith(
+        f"{page.figures['violations']} of {page.figures['exposures']} reuses"
+    )
+    broken = page.rows("The rules that were broken")
+    assert (broken[0]["Severity"], broken[0]["Finding"]) == ("Critical", "Served to another entity")
+    page.open("findings?groups_sort=-severity")
+    assert list(dict.fromkeys(row["Severity"] for row in page.rows("By kind"))) == [
+        "Low",
+        "Medium",
+        "High",
+        "Critical",
+    ]
+
+
 def test_the_register_shows_the_planted_transfers_and_a_flow_leads_to_their_entries(demo_ledger):
     page = open_page(demo_ledger, "transfers")
     lines = [row for row in page.rows("Register") if row["Status"] != "Permitted"]

@@ -11,7 +11,6 @@ from ledger.analytics.projections import generations
 from ledger.analytics.severity import FindingKind
 from ledger.reports.catalogue.runner import run_report
 from ledger.reports.compliance.cases import describe_open_cases
-from ledger.reports.compliance.exposures import describe_exposures
 from tests.support.archive import archive, retention
 from tests.support.clock import FakeClock
 from tests.support.controls import ANA
@@ -99,7 +98,7 @@ def test_cases_and_the_overview_lead_with_the_leak(mixed):
 
 
 def test_exposures_say_how_many_broke_a_rule(mixed):
-    assert describe_exposures(run_report(mixed, ANA, "exposures")) == (
+    assert run_report(mixed, ANA, "exposures").introduction[0] == (
         "1 of 5 reuses of non-public data broke a rule. "
         "The policy allows the other 4: each was an entity reusing its own data."
     )

@@ -43,7 +43,9 @@ POLICY = Column("policy", "Policy", "id", "The version in force at the time; 0 w
 LOG = Column("log", "Log", "id", "The append-only log that holds the entry.")
 ENTRY = Column("entry", "Entry", "id", "Its number in the ledger, by which it can be proved unchanged.")
 
-CERTAINTY = Column("certainty", "Verdict", "text", "A violation, or unknown where a fact is missing.")
+CERTAINTY = Column(
+    "certainty", "Verdict", "text", "A violation, or undecided (unknown) if a fact is missing."
+)
 SEVERITY = Column("severity", "Severity", "text", SEVERITY_RULE)
 FINDING = Column("code", "Finding", "text", "What the ledger found, by the rule's code.")
 FINDINGS = Column(

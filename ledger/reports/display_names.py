@@ -142,6 +142,8 @@ class DisplayNames:
             return finding_title(value, row.get("certainty"))
         if key == "state" and value in _STATE_LABELS:
             return _STATE_LABELS[value]
+        if (key, value) == ("certainty", "unknown"):
+            return "Undecided"
         if key == "cause" and value in _CAUSE_LABELS:
             return _CAUSE_LABELS[value]
         if key == "tier" and value in TIER_LABELS:

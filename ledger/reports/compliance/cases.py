@@ -44,7 +44,7 @@ _CASES = (
     columns.OWNER,
     columns.WRITER_ENTITY,
     columns.RECIPIENT,
-    *columns.as_details(columns.ENGINE),
+    columns.ENGINE,
     columns.FINDINGS,
     *columns.as_details(_SERVED, Column("stored_tokens", "Stored", "tokens", "Stored in these findings.")),
     *_TIMES,
@@ -87,7 +87,9 @@ _CASE_FINDINGS = (
     ),
     Column("guess", "Guess", "flag", "One of a recipient's repeated, growing overlaps with one request."),
     columns.ENTRY,
-    *columns.as_details(columns.CERTAINTY, columns.TYPE, columns.SENSITIVITY, columns.POLICY, columns.LOG),
+    *columns.as_details(columns.CERTAINTY, columns.TYPE),
+    columns.SENSITIVITY,
+    *columns.as_details(columns.POLICY, columns.LOG),
 )
 _SUMMARIES = {
     "guessing": "Someone may be guessing another's prompt",

@@ -69,7 +69,7 @@ _ENTRIES = (
     columns.TOKENS,
     Column("violation", "Broke a rule", "flag", "Whether the reuse broke the policy then in force."),
     columns.REQUEST,
-    *columns.as_details(columns.LOG),
+    columns.LOG,
     columns.ENTRY,
     Column("undecided", "Undecided", "flag", "Whether information needed for a verdict is missing.", True),
     columns.SENSITIVITY,

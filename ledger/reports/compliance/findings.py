@@ -21,7 +21,7 @@ _FIELDS = Column("fields", "Settings", "text", "The fields of the cache contract
 _EXPLANATION = Column("explanation", "Explanation", detail=True)
 _IDENTITY = (columns.FINDING, columns.CERTAINTY, columns.OWNER, columns.WRITER_ENTITY, columns.RECIPIENT)
 _JURISDICTIONS = columns.as_details(columns.OWNER_PLACE, columns.ENGINE_PLACE, columns.RECIPIENT_PLACE)
-_GROUP_KEYS = (*_IDENTITY, columns.OUTCOME, *columns.as_details(columns.ENGINE), *_JURISDICTIONS, _FIELDS)
+_GROUP_KEYS = (*_IDENTITY, columns.OUTCOME, columns.ENGINE, *_JURISDICTIONS, _FIELDS)
 _GROUPS = (
     *_GROUP_KEYS,
     columns.FINDINGS,

@@ -36,7 +36,10 @@ def draw(context: PageContext) -> None:
         shown = _choose_log(logs)
         pressed = shown != _PEOPLE and _ask_entry()
     log = {_PEOPLE: ADMIN_LOG, _EVENTS: logs[0]}.get(shown, shown)
-    load = context.page_loader("audit", filters=filters, log=log, by_people=shown == _PEOPLE)
+    if log == ADMIN_LOG:
+        load = context.page_loader("actions", filters=filters, automatic=shown != _PEOPLE)
+    else:
+        load = context.page_loader("audit", filters=filters, log=log)
 
     def load_page(reader: LedgerReader, page: Page) -> Report:
         report = load(reader, page)
@@ -75,7 +78,10 @@ def _ask_entry() -> bool:
 
 
 def _draw_proof(context: PageContext, log: str, entry: int) -> None:
-    proof = context.report("audit", log=log, entry=entry)
+    if log == ADMIN_LOG:
+        proof = context.report("actions", entry=entry)
+    else:
+        proof = context.report("audit", log=log, entry=entry)
     tone, verdict = _VERDICTS[proof.value("verified")]
     details = [proof.value("result")]
     if proof.value("verified"):
@@ -95,4 +101,6 @@ def _with_engine_names(context: PageContext, entries: Table, log: str) -> Table:
     )
 
 
-VIEW = View("audit", "Audit trail", "Compliance", draw, order=90, reports=("audit",), needs_events=False)
+VIEW = View(
+    "audit", "Audit trail", "Compliance", draw, order=90, reports=("actions", "audit"), needs_events=False
+)

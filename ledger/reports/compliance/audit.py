@@ -19,7 +19,7 @@ from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader, recorded_
 from ledger.analytics.visible_engines import visible_engines
 from ledger.reports import columns
 from ledger.reports.action_descriptions import describe_action
-from ledger.reports.compliance.action_trail import ActionTrail
+from ledger.reports.compliance.action_selector import ActionSelector
 from ledger.reports.descriptions import describe_event, entity_names
 from ledger.reports.finance.load_changes import CHANGES_BY_KIND, describe_loads
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
@@ -56,8 +56,9 @@ _TABLES_WITH_ONE_ROW_PER_ENTRY = (
 
 
 def visible_logs(reader: LedgerReader) -> list[str]:
-    """Logs of events come first."""
-    return [*([log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]), ADMIN_LOG]
+    """Logs of events come first. A limited viewer gets its part of the admin log from `action_trail`."""
+    names = [log for log in reader.sizes if log != ADMIN_LOG] or [LOCAL_LOG]
+    return [*names, ADMIN_LOG] if reader.viewer.entities is None else names
 
 
 def audit_trail(
@@ -66,19 +67,16 @@ def audit_trail(
     page: Page = FIRST_PAGE,
     log: str | None = None,
     entry: int | None = None,
-    by_people: bool = False,
-    principal: Principal | None = None,
 ) -> Report:
     """The newest entries first, or the proof of one `entry`.
 
-    A filter or a viewer's limit leaves out heartbeats. `by_people` lists the admin log, less what the ledger
-    did by itself.
+    A filter or a viewer's limit leaves out heartbeats.
     """
-    log = _resolve_log(reader, log or (ADMIN_LOG if by_people else None))
     if entry is not None:
-        return verify_entry(reader, log, entry, principal)
+        return verify_entry(reader, log, entry)
+    log = _resolve_log(reader, log)
     if log == ADMIN_LOG:
-        return _actions(reader, filters, page, by_people, principal)
+        return _actions(reader, filters, page, ActionSelector(reader, {}).entries(filters), log_title(log))
     expired = _expired(reader, log)
     size = max(reader.positions.get(log, 0), expired)
     if (filters.period, filters.entities, reader.viewer.entities) == (Period(), (), None):
@@ -101,34 +99,48 @@ def log_title(log: str) -> str:
     return {ADMIN_LOG: "All actions", LOCAL_LOG: "Engine events"}.get(log, f"Engine events, {log}")
 
 
-def _actions(
-    reader: LedgerReader, filters: Filters, page: Page, by_people: bool, principal: Principal | None
+def action_trail(
+    reader: LedgerReader,
+    principal: Principal,
+    filters: Filters = NO_FILTERS,
+    page: Page = FIRST_PAGE,
+    automatic: bool = False,
+    entry: int | None = None,
 ) -> Report:
-    shown = ActionTrail(reader, principal).entries(filters, by_people)
+    """The admin actions that the principal may see, or the proof of one `entry`."""
+    selector = ActionSelector(reader, principal.rights)
+    if entry is None:
+        title = log_title(ADMIN_LOG) if automatic else "People's actions"
+        return _actions(reader, filters, page, selector.entries(filters, by_people=not automatic), title)
+    if not (0 <= entry < reader.sizes.get(ADMIN_LOG, 0) and selector.is_visible(entry)):
+        raise NotFound(f"log {ADMIN_LOG} has no entry {entry}")
+    return _prove(reader, ADMIN_LOG, entry)
+
+
+def _actions(reader: LedgerReader, filters: Filters, page: Page, shown: list[int], title: str) -> Report:
     # What a sheet changed is left out under an entity filter, since it may be about any of its entities.
     rows = list(_rows(reader, ADMIN_LOG, shown[page.offset : page.offset + page.size], not filters.entities))
-    title = "People's actions" if by_people else log_title(ADMIN_LOG)
     empty = "No such action is recorded in this period."
     table = Table("entries", f"{title}, newest first", _COLUMNS, rows, empty, page, len(shown))
     notes = [_ONLY_NAMED] * bool(filters.entities) + [_ONLY_OWN] * (reader.viewer.entities is not None)
     return Report("Audit trail", coverage(reader, filters), [], [table], notes)
 
 
-def verify_entry(
-    reader: LedgerReader, log: str | None, entry: int, principal: Principal | None = None
-) -> Report:
+def verify_entry(reader: LedgerReader, log: str | None, entry: int) -> Report:
     """Proves the entry's stored bytes against the last signed checkpoint. `verified` holds the result."""
     log = _resolve_log(reader, log)
     if 0 <= entry < _expired(reader, log):
         raise EntryExpired(log, entry)
     known = 0 <= entry < reader.sizes.get(log, 0)
-    if known and reader.viewer.entities is not None and log == ADMIN_LOG:
-        known = ActionTrail(reader, principal).is_visible(entry)
-    elif known and reader.viewer.entities is not None:
+    if known and reader.viewer.entities is not None:
         visible = f"FROM ({_visible_entries_sql(reader, NO_FILTERS)}) WHERE entry = $entry"
         known = bool(reader.rows(visible, entry=entry, **_query_parameters(reader, log)))
     if not known:
         raise NotFound(f"log {log} has no entry {entry}")
+    return _prove(reader, log, entry)
+
+
+def _prove(reader: LedgerReader, log: str, entry: int) -> Report:
     verifiers = reader.ledger.verifiers()
     verified: bool | None = None
     rows = []
@@ -148,7 +160,7 @@ def verify_entry(
                 check_inclusion(entry, checkpoint.size, leaf_hashes(leaves)[0], proof, checkpoint.root)
                 verified = True
                 result = f"It is unchanged since the ledger signed it, as one of {checkpoint.size:,} entries."
-            rows = [_row(log, entry, leaves[0], entity_names(reader.policies))]
+            rows = [_row(reader, log, entry, leaves[0], entity_names(reader.policies))]
         except CheckFailed as error:
             verified, result = False, f"The entry could not be proved: {error}."
     rows = [_with_changes(row, partial(describe_loads, reader)) for row in rows]
@@ -210,7 +222,7 @@ def _rows(
                 if bundle is None:
                     raise CheckFailed(f"log {log}: entry {entry} is missing; verify the whole ledger")
                 first, leaves = bundle.first, bundle.leaves()
-            row = _row(log, entry, leaves[entry - first], names)
+            row = _row(reader, log, entry, leaves[entry - first], names)
             yield _with_changes(row, changes) if with_changes else row
 
 
@@ -221,9 +233,11 @@ def _with_changes(row: dict[str, Any], changes: Callable[[str], dict[int, str]])
     return row
 
 
-def _row(log: str, index: int, leaf: bytes, names: dict[str, str]) -> dict[str, Any]:
+def _row(reader: LedgerReader, log: str, index: int, leaf: bytes, names: dict[str, str]) -> dict[str, Any]:
     entry = msgspec.json.decode(leaf)
     event = entry["event"]
+    if log == ADMIN_LOG and reader.viewer.entities is not None and "source" in event:
+        event["source"] = "a file or form"  # A file's name may mention another entity.
     return {
         "log": log,
         "entry": index,

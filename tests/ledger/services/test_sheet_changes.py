@@ -180,8 +180,8 @@ def test_each_change_is_listed_from_what_to_what_and_by_whom(ledger):
     assert rows(ledger, "budget-history", "name", "source", principal=ALPHA) == [("Alpha", None)] * 2
     assert rows(ledger, "owner-history", "after", principal=ALPHA) == [("4711",), ("4000",)]
     words = [each for (each,) in rows(ledger, "audit", "words", log="admin")]
-    assert "ana loaded budgets from raise.csv. Alpha: from 20.00 USD to 40.00 USD." in words
-    assert "ana loaded cost centres from sheet.csv. Alpha / chat: from 4000 to 4711." in words
+    assert "bo loaded budgets from raise.csv. Alpha: from 20.00 USD to 40.00 USD." in words
+    assert "di loaded cost centres from sheet.csv. Alpha / chat: from 4000 to 4711." in words
     entry = ledger.admin_actions(BudgetsLoaded)[-1].entry
     assert rows(ledger, "audit", "words", log="admin", entry=entry)[0][0].endswith("to 40.00 USD.")
 

@@ -11,18 +11,23 @@ REPORTS = (
         (
             ReportParameter("log", "The log to show. By default, the first that holds events."),
             ReportParameter("entry", "Show and verify only this entry. Exits 1 if it is not proved.", int),
-            ReportParameter(
-                "by_people",
-                "Only people's actions: the admin log, less what the ledger did itself.",
-                bool,
-                default=False,
-                on_command_line=False,
-            ),
+        ),
+        paged=True,
+        outputs=("csv",),
+        success_figure="verified",
+    ),
+    ReportDefinition(
+        "actions",
+        "What people did, newest first. A limited viewer gets the actions on their own entities alone.",
+        "ledger.reports.compliance.audit:action_trail",
+        ANY_READER,
+        (
+            ReportParameter("automatic", "Also list what the ledger did by itself.", bool, default=False),
+            ReportParameter("entry", "Show and verify only this action.", int),
         ),
         paged=True,
         limited_by_rights=True,
-        outputs=("csv", "pdf"),
-        success_figure="verified",
+        in_report_group=False,
     ),
     ReportDefinition(
         "provenance",

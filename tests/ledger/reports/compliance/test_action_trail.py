@@ -54,7 +54,7 @@ def acted(ledger, tmp_path):
 
 
 def trail(ledger, principal=ANA, **arguments):
-    return run_report(ledger, principal, "audit", log="admin", **arguments).table("entries").rows
+    return run_report(ledger, principal, "actions", automatic=True, **arguments).table("entries").rows
 
 
 def test_the_page_opens_on_what_people_did_and_keeps_its_old_links(acted):
@@ -83,7 +83,7 @@ def test_an_entity_filter_keeps_the_actions_that_name_the_entity(acted):
     ("right", "shown"),
     [
         ("compliance", ["ana placed a legal hold on Alpha."]),
-        ("finance", ["cy loaded budgets from own.csv. Alpha: set to 1.00 USD."]),
+        ("finance", ["cy loaded budgets from a file or form. Alpha: set to 1.00 USD."]),
         ("engineering", []),
     ],
 )

@@ -90,9 +90,7 @@ def test_a_script_acts_ahead_of_traffic_and_the_lists_change_when_it_comes(ledge
     assert (waited["done"], waited["matched"], waited["status"]) == (True, False, "Nothing matches yet")
     assert [row["status"] for row in waited["replicas"]] == ["Nothing matches yet"]
     assert answer(home, "controls")["switches"][0]["status"] == "Nothing matches yet"
-    assert (
-        "Active kill switches: 1 (1 matching nothing yet)" in run_report(ledger, ANA, "engines-status").notes
-    )
+    assert "Reuse paused: 1 (1 matching nothing yet)" in run_report(ledger, ANA, "engines-status").notes
     replica.say(request(home, 4, "user-4"))
     assert answer(home, "controls")["switches"][0]["status"] == "Acknowledged"
     assert answer(home, "report", "holds")["holds"][0]["status"] == "In force"

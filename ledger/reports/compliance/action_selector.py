@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from cacheledger.core.entries import ADMIN_LOG
-from ledger.access import SYSTEM, Principal, Right
+from ledger.access import SYSTEM, Right, Viewer
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
@@ -26,10 +26,10 @@ _KINDS_BY_RIGHT: dict[Right, str] = {
 _SHEETS = ("accounts", "owners", "budgets")
 
 
-class ActionTrail:
-    def __init__(self, reader: LedgerReader, principal: Principal | None) -> None:
-        """With no principal, a limited viewer is shown nothing."""
-        self._reader, self._principal = reader, principal
+class ActionSelector:
+    def __init__(self, reader: LedgerReader, rights: Mapping[Right, Viewer]) -> None:
+        """`rights` matter only to a limited viewer."""
+        self._reader, self._rights = reader, rights
 
     def entries(self, filters: Filters, by_people: bool = False) -> list[int]:
         """The index of each action to show, newest first. An entity filter keeps those that name one."""
@@ -55,13 +55,17 @@ class ActionTrail:
         limit = self._reader.viewer.entities
         if limit is None:
             return True
-        rights = [right for right, kinds in _KINDS_BY_RIGHT.items() if action["kind"] in kinds.split()]
-        viewer = self._principal.with_any(*rights) if self._principal else None
+        covered = {
+            entity
+            for right, viewer in self._rights.items()
+            if action["kind"] in _KINDS_BY_RIGHT.get(right, "").split()
+            for entity in (limit if viewer.entities is None else limit & viewer.entities)
+        }
         engine = action.get("aim", {}).get("engine")
-        if viewer is None or (engine and not is_engine_visible(self._reader, engine)):
+        if not covered or (engine and not is_engine_visible(self._reader, engine)):
             return False
         named = self._entities(action)
-        return bool(named) and named <= limit and (viewer.entities is None or named <= viewer.entities)
+        return bool(named) and named <= covered
 
     def _entities(self, action: Mapping[str, Any]) -> set[str | None]:
         """The entities that an action names. None stands for a part of it that concerns no one entity."""

@@ -27,6 +27,7 @@ _PAGES = {
     "close": "statements",
     "enforce": "readiness",
 }
+_TABS = {"budgets": {"show": "edit"}, "close": {"show": "close"}}
 _ENGINE_SETTINGS = {
     "engine": (
         "Install cacheledger in the engine's environment, and start it with CACHELEDGER_ENGINE set to "
@@ -56,7 +57,11 @@ def _step(context: PageContext, row: Mapping[str, Any]) -> Html:
         tag("p", *([markup.sign("good")] if row["done"] else []), state, css="cl-state"),
         tag(
             "div",
-            tag("p", context.anchor(row["title"], path and url.link(path)), css="cl-lead"),
+            tag(
+                "p",
+                context.anchor(row["title"], path and url.link(path, _TABS.get(row["step"]))),
+                css="cl-lead",
+            ),
             *(tag("p", line, css="cl-quiet") for line in lines),
         ),
         data_step=row["step"],

@@ -58,7 +58,7 @@ class DashboardServer(Server):
                 str(self.port),
             ],
             lambda: self.url in self.log.read_text(),
-            env=os.environ | {"CACHELEDGER_DATABASE_URL": self.home.database_url or ""},
+            env=os.environ | variables_of(self.home),
         )
         return self
 
@@ -72,6 +72,11 @@ class DashboardServer(Server):
             page.add_init_script(f"{_HOLD_TIMER}({POLL_INTERVAL_S * 1000})")
         page.goto(f"{self.url}/{path}")
         settle(page)
+
+
+def variables_of(home):
+    urls = {"HOME": home.folder, "DATABASE_URL": home.database_url, "KAFKA_URL": home.kafka_url}
+    return {f"CACHELEDGER_{name}": str(value or "") for name, value in urls.items()}
 
 
 def settle(page, since=None):
@@ -145,6 +150,37 @@ def press(page, name, within=None):
     button = _ready(page, (within or page).get_by_role("button", name=name, exact=True))
     with redrawn(page):
         button.click()
+
+
+def pick(page, label):
+    """Clicks a radio button, a checkbox or a tab, by its exact label."""
+    option = _ready(
+        page, page.get_by_test_id("stMain").locator("label, button").get_by_text(label, exact=True)
+    )
+    with nullcontext() if _in_form(option) else redrawn(page):
+        option.click()
+
+
+def upload(page, name, content):
+    """Gives a file to the page's one upload field. Returns when the page has drawn with it."""
+    with redrawn(page), page.expect_response(lambda response: "upload_file" in response.url):
+        page.locator("input[type=file]").set_input_files(
+            {"name": name, "mimeType": "text/plain", "buffer": content}
+        )
+
+
+def open_task(page, *titles):
+    """Follows an entry of the menu, and then any of its pages."""
+    for title, part in zip(titles, ("stSidebar", "stMain"), strict=False):
+        follow(
+            page,
+            page.get_by_test_id(part).get_by_test_id("stPageLink-NavLink").get_by_text(title, exact=True),
+        )
+
+
+def search(page, text):
+    _ready(page, page.get_by_role("textbox", name="Search for a request")).fill(text)
+    press(page, "Search")
 
 
 def follow(page, link):

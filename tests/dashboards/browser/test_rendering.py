@@ -6,8 +6,9 @@ import re
 
 from playwright.sync_api import expect
 
-from dashboards import views
-from tests.support.dashboard import choose, download, follow, press, rows, settle, table
+from dashboards.menu import menu_for
+from ledger.access import administrator
+from tests.support.dashboard import choose, download, follow, open_task, press, rows, settle, table
 
 CLIPPED = """() => {
     const all = selector => [...document.querySelectorAll(selector)];
@@ -28,12 +29,12 @@ CLIPPED = """() => {
 def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(demo, page):
     faults = []
 
-    def check():
+    def check(states_coverage=True):
         text = page.get_by_test_id("stMain").inner_text()
         missing = [
             words
             for words in ("Coverage (in)?complete", "Includes generated data")
-            if not re.search(words, text)
+            if states_coverage and not re.search(words, text)
         ]
         tables, downloads = (
             page.locator(selector).count() for selector in (".cl table", "[class*=st-key-download-]")
@@ -52,10 +53,13 @@ def test_every_page_states_its_coverage_clips_nothing_and_needs_no_other_host(de
         demo.open(page, path)
         check()
     demo.open(page)
-    for view in (view for members in views.views_by_group().values() for view in members):
-        follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True))
-        expect(page.get_by_role("heading", level=1)).to_have_text(view.title)
-        check()
+    for entry in menu_for(administrator("")):
+        open_task(page, entry.title)
+        for view in entry.pages:
+            if view is not entry.pages[0]:
+                follow(page, page.locator(".st-key-task-tabs").get_by_role("link", name=view.title))
+            expect(page.get_by_role("heading", level=1)).to_have_text(view.title)
+            check(states_coverage=view.needs_events)
     assert faults == []
 
 
@@ -64,7 +68,7 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
     choose(page, "Entities", "Falkenried Maschinenbau GmbH")
     expect(page).to_have_url(re.compile("entity=falkenried"))
     expect(table(page, "By entity").get_by_role("row")).to_have_count(2)
-    follow(page, page.get_by_test_id("stSidebar").get_by_role("link", name="Exposures"))
+    open_task(page, "Where data went")
     expect(page).to_have_url(re.compile(r"/exposures\?entity=falkenried"))
     page.reload()
     settle(page)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -21,7 +20,7 @@ from ledger.reports.engineering.misses import request_misses_table
 from tests.sglang_hooks.real.checks import assert_no_content, send_marker
 from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY, cached, serving, token_ids, words
 from tests.support import command
-from tests.support.servers import Server, free_ports
+from tests.support.dashboard import DashboardServer, variables_of
 
 pytestmark = [pytest.mark.sglang, pytest.mark.kafka, pytest.mark.postgres]
 
@@ -60,7 +59,7 @@ def run(tmp_path_factory, kafka, postgres):
             rig.hit(name)
         spooled = [path.read_bytes() for path in rig.home.spool.rglob("*") if path.is_file()]
         consumed = subprocess.run(
-            cacheledger("consume", "--once"), env=variables(rig.home), capture_output=True
+            cacheledger("consume", "--once"), env=os.environ | variables_of(rig.home), capture_output=True
         )
         assert consumed.returncode == 0, consumed.stderr
     logs = [rig.server.log.read_bytes(), consumed.stdout, consumed.stderr]
@@ -79,11 +78,6 @@ def run(tmp_path_factory, kafka, postgres):
 
 def cacheledger(*arguments):
     return [sys.executable, "-m", "cacheledger", *arguments]
-
-
-def variables(home):
-    ours = {"HOME": home.folder, "DATABASE_URL": home.database_url, "KAFKA_URL": home.kafka_url}
-    return os.environ | {f"CACHELEDGER_{name}": str(value) for name, value in ours.items()}
 
 
 def test_the_ledgers_cached_tokens_equal_the_servers_for_every_request(run):
@@ -160,25 +154,12 @@ def test_the_marker_and_its_token_ids_are_nowhere(run):
     assert_no_content(run.marks, [*values, *bundles, *projected, *run.rig.plain_records(), *run.kept])
 
 
-def test_a_browser_shows_the_findings_and_the_evictions(run, page, tmp_path):
-    (port,) = free_ports(1)
-    dashboard = Server(tmp_path / "dashboard.log")
-    dashboard.launch(
-        cacheledger("dashboard", "--port", str(port)),
-        lambda: "dashboards are at" in dashboard.log.read_text(),
-        env=variables(run.rig.home),
-    )
-    try:
-        page.goto(f"http://127.0.0.1:{port}/findings")
+def test_a_browser_shows_the_findings_and_the_evictions(run, page):
+    with DashboardServer(run.rig.home) as dashboard:
+        dashboard.open(page, "findings")
         rows = page.get_by_role("table", name="By kind and party").get_by_role("row")
         crossed = rows.filter(has_text=re.compile(rf"Served to another entity.*{BERLIN}\s*{GULF}"))
-        expect(crossed).to_contain_text("Violation", timeout=90_000)
+        expect(crossed).to_contain_text("Violation")
         expect(rows.filter(has_text="Stored in the wrong jurisdiction").first).to_contain_text(BERLIN)
-        page.screenshot(path=tmp_path / "findings.png")
-        page.goto(f"http://127.0.0.1:{port}/lineage?request=berlin-writes")
-        expect(page.get_by_role("table").filter(has_text=re.compile("pressure", re.I)).first).to_be_visible(
-            timeout=60_000
-        )
-        page.screenshot(path=tmp_path / "lineage.png")
-    finally:
-        dashboard.end(signal.SIGTERM)
+        dashboard.open(page, "lineage?request=berlin-writes")
+        expect(page.get_by_role("table").filter(has_text=re.compile("pressure", re.I)).first).to_be_visible()

@@ -22,9 +22,8 @@ def _draw(view: views.View) -> None:
         page_frame.draw_unchecked_sign_in(view)
         return
     viewer = view.viewer_for(principal)
-    if menu and not viewer and view.path == _HOME_PATH:
-        working_pages = [each for entry in menu for each in entry.pages if each.group]
-        st.switch_page(pages[(working_pages or menu[0].pages)[0].path], query_params=url.shared_filters())
+    if view.path == _HOME_PATH and not viewer and "operate" in principal.rights:
+        st.switch_page(pages["controls"], query_params=url.shared_filters())
     if menu:
         with st.sidebar:
             _draw_menu(view)

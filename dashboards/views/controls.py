@@ -5,6 +5,7 @@ import streamlit as st
 from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.control_form import draw_control_form
+from dashboards.components.downloads import draw_downloads
 from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.tables import draw_table, requested_page
@@ -33,6 +34,7 @@ def draw(context: PageContext) -> None:
         history = load(context.reader, requested_page("resumed"))
     for table in report.tables:
         draw_table(context, history.table(table.key) if table.key == "resumed" else table, ask=load)
+    draw_downloads(context, report, "pauses-and-purges")
     draw_notes(*reports, notes=())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import AoT, Table
+from tomlkit.items import AoT, Item, Table
 
 from cacheledger.core.errors import BadInput
 from cacheledger.core.toml import parse_toml
@@ -70,12 +70,17 @@ def _change(node: Any, path: TomlPath, value: Any) -> None:
         _change(node[key], rest, value)
     elif exists and value is None:
         del node[key]
-    elif exists and node[key] != value:
+    elif exists and _plain(node[key]) != value:
         node[key] = value
     elif not exists and value is not None:
         for step in reversed(rest):
             value = [value] if isinstance(step, int) else {str(step): value}
         _add(node, key, value)
+
+
+def _plain(value: Any) -> Any:
+    """tomlkit's own date equals any time on that day."""
+    return value.unwrap() if isinstance(value, Item) else value
 
 
 def _add(node: Any, key: str | int, value: Any) -> None:

@@ -72,7 +72,7 @@ def test_filters_live_in_the_url_and_follow_from_page_to_page(demo, page):
     expect(page).to_have_url(re.compile(r"/exposures\?entity=falkenried"))
     page.reload()
     settle(page)
-    shown = rows(page, "Each exposure")
+    shown = rows(page, "Each reuse")
     assert shown and all("Falkenried" in row["Owner"] + row["Recipient"] for row in shown)
 
 

@@ -68,6 +68,16 @@ def test_forms_take_an_empty_ledger_to_a_policy_that_an_engine_confirms(ledger):
     assert page.rows("On the engines")[0]["Has this version"].startswith("Yes")
 
 
+def test_the_first_policy_is_put_in_force_from_the_day_that_the_form_suggests(ledger):
+    page = open_page(ledger, "policy?tab=edit")
+    add(page, "de", "Germany")
+    page.open_tab("Review and put in force")
+    page.choose("From midnight in", "Asia/Riyadh")
+    page.press("Review")
+    page.press("Put in force")
+    assert read_policy(ledger, ANA).effective_ms == parse_instant("2019-12-31T21:00:00Z")
+
+
 def test_an_item_is_changed_and_removed_unless_a_rule_still_names_it(applied):
     page = open_page(applied, "policy?tab=edit")
     page.choose("Add or change", "Germany")

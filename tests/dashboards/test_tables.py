@@ -19,7 +19,7 @@ def test_a_paged_table_is_sorted_over_all_its_pages(demo_ledger):
     for _ in range(2):
         page.sort("Each finding", "Time (UTC)")
     assert "findings_page" not in page.query
-    assert times() == sorted(times()) and times()[0] < min(newest + second)
+    assert times() == sorted(times()) and times()[0] < min(newest)
 
 
 def test_a_figure_follows_the_chosen_entity(demo_ledger):

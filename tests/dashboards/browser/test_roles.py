@@ -95,8 +95,8 @@ def test_an_officer_writes_a_policy_resolves_its_first_case_and_files_an_extract
             hit("r2", "beta", cached=64, at=now),
         )
         open_task(page, "Overview")
-        expect(page.locator(".cl-answer").first).to_contain_text("Beta Insurance")
-        open_task(page, "Cases and findings")
+        expect(page.get_by_text("Critical: personal data of Alpha Bank")).to_contain_text("Beta Insurance")
+        follow(page, "Work the cases")
         follow(page, page.get_by_role("table", name="Cases").get_by_role("link").first)
         pick(page, "Resolve")
         fill(page, "Note", "The engine now enforces")
@@ -140,6 +140,7 @@ def test_finance_enters_prices_imports_usage_and_files_a_closed_month(signed_in,
         press(page, "Import")
         open_task(page, "Overview", "Set-up")
         follow(page, "Close your first month")
+        choose(page, "Time zone", "Europe/Berlin")
         press(page, "Preview the statement")
         press(page, "Close the month for good")
         statement = filed(page, "finance")

@@ -50,7 +50,7 @@ def _step(context: PageContext, row: Mapping[str, Any]) -> Html:
     lines = [row["explanation"]]
     if not row["done"] and row["step"] in _ENGINE_SETTINGS:
         lines.append(_ENGINE_SETTINGS[row["step"]])
-    if not row["done"] and path in ("policy", "api-keys") and not context.can_open(url.link(path)):
+    if not row["done"] and path == "policy" and not context.can_open(url.link(path)):
         lines.append("Ask a compliance officer.")
     return tag(
         "li",

@@ -61,13 +61,6 @@ _STEPS: dict[Right, tuple[SetupStep, ...]] = {
     "compliance": (
         _POLICY,
         SetupStep(
-            "api-key",
-            "Give each application an API key",
-            "The key says which company a request comes from. Skip this if your gateway already says so.",
-            _has_api_key,
-            optional=True,
-        ),
-        SetupStep(
             "public-prompt",
             "Approve the prompts that every company may share",
             "A shared prompt is computed once, which saves money. Everything else stays apart.",
@@ -125,7 +118,17 @@ _STEPS: dict[Right, tuple[SetupStep, ...]] = {
         _POLICY,
         _ENFORCE._replace(optional=True),
     ),
-    "operate": (_ENGINE, _ENFORCE),
+    "operate": (
+        _ENGINE,
+        SetupStep(
+            "api-key",
+            "Give each application an API key",
+            "The key says which company a request comes from. Skip this if your gateway already says so.",
+            _has_api_key,
+            optional=True,
+        ),
+        _ENFORCE,
+    ),
 }
 _COLUMNS = (
     Column("role", "Role"),

@@ -54,9 +54,9 @@ def signed_in(oidc, ledger, tmp_path, page):
 
 
 def filed(page, right=None):
-    """The words of the page's PDF."""
+    """The words of the page's PDF. Its closing definitions stand for hovers, so they may be technical."""
     words = pdf_words(download(page, "Download PDF"))
-    assert right is None or jargon_in(words, right) == []
+    assert right is None or jargon_in(words.partition("Definitions")[0], right) == []
     return words
 
 

@@ -15,7 +15,7 @@ def states(page):
 @pytest.mark.parametrize(
     ("right", "steps"),
     [
-        ("compliance", "policy api-key public-prompt traffic"),
+        ("compliance", "policy public-prompt traffic"),
         ("finance", "rates owners budgets usage close"),
     ],
 )

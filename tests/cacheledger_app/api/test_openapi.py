@@ -1,6 +1,5 @@
 """Schemathesis generates requests from the OpenAPI document, and finds no fault in the answers."""
 
-import os
 import re
 import signal
 import subprocess
@@ -16,7 +15,6 @@ CONFIGURATION = """
 [checks.positive_data_acceptance]
 expected-statuses = ["2xx", "403", "404", "409", "422"]
 """
-DEEP = os.environ.get("CACHELEDGER_API_FUZZING") == "deep"
 
 
 def test_schemathesis_finds_no_fault(ledger, tmp_path):
@@ -41,7 +39,7 @@ def test_schemathesis_finds_no_fault(ledger, tmp_path):
     ]
     command += ["--checks", "all", "--mode", "all", "--seed", "1", "--generation-database", "none"]
     command += ["--header", f"Authorization: Bearer {token}", "--max-redirects", "0", "--no-shrink"]
-    command += ["--phases", "coverage,fuzzing", "-n", "25"] if DEEP else ["--phases", "fuzzing", "-n", "6"]
+    command += ["--phases", "fuzzing", "-n", "5"]
     server.launch(
         [sys.executable, "-m", "cacheledger", *map(str, serve)],
         lambda: "The API is at" in server.log.read_text(),

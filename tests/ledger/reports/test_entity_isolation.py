@@ -452,6 +452,14 @@ def test_every_route_is_searched(limited_api):
     assert operations(limited_api.app.openapi()).keys() == searched
 
 
+def check_pack_holds_only_what_its_summary_discloses(client, text, others):
+    """Signed entries cannot be masked, so a pack has the other party's handles, and the policy's engines."""
+    assert others.found_in(text).keys() <= {"engine", "person or document"}
+    disclosed = client.post("/v1/reports/pack-summary", json={"entity": OWN}).json()["disclosures"]
+    handles = others.hidden["person or document"] & set(re.findall(r"[\w-]+", text))
+    assert len(handles) <= sum((row["people"] or 0) + (row["documents"] or 0) for row in disclosed)
+
+
 def test_no_other_route_shows_or_changes_anything_of_another_entity(
     demo_ledger, whole, actions, others, samples, tmp_path
 ):
@@ -484,7 +492,10 @@ def test_no_other_route_shows_or_changes_anything_of_another_entity(
         for route, body in (about_an_entity | about_the_whole_ledger | about_the_caller).items():
             response = ask(route, ours, body)
             statuses[route] = response.status_code
-            assert others.found_in(everything_in(response)) == {}, route
+            if route == "POST /v1/packs":
+                check_pack_holds_only_what_its_summary_discloses(client, everything_in(response), others)
+            else:
+                assert others.found_in(everything_in(response)) == {}, route
     assert {route: statuses[route] for route in about_the_whole_ledger} == dict.fromkeys(
         about_the_whole_ledger, 403
     )

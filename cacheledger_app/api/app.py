@@ -1,9 +1,9 @@
 """Puts the routes, the gate and the OpenAPI document together."""
 
+from asyncio import Semaphore
 from importlib.metadata import version
 from typing import Any
 
-from anyio import Semaphore
 from fastapi import FastAPI, Request
 from fastapi.responses import PlainTextResponse, Response
 

@@ -385,8 +385,6 @@ def other_routes(entity, ids):
         "POST /v1/switches/{switch}/end": why,
         "POST /v1/purges/preview": {"entity": entity},
         "POST /v1/purges": {"entity": entity} | why,
-        "POST /v1/purges/{purge}/abandon": why,
-        "POST /v1/revalidations": subject | why,
         "POST /v1/erasures/preview": subject,
         "POST /v1/erasures": subject | why | {"wait_s": 0},
         "POST /v1/erasures/{entry}/finish": {"wait_s": 0},
@@ -403,9 +401,6 @@ def other_routes(entity, ids):
         "POST /v1/api-keys/revoke": {"key": str(ids["key"])} | why,
         "POST /v1/api-tokens": {"name": "t", "rights": ["finance"], "entities": [entity]},
         "POST /v1/api-tokens/{token}/revoke": why,
-        "POST /v1/owners": f"entity,cost centre\n{entity},CC-9\n",
-        "POST /v1/budgets": f"entity,amount,currency\n{entity},9,USD\n",
-        "POST /v1/accounts": f"account,entity\nkey_9,{entity}\n",
         "POST /v1/packs": {"entity": entity},
     }
     about_the_whole_ledger = {
@@ -423,6 +418,11 @@ def other_routes(entity, ids):
         "POST /v1/flushes": {"everything": True} | why,
         "POST /v1/retirements": {"engine": "any"} | why,
         "POST /v1/rates": "model,currency,input\nm,USD,1\n",
+        "POST /v1/purges/{purge}/abandon": why,
+        "POST /v1/owners": f"entity,cost centre\n{entity},CC-9\n",
+        "POST /v1/budgets": f"entity,amount,currency\n{entity},9,USD\n",
+        "POST /v1/accounts": f"account,entity\nkey_9,{entity}\n",
+        "POST /v1/revalidations": subject | why,
         "POST /v1/reconciliations": "date,model,amount,currency\n2026-03-10,gpt-4o,5.25,USD\n",
         "POST /v1/closes": {"month": ids["month"]},
         "POST /v1/alerts/resend": None,
@@ -496,9 +496,9 @@ def test_no_other_route_shows_or_changes_anything_of_another_entity(
                 check_pack_holds_only_what_its_summary_discloses(client, everything_in(response), others)
             else:
                 assert others.found_in(everything_in(response)) == {}, route
-    assert {route: statuses[route] for route in about_the_whole_ledger} == dict.fromkeys(
-        about_the_whole_ledger, 403
-    )
-    assert {
-        route: statuses[route] for route in (*about_an_entity, *about_the_caller) if statuses[route] != 200
-    } == {}
+    # The case concerns more than this entity, and a token cannot issue a token.
+    refused = {route for route in about_an_entity if "/cases/" in route} | {"POST /v1/api-tokens"}
+    refused |= about_the_whole_ledger.keys()
+    assert [
+        (route, status) for route, status in statuses.items() if status != (403 if route in refused else 200)
+    ] == []

@@ -21,6 +21,7 @@ from ledger.reports.descriptions import describe_worst
 from ledger.reports.display_names import DisplayNames
 from ledger.reports.finance.budgets import budgets_report
 from ledger.reports.model import Figure, Report
+from ledger.services.cases.grouping import is_only_chance
 
 StatusLevel = Literal["good", "info", "warning", "bad"]
 
@@ -29,7 +30,7 @@ _MAX_NAMED = 3
 
 
 def findings_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
-    """`worst` and `severity` describe the most severe finding that was not prevented."""
+    """`worst` and `severity` describe the most severe finding that was neither prevented nor mere chance."""
     groups, covered = finding_groups(reader, filters), coverage(reader, filters)
     counts, names = count_findings(groups), DisplayNames(reader.policies, filters.zone)
     violations, unknowns, prevented = (counts[key] for key in ("violations", "unknowns", "prevented"))
@@ -47,7 +48,10 @@ def findings_status(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Repo
         notes.append(covered.empty_message("other findings" if prevented else "findings"))
     if prevented:
         notes.append(f"Prevented by an engine: {prevented:,}")
-    worst = next((row for row in groups if row["outcome"] == "detected" and row["findings"]), None)
+    detected = [row for row in groups if row["outcome"] == "detected" and row["findings"]]
+    worst = next((row for row in detected if not is_only_chance(reader, filters, row)), None)
+    if detected and not worst:
+        notes.append("All that got through is a chance overlap of a few words, which raises no case.")
     more = (
         Figure("findings", "Findings", counts["findings"]),
         Figure("severity", "Severity", worst and worst["severity"], "text", SEVERITY_RULE),

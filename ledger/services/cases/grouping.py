@@ -62,6 +62,14 @@ class GroupedFindings(NamedTuple):
 
 
 _KEY_COLUMNS = ", ".join(CaseKey._fields)
+_GROUP_COLUMNS = (
+    "code",
+    *CaseKey._fields[1:],
+    "sensitivity",
+    "owner_place",
+    "engine_place",
+    "consumer_place",
+)
 _FINDINGS_WITH_CAUSE = f"""
 named AS NOT MATERIALIZED (
     SELECT *, CASE
@@ -145,6 +153,28 @@ def group_findings(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Group
             case = _build_case(key, case_rows, 0 if chance else expired[key.id])
             (found.chance if chance else found.cases).append(case)
     return found
+
+
+def is_only_chance(reader: LedgerReader, filters: Filters, group: Mapping[str, Any]) -> bool:
+    """Whether each finding of a group that the viewer may see is a chance overlap, and so in no case.
+
+    It reads the findings only if the group's sums leave that open.
+    """
+    thresholds = _thresholds_by_policy(reader)
+    if group["code"] not in ("out_of_scope", "cross_entity"):
+        return False
+    if (group["tokens"] or 0) > group["entries"] * max(thresholds["chance_tokens"]):
+        return False
+    same = " AND ".join(f"{name} IS NOT DISTINCT FROM ${name}::VARCHAR" for name in _GROUP_COLUMNS)
+    with reader.unrestricted() as whole:
+        found = whole.row(
+            f"""WITH {_FINDINGS_WITH_CAUSE} SELECT count(DISTINCT id) AS findings
+            FROM caused WHERE chance AND {filters.where()} AND {same}""",
+            filters,
+            **{name: group[name] for name in _GROUP_COLUMNS},
+            **thresholds,
+        )
+    return bool(found["findings"] >= group["findings"])
 
 
 def findings_expiring(ledger: Ledger, sizes: Mapping[str, int]) -> dict[str, int]:

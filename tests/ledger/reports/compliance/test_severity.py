@@ -97,6 +97,20 @@ def test_cases_and_the_overview_lead_with_the_leak(mixed):
     )
 
 
+def test_a_chance_overlap_is_not_named_as_the_worst_until_it_raises_a_case(ledger):
+    def status():
+        return run_report(ledger, ANA, "findings-status")
+
+    ledger.apply_policy(POLICY, "policy", "ana")
+    send(ledger, [start(), exposure("q0", "beta", tokens=3, of=PERSONAL)])
+    assert (status().value("severity"), status().value("worst")) == (None, None)
+    assert "chance overlap" in status().notes[-1]
+    send(ledger, [store(of=ABROAD)])
+    assert status().value("worst").startswith("Medium: internal data of")
+    send(ledger, [exposure("q1", "beta", tokens=9, of=PERSONAL)])  # The two average under the threshold.
+    assert status().value("worst").startswith("Critical: personal data of Alpha")
+
+
 def test_exposures_say_how_many_broke_a_rule(mixed):
     assert run_report(mixed, ANA, "exposures").introduction[0] == (
         "1 of 5 reuses of non-public data broke a rule. "

@@ -38,6 +38,7 @@ class PageContext(DisplayNames):
         self.controls = st.container(horizontal=True)
         """The row under the title, which holds the page's filters."""
         super().__init__(reader.policies, parse_time_zone(url.value("zone", zone)))
+        reader.zone = self.zone
         self.engines = known_engines(reader, self.engines)
         self.chosen_filters = Filters(zone=self.zone)
         """What `filters` last returned."""
@@ -88,7 +89,7 @@ class PageContext(DisplayNames):
             span = self._period() if period else Period()
             chosen = url.select_many("Entities", "entity", self.entity_options(), "All") if entities else []
             if zone:
-                url.select("Show times in", "zone", _time_zone_labels(), self._default_zone)
+                url.select("Show times in", "zone", time_zone_labels(), self._default_zone)
         self.chosen_filters = Filters(span, tuple(chosen), self.zone)
         return self.chosen_filters
 
@@ -113,7 +114,7 @@ class PageContext(DisplayNames):
 
 
 @cache
-def _time_zone_labels() -> Mapping[str, str]:
+def time_zone_labels() -> Mapping[str, str]:
     return {
         name: name.replace("_", " ")
         for name in ("UTC", *sorted(available_timezones()))

@@ -19,7 +19,7 @@ from ledger.analytics.coverage_gaps import (
 from ledger.analytics.coverage_wording import GapWording, pluralize
 from ledger.analytics.ledger_state import LedgerState
 from ledger.analytics.projections.rollups.sums import roll_up_sql
-from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.replicas import ReplicaStatus, boots_by_replica, replica_name, replica_state
 from ledger.analytics.visible_engines import is_engine_visible
 from ledger.store import checkpoints
@@ -130,8 +130,9 @@ class Coverage(Struct, frozen=True):
         return f"Incomplete: events are missing from this period, so {what} cannot be ruled out."
 
 
-def coverage(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Coverage:
+def coverage(reader: LedgerReader, filters: Filters | None = None) -> Coverage:
     """Returns the period's coverage. The entity filter hides no gap, since a gap's events have no owner."""
+    filters = filters or Filters(zone=reader.zone)
     period, words = filters.period, GapWording(reader, filters.zone)
     histories = boots_by_replica(reader)
     only_imports = has_only_imports(reader)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from zoneinfo import ZoneInfo
 
 from ledger.access import Viewer
 from ledger.analytics.imports import UsageImported, read_corrections
@@ -13,6 +14,8 @@ from ledger.store import boots, dead_letters, logs
 class LedgerState:
     def __init__(self, ledger: Ledger, viewer: Viewer) -> None:
         self.ledger, self.viewer, self.now = ledger, viewer, ledger.clock.now_ms()
+        self.zone = ZoneInfo("UTC")
+        """The time zone in which a report that takes no period words its times. A page sets it."""
         with ledger.database.reading() as connection:
             self.sizes = {log: tree.size for log, tree in logs.heads(connection).items()}
             self.corrections = read_corrections(connection)

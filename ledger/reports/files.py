@@ -124,6 +124,7 @@ def _run_again(ledger: Ledger, report: Report, rows: int, **narrowed: object) ->
         return report
     arguments = {**run.arguments, **report.resolved, **narrowed, "page": Page(1, rows)}
     with LedgerReader(ledger, run.viewer, wait=False) as reader:
+        reader.zone = run.zone
         return run_report(reader, run.principal, run.name, **arguments)
 
 

@@ -121,3 +121,13 @@ def test_every_reports_files_say_what_they_are_in_their_readers_words(ledger, na
     if "engineering" not in definition.rights:
         [right] = {"finance"} & {*definition.rights} or {"compliance"}
         assert jargon_in(text.partition(" Definitions ")[0], right) == []
+
+
+@pytest.mark.parametrize("path", ["cases", "policy", "evidence", "controls"])
+def test_a_gap_is_dated_in_the_chosen_zone_on_a_page_and_in_its_workbook(demo_ledger, path):
+    page = open_page(demo_ledger, f"{path}?zone=Asia/Riyadh")
+    if path == "cases":
+        page.follow("Someone may be guessing")
+    files = [content for name, content in downloads_of(page).values() if name.endswith(".xlsx")]
+    gaps = [text for each in files for label, text in sheets(each)["About this file"] if label == "Missing"]
+    assert gaps and all("(Asia/Riyadh)" in each and each in page.text for each in gaps)

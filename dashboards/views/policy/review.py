@@ -1,9 +1,9 @@
 """The tab that shows what the draft would change, and puts it in force or proposes it."""
 
 from datetime import date, datetime, time
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import streamlit as st
 
@@ -12,7 +12,7 @@ from cacheledger.core.times import DAY_MS, to_datetime
 from dashboards.access import session
 from dashboards.components import markup, url
 from dashboards.components.action_outcome import OutcomeMessage
-from dashboards.components.page_context import PageContext
+from dashboards.components.page_context import PageContext, time_zone_labels
 from dashboards.components.reviewed_form import ReviewedAction, ReviewedForm
 from dashboards.views.policy.draft import OpenDraft, draw_discard, draw_outdated, open_draft
 from dashboards.views.policy.outcome import OUTCOME, consequences, show_new_version
@@ -71,7 +71,7 @@ def _draw_form(draft: OpenDraft, drafted_ms: int, needs_approval: bool) -> None:
             day = st.date_input(
                 "First day", proposed, _FIRST_DAY, _LAST_DAY, form.key("day"), format="YYYY-MM-DD", width=200
             )
-            zones = list(dict.fromkeys((zone, *_time_zones())))
+            zones = list(dict.fromkeys((zone, *time_zone_labels())))
             zone = st.selectbox("From midnight in", zones, key=form.key("zone"), width=280)
     reason = st.text_input("Reason", key=form.key("reason")) if needs_approval else None
 
@@ -126,8 +126,3 @@ def _confirm(draft: OpenDraft, pending: _PendingVersion) -> OutcomeMessage:
     url.set_value("proposal", str(proposal))
     told = "Nobody has been told: send the address of this page to a colleague who may approve it."
     return OutcomeMessage("good", f"Proposal {proposal} is waiting for approval.", [told])
-
-
-@cache
-def _time_zones() -> list[str]:
-    return ["UTC", *sorted(name for name in available_timezones() if "/" in name)]

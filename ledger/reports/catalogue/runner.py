@@ -95,6 +95,7 @@ def _call(
         keywords["principal"] = principal
     report: Report = resolve_name(definition.function)(reader, **keywords)
     subject = describe_arguments(reader, definition, values, filters)
-    run = ReportRun(definition.name, principal, reader.viewer, given, arguments.zone, subject)
+    zone = arguments.zone if definition.period or "filters" in given else reader.zone
+    run = ReportRun(definition.name, principal, reader.viewer, given, zone, subject)
     report = replace(report, subject={**subject, **report.subject}, run=run)
     return replace(report, tables=[replace(table, report=report) for table in report.tables])

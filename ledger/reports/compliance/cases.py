@@ -207,7 +207,9 @@ def case_detail(reader: LedgerReader, case: Case | str, page: Page = FIRST_PAGE)
         for column in _CASES
     ]
     notes = [explain_finding({"code": code, "certainty": case.key.certainty}) for code in case.codes if total]
-    covered = coverage(reader, Filters(Period(case.first_ms or 0), tuple(sorted(case.key.parties))))
+    covered = coverage(
+        reader, Filters(Period(case.first_ms or 0), tuple(sorted(case.key.parties)), reader.zone)
+    )
     return Report(f"Case {case.key.id}", covered, figures, tables, notes)
 
 

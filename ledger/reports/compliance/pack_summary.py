@@ -100,7 +100,7 @@ _EVERY_PACK = (
 
 def pack_summary(reader: LedgerReader, filters: Filters, entity: str, whole_policies: bool = False) -> Report:
     reader.viewer.check(None if whole_policies else entity)
-    filters = Filters(filters.period, (entity,))
+    filters = Filters(filters.period, (entity,), filters.zone)
     # An eviction's writer is found from its store, which may be as old as the boot.
     running = (boot.first_at for boot in reader.boots if filters.period.overlaps(boot.first_at, boot.last_at))
     with reader.scan_between(min(running, default=filters.period.start), filters.period.end):

@@ -124,7 +124,7 @@ def _reception(reader: LedgerReader, applied: RecordedAction[PolicyApplied]) -> 
     for each in AcknowledgementIndex(reader).action_progress(applied.entry, None):
         by_engine[each.engine].append(each)
     states: dict[str, str | None] = {key: least_advanced_state(each) for key, each in by_engine.items()}
-    for outage in controls_outages(reader, Filters(Period(applied.at))):
+    for outage in controls_outages(reader, Filters(Period(applied.at), zone=reader.zone)):
         if outage.status == "stale" and states.get(outage.engine) == "acknowledged":
             states[outage.engine] = "interrupted"
     rows = [

@@ -160,7 +160,7 @@ def lineage(reader: LedgerReader, request_id: str, page: Page = FIRST_PAGE) -> R
         later_reuses, total = _later_reuses(reader, page, after, values)
     decision = find_decision(reader, hit)
     hit |= {key: decision and decision[key] for key in ("outcome", "controls_version")}
-    covered = coverage(reader, Filters(Period(admitted)))
+    covered = coverage(reader, Filters(Period(admitted), zone=reader.zone))
 
     def empty_message(what: str) -> str:
         if covered.complete:

@@ -111,7 +111,7 @@ def trace_requests(reader: LedgerReader, trace: TraceMatch, page: Page) -> Repor
     )
     return Report(
         "Trace",
-        coverage(reader, Filters(Period(trace.first_ms))),
+        coverage(reader, Filters(Period(trace.first_ms), zone=reader.zone)),
         [Figure("trace_id", "Trace id", trace.id, "id"), Figure("request_count", "Requests", span["total"])],
         [Table("requests", "Requests of this trace", _COLUMNS, rows, page=page, total_rows=span["total"])],
     )

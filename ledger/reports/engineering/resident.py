@@ -66,7 +66,7 @@ def resident(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         writers += map(by_id.__getitem__, row.pop("boots"))
     # A store that was lost at any time since its engine started would still be resident.
     since = min((boot.first_at for boot in writers), default=0)
-    covered = coverage(reader, Filters(Period(since, end), filters.entities))
+    covered = coverage(reader, Filters(Period(since, end), filters.entities, filters.zone))
     totals = {column.key: sum(row[column.key] for row in rows) for column in (_SEGMENTS, _TOKENS)}
     table = Table(
         "copies", "By engine, tier and owner", _COLUMNS, rows, covered.empty_message("resident segments")

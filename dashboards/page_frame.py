@@ -48,10 +48,10 @@ def draw_page(view: View, principal: Principal, viewer: Viewer) -> None:
             markup.notice("warning", markup.sentence(str(error)))
             markup.show(markup.tag("a", "Reset this page", href=f"./{view.path}".removesuffix("overview")))
         except CheckFailed as error:
-            markup.notice("bad", markup.sentence(str(error)))
+            markup.notice("bad", *markup.refusal(error))
         except Unavailable as error:
             shown = None
-            markup.notice("bad", _UNAVAILABLE, [str(error)])
+            markup.notice("bad", _UNAVAILABLE, [markup.for_engineers(error)])
     _finish_draw(view, principal, shown)
 
 

@@ -35,7 +35,7 @@ class ActionOutcome:
             try:
                 self.keep(action(argument))
             except (BadInput, CheckFailed, Unavailable) as error:
-                self.keep(OutcomeMessage("bad", markup.sentence(str(error))))
+                self.keep(OutcomeMessage("bad", *markup.refusal(error)))
 
         return run
 
@@ -64,6 +64,6 @@ def sent_to_engines(ledger: Ledger, done: str, publish_error: str | None, *more:
     """The message for a recorded change that engines need. Only their own replies show that they have it."""
     if publish_error:
         unsent = "It could not be sent to the engines yet. The ledger's background service keeps trying."
-        return OutcomeMessage("warning", done, [unsent, markup.sentence(publish_error), *more])
+        return OutcomeMessage("warning", done, [unsent, markup.for_engineers(publish_error), *more])
     sent = "It is published" if can_publish(ledger) else "The ledger's background service will publish it"
     return OutcomeMessage("good", done, [f"{sent} for the engines. See below whether they have it.", *more])

@@ -50,5 +50,16 @@ def boxed(tone: Tone, *children: str) -> Html:
     return tag("div", sign(tone), tag("div", *children), css=f"cl-notice cl-{tone}", role="status")
 
 
+def refusal(error: Exception) -> tuple[str, list[str]]:
+    """A notice's text and details. An error that only a command can mend is passed on to the engineers."""
+    if "`cacheledger " not in str(error):
+        return sentence(str(error)), []
+    return "The ledger has a fault that your engineers must look into.", [for_engineers(error)]
+
+
+def for_engineers(problem: object) -> str:
+    return f"For your engineers: {sentence(str(problem))}"
+
+
 def sentence(message: str) -> str:
     return f"{message[:1].upper()}{message[1:].rstrip('.')}."

@@ -122,6 +122,8 @@ def _review_creation(
     context: PageContext, author: str, asked: ApiKeyRequest, exact: bool
 ) -> ReviewedAction[_PendingKey]:
     _OUTCOME.clear()
+    if asked.entity is None and asked.gateway is None:
+        raise BadInput("choose whom the key is for")
     principal = session.principal(author)
     request, warning = check_api_key(context.reader.ledger, principal, asked, exact=exact)
     reach = "any entity that the policy allows the gateway" if request.gateway else "this entity"

@@ -197,7 +197,7 @@ def _confirm(context: PageContext, request: PrivacyRequest) -> None:
     try:
         {"erase": _erase, "hold": _place_hold, "lift": _lift_hold}[request.action](context, request)
     except (BadInput, CheckFailed, Unavailable) as error:
-        st.session_state[_NOTICE] = "bad", markup.sentence(str(error))
+        st.session_state[_NOTICE] = "bad", *markup.refusal(error)
     else:
         _FORM.empty()
 
@@ -245,13 +245,13 @@ def _finish(context: PageContext, erasure: int, author: str) -> None:
     try:
         _note_delay(finish_erasure(context.reader.ledger, session.principal(author), erasure, wait_s=WAIT_S))
     except (BadInput, CheckFailed, Unavailable) as error:
-        st.session_state[_NOTICE] = "bad", markup.sentence(str(error))
+        st.session_state[_NOTICE] = "bad", *markup.refusal(error)
 
 
 def _note_delay(result: ErasureResult) -> None:
     if result.publish_error:
         delay = "The engines could not be told yet. They will be, as soon as they can be reached."
-        st.session_state[_NOTICE] = "warning", delay, [f"For your engineers: {result.publish_error}"]
+        st.session_state[_NOTICE] = "warning", delay, [markup.for_engineers(result.publish_error)]
 
 
 VIEW = View(

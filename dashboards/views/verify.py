@@ -97,7 +97,7 @@ def _run(context: PageContext, pending: _PendingCheck) -> None:
         principal = session.principal(pending.author)
         st.session_state[_RESULT] = run_report(context.reader, principal, "verification", **arguments)
     except (BadInput, CheckFailed) as error:
-        st.session_state[_RESULT] = markup.sentence(str(error))
+        st.session_state[_RESULT] = markup.refusal(error)
 
 
 @contextmanager
@@ -117,9 +117,9 @@ def _progress_bar(stage: str, total: int | None) -> Iterator[Callable[[int], Non
         bar.empty()
 
 
-def _draw_result(context: PageContext, result: Report | str | None) -> None:
-    if isinstance(result, str):
-        markup.notice("bad", "The ledger was not verified.", [result])
+def _draw_result(context: PageContext, result: Report | tuple[str, list[str]] | None) -> None:
+    if isinstance(result, tuple):
+        markup.notice("bad", "The ledger was not verified.", [result[0], *result[1]])
     elif result:
         verdict, *notes = result.notes
         markup.notice(

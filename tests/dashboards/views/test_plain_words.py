@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from cacheledger.core.errors import CheckFailed
 from dashboards import views
 from ledger.access import EVERYONE, Principal
 from tests.support.pages import open_page, text_of
@@ -43,3 +44,20 @@ def test_the_search_finds_technical_words_and_commands_but_not_an_id():
     text = "Its boot was lost. Run `cacheledger close --month`. See lost-salt-2, a route."
     assert len(jargon_in(text, "compliance")) == 3
     assert len(jargon_in(text, "finance")) == 4
+
+
+def test_a_fault_that_needs_a_command_is_addressed_to_the_engineers(ledger, monkeypatch):
+    def damaged(*_):
+        raise CheckFailed("log admin: entry 3 is missing; run `cacheledger verify`")
+
+    monkeypatch.setattr("ledger.reports.compliance.audit._actions", damaged)
+    assert open_page(ledger, "audit").notices == [
+        "The ledger has a fault that your engineers must look into. "
+        "For your engineers: Log admin: entry 3 is missing; run `cacheledger verify`."
+    ]
+
+
+def test_a_key_with_nothing_chosen_asks_for_the_field_that_is_on_the_form(ledger):
+    page = open_page(ledger, "api-keys")
+    page.press("Review")
+    assert page.notices == ["Choose whom the key is for."]

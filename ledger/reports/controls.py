@@ -6,7 +6,7 @@ from typing import Any
 from cacheledger.core.times import END_OF_TIME_MS
 from ledger.analytics.coverage import coverage
 from ledger.analytics.projections.rollups.sums import roll_up_sql
-from ledger.analytics.reader import LedgerReader
+from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, redact_engine
 from ledger.reports import control_columns
 from ledger.reports.descriptions import describe_target, entity_names
@@ -191,7 +191,8 @@ def control(reader: LedgerReader, entry: int) -> Report:
     elif not row["matched"]:
         unseen = [f"No traffic has this {name}." for name in _unseen_fields(reader, action.aim)]
         notes[:0] = [UNMATCHED_WARNING, *unseen]
-    return Report(f"{title} {entry}", coverage(reader), figures, [table], notes)
+    whose = Filters(entities=(action.aim.entity,) if action.aim.entity else (), zone=reader.zone)
+    return Report(f"{title} {entry}", coverage(reader, whose), figures, [table], notes)
 
 
 def status_label(state: ControlState | None, matched: bool | None) -> str:

@@ -32,7 +32,7 @@ def file_stem(report: Report, zone: ZoneInfo, name: str = "", table: str = "", f
         _slug(" ".join(narrowed).lower()),
         period_name(covered.period, zone),
         zone.key,
-        "" if covered.complete else "incomplete",
+        "incomplete" if report.counts_events and not covered.complete else "",
         f"first-{first_rows}-rows" if first_rows else "",
     ]
     slugs = [_slug(part) for part in parts if part]

@@ -142,6 +142,8 @@ class Report:
     """What it is about beyond its period and entities, as text by label, such as {"Project": "Chat"}."""
     introduction: Sequence[str] = ()
     """What a file says first, for a reader who has never seen the dashboards."""
+    counts_events: bool = True
+    """False where no missing event could change it, as for a policy. Its files then warn of no gap."""
     resolved: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
     """Arguments to add when it is run again, such as the result of a look-up that must be recorded once."""
     run: ReportRun | None = field(default=None, compare=False, repr=False)

@@ -52,8 +52,9 @@ def _about_rows(report: Report, names: DisplayNames, titles: Sequence[str]) -> I
     yield "Report", report.title, ""
     yield from ((label, text, "") for label, text in describe_file(report, names).items())
     yield from (("Introduction", text, "") for text in report.introduction)
-    yield "Coverage", covered.headline, ""
-    yield from (("Missing", gap.explanation, "") for gap in covered.holes)
+    if report.counts_events:
+        yield "Coverage", covered.headline, ""
+        yield from (("Missing", gap.explanation, "") for gap in covered.holes)
     yield from (("Caution", caveat, "") for caveat in covered.caveats)
     values = {figure.key: figure.value for figure in report.figures}
     for figure in (each for each in report.figures if not each.detail):

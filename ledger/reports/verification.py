@@ -63,7 +63,13 @@ def verification(
     notes += [f"Public key: {each}" for each in keys]
     subject = {"Ledger": ledger.name(), "Checked by": author}
     return Report(
-        "Verification of the whole ledger", coverage(reader), figures, [table], notes, subject=subject
+        "Verification of the whole ledger",
+        coverage(reader),
+        figures,
+        [table],
+        notes,
+        subject=subject,
+        counts_events=False,
     )
 
 

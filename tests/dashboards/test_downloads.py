@@ -115,7 +115,8 @@ def test_every_reports_files_say_what_they_are_in_their_readers_words(ledger, na
     assert facts["Report"] == report.title and len(tables) == len(report.tables)
     for label in ("Entity" if "Entity" in facts else "Entities", "Period", "Time zone"):
         assert f"{label} {facts[label]}" in text
-    assert text.startswith(report.title) and facts["Coverage"] in text
+    assert text.startswith(report.title) and ("Coverage" in facts) == report.counts_events
+    assert facts["Coverage"] in text if report.counts_events else "incomplete" not in pdf.name + text
     if arguments and report.coverage.entities:
         assert "_marsa_" in pdf.name and facts["Entity"] == "Marsa Azraq Freight LLC"
     if "engineering" not in definition.rights:
@@ -123,11 +124,10 @@ def test_every_reports_files_say_what_they_are_in_their_readers_words(ledger, na
         assert jargon_in(text.partition(" Definitions ")[0], right) == []
 
 
-@pytest.mark.parametrize("path", ["cases", "policy", "evidence", "controls"])
-def test_a_gap_is_dated_in_the_chosen_zone_on_a_page_and_in_its_workbook(demo_ledger, path):
-    page = open_page(demo_ledger, f"{path}?zone=Asia/Riyadh")
-    if path == "cases":
-        page.follow("Someone may be guessing")
+@pytest.mark.parametrize("path", ["cases", "evidence", "controls"])
+def test_a_gap_is_dated_in_the_chosen_zone_on_a_page_and_in_its_workbook(ledger, path):
+    oldest = min(run_report(ledger, ADMIN, "cases").table("cases").rows, key=lambda row: row["first_ms"])
+    page = open_page(ledger, f"{path}?zone=Asia/Riyadh&case={oldest['case']}")
     files = [content for name, content in downloads_of(page).values() if name.endswith(".xlsx")]
     gaps = [text for each in files for label, text in sheets(each)["About this file"] if label == "Missing"]
     assert gaps and all("(Asia/Riyadh)" in each and each in page.text for each in gaps)

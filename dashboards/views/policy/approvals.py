@@ -71,10 +71,9 @@ def _draw_proposal(context: PageContext, proposal: PolicyProposal) -> None:
     draw_table(context, report.table("changed_rules"), title="What it changes")
     with st.expander("Its whole text, for experts"):
         st.code(action.text, "toml")
+    draw_downloads(context, report, f"policy-proposal-{proposal.id}")
     if proposal.status == "waiting":
         draw_trial(context, policy, f"Proposal {proposal.id}", proposal.author)
-    else:
-        draw_downloads(context, report, f"policy-proposal-{proposal.id}")
     if proposal.status != "approved":
         with st.container(border=True, key="policy-decision"):
             _draw_form(context, proposal, policy, when)

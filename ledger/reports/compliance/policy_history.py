@@ -72,7 +72,7 @@ def policy_version(reader: LedgerReader, version: int | None = None, draft: Poli
             "Compared with": version_name(reader.policies.newest.version),
         }
         tables = [*draft_changes(reader, draft), replace(policy_rules(reader, draft), detail=True)]
-        return Report("A draft's rules", coverage(reader), [], tables, subject=subject)
+        return Report("A draft's rules", coverage(reader), [], tables, subject=subject, counts_events=False)
     policies = {0: Policy()} | {each.version: each.policy for each in reader.policies.versions}
     number = reader.policies.at(reader.now).version if version is None else version
     if number not in policies:
@@ -81,7 +81,13 @@ def policy_version(reader: LedgerReader, version: int | None = None, draft: Poli
     if not number:
         notes = ["No policy is in force, so no data may move between entities or places."]
         return Report(
-            "Policy rules", coverage(reader), [], [policy_rules(reader, policy)], notes, subject=subject
+            "Policy rules",
+            coverage(reader),
+            [],
+            [policy_rules(reader, policy)],
+            notes,
+            subject=subject,
+            counts_events=False,
         )
     applied = reader.ledger.admin_actions(PolicyApplied)[number - 1]
     row = _version_row(reader, applied)
@@ -98,7 +104,7 @@ def policy_version(reader: LedgerReader, version: int | None = None, draft: Poli
         tables.append(_reception(reader, applied))
     if reader.viewer.entities is None:
         subject["Policy"] += f" (fingerprint {fingerprint(policy)})"
-    return Report("Policy rules", coverage(reader), figures, tables, subject=subject)
+    return Report("Policy rules", coverage(reader), figures, tables, subject=subject, counts_events=False)
 
 
 def _version_row(reader: LedgerReader, applied: RecordedAction[PolicyApplied]) -> dict[str, object]:

@@ -39,7 +39,7 @@ def policy_proposals(reader: LedgerReader, principal: Principal, proposal: int |
         waiting = Figure(
             "waiting", "Waiting for approval", sum(each.status == "waiting" for each in proposals)
         )
-        return Report("Policy proposals", coverage(reader), [waiting], [table])
+        return Report("Policy proposals", coverage(reader), [waiting], [table], counts_events=False)
     found = next((each for each in proposals if each.id == proposal), None)
     if found is None:
         raise NotFound(f"there is no proposal {proposal}")
@@ -63,7 +63,7 @@ def policy_proposals(reader: LedgerReader, principal: Principal, proposal: int |
         "Proposal": f"{proposal} (fingerprint {fingerprint(policy)})",
         "Compared with": version_name(action.based_on),
     }
-    return Report("Policy proposal", coverage(reader), figures, tables, subject=subject)
+    return Report("Policy proposal", coverage(reader), figures, tables, subject=subject, counts_events=False)
 
 
 def _row(proposal: PolicyProposal) -> dict[str, object]:

@@ -44,16 +44,16 @@ def to_pdf(report: Report, names: DisplayNames) -> bytes:
         canvas.heading("How to read this", following=10)
     for note in report.notes:
         canvas.paragraph(note)
-    _draw_coverage(canvas, covered, names)
+    if report.counts_events:
+        _draw_gaps(canvas, covered)
+    _draw_log_sizes(canvas, covered, names)
     columns = (each for table in tables if table.rows for each in _main_columns(table))
     _draw_definitions(canvas, [*figures, *columns])
     if canvas.has_escapes:
         words = "A character that cannot be printed here is written as its Unicode number, in brackets."
         canvas.paragraph(words, 8, colour=MUTED)
-    state = "complete" if covered.complete else "incomplete"
-    return canvas.finish(
-        " · ".join([report.title, f"Coverage {state}", *describe_file(report, names).values()])
-    )
+    state = [f"Coverage {'complete' if covered.complete else 'incomplete'}"] * report.counts_events
+    return canvas.finish(" · ".join([report.title, *state, *describe_file(report, names).values()]))
 
 
 def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None:
@@ -65,9 +65,9 @@ def _draw_header(canvas: PdfCanvas, report: Report, names: DisplayNames) -> None
     for text in report.introduction:
         canvas.paragraph(text, 10)
         canvas.y += 1
-    if covered.complete:
+    if report.counts_events and covered.complete:
         canvas.paragraph(covered.headline)
-    else:
+    elif report.counts_events:
         canvas.paragraph(f"{covered.headline} What is missing is listed at the end.", bold=True, colour=AMBER)
     for caveat in covered.caveats:
         canvas.paragraph(caveat, colour=AMBER)
@@ -163,7 +163,7 @@ def _draw_definitions(canvas: PdfCanvas, terms: Sequence[Figure | Column]) -> No
         canvas.paragraph(f"{label}: {defined[label]}", 8, colour=MUTED)
 
 
-def _draw_coverage(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) -> None:
+def _draw_gaps(canvas: PdfCanvas, covered: Coverage) -> None:
     canvas.heading("How complete this is", following=10)
     if not covered.holes:
         canvas.paragraph(covered.headline)
@@ -171,7 +171,11 @@ def _draw_coverage(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) ->
         canvas.paragraph(gap.explanation)
     if len(covered.holes) > _MAX_GAPS_SHOWN:
         canvas.paragraph(f"And {len(covered.holes) - _MAX_GAPS_SHOWN:,} more, which the Excel file lists.", 8)
+
+
+def _draw_log_sizes(canvas: PdfCanvas, covered: Coverage, names: DisplayNames) -> None:
     if covered.logs:
+        canvas.y += 2
         canvas.paragraph(
             "For an auditor: the size of each of the ledger's logs when this was made, for all periods and "
             "entities. Signed entries cannot be changed unnoticed.",

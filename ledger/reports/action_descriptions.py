@@ -56,6 +56,7 @@ PHRASES = {
     "checkpoints_deposited": "deposited the ledger's signed checkpoints at {place}",
     "signing_key": "added a key for signing the ledger",
 }
+_AUTOMATIC_KINDS = ("budget_alert", "purge_closed", "entries_expired", "checkpoints_deposited", "signing_key")
 _PURPOSES = {
     "extract": "for an extract of their data",
     "incident scope": "to find the scope of an incident",
@@ -65,10 +66,18 @@ _PURPOSES = {
 }
 
 
+def is_automatic(entry: Mapping[str, Any]) -> bool:
+    """The author alone does not say: in the container, a person's commands run under the ledger's name."""
+    action = entry["event"]
+    if entry["author"] != SYSTEM.author or action.get("abandoned"):
+        return False
+    return action["kind"] in _AUTOMATIC_KINDS or bool(action.get("trip"))
+
+
 def describe_action(entry: Mapping[str, Any], names: dict[str, str]) -> str:
     """Describes an entry of the admin log, given as decoded JSON. A kind with no phrase is only named."""
     action = entry["event"]
-    author = "The ledger" if entry["author"] == SYSTEM.author else entry["author"]
+    author = "The ledger" if is_automatic(entry) else entry["author"]
     kind, facts = action["kind"], dict(action)
     if "entity" in action:
         facts["entity"] = names.get(action["entity"], action["entity"])

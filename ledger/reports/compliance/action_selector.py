@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 
 from cacheledger.core.entries import ADMIN_LOG
-from ledger.access import SYSTEM, Right, Viewer
+from ledger.access import Right, Viewer
 from ledger.analytics.projections.rollups.sums import roll_up_sql
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible
+from ledger.reports.action_descriptions import is_automatic
 from ledger.services.cases.grouping import group_findings
 from ledger.store import logs
 
@@ -37,7 +38,7 @@ class ActionSelector:
             index
             for index, entry in self._read(0, self._reader.sizes.get(ADMIN_LOG, 0))
             if entry["received"] in filters.period
-            and not (by_people and entry["author"] == SYSTEM.author)
+            and not (by_people and is_automatic(entry))
             and (not filters.entities or not self._entities(entry["event"]).isdisjoint(filters.entities))
             and self._is_visible(entry["event"])
         ][::-1]

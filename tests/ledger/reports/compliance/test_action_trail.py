@@ -7,13 +7,17 @@ from string import Formatter
 import msgspec
 import pytest
 
+from cacheledger.core.controls import ControlTarget
 from cacheledger.core.entries import AdminAction
 from cacheledger.core.errors import NotFound
 from ledger import services
 from ledger.access import SYSTEM, Principal, Viewer
 from ledger.reports.action_descriptions import PHRASES
 from ledger.reports.catalogue.runner import run_report
+from ledger.services.controls.actions import RuleTrigger
+from ledger.services.controls.changes import add_switch
 from ledger.services.privacy.holds import place_hold
+from ledger.services.transaction import admin_transaction
 from tests.support.command import run
 from tests.support.controls import ANA
 from tests.support.events import POLICY, exposure, hit, send, start
@@ -58,13 +62,16 @@ def trail(ledger, principal=ANA, **arguments):
 
 
 def test_the_page_opens_on_what_people_did_and_keeps_its_old_links(acted):
+    with admin_transaction(acted, SYSTEM) as transaction:
+        add_switch(transaction, ControlTarget(entity="gamma"), "limit", RuleTrigger("exposure_limit", "few"))
     page = open_page(acted, "audit")
     sentences = [row["What happened"] for row in page.rows("People's actions")]
     assert {"ana placed a legal hold on Beta.", "ana applied policy version 1."} <= set(sentences)
-    assert "Gamma" not in " ".join(sentences)
+    assert "cacheledger placed a legal hold on Gamma." in sentences  # The container's login name.
+    assert "paused" not in " ".join(sentences)
     page.follow(page.links(page.row("People's actions", "hold on Beta"))[0])
     assert "is verified" in page.text
-    assert "The ledger placed a legal hold on Gamma." in open_page(acted, "audit?log=admin").text
+    assert "The ledger paused reuse for Gamma." in open_page(acted, "audit?log=admin").text
     assert "A request from Alpha" in open_page(acted, "audit?entry=1").rows("Entry 1")[0]["What happened"]
     assert len(open_page(acted, "audit?log=events").rows("Engine events")) == 4
 

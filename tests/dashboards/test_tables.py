@@ -15,7 +15,6 @@ def test_a_paged_table_is_sorted_over_all_its_pages(demo_ledger):
     page = open_page(demo_ledger, "findings")
     newest = times()
     page.press("Next", table="findings")
-    second = times()
     for _ in range(2):
         page.sort("Each finding", "Time (UTC)")
     assert "findings_page" not in page.query

@@ -112,8 +112,10 @@ def findings(
         ),
     ]
     figures = [Figure.of(each, totals) for each in (*_BY_SEVERITY[:2], *_VERDICTS)]
+    listed = {(row["code"], row["certainty"]) for row in entries}  # Only an entry names its drifted fields.
+    explained = [*entries, *(row for row in groups if (row["code"], row["certainty"]) not in listed)]
     notes = dict.fromkeys(
-        f"{finding_title(row['code'], row['certainty'])}: {row['explanation']}" for row in groups
+        f"{finding_title(row['code'], row['certainty'])}: {row['explanation']}" for row in explained
     )
     return Report("Findings", covered, figures, tables, list(notes))
 

@@ -120,7 +120,7 @@ def test_with_a_login_any_address_is_allowed_and_a_missing_file_is_refused(writt
     def listen(host, port):
         raise InterruptedError(host)
 
-    monkeypatch.setattr(server, "_listen", listen)
+    monkeypatch.setattr(server, "listen", listen)
     with pytest.raises(InterruptedError, match=r"0\.0\.0\.0"):
         server.run(home, "0.0.0.0", 1, print, written())
     with pytest.raises(BadInput, match="No such file"):

@@ -69,7 +69,7 @@ def sign_ins_unreadable(ledger):
 def test_signing_out_on_one_copy_ends_every_tab_download_and_cookie_on_another(site, browser, page):
     context = page.context
     sign_in(page, site.url, "ana")
-    reading, ordering, downloading = watching(site, context), context.new_page(), context.new_page()
+    ordering, downloading = context.new_page(), context.new_page()
     site.first.open(ordering, "controls")
     choose(ordering, "Entity", "Alpha")
     fill(ordering, "Reason", "A drill")
@@ -79,6 +79,7 @@ def test_signing_out_on_one_copy_ends_every_tab_download_and_cookie_on_another(s
         button(downloading, "Download the pack").click()
     file = started.value.url.replace(site.balancer.url, f"http://127.0.0.1:{site.first.port}")
     assert context.request.get(file).ok
+    reading = watching(site, context)  # Only now, since each of its draws may discard a finished download.
     with browser.new_context(viewport=browsers.VIEWPORT) as other_device:
         sign_in(elsewhere := other_device.new_page(), site.url, "ana")
 
@@ -114,7 +115,7 @@ def test_a_signed_out_tab_is_not_made_a_file(site, page):
     site.first.open(page, "evidence")
     page.request.get(f"{site.url}/auth/logout", max_redirects=0)
     button(page, "Download the pack").click()
-    page.get_by_role("link", name="Exposures").click()
+    page.get_by_role("link", name="Where data went").click()
     expect(button(page, "Sign in")).to_be_visible()
     assert not any(ForwardMsg.FromString(each).HasField("backend_operation_response") for each in frames)
 

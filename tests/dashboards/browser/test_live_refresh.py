@@ -30,7 +30,7 @@ def test_an_event_that_arrives_does_not_wipe_what_is_being_typed(ledger, page):
     send(ledger, [start(), hit("r1")])
     with DashboardServer(ledger.home, live=True) as dashboard:
         dashboard.open(page, "lineage")
-        page.get_by_role("textbox", name="Request").press_sequentially("r")
+        page.get_by_role("textbox", name="Request", exact=True).press_sequentially("r")
         send(ledger, [hit("r2", prompt=7)])
         expect(table(page, "Newest requests").get_by_role("row")).to_have_count(3)
         page.keyboard.type("2\n")

@@ -1,6 +1,7 @@
 """What is done on a page reaches a live engine, through PostgreSQL, the consumer and Kafka."""
 
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from playwright.sync_api import expect
 from cacheledger.core.entries import ADMIN_LOG
 from cacheledger.home import Home
 from ledger.ledger import Ledger
-from tests.sglang_hooks.real.purging import PUBLIC, QUESTION, SHARED, WHOLE, ask, cached_tokens, evicted
+from tests.sglang_hooks.real.purging import QUESTION, SHARED, WHOLE, ask, cached_tokens, evicted
 from tests.sglang_hooks.real.rig import BERLIN, GULF, POLICY, serving
 from tests.support.controls import active_controls
 from tests.support.dashboard import (
@@ -68,9 +69,9 @@ def reload_until(page, site, condition, what):
     wait_until(shown, what)
 
 
-def test_a_permission_that_is_put_in_force_lets_the_engine_cache_what_it_had_kept_out(site, page):
-    ask(site.rig, "policy", "ana", BERLIN)
-    assert cached_tokens(site.rig, "policy", "ana", BERLIN) == PUBLIC
+def test_a_permission_that_is_put_in_force_lets_the_engine_serve_and_cache_what_it_had_refused(site, page):
+    with pytest.raises(AssertionError, match="answered 403"):
+        ask(site.rig, "policy", "ana", BERLIN)
     site.open(page, "policy?tab=edit&part=transfers")
     fill(page, "Your name", "ana")
     fill(page, "Reference", "de-to-ae")
@@ -119,6 +120,7 @@ def test_an_erasure_evicts_the_persons_state_and_its_receipt_says_so(site, page)
     fill(page, "Person id", "erin")
     fill(page, "Reason", "She asked")
     confirm(site, page, "Erase permanently")
+    expect(page).to_have_url(re.compile("erasure="))
     reload_until(page, site, lambda: figure(page, "step").inner_text() == "Receipt issued", "the receipt")
 
     expect(figure(page, "engines")).to_have_text("Evicted")

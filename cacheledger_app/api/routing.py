@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
+from cacheledger.core.errors import Forbidden
 from cacheledger_app.api.bodies import JSON, media_type
 from ledger.access import Principal
 from ledger.ledger import Ledger
@@ -68,8 +69,17 @@ async def _principal(request: Request) -> Principal:
     return principal
 
 
+async def _person(request: Request) -> Principal:
+    """A provider's JWT with no identity may be anyone's under another name, so it is no second person."""
+    principal = await _principal(request)
+    if principal.grantee is not None and principal.grantee.user is None:
+        raise Forbidden("this needs a token that says who you are, in the access file's identity_claim")
+    return principal
+
+
 ServedLedger = Annotated[Ledger, Depends(_ledger)]
 CallingPrincipal = Annotated[Principal, Depends(_principal)]
+CallingPerson = Annotated[Principal, Depends(_person)]
 
 
 def attachment(name: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from cacheledger.core.times import to_datetime
 from cacheledger_app.api.routing import (
+    CallingPerson,
     CallingPrincipal,
     EntryId,
     ReasonBody,
@@ -87,9 +88,7 @@ def revoke_api_key(
 
 
 @actions.post("/api-tokens")
-def issue_api_token(
-    ledger: ServedLedger, principal: CallingPrincipal, body: ApiTokenBody
-) -> RecordedApiToken:
+def issue_api_token(ledger: ServedLedger, principal: CallingPerson, body: ApiTokenBody) -> RecordedApiToken:
     """Issue a token for this API, with no more rights than the caller's. One of our tokens cannot do this."""
     entities = None if body.entities == "all" else tuple(body.entities)
     request = api_tokens.TokenRequest(body.name, tuple(body.rights), entities, body.days)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from cacheledger.core.times import to_datetime
 from cacheledger_app.api.report_bodies import PolicyText
 from cacheledger_app.api.routing import (
+    CallingPerson,
     CallingPrincipal,
     EntryId,
     LongText,
@@ -126,7 +127,7 @@ def apply_policy(ledger: ServedLedger, principal: CallingPrincipal, body: Policy
 
 
 @actions.post("/policy/proposals")
-def propose_policy(ledger: ServedLedger, principal: CallingPrincipal, body: ProposalBody) -> Recorded:
+def propose_policy(ledger: ServedLedger, principal: CallingPerson, body: ProposalBody) -> Recorded:
     """Put a policy forward for a second person's approval."""
     return Recorded(
         entry=policy_proposals.propose_policy(ledger, principal, source=_SOURCE, **body.model_dump())
@@ -147,7 +148,7 @@ def show_proposal(ledger: ServedLedger, principal: CallingPrincipal, proposal: E
 
 
 @actions.post("/policy/proposals/{proposal}/approve")
-def approve_proposal(ledger: ServedLedger, principal: CallingPrincipal, proposal: EntryId) -> RecordedPolicy:
+def approve_proposal(ledger: ServedLedger, principal: CallingPerson, proposal: EntryId) -> RecordedPolicy:
     """Make someone else's proposal the next version. A token counts as the person who issued it."""
     return _recorded(policy_proposals.approve_proposal(ledger, principal, proposal))
 

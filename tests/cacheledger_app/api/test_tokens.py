@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cacheledger.core.errors import Forbidden, NotFound
 from cacheledger.home import Home
 from cacheledger_app.api.authentication import Authenticator
+from cacheledger_app.api.provider_tokens import ProviderTokens
 from dashboards.access.file import read_access
 from ledger.access import Principal, Viewer, administrator, person_behind
 from ledger.ledger import Ledger
@@ -156,6 +157,27 @@ def test_the_providers_jwt_has_the_grants_of_a_sign_in(oidc, ledger, tmp_path):
             problem_of(client.get("/v1/caller", headers=bearer(bad)), 401)
         with mock.patch("cacheledger_app.api.provider_tokens.CLOCK_LEEWAY_S", -86_400):
             problem_of(client.get("/v1/caller"), 401)
+
+
+def test_a_jwt_that_names_nobody_is_no_second_person(ledger, tmp_path):
+    """Many providers leave the email address out of an access token, which then has only Ann's `sub`."""
+    grants = grant(["compliance", "operate"], "all")
+    (access := tmp_path / "access.toml").write_text(f'{LOGIN}api_audience = "{AUDIENCE}"\n{grants}')
+    client = api_client(ledger, "jwt", authenticator=Authenticator(ledger, access, require_token=False))
+    nameless = {"sub": "u-17", "iat": ledger.clock.now_ms() / 1000, "groups": ["ops"]}
+    ann, bo = (nameless | {"email": f"{name}@example.com", "email_verified": True} for name in ("ann", "bo"))
+    change = {"text": POLICY.replace("Alpha", "Alef"), "at_once": True, "reason": "why"}
+
+    def post(claims, path, body=None):
+        with mock.patch.object(ProviderTokens, "claims", return_value=claims):
+            return client.post(f"/v1/{path}", json=body)
+
+    problem_of(post(nameless, "policy/proposals", change), 403)
+    problem_of(post(nameless, "api-tokens", {"name": "t", "rights": ["compliance"], "entities": "all"}), 403)
+    approve = f"policy/proposals/{answer_of(post(ann, 'policy/proposals', change))['entry']}/approve"
+    assert "who you are" in problem_of(post(nameless, approve), 403)["detail"]
+    answer_of(post(nameless, "reports/policy-proposals", {}))
+    assert answer_of(post(bo, approve))["version"] == 2
 
 
 def test_the_page_issues_and_revokes_a_token_on_an_empty_ledger(tmp_path):

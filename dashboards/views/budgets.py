@@ -6,7 +6,6 @@ from datetime import date, timedelta
 import streamlit as st
 
 from cacheledger.core.money.budgets import BudgetTarget
-from dashboards.access import session
 from dashboards.components import charts, markup, url
 from dashboards.components.downloads import draw_downloads
 from dashboards.components.layout import (
@@ -23,13 +22,14 @@ from dashboards.components.page_context import PageContext
 from dashboards.components.report import draw_coverage, draw_figures, draw_notes
 from dashboards.components.spend_links import next_level, spend_link
 from dashboards.components.tables import ColumnLinks, draw_csv_download, draw_table
+from dashboards.finance_forms.actions import draw_last_outcome
+from dashboards.finance_forms.alert_resend import draw_resend_form
 from dashboards.finance_forms.sheet_editor import draw_sheet_editor
 from dashboards.views import View
 from ingest.importers.sheets.kinds import BUDGETS
 from ledger.reports.finance.budgets import KILL_SWITCH_NOTE
 from ledger.reports.finance.spend_filter import SpendFilter
 from ledger.reports.model import Report
-from ledger.services.alerts.actions import resend_failed_alerts
 
 _TABS = {"status": "Spend against budget", "edit": "Set budgets"}
 _SERIES = {"Remaining": charts.BLUE, "At an even pace": charts.GREY, "Forecast (estimate)": charts.RED}
@@ -89,10 +89,9 @@ def _draw_status(context: PageContext) -> None:
 
 def _draw_alerts(context: PageContext, fired: Report) -> None:
     draw_table(context, fired.table("alerts"))
-    may_resend = fired.value("failed") and context.principal.has_right("finance", None)
-    if may_resend and st.button("Send the failed alerts again"):
-        resend_failed_alerts(context.reader.ledger, session.principal())
-        st.rerun()
+    if fired.value("failed") and context.principal.has_right("finance", None):
+        draw_resend_form(context)
+    draw_last_outcome("alerts")
 
 
 def _traffic_of(row: Row) -> SpendFilter:

@@ -65,12 +65,12 @@ app.command("alerts")(report_command("budget-alerts"))
 
 
 @app.command()
-def resend(home: HomeOption = None) -> None:
+def resend(home: HomeOption = None, author: AuthorOption = None) -> None:
     """Queue every failed delivery again. A running consumer sends it with the same message id."""
     from ledger.services.alerts.actions import resend_failed_alerts
 
     with open_ledger(home) as ledger:
-        count = resend_failed_alerts(ledger, administrator(""))
+        count = resend_failed_alerts(ledger, administrator(author_or_login(author)))
     typer.echo(f"Deliveries waiting again: {count:,}.")
 
 

@@ -9,13 +9,17 @@ from ledger.services.alerts import outbox
 from ledger.services.alerts.destinations import destinations_file, read_destinations
 from ledger.services.alerts.http_post import PostResult, post_message
 from ledger.services.alerts.messages import AlertMessage
+from ledger.services.alerts.model import AlertsResent
+from ledger.services.transaction import admin_transaction
 
 
 def resend_failed_alerts(ledger: Ledger, principal: Principal) -> int:
     """Queues every failed delivery again, under its original message id, and returns how many there were."""
     principal.require("finance", None)
-    with ledger.database.writing() as connection:
-        return outbox.retry_failed(connection, ledger.clock.now_ms())
+    with admin_transaction(ledger, principal) as transaction:
+        if deliveries := outbox.retry_failed(transaction.connection, ledger.clock.now_ms()):
+            transaction.record(AlertsResent(deliveries))
+    return deliveries
 
 
 def ping_destination(ledger: Ledger, principal: Principal, name: str) -> PostResult:
@@ -24,7 +28,7 @@ def ping_destination(ledger: Ledger, principal: Principal, name: str) -> PostRes
     destinations = read_destinations(ledger.home)
     if name not in destinations:
         raise NotFound(
-            f"{destinations_file(ledger.home)} has no destination {name!r}; "
+            f"{destinations_file(ledger.home).name} has no destination {name!r}; "
             f"it has: {', '.join(destinations) or 'none'}"
         )
     now = ledger.clock.now_ms()

@@ -1,4 +1,4 @@
-"""An alert as stored in the admin log. It does not name its destinations."""
+"""The admin actions about alerts. They do not name the destinations."""
 
 from datetime import date
 from decimal import Decimal
@@ -24,3 +24,7 @@ class ThresholdReached(AdminAction, frozen=True, kw_only=True, tag="budget_alert
     simulated: bool = False
     """The period includes replayed or generated traffic."""
     kill_switch: bool = False
+
+
+class AlertsResent(AdminAction, frozen=True, tag="alerts_resent"):
+    deliveries: int

@@ -26,6 +26,7 @@ from ingest.importers.usage.importer import import_usage
 from ingest.importers.usage.summary import describe_import
 from ledger.access import Principal
 from ledger.analytics.imports import Owner
+from ledger.services.controls.targets import has_pseudonym_key
 from ledger.services.imports import ImportPart, plan_move, record_move, void_import
 from ledger.services.transaction import validate_reason
 
@@ -46,6 +47,9 @@ _FORMATS = {
     "openai-responses": "OpenAI (Responses only)",
 }
 _CLOSED_MONTHS = "A closed month stays as it is, and the next statement has the correction."
+_NO_KEYS = (
+    "These pages run without the ledger's keys, so they cannot import usage. Ask an engineer to add them."
+)
 
 
 def draw(context: PageContext) -> None:
@@ -54,11 +58,10 @@ def draw(context: PageContext) -> None:
     with st.container(border=True, key="imports-panel"):
         if may_act(context, "Importing usage"):
             action = _FORM.choose_action(_ACTIONS)
-            with st.container(key="imports-fields"):
-                preview = (
-                    _ask_import(context) if action == "import" else _ask_fix(context, action, imports.rows)
-                )
-            draw_preview_and_confirm(context, _FORM, preview, _CONFIRMATIONS[action])
+            if action == "import" and not has_pseudonym_key(context.reader.ledger):
+                markup.notice("info", _NO_KEYS)
+            else:
+                _draw_form(context, action, imports.rows)
         draw_last_outcome("imports")
     links = {"Say who pays for each account": url.link("accounts"), "Check a bill": url.link("reconcile")}
     draw_links(context, links)
@@ -69,6 +72,12 @@ def draw(context: PageContext) -> None:
     if not report.table("changes").detail:
         draw_table(context, report.table("changes"))
     draw_notes(report)
+
+
+def _draw_form(context: PageContext, action: str, rows: Sequence[Row]) -> None:
+    with st.container(key="imports-fields"):
+        preview = _ask_import(context) if action == "import" else _ask_fix(context, action, rows)
+    draw_preview_and_confirm(context, _FORM, preview, _CONFIRMATIONS[action])
 
 
 def _ask_import(context: PageContext) -> Previewer:

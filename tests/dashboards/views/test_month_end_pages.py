@@ -143,3 +143,16 @@ def test_a_large_upload_starts_no_process_that_would_run_the_dashboards_again(le
     page = preview_import(ledger)
     page.press("Import")
     assert "Imported 1 record" in page.text
+
+
+def test_an_import_that_lacks_a_key_is_not_recorded_and_pages_with_no_keys_offer_none(ledger, monkeypatch):
+    page = preview_import(ledger)
+    ledger.home.key("fork")
+    ledger.home.key_file("fork").write_text("damaged")
+    page.press("Import")
+    assert "Imported 1" not in page.text and not any(ledger.sizes().values())
+    monkeypatch.setattr("dashboards.views.imports.has_pseudonym_key", lambda _: False)
+    page = open_page(ledger, "imports")
+    assert "cannot import usage" in page.text and "Preview" not in page.buttons
+    page.tick("Void an import")
+    assert "Preview" in page.buttons

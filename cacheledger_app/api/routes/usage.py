@@ -92,6 +92,7 @@ class QueuedUsage(BaseModel):
 class InboxImport(BaseModel):
     added: int
     repeats: int
+    skipped: int = Field(description="Records with no tokens, or for what your own engines serve and report.")
     refused_posts: int = Field(description="Posts that could not be imported. The server's log says why.")
 
 
@@ -161,4 +162,9 @@ def post_spans(
 def import_queued_usage(ledger: ServedLedger, principal: CallingPrincipal) -> InboxImport:
     """Import the queued records and spans now, as before closing a month."""
     counts = inbox.import_inbox(ledger, principal)
-    return InboxImport(added=counts["added"], repeats=counts["repeats"], refused_posts=counts["refused"])
+    return InboxImport(
+        added=counts["added"],
+        repeats=counts["repeats"],
+        skipped=counts["skipped"],
+        refused_posts=counts["refused"],
+    )

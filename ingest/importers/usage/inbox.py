@@ -20,9 +20,8 @@ from cacheledger.core.errors import BadInput, Unavailable
 from cacheledger.files import write_private
 from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.formats import FORMATS
-from ingest.importers.usage.formats.otel import read_spans
+from ingest.importers.usage.formats.otel import ResourceSpans, read_spans
 from ingest.importers.usage.importer import import_usage
-from ingest.importers.usage.posted_spans import ResourceSpans
 from ingest.importers.usage.staged_chunks import stage_records
 from ingest.importers.usage.staging import StagingJob
 from ledger.access import SYSTEM, Principal, administrator
@@ -59,7 +58,10 @@ def queue_spans(ledger: Ledger, principal: Principal, spans: ResourceSpans) -> N
 
 
 def import_inbox(ledger: Ledger, principal: Principal) -> Counter[str]:
-    """Imports each author's posts together. Returns the records `added`, `repeats` and posts `refused`."""
+    """Imports each author's posts together.
+
+    Returns the counts of records `added`, of `repeats`, of records `skipped`, and of posts `refused`.
+    """
     principal.require("finance", None)
     folder, counts = _folder(ledger), Counter[str]()
     if folder.is_dir():
@@ -139,10 +141,13 @@ def _import(ledger: Ledger, author: str, paths: Sequence[Path]) -> Counter[str]:
     ledger.check_signing_key()  # A key that this host lacks must not set good posts aside.
     ledger.home.engine_keys(_FORMAT)
     try:
-        if any(record.calls for record in read_spans(export)):
+        records = read_spans(export)
+        counts["skipped"] = sum(each.skipped == "without_usage" for each in records)
+        if any(each.calls for each in records):
             with saved_uploads([("HTTP API", export)]) as [file]:
                 result = import_usage(ledger, administrator(author), file, _FORMAT)
-            counts.update(added=result.added, repeats=result.repeats)
+            own = result.own_engine.records + result.own_model.records
+            counts.update(added=result.added, repeats=result.repeats, skipped=own)
     except ValueError as error:
         if half := len(paths) // 2:  # One bad post must not hold back the others.
             return _import(ledger, author, paths[:half]) + _import(ledger, author, paths[half:])

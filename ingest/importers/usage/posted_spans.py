@@ -13,12 +13,8 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from cacheledger.core.errors import BadInput
-from ingest.importers.usage.formats.otel import _ALIASES, _LABELS, _USAGE, _Attributed, _TraceExport
+from ingest.importers.usage.formats.otel import ResourceSpans, span_attributes, without_content
 
-ResourceSpans = list[dict[str, Any]]
-"""The `resourceSpans` of an export request."""
-
-_KEPT_ATTRIBUTES = frozenset((*_ALIASES, *(name for names in _LABELS.values() for name in names)))
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -38,7 +34,8 @@ class PostedRequest(NamedTuple):
 
 def spans_of_json(content: bytes) -> ResourceSpans:
     try:
-        return _without_content(json.loads(content))
+        export = json.loads(content)
+        return without_content({"resourceSpans": [], **export} if isinstance(export, dict) else export)
     except ValueError as error:
         raise BadInput(f"the body is not an OTLP export of spans: {error}") from None
 
@@ -50,7 +47,7 @@ def spans_of_protobuf(content: bytes) -> ResourceSpans:
             for span in (each for scope in group.get("scopeSpans", ()) for each in scope.get("spans", ())):
                 for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
                     span[key] = b64decode(span[key]).hex()  # OTLP's JSON differs from protobuf's in this.
-        return _without_content(export)
+        return without_content({"resourceSpans": [], **export})
     except (DecodeError, ValueError) as error:
         raise BadInput(f"the body is not an OTLP export of spans: {error}") from None
 
@@ -59,41 +56,19 @@ def spans_of_requests(requests: Iterable[PostedRequest]) -> ResourceSpans:
     return [{"scopeSpans": [{"spans": [_span(each) for each in requests]}]}]
 
 
-def _without_content(export: object) -> ResourceSpans:
-    """Decoding drops spans' names, events and links. Of the attributes, only those that are read stay."""
-    if isinstance(export, dict):
-        export = {"resourceSpans": [], **export}
-    groups = msgspec.convert(export, _TraceExport, strict=False).resource_spans
-    for group in groups:
-        spans = (each for scope in group.scope_spans for each in scope.spans)
-        for owner in (group.resource or _Attributed(), *spans):
-            owner.attributes = [
-                each
-                for each in owner.attributes
-                if each.key in _KEPT_ATTRIBUTES or each.key.startswith(_USAGE)
-            ]
-    stripped: ResourceSpans = msgspec.to_builtins(groups)
-    return stripped
-
-
 def _span(request: PostedRequest) -> dict[str, Any]:
     if (request.cached_tokens or 0) + (request.cache_write_tokens or 0) > request.input_tokens:
         raise BadInput(f"{request.id}: input_tokens must include the cached and the written tokens")
-    labels = request._asdict().keys() & _LABELS.keys()
-    values = {_LABELS[name][0]: getattr(request, name) for name in sorted(labels)} | {
-        f"{_USAGE}input_tokens": request.input_tokens,
-        f"{_USAGE}output_tokens": request.output_tokens,
-        f"{_USAGE}cache_read.input_tokens": request.cached_tokens,
-        f"{_USAGE}cache_creation.input_tokens": request.cache_write_tokens,
-    }
+    values = request._asdict()
+    del values["timestamp"]
+    values["prompt_tokens"], values["completion_tokens"] = (
+        values.pop("input_tokens"),
+        values.pop("output_tokens"),
+    )
     digest = sha256(msgspec.json.encode(request)).hexdigest()
     return {
         "traceId": digest[:32],
         "spanId": digest[32:48],
         "startTimeUnixNano": (request.timestamp - _EPOCH) // timedelta(microseconds=1) * 1000,
-        "attributes": [
-            {"key": key, "value": {"intValue" if isinstance(value, int) else "stringValue": value}}
-            for key, value in values.items()
-            if value is not None
-        ],
+        "attributes": span_attributes(values),
     }

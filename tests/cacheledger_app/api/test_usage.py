@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from ingest.importers.usage import inbox
 from tests.support.api import FILE, answer_of, api_client, bearer, new_token, problem_of
-from tests.support.events import POLICY
+from tests.support.events import POLICY, hit, send, start
 from tests.support.servers import Server, free_ports
 from tests.support.usage import anthropic_body, span, trace_export
 
@@ -51,10 +51,27 @@ def test_many_posts_become_one_import_and_a_retry_counts_once(client, ledger):
     assert answer_of(client.post("/v1/usage/import"))["added"] == 20
     sizes = ledger.sizes()
     answer_of(client.post("/v1/usage", json={"records": [usage_record(3)]}))
-    assert answer_of(client.post("/v1/usage/import")) == {"added": 0, "repeats": 1, "refused_posts": 0}
+    assert answer_of(client.post("/v1/usage/import")) == {
+        "added": 0,
+        "repeats": 1,
+        "skipped": 0,
+        "refused_posts": 0,
+    }
     hour = {"start": "2026-03-10T08:00:00Z", "end": "2026-03-10T09:00:00Z"}
     assert totals(client, entities=["alpha"], **hour) == (20, 20_000, 8000)
     assert len(imports_of(client)) == 1 and ledger.sizes() == sizes
+
+
+def test_records_that_are_not_counted_are_said_to_be_skipped(client, ledger):
+    send(ledger, [start(), hit()])
+    empty = usage_record(1, input_tokens=0, cached_tokens=0, output_tokens=0)
+    for records, added, skipped in (
+        ([empty], 0, 1),
+        ([empty, usage_record(2, model="m"), usage_record(3)], 1, 2),
+    ):
+        answer_of(client.post("/v1/usage", json={"records": records}))
+        counts = answer_of(client.post("/v1/usage/import"))
+        assert (counts["added"], counts["skipped"]) == (added, skipped)
 
 
 def test_a_span_takes_its_owner_from_a_parent_in_a_later_post_and_its_prompt_is_never_stored(client, home):
@@ -89,7 +106,12 @@ def test_a_damaged_post_and_posts_that_conflict_hold_back_no_other(client, home)
     for each in (call_span(1, parent=2), call_span(2, parent=1), call_span(3)):
         answer_of(client.post("/v1/traces", json=trace_export(each)))
     (home.folder / "inbox/damaged.json").write_text("{")
-    assert answer_of(client.post("/v1/usage/import")) == {"added": 3, "repeats": 0, "refused_posts": 1}
+    assert answer_of(client.post("/v1/usage/import")) == {
+        "added": 3,
+        "repeats": 0,
+        "skipped": 0,
+        "refused_posts": 1,
+    }
     assert [each.name for each in (home.folder / "inbox").glob("[!.]*")] == ["damaged.refused"]
 
 

@@ -1,6 +1,6 @@
 """Reads OpenTelemetry GenAI spans from OTLP JSON. Input includes cache tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -45,9 +45,12 @@ _LABELS = {
 }
 _ALIASES = ("metadata.user_api_key_alias", "metadata.user_api_key_team_alias", "service.name")
 _OWNER_ATTRIBUTES = (*_LABELS["entity"], *_LABELS["project"], *_ALIASES)
+_READ_ATTRIBUTES = frozenset((*_ALIASES, *(name for names in _LABELS.values() for name in names)))
 _MAX_DEPTH = 1000
 
 Attributes = dict[str, Any]
+ResourceSpans = list[dict[str, Any]]
+"""The `resourceSpans` of an export request."""
 
 
 class _Value(Struct, rename="camel", gc=False):
@@ -130,6 +133,32 @@ def read_spans(text: str | bytes) -> list[UsageRecord]:
     return [_read_span(name, node, nodes, id(node) in outer) for name, node in nodes.items()]
 
 
+def without_content(export: object) -> ResourceSpans:
+    """Keeps only what `read_spans` reads of an export: no name, event, link, or text of a prompt."""
+    groups = msgspec.convert(export, _TraceExport, strict=False).resource_spans
+    for group in groups:
+        spans = (each for scope in group.scope_spans for each in scope.spans)
+        for owner in (group.resource or _Attributed(), *spans):
+            owner.attributes = [
+                each
+                for each in owner.attributes
+                if each.key in _READ_ATTRIBUTES or each.key.startswith(_USAGE)
+            ]
+    stripped: ResourceSpans = msgspec.to_builtins(groups)
+    return stripped
+
+
+def span_attributes(values: Mapping[str, str | int | None]) -> list[dict[str, Any]]:
+    """The OTLP attributes that are read as these labels and counts, such as `model` and `prompt_tokens`."""
+    keys = {name: names[0] for name, names in _LABELS.items()}
+    keys |= {name: _USAGE + names[0] for name, names in _COUNT_NAMES.items()}
+    return [
+        {"key": keys[name], "value": {"intValue" if isinstance(value, int) else "stringValue": value}}
+        for name, value in values.items()
+        if value is not None
+    ]
+
+
 def _usage(attributes: Attributes) -> Attributes:
     return {key.removeprefix(_USAGE): value for key, value in attributes.items() if key.startswith(_USAGE)}
 
@@ -149,7 +178,8 @@ def _read_span(name: str, node: _Node, nodes: dict[str, _Node], is_outer: bool) 
         return record
     record.unknown = unknown_counts(_usage(node.attributes), frozenset(_COUNTS))
     if not node.counts:
-        record.skipped = "without_usage" if "gen_ai.request.model" in node.attributes else "other_span"
+        is_call = "gen_ai.request.model" in node.attributes or "gen_ai.response.model" in node.attributes
+        record.skipped = "without_usage" if is_call else "other_span"
         return record
     values = _inherited(node, nodes)
     found = {key: next(filter(None, map(values.get, names)), None) for key, names in _LABELS.items()}

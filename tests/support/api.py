@@ -1,5 +1,8 @@
 """Calls the HTTP API in this process."""
 
+from functools import partial
+
+import schemathesis
 from starlette.testclient import TestClient
 
 from cacheledger_app.api.app import build_app
@@ -9,13 +12,31 @@ from ledger.services.api_tokens import TokenRequest, issue_token
 
 UNLIMITED = 10**9
 FILE = {"Content-Type": "application/octet-stream"}
+_documents = []
 
 
 def api_client(ledger, token=None, *, authenticator=None, per_minute=UNLIMITED):
-    """With a token, the API requires one. With none, it has no login, and the author is ana."""
+    """With a token, the API requires one. With none, it has no login, and the author is ana.
+
+    Schemathesis checks each successful answer against the OpenAPI document. Its own requests seldom hold the
+    ids and files that an action needs to succeed.
+    """
     authenticator = authenticator or Authenticator(ledger, None, require_token=token is not None)
     headers = bearer(token) if token else {AUTHOR_HEADER: "ana"}
-    return TestClient(build_app(ledger, authenticator, per_minute), "http://127.0.0.1:8600", headers=headers)
+    app = build_app(ledger, authenticator, per_minute)
+    client = TestClient(app, "http://127.0.0.1:8600", headers=headers)
+    client.event_hooks["response"].append(partial(_check_against_document, app))
+    return client
+
+
+def _check_against_document(app, response):
+    if not _documents:  # It is slow to make, and the same for every app.
+        _documents.append(schemathesis.openapi.from_dict(app.openapi()))
+    request = response.request
+    operation = _documents[0].find_operation_by_path(request.method, request.url.path)
+    if operation and response.is_success:
+        response.read()
+        operation.validate_response(response)
 
 
 def bearer(token):

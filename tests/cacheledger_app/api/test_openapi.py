@@ -1,4 +1,7 @@
-"""Schemathesis generates requests from the OpenAPI document, and finds no fault in the answers."""
+"""Schemathesis generates requests from the OpenAPI document, and finds no fault in the answers.
+
+The other tests' client has it check the successes that random requests cannot reach.
+"""
 
 import re
 import signal
@@ -54,4 +57,4 @@ def test_schemathesis_finds_no_fault(ledger, tmp_path):
     )
     named = {each["operationId"] for each in operations(api_client(ledger).app.openapi()).values()}
     assert named <= set(re.findall(r" (\w+): \d{3} in ", log))
-    assert len(set(re.findall(r" (\w+): 200 in ", log))) > len(named) / 3
+    assert len(set(re.findall(r" (\w+): 200 in ", log))) > len(named) / 2

@@ -9,6 +9,7 @@ import re
 import shutil
 from collections import defaultdict
 from pkgutil import resolve_name, walk_packages
+from unittest import mock
 
 import pytest
 from msgspec.structs import asdict
@@ -159,12 +160,6 @@ def run(reader, name, **arguments):
     if all_reports()[name].paged:
         arguments["page_size"] = PAGE_SIZE
     return run_report(reader, REVIEWER if reader.viewer == LIMITED else ADMIN, name, **arguments)
-
-
-@pytest.mark.parametrize("name", LIMITED_REPORTS)
-def test_no_report_shows_a_limited_viewer_anything_of_another_entity(name, limited, others, samples):
-    """A new report is checked as soon as it is in the catalogue. If it needs arguments, add to `samples`."""
-    assert others.found_in(text_of(run(limited, name, **samples.get(name, {})))) == {}
 
 
 def test_an_engines_counters_and_a_providers_bill_are_refused_since_they_count_every_entity(limited):
@@ -342,9 +337,18 @@ def everything_in(response):
 
 
 def report_answers(client, name, samples):
-    """The text of the report's page of JSON, and of its file in each format."""
+    """The text of the report's page of JSON, and of its file in each format. The report runs only once."""
+    runs = []
+
+    def run_once(*given, **arguments):
+        if not runs:
+            runs.append((given, arguments, run_report(*given, **arguments)))
+        assert runs[0][:2] == (given, arguments)
+        return runs[0][2]
+
     for query in ("", *(f"?format={each}" for each in FILE_FORMATS)):
-        response = ask_report(client, name, samples, query)
+        with mock.patch("cacheledger_app.api.routes.reports.run_report", run_once):
+            response = ask_report(client, name, samples, query)
         if not query:
             tables = response.json()["pages"]
         assert response.status_code == 200 or (query == "?format=csv" and not tables), response.text
@@ -353,6 +357,7 @@ def report_answers(client, name, samples):
 
 @pytest.mark.parametrize("name", LIMITED_REPORTS)
 def test_no_route_or_file_of_a_report_holds_anything_of_another_entity(name, limited_api, others, samples):
+    """A new report is checked as soon as it is in the catalogue. If it needs arguments, add to `samples`."""
     for query, text in report_answers(limited_api, name, samples):
         assert others.found_in(text) == {}, query
 

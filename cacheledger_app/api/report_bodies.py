@@ -32,13 +32,15 @@ _OBJECT_PARAMETERS = {
     "target": _SentAs(SwitchTarget, lambda ledger, principal, sent: sent.resolve(ledger, principal).target),
 }
 """How a caller sends each parameter that a report takes as an object of ours."""
+_AUTHOR_PARAMETER = "drafted_by"
+"""A file prints it as the author, so it is the caller's own name."""
 
 
 def body_type(definition: ReportDefinition) -> type[RequestBody]:
     """A parameter that has no form in JSON is left out. So a caller can never name a path on the server."""
     fields: dict[str, Any] = {}
     for parameter in definition.all_parameters:
-        if (annotation := _annotation(parameter)) is None:
+        if parameter.name == _AUTHOR_PARAMETER or (annotation := _annotation(parameter)) is None:
             continue
         if parameter.repeated:
             annotation = Annotated[list[annotation], Field(max_length=_MAX_VALUES)]  # type: ignore[valid-type]
@@ -57,9 +59,12 @@ def body_type(definition: ReportDefinition) -> type[RequestBody]:
     return create_model(f"{name}Arguments", __base__=RequestBody, **fields)
 
 
-def report_arguments(ledger: Ledger, principal: Principal, body: RequestBody) -> dict[str, Any]:
+def report_arguments(
+    ledger: Ledger, principal: Principal, definition: ReportDefinition, body: RequestBody
+) -> dict[str, Any]:
     """The values as the catalogue takes them."""
-    return {
+    author = {each.name: principal.author for each in definition.parameters if each.name == _AUTHOR_PARAMETER}
+    return author | {
         name: _OBJECT_PARAMETERS[name].convert(ledger, principal, value)
         if name in _OBJECT_PARAMETERS
         else value

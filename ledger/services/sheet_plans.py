@@ -51,6 +51,10 @@ class SheetPlan:
         return [RowChange(before.get(key), row) for key, row in after.items() if before.get(key) != row]
 
     @property
+    def result(self) -> SheetLoadResult:
+        return SheetLoadResult(len(self.rows), len(self.changes), self.warnings)
+
+    @property
     def untouched(self) -> list[Any]:
         """The rows in force that the load does not mention."""
         return rows_without(self.earlier, [*self.rows, *self.load.removed])
@@ -69,11 +73,11 @@ def record_plan(
     A plan that someone `reviewed` is refused after any other load of its kind, which it might undo.
     """
     principal.require("finance", None)
-    if changed := len(plan.changes):
+    if (result := plan.result).changed:
         with admin_transaction(ledger, principal) as transaction:
             if reviewed and admin_log.count(transaction.connection, type(plan.load)) != plan.earlier_loads:
                 raise BadInput(
                     "someone changed these rows after your preview, so nothing was recorded; preview it again"
                 )
             transaction.record(plan.load)
-    return SheetLoadResult(len(plan.rows), changed, plan.warnings)
+    return result

@@ -1,8 +1,6 @@
 """Rates, owners, budgets and accounts; reconciling a bill; closing a month."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Query, Response
 from pydantic import BaseModel, Field
@@ -26,23 +24,17 @@ from cacheledger_app.api.routing import (
     query_router,
 )
 from cacheledger_app.api.uploads import FILE_BODY, FileName, RawBody
-from ingest.importers.sheets.accounts import read_accounts
-from ingest.importers.sheets.budgets import read_budgets
-from ingest.importers.sheets.owners import read_owners
-from ingest.importers.sheets.rates import read_rates
+from ingest.importers.sheets.kinds import ACCOUNTS, BUDGETS, OWNERS, RATES, SheetKind
 from ingest.importers.uploads import saved_uploads
 from ingest.importers.usage.costs import read_costs
-from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
-from ledger.ledger import Ledger
 from ledger.reports.catalogue.runner import run_report
 from ledger.reports.catalogue.topics.finance import CLOSING_ZONE, GPU_BILL, SHARING
 from ledger.reports.finance.statement_export import statements_zip
-from ledger.services.accounts import load_accounts
 from ledger.services.alerts.actions import ping_destination, resend_failed_alerts
 from ledger.services.closing.close import close_month
 from ledger.services.closing.options import CloseOptions, parse_close_options
-from ledger.services.sheets import SheetLoadResult, load_budgets, load_owners, load_rates
+from ledger.services.sheet_plans import SheetLoadResult, record_plan
 
 ROUTERS = actions, queries = action_router("finance"), query_router("finance")
 
@@ -86,23 +78,26 @@ class PingOutcome(BaseModel):
     description: str
 
 
-def _add_sheet_route(
-    sheet: str, read: Callable[[Path], Any], load: Callable[[Ledger, Principal, Any], SheetLoadResult]
-) -> None:
+def _add_sheet_route(sheet: str, kind: SheetKind) -> None:
     @actions.post(f"/{sheet}", name=f"load_{sheet}", openapi_extra=FILE_BODY)
     def load_sheet(
-        ledger: ServedLedger, principal: CallingPrincipal, content: RawBody, name: FileName = "upload"
+        ledger: ServedLedger,
+        principal: CallingPrincipal,
+        content: RawBody,
+        name: FileName = "upload",
+        whole: Annotated[bool, Query(description="Also remove the rows that the sheet lacks.")] = False,
+        dry_run: Annotated[bool, Query(description="Say what would change, and record nothing.")] = False,
     ) -> SheetLoadResult:
         """Load a CSV or xlsx file. If any row is wrong, nothing is loaded."""
-        principal.viewer("finance")
         with saved_uploads([(name, content)]) as [path]:
-            return load(ledger, principal, read(path))
+            plan = kind.plan_file(ledger, principal, path, whole=whole)
+        return plan.result if dry_run else record_plan(ledger, principal, plan, reviewed=whole)
 
 
-_add_sheet_route("rates", read_rates, load_rates)
-_add_sheet_route("owners", read_owners, load_owners)
-_add_sheet_route("budgets", read_budgets, load_budgets)
-_add_sheet_route("accounts", read_accounts, load_accounts)
+_add_sheet_route("rates", RATES)
+_add_sheet_route("owners", OWNERS)
+_add_sheet_route("budgets", BUDGETS)
+_add_sheet_route("accounts", ACCOUNTS)
 
 
 @queries.post(
@@ -113,6 +108,7 @@ def reconcile_cost_export(
     principal: CallingPrincipal,
     content: RawBody,
     provider: QueryText = None,
+    total: QueryText = None,
     month: QueryText = None,
     zone: QueryText = None,
     format: FileFormat = None,
@@ -128,6 +124,7 @@ def reconcile_cost_export(
         "reconcile",
         costs=costs,
         provider=provider or maker or None,
+        total=total,
         month=month,
         zone=zone,
     )

@@ -86,7 +86,7 @@ def _endpoint(definition: ReportDefinition) -> Callable[..., Response]:
         format: FileFormat = None,
         table: TableKey = None,
     ) -> Response:
-        arguments = report_arguments(ledger, principal, body)
+        arguments = report_arguments(ledger, principal, definition, body)
         page = None if definition.paged else Page(arguments.pop("page"), arguments.pop("page_size"))
         report = run_report(ledger, principal, definition.name, **arguments)
         if page and format is None:

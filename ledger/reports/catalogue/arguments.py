@@ -51,7 +51,7 @@ def parse_period(start: str | None, end: str | None, month: str | None, zone_nam
     zone = parse_time_zone(zone_name)
     if month is not None:
         if start is not None or end is not None:
-            raise BadInput("give --month, or --from and --to, not both")
+            raise BadInput("give a month, or the period's start and end, not both")
         return Period.month(month, zone)
     if end is not None:
         try:
@@ -65,7 +65,7 @@ def parse_period(start: str | None, end: str | None, month: str | None, zone_nam
         END_OF_TIME_MS if end is None else min(parse_instant(end, zone), END_OF_TIME_MS),
     )
     if period.start >= period.end:
-        raise BadInput("the period is empty: --to must not come before --from")
+        raise BadInput("the period is empty: its end must not come before its start")
     return period
 
 

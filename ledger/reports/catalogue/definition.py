@@ -45,7 +45,7 @@ TO = ReportParameter(
     metavar="DATE",
 )
 MONTH = ReportParameter("month", "A calendar month, such as 2026-07.", metavar="MONTH")
-ZONE = ReportParameter("zone", "The time zone of --from, --to and --month.", default="UTC")
+ZONE = ReportParameter("zone", "The time zone of the period.", default="UTC")
 PERIOD = (FROM, TO, MONTH, ZONE)
 ENTITIES = ReportParameter(
     "entities",

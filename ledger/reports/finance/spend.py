@@ -60,9 +60,10 @@ def spend_report(
             spend_rows.LATENCY,
         ),
         *(each._replace(detail=by_segment) for each in (spend_rows.TOOL_CALLS, spend_rows.RETRIES)),
-        *(Column(level, level_label(level).capitalize(), detail=True) for level in (*levels, *fixed)),
+        *(Column(level, level_label(level).capitalize(), detail=True) for level in levels),
         Column("tokens", "Tokens", "tokens", detail=True),
         *spend_rows.DETAILS,
+        *(Column(level, level_label(level).capitalize(), detail=True) for level in fixed),
     )
     covered = coverage(reader, filters)
     total_rows = totals_by_currency(rows, (spend_rows.COST, spend_rows.AVOIDED))

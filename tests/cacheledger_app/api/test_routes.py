@@ -46,6 +46,7 @@ def test_every_report_has_a_route_that_takes_all_it_requires_and_never_a_path():
         assert required <= body_type(definition).model_fields.keys(), definition.name
     reads_a_file = ReportDefinition("x", "", "x:x", ("finance",), (ReportParameter("file", "", Path),))
     assert "file" not in body_type(reads_a_file).model_fields
+    assert not any("found" in body_type(each).model_fields for each in all_reports().values())
 
 
 def test_no_url_has_a_place_for_a_persons_id(ledger):
@@ -161,6 +162,40 @@ def test_a_month_is_priced_and_closed(ledger):
     api.upload("imports?format=anthropic&date=2026-03-10", json.dumps(anthropic_body(id="msg_1")))
     bill = "date,model,amount,currency\n2026-03-10,claude,5.25,USD\n"
     assert "5.25" in str(api.upload("reconciliations?provider=anthropic", bill))
+    assert api.upload("reconciliations?provider=anthropic&total=7.00 USD", bill)["billed"] == "7.00"
+
+
+def test_a_sheet_is_tried_and_can_remove_the_rows_that_it_lacks(ledger):
+    api, header = begin(ledger), "model,currency,input\n"
+    api.upload("rates", header + "m,USD,2\nold,USD,1\n")
+    for query, models in (("&dry_run=true", ["m", "old"]), ("", ["m"])):
+        assert api.upload(f"rates?whole=true{query}", header + "m,USD,3\n")["changed"] == 2
+        assert [row["model"] for row in api.post("reports/rate-list")["rates"]] == models
+
+
+def test_narrowed_spend_adds_its_columns_after_the_others(ledger):
+    client = begin(ledger).client
+    whole, narrowed = (
+        client.post("/v1/reports/spend?format=csv", json={"by": ["model"]} | more).text.splitlines()[0]
+        for more in ({}, {"within": {"entity": "alpha"}})
+    )
+    assert narrowed == f"{whole},entity"
+
+
+def test_a_dry_runs_file_names_the_caller_and_nobody_else(ledger):
+    client, path = begin(ledger).client, "/v1/reports/policy-dry-run?format=json"
+    assert answer_of(client.post(path, json={"draft": POLICY}))["about"]["Drafted by"] == "ana"
+    problem_of(client.post(path, json={"draft": POLICY, "drafted_by": "bo"}), 400)
+
+
+def test_a_refusal_names_no_flag_and_no_folder_of_the_server(ledger, home):
+    for path, body in (
+        ("reports/spend", {"month": "2026-03", "start": "2026-03-01"}),
+        ("reports/spend", {"start": "2026-03-09", "end": "2026-03-01"}),
+        ("alerts/ping", {"destination": "team"}),
+    ):
+        detail = api_client(ledger).post(f"/v1/{path}", json=body).json()["detail"]
+        assert "--" not in detail and str(home.folder) not in detail
 
 
 def test_the_ledger_and_a_pack_verify(ledger, tmp_path):

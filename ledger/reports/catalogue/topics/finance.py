@@ -92,7 +92,7 @@ REPORTS = (
                 repeated=True,
             ),
             _WITHIN,
-            replace(ZONE, help="The time zone of --from, --to and --month, and of a split by day or month."),
+            replace(ZONE, help="The time zone of the period, and of a split by day or month."),
         ),
         period=(FROM, TO, MONTH),
     ),

@@ -98,6 +98,7 @@ def _confirm(form: FinanceForm, author: str, shown: FinancePreview) -> None:
     try:
         _keep_outcome("good", shown.record(session.principal(author)) if shown.record else ())
     except (BadInput, CheckFailed, Unavailable) as error:
-        _keep_outcome("bad", [markup.sentence(str(error))])
+        text, details = markup.refusal(error)
+        _keep_outcome("bad", [text, *details])
     else:
         form.empty()

@@ -7,7 +7,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from cacheledger.core.errors import BadInput
+from cacheledger.core.errors import BadInput, CheckFailed
 from ingest.importers.usage import sending, staging, workers
 from ledger.services.closing.close import closed_months
 from ledger.services.closing.options import parse_bill
@@ -156,3 +156,14 @@ def test_an_import_that_lacks_a_key_is_not_recorded_and_pages_with_no_keys_offer
     assert "cannot import usage" in page.text and "Preview" not in page.buttons
     page.tick("Void an import")
     assert "Preview" in page.buttons
+
+
+def test_a_close_that_finds_damage_passes_its_command_to_the_engineers(ledger, monkeypatch):
+    def fail(_):
+        raise CheckFailed("log local fails its check; run `cacheledger verify`")
+
+    preview_import(ledger).press("Import")
+    page = preview_close(ledger)
+    monkeypatch.setattr("ledger.services.closing.close.check_against_logs", fail)
+    page.press("Close the month for good")
+    assert "For your engineers: Log local fails" in page.text and closed_months(ledger) == []

@@ -11,6 +11,7 @@ from ingest.importers.usage.formats.openai_usage import ChatUsage
 from ingest.importers.usage.records import Relay, Text, UsageLine, UsageRecord
 
 _USAGE = "gen_ai.usage."
+_REQUEST_MODEL = "gen_ai.request.model"
 _COUNT_NAMES = {
     "prompt_tokens": ("input_tokens", "prompt_tokens"),
     "completion_tokens": ("output_tokens", "completion_tokens"),
@@ -35,7 +36,7 @@ _COUNT_NAMES = {
 _COUNTS = {other: name for name, others in _COUNT_NAMES.items() for other in others}
 _LABELS = {
     "id": ("gen_ai.response.id",),
-    "model": ("gen_ai.response.model", "gen_ai.request.model"),
+    "model": ("gen_ai.response.model", _REQUEST_MODEL),
     "service_tier": ("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
     "entity": ("cacheledger.entity",),
     "project": ("cacheledger.project",),
@@ -150,7 +151,7 @@ def without_content(export: object) -> ResourceSpans:
 
 def span_attributes(values: Mapping[str, str | int | None]) -> list[dict[str, Any]]:
     """The OTLP attributes that are read as these labels and counts, such as `model` and `prompt_tokens`."""
-    keys = {name: names[0] for name, names in _LABELS.items()}
+    keys = {name: names[0] for name, names in _LABELS.items()} | {"model": _REQUEST_MODEL}
     keys |= {name: _USAGE + names[0] for name, names in _COUNT_NAMES.items()}
     return [
         {"key": keys[name], "value": {"intValue" if isinstance(value, int) else "stringValue": value}}
@@ -178,8 +179,7 @@ def _read_span(name: str, node: _Node, nodes: dict[str, _Node], is_outer: bool) 
         return record
     record.unknown = unknown_counts(_usage(node.attributes), frozenset(_COUNTS))
     if not node.counts:
-        is_call = "gen_ai.request.model" in node.attributes or "gen_ai.response.model" in node.attributes
-        record.skipped = "without_usage" if is_call else "other_span"
+        record.skipped = "without_usage" if _REQUEST_MODEL in node.attributes else "other_span"
         return record
     values = _inherited(node, nodes)
     found = {key: next(filter(None, map(values.get, names)), None) for key, names in _LABELS.items()}

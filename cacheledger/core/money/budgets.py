@@ -77,9 +77,10 @@ def validate_budget(budget: Budget) -> None:
         raise BadInput(f"amount: {amount} has more than the {places} decimal places of {unit}")
     unsupported = target.levels().keys() - KILL_SWITCH_LEVELS
     if budget.kill_switch and unsupported:
+        level = min(unsupported).replace("_", " ").replace("population", "user group")
         raise BadInput(
             "kill switch: reuse can be paused by entity, project, model and prompt part, "
-            f"and not by {min(unsupported).replace('_', ' ')}; leave it empty to get only alerts"
+            f"and not by {level}; leave it empty to get only alerts"
         )
     if budget.valid_until < budget.valid_from:
         raise BadInput("the budget ends before it begins")

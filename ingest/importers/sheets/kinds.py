@@ -20,7 +20,7 @@ from cacheledger.core.times import to_datetime
 from ingest.importers.sheets import accounts, budgets, fields, owners, rates
 from ingest.importers.sheets.cells import detect_notation
 from ingest.importers.sheets.fields import SheetField
-from ingest.importers.sheets.reader import SheetLayout, SheetRow
+from ingest.importers.sheets.reader import SheetLayout, SheetRow, with_title
 from ledger.access import Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
@@ -82,10 +82,8 @@ class SheetKind:
         try:
             return self.parse_row(SheetRow(1, cells, detect_notation(numbers, dates)))
         except BadInput as error:
-            named = next((each for each in self.fields if str(error).startswith(each.column)), None)
-            raise BadInput(
-                str(error).replace(named.column, named.label, 1) if named else str(error)
-            ) from None
+            labels = {each.column: each.label for each in self.fields}
+            raise BadInput(with_title(str(error), labels)) from None
 
 
 def _budget_values(budget: Budget) -> dict[str, Any]:

@@ -93,6 +93,8 @@ def read_sheet_and_columns(
         rows = _data_rows((grid, header), layout)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+    titles = {column: str(title) for title in grid[header] if (column := layout.column(title))}
+    renamed = {key: each for key, each in titles.items() if _normalise_title(each) != _normalise_title(key)}
     found: dict[Hashable, tuple[int, T]] = {}
     for row in rows:
         try:
@@ -101,9 +103,16 @@ def read_sheet_and_columns(
             if earlier != value:
                 raise BadInput(f"it contradicts row {number}; keep one, or give them different dates")
         except BadInput as error:
-            raise BadInput(f"{path}: row {row.number}: {error}") from None
-    columns = {column for title in grid[header] if (column := layout.column(title))}
-    return tuple(value for _, value in found.values()), columns
+            raise BadInput(f"{path}: row {row.number}: {with_title(str(error), renamed)}") from None
+    return tuple(value for _, value in found.values()), set(titles)
+
+
+def with_title(problem: str, titles: Mapping[str, str]) -> str:
+    """Names the column that a problem begins with by the title that its user sees."""
+    for column, title in titles.items():
+        if problem.startswith((f"{column}: ", f"{column} is ")):
+            return title + problem.removeprefix(column)
+    return problem
 
 
 def _find_table(path: Path, layout: SheetLayout) -> tuple[Grid, int]:

@@ -140,3 +140,9 @@ def test_removing_a_rate_leaves_a_closed_month_alone_and_is_corrected_on_the_nex
     assert "months closed up to 2026-03" in warning
     totals = [Decimal(answer(home, "statement", month)["total_USD"]) for month in ("2026-03", "2026-04")]
     assert totals == [214, -107]
+
+
+def test_a_refusal_names_a_column_as_the_sheet_does(ledger):
+    page = open_page(ledger, "budgets?show=edit")
+    upload(page, "Entity,User group,Amount,Currency,Pauses reuse\nalpha,staff,5,USD,yes\n")
+    assert "row 2: Pauses reuse: reuse can be paused" in page.text and "not by user group" in page.text

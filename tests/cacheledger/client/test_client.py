@@ -149,7 +149,7 @@ def test_the_preview_follows_a_kill_switch(chat, ledger):
     wait_until(lambda: decide().causes == ("kill_switch",), "the switch", 10)
     assert decide().kept == 1
     assert decide().explanation[0] == "Kept for the same entity."
-    assert "kill switch" in decide().explanation[1]
+    assert "reuse was paused" in decide().explanation[1]
 
 
 def test_a_summary_inherits_what_policy_says_of_its_sources_even_when_stored_and_committed_again(

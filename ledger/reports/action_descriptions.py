@@ -19,6 +19,7 @@ PHRASES = {
     "rates": "loaded rates from {source}",
     "owners": "loaded cost centres from {source}",
     "budgets": "loaded budgets from {source}",
+    "alerts_resent": "had the failed budget alerts sent again ({deliveries})",
     "budget_alert": "noted that {name} reached {threshold}% of its budget for the {period} from {first_day}",
     "probe": "ran the {probe} test on {route}, with the result: {result}",
     "usage_imported": "imported usage from {source}",

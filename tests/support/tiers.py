@@ -21,6 +21,8 @@ FIXTURE_TIERS = {
     "browser": "browser",
     "sglang": "sglang",
     "sglang_python": "sglang",
+    "vllm": "vllm",
+    "vllm_python": "vllm",
     "go": "go",
     "promtool": "promtool",
     "compose": "compose",

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.installs import CHECKOUT
 
-PACKAGES = ("cacheledger", "cacheledger_app", "dashboards", "ingest", "ledger", "sglang_hooks")
+PACKAGES = ("cacheledger", "cacheledger_app", "dashboards", "ingest", "ledger", "sglang_hooks", "vllm_hooks")
 FRONT_ENDS = ("cacheledger_app/", "dashboards/")
 
 

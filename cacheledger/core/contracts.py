@@ -4,17 +4,19 @@ from cacheledger.core.events import CacheContract
 
 FIELDS_BY_TOPIC = {
     "Release": "release engine self_check model weights revision weight_version tokenizer quantization",
-    "Match scope": "match_scope page_size disable_radix_cache enable_streaming_session context_length",
+    "Match scope": "match_scope page_size disable_radix_cache enable_streaming_session context_length "
+    "enable_prefix_caching prefix_caching_hash_algo",
     "Memory budget": "capacity_tokens mem_fraction_static kv_bytes_per_token window_bytes_per_token "
-    "state_bytes",
+    "state_bytes gpu_memory_utilization",
     "KV dtype and strategy": "kv_dtype kv_strategy window_tokens attention attention_backend cache "
     "speculative_algorithm",
     "Isolation": "mode isolation hashing",
     "Eviction": "radix_eviction_policy retraction_policy",
     "Back-pressure and lanes": "max_running_requests max_queued_requests max_prefill_tokens "
-    "chunked_prefill_size schedule_policy enable_priority_scheduling disable_priority_preemption",
+    "chunked_prefill_size schedule_policy enable_priority_scheduling disable_priority_preemption "
+    "max_num_seqs max_num_queued_reqs max_num_batched_tokens enable_chunked_prefill async_scheduling",
     "Storage": "tiers enable_hierarchical_cache hicache_write_policy hicache_ratio hicache_size "
-    "hicache_storage_backend enable_lmcache enable_flexkv",
+    "hicache_storage_backend enable_lmcache enable_flexkv kv_connector kv_role",
     "Layout": "device tp_size pp_size dp_size disaggregation_mode",
 }
 CONTRACT_FIELDS = {name: topic for topic, names in FIELDS_BY_TOPIC.items() for name in names.split()}

@@ -1,4 +1,4 @@
-"""The code that runs inside any inference engine. An adapter, such as `sglang_hooks`, connects it to one.
+"""The code that runs inside any inference engine. An adapter, such as `vllm_hooks`, connects it to one.
 
 A request passes through the three packages in order:
 

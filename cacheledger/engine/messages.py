@@ -30,6 +30,10 @@ class ReplicaStarted(_PipeMessage):
     """The cache finds a token's state by that token and the next, as under EAGLE."""
     process: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
     """Names the scheduler's process. A tracker that is restarted gets the same one."""
+    counted_sample: int = 0
+    """With n > 1, the sample whose look-up counts: 0 if the engine sends a hidden warm-up, or else 1."""
+    untracked_copies: bool = False
+    """The engine copies state to a place whose stores and evictions it does not report."""
 
 
 class RequestAdmitted(_PipeMessage):
@@ -76,6 +80,14 @@ class PagesStored(_PipeMessage):
     end: int
     pages: Pages
     output: bytes
+    duplicates: bool = False
+    """Other pages hold the same state, and look-ups find those."""
+
+
+class DuplicatesPromoted(_PipeMessage):
+    """Look-ups now find these duplicates, since the pages that they duplicated have been removed."""
+
+    pages: list[int]
 
 
 class PagesCopied(_PipeMessage):
@@ -149,6 +161,8 @@ class EvictTarget(Struct, array_like=True):
     media: Sequence[tuple[int, bytes]]
     start: int
     cause: Literal["purge", "expiry"]
+    pages: bytes = b""
+    """The device's pages from `start` on, for an engine that evicts by page and not by key."""
 
 
 class EvictCommand(_PipeMessage):
@@ -170,6 +184,7 @@ PipeMessage = (
     ReplicaStarted
     | RequestAdmitted
     | PagesStored
+    | DuplicatesPromoted
     | PagesCopied
     | PagesRemoved
     | CacheCleared

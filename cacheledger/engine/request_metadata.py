@@ -1,7 +1,7 @@
 """What the HTTP process decides about a request, once, for every rank and for the tracker.
 
-It travels in the request's custom sampling parameters, which hold only scalars and flat lists. The scheduler
-passes it on unread. It holds no text and no raw id of a person.
+It travels with the request as parameters that are only scalars and flat lists, which SGLang requires. The
+scheduler passes it on unread. It holds no text and no raw id of a person.
 """
 
 from itertools import chain
@@ -17,7 +17,7 @@ METADATA_PARAM = "cacheledger.note"
 ID_PARAM = "cacheledger.id"
 """The id that the caller sees. With n > 1, only the samples know it."""
 SAMPLE_PARAM = "cacheledger.sample"
-"""With n > 1: 0 for the engine's hidden warm-up, which does the request's look-up, then 1 to n."""
+"""With n > 1: 0 for the engine's hidden warm-up, if it has one, then 1 to n."""
 FORKS_PARAM = "cacheledger.forks"
 """The forks as one flat list: position, salt, position, salt."""
 STORE_UNTIL_PARAM = "cacheledger.store_until"

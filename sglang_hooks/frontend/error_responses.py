@@ -3,18 +3,18 @@
 from typing import Any
 
 from cacheledger.engine.faults import RequestRefused
-from cacheledger.engine.frontend.refusals import RefusalMiddleware
+from cacheledger.engine.frontend.refusals import (
+    RefusalMiddleware,
+    add_innermost_middleware,
+    openai_error_response,
+)
 
 
 def install_refusal_middleware(app: Any) -> None:
-    """Adds it as the innermost middleware, so that CORS and metrics see refusals."""
-    from starlette.middleware import Middleware
-
-    app.user_middleware.append(Middleware(RefusalMiddleware, _error_response))
+    add_innermost_middleware(app, RefusalMiddleware, _error_response)
 
 
 async def _error_response(scope: dict[str, Any], refusal: RequestRefused) -> Any:
-    from fastapi import HTTPException, Request
     from fastapi.responses import JSONResponse
 
     path, message = getattr(scope.get("route"), "path", ""), str(refusal)
@@ -22,5 +22,4 @@ async def _error_response(scope: dict[str, Any], refusal: RequestRefused) -> Any
         return JSONResponse({"error": message}, refusal.status_code)
     if not path.startswith("/v1/") and path != "/invocations":
         return JSONResponse({"error": {"message": message}}, refusal.status_code)
-    handler = scope["app"].exception_handlers[HTTPException]
-    return await handler(Request(scope), HTTPException(refusal.status_code, message))
+    return await openai_error_response(scope, refusal)

@@ -1,20 +1,17 @@
 """Reads the cache contract from a live scheduler. Only listed settings are read: others may hold secrets."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from cacheledger.core.contracts import format_field_value, isolation_settings
 from cacheledger.core.events import CacheContract, Tier
 from cacheledger.engine.messages import ReplicaStarted
+from cacheledger.engine.scheduler.contract_reading import attempt, match_scope, without_empty_values
 from cacheledger.engine.scheduler.tool_calls import tool_call_tokens
 from cacheledger.engine.settings import read_settings
-from cacheledger.engine.startup import report_startup_fault
 from sglang_hooks.scheduler.pool_sizes import PoolSizes, read_pool_sizes
-
-T = TypeVar("T")
 
 _SETTINGS = (
     "radix_eviction_policy",
@@ -47,22 +44,18 @@ def describe_replica(scheduler: Any, replica: int, problems: list[str]) -> Repli
     """A fault stops an enforcing engine. An observing one reports what it could read, with a warning."""
     warnings = [*problems]
 
-    def attempt(activity: str, read: Callable[[], T], fallback: T) -> T:
-        try:
-            return read()
-        except Exception as error:
-            warnings.append(report_startup_fault(activity, error))
-            return fallback
-
     sizes = attempt(
+        warnings,
         "reading the sizes of the KV pools",
         lambda: read_pool_sizes(scheduler.tp_worker.model_runner),
         PoolSizes(),
     )
     minimal = CacheContract(_model_name(), scheduler.page_size)
-    contract = attempt("reading the cache contract", lambda: read_contract(scheduler, sizes), minimal)
+    contract = attempt(
+        warnings, "reading the cache contract", lambda: read_contract(scheduler, sizes), minimal
+    )
     tool_calls: list[int] = attempt(
-        "finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), []
+        warnings, "finding the tool-call tokens", lambda: tool_call_tokens(scheduler.tokenizer), []
     )
     tree = getattr(scheduler.tree_cache, "tree_core", scheduler.tree_cache)
     bigram_keys = bool(getattr(tree, "is_eagle", False))
@@ -89,7 +82,7 @@ def read_contract(scheduler: Any, sizes: PoolSizes) -> CacheContract:
         capacity_tokens=scheduler.max_total_num_tokens,
         **sizes._asdict(),
         tiers=tuple(tiers),
-        reuse_key=_without_empty_values(
+        reuse_key=without_empty_values(
             {
                 name: _setting(name)
                 for name in ("revision", "weight_version", "quantization", "attention_backend")
@@ -100,13 +93,13 @@ def read_contract(scheduler: Any, sizes: PoolSizes) -> CacheContract:
                 "kv_dtype": kv_dtype,
             }
         ),
-        settings=_without_empty_values(
+        settings=without_empty_values(
             _read_named_settings(names)
             | isolation_settings(read_settings(check_policy=False).mode)
             | {
                 "engine": f"sglang {sglang.__version__}",
                 "cache": type(scheduler.tree_cache).__name__,
-                "match_scope": _match_scope(tiers),
+                "match_scope": match_scope(not _setting("disable_radix_cache"), tiers),
                 "kv_strategy": _kv_strategy(config.attention_arch.name, sizes.window_bytes_per_token),
                 "attention": config.attention_arch.name,
                 "kv_dtype": kv_dtype,
@@ -119,13 +112,6 @@ def read_contract(scheduler: Any, sizes: PoolSizes) -> CacheContract:
 
 def _model_name() -> str:
     return str(_setting("served_model_name"))[-256:]
-
-
-def _match_scope(tiers: list[Tier]) -> str:
-    if _setting("disable_radix_cache"):
-        return "none"
-    reach = "across all that share the storage" if "storage" in tiers else "within one replica"
-    return f"exact token prefix, {reach}"
 
 
 def _kv_strategy(attention: str, window_bytes: int) -> str:
@@ -146,7 +132,3 @@ def _setting(name: str, missing: object = None) -> Any:
     with suppress(ValueError):  # This version of SGLang lacks the setting.
         return get_context().config_leaf(name)
     return missing
-
-
-def _without_empty_values(values: dict[str, Any]) -> dict[str, str]:
-    return {name: str(value)[-256:] for name, value in values.items() if value not in (None, "")}

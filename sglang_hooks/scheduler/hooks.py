@@ -1,19 +1,17 @@
 """Hooks on SGLang's scheduler. One rank reports for each replica, and every rank runs its evict commands."""
 
-import atexit
 import select
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from cacheledger.core.events import EvictionCause
-from cacheledger.engine.faults import log, log_fault
+from cacheledger.engine.faults import log_fault
 from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import EvictCommand, EvictTarget
 from cacheledger.engine.scheduler.evict_commands import run_evict_command
-from cacheledger.engine.scheduler.reporter import ReplicaReporter
+from cacheledger.engine.scheduler.reporter import ReplicaReporter, start_reporting
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
-from cacheledger.engine.startup import is_enforcing
 from sglang_hooks.rpc import from_rpc_request, is_our_rpc_request, to_rpc_request
 from sglang_hooks.scheduler.cache_changes import ChangeSource
 from sglang_hooks.scheduler.cache_events import CacheEventTranslator, waiting_requests
@@ -95,10 +93,7 @@ class SchedulerHooks:
         parallel, cache = get_parallel(), scheduler.tree_cache
         replica = select_kv_publisher_dp_rank(parallel.attn_dp_size, parallel.attn_dp_rank, parallel.dp_rank)
         started = describe_replica(scheduler, replica, self._find_problems())
-        pipe = TrackerPipe(started, lambda: self._reporting.reporter.running() if self._reporting else [])
-        if is_enforcing():
-            pipe.wait_until_ready()
-        reporter = ReplicaReporter(pipe.send, replica, partial(waiting_requests, scheduler))
+        pipe, reporter = start_reporting(started, partial(waiting_requests, scheduler))
         translator = CacheEventTranslator(reporter, self._follow_cache(scheduler))
         self._reporting = _ReportingRank(pipe, reporter, translator)
         # Hooked on the instance, so that it works for whichever class of cache this server was given.
@@ -109,8 +104,6 @@ class SchedulerHooks:
             on_fault=self._count_fault,
         )
         cache.checkpoint = partial(insert_hook, cache.checkpoint)
-        atexit.register(pipe.close)
-        log.info("cacheledger: recording replica %d", replica)
 
     def _follow_cache(self, scheduler: Any) -> ChangeSource:
         cache = scheduler.tree_cache

@@ -4,9 +4,10 @@ Some routes start a 200 response before they tokenise the prompt, and most turn 
 response is held back until the request has been decided, and is replaced if the request was refused.
 """
 
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cacheledger.engine.faults import RequestRefused
@@ -21,6 +22,7 @@ class HttpExchange:
     scope: dict[str, Any]
     admitted: bool = False
     refusal: RequestRefused | None = None
+    received_us: int = field(default_factory=lambda: time.time_ns() // 1000)
 
 
 current_exchange: ContextVar[HttpExchange | None] = ContextVar("cacheledger_exchange", default=None)
@@ -38,6 +40,20 @@ def refuse(status: int, message: str) -> RequestRefused:
     if current := current_exchange.get():
         current.refusal = current.refusal or refusal
     return refusal
+
+
+class ExchangeMiddleware:
+    """ASGI middleware that only sets `current_exchange`, for an engine that only observes."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: _Send) -> None:
+        token = current_exchange.set(HttpExchange(scope) if scope["type"] == "http" else None)
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            current_exchange.reset(token)
 
 
 class RefusalMiddleware:
@@ -87,3 +103,18 @@ class RefusalMiddleware:
         finally:
             current_exchange.reset(token)
         await send_refusal()
+
+
+def add_innermost_middleware(app: Any, middleware: type, *arguments: object) -> None:
+    """Call it before a Starlette app builds its stack. CORS and metrics, which are outside, see refusals."""
+    from starlette.middleware import Middleware
+
+    app.user_middleware.append(Middleware(middleware, *arguments))  # type: ignore[arg-type]
+
+
+async def openai_error_response(scope: dict[str, Any], refusal: RequestRefused) -> Any:
+    """Has the engine's own handler format the refusal."""
+    from fastapi import HTTPException, Request
+
+    handler = scope["app"].exception_handlers[HTTPException]
+    return await handler(Request(scope), HTTPException(refusal.status_code, str(refusal)))

@@ -1,18 +1,23 @@
 """Reports one replica's requests to its tracker. One rank of each replica has a reporter."""
 
+import atexit
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from cacheledger.clock import SYSTEM_CLOCK, Clock
+from cacheledger.engine.faults import log
 from cacheledger.engine.messages import (
     ControlsAdopted,
     KeepAlive,
     PipeMessage,
     QueueChanged,
     RefusalDecided,
+    ReplicaStarted,
     RequestAdmitted,
     RequestFinished,
 )
+from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
+from cacheledger.engine.startup import is_enforcing
 
 _KEEP_ALIVE_EVERY_S = 1.0
 
@@ -103,3 +108,14 @@ class ReplicaReporter:
             known, self._waiting = self._waiting, set(waiting)
             added = {id: metadata for id, metadata in waiting.items() if id not in known}
             self.send(QueueChanged(added, list(known - self._waiting)))
+
+
+def start_reporting(started: ReplicaStarted, waiting: WaitingRequests) -> tuple[TrackerPipe, ReplicaReporter]:
+    """Starts the replica's tracker. An enforcing engine waits for it, and fails if it does not start."""
+    pipe = TrackerPipe(started, lambda: reporter.running())
+    reporter: ReplicaReporter = ReplicaReporter(pipe.send, started.replica, waiting)
+    if is_enforcing():
+        pipe.wait_until_ready()
+    atexit.register(pipe.close)
+    log.info("cacheledger: recording replica %d", started.replica)
+    return pipe, reporter

@@ -99,11 +99,13 @@ class CacheTracker:
         pages: Sequence[int],
         at: int,
         tier: Tier = "device",
+        duplicates: bool = False,
     ) -> None:
         """Records that the request stored these pages, from element `start` of its key, output included.
 
         Repeating a call changes nothing. If another writer holds the pages, their eviction was missed, and
-        is recorded now. The prefix before `start` need not be known.
+        is recorded now. The prefix before `start` need not be known. `duplicates` are held beside the pages
+        that look-ups find, and serve nobody until they are promoted.
         """
         if not pages:
             return
@@ -112,7 +114,8 @@ class CacheTracker:
             or start + len(pages) * self.page_size > len(key.elements) - self.bigram_keys
         ):
             raise ValueError("stored pages must start on a page and lie within the key")
-        nodes = self._mirror.cover(key, start, array("q", pages))
+        place = self._mirror.add_duplicates if duplicates else self._mirror.cover
+        nodes = place(key, start, array("q", pages))
         if request.block_hashes:
             request.block_hashes.progress.stored_until = nodes[-1].token_range()[1]
         fresh = [node for node in nodes if tier not in node.value or node.value[tier].writer is not request]
@@ -120,6 +123,11 @@ class CacheTracker:
         for node in fresh:
             node.value[tier] = TierCopy(request, at)
         self._report_stores(_extents_in_tiers(fresh, (tier,)), at)
+
+    def promote(self, duplicates: Sequence[int]) -> None:
+        """Records that look-ups now find these pages. Their stores were recorded when they were made."""
+        for node in self._mirror.find(duplicates, "device"):
+            self._mirror.promote(node)
 
     def copy(self, pages: Sequence[int], tier: Tier, at: int) -> None:
         """Records that pages were copied into `tier` from another tier. They keep their writer."""
@@ -220,6 +228,9 @@ class CacheTracker:
 
     def key_of(self, node: MirrorNode) -> CacheKey:
         return self._mirror.key_of(node)
+
+    def device_pages(self, leaf: MirrorNode, start: int) -> IntArray:
+        return self._mirror.device_pages(leaf, start)
 
     def elements_held(self) -> int:
         """The size of the mirror. It walks the whole tree."""

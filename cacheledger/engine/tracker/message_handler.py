@@ -17,6 +17,7 @@ from cacheledger.engine.faults import log_fault
 from cacheledger.engine.messages import (
     CacheCleared,
     ControlsAdopted,
+    DuplicatesPromoted,
     EvictAck,
     EvictCommand,
     MessagesLost,
@@ -85,7 +86,9 @@ class MessageHandler:
         )
         role = (started.contract.settings or {}).get("disaggregation_mode")
         self._disaggregated = role in ("prefill", "decode")  # A node may switch between the two.
-        self._sweeper = PurgeSweeper(self._tracker, emit, keys.engine, started.contract)
+        self._sweeper = PurgeSweeper(
+            self._tracker, emit, keys.engine, started.contract, started.untracked_copies
+        )
         self._coordinator = PurgeCoordinator(self._sweeper, emit, send_command, self._live_requests)
         self._queued: dict[str, TrackedRequest] = {}
         self._unlabelled = label_prompt(Policy(), None, [Span("user")], keys.pseudonym)
@@ -144,6 +147,8 @@ class MessageHandler:
                 self._admit(message)
             case PagesStored():
                 self._store(message)
+            case DuplicatesPromoted(duplicates):
+                self._tracker.promote(duplicates)
             case PagesCopied(at, pages, tier):
                 self._tracker.copy(page_ids(pages), tier, at)
             case PagesRemoved(at, pages, tier, displaced_by, cause):
@@ -186,7 +191,8 @@ class MessageHandler:
         key = CacheKey(apply_forks(tokens, metadata.forks), message.namespace)
         opened = self._groups.get(metadata.group or "")
         if opened is None:
-            counted = message.cached is not None and not metadata.internal and not message.sample
+            first = message.sample <= self._started.counted_sample
+            counted = message.cached is not None and not metadata.internal and first
             awaited = metadata.samples + 1 - message.sample if metadata.group else 1
             request = request_from_metadata(metadata, self._next_handle(), self._model, len(tokens))
             request.media = message.media
@@ -228,7 +234,9 @@ class MessageHandler:
                 key = key._replace(elements=key.elements + output)
             pages = page_ids(message.pages)
             start = message.end - len(pages) * self._tracker.page_size
-            self._tracker.store(scheduled.opened.request, key, start, pages, message.at)
+            self._tracker.store(
+                scheduled.opened.request, key, start, pages, message.at, duplicates=message.duplicates
+            )
             self._sweeper.on_stored(scheduled.opened.request)
 
     def _finish(self, message: RequestFinished) -> None:

@@ -52,21 +52,39 @@ class CacheMirror:
 
     def cover(self, key: CacheKey, start: int, pages: IntArray) -> list[MirrorNode]:
         """Returns the nodes that cover exactly these pages of the key, split or added as needed."""
-        key, size = self._tree_key(key), self.tree.page_size
-        end = start + len(pages) * size
-        path, reached = self.tree.match(key, end)
-        if path and reached < path[-1].end:
-            path[-1] = self._split(path[-1], reached)
-        if reached < end:
-            path.append(self.tree.grow(path[-1] if path else self.tree.root, key, end, {}))
-        nodes = [node for node in path if node.end > start]
-        if nodes[0].start < start:
-            self._split(nodes[0], start)
+        size = self.tree.page_size
+        nodes = self._nodes_between(self._tree_key(key), start, start + len(pages) * size)
         for node in nodes:
-            self._unindex(node)
-            node.pages = pages[(node.start - start) // size : (node.end - start) // size]
-            self._index(node)
+            self._set_pages(node, pages[(node.start - start) // size : (node.end - start) // size])
         return nodes
+
+    def add_duplicates(self, key: CacheKey, start: int, pages: IntArray) -> list[MirrorNode]:
+        """Adds a leaf for each page, beside the page that it duplicates. No key matches such a leaf."""
+        key, size = self._tree_key(key), self.tree.page_size
+        leaves: list[MirrorNode] = []
+        for node in self._nodes_between(key, start, start + len(pages) * size):
+            for page_id in pages[(node.start - start) // size : (node.end - start) // size]:
+                leaves.append(self.tree.add_twin(self._first_page(node), (key.namespace, page_id), {}))
+                self._set_pages(leaves[-1], array("q", [page_id]))
+        self.prune(node)
+        return leaves
+
+    def promote(self, duplicate: MirrorNode) -> None:
+        """Moves a duplicate's copy to where look-ups find it."""
+        self._unindex(duplicate)
+        found = self._first_page(self.tree.merge_twin(duplicate, {}))
+        found.value = duplicate.value
+        self._set_pages(found, duplicate.pages)
+
+    def device_pages(self, leaf: MirrorNode, start: int) -> IntArray:
+        """The device's pages on the way to a leaf, from the first whose state depends on element `start`."""
+        start, size = max(start - self._bigram_keys, 0), self.tree.page_size
+        node, runs = leaf, []
+        while node.parent is not None and node.end > start:
+            if "device" in node.value:
+                runs.append(node.pages[max(start - node.start, 0) // size :].tobytes())
+            node = node.parent
+        return array("q", b"".join(reversed(runs)))
 
     def find(self, pages: Sequence[int], tier: Tier | None) -> Iterator[MirrorNode]:
         """Yields the nodes that cover exactly the known pages among these, within `tier` if one is given."""
@@ -86,11 +104,14 @@ class CacheMirror:
                 if count < len(node.pages):
                     node = self._split(node, node.start + count * size)
             else:
-                count = common_prefix_length(
-                    node.pages[::-1], page_ids[max(done, at + 1 - len(node.pages)) : at + 1][::-1]
+                backwards = node.pages[::-1]  # The engine lists a node's last pages in either order.
+                rising = common_prefix_length(
+                    backwards, page_ids[max(done, at + 1 - len(backwards)) : at + 1][::-1]
                 )
-                at = done = at + 1
-                self._split(node, node.end - count * size)
+                falling = common_prefix_length(backwards, page_ids[at : at + len(backwards)])
+                at = done = at + (falling if falling > rising else 1)
+                if (count := max(rising, falling)) < len(backwards):
+                    self._split(node, node.end - count * size)
             yield node
 
     def prune(self, node: MirrorNode) -> None:
@@ -103,6 +124,27 @@ class CacheMirror:
         if not self._bigram_keys:
             return key
         return CacheKey(key.elements[1:], (key.namespace, key.elements[:1].tobytes()))
+
+    def _nodes_between(self, key: CacheKey, start: int, end: int) -> list[MirrorNode]:
+        path, reached = self.tree.match(key, end)
+        if path and reached < path[-1].end:
+            path[-1] = self._split(path[-1], reached)
+        if reached < end:
+            path.append(self.tree.grow(path[-1] if path else self.tree.root, key, end, {}))
+        nodes = [node for node in path if node.end > start]
+        if nodes[0].start < start:
+            self._split(nodes[0], start)
+        return nodes
+
+    def _first_page(self, node: MirrorNode) -> MirrorNode:
+        """Returns a node of that page alone. If it had to be split off, `node` keeps the rest."""
+        size = self.tree.page_size
+        return self._split(node, node.start + size) if len(node.elements) > size else node
+
+    def _set_pages(self, node: MirrorNode, pages: IntArray) -> None:
+        self._unindex(node)
+        node.pages = pages
+        self._index(node)
 
     def _split(self, node: MirrorNode, position: int) -> MirrorNode:
         self._unindex(node)

@@ -54,8 +54,8 @@ class PurgeCoordinator:
         if self._sent_at is not None and 0 <= now - self._sent_at < self._wait_ms:
             return
         targets = [
-            EvictTarget(key.elements.tobytes(), key.namespace, writer.media, start, cause)  # type: ignore[arg-type]
-            for key, start, cause, writer in self._sweeper.take(MAX_COMMAND_ELEMENTS)
+            EvictTarget(key.elements.tobytes(), key.namespace, writer.media, start, cause, pages.tobytes())  # type: ignore[arg-type]
+            for key, start, cause, writer, pages in self._sweeper.take(MAX_COMMAND_ELEMENTS)
         ]
         if targets or (swept and self._sweeper.flush_pending):
             if self._sent_at is not None:

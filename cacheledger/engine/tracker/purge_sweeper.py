@@ -14,7 +14,7 @@ from cacheledger.core.events import CacheContract, Event, PurgeProgress, Tier
 from cacheledger.core.times import END_OF_TIME_MS
 from cacheledger.engine.tracker.cache_tracker import CacheTracker
 from cacheledger.engine.tracker.mirror import MirrorNode
-from cacheledger.engine.tracker.radix_tree import CacheKey
+from cacheledger.engine.tracker.radix_tree import CacheKey, IntArray
 from cacheledger.engine.tracker.request import TrackedRequest
 from cacheledger.engine.tracker.segment_events import Extent
 
@@ -28,6 +28,7 @@ class EvictionCandidate(NamedTuple):
     start: int
     cause: Literal["purge", "expiry"]
     writer: TrackedRequest
+    pages: IntArray
 
 
 @dataclass(slots=True)
@@ -37,6 +38,8 @@ class _TrackedPurge:
     """The purge does not cover requests decided under this version of the controls, or a later one."""
     since: int
     flush_pending: bool
+    may_be_copied: bool
+    """The engine makes untracked copies, and had served someone when the purge arrived."""
     open: bool = True
     evicted: Counter[Tier] = field(default_factory=Counter)
     reported: tuple[object, ...] | None = None
@@ -60,8 +63,14 @@ class PurgeSweeper:
     """A sweep walks the whole mirror, so one runs only while a purge is open or something has expired."""
 
     def __init__(
-        self, tracker: CacheTracker, emit: Callable[[Event], object], engine: str, contract: CacheContract
+        self,
+        tracker: CacheTracker,
+        emit: Callable[[Event], object],
+        engine: str,
+        contract: CacheContract,
+        untracked_copies: bool = False,
     ) -> None:
+        self._untracked_copies = untracked_copies
         self._tracker, self._emit, self._engine, self._contract = tracker, emit, engine, contract
         self._purges: dict[int, _TrackedPurge] = {}
         self._index: _PurgeIndex = {}
@@ -83,7 +92,9 @@ class PurgeSweeper:
                 needs_flush = (
                     purge.flush and self._names_this_engine(purge) and (self._used or self._messages_lost)
                 )
-                added.append(_TrackedPurge(purge, version, at, needs_flush))
+                added.append(
+                    _TrackedPurge(purge, version, at, needs_flush, self._untracked_copies and self._used)
+                )
             self._purges[purge.id] = known.get(purge.id) or added[-1]
         self._index = _index_purges(self._purges.values())
         self._flushes = [tracked for tracked in self._purges.values() if tracked.flush_pending]
@@ -134,7 +145,7 @@ class PurgeSweeper:
             if not tracked.open or tracked.version > acknowledged:
                 continue
             left = dict(held if tracked.flush_pending else remaining.get(number, Counter()))
-            unseen = unobserved and self._names_this_engine(tracked.purge)
+            unseen = (unobserved or tracked.may_be_copied) and self._names_this_engine(tracked.purge)
             state = (dict(tracked.evicted), left, in_flight[number], unseen)
             if state != tracked.reported:
                 tracked.reported = state
@@ -147,7 +158,8 @@ class PurgeSweeper:
         while self._queue and max_elements > 0:
             node, start, cause = self._queue.popleft()
             if copy := node.value.get("device"):
-                taken.append(EvictionCandidate(self._tracker.key_of(node), start, cause, copy.writer))
+                key, pages = self._tracker.key_of(node), self._tracker.device_pages(node, start)
+                taken.append(EvictionCandidate(key, start, cause, copy.writer, pages))
                 max_elements -= max(node.end, 1024)  # A short key still costs a look-up and an eviction.
         return taken
 
@@ -208,6 +220,7 @@ class PurgeSweeper:
             if earlier and (start := self._covered_from(request, tracked.purge)) is not None:
                 request.purged_from[tracked.purge.id] = start
                 tracked.open = True
+                tracked.may_be_copied |= self._untracked_copies
 
     def _covered_from(self, request: TrackedRequest, purge: Purge) -> int | None:
         if (segment := first_covered(purge, request.labelled, self._engine, request.model)) is None:

@@ -112,6 +112,23 @@ class RadixTree(Generic[V]):
         parent.children[node.edge] = node
         return node
 
+    def add_twin(self, node: RadixNode[V], edge: tuple[Hashable, int], value: V) -> RadixNode[V]:
+        """Adds a leaf with the same parent and elements. `edge` is its namespace and a unique number."""
+        assert node.parent is not None
+        twin = node.parent.children[edge] = RadixNode(
+            node.parent, edge, node.start, node.elements, None, value
+        )
+        return twin
+
+    def merge_twin(self, twin: RadixNode[V], blank: V) -> RadixNode[V]:
+        """Detaches a twin of one page. Returns the node that its key matches, which is added if missing."""
+        assert isinstance(twin.edge, tuple)
+        page, parent = twin.elements.tobytes(), self.remove(twin)
+        edge = page if twin.start else (twin.edge[0], page)
+        return parent.children.setdefault(
+            edge, RadixNode(parent, edge, twin.start, twin.elements, None, blank)
+        )
+
     def remove(self, leaf: RadixNode[V]) -> RadixNode[V]:
         """Detaches a leaf, and returns its parent."""
         parent, leaf.parent = leaf.parent, None

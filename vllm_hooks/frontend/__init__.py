@@ -1,0 +1,1 @@
+"""In vLLM's HTTP process: labels and decides each request."""

@@ -1,0 +1,1 @@
+"""In vLLM's engine core: forks the block hashes, and reports what the cache does."""

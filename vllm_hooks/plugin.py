@@ -27,7 +27,7 @@ def _install_hooks(settings: "EngineSettings") -> None:
     from vllm_hooks.patching import apply_hooks
     from vllm_hooks.scheduler.block_hashes import block_hash_hooks
     from vllm_hooks.scheduler.hooks import EngineCoreHooks
-    from vllm_hooks.startup_checks import StartupChecks
+    from vllm_hooks.scheduler.startup_checks import StartupChecks
 
     global installed_mode
     checks = StartupChecks(settings)

@@ -17,7 +17,7 @@ from vllm_hooks import core_calls
 from vllm_hooks.scheduler.block_hashes import limit_stores
 from vllm_hooks.scheduler.contract import describe_replica
 from vllm_hooks.scheduler.request_watcher import RequestWatcher, waiting_requests
-from vllm_hooks.startup_checks import StartupChecks
+from vllm_hooks.scheduler.startup_checks import StartupChecks
 
 _SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 _CORE = "vllm.v1.engine.core:EngineCoreProc"

@@ -3,6 +3,7 @@
 vLLM skips a plugin whose import fails, but stops if its function raises. So this module imports little.
 """
 
+import logging
 from typing import TYPE_CHECKING
 
 from cacheledger.engine.startup import start_plugin
@@ -21,6 +22,7 @@ def load() -> None:
 
 
 def _install_hooks(settings: "EngineSettings") -> None:
+    from cacheledger.engine.faults import log
     from cacheledger.engine.frontend.request_processor import EnforcingRequestProcessor, RequestProcessor
     from vllm_hooks.frontend.enforcing_hooks import EnforcingFrontendHooks
     from vllm_hooks.frontend.hooks import FrontendHooks
@@ -30,6 +32,7 @@ def _install_hooks(settings: "EngineSettings") -> None:
     from vllm_hooks.scheduler.startup_checks import StartupChecks
 
     global installed_mode
+    log.parent = logging.getLogger("vllm")  # vLLM configures no other logger.
     checks = StartupChecks(settings)
     hooks = [*EngineCoreHooks(settings, checks).hooks(), *checks.hooks()]
     if settings.mode == "enforce":

@@ -17,10 +17,15 @@ FLAGS = (
     *("--served-model-name", "smol", "--host", "127.0.0.1", "--dtype", "float32", "--enforce-eager"),
     *("--max-model-len", "2048", "--max-num-seqs", "8", "--block-size", str(BLOCK_SIZE)),
     *("--kv-cache-memory-bytes", "200000000", "--enable-prompt-tokens-details", "--no-async-scheduling"),
+    *("--distributed-executor-backend", "uni"),
 )
 """The cache holds 271 blocks, of which vLLM keeps one. `--num-gpu-blocks-override` sets another number."""
 ASYNC_SCHEDULER = ("--async-scheduling",)
 """The flags for the scheduler that is the default on a GPU."""
+EMBEDDINGS = ("--runner", "pooling", "--convert", "embed", "--enable-prefix-caching")
+"""The flags for a server that answers /v1/embeddings, and generates nothing."""
+TWO_REPLICAS = ("--data-parallel-size", "2", "--api-server-count", "1")
+"""The header X-data-parallel-rank picks a replica."""
 VARIABLES = {
     "PLAIN_CPU_PLATFORM": "1",
     "VLLM_NO_USAGE_STATS": "1",
@@ -29,6 +34,7 @@ VARIABLES = {
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+    "VLLM_CPU_SIM_MULTI_NUMA": "1",  # Lets data-parallel replicas share a NUMA node.
     "VLLM_CACHE_ROOT": ENVIRONMENT / "cache",
     "VLLM_SERVER_DEV_MODE": "1",  # Serves /reset_prefix_cache.
 }
@@ -48,8 +54,8 @@ class VLLM(EngineServer):
     NAME = "vLLM"
     READY_LINE = "Application startup complete"
 
-    def __init__(self, folder, flags=(), **variables):
-        command = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", MODEL, *FLAGS, *flags]
+    def __init__(self, folder, flags=(), *, model=MODEL, **variables):
+        command = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", model, *FLAGS, *flags]
         super().__init__(folder, command, environment(**variables))
 
     def _ready(self):

@@ -6,6 +6,7 @@ and `starts` gives where its tokens begin in the batch.
 
 import torch
 from vllm import _cpu_ops
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 
 KERNELS = []
 
@@ -139,3 +140,45 @@ def get_prompt_logprobs_token_ids_cpu(total, starts, slots, computed, tokens):
     for _, slot, start, end in spans(slots, starts):
         out[start:end] = tokens[slot, computed[slot] + 1 : computed[slot] + 1 + end - start]
     return out
+
+
+@kernel
+def apply_logit_bias_cpu(
+    logits,
+    slots,
+    positions,
+    num_allowed,
+    allowed,
+    num_biased,
+    biased,
+    bias,
+    min_lens,
+    num_stops,
+    restore,
+    stops,
+    check_restore,
+):
+    assert not check_restore, "no structured output with min_tokens"
+    for row, slot in enumerate(slots.tolist()):
+        if count := int(num_allowed[slot]):
+            logits[row] += torch.full_like(logits[row], -torch.inf).index_fill(
+                0, allowed[slot, :count].long(), 0
+            )
+        logits[row, biased[slot, : num_biased[slot]]] += bias[slot, : num_biased[slot]]
+        if positions[row] + 1 < min_lens[slot]:
+            logits[row, stops[slot, : num_stops[slot]]] = -torch.inf
+
+
+@kernel
+def cpu_topk_topp_sampling(logits, k, p):
+    logits.copy_(apply_top_k_top_p_pytorch(logits, k, p))
+
+
+@kernel
+def cpu_topk_sampling(logits, k):
+    cpu_topk_topp_sampling(logits, k, None)
+
+
+@kernel
+def cpu_topp_sampling(logits, p):
+    cpu_topk_topp_sampling(logits, None, p)

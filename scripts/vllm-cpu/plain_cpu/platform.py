@@ -1,6 +1,8 @@
 """vLLM's CPU platform, without its compiled kernels. The scheduler and the prefix cache are untouched."""
 
 import os
+import socket
+from functools import cache
 
 from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import CpuArchEnum
@@ -36,3 +38,21 @@ class PlainCpu(CpuPlatform):
         scheduler.async_scheduling, parallel.distributed_executor_backend = chosen
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = start_method
         config.compilation_config.custom_ops = ["none"]
+        if parallel.data_parallel_size > 1:
+            _bind_stores_to_their_host()
+
+
+@cache
+def _bind_stores_to_their_host():
+    """Replicas meet at a PyTorch store, which listens on every interface unless it is given a socket."""
+    from vllm.distributed import utils
+
+    create = utils.create_tcp_store
+
+    def create_tcp_store(host, port, listen_socket=None, **kwargs):
+        if kwargs.get("is_master") and listen_socket is None:
+            listen_socket = socket.create_server((host, port))
+            port = listen_socket.getsockname()[1]
+        return create(host, port, listen_socket, **kwargs)
+
+    utils.create_tcp_store = create_tcp_store

@@ -95,7 +95,10 @@ focus-install: ## install focus-validator for the tests, in an environment of it
 	scripts/focus-install
 
 sglang-demo: sglang-install $(VENV)/.installed-dev ## serve two tenants from a real SGLang with the plugin
-	$(BIN)/python examples/sglang_cpu.py $(ARGS)
+	$(BIN)/python examples/two_tenants.py sglang $(ARGS)
+
+vllm-demo: vllm-install $(VENV)/.installed-dev ## serve two tenants from a real vLLM with the plugin
+	$(BIN)/python examples/two_tenants.py vllm $(ARGS)
 
 slim-wheel: | $(BIN)/python ## build the wheel for engines and applications, in dist/slim
 	rm -rf dist/slim

@@ -8,7 +8,6 @@ import pytest
 # A test that uses one of these fixtures, directly or not, gets the tier's mark.
 FIXTURE_TIERS = {
     "aws": "aws",
-    "enforcing": "sglang",
     "focus_validator": "focus",
     "gateways": "gateways",
     "kafka": "kafka",
@@ -16,7 +15,6 @@ FIXTURE_TIERS = {
     "three_brokers": "kafka",
     "oidc": "oidc",
     "pgbouncer": "pgbouncer",
-    "plugin_off": "sglang",
     "postgres": "postgres",
     "browser": "browser",
     "sglang": "sglang",

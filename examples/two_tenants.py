@@ -1,7 +1,7 @@
-"""Serve two tenants from a real SGLang on the CPU, and watch its events arrive in a ledger.
+"""Serve two tenants from a real SGLang or vLLM on the CPU, and watch its events arrive in a ledger.
 
-make sglang-demo                  # or, after scripts/sglang-cpu-install:
-python examples/sglang_cpu.py [--home FOLDER]
+make sglang-demo                  # or vllm-demo; or, after make sglang-install or vllm-install:
+python examples/two_tenants.py {sglang,vllm} [--home FOLDER]
 """
 
 import argparse
@@ -17,6 +17,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cacheledger.clock import now_ms
 from cacheledger.core.context import CONTEXT_HEADER, Context, sign_context
@@ -26,11 +27,49 @@ from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 
+
+class Engine(NamedTuple):
+    name: str
+    module_and_command: str
+    """The arguments of `python -m`, up to the model's folder."""
+    flags: str
+    variables: dict[str, str]
+    ready_line: bytes
+
+    @property
+    def folder(self) -> Path:
+        chosen = os.environ.get(f"CACHELEDGER_{self.name.upper()}_ENV")
+        return Path(chosen or Path.home() / ".cache/cacheledger" / self.name.lower())
+
+
+ENGINES = {
+    "sglang": Engine(
+        "SGLang",
+        "sglang.launch_server --model-path",
+        """--device cpu --attention-backend torch_native --disable-overlap-schedule --grammar-backend none
+        --sleep-on-idle --max-total-tokens 4096 --context-length 2048 --enable-cache-report""",
+        {"SGLANG_PLATFORM": "plain_cpu"},
+        b"ready to roll",
+    ),
+    "vllm": Engine(
+        "vLLM",
+        "vllm.entrypoints.cli.main serve",
+        """--enforce-eager --max-model-len 2048 --max-num-seqs 8 --block-size 16
+        --kv-cache-memory-bytes 200000000 --enable-prompt-tokens-details""",
+        {
+            "PLAIN_CPU_PLATFORM": "1",
+            "VLLM_NO_USAGE_STATS": "1",
+            "DO_NOT_TRACK": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+            "OMP_NUM_THREADS": "1",
+        },
+        b"Application startup complete",
+    ),
+}
 CHECKOUT = Path(__file__).resolve().parents[1]
-SGLANG = Path(os.environ.get("CACHELEDGER_SGLANG_ENV") or Path.home() / ".cache/cacheledger/sglang")
-FLAGS = """--served-model-name smol --host 127.0.0.1 --device cpu --attention-backend torch_native
---dtype float32 --disable-overlap-schedule --grammar-backend none --sleep-on-idle --max-total-tokens 4096
---context-length 2048 --enable-cache-report"""
+FLAGS = "--served-model-name smol --host 127.0.0.1 --dtype float32"
 POLICY = """effective = 2020-01-01
 
 [jurisdictions.AE]
@@ -57,39 +96,35 @@ TRAFFIC = [
 ]
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
-def sglang_server(home: Home) -> Iterator[str]:
+def serve(engine: Engine, home: Home) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("CACHELEDGER_")}
     # The plugin needs only these two.
     environment |= {"CACHELEDGER_HOME": str(home.folder), "CACHELEDGER_ENGINE": "dubai-1"}
-    environment |= {
-        "SGLANG_PLATFORM": "plain_cpu",
-        "PYTHONPATH": str(CHECKOUT),
-        "PYTHONDONTWRITEBYTECODE": "",
-    }
-    command = [
-        str(SGLANG / "bin/python"),
-        "-m",
-        "sglang.launch_server",
-        "--model-path",
-        str(SGLANG / "model"),
-    ]
-    log = home.folder / "sglang.log"
-    print(f"Starting SGLang, which takes about a minute. Its log is {log}")
+    environment |= {"PYTHONPATH": str(CHECKOUT), "PYTHONDONTWRITEBYTECODE": "", "OMP_WAIT_POLICY": "PASSIVE"}
+    command = [str(engine.folder / "bin/python"), "-m", *engine.module_and_command.split()]
+    command += [str(engine.folder / "model"), *FLAGS.split(), *engine.flags.split(), "--port", str(port)]
+    log = home.folder / f"{engine.name.lower()}.log"
+    print(f"Starting {engine.name}, which takes about a minute. Its log is {log}")
     with log.open("wb") as output:
         server = subprocess.Popen(
-            [*command, *FLAGS.split(), "--port", str(port)],
-            env=environment | {"OMP_WAIT_POLICY": "PASSIVE"},
+            command,
+            env=environment | engine.variables,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
     try:
-        while b"ready to roll" not in log.read_bytes():
+        while engine.ready_line not in log.read_bytes() or not is_listening(port):
             if server.poll() is not None:
-                sys.exit(f"SGLang did not start; see {log}")
+                sys.exit(f"{engine.name} did not start; see {log}")
             time.sleep(0.5)
         yield f"http://127.0.0.1:{port}"
     finally:
@@ -110,7 +145,7 @@ def ask(url: str, home: Home, entity: str, question: str) -> str:
     with direct.open(urllib.request.Request(f"{url}/v1/chat/completions", body, headers)) as response:
         answer = json.load(response)
     cached = (answer["usage"]["prompt_tokens_details"] or {}).get("cached_tokens", 0)
-    print(f"\n{entity}: {question}\n  SGLang  {cached} of {answer['usage']['prompt_tokens']} tokens cached")
+    print(f"\n{entity}: {question}\n  engine  {cached} of {answer['usage']['prompt_tokens']} tokens cached")
     return str(answer["id"])
 
 
@@ -133,13 +168,16 @@ def show(ledger: Ledger, request_id: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Serve two tenants from a real SGLang on the CPU.")
+    parser = argparse.ArgumentParser(description="Serve two tenants from a real engine on the CPU.")
+    parser.add_argument("engine", choices=ENGINES)
     parser.add_argument(
         "--home", type=Path, help="a new or empty folder for the ledger (default: a temporary one)"
     )
-    home = Home((parser.parse_args().home or Path(tempfile.mkdtemp(prefix="cacheledger-"))).absolute())
-    if not (SGLANG / "ready").exists():
-        parser.error("SGLang is not installed; run `make sglang-install`")
+    arguments = parser.parse_args()
+    engine = ENGINES[arguments.engine]
+    if not (engine.folder / "ready").exists():
+        parser.error(f"{engine.name} is not installed; run `make {arguments.engine}-install`")
+    home = Home((arguments.home or Path(tempfile.mkdtemp(prefix="cacheledger-"))).absolute())
     if home.folder.exists() and any(home.folder.iterdir()):
         parser.error(f"{home.folder} is not empty, and this example would replace its policy")
     home.make()
@@ -147,7 +185,7 @@ def main() -> None:
     command = [sys.executable, "-m", "cacheledger", "--home", str(home.folder)]
     local = {name: value for name, value in os.environ.items() if not name.startswith("CACHELEDGER_")}
     subprocess.run([*command, "policy", "apply", str(policy)], env=local, check=True)
-    with Ledger(home) as ledger, sglang_server(home) as url:
+    with Ledger(home) as ledger, serve(engine, home) as url:
         for entity, question in TRAFFIC:
             show(ledger, ask(url, home, entity, question))
     print(f"\nSee more with:  {Path(sys.executable).with_name('cacheledger')} --home {home.folder} dashboard")

@@ -35,6 +35,7 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
     "VLLM_CPU_SIM_MULTI_NUMA": "1",  # Lets data-parallel replicas share a NUMA node.
+    "TORCH_COMPILE_DISABLE": "1",  # Otherwise the first request for logprobs compiles for half a minute.
     "VLLM_CACHE_ROOT": ENVIRONMENT / "cache",
     "VLLM_SERVER_DEV_MODE": "1",  # Serves /reset_prefix_cache.
 }

@@ -5,7 +5,6 @@ The traffic is generated, from the demo's parts. The keys are thrown away with i
 
 import json
 import shutil
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +18,10 @@ from cacheledger_app.demo import group, incidents
 from cacheledger_app.demo.engines import boot_of, run_engine
 from cacheledger_app.demo.traffic import ordinary_traffic
 from ingest.importers.traces.event_feed import EventFeed
+from ledger.access import administrator
 from ledger.ledger import Ledger
+from ledger.services.policy_drafts import save_draft
+from tests.release.names import PROJECT
 from tests.support import events, usage
 from tests.support.clock import clock_at
 from tests.support.command import answer, run
@@ -28,6 +30,7 @@ from tests.support.controls import FakeReplica
 FROZEN = Path(__file__).with_name("frozen")
 START = parse_instant("2026-01-01T00:00:00Z")
 WRITTEN = "2026-03-10T12:00:00Z"
+ARCHIVED = "2026-03-13T12:00:00Z"
 WHY = ("--reason", "generated", "--author", "generated")
 BY = WHY[2:]
 LIVE, SPOOLED = "00000000000000aa", "00000000000000bb"
@@ -47,6 +50,9 @@ def freeze(folder):
             run(home, "keys", "rotate", "checkpoint", *BY)
             _controls(ledger)
             _cases_and_people(home)
+            _keys_and_prompts(home, scratch)
+            _corrections(home, scratch)
+            _policy_changes(ledger, scratch)
         run(home, "consume", "--once")
         run(home, "deposit", _made(scratch / "deposits"), *BY)
         shutil.copytree(scratch / "deposits", folder / "deposits")
@@ -54,7 +60,9 @@ def freeze(folder):
         run(home, "keys", "engine", "dubai", "--out", folder / "engine-keys.json")
         run(home, "keys", "application", "--out", folder / "application-keys.json")
         (folder / "answers.json").write_text(json.dumps(answers(home), indent=1, ensure_ascii=False) + "\n")
-        run(home, "backup", folder / "backup")
+        with clock_at(ARCHIVED):
+            run(home, "archive")
+            run(home, "backup", folder / "backup")
         waiting = [events.start(now_ms()), events.hit("spooled", "marsa", at=now_ms())]
         events.spool(home, [events.record(home, waiting, boot=SPOOLED, replica=1)])
         shutil.copytree(home.folder, folder / "home", ignore=shutil.ignore_patterns("projections", "*.lock"))
@@ -164,8 +172,47 @@ def _cases_and_people(home):
     run(home, "erase", "--entity", "marsa", "--person", "user-12", "--wait", 0, *WHY)
 
 
+def _keys_and_prompts(home, scratch):
+    """Of each kind, one stays and one is withdrawn."""
+    for name in ("kept", "withdrawn"):
+        key = answer(home, "api-keys", "create", "--entity", "marsa", "--name", name, *BY)["id"]
+        token = answer(home, "api-tokens", "issue", name, "--right", "finance", "--entity", "marsa", *BY)[
+            "id"
+        ]
+        (prompt := scratch / f"{name}.txt").write_text(
+            f"You help our customers with their claims, as {name}."
+        )
+        run(home, "public-prompts", "add", prompt, *WHY)
+    run(home, "api-keys", "revoke", key, *WHY)
+    run(home, "api-tokens", "revoke", token, *WHY)
+    run(home, "public-prompts", "remove", name, *WHY)
+
+
+def _corrections(home, scratch):
+    (sheet := scratch / "accounts.csv").write_text("account,entity\nproj_1,marsa\n")
+    run(home, "accounts", "load", sheet, *BY)
+    body = usage.anthropic_body(id="msg_9", timestamp="2026-02-02T12:00:00Z", entity="marsa")
+    run(home, "import", "usage", usage.save_bodies(_made(scratch / "more"), body), "--format", "anthropic")
+    newest = answer(home, "import", "list")["imports"][0]["import_id"]
+    run(home, "import", "move", newest, "--entity", "qanat", *WHY)
+    run(home, "import", "void", newest, *WHY)
+
+
+def _policy_changes(ledger, scratch):
+    """A rejected proposal, an approved one that turns the archive on, and someone's draft."""
+    home, text = ledger.home, group.policy_texts(START)[-1]
+    (file := scratch / "proposed.toml").write_text(
+        "require_approval = true\n" + text.replace("[ledger]", "[ledger]\narchive_after_days = 1")
+    )
+    for decision in (("reject", "--reason", "generated"), ("approve",)):
+        run(home, "policy", "propose", file, "--at-once", *WHY)
+        proposal = answer(home, "policy", "proposals")["proposals"][0]["proposal"]
+        run(home, "policy", decision[0], proposal, *decision[1:], "--author", "generated reviewer")
+    save_draft(ledger, administrator("generated"), text, ledger.policies().newest.version)
+
+
 if __name__ == "__main__":
-    place = FROZEN / version("cacheledger")
+    place = FROZEN / PROJECT["project"]["version"]
     with TemporaryDirectory() as name:
         freeze(draft := Path(name) / "draft")
         shutil.rmtree(place, ignore_errors=True)

@@ -23,6 +23,7 @@ from cacheledger.core.policy.model import Policy
 from cacheledger.engine.messages import (
     CacheCleared,
     ControlsAdopted,
+    DuplicatesPromoted,
     EvictAck,
     MessagesLost,
     PagesCopied,
@@ -66,9 +67,9 @@ def encode(metadata):
 
 
 class Replica:
-    def __init__(self, tiers=("device",)):
+    def __init__(self, tiers=("device",), **more):
         self.events, self.commands, self.now = Events(), [], 1000
-        started = ReplicaStarted(0, CacheContract("m", tiers=tiers), [], [])
+        started = ReplicaStarted(0, CacheContract("m", tiers=tiers), [], [], **more)
         self.handler = MessageHandler(started, KEYS, "0" * 16, self.events.append, self.commands.append)
         self._keys, self._pages = count(), count()
 
@@ -273,3 +274,29 @@ def test_a_refused_request_has_a_decision_with_a_handle_of_its_own():
     replica.send(RefusalDecided(DecisionEvent(1, "-", "a", "refused")))
     served, refused = replica.events.of(DecisionEvent)
     assert refused.outcome == "refused" and "-" != refused.request != served.request
+
+
+def test_a_duplicate_serves_nobody_until_it_is_promoted_and_is_purged_by_its_own_pages():
+    replica = Replica()
+    first = replica.serve(metadata_for("ana"))
+    second = replica.admit(metadata_for("ana"), PUBLIC)
+    copies = list(range(100, 100 + PRIVATE))
+    replica.send(PagesStored(replica.now, second, PUBLIC + PRIVATE, copies, b"", duplicates=True))
+    replica.send(RequestFinished(replica.now, second, b"", None, False))
+    replica.admit(metadata_for("ana"), PUBLIC + PRIVATE)
+    replica.send(
+        PagesRemoved(replica.now, first[: -5 - 1 : -1], "device", None), DuplicatesPromoted(copies[-5:])
+    )
+    replica.admit(metadata_for("ana"), PUBLIC + PRIVATE)
+    served = [(int(each.writer[-1]), each.tokens) for each in replica.events.of(Exposure)]
+    assert served == [(0, PRIVATE), (0, PRIVATE - 5), (1, 5)]
+    targeted = {page for target in replica.adopt(2, ANA) for page in array("q", target.pages)}
+    assert targeted == {*first[PUBLIC:-5], *copies}
+
+
+def test_untracked_copies_leave_a_purge_unobserved_unless_nobody_was_served_before_it():
+    used, fresh = Replica(untracked_copies=True), Replica(untracked_copies=True)
+    used.serve(metadata_for("bo"))
+    for replica, unobserved in ((used, True), (fresh, False)):
+        replica.adopt(2, ANA)
+        assert replica.events.of(PurgeProgress)[-1].unobserved == unobserved

@@ -1,16 +1,15 @@
-"""Checks the plugin and its settings in the environment that SGLang starts in, without importing it."""
+"""Checks the plugin's settings and keys, in the environment that an engine starts in."""
 
 import os
 from collections.abc import Iterator
-from importlib import metadata
 
 from cacheledger.clock import Clock
 from cacheledger.core.keys import KeyPurpose, derive_batch_key
 from cacheledger.engine.settings import read_settings
 from cacheledger.home import Home
 from cacheledger_app.doctor.controls import check_heartbeat
+from cacheledger_app.doctor.engine_software import check_software
 from cacheledger_app.doctor.results import CheckResult, CheckStatus
-from sglang_hooks.versions import TESTED_VERSIONS
 
 _ENGINE_KEY_PURPOSES: tuple[KeyPurpose, ...] = (
     "batch",
@@ -28,7 +27,7 @@ _REISSUE_KEYS = (
 def check_plugin(home: Home, clock: Clock, has_ledger: bool, kafka_ok: bool) -> Iterator[CheckResult]:
     enforcing = os.environ.get("CACHELEDGER_MODE", "").strip().lower() == "enforce"
     severity: CheckStatus = "fault" if enforcing else "warning"
-    yield from _check_sglang()
+    yield from check_software(enforcing)
     key_file = os.environ.get("CACHELEDGER_ENGINE_KEYS", "").strip()
     if not key_file and home.kafka_url and not home.key_file("checkpoint").exists():
         yield CheckResult(
@@ -53,23 +52,3 @@ def check_plugin(home: Home, clock: Clock, has_ledger: bool, kafka_ok: bool) -> 
         )
     if kafka_ok:
         yield check_heartbeat("controls", home, clock, keys.control_verifiers, severity, _REISSUE_KEYS)
-
-
-def _check_sglang() -> Iterator[CheckResult]:
-    try:
-        version = metadata.version("sglang")
-    except metadata.PackageNotFoundError:
-        advice = "Install cacheledger in SGLang's environment, and run this there."
-        yield CheckResult("sglang", "fault", "SGLang is not installed in this environment.", advice)
-    else:
-        if version in TESTED_VERSIONS:
-            yield CheckResult("sglang", "ok", f"Version {version} is installed.")
-        else:
-            advice = f"The plugin's self-check decides at start-up. Tested: {', '.join(TESTED_VERSIONS)}."
-            yield CheckResult("sglang", "warning", f"Version {version} is untested.", advice)
-    if "cacheledger" not in metadata.entry_points(group="sglang.srt.plugins").names:
-        yield CheckResult("sglang", "fault", "The plugin is not registered.", "Install cacheledger with pip.")
-    chosen = os.environ.get("SGLANG_PLUGINS", "")
-    if chosen and "cacheledger" not in [name.strip() for name in chosen.split(",")]:
-        found = "SGLANG_PLUGINS leaves the plugin out, so nothing is recorded or enforced."
-        yield CheckResult("sglang", "fault", found, "Add cacheledger to it.")

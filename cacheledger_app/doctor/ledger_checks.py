@@ -20,7 +20,7 @@ from ledger.services.dead_letters import list_dead_letters
 
 _COPY_KEYS = "Copy the keys folder from the home that made or last rotated them."
 _FIX_DATABASE = "Fix the database, and run this again."
-_START_ENGINE = "Start SGLang with CACHELEDGER_ENGINE set, and run `cacheledger doctor` in its environment."
+_START_ENGINE = "Start SGLang or vLLM with CACHELEDGER_ENGINE set, and run `cacheledger doctor` there."
 
 
 def check_ledger(home: Home, clock: Clock, kafka_ok: bool) -> Iterator[CheckResult]:

@@ -17,7 +17,10 @@ CONTAMINATION_CHECKS = ("next_turn", "other_conversation", "later_answer")
 CHANCE_TOKENS = 8
 """Two unrelated texts can share a prefix of fewer tokens than this by chance."""
 WARMING_TRIES = 8
-NO_HIT_ADVICE = "check that the cache is on, --enable-cache-report is set, and the text exceeds a cache page"
+NO_HIT_ADVICE = (
+    "check that the cache is on, the text exceeds a cache page, and hits are reported "
+    "(--enable-cache-report on SGLang, --enable-prompt-tokens-details on vLLM)"
+)
 _RECALL_TRIES = 3
 _ANSWER_TOKENS = 16
 

@@ -68,6 +68,8 @@ class _ReplyToolCall(Struct):
 class _ReplyMessage(Struct):
     content: str | None = None
     reasoning_content: str | None = None
+    reasoning: str | None = None
+    """vLLM's name for SGLang's `reasoning_content`."""
     tool_calls: list[_ReplyToolCall] | None = None
 
 
@@ -151,7 +153,7 @@ class EngineClient:
         self.tokens += usage.prompt_tokens + usage.completion_tokens
         self.first_id = self.first_id or answer.id
         return Completion(
-            (message.reasoning_content or "") + (message.content or ""),
+            (message.reasoning_content or message.reasoning or "") + (message.content or ""),
             tuple((each.function.name, each.function.arguments) for each in message.tool_calls or ()),
             usage.prompt_tokens,
             (usage.prompt_tokens_details or _ReplyTokenDetails()).cached_tokens or 0,

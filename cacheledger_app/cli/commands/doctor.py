@@ -20,11 +20,12 @@ def doctor(home: HomeOption = None, as_json: JsonOption = False) -> None:
     heartbeat from the last 15 s; silent replicas, start-up warnings and clock skew; the last day's lost
     events and unlabelled requests; dead letters; and alerts.toml and failed deliveries.
 
-    Where an engine is named: SGLang's version, the plugin's entry point, SGLANG_PLUGINS, the engine's
-    settings, and that its keys verify the controls.
+    Where an engine is named: the version of SGLang or vLLM, whichever is installed; the plugin's entry point;
+    SGLANG_PLUGINS, or VLLM_PLUGINS and VLLM_USE_RUST_FRONTEND; the engine's settings; and that its keys
+    verify the controls.
 
     The checks' names are home, keys, spool, kafka, topic, database, signing, logs, policy, journal, consumer,
-    engines, clocks, coverage, alerts, sglang, plugin and controls. Each is ok, a warning or a fault.
+    engines, clocks, coverage, alerts, sglang, vllm, plugin and controls. Each is ok, a warning or a fault.
 
     It creates no key, topic or home, and adds no entry to the logs. It does bring the schema and this
     host's projections up to date.

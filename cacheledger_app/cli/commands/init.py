@@ -36,7 +36,7 @@ def init(
         tuple[str, str, str, str, str] | None,
         typer.Option(
             metavar="MODEL CURRENCY INPUT CACHED OUTPUT",
-            help="Your prices for a million input, cached and output tokens of the model that SGLang serves.",
+            help="Your prices for a million input, cached and output tokens of the model that you serve.",
         ),
     ] = None,
     author: AuthorOption = None,
@@ -75,7 +75,7 @@ def init(
             typer.echo("No price is set, so costs are unknown until you run `cacheledger rates load`.")
     if teams:
         at_home = f"CACHELEDGER_HOME={shlex.quote(str(ledger.home.folder))} " if home else ""
-        typer.echo(f"Start SGLang with {at_home}CACHELEDGER_ENGINE={starter_policy.ENGINE}.")
+        typer.echo(f"Start SGLang or vLLM with {at_home}CACHELEDGER_ENGINE={starter_policy.ENGINE}.")
         typer.echo(f"Then run: cacheledger dashboard --consume{where}")
 
 

@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, help="Check a live engine. Exits 1 unles
 UrlArgument = Annotated[
     str,
     typer.Argument(
-        help="The engine's URL, such as http://HOST:30000. Put any API key in CACHELEDGER_API_KEY."
+        help="An SGLang or vLLM, such as http://HOST:30000. Put any API key in CACHELEDGER_API_KEY."
     ),
 ]
 RouteOption = Annotated[str, typer.Option(help="The route that the result is recorded as evidence for.")]

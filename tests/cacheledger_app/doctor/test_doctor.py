@@ -9,6 +9,7 @@ from cacheledger.clock import now_ms
 from cacheledger.home import Home
 from cacheledger.transport.kafka import ensure_topic
 from cacheledger_app.doctor import controls
+from cacheledger_app.doctor.engine_software import check_software
 from cacheledger_app.doctor.runner import run_checks
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import publish_controls
@@ -28,6 +29,15 @@ def found(home, status, kind="fault"):
     """What each check of that kind says, with its advice."""
     checks = answer(home, "doctor", status=status)["checks"]
     return "\n".join("{check}: {found} {mend}".format_map(each) for each in checks if each["status"] == kind)
+
+
+def install(monkeypatch, **versions):
+    def version(package):
+        if package not in versions:
+            raise metadata.PackageNotFoundError(package)
+        return versions[package]
+
+    monkeypatch.setattr(metadata, "version", version)
 
 
 def test_a_home_with_no_ledger_is_a_fault_and_is_not_created(home):
@@ -67,7 +77,7 @@ def test_a_healthy_installation_passes_and_each_problem_is_named(ledger, home):
 def test_an_engine_is_told_of_a_key_file_from_elsewhere_and_of_a_plugin_left_out(
     ledger, home, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(metadata, "version", {"sglang": "1.0.1"}.__getitem__)
+    install(monkeypatch, sglang="1.0.1")
     monkeypatch.setenv("CACHELEDGER_ENGINE_KEYS", str(key_file := tmp_path / "engine.json"))
     key_file.write_bytes(msgspec.json.encode(home.engine_keys("dubai")))
     publish_controls(ledger)
@@ -79,6 +89,25 @@ def test_an_engine_is_told_of_a_key_file_from_elsewhere_and_of_a_plugin_left_out
     faults = found(home, 1)
     for words in ("leaves the plugin out", "reject the engine's batches", "does not know"):
         assert words in faults
+
+
+@pytest.mark.parametrize(
+    ("versions", "variables", "problem"),
+    [
+        ({}, {}, "sglang fault Neither SGLang nor vLLM"),
+        ({"vllm": "0.35.0+cpu"}, {"VLLM_PLUGINS": "theirs,cacheledger", "SGLANG_PLUGINS": "theirs"}, None),
+        ({"vllm": "0.1.0"}, {}, "vllm warning Version 0.1.0 is untested"),
+        ({"vllm": "0.35.0"}, {"VLLM_PLUGINS": ""}, "vllm fault VLLM_PLUGINS"),
+        ({"vllm": "0.35.0"}, {"VLLM_PLUGINS": "theirs, cacheledger"}, "vllm fault VLLM_PLUGINS"),
+        ({"vllm": "0.35.0", "sglang": "1.0.1"}, {"VLLM_USE_RUST_FRONTEND": "1"}, "vllm fault VLLM_USE_RUST"),
+    ],
+)
+def test_whichever_engine_is_installed_is_checked(monkeypatch, versions, variables, problem):
+    install(monkeypatch, **versions)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    problems = [f"{e.check} {e.status} {e.found}" for e in check_software(enforcing=True) if e.status != "ok"]
+    assert [each[: len(problem or "")] for each in problems] == ([problem] if problem else [])
 
 
 def test_the_broker_is_checked_through_sasl_and_tls(tmp_path, kafka, postgres_url):

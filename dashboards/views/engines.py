@@ -15,7 +15,17 @@ from ledger.reports.contracts.comparison import releases
 from ledger.reports.engineering.conclusions import describe_contract_drift, describe_replica_states
 from ledger.reports.model import Page, Report
 
-_REPLICA_COLUMNS = ("engine", "replica", "state", "last_at", "model", "mode", "engine_place", "boots")
+_REPLICA_COLUMNS = (
+    "engine",
+    "replica",
+    "state",
+    "last_at",
+    "software",
+    "model",
+    "mode",
+    "engine_place",
+    "boots",
+)
 _FIELD_COLUMNS = ("topic", "field", "recorded", "declared", "state")
 _TABS = {
     "replicas": "Servers",

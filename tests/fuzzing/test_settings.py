@@ -13,7 +13,7 @@ from cacheledger.core.policy.parser import parse_policy
 from cacheledger.key_files import read_engine_keys, read_keys
 from cacheledger.transport.kafka.url import KafkaUrl
 from dashboards.access.file import read_access
-from ingest.importers.sglang_counters import parse_counters
+from ingest.importers.engine_counters import parse_counters
 from ingest.importers.sheets.budgets import read_budgets
 from ingest.importers.sheets.owners import read_owners
 from ingest.importers.sheets.rates import read_rates

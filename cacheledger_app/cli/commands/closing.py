@@ -117,7 +117,7 @@ def _print_bridge(
         typer.Option(help="A server's /metrics saved at the period's start, if it was already running."),
     ] = None,
 ) -> None:
-    from ingest.importers.sglang_counters import read_counter_growth
+    from ingest.importers.engine_counters import read_counter_growth
     from ledger.reports.finance.bridge import EngineCounters
 
     if metrics or before:

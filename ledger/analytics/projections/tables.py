@@ -166,6 +166,9 @@ _AGGREGATES = f"""SELECT hosted.aggregate.until AS until_ms, hosted.aggregate.re
 BILLED_HITS = "(SELECT *, 1 AS requests FROM hits UNION ALL SELECT *, 0 FROM decode_hits)"
 """An SQL source for sums of output or cost. A decode node's row is output only, and no request."""
 
+SOFTWARE_SQL = "(contract ->> '$.settings.engine')"
+"""For a row of `starts`: the engine's program and version, such as `vllm 0.35.0`, or NULL."""
+
 FINDING_ID = """if(kind IN ('store', 'exposure'), hash(boot, request, writer, segment, code),
     hash(log, entry, code, owner, sensitivity))"""
 """Count findings by this. A segment that a writer stored in several chunks or tiers has a row for each."""

@@ -4,6 +4,7 @@ from msgspec.structs import asdict
 
 from ledger.analytics.coverage import Coverage, coverage
 from ledger.analytics.coverage_gaps import describe_skew
+from ledger.analytics.projections.tables import SOFTWARE_SQL
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
 from ledger.analytics.replicas import boots_by_replica
 from ledger.reports import columns
@@ -35,6 +36,7 @@ _HISTORY = (
     Column("boots", "Starts", "count", "How many times the replica has started.", detail=True),
     Column("skew_ms", "Clock skew", "duration", "The latest boot's clock error, if over five minutes.", True),
 )
+_SOFTWARE = Column("software", "Software", "text", "SGLang or vLLM, with its version, as the server reports.")
 _GAPS = (
     Column("kind", "Kind"),
     Column("explanation", "What is missing"),
@@ -60,12 +62,13 @@ def engines(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
     covered = coverage(reader, filters)
     histories = boots_by_replica(reader)
     keys = [column.key for column in _CONTRACT]
-    starts = {row.pop("boot"): row for row in reader.rows(f"SELECT boot, {', '.join(keys)} FROM starts")}
+    found = reader.rows(f"SELECT boot, {', '.join(keys)}, {SOFTWARE_SQL} AS software FROM starts")
+    starts = {row.pop("boot"): row for row in found}
     policy = reader.policies.at(reader.now).policy
     rows, notes = [], []
     for replica in covered.replicas:
         boots = histories.get((replica.engine, replica.replica), [])
-        start = (starts.get(boots[-1].boot) if boots else None) or dict.fromkeys(keys)
+        start = (starts.get(boots[-1].boot) if boots else None) or dict.fromkeys((*keys, "software"))
         history = {
             "engine_place": policy.engine_place(replica.engine),
             "boots": len(boots),
@@ -76,7 +79,11 @@ def engines(reader: LedgerReader, filters: Filters = NO_FILTERS) -> Report:
         if boots and boots[-1].skew_ms:
             notes.append(describe_skew(replica.name, boots[-1].skew_ms))
     table = Table(
-        "replicas", "Servers", (*_REPLICAS, *_CONTRACT, *_HISTORY), rows, "No engine has reported yet."
+        "replicas",
+        "Servers",
+        (*_REPLICAS, *_CONTRACT, *_HISTORY, _SOFTWARE),
+        rows,
+        "No engine has reported yet.",
     )
     return Report("Engines", covered, _replica_figures(covered), [table], notes)
 

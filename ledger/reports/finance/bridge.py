@@ -1,4 +1,4 @@
-"""Reconciles the tokens that the ledger charges with SGLang's own counters, step by step."""
+"""Reconciles the tokens that the ledger charges with the counters of SGLang and vLLM, step by step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cacheledger.core.errors import BadInput, Forbidden, NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.coverage_gaps import IN_FLIGHT_MS
-from ledger.analytics.projections.tables import BILLED_HITS
+from ledger.analytics.projections.tables import BILLED_HITS, SOFTWARE_SQL
 from ledger.analytics.reader import Filters, LedgerReader
 from ledger.reports.catalogue.arguments import parse_period
 from ledger.reports.model import Column, Figure, Report, Table
@@ -41,16 +41,16 @@ _STEPS = (
         "inside",
         ("0", "0", "coalesce(cached_tokens, 0) - cached", "0"),
     ),
-    # The ledger's hit is the hidden warm-up. Each sample then finds all whole pages but the last token.
+    # Each extra prompt finds all whole pages but the last token.
     _BridgeStep(
         "samples",
-        "Several answers to one request: the engine counts a warm-up and each",
+        "Several answers to one request, which the engine counts apart",
         "expected",
         "inside AND samples > 1 AND status = 'finished'",
         (
-            "samples",
-            "samples * prompt_tokens",
-            "samples * (greatest(prompt_tokens - 1, 0) // page * page)",
+            "extra_prompts",
+            "extra_prompts * prompt_tokens",
+            "extra_prompts * (greatest(prompt_tokens - 1, 0) // page * page)",
             "0",
         ),
     ),
@@ -61,19 +61,27 @@ _STEPS = (
         "inside AND status = 'aborted' AND output_tokens = 0 AND samples = 1",
         ("-requests", "-prompt_tokens", "-coalesce(cached_tokens, 0)", "0"),
     ),
+    _BridgeStep(
+        "unfinished",
+        "Stopped while answering: vLLM counts the tokens, but not the request",
+        "expected",
+        "inside AND on_vllm AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
+        ("-requests", "0", "0", "0"),
+    ),
 )
 _LEADS = (
     _BridgeStep(
         "aborted_later",
         "Stopped while answering, or with several answers",
-        "The engine omits requests that it had retracted, and counts each sample that ran.",
+        "The engine counts each answer that it began. SGLang omits requests that it had retracted, and vLLM "
+        "the tokens made after the caller left.",
         "inside AND status = 'aborted' AND (output_tokens > 0 OR samples > 1)",
         _CHARGED,
     ),
     _BridgeStep(
         "edges",
         "Admitted in the ten minutes before the period's start or end",
-        "The ledger dates a request when it is admitted, and the engine counts it when it ends.",
+        "The ledger dates a request when it is admitted, and the engine counts it later.",
         f"NOT inside OR at_ms >= $end_ms - {IN_FLIGHT_MS}",
         _CHARGED,
     ),
@@ -85,12 +93,16 @@ _LEADS = (
         _CHARGED,
     ),
 )
+# With several samples, the ledger's hit is a hidden warm-up on SGLang, and the first sample on vLLM.
 _HITS = f"""
 SELECT *, at_ms >= $start_ms AS inside, greatest(coalesce(page_size, 1), 1) AS page,
+    coalesce(software LIKE 'vllm %', false) AS on_vllm, samples - on_vllm::BIGINT AS extra_prompts,
     least(coalesce(cached_tokens, 0), prompt_tokens) AS cached,
     $closed AND entry >= coalesce(($sizes::BIGINT[])[list_position($logs::VARCHAR[], log)], 0) AS late
 FROM {BILLED_HITS}
-LEFT JOIN (SELECT boot, max(page_size) AS page_size FROM starts GROUP BY boot) USING (boot)
+LEFT JOIN (
+    SELECT boot, max(page_size) AS page_size, max({SOFTWARE_SQL}) AS software FROM starts GROUP BY boot
+) USING (boot)
 WHERE at_ms >= $start_ms - {IN_FLIGHT_MS} AND at_ms < $end_ms AND list_contains($engines::VARCHAR[], engine)
 """
 _COUNT_COLUMNS = (
@@ -105,12 +117,13 @@ _STEP_COLUMNS = (
         "Step",
         "text",
         "The row's key. From ledger to engine, the steps are late (arrived after the close), excess (cached "
-        "tokens beyond the prompt), samples (n > 1), aborted (during prefill) and unexplained.",
+        "tokens beyond the prompt), samples (n > 1), aborted (during prefill), unfinished (aborted later, "
+        "on vLLM) and unexplained.",
         True,
     ),
     Column("words", "What"),
 )
-_BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected from how SGLang works.")
+_BASIS = Column("basis", "Basis", "text", "Counted in the ledger, or expected from how the engine works.")
 
 
 def bridge_report(
@@ -170,9 +183,7 @@ def bridge_report(
     ]
     leads = [_row(*step[:3], counts(step)) for step in _LEADS if any(counts(step))]
     if starts := sum(boot.engine in engines and boot.first_at in period for boot in reader.boots):
-        why = (
-            "The engine counts its own warm-up, which the ledger does not, and its counters restart at zero."
-        )
+        why = "An engine's counters restart at zero. SGLang also counts a warm-up, which the ledger does not."
         leads.append(_row("starts", f"Engine starts: {starts:,}", why, [None] * 4))
     covered = coverage(reader, Filters(period))
     if gaps := sum(gap.engine in (None, *engines) for gap in covered.holes):

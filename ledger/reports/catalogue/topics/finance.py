@@ -74,8 +74,10 @@ def _calculator(name: str, summary: str) -> ReportDefinition:
     )
 
 
-def _counter(name: str, metric: str) -> ReportParameter:
-    return ReportParameter(name, f"How much sglang:{metric} grew in the period.", int, minimum=0)
+def _counter(name: str, sglang: str, vllm: str) -> ReportParameter:
+    return ReportParameter(
+        name, f"How much sglang:{sglang} or vllm:{vllm} grew in the period.", int, minimum=0
+    )
 
 
 REPORTS = (
@@ -180,14 +182,14 @@ REPORTS = (
     ),
     ReportDefinition(
         "bridge",
-        "Explain the difference between the ledger and SGLang's own token counters.",
+        "Explain the difference between the ledger and the engines' own token counters.",
         "ledger.reports.finance.bridge:bridge_report",
         ("finance",),
         (
-            _counter("requests", "num_requests_total"),
-            _counter("prompt_tokens", "prompt_tokens_total"),
-            _counter("cached_tokens", "cached_tokens_total"),
-            _counter("output_tokens", "generation_tokens_total"),
+            _counter("requests", "num_requests_total", "request_success_total"),
+            _counter("prompt_tokens", "prompt_tokens_total", "prompt_tokens_total"),
+            _counter("cached_tokens", "cached_tokens_total", "prompt_tokens_cached_total"),
+            _counter("output_tokens", "generation_tokens_total", "generation_tokens_total"),
             ReportParameter("engines", "Only this engine; may be repeated.", repeated=True, flag="--engine"),
             # The report reads the period itself, because its default time zone comes from the ledger.
             FROM,

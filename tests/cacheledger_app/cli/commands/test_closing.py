@@ -98,6 +98,30 @@ def test_the_bridge_explains_what_it_can_and_shows_the_rest(ledger, home, tmp_pa
     assert "restarted" in run(home, "bridge", "--metrics", before, "--before", after, status=2).stderr
 
 
+def test_the_bridge_follows_each_engines_own_way_of_counting(ledger, home, tmp_path):
+    hits = [
+        hit("r1", prompt=100, output_tokens=12, samples=3),
+        hit("r2", prompt=50, cached=32, output_tokens=4, status="aborted"),
+    ]
+    for engine, software, boot in (("dubai", "sglang 1.0.1", "a" * 16), ("riyadh", "vllm 0.35.0", "b" * 16)):
+        contract = CacheContract("m", page_size=16, settings={"engine": software})
+        send(ledger, [start(contract=contract), *hits], engine=engine, boot=boot)
+    (sglang := tmp_path / "sglang").write_text(METRICS.format(4 * 100 + 50 - 100, 16, 3 * 96 + 32, 5))
+    (vllm := tmp_path / "vllm").write_text(
+        'vllm:prompt_tokens_total{engine="0"} 350.0\n'
+        'vllm:prompt_tokens_by_source_total{engine="0",source="local_compute"} 126.0\n'
+        'vllm:prompt_tokens_cached_total{engine="0"} 224.0\n'
+        'vllm_generation_tokens_total{engine="0"} 16.0\n'
+        'vllm:request_success_total{engine="0",finished_reason="length"} 3.0\n'
+        'vllm:request_success_total{engine="0",finished_reason="abort"} 1.0\n'
+    )
+    found = answer(home, "bridge", "--engine", "riyadh", "--metrics", vllm)
+    assert [row["requests"] for row in found["steps"]] == [2, 2, -1, 0, 3] and found["reconciled"]
+    assert answer(home, "bridge", "--metrics", vllm, "--metrics", sglang)["reconciled"]
+    replicas = answer(home, "report", "engines")["replicas"]
+    assert [each["software"] for each in replicas] == ["sglang 1.0.1", "vllm 0.35.0"]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

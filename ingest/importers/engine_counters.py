@@ -1,5 +1,6 @@
-"""Reads SGLang's token counters from the saved text of its /metrics endpoint."""
+"""Reads the token counters of SGLang or vLLM from the saved text of its /metrics endpoint."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from math import isfinite
@@ -16,7 +17,15 @@ _COUNTERS = {
     "sglang:prompt_tokens_total": "prompt_tokens",
     "sglang:cached_tokens_total": "cached_tokens",
     "sglang:generation_tokens_total": "output_tokens",
+    "vllm:request_success_total": "requests",
+    "vllm:prompt_tokens_total": "prompt_tokens",
+    "vllm:prompt_tokens_cached_total": "cached_tokens",
+    "vllm:generation_tokens_total": "output_tokens",
 }
+_PREFIX = re.compile(r"^(sglang|vllm)[:_]")
+"""A scraper may have turned the colon into an underscore."""
+_UNFINISHED_REASONS = ("abort", "error")
+"""vLLM counts no request that its caller stopped, so those that it stopped itself are left out too."""
 
 
 def read_counter_growth(before: Sequence[Path], after: Sequence[Path]) -> dict[str, int]:
@@ -36,10 +45,12 @@ def parse_counters(text: str, source: str) -> dict[str, int]:
 
     SGLang omits a counter until it first counts, so a missing counter is zero.
     """
-    # A scraper may have turned the colon into an underscore.
-    lines = [each.replace("_", ":", 1) if each.startswith("sglang_") else each for each in text.splitlines()]
-    if not any(line.startswith("sglang:") for line in lines):
-        raise BadInput(f"{source} holds no metric of SGLang; save /metrics of a server with --enable-metrics")
+    lines = [_PREFIX.sub(r"\1:", each) for each in text.splitlines()]
+    if not any(map(_PREFIX.match, lines)):
+        raise BadInput(
+            f"{source} holds no metric of SGLang or vLLM; save /metrics of an SGLang with --enable-metrics, "
+            "or of a vLLM without --disable-log-stats"
+        )
     found = dict.fromkeys(_COUNTERS.values(), 0)
     seen = set()
     for number, line in enumerate(lines, 1):
@@ -54,6 +65,6 @@ def parse_counters(text: str, source: str) -> dict[str, int]:
         if (series := (sample.name, frozenset(sample.labels.items()))) in seen:
             raise BadInput(f"{source}, line {number}: the series comes twice; keep one scrape to a file")
         seen.add(series)
-        if sample.name in _COUNTERS:
+        if sample.name in _COUNTERS and sample.labels.get("finished_reason") not in _UNFINISHED_REASONS:
             found[_COUNTERS[sample.name]] += round(sample.value)
     return found

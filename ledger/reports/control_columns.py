@@ -7,7 +7,7 @@ STATUS = Column(
     "status",
     "Status",
     definition="Pending: not acknowledged yet. Not enforcing: the engine only observes, so reuse goes on. "
-    "Unreachable: no request can hit the state, which is still in memory. Evicted: seen to be gone. "
+    "Unreachable: no request can hit the state, which may still be held. Evicted: its memory was freed. "
     "Nothing matches yet: the ledger has seen no traffic of its target. "
     "For several servers, the least advanced.",
 )
@@ -78,7 +78,7 @@ RECEIPT = (
         "unobserved",
         "Partly unobserved",
         "flag",
-        "Whether the server has lost track of part of its cache.",
+        "Whether the server may hold state that it does not track, such as copies in storage.",
         detail=True,
     ),
 )

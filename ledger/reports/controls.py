@@ -10,12 +10,12 @@ from ledger.analytics.reader import Filters, LedgerReader
 from ledger.analytics.visible_engines import is_engine_visible, redact_engine
 from ledger.reports import control_columns
 from ledger.reports.descriptions import describe_target, entity_names
+from ledger.reports.leftovers import leftovers
 from ledger.reports.model import FIRST_PAGE, Column, Figure, Page, Report, Table
 from ledger.services.controls.acknowledgements import (
     DONE_STATES,
     WAITING_STATES,
     AcknowledgementIndex,
-    ControlState,
     ReplicaProgress,
     least_advanced_state,
 )
@@ -47,6 +47,7 @@ STATE_LABELS = {
     "stopped": "Server not running",
     None: "No engine known",
 }
+_NOT_SEEN_TO_GO = "Unreachable, not seen to go"
 _PROMPT_ACTIONS = (PublicPromptApproved, PublicPromptRemoved)
 _KEY_ACTIONS = (ApiKeyCreated, ApiKeyRevoked)
 _PROJECT_SEEN_SQL = f"SELECT 1 FROM {roll_up_sql('traffic')} WHERE project = $name LIMIT 1"
@@ -164,7 +165,7 @@ def control(reader: LedgerReader, entry: int) -> Report:
     rows = [
         _replica_row(reader, each)
         | {"after_ms": each.at_ms and max(0, each.at_ms - found.at)}
-        | {"status": status_label(each.state, row["matched"]), "matched": row["matched"]}
+        | {"status": status_label([each], row["matched"]), "matched": row["matched"]}
         for each in progress
     ]
     figures = [Figure.of(column, row)._replace(detail=column.detail) for column in control_columns.CONTROL]
@@ -186,6 +187,8 @@ def control(reader: LedgerReader, entry: int) -> Report:
         "No engine is known.",
     )
     notes = list(builder.notes(found, progress))
+    if isinstance(action, PurgeRequested) and row["matched"] is not False:
+        notes += [f"{each.what} They stay until {each.until}." for each in leftovers(progress)]
     if row["matched"] is None:
         notes.insert(0, UNCHECKED_CONVERSATION)
     elif not row["matched"]:
@@ -195,13 +198,21 @@ def control(reader: LedgerReader, entry: int) -> Report:
     return Report(f"{title} {entry}", coverage(reader, whose), figures, [table], notes)
 
 
-def status_label(state: ControlState | None, matched: bool | None) -> str:
+def status_label(progress: Sequence[ReplicaProgress], matched: bool | None) -> str:
     """A control that is carried out is no success unless its target is known to match something."""
+    state = least_advanced_state(progress)
+    label = STATE_LABELS[state]
+    if state == "unreachable" and all(
+        each.unobserved and not (each.remaining_tokens or each.in_flight)
+        for each in progress
+        if each.state == state
+    ):
+        label = _NOT_SEEN_TO_GO
     if matched:
-        return STATE_LABELS[state]
+        return label
     if matched is None:
-        return f"{STATE_LABELS[state]}, id not checked"
-    return NOTHING_MATCHES if state in DONE_STATES else f"{STATE_LABELS[state]}, {NOTHING_MATCHES.lower()}"
+        return f"{label}, id not checked"
+    return NOTHING_MATCHES if state in DONE_STATES else f"{label}, {NOTHING_MATCHES.lower()}"
 
 
 class _ControlRows:
@@ -286,7 +297,7 @@ class _ControlRows:
         matched = self._is_matched(recorded, progress, matcher)
         return {
             **self._summary(recorded, reason),
-            "status": status_label(state, matched),
+            "status": status_label(progress, matched),
             "matched": matched,
             "state": state,
             "answered": f"{len(replicas - behind)} of {len(replicas)}",
@@ -314,7 +325,7 @@ class _ControlRows:
             return
         elif any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes does none of this. A restart empties its memory."
-        if any(each.unobserved and each.state in WAITING_STATES for each in progress):
+        if _has_lost_track(progress):
             yield "A server has lost track of part of its cache. To be certain, flush its engine."
 
     def _public_prompt_notes(
@@ -331,6 +342,15 @@ class _ControlRows:
             yield f"It covers a text of {action.length:,} characters, not counting white space."
         if any(each.state == "not_enforcing" for each in progress):
             yield "An engine that only observes labels requests by this, but keeps nobody from any state."
+
+
+def _has_lost_track(progress: Sequence[ReplicaProgress]) -> bool:
+    """Leaves out servers with an untracked tier. They report `unobserved` even after a flush."""
+    untracked = {(each.engine, each.replica) for each in progress if not each.tracked}
+    return any(
+        each.unobserved and each.state in WAITING_STATES and (each.engine, each.replica) not in untracked
+        for each in progress
+    )
 
 
 def _unseen_fields(reader: LedgerReader, target: LoggedTarget) -> list[str]:

@@ -8,8 +8,9 @@ from msgspec import structs
 from cacheledger.core.errors import NotFound
 from ledger.analytics.coverage import coverage
 from ledger.analytics.reader import NO_FILTERS, Filters, LedgerReader
-from ledger.reports.controls import STATE_LABELS, control, status_label
+from ledger.reports.controls import control, status_label
 from ledger.reports.descriptions import describe_target, entity_names
+from ledger.reports.leftovers import leftovers
 from ledger.reports.model import Column, Figure, Report, Table
 from ledger.services.controls import active
 from ledger.services.controls.acknowledgements import (
@@ -175,7 +176,7 @@ def receipt(reader: LedgerReader, erasure: int) -> Report:
         Figure(
             "engines",
             "Engines now",
-            status_label(state, row["found"]),
+            status_label(progress, row["found"]),
             "text",
             "The state of the server (replica) that is furthest behind.",
         ),
@@ -237,12 +238,14 @@ def _remaining_data(
 ) -> Iterator[tuple[str, str, str]]:
     events = "Records with a coded form of their id, and their requests' ids"
     for engine, replica, status in dict.fromkeys(
-        (each.engine, each.replica, STATE_LABELS[each.state])
+        (each.engine, each.replica, status_label([each], True))
         for each in progress
         if each.state not in DONE_STATES
     ):
         until = "It reports the data deleted, or its memory and storage are emptied."
         yield "Engine", f"Cached data may be on {engine}, server {replica}: {status.lower()}.", until
+    for left in leftovers(progress):
+        yield left.place, left.what, f"{left.until.capitalize()}."
     for purge in purges:
         what = f"Purge {purge}, the order to delete, holds a coded form of their id for the engines."
         yield "Open purge", what, "Every engine that enforces the policy has reported that it is done."

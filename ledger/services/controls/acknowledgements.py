@@ -36,6 +36,11 @@ class ExpectedReplica(NamedTuple):
     """None for a replica that the policy lists and that has never sent an event."""
     mode: str | None = None
     tiers: tuple[Tier, ...] = ("device",)
+    has_connector: bool = False
+
+    def is_tracked(self, tier: Tier) -> bool:
+        """No flush reaches a storage tier or a vLLM connector, and neither reports all that it holds."""
+        return tier == "device" or (tier == "host" and not self.has_connector)
 
 
 class ReplicaProgress(NamedTuple):
@@ -48,6 +53,12 @@ class ReplicaProgress(NamedTuple):
     remaining_tokens: int | None = None
     in_flight: int | None = None
     unobserved: bool | None = None
+    tracked: bool = True
+    """Whether an eviction from this tier would be seen."""
+
+    @property
+    def holds_untracked_copies(self) -> bool:
+        return self.state == "unreachable" and not self.tracked
 
 
 class AcknowledgementIndex:
@@ -149,7 +160,9 @@ class AcknowledgementIndex:
                 state = "not_purged"
             else:
                 state = "unreachable" if own or state == "acknowledged" else "pending"
-            progress = ReplicaProgress(replica.engine, replica.number, state, tier=tier)
+            progress = ReplicaProgress(
+                replica.engine, replica.number, state, tier=tier, tracked=replica.is_tracked(tier)
+            )
             if report:
                 progress = progress._replace(
                     at_ms=report.at,
@@ -198,7 +211,8 @@ class AcknowledgementIndex:
             ]
             for boot in (*overlapping, newest):
                 if start := starts.get(boot.boot):
-                    yield ExpectedReplica(name, number, boot, start.mode, start.contract.tiers)
+                    has_connector = (start.contract.settings or {}).get("kv_connector", "none") != "none"
+                    yield ExpectedReplica(name, number, boot, start.mode, start.contract.tiers, has_connector)
                 else:
                     yield ExpectedReplica(name, number, boot)
 

@@ -5,6 +5,7 @@ import pytest
 
 from cacheledger.core.errors import BadInput, CheckFailed
 from cacheledger.core.events import (
+    CacheContract,
     DecisionEvent,
     Hit,
     HitSegment,
@@ -79,10 +80,10 @@ def traffic(home):
     ]
 
 
-def fill(ledger):
+def fill(ledger, **start):
     ledger.home.keys("control")
     ledger.apply_policy(POLICY, "p", "ana")
-    engine = FakeReplica(ledger)
+    engine = FakeReplica(ledger, **start)
     send(ledger, traffic(ledger.home))
     return engine
 
@@ -354,3 +355,39 @@ def test_a_mistyped_id_never_reads_as_nothing_found(ledger, home):
     assert "no such document" in run(home, *incident, "--csv").stderr
     asked = ("report", "extract", "--entity", "alpha", "--person", "ana@x", "--csv")
     assert "No such person" in run(home, *asked).stderr
+
+
+@pytest.mark.parametrize(
+    ("tier", "connector", "place", "until"),
+    [
+        ("host", "OffloadingConnector", "Copies in main memory", "that engine is restarted"),
+        ("storage", "MooncakeStoreConnector", "Copies in storage", "an engineer empties it"),
+        ("storage", "none", "Copies in storage", "an engineer empties it"),
+    ],
+)
+def test_copies_that_no_flush_reaches_are_named_and_no_flush_is_advised(
+    ledger, home, tier, connector, place, until
+):
+    contract = CacheContract("m", tiers=("device", tier), settings={"kv_connector": connector})
+    engine = fill(ledger, contract=contract)
+    erased = answer(home, *ERASE)
+    assert place not in places(erased)  # Until the engine replies, a request may still reach them.
+    engine.purged(erased["purge"], {"device": 100}, unobserved=True)
+    result = answer(home, "report", "receipt", erased["erasure"])
+    assert (result["engines"], result["engines_done"]) == ("Unreachable, not seen to go", False)
+    [copies] = (each for each in result["remains"] if each["place"] == place)
+    assert "not seen to go" in copies["what"] and until in copies["until"]
+    notes = " ".join(answer(home, "controls", erased["purge"])["notes"])
+    assert until in notes and "not wiped" in notes and "flush" not in notes
+
+
+def test_freed_memory_is_said_to_keep_its_bytes_and_a_flush_is_advised_where_it_helps(ledger, home):
+    engine = fill(ledger, contract=CacheContract("m", tiers=("device", "host")))
+    erased = answer(home, *ERASE)
+    assert "Engines' freed memory" not in places(erased)
+    engine.purged(erased["purge"], {"device": 100}, unobserved=True)
+    assert "flush its engine" in " ".join(answer(home, "controls", erased["purge"])["notes"])
+    engine.purged(erased["purge"], {"device": 100})
+    result = answer(home, "report", "receipt", erased["erasure"])
+    assert result["engines"] == "Evicted" and "Engines' freed memory" in places(result)
+    assert not [each for each in places(result) if each.startswith("Copies")]

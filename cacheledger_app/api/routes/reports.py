@@ -49,7 +49,7 @@ class TablePosition(BaseModel):
 
 
 class ReportDocument(BaseModel):
-    """Each figure and table is under a key of its own, as with the command's --json."""
+    """Each figure and table is under a key of its own."""
 
     model_config = ConfigDict(extra="allow")
 

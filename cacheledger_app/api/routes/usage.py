@@ -76,7 +76,7 @@ class MoveBody(ReasonBody):
 
 
 class ImportSummary(BaseModel):
-    """It also has the other keys that `cacheledger import usage --json` prints."""
+    """It has further keys too, such as the import's cost and its warnings."""
 
     model_config = ConfigDict(extra="allow")
 

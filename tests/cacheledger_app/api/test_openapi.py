@@ -3,6 +3,7 @@
 The other tests' client has it check the successes that random requests cannot reach.
 """
 
+import json
 import re
 import signal
 import subprocess
@@ -58,3 +59,8 @@ def test_schemathesis_finds_no_fault(ledger, tmp_path):
     named = {each["operationId"] for each in operations(api_client(ledger).app.openapi()).values()}
     assert named <= set(re.findall(r" (\w+): \d{3} in ", log))
     assert len(set(re.findall(r" (\w+): 200 in ", log))) > len(named) / 2
+
+
+def test_the_document_names_no_command_or_flag(ledger):
+    document = json.dumps(api_client(ledger).app.openapi())
+    assert re.findall(r".{40}(?:--[a-z]|`cacheledger ).{20}", document) == []

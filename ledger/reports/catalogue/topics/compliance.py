@@ -15,7 +15,7 @@ REPORTS = (
     ReportDefinition(
         "exposures",
         "Whose non-public cached state was served to whom.\n\nEach option narrows every table. To prove an "
-        "entry, run `cacheledger report audit --log LOG --entry N`.",
+        "entry, give its log and number to the report `audit`.",
         "ledger.reports.compliance.exposures:exposures",
         ("compliance",),
         (

@@ -53,7 +53,12 @@ REPORTS = (
         ("compliance",),
         (
             ReportParameter("entity", "The entity whose pack it is.", required=True, names_entity=True),
-            ReportParameter("whole_policies", "As for `pack --whole-policies`.", bool, default=False),
+            ReportParameter(
+                "whole_policies",
+                "Add each policy's full text, which names other entities.",
+                bool,
+                default=False,
+            ),
         ),
         entity_filter=None,
     ),

@@ -7,8 +7,8 @@ from ledger.reports.catalogue.definition import ENTITIES, ReportDefinition, Repo
 REPORTS = (
     ReportDefinition(
         "cases",
-        "The cases with a finding in the period; those that need action first. With --entity, only the "
-        "findings that name it are counted.",
+        "The cases with a finding in the period; those that need action first. If entities are given, "
+        "only the findings that name them are counted.",
         "ledger.reports.compliance.cases:cases",
         ("compliance",),
         in_report_group=False,
@@ -30,8 +30,8 @@ REPORTS = (
         "ledger.reports.compliance.incident:incident_report",
         ("compliance",),
         (
-            ReportParameter("document", "A document's id, with --entity."),
-            ReportParameter("person", "A person's id, with --entity. The look-up is recorded."),
+            ReportParameter("document", "A document's id. Give its entity too."),
+            ReportParameter("person", "A person's id. Give their entity too. The look-up is recorded."),
             ReportParameter("request", "A request id, trace id or handle."),
             ReportParameter("entity", "Whose person or document it is.", names_entity=True, label="Whose"),
             ReportParameter("found", "A `LookUp` that is already recorded.", object, on_command_line=False),

@@ -24,7 +24,7 @@ REPORTS = (
         (
             ReportParameter(
                 "erasure",
-                "Its id, as `cacheledger report erasures` shows.",
+                "Its id, as the report `erasures` lists it.",
                 int,
                 required=True,
                 positional=True,

@@ -19,13 +19,14 @@ PACKAGES = (
     "ledger",
     "sglang_hooks",
     "tests",
+    "vllm_hooks",
 )
 
 
 @pytest.fixture(scope="module")
 def source():
     files = [each for package in PACKAGES for each in (CHECKOUT / package).rglob("*.py")]
-    others = [CHECKOUT / "Makefile", CHECKOUT / "compose.yaml", CHECKOUT / "scripts/sglang-cpu-install"]
+    others = [CHECKOUT / "Makefile", CHECKOUT / "compose.yaml", *CHECKOUT.glob("scripts/*-install")]
     return "\n".join(each.read_text(encoding="utf-8") for each in (*files, *others))
 
 

@@ -1,4 +1,6 @@
-# Builds two images. `engine` is SGLang with the slim wheel. `ledger`, the default, runs every other service.
+# Builds two images. `engine` is ENGINE_IMAGE, which holds SGLang or vLLM, with the slim wheel.
+# `ledger`, the default, runs every other service.
+ARG ENGINE_IMAGE=lmsysorg/sglang:v1.0.1
 
 FROM python:3.11.14-slim-bookworm AS source
 WORKDIR /source
@@ -9,13 +11,14 @@ COPY dashboards dashboards
 COPY ingest ingest
 COPY ledger ledger
 COPY sglang_hooks sglang_hooks
+COPY vllm_hooks vllm_hooks
 COPY scripts/slim-project scripts/
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist . \
     && python scripts/slim-project /slim \
     && pip wheel --no-cache-dir --no-deps --wheel-dir /source/dist/slim /slim
 
-FROM lmsysorg/sglang:v1.0.1 AS engine
-# constraints.txt is not used here, so that pip keeps SGLang's own versions of shared packages.
+FROM ${ENGINE_IMAGE} AS engine
+# constraints.txt is not used here, so that pip keeps the engine's own versions of shared packages.
 RUN --mount=from=source,source=/source,target=/source \
     python3 -m pip install --no-cache-dir /source/dist/slim/*.whl
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
@@ -25,11 +28,11 @@ RUN useradd --uid 10001 --user-group --create-home cacheledger \
 RUN cubins=$(python3 -c 'import importlib.util as u; u.find_spec("flashinfer_cubin") and print(__import__("flashinfer_cubin").get_cubin_dir())') \
     && if [ -n "$cubins" ]; then mkdir -p "$cubins" \
         && find "$cubins" \( -type d -o -name '*.lock' \) -exec chown 10001:10001 {} +; fi
-COPY scripts/serve-sglang /usr/local/bin/
+COPY scripts/serve-engine /usr/local/bin/
 USER 10001:10001
 WORKDIR /home/cacheledger
 ENV HOME=/home/cacheledger CACHELEDGER_HOME=/var/lib/cacheledger-engine
-ENTRYPOINT ["serve-sglang"]
+ENTRYPOINT ["serve-engine"]
 
 FROM python:3.11.14-slim-bookworm AS ledger
 RUN --mount=from=source,source=/source,target=/source \
@@ -38,7 +41,7 @@ RUN --mount=from=source,source=/source,target=/source \
 RUN useradd --uid 10001 --user-group --create-home cacheledger \
     && install -d -m 700 -o cacheledger -g cacheledger \
         /var/lib/cacheledger /var/lib/cacheledger/journal /var/lib/cacheledger-storage \
-        /var/lib/cacheledger-backups /var/lib/cacheledger-engine
+        /var/lib/cacheledger-backups /var/lib/cacheledger-engine /var/lib/cacheledger-dashboard
 USER 10001:10001
 WORKDIR /home/cacheledger
 ENV CACHELEDGER_HOME=/var/lib/cacheledger PYTHONUNBUFFERED=1

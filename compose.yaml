@@ -110,7 +110,17 @@ services:
       <<: *patience
       test: [CMD, python, -c, &get "import sys, urllib.request as r; r.urlopen(sys.argv[1])", "http://127.0.0.1:9464/readyz"]
 
-  # Has no keys, so it cannot look people up or erase them.
+  # Copies the three keys that the pages need into the dashboard's home, and exits.
+  # After you rotate a key, run: docker compose run --rm dashboard-keys
+  dashboard-keys:
+    <<: *ledger
+    command: [keys, dashboard, --out, /var/lib/cacheledger-dashboard]
+    restart: "no"
+    volumes:
+      - home:/var/lib/cacheledger
+      - dashboard:/var/lib/cacheledger-dashboard
+
+  # It can import usage, erase and seal packs. It has no key that signs a context or a control, and no Kafka.
   # Without a login it listens only on loopback, so it uses the host's network. On Docker Desktop, turn
   # host networking on. To open it to others, set both secrets and DASHBOARD_ADDRESS=0.0.0.0, and run:
   #   docker compose cp access.toml dashboard:/var/lib/cacheledger/
@@ -129,9 +139,10 @@ services:
       PGPASSWORD: *password
     volumes:
       - dashboard:/var/lib/cacheledger
+      - journal:/var/lib/cacheledger/journal
       - storage:/var/lib/cacheledger-storage
     depends_on:
-      migrate: { condition: service_completed_successfully }
+      dashboard-keys: { condition: service_completed_successfully }
     healthcheck:
       <<: *patience
       test: [CMD, python, -c, *get, "http://127.0.0.1:${DASHBOARD_PORT:-8501}/_stcore/health"]
@@ -233,7 +244,7 @@ services:
       replicas: ${TRINO_WORKERS:-1}
 
   # Writes the key file for the sglang service, which gets no other keys.
-  engine-keys:
+  engine-keys: &engine-keys
     <<: *ledger
     profiles: [gpu]
     command: [keys, engine, "${ENGINE:-gpu-1}", --out, /var/lib/cacheledger-engine/keys.json]
@@ -243,14 +254,14 @@ services:
       - engine:/var/lib/cacheledger-engine
 
   # SGLang with the plugin, on one NVIDIA GPU, with no login. Its metrics are on port 9470 of the Compose
-  # network. The entry script waits 15 s after SGLang exits, so that the tracker can report the stop.
-  sglang:
+  # network. The entry script waits 15 s after the server exits, so that the tracker can report the stop.
+  sglang: &engine
     <<: *confined
     profiles: [gpu]
     build: { context: ., target: engine }
     user: "10001:10001"
     command: [serve, --model-path, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}", --host, 0.0.0.0, --port, "30000"]
-    environment:
+    environment: &engine-environment
       CACHELEDGER_HOME: /var/lib/cacheledger-engine
       CACHELEDGER_ENGINE_KEYS: /var/lib/cacheledger-engine/keys.json
       CACHELEDGER_KAFKA_URL: *topic
@@ -276,6 +287,38 @@ services:
       <<: *patience
       start_period: 15m
       test: [CMD, python3, -c, *get, "http://127.0.0.1:30000/health"]
+
+  vllm-keys:
+    <<: *engine-keys
+    profiles: [vllm]
+    command: [keys, engine, "${VLLM_ENGINE:-gpu-2}", --out, /var/lib/cacheledger-engine/keys.json]
+    volumes:
+      - home:/var/lib/cacheledger
+      - vllm:/var/lib/cacheledger-engine
+
+  # The same for vLLM, in the profile `vllm`. With ENGINE_MODE=enforce, the entry script adds the middleware
+  # that stops vLLM if the plugin did not load. To run both profiles, give each its own GPU with `device_ids`.
+  vllm:
+    <<: *engine
+    profiles: [vllm]
+    build: { context: ., target: engine, args: { ENGINE_IMAGE: "vllm/vllm-openai:v0.35.0" } }
+    command: [serve, "${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}", --host, 0.0.0.0, --port, "8000", --enable-prompt-tokens-details]
+    environment:
+      <<: *engine-environment
+      VLLM_NO_USAGE_STATS: "1"
+      DO_NOT_TRACK: "1"
+      VLLM_HOST_IP: 127.0.0.1 # For the traffic between its own processes.
+    ports:
+      - 127.0.0.1:8000:8000
+    volumes:
+      - vllm:/var/lib/cacheledger-engine
+      - models:/home/cacheledger/.cache
+    depends_on:
+      vllm-keys: { condition: service_completed_successfully }
+    healthcheck:
+      <<: *patience
+      start_period: 15m
+      test: [CMD, python3, -c, *get, "http://127.0.0.1:8000/health"]
 
 configs:
   trino:
@@ -313,4 +356,5 @@ volumes:
   backups:
   dashboard:
   engine:
+  vllm:
   models:

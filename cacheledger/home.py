@@ -13,7 +13,7 @@ import msgspec
 from filelock import FileLock
 
 from cacheledger.core.errors import BadInput
-from cacheledger.core.keys import ApplicationKeys, EngineKeys, Key, KeyPurpose, derive_batch_key
+from cacheledger.core.keys import ApplicationKeys, BatchSigner, EngineKeys, Key, KeyPurpose, derive_batch_key
 from cacheledger.files import write_private
 from cacheledger.home_record import HomeRecord, checked_name, plain_name, read_record, write_record
 from cacheledger.key_files import read_keys
@@ -112,6 +112,9 @@ class Home:
     def rotate(self, purpose: KeyPurpose) -> Key:
         """Creates a new current key. Earlier keys are kept, to read and verify what they made."""
         return self._add_key(purpose, only_first=False)[-1]
+
+    def batch_signer(self, engine: str) -> BatchSigner:
+        return BatchSigner(engine, derive_batch_key(self.key("batch"), engine))
 
     def engine_keys(self, engine: str) -> EngineKeys:
         return EngineKeys(

@@ -134,6 +134,12 @@ class Ledger:
         """As `Home.keys`, but also refuses a key file from before the last rotation on another host."""
         return current_keys(self.home, self.database, purpose)
 
+    def can_use_key(self, purpose: KeyPurpose) -> bool:
+        """Whether this host has the key, or may make it. One made here would match no remote engine's."""
+        return self.home.key_file(purpose).exists() or (
+            self.database.embedded and self.home.kafka_url is None
+        )
+
     def has_signing_key(self) -> bool:
         return self.home.key_file("checkpoint").exists()
 

@@ -44,6 +44,13 @@ class EngineKeys(Struct, frozen=True):
     control_verifiers: dict[str, bytes]
 
 
+class BatchSigner(Struct, frozen=True):
+    """All that a sender of events needs if it sees no prompts, such as an import of usage."""
+
+    engine: str
+    batch: Key
+
+
 class ApplicationKeys(Struct, frozen=True):
     """The keys that an application holds, to sign contexts and to verify the controls."""
 

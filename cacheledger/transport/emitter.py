@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cacheledger.core.batches import MAX_BATCH_BYTES, Batch, encode_batch
 from cacheledger.core.events import HEARTBEAT_MS, EngineStop, Event, EventLoss, Heartbeat
-from cacheledger.core.keys import EngineKeys
+from cacheledger.core.keys import BatchSigner, EngineKeys
 from cacheledger.transport.record import MAX_RECORD_BYTES, Record
 from cacheledger.transport.spool import SpoolWriter
 
@@ -26,7 +26,7 @@ class Emitter:
 
     def __init__(
         self,
-        keys: EngineKeys,
+        keys: EngineKeys | BatchSigner,
         spool: Path,
         *,
         replica: int = 0,

@@ -26,7 +26,6 @@ from ingest.importers.usage.importer import import_usage
 from ingest.importers.usage.summary import describe_import
 from ledger.access import Principal
 from ledger.analytics.imports import Owner
-from ledger.services.controls.targets import has_pseudonym_key
 from ledger.services.imports import ImportPart, plan_move, record_move, void_import
 from ledger.services.transaction import validate_reason
 
@@ -58,7 +57,7 @@ def draw(context: PageContext) -> None:
     with st.container(border=True, key="imports-panel"):
         if may_act(context, "Importing usage"):
             action = _FORM.choose_action(_ACTIONS)
-            if action == "import" and not has_pseudonym_key(context.reader.ledger):
+            if action == "import" and not context.reader.ledger.can_use_key("batch"):
                 markup.notice("info", _NO_KEYS)
             else:
                 _draw_form(context, action, imports.rows)

@@ -1,4 +1,4 @@
-"""Initialises a ledger's keys, issues them to engines and applications, and rotates them.
+"""Initialises a ledger's keys, issues them to engines, applications and dashboards, and rotates them.
 
 Issuing takes a home and not a ledger, because it needs no database.
 """
@@ -19,6 +19,9 @@ from ledger.access import Principal
 from ledger.known_keys import remember_ledger
 from ledger.ledger import Ledger
 from ledger.store import key_names
+
+_DASHBOARD_KEYS: tuple[KeyPurpose, ...] = ("batch", "pseudonym", "checkpoint")
+"""To import usage, to look people up and erase them, and to seal evidence packs."""
 
 
 class InitResult(NamedTuple):
@@ -66,6 +69,25 @@ def issue_application_keys(home: Home, principal: Principal, path: Path) -> None
         write_private(path, msgspec.json.encode(home.application_keys()))
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+def issue_dashboard_keys(home: Home, principal: Principal, folder: Path) -> None:
+    """Copies the keys that the pages need into the dashboards' home. None signs a context or a control."""
+    principal.require("operate", None)
+    if not home.key_file("checkpoint").exists():
+        raise BadInput(f"{home.folder} has no signing key; run this on a consumer's host, after `init`")
+    _record_keys_of_older_home(home)
+    theirs, issued = Home(folder), {purpose: home.keys(purpose) for purpose in _DASHBOARD_KEYS}
+    for purpose, keys in issued.items():
+        if (held := theirs.held_keys(purpose)) and held[-1] not in keys:
+            raise BadInput(f"{theirs.key_file(purpose)} holds a key that this home lacks; move it away first")
+    theirs.make()
+    try:
+        theirs.key_file("checkpoint").parent.mkdir(mode=0o700, exist_ok=True)
+        for purpose, keys in issued.items():
+            write_private(theirs.key_file(purpose), msgspec.json.encode(keys))
+    except OSError as error:
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from None
 
 
 def rotate_key(

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import sglang, tiers, trino
 from tests.support.data import CHECKOUT
+from vllm_hooks.versions import TESTED_VERSIONS
 
 DOCKERFILE = (CHECKOUT / "Dockerfile").read_text()
 ENGINE = DOCKERFILE.split(" AS engine\n")[1].split("\nFROM ")[0].replace("\\\n", "")
@@ -55,8 +56,17 @@ def test_every_long_running_service_has_a_health_check(services):
 
 def test_only_the_ledgers_own_services_hold_its_keys(services):
     holders = mounting(services, "home")
-    assert holders == {"migrate", "consumer", "api", "demo", "engine-keys"}
-    assert "PGPASSWORD" not in services["sglang"]["environment"]
+    assert holders == {"migrate", "consumer", "api", "demo", "engine-keys", "vllm-keys", "dashboard-keys"}
+    assert not [name for name in ("sglang", "vllm") if "PGPASSWORD" in services[name]["environment"]]
+    assert mounting(services, "vllm") == {"vllm", "vllm-keys"}
+
+
+def test_whatever_can_erase_writes_to_the_journal(services):
+    assert {"migrate", "api", "dashboard"} <= mounting(services, "journal")
+
+
+def test_vllm_sends_no_usage_statistics(services):
+    assert services["vllm"]["environment"]["VLLM_NO_USAGE_STATS"] == "1"
 
 
 def test_the_ledgers_services_share_one_folder_and_need_neither_s3_nor_trino(services):
@@ -79,7 +89,9 @@ def test_seaweedfs_does_not_start_without_a_key(services):
 
 def test_images_are_pinned_to_the_versions_that_are_tested(services):
     images = {each["image"] for each in services.values() if "image" in each}
-    images |= set(re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE))
+    images |= set(re.findall(r"^(?:FROM |ARG ENGINE_IMAGE=)(\w\S+)", DOCKERFILE, re.MULTILINE))
+    images.add(services["vllm"]["build"]["args"]["ENGINE_IMAGE"])
+    assert f"vllm/vllm-openai:v{TESTED_VERSIONS[-1]}" in images
     assert all(re.search(r":(v?\d+\.\d+|\d{3}$)", each) for each in images)
     kafka = re.search(
         r"kafka_2.13.*?<version>(.*?)<", (CHECKOUT / "tests/support/kafka-pom.xml").read_text(), re.S
@@ -104,7 +116,7 @@ def test_the_build_gets_every_package_and_nothing_else():
     assert (
         copied
         == allowed
-        == needed | {"pyproject.toml", "constraints.txt", "scripts/serve-sglang", "scripts/slim-project"}
+        == needed | {"pyproject.toml", "constraints.txt", "scripts/serve-engine", "scripts/slim-project"}
     )
 
 
@@ -159,17 +171,28 @@ def test_the_engines_user_can_write_where_flashinfer_does_in_its_package_of_kern
     assert (cubins / "gemm/old.cubin").stat().st_uid == 0
 
 
-def test_the_engines_command_forwards_sigterm_and_waits_after_the_server_exits(tmp_path):
+@pytest.mark.parametrize(
+    ("program", "mode", "added"),
+    [
+        ("sglang", "enforce", ""),
+        ("vllm", "observe", ""),
+        ("vllm", " Enforce", " --middleware vllm_hooks.required.RequirePlugin"),
+    ],
+)
+def test_the_engines_command_forwards_sigterm_and_waits_after_the_server_exits(
+    tmp_path, program, mode, added
+):
     stubs = {
-        "sglang": 'trap "echo stopped; exit 0" TERM; echo "$@"; while :; do /bin/sleep 0.05; done',
+        program: 'trap "echo stopped; exit 0" TERM; echo "$@"; while :; do /bin/sleep 0.05; done',
         "sleep": 'echo "waited $1"',
     }
     for name, text in stubs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
         (tmp_path / name).chmod(0o755)
-    command, path = [CHECKOUT / "scripts/serve-sglang", "serve", "it"], f"{tmp_path}:{os.environ['PATH']}"
-    with subprocess.Popen(command, env={"PATH": path}, stdout=subprocess.PIPE, text=True) as started:
-        assert started.stdout.readline() == "serve it\n"
+    command = [CHECKOUT / "scripts/serve-engine", "serve", "it"]
+    variables = {"PATH": f"{tmp_path}:{os.defpath}", "CACHELEDGER_MODE": mode}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as started:
+        assert started.stdout.readline() == f"serve it{added}\n"
         started.terminate()
         assert started.stdout.read() == "stopped\nwaited 15\n"
     assert started.returncode == 0

@@ -21,10 +21,12 @@ from cacheledger.core.times import format_instant
 from cacheledger.engine.settings import read_settings
 from cacheledger.home import Home
 from cacheledger.transport.kafka import Forwarder
+from dashboards.views import erasure
 from ledger.access import EVERYONE
 from ledger.analytics.projections import current_snapshot
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
+from ledger.services.journal import read_journal
 from tests.support import kafka as brokers
 from tests.support import tiers
 from tests.support.api import bearer
@@ -33,7 +35,9 @@ from tests.support.command import answer, run
 from tests.support.compose import Service
 from tests.support.controls import active_controls
 from tests.support.events import POLICY, exposure, hit, labels, record, spool, start
+from tests.support.pages import open_page
 from tests.support.servers import free_ports, wait_until
+from tests.support.usage import anthropic_body
 
 pytestmark = pytest.mark.kafka
 WAIT_S = 180
@@ -83,6 +87,7 @@ def stack(compose, postgres, tmp_path_factory):
             running.callback(each.kill)
         kafka.start_broker()
         migrate.run()
+        service("dashboard-keys").run()
         assert not consumers[0].healthy()
         for each in (*consumers, dashboard):
             each.start()
@@ -139,14 +144,14 @@ def test_two_consumers_fold_the_demo_to_the_figures_of_an_embedded_ledger(stack,
     assert sum(each["log"].startswith("kafka-") for each in logs) > 1
 
 
-def test_the_dashboard_shows_the_ledger_from_a_home_with_no_keys(stack, demo_folded, page):
+def test_the_dashboard_shows_the_ledger_from_a_home_of_its_own(stack, demo_folded, page):
     own = Home(Path(stack.dashboard.environment["CACHELEDGER_HOME"]))
     assert stack.dashboard.environment["CACHELEDGER_STORAGE_URL"] == stack.home.storage_url
     with Ledger(stack.home) as ledger:
         assert sum(file.rows for file in current_snapshot(ledger).files("hits")) >= demo_folded["requests"]
     page.goto(stack.url + "/exposures")
     page.get_by_text("Marsa Azraq Freight LLC").first.wait_for(state="attached", timeout=TIMEOUT_MS)
-    assert not (own.folder / "keys").exists() and not list(own.folder.rglob("*.parquet"))
+    assert not list(own.folder.rglob("*.parquet"))
 
 
 def test_the_api_serves_a_token_that_the_operator_issued_and_nobody_else(stack, demo_folded):
@@ -169,12 +174,46 @@ def test_the_api_serves_a_token_that_the_operator_issued_and_nobody_else(stack, 
     assert [each["status"] for each in lines if each["service"] == "api" and "route" in each] == [401, 200]
 
 
-def test_the_plugin_takes_the_engines_environment_and_key_file(stack, monkeypatch):
-    stack.service("engine-keys").run()
-    for name, value in stack.service("sglang").environment.items():
+def test_the_dashboard_imports_erases_and_makes_a_pack_with_its_three_keys(
+    stack, demo_folded, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(erasure, "WAIT_S", 0)
+    folder = Path(stack.dashboard.environment["CACHELEDGER_HOME"])
+    with Ledger(Home(folder, stack.home.database_url, None, stack.home.storage_url)) as ledger:
+        page = open_page(ledger, "imports")
+        usage = anthropic_body(100_000, 100_000, id="msg_1", entity="marsa")
+        page.upload("Usage files", "june.jsonl", json.dumps(usage).encode())
+        page.choose("Format", "Anthropic")
+        page.press("Preview")
+        page.press("Import")
+        assert "Imported 1 record" in page.text
+
+        page.open("erasure")
+        page.tick("Erase")
+        page.fill("Reason", "asked")
+        page.choose("Their entity", "Brévanne")
+        page.fill("Person id", "employee-4821")
+        page.press("Review")
+        page.press("Erase permanently")
+        assert page.figures["step"] == "Receipt issued"
+        assert read_journal([stack.home.journal], ledger.name()).tombstones
+
+        page.open("evidence?of=qanat")
+        (pack := tmp_path / "qanat.pack").write_bytes(page.download("Download the pack"))
+    operator = stack.service("migrate")
+    operator.run("verify", str(pack), "--key", operator.run("key").strip())
+    assert {each.stem for each in folder.glob("keys/*.json")} == {"batch", "pseudonym", "checkpoint"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "engine", "named"), [("engine-keys", "sglang", "gpu-1"), ("vllm-keys", "vllm", "gpu-2")]
+)
+def test_the_plugin_takes_the_engines_environment_and_key_file(stack, monkeypatch, keys, engine, named):
+    stack.service(keys).run()
+    for name, value in stack.service(engine).environment.items():
         monkeypatch.setenv(name, value)
     settings = read_settings()
-    assert (settings.keys, settings.kafka_url) == (stack.home.engine_keys("gpu-1"), stack.home.kafka_url)
+    assert (settings.keys, settings.kafka_url) == (stack.home.engine_keys(named), stack.home.kafka_url)
 
 
 def test_a_limit_and_a_budget_are_summed_over_partitions_and_trip_once(stack, demo_folded):

@@ -53,7 +53,7 @@ class Service(Server):
                     link.symlink_to(folder)
             else:
                 self._places[volume["target"]] = str(folder)
-        self.environment = {"PATH": os.environ["PATH"], "HOME": str(root)}
+        self.environment = {"PATH": os.environ["PATH"], "HOME": str(root), "PYTHONPATH": str(CHECKOUT)}
         self.environment |= {key: self._local(value) for key, value in definition["environment"].items()}
 
     def healthy(self):

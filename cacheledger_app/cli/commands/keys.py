@@ -39,6 +39,21 @@ def application(
 
 
 @app.command()
+def dashboard(
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The home of dashboards that run apart.")],
+    home: HomeOption = None,
+) -> None:
+    """Give dashboards the keys to import usage, erase and make packs: batch, pseudonym and checkpoint.
+
+    They cannot sign contexts or controls. Run it again after you rotate one of the three.
+    """
+    from ledger.services.keys import issue_dashboard_keys
+
+    issue_dashboard_keys(resolve_home(home), SYSTEM, out)
+    typer.echo(f"Wrote the keys into {out / 'keys'}.")
+
+
+@app.command()
 def rotate(
     purpose: Annotated[
         Literal["checkpoint", "control", "context", "batch", "pseudonym", "fingerprint", "fork"],
@@ -57,7 +72,8 @@ def rotate(
 ) -> None:
     """Make a new current key. Earlier keys are kept, to read and verify what was made with them.
 
-    What to do next depends on the key. Renew an engine's key file with `cacheledger keys engine`.
+    What to do next depends on the key. Renew an engine's key file with `cacheledger keys engine`, and the
+    keys of dashboards that run apart with `cacheledger keys dashboard`.
 
     checkpoint: copy it to the other consumers. The old key signs a note that names the new one, and the
     admin log and every pack carry it, so an auditor's first key verifies everything later. The new key

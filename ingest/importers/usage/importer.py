@@ -85,7 +85,7 @@ def import_usage(
         else:
             check_lock()
             for name in boots:  # A missing key must refuse the import before it is recorded.
-                ledger.home.engine_keys(name)
+                ledger.home.batch_signer(name)
             recorded = {each.act.boot for each in ledger.admin_actions(UsageImported)}
             for boot in (each.boot for each in boots.values() if each.boot not in recorded):
                 ledger.record(UsageImported(boot, source, format), principal.author)

@@ -139,7 +139,7 @@ def _import(ledger: Ledger, author: str, paths: Sequence[Path]) -> Counter[str]:
     """The posts become one export, so that a span takes its owner from a parent that was posted later."""
     export, counts = _export([group for path in paths for group in _read(path).spans]), Counter[str]()
     ledger.check_signing_key()  # A key that this host lacks must not set good posts aside.
-    ledger.home.engine_keys(_FORMAT)
+    ledger.home.batch_signer(_FORMAT)
     try:
         records = read_spans(export)
         counts["skipped"] = sum(each.skipped == "without_usage" for each in records)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cacheledger.core.errors import Unavailable
 from cacheledger.core.events import CacheContract, EngineStart
-from cacheledger.core.keys import EngineKeys
+from cacheledger.core.keys import BatchSigner
 from cacheledger.transport.emitter import SPOOL_BYTES, Emitter
 from cacheledger.transport.spool import SpoolSource
 from ingest.consumer.pipeline import EVENTS_PER_COMMIT, Consumer, drain_spool
@@ -46,7 +46,7 @@ def send_hits(
     ledger: Ledger, hits: NewHits, boots: Mapping[str, ImportBoot], check_lock: Callable[[], object]
 ) -> NewHits:
     """Returns `hits`, or a worker's copy of it, with everything counted."""
-    spool, keys = hits.staged.spool, {provider: ledger.home.engine_keys(provider) for provider in boots}
+    spool, keys = hits.staged.spool, {provider: ledger.home.batch_signer(provider) for provider in boots}
 
     def drain() -> None:
         check_lock()
@@ -76,7 +76,7 @@ def send_hits(
 def _write_spool(
     hits: NewHits,
     boots: Mapping[str, ImportBoot],
-    keys: Mapping[str, EngineKeys],
+    keys: Mapping[str, BatchSigner],
     drain: Callable[[], object] | None = None,
 ) -> NewHits:
     """Without `drain` it waits while the spool is half full, and gives up once there is a stop file."""

@@ -90,9 +90,8 @@ def pseudonym_keys(ledger: Ledger, kind: PseudonymKind) -> Sequence[Key]:
 
 
 def has_pseudonym_key(ledger: Ledger) -> bool:
-    """Whether this host can name people. A key made here would match no remote engine's pseudonyms."""
-    home = ledger.home
-    return home.key_file("pseudonym").exists() or (ledger.database.embedded and home.kafka_url is None)
+    """Whether this host can name people."""
+    return ledger.can_use_key("pseudonym")
 
 
 def to_logged_target(connection: Connection, target: ControlTarget) -> LoggedTarget:

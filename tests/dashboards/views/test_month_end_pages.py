@@ -1,5 +1,6 @@
 """Usage is imported, checked against its bill and closed in the browser, from an empty ledger."""
 
+import csv
 import io
 import json
 from decimal import Decimal
@@ -110,7 +111,8 @@ def test_narrowed_spend_says_so_on_the_page_and_in_its_files_beside_the_month_be
     assert "Narrowed to project chat." in page.text and "Spend by entity, for one project only" in page.tables
     assert page.figures["cost"] == "41.00 USD" and "March 2026: 5.00" in page.texts("cl-earlier")
     assert json.loads(page.download("Download JSON"))["about"]["Project"] == "chat"
-    assert b",alpha,chat," in page.download(table="spend")
+    [row] = csv.DictReader(io.StringIO(page.download(table="spend").decode("utf-8-sig")))
+    assert (row["entity"], row["project"]) == ("alpha", "chat")
     assert "March 2026: 5.00" in open_page(ledger, "statements?month=2026-04").texts("cl-earlier")
     assert "Cost by day, in USD" in open_page(ledger, "spend").text
 
@@ -147,11 +149,11 @@ def test_a_large_upload_starts_no_process_that_would_run_the_dashboards_again(le
 
 def test_an_import_that_lacks_a_key_is_not_recorded_and_pages_with_no_keys_offer_none(ledger, monkeypatch):
     page = preview_import(ledger)
-    ledger.home.key("fork")
-    ledger.home.key_file("fork").write_text("damaged")
+    ledger.home.key("batch")
+    ledger.home.key_file("batch").write_text("damaged")
     page.press("Import")
     assert "Imported 1" not in page.text and not any(ledger.sizes().values())
-    monkeypatch.setattr("dashboards.views.imports.has_pseudonym_key", lambda _: False)
+    monkeypatch.setattr(ledger, "can_use_key", lambda _: False)
     page = open_page(ledger, "imports")
     assert "cannot import usage" in page.text and "Preview" not in page.buttons
     page.tick("Void an import")

@@ -1,6 +1,7 @@
 """Real services for the tests: each starts on first use, on loopback, and stops with the run."""
 
 import os
+import re
 import shutil
 import sys
 from contextlib import closing
@@ -11,9 +12,11 @@ from xdist.scheduler import LoadScopeScheduling
 
 from cacheledger.home import Home
 from ledger.ledger import Ledger
+from tests.conformance.drivers import ENGINES
+from tests.conformance.shared_servers import SharedServers
 from tests.support import browser as browsers
 from tests.support import compose as composing
-from tests.support import data, focus, installs, monitoring, sglang, tiers
+from tests.support import data, focus, installs, monitoring, tiers
 from tests.support import gateways as proxies
 from tests.support import kafka as brokers
 from tests.support import oidc as providers
@@ -24,14 +27,23 @@ from tests.support import trino as query_engines
 from tests.support.demo import copy_of_demo
 from tests.support.managed_kafka import AWS_VARIABLES, IdentityProvider, ManagedKafka
 
-REAL_ENGINES = "tests/sglang_hooks/real/"
+ENGINE_NAMES = tuple(each.name for each in ENGINES)
+SHARED_SERVERS = pytest.StashKey[SharedServers]()
+
+
+def engine_of(nodeid):
+    """The name of the engine whose shared servers a test may use, or None."""
+    for name in ENGINE_NAMES:
+        if re.match(rf"tests/{name}_hooks/real/|tests/conformance/.*[\[-]{name}[\]-]", nodeid):
+            return name
+    return None
 
 
 class ByFile(LoadScopeScheduling):
-    """Gives a worker whole files, so that their servers start once. One worker gets all the real engines."""
+    """Gives a worker whole files, so that their servers start once. One worker gets all of an engine."""
 
     def _split_scope(self, nodeid):
-        return REAL_ENGINES if nodeid.startswith(REAL_ENGINES) else nodeid.partition("::")[0]
+        return engine_of(nodeid) or nodeid.partition("::")[0]
 
 
 def pytest_configure(config):
@@ -39,19 +51,33 @@ def pytest_configure(config):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask the host's cloud for credentials.
-    for tier in sorted(set(tiers.FIXTURE_TIERS.values())):
+    for tier in sorted({*tiers.FIXTURE_TIERS.values(), *ENGINE_NAMES}):
         config.addinivalue_line("markers", f"{tier}: needs the real {tier}, and is skipped without it")
 
 
 def pytest_itemcollected(item):
+    if engine := engine_of(item.nodeid):
+        item.add_marker(engine)
     for name in getattr(item, "fixturenames", ()):
         if name in tiers.FIXTURE_TIERS:
             item.add_marker(tiers.FIXTURE_TIERS[name])
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """A worker serves the real engines for longest, so it starts on them first."""
-    items.sort(key=lambda item: not item.nodeid.startswith(REAL_ENGINES))
+    """Each engine's tests take long, so they come first, and go to different workers."""
+    items.sort(key=lambda item: (*ENGINE_NAMES, None).index(engine_of(item.nodeid)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An engine's servers take gigabytes, so they stop after its last test."""
+    try:
+        return (yield)
+    finally:
+        is_last = nextitem is None or engine_of(nextitem.nodeid) != engine_of(item.nodeid)
+        if is_last and SHARED_SERVERS in item.config.stash:
+            item.config.stash[SHARED_SERVERS].close()
 
 
 def pytest_xdist_make_scheduler(config, log):
@@ -181,11 +207,10 @@ def gateways():
 
 
 @pytest.fixture(scope="session")
-def plugin_off(tmp_path_factory):
-    """A real SGLang with no plugin, to compare with. Flush its cache before you measure."""
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
-    with sglang.SGLang(tmp_path_factory.mktemp("off")) as server:
-        yield server
+def shared_servers(pytestconfig, tmp_path_factory):
+    with closing(SharedServers(tmp_path_factory)) as servers:
+        pytestconfig.stash[SHARED_SERVERS] = servers
+        yield servers
 
 
 @pytest.fixture(scope="module")

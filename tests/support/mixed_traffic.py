@@ -24,7 +24,7 @@ from cacheledger.engine.tracker.metadata import request_from_metadata
 from cacheledger.engine.tracker.radix_tree import CacheKey
 from cacheledger.transport.controls.receiver import ControlsState
 from cacheledger.transport.controls.signed_policy import SignedPolicy
-from tests.sglang_hooks.real.rig import words
+from tests.conformance.rig import words
 from tests.support.clock import FakeClock
 from tests.support.events import BOOT, T0, start
 from tests.support.tracking import KEYS, recording_tracker

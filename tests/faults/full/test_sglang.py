@@ -10,7 +10,7 @@ import pytest
 from cacheledger.core.events import EventLoss
 from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
-from tests.sglang_hooks.real.rig import ENFORCED_POLICY, GULF, serving, token_ids
+from tests.conformance.rig import ENFORCED_POLICY, GULF, serving, token_ids
 from tests.support import command
 
 pytestmark = pytest.mark.sglang

@@ -1,15 +1,22 @@
+"""The conformance suite's servers, for this engine's own tests."""
+
 import pytest
 
-from tests.sglang_hooks.real.rig import enforcing_server
-from tests.support.servers import free_ports
-from tests.support.sglang import ADMIN_KEY
+from tests.conformance.drivers import SGLANG
 
 
-@pytest.fixture(scope="session")
-def enforcing(tmp_path_factory):
-    """One enforcing server for every module that asks. A test leaves no switch off and no policy changed."""
-    flags = ("--chunked-prefill-size", "128", "--schedule-policy", "lpm", "--admin-api-key", ADMIN_KEY)
-    [port] = free_ports(1)
-    with enforcing_server(tmp_path_factory.mktemp("enforcing"), flags, CACHELEDGER_ENGINE_LISTEN=port) as rig:
-        rig.metrics_port = port
+@pytest.fixture(scope="module")
+def observing(shared_servers):
+    with shared_servers.observing(SGLANG).without_faults() as rig:
         yield rig
+
+
+@pytest.fixture(scope="module")
+def enforcing(shared_servers):
+    with shared_servers.enforcing(SGLANG).without_faults() as rig:
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def plugin_off(shared_servers):
+    return shared_servers.plugin_off(SGLANG)

@@ -12,7 +12,7 @@ from cacheledger.home import Home
 from ingest.consumer.pipeline import drain_spool
 from ledger.ledger import Ledger
 from ledger.services.controls.targets import TargetSelection, resolve_target
-from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, words
+from tests.conformance.rig import BERLIN, ENGINE, GULF, words
 from tests.support.command import answer, run
 from tests.support.manual import blocks
 from tests.support.sglang import CHECKOUT

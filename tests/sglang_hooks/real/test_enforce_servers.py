@@ -1,4 +1,4 @@
-"""Enforce mode against other servers: one with no plugin, one of three ranks, and ones it must refuse."""
+"""Enforce mode on a server of three ranks, and on ones that it must refuse."""
 
 import subprocess
 from collections import Counter
@@ -9,9 +9,10 @@ import pytest
 from cacheledger.core.context import Label
 from cacheledger.core.controls import ControlTarget
 from cacheledger.core.events import Acknowledgement, DecisionEvent, EngineStart, EventLoss, Hit, Store
-from tests.sglang_hooks.real.purging import check_purge
-from tests.sglang_hooks.real.rig import BERLIN, GULF, enforcing_server, token_ids
-from tests.sglang_hooks.real.routes import ROUTES, ask, each_route, greedy_text, labels, public_tokens
+from tests.conformance.drivers import SGLANG
+from tests.conformance.purging import check_purge
+from tests.conformance.rig import BERLIN, GULF, enforcing_server, token_ids
+from tests.conformance.routes import ask, each_sglang_route, greedy_text, labels, public_tokens
 from tests.support import sglang, tiers
 
 pytestmark = pytest.mark.sglang
@@ -22,31 +23,15 @@ QUESTION = "Of all the great rivers that flow through the cities of Europe, the 
 
 
 @pytest.fixture(scope="module")
-def without_plugin(plugin_off):
-    def cold(route):
-        plugin_off.flush_cache()
-        return greedy_text(plugin_off, route, SYSTEM, QUESTION)
-
-    return {route: cold(route) for route in ROUTES}
-
-
-@pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     flags = ("--tp-size", "3", "--page-size", str(PAGE), "--chunked-prefill-size", "64")
-    flags += ("--scheduler-recv-interval", "30")
+    flags += ("--scheduler-recv-interval", "30", *SGLANG.three_layers)
     variables = {"SGLANG_CPU_OMP_THREADS_BIND": "0|1|0", "SGLANG_TEST_RETRACT": 1}
     with enforcing_server(tmp_path_factory.mktemp("ranks"), flags, **variables) as rig:
         yield rig
 
 
-@each_route
-def test_greedy_output_equals_the_plugin_off_output_cold_forked_and_warm(without_plugin, enforcing, route):
-    callers = [enforcing.signed(each, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN, BERLIN)]
-    answers = [greedy_text(enforcing.server, route, SYSTEM, QUESTION, each) for each in callers]
-    assert answers == [without_plugin[route]] * 3 and answers[0].strip()
-
-
-@each_route
+@each_sglang_route
 def test_three_ranks_stop_at_the_public_boundary_and_repeat_in_full(ranks, route):
     gulf, berlin = (ranks.signed(each, route, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN))
     first, other, again = (ask(ranks, route, SYSTEM, QUESTION, each) for each in (gulf, berlin, gulf))
@@ -54,7 +39,7 @@ def test_three_ranks_stop_at_the_public_boundary_and_repeat_in_full(ranks, route
     assert (other.cached, again.cached) == (public, full) and 0 < public < full
 
 
-@each_route
+@each_sglang_route
 def test_three_ranks_count_the_same_for_a_right_and_a_wrong_guess(ranks, route):
     def count(pin, entity, user):
         headers = ranks.signed(entity, f"{user}{route}", labels=labels(route, SYSTEM))
@@ -65,10 +50,23 @@ def test_three_ranks_count_the_same_for_a_right_and_a_wrong_guess(ranks, route):
     assert [count(4821, BERLIN, "right"), count(7305, BERLIN, "wrong")] == [public, public]
 
 
-@each_route
-def test_three_ranks_write_what_the_plugin_off_server_writes(without_plugin, ranks, route):
+@each_sglang_route
+def test_three_ranks_write_what_one_rank_writes_with_no_fork(observing, ranks, route):
     headers = ranks.signed(BERLIN, "writer", labels=labels(route, SYSTEM))
-    assert greedy_text(ranks.server, route, SYSTEM, QUESTION, headers) == without_plugin[route]
+    expected = greedy_text(observing.server, route, SYSTEM, QUESTION)
+    assert greedy_text(ranks.server, route, SYSTEM, QUESTION, headers) == expected
+
+
+def test_three_ranks_give_the_same_probabilities_cold_forked_and_warm(observing, ranks):
+    """These show a wrong page of the cache where the text of so small a model might not."""
+    prompt, public = token_ids("probabilities", 49), (Label(end=PAGE, type="system", scope="public"),)
+
+    def score(rig, entity):
+        answer = rig.generate(prompt, rig.signed(entity, labels=public), 4, return_logprob=True)
+        return answer["cached_tokens"], [each[0] for each in answer["output_token_logprobs"]]
+
+    expected = pytest.approx(score(observing, GULF)[1], abs=1e-3)
+    assert [score(ranks, each) for each in (GULF, BERLIN, BERLIN)] == [(n, expected) for n in (0, PAGE, 48)]
 
 
 def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
@@ -76,7 +74,7 @@ def test_a_retracted_request_keeps_its_scope_and_stores_no_secret(ranks):
     signed = (Label(end=16, type="system", scope="public"), Label(start=40, sensitivity="secret"))
     callers = [ranks.signed(GULF, f"r-{n}", labels=signed) for n in range(3)]
     with ThreadPoolExecutor(3) as pool:
-        answers = list(pool.map(lambda each: ranks.generate(prompt, each, 8), callers))
+        answers = list(pool.map(lambda each: ranks.generate(prompt, each, 40), callers))
     assert sum(each["num_retractions"] for each in answers) > 0
     assert max(each["cached_tokens"] for each in answers) <= 16
     assert len({tuple(each["output_ids"]) for each in answers}) == 1

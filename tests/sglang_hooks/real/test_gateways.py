@@ -1,32 +1,24 @@
-"""Applications that nobody rewrote keep their hits: directly, behind LiteLLM and behind sglang-router.
+"""Applications that nobody rewrote keep their hits behind LiteLLM and behind sglang-router.
 
 The gateways run with the files and flags that docs/gateways.md shows.
 """
 
 import shlex
-from contextlib import ExitStack
 from uuid import NAMESPACE_OID, uuid5
 
 import pytest
 from openai import InternalServerError, PermissionDeniedError
 
 from cacheledger import Application, Segment
-from cacheledger.core.entries import ADMIN_LOG
-from cacheledger.core.events import Hit
-from cacheledger.home import Home
-from ledger.access import EVERYONE
-from ledger.analytics.reader import LedgerReader
-from ledger.ledger import Ledger
-from ledger.reports.engineering.lineage import lineage
-from tests.sglang_hooks.real.rig import ENFORCED_POLICY, ENGINE, GULF, serving, words
-from tests.sglang_hooks.real.teams import TEAMS, Baseline, client, consumed, play, read_workload, send
-from tests.support.command import answer, run
+from tests.conformance.drivers import SGLANG
+from tests.conformance.operators import ABROAD, SECOND_ENGINE, operating
+from tests.conformance.rig import ENGINE, serving, words
+from tests.conformance.teams import TEAMS, client, consumed, send, teams_check
+from tests.support.command import run
 from tests.support.manual import blocks
-from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.sglang
 
-SECOND_ENGINE, ABROAD = "dubai-2", "berlin"
 PAGE = "docs/gateways.md"
 TEAM_IDS = {team: str(uuid5(NAMESPACE_OID, team)) for team in (*TEAMS, ABROAD)}
 """LiteLLM makes a team's id a UUID. The page maps that of `cargo`."""
@@ -41,68 +33,11 @@ def question(seed):
     return [{"role": "user", "content": words(seed, 12)}]
 
 
-class Operator:
-    """Sets things up with the real commands, and undoes them for the server's other tests."""
-
-    def __init__(self, rig, undo):
-        self.rigs, self._home, self._undo = [rig], rig.home, undo
-
-    def apply_policy(self, text, folder):
-        (folder / "applied.toml").write_text(text)
-        run(self._home, "policy", "apply", folder / "applied.toml")
-        self.wait()
-
-    def create_key(self, *whose):
-        created = answer(self._home, "api-keys", "create", *whose)
-        self._undo.callback(run, self._home, "api-keys", "revoke", created["id"])
-        self.wait()
-        return created["key"]
-
-    def approve(self, prompt, folder):
-        (folder / "prompt.txt").write_text(prompt)
-        run(self._home, "public-prompts", "add", folder / "prompt.txt")
-        self._undo.callback(run, self._home, "public-prompts", "remove", "prompt")
-        self.wait()
-
-    def wait(self):
-        for rig in self.rigs:
-            rig.wait_for_ack(self.rigs[0].ledger.sizes()[ADMIN_LOG] - 1)
-
-    def flush(self):
-        for rig in self.rigs:
-            rig.server.flush_cache()
-
-    def hit(self, reply):
-        """Returns the rig that served a reply, and its event."""
-
-        def found():
-            hits = ((rig, hit) for rig in self.rigs for hit in rig.read(Hit))
-            return next((each for each in hits if each[1].private.request_id == reply.id), None)
-
-        return wait_until(found, f"the hit of {reply.id}", 30)
-
-
-def starter_policy(folder):
-    """The policy that `init` writes, with our entities, engines and gateway added."""
-    run(Home(folder / "new"), "init", "--policy", folder / "policy.toml")
-    entities = dict.fromkeys((*TEAMS, GULF), "ae") | {ABROAD: "de"}
-    added = {"entities": entities, "engines": dict.fromkeys((ENGINE, SECOND_ENGINE), "ae")}
-    text = (folder / "policy.toml").read_text()
-    for table, rows in added.items():
-        lines = "".join(f'{name} = {{ jurisdiction = "{place}" }}\n' for name, place in rows.items())
-        text = text.replace(f"\n[{table}]\n", f"\n[{table}]\n{lines}")
-    teams = (f'"{key}" = {{ entity = "{team}" }}\n' for team, key in TEAM_IDS.items() if team != "cargo")
-    return text + shown("toml").removeprefix("[entities.cargo]\n") + "".join(teams)
-
-
 @pytest.fixture(scope="module")
 def operator(enforcing, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("operator")
-    with ExitStack() as undo:
-        operator = Operator(enforcing, undo)
-        undo.callback(operator.flush)
-        undo.callback(operator.apply_policy, ENFORCED_POLICY, folder)
-        operator.apply_policy(starter_policy(folder), folder)
+    teams = (f'"{key}" = {{ entity = "{team}" }}\n' for team, key in TEAM_IDS.items() if team != "cargo")
+    gateway = shown("toml").removeprefix("[entities.cargo]\n") + "".join(teams)
+    with operating(enforcing, tmp_path_factory.mktemp("operator"), gateway) as operator:
         yield operator
 
 
@@ -113,40 +48,7 @@ def keys(operator):
 
 @pytest.fixture(scope="module")
 def check_teams(shared_data, operator, plugin_off, tmp_path_factory):
-    """Plays the conversations through a URL, checks what every team got, and returns where each turn ran."""
-    prompt, turns = read_workload(shared_data)
-    operator.approve(prompt, tmp_path_factory.mktemp("prompt"))
-    baseline = Baseline(plugin_off, prompt, turns)
-    _, memo_if_shared = baseline.unisolated(turns[-3:-1])
-
-    def check(name, url, keys):
-        operator.flush()
-        replies = play(url, keys, turns)
-        home = consumed(operator.rigs, tmp_path_factory.mktemp(name))
-        with Ledger(home) as ledger, LedgerReader(ledger, EVERYONE) as reader:
-            recorded = [lineage(reader, each.id) for each in replies]
-        assert [
-            [each.value(key) for key in ("entity", "prompt_tokens", "cached_tokens")] for each in recorded
-        ] == [[turn.team, reply.prompt, reply.cached] for turn, reply in zip(turns, replies, strict=True)]
-        assert [row for each in recorded for row in each.table("findings").rows] == []
-
-        engines = [each.value("engine") for each in recorded]
-        got, due = [each.cached for each in replies], baseline.cached(engines)
-        print(f"\n{name}: {sum(got)} of {sum(due)} cached tokens, {sum(got) / sum(due):.2%}")
-        differences = [
-            (*turn[:2], *pair) for turn, *pair in zip(turns, got, due, strict=True) if pair[0] != pair[1]
-        ]
-        assert sum(got) >= 0.99 * sum(due) > 0.5 * sum(each.prompt for each in replies), differences
-        # A team that was served another's private text would get more than it gets alone.
-        assert all(ours <= alone for ours, alone in zip(got, due, strict=True)), differences
-        assert due[-2] + 30 < memo_if_shared == got[-1] == replies[-1].prompt - 1
-        return list(zip(turns, engines, strict=True))
-
-    return check
-
-
-def test_five_teams_keep_their_hits_with_an_api_key_each(check_teams, enforcing, keys):
-    check_teams("direct", enforcing.server.url, keys)
+    return teams_check(shared_data, operator, plugin_off, tmp_path_factory.mktemp("teams"))
 
 
 class TestBehindLiteLLM:
@@ -226,7 +128,8 @@ class TestBehindTheRouter:
         (folder / "home").mkdir()
         for name in ("keys", "controls"):
             (folder / "home" / name).symlink_to(enforcing.home.folder / name)
-        with serving(folder, CACHELEDGER_MODE="enforce", CACHELEDGER_ENGINE=SECOND_ENGINE) as second:
+        settings = {"CACHELEDGER_MODE": "enforce", "CACHELEDGER_ENGINE": SECOND_ENGINE}
+        with serving(folder, SGLANG.three_layers, **settings) as second:
             operator.rigs.append(second)
             try:
                 operator.wait()

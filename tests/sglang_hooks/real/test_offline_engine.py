@@ -9,7 +9,7 @@ import pytest
 
 from cacheledger.core.events import EngineStop, Exposure, Hit, Store
 from cacheledger.home import Home
-from tests.sglang_hooks.real.rig import ENGINE, Rig
+from tests.conformance.rig import ENGINE, Rig
 from tests.support import sglang, tiers
 
 pytestmark = pytest.mark.sglang

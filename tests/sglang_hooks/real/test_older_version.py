@@ -7,10 +7,10 @@ import pytest
 from cacheledger.core.context import Label
 from cacheledger.core.controls import ControlTarget
 from cacheledger.core.events import EngineStart, EventLoss, Eviction, Exposure, Store
-from tests.sglang_hooks.real.purging import PUBLIC, SHARED, WHOLE, ask, check_purge
-from tests.sglang_hooks.real.rig import BERLIN, GULF, enforcing_server, serving, token_ids
-from tests.sglang_hooks.real.routes import ask as ask_route
-from tests.sglang_hooks.real.routes import each_route, greedy_text, labels, public_tokens
+from tests.conformance.purging import PUBLIC, SHARED, WHOLE, ask, check_purge
+from tests.conformance.rig import BERLIN, GULF, enforcing_server, serving, token_ids
+from tests.conformance.routes import ask as ask_route
+from tests.conformance.routes import each_sglang_route, greedy_text, labels, public_tokens
 from tests.support import sglang
 from tests.support.servers import wait_until
 
@@ -101,7 +101,7 @@ class TestEnforce:
             {writer.request: n} for n in (PUBLIC, SHARED, WHOLE)
         ]
 
-    @each_route
+    @each_sglang_route
     def test_every_route_stops_at_the_public_boundary(self, rig, route):
         gulf, berlin = (rig.signed(each, route, labels=labels(route, SYSTEM)) for each in (GULF, BERLIN))
         first, other, again = (

@@ -1,7 +1,7 @@
 """A real enforcing SGLang, while its ledger stops publishing the controls and then starts again."""
 
 from ledger.services.controls.publisher import ControlsPublisher
-from tests.sglang_hooks.real.rig import GULF, token_ids
+from tests.conformance.rig import GULF, token_ids
 from tests.support.monitoring import get, scrape
 from tests.support.servers import wait_until
 

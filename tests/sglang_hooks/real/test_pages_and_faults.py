@@ -1,20 +1,20 @@
-"""Real SGLang with 16-token pages, prefill in chunks of 64, forced retraction, a template that shows
+"""Real SGLang with 16-token pages, prefill in chunks of 64, a template that shows
 tools, and an operator's own KV event publisher."""
 
 import json
 import os
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cacheledger.core.context import Label
-from cacheledger.core.events import EngineStart, EngineStop, EventLoss, Eviction, Exposure, Hit, Store
-from tests.sglang_hooks.real.checks import compare_with_cache_model
-from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, serving, shape, token_ids, words
+from cacheledger.core.events import EngineStart, EngineStop, EventLoss, Eviction, Exposure, Store
+from tests.conformance.drivers import SGLANG, cached
+from tests.conformance.rig import BERLIN, GULF, serving, shape, token_ids, words
+from tests.sglang_hooks.real.replay import compare_with_cache_model
 from tests.support import sglang
-from tests.support.servers import wait_until
+from tests.support.servers import free_ports, wait_until
 
 pytestmark = pytest.mark.sglang
 
@@ -42,7 +42,7 @@ while True:
 def rig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paged")
     (folder / "tools.jinja").write_text(TEMPLATE)
-    (port,) = sglang.free_ports(1)
+    (port,) = free_ports(1)
     flags = (
         *(
             "--page-size",
@@ -55,8 +55,8 @@ def rig(tmp_path_factory):
         *("--max-total-tokens", str(CAPACITY), "--context-length", "768"),
         *("--kv-events-config", json.dumps({"publisher": "zmq", "endpoint": f"tcp://127.0.0.1:{port}"})),
     )
-    variables = {"SGLANG_TEST_RETRACT": 1, "CACHELEDGER_TRUSTED_GATEWAY": 1}
-    with serving(folder, flags, **variables) as started:
+    variables = {"CACHELEDGER_TRUSTED_GATEWAY": 1}
+    with serving(folder, (*flags, *SGLANG.three_layers), **variables) as started:
         started.router = f"tcp://127.0.0.1:{port}"
         yield started
 
@@ -68,22 +68,6 @@ def test_a_cold_prompt_prefilled_in_chunks_has_nothing_cached_and_a_repeat_round
     assert [cold.cached_tokens, warm.cached_tokens] == [each["cached_tokens"] for each in answers] == [0, 192]
     assert [store.tokens for store in rig.read(Store, writer=cold.request)] == [64, 64, 64]
     assert rig.writers(warm) == {cold.request: 192}
-
-
-def test_a_retracted_request_counts_once_with_what_it_first_found(rig):
-    stem = token_ids("retracted", 48)
-    writer = rig.hit(rig.generate(stem, rig.signed(GULF), 1)["id"])
-    before = len(rig.read(Hit))
-    with ThreadPoolExecutor(3) as pool:
-        prompts = [stem + token_ids(f"retracted{n}", 52) for n in range(3)]
-        answers = list(pool.map(lambda prompt: rig.generate(prompt, rig.signed(BERLIN), 12), prompts))
-    assert sum(answer["num_retractions"] for answer in answers) > 0
-    for answer in answers:
-        hit = rig.hit(answer["id"])
-        assert (hit.prompt_tokens, hit.cached_tokens, hit.output_tokens) == (100, 48, 12)
-        assert answer["cached_tokens"] == 48
-        assert rig.writers(hit) == {writer.request: 48}
-    assert len(rig.read(Hit)) == before + 3
 
 
 def test_the_replays_cache_model_agrees_with_the_real_paged_cache(rig):

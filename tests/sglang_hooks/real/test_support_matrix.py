@@ -165,7 +165,7 @@ def test_a_fault_at_start_up_stops_an_enforcing_engine_and_an_observing_one_reco
 def test_each_flag_that_the_manual_marks_as_live_is_given_to_a_live_server():
     sources = "".join(
         text
-        for path in Path(__file__).parent.glob("*.py")
+        for path in (*Path(__file__).parent.glob("*.py"), sglang.CHECKOUT / "tests/conformance/drivers.py")
         if re.search(r"SGLang\(|_server\(|serving\(|Rig\(", text := path.read_text())
         and path != Path(__file__)
     )

@@ -17,8 +17,9 @@ from ledger.access import EVERYONE
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
 from ledger.reports.engineering.misses import request_misses_table
-from tests.sglang_hooks.real.checks import assert_no_content, send_marker
-from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY, cached, serving, token_ids, words
+from tests.conformance.checks import assert_no_content, send_marker
+from tests.conformance.drivers import SGLANG, cached
+from tests.conformance.rig import BERLIN, ENGINE, GULF, POLICY, serving, token_ids, words
 from tests.support import command
 from tests.support.dashboard import DashboardServer, variables_of
 
@@ -30,6 +31,7 @@ def run(tmp_path_factory, kafka, postgres):
     """Sends the traffic, stops the server, and consumes the topic into the ledger."""
     folder = tmp_path_factory.mktemp("whole")
     flags = ("--dp-size", "2", "--max-total-tokens", "512", "--context-length", "512", "--page-size", "16")
+    flags += SGLANG.three_layers
     urls = kafka.topic_url(), postgres.create_database()
     with serving(folder, flags, *urls, SGLANG_CPU_OMP_THREADS_BIND="0|1") as rig:
         (folder / "policy.toml").write_text(POLICY + "replicas = 2\n")

@@ -12,9 +12,9 @@ import pytest
 from cacheledger.core.context import Label
 from cacheledger.core.controls import ControlTarget
 from cacheledger.core.events import EngineStart, EventLoss, Hit, PurgeProgress
-from tests.sglang_hooks.real.purging import PUBLIC, SHARED, WHOLE, ask, start_purge
-from tests.sglang_hooks.real.rig import BERLIN, GULF, enforcing_server, token_ids
-from tests.sglang_hooks.real.routes import refusal
+from tests.conformance.purging import PUBLIC, SHARED, WHOLE, ask, start_purge
+from tests.conformance.rig import BERLIN, GULF, enforcing_server, token_ids
+from tests.conformance.routes import refusal
 from tests.support import host_tier_on_cpu
 from tests.support.servers import wait_until
 from tests.support.sglang import ADMIN_KEY, AS_ADMIN, CHECKOUT

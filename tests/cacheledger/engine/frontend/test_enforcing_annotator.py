@@ -24,7 +24,7 @@ from cacheledger.transport.controls.signed_policy import SignedPolicy
 from sglang_hooks.scheduler.cache_keys import CacheKeyHooks
 from sglang_hooks.unsupported_flags import find_unsupported_flags
 from sglang_hooks.versions import Sglang05, Sglang1
-from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, POLICY
+from tests.conformance.rig import BERLIN, ENGINE, GULF, POLICY
 
 TOKENS = array("q", range(10, 20))
 REWRITTEN = "Cafe\u0301 menus"  # A tokenizer that normalises text changes these bytes.

@@ -10,8 +10,8 @@ from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import MessagesLost, PagesCopied, ReplicaStarted, decode_messages
 from cacheledger.engine.scheduler.tracker_pipe import TrackerPipe
 from cacheledger.engine.settings import read_settings
+from tests.support.engine_server import USER_FILES
 from tests.support.servers import wait_until
-from tests.support.sglang import USER_FILES
 
 STARTED = ReplicaStarted(0, CacheContract("m"), [], [])
 SLOW_READER = """

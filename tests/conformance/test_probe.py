@@ -1,8 +1,8 @@
-"""`cacheledger probe` and the cold slice against an enforcing server."""
+"""`cacheledger probe` and the cold slice against an enforcing and an observing server."""
 
-from cacheledger_app.probes.canaries import check_contamination
+from cacheledger_app.probes.canaries import check_contamination, check_isolation
 from cacheledger_app.probes.engine_client import EngineClient, ProbeLimits
-from tests.sglang_hooks.real.rig import BERLIN, ENGINE, GULF, token_ids
+from tests.conformance.rig import BERLIN, ENGINE, GULF, token_ids
 from tests.support.command import answer
 
 
@@ -38,7 +38,7 @@ def test_a_planted_document_ends_with_its_turn(enforcing):
 def test_warm_answers_equal_cold_ones_and_survive_chaos(enforcing):
     few = ("--count", 1, "--output-tokens", 10)
     cold, warm = probe(enforcing, "ab", *few)["arms"]
-    assert (cold["cached_tokens"], warm["cached_tokens"]) == (0, warm["prompt_tokens"] - 1)
+    assert (cold["cached_tokens"], warm["cached_tokens"]) == (0, enforcing.whole(warm["prompt_tokens"]))
     assert len(passed(probe(enforcing, "chaos", *few))) == 4
 
 
@@ -47,5 +47,19 @@ def test_a_request_in_the_cold_slice_reuses_nothing_and_says_why(enforcing):
     enforcing.generate(prompt, headers)
     with enforcing.under_policy("[enforcement]\ncold_share = 1\n"):
         cold = enforcing.generate(prompt, headers)
-    assert (cold["cached_tokens"], enforcing.generate(prompt, headers)["cached_tokens"]) == (0, 19)
+    assert cold["cached_tokens"] == 0
+    assert enforcing.generate(prompt, headers)["cached_tokens"] == enforcing.whole(20)
     assert [each.cause for each in enforcing.decision(cold["id"]).restrictions] == ["cold_slice"]
+
+
+def test_the_isolation_canary_fails_in_observe_mode(observing):
+    engine = EngineClient(observing.server.url, observing.home.key("context"), ProbeLimits(seconds=300))
+    found = {check.name: check.result for check in check_isolation(engine, GULF, BERLIN, 32)}
+    assert (found.pop("same_tenant_hit"), list(found.values())) == ("passed", ["failed"] * 4)
+
+
+def test_a_planted_document_outlives_its_turn_and_conversation_in_observe_mode(observing):
+    checks = check_contamination(
+        EngineClient(observing.server.url, observing.home.key("context"), ProbeLimits(seconds=300)), GULF, 32
+    )
+    assert [next(checks).result for _ in range(2)] == ["failed", "failed"]

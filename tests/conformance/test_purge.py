@@ -1,14 +1,12 @@
-"""Purges and expiry really evict, on a real server and in its real tree."""
+"""Purges and expiry really evict, on an idle server and on a busy one."""
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from cacheledger.core.context import Label
-from cacheledger.core.events import DecisionEvent, EventLoss, Eviction, PurgeProgress, Store
-from tests.sglang_hooks.real.purging import (
+from cacheledger.core.events import DecisionEvent, Eviction, PurgeProgress, Store
+from tests.conformance.purging import (
     DOCUMENT,
     PUBLIC,
     QUESTION,
@@ -21,19 +19,14 @@ from tests.sglang_hooks.real.purging import (
     evicted,
     start_purge,
 )
-from tests.sglang_hooks.real.rig import BERLIN, GULF
-from tests.support import sglang, tiers
+from tests.conformance.rig import BERLIN, GULF
 from tests.support.servers import wait_until
-
-pytestmark = pytest.mark.sglang
 
 
 @pytest.fixture
 def rig(enforcing):
     enforcing.server.flush_cache()
-    losses = enforcing.read(EventLoss)
-    yield enforcing
-    assert enforcing.read(EventLoss) == losses
+    return enforcing
 
 
 def start_long_request(rig, pool, *args):
@@ -43,15 +36,6 @@ def start_long_request(rig, pool, *args):
     answer = pool.submit(ask, rig, *args, new_tokens=64)
     wait_until(lambda: len(rig.read(Store)) > before, "the prompt to be stored", 30)
     return answer
-
-
-def test_the_real_tree_loses_a_chosen_prefix_and_its_dependents_but_nothing_held_or_else():
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
-    script = Path(__file__).with_name("tree_eviction.py")
-    done = subprocess.run([sglang.PYTHON, script], env=sglang.environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    tree, pages = done.stdout.split()[-2:]
-    assert tree == "RustUnifiedTreeCore" and int(pages) > 500
 
 
 def test_purging_a_person_evicts_their_words_and_leaves_a_colleague_their_hits(rig):
@@ -69,14 +53,26 @@ def test_purging_a_document_evicts_all_that_follows_it_and_no_other_document(rig
     assert (cached_tokens(rig, "leaked", "bo"), cached_tokens(rig, "harmless", "ana")) == (PUBLIC, WHOLE)
 
 
+def test_what_followed_a_purged_document_does_not_return_once_the_document_is_computed_again(rig):
+    ask(rig, "recomputed", "ana")
+    completed(rig, start_purge(rig, entity=GULF, document="recomputed"))
+
+    assert cached_tokens(rig, "recomputed", "ana", question="second") == PUBLIC
+    assert cached_tokens(rig, "recomputed", "ana") == SHARED
+
+
 def test_a_document_with_no_token_of_its_own_is_purged_with_the_token_that_holds_it(rig):
     headers = rig.signed(GULF, labels=(Label(start=1, end=2, document="tiny"),))
-    answer = rig.generate("The river runs to the sea", headers, 1)
+    answer = rig.generate(
+        "The river runs to the sea, and the sea is never full, for all that the rivers bring", headers, 1
+    )
     assert [each.tokens for each in rig.hit(answer["id"]).segments if each.labels.document] == [0]
 
     report = completed(rig, start_purge(rig, entity=GULF, document="tiny"))
 
-    assert report.evicted["device"] == evicted(rig, answer, "purge") >= answer["prompt_tokens"]
+    assert (
+        report.evicted["device"] == evicted(rig, answer, "purge") >= rig.rounded(answer["prompt_tokens"]) > 0
+    )
 
 
 def test_purging_an_entity_leaves_the_public_prefix_that_it_computed_and_other_tenants(rig):

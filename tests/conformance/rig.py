@@ -9,13 +9,14 @@ from cacheledger.clock import now_ms
 from cacheledger.core.batches import decode_batch
 from cacheledger.core.context import Context, sign_context
 from cacheledger.core.entries import ADMIN_LOG
-from cacheledger.core.events import Acknowledgement, DecisionEvent, Hit, Reuse
+from cacheledger.core.events import Acknowledgement, DecisionEvent, EventLoss, Hit, Reuse
 from cacheledger.home import Home
 from cacheledger.transport.kafka import KafkaSource
 from cacheledger.transport.spool import SpoolSource
 from ledger.ledger import Ledger
 from ledger.services.controls.publisher import ControlsPublisher
-from tests.support import sglang, tiers
+from tests.conformance.drivers import SGLANG
+from tests.support import tiers
 from tests.support.controls import record_control
 from tests.support.servers import wait_until
 
@@ -70,17 +71,21 @@ def token_ids(seed, count):
     return random.Random(seed).choices(range(1000, 40000), k=count)
 
 
+def require(engine):
+    tiers.require(engine.name, engine.installation.installed(), engine.installation.HOW_TO_GET)
+
+
 @contextmanager
-def serving(folder, flags=(), kafka_url=None, database_url=None, **variables):
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+def serving(folder, flags=(), kafka_url=None, database_url=None, engine=SGLANG, **variables):
+    require(engine)
     home = Home(folder / "home", database_url, kafka_url)
     home.make()
     (home.folder / "policy.toml").write_text(POLICY)
     variables = {"CACHELEDGER_HOME": home.folder, "CACHELEDGER_ENGINE": ENGINE} | variables
     if kafka_url:
         variables["CACHELEDGER_KAFKA_URL"] = kafka_url
-    with sglang.SGLang(folder, flags, **variables) as server:
-        rig = Rig(home, server)
+    with engine.server(folder, flags, **variables) as server:
+        rig = Rig(home, server, engine, variables["CACHELEDGER_ENGINE"])
         try:
             yield rig
         finally:
@@ -88,14 +93,14 @@ def serving(folder, flags=(), kafka_url=None, database_url=None, **variables):
 
 
 @contextmanager
-def enforcing_server(folder, flags=(), **variables):
+def enforcing_server(folder, flags=(), engine=SGLANG, **variables):
     """A rig in enforce mode, with an open `ledger` whose controls are being published."""
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
+    require(engine)
     with Ledger(Home(folder / "home")) as ledger:
         ledger.apply_policy(ENFORCED_POLICY, "policy", "ana")
         with (
             ControlsPublisher(ledger),
-            serving(folder, flags, CACHELEDGER_MODE="enforce", **variables) as rig,
+            serving(folder, flags, engine=engine, CACHELEDGER_MODE="enforce", **variables) as rig,
         ):
             rig.ledger = ledger
             rig.wait_for_ack(0)
@@ -103,10 +108,13 @@ def enforcing_server(folder, flags=(), **variables):
 
 
 class Rig:
-    def __init__(self, home, server):
-        self.home, self.server = home, server
+    """`engine` is the server's driver. Only the events of the engine called `name` are read."""
+
+    def __init__(self, home, server, engine=SGLANG, name=ENGINE):
+        self.home, self.server, self.engine, self.name = home, server, engine, name
+        self.metrics_port = None
         if home.kafka_url:
-            self.source = KafkaSource(f"{home.kafka_url}?group=test-reader", lambda *_: None)
+            self.source = KafkaSource(f"{home.kafka_url}?group=test-reader-{name}", lambda *_: None)
         else:
             self.source = SpoolSource(home.spool, lambda *_: None)
         self.records, self.batches, self.events = [], [], []
@@ -116,11 +124,27 @@ class Rig:
         return {"X-Cache-Context": sign_context(context, self.home.key("context"), now_ms() + 3_600_000)}
 
     def generate(self, prompt, headers=None, new_tokens=2, **body):
-        """Returns SGLang's own `meta_info`, with the output's token ids."""
-        body |= {"text" if isinstance(prompt, str) else "input_ids": prompt}
-        sampling = {"temperature": 0, "max_new_tokens": new_tokens, "ignore_eos": True}
-        answer = self.server.post("/generate", {"sampling_params": sampling, **body}, headers)
-        return answer["meta_info"] | {"output_ids": answer["output_ids"]}
+        return self.engine.generate(self.server, prompt, headers, new_tokens, **body)
+
+    def tokenize(self, text):
+        return self.server.post("/tokenize", {"model": "smol", "prompt": text})["tokens"]
+
+    def rounded(self, tokens):
+        """The hit on a prefix of this many tokens."""
+        return tokens - tokens % self.engine.page_size
+
+    def whole(self, prompt_tokens):
+        """The hit of a repeated prompt, whose last token is always computed."""
+        return self.rounded(prompt_tokens - 1)
+
+    @contextmanager
+    def without_faults(self):
+        """Fails if a hook has a fault, or an event is lost, meanwhile."""
+        logged, losses = self.server.log.stat().st_size, self.read(EventLoss)
+        yield self
+        log = self.server.log.read_bytes()[logged:].decode(errors="replace")
+        assert "cacheledger: fault" not in log, log[-3000:]
+        assert self.read(EventLoss) == losses
 
     def chat(self, messages, headers=None, **body):
         body = {"model": "smol", "messages": messages, "max_tokens": 2, "temperature": 0} | body
@@ -134,7 +158,7 @@ class Rig:
             if (record := delivery.record) is not None:
                 batch, _ = decode_batch(record.key, record.headers, record.data, masters)
                 self.records.append(record)
-                if (batch.boot, batch.first) not in seen:
+                if batch.engine == self.name and (batch.boot, batch.first) not in seen:
                     seen.add((batch.boot, batch.first))
                     self.batches.append(batch)
                     self.events += batch.events
@@ -211,10 +235,6 @@ class Rig:
     def settle(self):
         """Returns once every event of the requests so far has been read."""
         self.hit(self.generate([7], self.signed(GULF), new_tokens=0)["id"])
-
-
-def cached(usage):
-    return (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
 
 
 def shape(hit):

@@ -8,11 +8,7 @@ import msgspec
 
 from cacheledger.core.context import Label
 from cacheledger.core.events import Eviction, Store
-from cacheledger.engine.tracker.cache_model import CacheModel
-from cacheledger.engine.tracker.cache_tracker import CacheTracker
-from cacheledger.engine.tracker.radix_tree import CacheKey
-from cacheledger.engine.tracker.request import TrackedRequest
-from tests.sglang_hooks.real.rig import BERLIN, GULF, token_ids
+from tests.conformance.rig import BERLIN, GULF, token_ids
 
 MARKER = "Zebulon Quixley owes 48213 dirhams"
 PERSON, SALT, DOCUMENT = "zebulon.quixley@example.com", "salt-of-quixley", "file-of-quixley"
@@ -24,30 +20,26 @@ def resident(events):
     )
 
 
-def compare_with_cache_model(rig, seed, requests, page_size, capacity):
-    """Seeded traffic that overflows the cache, through the real server and through the replay's model.
+def overflow(rig, seed, requests, capacity):
+    """Sends and checks seeded traffic that overflows the cache.
 
-    Returns the tokens that each holds at the end.
+    Returns each prompt with its answer, and the tokens that the events say are left.
     """
     rig.server.flush_cache()
-    rng, modelled = random.Random(seed), []
-    model = CacheModel(CacheTracker(modelled.append, rig.home.key("fingerprint"), page_size), capacity)
-    nobody = TrackedRequest.internal("", "smol").labelled
+    rng, served = random.Random(seed), []
     history = [token_ids(f"stem{seed}{n}", 60) for n in range(4)]
-    answers, expected = [], []
     for n in range(requests):
         earlier = rng.choice(history)
         prompt = earlier[: rng.choice([len(earlier), rng.randint(1, len(earlier))])][:240]
         prompt = prompt + token_ids(f"tail{seed}{n}", rng.choice([0, 40, 90, 130]))
-        answers.append(rig.generate(prompt, rig.signed(rng.choice([GULF, BERLIN])), rng.randint(1, 3)))
-        output = answers[-1]["output_ids"]
-        history.append(prompt + output)
-        request = TrackedRequest(str(n), nobody._replace(segments=(nobody.output,)), [len(prompt)], "smol")
-        expected.append(model.serve(request, CacheKey(array("q", prompt)), n, output=array("q", output)))
+        answer = rig.generate(prompt, rig.signed(rng.choice([GULF, BERLIN])), rng.randint(1, 3))
+        history.append(prompt + answer["output_ids"])
+        served.append((prompt, answer))
 
-    hits = [rig.hit(answer["id"]) for answer in answers]
-    assert [hit.cached_tokens for hit in hits] == [answer["cached_tokens"] for answer in answers] == expected
+    hits = [rig.hit(answer["id"]) for _, answer in served]
+    assert [hit.cached_tokens for hit in hits] == [answer["cached_tokens"] for _, answer in served]
     assert all(None not in rig.writers(hit) for hit in hits)
+    assert all(sum(rig.writers(hit).values()) == hit.cached_tokens for hit in hits)
     handles = {hit.request for hit in hits}
     ours = [event for event in rig.read(Store | Eviction) if event.writer in handles]
     evicted = [event for event in ours if isinstance(event, Eviction)]
@@ -55,7 +47,7 @@ def compare_with_cache_model(rig, seed, requests, page_size, capacity):
     assert {event.cause for event in evicted} == {"pressure"}
     assert {event.displaced_by for event in evicted} >= {GULF, BERLIN}
     assert 0 < resident(ours) <= capacity
-    return resident(ours), resident(modelled)
+    return served, resident(ours)
 
 
 def send_marker(rig, **body):
@@ -65,7 +57,7 @@ def send_marker(rig, **body):
         headers = rig.signed(entity, PERSON, conversation=PERSON, labels=labels)
         rig.chat([{"role": "user", "content": MARKER}], headers, cache_salt=SALT, **body)
         rig.hit(rig.generate(MARKER, headers, cache_salt=SALT, **body)["id"])
-    tokens = rig.server.post("/tokenize", {"model": "smol", "prompt": MARKER})["tokens"]
+    tokens = rig.tokenize(MARKER)
     runs = [tokens[at : at + 3] for at in range(len(tokens) - 2)]
     packed = [array(code, run).tobytes() for run in runs for code in "iq"]
     packed += [msgspec.msgpack.encode(run)[1:] for run in runs if max(run) > 255]

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import pytest
 
 from cacheledger.core.context import Label
-from tests.sglang_hooks.real.rig import cached
+from tests.conformance.drivers import SGLANG, cached
 
 RAW = ("/generate", "/v1/completions")
-ROUTES = (*RAW, "/v1/chat/completions", "/v1/responses", "/v1/messages")
-each_route = pytest.mark.parametrize("route", ROUTES)
+each_sglang_route = pytest.mark.parametrize("route", SGLANG.routes)
 whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
@@ -55,7 +54,8 @@ def ask(rig, route, system, question, headers, stream=False, **more):
         for event in answer[1:] if stream else ():
             usage |= {name: value for name, value in (event.get("usage") or {}).items() if value is not None}
         read = usage.get("cache_read_input_tokens") or 0
-        return ResponseUsage(message["id"], usage["input_tokens"] + read, read)
+        written = usage.get("cache_creation_input_tokens") or 0
+        return ResponseUsage(message["id"], usage["input_tokens"] + read + written, read)
     last = answer[-1] if stream else answer
     if route == "/generate":
         return ResponseUsage(*(last["meta_info"][name] for name in ("id", "prompt_tokens", "cached_tokens")))
@@ -81,10 +81,10 @@ def greedy_text(server, route, system, question, headers=None):
 
 
 def public_tokens(rig, route, system):
-    """By SGLang's tokenizer alone: how many tokens come before the question."""
+    """By the server's tokenizer alone: the hit on the tokens that come before the question."""
     chat = f"<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user\n"
     before = f"{system}\n" if route in RAW else chat
-    return len(rig.server.post("/tokenize", {"model": "smol", "prompt": before})["tokens"])
+    return rig.rounded(len(rig.tokenize(before)))
 
 
 def refusal(rig, route, sent, headers, method="POST"):
@@ -102,7 +102,5 @@ def refusal(rig, route, sent, headers, method="POST"):
     if route == "/v1/messages":
         kind = {400: "invalid_request_error", 403: "permission_error"}[status]
         assert (answer["type"], answer["error"]["type"]) == ("error", kind)
-    elif route in ("/v1/completions", "/v1/chat/completions"):
-        assert (answer["object"], answer["code"]) == ("error", status)
-        return status, answer["message"]
-    return status, answer["error"]["message"]
+        return status, answer["error"]["message"]
+    return status, rig.engine.error_message(route, status, answer)

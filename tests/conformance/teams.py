@@ -11,7 +11,10 @@ from openai import OpenAI
 
 from cacheledger.home import Home
 from ingest.consumer.pipeline import drain_spool
+from ledger.access import EVERYONE
+from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
+from ledger.reports.engineering.lineage import lineage
 
 TEAMS = ("cargo", "charter", "loyalty", "refunds", "sales")
 PROMPT_CHARS, MESSAGE_CHARS, TURNS = 1000, 120, 4
@@ -118,3 +121,43 @@ def consumed(rigs, folder):
     with Ledger(home) as ledger:
         drain_spool(ledger, home.spool)
     return home
+
+
+@cache
+def baseline_of(plugin_off, shared_data):
+    """Each module that plays the conversations shares the measurements."""
+    prompt, turns = read_workload(shared_data)
+    baseline = Baseline(plugin_off, prompt, turns)
+    return baseline, baseline.unisolated(turns[-3:-1])[1]
+
+
+def teams_check(shared_data, operator, plugin_off, folder):
+    """A function that plays the conversations through a URL, checks each hit, and returns where turns ran."""
+    prompt, turns = read_workload(shared_data)
+    operator.approve(prompt, folder)
+    baseline, memo_if_shared = baseline_of(plugin_off, shared_data)
+
+    def check(name, url, keys):
+        operator.flush()
+        replies = play(url, keys, turns)
+        home = consumed(operator.rigs, folder / name)
+        with Ledger(home) as ledger, LedgerReader(ledger, EVERYONE) as reader:
+            recorded = [lineage(reader, each.id) for each in replies]
+        assert [
+            [each.value(key) for key in ("entity", "prompt_tokens", "cached_tokens")] for each in recorded
+        ] == [[turn.team, reply.prompt, reply.cached] for turn, reply in zip(turns, replies, strict=True)]
+        assert [row for each in recorded for row in each.table("findings").rows] == []
+
+        engines = [each.value("engine") for each in recorded]
+        got, due = [each.cached for each in replies], baseline.cached(engines)
+        print(f"\n{name}: {sum(got)} of {sum(due)} cached tokens, {sum(got) / sum(due):.2%}")
+        differences = [
+            (*turn[:2], *pair) for turn, *pair in zip(turns, got, due, strict=True) if pair[0] != pair[1]
+        ]
+        assert sum(got) >= 0.99 * sum(due) > 0.5 * sum(each.prompt for each in replies), differences
+        # A team that was served another's private text would get more than it gets alone.
+        assert all(ours <= alone for ours, alone in zip(got, due, strict=True)), differences
+        assert due[-2] + 30 < memo_if_shared == got[-1] == operator.rigs[0].whole(replies[-1].prompt)
+        return list(zip(turns, engines, strict=True))
+
+    return check

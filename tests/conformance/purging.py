@@ -3,7 +3,7 @@
 from cacheledger.core.context import Label
 from cacheledger.core.events import Eviction, PurgeProgress
 from ledger.services.controls.targets import TargetSelection, resolve_target
-from tests.sglang_hooks.real.rig import GULF, token_ids
+from tests.conformance.rig import GULF, token_ids
 from tests.support.servers import wait_until
 
 PUBLIC, DOCUMENT, QUESTION = 32, 32, 17

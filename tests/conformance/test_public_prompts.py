@@ -1,16 +1,13 @@
-"""Approved prompts and missing ids on a real enforcing SGLang, from callers that send no labels."""
+"""Approved prompts and missing ids in enforce mode, from callers that send no labels."""
 
 from contextlib import contextmanager
 
-import pytest
-
 from cacheledger.core.events import Exposure
 from ledger.services.public_prompts import approve_public_prompt, remove_public_prompt
-from tests.sglang_hooks.real.rig import BERLIN, GULF, cached, words
-from tests.sglang_hooks.real.routes import RAW, ask, each_route
+from tests.conformance.drivers import cached
+from tests.conformance.rig import BERLIN, GULF, words
+from tests.conformance.routes import RAW, ask
 from tests.support.controls import ANA
-
-pytestmark = pytest.mark.sglang
 
 
 @contextmanager
@@ -23,21 +20,20 @@ def approved(rig, text):
 
 
 def count_tokens(rig, text, chat=True):
-    """By SGLang's tokenizer alone."""
+    """By the server's tokenizer alone: the hit on this text."""
     prompt = f"<|im_start|>system\n{text}" if chat else text
-    return len(rig.server.post("/tokenize", {"model": "smol", "prompt": prompt})["tokens"])
+    return rig.rounded(len(rig.tokenize(prompt)))
 
 
-@each_route
 def test_a_memo_pasted_after_an_approved_prompt_is_never_served_to_another_team(enforcing, route):
-    rig, prompt = enforcing, words(f"approved {route}", 40)
-    system = f"{prompt}\n\nConfidential: {words('memo', 40)}"
+    rig, prompt = enforcing, words(f"approved {route}", 20)
+    system = f"{prompt}\n\nConfidential: {words('memo', 20)}"
     with approved(rig, prompt):
         own, again, other, nobody = (
             ask(rig, route, system, "Hello?", headers)
             for headers in (rig.signed(GULF), rig.signed(GULF), rig.signed(BERLIN), None)
         )
-    assert again.cached == own.prompt - 1
+    assert again.cached == rig.whole(own.prompt)
     assert other.cached == count_tokens(rig, prompt, chat=route not in RAW)
     assert nobody.cached == 0
     assert not [each for each in rig.reuses(rig.hit(other.id)) if isinstance(each, Exposure)]
@@ -69,7 +65,7 @@ def test_an_agent_loop_with_no_user_or_conversation_keeps_every_hit_within_its_p
                 {"role": "tool", "tool_call_id": f"c{step}", "content": words(f"result {step}", 20)},
             ]
             before, last = last, rig.chat(messages, headers)
-            assert cached(last["usage"]) >= before["usage"]["prompt_tokens"]
+            assert cached(last["usage"]) >= rig.rounded(before["usage"]["prompt_tokens"])
         assert cached(rig.chat(messages, rig.signed(BERLIN, user=None))["usage"]) == count_tokens(rig, "")
     labels = rig.hit(last["id"]).segments[-1].labels
     assert (labels.scope, labels.missing_ids) == ("project", ("user", "conversation"))

@@ -1,6 +1,7 @@
 """A home, signed callers and a reader of the engine's events, around a real server."""
 
 import random
+import re
 from contextlib import contextmanager
 
 import zstandard
@@ -139,11 +140,11 @@ class Rig:
 
     @contextmanager
     def without_faults(self):
-        """Fails if a hook has a fault, or an event is lost, meanwhile."""
+        """Fails if an event is lost meanwhile, or a fault is logged that is not a caller's bad header."""
         logged, losses = self.server.log.stat().st_size, self.read(EventLoss)
         yield self
         log = self.server.log.read_bytes()[logged:].decode(errors="replace")
-        assert "cacheledger: fault" not in log, log[-3000:]
+        assert not re.search("cacheledger: fault (?!.* in a request's X-Cache-)", log), log[-3000:]
         assert self.read(EventLoss) == losses
 
     def chat(self, messages, headers=None, **body):

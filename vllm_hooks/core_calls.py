@@ -15,9 +15,9 @@ STOPPED = "cacheledger_stopped"
 _running: set["asyncio.Task[Any]"] = set()
 
 
-def call_every_core(engine: Any, method: str, argument: object) -> None:
+def call_every_core(engine: Any, method: str, *arguments: object) -> None:
     """Does not wait for the answers. Call it in the event loop; calls arrive in order."""
-    task = asyncio.create_task(engine.engine_core.call_utility_all_async(method, argument))
+    task = asyncio.create_task(engine.engine_core.call_utility_all_async(method, *arguments))
     _running.add(task)
     task.add_done_callback(_on_answered)
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+SAMPLES_PARAM = "cacheledger.samples"
+"""The request's `n`. Its samples share one set of hints."""
 _ACTION_TYPE = "cacheledger.metadata"
 
 

@@ -52,11 +52,17 @@ def find_unforked(config: Any) -> list[str]:
     """One sentence for each further setting that enforce mode refuses."""
     found = []
     connector = connector_name(config)
-    if connector and (
-        connector not in _FORKED_CONNECTORS or config.kv_transfer_config.kv_connector_module_path
+    if connector and not (
+        connector in _FORKED_CONNECTORS and _has_only_known_parts(config.kv_transfer_config)
     ):
         why = _CONNECTOR_PROBLEMS.get(connector, "has not been shown to keep scopes apart")
         found.append(f"the KV connector {connector} {why}")
+    if config.ec_transfer_config is not None:
+        found.append("--ec-transfer-config sends encoded media off the engine, whatever their scope")
+    if config.aux_output_config.enabled:
+        found.append("--enable-return-routed-experts keeps each token's outputs where no purge reaches them")
+    if config.parallel_config.enable_elastic_ep:
+        found.append("--enable-elastic-ep adds engine cores that are not checked for the plugin")
     if not (algorithm := config.cache_config.prefix_caching_hash_algo).startswith("sha256"):
         found.append(f"--prefix-caching-hash-algo {algorithm} lets a caller craft another's block hash")
     if config.speculative_config and config.speculative_config.method == "suffix":
@@ -64,6 +70,15 @@ def find_unforked(config: Any) -> list[str]:
             "--speculative-config with the method suffix drafts each caller's output from all callers'"
         )
     return found
+
+
+def _has_only_known_parts(transfer: Any) -> bool:
+    """Other tiers load from a peer that the caller names, or are sent the request's hints."""
+    extra = transfer.kv_connector_extra_config
+    tiers = extra.get("secondary_tiers") or ()
+    own_code = any("module_path" in name for each in (extra, *tiers) for name in each)
+    is_standard = not (transfer.kv_connector_module_path or own_code)
+    return is_standard and all(each.get("type") in ("fs", "obj") for each in tiers)
 
 
 def followed_group(scheduler: Any) -> int | None:

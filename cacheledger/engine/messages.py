@@ -33,7 +33,10 @@ class ReplicaStarted(_PipeMessage):
     counted_sample: int = 0
     """With n > 1, the sample whose look-up counts: 0 if the engine sends a hidden warm-up, or else 1."""
     untracked_copies: bool = False
-    """The engine copies state to a place whose stores and evictions it does not report."""
+    """The engine copies state to a place whose stores and evictions it does not report.
+
+    A failed load from there may also evict pages in any order.
+    """
 
 
 class RequestAdmitted(_PipeMessage):

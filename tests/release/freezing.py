@@ -44,7 +44,7 @@ def freeze(folder):
         with Ledger(home) as ledger:
             _traffic(ledger)
             _mishaps(ledger)
-            run(home, "import", "usage", _usage(scratch), "--format", "anthropic")
+            run(home, "import", "usage", _usage(scratch), "--format", "anthropic", *BY)
             run(home, "close", "2026-01", "--zone", "UTC", "--gpu-bill", "100.00 USD", *BY)
             (folder / "verifier").write_text(run(home, "key").stdout)
             run(home, "keys", "rotate", "checkpoint", *BY)
@@ -192,7 +192,15 @@ def _corrections(home, scratch):
     (sheet := scratch / "accounts.csv").write_text("account,entity\nproj_1,marsa\n")
     run(home, "accounts", "load", sheet, *BY)
     body = usage.anthropic_body(id="msg_9", timestamp="2026-02-02T12:00:00Z", entity="marsa")
-    run(home, "import", "usage", usage.save_bodies(_made(scratch / "more"), body), "--format", "anthropic")
+    run(
+        home,
+        "import",
+        "usage",
+        usage.save_bodies(_made(scratch / "more"), body),
+        "--format",
+        "anthropic",
+        *BY,
+    )
     newest = answer(home, "import", "list")["imports"][0]["import_id"]
     run(home, "import", "move", newest, "--entity", "qanat", *WHY)
     run(home, "import", "void", newest, *WHY)

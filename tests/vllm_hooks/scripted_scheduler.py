@@ -36,7 +36,7 @@ from cacheledger.engine.request_metadata import ID_PARAM, RequestMetadata
 from cacheledger.engine.scheduler.evict_commands import run_evict_command
 from cacheledger.engine.scheduler.reporter import ReplicaReporter
 from cacheledger.engine.tracker.message_handler import MessageHandler
-from vllm_hooks.hints import attach_params
+from vllm_hooks.hints import SAMPLES_PARAM, attach_params
 from vllm_hooks.patching import apply_hooks
 from vllm_hooks.scheduler import block_hashes
 from vllm_hooks.scheduler.request_watcher import RequestWatcher, waiting_requests
@@ -71,16 +71,23 @@ def build_scheduler(kind=Scheduler, blocks=17, lookahead=0, events=False, window
     return kind(config, cache, StructuredOutputManager(config), block_size=BLOCK, hash_block_size=BLOCK)
 
 
-def new_request(name, entity, tokens, lookahead=0, store_until=None, given_hashes=None, **sampling):
+def new_request(
+    name, entity, tokens, lookahead=0, store_until=None, given_hashes=None, samples=1, **sampling
+):
     spans = [Span("system", [Label(scope="public", sensitivity="public")]), Span("user")]
     forks = [(0, 1), (PUBLIC, SALTS[entity])]
     forks += [] if store_until is None else [(store_until, random.Random(name).getrandbits(60))]
     labelled = label_prompt(Policy(), Context(entity, user="u"), spans, SECRET)
     metadata = RequestMetadata(
-        labelled, (PUBLIC, len(tokens) - PUBLIC), forks=tuple(forks), store_until=store_until
+        labelled,
+        (PUBLIC, len(tokens) - PUBLIC),
+        forks=tuple(forks),
+        store_until=store_until,
+        samples=samples,
+        group="g" if samples > 1 else None,
     )
     hinted = SimpleNamespace(kv_hints=None, request_id=name)
-    attach_params(hinted, metadata.to_params() | {ID_PARAM: name})
+    attach_params(hinted, metadata.to_params() | {ID_PARAM: name, SAMPLES_PARAM: samples})
     return Request(
         name,
         tokens,
@@ -95,11 +102,13 @@ def new_request(name, entity, tokens, lookahead=0, store_until=None, given_hashe
 class Replica:
     """The scheduler with our hooks, and the real tracker in this process."""
 
-    def __init__(self, **options):
+    def __init__(self, untracked_copies=False, **options):
         self.scheduler, self.events, self.commands, self.now = build_scheduler(**options), [], [], 1000
         self.pool = self.scheduler.kv_cache_manager.block_pool
         bigrams = bool(options.get("lookahead"))
-        started = ReplicaStarted(0, CacheContract("m", BLOCK), [], [], bigrams, counted_sample=1)
+        started = ReplicaStarted(
+            0, CacheContract("m", BLOCK), [], [], bigrams, counted_sample=1, untracked_copies=untracked_copies
+        )
         self.handler = MessageHandler(started, KEYS, "0" * 16, self.events.append, self.commands.append)
         clock = SimpleNamespace(now_ms=lambda: self.now, monotonic=lambda: self.now / 1000)
         self.reporter = ReplicaReporter(self._send, 0, lambda: waiting_requests(self.scheduler), clock)
@@ -244,6 +253,25 @@ def hits_with_anothers_hashes():
     return [hit.cached_tokens for hit in replica.of(Hit)]
 
 
+def hits_of_samples_out_of_order():
+    replica = Replica()
+    for name in ("2_a0", "0_a0", "1_a0"):
+        replica.scheduler.add_request(new_request(name, "a", [5] * 50, samples=3, max_tokens=2))
+    replica.drain()
+    return [(hit.samples, hit.cached_tokens, hit.output_tokens) for hit in replica.of(Hit)]
+
+
+def left_after_evictions_from_the_middle():
+    replica = Replica(untracked_copies=True)
+    replica.scheduler.add_request(new_request("a0", "a", [5] * 160))
+    replica.drain()
+    stored = [block.block_id for block in replica.pool.blocks if block.block_hash]
+    replica.pool.evict_blocks([stored[7], stored[1], stored[3], stored[4]])
+    replica.watcher.report_events("pressure")
+    replica.check()
+    return replica.purge(1, "a")
+
+
 def published_extra_keys(lookahead):
     replica = Replica(events=True, lookahead=lookahead)
     replica.scheduler.add_request(new_request("a0", "a", [5] * 80, lookahead))
@@ -270,6 +298,8 @@ results |= {
     "asynchronous": play(2, kind=AsyncScheduler),
     "lookahead": play(3, lookahead=1),
     "long answer": stores_of_a_long_answer(),
+    "samples": hits_of_samples_out_of_order(),
+    "from the middle": left_after_evictions_from_the_middle(),
     "given hashes": hits_with_anothers_hashes(),
     "extra keys": [published_extra_keys(0), published_extra_keys(1)],
     "offload limits": offload_limits(),

@@ -36,6 +36,14 @@ def test_a_long_answer_is_one_store(results):
     assert results["long answer"] == [40, 8, 192]
 
 
+def test_samples_are_one_hit_in_whatever_order_they_are_admitted(results):
+    assert results["samples"] == [[3, 0, 6]]
+
+
+def test_a_purge_completes_after_a_failed_load_has_evicted_blocks_from_the_middle(results):
+    assert results["from the middle"] == []
+
+
 def test_precomputed_block_hashes_reach_nothing_of_anothers(results):
     assert results["given hashes"] == [0, 32]
 

@@ -13,7 +13,16 @@ from vllm_hooks.patching import apply_hooks
 from vllm_hooks.unsupported_settings import cache_tiers, find_unforked, find_unseen
 
 
-def config(connector=None, module=None, extra=(), algorithm="sha256", drafts=None, embeds=False, lookahead=0):
+def config(
+    connector=None,
+    module=None,
+    extra=(),
+    algorithm="sha256",
+    drafts=None,
+    embeds=False,
+    lookahead=0,
+    others=False,
+):
     transfer = SimpleNamespace(
         kv_connector=connector, kv_connector_module_path=module, kv_connector_extra_config=dict(extra)
     )
@@ -23,6 +32,9 @@ def config(connector=None, module=None, extra=(), algorithm="sha256", drafts=Non
         model_config=SimpleNamespace(enable_prompt_embeds=embeds),
         speculative_config=drafts and SimpleNamespace(method=drafts),
         num_hash_lookahead_tokens=lookahead,
+        ec_transfer_config=others or None,
+        aux_output_config=SimpleNamespace(enabled=others),
+        parallel_config=SimpleNamespace(enable_elastic_ep=others),
     )
 
 
@@ -46,6 +58,12 @@ def config(connector=None, module=None, extra=(), algorithm="sha256", drafts=Non
         ({"connector": "SimpleCPUOffloadConnector"}, "cannot be told to leave out"),
         ({"connector": "MultiConnector"}, "MultiConnector has not been shown"),
         ({"connector": "OffloadingConnector", "module": "mine"}, "has not been shown"),
+        ({"connector": "OffloadingConnector", "extra": {"secondary_tiers": [{"type": "fs"}]}}, None),
+        (
+            {"connector": "OffloadingConnector", "extra": {"secondary_tiers": [{"type": "p2p"}]}},
+            "not been shown",
+        ),
+        ({"connector": "OffloadingConnector", "extra": {"spec_module_path": "mine"}}, "not been shown"),
         ({"algorithm": "xxhash"}, "--prefix-caching-hash-algo xxhash"),
         ({"drafts": "suffix"}, "suffix"),
         ({"embeds": True}, "--enable-prompt-embeds"),
@@ -55,6 +73,11 @@ def config(connector=None, module=None, extra=(), algorithm="sha256", drafts=Non
 def test_each_unsupported_setting_is_named(settings, named):
     found = find_unseen(config(**settings)) + find_unforked(config(**settings))
     assert [named in each for each in found] == [True] * bool(named)
+
+
+def test_other_stores_and_late_cores_are_refused():
+    flags = [each.split()[0] for each in find_unforked(config(others=True))]
+    assert flags == ["--ec-transfer-config", "--enable-return-routed-experts", "--enable-elastic-ep"]
 
 
 def test_a_connector_counts_as_storage_unless_it_stays_in_the_hosts_memory():

@@ -16,8 +16,9 @@ from cacheledger.engine.frontend.refusals import (
 )
 from cacheledger.engine.frontend.request_processor import EnforcingRequestProcessor, require_readable_headers
 from cacheledger.engine.hooks import Hook
-from cacheledger.engine.messages import encode_message
+from cacheledger.engine.messages import PipeMessage, encode_message
 from vllm_hooks import core_calls
+from vllm_hooks.frontend.bodies import names_media
 from vllm_hooks.frontend.hooks import ENGINE, FrontendHooks
 from vllm_hooks.scheduler.contract import model_name, reuse_key
 from vllm_hooks.unsupported_settings import cache_tiers
@@ -56,11 +57,13 @@ class EnforcingFrontendHooks(FrontendHooks):
             if set(modes) != {"enforce"}:
                 refuse_to_start("an engine core is not enforcing; give it the plugin and the same variables")
             self._cores_enforce = True
-            self._processor.relay.connect(
-                asyncio.get_running_loop(),
-                lambda message: core_calls.call_every_core(engine, core_calls.RELAY, encode_message(message)),
-                engine.engine_core.client_count,
-            )
+            client = engine.engine_core
+
+            def relay(message: PipeMessage) -> None:
+                recorder = client.engine_ranks_managed[0]  # A server may reach only some of the replicas.
+                core_calls.call_every_core(engine, core_calls.RELAY, encode_message(message), recorder)
+
+            self._processor.relay.connect(asyncio.get_running_loop(), relay, client.client_count)
         return await original(engine)
 
     def _on_received(self, _engine: Any, request_id: str, prompt: Any, *_: Any, **__: Any) -> None:
@@ -78,7 +81,7 @@ class EnforcingFrontendHooks(FrontendHooks):
         require_readable_headers(call)
         if request.block_hashes is not None:
             raise refuse(400, "precomputed block hashes would bypass the isolation of the cache")
-        if request.mm_features and _names_media(call.body):
+        if request.mm_features and names_media(call):
             raise refuse(
                 400, "a media uuid or hash is a cache key that any other caller could name; leave it out"
             )
@@ -89,20 +92,6 @@ class EnforcingFrontendHooks(FrontendHooks):
     def _on_rpc(self, _engine: Any, method: object, *_: Any, **__: Any) -> None:
         if isinstance(method, str) and "weights" in method:
             self._on_weight_update()
-
-
-def _names_media(body: object) -> bool:
-    """Whether a content part has a `uuid`, or the body has hashes of its own for its media."""
-    waiting = [body]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, dict):
-            if value.get("uuid") or value.get("mm_hashes"):
-                return True
-            waiting += (each for name, each in value.items() if name not in ("tools", "response_format"))
-        elif isinstance(value, list):
-            waiting += value
-    return False
 
 
 async def _error_response(scope: dict[str, Any], refusal: RequestRefused) -> Any:

@@ -12,9 +12,10 @@ from cacheledger.engine.frontend.refusals import (
 )
 from cacheledger.engine.frontend.request_processor import RequestProcessor
 from cacheledger.engine.hooks import Hook
-from cacheledger.engine.request_metadata import ID_PARAM, SAMPLE_PARAM
+from cacheledger.engine.request_metadata import ID_PARAM
 from vllm_hooks import core_calls
-from vllm_hooks.hints import attach_params
+from vllm_hooks.frontend.bodies import is_only_messages
+from vllm_hooks.hints import SAMPLES_PARAM, attach_params
 
 ENGINE = "vllm.v1.engine.async_llm:AsyncLLM"
 _OUTPUTS = "vllm.v1.engine.output_processor:OutputProcessor"
@@ -65,7 +66,7 @@ class FrontendHooks:
         self._validate(call, request)
         prompt = _read_prompt(request)
         params = self._processor.annotator.annotate(call, prompt).to_params()
-        attach_params(request, params | {ID_PARAM: _response_id(request), SAMPLE_PARAM: prompt.samples > 1})
+        attach_params(request, params | {ID_PARAM: _response_id(request), SAMPLES_PARAM: prompt.samples})
         cores = len(self._engine.engine_core.core_engines)
         if prompt.samples > 1 and request.data_parallel_rank is None and cores > 1:
             # vLLM would spread the samples over replicas, so no tracker would see them all.
@@ -82,8 +83,9 @@ class FrontendHooks:
             return self._processor.read_request(None)
         scope = exchange.scope
         if _CALL_KEY not in scope:
-            scope[_CALL_KEY] = self._processor.read_request(scope.pop(_REQUEST_KEY, None) or Request(scope))
-            scope[_CALL_KEY].received_us = exchange.received_us
+            read = self._processor.read_request(scope.pop(_REQUEST_KEY, None) or Request(scope))
+            read.received_us, read.pretokenized = exchange.received_us, not is_only_messages(read)
+            scope[_CALL_KEY] = read
         call: HttpCall = scope[_CALL_KEY]
         return call
 

@@ -64,7 +64,7 @@ class EngineCoreHooks:
 
         pipe, reporter, requests = self._watched
         setattr(core, core_calls.MODE, lambda: self._settings.mode)
-        setattr(core, core_calls.RELAY, lambda data: reporter.forward(next(decode_messages(bytearray(data)))))
+        setattr(core, core_calls.RELAY, partial(_relay, reporter))
         setattr(core, core_calls.STOPPED, requests.on_stopped)
         wake = partial(core.input_queue.put_nowait, (EngineCoreRequestType.WAKEUP, self))
         threading.Thread(
@@ -106,3 +106,7 @@ class EngineCoreHooks:
     def _count_fault(self) -> None:
         if self._watched:
             self._watched.pipe.count_lost("hook fault")
+
+
+def _relay(reporter: ReplicaReporter, data: bytes, recorder: int) -> None:
+    reporter.forward(next(decode_messages(bytearray(data))), recorder)

@@ -14,9 +14,9 @@ from cacheledger.core.enforcement.ruling import fork_value
 from cacheledger.core.events import EvictionCause
 from cacheledger.engine.hooks import Hook
 from cacheledger.engine.messages import EvictTarget
-from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM, SAMPLE_PARAM
+from cacheledger.engine.request_metadata import ID_PARAM, METADATA_PARAM
 from cacheledger.engine.scheduler.reporter import ReplicaReporter
-from vllm_hooks.hints import read_params
+from vllm_hooks.hints import SAMPLES_PARAM, read_params
 from vllm_hooks.scheduler.block_watcher import BlockWatcher
 from vllm_hooks.unsupported_settings import cache_tiers, followed_group
 
@@ -35,6 +35,7 @@ class RequestWatcher:
         self._blocks, self._group = BlockWatcher(pool, reporter), followed_group(scheduler)
         self._has_storage = "storage" in cache_tiers(scheduler.vllm_config)
         self._before_first_token: list[Any] = []
+        self._samples_admitted: dict[str, int] = {}
         self._maybe_stopped: dict[str, tuple[float, Any]] = {}
         # Hooked on the instances, so that they work for whichever class of scheduler this server was given.
         hook = partial(Hook, on_fault=on_fault)
@@ -55,8 +56,10 @@ class RequestWatcher:
         self._blocks.evict(target)
 
     def flush_if_idle(self) -> None:
+        """Other engines may share a storage connector, so it is left alone."""
         if not self._scheduler.requests:
-            self._scheduler.reset_prefix_cache(reset_connector=self._scheduler.connector is not None)
+            on_host = self._scheduler.connector is not None and not self._has_storage
+            self._scheduler.reset_prefix_cache(reset_connector=on_host)
 
     def report_events(self, cause: EvictionCause) -> None:
         self._blocks.report_removals(cause=cause)
@@ -131,14 +134,22 @@ class RequestWatcher:
         request.cacheledger_number = self._reporter.admit(
             metadata=params.get(METADATA_PARAM),
             request_id=params.get(ID_PARAM, request.request_id),
-            # vLLM puts each sample's index, from 0, before the id that they share.
-            sample=int(request.request_id.partition("_")[0]) + 1 if params.get(SAMPLE_PARAM) else 0,
+            sample=self._number_sample(request, params.get(SAMPLES_PARAM, 1)),
             tokens=_key_elements(request),
             namespace=namespace if request.prompt_embeds is None else (None, request.request_id),
             cached=(stats.num_cached_tokens, *((0, external) if self._has_storage else (external, 0))),
             scored_from=request.prefix_cache_hit_limit,
         )
         self._before_first_token.append(request)
+
+    def _number_sample(self, request: Any, samples: int) -> int:
+        """Numbers samples from 1 in order of admission. One that waits for its grammar may be overtaken."""
+        if samples == 1:
+            return 0
+        number = self._samples_admitted.pop(_parent_id(request), 0) + 1
+        if number < samples:
+            self._samples_admitted[_parent_id(request)] = number
+        return number
 
     def _after_output(self, *_: Any, **__: Any) -> None:
         if self._before_first_token:
@@ -151,6 +162,8 @@ class RequestWatcher:
     def _on_ended(self, request: Any, *_: Any, **__: Any) -> None:
         """A request that ends in the queue never looked anything up, and is not reported."""
         if not self._reporter.is_running(getattr(request, "cacheledger_number", None)):
+            if read_params(request).get(SAMPLES_PARAM, 1) > 1:  # Its siblings end with it.
+                self._samples_admitted.pop(_parent_id(request), None)
             return
         _note_first_token(request)
         self._blocks.report_delayed(request)
@@ -175,6 +188,11 @@ def waiting_requests(scheduler: Any) -> Iterator[tuple[str, str]]:
             metadata := read_params(request).get(METADATA_PARAM)
         ):
             yield request.request_id, metadata
+
+
+def _parent_id(sample: Any) -> str:
+    """vLLM puts each sample's index before the id that they share."""
+    return str(sample.request_id).partition("_")[2]
 
 
 def _note_first_token(request: Any) -> bool:

@@ -48,6 +48,7 @@ SAMPLING_PARAMETERS = (
 )
 """The sampling settings that join the reuse key where the policy asks for that."""
 
+_RAW_PROMPT_ROUTES = ("/v1/completions", "/generate")
 _ID_HEADERS = ("x-request-id", "x-litellm-call-id", "x-request-id-litellm-call-id")
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
@@ -68,14 +69,14 @@ class HttpCall:
     internal: bool = False
     """The engine's own warm-up or health check."""
     pretokenized: bool = False
-    """The body gives token ids, which the engine uses in place of its messages."""
+    """The prompt is not made of the body's messages alone, as when the body also gives token ids."""
     header_error: str | None = None
     """Why a header could not be read. It may quote the caller, so it is never logged."""
 
     @property
     def conversational(self) -> bool:
         has_messages = "messages" in self.body or self.endpoint == "/v1/responses"
-        return has_messages and not self.pretokenized
+        return has_messages and not self.pretokenized and self.endpoint not in _RAW_PROMPT_ROUTES
 
 
 @dataclass(frozen=True)

@@ -85,15 +85,15 @@ class ReplicaReporter:
             self._kept_alive_s = now_s
             self.send(KeepAlive())
 
-    def forward(self, message: PipeMessage) -> None:
+    def forward(self, message: PipeMessage, recorder: int = 0) -> None:
         """Passes on a message from the HTTP process's relay.
 
         The requests that are waiting when a purge arrives were decided before it, so they are reported first.
-        Every replica receives each refusal, and only the first records it.
+        Every replica receives each refusal, and only the one numbered `recorder` records it.
         """
         if isinstance(message, ControlsAdopted) and message.purges:
             self._report_waiting(dict(self._list_waiting()))
-        if self._replica == 0 or not isinstance(message, RefusalDecided):
+        if self._replica == recorder or not isinstance(message, RefusalDecided):
             self.send(message)
 
     def report_dequeued(self) -> None:

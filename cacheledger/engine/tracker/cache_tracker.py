@@ -146,9 +146,15 @@ class CacheTracker:
         tier: Tier = "device",
         cause: EvictionCause = "pressure",
         displaced_by: str | None = None,
+        any_order: bool = False,
     ) -> None:
-        """Records that pages left a tier. Unknown pages are ignored."""
-        self._drop(self._mirror.find(pages, tier), (tier,), at, cause, displaced_by)
+        """Records that pages left a tier. Unknown pages are ignored.
+
+        `any_order` is for an engine that may evict a page from between two that stay.
+        """
+        dropped = self._drop(self._mirror.find(pages, tier), (tier,), at, cause, displaced_by)
+        if any_order and dropped < len(pages) * self.page_size:
+            self._drop(self._mirror.search(pages, tier), (tier,), at, cause, displaced_by)
 
     def flush(
         self, at: int, tiers: Collection[Tier] = ("device", "host"), cause: EvictionCause = "flush"
@@ -264,7 +270,8 @@ class CacheTracker:
         at: int,
         cause: EvictionCause,
         by: str | None,
-    ) -> None:
+    ) -> int:
+        """Returns the number of tokens dropped."""
         gone = []
         for node in nodes:
             held = _extents_in_tiers([node], tiers)
@@ -277,6 +284,7 @@ class CacheTracker:
         self._report_evictions(gone, at, cause, by)
         if self._left_to_storage > self._storage_limit // 2:
             self._trim_storage()
+        return sum(each.end - each.start for each in gone)
 
     def _trim_storage(self) -> None:
         """Trims storage-only nodes to half the limit, oldest first, so that this walk is seldom needed."""

@@ -154,7 +154,7 @@ class MessageHandler:
             case PagesRemoved(at, pages, tier, displaced_by, cause):
                 scheduled = None if displaced_by is None else self._scheduled.get(displaced_by)
                 by = scheduled.opened.request.labelled.caller.entity if scheduled else None
-                self._tracker.evict(page_ids(pages), at, tier, cause, by)
+                self._tracker.evict(page_ids(pages), at, tier, cause, by, self._started.untracked_copies)
             case CacheCleared(at):
                 self._tracker.flush(at)
                 self._sweeper.on_flushed()

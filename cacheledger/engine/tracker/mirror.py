@@ -114,6 +114,15 @@ class CacheMirror:
                     self._split(node, node.end - count * size)
             yield node
 
+    def search(self, pages: Sequence[int], tier: Tier) -> Iterator[MirrorNode]:
+        """Like `find`, for pages anywhere inside a node. It walks the whole tree."""
+        wanted, size = set(pages), self.tree.page_size
+        for node in self.tree.nodes():
+            for page_id in [each for each in node.pages if each in wanted] if tier in node.value else ():
+                if before := node.pages.index(page_id):
+                    self._split(node, node.start + before * size)
+                yield self._first_page(node)
+
     def prune(self, node: MirrorNode) -> None:
         while node.parent is not None and not node.value and not node.children:
             self._unindex(node)

@@ -79,7 +79,7 @@ class PurgeSweeper:
         self._next_expiry = END_OF_TIME_MS
         self._swept_at = -SWEEP_EVERY_MS
         self._messages_lost = False
-        self._used = False
+        self._used = self._has_copied = False
         tracker.on_eviction = self._count_eviction
 
     def adopt(self, version: int, purges: Sequence[Purge], live: Iterable[TrackedRequest], at: int) -> None:
@@ -92,9 +92,7 @@ class PurgeSweeper:
                 needs_flush = (
                     purge.flush and self._names_this_engine(purge) and (self._used or self._messages_lost)
                 )
-                added.append(
-                    _TrackedPurge(purge, version, at, needs_flush, self._untracked_copies and self._used)
-                )
+                added.append(_TrackedPurge(purge, version, at, needs_flush, self._has_copied))
             self._purges[purge.id] = known.get(purge.id) or added[-1]
         self._index = _index_purges(self._purges.values())
         self._flushes = [tracked for tracked in self._purges.values() if tracked.flush_pending]
@@ -108,6 +106,7 @@ class PurgeSweeper:
     def on_request_seen(self, request: TrackedRequest) -> None:
         """Reopens any purge that covers this request and arrived after the request was decided."""
         self._used |= bool(request.lengths)
+        self._has_copied = self._untracked_copies
         self._mark_covered(request, self._index)
 
     def on_stored(self, request: TrackedRequest) -> None:
@@ -115,6 +114,7 @@ class PurgeSweeper:
 
     def on_messages_lost(self) -> None:
         self._messages_lost = True
+        self._has_copied = self._untracked_copies
         self._queue.clear()
 
     def on_flushed(self) -> None:

@@ -32,10 +32,12 @@ def test_requests_waiting_when_a_purge_arrives_are_reported_before_it_and_again_
     assert sent == [QueueChanged({"first": "a", "second": "b"}, []), adopted, QueueChanged({}, ["first"])]
 
 
-@pytest.mark.parametrize(("replica", "recorded"), [(0, 1), (1, 0)])
-def test_only_the_first_replica_records_a_refusal(replica, recorded):
+@pytest.mark.parametrize(("replica", "first", "recorded"), [(0, 0, 1), (1, 0, 0), (2, 2, 1)])
+def test_only_the_first_replica_that_a_server_reaches_records_its_refusal(replica, first, recorded):
     sent = []
-    ReplicaReporter(sent.append, replica).forward(RefusalDecided(DecisionEvent(1, "-", "a", "refused")))
+    ReplicaReporter(sent.append, replica).forward(
+        RefusalDecided(DecisionEvent(1, "-", "a", "refused")), first
+    )
     assert len(sent) == recorded
 
 

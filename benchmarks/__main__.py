@@ -28,6 +28,7 @@ NAMES = [
     "start",
     "two_consumers",
     "usage",
+    "vllm",
     "year",
 ]
 FLEET = ["ingest", "broker", "freshness", "growth", "plugin"]

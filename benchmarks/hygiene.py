@@ -8,7 +8,7 @@ from pathlib import Path
 from openai import OpenAI
 
 from cacheledger import Application, Hygiene, Segment
-from tests.sglang_hooks.real.rig import GULF, enforcing_server
+from tests.conformance.rig import GULF, enforcing_server
 
 CASES = 8
 SYSTEM = Segment("system", "Answer in one word.", scope="public")

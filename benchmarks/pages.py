@@ -18,7 +18,9 @@ from benchmarks import workload
 from benchmarks.large_ledger import LARGE, SMALL, copy_of_large_ledger
 from benchmarks.timing import wall_seconds
 from cacheledger.core.times import DAY_MS
-from dashboards import views
+from dashboards.menu import MenuEntry, menu_for
+from dashboards.views import View
+from ledger.access import SYSTEM
 from ledger.analytics import projections
 from ledger.ledger import Ledger
 from tests.support import browser, events
@@ -50,15 +52,19 @@ def run(scratch: Path) -> None:
             dashboard.open(page := chromium.new_page(viewport=browser.VIEWPORT), "audit")
             served.append((ledger, dashboard, page))
         print("page: first draw at 30 million, and its ratio to 3 million (target: 1.5x at most)")
-        for view in (view for members in views.views_by_group().values() for view in members):
-            small, large = (_first_draw(view, *each) for each in served)
-            print(f"{view.title}: {large}, {large.seconds / small.seconds:.2f}x", flush=True)
+        for entry in menu_for(SYSTEM):
+            for view in entry.pages:
+                small, large = (_first_draw(entry, view, *each) for each in served)
+                print(f"{view.title}: {large}, {large.seconds / small.seconds:.2f}x", flush=True)
         measure_arrivals(*served[-1])
 
 
-def _first_draw(view: views.View, ledger: Ledger, dashboard: DashboardServer, page: Any) -> Draw:
-    """From a click in the sidebar until the page is drawn. A new event first empties the query cache."""
-    link = page.get_by_test_id("stSidebar").get_by_role("link", name=view.title, exact=True)
+def _first_draw(entry: MenuEntry, view: View, ledger: Ledger, dashboard: DashboardServer, page: Any) -> Draw:
+    """From a click on its menu entry or tab until it is drawn. A new event first empties the query cache."""
+    if view is entry.pages[0]:
+        link = page.get_by_test_id("stSidebar").get_by_role("link", name=entry.title, exact=True)
+    else:
+        link = page.locator(".st-key-task-tabs").get_by_role("link", name=view.title, exact=True)
     events.send(ledger, [_hit(view.path)], engine=workload.ENGINE, replica=1)
     projections.catch_up(ledger)
     return time_draw(dashboard, partial(follow, page, link))

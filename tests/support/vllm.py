@@ -55,8 +55,8 @@ class VLLM(EngineServer):
     NAME = "vLLM"
     READY_LINE = "Application startup complete"
 
-    def __init__(self, folder, flags=(), *, model=MODEL, **variables):
-        command = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", model, *FLAGS, *flags]
+    def __init__(self, folder, flags=(), **variables):
+        command = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", MODEL, *FLAGS, *flags]
         super().__init__(folder, command, environment(**variables))
 
     def _ready(self):

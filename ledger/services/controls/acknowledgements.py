@@ -164,10 +164,11 @@ class AcknowledgementIndex:
                 replica.engine, replica.number, state, tier=tier, tracked=replica.is_tracked(tier)
             )
             if report:
+                is_unknown = report.unobserved and not progress.tracked
                 progress = progress._replace(
                     at_ms=report.at,
                     evicted_tokens=evicted[tier],
-                    remaining_tokens=report.remaining.get(tier, 0),
+                    remaining_tokens=report.remaining.get(tier, None if is_unknown else 0),
                     in_flight=report.in_flight,
                     unobserved=report.unobserved,
                 )

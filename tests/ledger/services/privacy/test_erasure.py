@@ -375,6 +375,7 @@ def test_copies_that_no_flush_reaches_are_named_and_no_flush_is_advised(
     engine.purged(erased["purge"], {"device": 100}, unobserved=True)
     result = answer(home, "report", "receipt", erased["erasure"])
     assert (result["engines"], result["engines_done"]) == ("Unreachable, not seen to go", False)
+    assert [each["remaining_tokens"] for each in result["replicas"]] == [0, None]
     [copies] = (each for each in result["remains"] if each["place"] == place)
     assert "not seen to go" in copies["what"] and until in copies["until"]
     notes = " ".join(answer(home, "controls", erased["purge"])["notes"])

@@ -18,6 +18,7 @@ def contract_of(deployment: DemoDeployment) -> CacheContract:
         reuse_key={"weights": f"{deployment.model}-{deployment.release}", "tokenizer": "demo"},
         settings={
             **isolation_settings("enforce"),
+            "engine": "sglang 1.0.1",
             "match_scope": "exact token prefix, within one replica",
             "kv_dtype": "bfloat16",
             "kv_strategy": "paged, every token",

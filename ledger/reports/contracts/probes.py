@@ -52,13 +52,15 @@ _NO_PROBES = "No probe has run. See `cacheledger probe`."
 
 def probe_result(reader: LedgerReader, entry: int) -> Report:
     """One run of a probe, with each of its checks."""
-    run = next((each.act for each in _visible_runs(reader, NO_FILTERS) if each.entry == entry), None)
-    if run is None:
-        raise NotFound(f"there is no probe result {entry}; see `cacheledger report probes`")
+    recorded = next((each for each in _visible_runs(reader, NO_FILTERS) if each.entry == entry), None)
+    if recorded is None:
+        raise NotFound(f"there is no probe result {entry}; the report `probes` lists them")
+    run = recorded.act
     figures = [
         Figure("probe", "Probe", run.probe, "text"),
         Figure("route", "Route", run.route, "text"),
         Figure("result", "Result", run.result, "text"),
+        Figure("at_ms", "Ran", recorded.at, "time"),
         Figure("requests", "Requests", run.requests),
         Figure("tokens", "Tokens", run.tokens, "tokens"),
         Figure("entry", "Recorded as admin entry", entry, "id"),

@@ -21,7 +21,8 @@ from tests.support.command import answer, run
 from tests.support.manual import PAGES, blocks, first_missing_line, transcript
 
 ON_THE_DEMO = [
-    f"docs/{each}.md" for each in ("concepts", "compliance", "finance", "providers", "engineering", "formats")
+    f"docs/{each}.md"
+    for each in ("concepts", "compliance", "finance", "providers", "engineering", "downloads", "formats")
 ]
 ON_A_NEW_HOME = ["README.md", "docs/sglang.md", "docs/identity.md", "docs/policy.md", "docs/operations.md"]
 RUN_TAGS = ("", "varies")
@@ -57,7 +58,7 @@ class Reader:
             return subprocess.run(line, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
         words, saved = (words[:-2], words[-1]) if ">" in words else (words, None)
         result = run(self.home, *map(self.filled, words))
-        if found := re.search(r"^(?:Hold|Switch) (\d+)", result.stdout, re.M):
+        if found := re.search(r"^(?:Hold|Pause) (\d+)", result.stdout, re.M):
             self.last_id = found[1]
         self.commands += 1
         if saved:

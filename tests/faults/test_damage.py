@@ -196,8 +196,8 @@ def test_a_damaged_control_is_never_sent_and_fails_verify(used, harm):
     run(used.home, "switch", "off", "--entity", "alpha", "--person", "anna", "--reason", "Leak.")
     with closing(sqlite3.connect(used.home.folder / "ledger.db")) as database, database:
         database.execute(harm)
-    assert "switch" in try_to_publish(used)
-    assert "switch" in run(used.home, "verify", status=1).stderr
+    assert "pause" in try_to_publish(used)
+    assert "pause" in run(used.home, "verify", status=1).stderr
     assert "logs" in [each.check for each in run_checks(used.home, used.clock) if each.status == "fault"]
     run(used.home, *CLOSE, status=1)
 

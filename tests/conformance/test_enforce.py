@@ -97,6 +97,13 @@ def test_a_conversations_next_turn_keeps_its_boundaries_and_reuses_the_last_answ
     assert (rig.reuses(second)[-1].labels.type, rig.reuses(second)[-1].writer) == ("output", first.request)
 
 
+def test_the_output_of_a_public_prompt_is_not_public(rig):
+    prompt, public = token_ids("answered", 24), (Label(type="system", scope="public"),)
+    headers = rig.signed(GULF, conversation="c-1", labels=public)
+    continued = prompt + rig.generate(prompt, headers, 25)["output_ids"]
+    assert rig.generate(continued, rig.signed(BERLIN, labels=public), 1)["cached_tokens"] == rig.rounded(24)
+
+
 def test_chunks_samples_and_requests_in_one_batch_keep_to_their_scope(rig):
     prompt, public = token_ids("chunked", 161), (Label(end=140, type="system", scope="public"),)
     callers = [rig.signed(GULF, f"u-{n}", labels=public) for n in range(4)]

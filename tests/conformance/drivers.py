@@ -41,7 +41,7 @@ class SGLangDriver:
     observing_variables = {"SGLANG_TEST_RETRACT": 1}  # noqa: RUF012
     enforcing_flags = (
         *("--chunked-prefill-size", "128", "--schedule-policy", "lpm"),
-        *("--admin-api-key", sglang.ADMIN_KEY),
+        *("--admin-api-key", sglang.ADMIN_KEY, "--enable-metrics"),
     )
     """A cache of at least 4,096 tokens, and prefill in chunks of 128."""
     embedding_flags = ("--is-embedding", "--enable-metrics")
@@ -86,7 +86,8 @@ class VLLMDriver:
         *("--num-gpu-blocks-override", "65", "--max-model-len", "1024", "--max-num-batched-tokens", "128"),
         *vllm.ASYNC_SCHEDULER,
     )
-    observing_variables = {}  # noqa: RUF012
+    observing_variables = {"TORCHDYNAMO_DISABLE": 1}  # noqa: RUF012
+    """vLLM would compile a kernel at the first request for log probabilities."""
     KV_EVENTS = "kv-events"
     """The socket, in the enforcing server's working directory, on which its operator publishes KV events."""
     enforcing_flags = (
@@ -97,7 +98,7 @@ class VLLMDriver:
             json.dumps({"enable_kv_cache_events": True, "endpoint": f"ipc://{KV_EVENTS}"}),
         ),
     )
-    embedding_flags = ("--runner", "pooling", "--convert", "embed")
+    embedding_flags = vllm.EMBEDDINGS
 
     def server(self, folder, flags=(), **variables):
         path = (variables.pop("PYTHONPATH", sglang.CHECKOUT), sglang.CHECKOUT, sglang.RARE_GC)

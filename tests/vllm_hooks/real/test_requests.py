@@ -132,7 +132,11 @@ def test_an_id_outside_the_vocabulary_is_refused_and_never_reaches_the_cache(enf
     rig, sent = enforcing, {"model": "smol", "prompt": [5] * 20 + [token], "stream": stream}
     rig.settle()
     hits = len(rig.read(Hit))
-    assert refusal(rig, "/v1/completions", sent, rig.signed(GULF))[0] == 400
+    if stream and token > 0:  # vLLM has begun the response by the time it compares ids with the vocabulary.
+        (event,) = rig.server.post("/v1/completions", sent, rig.signed(GULF))
+        assert event["error"]["code"] == 400
+    else:
+        assert refusal(rig, "/v1/completions", sent, rig.signed(GULF))[0] == 400
     rig.settle()
     assert len(rig.read(Hit)) == hits + 1
 

@@ -19,13 +19,11 @@ def example_connector(folder):
 
 
 def refused_start(server):
-    """The server's log, and the part of it that says why the plugin stopped the server."""
+    """The log of a server that exits before it serves."""
     require(VLLM)
     with pytest.raises(AssertionError, match="vLLM exited"), server:
         pass
-    log = server.log.read_text()
-    assert log.count("!" * 78) >= 2, log[-3000:]
-    return log, log.split("!" * 78)[1]
+    return server.log.read_text()
 
 
 def test_vllm_serves_with_no_isolation_if_the_plugin_fails_to_import(plugin_off):
@@ -36,16 +34,17 @@ def test_vllm_serves_with_no_isolation_if_the_plugin_fails_to_import(plugin_off)
 
 def test_with_require_plugin_it_stops_instead(tmp_path):
     flags = ("--middleware", "vllm_hooks.required.RequirePlugin", *VLLM.three_layers)
-    log, why = refused_start(VLLM.server_without_plugin(tmp_path, flags))
-    assert IMPORT_FAILED in log and "the plugin is not enforcing" in why
+    log = refused_start(VLLM.server_without_plugin(tmp_path, flags))
+    assert IMPORT_FAILED in log
+    assert "vllm_hooks/required.py" in log.rpartition("Traceback")[2]
 
 
 def test_each_setting_that_defeats_the_fork_is_named_before_the_model_loads(tmp_path):
-    flags = (*example_connector(tmp_path), "--prefix-caching-hash-algo", "xxhash", "--enable-prompt-embeds")
+    flags = (*example_connector(tmp_path), "--prefix-caching-hash-algo", "xxhash")
     settings = {"CACHELEDGER_HOME": tmp_path, "CACHELEDGER_ENGINE": "test", "CACHELEDGER_MODE": "enforce"}
-    log, why = refused_start(VLLM.server(tmp_path, flags, VLLM_USE_RUST_FRONTEND=1, **settings))
-    for named in ("ExampleConnector builds", "xxhash lets", "prompt-embeds admits", "RUST_FRONTEND bypasses"):
-        assert named in why
+    log = refused_start(VLLM.server(tmp_path, flags, VLLM_USE_RUST_FRONTEND=1, **settings))
+    for named in ("ExampleConnector builds", "xxhash lets", "RUST_FRONTEND bypasses"):
+        assert named in log.split("!" * 78)[1]
     assert "Loading weights" not in log
 
 

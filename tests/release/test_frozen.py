@@ -79,7 +79,8 @@ def test_the_pack_verifies_with_no_ledger_and_only_under_its_own_key(frozen, hom
 
 
 def test_the_backup_restores_into_each_database(frozen, tmp_path, database_url):
-    home = Home(tmp_path / "restored", database_url)
+    (tmp_path / "storage").mkdir()
+    home = Home(tmp_path / "restored", database_url, storage_url=(tmp_path / "storage").as_uri())
     for part in ("keys", "journal"):
         shutil.copytree(frozen / "home" / part, home.folder / part)
     run(home, "restore", frozen / "backup")

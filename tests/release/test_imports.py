@@ -6,6 +6,7 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -37,10 +38,11 @@ def test_help_loads_nothing_but_the_command_line_library():
     assert "typer" in ours and not ours & heavy
 
 
-def test_no_module_of_the_plugin_loads_a_database_a_dashboard_or_a_name_that_users_files_have():
+@pytest.mark.parametrize("adapter", ["sglang_hooks", "vllm_hooks"])
+def test_no_module_of_the_plugin_loads_a_database_a_dashboard_or_a_name_that_users_files_have(adapter):
     found = loaded_by(
-        "import importlib, pkgutil, sglang_hooks\n"
-        "for each in pkgutil.walk_packages(sglang_hooks.__path__, 'sglang_hooks.'):\n"
+        f"import importlib, pkgutil, {adapter}\n"
+        f"for each in pkgutil.walk_packages({adapter}.__path__, '{adapter}.'):\n"
         "    importlib.import_module(each.name)"
     )
     assert "cacheledger" in found and not found & (DATABASES | {"dashboards", "ingest", "ledger"})
@@ -56,7 +58,8 @@ def test_every_library_that_the_code_imports_is_declared():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
                 imported |= {name.partition(".")[0] for name in names}
-    the_hosts = {"sglang", "fastapi", "starlette", "torch", "openai"}  # The client's caller brings the last.
+    # An engine brings these, and the client's caller brings the last.
+    the_hosts = {"sglang", "vllm", "fastapi", "starlette", "numpy", "torch", "openai"}
     providers = packages_distributions()
     libraries = imported - sys.stdlib_module_names - {*packages, *the_hosts}
     libraries.remove("botocore")  # The `aws` extra, which only an IAM login loads.

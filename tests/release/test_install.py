@@ -9,13 +9,13 @@ import pytest
 from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
-from tests.support import installs, sglang, tiers
+from tests.support import installs, sglang, tiers, vllm
 from tests.support.browser import TIMEOUT_MS
 from tests.support.dashboard import settle
 from tests.support.installs import CHECKOUT, call, uv
 from tests.support.servers import Server, free_ports
 
-PACKAGES = ("cacheledger", "cacheledger_app", "dashboards", "ingest", "ledger", "sglang_hooks")
+PACKAGES = ("cacheledger", "cacheledger_app", "dashboards", "ingest", "ledger", "sglang_hooks", "vllm_hooks")
 
 
 @pytest.fixture(scope="module")
@@ -90,27 +90,30 @@ def test_the_demo_runs_from_a_new_environment(repository, wheel, page, tmp_path,
         assert (tmp_path / "policy.toml").exists()
 
 
-@pytest.fixture
-def sglang_python():
-    tiers.require("sglang", sglang.installed(), sglang.HOW_TO_GET)
-    return sglang.PYTHON
+@pytest.fixture(params=[pytest.param(each, marks=getattr(pytest.mark, each)) for each in ("sglang", "vllm")])
+def engine(request):
+    """The engine's name, and the module that describes its test environment."""
+    support = {"sglang": sglang, "vllm": vllm}[request.param]
+    tiers.require(request.param, support.installed(), support.HOW_TO_GET)
+    return request.param, support
 
 
-def test_installing_beside_sglang_replaces_none_of_its_packages(wheel, sglang_python, tmp_path):
-    plan = uv("pip", "install", "--dry-run", "--python", sglang_python, wheel, cwd=tmp_path)
+def test_installing_beside_an_engine_replaces_none_of_its_packages(wheel, engine, tmp_path):
+    plan = uv("pip", "install", "--dry-run", "--python", engine[1].PYTHON, wheel, cwd=tmp_path)
     assert " + streamlit==" in plan
     assert set(re.findall(r"^ - ([\w.-]+)", plan, re.MULTILINE)) <= {"cacheledger"}
 
 
-def test_our_requirements_are_compatible_with_those_that_sglang_declares(
-    wheel, sglang_python, tmp_path, version
-):
-    """The CPU environment lacks the GPU packages, so the bounds come from SGLang's own metadata."""
-    [engine] = distributions(
-        name="sglang", path=list(map(str, sglang.ENVIRONMENT.glob("lib/*/site-packages")))
-    )
+def _applies(requirement):
+    return requirement.marker is None or requirement.marker.evaluate()
+
+
+def test_our_requirements_are_compatible_with_those_that_an_engine_declares(wheel, engine, tmp_path, version):
+    """The CPU environment lacks the GPU packages, so the bounds come from the engine's own metadata."""
+    name, support = engine
+    [engine] = distributions(name=name, path=list(map(str, support.ENVIRONMENT.glob("lib/*/site-packages"))))
     declared = [Requirement(each) for each in engine.requires if "extra ==" not in each]
-    bounds = [f"{each.name}{each.specifier}" for each in declared if each.specifier]
+    bounds = [f"{each.name}{each.specifier}" for each in declared if each.specifier and _applies(each)]
     assert any(each.startswith("torch==") for each in bounds)
     (tmp_path / "bounds.txt").write_text("\n".join(bounds))
     (tmp_path / "wanted.txt").write_text(f"{wheel}\nnumba\n")  # Its pin of numba bounds NumPy.

@@ -24,13 +24,14 @@ import pkgutil, sys
 from importlib import import_module, metadata
 from cacheledger import Application, Segment
 
-for package in ("cacheledger", "sglang_hooks"):
+for package in ("cacheledger", "sglang_hooks", "vllm_hooks"):
     for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
         try:
             import_module(module.name)
         except ModuleNotFoundError as error:
-            assert package == "sglang_hooks" and error.name in ("sglang", "torch", "numpy"), module.name
+            assert package != "cacheledger" and error.name in ("sglang", "torch", "numpy"), module.name
 metadata.entry_points(group="sglang.srt.plugins")["cacheledger"].load()()
+metadata.entry_points(group="vllm.general_plugins")["cacheledger"].load()()
 with Application(home=sys.argv[1]) as application:
     chat = application.conversation("alpha", user="ana")
     assert chat.prompt([Segment("user", "Hello")])["extra_headers"]
@@ -59,9 +60,11 @@ def python(pythons, wheel):
     return wheel.parent / "env/bin/python"
 
 
-def test_it_holds_two_packages_and_brings_no_database_dashboard_or_font(repository, wheel, python, tmp_path):
+def test_it_holds_the_plugin_and_brings_no_database_dashboard_or_font(repository, wheel, python, tmp_path):
     files = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert files == set(call("git", "ls-files", "cacheledger", "sglang_hooks", cwd=repository).split())
+    assert files == set(
+        call("git", "ls-files", "cacheledger", "sglang_hooks", "vllm_hooks", cwd=repository).split()
+    )
     listed = uv("pip", "list", "--quiet", "--format", "json", "--python", python, cwd=tmp_path)
     versions = {each["name"]: each["version"] for each in json.loads(listed)}
     assert versions["cacheledger"].endswith("+slim")

@@ -32,7 +32,7 @@ def environment(**variables):
     found = engine_environment({"SGLANG_PLATFORM": "plain_cpu"} | variables)
     if "PYTEST_VERSION" in os.environ:
         models = {path.stem for path in ENVIRONMENT.glob("lib/*/site-packages/sglang/srt/models/*.py")}
-        found["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(sorted(models - {"llama"}))
+        found.setdefault("SGLANG_DISABLED_MODEL_ARCHS", ",".join(sorted(models - {"llama"})))
         found["PYTHONPATH"] += f"{os.pathsep}{RARE_GC}"
     return found
 

@@ -43,7 +43,9 @@ def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix")
     done = subprocess.run(
         [sglang.PYTHON, Path(__file__).with_name("support_matrix.py"), folder / "results.json"],
-        env=sglang.environment(CACHELEDGER_HOME=folder, CACHELEDGER_ENGINE="test"),
+        env=sglang.environment(
+            CACHELEDGER_HOME=folder, CACHELEDGER_ENGINE="test", SGLANG_DISABLED_MODEL_ARCHS=""
+        ),
         capture_output=True,
         text=True,
     )

@@ -164,4 +164,4 @@ def test_a_browser_shows_the_findings_and_the_evictions(run, page):
         expect(crossed).to_contain_text("Violation")
         expect(rows.filter(has_text="Stored in the wrong jurisdiction").first).to_contain_text(BERLIN)
         dashboard.open(page, "lineage?request=berlin-writes")
-        expect(page.get_by_role("table").filter(has_text=re.compile("pressure", re.I)).first).to_be_visible()
+        expect(page.get_by_role("table").filter(has_text="To make room").first).to_be_visible()

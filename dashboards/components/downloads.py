@@ -12,17 +12,22 @@ from ledger.reports.model import MAX_PAGE_ROWS, Report, Table
 from ledger.reports.pdf.document import MAX_ROWS
 
 
-def draw_downloads(context: PageContext, report: Report, name: str) -> None:
-    """`name` is unique on the page, and begins the files' names, so it must not identify a person."""
+def draw_downloads(context: PageContext, report: Report, name: str, what: str = "") -> None:
+    """`name` is unique on the page, and begins the files' names, so it must not identify a person.
+
+    `what` names the report on its buttons, where a page offers a second one.
+    """
+    download = f"Download {what} as" if what else "Download"
     too_long = sum(len(each.rows) for each in report.tables if not (each.detail or each.page)) > MAX_ROWS
     refusal = (
         f"A PDF holds at most {MAX_ROWS:,} rows. Choose a shorter period, or Excel." if too_long else None
     )
     with st.container(horizontal=True):
-        _draw_button(context, report, "pdf", "Download PDF", f"pdf-{name}", name=name, refusal=refusal)
+        _draw_button(context, report, "pdf", f"{download} PDF", f"pdf-{name}", name=name, refusal=refusal)
         if len(report.tables) != 1:  # Else the button under the table gives the same workbook.
-            _draw_button(context, report, "xlsx", "Download all as Excel", f"xlsx-{name}", name=name)
-        _draw_button(context, report, "json", "Download JSON", f"json-{name}", name=name, kind="tertiary")
+            label = f"Download {what or 'all'} as Excel"
+            _draw_button(context, report, "xlsx", label, f"xlsx-{name}", name=name)
+        _draw_button(context, report, "json", f"{download} JSON", f"json-{name}", name=name, kind="tertiary")
 
 
 def draw_table_downloads(context: PageContext, table: Table, name: str) -> None:

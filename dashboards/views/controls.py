@@ -53,7 +53,8 @@ def _draw_progress(context: PageContext, report: Report) -> None:
     with st.container(key="control-progress"):
         markup.notice(tone, status, [*details, *report.notes])
         draw_table(context, report.table("replicas"), title=f"{report.title}: {values['target']}")
-        draw_downloads(context, report, report.title.lower())
+        name = report.title.lower()
+        draw_downloads(context, report, name, what=name)
 
 
 VIEW = View(

@@ -24,6 +24,8 @@ def test_a_waiting_proposal_has_a_pdf_that_warns_of_no_missing_events(ledger):
 def test_a_purges_pdf_is_headed_and_named_by_its_entity_and_number(ledger):
     ledger.apply_policy(POLICY, "p", "ana")
     purge = purge_cache(ledger, ANA, TargetSelection(entity="alpha"), "A leak").entry
-    name, words = only_pdf(open_page(ledger, f"controls?control={purge}"), f"purge-{purge}")
+    page = open_page(ledger, f"controls?control={purge}")
+    name, words = only_pdf(page, f"purge-{purge}")
+    assert pdf_words(page.download(f"Download purge {purge} as PDF")) == words
     assert name.startswith(f"cacheledger_purge-{purge}_alpha_")
     assert words.startswith(f"Purge {purge} Entity Alpha")

@@ -95,7 +95,7 @@ def test_they_lead_to_each_teams_cost_and_a_finding(sglang_python, pythons, page
         settle(page)
         findings = page.get_by_role("table").first.inner_text()
 
-    assert "Cached state served another entity" in findings
+    assert "Served to another entity\tConfidential\tsearch\tsearch\tsupport" in findings
     cached = {"search": 0, "support": int(re.findall(r'"cached_tokens":(\d+)', answers)[-1])}
     assert cached["support"] > 10
     shown = {row["For"]: Decimal(re.search(r"[\d.]+", row["Cost"])[0]) for row in spend}

@@ -33,6 +33,7 @@ from cacheledger.core.policy.labelling import Span, label_prompt
 from cacheledger.core.policy.model import Policy
 from cacheledger.engine.messages import decode_messages, encode_message
 from cacheledger.engine.request_metadata import RequestMetadata
+from cacheledger.engine.scheduler import reporter
 from cacheledger.engine.settings import read_settings
 from cacheledger.engine.tracker.message_handler import MessageHandler
 from sglang_hooks.scheduler import hooks as scheduler_hooks
@@ -113,7 +114,7 @@ class ScriptedReplica:
         plugin = scheduler_hooks.SchedulerHooks(list)
         plugin._reads_kv_events = published
         self.hooks = {each.target.rpartition(".")[2]: each for each in plugin.hooks()}
-        with patch.object(scheduler_hooks, "TrackerPipe", InProcessTracker):
+        with patch.object(reporter, "TrackerPipe", InProcessTracker):
             self.call("get_init_info", self.scheduler)
         self.tracker = plugin._reporting.pipe
         self.receiver = SchedulerRequestReceiver(

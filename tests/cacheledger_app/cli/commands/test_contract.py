@@ -59,7 +59,7 @@ def test_drift_is_a_violation_that_names_its_fields_and_an_unreported_field_is_u
         ("contract_drift", "violation", "capacity_tokens", "kv_dtype", "max_queued_requests"),
         ("contract_drift", "unknown", "mem_fraction_static"),
     }
-    assert "capacity_tokens, kv_dtype" in run(declared.home, "report", "findings").stdout
+    assert "capacity tokens, kv dtype" in run(declared.home, "report", "findings").stdout
     assert fields(declared)["mem_fraction_static"]["state"] == "not_reported"
 
 

@@ -1,5 +1,6 @@
 """Real services for the tests: each starts on first use, on loopback, and stops with the run."""
 
+import gc
 import os
 import re
 import shutil
@@ -51,6 +52,10 @@ def pytest_configure(config):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask the host's cloud for credentials.
+    if hasattr(config, "workerinput"):
+        # Every core has a worker, so more DuckDB threads only wait for each other. It counts cores by this.
+        os.environ["SLURM_CPUS_ON_NODE"] = "1"
+    gc.set_threshold(20_000, 20, 50)
     for tier in sorted({*tiers.FIXTURE_TIERS.values(), *ENGINE_NAMES}):
         config.addinivalue_line("markers", f"{tier}: needs the real {tier}, and is skipped without it")
 

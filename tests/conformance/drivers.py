@@ -44,6 +44,7 @@ class SGLangDriver:
         *("--admin-api-key", sglang.ADMIN_KEY, "--enable-metrics"),
     )
     """A cache of at least 4,096 tokens, and prefill in chunks of 128."""
+    enforcing_variables = sglang.SPAWNING
     embedding_flags = ("--is-embedding", "--enable-metrics")
 
     def server(self, folder, flags=(), **variables):
@@ -98,10 +99,11 @@ class VLLMDriver:
             json.dumps({"enable_kv_cache_events": True, "endpoint": f"ipc://{KV_EVENTS}"}),
         ),
     )
+    enforcing_variables = {}  # noqa: RUF012
     embedding_flags = vllm.EMBEDDINGS
 
     def server(self, folder, flags=(), **variables):
-        path = (variables.pop("PYTHONPATH", sglang.CHECKOUT), sglang.CHECKOUT, sglang.RARE_GC)
+        path = (variables.pop("PYTHONPATH", sglang.CHECKOUT), sglang.CHECKOUT, sglang.QUICK_STARTS)
         return vllm.VLLM(folder, flags, PYTHONPATH=os.pathsep.join(map(str, path)), **variables)
 
     def server_without_plugin(self, folder, flags=()):

@@ -28,6 +28,7 @@ class SharedServers:
 
     def enforcing(self, engine):
         def start(folder, **variables):
+            variables |= engine.enforcing_variables
             return enforcing_server(folder, engine.enforcing_flags, engine=engine, **variables)
 
         return self._rig(f"{engine.name}-enforcing", start)

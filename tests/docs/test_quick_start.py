@@ -57,6 +57,7 @@ def test_they_lead_to_each_teams_cost_and_a_finding(sglang_python, pythons, page
         ENGINE_PORT=engine_port,
         PIP_NO_COMPILE="0",  # To pip, this means --no-compile.
         no_proxy="127.0.0.1",
+        **sglang.SPAWNING,
     )
     values = {"MODEL": str(sglang.MODEL), "COUNTRY": "de", "30000": str(engine_port), **PRICES}
     install, init, serve, ask, dashboard = COMMANDS

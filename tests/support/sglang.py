@@ -20,7 +20,9 @@ FLAGS = (
 )
 ADMIN_KEY = "for-tests"
 AS_ADMIN = {"Authorization": f"Bearer {ADMIN_KEY}"}
-RARE_GC = Path(__file__).with_name("rare_gc")
+QUICK_STARTS = Path(__file__).with_name("quick_starts")
+SPAWNING = {"FORK_INSTEAD_OF_SPAWN": ""}
+"""The variables that keep SGLang's own way of starting processes, in which each loads the plugin itself."""
 
 
 def installed():
@@ -33,7 +35,8 @@ def environment(**variables):
     if "PYTEST_VERSION" in os.environ:
         models = {path.stem for path in ENVIRONMENT.glob("lib/*/site-packages/sglang/srt/models/*.py")}
         found.setdefault("SGLANG_DISABLED_MODEL_ARCHS", ",".join(sorted(models - {"llama"})))
-        found["PYTHONPATH"] += f"{os.pathsep}{RARE_GC}"
+        found.setdefault("FORK_INSTEAD_OF_SPAWN", "1")
+        found["PYTHONPATH"] += f"{os.pathsep}{QUICK_STARTS}"
     return found
 
 

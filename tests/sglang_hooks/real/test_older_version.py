@@ -85,7 +85,8 @@ class TestObserve:
 class TestEnforce:
     @pytest.fixture(scope="class")
     def rig(self, tmp_path_factory):
-        with enforcing_server(tmp_path_factory.mktemp("older"), FLAGS, **sglang.ON_OLDER) as rig:
+        variables = sglang.ON_OLDER | sglang.SPAWNING
+        with enforcing_server(tmp_path_factory.mktemp("older"), FLAGS, **variables) as rig:
             yield rig
 
     def test_the_start_is_recorded_with_the_version_and_the_self_check(self, rig):

@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 
 from cacheledger.core.controls import ControlTarget
 from cacheledger.core.errors import BadInput, CheckFailed, NotFound, Unavailable
+from cacheledger.core.handles import ERASURE_MARGIN_MS
 from ledger.access import EVERYONE, Principal
 from ledger.analytics.reader import LedgerReader
 from ledger.ledger import Ledger
@@ -112,7 +113,8 @@ def erase(
 ) -> ErasureResult:
     """Runs all three steps, or raises CheckFailed if a legal hold forbids the erasure.
 
-    Repeating an erasure that is under way finishes that one, and does not start another.
+    Repeating an erasure that is under way finishes that one, and does not start another. Over an hour after
+    its link was destroyed, the subject may have returned, so another one does start.
     """
     target = check_erasure(ledger, principal, entity, person=person, document=document, exact=exact).target
     erasure = _request_erasure(ledger, principal, target, validate_reason(reason))
@@ -208,14 +210,17 @@ def _request_erasure(ledger: Ledger, principal: Principal, target: ControlTarget
     impact = _erasure_impact(ledger, target.entity, handles)
     with LedgerReader(ledger, EVERYONE) as reader:
         known = bool(first_seen(reader, handles))
+    now = erasure_time(ledger)
     with admin_transaction(ledger, principal) as transaction:
         connection = transaction.connection
         handles = {link.handle for link in vault.by_pseudonym(connection, pseudonyms)}
         _refuse_if_held(connection, _ErasureImpact(impact.handles | handles, impact.entities))
-        targets = active_targets(connection)
+        targets, erased_at = active_targets(connection), vault.erased_at(connection, pseudonyms)
+        # Once the tombstone has lapsed, events that are still on their way would link the subject again.
+        still_erased = not handles and all(now <= at + ERASURE_MARGIN_MS for at in erased_at.values())
         for earlier in reversed(admin_log.read(connection, ErasureRequested)):
             same_link = handles == set(earlier.act.aim.holders)
-            if same_link or (not handles and targets.get(earlier.act.purge) == target):
+            if same_link or (still_erased and targets.get(earlier.act.purge) == target):
                 return earlier.entry
         subject = to_logged_target(connection, target)
         purge = add_purge(transaction, target, reason, required=True)

@@ -246,6 +246,18 @@ def test_an_interrupted_erasure_is_finished_by_running_it_again(ledger, home, mo
     assert request_ids(ledger) == {"BOBS-ID"}
 
 
+def test_erasing_again_covers_a_return_that_is_still_on_its_way_although_the_first_purge_is_open(home):
+    with Ledger(home, clock := FakeClock(T0)) as ledger:
+        fill(ledger)
+        first = erasure.erase(ledger, ANA, "alpha", "Asked.", person="anna@x", wait_s=0)
+        clock.advance(2 * 3600)
+        returned = hit("r9", person=name(home, "anna@x"), at=clock.now_ms(), private=PrivateFields("NEW-ID"))
+        again = erasure.erase(ledger, ANA, "alpha", "Asked again.", person="anna@x", wait_s=0)
+        send(ledger, [returned])
+        assert (handles(ledger), request_ids(ledger)) == ((), {"BOBS-ID"})
+        assert first.erasure < again.erasure and len(ledger.admin_actions(ErasureReceipt)) == 2
+
+
 def test_no_receipt_is_issued_while_a_reader_keeps_the_files_from_being_scrubbed(each_ledger, monkeypatch):
     monkeypatch.setattr("ledger.store.scrub._WAIT_MS", 10)
     fill(each_ledger)

@@ -8,6 +8,7 @@ from ledger.services.backups.backup import create_backup
 from ledger.services.backups.restore import restore_backup
 from ledger.services.closing.close import close_month, closed_months
 from ledger.services.closing.options import CloseOptions
+from ledger.services.controls.history import read_history
 from ledger.services.controls.purges import flush_cache, purge_cache
 from ledger.services.controls.switches import pause_reuse, resume_reuse
 from ledger.services.controls.targets import TargetSelection
@@ -95,7 +96,8 @@ def switch_off_or_on(world):
             world.call(lambda ledger: resume_reuse(ledger, ANA, ended, "Over."))
             database.switches.remove(ended)
     except Unfinished:  # It may or may not have been recorded.
-        database.switches = world.call(lambda ledger: {each.id for each in active_controls(ledger).switches})
+        history = world.call(read_history)  # The active controls are refused while one of them is damaged.
+        database.switches = {each.entry for each in history.switches} - history.ended_switches.keys()
 
 
 def purge(world):
